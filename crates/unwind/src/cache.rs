@@ -1,0 +1,100 @@
+//! A lock-free cache from code address to unwind rule.
+//!
+//! An entry is one word, so it cannot tear. Keys name a module by its cache id and not by its address:
+//! a library loaded where another was gets a new id, so nothing ever needs to be invalidated.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::Module;
+use crate::rule::Rule;
+
+/// A key's 48 bits are split between the choice of set and the tag kept in the entry.
+const SET_BITS: u32 = 14;
+const TAG_BITS: u32 = 48 - SET_BITS;
+const _: () = assert!(TAG_BITS + Rule::BITS == 64);
+
+/// 256 KiB: two entries in each set.
+#[repr(align(64))]
+pub struct RuleCache([[AtomicU64; 2]; 1 << SET_BITS]);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Key {
+    set: usize,
+    tag: u64,
+}
+
+impl Key {
+    /// Addresses in the same 256 bytes of code share a cache line, and those in 16 KiB mostly share a page.
+    /// A signal finds the caches cold, so a stack's cost is in the lines and pages that it touches.
+    #[inline]
+    pub fn new(module: &Module<'_>, address: u64) -> Option<Self> {
+        let offset = u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
+        let (id, offset) = (u64::from(module.cache_id), u64::from(offset));
+        // The tag holds every bit but 6..20 of the offset, and given the tag the set determines those.
+        let (low, middle, high) = (offset & 63, offset >> 6, id << 12 | offset >> 20);
+        let set = middle.wrapping_add(high.wrapping_mul(0x9e5)) ^ low >> 2;
+        Some(Self { set: set as usize & ((1 << SET_BITS) - 1), tag: high << 6 | low })
+    }
+}
+
+impl RuleCache {
+    pub const fn new() -> Self {
+        Self([const { [AtomicU64::new(0), AtomicU64::new(0)] }; 1 << SET_BITS])
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: Key) -> Option<Rule> {
+        let mut entries = self.0.get(key.set)?.iter().map(|entry| entry.load(Relaxed));
+        let entry = entries.find(|entry| entry >> Rule::BITS == key.tag)?;
+        Rule::from_bits(entry as u32 & ((1 << Rule::BITS) - 1))
+    }
+
+    /// The newest rule goes first and the oldest is dropped. A race can only lose an entry.
+    pub(crate) fn insert(&self, key: Key, rule: Rule) {
+        if let Some([first, second]) = self.0.get(key.set) {
+            second.store(first.swap(key.tag << Rule::BITS | u64::from(rule.to_bits()), Relaxed), Relaxed);
+        }
+    }
+
+    /// Call this before cache ids are used a second time.
+    pub fn clear(&self) {
+        self.0.iter().flatten().for_each(|entry| entry.store(0, Relaxed));
+    }
+}
+
+impl Default for RuleCache {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn key(cache_id: u16, offset: u32) -> (usize, u64) {
+        let module = Module { start: 4096, end: u64::MAX, cache_id, tables: None };
+        let key = Key::new(&module, 4096 + u64::from(offset)).unwrap();
+        (key.set, key.tag)
+    }
+
+    proptest! {
+        #[test]
+        fn different_addresses_never_share_a_key(id in 1..=u16::MAX, offset: u32, flipped in 0..32_u32, other_id in 1..=u16::MAX) {
+            prop_assert_ne!(key(id, offset), key(id, offset ^ 1 << flipped));
+            prop_assert_eq!(key(id, offset) == key(other_id, offset), id == other_id);
+            prop_assert!(key(id, offset).1 < 1 << TAG_BITS);
+        }
+    }
+
+    #[test]
+    fn keys_are_distinct_over_two_megabytes_of_code() {
+        let keys: std::collections::HashSet<_> = (0..2 << 20).map(|offset| key(1, offset)).collect();
+        assert_eq!(keys.len(), 2 << 20);
+    }
+}

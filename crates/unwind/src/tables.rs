@@ -1,0 +1,71 @@
+//! Finding the row of a module's `.eh_frame` that covers an address.
+
+use gimli::{
+    BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Register, RegisterRule, UnwindContext,
+    UnwindContextStorage, UnwindSection, UnwindTableRow,
+};
+
+use crate::arch::MAX_RULES;
+
+pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub(crate) type Row = UnwindTableRow<usize, OnStack>;
+
+/// Fixed storage, so that `gimli` does not allocate.
+pub(crate) struct OnStack;
+
+impl UnwindContextStorage<usize> for OnStack {
+    type Rules = [(Register, RegisterRule<usize>); MAX_RULES];
+    type Stack = [Row; 4];
+}
+
+/// Bytes, and the address that they have in the profiled process.
+#[derive(Clone, Copy)]
+pub struct Segment<'a> {
+    pub address: u64,
+    pub bytes: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+pub struct Tables<'a> {
+    /// `.eh_frame_hdr`.
+    pub index: Segment<'a>,
+    /// `.eh_frame`. It may run on past the section's end, which the loaded image does not record.
+    pub frames: Segment<'a>,
+}
+
+/// A row, with what is needed to evaluate it.
+pub(crate) struct Found<'a, 'row> {
+    pub row: &'row Row,
+    pub section: EhFrame<Bytes<'a>>,
+    pub encoding: gimli::Encoding,
+    pub return_address: Register,
+    pub is_signal_frame: bool,
+}
+
+impl<'a> Tables<'a> {
+    /// Where the `.eh_frame` that belongs to an `.eh_frame_hdr` begins.
+    pub fn frames_address(index: Segment<'_>) -> Option<u64> {
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.address);
+        EhFrameHdr::new(index.bytes, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()
+    }
+
+    /// Calls `use_row` with the row for `address`, if there is one that can be read.
+    pub(crate) fn with_row<T>(&self, address: u64, use_row: impl FnOnce(&Found<'a, '_>) -> T) -> Option<T> {
+        let bases = BaseAddresses::default().set_eh_frame_hdr(self.index.address).set_eh_frame(self.frames.address);
+        let index = EhFrameHdr::new(self.index.bytes, LittleEndian).parse(&bases, 8).ok()?;
+        // `gimli` multiplies the table's length without a check, which would panic in a debug build.
+        let table = index.table().filter(|table| table.iter(&bases).size_hint().1 <= Some(self.index.bytes.len()))?;
+        let mut section = EhFrame::new(self.frames.bytes, LittleEndian);
+        section.set_address_size(8);
+        let entry = table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;
+        let mut context = UnwindContext::<usize, OnStack>::new_in();
+        let row = entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
+        Some(use_row(&Found {
+            row,
+            section,
+            encoding: entry.cie().encoding(),
+            return_address: entry.cie().return_address_register(),
+            is_signal_frame: entry.is_signal_trampoline(),
+        }))
+    }
+}

@@ -1,0 +1,24 @@
+//! What the unwinder knows about x86-64.
+
+mod rules;
+
+pub(crate) use rules::{condense, leaf_without_table};
+
+// DWARF register numbers: rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip.
+pub const FP: u16 = 6;
+pub const SP: u16 = 7;
+pub const PC: u16 = 16;
+pub const REGISTER_COUNT: usize = 17;
+pub(crate) const CALLEE_SAVED: [u16; 6] = [3, FP, 12, 13, 14, 15];
+
+/// A signal frame describes 17 registers, and a function with the Windows convention 19.
+pub(crate) const MAX_RULES: usize = 32;
+
+/// Bytes below the stack pointer that a signal leaves alone. An epilogue's rules still point there.
+pub const RED_ZONE: u64 = 128;
+
+/// Whether user code can lie at this address, with five-level paging.
+#[inline]
+pub(crate) fn could_be_code(address: u64) -> bool {
+    (4096..1 << 56).contains(&address)
+}

@@ -1,0 +1,111 @@
+//! The memory that one process shares with the collector: a header, then one ring for each lane.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::ring::Ring;
+use crate::{AtomicU64, Counter};
+
+// Word offsets. Fields with different writers are a cache line apart.
+/// Written by the collector.
+const CLOSED: usize = 0;
+/// Written by the probe, like the counters.
+const LANES_USED: usize = 8;
+const COUNTERS: usize = 16;
+/// For each lane: the probe's `head`, and the collector's `tail` one line later.
+const POSITIONS: usize = 64;
+const LINE_WORDS: usize = 8;
+const PAGE_WORDS: usize = 512;
+
+/// The size of an arena. Each side derives it from [`crate::Settings`], never from shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    pub lanes: usize,
+    /// A power of two.
+    pub lane_words: usize,
+}
+
+impl Geometry {
+    #[inline]
+    fn head_at(lane: usize) -> usize {
+        lane.saturating_mul(2 * LINE_WORDS).saturating_add(POSITIONS)
+    }
+
+    #[inline]
+    fn ring_at(&self, lane: usize) -> usize {
+        let header = Self::head_at(self.lanes).saturating_add(PAGE_WORDS - 1) & !(PAGE_WORDS - 1);
+        lane.saturating_mul(self.lane_words).saturating_add(header)
+    }
+
+    pub fn words(&self) -> usize {
+        self.ring_at(self.lanes)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.words().saturating_mul(8)
+    }
+}
+
+/// A view of an arena. All zeros is a valid, empty one.
+#[derive(Clone, Copy)]
+pub struct Arena<'a> {
+    words: &'a [AtomicU64],
+    geometry: Geometry,
+}
+
+impl<'a> Arena<'a> {
+    /// Parts that lie beyond the end of `words` read as absent.
+    pub fn new(words: &'a [AtomicU64], geometry: Geometry) -> Self {
+        Self { words, geometry }
+    }
+
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    #[inline]
+    pub fn ring(&self, lane: usize) -> Option<Ring<'a>> {
+        let head = Geometry::head_at(lane);
+        let words = self.words.get(self.geometry.ring_at(lane)..)?.get(..self.geometry.lane_words)?;
+        Ring::new(self.words.get(head)?, self.words.get(head.checked_add(LINE_WORDS)?)?, words)
+    }
+
+    #[inline]
+    fn load(&self, index: usize) -> u64 {
+        self.words.get(index).map_or(0, |word| word.load(Relaxed))
+    }
+
+    /// Tells the probe that nobody will read any more, so that it can stop its timers.
+    pub fn close(&self) {
+        if let Some(word) = self.words.get(CLOSED) {
+            word.store(1, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.load(CLOSED) == 1
+    }
+
+    pub fn mark_lane_used(&self, lane: usize) {
+        if let Some(word) = self.words.get(LANES_USED) {
+            word.fetch_max((lane as u64).saturating_add(1), Relaxed);
+        }
+    }
+
+    /// Lanes from this number up have never been written.
+    pub fn lanes_used(&self) -> usize {
+        (self.load(LANES_USED) as usize).min(self.geometry.lanes)
+    }
+
+    pub fn count(&self, counter: Counter, amount: u64) {
+        if let Some(word) = self.words.get(COUNTERS.wrapping_add(counter as usize)) {
+            word.fetch_add(amount, Relaxed);
+        }
+    }
+
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.load(COUNTERS.wrapping_add(counter as usize))
+    }
+}
+
+const _: () = assert!(COUNTERS + Counter::ALL.len() <= POSITIONS);

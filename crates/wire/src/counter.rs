@@ -1,0 +1,56 @@
+//! Everything that is counted beside the samples.
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// A running total. Recordings store counters by name, so the names never change.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Counter {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Counter {
+            pub const ALL: &[Counter] = &[$(Counter::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Counter::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Samples dropped because the collector had not emptied any ring.
+    LostRingFull = "lost_ring_full",
+    /// Samples dropped because other threads held every lane.
+    LostLanesBusy = "lost_lanes_busy",
+    /// Records, or stretches of a ring, that something had overwritten.
+    LostCorrupt = "lost_corrupt",
+    /// The CPU time that dropped samples stood for.
+    LostNs = "lost_ns",
+    /// Samples left out to keep the handler's share of a thread's time bounded. Later ones carry their weight.
+    SkippedThrottled = "skipped_throttled",
+    /// Kernel ticks that landed in the delivery of our own signal, whose time is already counted.
+    SkippedEcho = "skipped_echo",
+    /// CPU time that threads spent with the sampling signal blocked or ignored.
+    BlockedNs = "blocked_ns",
+    /// Threads for which the kernel refused a CPU timer or memory.
+    ThreadsWithoutTimer = "threads_without_timer",
+    /// Threads that got a perf event.
+    ThreadsWithPerf = "threads_with_perf",
+    /// Threads for which the kernel refused a perf event.
+    ThreadsWithoutPerf = "threads_without_perf",
+    /// Processes that could not share memory with the collector.
+    ProcessesUnreached = "processes_unreached",
+    /// Executables and libraries whose file could not be found or was no longer the one loaded.
+    ModulesWithoutFile = "modules_without_file",
+    /// Time in the handler, over all signals, whether or not they gave a sample.
+    HandlerNs = "handler_ns",
+    /// Frames whose unwind rule was looked up.
+    RuleLookups = "rule_lookups",
+    /// Frames for which the unwind tables had to be read.
+    RuleMisses = "rule_misses",
+    /// The CPU time of the profiled processes, by the kernel's own clocks.
+    ProcessCpuNs = "process_cpu_ns",
+}

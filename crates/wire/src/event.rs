@@ -1,0 +1,258 @@
+//! The records in a ring. Times are `CLOCK_MONOTONIC` nanoseconds.
+
+use crate::ring::{Ring, Writer};
+
+const SAMPLE: u32 = 1;
+const THREAD: u32 = 2;
+const LOAD: u32 = 3;
+const UNLOAD: u32 = 4;
+
+pub const MAX_PATH: usize = 4096;
+pub const MAX_BUILD_ID: usize = 64;
+/// Room, beyond its frames, for a sample and for the threads and modules that its walk announces.
+pub(crate) const MAX_OVERHEAD_WORDS: usize = 1024;
+
+/// One frame of a stack: an address inside the instruction that was running or calling.
+///
+/// For a caller this is the return address less one, so that it has the call's function and line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame(pub u64);
+
+impl Frame {
+    /// No loaded executable or library held the address when the sample was taken.
+    const OUTSIDE_MODULES: u64 = 1 << 63;
+
+    #[inline]
+    pub fn new(address: u64, in_module: bool) -> Self {
+        Self(address & !Self::OUTSIDE_MODULES | if in_module { 0 } else { Self::OUTSIDE_MODULES })
+    }
+
+    #[inline]
+    pub fn address(self) -> u64 {
+        self.0 & !Self::OUTSIDE_MODULES
+    }
+
+    #[inline]
+    pub fn in_module(self) -> bool {
+        self.0 & Self::OUTSIDE_MODULES == 0
+    }
+}
+
+/// Why a walk ended. Recordings store these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum WalkEnd {
+    /// It reached the thread's first frame.
+    Root = 0,
+    /// It reached the depth limit.
+    Depth = 1,
+    /// Code had no unwind table, and its frame pointer led nowhere.
+    NoUnwindInfo = 2,
+    /// A rule named memory that could not be read.
+    Unreadable = 3,
+    /// A rule could not be evaluated, or gave an impossible frame.
+    BadRule = 4,
+}
+
+impl WalkEnd {
+    pub const ALL: [Self; 5] = [Self::Root, Self::Depth, Self::NoUnwindInfo, Self::Unreadable, Self::BadRule];
+
+    pub fn from_number(number: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(number)).copied()
+    }
+}
+
+/// Which timer gave a sample. Recordings store these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// The perf event, which fires only in user mode.
+    Perf = 0,
+    /// The CPU timer, for time in user mode.
+    UserTick = 1,
+    /// The CPU timer, for time in the kernel. The stack is the one that the kernel returned to.
+    KernelTick = 2,
+}
+
+impl Source {
+    pub fn from_number(number: u8) -> Option<Self> {
+        [Self::Perf, Self::UserTick, Self::KernelTick].get(usize::from(number)).copied()
+    }
+}
+
+/// A thread. The kernel reuses ids, so the probe numbers threads as well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadKey {
+    pub tid: u32,
+    pub serial: u32,
+}
+
+impl ThreadKey {
+    fn to_word(self) -> u64 {
+        pack(self.tid, self.serial)
+    }
+
+    fn from_word(word: u64) -> Self {
+        let (tid, serial) = unpack(word);
+        Self { tid, serial }
+    }
+}
+
+#[inline]
+fn pack(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+#[inline]
+fn unpack(word: u64) -> (u32, u32) {
+    (word as u32, (word >> 32) as u32)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample<'a> {
+    pub time_ns: u64,
+    pub weight_ns: u64,
+    pub thread: ThreadKey,
+    pub source: Source,
+    pub end: WalkEnd,
+    /// How many frames at the root end are those of the lane's previous sample, and so are not repeated.
+    pub shared_frames: u32,
+    /// The other [`Frame`]s, leaf first.
+    pub new_frames: &'a [u64],
+    pub rule_misses: u32,
+}
+
+impl Sample<'_> {
+    /// `cost_ns` is called after the frames are copied, so that the handler's time includes the copy.
+    #[inline]
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>, cost_ns: impl FnOnce() -> u32) -> Option<()> {
+        let mut draft = writer.begin(ring, SAMPLE, self.new_frames.len().checked_add(5)?)?;
+        let flags = self.source as u32 | (self.end as u32) << 8;
+        draft.put_all(&[self.time_ns, self.weight_ns, self.thread.to_word(), pack(self.shared_frames, flags)]);
+        draft.put_all(self.new_frames);
+        draft.put(pack(self.rule_misses, cost_ns()));
+        draft.publish();
+        Some(())
+    }
+}
+
+/// A thread's first tick, or its new name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Thread {
+    pub key: ThreadKey,
+    pub time_ns: u64,
+    /// Padded with zeros.
+    pub name: [u8; 16],
+}
+
+impl Thread {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, THREAD, 4)?;
+        draft.put_all(&[self.key.to_word(), self.time_ns]);
+        draft.put_bytes(&self.name);
+        draft.publish();
+        Some(())
+    }
+}
+
+/// An executable or library, announced when a walk first meets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Load<Bytes> {
+    pub time_ns: u64,
+    pub start: u64,
+    pub end: u64,
+    /// An address in memory less the same address in the file's own terms.
+    pub bias: u64,
+    /// The [`crate::fingerprint`] of the program headers, which identifies a file that has no build id.
+    pub headers: u64,
+    pub build_id: Bytes,
+    pub path: Bytes,
+}
+
+impl Load<&[u8]> {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let length = self.build_id.len().div_ceil(8).checked_add(self.path.len().div_ceil(8))?.checked_add(6)?;
+        let mut draft = writer.begin(ring, LOAD, length)?;
+        let lengths = pack(self.build_id.len() as u32, self.path.len() as u32);
+        draft.put_all(&[self.time_ns, self.start, self.end, self.bias, self.headers, lengths]);
+        draft.put_bytes(self.build_id);
+        draft.put_bytes(self.path);
+        draft.publish();
+        Some(())
+    }
+}
+
+/// The module that began at `start` is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unload {
+    pub time_ns: u64,
+    pub start: u64,
+}
+
+impl Unload {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, UNLOAD, 2)?;
+        draft.put_all(&[self.time_ns, self.start]);
+        draft.publish();
+        Some(())
+    }
+}
+
+/// Bytes as they lie in a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PackedBytes<'a> {
+    words: &'a [u64],
+    length: usize,
+}
+
+impl<'a> PackedBytes<'a> {
+    fn split_from(words: &'a [u64], length: u32, limit: usize) -> Option<(Self, &'a [u64])> {
+        let length = Some(length as usize).filter(|&length| length <= limit)?;
+        let (words, rest) = words.split_at_checked(length.div_ceil(8))?;
+        Some((Self { words, length }, rest))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u8> + 'a {
+        self.words.iter().flat_map(|word| word.to_le_bytes()).take(self.length)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    Sample { sample: Sample<'a>, cost_ns: u32 },
+    Thread(Thread),
+    Load(Load<PackedBytes<'a>>),
+    Unload(Unload),
+}
+
+impl<'a> Event<'a> {
+    /// Returns `None` for a record that the probe cannot have written.
+    pub fn decode(kind: u32, words: &'a [u64]) -> Option<Self> {
+        match (kind, words) {
+            (SAMPLE, &[time_ns, weight_ns, thread, shape, ref new_frames @ .., costs]) => {
+                let ((shared_frames, flags), (rule_misses, cost_ns)) = (unpack(shape), unpack(costs));
+                let sample = Sample {
+                    time_ns,
+                    weight_ns,
+                    thread: ThreadKey::from_word(thread),
+                    source: Source::from_number(flags as u8)?,
+                    end: WalkEnd::from_number((flags >> 8).try_into().ok()?)?,
+                    shared_frames,
+                    new_frames,
+                    rule_misses,
+                };
+                Some(Self::Sample { sample, cost_ns })
+            }
+            (THREAD, &[key, time_ns, low, high]) => {
+                let name = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
+                Some(Self::Thread(Thread { key: ThreadKey::from_word(key), time_ns, name }))
+            }
+            (LOAD, &[time_ns, start, end, bias, headers, lengths, ref rest @ ..]) if start < end => {
+                let (build_id_length, path_length) = unpack(lengths);
+                let (build_id, rest) = PackedBytes::split_from(rest, build_id_length, MAX_BUILD_ID)?;
+                let (path, _) = PackedBytes::split_from(rest, path_length, MAX_PATH)?;
+                Some(Self::Load(Load { time_ns, start, end, bias, headers, build_id, path }))
+            }
+            (UNLOAD, &[time_ns, start]) => Some(Self::Unload(Unload { time_ns, start })),
+            _ => None,
+        }
+    }
+}

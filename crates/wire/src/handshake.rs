@@ -1,0 +1,85 @@
+//! How a process finds the collector, and what it says to it.
+//!
+//! `record` puts an [`Invitation`] in the environment. Each process makes its own arena, and sends
+//! it with a [`Hello`] to the socket named there. Nothing comes back, so no process ever waits.
+
+use core::fmt;
+
+use crate::Settings;
+
+/// Raised when anything in this crate changes its layout.
+const PROTOCOL: u64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Invitation {
+    /// Names the socket. Any user can list socket names, so this is no secret.
+    pub socket: u64,
+    /// Proves that a process inherited the environment.
+    pub token: u64,
+    pub collector_pid: u32,
+    pub settings: Settings,
+}
+
+impl Invitation {
+    pub const VARIABLE: &core::ffi::CStr = c"TICKSCOPE_AGENT";
+
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let mut fields = core::str::from_utf8(text).ok()?.split(':');
+        let mut next = || fields.next()?.parse::<u64>().ok();
+        if next()? != PROTOCOL {
+            return None;
+        }
+        let (socket, token, collector_pid) = (next()?, next()?, next()?.try_into().ok()?);
+        let settings = Settings {
+            period_ns: next()?,
+            depth: next()?.try_into().ok()?,
+            lanes: next()?.try_into().ok()?,
+            signal: next()?.try_into().ok()?,
+            perf_fd: next()?.try_into().ok()?,
+        };
+        settings.is_valid().then_some(Self { socket, token, collector_pid, settings })
+    }
+
+    /// The socket's name in the abstract namespace, without the leading zero byte.
+    pub fn socket_name(&self) -> [u8; 26] {
+        let mut name = *b"tickscope-0000000000000000";
+        let mut rest = self.socket;
+        for digit in name.iter_mut().rev().take(16) {
+            *digit = char::from_digit(rest as u32 & 15, 16).unwrap_or('0') as u8;
+            rest >>= 4;
+        }
+        name
+    }
+}
+
+impl fmt::Display for Invitation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { socket, token, collector_pid, settings } = self;
+        let Settings { period_ns, depth, lanes, signal, perf_fd } = settings;
+        write!(out, "{PROTOCOL}:{socket}:{token}:{collector_pid}:{period_ns}:{depth}:{lanes}:{signal}:{perf_fd}")
+    }
+}
+
+/// A process's one message. It comes without an arena if the process could not make one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hello {
+    pub token: u64,
+    pub time_ns: u64,
+    /// The process's id in its own namespace.
+    pub pid: u32,
+    /// The process's name, padded with zeros.
+    pub name: [u8; 16],
+}
+
+impl Hello {
+    pub const WORDS: usize = 5;
+
+    pub fn to_words(&self) -> [u64; Self::WORDS] {
+        let name = u128::from_le_bytes(self.name);
+        [self.token, self.time_ns, u64::from(self.pid), name as u64, (name >> 64) as u64]
+    }
+
+    pub fn from_words([token, time_ns, pid, low, high]: [u64; Self::WORDS]) -> Self {
+        Self { token, time_ns, pid: pid as u32, name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes() }
+    }
+}

@@ -1,0 +1,56 @@
+//! The sampling settings that probe and collector agree on.
+
+use core::ops::RangeInclusive;
+
+use crate::Geometry;
+use crate::event::MAX_OVERHEAD_WORDS;
+
+/// 64 KiB: a tenth of a second of typical samples at 10 kHz, before a thread spills into the next lane.
+const MIN_LANE_WORDS: usize = 8192;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// CPU time between samples.
+    pub period_ns: u64,
+    /// The most frames in one sample.
+    pub depth: u32,
+    pub lanes: u32,
+    pub signal: i32,
+    /// The `si_fd` of signals from our perf events.
+    pub perf_fd: i32,
+}
+
+impl Settings {
+    /// Above 10 kHz, delivering the signals takes more than an eighth of a thread's time.
+    pub const RATES: RangeInclusive<u32> = 1..=10_000;
+    /// Lanes grow with the depth, and the deepest keeps an arena at 32 MiB of address space.
+    pub const DEPTHS: RangeInclusive<u32> = 1..=65_536;
+    pub const DEFAULT_RATE: u32 = 1000;
+    pub const DEFAULT_DEPTH: u32 = 1024;
+    pub const MAX_LANES: u32 = 256;
+
+    /// The period for a rate. It is 1.6% short of round, by a fraction that no small whole numbers
+    /// approximate, so that samples drift through a loop whose length is a round number.
+    pub fn period_for(rate_hz: u32) -> u64 {
+        983_771_000_u64.checked_div(u64::from(rate_hz)).unwrap_or(u64::MAX)
+    }
+
+    /// A lane is held only while a handler runs, so a few for each core serve any number of threads.
+    pub fn lanes_for(cores: usize) -> u32 {
+        cores.saturating_mul(4).clamp(32, Self::MAX_LANES as usize) as u32
+    }
+
+    /// The free words that a lane needs before a walk starts in it.
+    pub fn sample_words(&self) -> usize {
+        (self.depth as usize).saturating_add(MAX_OVERHEAD_WORDS)
+    }
+
+    pub fn geometry(&self) -> Geometry {
+        let words = self.sample_words().saturating_add(self.depth as usize / 2).max(MIN_LANE_WORDS);
+        Geometry { lanes: self.lanes as usize, lane_words: words.checked_next_power_of_two().unwrap_or(0) }
+    }
+
+    pub(crate) fn is_valid(&self) -> bool {
+        self.period_ns > 0 && Self::DEPTHS.contains(&self.depth) && (1..=Self::MAX_LANES).contains(&self.lanes)
+    }
+}
