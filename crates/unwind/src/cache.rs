@@ -29,7 +29,8 @@ impl Key {
     /// A signal finds the caches cold, so a stack's cost is in the lines and pages that it touches.
     #[inline]
     pub fn new(module: &Module<'_>, address: u64) -> Option<Self> {
-        let offset = u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
+        let offset =
+            u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
         let (id, offset) = (u64::from(module.cache_id), u64::from(offset));
         // The tag holds every bit but 6..20 of the offset, and given the tag the set determines those.
         let (low, middle, high) = (offset & 63, offset >> 6, id << 12 | offset >> 20);

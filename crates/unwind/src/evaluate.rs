@@ -1,7 +1,8 @@
 //! The slow path: evaluating a whole row, with expressions and any register.
 
 use gimli::{
-    CfaRule, Evaluation, EvaluationResult, EvaluationStorage, Location, Piece, RegisterRule, UnwindExpression, Value,
+    CfaRule, Evaluation, EvaluationResult, EvaluationStorage, Location, Piece, RegisterRule,
+    UnwindExpression, Value,
 };
 
 use crate::arch::{CALLEE_SAVED, PC, SP};
@@ -37,7 +38,9 @@ pub(crate) fn caller(
     }
     let mut frame = Frame { found, callee, memory };
     let cfa = match *found.row.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } => frame.register(register.0)?.wrapping_add_signed(offset),
+        CfaRule::RegisterAndOffset { register, offset } => {
+            frame.register(register.0)?.wrapping_add_signed(offset)
+        }
         CfaRule::Expression(expression) => frame.evaluate(expression, None)?,
     };
     let mut caller = Registers::default();

@@ -51,10 +51,12 @@ impl<'a> Tables<'a> {
 
     /// Calls `use_row` with the row for `address`, if there is one that can be read.
     pub(crate) fn with_row<T>(&self, address: u64, use_row: impl FnOnce(&Found<'a, '_>) -> T) -> Option<T> {
-        let bases = BaseAddresses::default().set_eh_frame_hdr(self.index.address).set_eh_frame(self.frames.address);
+        let bases =
+            BaseAddresses::default().set_eh_frame_hdr(self.index.address).set_eh_frame(self.frames.address);
         let index = EhFrameHdr::new(self.index.bytes, LittleEndian).parse(&bases, 8).ok()?;
         // `gimli` multiplies the table's length without a check, which would panic in a debug build.
-        let table = index.table().filter(|table| table.iter(&bases).size_hint().1 <= Some(self.index.bytes.len()))?;
+        let table =
+            index.table().filter(|table| table.iter(&bases).size_hint().1 <= Some(self.index.bytes.len()))?;
         let mut section = EhFrame::new(self.frames.bytes, LittleEndian);
         section.set_address_size(8);
         let entry = table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;

@@ -138,7 +138,9 @@ impl<'a, M: Memory, L: Modules<'a>> Walker<'_, M, L> {
         let rule = match module.tables.and_then(|tables| tables.with_row(cursor.address(), arch::condense)) {
             Some(rule) => rule,
             // A call is longer than a byte, so an instruction's start never shares a key with a return address.
-            None if cursor.interrupted => self.memory.read(cursor.pc).map_or(Rule::GUESS, arch::leaf_without_table),
+            None if cursor.interrupted => {
+                self.memory.read(cursor.pc).map_or(Rule::GUESS, arch::leaf_without_table)
+            }
             None => Rule::GUESS,
         };
         if let Some(key) = key {
@@ -196,7 +198,11 @@ impl<'a, M: Memory, L: Modules<'a>> Walker<'_, M, L> {
         });
         let Some((caller, is_signal_frame)) = outcome else {
             // The rule came from the code's bytes, not from a table.
-            return if rule.is(Kind::FromSp) { self.follow(rule, cursor) } else { Err(WalkEnd::BadRule.into()) };
+            return if rule.is(Kind::FromSp) {
+                self.follow(rule, cursor)
+            } else {
+                Err(WalkEnd::BadRule.into())
+            };
         };
         if is_signal_frame {
             // Nothing called the trampoline: its return address is its first instruction.

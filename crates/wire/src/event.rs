@@ -126,7 +126,12 @@ impl Sample<'_> {
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>, cost_ns: impl FnOnce() -> u32) -> Option<()> {
         let mut draft = writer.begin(ring, SAMPLE, self.new_frames.len().checked_add(5)?)?;
         let flags = self.source as u32 | (self.end as u32) << 8;
-        draft.put_all(&[self.time_ns, self.weight_ns, self.thread.to_word(), pack(self.shared_frames, flags)]);
+        draft.put_all(&[
+            self.time_ns,
+            self.weight_ns,
+            self.thread.to_word(),
+            pack(self.shared_frames, flags),
+        ]);
         draft.put_all(self.new_frames);
         draft.put(pack(self.rule_misses, cost_ns()));
         draft.publish();
@@ -169,7 +174,8 @@ pub struct Load<Bytes> {
 
 impl Load<&[u8]> {
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
-        let length = self.build_id.len().div_ceil(8).checked_add(self.path.len().div_ceil(8))?.checked_add(6)?;
+        let length =
+            self.build_id.len().div_ceil(8).checked_add(self.path.len().div_ceil(8))?.checked_add(6)?;
         let mut draft = writer.begin(ring, LOAD, length)?;
         let lengths = pack(self.build_id.len() as u32, self.path.len() as u32);
         draft.put_all(&[self.time_ns, self.start, self.end, self.bias, self.headers, lengths]);

@@ -56,7 +56,10 @@ impl fmt::Display for Invitation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { socket, token, collector_pid, settings } = self;
         let Settings { period_ns, depth, lanes, signal, perf_fd } = settings;
-        write!(out, "{PROTOCOL}:{socket}:{token}:{collector_pid}:{period_ns}:{depth}:{lanes}:{signal}:{perf_fd}")
+        write!(
+            out,
+            "{PROTOCOL}:{socket}:{token}:{collector_pid}:{period_ns}:{depth}:{lanes}:{signal}:{perf_fd}"
+        )
     }
 }
 
@@ -80,6 +83,11 @@ impl Hello {
     }
 
     pub fn from_words([token, time_ns, pid, low, high]: [u64; Self::WORDS]) -> Self {
-        Self { token, time_ns, pid: pid as u32, name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes() }
+        Self {
+            token,
+            time_ns,
+            pid: pid as u32,
+            name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes(),
+        }
     }
 }

@@ -72,7 +72,8 @@ impl Writer {
         if !self.has_room(ring, size) {
             return None;
         }
-        let mut draft = Draft { ring, next: self.head, end: self.head.wrapping_add(size as u64), writer: self };
+        let mut draft =
+            Draft { ring, next: self.head, end: self.head.wrapping_add(size as u64), writer: self };
         draft.put(u64::from(kind) | u64::from(length) << 32);
         Some(draft)
     }
@@ -134,7 +135,11 @@ impl Reader {
     }
 
     /// Copies the next record into `buffer` and returns its kind and words.
-    pub fn next<'b>(&mut self, ring: Ring<'_>, buffer: &'b mut [u64]) -> Result<Option<(u32, &'b [u64])>, Corrupt> {
+    pub fn next<'b>(
+        &mut self,
+        ring: Ring<'_>,
+        buffer: &'b mut [u64],
+    ) -> Result<Option<(u32, &'b [u64])>, Corrupt> {
         if self.head == self.tail {
             return Ok(None);
         }

@@ -51,6 +51,8 @@ impl Settings {
     }
 
     pub(crate) fn is_valid(&self) -> bool {
-        self.period_ns > 0 && Self::DEPTHS.contains(&self.depth) && (1..=Self::MAX_LANES).contains(&self.lanes)
+        self.period_ns > 0
+            && Self::DEPTHS.contains(&self.depth)
+            && (1..=Self::MAX_LANES).contains(&self.lanes)
     }
 }

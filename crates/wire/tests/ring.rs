@@ -105,7 +105,9 @@ fn events_come_back_as_written() {
     sample.write(&mut writer, ring, || 77).unwrap();
     thread.write(&mut writer, ring).unwrap();
     unload.write(&mut writer, ring).unwrap();
-    Load { time_ns: 1, start: 2, end: 3, bias: 4, headers: 5, build_id, path }.write(&mut writer, ring).unwrap();
+    Load { time_ns: 1, start: 2, end: 3, bias: 4, headers: 5, build_id, path }
+        .write(&mut writer, ring)
+        .unwrap();
 
     reader.catch_up(ring);
     for expected in [Event::Sample { sample, cost_ns: 77 }, Event::Thread(thread), Event::Unload(unload)] {

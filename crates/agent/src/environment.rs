@@ -1,0 +1,204 @@
+//! The two variables that carry the agent from one program to the next.
+//!
+//! A program that starts another with an environment of its own making would drop them. They are then
+//! put back for the journey, and the new program's agent takes them out again, so that it sees the
+//! environment that it was meant to have.
+
+use core::ffi::{CStr, c_char};
+
+use tickscope_wire::Invitation;
+
+use crate::once::Once;
+use crate::real::Strings;
+
+const PRELOAD: &[u8] = b"LD_PRELOAD";
+/// Ends an invitation that was put back: alone, or together with our preload.
+const ADDED: &[u8] = b":added";
+const ADDED_WITH_PRELOAD: &[u8] = b":added-with-preload";
+/// Environments are rebuilt on the stack, because `exec` may follow a `vfork`. A larger one is left as it is.
+const MAX_VARIABLES: usize = 1024;
+
+unsafe extern "C" {
+    pub static mut environ: Strings;
+}
+
+/// A C string in place.
+struct Text<const N: usize>([u8; N]);
+
+impl<const N: usize> Text<N> {
+    fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Option<Self> {
+        let mut text = Self([0; N]);
+        let mut places = text.0.iter_mut();
+        for &byte in parts.into_iter().flatten() {
+            *places.next()? = byte;
+        }
+        places.next()?;
+        Some(text)
+    }
+
+    fn as_c_str(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+    }
+}
+
+struct Carried {
+    invitation: Text<256>,
+    agent_path: &'static CStr,
+}
+
+static CARRIED: Once<Carried> = Once::new();
+
+/// # Safety
+///
+/// `variables` is null or a null-terminated array of C strings that outlive `'a`.
+unsafe fn entries<'a>(variables: Strings) -> impl Iterator<Item = &'a CStr> + Clone {
+    let places = (0..usize::MAX).take_while(move |_| !variables.is_null());
+    // SAFETY: it stops at the terminator.
+    places.map_while(move |index| unsafe {
+        variables.add(index).read().as_ref().map(|entry| CStr::from_ptr(entry))
+    })
+}
+
+fn value_of<'a>(entry: &'a CStr, name: &[u8]) -> Option<&'a [u8]> {
+    entry.to_bytes().strip_prefix(name)?.strip_prefix(b"=")
+}
+
+fn libraries(preload: &[u8]) -> impl Iterator<Item = &[u8]> {
+    preload.split(|byte| b": ".contains(byte)).filter(|library| !library.is_empty())
+}
+
+/// Reads the invitation, and removes whatever was put back for the journey.
+///
+/// # Safety
+///
+/// `variables` is the process's own environment, and no other thread exists.
+pub unsafe fn take_invitation(variables: *mut *mut c_char) -> Option<Invitation> {
+    let name = Invitation::VARIABLE.to_bytes();
+    // SAFETY: the array and its strings are the process's own, and writable.
+    unsafe {
+        // We run before libc's own constructor, and what we call may look at the environment.
+        if environ.is_null() {
+            environ = variables as Strings;
+        }
+        let value = entries(variables as Strings).find_map(|entry| value_of(entry, name))?;
+        let (with_preload, alone) = (value.strip_suffix(ADDED_WITH_PRELOAD), value.strip_suffix(ADDED));
+        let text = with_preload.or(alone).unwrap_or(value);
+        let invitation = Invitation::parse(text)?;
+
+        let mut info = core::mem::zeroed::<libc::Dl_info>();
+        if libc::dladdr(take_invitation as *const _, &mut info) != 0 {
+            CARRIED
+                .set(Carried { invitation: Text::join([text])?, agent_path: CStr::from_ptr(info.dli_fname) });
+        }
+        if with_preload.is_some() {
+            remove_our_preload(variables);
+        }
+        if with_preload.or(alone).is_some() {
+            libc::unsetenv(Invitation::VARIABLE.as_ptr());
+        }
+        Some(invitation)
+    }
+}
+
+/// # Safety
+///
+/// As for [`take_invitation`].
+unsafe fn remove_our_preload(variables: *mut *mut c_char) -> Option<()> {
+    // SAFETY: the entry is the process's own, and it only gets shorter.
+    unsafe {
+        let mut preloads = entries(variables as Strings).enumerate();
+        let (index, value) = preloads.find_map(|(index, entry)| Some((index, value_of(entry, PRELOAD)?)))?;
+        let Some(colon) = value.iter().position(|&byte| byte == b':') else {
+            libc::unsetenv(c"LD_PRELOAD".as_ptr());
+            return Some(());
+        };
+        // The program's own list follows the colon. Its terminator moves with it.
+        let (length, start) = (value.len(), variables.add(index).read().add(const { PRELOAD.len() + 1 }));
+        core::ptr::copy(start.add(colon).add(1), start, length.wrapping_sub(colon));
+    }
+    Some(())
+}
+
+/// Calls `start` with `variables`, changed if need be so that the new program is profiled, or at least
+/// so that its loader does not complain of a library that it cannot read.
+///
+/// # Safety
+///
+/// `variables` is null or a null-terminated array of C strings.
+pub unsafe fn carrying_agent<T>(variables: Strings, start: impl Fn(Strings) -> T) -> T {
+    let Some(carried) = CARRIED.get() else { return start(variables) };
+    // SAFETY: passed on to the caller.
+    let entries = unsafe { entries(variables) };
+    let invited = entries.clone().any(|entry| value_of(entry, Invitation::VARIABLE.to_bytes()).is_some());
+    // The loader takes the last, if there are several.
+    let preload = entries.clone().filter_map(|entry| value_of(entry, PRELOAD)).last();
+    let preloaded =
+        preload.is_some_and(|list| libraries(list).any(|path| path == carried.agent_path.to_bytes()));
+    // SAFETY: the path is a C string.
+    let readable = tickscope_probe::sys::keeping_errno(|| unsafe {
+        libc::faccessat(libc::AT_FDCWD, carried.agent_path.as_ptr(), libc::R_OK, 0) == 0
+    });
+    let change = match (readable, preloaded, invited) {
+        (true, true, false) => Change::AddInvitation,
+        (true, false, false) => Change::AddBoth,
+        (true, false, true) => Change::AddPreload,
+        (false, true, _) => Change::DropPreload,
+        (true, true, true) | (false, false, _) => return start(variables),
+    };
+    rebuild(carried, change, entries, preload, &start).unwrap_or_else(|| start(variables))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    AddInvitation,
+    AddPreload,
+    AddBoth,
+    DropPreload,
+}
+
+#[inline(never)]
+fn rebuild<'a, T>(
+    carried: &Carried,
+    change: Change,
+    entries: impl Iterator<Item = &'a CStr>,
+    preload: Option<&[u8]>,
+    start: &impl Fn(Strings) -> T,
+) -> Option<T> {
+    let ours = carried.agent_path.to_bytes();
+    let name = [PRELOAD, b"="];
+    let new_preload: Option<Text<4096>> = match change {
+        Change::AddInvitation => None,
+        Change::AddPreload | Change::AddBoth => Some(Text::join(
+            name.into_iter().chain([ours]).chain(preload.into_iter().flat_map(|list| [b":", list])),
+        )?),
+        Change::DropPreload => {
+            let mut others = libraries(preload?).filter(|&path| path != ours);
+            match others.next() {
+                Some(first) => Some(Text::join(
+                    name.into_iter().chain([first]).chain(others.flat_map(|path| [b":", path])),
+                )?),
+                None => None,
+            }
+        }
+    };
+    let marker = if change == Change::AddBoth { ADDED_WITH_PRELOAD } else { ADDED };
+    let invitation: Text<320> = Text::join([
+        Invitation::VARIABLE.to_bytes(),
+        b"=",
+        carried.invitation.as_c_str().to_bytes(),
+        marker,
+    ])?;
+
+    let kept = entries.filter(|entry| change == Change::AddInvitation || value_of(entry, PRELOAD).is_none());
+    let added = [
+        new_preload.as_ref().map(Text::as_c_str),
+        matches!(change, Change::AddInvitation | Change::AddBoth).then(|| invitation.as_c_str()),
+    ];
+    let mut pointers = [core::ptr::null(); MAX_VARIABLES];
+    let mut places = pointers.iter_mut();
+    for entry in kept.map(CStr::as_ptr).chain(added.into_iter().flatten().map(CStr::as_ptr)) {
+        *places.next()? = entry;
+    }
+    places.next()?;
+    Some(start(pointers.as_ptr()))
+}

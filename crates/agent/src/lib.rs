@@ -1,0 +1,92 @@
+//! The probe as a preloaded library: a constructor, and the few interposers that it needs.
+//!
+//! Internal to Tickscope. Without an invitation in the environment, every interposer passes straight through.
+
+#![cfg_attr(feature = "freestanding", no_std)]
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "each interposer has the contract of the function that it replaces"
+)]
+
+mod environment;
+mod exec;
+mod libraries;
+mod once;
+mod real;
+mod signals;
+mod threads;
+
+#[path = "x86_64.rs"]
+mod arch;
+
+use core::ffi::{c_char, c_int};
+
+use tickscope_probe::{self as probe, Thread, sys};
+use tickscope_wire::Invitation;
+
+use crate::once::Once;
+
+static INVITATION: Once<Invitation> = Once::new();
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) = start;
+
+unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variables: *mut *mut c_char) {
+    sys::keeping_errno(|| {
+        // SAFETY: the loader passes the process's environment, and no other thread exists yet.
+        let invitation = unsafe { environment::take_invitation(variables) };
+        real::resolve_all();
+        if let Some(invitation) = invitation {
+            // Children may reach the collector even if this process cannot.
+            INVITATION.set(invitation);
+            start_sampling(&invitation);
+        }
+    });
+}
+
+fn start_sampling(invitation: &Invitation) -> Option<()> {
+    let sink = probe::connect(invitation).ok()?;
+    probe::install(invitation.settings.signal).ok()?;
+    probe::modules::hook_unloads();
+    sink.activate();
+    core::mem::forget(sink);
+    // SAFETY: `in_child` does only what a signal handler may.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    threads::start_main();
+    Some(())
+}
+
+extern "C" fn in_child() {
+    let was_sampling = probe::is_sampling();
+    // SAFETY: this is a new child, and the parent's sink was forgotten.
+    unsafe { probe::after_fork() };
+    if was_sampling && let Some(Ok(sink)) = INVITATION.get().map(probe::connect) {
+        sink.activate();
+        core::mem::forget(sink);
+        match Thread::current() {
+            Some(thread) => threads::arm(thread, true),
+            None => probe::count(tickscope_wire::Counter::ThreadsWithoutTimer, 1),
+        }
+    }
+}
+
+#[cfg(feature = "freestanding")]
+#[link(name = "c")]
+#[link(name = "dl")]
+#[link(name = "pthread")]
+unsafe extern "C" {}
+
+#[cfg(feature = "freestanding")]
+#[panic_handler]
+fn on_panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    // SAFETY: `abort` has no requirements.
+    unsafe { libc::abort() }
+}

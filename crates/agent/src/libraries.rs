@@ -1,0 +1,22 @@
+//! Following the loading and unloading of libraries. `dlopen` is left alone: it searches by its caller's address.
+
+use core::ffi::{c_int, c_void};
+
+use tickscope_probe::{self as probe, modules, sys};
+
+use crate::real;
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    // SAFETY: the program's argument is passed on.
+    let close = || unsafe { real::dlclose(handle) };
+    if probe::is_sampling() && probe::is_home() { modules::while_unloading(close) } else { close() }
+}
+
+/// Every library's `_init` calls this if it is defined. That is how an older glibc's list of modules stays current.
+#[unsafe(no_mangle)]
+pub extern "C" fn __gmon_start__() {
+    if probe::is_sampling() {
+        sys::keeping_errno(modules::refresh_list);
+    }
+}

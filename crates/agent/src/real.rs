@@ -1,0 +1,77 @@
+//! The functions that the interposers stand in front of.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, pthread_attr_t, pthread_t, sigset_t};
+
+pub type Strings = *const *const c_char;
+
+/// Stands for a function that was looked for and is not there.
+const ABSENT: usize = 1;
+
+fn resolve(cached: &AtomicUsize, name: &CStr) -> Option<usize> {
+    if cached.load(Relaxed) == 0 {
+        // SAFETY: `name` is a C string. The program's next call of `dlerror` must not see a failure of ours.
+        let address = unsafe {
+            let address = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
+            if address.is_null() {
+                libc::dlerror();
+            }
+            address
+        };
+        cached.store((address as usize).max(ABSENT), Relaxed);
+    }
+    Some(cached.load(Relaxed)).filter(|&address| address != ABSENT)
+}
+
+macro_rules! real_functions {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+        $(
+            mod $name {
+                pub static ADDRESS: super::AtomicUsize = super::AtomicUsize::new(0);
+                pub const NAME: &super::CStr =
+                    match super::CStr::from_bytes_until_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                        Ok(name) => name,
+                        Err(_) => c"",
+                    };
+            }
+
+            pub unsafe fn $name($($argument: $type),*) -> $result {
+                // SAFETY: this is libc's function of that name and type, and the caller keeps its contract.
+                unsafe {
+                    let Some(address) = resolve(&$name::ADDRESS, $name::NAME) else {
+                        *libc::__errno_location() = libc::ENOSYS;
+                        return -1_isize as $result;
+                    };
+                    core::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> $result>(address)($($argument),*)
+                }
+            }
+        )*
+
+        /// `dlsym` is not safe in a signal handler or after `vfork`, where many of these are called.
+        pub fn resolve_all() {
+            $(resolve(&$name::ADDRESS, $name::NAME);)*
+        }
+    };
+}
+
+real_functions! {
+    pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, routine: usize, argument: *mut c_void) -> c_int;
+    thrd_create(thread: *mut pthread_t, routine: usize, argument: *mut c_void) -> c_int;
+    dlclose(handle: *mut c_void) -> c_int;
+    sigaction(signal: c_int, action: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
+    signal(signal: c_int, handler: usize) -> usize;
+    __sysv_signal(signal: c_int, handler: usize) -> usize;
+    sigprocmask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int;
+    pthread_sigmask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int;
+    execve(path: *const c_char, arguments: Strings, variables: Strings) -> c_int;
+    execvpe(file: *const c_char, arguments: Strings, variables: Strings) -> c_int;
+    fexecve(file: c_int, arguments: Strings, variables: Strings) -> c_int;
+    execveat(folder: c_int, path: *const c_char, arguments: Strings, variables: Strings, flags: c_int) -> c_int;
+    posix_spawn(pid: *mut pid_t, path: *const c_char, actions: *const posix_spawn_file_actions_t,
+        attributes: *const posix_spawnattr_t, arguments: Strings, variables: Strings) -> c_int;
+    posix_spawnp(pid: *mut pid_t, file: *const c_char, actions: *const posix_spawn_file_actions_t,
+        attributes: *const posix_spawnattr_t, arguments: Strings, variables: Strings) -> c_int;
+}

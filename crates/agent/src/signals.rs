@@ -1,0 +1,139 @@
+//! Letting the program handle, reset and block the sampling signal without taking it from us.
+//!
+//! Its action and its place in each thread's mask are kept aside, and reported back when the program asks.
+
+use core::ffi::c_int;
+
+use tickscope_probe::{self as probe, signal as ours, sys};
+
+use crate::real;
+
+/// A `vfork` child shares our memory but not our handlers, so its calls go to the kernel.
+fn is_ours(signal: c_int) -> bool {
+    signal != 0 && signal == ours::number() && probe::is_home()
+}
+
+/// Unblocks our signal on a new thread, remembering if the program had it blocked.
+pub fn take_over_mask(program_blocks: bool) {
+    let bit = sys::signal_bit(ours::number());
+    ours::set_program_blocks(program_blocks);
+    let inherited = sys::change_mask(libc::SIG_BLOCK, 0);
+    if inherited & bit != 0 {
+        ours::set_program_blocks(true);
+        sys::change_mask(libc::SIG_UNBLOCK, bit);
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigaction(
+    signal: c_int,
+    action: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    // SAFETY: the pointers are null or valid, as for libc's function, and may be the same.
+    unsafe {
+        if !is_ours(signal) {
+            return real::sigaction(signal, action, old);
+        }
+        let previous = ours::program_action();
+        if let Some(action) = action.as_ref() {
+            ours::set_program_action(action);
+        }
+        if !old.is_null() {
+            old.write(previous);
+        }
+    }
+    0
+}
+
+/// What the `signal` family does, with the flags that tell its members apart.
+unsafe fn set_handler(handler: usize, flags: c_int, mask: u64) -> usize {
+    let mut action = ours::program_action();
+    let previous = core::mem::replace(&mut action.sa_sigaction, handler);
+    action.sa_flags = flags;
+    ours::set_first_word(&mut action.sa_mask, mask);
+    // SAFETY: the program gave this handler for the kernel to call.
+    unsafe { ours::set_program_action(&action) };
+    previous
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn signal(signal: c_int, handler: usize) -> usize {
+    // SAFETY: the program's arguments are passed on.
+    unsafe {
+        match is_ours(signal) && handler != libc::SIG_ERR {
+            true => set_handler(handler, libc::SA_RESTART, sys::signal_bit(signal)),
+            false => real::signal(signal, handler),
+        }
+    }
+}
+
+/// `signal`, in a program compiled as strict ISO C.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __sysv_signal(signal: c_int, handler: usize) -> usize {
+    // SAFETY: the program's arguments are passed on.
+    unsafe {
+        match is_ours(signal) && handler != libc::SIG_ERR {
+            true => set_handler(handler, libc::SA_RESETHAND | libc::SA_NODEFER, 0),
+            false => real::__sysv_signal(signal, handler),
+        }
+    }
+}
+
+type ChangeMask = unsafe fn(c_int, *const libc::sigset_t, *mut libc::sigset_t) -> c_int;
+
+unsafe fn change_mask(
+    real: ChangeMask,
+    how: c_int,
+    set: *const libc::sigset_t,
+    old: *mut libc::sigset_t,
+) -> c_int {
+    let bit = sys::signal_bit(ours::number());
+    let blocked_before = ours::program_blocks();
+    // SAFETY: `set` is null or readable. It is copied because `old` may be the same.
+    let mut wanted = unsafe { set.as_ref() }.copied();
+    let named = wanted.as_ref().map(|set| ours::first_word(set) & bit != 0);
+    let blocked_after = match (how, named) {
+        (libc::SIG_BLOCK, Some(true)) => true,
+        (libc::SIG_UNBLOCK, Some(true)) => false,
+        (libc::SIG_SETMASK, Some(named)) => named,
+        _ => blocked_before,
+    };
+    if ours::number() == 0 || (blocked_after != blocked_before && !probe::is_home()) {
+        // SAFETY: the program's arguments are passed on.
+        return unsafe { real(how, set, old) };
+    }
+    if let Some(wanted) = wanted.as_mut().filter(|_| how != libc::SIG_UNBLOCK) {
+        ours::set_first_word(wanted, ours::first_word(wanted) & !bit);
+    }
+    // Set first: a foreign signal that is pending arrives inside the call.
+    ours::set_program_blocks(blocked_after);
+    // SAFETY: the set is our copy, and `old` is null or writable.
+    unsafe {
+        let status = real(how, wanted.as_ref().map_or(core::ptr::null(), core::ptr::from_ref), old);
+        if let Some(old) = old.as_mut().filter(|_| status == 0 && blocked_before) {
+            ours::set_first_word(old, ours::first_word(old) | bit);
+        }
+        status
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigprocmask(
+    how: c_int,
+    set: *const libc::sigset_t,
+    old: *mut libc::sigset_t,
+) -> c_int {
+    // SAFETY: the program's arguments are passed on.
+    unsafe { change_mask(real::sigprocmask, how, set, old) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pthread_sigmask(
+    how: c_int,
+    set: *const libc::sigset_t,
+    old: *mut libc::sigset_t,
+) -> c_int {
+    // SAFETY: the program's arguments are passed on.
+    unsafe { change_mask(real::pthread_sigmask, how, set, old) }
+}

@@ -1,0 +1,145 @@
+//! Sampling each thread from its first instruction to its last destructor.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::Relaxed;
+
+use tickscope_probe::{self as probe, Thread, signal, sys};
+use tickscope_wire::Counter;
+
+use crate::once::Once;
+use crate::{arch, real, signals};
+
+/// POSIX promises four rounds of destructors. Ours asks to be called again until the third, to come after the program's.
+const LAST_ROUND: usize = 3;
+
+static EXIT_KEY: Once<libc::pthread_key_t> = Once::new();
+
+pub fn start_main() {
+    let mut key = 0;
+    // SAFETY: `key` is writable.
+    if unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } == 0 {
+        EXIT_KEY.set(key);
+    }
+    match Thread::reserve() {
+        // SAFETY: the record is new, and the thread has none.
+        Ok(record) => unsafe { adopt(record, true, 0, false) },
+        Err(_) => probe::count(Counter::ThreadsWithoutTimer, 1),
+    }
+}
+
+/// # Safety
+///
+/// That of [`Thread::attach`].
+unsafe fn adopt(record: &'static Thread, is_main: bool, stack_size: usize, program_blocks: bool) {
+    // SAFETY: passed on to the caller.
+    unsafe { record.attach(is_main, stack_size) };
+    call_at_exit(1);
+    signals::take_over_mask(program_blocks);
+    // A main thread's clocks include whatever program ran before the `exec`.
+    arm(record, !is_main);
+}
+
+pub fn arm(record: &Thread, from_birth: bool) {
+    if record.arm(from_birth).is_err() {
+        probe::count(Counter::ThreadsWithoutTimer, 1);
+    }
+}
+
+fn call_at_exit(round: usize) {
+    if let Some(&key) = EXIT_KEY.get() {
+        // SAFETY: the key is ours, and the value is only a number.
+        unsafe { libc::pthread_setspecific(key, round as *const c_void) };
+    }
+}
+
+extern "C" fn on_exit(round: *mut c_void) {
+    if (round as usize) < LAST_ROUND {
+        call_at_exit((round as usize).wrapping_add(1));
+    } else if probe::is_home() {
+        Thread::detach_current();
+    }
+}
+
+/// Returned in two registers, for [`arch::tickscope_thread_start`].
+#[repr(C)]
+pub struct Routine {
+    function: usize,
+    argument: usize,
+}
+
+pub unsafe extern "C" fn begin(record: &'static Thread) -> Routine {
+    let [function, argument, stack_size, program_blocks] =
+        record.mailbox.each_ref().map(|word| word.load(Relaxed));
+    // SAFETY: the creator reserved the record for this thread, which is new.
+    sys::keeping_errno(|| unsafe { adopt(record, false, stack_size, program_blocks != 0) });
+    Routine { function, argument }
+}
+
+/// The stack size that was asked for, or zero if it is left to a default that may change.
+unsafe fn requested_stack_size(attributes: *const libc::pthread_attr_t) -> usize {
+    let (mut base, mut size) = (core::ptr::null_mut(), 0);
+    if !attributes.is_null() {
+        // SAFETY: the program passes initialised attributes.
+        unsafe { libc::pthread_attr_getstack(attributes, &mut base, &mut size) };
+    }
+    size
+}
+
+/// Calls `create` with a routine and its argument that start sampling first. It returns zero on success.
+unsafe fn create_sampled(
+    attributes: *const libc::pthread_attr_t,
+    routine: usize,
+    argument: *mut c_void,
+    create: impl FnOnce(usize, *mut c_void) -> c_int,
+) -> c_int {
+    if !probe::is_sampling() || !probe::is_home() {
+        return create(routine, argument);
+    }
+    let Ok(record) = Thread::reserve() else {
+        probe::count(Counter::ThreadsWithoutTimer, 1);
+        return create(routine, argument);
+    };
+    // SAFETY: passed on to the caller.
+    let stack_size = unsafe { requested_stack_size(attributes) };
+    let message = [routine, argument as usize, stack_size, signal::program_blocks().into()];
+    record.mailbox.iter().zip(message).for_each(|(word, value)| word.store(value, Relaxed));
+    let status = create(
+        arch::tickscope_thread_start as *const () as usize,
+        core::ptr::from_ref(record).cast_mut().cast(),
+    );
+    if status != 0 {
+        // SAFETY: no thread was made, so the record is still ours alone.
+        unsafe { record.release() };
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pthread_create(
+    thread: *mut libc::pthread_t,
+    attributes: *const libc::pthread_attr_t,
+    routine: usize,
+    argument: *mut c_void,
+) -> c_int {
+    // SAFETY: the program's arguments are passed on, with a routine that goes on to its own.
+    unsafe {
+        create_sampled(attributes, routine, argument, |routine, argument| {
+            real::pthread_create(thread, attributes, routine, argument)
+        })
+    }
+}
+
+/// glibc's does not go through `pthread_create`'s symbol.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn thrd_create(
+    thread: *mut libc::pthread_t,
+    routine: usize,
+    argument: *mut c_void,
+) -> c_int {
+    // SAFETY: as for `pthread_create`.
+    unsafe {
+        create_sampled(core::ptr::null(), routine, argument, |routine, argument| {
+            real::thrd_create(thread, routine, argument)
+        })
+    }
+}

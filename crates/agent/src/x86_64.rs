@@ -1,0 +1,63 @@
+//! The interposers that cannot be written in Rust.
+
+use core::arch::naked_asm;
+use core::ffi::c_void;
+
+use crate::{exec, threads};
+
+/// A new thread's first function. It jumps to the program's, so that no frame of ours stays on the stack.
+#[unsafe(naked)]
+pub unsafe extern "C" fn tickscope_thread_start(record: *mut c_void) -> *mut c_void {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call {begin}",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
+        "mov rdi, rdx",
+        "jmp rax",
+        ".cfi_endproc",
+        begin = sym threads::begin,
+    )
+}
+
+/// Defines a variadic function that hands all its arguments after the first to `$array_form`, as one array.
+macro_rules! list_form {
+    ($name:ident, $array_form:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name() {
+            // The five arguments in registers go where the return address was, next to those on the stack.
+            naked_asm!(
+                ".cfi_startproc",
+                "pop rax",
+                ".cfi_def_cfa_offset 0",
+                ".cfi_register rip, rax",
+                "sub rsp, 48",
+                ".cfi_def_cfa_offset 48",
+                "mov [rsp], rax",
+                ".cfi_offset rip, -48",
+                "mov [rsp + 8], rsi",
+                "mov [rsp + 16], rdx",
+                "mov [rsp + 24], rcx",
+                "mov [rsp + 32], r8",
+                "mov [rsp + 40], r9",
+                "lea rsi, [rsp + 8]",
+                "call {array_form}",
+                "mov rcx, [rsp]",
+                "mov [rsp + 40], rcx",
+                "add rsp, 40",
+                ".cfi_def_cfa_offset 8",
+                ".cfi_offset rip, -8",
+                "ret",
+                ".cfi_endproc",
+                array_form = sym $array_form,
+            )
+        }
+    };
+}
+
+list_form!(execl, exec::by_path);
+list_form!(execlp, exec::by_search);
+list_form!(execle, exec::with_trailing_variables);

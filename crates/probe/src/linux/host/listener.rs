@@ -1,0 +1,127 @@
+//! The socket on which profiled processes hand over their arenas.
+
+use std::fs::File;
+use std::io;
+use std::mem::zeroed;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use tickscope_wire::{Arena, Geometry, Hello, Invitation};
+
+use super::super::connect::{Attachment, peer_pid, socket_address};
+use super::super::mapping::Mapping;
+use super::check;
+
+/// Connections that have said nothing yet. Past this, the oldest is dropped: anyone can connect.
+const MAX_SILENT: usize = 256;
+
+pub struct Listener {
+    socket: OwnedFd,
+    silent: Vec<OwnedFd>,
+    invitation: Invitation,
+}
+
+/// Another process's arena.
+pub struct RemoteArena {
+    mapping: Mapping,
+    geometry: Geometry,
+}
+
+impl RemoteArena {
+    pub fn view(&self) -> Arena<'_> {
+        Arena::new(self.mapping.words(), self.geometry)
+    }
+}
+
+pub struct Arrival {
+    /// The process's id in our namespace, by the kernel's word.
+    pub pid: u32,
+    pub hello: Hello,
+    pub arena: Option<RemoteArena>,
+}
+
+impl Listener {
+    pub fn bind(invitation: Invitation) -> io::Result<Self> {
+        let kind = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+        let (address, length) = socket_address(&invitation);
+        // SAFETY: the descriptor is new, and the address is given with its length.
+        let socket = unsafe {
+            let socket = OwnedFd::from_raw_fd(check(libc::socket(libc::AF_UNIX, kind, 0))?);
+            check(libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length as u32))?;
+            check(libc::listen(socket.as_raw_fd(), libc::c_int::MAX))?;
+            socket
+        };
+        Ok(Self { socket, silent: Vec::new(), invitation })
+    }
+
+    /// Returns the processes that have said hello since the last call, in order. It never waits.
+    pub fn arrivals(&mut self) -> Vec<Arrival> {
+        let mut arrivals = Vec::new();
+        let earlier = std::mem::take(&mut self.silent);
+        let accepted = std::iter::from_fn(|| accept(self.socket.as_raw_fd())).take(1 << 16);
+        for connection in earlier.into_iter().chain(accepted) {
+            match receive(&connection) {
+                Ok((hello, file)) if hello.token == self.invitation.token => {
+                    let arena = file.and_then(|file| map(&file, self.invitation.settings.geometry()));
+                    arrivals.extend(peer_pid(connection.as_raw_fd() as usize).map(|pid| Arrival {
+                        pid,
+                        hello,
+                        arena,
+                    }));
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    if self.silent.len() == MAX_SILENT {
+                        self.silent.remove(0);
+                    }
+                    self.silent.push(connection);
+                }
+                _ => {}
+            }
+        }
+        arrivals
+    }
+}
+
+fn accept(socket: RawFd) -> Option<OwnedFd> {
+    let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: no address is asked for, and the result is a new descriptor.
+    unsafe { check(libc::accept4(socket, zeroed(), zeroed(), flags)).ok().map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+fn receive(connection: &OwnedFd) -> io::Result<(Hello, Option<File>)> {
+    let mut words = [0; Hello::WORDS];
+    let mut data = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
+    // SAFETY: zeros are valid for these structures, and the message points only to locals that outlive
+    // the call. There is room for one descriptor, which the kernel makes new; it closes any others.
+    let (length, file) = unsafe {
+        let mut attachment = zeroed::<Attachment>();
+        let mut message = libc::msghdr {
+            msg_iov: &mut data,
+            msg_iovlen: 1,
+            msg_control: (&raw mut attachment).cast(),
+            msg_controllen: Attachment::LENGTH,
+            ..zeroed()
+        };
+        let length =
+            check(libc::recvmsg(connection.as_raw_fd(), &mut message, libc::MSG_CMSG_CLOEXEC) as i32)?;
+        let attached = attachment.header.cmsg_type == libc::SCM_RIGHTS
+            && attachment.header.cmsg_len == Attachment::LENGTH;
+        (length, attached.then(|| File::from_raw_fd(attachment.descriptor)))
+    };
+    if length as usize != size_of_val(&words) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    Ok((Hello::from_words(words), file))
+}
+
+fn map(file: &File, geometry: Geometry) -> Option<RemoteArena> {
+    // SAFETY: it only asks about our own descriptor.
+    let seals = check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) }).ok()?;
+    // A file that shrank under us would kill the collector with SIGBUS.
+    if seals & libc::F_SEAL_SHRINK == 0 || file.metadata().ok()?.len() < geometry.bytes() as u64 {
+        return None;
+    }
+    Some(RemoteArena {
+        mapping: Mapping::shared(file.as_raw_fd() as usize, geometry.bytes()).ok()?,
+        geometry,
+    })
+}

@@ -1,0 +1,46 @@
+//! The collector's side of the operating system. None of this is for signal handlers.
+
+#![allow(clippy::arithmetic_side_effects)]
+
+mod listener;
+mod perf;
+mod roster;
+
+use std::io;
+
+pub use listener::{Arrival, Listener, RemoteArena};
+pub use perf::{PerfEvent, PerfOpener};
+pub use roster::Roster;
+
+use super::sys::{self, Errno};
+use super::timer;
+
+impl From<Errno> for io::Error {
+    fn from(Errno(code): Errno) -> Self {
+        Self::from_raw_os_error(code)
+    }
+}
+
+/// The CPU time of all a process's threads, dead or alive. `None` once the process has been reaped.
+pub fn process_cpu_ns(pid: u32) -> Option<u64> {
+    sys::clock_ns(timer::process_clock(pid)).ok()
+}
+
+/// The CPU time of a thread of this process.
+pub fn thread_cpu_ns(tid: u32) -> Option<u64> {
+    timer::read_clocks(tid).ok().map(|clocks| clocks.exact)
+}
+
+/// Runs `work` with every signal blocked, so that threads which it starts never take the program's.
+pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    // glibc needs 32 and 33 to reach every thread, or a `setuid` in the program never returns.
+    let mask = sys::change_mask(libc::SIG_SETMASK, !(sys::signal_bit(32) | sys::signal_bit(33)));
+    let result = work();
+    sys::change_mask(libc::SIG_SETMASK, mask);
+    result
+}
+
+/// Turns libc's -1 into its error.
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

@@ -1,0 +1,119 @@
+//! The threads of this process, for the library, which hooks nothing and so has to look for them.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::sync::OnceLock;
+
+use tickscope_wire::Counter;
+
+use super::super::sys::{self, Errno};
+use super::super::{Thread, count, signal};
+
+/// Holds a record for each thread that it has seen, for as long as that thread lives: the thread
+/// may have the record's signal stack even after sampling has stopped.
+pub struct Roster {
+    threads: HashMap<u32, Entry>,
+    /// Threads of the profiler's own.
+    ignored: HashSet<u32>,
+}
+
+struct Entry {
+    record: &'static Thread,
+    armed: bool,
+}
+
+impl Roster {
+    /// Installs the signal handler, if that has not been done.
+    ///
+    /// # Safety
+    ///
+    /// This is the process's only roster. A forked child makes its own, and never uses its parent's
+    /// roster or sinks, nor drops them.
+    pub unsafe fn new() -> io::Result<Self> {
+        static INSTALLED: OnceLock<Result<(), Errno>> = OnceLock::new();
+        (*INSTALLED.get_or_init(install))?;
+        // A thread that forked is still attached to its record.
+        let inherited = Thread::survivor_of_fork().map(|record| (sys::pid(), Entry { record, armed: false }));
+        Ok(Self { threads: inherited.into_iter().collect(), ignored: HashSet::new() })
+    }
+
+    pub fn ignore(&mut self, tid: u32) {
+        self.ignored.insert(tid);
+    }
+
+    /// Starts a thread's timer, unless it is running. A refusal is counted, once.
+    pub fn arm(&mut self, tid: u32) -> io::Result<()> {
+        if self.ignored.contains(&tid) {
+            return Ok(());
+        }
+        let entry = match self.threads.entry(tid) {
+            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
+            std::collections::hash_map::Entry::Vacant(entry) => {
+                let record = Thread::reserve()?;
+                // SAFETY: the record is new, and this roster, the only one, had none for the thread.
+                unsafe { record.assign(tid) };
+                entry.insert(Entry { record, armed: false })
+            }
+        };
+        if std::mem::replace(&mut entry.armed, true) {
+            return Ok(());
+        }
+        match entry.record.arm(false) {
+            Err(error) if sys::thread_exists(sys::pid(), tid) => {
+                count(Counter::ThreadsWithoutTimer, 1);
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Arms the threads that have appeared, and lets go of those that have ended.
+    pub fn scan(&mut self) -> io::Result<()> {
+        let entries = std::fs::read_dir("/proc/self/task")?;
+        let listed: HashSet<u32> =
+            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        // The listing can skip a live thread when another exits meanwhile.
+        let pid = sys::pid();
+        let lives = |tid: &u32| listed.contains(tid) || sys::thread_exists(pid, *tid);
+        self.ignored.retain(lives);
+        for (_, entry) in self.threads.extract_if(|tid, _| !lives(tid)) {
+            // SAFETY: the record is ours, and its thread is gone.
+            unsafe { entry.record.release() };
+        }
+        for tid in listed {
+            let _ = self.arm(tid);
+        }
+        Ok(())
+    }
+
+    pub fn revive_silent_timers(&self) {
+        self.threads.values().for_each(|entry| entry.record.revive());
+    }
+
+    pub fn disarm_all(&mut self) {
+        for entry in self.threads.values_mut() {
+            entry.record.disarm();
+            entry.armed = false;
+        }
+    }
+}
+
+fn install() -> Result<(), Errno> {
+    extern "C" fn in_child() {
+        // SAFETY: this is a new child, and the maker of the roster promised to leave the parent's sinks alone.
+        unsafe { super::super::after_fork() };
+    }
+    // SAFETY: `info` is writable and its name, where there is one, is a C string. `in_child` is safe in a child.
+    unsafe {
+        // The handler stays for good, so the library that holds it must too. This fails, harmlessly, for a program.
+        let mut info = std::mem::zeroed::<libc::Dl_info>();
+        if libc::dladdr(install as *const _, &mut info) != 0
+            && libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+                .is_null()
+        {
+            libc::dlerror();
+        }
+        libc::pthread_atfork(None, None, Some(in_child));
+    }
+    super::super::install(signal::DEFAULT)
+}

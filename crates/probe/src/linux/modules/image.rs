@@ -1,0 +1,190 @@
+//! What a loaded executable or library says about itself in its program headers.
+
+use tickscope_unwind::{Module, Segment, Tables};
+use tickscope_wire::event::{MAX_BUILD_ID, MAX_PATH};
+use tickscope_wire::fingerprint;
+
+use super::super::arch::PAGE;
+use super::super::memory::checked_copy;
+
+/// Linkers write about a dozen.
+const MAX_HEADERS: usize = 64;
+const HEADER_BYTES: usize = size_of::<libc::Elf64_Phdr>();
+const NT_GNU_BUILD_ID: u32 = 3;
+
+/// How a module's memory is read.
+#[derive(Clone, Copy)]
+pub(super) struct Reader {
+    direct: bool,
+}
+
+impl Reader {
+    pub const CHECKED: Self = Self { direct: false };
+
+    /// # Safety
+    ///
+    /// While the reader is used, the module stays loaded, and it is given only addresses that the
+    /// loader or the module's headers say are readable.
+    pub unsafe fn direct() -> Self {
+        Self { direct: true }
+    }
+
+    #[inline]
+    pub fn copy(self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        if !self.direct {
+            return checked_copy(address, buffer);
+        }
+        // SAFETY: promised by whoever made a direct reader.
+        unsafe { core::ptr::copy_nonoverlapping(address as *const u8, buffer.as_mut_ptr(), buffer.len()) };
+        Some(())
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.copy(address, &mut bytes).map(|()| bytes)
+    }
+
+    #[inline]
+    pub fn word(self, address: u64) -> Option<u64> {
+        self.array(address).map(u64::from_le_bytes)
+    }
+
+    /// Reads a C string, never past the page in which it ends.
+    pub fn path(self, address: u64, buffer: &mut [u8; MAX_PATH]) -> Option<&[u8]> {
+        let mut length = 0;
+        while length < MAX_PATH {
+            let next = address.wrapping_add(length as u64);
+            let step = if self.direct { 1 } else { PAGE.wrapping_sub(next % PAGE).min(256) as usize };
+            let chunk = buffer.get_mut(length..length.saturating_add(step).min(MAX_PATH))?;
+            self.copy(next, chunk)?;
+            if let Some(end) = chunk.iter().position(|&byte| byte == 0) {
+                return buffer.get(..length.wrapping_add(end));
+            }
+            length = length.saturating_add(step);
+        }
+        None
+    }
+}
+
+/// A start address and a length.
+pub(super) type Span = (u64, u64);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Image {
+    /// The extent of its code.
+    pub start: u64,
+    pub end: u64,
+    pub bias: u64,
+    pub headers: Span,
+    pub build_id: Span,
+    pub index: Span,
+    pub frames: Span,
+}
+
+impl Image {
+    /// Reads the module whose ELF header is at `base`.
+    pub fn at(base: u64, bias: u64, reader: Reader) -> Option<Self> {
+        let header: [u8; 64] = reader.array(base)?;
+        let &[0x7f, b'E', b'L', b'F', 2, .., count_low, count_high, _, _, _, _, _, _] = &header else {
+            return None;
+        };
+        let offset = u64::from_le_bytes(*header.get(32..)?.first_chunk()?);
+        // Headers beyond the first page may not be mapped at their offset, so only the kernel may try them.
+        let count = u16::from_le_bytes([count_low, count_high]);
+        let in_first_page =
+            offset.saturating_add(u64::from(count).saturating_mul(HEADER_BYTES as u64)) <= PAGE;
+        Self::from_headers(
+            base.wrapping_add(offset),
+            count,
+            bias,
+            if in_first_page { reader } else { Reader::CHECKED },
+        )
+    }
+
+    pub fn from_headers(address: u64, count: u16, bias: u64, reader: Reader) -> Option<Self> {
+        let mut buffer = [0; MAX_HEADERS * HEADER_BYTES];
+        let bytes = buffer.get_mut(..usize::from(count).checked_mul(HEADER_BYTES)?)?;
+        reader.copy(address, bytes)?;
+        let of_type = |wanted: u32| {
+            // SAFETY: each chunk is as long as a header, and any bytes are a valid one.
+            let parse = |chunk: &[u8]| unsafe { chunk.as_ptr().cast::<libc::Elf64_Phdr>().read_unaligned() };
+            bytes.chunks_exact(HEADER_BYTES).map(parse).filter(move |header| header.p_type == wanted)
+        };
+        let range = |header: libc::Elf64_Phdr| {
+            let start = bias.wrapping_add(header.p_vaddr);
+            start..start.saturating_add(header.p_filesz)
+        };
+        let loaded_with =
+            |flag: u32| of_type(libc::PT_LOAD).filter(move |header| header.p_flags & flag != 0).map(range);
+        let readable_from = |start: u64| {
+            loaded_with(libc::PF_R)
+                .find(|load| load.contains(&start))
+                .map(|load| (start, load.end.wrapping_sub(start)))
+        };
+        let readable = |header: libc::Elf64_Phdr| {
+            readable_from(range(header).start).map(|(start, length)| (start, length.min(header.p_filesz)))
+        };
+
+        let index = of_type(libc::PT_GNU_EH_FRAME).find_map(readable).unwrap_or_default();
+        let frames = (index.1 >= 16).then(|| reader.array::<16>(index.0)).flatten();
+        let frames =
+            frames.and_then(|bytes| Tables::frames_address(Segment { address: index.0, bytes: &bytes }));
+        let mut notes = of_type(libc::PT_NOTE).filter_map(|note| Some((readable(note)?, note.p_align)));
+        Some(Self {
+            start: loaded_with(libc::PF_X).map(|code| code.start).min()?,
+            end: loaded_with(libc::PF_X).map(|code| code.end).max()?,
+            bias,
+            headers: (address, bytes.len() as u64),
+            build_id: notes.find_map(|(span, align)| find_build_id(span, align, reader)).unwrap_or_default(),
+            index,
+            frames: frames.and_then(readable_from).unwrap_or_default(),
+        })
+    }
+
+    pub fn headers_fingerprint(&self, reader: Reader) -> Option<u64> {
+        let mut buffer = [0; MAX_HEADERS * HEADER_BYTES];
+        let bytes = buffer.get_mut(..self.headers.1 as usize)?;
+        reader.copy(self.headers.0, bytes).map(|()| fingerprint(bytes))
+    }
+
+    pub fn read_build_id<'a>(&self, reader: Reader, buffer: &'a mut [u8; MAX_BUILD_ID]) -> Option<&'a [u8]> {
+        let bytes = buffer.get_mut(..self.build_id.1 as usize)?;
+        if !bytes.is_empty() {
+            reader.copy(self.build_id.0, bytes)?;
+        }
+        Some(bytes)
+    }
+
+    /// # Safety
+    ///
+    /// The module stays loaded for `'a`.
+    #[inline]
+    pub unsafe fn module<'a>(&self, cache_id: u16) -> Module<'a> {
+        let segment = |(address, length): Span| {
+            // SAFETY: the span lies in a readable segment, in which unwind tables are not written after loading.
+            let bytes =
+                (length > 0).then(|| unsafe { core::slice::from_raw_parts(address as _, length as _) });
+            Some(Segment { address, bytes: bytes? })
+        };
+        let tables =
+            segment(self.index).zip(segment(self.frames)).map(|(index, frames)| Tables { index, frames });
+        Module { start: self.start, end: self.end, cache_id, tables }
+    }
+}
+
+fn find_build_id((mut note, length): Span, align: u64, reader: Reader) -> Option<Span> {
+    let end = note.checked_add(length)?;
+    let aligned = |address: u64| address.checked_next_multiple_of(if align == 8 { 8 } else { 4 });
+    while note.checked_add(16)? <= end {
+        let header = u128::from_le_bytes(reader.array(note)?);
+        let [name_size, size, kind, name] = [0, 32, 64, 96].map(|shift| header.wrapping_shr(shift) as u32);
+        let contents = aligned(note.checked_add(12)?.checked_add(name_size.into())?)?;
+        let contents_end = contents.checked_add(size.into())?;
+        if kind == NT_GNU_BUILD_ID && name.to_le_bytes() == *b"GNU\0" {
+            return (contents_end <= end && size as usize <= MAX_BUILD_ID).then_some((contents, size.into()));
+        }
+        note = aligned(contents_end)?;
+    }
+    None
+}

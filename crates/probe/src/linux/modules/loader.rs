@@ -1,0 +1,157 @@
+//! Asking the loader which module holds an address, without taking its lock.
+//!
+//! glibc 2.35 has `_dl_find_object` for this. Before that, a list is published from outside the handler.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use super::image::Reader;
+use crate::seq_cell::SeqCell;
+
+const MAX_LISTED: usize = 2048;
+
+static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
+static LIST: [SeqCell<4>; MAX_LISTED] = [const { SeqCell::new() }; MAX_LISTED];
+static LISTED: AtomicUsize = AtomicUsize::new(0);
+/// The loader's count of loads and unloads when the list was made.
+static LISTED_AT: AtomicU64 = AtomicU64::new(0);
+static LISTING: AtomicBool = AtomicBool::new(false);
+
+/// glibc's `struct dl_find_object`.
+#[repr(C)]
+#[derive(Default)]
+struct FoundObject {
+    flags: u64,
+    start: u64,
+    end: u64,
+    link_map: u64,
+    eh_frame: u64,
+    reserved: [u64; 7],
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Located {
+    /// Where the ELF header is.
+    pub base: u64,
+    pub end: u64,
+    pub bias: u64,
+    /// The address of its path.
+    pub name: u64,
+}
+
+pub(super) fn learn() {
+    // SAFETY: the names are C strings, and nothing changes the environment while the probe is installed.
+    unsafe {
+        // Lets the tests take the path of an older glibc.
+        if libc::getenv(c"TICKSCOPE_TEST_OLD_LOADER".as_ptr()).is_null() {
+            let function = libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr());
+            if function.is_null() {
+                // The program's next call of `dlerror` must not see our failure.
+                libc::dlerror();
+            }
+            FIND_OBJECT.store(function as usize, Relaxed);
+        }
+    }
+    refresh_list();
+}
+
+/// Whether [`locate`] is always up to date.
+#[inline]
+pub(super) fn is_live() -> bool {
+    FIND_OBJECT.load(Relaxed) != 0
+}
+
+/// The loader's answer, of which nothing has been read yet.
+#[derive(Clone, Copy)]
+pub(super) enum Answer {
+    Live { base: u64, end: u64, link_map: u64 },
+    Listed(Located),
+}
+
+impl Answer {
+    #[inline]
+    pub fn read(self, reader: Reader) -> Option<Located> {
+        match self {
+            Self::Listed(located) => Some(located),
+            Self::Live { base, end, link_map } => {
+                // A `link_map` begins with the bias and the name.
+                let fields = u128::from_le_bytes(reader.array(link_map)?);
+                Some(Located { base, end, bias: fields as u64, name: (fields >> 64) as u64 })
+            }
+        }
+    }
+}
+
+#[inline]
+pub(super) fn locate(address: u64) -> Option<Answer> {
+    let function = FIND_OBJECT.load(Relaxed);
+    if function == 0 {
+        let entries = LIST.iter().take(LISTED.load(Acquire)).filter(|entry| entry.peek() <= address);
+        let holds = |&[base, end, ..]: &[u64; 4]| (base..end).contains(&address);
+        let [base, end, bias, name] = entries.filter_map(SeqCell::load).find(holds)?;
+        return Some(Answer::Listed(Located { base, end, bias, name }));
+    }
+    let mut found = FoundObject::default();
+    // SAFETY: this is `_dl_find_object`, which takes any address and is safe in a signal handler.
+    let status = unsafe {
+        core::mem::transmute::<usize, extern "C" fn(u64, *mut FoundObject) -> c_int>(function)(
+            address, &mut found,
+        )
+    };
+    (status == 0).then_some(Answer::Live { base: found.start, end: found.end, link_map: found.link_map })
+}
+
+/// Calls `visit` for each module, with the loader's lock held, until it returns false.
+pub(super) fn for_each<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
+    unsafe extern "C" fn one<F: FnMut(&libc::dl_phdr_info) -> bool>(
+        info: *mut libc::dl_phdr_info,
+        _size: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid `info`, and the closure from below.
+        c_int::from(!unsafe { (*visit.cast::<F>())(&*info) })
+    }
+    // SAFETY: the closure outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(one::<F>), (&raw mut visit).cast()) };
+}
+
+/// All the addresses that a module takes up.
+pub(super) fn extent(info: &libc::dl_phdr_info) -> core::ops::Range<u64> {
+    // SAFETY: the loader gives the address and number of the module's headers.
+    let headers = unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+    let loads = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+    let start = loads().map(|load| load.p_vaddr.wrapping_sub(load.p_offset)).next().unwrap_or(0);
+    let end = loads().map(|load| load.p_vaddr.saturating_add(load.p_memsz)).max().unwrap_or(0);
+    info.dlpi_addr.wrapping_add(start)..info.dlpi_addr.wrapping_add(end)
+}
+
+/// Brings the list up to date, where there is one. It takes the loader's lock, so it is not for signal handlers.
+pub fn refresh_list() {
+    if is_live() || LISTING.swap(true, Acquire) {
+        return;
+    }
+    let mut count = 0;
+    for_each(|info| {
+        let changes = info.dlpi_adds.wrapping_add(info.dlpi_subs);
+        if count == 0 && LISTED_AT.swap(changes, Relaxed) == changes {
+            return false;
+        }
+        let extent = extent(info);
+        let stored = LIST
+            .get(count)
+            .map(|entry| entry.store([extent.start, extent.end, info.dlpi_addr, info.dlpi_name as u64]));
+        count = count.saturating_add(1);
+        stored.is_some()
+    });
+    if count > 0 {
+        LISTED.store(count, Release);
+    }
+    LISTING.store(false, Release);
+}
+
+pub(super) fn forget_parent() {
+    if LISTING.swap(false, Relaxed) {
+        LISTED_AT.store(0, Relaxed);
+    }
+}

@@ -1,0 +1,255 @@
+//! Finding the module that holds an address, and announcing it to the collector the first time.
+//!
+//! No hook sees every load and unload. So each walk checks that a library is still the one that was
+//! announced, except for the few modules that can never be unloaded.
+
+mod image;
+mod loader;
+mod table;
+
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use tickscope_unwind::{Module, Modules, RuleCache, Trust};
+use tickscope_wire::event::{Load, MAX_BUILD_ID, MAX_PATH, Unload};
+use tickscope_wire::fingerprint;
+use tickscope_wire::ring::{Ring, Writer};
+
+use self::image::{Image, Reader};
+use self::loader::Located;
+pub use self::loader::refresh_list;
+use self::table::Known;
+use super::arch::PAGE;
+use super::mapping::Mapping;
+use super::{sink, sys};
+
+pub(crate) static RULES: RuleCache = RuleCache::new();
+
+// A guessed address may point into a library that another thread is unloading. Where `dlclose` is
+// hooked, unloading and guessing exclude each other: a walk backs off, and `dlclose` waits.
+static UNLOADS_ARE_HOOKED: AtomicBool = AtomicBool::new(false);
+static UNLOADING: AtomicU32 = AtomicU32::new(0);
+static GUESSING: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) fn learn() {
+    loader::learn();
+    // SAFETY: `getauxval` has no requirements.
+    let [linker, vdso] = [libc::AT_BASE, libc::AT_SYSINFO_EHDR].map(|key| unsafe { libc::getauxval(key) });
+    let landmarks = [linker, vdso, libc::dl_iterate_phdr as *const () as u64, learn as *const () as u64];
+    let mut slots = table::PERMANENT.iter().zip(1..=u16::MAX);
+    let mut is_program = true;
+    loader::for_each(|info| {
+        let (extent, is_program) = (loader::extent(info), core::mem::take(&mut is_program));
+        // SAFETY: the loader's lock is held, and the addresses come from it and from the headers.
+        let reader = unsafe { Reader::direct() };
+        if (is_program || landmarks.iter().any(|landmark| extent.contains(landmark)))
+            && let Some(image) =
+                Image::from_headers(info.dlpi_phdr as u64, info.dlpi_phnum, info.dlpi_addr, reader)
+            && let Some((slot, cache_id)) = slots.next()
+        {
+            let path = if is_program { program_path() } else { None }.unwrap_or(info.dlpi_name as u64);
+            Known { base: extent.start, identity: path, cache_id, image, ..Known::default() }.store(slot);
+        }
+        true
+    });
+}
+
+/// The loader keeps no name for the program, and by the first sample it may have left /proc behind.
+fn program_path() -> Option<u64> {
+    let page = Mapping::private(MAX_PATH).ok()?;
+    let arguments =
+        [libc::AT_FDCWD as usize, c"/proc/self/exe".as_ptr() as usize, page.at(0) as usize, MAX_PATH - 1];
+    // SAFETY: the page is writable, and its last byte stays zero. `getauxval` has no requirements.
+    unsafe {
+        match sys::call(libc::SYS_readlinkat, arguments) {
+            Ok(_) => Some(page.leak() as u64),
+            Err(_) => Some(libc::getauxval(libc::AT_EXECFN)).filter(|&path| path != 0),
+        }
+    }
+}
+
+/// Promises that every `dlclose` goes through [`while_unloading`].
+pub fn hook_unloads() {
+    UNLOADS_ARE_HOOKED.store(true, Relaxed);
+}
+
+/// Runs `unload` while no walk reads a library on a guess. Not for signal handlers.
+pub fn while_unloading<T>(unload: impl FnOnce() -> T) -> T {
+    UNLOADING.fetch_add(1, SeqCst);
+    while GUESSING.load(SeqCst) != 0 {
+        sys::nap();
+    }
+    let result = unload();
+    sys::keeping_errno(report_unloaded);
+    // A destructor may have forked, and this may be the child.
+    let _ = UNLOADING.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+    result
+}
+
+/// Tells the collector of announced libraries that are gone. Not for signal handlers.
+pub fn report_unloaded() {
+    // Read first, so that anything loaded in their place is announced with a later time.
+    let time_ns = sys::now_ns();
+    refresh_list();
+    for (slot, known) in table::unloadable() {
+        if loader::locate(known.image.start).is_none() {
+            table::forget(slot);
+            let unload = Unload { time_ns, start: known.image.start };
+            sink::with_lane_masked(|lane| _ = unload.write(&mut lane.state.writer, lane.ring));
+        }
+    }
+}
+
+pub(crate) fn forget_parent() {
+    UNLOADING.store(0, Relaxed);
+    GUESSING.store(0, Relaxed);
+    loader::forget_parent();
+}
+
+/// The modules, as one walk sees them.
+pub(crate) struct Finder<'a> {
+    writer: &'a mut Writer,
+    ring: Ring<'a>,
+    sink_serial: u32,
+    began_ns: u64,
+    /// The earliest time at which all the modules met count as loaded; `None` if one could not be announced.
+    valid_ns: Option<u64>,
+    guessing: bool,
+    /// Stacks pass back and forth between a few libraries.
+    recent: [Option<Module<'a>>; 3],
+}
+
+impl<'a> Finder<'a> {
+    #[inline]
+    pub fn new(writer: &'a mut Writer, ring: Ring<'a>, sink_serial: u32, began_ns: u64) -> Self {
+        Self {
+            writer,
+            ring,
+            sink_serial,
+            began_ns,
+            valid_ns: Some(began_ns),
+            guessing: false,
+            recent: [None; 3],
+        }
+    }
+
+    /// Ends the walk, and returns the time to give its sample.
+    #[inline]
+    pub fn finish(self) -> Option<u64> {
+        if self.guessing {
+            GUESSING.fetch_sub(1, Release);
+        }
+        self.valid_ns
+    }
+
+    #[inline]
+    fn permanent(&mut self, address: u64) -> Option<Known> {
+        let candidates = table::PERMANENT.iter().filter(|slot| slot.peek() <= address);
+        let slot = candidates.max_by_key(|slot| slot.peek())?;
+        let known =
+            Known::load(slot).filter(|known| (known.image.start..known.image.end).contains(&address))?;
+        let known_to = table::PERMANENT_KNOWN_TO.get(usize::from(known.cache_id).wrapping_sub(1))?;
+        if known_to.load(Relaxed) != self.sink_serial {
+            // SAFETY: the module is never unloaded, and `identity` is the address of its path.
+            self.announce(&known.image, known.identity, 0, unsafe { Reader::direct() })?;
+            known_to.store(self.sink_serial, Relaxed);
+        }
+        Some(known)
+    }
+
+    fn unloadable(&mut self, address: u64, trust: Trust) -> Option<Known> {
+        let mut answer = loader::locate(address)?;
+        let hooked = UNLOADS_ARE_HOOKED.load(Relaxed);
+        if trust == Trust::Guessed && hooked && !self.guessing {
+            GUESSING.fetch_add(1, SeqCst);
+            if UNLOADING.load(SeqCst) != 0 {
+                GUESSING.fetch_sub(1, Release);
+                return None;
+            }
+            self.guessing = true;
+            // An unload may have ended between the first answer and now.
+            answer = loader::locate(address)?;
+        }
+        let reader = match loader::is_live() && (trust == Trust::Certain || hooked) {
+            // SAFETY: the loader's answer is current, and either this thread's frames or `GUESSING` keep the module loaded.
+            true => unsafe { Reader::direct() },
+            false => Reader::CHECKED,
+        };
+        let located = answer.read(reader)?;
+        let same = table::find(located.base)
+            .filter(|known| Some(known.identity) == identify(&known.image, located, reader));
+        let known = match same {
+            Some(known) if known.known_to == self.sink_serial => known,
+            _ => self.meet(same, located, reader)?,
+        };
+        self.valid_ns = self.valid_ns.map(|valid| valid.max(known.since_ns));
+        Some(known).filter(|known| (known.image.start..known.image.end).contains(&address))
+    }
+
+    #[cold]
+    fn meet(&mut self, same: Option<Known>, located: Located, reader: Reader) -> Option<Known> {
+        let image = Image::at(located.base, located.bias, reader).filter(|image| image.end <= located.end)?;
+        let known = Known {
+            base: located.base,
+            identity: identify(&image, located, reader)?,
+            cache_id: same.map_or_else(table::new_cache_id, |known| known.cache_id),
+            known_to: self.sink_serial,
+            since_ns: self.began_ns,
+            image,
+        };
+        self.announce(&image, located.name, self.began_ns, reader)?;
+        table::insert(&known);
+        Some(known)
+    }
+
+    #[cold]
+    fn announce(&mut self, image: &Image, path: u64, time_ns: u64, reader: Reader) -> Option<()> {
+        let (mut build_id, mut path_buffer) = ([0; MAX_BUILD_ID], [0; MAX_PATH]);
+        let load = Load {
+            time_ns,
+            start: image.start,
+            end: image.end,
+            bias: image.bias,
+            headers: image.headers_fingerprint(reader)?,
+            build_id: image.read_build_id(reader, &mut build_id)?,
+            path: reader.path(path, &mut path_buffer).unwrap_or_default(),
+        };
+        let written = load.write(self.writer, self.ring);
+        self.valid_ns = written.and(self.valid_ns);
+        written
+    }
+}
+
+/// A number that changes if another module has taken the place of `image`.
+/// It reads only the first page, which every module has.
+#[inline]
+fn identify(image: &Image, located: Located, reader: Reader) -> Option<u64> {
+    let in_first_page =
+        |(start, length): (u64, u64)| start.wrapping_sub(located.base).saturating_add(length) <= PAGE;
+    let contents = if image.build_id.1 >= 8 && in_first_page(image.build_id) {
+        reader.word(image.build_id.0)?
+    } else {
+        identify_by_name(image, located, if in_first_page(image.headers) { reader } else { Reader::CHECKED })?
+    };
+    Some(contents ^ located.end)
+}
+
+#[inline(never)]
+fn identify_by_name(image: &Image, located: Located, reader: Reader) -> Option<u64> {
+    Some(fingerprint(reader.path(located.name, &mut [0; MAX_PATH])?) ^ image.headers_fingerprint(reader)?)
+}
+
+impl<'a> Modules<'a> for Finder<'a> {
+    fn find(&mut self, address: u64, trust: Trust) -> Option<Module<'a>> {
+        if let Some(module) = self.recent.iter().flatten().find(|module| module.contains(address)) {
+            return Some(*module);
+        }
+        let known = self.permanent(address).or_else(|| self.unloadable(address, trust))?;
+        // SAFETY: the module is permanent, or kept loaded as `unloadable` says. One race is left, and
+        // documented: where `dlclose` is not hooked, a guess into a library unloaded during this very walk.
+        let module = unsafe { known.image.module(known.cache_id) };
+        let [newest, older, _] = self.recent;
+        self.recent = [Some(module), newest, older];
+        Some(module)
+    }
+}

@@ -1,0 +1,195 @@
+//! Owning the sampling signal: telling ours from others, and passing the others on.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::AtomicI32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::sys::{self, Errno};
+use super::thread::{Block, Thread};
+use super::{handler, sink};
+use crate::seq_cell::SeqCell;
+
+/// It is ignored by default, so a stray one harms nobody after an `exec` or a reset of handlers.
+pub const DEFAULT: i32 = libc::SIGURG;
+const POLL_IN: c_int = 1;
+
+static NUMBER: AtomicI32 = AtomicI32::new(0);
+static PROGRAM_ACTION: SeqCell<4> = SeqCell::new();
+
+/// The sampling signal, or zero before the handler is installed. A signal handler may call it.
+#[inline]
+pub fn number() -> i32 {
+    NUMBER.load(Relaxed)
+}
+
+type SigactionFn = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
+
+pub(crate) fn install(signal: i32) -> Result<(), Errno> {
+    // Under `record`, the library's copy of the probe finds the agent's `sigaction` here, and so
+    // becomes the handler that the agent passes foreign signals to.
+    let sigaction: SigactionFn = libc::sigaction;
+    // SAFETY: zeros are a valid `sigaction`, and the pointers are to these locals.
+    unsafe {
+        let (mut found, mut ours): (libc::sigaction, libc::sigaction) = core::mem::zeroed();
+        ours.sa_sigaction = on_signal as *const () as usize;
+        ours.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+        // Every bit, and so also the signals that glibc cancels threads with, which `sigfillset` leaves out.
+        set_first_word(&mut ours.sa_mask, u64::MAX);
+        if sigaction(signal, core::ptr::null(), &mut found) != 0 {
+            return Err(Errno(libc::EINVAL));
+        }
+        set_program_action(&found);
+        if sigaction(signal, &ours, core::ptr::null_mut()) != 0 {
+            return Err(Errno(libc::EINVAL));
+        }
+    }
+    NUMBER.store(signal, Relaxed);
+    Ok(())
+}
+
+/// The part of a signal set that the kernel uses.
+#[inline]
+pub fn first_word(set: &libc::sigset_t) -> u64 {
+    // SAFETY: a `sigset_t` is an array of such words.
+    unsafe { core::ptr::from_ref(set).cast::<u64>().read() }
+}
+
+#[inline]
+pub fn set_first_word(set: &mut libc::sigset_t, word: u64) {
+    // SAFETY: a `sigset_t` is an array of such words.
+    unsafe { core::ptr::from_mut(set).cast::<u64>().write(word) }
+}
+
+fn load_program_action() -> [u64; 4] {
+    // Writers block signals, so one that is under way is on another thread, and brief. Only a fork in
+    // the middle of a write leaves it unfinished for good.
+    (0..1000).find_map(|_| PROGRAM_ACTION.load().or_else(|| (sys::nap(), None).1)).unwrap_or_default()
+}
+
+/// What the program asked to happen on our signal. A signal handler may call it.
+pub fn program_action() -> libc::sigaction {
+    let [handler, flags, mask, restorer] = load_program_action();
+    // SAFETY: zeros are a valid `sigaction`, and the restorer's word came from a field of the same type.
+    let mut action = unsafe {
+        let sa_restorer = core::mem::transmute::<usize, Option<extern "C" fn()>>(restorer as usize);
+        libc::sigaction {
+            sa_sigaction: handler as usize,
+            sa_flags: flags as c_int,
+            sa_restorer,
+            ..core::mem::zeroed()
+        }
+    };
+    set_first_word(&mut action.sa_mask, mask);
+    action
+}
+
+/// Sets where foreign signals go. A signal handler may call it.
+///
+/// # Safety
+///
+/// That of `sigaction`: the handler is one that the kernel could call.
+pub unsafe fn set_program_action(action: &libc::sigaction) {
+    let restorer = action.sa_restorer.map_or(0, |function| function as usize as u64);
+    let words = [action.sa_sigaction as u64, action.sa_flags as u64, first_word(&action.sa_mask), restorer];
+    let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
+    // Of two writes at once either may be the later, so the loser need not try again.
+    PROGRAM_ACTION.store(words);
+    sys::change_mask(libc::SIG_SETMASK, mask);
+}
+
+/// Whether the program believes that this thread blocks our signal. A signal handler may call it.
+pub fn program_blocks() -> bool {
+    Block::current().program_blocks.load(Relaxed)
+}
+
+/// A signal handler may call it.
+pub fn set_program_blocks(blocks: bool) {
+    Block::current().program_blocks.store(blocks, Relaxed);
+}
+
+/// The two forms of `siginfo_t` that our signals take.
+#[repr(C)]
+struct Origin {
+    signal: c_int,
+    errno: c_int,
+    code: c_int,
+    timer_or_band: u64,
+    value_or_fd: u64,
+}
+
+unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes a whole `siginfo_t`. A handler that chains to us may pass none.
+    let origin = unsafe { info.cast::<Origin>().as_ref() }.filter(|_| !context.is_null());
+    let timer = match origin {
+        Some(&Origin { code: POLL_IN, value_or_fd, .. }) if value_or_fd as i32 == sink::perf_fd() => {
+            Some(None)
+        }
+        Some(&Origin { code: libc::SI_TIMER, value_or_fd, .. }) => Thread::of_timer(value_or_fd).map(Some),
+        _ => None,
+    };
+    // SAFETY: this is our handler, with the arguments that it was given.
+    unsafe {
+        match timer {
+            Some(timer) => sys::keeping_errno(|| handler::sample(timer, &mut *context.cast())),
+            None => pass_on(signal, info, context.cast()),
+        }
+    }
+}
+
+/// Does with a foreign signal what the kernel would have done.
+///
+/// # Safety
+///
+/// The arguments are those of our handler.
+#[cold]
+unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    let bit = sys::signal_bit(signal);
+    // SAFETY: it is the handler's context or null.
+    let interrupted_mask = unsafe { context.as_mut() }.map(|context| &mut context.uc_sigmask);
+    let mut mask = 0;
+    if let Some(interrupted_mask) = interrupted_mask {
+        mask = first_word(interrupted_mask);
+        if program_blocks() && mask & bit == 0 {
+            set_first_word(interrupted_mask, mask | bit);
+            // SAFETY: passed on to the caller.
+            return unsafe { make_pending(signal, info) };
+        }
+    }
+    let mut action = program_action();
+    let (handler, flags) = (action.sa_sigaction, action.sa_flags);
+    if handler == libc::SIG_IGN || handler == libc::SIG_DFL {
+        return;
+    }
+    mask |= first_word(&action.sa_mask) | if flags & libc::SA_NODEFER == 0 { bit } else { 0 };
+    // SAFETY: the program installed this handler with these flags, for the kernel to call in this way.
+    unsafe {
+        if flags & libc::SA_RESETHAND != 0 {
+            action.sa_sigaction = libc::SIG_DFL;
+            set_program_action(&action);
+        }
+        sys::change_mask(libc::SIG_SETMASK, mask);
+        // The kernel passes all three arguments whatever the flags, and the convention allows extra ones.
+        let handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut libc::ucontext_t) =
+            core::mem::transmute(handler);
+        handler(signal, info, context);
+    }
+}
+
+/// Sends a signal again, to wait until the program unblocks it or to reach a thread that has not blocked it.
+///
+/// # Safety
+///
+/// `info` is the signal's own.
+unsafe fn make_pending(signal: c_int, info: *mut libc::siginfo_t) {
+    let (pid, signal) = (sys::pid() as usize, signal as usize);
+    // SAFETY: these only read `info`, and signal this process.
+    let _ = unsafe {
+        if info.as_ref().is_some_and(|info| info.si_code == libc::SI_TKILL) {
+            sys::call(libc::SYS_rt_tgsigqueueinfo, [pid, sys::tid() as usize, signal, info as usize])
+        } else {
+            // The kernel lets a thread repeat a signal's origin only to its own id, which also names its process.
+            sys::call(libc::SYS_rt_sigqueueinfo, [sys::tid() as usize, signal, info as usize])
+                .or_else(|_| sys::call(libc::SYS_kill, [pid, signal]))
+        }
+    };
+}

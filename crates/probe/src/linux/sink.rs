@@ -1,0 +1,287 @@
+//! Where samples go: an arena, and private working memory for each of its lanes.
+//!
+//! # Protocol
+//!
+//! Lanes belong to no thread. A writer tries their locks in turn and takes the first that is free
+//! and has room; it never waits. With the lock come the ring's writing end, two frame buffers and a
+//! stack, so the handler needs almost nothing of the interrupted thread's.
+//!
+//! The locks are static and a writer loads `CURRENT` only while it holds one. So once a sink is no longer
+//! current and each lock has been seen free, nobody is using it.
+
+use core::ffi::c_void;
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
+
+use tickscope_wire::ring::{Ring, Writer};
+use tickscope_wire::{Arena, Counter, Geometry, Settings};
+
+use super::arch::{self, PAGE};
+use super::mapping::Mapping;
+use super::memory::PageBuffer;
+use super::sys::{self, Errno};
+
+/// A walk uses about 12 KiB when optimised, and several times that when not. Untouched pages cost nothing.
+const STACK_BYTES: usize = 127 << 10;
+/// A lane's state shares a page with the top of its stack.
+const STATE_AT: usize = PAGE as usize + STACK_BYTES;
+const PAGE_BUFFER_AT: usize = STATE_AT + 1024;
+const FRAMES_AT: usize = PAGE_BUFFER_AT + PAGE as usize;
+
+#[repr(align(64))]
+struct Lock(AtomicBool);
+
+static LOCKS: [Lock; Settings::MAX_LANES as usize] =
+    [const { Lock(AtomicBool::new(false)) }; Settings::MAX_LANES as usize];
+static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
+/// How many are in [`count`], which works when every lock is taken.
+static COUNTING: AtomicU32 = AtomicU32::new(0);
+static SERIALS: AtomicU32 = AtomicU32::new(0);
+// Copies of the current settings, for use without a lock.
+static LANES: AtomicU32 = AtomicU32::new(0);
+static PERIOD_NS: AtomicU64 = AtomicU64::new(0);
+static PERF_FD: AtomicI32 = AtomicI32::new(-1);
+
+/// Lies in the first page of `work`, and the lanes follow.
+struct Shared {
+    arena: Mapping,
+    work: Mapping,
+    settings: Settings,
+    geometry: Geometry,
+    lane_bytes: usize,
+    serial: u32,
+}
+
+/// All zeros is valid.
+pub(crate) struct LaneState {
+    pub writer: Writer,
+    prepared: bool,
+    /// Which frame buffer holds the last sample, and how deep that was.
+    pub last_in_second: bool,
+    pub last_depth: usize,
+    pub samples: u32,
+}
+
+const _: () = assert!(size_of::<LaneState>() <= PAGE_BUFFER_AT - STATE_AT);
+
+/// Sole use of one lane.
+pub(crate) struct Lane<'a> {
+    pub arena: Arena<'a>,
+    pub ring: Ring<'a>,
+    pub sink_serial: u32,
+    pub state: &'a mut LaneState,
+    pub page: &'a mut PageBuffer,
+    pub frames: [&'a mut [u64]; 2],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NoLane {
+    /// There is no sink, or nobody reads it any more.
+    Stopped,
+    Full,
+    Busy,
+}
+
+/// Owns a sink. Dropping it waits for the handlers that are using it.
+pub struct Sink(*mut Shared);
+
+// SAFETY: `Shared` is not changed after it is made, and lanes are guarded by their locks.
+unsafe impl Send for Sink {}
+
+impl Sink {
+    /// A sink for a collector in this process.
+    pub fn private(settings: Settings) -> Result<Self, Errno> {
+        Self::new(settings, Mapping::private(settings.geometry().bytes())?)
+    }
+
+    pub(crate) fn new(settings: Settings, arena: Mapping) -> Result<Self, Errno> {
+        let lane_bytes = (settings.depth as usize).saturating_mul(16).saturating_add(FRAMES_AT);
+        let lane_bytes = lane_bytes.next_multiple_of(PAGE as usize);
+        let work = Mapping::private(
+            lane_bytes.saturating_mul(settings.lanes as usize).saturating_add(PAGE as usize),
+        )?;
+        let place = work.at(0).cast::<Shared>();
+        let shared = Shared {
+            arena: arena.not_inherited(),
+            work: work.not_inherited(),
+            settings,
+            geometry: settings.geometry(),
+            lane_bytes,
+            serial: SERIALS.fetch_add(1, Relaxed).wrapping_add(1),
+        };
+        // SAFETY: the page is new, aligned and larger than `Shared`.
+        unsafe { place.write(shared) };
+        Ok(Self(place))
+    }
+
+    fn shared(&self) -> &Shared {
+        // SAFETY: it lives until this value is dropped.
+        unsafe { &*self.0 }
+    }
+
+    pub fn arena(&self) -> Arena<'_> {
+        self.shared().arena()
+    }
+
+    /// Sends samples here from now on, in place of any other sink. Threads keep the period that they were armed with.
+    pub fn activate(&self) {
+        let settings = self.shared().settings;
+        LANES.store(settings.lanes, Relaxed);
+        PERIOD_NS.store(settings.period_ns, Relaxed);
+        PERF_FD.store(settings.perf_fd, Relaxed);
+        CURRENT.store(self.0, SeqCst);
+    }
+
+    /// Returns when nothing more will be written here. Not for signal handlers.
+    pub fn retire(&self) {
+        let _ = CURRENT.compare_exchange(self.0, null_mut(), SeqCst, SeqCst);
+        for Lock(held) in &LOCKS {
+            while held.load(SeqCst) {
+                sys::nap();
+            }
+        }
+        while COUNTING.load(SeqCst) != 0 {
+            sys::nap();
+        }
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        self.retire();
+        // SAFETY: nobody is using it, and it is moved out before its own page is unmapped.
+        drop(unsafe { self.0.read() });
+    }
+}
+
+impl Shared {
+    #[inline]
+    fn arena(&self) -> Arena<'_> {
+        Arena::new(self.arena.words(), self.geometry)
+    }
+
+    /// Returns the lane and the top of its stack, if it has room for a sample.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the lock of lane `index` for as long as it uses them.
+    #[inline]
+    unsafe fn lane(&self, index: usize) -> Result<(Lane<'_>, *mut u8), NoLane> {
+        let arena = self.arena();
+        if arena.is_closed() {
+            return Err(NoLane::Stopped);
+        }
+        let ring = arena.ring(index).filter(|_| index < self.geometry.lanes).ok_or(NoLane::Busy)?;
+        let offset = index.wrapping_mul(self.lane_bytes).wrapping_add(PAGE as usize);
+        let (base, depth) = (self.work.at(offset), self.settings.depth as usize);
+        // SAFETY: these are separate, aligned parts of the lane's memory, valid as zeros, and ours by the lock.
+        let (state, page, frames) = unsafe {
+            let frames = base.add(FRAMES_AT).cast::<u64>();
+            (
+                &mut *base.add(STATE_AT).cast::<LaneState>(),
+                &mut *base.add(PAGE_BUFFER_AT).cast::<PageBuffer>(),
+                [frames, frames.add(depth)].map(|start| core::slice::from_raw_parts_mut(start, depth)),
+            )
+        };
+        if !core::mem::replace(&mut state.prepared, true) {
+            // SAFETY: the lane's first page is only there to be its stack's guard.
+            unsafe { self.work.guard(offset) };
+            arena.mark_lane_used(index);
+        }
+        if !state.writer.has_room(ring, self.settings.sample_words()) {
+            return Err(NoLane::Full);
+        }
+        Ok((Lane { arena, ring, sink_serial: self.serial, state, page, frames }, base.wrapping_add(STATE_AT)))
+    }
+}
+
+/// Runs `work` in a lane, on that lane's stack, trying lane `first` first.
+///
+/// # Safety
+///
+/// All signals are blocked: a handler of the program's must not run on our stack, nor jump out with the lock held.
+#[inline]
+pub(crate) unsafe fn with_lane(first: u32, mut work: impl FnMut(&mut Lane<'_>)) -> Result<(), NoLane> {
+    let lanes = LANES.load(Relaxed) as usize;
+    let first = (first as usize).checked_rem(lanes).ok_or(NoLane::Stopped)?;
+    let mut outcome = Err(NoLane::Busy);
+    for index in (first..lanes).chain(0..first) {
+        let Some(Lock(held)) = LOCKS.get(index).filter(|lock| !lock.0.swap(true, SeqCst)) else { continue };
+        // SAFETY: a sink that is current while we hold a lock outlives that hold.
+        let lane =
+            unsafe { CURRENT.load(SeqCst).as_ref().ok_or(NoLane::Stopped).and_then(|sink| sink.lane(index)) };
+        let result = lane.map(|(mut lane, stack_top)| {
+            // SAFETY: the stack is the lane's, and so ours alone.
+            unsafe { run_on_stack(stack_top, &mut || work(&mut lane)) };
+        });
+        held.store(false, Release);
+        match result {
+            Err(NoLane::Full) => outcome = result,
+            Err(NoLane::Busy) => {}
+            Ok(()) | Err(NoLane::Stopped) => return result,
+        }
+    }
+    outcome
+}
+
+/// [`with_lane`] for use outside the handler.
+pub(crate) fn with_lane_masked(work: impl FnMut(&mut Lane<'_>)) {
+    let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
+    // SAFETY: signals have just been blocked.
+    let _ = unsafe { with_lane(0, work) };
+    sys::change_mask(libc::SIG_SETMASK, mask);
+}
+
+/// # Safety
+///
+/// That of [`arch::call_on_stack`].
+#[inline]
+unsafe fn run_on_stack<F: FnMut()>(top: *mut u8, work: &mut F) {
+    extern "C" fn enter<F: FnMut()>(work: *mut c_void) {
+        // SAFETY: this is the reference from below, which outlives the call.
+        unsafe { (*work.cast::<F>())() }
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { arch::call_on_stack(core::ptr::from_mut(work).cast(), enter::<F>, top) }
+}
+
+/// Adds to a counter of the current sink, without a lane. A signal handler may call it.
+#[cold]
+pub fn count(counter: Counter, amount: u64) {
+    COUNTING.fetch_add(1, SeqCst);
+    // SAFETY: a sink that is current while `COUNTING` is raised outlives that.
+    if let Some(sink) = unsafe { CURRENT.load(SeqCst).as_ref() } {
+        sink.arena().count(counter, amount);
+    }
+    COUNTING.fetch_sub(1, Release);
+}
+
+/// Whether there is a sink. A signal handler may call it.
+#[inline]
+pub fn is_sampling() -> bool {
+    !CURRENT.load(Relaxed).is_null()
+}
+
+pub(crate) fn period_ns() -> u64 {
+    PERIOD_NS.load(Relaxed)
+}
+
+/// It keeps its value after the last sink, so that a late signal is still known for ours.
+#[inline]
+pub(crate) fn perf_fd() -> i32 {
+    PERF_FD.load(Relaxed)
+}
+
+/// Spreads threads over as many lanes as there are cores, roughly, and leaves the others untouched as spare room.
+pub(crate) fn next_home_lane() -> u32 {
+    static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
+    HANDED_OUT.fetch_add(1, Relaxed).checked_rem(LANES.load(Relaxed) / 4).unwrap_or(0)
+}
+
+pub(crate) fn forget_parent() {
+    CURRENT.store(null_mut(), SeqCst);
+    // Only locks that are held are written, which spares the child copying the pages.
+    LOCKS.iter().filter(|lock| lock.0.load(Relaxed)).for_each(|lock| lock.0.store(false, Relaxed));
+    COUNTING.store(0, Relaxed);
+}

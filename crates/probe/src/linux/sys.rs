@@ -1,0 +1,166 @@
+//! The system calls that the probe makes. A signal handler may call all of them, and none changes `errno`.
+
+use core::mem::MaybeUninit;
+
+use super::arch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Errno(pub i32);
+
+/// # Safety
+///
+/// That of the call itself.
+#[inline]
+pub(crate) unsafe fn call<const N: usize>(number: libc::c_long, given: [usize; N]) -> Result<usize, Errno> {
+    let mut arguments = [0; 6];
+    arguments.iter_mut().zip(given).for_each(|(argument, value)| *argument = value);
+    // SAFETY: passed on to the caller.
+    match unsafe { arch::syscall(number, arguments) } {
+        error @ -4095..0 => Err(Errno((error as i32).wrapping_neg())),
+        value => Ok(value as usize),
+    }
+}
+
+pub fn pid() -> u32 {
+    // SAFETY: it has no arguments and no effect.
+    unsafe { call(libc::SYS_getpid, []) }.unwrap_or(0) as u32
+}
+
+pub fn tid() -> u32 {
+    // SAFETY: it has no arguments and no effect.
+    unsafe { call(libc::SYS_gettid, []) }.unwrap_or(0) as u32
+}
+
+/// Whether `tid` is a thread of process `pid`.
+pub fn thread_exists(pid: u32, tid: u32) -> bool {
+    // SAFETY: signal 0 sends nothing.
+    let result = unsafe { call(libc::SYS_tgkill, [pid as usize, tid as usize, 0]) };
+    matches!(result, Ok(_) | Err(Errno(libc::EPERM)))
+}
+
+const NO_TIME: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+
+#[inline]
+fn nanoseconds(time: libc::timespec) -> u64 {
+    (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
+}
+
+/// The clock of every timestamp.
+#[inline]
+pub fn now_ns() -> u64 {
+    let mut time = NO_TIME;
+    // SAFETY: `time` is writable. libc is used here because it goes through the vDSO, and this clock cannot fail.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    nanoseconds(time)
+}
+
+pub fn clock_ns(clock: libc::clockid_t) -> Result<u64, Errno> {
+    let mut time = NO_TIME;
+    // SAFETY: `time` is writable.
+    unsafe { call(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) }?;
+    Ok(nanoseconds(time))
+}
+
+/// The length of the kernel's tick, which is the grain of its coarse clock.
+pub fn kernel_tick_ns() -> u64 {
+    let mut time = NO_TIME;
+    // SAFETY: `time` is writable.
+    let _ = unsafe {
+        call(libc::SYS_clock_getres, [libc::CLOCK_MONOTONIC_COARSE as usize, &raw mut time as usize])
+    };
+    // Linux ticks at 100 to 1,000 Hz. Emulators report other things; the slowest is the safe guess.
+    Some(nanoseconds(time)).filter(|tick| (1_000_000..=10_000_000).contains(tick)).unwrap_or(10_000_000)
+}
+
+/// Lets a thread that we wait for run, even one of lower priority.
+pub(crate) fn nap() {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 20_000 };
+    // SAFETY: `time` is readable.
+    let _ = unsafe { call(libc::SYS_nanosleep, [&raw const time as usize, 0]) };
+}
+
+pub(crate) fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: the kernel writes at most 16 bytes.
+    let _ = unsafe { call(libc::SYS_prctl, [libc::PR_GET_NAME as usize, name.as_mut_ptr() as usize]) };
+    name
+}
+
+pub(crate) fn soft_limit(resource: u32) -> Option<u64> {
+    let mut limit = [0_u64; 2];
+    // SAFETY: `limit` has the size of an `rlimit64`.
+    unsafe { call(libc::SYS_prlimit64, [0, resource as usize, 0, limit.as_mut_ptr() as usize]) }.ok()?;
+    let [soft, _] = limit;
+    Some(soft)
+}
+
+/// A signal's bit in the kernel's masks, which is also its bit in the first word of a `sigset_t`.
+pub fn signal_bit(signal: i32) -> u64 {
+    1_u64.wrapping_shl((signal as u32).wrapping_sub(1))
+}
+
+/// Changes this thread's signal mask and returns the old one.
+pub fn change_mask(how: i32, mask: u64) -> u64 {
+    let mut old = 0_u64;
+    // SAFETY: both masks have the eight bytes that the kernel is told of.
+    let _ = unsafe {
+        call(libc::SYS_rt_sigprocmask, [how as usize, &raw const mask as usize, &raw mut old as usize, 8])
+    };
+    old
+}
+
+/// Whether the word at `address` could be read just now.
+pub(crate) fn is_readable(address: u64) -> bool {
+    // SAFETY: the kernel copies the mask in before it refuses the invalid `how`, and changes nothing.
+    address != 0
+        && unsafe { call(libc::SYS_rt_sigprocmask, [usize::MAX, address as usize, 0, 8]) }
+            == Err(Errno(libc::EINVAL))
+}
+
+/// Has the kernel copy our own memory, so that a bad address is an error and not a fault.
+pub(crate) fn copy_from(address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
+    let local = [buffer.as_mut_ptr() as usize, buffer.len()];
+    let remote = [address as usize, buffer.len()];
+    // The thread's id, because a main thread that has exited has no memory to read.
+    let arguments = [tid() as usize, local.as_ptr() as usize, 1, remote.as_ptr() as usize, 1, 0];
+    // SAFETY: both arrays are `iovec`s, and only `buffer` is written.
+    let copied = unsafe { call(libc::SYS_process_vm_readv, arguments) }?;
+    if copied == buffer.len() { Ok(()) } else { Err(Errno(libc::EFAULT)) }
+}
+
+pub(crate) fn alternate_stack() -> Option<libc::stack_t> {
+    let mut stack = MaybeUninit::<libc::stack_t>::zeroed();
+    // SAFETY: `stack` is writable, and zeros are a valid `stack_t`.
+    unsafe { call(libc::SYS_sigaltstack, [0, stack.as_mut_ptr() as usize]).ok().map(|_| stack.assume_init()) }
+}
+
+/// # Safety
+///
+/// Unless it is disabled, the stack is memory that stays this thread's own while it is installed.
+pub(crate) unsafe fn set_alternate_stack(stack: &libc::stack_t) -> Result<usize, Errno> {
+    // SAFETY: `stack` is readable, and the caller answers for what it points to.
+    unsafe { call(libc::SYS_sigaltstack, [core::ptr::from_ref(stack) as usize, 0]) }
+}
+
+/// Runs `work` and then puts `errno` back.
+#[inline]
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the location is this thread's own, and valid for as long as the thread lives.
+    unsafe {
+        let location = libc::__errno_location();
+        let saved = *location;
+        let result = work();
+        *location = saved;
+        result
+    }
+}
+
+/// A descriptor that is closed when dropped.
+pub(crate) struct Descriptor(pub usize);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the descriptor.
+        let _ = unsafe { call(libc::SYS_close, [self.0]) };
+    }
+}

@@ -1,0 +1,337 @@
+//! The probe's record of each thread.
+//!
+//! Records and their signal stacks are never unmapped, only reused, so a late signal can always look at one.
+//! A record is *attached* when its thread's block points to it. The agent attaches a thread as it starts;
+//! a thread that the library found attaches itself at its first tick.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
+
+use super::arch::{self, PAGE};
+use super::mapping::Mapping;
+use super::memory::StackBounds;
+use super::sys::{self, Errno};
+use super::{TICK_NS, handler, signal, sink, timer};
+use crate::meter::{Clocks, Meter};
+use crate::seq_cell::SeqCell;
+
+const CHUNK_RECORDS: usize = 256;
+/// Room for a million threads at once.
+const MAX_CHUNKS: usize = 4096;
+/// Our handler needs under a page beyond the kernel's frame. The rest is for the program's own
+/// `SA_ONSTACK` handlers, which land here if it gave the thread no alternate stack.
+const SIGNAL_STACK_BYTES: usize = 252 << 10;
+
+static CHUNKS: [AtomicPtr<Thread>; MAX_CHUNKS] =
+    [const { AtomicPtr::new(core::ptr::null_mut()) }; MAX_CHUNKS];
+static RECORDS_MADE: AtomicU32 = AtomicU32::new(0);
+/// A stack of free records: the top one's number, below a count of changes that defeats ABA.
+static FREE: AtomicU64 = AtomicU64::new(0);
+static SERIALS: AtomicU32 = AtomicU32::new(0);
+static SURVIVOR: AtomicU32 = AtomicU32::new(0);
+
+/// What each thread keeps in its own storage.
+#[repr(C)]
+pub(crate) struct Block {
+    record: AtomicPtr<Thread>,
+    /// The program believes that this thread blocks our signal.
+    pub program_blocks: AtomicBool,
+}
+
+const _: () = assert!(size_of::<Block>() <= arch::THREAD_BLOCK_BYTES);
+
+impl Block {
+    /// The reference must not leave the thread.
+    #[inline]
+    pub fn current<'a>() -> &'a Self {
+        // SAFETY: the block is aligned, large enough and valid as zeros, and lives as long as the thread.
+        unsafe { &*arch::thread_block().cast() }
+    }
+}
+
+/// State that only the thread's own handler uses. All zeros is valid.
+#[derive(Default)]
+pub(crate) struct Own {
+    pub meter: Meter,
+    pub stack: StackBounds,
+    /// The value of `armings` for which the meter was made.
+    pub arming: u32,
+    pub ticks: u32,
+    pub lane: Option<core::num::NonZeroU32>,
+    /// The sink that has been told of this thread, and under what name.
+    pub known_to: u32,
+    pub name: [u8; 16],
+    /// The registers at the last perf signal, and when its handler began.
+    pub perf_context: u64,
+    pub perf_time: u64,
+    pub last_cost_ns: u64,
+}
+
+/// All zeros is a valid, unused record.
+#[repr(align(128))]
+pub struct Thread {
+    // Written by whoever owns the record.
+    /// From 1.
+    number: AtomicU32,
+    next_free: AtomicU32,
+    tid: AtomicU32,
+    serial: AtomicU32,
+    signal_stack: AtomicUsize,
+    /// The timer's id plus one. Whoever swaps it out deletes it.
+    timer: AtomicU32,
+    armings: AtomicU32,
+    clocks_when_armed: SeqCell<3>,
+    /// What a creating thread has to tell the new one.
+    pub mailbox: [AtomicUsize; 4],
+    // Written by the thread's handler.
+    ticked: AtomicBool,
+    own: UnsafeCell<Own>,
+}
+
+// SAFETY: `own` is used only by the attached thread, in its handler or with the record detached.
+unsafe impl Sync for Thread {}
+
+impl Thread {
+    /// Takes an unused record.
+    pub fn reserve() -> Result<&'static Self, Errno> {
+        let record = Self::pop_free().map_or_else(Self::make, Ok)?;
+        record.serial.store(SERIALS.fetch_add(1, Relaxed), Relaxed);
+        if record.signal_stack.load(Relaxed) == 0
+            && let Ok(stack) = Mapping::private(const { SIGNAL_STACK_BYTES + PAGE as usize })
+        {
+            // SAFETY: the mapping is new.
+            unsafe { stack.guard(0) };
+            record.signal_stack.store(stack.leak().wrapping_add(PAGE as usize) as usize, Relaxed);
+        }
+        Ok(record)
+    }
+
+    fn numbered(number: u32) -> Option<&'static Self> {
+        let index = (number as usize).checked_sub(1)?;
+        let chunk = CHUNKS.get(index / CHUNK_RECORDS)?.load(Acquire);
+        // SAFETY: a published chunk holds that many valid records, for good.
+        (!chunk.is_null()).then(|| unsafe { &*chunk.add(index % CHUNK_RECORDS) })
+    }
+
+    fn make() -> Result<&'static Self, Errno> {
+        let index = RECORDS_MADE.fetch_add(1, Relaxed);
+        let chunk = CHUNKS.get(index as usize / CHUNK_RECORDS).ok_or(Errno(libc::EAGAIN))?;
+        if chunk.load(Acquire).is_null() {
+            let memory = Mapping::private(const { CHUNK_RECORDS * size_of::<Self>() })?;
+            if chunk.compare_exchange(core::ptr::null_mut(), memory.at(0).cast(), AcqRel, Acquire).is_ok() {
+                memory.leak();
+            }
+        }
+        let number = index.wrapping_add(1);
+        let record = Self::numbered(number).ok_or(Errno(libc::ENOMEM))?;
+        record.number.store(number, Relaxed);
+        Ok(record)
+    }
+
+    fn with_top(free: u64, number: u32) -> u64 {
+        (free >> 32).wrapping_add(1) << 32 | u64::from(number)
+    }
+
+    fn pop_free() -> Option<&'static Self> {
+        let next =
+            |free: u64| Some(Self::with_top(free, Self::numbered(free as u32)?.next_free.load(Relaxed)));
+        Self::numbered(FREE.fetch_update(AcqRel, Acquire, next).ok()? as u32)
+    }
+
+    /// Gives the record back.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the record, and no living thread is attached to it or has its signal stack.
+    pub unsafe fn release(&self) {
+        self.disarm();
+        self.tid.store(0, Relaxed);
+        let _ = FREE.fetch_update(AcqRel, Acquire, |free| {
+            self.next_free.store(free as u32, Relaxed);
+            Some(Self::with_top(free, self.number.load(Relaxed)))
+        });
+    }
+
+    /// The record that the calling thread is attached to. A signal handler may call it.
+    #[inline]
+    pub fn current() -> Option<&'static Self> {
+        // SAFETY: the block holds null or a record, and records are never unmapped.
+        unsafe { Block::current().record.load(Relaxed).as_ref() }
+    }
+
+    /// The record of the thread that forked this process, if it had one.
+    pub fn survivor_of_fork() -> Option<&'static Self> {
+        Self::numbered(SURVIVOR.load(Relaxed))
+    }
+
+    /// Makes this the calling thread's record, and gives the thread a signal stack if it has none.
+    /// `stack_size` is zero if unknown.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the record, which is not armed, and the thread is attached to no other.
+    pub unsafe fn attach(&'static self, is_main: bool, stack_size: usize) {
+        self.tid.store(sys::tid(), Relaxed);
+        // SAFETY: no handler can reach the record yet.
+        unsafe { self.become_current(is_main, stack_size as u64) };
+        if let Some(stack) = sys::alternate_stack().and_then(|present| self.replacement_for(&present)) {
+            // SAFETY: the stack is the record's, which is this thread's until `detach`.
+            let _ = unsafe { sys::set_alternate_stack(&stack) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else is using `own`.
+    unsafe fn become_current(&'static self, is_main: bool, stack_size: u64) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            *self.own.get() =
+                Own { stack: StackBounds::of_this_thread(is_main, stack_size), ..Own::default() }
+        };
+        compiler_fence(SeqCst);
+        Block::current().record.store(core::ptr::from_ref(self).cast_mut(), Relaxed);
+    }
+
+    fn replacement_for(&self, present: &libc::stack_t) -> Option<libc::stack_t> {
+        let base = self.signal_stack.load(Relaxed);
+        (present.ss_size == 0 && base != 0).then_some(libc::stack_t {
+            ss_sp: base as *mut _,
+            ss_flags: 0,
+            ss_size: SIGNAL_STACK_BYTES,
+        })
+    }
+
+    /// Ends the sampling of the calling thread, which is about to exit, and gives its record back.
+    pub fn detach_current() {
+        let Some(record) = Self::current() else { return };
+        let key = record.key();
+        record.disarm();
+        record.tid.store(0, Relaxed);
+        compiler_fence(SeqCst);
+        Block::current().record.store(core::ptr::null_mut(), Relaxed);
+        compiler_fence(SeqCst);
+        // SAFETY: the record is detached, so the handler no longer uses `own`.
+        handler::announce_last_name(key, unsafe { &*record.own.get() });
+
+        let present = sys::alternate_stack();
+        let has_ours = present.is_none_or(|stack| stack.ss_sp as usize == record.signal_stack.load(Relaxed));
+        let disabled = libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+        // SAFETY: disabling is always sound. The record is reused only if its stack is no longer installed.
+        unsafe {
+            if !has_ours || sys::set_alternate_stack(&disabled).is_ok() {
+                record.release();
+            }
+        }
+    }
+
+    /// Names the thread that will attach itself to this record at its first tick.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the record, which is unattached, and no other record names that thread.
+    pub unsafe fn assign(&self, tid: u32) {
+        self.tid.store(tid, Relaxed);
+    }
+
+    /// Starts, or restarts, the thread's timer. With `from_birth`, all that the thread has run so far counts.
+    pub fn arm(&self, from_birth: bool) -> Result<(), Errno> {
+        self.disarm();
+        let tid = self.tid.load(Relaxed);
+        let start = if from_birth { Clocks::default() } else { timer::read_clocks(tid)? };
+        self.clocks_when_armed.store([start.raw_user, start.raw_total, start.exact]);
+        self.armings.fetch_add(1, Release);
+        let timer =
+            timer::create(tid, signal::number(), Self::cookie() | u64::from(self.number.load(Relaxed)))?;
+        self.timer.store(timer.wrapping_add(1), Release);
+        timer::start(timer, start.raw_total)
+    }
+
+    /// Deletes the thread's timer. A signal handler may call it.
+    pub fn disarm(&self) {
+        if let Some(timer) = self.timer.swap(0, AcqRel).checked_sub(1) {
+            timer::delete(timer);
+        }
+    }
+
+    /// Restarts the timer if no tick has come since the last call. Before Linux 6.13, one moment
+    /// in which the signal is ignored stops a timer for good.
+    pub fn revive(&self) {
+        if !self.ticked.swap(false, Relaxed)
+            && let Some(timer) = self.timer.load(Acquire).checked_sub(1)
+            && let Ok(now) = timer::read_clocks(self.tid.load(Relaxed))
+        {
+            let _ = timer::start(timer, now.raw_total);
+        }
+    }
+
+    /// Marks our timers' values. It differs between two copies of the probe in one process.
+    fn cookie() -> u64 {
+        ((&raw const FREE as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 << 63) >> 32 << 32
+    }
+
+    /// The record whose timer carries `value`, or `None` for a timer that is not ours.
+    #[inline]
+    pub(crate) fn of_timer(value: u64) -> Option<&'static Self> {
+        Self::numbered((value ^ Self::cookie()).try_into().ok()?)
+    }
+
+    /// Attaches the interrupted thread if need be, and returns whether the record is its own.
+    ///
+    /// # Safety
+    ///
+    /// The caller is our handler, and `context` is its own.
+    #[inline]
+    pub(crate) unsafe fn claim_tick(&'static self, context: &mut libc::ucontext_t) -> bool {
+        if !Self::current().is_some_and(|current| core::ptr::eq(current, self)) {
+            let tid = sys::tid();
+            if self.tid.load(Relaxed) != tid {
+                return false;
+            }
+            // SAFETY: only the thread that the record names uses `own`, and its handler does not nest.
+            unsafe { self.become_current(tid == sys::pid(), 0) };
+            // Returning from the handler installs this, and would undo a call of `sigaltstack`.
+            if let Some(stack) = self.replacement_for(&context.uc_stack) {
+                context.uc_stack = stack;
+            }
+        }
+        self.ticked.store(true, Relaxed);
+        true
+    }
+
+    /// The handler's state, made fresh if the timer was armed anew.
+    ///
+    /// # Safety
+    ///
+    /// The caller is our handler, on the attached thread, and calls this once.
+    #[inline]
+    #[allow(clippy::mut_from_ref)]
+    pub(crate) unsafe fn own(&self, now_ns: u64) -> Option<&mut Own> {
+        // SAFETY: the handler does not nest, and no other thread uses `own`.
+        let own = unsafe { &mut *self.own.get() };
+        let arming = self.armings.load(Acquire);
+        if own.arming != arming {
+            let [raw_user, raw_total, exact] = self.clocks_when_armed.load()?;
+            let random = now_ns.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
+            let start = Clocks { raw_user, raw_total, exact };
+            own.meter = Meter::new(sink::period_ns(), TICK_NS.load(Relaxed), start, random);
+            own.arming = arming;
+        }
+        Some(own)
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> tickscope_wire::event::ThreadKey {
+        tickscope_wire::event::ThreadKey { tid: self.tid.load(Relaxed), serial: self.serial.load(Relaxed) }
+    }
+}
+
+/// The forking thread keeps its record, under its new id. The others' records are abandoned.
+pub(crate) fn forget_parent() {
+    SURVIVOR.store(Thread::current().map_or(0, |record| record.number.load(Relaxed)), Relaxed);
+    if let Some(record) = Thread::current() {
+        record.timer.store(0, Relaxed);
+        record.tid.store(sys::tid(), Relaxed);
+    }
+}
