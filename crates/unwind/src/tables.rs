@@ -43,10 +43,12 @@ pub(crate) struct Found<'a, 'row> {
 }
 
 impl<'a> Tables<'a> {
-    /// Where the `.eh_frame` that belongs to an `.eh_frame_hdr` begins.
-    pub fn frames_address(index: Segment<'_>) -> Option<u64> {
-        let bases = BaseAddresses::default().set_eh_frame_hdr(index.address);
-        EhFrameHdr::new(index.bytes, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()
+    /// Where the `.eh_frame` begins, given the address and first bytes of its `.eh_frame_hdr`.
+    pub fn frames_address(index_address: u64, mut head: [u8; 16]) -> Option<u64> {
+        // Marks the search table as absent, because it is not among these bytes.
+        head[2] = gimli::DW_EH_PE_omit.0;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index_address);
+        EhFrameHdr::new(&head, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()
     }
 
     /// Calls `use_row` with the row for `address`, if there is one that can be read.
@@ -54,9 +56,7 @@ impl<'a> Tables<'a> {
         let bases =
             BaseAddresses::default().set_eh_frame_hdr(self.index.address).set_eh_frame(self.frames.address);
         let index = EhFrameHdr::new(self.index.bytes, LittleEndian).parse(&bases, 8).ok()?;
-        // `gimli` multiplies the table's length without a check, which would panic in a debug build.
-        let table =
-            index.table().filter(|table| table.iter(&bases).size_hint().1 <= Some(self.index.bytes.len()))?;
+        let table = index.table()?;
         let mut section = EhFrame::new(self.frames.bytes, LittleEndian);
         section.set_address_size(8);
         let entry = table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;

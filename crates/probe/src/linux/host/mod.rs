@@ -4,12 +4,14 @@
 
 mod listener;
 mod perf;
+mod perf_pool;
 mod roster;
 
 use std::io;
 
 pub use listener::{Arrival, Listener, RemoteArena};
-pub use perf::{PerfEvent, PerfOpener};
+pub use perf::PerfOpener;
+pub use perf_pool::PerfPool;
 pub use roster::Roster;
 
 use super::sys::{self, Errno};

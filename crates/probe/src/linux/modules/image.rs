@@ -128,8 +128,7 @@ impl Image {
 
         let index = of_type(libc::PT_GNU_EH_FRAME).find_map(readable).unwrap_or_default();
         let frames = (index.1 >= 16).then(|| reader.array::<16>(index.0)).flatten();
-        let frames =
-            frames.and_then(|bytes| Tables::frames_address(Segment { address: index.0, bytes: &bytes }));
+        let frames = frames.and_then(|head| Tables::frames_address(index.0, head));
         let mut notes = of_type(libc::PT_NOTE).filter_map(|note| Some((readable(note)?, note.p_align)));
         Some(Self {
             start: loaded_with(libc::PF_X).map(|code| code.start).min()?,

@@ -1,0 +1,59 @@
+//! How a command fails: one line that says what to do, and a status.
+
+use std::io;
+
+use crate::terminal;
+
+pub struct Failure {
+    message: String,
+    status: u8,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), status: 1 }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(message).with_status(2)
+    }
+
+    pub fn with_status(self, status: u8) -> Self {
+        Self { status, ..self }
+    }
+
+    /// Returns the exit status.
+    pub fn report(self) -> u8 {
+        terminal::say(&self.message);
+        self.status
+    }
+}
+
+/// An error's text without the number that Rust adds.
+pub fn reason(error: &io::Error) -> String {
+    let text = error.to_string();
+    text.split(" (os error").next().unwrap_or_default().to_owned()
+}
+
+/// What to say when `place` could not be written.
+pub fn cannot_write(place: &str, error: &io::Error) -> String {
+    let remedy = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "free some space, or choose another disk with -o"
+        }
+        io::ErrorKind::FileTooLarge => "raise `ulimit -f`",
+        io::ErrorKind::NotFound => "create its folder, or choose another file with -o",
+        _ => "choose another file with -o",
+    };
+    format!("cannot write {place}: {}; {remedy}", reason(error))
+}
+
+/// A reader that has seen enough, as `head` does, is no failure.
+pub fn finish_output(place: &str, outcome: io::Result<()>) -> Result<(), Failure> {
+    match outcome {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::new(cannot_write(place, &error)))
+        }
+        _ => Ok(()),
+    }
+}

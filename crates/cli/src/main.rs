@@ -1,0 +1,55 @@
+//! The `tickscope` command.
+
+mod export;
+mod failure;
+mod input;
+mod record;
+mod report;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+use crate::failure::Failure;
+
+/// Where a recording is written and read unless another file is named.
+const DEFAULT_FILE: &str = "tickscope.tks";
+
+/// A sampling profiler for language runtimes and native programs.
+#[derive(Parser)]
+#[command(
+    name = "tickscope",
+    version,
+    max_term_width = 110,
+    after_help = "Start with: tickscope record -- PROGRAM [ARGS...]"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program and record where it and its children spend their time
+    Record(record::Arguments),
+    /// Show a recording as a table or a tree
+    Report(report::Arguments),
+    /// Write a recording in another tool's format
+    Export(export::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::try_parse() {
+        Ok(Arguments { command: Command::Record(arguments) }) => record::run(&arguments),
+        Ok(Arguments { command: Command::Report(arguments) }) => report::run(&arguments).map(|()| 0),
+        Ok(Arguments { command: Command::Export(arguments) }) => export::run(&arguments).map(|()| 0),
+        Err(error) if error.kind() == ErrorKind::ValueValidation => {
+            let message = error.to_string();
+            Err(Failure::usage(message.lines().next().unwrap_or_default().trim_start_matches("error: ")))
+        }
+        Err(error) => error.exit(),
+    };
+    ExitCode::from(outcome.unwrap_or_else(Failure::report))
+}

@@ -1,0 +1,95 @@
+//! Putting the embedded agent where the loader can read it.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::failure::{Failure, reason};
+
+const BYTES: &[u8] = include_bytes!(env!("TICKSCOPE_AGENT_FILE"));
+const NAME_PREFIX: &str = "libtickscope-agent-";
+
+pub struct Agent {
+    path: PathBuf,
+    /// Keeps a file that exists only in memory.
+    _held: Option<File>,
+}
+
+/// Whether an entry of `LD_PRELOAD` is that of an outer `tickscope record`.
+pub fn is_agent(path: &[u8]) -> bool {
+    path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(NAME_PREFIX.as_bytes()))
+}
+
+impl Agent {
+    pub fn unpack() -> Result<Self, Failure> {
+        let variable =
+            |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+        let cached = cache.and_then(|cache| Self::in_folder(&cache.join("tickscope")).ok());
+        cached.map_or_else(Self::in_memory, Ok).map_err(|error| {
+            let remedy = "set XDG_CACHE_HOME to a folder of your own from which programs may run";
+            Failure::new(format!("cannot unpack the library to preload: {}; {remedy}", reason(&error)))
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn in_folder(folder: &Path) -> io::Result<Self> {
+        let unfit = || io::Error::from(io::ErrorKind::PermissionDenied);
+        // SAFETY: it has no arguments and cannot fail.
+        let user = unsafe { libc::geteuid() };
+        // Under `sudo -E` the home is another user's, who must not get to choose our code, nor be left a folder of root's.
+        let nearest = folder.ancestors().find_map(|place| place.metadata().ok()).ok_or_else(unfit)?;
+        // `LD_PRELOAD` has no way to quote these.
+        if nearest.uid() != user || folder.as_os_str().as_bytes().iter().any(|byte| b": $".contains(byte)) {
+            return Err(unfit());
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        if folder.metadata()?.mode() & 0o022 != 0 {
+            return Err(unfit());
+        }
+        let path = folder.join(format!("{NAME_PREFIX}{:016x}.so", tickscope_wire::fingerprint(BYTES)));
+        if !fs::read(&path).is_ok_and(|present| present == BYTES) {
+            let draft = path.with_extension(format!("{}.tmp", std::process::id()));
+            let mut file =
+                OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(BYTES)
+                .and_then(|()| fs::rename(&draft, &path))
+                .inspect_err(|_| _ = fs::remove_file(&draft))?;
+        }
+        check_executable(&File::open(&path)?)?;
+        Ok(Self { path, _held: None })
+    }
+
+    fn in_memory() -> io::Result<Self> {
+        // SAFETY: the name is a C string, and the descriptor is new.
+        let mut file =
+            match unsafe { libc::memfd_create(c"libtickscope-agent.so".as_ptr(), libc::MFD_CLOEXEC) } {
+                ..0 => return Err(io::Error::last_os_error()),
+                // SAFETY: nothing else owns it.
+                descriptor => unsafe { File::from_raw_fd(descriptor) },
+            };
+        file.write_all(BYTES)?;
+        let path = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+        check_executable(&File::open(&path)?)?;
+        Ok(Self { path, _held: Some(file) })
+    }
+}
+
+/// Fails on a file system that is mounted `noexec`.
+fn check_executable(file: &File) -> io::Result<()> {
+    let protection = libc::PROT_READ | libc::PROT_EXEC;
+    // SAFETY: the kernel picks the address, and the mapping is removed unused.
+    unsafe {
+        match libc::mmap(std::ptr::null_mut(), 1, protection, libc::MAP_PRIVATE, file.as_raw_fd(), 0) {
+            libc::MAP_FAILED => return Err(io::Error::last_os_error()),
+            address => libc::munmap(address, 1),
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! `tickscope record`.
+
+mod agent;
+mod child;
+mod collector;
+mod inherited;
+mod naming;
+mod output;
+mod preflight;
+mod summary;
+
+use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+use tickscope_probe::host::{Listener, PerfOpener};
+use tickscope_probe::sys;
+use tickscope_profile::collect::{Recorder, start_record};
+use tickscope_profile::recording::records::Start;
+use tickscope_profile::text::count;
+use tickscope_wire::{Invitation, Settings};
+
+use self::agent::Agent;
+use self::child::{Child, Signals};
+use self::collector::Collector;
+use self::output::Output;
+pub use self::output::is_recording;
+use crate::failure::{Failure, cannot_write, reason};
+use crate::input::seconds;
+use crate::terminal;
+
+/// The `si_fd` that marks our perf signals. A program is unlikely to have its own signals from so high a one.
+const PERF_DESCRIPTOR: i32 = 917;
+/// A child that has just been forked may not have said hello yet.
+const STRAGGLER_GRACE: Duration = Duration::from_millis(150);
+
+#[derive(clap::Args)]
+#[command(override_usage = "tickscope record [OPTIONS] -- PROGRAM [ARGS]...")]
+pub struct Arguments {
+    /// The recording to write; an earlier one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    output: PathBuf,
+    /// Samples per second of each thread's CPU time, up to 10000
+    #[arg(long, value_name = "HZ", default_value_t = Settings::DEFAULT_RATE, allow_negative_numbers = true,
+        value_parser = |text: &str| whole_number(text, Settings::RATES))]
+    rate: u32,
+    /// The most frames in a stack; a deeper one keeps its leaf end, and is marked
+    #[arg(long, value_name = "N", default_value_t = Settings::DEFAULT_DEPTH, allow_negative_numbers = true,
+        value_parser = |text: &str| whole_number(text, Settings::DEPTHS))]
+    depth: u32,
+    /// The time to sample
+    #[arg(long, value_enum, default_value_t = Clock::Cpu)]
+    clock: Clock,
+    /// What triggers samples
+    #[arg(long, value_enum, default_value_t = Engine::Auto)]
+    engine: Engine,
+    /// Stop sampling after this long; the program runs on, and is waited for
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = positive_seconds)]
+    duration: Option<u64>,
+    /// Go on until every descendant has ended too, as for a program that turns itself into a daemon
+    #[arg(long)]
+    wait_all: bool,
+    /// The signal that samples are taken in
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Signal::Urg)]
+    signal: Signal,
+    /// Also look here for separate debug files; may be repeated
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+    /// Print no summary, only what went wrong
+    #[arg(short, long)]
+    quiet: bool,
+    /// Print each stage's time and counts
+    #[arg(short, long)]
+    verbose: bool,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Clock {
+    /// Time on a processor, in the program or in the kernel for it
+    Cpu,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Engine {
+    /// perf where it is allowed, and otherwise cpu-timer
+    Auto,
+    /// A perf event for user time and a CPU timer for kernel time
+    Perf,
+    /// A CPU timer alone, which is held to the kernel's tick
+    CpuTimer,
+}
+
+/// Only signals that are ignored by default will do: one can arrive after an `exec` has reset the handler.
+#[derive(Clone, Copy, ValueEnum)]
+enum Signal {
+    #[value(alias = "sigurg")]
+    Urg,
+    #[value(alias = "sigwinch")]
+    Winch,
+}
+
+fn whole_number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("give a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn positive_seconds(text: &str) -> Result<u64, &'static str> {
+    seconds(text)
+        .ok()
+        .filter(|&nanoseconds| nanoseconds > 0)
+        .ok_or("give a number of seconds above 0, such as 30")
+}
+
+/// Returns the program's exit status.
+pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
+    let program = preflight::check(&arguments.command[0])?;
+    let cannot = |what: &str, error: std::io::Error| {
+        Failure::new(format!("cannot {what}: {}; check the sandbox's rules and `ulimit -a`", reason(&error)))
+    };
+    let signals = Signals::catch().map_err(|error| cannot("catch signals", error))?;
+    let agent = Agent::unpack()?;
+    let signal = match arguments.signal {
+        Signal::Urg => libc::SIGURG,
+        Signal::Winch => libc::SIGWINCH,
+    };
+    let (perf, perf_refusal) = choose_engine(arguments.engine, signal)?;
+    let settings = Settings {
+        period_ns: Settings::period_for(arguments.rate),
+        depth: arguments.depth,
+        lanes: Settings::lanes_for(std::thread::available_parallelism().map_or(1, usize::from)),
+        signal,
+        perf_fd: perf.as_ref().map_or(i32::MAX, PerfOpener::number),
+    };
+    let [socket, token] = [0, 1].map(|which| RandomState::new().hash_one(which));
+    let invitation = Invitation { socket, token, collector_pid: std::process::id(), settings };
+    let listener = Listener::bind(invitation).map_err(|error| cannot("make a local socket", error))?;
+
+    let start = Start {
+        engine: if perf.is_some() { "perf" } else { "cpu-timer" }.into(),
+        perf_refusal,
+        command: arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        origin: "record".into(),
+        ..start_record(sys::now_ns(), sys::kernel_tick_ns(), arguments.rate, arguments.depth)
+    };
+    let unwritable =
+        |error: &std::io::Error| Failure::new(cannot_write(&arguments.output.display().to_string(), error));
+    let (output, file) = Output::create(&arguments.output).map_err(|error| unwritable(&error))?;
+    let recorder = Recorder::new(file, &start);
+    recorder.failure().map_or(Ok(()), |error| Err(unwritable(error)))?;
+    if !start.perf_refusal.is_empty() && start.period_ns < start.kernel_tick_ns && !arguments.quiet {
+        let rate = count(1_000_000_000 / start.kernel_tick_ns);
+        terminal::say(&format!(
+            "perf_event_open is refused here, so sampling at the kernel's tick of {rate} Hz"
+        ));
+    }
+
+    let mut child = Child::spawn(&program, &arguments.command, agent.path(), &invitation, &signals)?;
+    output.keep();
+    let mut collector = Collector::new(recorder, listener, perf, settings, arguments.debug_dir.clone());
+    let stopped_early = collect(arguments, &mut collector, &mut child, &signals);
+    let outcome = collector.finish(child.cpu_ns().filter(|_| !stopped_early));
+    if child.status().is_none() {
+        summary::print(arguments, outcome, None);
+        while child.status().is_none() {
+            child.wait(&signals, Duration::from_secs(3600));
+        }
+    } else {
+        summary::print(arguments, outcome, child.ending_signal());
+    }
+    Ok(child.status().unwrap_or(1))
+}
+
+/// Returns the opener where perf is used, and the reason where it was refused.
+fn choose_engine(engine: Engine, signal: i32) -> Result<(Option<PerfOpener>, String), Failure> {
+    if engine == Engine::CpuTimer {
+        return Ok((None, String::new()));
+    }
+    match PerfOpener::check_allowed().and_then(|()| PerfOpener::new(signal, PERF_DESCRIPTOR)) {
+        Ok(opener) => Ok((Some(opener), String::new())),
+        Err(error) if engine == Engine::Auto => Ok((None, reason(&error))),
+        Err(error) => Err(Failure::new(format!(
+            "perf_event_open is refused ({}); leave out --engine to fall back to CPU timers, or set kernel.perf_event_paranoid to 2",
+            reason(&error)
+        ))),
+    }
+}
+
+/// Returns whether it stopped for another reason than the program's end.
+fn collect(arguments: &Arguments, collector: &mut Collector, child: &mut Child, signals: &Signals) -> bool {
+    let deadline = arguments.duration.map(|duration| Instant::now() + Duration::from_nanos(duration));
+    let mut last_company = Instant::now();
+    loop {
+        let left =
+            deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let had_ended = child.status().is_some();
+        let was_told_to_stop = child.wait(signals, collector.wait().min(left));
+        if child.status().is_some() && (!arguments.wait_all || (had_ended && was_told_to_stop)) {
+            return false;
+        }
+        collector.poll();
+        if left.is_zero() || collector.has_failed() {
+            return true;
+        }
+        if child.status().is_none() || collector.running() > 0 {
+            last_company = Instant::now();
+        } else if last_company.elapsed() > STRAGGLER_GRACE {
+            return false;
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Creating the recording without losing what was at its path.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tickscope_profile::recording::MAGIC;
+
+/// Stacks and command lines tell a good deal about a program.
+const OWNER_ONLY: u32 = 0o600;
+
+pub fn is_recording(path: &Path) -> bool {
+    let mut magic = [0; MAGIC.len()];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == MAGIC
+}
+
+/// Dropping it puts everything back as it was, for when the program could not be started.
+#[derive(Default)]
+pub struct Output {
+    created: Option<PathBuf>,
+    /// Where the earlier file waits, and where it was.
+    set_aside: Option<(PathBuf, PathBuf)>,
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+impl Output {
+    pub fn create(path: &Path) -> io::Result<(Self, File)> {
+        if path == Path::new("-") {
+            return Err(io::Error::other("standard output belongs to the program"));
+        }
+        let (mut output, mut path) = (Self::default(), path.to_owned());
+        match path.metadata() {
+            Ok(earlier) if !earlier.is_file() || earlier.len() == 0 => {
+                let file = OpenOptions::new().write(true).open(&path)?;
+                if earlier.is_file() {
+                    let _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
+                }
+                return Ok((output, file));
+            }
+            Ok(_) => {
+                path = path.canonicalize()?;
+                let old = with_suffix(&path, ".old");
+                if old.metadata().is_ok_and(|old| !old.is_file() || old.len() > 0) && !is_recording(&old) {
+                    return Err(io::Error::other(format!(
+                        "{} is not a recording, and would be replaced",
+                        old.display()
+                    )));
+                }
+                let aside = with_suffix(&old, &format!(".{}", std::process::id()));
+                fs::rename(&path, &aside)?;
+                output.set_aside = Some((aside, path.clone()));
+            }
+            Err(_) => {}
+        }
+        let file = OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(&path)?;
+        output.created = Some(path);
+        Ok((output, file))
+    }
+
+    pub fn keep(mut self) {
+        self.created = None;
+        if let Some((aside, path)) = self.set_aside.take()
+            && fs::rename(&aside, with_suffix(&path, ".old")).is_err()
+        {
+            crate::terminal::say(&format!("the earlier recording is kept as {}", aside.display()));
+        }
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.created.iter().for_each(|path| _ = fs::remove_file(path));
+        self.set_aside.iter().for_each(|(aside, path)| _ = fs::rename(aside, path));
+    }
+}

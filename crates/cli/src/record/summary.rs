@@ -1,0 +1,91 @@
+//! The few lines that `record` ends with.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use clap::ColorChoice;
+use tickscope_profile::model::{Filter, Metric, Profile};
+use tickscope_profile::recording::Recording;
+use tickscope_profile::text::{counted, size};
+use tickscope_profile::tree::{CallTree, Grouping};
+
+use super::Arguments;
+use super::collector::Outcome;
+use crate::failure::cannot_write;
+use crate::report::View;
+use crate::report::table::Printer;
+use crate::terminal::{Progress, Screen, say};
+
+const TOP_FUNCTIONS: usize = 5;
+
+pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>) {
+    let path = &arguments.output;
+    if let Err(error) = &outcome.written {
+        return say(&format!(
+            "{}. The recording stops at that point.",
+            cannot_write(&path.display().to_string(), error)
+        ));
+    }
+    if outcome.reached == 0 {
+        return say(
+            "the program never reached the profiler, so the recording is empty; check that its sandbox allows LD_PRELOAD, local sockets and memfd_create, and `ulimit -f`",
+        );
+    }
+    if arguments.verbose {
+        outcome.stages.iter().for_each(|stage| say(&stage.to_string()));
+    }
+    if arguments.quiet || !path.is_file() {
+        return;
+    }
+    let mut progress = Progress::new("Summing up");
+    let recording = Recording::open(path, &mut |done| progress.set(done / 2.0));
+    let Ok(recording) = recording else {
+        return say(&format!("{} was replaced while it was being written", path.display()));
+    };
+    let Ok(profile) =
+        Profile::build(&recording, &Filter::default(), &mut |done| progress.set(0.5 + done / 2.0))
+    else {
+        return;
+    };
+    drop(progress);
+    if arguments.verbose {
+        profile.stages.iter().for_each(|stage| say(&stage.to_string()));
+    }
+
+    let mut notes = Vec::new();
+    notes.extend(ending_signal.map(|signal| format!("The program was ended by signal {signal}.")));
+    if outcome.running > 0 && arguments.duration.is_none() && !arguments.wait_all {
+        notes.push(format!(
+            "{} outlived the program and went on unsampled. --wait-all waits for them.",
+            counted(outcome.running, "process")
+        ));
+    }
+    let mut text = b"\n".to_vec();
+    let screen = Screen::of(io::stderr(), ColorChoice::Auto, None);
+    let printer = Printer { profile: &profile, metric: Metric::Cpu, screen, out: &mut text };
+    let _ = write(printer, &notes, path, recording.byte_count()).and_then(|()| io::stderr().write_all(&text));
+}
+
+fn write(mut printer: Printer<'_>, notes: &[String], path: &Path, bytes: u64) -> io::Result<()> {
+    write!(printer.out, "tickscope: ")?;
+    printer.overview()?;
+    let tree = CallTree::new(printer.profile, Grouping::Function, printer.metric);
+    let top: Vec<_> = tree.flat().into_iter().take_while(|entry| entry.own > 0).take(TOP_FUNCTIONS).collect();
+    if !top.is_empty() {
+        printer.entries(View::Flat, Grouping::Function, &top)?;
+    }
+    printer.quality()?;
+    notes.iter().try_for_each(|note| printer.note(note))?;
+    printer.pointer("File", &format!("{} ({})", path.display(), size(bytes)))?;
+    let argument =
+        if path == Path::new(crate::DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
+    printer.pointer("Next", &format!("tickscope report{argument}"))
+}
+
+fn for_shell(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let text = if text.starts_with('-') { format!("./{text}") } else { text.into_owned() };
+    let is_plain =
+        text.chars().all(|character| character.is_alphanumeric() || "+,-./:@_".contains(character));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

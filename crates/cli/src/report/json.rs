@@ -1,0 +1,128 @@
+//! A report as JSON. docs/reports.md describes it. Trees are lists with depths, so that no reader has to recurse.
+
+use std::io::{self, Write};
+
+use serde_json::{Map, Value, json};
+use tickscope_profile::code_table::FOREVER;
+use tickscope_profile::model::{Metric, Profile, Region};
+use tickscope_profile::quality::handler_cost_ns;
+use tickscope_profile::recording::Ending;
+use tickscope_profile::text::share;
+use tickscope_profile::tree::{Entry, Label};
+use tickscope_profile::{Counter, WalkEnd};
+
+use super::{Body, View};
+
+pub(super) fn write(
+    profile: &Profile<'_>,
+    metric: Metric,
+    body: &Body<'_>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (start, totals) = (&profile.contents.start, profile.totals());
+    let heading = json!({
+        "command": start.command,
+        "start_unix_ns": start.unix_time_ns,
+        "duration_ns": profile.contents.duration_ns(),
+        "metric": metric.name(),
+        "unit": metric.unit(),
+        "total": metric.of(&totals),
+        "samples": totals.samples,
+        "quality": quality(profile),
+    });
+    let heading = heading.to_string();
+    write!(out, "{},\"rows\":[", heading.strip_suffix('}').unwrap_or_default())?;
+    let mut separator = "\n";
+    let mut write_row = |row: Value| write!(out, "{}{row}", std::mem::replace(&mut separator, ",\n"));
+    match body {
+        Body::Entries(view, _, entries) => {
+            entries.iter().try_for_each(|entry| write_row(row(entry, *view)))?
+        }
+        Body::Regions(regions) => {
+            let mut sites: Vec<_> = profile.sites.iter().filter(|site| site.ticks.inclusive > 0).collect();
+            sites.sort_unstable_by_key(|site| (site.region, site.address));
+            for &(number, region) in regions {
+                let own = sites[sites.partition_point(|site| site.region < number)..]
+                    .iter()
+                    .take_while(|site| site.region == number);
+                let ticks = own.map(|site| {
+                    json!({"address": address(site.address), "exclusive_ticks": site.ticks.exclusive, "inclusive_ticks": site.ticks.inclusive})
+                });
+                write_row(region_row(profile, region, ticks.collect()))?;
+            }
+        }
+    }
+    writeln!(out, "\n]}}")
+}
+
+/// As text, because many readers keep only 53 bits of a number.
+fn address(value: u64) -> String {
+    format!("{value:#x}")
+}
+
+fn row(entry: &Entry<'_>, view: View) -> Value {
+    let Label { name, module, file, line, kind, pid, tid, .. } = entry.label;
+    let text = |text: &str| (!text.is_empty()).then(|| json!(text));
+    let fields = [
+        ("name", Some(json!(name))),
+        ("kind", kind.map(|kind| json!(kind.name()))),
+        ("module", text(module)),
+        ("file", text(file)),
+        ("line", (*line > 0).then(|| json!(line))),
+        ("pid", pid.map(Value::from)),
+        ("tid", tid.map(Value::from)),
+        ("depth", (view != View::Flat).then(|| json!(entry.depth))),
+        ("self", Some(json!(entry.own))),
+        ("total", Some(json!(entry.total))),
+    ];
+    fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+}
+
+fn region_row(profile: &Profile<'_>, region: &Region, addresses: Vec<Value>) -> Value {
+    let (contents, function) = (profile.contents, &profile.functions[region.function as usize]);
+    let elapsed = |time: u64| (time != FOREVER).then(|| time.saturating_sub(contents.start.time_ns));
+    json!({
+        "name": function.name,
+        "kind": region.kind.name(),
+        "module": profile.module_name(function),
+        "pid": contents.processes[region.process as usize].pid,
+        "start": address(region.addresses.start),
+        "end": address(region.addresses.end),
+        "from_ns": elapsed(region.times.start),
+        "until_ns": elapsed(region.times.end),
+        "exclusive_ticks": region.ticks.exclusive,
+        "inclusive_ticks": region.ticks.inclusive,
+        "addresses": addresses,
+    })
+}
+
+fn quality(profile: &Profile<'_>) -> Value {
+    let Profile { contents, quality, .. } = profile;
+    let ends = |end: WalkEnd| quality.ends[end as usize];
+    let counters: Map<String, Value> = Counter::ALL
+        .iter()
+        .map(|&counter| (counter.name().into(), contents.counter(counter).into()))
+        .collect();
+    json!({
+        "complete": contents.ending == Ending::Whole,
+        "engine": contents.start.engine,
+        "rate_asked": contents.start.rate_hz,
+        "rate": quality.rate(),
+        "samples": quality.totals.samples,
+        "cpu_ns": quality.totals.cpu_ns,
+        "kernel_ns": quality.kernel_ns,
+        "unsampled_ns": quality.unsampled_ns(contents),
+        "whole_share": share(quality.whole_stacks(), quality.totals.samples),
+        "stacks": {
+            "whole": ends(WalkEnd::Root),
+            "depth_limit": ends(WalkEnd::Depth),
+            "no_unwind_table": ends(WalkEnd::NoUnwindInfo),
+            "unreadable": ends(WalkEnd::Unreadable),
+            "bad_rule": ends(WalkEnd::BadRule),
+        },
+        "handler_median_ns": handler_cost_ns(contents, 0.5),
+        "handler_p99_ns": handler_cost_ns(contents, 0.99),
+        "counters": counters,
+        "advice": quality.advice(contents),
+    })
+}

@@ -1,0 +1,106 @@
+//! Fitting output to whoever reads it: colour, width and progress.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anstyle::Style;
+use clap::ColorChoice;
+use indicatif::{ProgressBar, ProgressStyle};
+use tickscope_profile::text::inert;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Work that is done sooner than this shows no progress.
+const PATIENCE: Duration = Duration::from_millis(400);
+
+/// One line on standard error. A closed stream is no reason to stop.
+pub fn say(message: &str) {
+    let _ = io::stderr().write_all(format!("tickscope: {}\n", inert(message)).as_bytes());
+}
+
+#[derive(Clone, Copy)]
+pub struct Screen {
+    colour: bool,
+    /// `None` where nothing should be cut, as in a pipe.
+    pub width: Option<usize>,
+}
+
+impl Screen {
+    pub fn of(stream: impl IsTerminal + AsFd, choice: ColorChoice, width: Option<usize>) -> Self {
+        let variable = |name: &str| std::env::var(name).unwrap_or_default();
+        let is_terminal = stream.is_terminal();
+        let suits = is_terminal && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb";
+        let colour = choice == ColorChoice::Always || (choice == ColorChoice::Auto && suits);
+        let measured = terminal_size::terminal_size_of(stream).map(|(columns, _)| columns.0.into());
+        Self { colour, width: width.or(measured) }
+    }
+
+    pub fn paint(self, style: Style, text: impl Display) -> String {
+        if self.colour { format!("{style}{text}{style:#}") } else { text.to_string() }
+    }
+
+    /// Breaks text between words, for lines that begin in column `indent`.
+    pub fn wrap(self, text: &str, indent: usize) -> String {
+        let (mut wrapped, mut column) = (String::new(), indent);
+        for word in text.split(' ') {
+            if column > indent && self.width.is_some_and(|width| column + 1 + word.width() > width) {
+                wrapped += &format!("\n{:indent$}", "");
+                column = indent;
+            } else if !wrapped.is_empty() {
+                wrapped.push(' ');
+                column += 1;
+            }
+            wrapped += word;
+            column += word.width();
+        }
+        wrapped
+    }
+}
+
+/// Cuts the middle out of text that is too wide: both ends of a name tell more than one.
+pub fn fit(text: &str, width: usize) -> String {
+    fn leading(characters: impl Iterator<Item = char>, mut room: usize) -> Vec<char> {
+        let fits = |character: &char| {
+            room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some()
+        };
+        characters.take_while(fits).collect()
+    }
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let (head, tail) =
+        (leading(text.chars(), width / 2), leading(text.chars().rev(), width.saturating_sub(1) / 2));
+    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// A bar on standard error, if that is a terminal and the work takes long.
+pub struct Progress {
+    task: &'static str,
+    began: Instant,
+    bar: Option<ProgressBar>,
+}
+
+impl Progress {
+    pub fn new(task: &'static str) -> Self {
+        Self { task, began: Instant::now(), bar: None }
+    }
+
+    pub fn set(&mut self, share_done: f64) {
+        if self.bar.is_none() && self.began.elapsed() < PATIENCE {
+            return;
+        }
+        let bar = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{msg} {bar:30} {percent}%")
+                .unwrap_or(ProgressStyle::default_bar());
+            ProgressBar::new(1000).with_style(style).with_message(self.task)
+        });
+        bar.set_position((1000.0 * share_done) as u64);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}

@@ -1,0 +1,170 @@
+//! What was at an address at a time.
+//!
+//! A [`History`] turns loads and unloads into spans: rectangles of address and time that never overlap.
+//!
+//! The spans' distinct starts cut the addresses into slots. All the spans over a slot's first address are
+//! apart in time, so a lookup is one binary search for the slot and another for the time. Listing a wide span in
+//! each of its slots could take quadratic memory, so runs of 16 slots, 256 slots and so on have lists too.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+const FANOUT_BITS: u32 = 4;
+/// Until the end of the recording.
+pub const FOREVER: u64 = u64::MAX;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span<T> {
+    pub addresses: Range<u64>,
+    pub times: Range<u64>,
+    pub value: T,
+}
+
+/// Takes events in order of time.
+pub struct History<T> {
+    /// In order of their beginnings.
+    spans: Vec<Span<T>>,
+    /// Indexes into `spans`, by start.
+    live: BTreeMap<u64, usize>,
+}
+
+impl<T> Default for History<T> {
+    fn default() -> Self {
+        Self { spans: Vec::new(), live: BTreeMap::new() }
+    }
+}
+
+impl<T: PartialEq> History<T> {
+    /// Ends whatever it overlaps. Announcing the very same thing again changes nothing.
+    pub fn add(&mut self, time: u64, addresses: Range<u64>, value: T) {
+        let is_repeat = self
+            .starting_at(addresses.start)
+            .is_some_and(|old| old.addresses == addresses && old.value == value);
+        if addresses.is_empty() || is_repeat {
+            return;
+        }
+        while let Some((&start, &index)) = self.live.range(..addresses.end).next_back()
+            && self.spans[index].addresses.end > addresses.start
+        {
+            self.remove(time, start);
+        }
+        self.live.insert(addresses.start, self.spans.len());
+        self.spans.push(Span { addresses, times: time..FOREVER, value });
+    }
+
+    pub fn starting_at(&self, start: u64) -> Option<&Span<T>> {
+        self.live.get(&start).map(|&index| &self.spans[index])
+    }
+
+    pub fn remove(&mut self, time: u64, start: u64) {
+        if let Some(index) = self.live.remove(&start) {
+            self.spans[index].times.end = time;
+        }
+    }
+
+    pub fn into_table(mut self) -> CodeTable<T> {
+        self.spans.retain(|span| !span.times.is_empty());
+        CodeTable::new(self.spans)
+    }
+}
+
+pub struct CodeTable<T> {
+    spans: Vec<Span<T>>,
+    starts: Vec<u64>,
+    levels: Vec<Level>,
+}
+
+/// List `n` is `spans[bounds[n]..bounds[n + 1]]`, in order of time.
+struct Level {
+    bounds: Vec<u32>,
+    spans: Vec<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lookup {
+    /// An index into [`CodeTable::spans`].
+    pub span: Option<usize>,
+    /// The answer is the same at all these times.
+    pub times: Range<u64>,
+    /// Between two misses with the same slot and times there is nothing either.
+    pub slot: usize,
+}
+
+/// The times that are in both.
+pub fn intersect(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {
+    first.start.max(second.start)..first.end.min(second.end)
+}
+
+impl<T> CodeTable<T> {
+    fn new(spans: Vec<Span<T>>) -> Self {
+        let mut starts: Vec<u64> = spans.iter().map(|span| span.addresses.start).collect();
+        starts.sort_unstable();
+        starts.dedup();
+        // For each level, each list and span.
+        let mut entries: Vec<Vec<(u32, u32)>> = Vec::new();
+        for (index, span) in (0..).zip(&spans) {
+            let slot = |address: u64| starts.partition_point(|&start| start < address) as u32;
+            let (mut lists, mut level) = (slot(span.addresses.start)..slot(span.addresses.end), 0);
+            while !lists.is_empty() {
+                let runs = lists.start.div_ceil(1 << FANOUT_BITS)..lists.end >> FANOUT_BITS;
+                let (left, right) = match runs.is_empty() {
+                    true => (lists, 0..0),
+                    false => (lists.start..runs.start << FANOUT_BITS, runs.end << FANOUT_BITS..lists.end),
+                };
+                entries.resize_with(entries.len().max(level + 1), Vec::new);
+                entries[level].extend(left.chain(right).map(|list| (list, index)));
+                (lists, level) = (runs, level + 1);
+            }
+        }
+        let list_count = |level: u32| (starts.len() >> (level * FANOUT_BITS)) + 1;
+        let levels =
+            (0..).zip(entries).map(|(level, entries)| Level::new(&entries, list_count(level))).collect();
+        Self { spans, starts, levels }
+    }
+
+    pub fn spans(&self) -> &[Span<T>] {
+        &self.spans
+    }
+
+    #[inline]
+    pub fn find(&self, address: u64, time: u64) -> Lookup {
+        let slot = self.starts.partition_point(|&start| start <= address);
+        let mut times = 0..FOREVER;
+        let Some(mut list) = slot.checked_sub(1) else { return Lookup { span: None, times, slot } };
+        for level in &self.levels {
+            let listed = &level.spans[level.bounds[list] as usize..level.bounds[list + 1] as usize];
+            let (begun, later) = listed
+                .split_at(listed.partition_point(|&index| self.spans[index as usize].times.start <= time));
+            if let Some(&index) = begun.last() {
+                let span = &self.spans[index as usize];
+                if time < span.times.end {
+                    let found = (address < span.addresses.end).then_some(index as usize);
+                    return Lookup { span: found, times: span.times.clone(), slot };
+                }
+                times.start = times.start.max(span.times.end);
+            }
+            times.end = later
+                .first()
+                .map_or(times.end, |&index| times.end.min(self.spans[index as usize].times.start));
+            list >>= FANOUT_BITS;
+        }
+        Lookup { span: None, times, slot }
+    }
+}
+
+impl Level {
+    /// A counting sort, which keeps each list's spans in the order given.
+    fn new(entries: &[(u32, u32)], list_count: usize) -> Self {
+        let mut bounds = vec![0; list_count + 1];
+        entries.iter().for_each(|&(list, _)| bounds[list as usize] += 1);
+        for list in 1..bounds.len() {
+            bounds[list] += bounds[list - 1];
+        }
+        let mut spans = vec![0; entries.len()];
+        for &(list, span) in entries.iter().rev() {
+            bounds[list as usize] -= 1;
+            spans[bounds[list as usize] as usize] = span;
+        }
+        Self { bounds, spans }
+    }
+}

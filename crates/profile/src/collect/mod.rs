@@ -1,0 +1,65 @@
+//! From rings to a recording. `tickscope record` and the library each drive these parts with their own loop.
+
+mod drain;
+mod histogram;
+mod modules;
+mod pace;
+mod recorder;
+mod stacks;
+
+use tickscope_wire::event::{Load, Source, ThreadKey, Unload, WalkEnd};
+
+pub use drain::Drain;
+pub use modules::Request;
+pub use pace::{Chore, Pace};
+pub use recorder::{ProcessId, Recorder};
+
+use crate::recording::records::Start;
+
+/// A sample, apart from its stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tick {
+    pub thread: ThreadKey,
+    pub time_ns: u64,
+    pub weight_ns: u64,
+    pub source: Source,
+    pub end: WalkEnd,
+    pub cost_ns: u32,
+    pub rule_misses: u32,
+}
+
+/// Something that gives samples their meaning.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fact {
+    Thread { key: ThreadKey, name: String },
+    Load(Load<Vec<u8>>),
+    Unload(Unload),
+}
+
+/// What one process has to say.
+pub enum Update<'a> {
+    /// The frames are root first.
+    Sample(Tick, &'a [u64]),
+    Fact(Fact),
+    Count(tickscope_wire::Counter, u64),
+}
+
+/// The text in a name that the kernel pads with zeros.
+pub fn padded_name(name: &[u8]) -> String {
+    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+/// The first record, as far as it is the same for every collector.
+pub fn start_record(time_ns: u64, kernel_tick_ns: u64, rate_hz: u32, depth: u32) -> Start {
+    Start {
+        time_ns,
+        unix_time_ns: std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_nanos() as u64),
+        rate_hz: rate_hz.into(),
+        period_ns: tickscope_wire::Settings::period_for(rate_hz),
+        kernel_tick_ns,
+        depth: depth.into(),
+        architecture: std::env::consts::ARCH.into(),
+        tickscope_version: env!("CARGO_PKG_VERSION").into(),
+        ..Start::default()
+    }
+}

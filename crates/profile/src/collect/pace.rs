@@ -1,0 +1,53 @@
+//! How often a collector looks at the rings.
+
+use std::time::{Duration, Instant};
+
+/// A new thread is sampled only at the kernel's tick until the collector has seen it.
+const BRISK: Duration = Duration::from_millis(4);
+/// Each look costs a wake-up, so a steady program is looked at no more than its rings need.
+const STEADY: Duration = Duration::from_millis(32);
+const HURRIED: Duration = Duration::from_millis(1);
+
+pub struct Pace(Duration);
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self(BRISK)
+    }
+}
+
+impl Pace {
+    /// `fullest` is the largest share of a lane that the last look found in use.
+    pub fn adjust(&mut self, met_something_new: bool, fullest: f64) {
+        self.0 = match (fullest, met_something_new) {
+            (0.25.., _) => (self.0 / 2).max(HURRIED),
+            (_, true) => self.0.min(BRISK),
+            (..0.125, false) => (self.0 + self.0 / 4).min(STEADY),
+            _ => self.0,
+        };
+    }
+
+    pub fn wait(&self) -> Duration {
+        self.0
+    }
+}
+
+/// Something that is done every so often.
+pub struct Chore {
+    interval: Duration,
+    last: Instant,
+}
+
+impl Chore {
+    pub fn every_ms(interval: u64) -> Self {
+        Self { interval: Duration::from_millis(interval), last: Instant::now() }
+    }
+
+    pub fn is_due(&mut self) -> bool {
+        let due = self.last.elapsed() >= self.interval;
+        if due {
+            self.last = Instant::now();
+        }
+        due
+    }
+}

@@ -1,0 +1,18 @@
+//! Everything to the right of the rings: the collector's parts, the recording, names, trees and exporters.
+//!
+//! Internal to Tickscope, with no stable API. Rings and files are treated as untrusted.
+
+#![forbid(unsafe_code)]
+
+pub mod code_table;
+pub mod collect;
+pub mod export;
+pub mod model;
+pub mod quality;
+pub mod recording;
+pub mod symbols;
+pub mod text;
+pub mod tree;
+
+pub use tickscope_wire::Counter;
+pub use tickscope_wire::event::{Frame, Source, WalkEnd};

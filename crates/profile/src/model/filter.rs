@@ -1,0 +1,62 @@
+//! Choosing which samples count.
+
+use super::Profile;
+use crate::recording::Contents;
+
+pub type NameTest = Box<dyn Fn(&str) -> bool>;
+
+/// A sample must pass every part. An empty list passes everything.
+#[derive(Default)]
+pub struct Filter {
+    /// Each is an id, or a part of a name. One has to match.
+    pub threads: Vec<String>,
+    pub processes: Vec<String>,
+    /// Since the recording began: from this time, and up to but not including that one.
+    pub from_ns: Option<u64>,
+    pub to_ns: Option<u64>,
+    /// Some function of the stack has to pass it.
+    pub focus: Option<NameTest>,
+    /// No function of the stack may pass it.
+    pub ignore: Option<NameTest>,
+}
+
+fn is_chosen(choices: &[String], id: u32, name: &str) -> bool {
+    let matches = |choice: &String| match choice.parse::<u32>() {
+        Ok(number) => number == id || choice == name,
+        Err(_) => name.contains(choice.as_str()),
+    };
+    choices.is_empty() || choices.iter().any(matches)
+}
+
+impl Filter {
+    pub(super) fn wanted_threads(&self, contents: &Contents) -> Vec<bool> {
+        let wanted = contents.threads.iter().map(|thread| {
+            let process = &contents.processes[thread.process as usize];
+            is_chosen(&self.threads, thread.tid, &thread.name)
+                && is_chosen(&self.processes, process.pid, &process.name)
+        });
+        wanted.collect()
+    }
+
+    #[inline]
+    pub(super) fn wants_time(&self, contents: &Contents, time_ns: u64) -> bool {
+        let elapsed = time_ns.saturating_sub(contents.start.time_ns);
+        self.from_ns.is_none_or(|from| from <= elapsed) && self.to_ns.is_none_or(|to| elapsed < to)
+    }
+
+    pub(super) fn wanted_nodes(&self, profile: &Profile<'_>) -> Vec<bool> {
+        let mut wanted = vec![true; profile.nodes.len()];
+        for (test, must_pass) in [(&self.focus, true), (&self.ignore, false)] {
+            let Some(test) = test else { continue };
+            let passes: Vec<bool> = profile.functions.iter().map(|function| test(&function.name)).collect();
+            let mut passed = vec![false; profile.nodes.len()];
+            for (number, node) in (0..).zip(&profile.nodes).skip(1) {
+                let here =
+                    profile.location_of(number).calls.iter().any(|call| passes[call.function as usize]);
+                passed[number as usize] = here || passed[node.parent as usize];
+            }
+            wanted.iter_mut().zip(passed).for_each(|(wanted, passed)| *wanted &= passed == must_pass);
+        }
+        wanted
+    }
+}

@@ -1,0 +1,253 @@
+//! A recording with its addresses resolved to code, and its samples summed by stack.
+
+mod filter;
+mod metric;
+mod regions;
+mod resolve;
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use tickscope_wire::event::{Source, WalkEnd};
+
+pub use self::filter::{Filter, NameTest};
+pub use self::metric::{Metric, Totals};
+use self::resolve::Resolver;
+use crate::quality::Quality;
+use crate::recording::{Contents, ReadError, Recording};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum CodeKind {
+    /// In an executable or library.
+    Native,
+    Unknown,
+}
+
+impl CodeKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// All the code that has one name in one module.
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub name: String,
+    pub linkage_name: u32,
+    pub module: Option<u32>,
+    pub kind: CodeKind,
+    /// False if its name is only its kind and range.
+    pub is_named: bool,
+}
+
+/// Sampled code that held a range of a process's addresses for a time.
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub process: u32,
+    pub kind: CodeKind,
+    pub addresses: Range<u64>,
+    pub times: Range<u64>,
+    pub function: u32,
+    pub ticks: Ticks,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticks {
+    /// Samples with this at the leaf.
+    pub exclusive: u64,
+    /// Samples with this anywhere in the stack, each counted once.
+    pub inclusive: u64,
+}
+
+/// A sampled address in a region.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Site {
+    pub region: u32,
+    pub address: u64,
+    pub location: u32,
+    pub ticks: Ticks,
+}
+
+/// An address in the terms of its module, so that processes share it.
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub module: Option<u32>,
+    pub address: u64,
+    /// The function that holds it and then those inlined there. Never empty.
+    pub calls: Vec<Call>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub function: u32,
+    /// A text of the recording. It is empty, and the line 0, where they are not known.
+    pub file: u32,
+    pub line: u32,
+}
+
+/// A frame in the tree of stacks. Node 0 is the empty stack, and a parent comes before its children.
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub parent: u32,
+    pub site: u32,
+}
+
+/// What a set of samples have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Row {
+    pub thread: u32,
+    pub node: u32,
+    pub end: WalkEnd,
+    pub in_kernel: bool,
+}
+
+pub struct Profile<'a> {
+    pub contents: &'a Contents,
+    pub functions: Vec<Function>,
+    /// In order of process, start and time. Those of one process never overlap at any moment.
+    pub regions: Vec<Region>,
+    pub sites: Vec<Site>,
+    pub locations: Vec<Location>,
+    pub nodes: Vec<Node>,
+    /// The samples that passed the filter, in order.
+    pub rows: Vec<(Row, Totals)>,
+    /// Of the whole recording, whatever the filter.
+    pub quality: Quality,
+    pub stages: Vec<Stage>,
+}
+
+/// A step in making a profile.
+pub struct Stage {
+    pub name: &'static str,
+    pub time: Duration,
+    pub counts: Vec<(u64, &'static str)>,
+}
+
+impl Stage {
+    /// Also restarts the clock.
+    pub fn since(began: &mut Instant, name: &'static str, counts: &[(u64, &'static str)]) -> Self {
+        Self { name, time: std::mem::replace(began, Instant::now()).elapsed(), counts: counts.to_vec() }
+    }
+}
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let counts: Vec<String> =
+            self.counts.iter().map(|&(count, noun)| crate::text::counted(count, noun)).collect();
+        write!(
+            out,
+            "{:<18} {:>8}  {}",
+            self.name,
+            crate::text::duration(self.time.as_nanos() as u64),
+            counts.join(", ")
+        )
+    }
+}
+
+impl<'a> Profile<'a> {
+    /// `progress` is told the share that is done.
+    pub fn build(
+        recording: &'a Recording,
+        filter: &Filter,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Self, ReadError> {
+        let (contents, mut began) = (&recording.contents, Instant::now());
+        let mut resolver = Resolver::new(contents);
+        let mut stages =
+            vec![Stage::since(&mut began, "build code tables", &[(resolver.span_count(), "mapping")])];
+
+        // Samples that the filter drops are resolved too, so that no name depends on the filter.
+        let wanted_threads = filter.wanted_threads(contents);
+        let mut sums: FxHashMap<(Row, bool), Totals> = FxHashMap::default();
+        recording.for_each_sample(progress, |sample| {
+            let node = resolver.resolve(sample.stack, sample.time_ns);
+            let row = Row {
+                thread: sample.thread,
+                node,
+                end: sample.end,
+                in_kernel: sample.source == Source::KernelTick,
+            };
+            let wanted =
+                wanted_threads[sample.thread as usize] && filter.wants_time(contents, sample.time_ns);
+            *sums.entry((row, wanted)).or_default() += Totals::of(sample);
+        })?;
+        let counts = [(contents.sample_count, "sample"), (resolver.nodes.len() as u64 - 1, "distinct frame")];
+        stages.push(Stage::since(&mut began, "resolve samples", &counts));
+
+        let regions::Named { functions, regions, sites, locations } = regions::name(contents, &resolver);
+        let (rows, quality, nodes) = (Vec::new(), Quality::default(), resolver.nodes);
+        let mut profile =
+            Self { contents, functions, regions, sites, locations, nodes, rows, quality, stages };
+        profile.quality = Quality::of(&profile, sums.iter().map(|((row, _), totals)| (row, totals)));
+        let wanted_nodes = filter.wanted_nodes(&profile);
+        let wanted = sums.into_iter().filter(|&((row, wanted), _)| wanted && wanted_nodes[row.node as usize]);
+        profile.rows = wanted.map(|((row, _), totals)| (row, totals)).collect();
+        profile.rows.sort_unstable_by_key(|&(row, _)| row);
+        let counts = [(profile.regions.len() as u64, "region"), (profile.functions.len() as u64, "function")];
+        profile.stages.push(Stage::since(&mut began, "name regions", &counts));
+
+        regions::count_ticks(&mut profile);
+        let frames = profile.frame_count();
+        let counts = [
+            (profile.totals().samples, "sample"),
+            (frames, "frame"),
+            (profile.sites.len() as u64, "address"),
+        ];
+        profile.stages.push(Stage::since(&mut began, "count ticks", &counts));
+        Ok(profile)
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.rows.iter().map(|&(_, totals)| totals).sum()
+    }
+
+    fn frame_count(&self) -> u64 {
+        let mut depths = vec![0_u32; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().skip(1) {
+            depths[index] = depths[node.parent as usize] + 1;
+        }
+        self.rows.iter().map(|(row, totals)| u64::from(depths[row.node as usize]) * totals.samples).sum()
+    }
+
+    /// A stack's nodes, leaf first.
+    pub fn stack(&self, leaf: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(leaf), |&node| Some(self.nodes[node as usize].parent))
+            .take_while(|&node| node != 0)
+    }
+
+    pub fn site_of(&self, node: u32) -> &Site {
+        &self.sites[self.nodes[node as usize].site as usize]
+    }
+
+    pub fn location_of(&self, node: u32) -> &Location {
+        &self.locations[self.site_of(node).location as usize]
+    }
+
+    /// The function that holds the node's address.
+    pub fn function_of(&self, node: u32) -> &Function {
+        &self.functions[self.regions[self.site_of(node).region as usize].function as usize]
+    }
+
+    pub fn module_name(&self, function: &Function) -> &'a str {
+        match function.module {
+            Some(module) => crate::text::file_name(&self.contents.modules[module as usize].path),
+            None => "[unknown]",
+        }
+    }
+}
+
+impl Row {
+    /// The frame to show above a stack that is not whole.
+    pub fn marker(&self) -> Option<&'static str> {
+        match self.end {
+            _ if self.node == 0 => Some("[no stack]"),
+            WalkEnd::Root => None,
+            WalkEnd::Depth => Some("[truncated]"),
+            WalkEnd::NoUnwindInfo | WalkEnd::Unreadable | WalkEnd::BadRule => Some("[incomplete]"),
+        }
+    }
+}

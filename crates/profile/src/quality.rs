@@ -1,0 +1,264 @@
+//! How far a recording can be trusted, and what would mend each shortfall.
+
+use rustc_hash::FxHashMap;
+use tickscope_wire::Counter;
+use tickscope_wire::event::WalkEnd;
+
+use crate::model::{CodeKind, Profile, Row, Totals};
+use crate::recording::{Contents, Ending};
+use crate::text::{count, counted, duration, inert, percent, share};
+
+/// A shortfall below this share is counted, but gets no advice.
+const WORTH_ADVICE: f64 = 0.01;
+/// Clocks that count in ticks differ from exact ones by about this much, however good the sampling.
+const CLOCK_GRAIN_NS: u64 = 50_000_000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Quality {
+    pub totals: Totals,
+    pub kernel_ns: u64,
+    /// Samples, by how their walk ended.
+    pub ends: [u64; WalkEnd::ALL.len()],
+    /// Samples whose leaf is outside every executable and library, and has no name.
+    pub unknown_leaves: u64,
+    /// The function in which most walks gave up.
+    pub commonest_dead_end: Option<String>,
+}
+
+impl Quality {
+    pub(crate) fn of<'a>(profile: &Profile<'_>, rows: impl Iterator<Item = (&'a Row, &'a Totals)>) -> Self {
+        let (mut quality, mut dead_ends) = (Self::default(), FxHashMap::<&str, u64>::default());
+        for (row, &totals) in rows {
+            quality.totals += totals;
+            quality.kernel_ns =
+                quality.kernel_ns.saturating_add(if row.in_kernel { totals.cpu_ns } else { 0 });
+            quality.ends[row.end as usize] += totals.samples;
+            if row.node != 0 && profile.function_of(row.node).kind == CodeKind::Unknown {
+                quality.unknown_leaves += totals.samples;
+            }
+            if !matches!(row.end, WalkEnd::Root | WalkEnd::Depth)
+                && let Some(outermost) = profile.stack(row.node).last()
+            {
+                *dead_ends.entry(&profile.function_of(outermost).name).or_default() += totals.samples;
+            }
+        }
+        let commonest = dead_ends.into_iter().max_by_key(|&(name, samples)| (samples, name));
+        Self { commonest_dead_end: commonest.map(|(name, _)| name.to_owned()), ..quality }
+    }
+
+    /// Samples per second of CPU time.
+    pub fn rate(&self) -> f64 {
+        1e9 * share(self.totals.samples, self.totals.cpu_ns)
+    }
+
+    pub fn whole_stacks(&self) -> u64 {
+        self.ends[WalkEnd::Root as usize]
+    }
+
+    pub fn incomplete_stacks(&self) -> u64 {
+        self.totals.samples - self.whole_stacks() - self.ends[WalkEnd::Depth as usize]
+    }
+
+    /// CPU time that the kernel counted and no sample stands for.
+    pub fn unsampled_ns(&self, contents: &Contents) -> u64 {
+        contents.counter(Counter::ProcessCpuNs).saturating_sub(self.totals.cpu_ns)
+    }
+
+    /// A heading and a line for each aspect.
+    pub fn summary(&self, contents: &Contents) -> Vec<(&'static str, String)> {
+        let (start, Totals { samples, cpu_ns, .. }) = (&contents.start, self.totals);
+        let counter = |counter: Counter| contents.counter(counter);
+        let list = |first: Option<String>, parts: &[(u64, &str)]| {
+            let in_use = parts
+                .iter()
+                .filter(|(amount, _)| *amount > 0)
+                .map(|(amount, why)| format!("{} {why}", count(*amount)));
+            first.into_iter().chain(in_use).collect::<Vec<_>>().join(", ")
+        };
+        let end = |end: WalkEnd| self.ends[end as usize];
+        let lost = [
+            (counter(Counter::LostRingFull), "to full rings"),
+            (counter(Counter::LostLanesBusy), "to busy lanes"),
+            (counter(Counter::LostCorrupt), "to overwritten memory"),
+        ];
+        let skipped = [
+            (counter(Counter::SkippedThrottled), "to bound the handler's cost"),
+            (counter(Counter::SkippedEcho), "that fell in the delivery of a signal"),
+        ];
+        let total =
+            |parts: &[(u64, &str)]| parts.iter().fold(0, |sum: u64, (amount, _)| sum.saturating_add(*amount));
+
+        let engine = if start.engine == "perf" { "perf events and CPU timers" } else { "CPU timers alone" };
+        let unsampled = match counter(Counter::ProcessCpuNs) {
+            0 => String::new(),
+            whole => format!("; {} of CPU time unsampled", percent(self.unsampled_ns(contents), whole)),
+        };
+        let cut = [
+            (end(WalkEnd::Depth), "cut at the depth limit"),
+            (end(WalkEnd::NoUnwindInfo), "stopped at code with no unwind table"),
+            (end(WalkEnd::Unreadable), "stopped at unreadable memory"),
+            (end(WalkEnd::BadRule), "stopped at a bad unwind rule"),
+        ];
+        let mut lines = vec![
+            (
+                "Rate",
+                format!(
+                    "{} samples per CPU-second ({} asked), by {engine}",
+                    count(self.rate().round() as u64),
+                    count(start.rate_hz)
+                ),
+            ),
+            ("Stacks", list(Some(format!("{} whole", percent(self.whole_stacks(), samples))), &cut)),
+            ("Lost", list((total(&lost) == 0).then(|| "no samples".into()), &lost) + &unsampled),
+        ];
+        if total(&skipped) > 0 {
+            lines.push(("Skipped", list(None, &skipped) + "; the others carry their weight"));
+        }
+        if let Some(median) = handler_cost_ns(contents, 0.5) {
+            let in_all = 100.0 * share(counter(Counter::HandlerNs), cpu_ns);
+            lines.push((
+                "Cost",
+                format!(
+                    "{} a sample in the handler (median), {in_all:.2}% of CPU time in all",
+                    duration(median)
+                ),
+            ));
+        }
+        lines
+    }
+
+    /// A sentence for each thing that is wrong, with what to do about it.
+    pub fn advice(&self, contents: &Contents) -> Vec<String> {
+        let (start, samples) = (&contents.start, self.totals.samples);
+        let counter = |counter: Counter| contents.counter(counter);
+        let option = |name: &str| {
+            if start.origin == "library" { format!("`Options::{name}`") } else { format!("--{name}") }
+        };
+        let matters = |part: u64| share(part, samples) >= WORTH_ADVICE;
+        let mut advice = Vec::new();
+        let mut when = |condition: bool, sentence: String| advice.extend(condition.then_some(sentence));
+
+        when(
+            contents.ending == Ending::Unfinished,
+            "The recording has no end mark, so it was cut off or is still being written. Its last moments, and their names, may be missing.".into(),
+        );
+        if let Ending::DamagedAt(byte) = contents.ending {
+            when(
+                true,
+                format!(
+                    "The file is damaged at byte {}, and only what comes before is shown. Copy it again if you can.",
+                    count(byte)
+                ),
+            );
+        }
+        let tick_rate = 1_000_000_000_u64.checked_div(start.kernel_tick_ns).unwrap_or(0);
+        when(
+            !start.perf_refusal.is_empty() && start.rate_hz > tick_rate,
+            format!(
+                "perf_event_open was refused ({}), so the kernel's tick held the rate to {}. For more, allow that call in the container, or set kernel.perf_event_paranoid to 2.",
+                inert(&start.perf_refusal),
+                count(tick_rate)
+            ),
+        );
+        when(
+            counter(Counter::ThreadsWithoutPerf) > 0,
+            format!(
+                "{} got no perf event, and ran at the kernel's tick of {}. That happens to a program that changes user or forbids tracing, and when `ulimit -n` runs out.",
+                counted(counter(Counter::ThreadsWithoutPerf), "thread"),
+                count(tick_rate)
+            ),
+        );
+        when(
+            counter(Counter::ThreadsWithoutTimer) > 0,
+            format!(
+                "{} could not be given a timer, and went unsampled. Raise `ulimit -i`, or allow timer_create in the sandbox.",
+                counted(counter(Counter::ThreadsWithoutTimer), "thread")
+            ),
+        );
+        when(
+            counter(Counter::ProcessesUnreached) > 0,
+            format!(
+                "{} could not share memory with the collector, and went unsampled. Raise `ulimit -f`, `-n` and `-v`, or allow memfd_create in the sandbox.",
+                counted(counter(Counter::ProcessesUnreached), "process")
+            ),
+        );
+        when(
+            counter(Counter::ModulesWithoutFile) > 0,
+            format!(
+                "The file of {} was gone or changed before it could be read, so its code has no names. Keep it in place while the program runs.",
+                counted(counter(Counter::ModulesWithoutFile), "module")
+            ),
+        );
+        when(
+            matters(self.ends[WalkEnd::Depth as usize]),
+            format!(
+                "Stacks under [truncated] have more than {} frames. Raise {}.",
+                count(start.depth),
+                option("depth")
+            ),
+        );
+        when(
+            matters(self.incomplete_stacks()),
+            format!(
+                "Stacks under [incomplete] stop short, most often in {}. Give that code unwind tables or a frame pointer.",
+                inert(self.commonest_dead_end.as_deref().unwrap_or("no function"))
+            ),
+        );
+        when(
+            matters(self.unknown_leaves),
+            format!(
+                "{} of the samples are in generated code that nothing has named.",
+                percent(self.unknown_leaves, samples)
+            ),
+        );
+        when(
+            matters(counter(Counter::LostRingFull).saturating_add(counter(Counter::LostLanesBusy))),
+            format!(
+                "The collector fell behind, and {} of CPU time was dropped. Lower {}.",
+                duration(counter(Counter::LostNs)),
+                option("rate")
+            ),
+        );
+        when(
+            counter(Counter::LostCorrupt) > 0,
+            "Something overwrote the profiler's memory. Look for a stray write in the program.".into(),
+        );
+        when(
+            matters(counter(Counter::SkippedThrottled)),
+            format!(
+                "Walks took so long that samples were spaced out. Lower {} or {}.",
+                option("rate"),
+                option("depth")
+            ),
+        );
+        let unsampled = self.unsampled_ns(contents);
+        let grain = CLOCK_GRAIN_NS.saturating_add(start.period_ns.saturating_mul(4));
+        let blocked = counter(Counter::BlockedNs);
+        when(
+            blocked > grain && share(blocked, self.totals.cpu_ns) >= WORTH_ADVICE,
+            format!(
+                "Threads ran for {} with the sampling signal blocked, and that time is in no stack.",
+                duration(blocked)
+            ),
+        );
+        when(
+            unsampled > grain && share(unsampled, counter(Counter::ProcessCpuNs)) >= 10.0 * WORTH_ADVICE,
+            format!(
+                "{} of CPU time is in no stack. The usual causes are the starting and ending of processes, static programs, and threads that block SIGURG.",
+                duration(unsampled)
+            ),
+        );
+        advice
+    }
+}
+
+/// The time in the handler that this share of the samples stayed within.
+pub fn handler_cost_ns(contents: &Contents, quantile: f64) -> Option<u64> {
+    let costs = &contents.counters.handler_costs;
+    let mut left = quantile * costs.iter().map(|&(_, samples)| samples as f64).sum::<f64>();
+    let reaches = |&&(_, samples): &&(u64, u64)| {
+        left -= samples as f64;
+        left <= 0.0
+    };
+    costs.iter().find(reaches).map(|&(cost, _)| cost)
+}

@@ -1,0 +1,126 @@
+//! The few kinds of value that records are made of.
+
+pub trait Field: Sized {
+    fn put(&self, out: &mut Vec<u8>);
+
+    /// Takes a value from the front of `input`, or returns `None` if there is no valid one.
+    fn take(input: &mut &[u8]) -> Option<Self>;
+}
+
+impl Field for u64 {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        let mut rest = *self;
+        while rest >= 0x80 {
+            out.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        out.push(rest as u8);
+    }
+
+    #[inline]
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = *input.split_off_first()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+}
+
+impl Field for u32 {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        u64::from(*self).put(out);
+    }
+
+    #[inline]
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        u64::take(input)?.try_into().ok()
+    }
+}
+
+impl Field for i64 {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        ((self << 1 ^ self >> 63) as u64).put(out);
+    }
+
+    #[inline]
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        u64::take(input).map(|folded| (folded >> 1) as i64 ^ -((folded & 1) as i64))
+    }
+}
+
+impl Field for u8 {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push(*self);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        input.split_off_first().copied()
+    }
+}
+
+/// Takes a length and then that many bytes.
+#[inline]
+pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = u64::take(input)?.try_into().ok()?;
+    input.split_off(..length)
+}
+
+impl Field for String {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).put(out);
+        out.extend_from_slice(self.as_bytes());
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        take_bytes(input).map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+    }
+}
+
+impl<T: Field> Field for Vec<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).put(out);
+        self.iter().for_each(|item| item.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        // Every item takes at least a byte, so a count that lies runs out of input before it runs out of memory.
+        (0..u64::take(input)?).map(|_| T::take(input)).collect()
+    }
+}
+
+impl<A: Field, B: Field> Field for (A, B) {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+        self.1.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Some((A::take(input)?, B::take(input)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn values_come_back_as_they_went(value: ((u64, i64), Vec<(String, u32)>)) {
+            let mut bytes = Vec::new();
+            value.put(&mut bytes);
+            let mut input = &bytes[..];
+            prop_assert_eq!(Field::take(&mut input), Some(value));
+            prop_assert!(input.is_empty());
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! An ELF file that is read piece by piece.
+
+use std::fs::{File, Metadata, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use object::read::elf::ElfFile64;
+use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ReadCache};
+
+pub(super) type Elf<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<Cursor>>;
+
+/// More than any real section, and little enough that a length which lies is refused and not allocated.
+const MAX_SECTION_BYTES: u64 = 8 << 30;
+
+/// Differs between two versions of a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stamp([u64; 5]);
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Self {
+        Self([
+            metadata.dev(),
+            metadata.ino(),
+            metadata.len(),
+            metadata.mtime() as u64,
+            metadata.mtime_nsec() as u64,
+        ])
+    }
+}
+
+#[derive(Clone)]
+enum Data {
+    File(Arc<File>),
+    Bytes(Arc<[u8]>),
+}
+
+/// It stays open, so it can still be read when it has been deleted or another has taken its name.
+#[derive(Clone)]
+pub struct ModuleFile {
+    pub(super) path: PathBuf,
+    data: Option<Data>,
+    length: u64,
+    stamp: Stamp,
+    pub(super) code_offset: u64,
+}
+
+impl ModuleFile {
+    pub(super) fn open(path: &Path) -> Option<Self> {
+        // Opening a device can have effects, and opening a pipe can block.
+        path.metadata().ok().filter(Metadata::is_file)?;
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+        let metadata = file.metadata().ok()?;
+        let (data, stamp) = (Some(Data::File(Arc::new(file))), Stamp::of(&metadata));
+        Some(Self { path: path.to_owned(), data, length: metadata.len(), stamp, code_offset: 0 })
+    }
+
+    pub(super) fn in_memory(path: &Path, bytes: Vec<u8>) -> Self {
+        let (length, data) = (bytes.len() as u64, Some(Data::Bytes(bytes.into())));
+        Self { path: path.to_owned(), data, length, stamp: Stamp::default(), code_offset: 0 }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    pub fn code_offset(&self) -> u64 {
+        self.code_offset
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.data, Some(Data::File(_)))
+    }
+
+    /// From now on it is opened by its path when needed.
+    pub(super) fn close(&mut self) {
+        self.data = None;
+    }
+
+    /// `None` if the file has been overwritten: its names would be those of other code.
+    pub(super) fn cursor(&self) -> Option<Cursor> {
+        let data = self.data.clone().or_else(|| Self::open(&self.path)?.data)?;
+        let unchanged = match &data {
+            Data::File(file) => Stamp::of(&file.metadata().ok()?) == self.stamp,
+            Data::Bytes(_) => true,
+        };
+        unchanged.then_some(Cursor { data, length: self.length, position: 0 })
+    }
+
+    pub(super) fn with_elf<T>(&self, work: impl FnOnce(&Elf<'_>) -> Option<T>) -> Option<T> {
+        work(&Elf::parse(&ReadCache::new(self.cursor()?)).ok()?)
+    }
+
+    pub(super) fn read_at(&self, offset: u64, length: u64) -> Option<Arc<[u8]>> {
+        offset.checked_add(length).filter(|&end| end <= self.length)?;
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, length as usize).collect();
+        Cursor { position: offset, ..self.cursor()? }.read_exact(Arc::get_mut(&mut bytes)?).ok()?;
+        Some(bytes)
+    }
+
+    /// A section's address and contents, decompressed.
+    pub(super) fn section(&self, elf: &Elf<'_>, name: &str) -> Option<(u64, Arc<[u8]>)> {
+        let section = elf.section_by_name(name)?;
+        let range = section
+            .compressed_file_range()
+            .ok()
+            .filter(|range| range.uncompressed_size <= MAX_SECTION_BYTES)?;
+        let bytes = match range.format {
+            CompressionFormat::None => self.read_at(range.offset, range.compressed_size)?,
+            _ => section.uncompressed_data().ok()?.into(),
+        };
+        Some((section.address(), bytes)).filter(|(_, bytes)| !bytes.is_empty())
+    }
+}
+
+/// Where in the file the byte at `address` is.
+pub(super) fn file_offset(elf: &Elf<'_>, address: u64) -> Option<u64> {
+    elf.segments().find_map(|segment| {
+        let (offset, length) = segment.file_range();
+        offset.checked_add(address.checked_sub(segment.address()).filter(|&into| into < length)?)
+    })
+}
+
+pub(super) struct Cursor {
+    data: Data,
+    length: u64,
+    position: u64,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = match &self.data {
+            Data::File(file) => file.read_at(buffer, self.position)?,
+            Data::Bytes(bytes) => bytes.get(self.position as usize..).unwrap_or_default().read(buffer)?,
+        };
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::End(step) => self.length.saturating_add_signed(step),
+            SeekFrom::Current(step) => self.position.saturating_add_signed(step),
+        };
+        Ok(self.position)
+    }
+}

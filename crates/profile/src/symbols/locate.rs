@@ -1,0 +1,99 @@
+//! Finding the file that a process loaded, and making sure that it is the same one.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use object::elf::{FileHeader64, PF_X, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, ReadCache};
+use tickscope_wire::event::Load;
+use tickscope_wire::fingerprint;
+
+use super::file::ModuleFile;
+
+const VDSO: &str = "linux-vdso.so.1";
+const DELETED: &[u8] = b" (deleted)";
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)))
+}
+
+/// `pid` is the process that loaded it, which may be gone.
+pub fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
+    let (path, process) = (as_path(&load.path), PathBuf::from(format!("/proc/{pid}")));
+    if path == Path::new(VDSO) {
+        return verified(own_vdso()?, load);
+    }
+    let open = |place: &Path, shown: &Path| {
+        let mut file = verified(ModuleFile::open(place)?, load)?;
+        file.path = std::path::absolute(shown).ok()?;
+        Some(file)
+    };
+    let as_the_process_sees_it = |path: &Path| {
+        let place = match (path.strip_prefix("/proc/self"), path.strip_prefix("/")) {
+            (Ok(rest), _) => process.join(rest),
+            (_, Ok(rest)) => process.join("root").join(rest),
+            _ => return None,
+        };
+        open(path, path).or_else(|| open(&place, path))
+    };
+    let mapped = || mappings(pid).into_iter().find(|(addresses, _)| addresses.contains(&load.start));
+    as_the_process_sees_it(path)
+        .or_else(|| open(&process.join("exe"), path))
+        .or_else(|| {
+            let (addresses, real_path) = mapped()?;
+            // Only this reaches a library that has been deleted, and only for root.
+            let link = process.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
+            as_the_process_sees_it(&real_path).or_else(|| open(&link, &real_path))
+        })
+        .or_else(|| open(path, path))
+}
+
+/// The path to put in the recording.
+pub fn shown_path(load: &Load<Vec<u8>>, file: Option<&ModuleFile>) -> String {
+    file.map_or(as_path(&load.path), |file| &file.path).to_string_lossy().into_owned()
+}
+
+/// Reads only the headers, because the collector waits for it.
+fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
+    let data = ReadCache::new(file.cursor()?);
+    let headers =
+        FileHeader64::<LittleEndian>::parse(&data).ok()?.program_headers(LittleEndian, &data).ok()?;
+    let notes = headers.iter().filter_map(|header| header.notes(LittleEndian, &data).ok()?).flatten();
+    let build_id = notes
+        .map_while(Result::ok)
+        .find(|note| note.name() == b"GNU" && note.n_type(LittleEndian) == object::elf::NT_GNU_BUILD_ID);
+    let same = match build_id.filter(|_| !load.build_id.is_empty()) {
+        Some(note) => note.desc() == load.build_id,
+        None => load.build_id.is_empty() && fingerprint(object::bytes_of_slice(headers)) == load.headers,
+    };
+    let is_code = |header: &&object::elf::ProgramHeader64<LittleEndian>| {
+        header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_X)
+    };
+    file.code_offset = headers.iter().find(is_code)?.p_offset(LittleEndian);
+    same.then_some(file)
+}
+
+/// The executable mappings of a process that have a name.
+fn mappings(pid: impl std::fmt::Display) -> Vec<(std::ops::Range<u64>, PathBuf)> {
+    let text = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let parse = |line: &[u8]| {
+        let fields: Vec<&[u8]> = line.splitn(6, |&byte| byte == b' ').collect();
+        let &[addresses, [_, _, b'x', _], _, _, _, name] = &fields[..] else { return None };
+        let (start, end) = std::str::from_utf8(addresses).ok()?.split_once('-')?;
+        let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        Some((addresses, as_path(name.trim_ascii_start()).to_owned()))
+    };
+    text.split(|&byte| byte == b'\n').filter_map(parse).collect()
+}
+
+/// Every process on a kernel has the same one.
+fn own_vdso() -> Option<ModuleFile> {
+    let (addresses, _) = mappings("self").into_iter().find(|(_, name)| name == Path::new("[vdso]"))?;
+    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, addresses.start).ok()?;
+    Some(ModuleFile::in_memory(Path::new(VDSO), bytes))
+}

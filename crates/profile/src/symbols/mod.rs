@@ -1,0 +1,141 @@
+//! Giving names and source lines to addresses in executables and libraries.
+//!
+//! Files are read and never mapped: one that is rebuilt meanwhile must not be able to kill us.
+
+mod debug_file;
+mod demangle;
+mod dwarf;
+mod file;
+mod locate;
+mod plt;
+mod table;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use self::file::{ModuleFile, Stamp};
+pub use self::locate::{locate, shown_path};
+use self::table::FunctionTable;
+use crate::collect::Request;
+
+/// Limits on memory and descriptors where a recording meets thousands of programs, as in a large build.
+const MAX_PARSED: usize = 128;
+const MAX_OPEN: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceLine {
+    /// Empty for the function that the others are inlined into.
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Symbol {
+        module: u32,
+        addresses: Range<u64>,
+        name: String,
+        linkage_name: String,
+    },
+    /// Outermost first.
+    Lines {
+        module: u32,
+        address: u64,
+        lines: Vec<SourceLine>,
+    },
+}
+
+pub struct Symboliser {
+    debug_folders: Vec<PathBuf>,
+    modules: FxHashMap<u32, Module>,
+    /// Counts requests, to tell which module was used longest ago.
+    clock: u64,
+}
+
+struct Module {
+    file: ModuleFile,
+    parsed: Option<Parsed>,
+    last_used: u64,
+    /// The starts of the symbols that have been given.
+    answered: FxHashSet<u64>,
+}
+
+#[derive(Default)]
+struct Parsed {
+    functions: FunctionTable,
+    dwarf: Option<dwarf::Dwarf>,
+}
+
+impl Symboliser {
+    /// Separate debug files are looked for in `debug_folders`, then in `TICKSCOPE_DEBUG_DIRS`, then in the system's.
+    pub fn new(mut debug_folders: Vec<PathBuf>) -> Self {
+        debug_folders.extend(std::env::var_os("TICKSCOPE_DEBUG_DIRS").iter().flat_map(std::env::split_paths));
+        debug_folders.push("/usr/lib/debug".into());
+        Self { debug_folders, modules: FxHashMap::default(), clock: 0 }
+    }
+
+    pub fn handle(&mut self, request: Request, answer: &mut dyn FnMut(Answer)) {
+        self.clock += 1;
+        match request {
+            Request::Open { module, file } => {
+                if let Some(oldest) = self.oldest_beyond(MAX_OPEN, |module| module.file.is_open()) {
+                    oldest.file.close();
+                }
+                let answered = FxHashSet::default();
+                self.modules.insert(module, Module { file, parsed: None, last_used: self.clock, answered });
+            }
+            Request::Name { module: number, address } => {
+                if self.modules.get(&number).is_some_and(|module| module.parsed.is_none())
+                    && let Some(oldest) = self.oldest_beyond(MAX_PARSED, |module| module.parsed.is_some())
+                {
+                    oldest.parsed = None;
+                }
+                let Some(module) = self.modules.get_mut(&number) else { return };
+                module.last_used = self.clock;
+                // The parsers meet whatever a linker wrote. A fault in one must cost only that file's names.
+                let name = || module.name(number, address, &self.debug_folders, answer);
+                if catch_unwind(AssertUnwindSafe(name)).is_err() {
+                    module.parsed = Some(Parsed::default());
+                }
+            }
+        }
+    }
+
+    fn oldest_beyond(&mut self, limit: usize, counts: impl Fn(&Module) -> bool) -> Option<&mut Module> {
+        if self.modules.len() < limit || self.modules.values().filter(|module| counts(module)).count() < limit
+        {
+            return None;
+        }
+        self.modules.values_mut().filter(|module| counts(module)).min_by_key(|module| module.last_used)
+    }
+}
+
+impl Module {
+    fn name(&mut self, module: u32, address: u64, debug_folders: &[PathBuf], answer: &mut dyn FnMut(Answer)) {
+        let parsed = self.parsed.get_or_insert_with(|| {
+            let debug_file = debug_file::find(&self.file, debug_folders);
+            Parsed {
+                functions: FunctionTable::read(&self.file, debug_file.as_ref()),
+                dwarf: dwarf::Dwarf::read(debug_file.as_ref().unwrap_or(&self.file), debug_folders),
+            }
+        });
+        let mut lines = parsed.dwarf.as_ref().map(|dwarf| dwarf.lines_at(address)).unwrap_or_default();
+        let name_in_dwarf = lines.first_mut().map(|outermost| std::mem::take(&mut outermost.name));
+        if let Some((addresses, symbol)) = parsed.functions.at(address, &self.file)
+            && self.answered.insert(addresses.start)
+        {
+            let name =
+                symbol.as_deref().map(demangle::readable).or(name_in_dwarf).filter(|name| !name.is_empty());
+            let name = name.unwrap_or_else(|| format!("{}+{:#x}", self.file.name(), addresses.start));
+            let linkage_name = symbol.filter(|symbol| *symbol != name).unwrap_or_default();
+            answer(Answer::Symbol { module, addresses, name, linkage_name });
+        }
+        if !lines.is_empty() {
+            answer(Answer::Lines { module, address, lines });
+        }
+    }
+}
