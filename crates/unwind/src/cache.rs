@@ -2,6 +2,10 @@
 //!
 //! An entry is one word, so it cannot tear. Keys name a module by its cache id and not by its address:
 //! a library loaded where another was gets a new id, so nothing ever needs to be invalidated.
+//!
+//! A signal finds the processor's caches cold, so a stack's cost is in the lines and pages that it touches.
+//! The near table therefore keeps neighbouring code together. What dense code pushes out of it goes to the
+//! far table, which scatters its keys.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -16,9 +20,14 @@ const _: () = assert!(TAG_BITS + Rule::BITS == 64);
 
 /// 256 KiB: two entries in each set.
 #[repr(align(64))]
-pub struct RuleCache([[AtomicU64; 2]; 1 << SET_BITS]);
+struct Table([[AtomicU64; 2]; 1 << SET_BITS]);
 
-#[derive(Clone, Copy)]
+pub struct RuleCache {
+    near: Table,
+    far: Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     set: usize,
     tag: u64,
@@ -26,41 +35,67 @@ pub(crate) struct Key {
 
 impl Key {
     /// Addresses in the same 256 bytes of code share a cache line, and those in 16 KiB mostly share a page.
-    /// A signal finds the caches cold, so a stack's cost is in the lines and pages that it touches.
     #[inline]
     pub fn new(module: &Module<'_>, address: u64) -> Option<Self> {
-        let offset =
-            u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
+        let offset = u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
         let (id, offset) = (u64::from(module.cache_id), u64::from(offset));
         // The tag holds every bit but 6..20 of the offset, and given the tag the set determines those.
         let (low, middle, high) = (offset & 63, offset >> 6, id << 12 | offset >> 20);
-        let set = middle.wrapping_add(high.wrapping_mul(0x9e5)) ^ low >> 2;
+        let set = middle.wrapping_add(high.wrapping_mul(0x9e4));
         Some(Self { set: set as usize & ((1 << SET_BITS) - 1), tag: high << 6 | low })
+    }
+
+    /// Multiplying by an odd number maps different keys to different keys.
+    #[inline]
+    fn scattered(self) -> Self {
+        let mixed = (self.tag << SET_BITS | self.set as u64).wrapping_mul(0x9e37_79b9_7f4b) << 16 >> 16;
+        Self { set: (mixed >> TAG_BITS) as usize, tag: mixed & ((1 << TAG_BITS) - 1) }
+    }
+}
+
+#[inline]
+fn rule_in(entry: u64) -> Option<Rule> {
+    Rule::from_bits(entry as u32 & ((1 << Rule::BITS) - 1))
+}
+
+impl Table {
+    const fn new() -> Self {
+        Self([const { [AtomicU64::new(0), AtomicU64::new(0)] }; 1 << SET_BITS])
+    }
+
+    #[inline]
+    fn get(&self, key: Key) -> Option<Rule> {
+        let mut entries = self.0.get(key.set)?.iter().map(|entry| entry.load(Relaxed));
+        rule_in(entries.find(|entry| entry >> Rule::BITS == key.tag)?)
+    }
+
+    /// The newest rule goes first, and the oldest is returned. A race can only lose an entry.
+    fn insert(&self, key: Key, rule: Rule) -> Option<(Key, Rule)> {
+        let [first, second] = self.0.get(key.set)?;
+        let oldest = second.swap(first.swap(key.tag << Rule::BITS | u64::from(rule.to_bits()), Relaxed), Relaxed);
+        Some((Key { set: key.set, tag: oldest >> Rule::BITS }, rule_in(oldest)?))
     }
 }
 
 impl RuleCache {
     pub const fn new() -> Self {
-        Self([const { [AtomicU64::new(0), AtomicU64::new(0)] }; 1 << SET_BITS])
+        Self { near: Table::new(), far: Table::new() }
     }
 
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<Rule> {
-        let mut entries = self.0.get(key.set)?.iter().map(|entry| entry.load(Relaxed));
-        let entry = entries.find(|entry| entry >> Rule::BITS == key.tag)?;
-        Rule::from_bits(entry as u32 & ((1 << Rule::BITS) - 1))
+        self.near.get(key).or_else(|| self.far.get(key.scattered()))
     }
 
-    /// The newest rule goes first and the oldest is dropped. A race can only lose an entry.
     pub(crate) fn insert(&self, key: Key, rule: Rule) {
-        if let Some([first, second]) = self.0.get(key.set) {
-            second.store(first.swap(key.tag << Rule::BITS | u64::from(rule.to_bits()), Relaxed), Relaxed);
+        if let Some((key, rule)) = self.near.insert(key, rule) {
+            self.far.insert(key.scattered(), rule);
         }
     }
 
     /// Call this before cache ids are used a second time.
     pub fn clear(&self) {
-        self.0.iter().flatten().for_each(|entry| entry.store(0, Relaxed));
+        self.near.0.iter().chain(&self.far.0).flatten().for_each(|entry| entry.store(0, Relaxed));
     }
 }
 
@@ -74,14 +109,15 @@ impl Default for RuleCache {
 mod tests {
     extern crate std;
 
+    use std::collections::HashSet;
+
     use proptest::prelude::*;
 
     use super::*;
+    use crate::rule::Kind;
 
-    fn key(cache_id: u16, offset: u32) -> (usize, u64) {
-        let module = Module { start: 4096, end: u64::MAX, cache_id, tables: None };
-        let key = Key::new(&module, 4096 + u64::from(offset)).unwrap();
-        (key.set, key.tag)
+    fn key(cache_id: u16, offset: u32) -> Key {
+        Key::new(&Module { start: 4096, end: u64::MAX, cache_id, tables: None }, 4096 + u64::from(offset)).unwrap()
     }
 
     proptest! {
@@ -89,13 +125,22 @@ mod tests {
         fn different_addresses_never_share_a_key(id in 1..=u16::MAX, offset: u32, flipped in 0..32_u32, other_id in 1..=u16::MAX) {
             prop_assert_ne!(key(id, offset), key(id, offset ^ 1 << flipped));
             prop_assert_eq!(key(id, offset) == key(other_id, offset), id == other_id);
-            prop_assert!(key(id, offset).1 < 1 << TAG_BITS);
+            prop_assert!(key(id, offset).tag < 1 << TAG_BITS);
         }
     }
 
     #[test]
     fn keys_are_distinct_over_two_megabytes_of_code() {
-        let keys: std::collections::HashSet<_> = (0..2 << 20).map(|offset| key(1, offset)).collect();
+        let keys: HashSet<_> = (0..2 << 20).map(|offset| key(1, offset).scattered()).collect();
         assert_eq!(keys.len(), 2 << 20);
+    }
+
+    #[test]
+    fn every_instruction_of_dense_code_stays_cached() {
+        static CACHE: RuleCache = RuleCache::new();
+        let rule = |offset: u32| Rule::offsets(Kind::FromSp, 8 * i64::from(offset + 1), 0);
+        let offsets = (0..8192).step_by(4);
+        offsets.clone().for_each(|offset| CACHE.insert(key(1, offset), rule(offset)));
+        assert_eq!(offsets.filter(|&offset| CACHE.get(key(1, offset)) != Some(rule(offset))).count(), 0);
     }
 }
