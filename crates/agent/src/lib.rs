@@ -53,7 +53,9 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variable
 }
 
 fn start_sampling(invitation: &Invitation) -> Option<()> {
-    let sink = probe::connect(invitation).ok()?;
+    let sink = probe::connect(invitation, 0).ok()?;
+    probe::link::choose(&probe::link::OWN);
+    probe::prepare();
     probe::install(invitation.settings.signal).ok()?;
     probe::modules::hook_unloads();
     sink.activate();
@@ -67,8 +69,10 @@ fn start_sampling(invitation: &Invitation) -> Option<()> {
 extern "C" fn in_child() {
     let was_sampling = probe::is_sampling();
     // SAFETY: this is a new child, and the parent's sink was forgotten.
-    unsafe { probe::after_fork() };
-    if was_sampling && let Some(Ok(sink)) = INVITATION.get().map(probe::connect) {
+    let parent = unsafe { probe::after_fork() };
+    if was_sampling
+        && let Some(Ok(sink)) = INVITATION.get().map(|invitation| probe::connect(invitation, parent))
+    {
         sink.activate();
         core::mem::forget(sink);
         match Thread::current() {
@@ -76,6 +80,12 @@ extern "C" fn in_child() {
             None => probe::count(tickscope_wire::Counter::ThreadsWithoutTimer, 1),
         }
     }
+}
+
+/// How a copy of the library in the program finds the agent.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_agent_table_v1() -> Option<&'static probe::link::Table> {
+    probe::is_sampling().then_some(&probe::link::OWN)
 }
 
 #[cfg(feature = "freestanding")]

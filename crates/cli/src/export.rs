@@ -40,7 +40,7 @@ pub fn run(Arguments { format, output, input }: &Arguments) -> Result<(), Failur
         _ => {}
     }
     let recording = input.open()?;
-    let profile = input.profile(&recording)?;
+    let (metric, profile) = (input.metric(&recording)?, input.profile(&recording)?);
     if profile.rows.is_empty() {
         terminal::say(
             "the recording has no samples, so the export is empty; record a longer run, or raise --rate",
@@ -49,7 +49,7 @@ pub fn run(Arguments { format, output, input }: &Arguments) -> Result<(), Failur
     profile.quality.advice(profile.contents).iter().for_each(|advice| terminal::say(advice));
 
     let mut began = Instant::now();
-    let write = |out: &mut dyn io::Write| format.write(&profile, input.metric, out);
+    let write = |out: &mut dyn io::Write| format.write(&profile, metric, out);
     match output {
         Some(path) => finish_output(&path.display().to_string(), replace_file(path, write))?,
         None => finish_output("standard output", write(&mut io::stdout().lock()))?,

@@ -18,9 +18,15 @@ pub struct Input {
     /// The recording
     #[arg(default_value = crate::DEFAULT_FILE)]
     pub file: PathBuf,
-    /// What to measure: CPU time in nanoseconds, or the number of samples
-    #[arg(long, default_value = "cpu", value_parser = one_of(&Metric::ALL, Metric::name))]
-    pub metric: Metric,
+    /// What to measure [default: the clock that was recorded]
+    #[arg(long, value_parser = one_of(&Metric::ALL, Metric::name))]
+    metric: Option<Metric>,
+    /// Show each tier of a guest function apart
+    #[arg(long)]
+    split_tiers: bool,
+    /// Leave out native frames; their time goes to the guest function that called them
+    #[arg(long)]
+    hide_native: bool,
     /// Print each stage's time and counts to standard error
     #[arg(short, long)]
     verbose: bool,
@@ -30,6 +36,15 @@ pub struct Input {
     /// Only processes with this id, or with this in their name; may be repeated
     #[arg(long, value_name = "ID|NAME", help_heading = "Filters")]
     process: Vec<String>,
+    /// Only samples in the isolate of this name; may be repeated
+    #[arg(long, value_name = "NAME", help_heading = "Filters")]
+    isolate: Vec<String>,
+    /// Only samples in this state of the runtime; may be repeated
+    #[arg(long, value_name = "NAME", help_heading = "Filters")]
+    state: Vec<String>,
+    /// Only samples with this label; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, help_heading = "Filters")]
+    label: Vec<(String, String)>,
     /// Only samples from this many seconds into the recording
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Filters")]
     from: Option<u64>,
@@ -59,6 +74,12 @@ pub fn seconds(text: &str) -> Result<u64, &'static str> {
     seconds.map(|seconds| (seconds * 1e9).round() as u64).ok_or("give a number of seconds, such as 2 or 0.5")
 }
 
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("give a key and a value, as in tenant=acme")
+}
+
 /// Names are full of brackets and stars, so a pattern also matches as plain text.
 pub fn name_test(pattern: &str) -> NameTest {
     let (text, expression) = (pattern.to_owned(), regex_lite::Regex::new(pattern).ok());
@@ -68,6 +89,17 @@ pub fn name_test(pattern: &str) -> NameTest {
 }
 
 impl Input {
+    pub fn metric(&self, recording: &Recording) -> Result<Metric, Failure> {
+        let metric = self.metric.unwrap_or(Metric::natural(&recording.contents));
+        let missing = || {
+            Failure::new(format!(
+                "the recording has no {} time; make one with `tickscope record --clock wall`",
+                metric.name()
+            ))
+        };
+        metric.is_in(&recording.contents).then_some(metric).ok_or_else(missing)
+    }
+
     pub fn trace(&self, stage: &Stage) {
         if self.verbose {
             terminal::say(&stage.to_string());
@@ -102,6 +134,11 @@ impl Input {
         let filter = Filter {
             threads: self.thread.clone(),
             processes: self.process.clone(),
+            isolates: self.isolate.clone(),
+            states: self.state.clone(),
+            labels: self.label.clone(),
+            split_tiers: self.split_tiers,
+            hide_native: self.hide_native,
             from_ns: self.from,
             to_ns: self.to,
             focus: self.focus.as_deref().map(name_test),
@@ -121,6 +158,9 @@ impl Input {
     fn nothing_passes(&self, recording: &Recording) -> Failure {
         let contents = &recording.contents;
         let some_of = |names: BTreeSet<&str>| {
+            if names.is_empty() {
+                return "none".into();
+            }
             let more = if names.len() > 8 { ", …" } else { "" };
             names.into_iter().take(8).collect::<Vec<_>>().join(", ") + more
         };
@@ -135,6 +175,23 @@ impl Input {
             let names =
                 contents.threads.iter().map(|thread| &*contents.processes[thread.process as usize].name);
             hints.push(format!("its processes are {}", some_of(names.collect())));
+        }
+        let all_tags = || 0..contents.tags.len() as u32;
+        if !self.isolate.is_empty() {
+            hints.push(format!(
+                "its isolates are {}",
+                some_of(all_tags().filter_map(|tags| contents.isolate_of(tags)).collect())
+            ));
+        }
+        if !self.state.is_empty() {
+            hints.push(format!(
+                "its states are {}",
+                some_of(all_tags().filter_map(|tags| contents.state_of(tags)).collect())
+            ));
+        }
+        if !self.label.is_empty() {
+            let keys = all_tags().flat_map(|tags| contents.labels_of(tags)).map(|(key, _)| key);
+            hints.push(format!("its labels' keys are {}", some_of(keys.collect())));
         }
         if self.from.or(self.to).is_some() {
             hints.push(format!("it lasts {}", duration(contents.duration_ns())));

@@ -18,6 +18,8 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("Tickscope runs on x86-64 Linux only");
 
+pub mod context;
+mod guest;
 mod linux;
 mod meter;
 mod seq_cell;

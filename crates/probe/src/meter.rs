@@ -15,7 +15,7 @@ const PERF_HORIZON_NS: i64 = 512_000_000;
 /// A thread that gains more user ticks than this between signals was not receiving them.
 const BLOCKED_TICKS: u64 = 3;
 /// The handler takes at most one part in this many of a thread's time.
-const MAX_SHARE: u64 = 4;
+pub(crate) const MAX_SHARE: u64 = 4;
 
 /// A thread's CPU clocks, in nanoseconds.
 #[derive(Clone, Copy, Default)]

@@ -10,9 +10,10 @@ pub mod export;
 pub mod model;
 pub mod quality;
 pub mod recording;
+pub mod runtime;
 pub mod symbols;
 pub mod text;
 pub mod tree;
 
 pub use tickscope_wire::Counter;
-pub use tickscope_wire::event::{Frame, Source, WalkEnd};
+pub use tickscope_wire::event::{Frame, Source, Tags, WalkEnd};

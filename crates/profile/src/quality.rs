@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
-use crate::model::{CodeKind, Profile, Row, Totals};
+use crate::model::{CodeKind, Metric, Profile, Row, Totals};
 use crate::recording::{Contents, Ending};
 use crate::text::{count, counted, duration, inert, percent, share};
 
@@ -36,7 +36,7 @@ impl Quality {
             if row.node != 0 && profile.function_of(row.node).kind == CodeKind::Unknown {
                 quality.unknown_leaves += totals.samples;
             }
-            if !matches!(row.end, WalkEnd::Root | WalkEnd::Depth)
+            if row.end.is_failure()
                 && let Some(outermost) = profile.stack(row.node).last()
             {
                 *dead_ends.entry(&profile.function_of(outermost).name).or_default() += totals.samples;
@@ -46,9 +46,9 @@ impl Quality {
         Self { commonest_dead_end: commonest.map(|(name, _)| name.to_owned()), ..quality }
     }
 
-    /// Samples per second of CPU time.
-    pub fn rate(&self) -> f64 {
-        1e9 * share(self.totals.samples, self.totals.cpu_ns)
+    /// Samples per second of a thread's CPU time, or of its wall time if that was sampled.
+    pub fn rate(&self, contents: &Contents) -> f64 {
+        1e9 * share(self.totals.samples, Metric::natural(contents).of(&self.totals))
     }
 
     pub fn whole_stacks(&self) -> u64 {
@@ -56,12 +56,15 @@ impl Quality {
     }
 
     pub fn incomplete_stacks(&self) -> u64 {
-        self.totals.samples - self.whole_stacks() - self.ends[WalkEnd::Depth as usize]
+        WalkEnd::ALL.iter().filter(|end| end.is_failure()).map(|&end| self.ends[end as usize]).sum()
     }
 
     /// CPU time that the kernel counted and no sample stands for.
     pub fn unsampled_ns(&self, contents: &Contents) -> u64 {
-        contents.counter(Counter::ProcessCpuNs).saturating_sub(self.totals.cpu_ns)
+        contents
+            .counter(Counter::ProcessCpuNs)
+            .saturating_sub(self.totals.cpu_ns)
+            .saturating_sub(contents.counter(Counter::OutsideIsolatesNs))
     }
 
     /// A heading and a line for each aspect.
@@ -80,6 +83,7 @@ impl Quality {
             (counter(Counter::LostRingFull), "to full rings"),
             (counter(Counter::LostLanesBusy), "to busy lanes"),
             (counter(Counter::LostCorrupt), "to overwritten memory"),
+            (counter(Counter::Overwritten), "pushed out of the window"),
         ];
         let skipped = [
             (counter(Counter::SkippedThrottled), "to bound the handler's cost"),
@@ -88,7 +92,12 @@ impl Quality {
         let total =
             |parts: &[(u64, &str)]| parts.iter().fold(0, |sum: u64, (amount, _)| sum.saturating_add(*amount));
 
-        let engine = if start.engine == "perf" { "perf events and CPU timers" } else { "CPU timers alone" };
+        let engine = match &*start.engine {
+            "perf" => "perf events and CPU timers",
+            "interrupter" => "the interrupter",
+            _ => "CPU timers alone",
+        };
+        let second = if start.wall_clock { "thread-second" } else { "CPU-second" };
         let unsampled = match counter(Counter::ProcessCpuNs) {
             0 => String::new(),
             whole => format!("; {} of CPU time unsampled", percent(self.unsampled_ns(contents), whole)),
@@ -98,13 +107,14 @@ impl Quality {
             (end(WalkEnd::NoUnwindInfo), "stopped at code with no unwind table"),
             (end(WalkEnd::Unreadable), "stopped at unreadable memory"),
             (end(WalkEnd::BadRule), "stopped at a bad unwind rule"),
+            (end(WalkEnd::Withheld), "in a state that is unsafe to walk"),
         ];
         let mut lines = vec![
             (
                 "Rate",
                 format!(
-                    "{} samples per CPU-second ({} asked), by {engine}",
-                    count(self.rate().round() as u64),
+                    "{} samples per {second} ({} asked), by {engine}",
+                    count(self.rate(contents).round() as u64),
                     count(start.rate_hz)
                 ),
             ),
@@ -115,14 +125,14 @@ impl Quality {
             lines.push(("Skipped", list(None, &skipped) + "; the others carry their weight"));
         }
         if let Some(median) = handler_cost_ns(contents, 0.5) {
-            let in_all = 100.0 * share(counter(Counter::HandlerNs), cpu_ns);
-            lines.push((
-                "Cost",
-                format!(
-                    "{} a sample in the handler (median), {in_all:.2}% of CPU time in all",
-                    duration(median)
-                ),
-            ));
+            let mut text = format!("{} a sample in the handler (median)", duration(median));
+            if counter(Counter::HandlerNs) > 0 && cpu_ns > 0 {
+                text += &format!(
+                    ", {:.2}% of CPU time in all",
+                    100.0 * share(counter(Counter::HandlerNs), cpu_ns)
+                );
+            }
+            lines.push(("Cost", text));
         }
         lines
     }
@@ -155,9 +165,10 @@ impl Quality {
         when(
             !start.perf_refusal.is_empty() && start.rate_hz > tick_rate,
             format!(
-                "perf_event_open was refused ({}), so the kernel's tick held the rate to {}. For more, allow that call in the container, or set kernel.perf_event_paranoid to 2.",
+                "perf_event_open was refused ({}), so the kernel's tick held the rate to {}. For more, allow that call in the container, set kernel.perf_event_paranoid to 2, or choose the interrupter with {}.",
                 inert(&start.perf_refusal),
-                count(tick_rate)
+                count(tick_rate),
+                option("engine")
             ),
         );
         when(
@@ -229,6 +240,20 @@ impl Quality {
                 "Walks took so long that samples were spaced out. Lower {} or {}.",
                 option("rate"),
                 option("depth")
+            ),
+        );
+        when(
+            counter(Counter::LostNotices) > 0,
+            format!(
+                "The collector stalled and missed {} from the runtime, so names of generated code may be missing or wrong. Record again.",
+                counted(counter(Counter::LostNotices), "notice")
+            ),
+        );
+        when(
+            counter(Counter::LostIsolateEvents) > 0,
+            format!(
+                "{} entries to and exits from isolates came too fast to be recorded. Samples have the right isolates all the same.",
+                count(counter(Counter::LostIsolateEvents))
             ),
         );
         let unsampled = self.unsampled_ns(contents);

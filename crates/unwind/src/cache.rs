@@ -37,7 +37,8 @@ impl Key {
     /// Addresses in the same 256 bytes of code share a cache line, and those in 16 KiB mostly share a page.
     #[inline]
     pub fn new(module: &Module<'_>, address: u64) -> Option<Self> {
-        let offset = u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
+        let offset =
+            u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
         let (id, offset) = (u64::from(module.cache_id), u64::from(offset));
         // The tag holds every bit but 6..20 of the offset, and given the tag the set determines those.
         let (low, middle, high) = (offset & 63, offset >> 6, id << 12 | offset >> 20);
@@ -72,7 +73,8 @@ impl Table {
     /// The newest rule goes first, and the oldest is returned. A race can only lose an entry.
     fn insert(&self, key: Key, rule: Rule) -> Option<(Key, Rule)> {
         let [first, second] = self.0.get(key.set)?;
-        let oldest = second.swap(first.swap(key.tag << Rule::BITS | u64::from(rule.to_bits()), Relaxed), Relaxed);
+        let oldest =
+            second.swap(first.swap(key.tag << Rule::BITS | u64::from(rule.to_bits()), Relaxed), Relaxed);
         Some((Key { set: key.set, tag: oldest >> Rule::BITS }, rule_in(oldest)?))
     }
 }
@@ -117,7 +119,8 @@ mod tests {
     use crate::rule::Kind;
 
     fn key(cache_id: u16, offset: u32) -> Key {
-        Key::new(&Module { start: 4096, end: u64::MAX, cache_id, tables: None }, 4096 + u64::from(offset)).unwrap()
+        Key::new(&Module { start: 4096, end: u64::MAX, cache_id, tables: None }, 4096 + u64::from(offset))
+            .unwrap()
     }
 
     proptest! {

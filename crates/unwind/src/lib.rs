@@ -1,7 +1,7 @@
 //! A stack unwinder that takes no lock and allocates nothing.
 //!
 //! It chooses frame by frame: `.eh_frame` where there is some, one checked frame-pointer step where
-//! there is none. It touches the outside only through [`Memory`] and [`Modules`].
+//! there is none. It touches the outside only through [`Memory`], [`Modules`] and [`Guest`].
 //!
 //! Internal to Tickscope, with no stable API. A signal handler may call everything here.
 
@@ -22,6 +22,7 @@ mod cache;
 mod evaluate;
 mod registers;
 mod rule;
+mod simulated;
 mod tables;
 mod walk;
 
@@ -30,18 +31,40 @@ pub mod arch;
 
 pub use cache::RuleCache;
 pub use registers::Registers;
+pub use simulated::{SimulatedCpu, walk_simulated};
 pub use tables::{Segment, Tables};
-pub use walk::{Walk, walk};
+pub use walk::{Unwinder, Walk};
 
 /// The memory of the thread being walked. No address, however wild, may fault.
 pub trait Memory {
     fn read(&mut self, address: u64) -> Option<u64>;
+
+    /// The eight bytes at an instruction that the thread was about to run.
+    fn read_code(&mut self, pc: u64) -> Option<u64>;
 
     /// Whether a frame pointer could point here, given that the stack pointer is at `sp`.
     fn could_be_frame(&self, sp: u64, address: u64) -> bool;
 
     /// Whether no frame can lie above `sp`.
     fn is_stack_top(&self, sp: u64) -> bool;
+}
+
+/// What a language runtime adds to a walk.
+pub trait Guest {
+    /// Goes back to the interpreter's innermost frame.
+    fn rewind(&mut self);
+
+    /// Where the next interpreter frame belongs on the native stack, or `u64::MAX` if there is none left.
+    fn next_position(&self) -> u64;
+
+    /// Takes that frame.
+    fn take(&mut self) -> tickscope_wire::event::Frame;
+
+    /// False while generated code's frames must not be read.
+    fn is_walkable(&self) -> bool;
+
+    /// Whether generated code has no frame at this instruction.
+    fn is_frameless(&self, pc: u64) -> bool;
 }
 
 /// How far an address can be believed.

@@ -29,6 +29,11 @@ impl Rule {
     pub const ROOT: Self = Self(Kind::Root as u32);
     pub const COMPLEX: Self = Self(Kind::Complex as u32);
 
+    /// CFA = sp + 8 × `words`, with the frame pointer unchanged.
+    pub const fn above_sp(words: u8) -> Self {
+        Self(Kind::FromSp as u32 | (words as u32) << CFA_SHIFT)
+    }
+
     /// `fp_below_cfa` is zero where the frame pointer is unchanged. Returns `COMPLEX` for what does not fit.
     pub fn offsets(kind: Kind, cfa_offset: i64, fp_below_cfa: i64) -> Self {
         let words = |bytes: i64, limit: u32| {

@@ -9,7 +9,12 @@ use crate::arch::{self, FP, PC, SP};
 use crate::cache::Key;
 use crate::evaluate::{self, Failure};
 use crate::rule::{Kind, Rule};
-use crate::{Memory, Module, Modules, Registers, RuleCache, Trust};
+use crate::{Guest, Memory, Module, Modules, Registers, RuleCache, Trust};
+
+/// An interpreter frame that is further than this below a native frame belongs to another stack.
+const MAX_POSITION_LAG: u64 = 64 << 10;
+/// Ends a walk through a cycle of frames, which skipping would never fill a buffer with.
+const MAX_SKIPPED: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Walk {
@@ -20,24 +25,33 @@ pub struct Walk {
     pub rule_misses: u32,
 }
 
-/// Writes the [`Frame`]s of a thread that was interrupted with `registers`, leaf first.
-pub fn walk<'a>(
-    registers: &Registers,
-    memory: &mut impl Memory,
-    modules: &mut impl Modules<'a>,
-    cache: &RuleCache,
-    frames: &mut [u64],
-) -> Walk {
-    let mut walker = Walker { memory, modules, cache, depth: 0, rule_misses: 0, recovered: (0, *registers) };
-    let mut stop = walker.run::<false>(registers, frames);
-    if stop == Stop::UnknownRegister {
-        stop = walker.run::<true>(registers, frames);
+/// What a walk reads.
+pub struct Unwinder<'w, M, L, G> {
+    pub memory: &'w mut M,
+    pub modules: &'w mut L,
+    pub guest: &'w mut G,
+    pub cache: &'w RuleCache,
+}
+
+impl<'a, M: Memory, L: Modules<'a>, G: Guest> Unwinder<'_, M, L, G> {
+    /// Writes the [`Frame`]s of a thread that was interrupted with `registers`, leaf first, without the
+    /// first `skip` machine frames.
+    #[inline]
+    pub fn walk(self, registers: &Registers, skip: usize, frames: &mut [u64]) -> Walk {
+        let Self { memory, modules, guest, cache } = self;
+        let mut walker =
+            Walker { memory, modules, guest, cache, depth: 0, rule_misses: 0, recovered: (0, *registers) };
+        let mut stop = walker.run::<false>(registers, skip, frames);
+        if stop == Stop::UnknownRegister {
+            walker.recovered = (0, *registers);
+            stop = walker.run::<true>(registers, skip, frames);
+        }
+        let end = match stop {
+            Stop::End(end) => end,
+            Stop::UnknownRegister => WalkEnd::BadRule,
+        };
+        Walk { depth: walker.depth, end, rule_misses: walker.rule_misses }
     }
-    let end = match stop {
-        Stop::End(end) => end,
-        Stop::UnknownRegister => WalkEnd::BadRule,
-    };
-    Walk { depth: walker.depth, end, rule_misses: walker.rule_misses }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,9 +88,10 @@ impl Cursor {
     }
 }
 
-struct Walker<'w, M, L> {
+struct Walker<'w, M, L, G> {
     memory: &'w mut M,
     modules: &'w mut L,
+    guest: &'w mut G,
     cache: &'w RuleCache,
     depth: usize,
     rule_misses: u32,
@@ -84,21 +99,27 @@ struct Walker<'w, M, L> {
     recovered: (usize, Registers),
 }
 
-impl<'a, M: Memory, L: Modules<'a>> Walker<'_, M, L> {
-    fn run<const THOROUGH: bool>(&mut self, registers: &Registers, frames: &mut [u64]) -> Stop {
+impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
+    fn run<const THOROUGH: bool>(&mut self, registers: &Registers, skip: usize, frames: &mut [u64]) -> Stop {
         let mut cursor = Cursor::new(registers, true);
         let mut trust = Trust::Certain;
         let mut module = Module { start: 0, end: 0, cache_id: 0, tables: None };
-        self.recovered = (0, *registers);
-        for (index, frame) in frames.iter_mut().enumerate() {
+        let capacity = frames.len();
+        let mut places = frames.iter_mut();
+        self.guest.rewind();
+        let mut index = 0_usize;
+        let stop = 'walk: loop {
             let address = cursor.address();
             let mut in_module = module.contains(address);
             if !in_module && let Some(found) = self.modules.find(address, trust) {
                 (module, in_module) = (found, true);
             }
-            *frame = Frame::new(address, in_module).0;
-            let rule = if in_module { self.rule(&module, cursor) } else { Rule::GUESS };
-            let caller = if !THOROUGH && (rule.is(Kind::FromSp) || rule.is(Kind::FromFp)) {
+            if !in_module && !self.guest.is_walkable() {
+                break WalkEnd::Withheld.into();
+            }
+            let mut frame = Frame::new(address, in_module).0;
+            let rule = if in_module { self.rule(&module, cursor) } else { self.generated_rule(cursor) };
+            let caller = if (!THOROUGH || !in_module) && (rule.is(Kind::FromSp) || rule.is(Kind::FromFp)) {
                 self.follow(rule, cursor)
             } else if rule.is(Kind::Root) {
                 Err(WalkEnd::Root.into())
@@ -106,24 +127,58 @@ impl<'a, M: Memory, L: Modules<'a>> Walker<'_, M, L> {
                 trust = Trust::Guessed;
                 self.guess(cursor)
             } else {
-                self.evaluate(&module, rule, cursor, index, frame)
+                self.evaluate(&module, rule, cursor, index, &mut frame)
             };
-            let stop = match caller {
-                Ok(caller) if arch::could_be_code(caller.pc) => {
-                    cursor = caller;
-                    continue;
-                }
-                // A null return address is how runtimes mark the first frame of a stack that they made.
-                Ok(Cursor { pc: 0, .. }) if trust == Trust::Certain => WalkEnd::Root.into(),
-                Ok(_) if rule.is(Kind::Guess) => WalkEnd::NoUnwindInfo.into(),
-                Ok(_) => WalkEnd::BadRule.into(),
-                Err(stop) => stop,
+            if !in_module {
+                trust = Trust::Guessed;
+            }
+            let caller = match caller {
+                Ok(caller) if arch::could_be_code(caller.pc) => Ok(caller),
+                other => Err(self.stop_for(other, cursor, rule, trust)),
             };
-            self.depth = index.wrapping_add(1);
-            return stop;
+            // An interpreter's frames go on the leaf side of the machine frame that runs them.
+            let (low, high) = caller.map_or((0, u64::MAX), |caller| (cursor.sp, caller.sp));
+            while self.guest.next_position() < high
+                && low.saturating_sub(self.guest.next_position()) <= MAX_POSITION_LAG
+            {
+                let Some(place) = places.next() else { break 'walk WalkEnd::Depth.into() };
+                *place = self.guest.take().0;
+            }
+            if index >= skip {
+                let Some(place) = places.next() else { break WalkEnd::Depth.into() };
+                *place = frame;
+            } else if index > MAX_SKIPPED {
+                break WalkEnd::Depth.into();
+            }
+            match caller {
+                Ok(caller) => (cursor, index) = (caller, index.wrapping_add(1)),
+                Err(stop) => break stop,
+            }
+        };
+        self.depth = capacity.wrapping_sub(places.len());
+        stop
+    }
+
+    #[cold]
+    fn stop_for(&self, caller: Result<Cursor, Stop>, cursor: Cursor, rule: Rule, trust: Trust) -> Stop {
+        match caller {
+            Err(Stop::UnknownRegister) => Stop::UnknownRegister,
+            // A null return address is how runtimes mark the first frame of a stack that they made.
+            Ok(Cursor { pc: 0, .. }) if trust == Trust::Certain => WalkEnd::Root.into(),
+            _ if self.memory.is_stack_top(cursor.sp) => WalkEnd::Root.into(),
+            Ok(_) if rule.is(Kind::Guess) => WalkEnd::NoUnwindInfo.into(),
+            Ok(_) => WalkEnd::BadRule.into(),
+            Err(stop) => stop,
         }
-        self.depth = frames.len();
-        WalkEnd::Depth.into()
+    }
+
+    #[inline]
+    fn generated_rule(&mut self, cursor: Cursor) -> Rule {
+        match cursor.interrupted {
+            false => Rule::GUESS,
+            true if self.guest.is_frameless(cursor.pc) => arch::NO_FRAME,
+            true => self.memory.read_code(cursor.pc).map_or(Rule::GUESS, arch::generated_leaf),
+        }
     }
 
     #[inline]
@@ -139,7 +194,7 @@ impl<'a, M: Memory, L: Modules<'a>> Walker<'_, M, L> {
             Some(rule) => rule,
             // A call is longer than a byte, so an instruction's start never shares a key with a return address.
             None if cursor.interrupted => {
-                self.memory.read(cursor.pc).map_or(Rule::GUESS, arch::leaf_without_table)
+                self.memory.read_code(cursor.pc).map_or(Rule::GUESS, arch::leaf_without_table)
             }
             None => Rule::GUESS,
         };

@@ -1,4 +1,5 @@
-//! The memory that one process shares with the collector: a header, then one ring for each lane.
+//! The memory that one process shares with the collector: a header, a ring for each lane,
+//! and one for a runtime's notices.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +16,8 @@ const COUNTERS: usize = 16;
 const POSITIONS: usize = 64;
 const LINE_WORDS: usize = 8;
 const PAGE_WORDS: usize = 512;
+/// 1 MiB: what a compiler can register between two of the collector's looks without having to wait.
+const NOTICE_WORDS: usize = 1 << 17;
 
 /// The size of an arena. Each side derives it from [`crate::Settings`], never from shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +35,13 @@ impl Geometry {
 
     #[inline]
     fn ring_at(&self, lane: usize) -> usize {
-        let header = Self::head_at(self.lanes).saturating_add(PAGE_WORDS - 1) & !(PAGE_WORDS - 1);
+        let header =
+            Self::head_at(self.lanes.saturating_add(1)).saturating_add(PAGE_WORDS - 1) & !(PAGE_WORDS - 1);
         lane.saturating_mul(self.lane_words).saturating_add(header)
     }
 
     pub fn words(&self) -> usize {
-        self.ring_at(self.lanes)
+        self.ring_at(self.lanes).saturating_add(NOTICE_WORDS)
     }
 
     pub fn bytes(&self) -> usize {
@@ -64,8 +68,17 @@ impl<'a> Arena<'a> {
 
     #[inline]
     pub fn ring(&self, lane: usize) -> Option<Ring<'a>> {
+        self.ring_of(lane, self.geometry.lane_words).filter(|_| lane < self.geometry.lanes)
+    }
+
+    pub fn notices(&self) -> Option<Ring<'a>> {
+        self.ring_of(self.geometry.lanes, NOTICE_WORDS)
+    }
+
+    #[inline]
+    fn ring_of(&self, lane: usize, words: usize) -> Option<Ring<'a>> {
         let head = Geometry::head_at(lane);
-        let words = self.words.get(self.geometry.ring_at(lane)..)?.get(..self.geometry.lane_words)?;
+        let words = self.words.get(self.geometry.ring_at(lane)..)?.get(..words)?;
         Ring::new(self.words.get(head)?, self.words.get(head.checked_add(LINE_WORDS)?)?, words)
     }
 

@@ -29,6 +29,14 @@ counters! {
     LostCorrupt = "lost_corrupt",
     /// The CPU time that dropped samples stood for.
     LostNs = "lost_ns",
+    /// Entries to and exits from isolates that were dropped to leave room for samples.
+    LostIsolateEvents = "lost_isolate_events",
+    /// Names and changes to generated code that the collector did not take in time.
+    LostNotices = "lost_notices",
+    /// Samples that newer ones pushed out of a window.
+    Overwritten = "overwritten",
+    /// CPU time left out on request, because its thread was in no isolate.
+    OutsideIsolatesNs = "outside_isolates_ns",
     /// Samples left out to keep the handler's share of a thread's time bounded. Later ones carry their weight.
     SkippedThrottled = "skipped_throttled",
     /// Kernel ticks that landed in the delivery of our own signal, whose time is already counted.

@@ -1,85 +1,22 @@
 //! The records in a ring. Times are `CLOCK_MONOTONIC` nanoseconds.
 
+pub use crate::frame::{Frame, Source, Tags, WalkEnd};
 use crate::ring::{Ring, Writer};
 
 const SAMPLE: u32 = 1;
 const THREAD: u32 = 2;
 const LOAD: u32 = 3;
 const UNLOAD: u32 = 4;
+const SWITCH: u32 = 5;
+const NOTICE: u32 = 6;
 
 pub const MAX_PATH: usize = 4096;
 pub const MAX_BUILD_ID: usize = 64;
 /// Room, beyond its frames, for a sample and for the threads and modules that its walk announces.
 pub(crate) const MAX_OVERHEAD_WORDS: usize = 1024;
 
-/// One frame of a stack: an address inside the instruction that was running or calling.
-///
-/// For a caller this is the return address less one, so that it has the call's function and line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Frame(pub u64);
-
-impl Frame {
-    /// No loaded executable or library held the address when the sample was taken.
-    const OUTSIDE_MODULES: u64 = 1 << 63;
-
-    #[inline]
-    pub fn new(address: u64, in_module: bool) -> Self {
-        Self(address & !Self::OUTSIDE_MODULES | if in_module { 0 } else { Self::OUTSIDE_MODULES })
-    }
-
-    #[inline]
-    pub fn address(self) -> u64 {
-        self.0 & !Self::OUTSIDE_MODULES
-    }
-
-    #[inline]
-    pub fn in_module(self) -> bool {
-        self.0 & Self::OUTSIDE_MODULES == 0
-    }
-}
-
-/// Why a walk ended. Recordings store these numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum WalkEnd {
-    /// It reached the thread's first frame.
-    Root = 0,
-    /// It reached the depth limit.
-    Depth = 1,
-    /// Code had no unwind table, and its frame pointer led nowhere.
-    NoUnwindInfo = 2,
-    /// A rule named memory that could not be read.
-    Unreadable = 3,
-    /// A rule could not be evaluated, or gave an impossible frame.
-    BadRule = 4,
-}
-
-impl WalkEnd {
-    pub const ALL: [Self; 5] = [Self::Root, Self::Depth, Self::NoUnwindInfo, Self::Unreadable, Self::BadRule];
-
-    pub fn from_number(number: u8) -> Option<Self> {
-        Self::ALL.get(usize::from(number)).copied()
-    }
-}
-
-/// Which timer gave a sample. Recordings store these numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
-    /// The perf event, which fires only in user mode.
-    Perf = 0,
-    /// The CPU timer, for time in user mode.
-    UserTick = 1,
-    /// The CPU timer, for time in the kernel. The stack is the one that the kernel returned to.
-    KernelTick = 2,
-}
-
-impl Source {
-    pub fn from_number(number: u8) -> Option<Self> {
-        [Self::Perf, Self::UserTick, Self::KernelTick].get(usize::from(number)).copied()
-    }
-}
-
 /// A thread. The kernel reuses ids, so the probe numbers threads as well.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ThreadKey {
     pub tid: u32,
     pub serial: u32,
@@ -109,10 +46,12 @@ fn unpack(word: u64) -> (u32, u32) {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample<'a> {
     pub time_ns: u64,
+    /// CPU time. From the interrupter, it is the reading of the thread's clock, and the collector does the weighing.
     pub weight_ns: u64,
     pub thread: ThreadKey,
     pub source: Source,
     pub end: WalkEnd,
+    pub tags: Tags,
     /// How many frames at the root end are those of the lane's previous sample, and so are not repeated.
     pub shared_frames: u32,
     /// The other [`Frame`]s, leaf first.
@@ -124,14 +63,19 @@ impl Sample<'_> {
     /// `cost_ns` is called after the frames are copied, so that the handler's time includes the copy.
     #[inline]
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>, cost_ns: impl FnOnce() -> u32) -> Option<()> {
-        let mut draft = writer.begin(ring, SAMPLE, self.new_frames.len().checked_add(5)?)?;
-        let flags = self.source as u32 | (self.end as u32) << 8;
+        let is_tagged = self.tags != Tags::default();
+        let mut draft =
+            writer.begin(ring, SAMPLE, self.new_frames.len().checked_add(if is_tagged { 8 } else { 5 })?)?;
+        let flags = self.source as u32 | (self.end as u32) << 8 | u32::from(is_tagged) << 16;
         draft.put_all(&[
             self.time_ns,
             self.weight_ns,
             self.thread.to_word(),
             pack(self.shared_frames, flags),
         ]);
+        if is_tagged {
+            draft.put_all(&[self.tags.isolate, self.tags.labels, self.tags.state.into()]);
+        }
         draft.put_all(self.new_frames);
         draft.put(pack(self.rule_misses, cost_ns()));
         draft.publish();
@@ -159,7 +103,7 @@ impl Thread {
 }
 
 /// An executable or library, announced when a walk first meets it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Load<Bytes> {
     pub time_ns: u64,
     pub start: u64,
@@ -202,6 +146,45 @@ impl Unload {
     }
 }
 
+/// A thread enters or leaves an isolate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Switch {
+    pub thread: ThreadKey,
+    pub time_ns: u64,
+    pub isolate: u64,
+    pub entered: bool,
+}
+
+impl Switch {
+    #[inline]
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, SWITCH, 3)?;
+        draft.put_all(&[self.thread.to_word(), self.time_ns, self.isolate << 1 | u64::from(self.entered)]);
+        draft.publish();
+        Some(())
+    }
+}
+
+/// A piece of something that a runtime tells the collector. Only the collector reads the bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoticePart<Bytes> {
+    pub is_first: bool,
+    pub is_last: bool,
+    pub bytes: Bytes,
+}
+
+pub const MAX_NOTICE_PART: usize = 32 << 10;
+
+impl NoticePart<&[u8]> {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, NOTICE, self.bytes.len().div_ceil(8).checked_add(1)?)?;
+        draft.put(pack(self.bytes.len() as u32, u32::from(self.is_first) | u32::from(self.is_last) << 1));
+        draft.put_bytes(self.bytes);
+        draft.publish();
+        Some(())
+    }
+}
+
 /// Bytes as they lie in a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PackedBytes<'a> {
@@ -227,20 +210,30 @@ pub enum Event<'a> {
     Thread(Thread),
     Load(Load<PackedBytes<'a>>),
     Unload(Unload),
+    Switch(Switch),
+    Notice(NoticePart<PackedBytes<'a>>),
 }
 
 impl<'a> Event<'a> {
     /// Returns `None` for a record that the probe cannot have written.
     pub fn decode(kind: u32, words: &'a [u64]) -> Option<Self> {
         match (kind, words) {
-            (SAMPLE, &[time_ns, weight_ns, thread, shape, ref new_frames @ .., costs]) => {
+            (SAMPLE, &[time_ns, weight_ns, thread, shape, ref rest @ .., costs]) => {
                 let ((shared_frames, flags), (rule_misses, cost_ns)) = (unpack(shape), unpack(costs));
+                let (tags, new_frames) = match (flags >> 16, rest) {
+                    (0, _) => (Tags::default(), rest),
+                    (1, &[isolate, labels, state, ref frames @ ..]) => {
+                        (Tags { isolate, labels, state: state as u32 }, frames)
+                    }
+                    _ => return None,
+                };
                 let sample = Sample {
                     time_ns,
                     weight_ns,
                     thread: ThreadKey::from_word(thread),
                     source: Source::from_number(flags as u8)?,
-                    end: WalkEnd::from_number((flags >> 8).try_into().ok()?)?,
+                    end: WalkEnd::from_number((flags >> 8) as u8)?,
+                    tags,
                     shared_frames,
                     new_frames,
                     rule_misses,
@@ -256,6 +249,17 @@ impl<'a> Event<'a> {
                 let (build_id, rest) = PackedBytes::split_from(rest, build_id_length, MAX_BUILD_ID)?;
                 let (path, _) = PackedBytes::split_from(rest, path_length, MAX_PATH)?;
                 Some(Self::Load(Load { time_ns, start, end, bias, headers, build_id, path }))
+            }
+            (SWITCH, &[thread, time_ns, word]) => Some(Self::Switch(Switch {
+                thread: ThreadKey::from_word(thread),
+                time_ns,
+                isolate: word >> 1,
+                entered: word & 1 == 1,
+            })),
+            (NOTICE, &[shape, ref rest @ ..]) => {
+                let (length, flags) = unpack(shape);
+                let (bytes, _) = PackedBytes::split_from(rest, length, MAX_NOTICE_PART)?;
+                Some(Self::Notice(NoticePart { is_first: flags & 1 != 0, is_last: flags & 2 != 0, bytes }))
             }
             (UNLOAD, &[time_ns, start]) => Some(Self::Unload(Unload { time_ns, start })),
             _ => None,

@@ -36,6 +36,8 @@ impl Invitation {
             lanes: next()?.try_into().ok()?,
             signal: next()?.try_into().ok()?,
             perf_fd: next()?.try_into().ok()?,
+            interrupter: next()? != 0,
+            isolates_only: next()? != 0,
         };
         settings.is_valid().then_some(Self { socket, token, collector_pid, settings })
     }
@@ -55,11 +57,12 @@ impl Invitation {
 impl fmt::Display for Invitation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { socket, token, collector_pid, settings } = self;
-        let Settings { period_ns, depth, lanes, signal, perf_fd } = settings;
+        let Settings { period_ns, depth, lanes, signal, perf_fd, interrupter, isolates_only } = settings;
         write!(
             out,
             "{PROTOCOL}:{socket}:{token}:{collector_pid}:{period_ns}:{depth}:{lanes}:{signal}:{perf_fd}"
-        )
+        )?;
+        write!(out, ":{}:{}", u8::from(*interrupter), u8::from(*isolates_only))
     }
 }
 
@@ -70,6 +73,8 @@ pub struct Hello {
     pub time_ns: u64,
     /// The process's id in its own namespace.
     pub pid: u32,
+    /// The process that it was forked from and whose generated code it has, or zero after an `exec`.
+    pub forked_from: u32,
     /// The process's name, padded with zeros.
     pub name: [u8; 16],
 }
@@ -79,7 +84,13 @@ impl Hello {
 
     pub fn to_words(&self) -> [u64; Self::WORDS] {
         let name = u128::from_le_bytes(self.name);
-        [self.token, self.time_ns, u64::from(self.pid), name as u64, (name >> 64) as u64]
+        [
+            self.token,
+            self.time_ns,
+            u64::from(self.pid) | u64::from(self.forked_from) << 32,
+            name as u64,
+            (name >> 64) as u64,
+        ]
     }
 
     pub fn from_words([token, time_ns, pid, low, high]: [u64; Self::WORDS]) -> Self {
@@ -87,6 +98,7 @@ impl Hello {
             token,
             time_ns,
             pid: pid as u32,
+            forked_from: (pid >> 32) as u32,
             name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes(),
         }
     }

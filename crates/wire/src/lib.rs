@@ -19,6 +19,7 @@
 mod arena;
 mod counter;
 pub mod event;
+mod frame;
 mod handshake;
 pub mod ring;
 mod settings;

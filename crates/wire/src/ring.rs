@@ -32,7 +32,7 @@ impl<'a> Ring<'a> {
     }
 
     #[inline]
-    fn capacity(&self) -> u64 {
+    pub fn capacity(&self) -> u64 {
         self.words.len() as u64
     }
 

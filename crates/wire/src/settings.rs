@@ -18,6 +18,10 @@ pub struct Settings {
     pub signal: i32,
     /// The `si_fd` of signals from our perf events.
     pub perf_fd: i32,
+    /// Samples come from the interrupter's signals, and threads get no timers.
+    pub interrupter: bool,
+    /// Outside isolates, samples have no stack.
+    pub isolates_only: bool,
 }
 
 impl Settings {
@@ -48,6 +52,15 @@ impl Settings {
     pub fn geometry(&self) -> Geometry {
         let words = self.sample_words().saturating_add(self.depth as usize / 2).max(MIN_LANE_WORDS);
         Geometry { lanes: self.lanes as usize, lane_words: words.checked_next_power_of_two().unwrap_or(0) }
+    }
+
+    /// As a recording has it.
+    pub fn engine_name(&self, has_perf: bool) -> &'static str {
+        match (self.interrupter, has_perf) {
+            (true, _) => "interrupter",
+            (false, true) => "perf",
+            (false, false) => "cpu-timer",
+        }
     }
 
     pub(crate) fn is_valid(&self) -> bool {

@@ -16,7 +16,15 @@ fn ring(memory: &[AtomicU64]) -> Ring<'_> {
     Ring::new(&memory[0], &memory[1], &memory[2..]).unwrap()
 }
 
-const SETTINGS: Settings = Settings { period_ns: 983_771, depth: 1024, lanes: 32, signal: 23, perf_fd: 9 };
+const SETTINGS: Settings = Settings {
+    period_ns: 983_771,
+    depth: 1024,
+    lanes: 32,
+    signal: 23,
+    perf_fd: 9,
+    interrupter: true,
+    isolates_only: false,
+};
 
 proptest! {
     #[test]
@@ -90,6 +98,7 @@ fn events_come_back_as_written() {
     let (mut writer, mut reader, mut buffer) = (Writer::default(), Reader::default(), [0; 64]);
     let key = ThreadKey { tid: 4_000_000, serial: 3 };
     let sample = Sample {
+        tags: tickscope_wire::event::Tags { isolate: 1 << 40, labels: 5, state: 6 },
         time_ns: 1,
         weight_ns: 2,
         thread: key,
@@ -136,6 +145,6 @@ fn the_handshake_survives_the_trip() {
     for bad in ["", "1:2", "2:1:1:1:1:1:1:1:1", "1:1:1:1:0:1:1:1:1", "1:1:1:1:1:999999:1:1:1"] {
         assert_eq!(Invitation::parse(bad.as_bytes()), None, "{bad}");
     }
-    let hello = Hello { token: 1, time_ns: 2, pid: 3, name: *b"redis-server\0\0\0\0" };
+    let hello = Hello { token: 1, time_ns: 2, pid: 3, forked_from: 4, name: *b"redis-server\0\0\0\0" };
     assert_eq!(Hello::from_words(hello.to_words()), hello);
 }

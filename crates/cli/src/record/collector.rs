@@ -3,50 +3,46 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::mem::take;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tickscope_probe::host::{Arrival, Listener, PerfOpener, PerfPool, RemoteArena, process_cpu_ns};
+use tickscope_collector::{Chore, Intake, Target};
+use tickscope_probe::host::{Arrival, Listener, RemoteArena, process_cpu_ns, sleep_precisely};
 use tickscope_probe::sys;
-use tickscope_profile::collect::{Chore, Drain, Fact, Pace, ProcessId, Recorder, Update, padded_name};
+use tickscope_profile::collect::{ProcessId, Recorder, Update, padded_name};
 use tickscope_profile::model::Stage;
-use tickscope_wire::{Counter, Settings};
+use tickscope_profile::runtime::{self, Catalog};
+use tickscope_wire::{Counter, Hello};
 
 use super::naming::Naming;
 
 pub struct Collector {
+    output: Output,
     intake: Intake,
     listener: Listener,
     naming: Naming,
     /// By process id.
-    targets: BTreeMap<u32, Target>,
+    processes: BTreeMap<u32, Process>,
     reached: u64,
     /// The CPU time of the processes that are gone, as last seen.
     departed_cpu_ns: u64,
-    pace: Pace,
     sweeping: Chore,
     /// This bounds what is lost if we are killed.
     flushing: Chore,
     counting: Chore,
 }
 
-/// Where the targets' updates go.
-struct Intake {
+struct Output {
     recorder: Recorder<File>,
-    perf: Option<PerfOpener>,
-    settings: Settings,
-    buffer: Vec<u64>,
-    // Since the pace was last adjusted.
-    met_something_new: bool,
-    fullest: f64,
+    isolates_only: bool,
 }
 
-struct Target {
+struct Process {
     id: ProcessId,
+    own_pid: u32,
     arena: RemoteArena,
-    drain: Drain,
-    threads: PerfPool,
+    target: Target,
     cpu_ns: u64,
 }
 
@@ -58,29 +54,48 @@ pub struct Outcome {
     pub stages: Vec<Stage>,
 }
 
+impl Output {
+    fn accept(&mut self, id: ProcessId, update: &Update<'_>) {
+        match update {
+            Update::Sample(tick, ..) if self.isolates_only && tick.tags.isolate == 0 => {
+                self.recorder.count(Counter::OutsideIsolatesNs, tick.weight_ns);
+            }
+            _ => self.recorder.apply(id, update),
+        }
+    }
+}
+
+impl Process {
+    fn empty(&mut self, intake: &mut Intake, output: &mut Output) {
+        intake.empty(&mut self.target, self.arena.view(), |update| output.accept(self.id, &update));
+    }
+
+    fn retire(&mut self, intake: &mut Intake, output: &mut Output) {
+        self.arena.view().close();
+        self.empty(intake, output);
+        self.target.settle(|update| output.accept(self.id, &update));
+        output.recorder.forget_process(self.id);
+    }
+}
+
 impl Collector {
     pub fn new(
         recorder: Recorder<File>,
         listener: Listener,
-        perf: Option<PerfOpener>,
-        settings: Settings,
+        intake: Intake,
         debug_folders: Vec<PathBuf>,
     ) -> Self {
+        if intake.settings.interrupter {
+            sleep_precisely();
+        }
         Self {
-            intake: Intake {
-                recorder,
-                perf,
-                settings,
-                buffer: Vec::new(),
-                met_something_new: false,
-                fullest: 0.0,
-            },
+            output: Output { recorder, isolates_only: intake.settings.isolates_only },
+            intake,
             listener,
             naming: Naming::start(debug_folders),
-            targets: BTreeMap::new(),
+            processes: BTreeMap::new(),
             reached: 0,
             departed_cpu_ns: 0,
-            pace: Pace::default(),
             sweeping: Chore::every_ms(100),
             flushing: Chore::every_ms(100),
             counting: Chore::every_ms(1000),
@@ -88,71 +103,83 @@ impl Collector {
     }
 
     pub fn wait(&self) -> Duration {
-        self.pace.wait()
+        self.intake.wait()
     }
 
     pub fn has_failed(&self) -> bool {
-        self.intake.recorder.failure().is_some()
+        self.output.recorder.failure().is_some()
     }
 
     pub fn running(&self) -> u64 {
-        self.targets.keys().filter(|&&pid| is_running(pid)).count() as u64
+        self.processes.keys().filter(|&&pid| is_running(pid)).count() as u64
     }
 
     pub fn poll(&mut self) {
         self.admit_arrivals();
-        self.targets.values_mut().for_each(|target| self.intake.empty(target));
-        self.pace.adjust(take(&mut self.intake.met_something_new), take(&mut self.intake.fullest));
+        self.processes.values_mut().for_each(|process| process.empty(&mut self.intake, &mut self.output));
+        self.intake.end_look(|now_ns| {
+            for Process { id, target, .. } in self.processes.values_mut() {
+                target.interrupt(now_ns, |update| self.output.accept(*id, &update));
+            }
+        });
         if self.sweeping.is_due() {
             self.sweep();
         }
-        if self.counting.is_due() {
-            self.intake.recorder.set_counter(Counter::ProcessCpuNs, self.cpu_ns());
-            self.intake.recorder.save_counters();
+        let cpu_ns = self.counting.is_due().then(|| self.cpu_ns());
+        let recorder = &mut self.output.recorder;
+        if let Some(cpu_ns) = cpu_ns {
+            recorder.set_counter(Counter::ProcessCpuNs, cpu_ns);
+            recorder.catch_up();
         }
-        self.naming.ask(self.intake.recorder.take_requests());
-        self.naming.answers_so_far().for_each(|answer| self.intake.recorder.add_answer(answer));
+        self.naming.ask(recorder.take_requests());
+        self.naming.answers_so_far().for_each(|answer| recorder.add_answer(answer));
         if self.flushing.is_due() {
-            self.intake.recorder.flush();
+            recorder.flush();
         }
     }
 
     fn admit_arrivals(&mut self) {
         for Arrival { pid, hello, arena } in self.listener.arrivals() {
-            self.intake.met_something_new = true;
             // After an `exec` the clock runs on, so what it showed for the last program is not added.
-            if let Some(mut replaced) = self.targets.remove(&pid) {
-                self.intake.retire(&mut replaced);
+            if let Some(mut replaced) = self.processes.remove(&pid) {
+                replaced.retire(&mut self.intake, &mut self.output);
             }
             let Some(arena) = arena else {
-                self.intake.recorder.count(Counter::ProcessesUnreached, 1);
+                self.output.recorder.count(Counter::ProcessesUnreached, 1);
                 continue;
             };
-            let id = self.intake.recorder.add_process(pid, hello.time_ns, padded_name(&hello.name));
-            let threads = PerfPool::new(pid, hello.pid);
-            self.targets.insert(pid, Target { id, arena, drain: Drain::default(), threads, cpu_ns: 0 });
+            let id = self.output.recorder.add_process(pid, hello.time_ns, padded_name(&hello.name));
+            let catalog = Arc::new(Mutex::new(self.inheritance(&hello).unwrap_or_default()));
+            let target = self.intake.new_target(pid, hello.pid, catalog);
+            self.processes.insert(pid, Process { id, own_pid: hello.pid, arena, target, cpu_ns: 0 });
             self.reached += 1;
         }
     }
 
+    /// A forked child has its parent's generated code and names.
+    fn inheritance(&mut self, hello: &Hello) -> Option<Catalog> {
+        let parent = self.processes.values_mut().find(|process| process.own_pid == hello.forked_from)?;
+        parent.empty(&mut self.intake, &mut self.output);
+        Some(runtime::lock(&parent.target.catalog).as_of(hello.time_ns))
+    }
+
     fn sweep(&mut self) {
-        self.targets.retain(|&pid, target| {
+        self.processes.retain(|&pid, process| {
             let Some(cpu_ns) = process_cpu_ns(pid) else {
-                self.departed_cpu_ns += target.cpu_ns;
-                self.intake.retire(target);
+                self.departed_cpu_ns += process.cpu_ns;
+                process.retire(&mut self.intake, &mut self.output);
                 return false;
             };
-            target.cpu_ns = cpu_ns;
-            // A thread's last samples may still be in the rings.
-            let ended = target.threads.sweep();
-            self.intake.empty(target);
-            ended.into_iter().for_each(|key| self.intake.recorder.forget_thread(target.id, key));
+            process.cpu_ns = cpu_ns;
+            let ended = process.target.sweep();
+            process.empty(&mut self.intake, &mut self.output);
+            ended.into_iter().for_each(|key| self.output.recorder.forget_thread(process.id, key));
             true
         });
     }
 
     fn cpu_ns(&self) -> u64 {
-        self.departed_cpu_ns + self.targets.values().map(|target| target.cpu_ns).sum::<u64>()
+        self.departed_cpu_ns + self.processes.values().map(|process| process.cpu_ns).sum::<u64>()
     }
 
     /// Stops the sampling of whatever still runs. `waited_cpu_ns` is the kernel's total for the program, if it has ended.
@@ -161,44 +188,24 @@ impl Collector {
         self.admit_arrivals();
         self.sweep();
         // Each total misses some processes: one those that nobody waited for, the other the brief ones.
-        self.intake
+        self.output
             .recorder
             .set_counter(Counter::ProcessCpuNs, self.cpu_ns().max(waited_cpu_ns.unwrap_or(0)));
         let running = self.running();
-        take(&mut self.targets).values_mut().for_each(|target| self.intake.retire(target));
+        self.processes
+            .into_values()
+            .for_each(|mut process| process.retire(&mut self.intake, &mut self.output));
         drop(self.listener);
-        self.intake.recorder.save_counters();
-        self.intake.recorder.flush();
+        let mut recorder = self.output.recorder;
+        recorder.catch_up();
+        recorder.flush();
         let mut stages = vec![Stage::since(&mut began, "empty the rings", &[(self.reached, "process")])];
 
-        self.naming.ask(self.intake.recorder.take_requests());
-        self.naming.finish(|answer| self.intake.recorder.add_answer(answer));
-        let written = self.intake.recorder.finish(ended_ns);
+        self.naming.ask(recorder.take_requests());
+        self.naming.finish(|answer| recorder.add_answer(answer));
+        let written = recorder.finish(ended_ns);
         stages.push(Stage::since(&mut began, "finish naming", &[]));
         Outcome { written, reached: self.reached, running, stages }
-    }
-}
-
-impl Intake {
-    fn empty(&mut self, target: &mut Target) {
-        let arena = target.arena.view();
-        let fullest = target.drain.drain(arena, &mut self.buffer, |update| {
-            if let Update::Fact(Fact::Thread { key, .. }) = update {
-                self.met_something_new = true;
-                let opener = self.perf.as_mut().filter(|_| !arena.is_closed());
-                if let Some(counter) = target.threads.add(key, opener, self.settings.period_ns) {
-                    self.recorder.count(counter, 1);
-                }
-            }
-            self.recorder.apply(target.id, &update);
-        });
-        self.fullest = self.fullest.max(fullest);
-    }
-
-    fn retire(&mut self, target: &mut Target) {
-        target.arena.view().close();
-        self.empty(target);
-        self.recorder.forget_process(target.id);
     }
 }
 

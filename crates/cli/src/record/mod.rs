@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
+use tickscope_collector::Intake;
 use tickscope_probe::host::{Listener, PerfOpener};
 use tickscope_probe::sys;
 use tickscope_profile::collect::{Recorder, start_record};
@@ -43,7 +44,7 @@ pub struct Arguments {
     /// The recording to write; an earlier one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = crate::DEFAULT_FILE)]
     output: PathBuf,
-    /// Samples per second of each thread's CPU time, up to 10000
+    /// Samples per second of each thread's time, up to 10000
     #[arg(long, value_name = "HZ", default_value_t = Settings::DEFAULT_RATE, allow_negative_numbers = true,
         value_parser = |text: &str| whole_number(text, Settings::RATES))]
     rate: u32,
@@ -60,6 +61,9 @@ pub struct Arguments {
     /// Stop sampling after this long; the program runs on, and is waited for
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = positive_seconds)]
     duration: Option<u64>,
+    /// Sample threads only while they are inside an isolate of a runtime that links Tickscope
+    #[arg(long)]
+    isolates_only: bool,
     /// Go on until every descendant has ended too, as for a program that turns itself into a daemon
     #[arg(long)]
     wait_all: bool,
@@ -84,6 +88,8 @@ pub struct Arguments {
 enum Clock {
     /// Time on a processor, in the program or in the kernel for it
     Cpu,
+    /// All of each thread's time, asleep too; it uses the interrupter
+    Wall,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -94,6 +100,8 @@ enum Engine {
     Perf,
     /// A CPU timer alone, which is held to the kernel's tick
     CpuTimer,
+    /// Signals sent on a schedule: any rate without perf, but system calls can fail with EINTR
+    Interrupter,
 }
 
 /// Only signals that are ignored by default will do: one can arrive after an `exec` has reset the handler.
@@ -119,6 +127,14 @@ fn positive_seconds(text: &str) -> Result<u64, &'static str> {
 
 /// Returns the program's exit status.
 pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
+    let wall_clock = arguments.clock == Clock::Wall;
+    let engine = match arguments.engine {
+        Engine::Auto if wall_clock => Engine::Interrupter,
+        Engine::Perf | Engine::CpuTimer if wall_clock => {
+            return Err(Failure::usage("only the interrupter can sample wall time; leave out --engine"));
+        }
+        chosen => chosen,
+    };
     let program = preflight::check(&arguments.command[0])?;
     let cannot = |what: &str, error: std::io::Error| {
         Failure::new(format!("cannot {what}: {}; check the sandbox's rules and `ulimit -a`", reason(&error)))
@@ -129,20 +145,23 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         Signal::Urg => libc::SIGURG,
         Signal::Winch => libc::SIGWINCH,
     };
-    let (perf, perf_refusal) = choose_engine(arguments.engine, signal)?;
+    let (perf, perf_refusal) = choose_engine(engine, signal)?;
     let settings = Settings {
         period_ns: Settings::period_for(arguments.rate),
         depth: arguments.depth,
         lanes: Settings::lanes_for(std::thread::available_parallelism().map_or(1, usize::from)),
         signal,
         perf_fd: perf.as_ref().map_or(i32::MAX, PerfOpener::number),
+        interrupter: engine == Engine::Interrupter,
+        isolates_only: arguments.isolates_only,
     };
     let [socket, token] = [0, 1].map(|which| RandomState::new().hash_one(which));
     let invitation = Invitation { socket, token, collector_pid: std::process::id(), settings };
     let listener = Listener::bind(invitation).map_err(|error| cannot("make a local socket", error))?;
 
     let start = Start {
-        engine: if perf.is_some() { "perf" } else { "cpu-timer" }.into(),
+        engine: settings.engine_name(perf.is_some()).into(),
+        wall_clock,
         perf_refusal,
         command: arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         origin: "record".into(),
@@ -162,7 +181,12 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
 
     let mut child = Child::spawn(&program, &arguments.command, agent.path(), &invitation, &signals)?;
     output.keep();
-    let mut collector = Collector::new(recorder, listener, perf, settings, arguments.debug_dir.clone());
+    let mut collector = Collector::new(
+        recorder,
+        listener,
+        Intake::new(settings, wall_clock, perf),
+        arguments.debug_dir.clone(),
+    );
     let stopped_early = collect(arguments, &mut collector, &mut child, &signals);
     let outcome = collector.finish(child.cpu_ns().filter(|_| !stopped_early));
     if child.status().is_none() {
@@ -178,7 +202,7 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
 
 /// Returns the opener where perf is used, and the reason where it was refused.
 fn choose_engine(engine: Engine, signal: i32) -> Result<(Option<PerfOpener>, String), Failure> {
-    if engine == Engine::CpuTimer {
+    if matches!(engine, Engine::CpuTimer | Engine::Interrupter) {
         return Ok((None, String::new()));
     }
     match PerfOpener::check_allowed().and_then(|()| PerfOpener::new(signal, PERF_DESCRIPTOR)) {

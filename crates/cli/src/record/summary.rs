@@ -34,7 +34,7 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
     if arguments.verbose {
         outcome.stages.iter().for_each(|stage| say(&stage.to_string()));
     }
-    if arguments.quiet || !path.is_file() {
+    if !path.is_file() {
         return;
     }
     let mut progress = Progress::new("Summing up");
@@ -52,6 +52,9 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
         profile.stages.iter().for_each(|stage| say(&stage.to_string()));
     }
 
+    if arguments.quiet {
+        return profile.quality.advice(profile.contents).iter().for_each(|advice| say(advice));
+    }
     let mut notes = Vec::new();
     notes.extend(ending_signal.map(|signal| format!("The program was ended by signal {signal}.")));
     if outcome.running > 0 && arguments.duration.is_none() && !arguments.wait_all {
@@ -62,7 +65,8 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
     }
     let mut text = b"\n".to_vec();
     let screen = Screen::of(io::stderr(), ColorChoice::Auto, None);
-    let printer = Printer { profile: &profile, metric: Metric::Cpu, screen, out: &mut text };
+    let printer =
+        Printer { profile: &profile, metric: Metric::natural(profile.contents), screen, out: &mut text };
     let _ = write(printer, &notes, path, recording.byte_count()).and_then(|()| io::stderr().write_all(&text));
 }
 

@@ -1,12 +1,13 @@
 //! A report as JSON. docs/reports.md describes it. Trees are lists with depths, so that no reader has to recurse.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 use tickscope_profile::code_table::FOREVER;
 use tickscope_profile::model::{Metric, Profile, Region};
 use tickscope_profile::quality::handler_cost_ns;
-use tickscope_profile::recording::Ending;
+use tickscope_profile::recording::{self, Ending, Recording};
 use tickscope_profile::text::share;
 use tickscope_profile::tree::{Entry, Label};
 use tickscope_profile::{Counter, WalkEnd};
@@ -14,6 +15,7 @@ use tickscope_profile::{Counter, WalkEnd};
 use super::{Body, View};
 
 pub(super) fn write(
+    recording: &Recording,
     profile: &Profile<'_>,
     metric: Metric,
     body: &Body<'_>,
@@ -29,6 +31,7 @@ pub(super) fn write(
         "total": metric.of(&totals),
         "samples": totals.samples,
         "quality": quality(profile),
+        "isolates": isolates(recording),
     });
     let heading = heading.to_string();
     write!(out, "{},\"rows\":[", heading.strip_suffix('}').unwrap_or_default())?;
@@ -61,7 +64,7 @@ fn address(value: u64) -> String {
 }
 
 fn row(entry: &Entry<'_>, view: View) -> Value {
-    let Label { name, module, file, line, kind, pid, tid, .. } = entry.label;
+    let Label { name, module, file, line, tiers, kind, pid, tid, .. } = entry.label;
     let text = |text: &str| (!text.is_empty()).then(|| json!(text));
     let fields = [
         ("name", Some(json!(name))),
@@ -69,6 +72,7 @@ fn row(entry: &Entry<'_>, view: View) -> Value {
         ("module", text(module)),
         ("file", text(file)),
         ("line", (*line > 0).then(|| json!(line))),
+        ("tiers", (!tiers.is_empty()).then(|| json!(tiers))),
         ("pid", pid.map(Value::from)),
         ("tid", tid.map(Value::from)),
         ("depth", (view != View::Flat).then(|| json!(entry.depth))),
@@ -78,12 +82,13 @@ fn row(entry: &Entry<'_>, view: View) -> Value {
     fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }
 
-fn region_row(profile: &Profile<'_>, region: &Region, addresses: Vec<Value>) -> Value {
+fn region_row(profile: &Profile<'_>, region: &Region<'_>, addresses: Vec<Value>) -> Value {
     let (contents, function) = (profile.contents, &profile.functions[region.function as usize]);
     let elapsed = |time: u64| (time != FOREVER).then(|| time.saturating_sub(contents.start.time_ns));
     json!({
         "name": function.name,
         "kind": region.kind.name(),
+        "tier": region.tier,
         "module": profile.module_name(function),
         "pid": contents.processes[region.process as usize].pid,
         "start": address(region.addresses.start),
@@ -94,6 +99,24 @@ fn region_row(profile: &Profile<'_>, region: &Region, addresses: Vec<Value>) -> 
         "inclusive_ticks": region.ticks.inclusive,
         "addresses": addresses,
     })
+}
+
+/// How often each isolate was entered and left.
+fn isolates(recording: &Recording) -> Vec<Value> {
+    let (contents, mut counts) = (&recording.contents, BTreeMap::<(u32, u64), [u64; 2]>::new());
+    if !contents.definitions.is_empty() {
+        let _ = recording.for_each(&mut |_| {}, |entry| {
+            if let recording::Entry::Switch(switch) = entry {
+                let process = contents.threads[switch.thread as usize].process;
+                counts.entry((process, switch.isolate)).or_default()[usize::from(switch.entered)] += 1;
+            }
+        });
+    }
+    let describe = |((process, id), [exits, entries]): ((u32, u64), [u64; 2])| {
+        let pid = contents.processes[process as usize].pid;
+        json!({"name": contents.name_of(process, id), "pid": pid, "entries": entries, "exits": exits})
+    };
+    counts.into_iter().map(describe).collect()
 }
 
 fn quality(profile: &Profile<'_>) -> Value {
@@ -107,9 +130,10 @@ fn quality(profile: &Profile<'_>) -> Value {
         "complete": contents.ending == Ending::Whole,
         "engine": contents.start.engine,
         "rate_asked": contents.start.rate_hz,
-        "rate": quality.rate(),
+        "rate": quality.rate(contents),
         "samples": quality.totals.samples,
         "cpu_ns": quality.totals.cpu_ns,
+        "wall_ns": quality.totals.wall_ns,
         "kernel_ns": quality.kernel_ns,
         "unsampled_ns": quality.unsampled_ns(contents),
         "whole_share": share(quality.whole_stacks(), quality.totals.samples),
@@ -119,6 +143,7 @@ fn quality(profile: &Profile<'_>) -> Value {
             "no_unwind_table": ends(WalkEnd::NoUnwindInfo),
             "unreadable": ends(WalkEnd::Unreadable),
             "bad_rule": ends(WalkEnd::BadRule),
+            "not_walked": ends(WalkEnd::Withheld),
         },
         "handler_median_ns": handler_cost_ns(contents, 0.5),
         "handler_p99_ns": handler_cost_ns(contents, 0.99),

@@ -29,6 +29,9 @@ pub struct Arguments {
     /// What a row stands for
     #[arg(long, value_enum, default_value_t = By::Function)]
     by: By,
+    /// With --by label, the key to group by
+    #[arg(long, value_name = "KEY")]
+    key: Option<String>,
     /// Order the flat table by time in the row itself, or with its callees
     #[arg(long, value_enum, default_value_t = Sort::Own)]
     sort: Sort,
@@ -58,6 +61,10 @@ enum By {
     Module,
     Thread,
     Process,
+    Isolate,
+    State,
+    /// The labels together, or the value of --key
+    Label,
     /// A range of addresses and the time for which it held one piece of code
     Region,
 }
@@ -78,8 +85,8 @@ pub enum View {
 
 /// The rows of a report.
 enum Body<'a> {
-    Entries(View, Grouping, Vec<Entry<'a>>),
-    Regions(Vec<(u32, &'a Region)>),
+    Entries(View, Grouping<'a>, Vec<Entry<'a>>),
+    Regions(Vec<(u32, &'a Region<'a>)>),
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -97,18 +104,22 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         By::Region if view != View::Flat => {
             return Err(Failure::usage("regions make no tree; leave out --tree and --callers"));
         }
+        By::Label => Grouping::Label(arguments.key.as_deref()),
+        _ if arguments.key.is_some() => return Err(Failure::usage("--key needs --by label")),
         By::Function | By::Region => Grouping::Function,
         By::Line => Grouping::Line,
         By::Module => Grouping::Module,
         By::Thread => Grouping::Thread,
         By::Process => Grouping::Process,
+        By::Isolate => Grouping::Isolate,
+        By::State => Grouping::State,
     };
     let input = &arguments.input;
     let recording = input.open()?;
-    let profile = input.profile(&recording)?;
+    let (metric, profile) = (input.metric(&recording)?, input.profile(&recording)?);
 
     let mut began = Instant::now();
-    let tree = CallTree::new(&profile, grouping, input.metric);
+    let tree = CallTree::new(&profile, grouping, metric);
     input.trace(&Stage::since(&mut began, "build call tree", &[(tree.node_count(), "node")]));
     let mut body = match arguments.by {
         By::Region => Body::Regions(arguments.regions(&profile)),
@@ -128,10 +139,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match arguments.json {
-        true => json::write(&profile, input.metric, &body, &mut out),
-        false => {
-            Printer { profile: &profile, metric: input.metric, screen, out: &mut out }.report(&body, left_out)
-        }
+        true => json::write(&recording, &profile, metric, &body, &mut out),
+        false => Printer { profile: &profile, metric, screen, out: &mut out }.report(&body, left_out),
     };
     finish_output("standard output", written.and_then(|()| out.flush()))?;
     input.trace(&Stage::since(&mut began, "write", &[]));
@@ -170,7 +179,7 @@ impl Arguments {
         })
     }
 
-    fn regions<'a>(&self, profile: &'a Profile<'_>) -> Vec<(u32, &'a Region)> {
+    fn regions<'a>(&self, profile: &'a Profile<'a>) -> Vec<(u32, &'a Region<'a>)> {
         let least = self.least(profile.totals().samples, View::Flat);
         let mut regions: Vec<_> =
             (0..).zip(&profile.regions).filter(|(_, region)| region.ticks.inclusive >= least).collect();

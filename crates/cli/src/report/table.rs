@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use tickscope_profile::code_table::FOREVER;
 use tickscope_profile::model::{Metric, Profile, Region};
-use tickscope_profile::text::{count, counted, duration, file_name, inert, percent, share};
+use tickscope_profile::text::{count, counted, duration, inert, percent, share};
 use tickscope_profile::tree::{Entry, Grouping, Label};
 use unicode_width::UnicodeWidthStr;
 
@@ -62,10 +62,23 @@ impl Printer<'_> {
             contents.threads.iter().map(|thread| contents.processes[thread.process as usize].pid).collect();
         processes.sort_unstable();
         processes.dedup();
+        let measured = match contents.start.wall_clock {
+            true => format!(
+                "{} of threads' wall time ({} on a CPU)",
+                duration(all.wall_ns),
+                percent(all.cpu_ns, all.wall_ns)
+            ),
+            false if contents.start.engine == "interrupter" => {
+                format!("{} of CPU time", duration(all.cpu_ns))
+            }
+            false => format!(
+                "{} of CPU time ({} in the kernel)",
+                duration(all.cpu_ns),
+                percent(quality.kernel_ns, all.cpu_ns)
+            ),
+        };
         let mut text = format!(
-            "{} of CPU time ({} in the kernel) over {}: {} from {} in {}",
-            duration(all.cpu_ns),
-            percent(quality.kernel_ns, all.cpu_ns),
+            "{measured} over {}: {} from {} in {}",
             duration(contents.duration_ns()),
             counted(all.samples, "sample"),
             counted(contents.threads.len() as u64, "thread"),
@@ -78,6 +91,9 @@ impl Printer<'_> {
             );
         }
         writeln!(self.out, "{}", self.screen.wrap(&text, 0))?;
+        if self.metric != Metric::natural(contents) {
+            writeln!(self.out, "Shown: {}", self.metric.title())?;
+        }
         if shown != all {
             let [part, whole] = [shown, all].map(|totals| self.metric.of(&totals));
             writeln!(
@@ -119,7 +135,7 @@ impl Printer<'_> {
         writeln!(self.out, "{heading}{}", self.screen.wrap(text, HEADING_WIDTH))
     }
 
-    pub fn entries(&mut self, view: View, grouping: Grouping, entries: &[Entry<'_>]) -> io::Result<()> {
+    pub fn entries(&mut self, view: View, grouping: Grouping<'_>, entries: &[Entry<'_>]) -> io::Result<()> {
         let is_of_samples = view == View::Flat && grouping.is_of_samples();
         let headings: &[&str] = match view {
             View::Flat if !is_of_samples => &["Self", "Total"],
@@ -129,6 +145,9 @@ impl Printer<'_> {
         let columns = match grouping {
             Grouping::Thread if is_of_samples => ["Thread", "Ids"],
             Grouping::Process if is_of_samples => ["Process", "Id"],
+            Grouping::Isolate if is_of_samples => ["Isolate", ""],
+            Grouping::State if is_of_samples => ["State", ""],
+            Grouping::Label(_) if is_of_samples => ["Label", ""],
             Grouping::Module => ["Module", "Path"],
             Grouping::Line => ["Function", "Line"],
             _ if view == View::Callers => ["Function, then its callers", "Module"],
@@ -144,19 +163,29 @@ impl Printer<'_> {
         self.table(headings, columns, &lines, self.metric.of(&self.profile.totals()))
     }
 
-    fn regions(&mut self, regions: &[(u32, &Region)]) -> io::Result<()> {
+    fn regions(&mut self, regions: &[(u32, &Region<'_>)]) -> io::Result<()> {
         let Profile { contents, functions, .. } = self.profile;
         let moment = |time: u64| format!("{:.3} s", time.saturating_sub(contents.start.time_ns) as f64 / 1e9);
-        let lines = regions.iter().map(|(_, Region { process, kind, addresses, times, function, ticks })| {
-            let pid = contents.processes[*process as usize].pid;
-            let mut place = format!("{} {:#x}-{:#x} pid {pid}", kind.name(), addresses.start, addresses.end);
-            place.extend(
-                (times.start > contents.start.time_ns).then(|| format!(" from {}", moment(times.start))),
-            );
-            place.extend((times.end != FOREVER).then(|| format!(" until {}", moment(times.end))));
-            let figures = [ticks.exclusive, ticks.inclusive].map(|ticks| (ticks, count(ticks))).into();
-            Line { figures, branches: String::new(), name: functions[*function as usize].name.clone(), place }
-        });
+        let lines =
+            regions.iter().map(|(_, Region { process, kind, tier, addresses, times, function, ticks })| {
+                let pid = contents.processes[*process as usize].pid;
+                let mut place = [kind.name(), tier].join(" ").trim_end().to_owned();
+                place.extend(
+                    (!addresses.is_empty()).then(|| format!(" {:#x}-{:#x}", addresses.start, addresses.end)),
+                );
+                place += &format!(" pid {pid}");
+                place.extend(
+                    (times.start > contents.start.time_ns).then(|| format!(" from {}", moment(times.start))),
+                );
+                place.extend((times.end != FOREVER).then(|| format!(" until {}", moment(times.end))));
+                let figures = [ticks.exclusive, ticks.inclusive].map(|ticks| (ticks, count(ticks))).into();
+                Line {
+                    figures,
+                    branches: String::new(),
+                    name: functions[*function as usize].name.clone(),
+                    place,
+                }
+            });
         let lines: Vec<Line> = lines.collect();
         self.table(
             &["Exclusive ticks", "Inclusive ticks"],
@@ -239,13 +268,12 @@ fn heat(share: f64) -> Style {
     }
 }
 
-fn place_of(label: &Label, grouping: Grouping) -> String {
+fn place_of(label: &Label, grouping: Grouping<'_>) -> String {
     match (label.pid, label.tid) {
         (Some(pid), Some(tid)) => format!("tid {tid}, pid {pid}"),
         (Some(pid), None) => format!("pid {pid}"),
         _ if grouping == Grouping::Module => label.file.clone(),
-        _ if label.line > 0 => format!("{}:{}", file_name(&label.file), label.line),
-        _ => label.module.clone(),
+        _ => label.place(),
     }
 }
 

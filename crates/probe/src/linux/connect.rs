@@ -10,10 +10,15 @@ use super::sys::{self, Descriptor, Errno};
 
 /// Returns a sink that the collector will read. It never waits, and leaves no descriptor open.
 /// A signal handler may call it.
-pub fn connect(invitation: &Invitation) -> Result<Sink, Errno> {
+pub fn connect(invitation: &Invitation, forked_from: u32) -> Result<Sink, Errno> {
     let socket = dial(invitation)?;
-    let hello =
-        Hello { token: invitation.token, time_ns: sys::now_ns(), pid: sys::pid(), name: sys::thread_name() };
+    let hello = Hello {
+        token: invitation.token,
+        time_ns: sys::now_ns(),
+        pid: sys::pid(),
+        forked_from,
+        name: sys::thread_name(),
+    };
     let made = make_arena(invitation.settings.geometry().bytes())
         .and_then(|(file, arena)| Ok((file, Sink::new(invitation.settings, arena)?)));
     // A hello without an arena lets the collector count this process as missed.

@@ -1,17 +1,14 @@
 //! Taking a sample. Everything here runs with all signals blocked.
 
-use core::num::NonZeroU32;
-
-use tickscope_unwind::walk;
+use tickscope_unwind::Walk;
 use tickscope_wire::Counter;
-use tickscope_wire::event::{self, Sample, Source};
+use tickscope_wire::event::{self, Sample, Source, WalkEnd};
 
-use super::memory::StackMemory;
-use super::modules::{Finder, RULES};
+use super::modules::Finder;
 use super::sink::{self, Lane, NoLane};
 use super::thread::{Own, Thread};
-use super::{arch, sys, timer};
-use crate::meter::Reading;
+use super::{arch, capture, link, sys, timer};
+use crate::meter::{MAX_SHARE, Reading};
 
 /// A tick this soon after a perf signal began can have landed in that signal's delivery.
 const ECHO_NS: u64 = 25_000;
@@ -20,15 +17,29 @@ const WHOLE_STACK_EVERY: u32 = 256;
 /// A thread's name is read at ticks 1, 2, 4 and so on, and then at this interval.
 const NAME_EVERY: u32 = 64;
 
-/// Handles a tick of `timer`'s, or a perf signal if there is none.
-///
+/// Why one of our signals came. A record is that of the thread that it was meant for.
+#[derive(Clone, Copy)]
+pub(crate) enum Cause {
+    Perf,
+    Tick(&'static Thread),
+    Interrupt(Option<&'static Thread>),
+    Request,
+}
+
 /// # Safety
 ///
 /// The caller is our signal handler, and `context` is its own.
 #[inline]
-pub(crate) unsafe fn sample(timer: Option<&'static Thread>, context: &mut libc::ucontext_t) {
-    // SAFETY: passed on to the caller.
-    if !sink::is_sampling() || timer.is_some_and(|thread| !unsafe { thread.claim_tick(context) }) {
+pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
+    let is_due = sink::is_sampling()
+        && match cause {
+            // SAFETY: passed on to the caller.
+            Cause::Tick(thread) | Cause::Interrupt(Some(thread)) => unsafe { thread.claim_tick(context) },
+            Cause::Perf | Cause::Interrupt(None) => true,
+            Cause::Request => false,
+        };
+    // A signal can outlive the settings under which it was sent.
+    if !is_due || matches!(cause, Cause::Interrupt(_)) != sink::uses_interrupter() {
         return;
     }
     let began = sys::now_ns();
@@ -38,36 +49,54 @@ pub(crate) unsafe fn sample(timer: Option<&'static Thread>, context: &mut libc::
 
     // System calls come before the lane is taken, because the thread is often preempted in them.
     let mut name = own.name;
-    let reading = if timer.is_some() {
+    if !matches!(cause, Cause::Perf) {
         own.ticks = own.ticks.wrapping_add(1);
-        if own.ticks.is_power_of_two() || own.ticks.is_multiple_of(NAME_EVERY) {
+        if own.ticks.is_power_of_two() || own.ticks.is_multiple_of(NAME_EVERY) || own.known_to == 0 {
             name = sys::thread_name();
         }
-        let Ok(clocks) = timer::read_clocks(0) else { return };
-        own.meter.on_tick(clocks, has_not_run_since_perf(own, context, began))
-    } else {
-        (own.perf_context, own.perf_time) = (arch::context_digest(context), began);
-        own.meter.on_perf()
+    }
+    let reading = match cause {
+        Cause::Tick(_) => {
+            let Ok(clocks) = timer::read_clocks(0) else { return };
+            own.meter.on_tick(clocks, has_not_run_since_perf(own, context, began))
+        }
+        Cause::Interrupt(_) if began < own.rest_until => Reading { throttled: true, ..Reading::default() },
+        Cause::Interrupt(_) => {
+            let source = if arch::was_waiting(context) { Source::Asleep } else { Source::Awake };
+            Reading {
+                charge: Some((sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0), source)),
+                ..Reading::default()
+            }
+        }
+        Cause::Perf | Cause::Request => {
+            (own.perf_context, own.perf_time) = (arch::context_digest(context), began);
+            own.meter.on_perf()
+        }
     };
 
-    let home = own.lane.get_or_insert_with(|| NonZeroU32::MIN.saturating_add(sink::next_home_lane())).get();
     let in_lane = |lane: &mut Lane<'_>| {
         announce(thread, own, name, began, lane);
         count_skips(&reading, lane);
         match reading.charge {
-            Some(charge) => record(thread, own, context, began, charge, lane),
+            // SAFETY: the context is that of this handler.
+            Some(charge) => unsafe { record(thread, own, context, began, charge, lane) },
             None => lane.arena.count(Counter::HandlerNs, sys::now_ns().saturating_sub(began)),
         }
     };
     // SAFETY: the handler runs with all signals blocked.
-    match (unsafe { sink::with_lane(home.wrapping_sub(1), in_lane) }, reading.charge) {
+    match (unsafe { sink::with_lane(thread.home_lane(), in_lane) }, reading.charge) {
         (Err(NoLane::Stopped), _) if sink::is_sampling() => thread.disarm(),
-        (Err(why @ (NoLane::Full | NoLane::Busy)), Some((weight_ns, _))) => {
+        (Err(why @ (NoLane::Full | NoLane::Busy)), Some(charge)) => {
             sink::count(if why == NoLane::Full { Counter::LostRingFull } else { Counter::LostLanesBusy }, 1);
-            sink::count(Counter::LostNs, weight_ns);
+            sink::count(Counter::LostNs, lost_ns(charge));
         }
         _ => {}
     }
+}
+
+/// The interrupter gives a lost sample's time to the next.
+fn lost_ns((weight_ns, source): (u64, Source)) -> u64 {
+    if matches!(source, Source::Awake | Source::Asleep) { 0 } else { weight_ns }
 }
 
 fn has_not_run_since_perf(own: &Own, context: &libc::ucontext_t, now: u64) -> bool {
@@ -108,13 +137,21 @@ pub(crate) fn announce_last_name(key: event::ThreadKey, own: &Own) {
     }
     let name = sys::thread_name();
     if name != own.name {
-        let renamed = event::Thread { key, time_ns: sys::now_ns(), name };
-        sink::with_lane_masked(|lane| _ = renamed.write(&mut lane.state.writer, lane.ring));
+        announce_now(key, name);
     }
 }
 
+/// Not for the handler.
+pub(crate) fn announce_now(key: event::ThreadKey, name: [u8; 16]) {
+    let thread = event::Thread { key, time_ns: sys::now_ns(), name };
+    sink::with_lane_masked(|lane| _ = thread.write(&mut lane.state.writer, lane.ring));
+}
+
+/// # Safety
+///
+/// `context` is that of a handler that is running on this thread.
 #[inline]
-fn record(
+unsafe fn record(
     thread: &Thread,
     own: &mut Own,
     context: &libc::ucontext_t,
@@ -126,9 +163,13 @@ fn record(
     let [first, second] = &mut lane.frames;
     let (frames, last) = if state.last_in_second { (first, second) } else { (second, first) };
 
-    let mut memory = StackMemory::new(&mut own.stack, arch::stack_pointer(context), lane.page);
+    let tags = link::context().tags();
     let mut modules = Finder::new(&mut state.writer, *ring, lane.sink_serial, began);
-    let walked = walk(&arch::registers(context), &mut memory, &mut modules, &RULES, frames);
+    let walked = match lane.isolates_only && tags.isolate == 0 {
+        true => Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
+        // SAFETY: passed on to the caller.
+        false => unsafe { capture::walk(&arch::registers(context), 0, &mut modules, lane.page, frames) },
+    };
     let time_ns = modules.finish();
 
     let frames = frames.get(..walked.depth).unwrap_or_default();
@@ -144,6 +185,7 @@ fn record(
             thread: thread.key(),
             source,
             end: walked.end,
+            tags,
             shared_frames: shared as u32,
             new_frames: frames.get(..frames.len().wrapping_sub(shared))?,
             rule_misses: walked.rule_misses,
@@ -155,11 +197,13 @@ fn record(
     });
     if written.is_none() {
         arena.count(Counter::LostRingFull, 1);
-        return arena.count(Counter::LostNs, weight_ns);
+        return arena.count(Counter::LostNs, lost_ns((weight_ns, source)));
     }
     state.last_in_second = !state.last_in_second;
     state.last_depth = walked.depth;
     state.samples = state.samples.wrapping_add(1);
     // Time spent preempted, or in a page fault, says nothing about the next walk. The lesser of two costs rarely holds any.
-    own.meter.spent(cost_ns.min(core::mem::replace(&mut own.last_cost_ns, cost_ns)));
+    let cost_ns = cost_ns.min(core::mem::replace(&mut own.last_cost_ns, cost_ns));
+    own.meter.spent(cost_ns);
+    own.rest_until = began.saturating_add(cost_ns.saturating_mul(MAX_SHARE));
 }

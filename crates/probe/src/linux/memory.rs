@@ -3,6 +3,8 @@
 //! The live part of a thread's own stack is read directly. Everything else, such as a fiber's stack
 //! or an address from a garbage register, is copied by the kernel.
 
+use core::mem::MaybeUninit;
+use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -11,6 +13,8 @@ use tickscope_unwind::arch::RED_ZONE;
 
 use super::arch::{self, PAGE};
 use super::sys::{self, Errno};
+use super::thread::Block;
+use crate::context::signal_fence;
 
 /// The kernel keeps at least this much address space free below the main stack.
 const MAIN_STACK_GAP: u64 = 128 << 20;
@@ -20,6 +24,10 @@ const MAX_PROBED: u64 = 256 << 20;
 const MAX_FOREIGN_FRAME: u64 = 1 << 20;
 /// More than glibc's thread descriptor, which counts toward a stack's size and lies above the thread pointer.
 const DESCRIPTOR_BYTES: u64 = 2 * PAGE;
+/// The loader's entry point has no table. It runs constructors with the stack pointer aligned down from the top.
+const THREAD_TOP_SLACK: u64 = 16;
+/// Whatever starts a fiber leaves a few words of its own at the top.
+const FIBER_TOP_SLACK: u64 = 64;
 
 static MAIN_TOP: AtomicU64 = AtomicU64::new(0);
 static MAIN_SIZE: AtomicU64 = AtomicU64::new(0);
@@ -58,10 +66,33 @@ impl StackBounds {
         Self { low, top, floor: top.saturating_sub(reach) }
     }
 
+    /// Keeps them in the calling thread's block. A signal in the middle finds nothing, or bounds that are all true.
+    pub fn remember(self) {
+        let [low, top, floor] = &Block::current().stack;
+        for (word, value) in [(top, 0), (low, self.low), (floor, self.floor), (top, self.top)] {
+            word.store(value, Relaxed);
+            signal_fence();
+        }
+    }
+
+    #[inline]
+    fn remembered() -> Self {
+        let [low, top, floor] = Block::current().stack.each_ref();
+        let top = top.load(Relaxed);
+        signal_fence();
+        if top != 0 {
+            return Self { low: low.load(Relaxed), top, floor: floor.load(Relaxed) };
+        }
+        let bounds = Self::of_this_thread(sys::tid() == sys::pid(), 0);
+        bounds.remember();
+        bounds
+    }
+
     #[inline]
     fn holds(&mut self, sp: u64) -> bool {
         if (self.floor..self.low).contains(&sp) {
             self.probe_from(sp);
+            self.remember();
         }
         (self.low..=self.top).contains(&sp)
     }
@@ -103,18 +134,26 @@ pub(crate) struct StackMemory<'a> {
     direct_low: u64,
     direct_span: u64,
     top: u64,
+    top_slack: u64,
+    /// Of the thread's own stack, also while it is on another.
+    thread_top: u64,
     copied_page: Option<u64>,
-    page: &'a mut PageBuffer,
+    page: &'a mut MaybeUninit<PageBuffer>,
 }
 
 impl<'a> StackMemory<'a> {
-    /// `bounds` are the calling thread's, and `sp` is where it was interrupted.
+    /// `sp` is where the calling thread was interrupted, and `declared` is the stack that its runtime has switched to.
     #[inline]
-    pub fn new(bounds: &mut StackBounds, sp: u64, page: &'a mut PageBuffer) -> Self {
+    pub fn of_this_thread(sp: u64, declared: Range<u64>, page: &'a mut MaybeUninit<PageBuffer>) -> Self {
+        let mut bounds = StackBounds::remembered();
         // The page below the stack pointer's may be a guard.
         let direct_low = sp.saturating_sub(RED_ZONE).max(sp & !(PAGE - 1));
-        let direct_span = if bounds.holds(sp) { bounds.top.saturating_sub(direct_low) } else { 0 };
-        Self { direct_low, direct_span, top: bounds.top, copied_page: None, page }
+        let (direct_end, top, top_slack) = match declared.contains(&sp) {
+            true => (declared.end.saturating_sub(7), declared.end, FIBER_TOP_SLACK),
+            false => (if bounds.holds(sp) { bounds.top } else { 0 }, bounds.top, THREAD_TOP_SLACK),
+        };
+        let direct_span = direct_end.saturating_sub(direct_low);
+        Self { direct_low, direct_span, top, top_slack, thread_top: bounds.top, copied_page: None, page }
     }
 
     #[inline]
@@ -126,10 +165,11 @@ impl<'a> StackMemory<'a> {
     fn read_checked(&mut self, address: u64) -> Option<u64> {
         let (page, offset) = (address & !(PAGE - 1), (address & (PAGE - 1)) as usize);
         if self.copied_page != Some(page) {
-            self.copied_page = checked_copy(page, self.page).map(|()| page);
+            self.copied_page = checked_copy(page, self.page.write([0; PAGE as usize])).map(|()| page);
         }
         self.copied_page?;
-        if let Some(word) = self.page.get(offset..)?.first_chunk() {
+        // SAFETY: a page has been copied into it.
+        if let Some(word) = unsafe { self.page.assume_init_ref() }.get(offset..)?.first_chunk() {
             return Some(u64::from_le_bytes(*word));
         }
         let mut straddling = [0; 8];
@@ -148,19 +188,31 @@ impl Memory for StackMemory<'_> {
         Some(unsafe { (address as *const u64).read_unaligned() })
     }
 
+    fn read_code(&mut self, pc: u64) -> Option<u64> {
+        if pc % PAGE > PAGE - 8 {
+            // Whatever lies in the next page, a short instruction is still to be recognised.
+            let mut bytes = [0; 8];
+            let in_this_page = PAGE.wrapping_sub(pc % PAGE) as usize;
+            checked_copy(pc, &mut bytes).or_else(|| checked_copy(pc, bytes.get_mut(..in_this_page)?))?;
+            return Some(u64::from_le_bytes(bytes));
+        }
+        // SAFETY: the page is readable, which code need not be, and it stays mapped because this thread is running it.
+        sys::is_readable(pc).then(|| unsafe { (pc as *const u64).read_unaligned() })
+    }
+
     #[inline]
     fn could_be_frame(&self, sp: u64, address: u64) -> bool {
-        if self.is_direct(sp) {
+        if self.is_direct(sp) && (self.is_direct(address) || self.top == self.thread_top) {
             return self.is_direct(address);
         }
         // Or the thread's own stack, which a chain that began on a fiber or a signal stack leads back to.
-        address.wrapping_sub(sp) < MAX_FOREIGN_FRAME || self.top.wrapping_sub(address) < MAX_FOREIGN_FRAME
+        let is_close_above = !self.is_direct(sp) && address.wrapping_sub(sp) < MAX_FOREIGN_FRAME;
+        is_close_above || self.thread_top.wrapping_sub(address) < MAX_FOREIGN_FRAME
     }
 
-    /// The loader's entry point has no table. It runs constructors with the stack pointer aligned down from the top.
     #[inline]
     fn is_stack_top(&self, sp: u64) -> bool {
-        sp.abs_diff(self.top) <= 16
+        sp.abs_diff(self.top) <= self.top_slack
     }
 }
 
@@ -180,8 +232,8 @@ mod tests {
         let last_word = mapping.at(4088) as u64;
         for refused in [false, true] {
             COPY_REFUSED.store(refused, Relaxed);
-            let mut page = [0; PAGE as usize];
-            let mut memory = StackMemory::new(&mut StackBounds::default(), last_word, &mut page);
+            let mut page = MaybeUninit::uninit();
+            let mut memory = StackMemory::of_this_thread(0, 0..0, &mut page);
             assert_eq!(memory.read(last_word), Some(42));
             for wild in [0, 1, last_word + 1, last_word + 8, 1 << 63, u64::MAX - 7, u64::MAX] {
                 assert_eq!(memory.read(wild), None, "{wild:#x}");

@@ -2,13 +2,18 @@
 
 #[path = "x86_64.rs"]
 mod arch;
+mod capture;
 mod connect;
+mod frameless;
 mod handler;
 #[cfg(feature = "host")]
 pub mod host;
+pub mod link;
 mod mapping;
 mod memory;
 pub mod modules;
+mod notices;
+mod request;
 pub mod signal;
 mod sink;
 pub mod sys;
@@ -18,23 +23,35 @@ mod timer;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+pub use arch::stack_position;
+pub use capture::{Captured, sample_here};
 pub use connect::connect;
-pub use sink::{Sink, count, is_sampling};
+pub use request::{RequestError, sample_context, sample_thread};
+pub use sink::{Sink, count, is_sampling, perf_fd};
 pub use thread::Thread;
 
 /// The process that the probe's state belongs to.
 static HOME: AtomicU32 = AtomicU32::new(0);
 static TICK_NS: AtomicU64 = AtomicU64::new(0);
 
-/// Learns what the handler needs to know about the process, and installs it for good.
-/// Call it once, and not from a signal handler.
-pub fn install(signal: i32) -> Result<(), sys::Errno> {
+/// Learns what a walk needs to know about the process. Call it once, and not from a signal handler.
+pub fn prepare() {
     TICK_NS.store(sys::kernel_tick_ns(), Relaxed);
     memory::learn_main_stack();
     modules::learn();
-    signal::install(signal)?;
+    link::get();
     HOME.store(sys::pid(), Relaxed);
-    Ok(())
+}
+
+/// Installs the handler for good. Call it once, after [`prepare`], and not from a signal handler.
+pub fn install(signal: i32) -> Result<(), sys::Errno> {
+    signal::install(signal)
+}
+
+/// Records that this thread enters or leaves an isolate. Returns false if a session does not know the thread yet.
+#[inline]
+pub fn switch_isolate(isolate: u64, entered: bool) -> bool {
+    notices::switch_isolate(isolate, entered)
 }
 
 /// False in the child of a `vfork` or a raw `clone`, which must leave the probe's state alone.
@@ -43,15 +60,17 @@ pub fn is_home() -> bool {
     HOME.load(Relaxed) == sys::pid()
 }
 
-/// Abandons the parent's sink and timers. A signal handler may call it.
+/// Abandons the parent's sink and timers, and returns the parent's id. A signal handler may call it.
 ///
 /// # Safety
 ///
 /// The caller is the only thread of a child that has just been forked, and never uses or drops
 /// a [`Sink`] of its parent: their memory is not inherited.
-pub unsafe fn after_fork() {
+pub unsafe fn after_fork() -> u32 {
     sink::forget_parent();
     modules::forget_parent();
+    notices::forget_parent();
+    request::forget_parent();
     thread::forget_parent();
-    HOME.store(sys::pid(), Relaxed);
+    HOME.swap(sys::pid(), Relaxed)
 }

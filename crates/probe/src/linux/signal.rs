@@ -4,14 +4,17 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::handler::{self, Cause};
 use super::sys::{self, Errno};
 use super::thread::{Block, Thread};
-use super::{handler, sink};
+use super::{request, sink};
 use crate::seq_cell::SeqCell;
 
 /// It is ignored by default, so a stray one harms nobody after an `exec` or a reset of handlers.
 pub const DEFAULT: i32 = libc::SIGURG;
 const POLL_IN: c_int = 1;
+/// What the signals of an interrupter in another process carry.
+pub const FROM_COLLECTOR: u64 = u64::from_le_bytes(*b"tickscop");
 
 static NUMBER: AtomicI32 = AtomicI32::new(0);
 static PROGRAM_ACTION: SeqCell<4> = SeqCell::new();
@@ -107,7 +110,7 @@ pub fn set_program_blocks(blocks: bool) {
     Block::current().program_blocks.store(blocks, Relaxed);
 }
 
-/// The two forms of `siginfo_t` that our signals take.
+/// The forms of `siginfo_t` that our signals take.
 #[repr(C)]
 struct Origin {
     signal: c_int,
@@ -120,17 +123,21 @@ struct Origin {
 unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a whole `siginfo_t`. A handler that chains to us may pass none.
     let origin = unsafe { info.cast::<Origin>().as_ref() }.filter(|_| !context.is_null());
-    let timer = match origin {
-        Some(&Origin { code: POLL_IN, value_or_fd, .. }) if value_or_fd as i32 == sink::perf_fd() => {
-            Some(None)
-        }
-        Some(&Origin { code: libc::SI_TIMER, value_or_fd, .. }) => Thread::of_timer(value_or_fd).map(Some),
+    let cause = origin.and_then(|&Origin { code, value_or_fd: value, .. }| match code {
+        POLL_IN if value as i32 == sink::perf_fd() => Some(Cause::Perf),
+        libc::SI_TIMER => Thread::of_signal(value).map(Cause::Tick),
+        libc::SI_QUEUE if value == FROM_COLLECTOR => Some(Cause::Interrupt(None)),
+        libc::SI_QUEUE if value == Thread::request_value() => Some(Cause::Request),
+        libc::SI_QUEUE => Thread::of_signal(value).map(|thread| Cause::Interrupt(Some(thread))),
         _ => None,
-    };
+    });
     // SAFETY: this is our handler, with the arguments that it was given.
     unsafe {
-        match timer {
-            Some(timer) => sys::keeping_errno(|| handler::sample(timer, &mut *context.cast())),
+        match cause {
+            Some(cause) => sys::keeping_errno(|| {
+                handler::sample(cause, &mut *context.cast());
+                request::serve(&*context.cast());
+            }),
             None => pass_on(signal, info, context.cast()),
         }
     }

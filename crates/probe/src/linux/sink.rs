@@ -9,7 +9,9 @@
 //! The locks are static and a writer loads `CURRENT` only while it holds one. So once a sink is no longer
 //! current and each lock has been seen free, nobody is using it.
 
+use core::cell::UnsafeCell;
 use core::ffi::c_void;
+use core::mem::MaybeUninit;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
@@ -23,11 +25,13 @@ use super::memory::PageBuffer;
 use super::sys::{self, Errno};
 
 /// A walk uses about 12 KiB when optimised, and several times that when not. Untouched pages cost nothing.
-const STACK_BYTES: usize = 127 << 10;
+pub(crate) const STACK_BYTES: usize = 127 << 10;
 /// A lane's state shares a page with the top of its stack.
 const STATE_AT: usize = PAGE as usize + STACK_BYTES;
 const PAGE_BUFFER_AT: usize = STATE_AT + 1024;
 const FRAMES_AT: usize = PAGE_BUFFER_AT + PAGE as usize;
+
+const RETIRE_PATIENCE_NS: u64 = 2_000_000_000;
 
 #[repr(align(64))]
 struct Lock(AtomicBool);
@@ -35,13 +39,14 @@ struct Lock(AtomicBool);
 static LOCKS: [Lock; Settings::MAX_LANES as usize] =
     [const { Lock(AtomicBool::new(false)) }; Settings::MAX_LANES as usize];
 static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
-/// How many are in [`count`], which works when every lock is taken.
+/// How many are using the sink without a lane.
 static COUNTING: AtomicU32 = AtomicU32::new(0);
 static SERIALS: AtomicU32 = AtomicU32::new(0);
 // Copies of the current settings, for use without a lock.
 static LANES: AtomicU32 = AtomicU32::new(0);
 static PERIOD_NS: AtomicU64 = AtomicU64::new(0);
 static PERF_FD: AtomicI32 = AtomicI32::new(-1);
+static INTERRUPTER: AtomicBool = AtomicBool::new(false);
 
 /// Lies in the first page of `work`, and the lanes follow.
 struct Shared {
@@ -51,6 +56,7 @@ struct Shared {
     geometry: Geometry,
     lane_bytes: usize,
     serial: u32,
+    notice_writer: UnsafeCell<Writer>,
 }
 
 /// All zeros is valid.
@@ -71,7 +77,8 @@ pub(crate) struct Lane<'a> {
     pub ring: Ring<'a>,
     pub sink_serial: u32,
     pub state: &'a mut LaneState,
-    pub page: &'a mut PageBuffer,
+    pub isolates_only: bool,
+    pub page: &'a mut MaybeUninit<PageBuffer>,
     pub frames: [&'a mut [u64]; 2],
 }
 
@@ -109,6 +116,7 @@ impl Sink {
             geometry: settings.geometry(),
             lane_bytes,
             serial: SERIALS.fetch_add(1, Relaxed).wrapping_add(1),
+            notice_writer: UnsafeCell::default(),
         };
         // SAFETY: the page is new, aligned and larger than `Shared`.
         unsafe { place.write(shared) };
@@ -130,28 +138,36 @@ impl Sink {
         LANES.store(settings.lanes, Relaxed);
         PERIOD_NS.store(settings.period_ns, Relaxed);
         PERF_FD.store(settings.perf_fd, Relaxed);
+        INTERRUPTER.store(settings.interrupter, Relaxed);
         CURRENT.store(self.0, SeqCst);
     }
 
-    /// Returns when nothing more will be written here. Not for signal handlers.
-    pub fn retire(&self) {
+    /// Returns true when nothing more will be written here. Not for signal handlers.
+    ///
+    /// It gives up on a lane whose holder a debugger has stopped, or a signal handler has jumped out of.
+    pub fn retire(&self) -> bool {
         let _ = CURRENT.compare_exchange(self.0, null_mut(), SeqCst, SeqCst);
-        for Lock(held) in &LOCKS {
-            while held.load(SeqCst) {
+        let deadline = sys::now_ns().saturating_add(RETIRE_PATIENCE_NS);
+        let wait_until = |is_free: &dyn Fn() -> bool| {
+            while !is_free() {
+                if sys::now_ns() > deadline {
+                    return false;
+                }
                 sys::nap();
             }
-        }
-        while COUNTING.load(SeqCst) != 0 {
-            sys::nap();
-        }
+            true
+        };
+        LOCKS.iter().all(|Lock(held)| wait_until(&|| !held.load(SeqCst)))
+            && wait_until(&|| COUNTING.load(SeqCst) == 0)
     }
 }
 
 impl Drop for Sink {
     fn drop(&mut self) {
-        self.retire();
-        // SAFETY: nobody is using it, and it is moved out before its own page is unmapped.
-        drop(unsafe { self.0.read() });
+        if self.retire() {
+            // SAFETY: nobody is using it, and it is moved out before its own page is unmapped.
+            drop(unsafe { self.0.read() });
+        }
     }
 }
 
@@ -172,7 +188,7 @@ impl Shared {
         if arena.is_closed() {
             return Err(NoLane::Stopped);
         }
-        let ring = arena.ring(index).filter(|_| index < self.geometry.lanes).ok_or(NoLane::Busy)?;
+        let ring = arena.ring(index).ok_or(NoLane::Busy)?;
         let offset = index.wrapping_mul(self.lane_bytes).wrapping_add(PAGE as usize);
         let (base, depth) = (self.work.at(offset), self.settings.depth as usize);
         // SAFETY: these are separate, aligned parts of the lane's memory, valid as zeros, and ours by the lock.
@@ -180,7 +196,7 @@ impl Shared {
             let frames = base.add(FRAMES_AT).cast::<u64>();
             (
                 &mut *base.add(STATE_AT).cast::<LaneState>(),
-                &mut *base.add(PAGE_BUFFER_AT).cast::<PageBuffer>(),
+                &mut *base.add(PAGE_BUFFER_AT).cast(),
                 [frames, frames.add(depth)].map(|start| core::slice::from_raw_parts_mut(start, depth)),
             )
         };
@@ -192,7 +208,18 @@ impl Shared {
         if !state.writer.has_room(ring, self.settings.sample_words()) {
             return Err(NoLane::Full);
         }
-        Ok((Lane { arena, ring, sink_serial: self.serial, state, page, frames }, base.wrapping_add(STATE_AT)))
+        Ok((
+            Lane {
+                arena,
+                ring,
+                sink_serial: self.serial,
+                isolates_only: self.settings.isolates_only,
+                state,
+                page,
+                frames,
+            },
+            base.wrapping_add(STATE_AT),
+        ))
     }
 }
 
@@ -225,6 +252,25 @@ pub(crate) unsafe fn with_lane(first: u32, mut work: impl FnMut(&mut Lane<'_>)) 
     outcome
 }
 
+/// Runs `write` in lane `home` or one of the next, if that is at most half full: the rest is kept for samples.
+/// Signals need not be blocked, because a handler that finds the lane taken uses another.
+#[inline]
+pub(crate) fn with_spare_room(home: u32, mut write: impl FnMut(&mut Lane<'_>) -> Option<()>) -> Option<()> {
+    (home as usize..).take(4).find_map(|index| {
+        let Lock(held) = LOCKS.get(index).filter(|lock| !lock.0.swap(true, SeqCst))?;
+        // SAFETY: a sink that is current while we hold a lock outlives that hold.
+        let lane = unsafe { CURRENT.load(SeqCst).as_ref().and_then(|sink| sink.lane(index).ok()) };
+        let written = lane.and_then(|(mut lane, _)| {
+            lane.state
+                .writer
+                .has_room(lane.ring, (lane.ring.capacity() / 2) as usize)
+                .then(|| write(&mut lane))?
+        });
+        held.store(false, Release);
+        written
+    })
+}
+
 /// [`with_lane`] for use outside the handler.
 pub(crate) fn with_lane_masked(work: impl FnMut(&mut Lane<'_>)) {
     let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
@@ -237,7 +283,7 @@ pub(crate) fn with_lane_masked(work: impl FnMut(&mut Lane<'_>)) {
 ///
 /// That of [`arch::call_on_stack`].
 #[inline]
-unsafe fn run_on_stack<F: FnMut()>(top: *mut u8, work: &mut F) {
+pub(crate) unsafe fn run_on_stack<F: FnMut()>(top: *mut u8, work: &mut F) {
     extern "C" fn enter<F: FnMut()>(work: *mut c_void) {
         // SAFETY: this is the reference from below, which outlives the call.
         unsafe { (*work.cast::<F>())() }
@@ -246,15 +292,31 @@ unsafe fn run_on_stack<F: FnMut()>(top: *mut u8, work: &mut F) {
     unsafe { arch::call_on_stack(core::ptr::from_mut(work).cast(), enter::<F>, top) }
 }
 
-/// Adds to a counter of the current sink, without a lane. A signal handler may call it.
-#[cold]
-pub fn count(counter: Counter, amount: u64) {
+fn without_lane(work: impl FnOnce(&Shared)) {
     COUNTING.fetch_add(1, SeqCst);
     // SAFETY: a sink that is current while `COUNTING` is raised outlives that.
     if let Some(sink) = unsafe { CURRENT.load(SeqCst).as_ref() } {
-        sink.arena().count(counter, amount);
+        work(sink);
     }
     COUNTING.fetch_sub(1, Release);
+}
+
+/// Adds to a counter of the current sink. A signal handler may call it.
+#[cold]
+pub fn count(counter: Counter, amount: u64) {
+    without_lane(|sink| sink.arena().count(counter, amount));
+}
+
+/// # Safety
+///
+/// No other call of this is under way.
+pub(crate) unsafe fn with_notice_writer(write: impl FnOnce(Arena<'_>, &mut Writer)) {
+    // SAFETY: passed on to the caller.
+    without_lane(|sink| write(sink.arena(), unsafe { &mut *sink.notice_writer.get() }));
+}
+
+pub(crate) fn uses_interrupter() -> bool {
+    INTERRUPTER.load(Relaxed)
 }
 
 /// Whether there is a sink. A signal handler may call it.
@@ -269,7 +331,7 @@ pub(crate) fn period_ns() -> u64 {
 
 /// It keeps its value after the last sink, so that a late signal is still known for ours.
 #[inline]
-pub(crate) fn perf_fd() -> i32 {
+pub fn perf_fd() -> i32 {
     PERF_FD.load(Relaxed)
 }
 

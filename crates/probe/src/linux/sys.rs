@@ -1,11 +1,16 @@
 //! The system calls that the probe makes. A signal handler may call all of them, and none changes `errno`.
 
 use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicU32;
 
 use super::arch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub i32);
+
+impl Errno {
+    pub const NO_SUCH_THREAD: Self = Self(libc::ESRCH);
+}
 
 /// # Safety
 ///
@@ -77,6 +82,78 @@ pub(crate) fn nap() {
     let time = libc::timespec { tv_sec: 0, tv_nsec: 20_000 };
     // SAFETY: `time` is readable.
     let _ = unsafe { call(libc::SYS_nanosleep, [&raw const time as usize, 0]) };
+}
+
+/// Sleeps while `word` holds `value`, for at most `timeout_ns`, which is under a second.
+pub(crate) fn wait_while(word: &AtomicU32, value: u32, timeout_ns: u64) {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: timeout_ns as i64 };
+    let operation = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: both pointers are readable.
+    let _ = unsafe {
+        call(libc::SYS_futex, [word.as_ptr() as usize, operation, value as usize, &raw const time as usize])
+    };
+}
+
+pub(crate) fn wake(word: &AtomicU32) {
+    // SAFETY: it only wakes a thread.
+    let _ = unsafe {
+        call(
+            libc::SYS_futex,
+            [word.as_ptr() as usize, (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize, 1],
+        )
+    };
+}
+
+/// Sends a signal that carries `value`, with the code `SI_QUEUE`, to one thread.
+pub fn send_signal(pid: u32, tid: u32, signal: i32, value: u64) -> Result<(), Errno> {
+    let mut info = [0_u64; 16];
+    [info[0], info[1], info[3]] = [signal as u64, u64::from(libc::SI_QUEUE as u32), value];
+    // SAFETY: `info` has the size and layout of a `siginfo_t`.
+    unsafe {
+        call(
+            libc::SYS_rt_tgsigqueueinfo,
+            [pid as usize, tid as usize, signal as usize, info.as_ptr() as usize],
+        )
+    }
+    .map(drop)
+}
+
+fn status_field<T>(tid: u32, name: &[u8], parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let mut buffer = [0; 4096];
+    let mut lines = read_thread_status(tid, &mut buffer)?.split(|&byte| byte == b'\n');
+    parse(core::str::from_utf8(lines.find_map(|line| line.strip_prefix(name))?).ok()?)
+}
+
+/// A main thread that has exited can still be sent signals.
+pub(crate) fn has_exited(tid: u32) -> bool {
+    status_field(tid, b"State:\t", |state| Some(state.starts_with('Z'))) == Some(true)
+}
+
+/// Whether the program has blocked a signal on a thread.
+pub fn is_blocked_on(tid: u32, signal: i32) -> bool {
+    let mask = status_field(tid, b"SigBlk:\t", |digits| u64::from_str_radix(digits, 16).ok()).unwrap_or(0);
+    // Only a handler of ours, or libc for a moment, blocks signal 32 as well.
+    mask & signal_bit(signal) != 0 && mask & signal_bit(32) == 0
+}
+
+fn read_thread_status(tid: u32, buffer: &mut [u8]) -> Option<&[u8]> {
+    let digits =
+        (0..=tid.checked_ilog10()?).rev().map(|place| tid.checked_div(10_u32.pow(place)).unwrap_or(0) % 10);
+    let mut path = [0_u8; 32];
+    let text = b"/proc/".iter().copied().chain(digits.map(|digit| b'0' | digit as u8)).chain(*b"/status");
+    path.iter_mut().zip(text).for_each(|(place, byte)| *place = byte);
+    // SAFETY: the path ends with zeros, and `buffer` is given with its length.
+    let length = unsafe {
+        let file = Descriptor(
+            call(
+                libc::SYS_openat,
+                [libc::AT_FDCWD as usize, path.as_ptr() as usize, libc::O_CLOEXEC as usize],
+            )
+            .ok()?,
+        );
+        call(libc::SYS_read, [file.0, buffer.as_mut_ptr() as usize, buffer.len()]).ok()?
+    };
+    buffer.get(..length)
 }
 
 pub(crate) fn thread_name() -> [u8; 16] {

@@ -13,6 +13,7 @@ use super::mapping::Mapping;
 use super::memory::StackBounds;
 use super::sys::{self, Errno};
 use super::{TICK_NS, handler, signal, sink, timer};
+use crate::context::Context;
 use crate::meter::{Clocks, Meter};
 use crate::seq_cell::SeqCell;
 
@@ -37,6 +38,9 @@ pub(crate) struct Block {
     record: AtomicPtr<Thread>,
     /// The program believes that this thread blocks our signal.
     pub program_blocks: AtomicBool,
+    /// For [`StackBounds`].
+    pub stack: [AtomicU64; 3],
+    pub context: Context,
 }
 
 const _: () = assert!(size_of::<Block>() <= arch::THREAD_BLOCK_BYTES);
@@ -54,11 +58,12 @@ impl Block {
 #[derive(Default)]
 pub(crate) struct Own {
     pub meter: Meter,
-    pub stack: StackBounds,
+
     /// The value of `armings` for which the meter was made.
     pub arming: u32,
     pub ticks: u32,
-    pub lane: Option<core::num::NonZeroU32>,
+    /// The interrupter gets no answer before this time.
+    pub rest_until: u64,
     /// The sink that has been told of this thread, and under what name.
     pub known_to: u32,
     pub name: [u8; 16],
@@ -84,8 +89,12 @@ pub struct Thread {
     clocks_when_armed: SeqCell<3>,
     /// What a creating thread has to tell the new one.
     pub mailbox: [AtomicUsize; 4],
-    // Written by the thread's handler.
+    // Written by the thread, or its handler.
     ticked: AtomicBool,
+    /// The lane that it tries first, plus one.
+    lane: AtomicU32,
+    /// The sink that has been told of the thread along with an entry to an isolate.
+    pub(crate) switches_known_to: AtomicU32,
     own: UnsafeCell<Own>,
 }
 
@@ -170,10 +179,10 @@ impl Thread {
     ///
     /// # Safety
     ///
-    /// The caller owns the record, which is not armed, and the thread is attached to no other.
+    /// No handler can use the record meanwhile, no other thread has it, and this thread is attached to no other.
     pub unsafe fn attach(&'static self, is_main: bool, stack_size: usize) {
         self.tid.store(sys::tid(), Relaxed);
-        // SAFETY: no handler can reach the record yet.
+        // SAFETY: passed on to the caller.
         unsafe { self.become_current(is_main, stack_size as u64) };
         if let Some(stack) = sys::alternate_stack().and_then(|present| self.replacement_for(&present)) {
             // SAFETY: the stack is the record's, which is this thread's until `detach`.
@@ -186,10 +195,9 @@ impl Thread {
     /// Nothing else is using `own`.
     unsafe fn become_current(&'static self, is_main: bool, stack_size: u64) {
         // SAFETY: passed on to the caller.
-        unsafe {
-            *self.own.get() =
-                Own { stack: StackBounds::of_this_thread(is_main, stack_size), ..Own::default() }
-        };
+        unsafe { *self.own.get() = Own::default() };
+        StackBounds::of_this_thread(is_main, stack_size).remember();
+        self.switches_known_to.store(0, Relaxed);
         compiler_fence(SeqCst);
         Block::current().record.store(core::ptr::from_ref(self).cast_mut(), Relaxed);
     }
@@ -235,15 +243,32 @@ impl Thread {
         self.tid.store(tid, Relaxed);
     }
 
+    /// Attaches the calling thread now, if this record names it and it has not yet had a tick.
+    pub fn attach_early(&'static self) {
+        let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
+        let tid = sys::tid();
+        if Self::current().is_none() && self.tid.load(Relaxed) == tid {
+            // SAFETY: only the thread that the record names uses it, and its signals are blocked.
+            unsafe { self.attach(tid == sys::pid(), 0) };
+        }
+        sys::change_mask(libc::SIG_SETMASK, mask);
+    }
+
     /// Starts, or restarts, the thread's timer. With `from_birth`, all that the thread has run so far counts.
     pub fn arm(&self, from_birth: bool) -> Result<(), Errno> {
         self.disarm();
+        if sink::uses_interrupter() {
+            // A collector in another process has no other way to learn of a thread at once.
+            if Self::current().is_some_and(|current| core::ptr::eq(current, self)) {
+                handler::announce_now(self.key(), sys::thread_name());
+            }
+            return Ok(());
+        }
         let tid = self.tid.load(Relaxed);
         let start = if from_birth { Clocks::default() } else { timer::read_clocks(tid)? };
         self.clocks_when_armed.store([start.raw_user, start.raw_total, start.exact]);
         self.armings.fetch_add(1, Release);
-        let timer =
-            timer::create(tid, signal::number(), Self::cookie() | u64::from(self.number.load(Relaxed)))?;
+        let timer = timer::create(tid, signal::number(), self.signal_value())?;
         self.timer.store(timer.wrapping_add(1), Release);
         timer::start(timer, start.raw_total)
     }
@@ -271,9 +296,28 @@ impl Thread {
         ((&raw const FREE as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 << 63) >> 32 << 32
     }
 
-    /// The record whose timer carries `value`, or `None` for a timer that is not ours.
+    /// What a timer's or the interrupter's signals to this thread carry.
+    pub fn signal_value(&self) -> u64 {
+        Self::cookie() | u64::from(self.number.load(Relaxed))
+    }
+
+    /// What a request for a sample carries. No record has the number zero.
+    pub(crate) fn request_value() -> u64 {
+        Self::cookie()
+    }
+
     #[inline]
-    pub(crate) fn of_timer(value: u64) -> Option<&'static Self> {
+    pub(crate) fn home_lane(&self) -> u32 {
+        self.lane.load(Relaxed).checked_sub(1).unwrap_or_else(|| {
+            let lane = sink::next_home_lane();
+            self.lane.store(lane.wrapping_add(1), Relaxed);
+            lane
+        })
+    }
+
+    /// The record whose signals carry `value`, or `None` for a signal that is not ours.
+    #[inline]
+    pub(crate) fn of_signal(value: u64) -> Option<&'static Self> {
         Self::numbered((value ^ Self::cookie()).try_into().ok()?)
     }
 
@@ -322,7 +366,7 @@ impl Thread {
     }
 
     #[inline]
-    pub(crate) fn key(&self) -> tickscope_wire::event::ThreadKey {
+    pub fn key(&self) -> tickscope_wire::event::ThreadKey {
         tickscope_wire::event::ThreadKey { tid: self.tid.load(Relaxed), serial: self.serial.load(Relaxed) }
     }
 }

@@ -37,7 +37,7 @@ macro_rules! block_symbol {
     };
 }
 
-pub const THREAD_BLOCK_BYTES: usize = 16;
+pub const THREAD_BLOCK_BYTES: usize = 136;
 
 // `thread_local!` in a shared library goes through `__tls_get_addr`, which can allocate.
 global_asm!(
@@ -56,7 +56,7 @@ global_asm!(
 pub fn thread_pointer() -> usize {
     let pointer: usize;
     // SAFETY: the ABI keeps the thread pointer in the first word that it points to.
-    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, pure, preserves_flags)) };
     pointer
 }
 
@@ -114,9 +114,35 @@ pub fn registers(context: &libc::ucontext_t) -> Registers {
     Registers::all(dwarf_order.map(|index| register(context, index)))
 }
 
+/// The registers of the function that this is inlined into, as far as a walk can need them.
+#[inline(always)]
+pub fn registers_here() -> Registers {
+    let mut values = [0; tickscope_unwind::arch::REGISTER_COUNT];
+    // SAFETY: it writes only within `values`, at each register's DWARF number.
+    unsafe {
+        asm!("mov [rdi + 24], rbx", "mov [rdi + 48], rbp", "mov [rdi + 56], rsp", "mov [rdi + 96], r12",
+            "mov [rdi + 104], r13", "mov [rdi + 112], r14", "mov [rdi + 120], r15",
+            "lea rax, [rip]", "mov [rdi + 128], rax",
+            in("rdi") values.as_mut_ptr(), out("rax") _, options(nostack, preserves_flags));
+    }
+    Registers::all(values)
+}
+
+/// An address in the frame of the function that this is inlined into.
+#[inline(always)]
+pub fn stack_position() -> u64 {
+    let sp: u64;
+    // SAFETY: it only reads a register. Without `nostack`, the compiler keeps it inside the prologue and epilogue.
+    unsafe { asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags)) };
+    sp
+}
+
+/// Whether the signal cut short a system call, or made the kernel step back to start it again.
 #[inline]
-pub fn stack_pointer(context: &libc::ucontext_t) -> u64 {
-    register(context, libc::REG_RSP)
+pub fn was_waiting(context: &libc::ucontext_t) -> bool {
+    let [result, returns_to, pc] =
+        [libc::REG_RAX, libc::REG_RCX, libc::REG_RIP].map(|index| register(context, index));
+    returns_to == pc.wrapping_add(2) || (returns_to == pc && result.wrapping_neg() == libc::EINTR as u64)
 }
 
 /// The same for two signals if the thread ran no instruction between them.

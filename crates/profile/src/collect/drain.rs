@@ -1,14 +1,24 @@
 //! Emptying one process's arena.
 
-use tickscope_wire::event::{Event, Load};
+use std::sync::Mutex;
+
+use tickscope_wire::event::{Event, Load, NoticePart, Tags};
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings};
 
 use super::{Fact, Tick, Update, padded_name};
+use crate::runtime::{self, Catalog, Use};
+
+/// A notice is refused at its source well before this.
+const MAX_NOTICE_BYTES: usize = 200 << 20;
 
 #[derive(Default)]
 pub struct Drain {
     lanes: Vec<Lane>,
+    notices: Reader,
+    /// The parts so far of a notice, or `None` after some were lost.
+    notice: Option<Vec<u8>>,
+    uses: Vec<Use>,
     counted: [u64; Counter::ALL.len()],
 }
 
@@ -26,21 +36,24 @@ impl Drain {
         &mut self,
         arena: Arena<'_>,
         buffer: &mut Vec<u64>,
+        catalog: &Mutex<Catalog>,
         mut accept: impl FnMut(Update<'_>),
     ) -> f64 {
         buffer.resize(buffer.len().max(arena.geometry().lane_words), 0);
         self.lanes.resize_with(self.lanes.len().max(arena.lanes_used()), Lane::default);
+        // In this order, every notice that came before one of these samples is read before it.
+        let rings = || (0..).map_while(|index| arena.ring(index));
+        self.lanes.iter_mut().zip(rings()).for_each(|(lane, ring)| lane.reader.catch_up(ring));
+        let notices_share = self.read_notices(arena, buffer, catalog, &mut accept);
         let mut fullest = 0;
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            let Some(ring) = arena.ring(index) else { continue };
-            lane.reader.catch_up(ring);
+        for (lane, ring) in self.lanes.iter_mut().zip(rings()) {
             let mut words_read = 0;
             while let Some(record) = lane.reader.next(ring, buffer).transpose() {
                 let event = record.and_then(|(kind, words)| {
                     words_read += words.len() + 1;
                     Event::decode(kind, words).ok_or(Corrupt)
                 });
-                match event.and_then(|event| update_for(event, &mut lane.stack)) {
+                match event.and_then(|event| update_for(event, &mut lane.stack, catalog, &mut self.uses)) {
                     Ok(update) => accept(update),
                     Err(Corrupt) => {
                         lane.stack.clear();
@@ -56,11 +69,50 @@ impl Drain {
                 accept(Update::Count(counter, total - std::mem::replace(counted, total)));
             }
         }
-        fullest as f64 / arena.geometry().lane_words as f64
+        self.uses.clear();
+        notices_share.max(fullest as f64 / arena.geometry().lane_words as f64)
+    }
+
+    /// Returns the share of their ring that was in use.
+    fn read_notices(
+        &mut self,
+        arena: Arena<'_>,
+        buffer: &mut [u64],
+        catalog: &Mutex<Catalog>,
+        accept: &mut impl FnMut(Update<'_>),
+    ) -> f64 {
+        let Some(ring) = arena.notices() else { return 0.0 };
+        self.notices.catch_up(ring);
+        let mut words_read = 0;
+        while let Some(record) = self.notices.next(ring, buffer).transpose() {
+            words_read += record.as_ref().map_or(0, |(_, words)| words.len() + 1);
+            let understood = record.ok().and_then(|(kind, words)| {
+                let Event::Notice(NoticePart { is_first, is_last, bytes }) = Event::decode(kind, words)?
+                else {
+                    return None;
+                };
+                let mut notice = self.notice.take().or_else(|| is_first.then(Vec::new))?;
+                notice.truncate(if is_first { 0 } else { usize::MAX });
+                notice.extend(bytes.iter());
+                self.notice = Some(notice).filter(|notice| notice.len() <= MAX_NOTICE_BYTES);
+                if is_last { runtime::lock(catalog).apply(&self.notice.take()?) } else { Some(()) }
+            });
+            if understood.is_none() {
+                self.notice = None;
+                accept(Update::Count(Counter::LostCorrupt, 1));
+            }
+        }
+        words_read as f64 / ring.capacity() as f64
     }
 }
 
-fn update_for<'a>(event: Event<'_>, stack: &'a mut Vec<u64>) -> Result<Update<'a>, Corrupt> {
+fn update_for<'a>(
+    event: Event<'_>,
+    stack: &'a mut Vec<u64>,
+    catalog: &Mutex<Catalog>,
+    uses: &'a mut Vec<Use>,
+) -> Result<Update<'a>, Corrupt> {
+    uses.clear();
     Ok(match event {
         Event::Sample { sample, cost_ns } => {
             let shared = sample.shared_frames as usize;
@@ -77,15 +129,28 @@ fn update_for<'a>(event: Event<'_>, stack: &'a mut Vec<u64>) -> Result<Update<'a
                 end: sample.end,
                 cost_ns,
                 rule_misses: sample.rule_misses,
+                tags: sample.tags,
+                ..Tick::default()
             };
-            Update::Sample(tick, stack)
+            runtime::lock(catalog).uses(tick.tags, stack, tick.time_ns, uses);
+            Update::Sample(tick, stack, uses)
         }
+        Event::Switch(switch) => {
+            runtime::lock(catalog).uses(
+                Tags { isolate: switch.isolate, ..Tags::default() },
+                &[],
+                switch.time_ns,
+                uses,
+            );
+            Update::Switch(switch, uses)
+        }
+        Event::Notice(_) => return Err(Corrupt),
         Event::Thread(thread) => {
             Update::Fact(Fact::Thread { key: thread.key, name: padded_name(&thread.name) })
         }
         Event::Load(Load { time_ns, start, end, bias, headers, build_id, path }) => {
             let (build_id, path) = (build_id.iter().collect(), path.iter().collect());
-            Update::Fact(Fact::Load(Load { time_ns, start, end, bias, headers, build_id, path }))
+            Update::Fact(Fact::Load(Load { time_ns, start, end, bias, headers, build_id, path }, None))
         }
         Event::Unload(unload) => Update::Fact(Fact::Unload(unload)),
     })

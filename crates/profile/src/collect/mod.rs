@@ -3,25 +3,33 @@
 mod drain;
 mod histogram;
 mod modules;
-mod pace;
+mod names;
+
 mod recorder;
 mod stacks;
 
-use tickscope_wire::event::{Load, Source, ThreadKey, Unload, WalkEnd};
+use tickscope_wire::event::{Load, Source, Switch, Tags, ThreadKey, Unload, WalkEnd};
 
 pub use drain::Drain;
 pub use modules::Request;
-pub use pace::{Chore, Pace};
+pub use names::Unnamed;
+
 pub use recorder::{ProcessId, Recorder};
 
 use crate::recording::records::Start;
+use crate::runtime::Use;
+use crate::symbols::ModuleFile;
 
 /// A sample, apart from its stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tick {
     pub thread: ThreadKey,
     pub time_ns: u64,
     pub weight_ns: u64,
+    pub wall_ns: u64,
+    /// It stands for this many more samples, of a thread that slept through them.
+    pub repeats: u32,
+    pub tags: Tags,
     pub source: Source,
     pub end: WalkEnd,
     pub cost_ns: u32,
@@ -29,17 +37,22 @@ pub struct Tick {
 }
 
 /// Something that gives samples their meaning.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub enum Fact {
-    Thread { key: ThreadKey, name: String },
-    Load(Load<Vec<u8>>),
+    Thread {
+        key: ThreadKey,
+        name: String,
+    },
+    /// With its file, if that was found.
+    Load(Load<Vec<u8>>, Option<ModuleFile>),
     Unload(Unload),
 }
 
 /// What one process has to say.
 pub enum Update<'a> {
     /// The frames are root first.
-    Sample(Tick, &'a [u64]),
+    Sample(Tick, &'a [u64], &'a [Use]),
+    Switch(Switch, &'a [Use]),
     Fact(Fact),
     Count(tickscope_wire::Counter, u64),
 }

@@ -13,6 +13,7 @@ use crate::recording::records::Module;
 use crate::symbols::{self, ModuleFile};
 
 /// Work for the [`crate::symbols::Symboliser`].
+#[derive(Clone)]
 pub enum Request {
     Open { module: u32, file: ModuleFile },
     Name { module: u32, address: u64 },
@@ -52,24 +53,19 @@ pub(super) struct AddressSpace {
 
 impl Modules {
     /// Returns the module's number, and its record if it is new.
-    pub fn identify(&mut self, load: &Load<Vec<u8>>, pid: u32) -> (u32, Option<Module>) {
+    pub fn identify(&mut self, load: &Load<Vec<u8>>, file: Option<&ModuleFile>) -> (u32, Option<Module>) {
         let Load { path, build_id, headers, .. } = load.clone();
-        let mut identity = Identity { path, build_id, headers, stamp: None };
-        let known = |modules: &Self, identity: &Identity| modules.numbers.get(identity).copied();
-        if let Some(number) = known(self, &identity).filter(|&number| self.has_file[number as usize]) {
-            return (number, None);
-        }
-        let file = symbols::locate(load, pid);
-        identity.stamp = file.as_ref().filter(|_| load.build_id.is_empty()).map(ModuleFile::stamp);
-        let (number, record) = match known(self, &identity) {
+        let stamp = file.filter(|_| build_id.is_empty()).map(ModuleFile::stamp);
+        let identity = Identity { path, build_id, headers, stamp };
+        let (number, record) = match self.numbers.get(&identity).copied() {
             Some(number) => (number, None),
             None => {
                 let record = Module {
-                    path: symbols::shown_path(load, file.as_ref()),
+                    path: symbols::shown_path(load, file),
                     build_id: load.build_id.clone(),
                     start: load.start.wrapping_sub(load.bias),
                     end: load.end.wrapping_sub(load.bias),
-                    file_offset: file.as_ref().map_or(0, ModuleFile::code_offset),
+                    file_offset: file.map_or(0, ModuleFile::code_offset),
                 };
                 let number = self.has_file.len() as u32;
                 self.has_file.push(false);
@@ -79,7 +75,7 @@ impl Modules {
         };
         if let Some(file) = file.filter(|_| !self.has_file[number as usize]) {
             self.has_file[number as usize] = true;
-            self.requests.push(Request::Open { module: number, file });
+            self.requests.push(Request::Open { module: number, file: file.clone() });
             // Another process may have asked while the file could not be found.
             let waiting = self.requested.iter().filter(|&&(module, _)| module == number && record.is_none());
             self.requests.extend(waiting.map(|&(module, address)| Request::Name { module, address }));

@@ -1,18 +1,24 @@
 //! Turning what processes say into records.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_wire::Counter;
-use tickscope_wire::event::{Frame, ThreadKey};
+use tickscope_wire::event::{Frame, Switch, Tags, ThreadKey};
 
 use super::histogram::Histogram;
 use super::modules::{AddressSpace, Modules, Request};
+use super::names::{Names, Unnamed};
 use super::stacks::{LastStack, Stacks};
 use super::{Fact, Tick, Update};
-use crate::recording::ChunkWriter;
-use crate::recording::records::{self, Counters, Line, Lines, Start, Symbol, Text};
+use crate::recording::records::{self, Code, CodeEnd, Counters, Definition, End, Start};
+use crate::recording::{ChunkWriter, Entry, SampleAt, Steps, SwitchAt};
+use crate::runtime::{Placed, Use};
 use crate::symbols::Answer;
+
+/// Past this, what a runtime has named is forgotten here, and written again if it is used again.
+const MAX_REMEMBERED: usize = 1 << 18;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProcessId(u32);
@@ -21,11 +27,12 @@ pub struct Recorder<W> {
     out: ChunkWriter<W>,
     processes: FxHashMap<ProcessId, Process>,
     modules: Modules,
-    texts: FxHashMap<String, u32>,
+    names: Names,
     made: Made,
     new_nodes: records::Stack,
-    last_time_ns: u64,
-    last_weight_ns: u64,
+    steps: Steps,
+    /// Code whose end has not been written, by number.
+    open_code: Vec<(u32, Arc<Placed>)>,
     counters: [u64; Counter::ALL.len()],
     handler_costs: Histogram,
     written_counters: Counters,
@@ -37,14 +44,18 @@ struct Made {
     processes: u32,
     threads: u32,
     nodes: u32,
+    tags: u32,
+    code: u32,
 }
 
 #[derive(Default)]
 struct Process {
-    pid: u32,
     threads: FxHashMap<ThreadKey, Thread>,
     stacks: Stacks,
     space: AddressSpace,
+    tags: FxHashMap<Tags, u32>,
+    /// Whether it is code, and its serial or id.
+    written: FxHashSet<(bool, u64)>,
 }
 
 #[derive(Default)]
@@ -53,6 +64,26 @@ struct Thread {
     number: Option<u32>,
     name: String,
     last_stack: LastStack,
+}
+
+fn next(count: &mut u32) -> u32 {
+    std::mem::replace(count, *count + 1)
+}
+
+impl Thread {
+    #[inline]
+    fn number(
+        &mut self,
+        ProcessId(process): ProcessId,
+        key: ThreadKey,
+        made: &mut Made,
+        out: &mut ChunkWriter<impl Write>,
+    ) -> u32 {
+        *self.number.get_or_insert_with(|| {
+            out.put(&records::Thread { process, tid: key.tid, name: self.name.clone() });
+            next(&mut made.threads)
+        })
+    }
 }
 
 impl<W: Write> Recorder<W> {
@@ -64,11 +95,11 @@ impl<W: Write> Recorder<W> {
             out,
             processes: FxHashMap::default(),
             modules: Modules::default(),
-            texts: [(String::new(), 0)].into_iter().collect(),
+            names: Names::default(),
             made: Made::default(),
             new_nodes: records::Stack::default(),
-            last_time_ns: 0,
-            last_weight_ns: 0,
+            steps: Steps::default(),
+            open_code: Vec::new(),
             counters: [0; Counter::ALL.len()],
             handler_costs: Histogram::default(),
             written_counters: Counters::default(),
@@ -76,10 +107,9 @@ impl<W: Write> Recorder<W> {
     }
 
     pub fn add_process(&mut self, pid: u32, time_ns: u64, name: String) -> ProcessId {
-        let id = ProcessId(self.made.processes);
-        self.made.processes += 1;
+        let id = ProcessId(next(&mut self.made.processes));
         self.out.put(&records::Process { pid, time_ns, name });
-        self.processes.insert(id, Process { pid, ..Process::default() });
+        self.processes.insert(id, Process::default());
         id
     }
 
@@ -97,7 +127,8 @@ impl<W: Write> Recorder<W> {
     #[inline]
     pub fn apply(&mut self, id: ProcessId, update: &Update<'_>) {
         match update {
-            Update::Sample(tick, frames) => self.add_sample(id, tick, frames),
+            Update::Sample(tick, frames, uses) => self.add_sample(id, tick, frames, uses),
+            Update::Switch(switch, uses) => self.add_switch(id, switch, uses),
             Update::Fact(fact) => self.add_fact(id, fact),
             &Update::Count(counter, amount) => self.count(counter, amount),
         }
@@ -113,18 +144,15 @@ impl<W: Write> Recorder<W> {
         self.counters[counter as usize] = total;
     }
 
-    pub fn add_sample(&mut self, id: ProcessId, tick: &Tick, frames: &[u64]) {
-        let Some(process) = self.processes.get_mut(&id) else { return };
+    pub fn add_sample(&mut self, id: ProcessId, tick: &Tick, frames: &[u64], uses: &[Use]) {
         if self.made.nodes.checked_add(frames.len() as u32).is_none() {
             self.count(Counter::LostRingFull, 1);
             return self.count(Counter::LostNs, tick.weight_ns);
         }
+        self.add_uses(id, uses);
+        let Some(process) = self.processes.get_mut(&id) else { return };
         let thread = process.threads.entry(tick.thread).or_default();
-        let number = *thread.number.get_or_insert_with(|| {
-            self.out.put(&records::Thread { process: id.0, tid: tick.thread.tid, name: thread.name.clone() });
-            self.made.threads += 1;
-            self.made.threads - 1
-        });
+        let number = thread.number(id, tick.thread, &mut self.made, &mut self.out);
         let stack =
             process.stacks.intern(frames, &mut thread.last_stack, &mut self.made.nodes, &mut self.new_nodes);
         if !self.new_nodes.frame_steps.is_empty() {
@@ -136,18 +164,78 @@ impl<W: Write> Recorder<W> {
                 self.modules.add_address(&mut process.space, frame.address());
             }
         }
-        let step = |last: &mut u64, value: u64| value.wrapping_sub(std::mem::replace(last, value)) as i64;
-        self.out.put(&records::Sample {
+        let tags = match tick.tags == Tags::default() {
+            true => 0,
+            false => *process.tags.entry(tick.tags).or_insert_with_key(|tags| {
+                self.out.put(&records::Tags {
+                    process: id.0,
+                    isolate: tags.isolate,
+                    state: tags.state_id(),
+                    labels: tags.labels,
+                });
+                next(&mut self.made.tags) + 1
+            }),
+        };
+        let Tick { time_ns, weight_ns: cpu_ns, wall_ns, source, end, .. } = *tick;
+        let sample = SampleAt {
             thread: number,
             stack,
-            time_step: step(&mut self.last_time_ns, tick.time_ns),
-            weight_step: step(&mut self.last_weight_ns, tick.weight_ns),
-            flags: tick.source as u8 | (tick.end as u8) << 3,
-        });
-        self.handler_costs.add(tick.cost_ns);
-        self.count(Counter::HandlerNs, tick.cost_ns.into());
-        self.count(Counter::RuleLookups, frames.len() as u64);
-        self.count(Counter::RuleMisses, tick.rule_misses.into());
+            time_ns,
+            cpu_ns,
+            wall_ns,
+            count: u64::from(tick.repeats) + 1,
+            source,
+            end,
+            tags,
+        };
+        self.steps.encode(&Entry::Sample(sample), &mut self.out);
+        if tick.cost_ns > 0 {
+            self.handler_costs.add(tick.cost_ns);
+            self.count(Counter::HandlerNs, tick.cost_ns.into());
+            self.count(Counter::RuleLookups, frames.len() as u64);
+            self.count(Counter::RuleMisses, tick.rule_misses.into());
+        }
+    }
+
+    pub fn add_switch(
+        &mut self,
+        id: ProcessId,
+        &Switch { thread: key, time_ns, isolate, entered }: &Switch,
+        uses: &[Use],
+    ) {
+        self.add_uses(id, uses);
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        let thread = process.threads.entry(key).or_default().number(id, key, &mut self.made, &mut self.out);
+        self.steps.encode(&Entry::Switch(SwitchAt { thread, time_ns, isolate, entered }), &mut self.out);
+    }
+
+    #[inline]
+    fn add_uses(&mut self, id: ProcessId, uses: &[Use]) {
+        let Some(process) = self.processes.get_mut(&id).filter(|_| !uses.is_empty()) else { return };
+        if process.written.len().max(process.tags.len()) > MAX_REMEMBERED {
+            process.written.clear();
+            process.tags.clear();
+        }
+        for used in uses {
+            match used {
+                Use::Definition(definition) if process.written.insert((false, definition.id)) => {
+                    self.out.put(&Definition { process: id.0, ..Definition::clone(definition) });
+                }
+                Use::Code(placed) if process.written.insert((true, placed.serial)) => {
+                    let (start, length) =
+                        (placed.addresses.start, placed.addresses.end - placed.addresses.start);
+                    self.out.put(&Code {
+                        process: id.0,
+                        time_ns: placed.from_ns,
+                        start,
+                        length,
+                        info: (*placed.info).clone(),
+                    });
+                    self.open_code.push((next(&mut self.made.code), Arc::clone(placed)));
+                }
+                _ => {}
+            }
+        }
     }
 
     pub fn add_fact(&mut self, id: ProcessId, fact: &Fact) {
@@ -160,8 +248,8 @@ impl<W: Write> Recorder<W> {
                 }
                 thread.name.clone_from(name);
             }
-            Fact::Load(load) => {
-                let (module, record) = self.modules.identify(load, process.pid);
+            Fact::Load(load, file) => {
+                let (module, record) = self.modules.identify(load, file.as_ref());
                 record.iter().for_each(|record| self.out.put(record));
                 self.out.put(&records::Load {
                     process: id.0,
@@ -187,35 +275,23 @@ impl<W: Write> Recorder<W> {
     }
 
     pub fn add_answer(&mut self, answer: Answer) {
-        match answer {
-            Answer::Symbol { module, addresses, name, linkage_name } => {
-                let (name, linkage_name) = (self.text(name), self.text(linkage_name));
-                let (start, length) = (addresses.start, addresses.end - addresses.start);
-                self.out.put(&Symbol { module, start, length, name, linkage_name });
-            }
-            Answer::Lines { module, address, lines } => {
-                let lines = lines.into_iter();
-                let lines = lines.map(|at| Line {
-                    name: self.text(at.name),
-                    file: self.text(at.file),
-                    line: at.line,
-                });
-                let record = Lines { module, address, lines: lines.collect() };
-                self.out.put(&record);
-            }
-        }
+        self.names.write(answer, &mut self.out);
     }
 
-    fn text(&mut self, text: String) -> u32 {
-        let next = self.texts.len() as u32;
-        *self.texts.entry(text).or_insert_with_key(|text| {
-            self.out.put(&Text { text: text.clone() });
-            next
-        })
+    /// Writes the ends of the code that has gone.
+    pub fn close_ended_code(&mut self) {
+        self.open_code.retain(|&(code, ref placed)| {
+            placed
+                .ended
+                .get()
+                .map(|&(time_ns, collected)| self.out.put(&CodeEnd { code, time_ns, collected }))
+                .is_none()
+        });
     }
 
-    /// Writes the counters, if they have changed.
-    pub fn save_counters(&mut self) {
+    /// Writes those, and the counters if they have changed.
+    pub fn catch_up(&mut self) {
+        self.close_ended_code();
         self.set_counter(Counter::ModulesWithoutFile, self.modules.without_file());
         let in_use = Counter::ALL.iter().zip(self.counters).filter(|&(_, total)| total > 0);
         let by_name = in_use.map(|(counter, total)| (counter.name().to_owned(), total)).collect();
@@ -236,8 +312,17 @@ impl<W: Write> Recorder<W> {
     }
 
     pub fn finish(mut self, time_ns: u64) -> io::Result<W> {
-        self.save_counters();
-        self.out.put(&records::End { time_ns });
+        self.catch_up();
+        self.out.put(&End { time_ns });
         self.out.finish()
+    }
+}
+
+impl Recorder<Vec<u8>> {
+    /// A copy of the recording so far. Its requests must never have been taken.
+    pub fn snapshot(&mut self, time_ns: u64) -> Unnamed {
+        self.catch_up();
+        let (names, requests) = (self.names.clone(), self.modules.requests.clone());
+        Unnamed { out: self.out.fork(), names, requests, end: End { time_ns } }
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use tickscope_wire::fingerprint;
 
-use crate::model::{CodeKind, Metric, Profile};
+use crate::model::{CodeKind, INTERPRETED, Metric, Profile};
 use crate::text::{counted, markup, percent, share};
 use crate::tree::{CallTree, Entry, Grouping, Label, Order};
 
@@ -56,11 +56,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let mut frame = |entry: &Entry<'_>, row: usize, start: u64| {
         let [x, width] = [start, entry.total].map(|part| 100.0 * share(part, tree.total()));
         let (name, y, colour) = (markup(&entry.label.name), row * ROW_HEIGHT, colour(entry.label));
-        let module = if entry.label.module.is_empty() {
-            String::new()
-        } else {
-            format!(" in {}", markup(&entry.label.module))
-        };
+        let place = entry.label.place();
+        let module = if place.is_empty() { place } else { format!(" in {}", markup(&place)) };
         let amount = format!("{}, {}", metric.show(entry.total), percent(entry.total, tree.total()));
         writeln!(
             out,
@@ -81,12 +78,15 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     writeln!(out, "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flamegraph.js"))
 }
 
-/// The hue tells modules apart, and the lightness neighbours. Both stay the same from one profile to the next.
+/// The hue tells kinds of code and modules apart, and the lightness neighbours. Both stay the same from one profile to the next.
 fn colour(label: &Label) -> String {
     let pick = |text: &str, choices: u64| (fingerprint(text.as_bytes()) >> 20) % choices;
     let lightness = 66 + pick(&label.name, 12);
     match label.kind {
         Some(CodeKind::Native) => format!("hsl({},85%,{lightness}%)", 6 + 7 * pick(&label.module, 8)),
+        Some(CodeKind::Guest) if label.tiers == [INTERPRETED] => format!("hsl(200,70%,{lightness}%)"),
+        Some(CodeKind::Guest) => format!("hsl(130,50%,{lightness}%)"),
+        Some(CodeKind::Collected) => format!("hsl(130,18%,{lightness}%)"),
         Some(CodeKind::Unknown) | None => format!("hsl(0,0%,{}%)", lightness + 10),
     }
 }

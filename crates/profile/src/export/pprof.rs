@@ -134,7 +134,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         marker_ids: FxHashMap::default(),
         locations_written: 0,
     };
-    let metrics = [Metric::Samples, Metric::Cpu];
+    let metrics = [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu];
+    let metrics: Vec<Metric> = metrics.into_iter().filter(|metric| metric.is_in(profile.contents)).collect();
     encoder.heading(&metrics, metric);
     encoder.mappings();
     for (row, totals) in &profile.rows {
@@ -158,8 +159,13 @@ impl Encoder<'_> {
         self.strings.len() as u64 - 1
     }
 
+    /// Pyroscope refuses a hyphen.
+    fn type_name(&mut self, metric: Metric) -> u64 {
+        self.string(&metric.name().replace('-', "_"))
+    }
+
     fn value_type(&mut self, field: u32, metric: Metric) {
-        let value_type = ValueType { kind: self.string(metric.name()), unit: self.string(metric.unit()) };
+        let value_type = ValueType { kind: self.type_name(metric), unit: self.string(metric.unit()) };
         message::encode(field, &value_type, &mut self.pending);
     }
 
@@ -167,12 +173,12 @@ impl Encoder<'_> {
         let contents = self.profile.contents;
         self.string("");
         metrics.iter().for_each(|&metric| self.value_type(SAMPLE_TYPE, metric));
-        self.value_type(PERIOD_TYPE, Metric::Cpu);
+        self.value_type(PERIOD_TYPE, Metric::natural(contents));
         let mut numbers = vec![
             (TIME_NANOS, contents.start.unix_time_ns),
             (DURATION_NANOS, contents.duration_ns()),
             (PERIOD, contents.start.period_ns),
-            (DEFAULT_SAMPLE_TYPE, self.string(default.name())),
+            (DEFAULT_SAMPLE_TYPE, self.type_name(default)),
         ];
         numbers.extend(
             self.profile.quality.advice(contents).iter().map(|advice| (COMMENT, self.string(advice))),
@@ -234,11 +240,11 @@ impl Encoder<'_> {
 
     fn location(&mut self, number: u32) -> u64 {
         if self.location_ids[number as usize] == 0 {
-            let Profile { contents, functions, locations, .. } = self.profile;
+            let Profile { functions, locations, .. } = self.profile;
             let model::Location { module, address, calls } = &locations[number as usize];
             let lines = calls.iter().rev().map(|call| {
                 let model::Function { name, linkage_name, .. } = &functions[call.function as usize];
-                let function_id = self.function(name, contents.text(*linkage_name), contents.text(call.file));
+                let function_id = self.function(name, linkage_name, call.file);
                 Line { function_id, line: call.line.into() }
             });
             let lines = lines.collect();
@@ -261,7 +267,7 @@ impl Encoder<'_> {
         let profile = self.profile;
         let mut location_id: Vec<u64> =
             profile.stack(row.node).map(|node| self.location(profile.site_of(node).location)).collect();
-        location_id.extend(row.marker().map(|marker| self.marker(marker)));
+        location_id.extend(profile.marker(row).map(|marker| self.marker(marker)));
         let thread = &profile.contents.threads[row.thread as usize];
         let process = &profile.contents.processes[thread.process as usize];
         let labels = [
@@ -269,9 +275,15 @@ impl Encoder<'_> {
             ("tid", &thread.tid.to_string()),
             ("process", &process.name),
             ("pid", &process.pid.to_string()),
-            ("mode", if row.in_kernel { "kernel" } else { "user" }),
+            ("mode", if row.in_kernel { "kernel" } else { "" }),
+            ("isolate", profile.contents.isolate_of(row.tags).unwrap_or_default()),
+            ("state", profile.contents.state_of(row.tags).unwrap_or_default()),
         ];
-        let labels = labels.into_iter().filter(|(_, text)| !text.is_empty());
+        // A key is used once, and the runtime's own goes first.
+        let own = || profile.contents.labels_of(row.tags);
+        let labels =
+            labels.into_iter().filter(|(key, _)| own().all(|(own_key, _)| own_key != *key)).chain(own());
+        let labels = labels.filter(|(_, text)| !text.is_empty());
         let label =
             labels.map(|(key, text)| Label { key: self.string(key), text: self.string(text) }).collect();
         let value = metrics.iter().map(|metric| metric.of(totals)).collect();

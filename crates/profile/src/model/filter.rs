@@ -1,4 +1,4 @@
-//! Choosing which samples count.
+//! Choosing which samples count, and how their frames are shown.
 
 use super::Profile;
 use crate::recording::Contents;
@@ -11,6 +11,11 @@ pub struct Filter {
     /// Each is an id, or a part of a name. One has to match.
     pub threads: Vec<String>,
     pub processes: Vec<String>,
+    /// Whole names. One has to match.
+    pub isolates: Vec<String>,
+    pub states: Vec<String>,
+    /// Keys and values. For each key that is named, one has to match.
+    pub labels: Vec<(String, String)>,
     /// Since the recording began: from this time, and up to but not including that one.
     pub from_ns: Option<u64>,
     pub to_ns: Option<u64>,
@@ -18,6 +23,10 @@ pub struct Filter {
     pub focus: Option<NameTest>,
     /// No function of the stack may pass it.
     pub ignore: Option<NameTest>,
+    /// Each tier of a guest function counts as a function of its own.
+    pub split_tiers: bool,
+    /// Native frames are left out, and their time goes to the guest frame that called them.
+    pub hide_native: bool,
 }
 
 fn is_chosen(choices: &[String], id: u32, name: &str) -> bool {
@@ -36,6 +45,24 @@ impl Filter {
                 && is_chosen(&self.processes, process.pid, &process.name)
         });
         wanted.collect()
+    }
+
+    pub(super) fn wanted_tags(&self, contents: &Contents) -> Vec<bool> {
+        let is_among = |choices: &[String], name: Option<&str>| {
+            choices.is_empty() || choices.iter().any(|choice| Some(&**choice) == name)
+        };
+        let is_wanted = |tags: u32| {
+            let is_allowed = |(key, value): (&str, &str)| {
+                self.labels.iter().any(|wanted| wanted.0 == key && wanted.1 == value)
+            };
+            is_among(&self.isolates, contents.isolate_of(tags))
+                && is_among(&self.states, contents.state_of(tags))
+                && self
+                    .labels
+                    .iter()
+                    .all(|(key, _)| contents.labels_of(tags).any(|label| label.0 == key && is_allowed(label)))
+        };
+        (0..contents.tags.len() as u32).map(is_wanted).collect()
     }
 
     #[inline]

@@ -4,6 +4,7 @@ mod filter;
 mod metric;
 mod regions;
 mod resolve;
+mod ticks;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -13,12 +14,17 @@ use tickscope_wire::event::{Source, WalkEnd};
 
 pub use self::filter::{Filter, NameTest};
 pub use self::metric::{Metric, Totals};
-use self::resolve::Resolver;
+pub use self::regions::INTERPRETED;
+pub(crate) use self::resolve::Resolver;
 use crate::quality::Quality;
-use crate::recording::{Contents, ReadError, Recording};
+use crate::recording::{Contents, Entry, ReadError, Recording, SampleAt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum CodeKind {
+    /// Generated or interpreted.
+    Guest,
+    /// Generated, and since retired.
+    Collected,
     /// In an executable or library.
     Native,
     Unknown,
@@ -27,28 +33,39 @@ pub enum CodeKind {
 impl CodeKind {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Guest => "guest",
+            Self::Collected => "collected",
             Self::Native => "native",
             Self::Unknown => "unknown",
         }
     }
 }
 
-/// All the code that has one name in one module.
+/// All the code that has one name, in one module or one guest source file.
 #[derive(Clone, Debug)]
-pub struct Function {
+pub struct Function<'a> {
     pub name: String,
-    pub linkage_name: u32,
+    pub linkage_name: &'a str,
     pub module: Option<u32>,
+    /// Only guest functions have this, and tiers.
+    pub file: &'a str,
+    pub tiers: Vec<&'a str>,
     pub kind: CodeKind,
-    /// False if its name is only its kind and range.
-    pub is_named: bool,
+}
+
+impl Function<'_> {
+    fn new(name: String, kind: CodeKind) -> Self {
+        Self { name, linkage_name: "", module: None, file: "", tiers: Vec::new(), kind }
+    }
 }
 
 /// Sampled code that held a range of a process's addresses for a time.
 #[derive(Clone, Debug)]
-pub struct Region {
+pub struct Region<'a> {
     pub process: u32,
     pub kind: CodeKind,
+    pub tier: &'a str,
+    /// Empty for an interpreted function.
     pub addresses: Range<u64>,
     pub times: Range<u64>,
     pub function: u32,
@@ -74,18 +91,18 @@ pub struct Site {
 
 /// An address in the terms of its module, so that processes share it.
 #[derive(Clone, Debug)]
-pub struct Location {
+pub struct Location<'a> {
     pub module: Option<u32>,
     pub address: u64,
     /// The function that holds it and then those inlined there. Never empty.
-    pub calls: Vec<Call>,
+    pub calls: Vec<Call<'a>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Call {
+pub struct Call<'a> {
     pub function: u32,
-    /// A text of the recording. It is empty, and the line 0, where they are not known.
-    pub file: u32,
+    /// It is empty, and the line 0, where they are not known.
+    pub file: &'a str,
     pub line: u32,
 }
 
@@ -102,22 +119,24 @@ pub struct Row {
     pub thread: u32,
     pub node: u32,
     pub end: WalkEnd,
+    pub tags: u32,
     pub in_kernel: bool,
 }
 
 pub struct Profile<'a> {
     pub contents: &'a Contents,
-    pub functions: Vec<Function>,
+    pub functions: Vec<Function<'a>>,
     /// In order of process, start and time. Those of one process never overlap at any moment.
-    pub regions: Vec<Region>,
+    pub regions: Vec<Region<'a>>,
     pub sites: Vec<Site>,
-    pub locations: Vec<Location>,
+    pub locations: Vec<Location<'a>>,
     pub nodes: Vec<Node>,
     /// The samples that passed the filter, in order.
     pub rows: Vec<(Row, Totals)>,
     /// Of the whole recording, whatever the filter.
     pub quality: Quality,
     pub stages: Vec<Stage>,
+    hides_native: bool,
 }
 
 /// A step in making a profile.
@@ -155,42 +174,70 @@ impl<'a> Profile<'a> {
         filter: &Filter,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Self, ReadError> {
+        Self::build_visiting(recording, filter, progress, |_, _| {})
+    }
+
+    /// Also hands over every sample with its node, whatever the filter.
+    pub fn build_visiting(
+        recording: &'a Recording,
+        filter: &Filter,
+        progress: &mut dyn FnMut(f64),
+        mut visit: impl FnMut(&SampleAt, u32),
+    ) -> Result<Self, ReadError> {
         let (contents, mut began) = (&recording.contents, Instant::now());
         let mut resolver = Resolver::new(contents);
         let mut stages =
-            vec![Stage::since(&mut began, "build code tables", &[(resolver.span_count(), "mapping")])];
+            vec![Stage::since(&mut began, "build code tables", &[(resolver.span_count(), "span")])];
 
         // Samples that the filter drops are resolved too, so that no name depends on the filter.
-        let wanted_threads = filter.wanted_threads(contents);
+        let (wanted_threads, wanted_tags) = (filter.wanted_threads(contents), filter.wanted_tags(contents));
         let mut sums: FxHashMap<(Row, bool), Totals> = FxHashMap::default();
-        recording.for_each_sample(progress, |sample| {
+        recording.for_each(progress, |entry| {
+            let Entry::Sample(sample) = entry else { return };
             let node = resolver.resolve(sample.stack, sample.time_ns);
+            visit(sample, node);
             let row = Row {
                 thread: sample.thread,
                 node,
                 end: sample.end,
+                tags: sample.tags,
                 in_kernel: sample.source == Source::KernelTick,
             };
-            let wanted =
-                wanted_threads[sample.thread as usize] && filter.wants_time(contents, sample.time_ns);
+            let wanted = wanted_threads[sample.thread as usize]
+                && wanted_tags[sample.tags as usize]
+                && filter.wants_time(contents, sample.time_ns);
             *sums.entry((row, wanted)).or_default() += Totals::of(sample);
         })?;
         let counts = [(contents.sample_count, "sample"), (resolver.nodes.len() as u64 - 1, "distinct frame")];
         stages.push(Stage::since(&mut began, "resolve samples", &counts));
 
-        let regions::Named { functions, regions, sites, locations } = regions::name(contents, &resolver);
+        let regions::Named { functions, regions, sites, locations } =
+            regions::name(contents, &resolver, filter.split_tiers);
         let (rows, quality, nodes) = (Vec::new(), Quality::default(), resolver.nodes);
-        let mut profile =
-            Self { contents, functions, regions, sites, locations, nodes, rows, quality, stages };
+        let mut profile = Self {
+            contents,
+            functions,
+            regions,
+            sites,
+            locations,
+            nodes,
+            rows,
+            quality,
+            stages,
+            hides_native: filter.hide_native,
+        };
         profile.quality = Quality::of(&profile, sums.iter().map(|((row, _), totals)| (row, totals)));
         let wanted_nodes = filter.wanted_nodes(&profile);
         let wanted = sums.into_iter().filter(|&((row, wanted), _)| wanted && wanted_nodes[row.node as usize]);
         profile.rows = wanted.map(|((row, _), totals)| (row, totals)).collect();
+        if filter.hide_native {
+            profile.skip_native_frames();
+        }
         profile.rows.sort_unstable_by_key(|&(row, _)| row);
         let counts = [(profile.regions.len() as u64, "region"), (profile.functions.len() as u64, "function")];
         profile.stages.push(Stage::since(&mut began, "name regions", &counts));
 
-        regions::count_ticks(&mut profile);
+        ticks::count(&mut profile);
         let frames = profile.frame_count();
         let counts = [
             (profile.totals().samples, "sample"),
@@ -199,6 +246,18 @@ impl<'a> Profile<'a> {
         ];
         profile.stages.push(Stage::since(&mut began, "count ticks", &counts));
         Ok(profile)
+    }
+
+    fn skip_native_frames(&mut self) {
+        // For each node, itself or the nearest one above it that is shown.
+        let mut shown = vec![0; self.nodes.len()];
+        for number in 1..self.nodes.len() {
+            let parent = shown[self.nodes[number].parent as usize];
+            self.nodes[number].parent = parent;
+            shown[number] =
+                if self.function_of(number as u32).kind == CodeKind::Native { parent } else { number as u32 };
+        }
+        self.rows.iter_mut().for_each(|(row, _)| row.node = shown[row.node as usize]);
     }
 
     pub fn totals(&self) -> Totals {
@@ -223,28 +282,28 @@ impl<'a> Profile<'a> {
         &self.sites[self.nodes[node as usize].site as usize]
     }
 
-    pub fn location_of(&self, node: u32) -> &Location {
+    pub fn location_of(&self, node: u32) -> &Location<'a> {
         &self.locations[self.site_of(node).location as usize]
     }
 
     /// The function that holds the node's address.
-    pub fn function_of(&self, node: u32) -> &Function {
+    pub fn function_of(&self, node: u32) -> &Function<'a> {
         &self.functions[self.regions[self.site_of(node).region as usize].function as usize]
     }
 
-    pub fn module_name(&self, function: &Function) -> &'a str {
-        match function.module {
-            Some(module) => crate::text::file_name(&self.contents.modules[module as usize].path),
-            None => "[unknown]",
+    pub fn module_name(&self, function: &Function<'_>) -> &'a str {
+        match (function.module, function.kind) {
+            (Some(module), _) => crate::text::file_name(&self.contents.modules[module as usize].path),
+            (None, CodeKind::Unknown) => "[unknown]",
+            (None, _) => "[guest]",
         }
     }
-}
 
-impl Row {
     /// The frame to show above a stack that is not whole.
-    pub fn marker(&self) -> Option<&'static str> {
-        match self.end {
-            _ if self.node == 0 => Some("[no stack]"),
+    pub fn marker(&self, row: &Row) -> Option<&'static str> {
+        match row.end {
+            WalkEnd::Withheld => Some("[not walked]"),
+            _ if row.node == 0 => Some(if self.hides_native { "[native code]" } else { "[no stack]" }),
             WalkEnd::Root => None,
             WalkEnd::Depth => Some("[truncated]"),
             WalkEnd::NoUnwindInfo | WalkEnd::Unreadable | WalkEnd::BadRule => Some("[incomplete]"),

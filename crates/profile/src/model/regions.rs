@@ -1,83 +1,110 @@
-//! Gathering sampled addresses into regions, naming them, and counting their ticks.
+//! Gathering sampled addresses into regions, and naming them.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::resolve::{Holder, Place, Resolver};
-use super::{Call, CodeKind, Function, Location, Profile, Region, Site, Ticks};
+use super::{Call, CodeKind, Function, Location, Region, Site, Ticks};
+use crate::code_table::{FOREVER, intersect};
 use crate::recording::Contents;
 use crate::recording::records::Symbol;
 use crate::text::file_name;
-use crate::tree::{Visit, depth_first};
 
 /// Nameless addresses that are at most this far apart are taken for one piece of code.
 const NEIGHBOUR_BYTES: u64 = 256;
+pub const INTERPRETED: &str = "interpreted";
 
 #[derive(Default)]
-pub(super) struct Named {
-    pub functions: Vec<Function>,
-    pub regions: Vec<Region>,
+pub(super) struct Named<'a> {
+    pub functions: Vec<Function<'a>>,
+    pub regions: Vec<Region<'a>>,
     pub sites: Vec<Site>,
-    pub locations: Vec<Location>,
+    pub locations: Vec<Location<'a>>,
+}
+
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    /// With the nearest symbol that starts at or below the address.
+    Module {
+        module: u32,
+        bias: u64,
+        symbol: Option<&'a Symbol>,
+    },
+    Code(u32),
+    Interpreted(u32),
+    Nameless(CodeKind),
 }
 
 /// A site, with all that decides its region.
 struct Placed<'a> {
     site: usize,
     place: Place,
+    origin: Origin<'a>,
     times: Range<u64>,
-    /// The module and its bias.
-    mapping: Option<(u32, u64)>,
-    /// The nearest symbol that starts at or below it, and the addresses of that if they hold it.
-    symbol_below: Option<&'a Symbol>,
+    /// The addresses of its function, if that is known.
     extent: Option<Range<u64>>,
 }
 
 impl<'a> Placed<'a> {
     fn new(site: usize, place: Place, contents: &'a Contents, resolver: &Resolver<'_>) -> Self {
-        let span = match place.holder {
-            Holder::Mapping(span) => &resolver.mappings[place.process as usize].spans()[span],
-            Holder::Hole { from, until, .. } => {
-                return Self {
-                    site,
-                    place,
-                    times: from..until,
-                    mapping: None,
-                    symbol_below: None,
-                    extent: None,
-                };
+        let tables = &resolver.tables[place.process as usize];
+        let (origin, times, extent) = match place.holder {
+            Holder::Mapping(span) => {
+                let span = &tables.mappings.spans()[span];
+                let (module, bias) = (span.value.module, span.value.bias);
+                let symbol = contents
+                    .symbols
+                    .range((module, 0)..=(module, place.address.wrapping_sub(bias)))
+                    .next_back();
+                let symbol = symbol.map(|(_, symbol)| symbol);
+                let extent = symbol.map(|symbol| {
+                    let start = symbol.start.wrapping_add(bias);
+                    intersect(&(start..start.saturating_add(symbol.length)), &span.addresses)
+                });
+                (
+                    Origin::Module { module, bias, symbol },
+                    span.times.clone(),
+                    extent.filter(|extent| extent.contains(&place.address)),
+                )
             }
+            Holder::Code(span) => {
+                let span = &tables.code.spans()[span];
+                (Origin::Code(span.value), span.times.clone(), Some(span.addresses.clone()))
+            }
+            Holder::Interpreted { function } => (Origin::Interpreted(function), 0..FOREVER, Some(0..0)),
+            Holder::Hole { from, until, in_code_heap, .. } => (
+                Origin::Nameless(if in_code_heap { CodeKind::Collected } else { CodeKind::Unknown }),
+                from..until,
+                None,
+            ),
         };
-        let (module, bias) = (span.value.module, span.value.bias);
-        let symbol_below =
-            contents.symbols.range((module, 0)..=(module, place.address.wrapping_sub(bias))).next_back();
-        let symbol_below = symbol_below.map(|(_, symbol)| symbol);
-        let extent = symbol_below.map(|symbol| {
-            let start = symbol.start.wrapping_add(bias);
-            crate::code_table::intersect(&(start..start.saturating_add(symbol.length)), &span.addresses)
-        });
-        let extent = extent.filter(|extent| extent.contains(&place.address));
-        Self { site, place, times: span.times.clone(), mapping: Some((module, bias)), symbol_below, extent }
+        Self { site, place, origin, times, extent }
     }
 
     fn shares_region_with(&self, next: &Self) -> bool {
+        let symbol_start = |placed: &Self| match placed.origin {
+            Origin::Module { symbol, .. } => symbol.map(|symbol| symbol.start),
+            _ => None,
+        };
         (self.place.process, self.place.holder, &self.extent)
             == (next.place.process, next.place.holder, &next.extent)
-            && self.symbol_below.map(|symbol| symbol.start) == next.symbol_below.map(|symbol| symbol.start)
+            && symbol_start(self) == symbol_start(next)
             && (self.extent.is_some() || next.place.address - self.place.address <= NEIGHBOUR_BYTES)
     }
 }
 
 struct Namer<'a> {
     contents: &'a Contents,
-    named: Named,
-    functions: FxHashMap<(Option<u32>, String), u32>,
-    /// By outermost function and address.
-    locations: FxHashMap<(u32, u64), u32>,
+    split_tiers: bool,
+    named: Named<'a>,
+    /// By module, file and name.
+    functions: FxHashMap<(Option<u32>, &'a str, String), u32>,
+    /// Those in modules, which processes share: by module and address.
+    locations: FxHashMap<(u32, u32, u64), u32>,
 }
 
-pub(super) fn name(contents: &Contents, resolver: &Resolver<'_>) -> Named {
+pub(super) fn name<'a>(contents: &'a Contents, resolver: &Resolver<'_>, split_tiers: bool) -> Named<'a> {
     let places = resolver.places.iter().enumerate();
     let mut placed: Vec<Placed<'_>> =
         places.map(|(site, &place)| Placed::new(site, place, contents, resolver)).collect();
@@ -90,95 +117,140 @@ pub(super) fn name(contents: &Contents, resolver: &Resolver<'_>) -> Named {
     groups.sort_by_key(|(addresses, group)| (group[0].place.process, addresses.start, group[0].times.start));
 
     let named = Named { sites: vec![Site::default(); placed.len()], ..Named::default() };
-    let mut namer =
-        Namer { contents, named, functions: FxHashMap::default(), locations: FxHashMap::default() };
+    let mut namer = Namer {
+        contents,
+        split_tiers,
+        named,
+        functions: FxHashMap::default(),
+        locations: FxHashMap::default(),
+    };
     groups.into_iter().for_each(|(addresses, group)| namer.add_region(addresses, group));
     namer.named
 }
 
-impl Namer<'_> {
-    fn add_region(&mut self, addresses: Range<u64>, group: &[Placed<'_>]) {
-        let first = &group[0];
-        let (module, bias) =
-            (first.mapping.map(|(module, _)| module), first.mapping.map_or(0, |(_, bias)| bias));
-        let kind = if module.is_some() { CodeKind::Native } else { CodeKind::Unknown };
-        let symbol = first.symbol_below.filter(|_| first.extent.is_some());
-        let name = symbol.map(|symbol| self.contents.text(symbol.name).to_owned()).unwrap_or_else(|| {
-            let file =
-                module.map(|module| format!("{}+", file_name(&self.contents.modules[module as usize].path)));
+impl<'a> Namer<'a> {
+    fn add_region(&mut self, addresses: Range<u64>, group: &[Placed<'a>]) {
+        let (contents, first) = (self.contents, &group[0]);
+        let process = first.place.process;
+        let by_range = |kind: CodeKind, file: &str, bias: u64| {
             let [start, end] = [addresses.start, addresses.end].map(|address| address.wrapping_sub(bias));
-            format!("[{} {}{start:#x}-{end:#x}]", kind.name(), file.unwrap_or_default())
+            Function::new(format!("[{} {file}{start:#x}-{end:#x}]", kind.name()), kind)
+        };
+        let (function, tier) = match first.origin {
+            Origin::Module { module, symbol: Some(symbol), .. } if first.extent.is_some() => {
+                let function = Function::new(contents.text(symbol.name).into(), CodeKind::Native);
+                (
+                    Function {
+                        module: Some(module),
+                        linkage_name: contents.text(symbol.linkage_name),
+                        ..function
+                    },
+                    "",
+                )
+            }
+            Origin::Module { module, bias, .. } => {
+                let file = format!("{}+", file_name(&contents.modules[module as usize].path));
+                (Function { module: Some(module), ..by_range(CodeKind::Native, &file, bias) }, "")
+            }
+            Origin::Code(number) => {
+                let (code, end) = &contents.code[number as usize];
+                let kind = if end.as_ref().is_some_and(|end| end.collected) {
+                    CodeKind::Collected
+                } else {
+                    CodeKind::Guest
+                };
+                (
+                    Function { file: &code.info.file, ..Function::new(code.info.name.clone(), kind) },
+                    &*code.info.tier,
+                )
+            }
+            Origin::Interpreted(id) => {
+                let name = contents.name_of(process, id.into()).unwrap_or("[unnamed]");
+                let file = contents.texts_of(process, id.into()).get(1).map_or("", String::as_str);
+                (Function { file, ..Function::new(name.into(), CodeKind::Guest) }, INTERPRETED)
+            }
+            Origin::Nameless(kind) => (by_range(kind, "", 0), ""),
+        };
+        let (kind, region, ticks) = (function.kind, self.named.regions.len() as u32, Ticks::default());
+        let function = self.function(function, tier);
+        self.named.regions.push(Region {
+            process,
+            kind,
+            tier,
+            addresses,
+            times: first.times.clone(),
+            function,
+            ticks,
         });
-        let linkage_name = symbol.map_or(0, |symbol| symbol.linkage_name);
-        let function =
-            self.function(Function { name, linkage_name, module, kind, is_named: symbol.is_some() });
-
-        let (region, process) = (self.named.regions.len() as u32, first.place.process);
-        let (times, ticks) = (first.times.clone(), Ticks::default());
-        self.named.regions.push(Region { process, kind, addresses, times, function, ticks });
-        for &Placed { site, place: Place { address, .. }, .. } in group {
-            let location = self.location(function, module, address.wrapping_sub(bias));
+        for &Placed { site, place: Place { address, .. }, origin, .. } in group {
+            let location = self.location(region, origin, address);
             self.named.sites[site] = Site { region, address, location, ticks };
         }
     }
 
-    fn function(&mut self, function: Function) -> u32 {
-        *self.functions.entry((function.module, function.name.clone())).or_insert_with(|| {
-            self.named.functions.push(function);
+    fn function(&mut self, mut new: Function<'a>, tier: &'a str) -> u32 {
+        if self.split_tiers && !tier.is_empty() {
+            new.name = format!("{} [{tier}]", new.name);
+        }
+        let kind = new.kind;
+        let number = *self.functions.entry((new.module, new.file, new.name.clone())).or_insert_with(|| {
+            self.named.functions.push(new);
             self.named.functions.len() as u32 - 1
-        })
+        });
+        let function = &mut self.named.functions[number as usize];
+        // It counts as collected only if all its code has been.
+        if kind == CodeKind::Guest {
+            function.kind = kind;
+        }
+        if let Err(place) = function.tiers.binary_search(&tier)
+            && !tier.is_empty()
+        {
+            function.tiers.insert(place, tier);
+        }
+        number
     }
 
-    fn location(&mut self, outermost: u32, module: Option<u32>, address: u64) -> u32 {
-        if let Some(&location) = self.locations.get(&(outermost, address)) {
-            return location;
-        }
-        let contents = self.contents;
-        let lines =
-            module.and_then(|module| contents.lines.get(&(module, address))).map_or(&[][..], Vec::as_slice);
-        let at = lines.first().copied().unwrap_or_default();
-        let mut calls = vec![Call { function: outermost, file: at.file, line: at.line }];
-        for at in lines.iter().skip(1).filter(|at| at.name != 0) {
-            let (name, kind) =
-                (contents.text(at.name).to_owned(), self.named.functions[outermost as usize].kind);
-            let function = self.function(Function { name, linkage_name: 0, module, kind, is_named: true });
-            calls.push(Call { function, file: at.file, line: at.line });
-        }
-        let location = self.named.locations.len() as u32;
-        self.named.locations.push(Location { module, address, calls });
-        self.locations.insert((outermost, address), location);
-        location
-    }
-}
-
-pub(super) fn count_ticks(profile: &mut Profile<'_>) {
-    let Profile { nodes, sites, regions, rows, .. } = profile;
-    let mut below = vec![0; nodes.len()];
-    for (row, totals) in rows.iter().filter(|(row, _)| row.node != 0) {
-        below[row.node as usize] += totals.samples;
-        let site = &mut sites[nodes[row.node as usize].site as usize];
-        site.ticks.exclusive += totals.samples;
-        regions[site.region as usize].ticks.exclusive += totals.samples;
-    }
-    for (number, node) in nodes.iter().enumerate().skip(1).rev() {
-        below[node.parent as usize] += below[number];
-    }
-    // Under recursion only the outermost frame counts, and it has all the samples of the inner ones.
-    let (mut open_sites, mut open_regions) = (vec![0_u32; sites.len()], vec![0_u32; regions.len()]);
-    depth_first(
-        nodes.len(),
-        |node| nodes[node as usize].parent,
-        |visit, node| {
-            let number = nodes[node as usize].site as usize;
-            let (site, region) = (number, sites[number].region as usize);
-            let pairs = [
-                (&mut open_sites[site], &mut sites[site].ticks),
-                (&mut open_regions[region], &mut regions[region].ticks),
-            ];
-            for (open, ticks) in pairs {
-                ticks.inclusive += if *open == 0 { below[node as usize] } else { 0 };
-                *open = if visit == Visit::Enter { *open + 1 } else { *open - 1 };
+    fn location(&mut self, region: u32, origin: Origin<'a>, address: u64) -> u32 {
+        let (contents, Region { function, kind, tier, process, .. }) =
+            (self.contents, self.named.regions[region as usize].clone());
+        let next = self.named.locations.len() as u32;
+        let (module, address, lines) = match origin {
+            Origin::Module { module, bias, .. } => {
+                let address = address.wrapping_sub(bias);
+                let location = *self.locations.entry((module, function, address)).or_insert(next);
+                if location != next {
+                    return location;
+                }
+                let lines = contents.lines.get(&(module, address)).into_iter().flatten();
+                (
+                    Some(module),
+                    address,
+                    lines.map(|at| (contents.text(at.name), contents.text(at.file), at.line)).collect(),
+                )
             }
-        },
-    );
+            Origin::Code(number) => {
+                let (code, _) = &contents.code[number as usize];
+                (None, address, code.info.calls_at(address - code.start))
+            }
+            Origin::Interpreted(id) => {
+                let first_line =
+                    contents.definitions.get(&(process, id.into())).map_or(0, |definition| definition.line);
+                let line = if address == 0 { first_line } else { address as u32 };
+                (None, 0, vec![("", self.named.functions[function as usize].file, line)])
+            }
+            Origin::Nameless(_) => (None, address, Vec::new()),
+        };
+        let (_, file, line) = lines.first().copied().unwrap_or_default();
+        let mut calls = vec![Call { function, file, line }];
+        for &(name, file, line) in lines.iter().skip(1).filter(|(name, ..)| !name.is_empty()) {
+            let inlined = Function {
+                module,
+                file: if module.is_some() { "" } else { file },
+                ..Function::new(name.into(), kind)
+            };
+            calls.push(Call { function: self.function(inlined, tier), file, line });
+        }
+        self.named.locations.push(Location { module, address, calls });
+        next
+    }
 }

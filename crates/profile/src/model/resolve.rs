@@ -20,10 +20,27 @@ pub(super) struct Mapping {
 /// What held an address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Holder {
-    /// An index into the spans of the process's table.
+    /// These are indexes into the spans of the process's tables.
     Mapping(usize),
+    Code(usize),
+    /// The place's address is the line.
+    Interpreted {
+        function: u32,
+    },
     /// Nothing. Two equal holes have nothing between them either.
-    Hole { slot: usize, from: u64, until: u64 },
+    Hole {
+        slots: [usize; 3],
+        from: u64,
+        until: u64,
+        in_code_heap: bool,
+    },
+}
+
+/// A process's code, by address and time. Values other than mappings are numbers of `Code` records.
+pub(super) struct Tables {
+    pub mappings: CodeTable<Mapping>,
+    pub code: CodeTable<u32>,
+    heaps: CodeTable<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,12 +50,12 @@ pub(super) struct Place {
     pub address: u64,
 }
 
-pub(super) struct Resolver<'a> {
+pub(crate) struct Resolver<'a> {
     contents: &'a Contents,
-    pub mappings: Vec<CodeTable<Mapping>>,
-    pub nodes: Vec<Node>,
+    pub(super) tables: Vec<Tables>,
+    pub(super) nodes: Vec<Node>,
     /// By site.
-    pub places: Vec<Place>,
+    pub(super) places: Vec<Place>,
     sites: FxHashMap<Place, u32>,
     /// The last answers: for each frame its site, and for each of the recording's stacks its node.
     by_frame: FxHashMap<(u32, Frame), (u32, Range<u64>)>,
@@ -66,11 +83,70 @@ fn mapping_tables(contents: &Contents) -> Vec<CodeTable<Mapping>> {
     histories.into_iter().map(History::into_table).collect()
 }
 
+fn code_tables(contents: &Contents, of_heaps: bool) -> Vec<CodeTable<u32>> {
+    let wanted = (0..).zip(&contents.code).filter(|(_, (code, _))| code.info.is_heap == of_heaps);
+    // At one moment, ends come before beginnings.
+    let mut events: Vec<(u64, bool, u32)> = Vec::new();
+    for (number, (code, end)) in
+        wanted.filter(|(_, (code, end))| end.as_ref().is_none_or(|end| end.time_ns > code.time_ns))
+    {
+        events.push((code.time_ns, true, number));
+        events.extend(end.as_ref().map(|end| (end.time_ns, false, number)));
+    }
+    events.sort_unstable();
+    let mut histories: Vec<History<u32>> = contents.processes.iter().map(|_| History::default()).collect();
+    for (time, begins, number) in events {
+        let (code, _) = &contents.code[number as usize];
+        let history = &mut histories[code.process as usize];
+        if begins {
+            history.add(time, code.start..code.start.saturating_add(code.length), number);
+        } else if history.starting_at(code.start).is_some_and(|span| span.value == number) {
+            history.remove(time, code.start);
+        }
+    }
+    histories.into_iter().map(History::into_table).collect()
+}
+
+impl Tables {
+    fn of_all(contents: &Contents) -> Vec<Self> {
+        let all = mapping_tables(contents)
+            .into_iter()
+            .zip(code_tables(contents, false))
+            .zip(code_tables(contents, true));
+        all.map(|((mappings, code), heaps)| Self { mappings, code, heaps }).collect()
+    }
+
+    /// With the times for which the answer holds.
+    fn holder(&self, frame: Frame, time: u64) -> (Holder, u64, Range<u64>) {
+        if let Some((function, line)) = frame.as_interpreted() {
+            return (Holder::Interpreted { function }, line.into(), 0..u64::MAX);
+        }
+        let address = frame.address();
+        let code = self.code.find(address, time);
+        if let Some(span) = code.span {
+            return (Holder::Code(span), address, code.times);
+        }
+        let mapping = self.mappings.find(address, time);
+        let times = intersect(&code.times, &mapping.times);
+        // The probe's word goes first: we may not have heard of an unload.
+        if let Some(span) = mapping.span.filter(|_| frame.in_module()) {
+            return (Holder::Mapping(span), address, times);
+        }
+        let heap = self.heaps.find(address, time);
+        let (times, slots) = (intersect(&times, &heap.times), [code.slot, mapping.slot, heap.slot]);
+        (
+            Holder::Hole { slots, from: times.start, until: times.end, in_code_heap: heap.span.is_some() },
+            address,
+            times,
+        )
+    }
+}
+
 impl<'a> Resolver<'a> {
     pub fn new(contents: &'a Contents) -> Self {
         Self {
             contents,
-            mappings: mapping_tables(contents),
+            tables: Tables::of_all(contents),
             nodes: vec![Node { parent: 0, site: 0 }],
             places: Vec::new(),
             sites: FxHashMap::default(),
@@ -81,7 +157,19 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn span_count(&self) -> u64 {
-        self.mappings.iter().map(|table| table.spans().len() as u64).sum()
+        self.tables
+            .iter()
+            .map(|tables| (tables.mappings.spans().len() + tables.code.spans().len()) as u64)
+            .sum()
+    }
+
+    /// The numbers of the code that has been resolved to, and of all code heaps.
+    pub fn code_met(&self) -> std::collections::BTreeSet<u32> {
+        let met = self.places.iter().filter_map(|place| match place.holder {
+            Holder::Code(span) => Some(self.tables[place.process as usize].code.spans()[span].value),
+            _ => None,
+        });
+        met.chain(self.tables.iter().flat_map(|tables| tables.heaps.spans()).map(|span| span.value)).collect()
     }
 
     /// The node for one of the recording's stacks at a time.
@@ -111,20 +199,12 @@ impl<'a> Resolver<'a> {
     fn site(&mut self, process: u32, frame: Frame, time: u64) -> (u32, Range<u64>) {
         let last = self.by_frame.entry((process, frame)).or_insert((0, 0..0));
         if !last.1.contains(&time) {
-            let found = self.mappings[process as usize].find(frame.address(), time);
-            let holder = match found.span {
-                // The probe's word goes first: we may not have heard of an unload.
-                Some(span) if frame.in_module() => Holder::Mapping(span),
-                _ => Holder::Hole { slot: found.slot, from: found.times.start, until: found.times.end },
-            };
-            let site = *self
-                .sites
-                .entry(Place { process, holder, address: frame.address() })
-                .or_insert_with_key(|&place| {
-                    self.places.push(place);
-                    self.places.len() as u32 - 1
-                });
-            *last = (site, found.times);
+            let (holder, address, times) = self.tables[process as usize].holder(frame, time);
+            let site = *self.sites.entry(Place { process, holder, address }).or_insert_with_key(|&place| {
+                self.places.push(place);
+                self.places.len() as u32 - 1
+            });
+            *last = (site, times);
         }
         last.clone()
     }

@@ -13,8 +13,8 @@ pub(super) const HEADER_BYTES: u64 = 12;
 /// A length and a checksum.
 const FRAME_BYTES: usize = 8;
 const FULL_CHUNK_BYTES: usize = 64 << 10;
-/// Far above the largest record, a whole stack at the greatest depth.
-const MAX_CHUNK_BYTES: usize = 64 << 20;
+/// Above the largest record, which is generated code with its bytes and tables.
+const MAX_CHUNK_BYTES: usize = 256 << 20;
 
 /// After a failed write it writes nothing more, so the file stays readable up to that point.
 pub struct ChunkWriter<W> {
@@ -31,18 +31,7 @@ impl<W: Write> ChunkWriter<W> {
 
     #[inline]
     pub fn put<R: Record>(&mut self, record: &R) {
-        R::TAG.put(&mut self.chunk);
-        let length_at = self.chunk.len();
-        self.chunk.push(0);
-        record.put_fields(&mut self.chunk);
-        match self.chunk.len() - length_at - 1 {
-            short @ ..0x80 => self.chunk[length_at] = short as u8,
-            long => {
-                let mut length = Vec::new();
-                (long as u64).put(&mut length);
-                self.chunk.splice(length_at..=length_at, length);
-            }
-        }
+        record.encode(&mut self.chunk);
         if self.chunk.len() >= FULL_CHUNK_BYTES {
             self.flush();
         }
@@ -65,6 +54,13 @@ impl<W: Write> ChunkWriter<W> {
     pub fn finish(mut self) -> io::Result<W> {
         self.flush();
         self.failure.map_or(Ok(self.out), Err)
+    }
+}
+
+impl ChunkWriter<Vec<u8>> {
+    /// A writer that goes on from a copy of what has been written.
+    pub fn fork(&self) -> Self {
+        Self { out: self.out.clone(), chunk: self.chunk.clone(), failure: None }
     }
 }
 
@@ -96,7 +92,7 @@ pub(super) fn read_chunk<'a>(input: &mut impl Read, buffer: &'a mut Vec<u8>) -> 
         return Ok(Chunk::Damaged);
     }
     buffer.clear();
-    buffer.reserve(length);
+    buffer.reserve(length.min(2 * FULL_CHUNK_BYTES));
     Ok(match input.take(length as u64).read_to_end(buffer)? {
         read if read < length => Chunk::End,
         _ if crc32fast::hash(buffer) != checksum => Chunk::Damaged,
@@ -105,7 +101,7 @@ pub(super) fn read_chunk<'a>(input: &mut impl Read, buffer: &'a mut Vec<u8>) -> 
 }
 
 /// Gives each record's tag and body, or `None` for one that is malformed.
-pub(super) struct Records<'a>(&'a [u8]);
+pub(crate) struct Records<'a>(pub &'a [u8]);
 
 impl<'a> Iterator for Records<'a> {
     type Item = Option<(u64, &'a [u8])>;

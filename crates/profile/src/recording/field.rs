@@ -5,6 +5,10 @@ pub trait Field: Sized {
 
     /// Takes a value from the front of `input`, or returns `None` if there is no valid one.
     fn take(input: &mut &[u8]) -> Option<Self>;
+
+    fn put_all(items: &[Self], out: &mut Vec<u8>) {
+        items.iter().for_each(|item| item.put(out));
+    }
 }
 
 impl Field for u64 {
@@ -64,6 +68,36 @@ impl Field for u8 {
     fn take(input: &mut &[u8]) -> Option<Self> {
         input.split_off_first().copied()
     }
+
+    fn put_all(items: &[Self], out: &mut Vec<u8>) {
+        out.extend_from_slice(items);
+    }
+}
+
+impl Field for bool {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push((*self).into());
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        u8::take(input).map(|byte| byte != 0)
+    }
+}
+
+/// Writes what `put_body` writes, after its length.
+#[inline]
+pub fn put_with_length(out: &mut Vec<u8>, put_body: impl FnOnce(&mut Vec<u8>)) {
+    let length_at = out.len();
+    out.push(0);
+    put_body(out);
+    match out.len() - length_at - 1 {
+        short @ ..0x80 => out[length_at] = short as u8,
+        long => {
+            let mut length = Vec::new();
+            (long as u64).put(&mut length);
+            out.splice(length_at..=length_at, length);
+        }
+    }
 }
 
 /// Takes a length and then that many bytes.
@@ -87,7 +121,7 @@ impl Field for String {
 impl<T: Field> Field for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u64).put(out);
-        self.iter().for_each(|item| item.put(out));
+        T::put_all(self, out);
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {

@@ -1,14 +1,19 @@
 //! The `.tks` file. docs/format.md describes it byte by byte.
 
 mod chunks;
+mod contents;
 mod field;
 mod reader;
 pub mod records;
+mod subset;
 
 use std::{fmt, io};
 
+pub(crate) use chunks::Records;
 pub use chunks::{ChunkWriter, MAGIC, VERSION};
-pub use reader::{Contents, Ending, Recording, SampleAt, StackNode};
+pub use contents::{Contents, Ending, StackNode};
+pub(crate) use reader::Steps;
+pub use reader::{Entry, Recording, SampleAt, SwitchAt};
 
 /// Why a recording could not be read.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 //! Tags and the order of fields never change. A field may be added at a record's end: where it is
 //! absent it reads as zero. Things are numbered by the order of their records, and come before their uses.
 
-use super::field::Field;
+use super::field::{Field, put_with_length, take_bytes};
 
 pub trait Record: Sized {
     const TAG: u64;
@@ -11,6 +11,13 @@ pub trait Record: Sized {
     fn put_fields(&self, out: &mut Vec<u8>);
 
     fn parse(body: &[u8]) -> Option<Self>;
+
+    /// With its tag and length.
+    #[inline]
+    fn encode(&self, out: &mut Vec<u8>) {
+        Self::TAG.put(out);
+        put_with_length(out, |out| self.put_fields(out));
+    }
 }
 
 macro_rules! records {
@@ -26,12 +33,29 @@ macro_rules! records {
 
             #[inline]
             fn put_fields(&self, out: &mut Vec<u8>) {
-                $(self.$field.put(out);)*
+                let mut needed = out.len();
+                $(
+                    self.$field.put(out);
+                    if self.$field != <$type>::default() {
+                        needed = out.len();
+                    }
+                )*
+                out.truncate(needed);
             }
 
             #[inline]
             fn parse(mut body: &[u8]) -> Option<Self> {
                 Some(Self { $($field: if body.is_empty() { Default::default() } else { Field::take(&mut body)? },)* })
+            }
+        }
+
+        impl Field for $name {
+            fn put(&self, out: &mut Vec<u8>) {
+                put_with_length(out, |out| self.put_fields(out));
+            }
+
+            fn take(input: &mut &[u8]) -> Option<Self> {
+                Self::parse(take_bytes(input)?)
             }
         }
     )*};
@@ -49,7 +73,7 @@ records! {
         period_ns: u64,
         kernel_tick_ns: u64,
         depth: u64,
-        /// `perf` or `cpu-timer`.
+        /// `perf`, `cpu-timer` or `interrupter`.
         engine: String,
         /// Why perf was not used although it was wanted.
         perf_refusal: String,
@@ -58,6 +82,8 @@ records! {
         origin: String,
         architecture: String,
         tickscope_version: String,
+        /// Whether threads were also sampled while they were off the processor.
+        wall_clock: bool,
     }
 
     /// The last record. Without it, the writer was killed.
@@ -133,6 +159,11 @@ records! {
         weight_step: i64,
         /// The source in the low three bits, and above them how the walk ended.
         flags: u8,
+        /// The number of its `Tags`, or 0.
+        tags: u32,
+        wall_step: i64,
+        /// It stands for this many more samples, of a thread that slept through them.
+        repeats: u32,
     }
 
     /// Texts count from 1, and 0 is the empty one.
@@ -157,22 +188,138 @@ records! {
         /// The function that holds the address, then each one inlined there, outermost first.
         lines: Vec<Line>,
     }
-}
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Line {
-    /// Empty for the outermost function, which its symbol names.
-    pub name: u32,
-    pub file: u32,
-    pub line: u32,
-}
-
-impl Field for Line {
-    fn put(&self, out: &mut Vec<u8>) {
-        [self.name, self.file, self.line].iter().for_each(|field| field.put(out));
+    /// Something that a runtime has named. Its id is its process's own.
+    Definition = 15 {
+        process: u32,
+        id: u64,
+        /// An isolate's or a state's name; a function's name and file; or keys and values by turns.
+        texts: Vec<String>,
+        /// A function's first line.
+        line: u32,
     }
 
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        Some(Self { name: u32::take(input)?, file: u32::take(input)?, line: u32::take(input)? })
+    /// The ids of definitions, or 0. These records count from 1.
+    Tags = 16 {
+        process: u32,
+        isolate: u64,
+        state: u64,
+        labels: u64,
+    }
+
+    /// A thread enters or leaves an isolate.
+    Switch = 17 {
+        thread: u32,
+        /// The time less that of the switch before.
+        time_step: i64,
+        isolate: u64,
+        entered: bool,
+    }
+
+    /// Generated code that was sampled, from the time when it came to these addresses.
+    Code = 18 {
+        process: u32,
+        time_ns: u64,
+        start: u64,
+        length: u64,
+        info: CodeInfo,
+    }
+
+    CodeEnd = 19 {
+        code: u32,
+        time_ns: u64,
+        /// It was retired or overwritten, and not just moved.
+        collected: bool,
+    }
+
+    // These are only ever parts of other records.
+
+    Line = 0 {
+        /// Empty for the outermost function, which its symbol names.
+        name: u32,
+        file: u32,
+        line: u32,
+    }
+
+    CodeInfo = 0 {
+        /// It is no code, but a heap in which addresses that no code claims count as collected.
+        is_heap: bool,
+        name: String,
+        tier: String,
+        file: String,
+        line: u32,
+        /// From each offset on, the line in the innermost function there. In rising order.
+        lines: Vec<(u32, u32)>,
+        /// Outer ones first.
+        inlined: Vec<Inlined>,
+        bytes: Vec<u8>,
+    }
+
+    Inlined = 0 {
+        /// Offsets into the code.
+        start: u32,
+        end: u32,
+        name: String,
+        file: String,
+        /// In the function that it is inlined into.
+        call_line: u32,
+    }
+
+    // These are a runtime's notices to the collector, with `Definition`. No file holds them, but a program of
+    // one release sends them to the collector of another.
+
+    Forget = 100 {
+        id: u64,
+        time_ns: u64,
+    }
+
+    Register = 101 {
+        id: u64,
+        time_ns: u64,
+        start: u64,
+        length: u64,
+        info: CodeInfo,
+    }
+
+    Move = 102 {
+        id: u64,
+        time_ns: u64,
+        from: u64,
+        to: u64,
+    }
+
+    Retire = 103 {
+        id: u64,
+        time_ns: u64,
+        start: u64,
+    }
+}
+
+impl Start {
+    /// The same, beginning at `time_ns` if that is later.
+    pub fn moved_to(&self, time_ns: u64) -> Self {
+        let later = time_ns.saturating_sub(self.time_ns);
+        Self {
+            time_ns: self.time_ns + later,
+            unix_time_ns: self.unix_time_ns.saturating_add(later),
+            ..self.clone()
+        }
+    }
+}
+
+impl CodeInfo {
+    /// The name, file and line of the function at an offset, and then of each one inlined there.
+    pub fn calls_at(&self, offset: u64) -> Vec<(&str, &str, u32)> {
+        let mut calls = vec![(&*self.name, &*self.file, 0)];
+        for inlined in
+            self.inlined.iter().filter(|inlined| (inlined.start.into()..inlined.end.into()).contains(&offset))
+        {
+            calls.last_mut().into_iter().for_each(|caller| caller.2 = inlined.call_line);
+            calls.push((&inlined.name, &inlined.file, 0));
+        }
+        let begun = &self.lines[..self.lines.partition_point(|&(from, _)| u64::from(from) <= offset)];
+        let line = begun.last().map_or(if calls.len() == 1 { self.line } else { 0 }, |&(_, line)| line);
+        calls.last_mut().into_iter().for_each(|innermost| innermost.2 = line);
+        calls
     }
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use object::elf::{FileHeader64, PF_X, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache};
+use rustc_hash::FxHashMap;
 use tickscope_wire::event::Load;
 use tickscope_wire::fingerprint;
 
@@ -21,8 +22,29 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)))
 }
 
-/// `pid` is the process that loaded it, which may be gone.
-pub fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
+/// Files with a build id are kept open, up to this many, because processes mostly load the same ones.
+const MAX_REMEMBERED: usize = 128;
+
+#[derive(Default)]
+pub struct Locator(FxHashMap<(Vec<u8>, Vec<u8>), ModuleFile>);
+
+impl Locator {
+    /// `pid` is the process that loaded it, which may be gone.
+    pub fn locate(&mut self, load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
+        let key = (load.path.clone(), load.build_id.clone());
+        if let Some(file) = self.0.get(&key) {
+            return Some(file.clone());
+        }
+        let file = locate(load, pid)?;
+        if self.0.len() == MAX_REMEMBERED {
+            self.0.clear();
+        }
+        self.0.extend((!load.build_id.is_empty()).then(|| (key, file.clone())));
+        Some(file)
+    }
+}
+
+fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
     let (path, process) = (as_path(&load.path), PathBuf::from(format!("/proc/{pid}")));
     if path == Path::new(VDSO) {
         return verified(own_vdso()?, load);

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::file::{ModuleFile, Stamp};
-pub use self::locate::{locate, shown_path};
+pub use self::locate::{Locator, shown_path};
 use self::table::FunctionTable;
 use crate::collect::Request;
 

@@ -21,7 +21,7 @@ struct Node {
 }
 
 pub struct CallTree {
-    grouping: Grouping,
+    has_sample_roots: bool,
     labels: Vec<Label>,
     /// Node 0 is above all the roots, and a parent comes before its children.
     nodes: Vec<Node>,
@@ -59,20 +59,20 @@ impl Builder {
 }
 
 impl CallTree {
-    pub fn new(profile: &Profile<'_>, grouping: Grouping, metric: Metric) -> Self {
+    pub fn new<'a>(profile: &'a Profile<'a>, grouping: Grouping<'a>, metric: Metric) -> Self {
         let mut labeller = Labeller::new(profile, grouping);
         let by_location: Vec<Vec<u32>> =
             profile.locations.iter().map(|location| labeller.of_location(location)).collect();
         let mut rows: Vec<_> = profile.rows.iter().filter(|(_, totals)| metric.of(totals) > 0).collect();
-        rows.sort_by_cached_key(|(row, _)| (labeller.group_of(row), row.marker()));
+        rows.sort_by_cached_key(|(row, _)| (labeller.group_of(row), profile.marker(row)));
 
         let mut builder = Builder { nodes: vec![Node::default()], children: FxHashMap::default() };
         // For each of the profile's nodes: the top that it was last put under, and where it went.
         let mut placed = vec![(u32::MAX, 0); profile.nodes.len()];
         let (mut top, mut top_is_for, mut path) = (0, None, Vec::new());
         for (row, totals) in rows {
-            if top_is_for.replace((labeller.group_of(row), row.marker())) != top_is_for {
-                let above = [labeller.root_of(row), row.marker().map(|marker| labeller.plain(marker))];
+            if top_is_for.replace((labeller.group_of(row), profile.marker(row))) != top_is_for {
+                let above = [labeller.root_of(row), profile.marker(row).map(|marker| labeller.plain(marker))];
                 top = above.into_iter().flatten().fold(0, |parent, label| builder.child(parent, label));
                 placed[0] = (top, top);
             }
@@ -99,7 +99,7 @@ impl CallTree {
             nodes[number].total = total.saturating_add(own);
             nodes[parent as usize].total = nodes[parent as usize].total.saturating_add(nodes[number].total);
         }
-        Self { grouping, labels: labeller.labels, nodes }
+        Self { has_sample_roots: grouping.is_of_samples(), labels: labeller.labels, nodes }
     }
 
     pub fn total(&self) -> u64 {
@@ -118,7 +118,7 @@ impl CallTree {
     pub fn flat(&self) -> Vec<Entry<'_>> {
         let mut entries: Vec<Entry<'_>> =
             self.labels.iter().map(|label| Entry { label, depth: 0, own: 0, total: 0 }).collect();
-        if self.grouping.is_of_samples() {
+        if self.has_sample_roots {
             for root in self.nodes.iter().skip(1).filter(|node| node.parent == 0) {
                 (entries[root.label as usize].own, entries[root.label as usize].total) =
                     (root.total, root.total);

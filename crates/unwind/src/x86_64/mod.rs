@@ -2,7 +2,7 @@
 
 mod rules;
 
-pub(crate) use rules::{condense, leaf_without_table};
+pub(crate) use rules::{NO_FRAME, condense, generated_leaf, leaf_without_table};
 
 // DWARF register numbers: rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip.
 pub const FP: u16 = 6;

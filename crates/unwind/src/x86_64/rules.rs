@@ -28,25 +28,36 @@ pub(crate) fn condense(found: &Found<'_, '_>) -> Rule {
     }
 }
 
-/// The rule for an interrupted instruction that no table covers, from the eight bytes at it.
-///
-/// The frame pointer is still the caller's at a function's edges and in a PLT stub, for which
-/// some linkers write no table.
-pub(crate) fn leaf_without_table(code: u64) -> Rule {
-    let pushed_words = match code.to_le_bytes() {
-        // ret; rep ret; endbr64
-        [0xc3, ..] | [0xf3, 0xc3, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..] => 0,
-        // push rbp, then mov rbp, rsp
-        [0x55, 0x48, 0x89, 0xe5, ..] => 0,
-        // jmp [rip + n], alone or after bnd
-        [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] => 0,
-        // mov r11d, n, then jmp [rip + n]
-        [0x41, 0xbb, _, _, _, _, 0xff, 0x25] => 0,
-        // test rax, rax; jl; jz; ret: glibc's clone, whose table ends before the system call
-        [0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3] => 0,
+/// The return address is at the top of the stack.
+pub(crate) const NO_FRAME: Rule = Rule::above_sp(1);
+
+/// The rule for an interrupted instruction of generated code, from the eight bytes at it.
+/// The frame pointer is still the caller's at a function's edges.
+pub(crate) fn generated_leaf(code: u64) -> Rule {
+    match code.to_le_bytes() {
+        // ret; ret n; rep ret
+        [0xc3 | 0xc2, ..] | [0xf3, 0xc3, ..] => NO_FRAME,
+        // push rbp, then mov rbp, rsp in either encoding
+        [0x55, 0x48, 0x89, 0xe5, ..] | [0x55, 0x48, 0x8b, 0xec, ..] => NO_FRAME,
+        // endbr64, then push rbp
+        [0xf3, 0x0f, 0x1e, 0xfa, 0x55, ..] => NO_FRAME,
         // mov rbp, rsp
-        [0x48, 0x89, 0xe5, ..] => 1,
-        _ => return Rule::GUESS,
-    };
-    Rule::offsets(Kind::FromSp, if pushed_words == 0 { 8 } else { 16 }, 0)
+        [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..] => Rule::above_sp(2),
+        _ => Rule::GUESS,
+    }
+}
+
+/// The same for a module's code that no table covers. Some linkers write none for PLT stubs.
+pub(crate) fn leaf_without_table(code: u64) -> Rule {
+    match code.to_le_bytes() {
+        // endbr64
+        [0xf3, 0x0f, 0x1e, 0xfa, ..] => NO_FRAME,
+        // jmp [rip + n], alone or after bnd
+        [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] => NO_FRAME,
+        // mov r11d, n, then jmp [rip + n]
+        [0x41, 0xbb, _, _, _, _, 0xff, 0x25] => NO_FRAME,
+        // test rax, rax; jl; jz; ret: glibc's clone, whose table ends before the system call
+        [0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3] => NO_FRAME,
+        _ => generated_leaf(code),
+    }
 }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::arithmetic_side_effects)]
 
+mod activity;
+mod library;
 mod listener;
 mod perf;
 mod perf_pool;
@@ -9,6 +11,8 @@ mod roster;
 
 use std::io;
 
+pub use activity::{Activity, Mark};
+pub use library::{install_once, prepare_once};
 pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf::PerfOpener;
 pub use perf_pool::PerfPool;
@@ -40,6 +44,12 @@ pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     sys::change_mask(libc::SIG_SETMASK, mask);
     result
+}
+
+/// Asks that the calling thread's sleeps end on time, and not up to 50 µs late.
+pub fn sleep_precisely() {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1) };
 }
 
 /// Turns libc's -1 into its error.

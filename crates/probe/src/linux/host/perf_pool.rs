@@ -48,6 +48,11 @@ impl PerfPool {
         counter
     }
 
+    /// A thread's id in our namespace.
+    pub fn outer_tid(&self, key: ThreadKey) -> Option<u32> {
+        self.threads.get(&key).map(|&(tid, _)| tid)
+    }
+
     /// Lets go of the threads that have ended, and returns them.
     pub fn sweep(&mut self) -> Vec<ThreadKey> {
         self.threads

@@ -2,12 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::sync::OnceLock;
 
 use tickscope_wire::Counter;
 
-use super::super::sys::{self, Errno};
-use super::super::{Thread, count, signal};
+use super::super::{Thread, count, sys};
 
 /// Holds a record for each thread that it has seen, for as long as that thread lives: the thread
 /// may have the record's signal stack even after sampling has stopped.
@@ -30,8 +28,7 @@ impl Roster {
     /// This is the process's only roster. A forked child makes its own, and never uses its parent's
     /// roster or sinks, nor drops them.
     pub unsafe fn new() -> io::Result<Self> {
-        static INSTALLED: OnceLock<Result<(), Errno>> = OnceLock::new();
-        (*INSTALLED.get_or_init(install))?;
+        super::install_once()?;
         // A thread that forked is still attached to its record.
         let inherited = Thread::survivor_of_fork().map(|record| (sys::pid(), Entry { record, armed: false }));
         Ok(Self { threads: inherited.into_iter().collect(), ignored: HashSet::new() })
@@ -67,6 +64,18 @@ impl Roster {
         }
     }
 
+    /// Arms and attaches the calling thread at once.
+    pub fn add_this_thread(&mut self) -> io::Result<()> {
+        let tid = sys::tid();
+        self.arm(tid)?;
+        self.threads.get(&tid).iter().for_each(|entry| entry.record.attach_early());
+        Ok(())
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &'static Thread> {
+        self.threads.values().map(|entry| entry.record)
+    }
+
     /// Arms the threads that have appeared, and lets go of those that have ended.
     pub fn scan(&mut self) -> io::Result<()> {
         let entries = std::fs::read_dir("/proc/self/task")?;
@@ -96,24 +105,4 @@ impl Roster {
             entry.armed = false;
         }
     }
-}
-
-fn install() -> Result<(), Errno> {
-    extern "C" fn in_child() {
-        // SAFETY: this is a new child, and the maker of the roster promised to leave the parent's sinks alone.
-        unsafe { super::super::after_fork() };
-    }
-    // SAFETY: `info` is writable and its name, where there is one, is a C string. `in_child` is safe in a child.
-    unsafe {
-        // The handler stays for good, so the library that holds it must too. This fails, harmlessly, for a program.
-        let mut info = std::mem::zeroed::<libc::Dl_info>();
-        if libc::dladdr(install as *const _, &mut info) != 0
-            && libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
-                .is_null()
-        {
-            libc::dlerror();
-        }
-        libc::pthread_atfork(None, None, Some(in_child));
-    }
-    super::super::install(signal::DEFAULT)
 }

@@ -100,6 +100,39 @@ pub fn report_unloaded() {
     }
 }
 
+/// Describes the module that holds `address` now. It takes the loader's lock, so it is not for signal handlers.
+pub fn describe(address: u64, mut accept: impl FnMut(Load<&[u8]>)) {
+    // SAFETY: the loader's lock is held, and the addresses come from it and from the headers.
+    let reader = unsafe { Reader::direct() };
+    let mut describe = |info: &libc::dl_phdr_info| {
+        let image = Image::from_headers(info.dlpi_phdr as u64, info.dlpi_phnum, info.dlpi_addr, reader)?;
+        let permanent =
+            table::PERMANENT.iter().filter_map(Known::load).find(|known| known.image.start == image.start);
+        let path = permanent.map_or(info.dlpi_name as u64, |known| known.identity);
+        with_load(&image, path, 0, reader, &mut accept)
+    };
+    loader::for_each(|info| !loader::extent(info).contains(&address) || describe(info).is_none());
+}
+
+fn with_load<T>(
+    image: &Image,
+    path: u64,
+    time_ns: u64,
+    reader: Reader,
+    accept: impl FnOnce(Load<&[u8]>) -> T,
+) -> Option<T> {
+    let (mut build_id, mut path_buffer) = ([0; MAX_BUILD_ID], [0; MAX_PATH]);
+    Some(accept(Load {
+        time_ns,
+        start: image.start,
+        end: image.end,
+        bias: image.bias,
+        headers: image.headers_fingerprint(reader)?,
+        build_id: image.read_build_id(reader, &mut build_id)?,
+        path: reader.path(path, &mut path_buffer).unwrap_or_default(),
+    }))
+}
+
 pub(crate) fn forget_parent() {
     UNLOADING.store(0, Relaxed);
     GUESSING.store(0, Relaxed);
@@ -108,8 +141,8 @@ pub(crate) fn forget_parent() {
 
 /// The modules, as one walk sees them.
 pub(crate) struct Finder<'a> {
-    writer: &'a mut Writer,
-    ring: Ring<'a>,
+    /// `None` for a sample on demand, which no collector hears of.
+    lane: Option<(&'a mut Writer, Ring<'a>)>,
     sink_serial: u32,
     began_ns: u64,
     /// The earliest time at which all the modules met count as loaded; `None` if one could not be announced.
@@ -122,15 +155,12 @@ pub(crate) struct Finder<'a> {
 impl<'a> Finder<'a> {
     #[inline]
     pub fn new(writer: &'a mut Writer, ring: Ring<'a>, sink_serial: u32, began_ns: u64) -> Self {
-        Self {
-            writer,
-            ring,
-            sink_serial,
-            began_ns,
-            valid_ns: Some(began_ns),
-            guessing: false,
-            recent: [None; 3],
-        }
+        Self { lane: Some((writer, ring)), sink_serial, began_ns, valid_ns: Some(began_ns), ..Self::silent() }
+    }
+
+    #[inline]
+    pub fn silent() -> Self {
+        Self { lane: None, sink_serial: 0, began_ns: 0, valid_ns: None, guessing: false, recent: [None; 3] }
     }
 
     /// Ends the walk, and returns the time to give its sample.
@@ -149,7 +179,7 @@ impl<'a> Finder<'a> {
         let known =
             Known::load(slot).filter(|known| (known.image.start..known.image.end).contains(&address))?;
         let known_to = table::PERMANENT_KNOWN_TO.get(usize::from(known.cache_id).wrapping_sub(1))?;
-        if known_to.load(Relaxed) != self.sink_serial {
+        if self.lane.is_some() && known_to.load(Relaxed) != self.sink_serial {
             // SAFETY: the module is never unloaded, and `identity` is the address of its path.
             self.announce(&known.image, known.identity, 0, unsafe { Reader::direct() })?;
             known_to.store(self.sink_serial, Relaxed);
@@ -179,7 +209,7 @@ impl<'a> Finder<'a> {
         let same = table::find(located.base)
             .filter(|known| Some(known.identity) == identify(&known.image, located, reader));
         let known = match same {
-            Some(known) if known.known_to == self.sink_serial => known,
+            Some(known) if known.known_to == self.sink_serial || self.lane.is_none() => known,
             _ => self.meet(same, located, reader)?,
         };
         self.valid_ns = self.valid_ns.map(|valid| valid.max(known.since_ns));
@@ -204,17 +234,8 @@ impl<'a> Finder<'a> {
 
     #[cold]
     fn announce(&mut self, image: &Image, path: u64, time_ns: u64, reader: Reader) -> Option<()> {
-        let (mut build_id, mut path_buffer) = ([0; MAX_BUILD_ID], [0; MAX_PATH]);
-        let load = Load {
-            time_ns,
-            start: image.start,
-            end: image.end,
-            bias: image.bias,
-            headers: image.headers_fingerprint(reader)?,
-            build_id: image.read_build_id(reader, &mut build_id)?,
-            path: reader.path(path, &mut path_buffer).unwrap_or_default(),
-        };
-        let written = load.write(self.writer, self.ring);
+        let Some((writer, ring)) = &mut self.lane else { return Some(()) };
+        let written = with_load(image, path, time_ns, reader, |load| load.write(writer, *ring))?;
         self.valid_ns = written.and(self.valid_ns);
         written
     }

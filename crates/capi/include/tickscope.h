@@ -1,0 +1,513 @@
+// Tickscope: a sampling profiler to embed in a language runtime. SPDX-License-Identifier: MIT OR Apache-2.0
+// Generated from crates/capi. To bring it up to date: UPDATE_HEADER=1 cargo test -p tickscope-capi header
+//
+// - A function that can fail returns TICKSCOPE_OK or another status, and tickscope_last_error says what to do.
+// - A handle is a small value. One that is zero, freed or made up gives TICKSCOPE_STALE_HANDLE and does no harm.
+// - Zero a struct and set its `size` to its sizeof. Later versions only add fields, and zero asks for the default.
+// - Texts are UTF-8 and end with a zero. Invalid bytes become U+FFFD. Texts and tables are copied.
+// - Any thread may call anything. A signal handler may call only what says so.
+// - A callback has to return: it may not throw or longjmp.
+
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// A position in the calling function's frame, for tickscope_frame_push. The address of any of its locals will do too.
+#define TICKSCOPE_HERE __builtin_frame_address(0)
+
+#define TICKSCOPE_CLOCK_CPU 0
+
+// All of each thread's time. It uses the interrupter.
+#define TICKSCOPE_CLOCK_WALL 1
+
+#define TICKSCOPE_ENGINE_AUTO 0
+
+#define TICKSCOPE_ENGINE_PERF 1
+
+#define TICKSCOPE_ENGINE_CPU_TIMER 2
+
+// Any rate without perf, but system calls can fail with EINTR.
+#define TICKSCOPE_ENGINE_INTERRUPTER 3
+
+// Sample threads only while they are inside an isolate.
+#define TICKSCOPE_ISOLATES_ONLY 1
+
+// Give each isolate a window of its own.
+#define TICKSCOPE_WINDOW_PER_ISOLATE 2
+
+// Let `TICKSCOPE_*` variables replace these settings.
+#define TICKSCOPE_USE_ENVIRONMENT 4
+
+// The `.tks` file that every `tickscope` command reads.
+#define TICKSCOPE_FORMAT_RECORDING 0
+
+#define TICKSCOPE_FORMAT_FOLDED 1
+
+#define TICKSCOPE_FORMAT_FLAMEGRAPH 2
+
+#define TICKSCOPE_FORMAT_PPROF 3
+
+// The time that was sampled.
+#define TICKSCOPE_METRIC_DEFAULT 0
+
+#define TICKSCOPE_METRIC_CPU 1
+
+#define TICKSCOPE_METRIC_WALL 2
+
+#define TICKSCOPE_METRIC_OFF_CPU 3
+
+#define TICKSCOPE_METRIC_SAMPLES 4
+
+#define TICKSCOPE_CODE_UNKNOWN 0
+
+#define TICKSCOPE_CODE_NATIVE 1
+
+// Generated or interpreted.
+#define TICKSCOPE_CODE_GUEST 2
+
+// Generated, and since retired.
+#define TICKSCOPE_CODE_COLLECTED 3
+
+// Later versions can add more.
+typedef int32_t tickscope_status;
+
+// Writes all the bytes, or returns false.
+typedef bool (*tickscope_write)(void *stream, const uint8_t *bytes, size_t length);
+
+typedef struct tickscope_options {
+  size_t size;
+  // Samples per second of each thread's time, up to 10,000. The default is 1,000.
+  uint32_t rate;
+  // The most frames in a stack, up to 65,536. The default is 1,024.
+  uint32_t depth;
+  uint32_t clock;
+  uint32_t engine;
+  uint32_t flags;
+  // Of the profiles that are written at shutdown.
+  uint32_t format;
+  // Keep only the newest so many samples. The default is to keep all.
+  size_t window;
+  // Write each isolate's profile here when it shuts down, and the whole when the session ends.
+  const char *directory;
+  // Or write them through these, which any thread can call. `open` is given `data` and a file name, and returns
+  // what `write` and `close` are given, or null if it fails. `close` can be null.
+  void *(*open)(void *data, const char *name);
+  tickscope_write write;
+  void (*close)(void *stream);
+  void *data;
+} tickscope_options;
+
+typedef struct tickscope_session {
+  uint64_t id;
+} tickscope_session;
+
+typedef struct tickscope_profile {
+  uint64_t id;
+} tickscope_profile;
+
+// A VM instance, a tenant, an actor: whatever the runtime wants a profile of.
+typedef struct tickscope_isolate {
+  uint64_t id;
+} tickscope_isolate;
+
+typedef struct tickscope_label {
+  const char *key;
+  const char *value;
+} tickscope_label;
+
+// It is valid only during the visit. Texts are empty, and numbers zero, where they are not known.
+typedef struct tickscope_symbol {
+  size_t size;
+  const char *name;
+  const char *tier;
+  const char *module;
+  const char *file;
+  uint64_t address;
+  uint32_t line;
+  uint32_t kind;
+  // It is inlined into the next.
+  bool is_inlined;
+} tickscope_symbol;
+
+// It is valid only during the visit. Texts are empty where there is none.
+typedef struct tickscope_sample {
+  size_t size;
+  // On `CLOCK_MONOTONIC`.
+  uint64_t time_ns;
+  uint64_t cpu_ns;
+  uint64_t wall_ns;
+  // It is 1, except for a thread that slept through several samples.
+  uint64_t count;
+  uint64_t thread;
+  const char *thread_name;
+  struct tickscope_isolate isolate;
+  const char *isolate_name;
+  const char *state;
+  const struct tickscope_label *labels;
+  size_t label_count;
+  // Leaf first.
+  const struct tickscope_symbol *const *frames;
+  size_t frame_count;
+  bool is_whole;
+} tickscope_sample;
+
+// What a thread is doing, in the runtime's terms.
+typedef uint32_t tickscope_state;
+
+// A set of keys and values, such as a request's id and its tenant.
+typedef struct tickscope_labels {
+  uint64_t id;
+} tickscope_labels;
+
+// From `offset` up to the next, the code is for this line of the innermost function there.
+typedef struct tickscope_line {
+  uint32_t offset;
+  uint32_t line;
+} tickscope_line;
+
+typedef struct tickscope_offsets {
+  uint32_t start;
+  uint32_t end;
+} tickscope_offsets;
+
+// Ranges can nest. Of two equal ones, the first is the outer.
+typedef struct tickscope_inlined {
+  struct tickscope_offsets offsets;
+  const char *name;
+  const char *file;
+  uint32_t call_line;
+} tickscope_inlined;
+
+// Frames are walked by the frame pointer. Only the name, address and length are required.
+typedef struct tickscope_code_info {
+  size_t size;
+  const char *name;
+  // The memory there is never read.
+  uint64_t address;
+  size_t length;
+  // The compiler that made it, such as "baseline".
+  const char *tier;
+  // Code and interpreted functions of one name and file are one function.
+  const char *file;
+  uint32_t line;
+  // Where its `push rbp` is, if other instructions come first.
+  uint32_t prologue_offset;
+  // Its machine code: `length` bytes.
+  const uint8_t *bytes;
+  const struct tickscope_line *lines;
+  size_t line_count;
+  const struct tickscope_inlined *inlined;
+  size_t inlined_count;
+  // Where else it has no frame: all of a stub, or between `pop rbp` and a tail call. `ret` needs no entry.
+  const struct tickscope_offsets *frameless;
+  size_t frameless_count;
+} tickscope_code_info;
+
+typedef struct tickscope_code {
+  uint64_t id;
+} tickscope_code;
+
+typedef struct tickscope_code_heap {
+  uint64_t id;
+} tickscope_code_heap;
+
+// A function that an interpreter runs. A number that is none shows as `[unnamed]`.
+typedef uint32_t tickscope_function;
+
+// A shadow stack that is set aside, for a coroutine that is not running.
+typedef struct tickscope_shadow_stack {
+  uint64_t id;
+} tickscope_shadow_stack;
+
+typedef struct tickscope_interpreter_frame {
+  tickscope_function function;
+  // Zero stands for the function's first.
+  uint32_t line;
+  // As for `tickscope_frame_push`. Zero stands for the one given to `tickscope_set_walker`.
+  uint64_t position;
+} tickscope_interpreter_frame;
+
+// Gives an interpreter's next frame, innermost first, or returns false. `*cursor` is zero for the first, and otherwise
+// as it was left. It runs in a signal handler on the interpreter's thread, at any of its instructions.
+typedef bool (*tickscope_walker)(void *data, size_t *cursor, struct tickscope_interpreter_frame *frame);
+
+// The registers of a simulated processor. Keep them up to date through a volatile pointer. Its words are 64 bits,
+// and its frame pointer points at the caller's, with the return address after that. A zero in either ends the stack.
+typedef struct tickscope_simulator {
+  size_t size;
+  uint64_t pc;
+  uint64_t sp;
+  uint64_t fp;
+  // The return address in frameless code, or zero if that is at the top of the stack.
+  uint64_t link;
+  // In simulated addresses. Samples read only here, and a wrong address does no harm.
+  uint64_t stack_start;
+  uint64_t stack_end;
+  // Where `stack_start` really is.
+  const void *memory;
+} tickscope_simulator;
+
+// An address, or an interpreter's function and line. `tickscope_symbolize` reads it.
+typedef uint64_t tickscope_frame;
+
+// A sample on demand. Set the first three fields, and the others are filled in.
+typedef struct tickscope_stack {
+  size_t size;
+  // Leaf first. Only the first `depth` are written.
+  tickscope_frame *frames;
+  size_t capacity;
+  size_t depth;
+  // On `CLOCK_MONOTONIC`.
+  uint64_t time_ns;
+  struct tickscope_isolate isolate;
+  tickscope_state state;
+  // It reaches the thread's first frame.
+  bool is_whole;
+  // It was cut because `frames` was full.
+  bool is_truncated;
+} tickscope_stack;
+
+#define TICKSCOPE_OK 0
+
+// A pointer is null, a struct's size is wrong, or a value is out of range.
+#define TICKSCOPE_INVALID_ARGUMENT 1
+
+#define TICKSCOPE_STALE_HANDLE 2
+
+// The operating system refused something that sampling needs.
+#define TICKSCOPE_REFUSED 3
+
+// A file or a write callback failed.
+#define TICKSCOPE_IO 4
+
+#define TICKSCOPE_NOT_A_RECORDING 5
+
+// The session belongs to the process that this one was forked from.
+#define TICKSCOPE_FORKED 6
+
+#define TICKSCOPE_THREAD_GONE 7
+
+#define TICKSCOPE_SIGNAL_BLOCKED 8
+
+#define TICKSCOPE_TIMED_OUT 9
+
+// Too many samples are being taken in signal handlers at once.
+#define TICKSCOPE_BUSY 10
+
+// A fault in Tickscope.
+#define TICKSCOPE_INTERNAL 11
+
+#define TICKSCOPE_STATE_NONE 0
+
+#define TICKSCOPE_STATE_RUNNING 1
+
+#define TICKSCOPE_STATE_COMPILING 2
+
+#define TICKSCOPE_STATE_COLLECTING_GARBAGE 3
+
+#define TICKSCOPE_STATE_IDLE 4
+
+// Or this into a state in which guest frames cannot be trusted. Its samples keep their time and tags, and have none.
+#define TICKSCOPE_UNSAFE_TO_WALK 2147483648
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The message of this thread's last failure, valid until its next. Never null.
+// The functions that a signal handler may call leave it alone.
+const char *tickscope_last_error(void);
+
+// A few words for a status. Never null. A signal handler may call it.
+const char *tickscope_status_text(tickscope_status status);
+
+// Starts sampling every thread of the process. `options` can be null. Sessions can overlap.
+tickscope_status tickscope_session_start(const struct tickscope_options *options,
+                                         struct tickscope_session *out);
+
+// Starts a session if `TICKSCOPE_DIR` or `TICKSCOPE_PROFILE=1` is set. Otherwise the handle's id is zero.
+tickscope_status tickscope_session_start_from_env(struct tickscope_session *out);
+
+tickscope_status tickscope_session_pause(struct tickscope_session session);
+
+tickscope_status tickscope_session_resume(struct tickscope_session session);
+
+// Forgets what the session has kept so far. Sampling goes on.
+tickscope_status tickscope_session_clear(struct tickscope_session session);
+
+// What the session has kept so far. Sampling goes on.
+tickscope_status tickscope_session_snapshot(struct tickscope_session session, struct tickscope_profile *out);
+
+// Ends and frees the session. `out` can be null.
+tickscope_status tickscope_session_stop(struct tickscope_session session, struct tickscope_profile *out);
+
+// Starts sampling the calling thread at once. A session finds a new thread within about 20 ms by itself.
+void tickscope_register_thread(void);
+
+tickscope_status tickscope_profile_open(const char *file, struct tickscope_profile *out);
+
+// Writes a recording that only its owner can read.
+tickscope_status tickscope_profile_save(struct tickscope_profile profile, const char *file);
+
+tickscope_status tickscope_profile_export(struct tickscope_profile profile,
+                                          uint32_t format,
+                                          uint32_t metric,
+                                          tickscope_write write,
+                                          void *stream);
+
+// Writes a few lines on its quality.
+tickscope_status tickscope_profile_summary(struct tickscope_profile profile,
+                                           tickscope_write write,
+                                           void *stream);
+
+// Only what happened in one isolate, which may have shut down.
+tickscope_status tickscope_profile_isolate(struct tickscope_profile profile,
+                                           struct tickscope_isolate isolate,
+                                           struct tickscope_profile *out);
+
+// Only what happened from one time on `CLOCK_MONOTONIC` up to another.
+tickscope_status tickscope_profile_between(struct tickscope_profile profile,
+                                           uint64_t from_ns,
+                                           uint64_t until_ns,
+                                           struct tickscope_profile *out);
+
+tickscope_status tickscope_profile_sample_count(struct tickscope_profile profile, uint64_t *out);
+
+// How many samples newer ones have pushed out of the session's windows.
+tickscope_status tickscope_profile_overwritten(struct tickscope_profile profile, uint64_t *out);
+
+// Visits the samples in order of time.
+tickscope_status tickscope_profile_for_each_sample(struct tickscope_profile profile,
+                                                   void (*visit)(void *data,
+                                                                 const struct tickscope_sample *sample),
+                                                   void *data);
+
+// Visits the entries to and exits from isolates, in order of time.
+tickscope_status tickscope_profile_for_each_isolate_event(struct tickscope_profile profile,
+                                                          void (*visit)(void *data,
+                                                                        uint64_t time_ns,
+                                                                        uint64_t thread,
+                                                                        struct tickscope_isolate isolate,
+                                                                        bool entered),
+                                                          void *data);
+
+tickscope_status tickscope_profile_free(struct tickscope_profile profile);
+
+tickscope_status tickscope_isolate_new(const char *name, struct tickscope_isolate *out);
+
+// Enters it on this thread. Entries can nest, and any number of threads can be inside at once.
+tickscope_status tickscope_isolate_enter(struct tickscope_isolate isolate);
+
+// Leaves it, for the one that the thread was in before. It has to be the one that the thread entered last.
+tickscope_status tickscope_isolate_leave(struct tickscope_isolate isolate);
+
+// Shuts it down, once every thread has left it. If a session has a directory, that writes its profile.
+tickscope_status tickscope_isolate_shutdown(struct tickscope_isolate isolate);
+
+// A state of the runtime's own, which lasts for good. The same name gives the same state.
+tickscope_status tickscope_state_new(const char *name, tickscope_state *out);
+
+// Makes it this thread's, and returns the one before. A number that is no state shows as `[unnamed]`.
+// A signal handler may call it after `tickscope_prepare`.
+tickscope_state tickscope_state_set(tickscope_state state);
+
+// Of two labels with one key, the later counts.
+tickscope_status tickscope_labels_new(const struct tickscope_label *labels,
+                                      size_t count,
+                                      struct tickscope_labels *out);
+
+// Makes them this thread's, in place of any others. A handle whose id is zero stands for no labels.
+tickscope_status tickscope_labels_set(struct tickscope_labels labels);
+
+// Threads that have them keep them.
+tickscope_status tickscope_labels_free(struct tickscope_labels labels);
+
+// Call it before the code runs. Any code that it overlaps is retired, though its handle still has to be.
+// If `out` is null, the code stays until other code is registered over it.
+tickscope_status tickscope_code_register(const struct tickscope_code_info *info, struct tickscope_code *out);
+
+// Call it before the code runs at its new address. Code that it lands on is retired.
+tickscope_status tickscope_code_move(struct tickscope_code code, uint64_t address);
+
+// Retires the code and frees the handle. Earlier samples keep its name.
+tickscope_status tickscope_code_retire(struct tickscope_code code);
+
+// From now on, an address in this range that no code claims shows as collected.
+tickscope_status tickscope_code_heap_declare(uint64_t address,
+                                             size_t length,
+                                             struct tickscope_code_heap *out);
+
+tickscope_status tickscope_code_heap_free(struct tickscope_code_heap heap);
+
+// It lasts for good, and the same arguments give the same function. `file` can be null.
+tickscope_status tickscope_function_new(const char *name,
+                                        const char *file,
+                                        uint32_t line,
+                                        tickscope_function *out);
+
+// Pushes a frame on this thread's shadow stack, and returns the depth before. The frame is shown as the callee of the
+// machine function that `position` is in: usually `TICKSCOPE_HERE`. The position is never read.
+size_t tickscope_frame_push(tickscope_function function,
+                            const void *position);
+
+// Pops a frame, if there is one.
+void tickscope_frame_pop(void);
+
+// Pops frames down to a depth, as after a `longjmp`.
+void tickscope_frame_truncate(size_t depth);
+
+size_t tickscope_frame_depth(void);
+
+// Sets the line of the innermost frame, if there is one.
+void tickscope_frame_set_line(uint32_t line);
+
+tickscope_status tickscope_shadow_stack_new(struct tickscope_shadow_stack *out);
+
+// Exchanges its frames with this thread's.
+tickscope_status tickscope_shadow_stack_swap(struct tickscope_shadow_stack stack);
+
+tickscope_status tickscope_shadow_stack_free(struct tickscope_shadow_stack stack);
+
+// Makes `next` this thread's walker, or with null removes it. The shadow stack is shown as well.
+void tickscope_set_walker(tickscope_walker next, void *data, const void *position);
+
+// Declares the stack that this thread is about to switch to, all of which has to be readable while the thread is on it.
+// A length of zero says that it is going back to its own. A signal handler may call it after `tickscope_prepare`.
+void tickscope_set_stack(const void *start,
+                         size_t length);
+
+// Has this thread's samples use these registers in place of the host's, until it is called with null.
+tickscope_status tickscope_set_simulator(struct tickscope_simulator *simulator);
+
+// Makes the process ready for calls from signal handlers. Outside handlers it is never needed.
+void tickscope_prepare(void);
+
+// Samples this thread from the caller up, leaving out the first `skip` machine frames. It allocates nothing, and needs
+// up to 24 KiB of stack. A signal handler may call it after `tickscope_prepare`.
+tickscope_status tickscope_sample_this_thread(size_t skip,
+                                              struct tickscope_stack *stack);
+
+// Samples the code that a signal interrupted, from the third argument of an `SA_SIGINFO` handler that is running on this
+// thread. It runs on a stack of its own. Call `tickscope_prepare` beforehand.
+tickscope_status tickscope_sample_context(const void *context,
+                                          struct tickscope_stack *stack);
+
+// The calling thread's number, which is that of `gettid`. A signal handler may call it.
+uint64_t tickscope_thread_id(void);
+
+// Samples any thread of this process, by sending it `SIGURG` and waiting. A system call that it is in can fail with `EINTR`.
+tickscope_status tickscope_sample_thread(uint64_t thread,
+                                         uint64_t timeout_ns,
+                                         struct tickscope_stack *stack);
+
+// Visits the names of a sample's frames, leaf first, with those of inlined functions among them. Generated code is named
+// as it was at the sample's time. Symbols are read at first use, and kept.
+tickscope_status tickscope_symbolize(const struct tickscope_stack *stack,
+                                     void (*visit)(void *data, const struct tickscope_symbol *symbol),
+                                     void *data);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus

@@ -1,0 +1,180 @@
+//! Interpreters, fibers and simulators.
+
+use std::cell::UnsafeCell;
+use std::ffi::{c_char, c_void};
+use std::mem::{MaybeUninit, offset_of};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+
+use library::{Function, ShadowStack};
+use tickscope_probe::context::{self, signal_fence};
+use tickscope_probe::link;
+
+use crate::arguments::{deliver, optional_text, sized, text};
+use crate::handles::Handles;
+use crate::status::{guarded, tickscope_status};
+
+static SHADOW_STACKS: Handles<Mutex<ShadowStack>> = Handles::new("shadow stack");
+
+/// A function that an interpreter runs. A number that is none shows as `[unnamed]`.
+pub type tickscope_function = u32;
+
+/// It lasts for good, and the same arguments give the same function. `file` can be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickscope_function_new(
+    name: *const c_char,
+    file: *const c_char,
+    line: u32,
+    out: *mut tickscope_function,
+) -> tickscope_status {
+    // SAFETY: the pointers are null or valid.
+    guarded(|| unsafe {
+        deliver(out, || Ok(Function::new(&text(name, "name")?, &optional_text(file), line).as_raw()))
+    })
+}
+
+/// Pushes a frame on this thread's shadow stack, and returns the depth before. The frame is shown as the callee of the
+/// machine function that `position` is in: usually `TICKSCOPE_HERE`. The position is never read.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_frame_push(function: tickscope_function, position: *const c_void) -> usize {
+    ShadowStack::push_at(Function::from_raw(function), position as usize)
+}
+
+/// Pops a frame, if there is one.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_frame_pop() {
+    ShadowStack::pop();
+}
+
+/// Pops frames down to a depth, as after a `longjmp`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_frame_truncate(depth: usize) {
+    ShadowStack::truncate(depth);
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_frame_depth() -> usize {
+    ShadowStack::depth()
+}
+
+/// Sets the line of the innermost frame, if there is one.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_frame_set_line(line: u32) {
+    ShadowStack::set_line(line);
+}
+
+/// A shadow stack that is set aside, for a coroutine that is not running.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct tickscope_shadow_stack {
+    pub id: u64,
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickscope_shadow_stack_new(out: *mut tickscope_shadow_stack) -> tickscope_status {
+    // SAFETY: the pointer is null or valid.
+    guarded(|| unsafe {
+        deliver(out, || Ok(tickscope_shadow_stack { id: SHADOW_STACKS.add(Mutex::default()) }))
+    })
+}
+
+/// Exchanges its frames with this thread's.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_shadow_stack_swap(stack: tickscope_shadow_stack) -> tickscope_status {
+    guarded(|| {
+        SHADOW_STACKS.get(stack.id).map(|stack| stack.lock().unwrap_or_else(PoisonError::into_inner).swap())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_shadow_stack_free(stack: tickscope_shadow_stack) -> tickscope_status {
+    guarded(|| SHADOW_STACKS.remove(stack.id).map(drop))
+}
+
+#[repr(C)]
+pub struct tickscope_interpreter_frame {
+    pub function: tickscope_function,
+    /// Zero stands for the function's first.
+    pub line: u32,
+    /// As for `tickscope_frame_push`. Zero stands for the one given to `tickscope_set_walker`.
+    pub position: u64,
+}
+
+const _: () = assert!(
+    offset_of!(tickscope_interpreter_frame, position) == offset_of!(context::InterpreterFrame, position)
+);
+
+/// Gives an interpreter's next frame, innermost first, or returns false. `*cursor` is zero for the first, and otherwise
+/// as it was left. It runs in a signal handler on the interpreter's thread, at any of its instructions.
+pub type tickscope_walker = Option<
+    unsafe extern "C" fn(
+        data: *mut c_void,
+        cursor: *mut usize,
+        frame: *mut tickscope_interpreter_frame,
+    ) -> bool,
+>;
+
+/// Makes `next` this thread's walker, or with null removes it. The shadow stack is shown as well.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickscope_set_walker(
+    next: tickscope_walker,
+    data: *mut c_void,
+    position: *const c_void,
+) {
+    type Next = unsafe extern "C" fn(*mut c_void, *mut usize, *mut context::InterpreterFrame) -> bool;
+    thread_local! {
+        static WALKER: UnsafeCell<MaybeUninit<context::Walker>> = const { UnsafeCell::new(MaybeUninit::uninit()) };
+    }
+    let (slot, place) = (&link::context().walker, WALKER.with(UnsafeCell::get).cast::<context::Walker>());
+    slot.store(std::ptr::null_mut(), Relaxed);
+    signal_fence();
+    // SAFETY: the two frame types have one layout. The place is this thread's for its whole life, and no handler is reading it.
+    unsafe {
+        if let Some(next) = std::mem::transmute::<tickscope_walker, Option<Next>>(next) {
+            place.write(context::Walker { next, data, position: position as u64 });
+            signal_fence();
+            slot.store(place, Relaxed);
+        }
+    }
+}
+
+/// Declares the stack that this thread is about to switch to, all of which has to be readable while the thread is on it.
+/// A length of zero says that it is going back to its own. A signal handler may call it after `tickscope_prepare`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickscope_set_stack(start: *const c_void, length: usize) {
+    // SAFETY: passed on to the caller.
+    unsafe { library::set_stack((start as usize).checked_add(length).map(|end| start as usize..end)) };
+}
+
+/// The registers of a simulated processor. Keep them up to date through a volatile pointer. Its words are 64 bits,
+/// and its frame pointer points at the caller's, with the return address after that. A zero in either ends the stack.
+#[repr(C)]
+pub struct tickscope_simulator {
+    pub size: usize,
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// The return address in frameless code, or zero if that is at the top of the stack.
+    pub link: u64,
+    /// In simulated addresses. Samples read only here, and a wrong address does no harm.
+    pub stack_start: u64,
+    pub stack_end: u64,
+    /// Where `stack_start` really is.
+    pub memory: *const c_void,
+}
+
+const _: () =
+    assert!(offset_of!(tickscope_simulator, memory) == offset_of!(context::Simulator, host_address));
+
+/// Has this thread's samples use these registers in place of the host's, until it is called with null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickscope_set_simulator(simulator: *mut tickscope_simulator) -> tickscope_status {
+    guarded(|| {
+        if !simulator.is_null() {
+            // SAFETY: the pointer is valid.
+            unsafe { sized(simulator, "simulator") }?;
+        }
+        link::context().simulator.store(simulator.cast(), Relaxed);
+        Ok(())
+    })
+}

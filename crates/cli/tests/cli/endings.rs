@@ -1,0 +1,170 @@
+//! However the program or the profiler ends, what was recorded is there.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::FromRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, signal, wait_until};
+
+use crate::built;
+
+/// A recording of a program that has done its work and waits for its input to end.
+struct Waiting {
+    recorder: Child,
+    output: BufReader<std::process::ChildStdout>,
+    so_far: Ran,
+}
+
+impl Waiting {
+    fn start(command: &mut Command) -> Self {
+        let mut recorder =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let (mut output, mut stdout) = (BufReader::new(recorder.stdout.take().unwrap()), String::new());
+        while !stdout.ends_with("ready\n") {
+            assert_ne!(output.read_line(&mut stdout).unwrap(), 0);
+        }
+        Self { recorder, output, so_far: Ran { status: 0, stdout, stderr: String::new() } }
+    }
+
+    fn let_go(mut self) -> Ran {
+        drop(self.recorder.stdin.take());
+        self.output.read_to_string(&mut self.so_far.stdout).unwrap();
+        Ran { status: self.recorder.wait().unwrap().code().unwrap_or(-1), ..self.so_far }
+    }
+
+    fn wait_for_status(mut self) -> Ran {
+        let _input = self.recorder.stdin.take();
+        Ran { status: self.recorder.wait().unwrap().code().unwrap(), ..self.so_far }
+    }
+}
+
+#[track_caller]
+fn assert_whole(scratch: &Scratch, ran: &Ran, status: i32) {
+    assert_eq!(ran.status, status, "{ran:?}");
+    assert_near("work", scratch.folded("").directly(&["main", "work"]), ran.truth("work"), 0.10);
+    assert_eq!(scratch.quality()["complete"], true);
+}
+
+#[test]
+fn any_ending_of_the_program_leaves_a_whole_profile_and_its_status() {
+    let scratch = built("endings.c");
+    for (how, status) in [("exit", 3), ("_exit", 4), ("abort", 134), ("crash", 139), ("kill", 137)] {
+        let ran = scratch.tickscope("record -- ./endings").arg(how).limited(libc::RLIMIT_CORE, 0).run();
+        assert_whole(&scratch, &ran, status);
+        for words in ["work", "samples per CPU-second", "100.0% whole", "tickscope.tks", "tickscope report"] {
+            assert!(ran.stderr.contains(words), "no '{words}' in {}", ran.stderr);
+        }
+    }
+}
+
+#[test]
+fn signals_sent_to_the_profiler_reach_the_program() {
+    let scratch = built("endings.c");
+    for number in [libc::SIGTERM, libc::SIGUSR1] {
+        let waiting = Waiting::start(&mut scratch.tickscope("record -- ./endings wait"));
+        signal(waiting.recorder.id(), number);
+        assert_whole(&scratch, &waiting.wait_for_status(), 128 + number);
+    }
+}
+
+fn on_a_terminal(mut command: Command) -> (Waiting, File) {
+    let (mut keyboard, mut terminal) = (0, 0);
+    // SAFETY: the pointers are to locals, the descriptors are new, and the closure's calls are safe after a fork.
+    unsafe {
+        assert_eq!(
+            libc::openpty(
+                &mut keyboard,
+                &mut terminal,
+                std::ptr::null_mut(),
+                std::ptr::null(),
+                std::ptr::null()
+            ),
+            0
+        );
+        command.pre_exec(move || {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            libc::setsid();
+            libc::ioctl(terminal, libc::TIOCSCTTY, 0);
+            Ok(())
+        });
+        (Waiting::start(&mut command), File::from_raw_fd(keyboard))
+    }
+}
+
+#[test]
+fn control_c_reaches_the_program_once() {
+    let scratch = built("endings.c");
+    let (waiting, mut keyboard) = on_a_terminal(scratch.tickscope("record -- ./endings wait"));
+    keyboard.write_all(b"\x03").unwrap();
+    assert_whole(&scratch, &waiting.wait_for_status(), 130);
+
+    let (waiting, mut keyboard) = on_a_terminal(scratch.tickscope("record -- ./endings catch"));
+    keyboard.write_all(b"\x03").unwrap();
+    let ran = waiting.let_go();
+    assert_whole(&scratch, &ran, 0);
+    assert_eq!(ran.truth("caught"), 1);
+}
+
+#[test]
+fn the_program_outlives_a_killed_profiler_and_the_recording_opens() {
+    let scratch = built("endings.c");
+    let waiting = Waiting::start(&mut scratch.tickscope("record --rate 10000 -- ./endings wait"));
+    let truth = waiting.so_far.truth("work");
+    wait_until("the work is on disk", || scratch.folded("").through(&["work"]) > truth * 9 / 10);
+    signal(waiting.recorder.id(), libc::SIGKILL);
+    let ran = waiting.let_go();
+    assert!(ran.truth("afterwards") > 0 && ran.truth("caught") == 0);
+    assert_near("work", scratch.folded("").through(&["main", "work"]), truth, 0.10);
+    assert!(scratch.tickscope("report").succeeds().stdout.contains("no end mark"));
+}
+
+#[test]
+fn a_stalled_collector_loses_samples_and_counts_them() {
+    let scratch = built("frames.c");
+    scratch.write("q.sh", "kill -STOP $PPID; ./frames deep 20000; ./frames deep 20000; kill -CONT $PPID");
+    scratch.record("--depth 30000 -- sh q.sh");
+    let quality = scratch.quality();
+    let lost = crate::number(&quality["counters"]["lost_ns"]);
+    assert_near("recorded and lost", scratch.folded("").total() + lost, 300_000_000, 0.25);
+}
+
+#[test]
+fn a_duration_ends_the_recording_and_not_the_program() {
+    let scratch = built("endings.c");
+    let waiting = Waiting::start(&mut scratch.tickscope("record --duration 0.2 -- ./endings wait"));
+    wait_until("the recording is whole", || scratch.quality()["complete"] == true);
+    let ran = waiting.let_go();
+    assert!(ran.status == 0 && ran.truth("afterwards") > 0);
+    let folded = scratch.folded("");
+    assert!(folded.through(&["work"]) > 0 && folded.through(&["afterwards"]) == 0, "{folded}");
+}
+
+#[test]
+fn an_earlier_recording_is_kept_and_only_the_owner_reads_either() {
+    let scratch = built("endings.c");
+    scratch.record("-- ./endings wait");
+    let first = scratch.read("tickscope.tks");
+    scratch.record("-- true");
+    assert_eq!(scratch.read("tickscope.tks.old"), first);
+    assert_eq!(scratch.path("tickscope.tks").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_disk_that_fills_up_is_reported_and_harms_nothing() {
+    let scratch = built("endings.c");
+    // The limit is the profiler's alone: the shell raises it again for the program.
+    scratch.write("q.sh", "ulimit -S -f unlimited; exec ./endings wait");
+    let mut command = scratch.command("sh");
+    scratch.record("-- true");
+    let ran = command.args(["-c", "ulimit -S -f 2; exec ./tickscope record -- sh q.sh"]).succeeds();
+    assert!(ran.truth("afterwards") > 0);
+    assert!(
+        ran.stderr.lines().count() == 1 && ran.stderr.contains("cannot write tickscope.tks"),
+        "{}",
+        ran.stderr
+    );
+    assert_eq!(scratch.quality()["complete"], false);
+}

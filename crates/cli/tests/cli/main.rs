@@ -1,0 +1,35 @@
+//! The `tickscope` command, used as a user would.
+
+mod accuracy;
+mod bad_input;
+mod endings;
+mod exports;
+mod names;
+mod processes;
+mod real_programs;
+mod reports;
+mod stacks;
+mod synthetic;
+
+use serde_json::Value;
+use tickscope_testkit::Scratch;
+
+fn scratch() -> Scratch {
+    Scratch::with(env!("CARGO_BIN_EXE_tickscope"))
+}
+
+fn built(source: &str) -> Scratch {
+    let scratch = scratch();
+    scratch.build(source, "");
+    scratch
+}
+
+#[track_caller]
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is no whole number"))
+}
+
+#[track_caller]
+fn named<'a>(rows: &'a [Value], name: &str) -> &'a Value {
+    rows.iter().find(|row| row["name"] == name).unwrap_or_else(|| panic!("no {name} in {rows:#?}"))
+}

@@ -1,0 +1,88 @@
+//! Every thread and descendant is sampled, and sees what it would have seen anyway.
+
+use std::process::Command;
+
+use tickscope_testkit::{Run, Sandbox, assert_near};
+
+use crate::{built, named, number};
+
+#[test]
+fn every_kind_of_descendant_is_sampled() {
+    let scratch = built("family.c");
+    let ran = scratch.tickscope("record -- ./family").unprivileged().succeeds();
+    let folded = scratch.folded("");
+    let functions = [
+        "in_parent",
+        "in_fork",
+        "in_exec",
+        "in_spawn",
+        "in_vfork",
+        "after_failed_exec",
+        "in_c11_thread",
+        "in_blocking_thread",
+    ];
+    for function in functions {
+        assert_near(function, folded.through(&[function]), ran.truth(function), 0.10);
+    }
+    let processes = scratch.rows("--by process");
+    assert_eq!(processes.iter().filter(|process| number(&process["total"]) > 200_000_000).count(), 5);
+    assert_near(
+        "the named thread",
+        number(&named(&scratch.rows("--by thread"), "blocker")["total"]),
+        300_000_000,
+        0.10,
+    );
+    assert_eq!(scratch.folded("--thread blocker").through(&["in_parent"]), 0);
+}
+
+#[test]
+fn a_daemon_is_waited_for_on_request_and_otherwise_runs_on() {
+    let scratch = built("family.c");
+    let ran = scratch.record("--wait-all -- ./family daemon");
+    assert_near("the daemon", scratch.folded("").through(&["in_daemon"]), ran.truth("in_daemon"), 0.10);
+    assert!(scratch.record("-- ./family daemon").truth("in_daemon") > 0);
+}
+
+#[test]
+fn the_program_sees_the_same_surroundings() {
+    let scratch = built("surroundings.c");
+    scratch.write("input", "some input\n");
+    for preparation in ["", "trap '' PIPE CHLD INT URG; ulimit -S -n 300;", "exec 2>&-;"] {
+        let run = |prefix: &str| {
+            let line = format!("{preparation} exec {prefix} ./surroundings -o '' 'two words' < input");
+            scratch.command("sh").args(["-c", &line]).succeeds().stdout
+        };
+        assert_eq!(run("./tickscope record --rate 10000 --"), run(""), "after {preparation}");
+    }
+}
+
+#[test]
+fn the_users_own_preload_is_kept() {
+    let scratch = crate::scratch();
+    let ran = scratch.tickscope("record -q -- cat /proc/self/maps").env("LD_PRELOAD", "libm.so.6").succeeds();
+    assert!(
+        ran.stdout.contains("libm.so") && ran.stdout.contains("libtickscope-agent") && ran.stderr.is_empty()
+    );
+}
+
+#[test]
+fn it_records_without_a_usable_cache_folder_and_with_another_signal() {
+    let scratch = built("endings.c");
+    let check = |command: &mut Command| {
+        let ran = command.succeeds();
+        assert_near("work", scratch.folded("").through(&["work"]), ran.truth("work"), 0.10);
+    };
+    check(scratch.tickscope("record -- ./endings wait").env_remove("XDG_CACHE_HOME").env_remove("HOME"));
+    check(scratch.tickscope("record -- ./endings wait").env("XDG_CACHE_HOME", scratch.path("with space")));
+    check(&mut scratch.tickscope("record --signal winch -- ./endings wait"));
+}
+
+#[test]
+fn a_sandbox_that_allows_no_sampling_is_named() {
+    let scratch = built("endings.c");
+    for (call, words) in [(libc::SYS_timer_create, "timer_create"), (libc::SYS_memfd_create, "memfd_create")]
+    {
+        let ran = scratch.tickscope("record -q -- ./endings wait").refusing(&[call]).succeeds();
+        assert!(ran.stderr.contains(words) && ran.truth("afterwards") > 0, "{ran:?}");
+    }
+}

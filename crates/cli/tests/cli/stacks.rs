@@ -1,0 +1,64 @@
+//! Stacks are whole, or marked.
+
+use tickscope_testkit::{Run, Sandbox};
+
+use crate::{built, number};
+
+#[test]
+fn awkward_frames_are_walked_to_the_root() {
+    let scratch = built("frames.c");
+    for refused in [&[][..], &[libc::SYS_process_vm_readv]] {
+        scratch.tickscope("record --rate 10000 -- ./frames awkward").refusing(refused).succeeds();
+        let folded = scratch.folded("");
+        folded.assert_share(folded.through(&["_start", "main"]), 0.98);
+        assert_eq!(folded.through(&["[incomplete]"]), 0, "{folded}");
+        folded.assert_share(folded.directly(&["main", "realigned", "leaf"]), 0.1);
+        folded.assert_share(folded.through(&["main", "signalled", "raise", "in_handler", "leaf"]), 0.2);
+        folded.assert_share(folded.through(&["on_other_stack", "signalled", "in_handler", "leaf"]), 0.1);
+        folded.assert_share(folded.through(&["main", "in_vdso", "clock_gettime"]), 0.08);
+        folded.assert_share(folded.directly(&["main", "ends_with_call", "never_returns"]), 0.1);
+        assert!(folded.directly(&["through_plt", "pthread_testcancel@plt"]) > 0, "{folded}");
+        assert!(scratch.rows("--by module").iter().any(|row| row["name"] == "linux-vdso.so.1"));
+    }
+}
+
+#[test]
+fn rubbish_in_the_frame_pointer_harms_nothing_and_is_marked() {
+    let scratch = built("frames.c");
+    scratch.record("--rate 10000 -- ./frames garbage");
+    let folded = scratch.folded("");
+    folded.assert_share(folded.through(&["[incomplete]", "with_frame_pointer"]), 0.95);
+    assert!(scratch.tickscope("report").succeeds().stdout.contains("most often in with_frame_pointer"));
+}
+
+#[test]
+fn a_stack_is_cut_only_when_it_is_deeper_than_the_limit() {
+    let scratch = built("frames.c");
+    let cut_share = |depth: usize| {
+        scratch.record(&format!("--depth {depth} -- ./frames deep 100"));
+        let stacks = &scratch.quality()["stacks"];
+        number(&stacks["depth_limit"]) as f64
+            / (number(&stacks["depth_limit"]) + number(&stacks["whole"])) as f64
+    };
+    assert_eq!(cut_share(1024), 0.0);
+    let folded = scratch.folded("");
+    let (stack, _) = folded.0.iter().max_by_key(|(_, weight)| weight).unwrap();
+    assert_eq!(stack.iter().filter(|frame| *frame == "recurse").count(), 100);
+    let frames = stack.iter().position(|frame| frame == "leaf").unwrap() + 1;
+
+    assert!(cut_share(frames) < 0.2 && cut_share(frames - 1) > 0.9);
+    let folded = scratch.folded("");
+    folded.assert_share(folded.through(&["[truncated]", "main", "recurse", "leaf"]), 0.9);
+    assert!(scratch.tickscope("report").succeeds().stdout.contains("Raise --depth"));
+}
+
+#[test]
+fn every_view_copes_with_the_deepest_stacks() {
+    let scratch = built("frames.c");
+    scratch.record("--depth 65536 -- ./frames deep 60000");
+    let folded = scratch.folded("");
+    folded.assert_share(folded.weight_where(|stack| stack.len() > 60_000 && stack[0] == "_start"), 0.7);
+    for words in ["report --tree", "report --callers --json", "export -f flamegraph", "export -f pprof"] {
+        assert!(scratch.tickscope(words).succeeds().stdout.len() > 100);
+    }
+}

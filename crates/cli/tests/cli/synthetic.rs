@@ -1,0 +1,117 @@
+//! Recordings made of injected samples, for tests that need exact figures.
+
+use tickscope_profile::collect::{Fact, ProcessId, Recorder, Tick, start_record};
+use tickscope_profile::recording::records::Start;
+use tickscope_profile::symbols::{Answer, SourceLine};
+use tickscope_profile::{Frame, Source, WalkEnd};
+use tickscope_testkit::Scratch;
+use tickscope_wire::event::{Load, ThreadKey};
+
+pub const MS: u64 = 1_000_000;
+const BIAS: u64 = 0x5000_0000;
+const FUNCTION_BYTES: u64 = 0x100;
+
+pub struct Synthetic {
+    pub recorder: Recorder<Vec<u8>>,
+    pub process: ProcessId,
+    functions: Vec<String>,
+    pub tick: Tick,
+}
+
+impl Synthetic {
+    pub fn new() -> Self {
+        let start = Start {
+            command: vec!["demo".into()],
+            engine: "perf".into(),
+            ..start_record(0, 4 * MS, 1000, 1024)
+        };
+        let mut recorder = Recorder::new(Vec::new(), &start);
+        let process = Self::add_process(&mut recorder, 10, "demo");
+        let thread = ThreadKey { tid: 10, serial: 0 };
+        let tick =
+            Tick { thread, weight_ns: MS, source: Source::Perf, end: WalkEnd::Root, ..Tick::default() };
+        let mut synthetic = Self { recorder, process, functions: Vec::new(), tick };
+        synthetic.thread(10, "main");
+        synthetic
+    }
+
+    fn add_process(recorder: &mut Recorder<Vec<u8>>, pid: u32, name: &str) -> ProcessId {
+        let process = recorder.add_process(pid, 0, name.into());
+        let path = b"/no/such/demo".to_vec();
+        let load = Load {
+            time_ns: 0,
+            start: BIAS,
+            end: 2 * BIAS,
+            bias: BIAS,
+            headers: 0,
+            build_id: vec![0xab; 8],
+            path,
+        };
+        recorder.add_fact(process, &Fact::Load(load, None));
+        process
+    }
+
+    /// Later samples come from this process.
+    pub fn process(&mut self, pid: u32, name: &str) {
+        self.process = Self::add_process(&mut self.recorder, pid, name);
+        self.thread(pid, name);
+    }
+
+    pub fn thread(&mut self, tid: u32, name: &str) {
+        self.tick.thread.tid = tid;
+        self.recorder.add_fact(self.process, &Fact::Thread { key: self.tick.thread, name: name.into() });
+    }
+
+    /// Each function is on the line ten times its number in order of appearance.
+    fn frame(&mut self, name: &str) -> u64 {
+        let index = self.functions.iter().position(|known| known == name).unwrap_or_else(|| {
+            let (number, module) = (self.functions.len() as u64, 0);
+            let (address, name) = (number * FUNCTION_BYTES, name.to_owned());
+            self.functions.push(name.clone());
+            let addresses = address..address + FUNCTION_BYTES;
+            self.recorder.add_answer(Answer::Symbol { module, addresses, name, linkage_name: String::new() });
+            let line = SourceLine {
+                name: String::new(),
+                file: "/src/demo.c".into(),
+                line: 10 * (number as u32 + 1),
+            };
+            self.recorder.add_answer(Answer::Lines { module, address, lines: vec![line] });
+            self.functions.len() - 1
+        });
+        Frame::new(BIAS + index as u64 * FUNCTION_BYTES, true).0
+    }
+
+    /// Adds samples of a millisecond each, a millisecond apart.
+    pub fn add(&mut self, count: u64, stack: &[&str]) {
+        let frames: Vec<u64> = stack.iter().map(|name| self.frame(name)).collect();
+        self.add_frames(count, &frames);
+    }
+
+    pub fn add_frames(&mut self, count: u64, frames: &[u64]) {
+        for _ in 0..count {
+            self.recorder.add_sample(self.process, &self.tick, frames, &[]);
+            self.tick.time_ns += MS;
+        }
+    }
+
+    pub fn save(self) -> Scratch {
+        let scratch = crate::scratch();
+        scratch.write("tickscope.tks", self.recorder.finish(self.tick.time_ns).unwrap());
+        scratch
+    }
+}
+
+/// A hundred samples: recursion, a shared leaf, two threads, two processes and a cut stack.
+pub fn example() -> Scratch {
+    let mut recording = Synthetic::new();
+    recording.add(40, &["main", "parse", "copy"]);
+    recording.add(20, &["main", "eval", "eval", "eval"]);
+    recording.add(10, &["main", "eval", "copy"]);
+    recording.thread(11, "sweeper");
+    recording.add(15, &["start", "sweep"]);
+    recording.process(20, "helper");
+    recording.add(10, &["main"]);
+    recording.tick.end = WalkEnd::Depth;
+    recording.add(5, &["eval", "copy"]);
+    recording.save()
+}

@@ -1,0 +1,240 @@
+//! Sampling on a wall-clock schedule, by sending threads signals.
+//!
+//! Each round is a sample of every thread, and stands for the time since the last. A thread that is known to be
+//! still asleep is left alone, and its last stack is used again.
+//!
+//! A signal wakes a sleeper, and the program may take the `EINTR` as its cue to go and sleep somewhere else.
+//! So a stack is trusted only when two signals in a row found the thread asleep there, and the second gave it
+//! just one turn on a processor. From then on, any CPU time at all means that it has woken.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tickscope_probe::host::{Activity, Mark};
+use tickscope_probe::sys;
+use tickscope_profile::collect::{Tick, Update};
+use tickscope_profile::runtime::Use;
+use tickscope_wire::Counter;
+use tickscope_wire::event::{Source, ThreadKey};
+
+/// A sleeper's samples are written as one for this long, so that idle threads do not fill the recording.
+const GATHERING_NS: u64 = 50_000_000;
+/// A thread that has run, and not answered for this long, has our signal blocked.
+const SILENCE_NS: u64 = 250_000_000;
+
+/// When rounds are due.
+pub(crate) struct Rounds {
+    period_ns: u64,
+    last_ns: u64,
+    next_ns: u64,
+}
+
+impl Rounds {
+    pub fn new(period_ns: u64, now_ns: u64) -> Self {
+        Self { period_ns, last_ns: now_ns, next_ns: now_ns + period_ns / 2 }
+    }
+
+    pub fn last_ns(&self) -> u64 {
+        self.last_ns
+    }
+
+    pub fn wait(&self) -> Duration {
+        Duration::from_nanos(self.next_ns.saturating_sub(sys::now_ns()))
+    }
+
+    pub fn run_if_due(&mut self, round: impl FnOnce(u64)) {
+        let began = sys::now_ns();
+        if began >= self.next_ns {
+            round(began);
+            // With thousands of threads the rate gives way, so that rounds take at most half of a core.
+            let took = sys::now_ns() - began;
+            let missed = (began - self.next_ns) / self.period_ns;
+            self.next_ns = (self.next_ns + (missed + 1) * self.period_ns).max(began + 2 * took);
+            self.last_ns = began;
+        }
+    }
+}
+
+pub(crate) struct Interrupter {
+    pid: u32,
+    signal: i32,
+    wall_clock: bool,
+    threads: FxHashMap<ThreadKey, Watched>,
+}
+
+struct Watched {
+    tid: u32,
+    value: u64,
+    activity: Activity,
+    /// Wall time up to here has been given to samples.
+    accounted_ns: u64,
+    /// Its CPU clock, less the CPU time that no sample has taken yet.
+    charged_cpu_ns: Option<u64>,
+    /// Its last sample, if that found it asleep.
+    asleep_at: Option<(Tick, Vec<u64>, Vec<Use>)>,
+    state: State,
+    /// Since when a signal has gone unanswered.
+    asked_ns: Option<u64>,
+    is_gone: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Active,
+    /// It has been sent a second signal, before which it had had this many turns.
+    Confirming {
+        turns: Option<u64>,
+    },
+    Confirmed {
+        turns: Option<u64>,
+    },
+    /// It has slept through this many rounds that are not yet in a sample, the last at `seen_ns`.
+    Resting {
+        mark: Mark,
+        rounds: u32,
+        seen_ns: u64,
+    },
+}
+
+impl Interrupter {
+    pub fn new(pid: u32, signal: i32, wall_clock: bool) -> Self {
+        Self { pid, signal, wall_clock, threads: FxHashMap::default() }
+    }
+
+    pub fn watch(&mut self, key: ThreadKey, tid: u32, value: u64, last_round_ns: u64) {
+        self.threads.entry(key).or_insert_with(|| Watched {
+            tid,
+            value,
+            activity: Activity::new(self.pid, tid),
+            accounted_ns: last_round_ns,
+            charged_cpu_ns: None,
+            asleep_at: None,
+            state: State::Active,
+            asked_ns: None,
+            is_gone: false,
+        });
+    }
+
+    /// Turns the handler's reading of the thread's CPU clock into the sample's weights.
+    pub fn weigh(&mut self, tick: &Tick, frames: &[u64], uses: &[Use]) -> Option<Tick> {
+        let thread = self.threads.get_mut(&tick.thread)?;
+        thread.asked_ns = None;
+        let (is_asleep, clock_ns) = (tick.source == Source::Asleep, tick.weight_ns);
+        let wall_ns = tick.time_ns.saturating_sub(thread.accounted_ns);
+        thread.accounted_ns = thread.accounted_ns.max(tick.time_ns);
+        // CPU time goes only to stacks that were running. What a sample cannot take waits for the next.
+        let cpu_ns = match thread.charged_cpu_ns {
+            _ if is_asleep => 0,
+            None => wall_ns,
+            Some(charged) => {
+                clock_ns.saturating_sub(charged).min(if self.wall_clock { wall_ns } else { u64::MAX })
+            }
+        };
+        thread.charged_cpu_ns = Some(thread.charged_cpu_ns.map_or(clock_ns, |charged| charged + cpu_ns));
+        if !self.wall_clock {
+            return (cpu_ns > 0).then_some(Tick { weight_ns: cpu_ns, ..*tick });
+        }
+        let is_same = thread
+            .asleep_at
+            .as_ref()
+            .is_some_and(|(last, stack, _)| is_asleep && last.tags == tick.tags && stack == frames);
+        if !is_same {
+            thread.asleep_at = is_asleep.then(|| (*tick, frames.to_vec(), uses.to_vec()));
+        }
+        thread.state = match thread.state {
+            State::Confirming { turns } if is_same => State::Confirmed { turns },
+            _ => State::Active,
+        };
+        Some(Tick { weight_ns: cpu_ns, wall_ns, ..*tick })
+    }
+
+    pub fn round(&mut self, now_ns: u64, accept: &mut dyn FnMut(Update<'_>)) {
+        // One that is gone is kept for a round, in case its last sample is still in the rings.
+        self.threads.retain(|_, thread| !thread.is_gone);
+        for thread in self.threads.values_mut() {
+            let needs_signal =
+                if self.wall_clock { !thread.sleeps_on(now_ns, accept) } else { thread.is_running(now_ns) };
+            if needs_signal {
+                thread.is_gone = sys::send_signal(self.pid, thread.tid, self.signal, thread.value)
+                    == Err(sys::Errno::NO_SUCH_THREAD);
+                thread.note_silence(now_ns, self.signal, accept);
+            }
+        }
+    }
+
+    pub fn settle(&mut self, accept: &mut dyn FnMut(Update<'_>)) {
+        self.threads.values_mut().for_each(|thread| thread.write_rest(accept));
+    }
+}
+
+impl Watched {
+    /// Returns false if it has to be asked where it is.
+    fn sleeps_on(&mut self, now_ns: u64, accept: &mut dyn FnMut(Update<'_>)) -> bool {
+        let resting = match self.state {
+            State::Resting { mark, rounds, .. } => {
+                (self.activity.mark() == Some(mark)).then_some((mark, rounds))
+            }
+            State::Confirmed { turns } => self.activity.mark().map(|mark| (mark, 0)).filter(|_| {
+                // Where the kernel does not count turns, the two equal stacks have to do.
+                self.activity.is_awake() == Some(false)
+                    && self.activity.turns() == turns.map(|turns| turns + 1)
+            }),
+            State::Active | State::Confirming { .. } => None,
+        };
+        if let Some((mark, rounds)) = resting {
+            self.state = State::Resting { mark, rounds: rounds + 1, seen_ns: now_ns };
+            if now_ns.saturating_sub(self.accounted_ns) >= GATHERING_NS {
+                self.write_rest(accept);
+            }
+            return true;
+        }
+        self.write_rest(accept);
+        if matches!(self.state, State::Resting { .. }) {
+            self.asleep_at = None;
+        }
+        self.state = if self.asleep_at.is_some() {
+            State::Confirming { turns: self.activity.turns() }
+        } else {
+            State::Active
+        };
+        false
+    }
+
+    fn write_rest(&mut self, accept: &mut dyn FnMut(Update<'_>)) {
+        if let (State::Resting { rounds: rounds @ 1.., seen_ns, .. }, Some((tick, frames, uses))) =
+            (&mut self.state, &self.asleep_at)
+        {
+            let wall_ns = seen_ns.saturating_sub(std::mem::replace(&mut self.accounted_ns, *seen_ns));
+            let repeats = std::mem::take(rounds) - 1;
+            let tick = Tick { time_ns: *seen_ns, weight_ns: 0, wall_ns, repeats, cost_ns: 0, ..*tick };
+            accept(Update::Sample(tick, frames, uses));
+        }
+    }
+
+    /// When only CPU time is sampled, a sleeper is never woken.
+    fn is_running(&mut self, now_ns: u64) -> bool {
+        let mark = self.activity.mark();
+        let has_not_run = matches!(self.state, State::Resting { mark: last, .. } if mark == Some(last));
+        let is_awake = if has_not_run { Some(false) } else { self.activity.is_awake() };
+        if is_awake == Some(false) {
+            self.state =
+                mark.map_or(State::Active, |mark| State::Resting { mark, rounds: 0, seen_ns: now_ns });
+            self.accounted_ns = now_ns;
+            return false;
+        }
+        self.state = State::Active;
+        true
+    }
+
+    /// A stack at which a blocked signal is at last let in says nothing about the time before.
+    fn note_silence(&mut self, now_ns: u64, signal: i32, accept: &mut dyn FnMut(Update<'_>)) {
+        let asked_ns = *self.asked_ns.get_or_insert(now_ns);
+        if now_ns - asked_ns >= SILENCE_NS && sys::is_blocked_on(self.tid, signal) {
+            accept(Update::Count(Counter::BlockedNs, now_ns.saturating_sub(self.accounted_ns)));
+            (self.accounted_ns, self.charged_cpu_ns) = (now_ns, None);
+        }
+        if now_ns - asked_ns >= SILENCE_NS {
+            self.asked_ns = Some(now_ns);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Attending to a profiled process: emptying its rings, giving its threads perf events, and interrupting them.
+//!
+//! Internal to Tickscope, with no stable API. `tickscope record` and the library each drive this with their own loop.
+
+#![forbid(unsafe_code)]
+
+mod interrupter;
+mod pace;
+
+use std::mem::take;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tickscope_probe::host::{PerfOpener, PerfPool};
+use tickscope_probe::{signal, sys};
+use tickscope_profile::collect::{Drain, Fact, Update};
+use tickscope_profile::runtime::{self, Catalog};
+use tickscope_profile::symbols::Locator;
+use tickscope_wire::event::ThreadKey;
+use tickscope_wire::{Arena, Settings};
+
+use self::interrupter::{Interrupter, Rounds};
+pub use self::pace::Chore;
+use self::pace::Pace;
+
+/// A handler that is preempted can publish its sample this long after it was taken.
+const SAMPLE_DELAY_NS: u64 = 100_000_000;
+
+/// What serves all targets.
+pub struct Intake {
+    pub settings: Settings,
+    pub wall_clock: bool,
+    perf: Option<PerfOpener>,
+    locator: Locator,
+    buffer: Vec<u64>,
+    pace: Pace,
+    rounds: Rounds,
+    // Since the pace was last adjusted.
+    met_something_new: bool,
+    fullest: f64,
+}
+
+pub struct Target {
+    pid: u32,
+    pub catalog: Arc<Mutex<Catalog>>,
+    drain: Drain,
+    threads: PerfPool,
+    interrupter: Interrupter,
+}
+
+impl Intake {
+    pub fn new(settings: Settings, wall_clock: bool, perf: Option<PerfOpener>) -> Self {
+        let (locator, buffer, pace) = (Locator::default(), Vec::new(), Pace::default());
+        let rounds = Rounds::new(settings.period_ns, sys::now_ns());
+        Self {
+            settings,
+            wall_clock,
+            perf,
+            locator,
+            buffer,
+            pace,
+            rounds,
+            met_something_new: false,
+            fullest: 0.0,
+        }
+    }
+
+    /// `own_pid` is what the process takes its id to be.
+    pub fn new_target(&mut self, pid: u32, own_pid: u32, catalog: Arc<Mutex<Catalog>>) -> Target {
+        self.met_something_new = true;
+        let interrupter = Interrupter::new(pid, self.settings.signal, self.wall_clock);
+        Target { pid, catalog, drain: Drain::default(), threads: PerfPool::new(pid, own_pid), interrupter }
+    }
+
+    /// Hands over what the target has written. Once its arena is closed, no thread is given an event.
+    pub fn empty(&mut self, target: &mut Target, arena: Arena<'_>, mut accept: impl FnMut(Update<'_>)) {
+        let (Target { pid, catalog, drain, threads, interrupter }, began) = (target, sys::now_ns());
+        let fullest = drain.drain(arena, &mut self.buffer, catalog, |mut update| {
+            match &mut update {
+                &mut Update::Fact(Fact::Thread { key, .. }) => {
+                    self.met_something_new = true;
+                    let opener = self.perf.as_mut().filter(|_| !arena.is_closed());
+                    threads
+                        .add(key, opener, self.settings.period_ns)
+                        .into_iter()
+                        .for_each(|counter| accept(Update::Count(counter, 1)));
+                    if let Some(tid) = threads.outer_tid(key).filter(|_| self.settings.interrupter) {
+                        interrupter.watch(key, tid, signal::FROM_COLLECTOR, self.rounds.last_ns());
+                    }
+                }
+                Update::Fact(Fact::Load(load, file)) => *file = self.locator.locate(load, *pid),
+                Update::Sample(tick, frames, uses) if self.settings.interrupter => {
+                    return interrupter
+                        .weigh(tick, frames, uses)
+                        .into_iter()
+                        .for_each(|tick| accept(Update::Sample(tick, frames, uses)));
+                }
+                _ => {}
+            }
+            accept(update);
+        });
+        runtime::lock(catalog).needed_from = Some(began.saturating_sub(SAMPLE_DELAY_NS));
+        self.fullest = self.fullest.max(fullest);
+    }
+
+    /// Has the interrupter sample a thread that it would not otherwise hear of. Its signals will carry `value`.
+    pub fn watch(&mut self, target: &mut Target, key: ThreadKey, value: u64) {
+        if self.settings.interrupter {
+            target.interrupter.watch(key, key.tid, value, self.rounds.last_ns());
+        }
+    }
+
+    /// Ends a look at all the targets. It calls `interrupt_all`, with the time, if a round is due.
+    pub fn end_look(&mut self, interrupt_all: impl FnOnce(u64)) {
+        self.pace.adjust(take(&mut self.met_something_new), take(&mut self.fullest));
+        if self.settings.interrupter {
+            self.rounds.run_if_due(interrupt_all);
+        }
+    }
+
+    /// How long to wait before the next look.
+    pub fn wait(&self) -> Duration {
+        self.pace.wait().min(if self.settings.interrupter { self.rounds.wait() } else { Duration::MAX })
+    }
+}
+
+impl Target {
+    pub fn interrupt(&mut self, now_ns: u64, mut accept: impl FnMut(Update<'_>)) {
+        self.interrupter.round(now_ns, &mut accept);
+    }
+
+    /// Hands over the time of sleeping threads, which is otherwise gathered for a while first.
+    pub fn settle(&mut self, mut accept: impl FnMut(Update<'_>)) {
+        self.interrupter.settle(&mut accept);
+    }
+
+    /// Lets go of the threads that have ended, and returns them. Their last samples may still be in the rings.
+    pub fn sweep(&mut self) -> Vec<ThreadKey> {
+        self.threads.sweep()
+    }
+
+    /// Ends the perf events.
+    pub fn release_threads(&mut self) {
+        self.threads.clear();
+    }
+}

@@ -1,0 +1,120 @@
+//! An interpreter's frames, from the shadow stack and from its own walker, as one sequence.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use tickscope_unwind::{Guest, SimulatedCpu};
+use tickscope_wire::event::{Frame, Tags};
+
+use crate::context::{Context, InterpreterFrame, Walker};
+
+const NONE: InterpreterFrame = InterpreterFrame { function: 0, line: 0, position: u64::MAX };
+
+pub(crate) struct ThisThread<'a> {
+    context: &'a Context,
+    is_walkable: bool,
+    shadow_left: usize,
+    from_shadow: InterpreterFrame,
+    cursor: usize,
+    from_walker: InterpreterFrame,
+    next_position: u64,
+}
+
+impl<'a> ThisThread<'a> {
+    /// # Safety
+    ///
+    /// It is the calling thread's context, whose pointers are null or valid, and the thread does not change it
+    /// while this value is used.
+    #[inline]
+    pub unsafe fn new(context: &'a Context) -> Self {
+        let is_walkable = context.state.load(Relaxed) & Tags::UNSAFE_TO_WALK == 0;
+        Self {
+            context,
+            is_walkable,
+            shadow_left: 0,
+            from_shadow: NONE,
+            cursor: 0,
+            from_walker: NONE,
+            next_position: u64::MAX,
+        }
+    }
+
+    #[inline]
+    pub fn simulated_cpu(&self) -> Option<SimulatedCpu> {
+        // SAFETY: promised to `new`.
+        let cpu = unsafe { self.context.simulator.load(Relaxed).as_ref() }.filter(|_| self.is_walkable)?;
+        let [pc, sp, fp, link] =
+            [&cpu.pc, &cpu.sp, &cpu.fp, &cpu.link].map(|register| register.load(Relaxed));
+        Some(SimulatedCpu {
+            pc,
+            sp,
+            fp,
+            link,
+            stack: cpu.stack_start..cpu.stack_end,
+            host_address: cpu.host_address,
+        })
+    }
+
+    #[inline]
+    fn advance_shadow(&mut self) {
+        self.from_shadow = self.shadow_left.checked_sub(1).map_or(NONE, |index| {
+            self.shadow_left = index;
+            // SAFETY: the frames below the depth are set.
+            unsafe { self.context.shadow.load(Relaxed).add(index).read() }
+        });
+    }
+
+    #[inline]
+    fn advance_walker(&mut self) {
+        // SAFETY: promised to `new`.
+        let Some(&Walker { next, data, position }) = (unsafe { self.context.walker.load(Relaxed).as_ref() })
+        else {
+            return;
+        };
+        let mut frame = InterpreterFrame::default();
+        // SAFETY: whoever set the walker promised that a signal handler may call it in this way.
+        self.from_walker = match unsafe { next(data, &mut self.cursor, &mut frame) } {
+            true if frame.position == 0 => InterpreterFrame { position, ..frame },
+            true => frame,
+            false => NONE,
+        };
+    }
+}
+
+impl Guest for ThisThread<'_> {
+    #[inline]
+    fn rewind(&mut self) {
+        if self.is_walkable {
+            (self.shadow_left, self.cursor) = (self.context.shadow_depth.load(Relaxed) as usize, 0);
+            self.advance_shadow();
+            self.advance_walker();
+            self.next_position = self.from_shadow.position.min(self.from_walker.position);
+        }
+    }
+
+    #[inline]
+    fn next_position(&self) -> u64 {
+        self.next_position
+    }
+
+    fn take(&mut self) -> Frame {
+        let (shadow, walker) = (self.from_shadow, self.from_walker);
+        let frame = if shadow.position <= walker.position {
+            self.advance_shadow();
+            shadow
+        } else {
+            self.advance_walker();
+            walker
+        };
+        self.next_position = self.from_shadow.position.min(self.from_walker.position);
+        Frame::interpreted(frame.function, frame.line)
+    }
+
+    #[inline]
+    fn is_walkable(&self) -> bool {
+        self.is_walkable
+    }
+
+    fn is_frameless(&self, pc: u64) -> bool {
+        (crate::link::get().is_frameless)(pc)
+    }
+}

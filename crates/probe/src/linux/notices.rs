@@ -1,0 +1,89 @@
+//! What a runtime writes to the rings from ordinary code.
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use tickscope_wire::event::{self, MAX_NOTICE_PART, NoticePart, Switch};
+use tickscope_wire::ring::Writer;
+use tickscope_wire::{Arena, Counter};
+
+use super::thread::Thread;
+use super::{sink, sys};
+
+/// A collector that takes nothing for this long has been stopped or killed.
+const PATIENCE_NS: u64 = 1_000_000_000;
+
+static PUBLISHING: AtomicBool = AtomicBool::new(false);
+/// Patience has run out, and there has been no room since.
+static STALLED: AtomicBool = AtomicBool::new(false);
+
+/// # Safety
+///
+/// `bytes` points to `length` readable bytes.
+pub(crate) unsafe extern "C" fn publish(bytes: *const u8, length: usize) {
+    // SAFETY: passed on to the caller.
+    let parts = unsafe { core::slice::from_raw_parts(bytes, length) }.chunks(MAX_NOTICE_PART);
+    while PUBLISHING.swap(true, Acquire) {
+        sys::nap();
+    }
+    let send = |arena: Arena<'_>, writer: &mut Writer| {
+        let last = parts.len().wrapping_sub(1);
+        let mut parts = parts.enumerate().map(|(index, bytes)| NoticePart {
+            is_first: index == 0,
+            is_last: index == last,
+            bytes,
+        });
+        if parts.try_for_each(|part| write_patiently(&part, arena, writer)).is_none() {
+            arena.count(Counter::LostNotices, 1);
+        }
+    };
+    // SAFETY: `PUBLISHING` is ours.
+    unsafe { sink::with_notice_writer(send) };
+    PUBLISHING.store(false, Release);
+}
+
+fn write_patiently(part: &NoticePart<&[u8]>, arena: Arena<'_>, writer: &mut Writer) -> Option<()> {
+    let (ring, mut since) = (arena.notices().filter(|_| !arena.is_closed())?, None);
+    while part.write(writer, ring).is_none() {
+        let now = sys::now_ns();
+        if arena.is_closed()
+            || STALLED.load(Relaxed)
+            || now.saturating_sub(*since.get_or_insert(now)) > PATIENCE_NS
+        {
+            STALLED.store(true, Relaxed);
+            return None;
+        }
+        sys::nap();
+    }
+    if STALLED.load(Relaxed) && writer.has_room(ring, (ring.capacity() / 2) as usize) {
+        STALLED.store(false, Relaxed);
+    }
+    Some(())
+}
+
+#[inline]
+pub(crate) extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
+    if !sink::is_sampling() {
+        return true;
+    }
+    let Some(thread) = Thread::current() else { return false };
+    let switch = Switch { thread: thread.key(), time_ns: sys::now_ns(), isolate, entered };
+    let written = sink::with_spare_room(thread.home_lane(), |lane| {
+        if thread.switches_known_to.load(Relaxed) != lane.sink_serial {
+            let introduction =
+                event::Thread { key: switch.thread, time_ns: switch.time_ns, name: sys::thread_name() };
+            introduction.write(&mut lane.state.writer, lane.ring);
+            thread.switches_known_to.store(lane.sink_serial, Relaxed);
+        }
+        switch.write(&mut lane.state.writer, lane.ring)
+    });
+    if written.is_none() {
+        sink::count(Counter::LostIsolateEvents, 1);
+    }
+    true
+}
+
+pub(crate) fn forget_parent() {
+    PUBLISHING.store(false, Relaxed);
+    STALLED.store(false, Relaxed);
+}

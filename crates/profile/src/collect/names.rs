@@ -1,0 +1,74 @@
+//! Writing the symboliser's answers.
+
+use std::io::Write;
+
+use rustc_hash::FxHashMap;
+
+use super::Request;
+use crate::recording::records::{End, Line, Lines, Symbol, Text};
+use crate::recording::{ChunkWriter, ReadError, Recording};
+use crate::symbols::{Answer, Symboliser};
+
+/// The number of each text that has been written.
+#[derive(Clone, Default)]
+pub(super) struct Names(FxHashMap<String, u32>);
+
+impl Names {
+    pub fn write(&mut self, answer: Answer, out: &mut ChunkWriter<impl Write>) {
+        match answer {
+            Answer::Symbol { module, addresses, name, linkage_name } => {
+                let (name, linkage_name) = (self.text(name, out), self.text(linkage_name, out));
+                out.put(&Symbol {
+                    module,
+                    start: addresses.start,
+                    length: addresses.end - addresses.start,
+                    name,
+                    linkage_name,
+                });
+            }
+            Answer::Lines { module, address, lines } => {
+                let lines = lines.into_iter().map(|at| Line {
+                    name: self.text(at.name, out),
+                    file: self.text(at.file, out),
+                    line: at.line,
+                });
+                let lines = lines.collect();
+                out.put(&Lines { module, address, lines });
+            }
+        }
+    }
+
+    fn text(&mut self, text: String, out: &mut ChunkWriter<impl Write>) -> u32 {
+        if text.is_empty() {
+            return 0;
+        }
+        let next = self.0.len() as u32 + 1;
+        *self.0.entry(text).or_insert_with_key(|text| {
+            out.put(&Text { text: text.clone() });
+            next
+        })
+    }
+}
+
+/// A recording in memory that lacks only the names of its native code, which are slow to read.
+pub struct Unnamed {
+    pub(super) out: ChunkWriter<Vec<u8>>,
+    pub(super) names: Names,
+    pub(super) requests: Vec<Request>,
+    pub(super) end: End,
+}
+
+impl Unnamed {
+    pub fn request_count(&self) -> u64 {
+        self.requests.len() as u64
+    }
+
+    pub fn name(mut self) -> Result<Recording, ReadError> {
+        let mut symboliser = Symboliser::new(Vec::new());
+        for request in self.requests {
+            symboliser.handle(request, &mut |answer| self.names.write(answer, &mut self.out));
+        }
+        self.out.put(&self.end);
+        Recording::from_bytes(self.out.finish()?)
+    }
+}

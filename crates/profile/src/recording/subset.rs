@@ -1,0 +1,111 @@
+//! A new recording with only some of another's samples.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+use tickscope_wire::Counter;
+
+use super::records::{CodeEnd, End, Lines, Stack, Text};
+use super::{ChunkWriter, Entry, ReadError, Recording, Steps};
+use crate::model::Resolver;
+
+/// These describe all of a recording, and would be false of a part.
+const OF_THE_WHOLE: [Counter; 3] = [Counter::ProcessCpuNs, Counter::HandlerNs, Counter::OutsideIsolatesNs];
+
+impl Recording {
+    /// Nothing of the runtime's that only other samples used is copied: one tenant's profile must not name another's code.
+    pub fn subset(
+        &self,
+        times: Range<u64>,
+        wants_isolate: impl Fn(u32, u64) -> bool,
+    ) -> Result<Self, ReadError> {
+        let contents = &self.contents;
+        let mut out = ChunkWriter::new(Vec::new());
+        let time_ns = times.start.clamp(contents.start.time_ns, contents.end_ns);
+        out.put(&contents.start.moved_to(time_ns));
+        self.copy_native_code(&mut out);
+
+        // The new numbers, which are zero until written.
+        let (mut stacks, mut tags) = (vec![0; contents.stacks.len()], vec![0; contents.tags.len()]);
+        let (mut threads, mut made) = (vec![None; contents.threads.len()], [0; 3]);
+        let (mut ids, mut steps) = (FxHashSet::default(), Steps::default());
+        let mut resolver = Resolver::new(contents);
+        self.for_each(&mut |_| {}, |entry| {
+            let mut entry = *entry;
+            let (thread, time_ns, isolate) = match &mut entry {
+                Entry::Sample(sample) => {
+                    (&mut sample.thread, sample.time_ns, contents.tags[sample.tags as usize].isolate)
+                }
+                Entry::Switch(switch) => (&mut switch.thread, switch.time_ns, switch.isolate),
+            };
+            let record = &contents.threads[*thread as usize];
+            if !times.contains(&time_ns) || !wants_isolate(record.process, isolate) {
+                return;
+            }
+            let mut next = |kind: usize| {
+                made[kind] += 1;
+                made[kind]
+            };
+            *thread = *threads[*thread as usize].get_or_insert_with(|| {
+                out.put(record);
+                next(0) - 1
+            });
+            ids.insert((record.process, isolate));
+            if let Entry::Sample(sample) = &mut entry {
+                if sample.tags != 0 && tags[sample.tags as usize] == 0 {
+                    let record = &contents.tags[sample.tags as usize];
+                    out.put(record);
+                    ids.extend([record.state, record.labels].map(|id| (record.process, id)));
+                    tags[sample.tags as usize] = next(1);
+                }
+                let callers = std::iter::successors(Some(sample.stack as usize), |&node| {
+                    Some(contents.stacks[node].parent as usize)
+                });
+                let unwritten: Vec<usize> =
+                    callers.take_while(|&node| node != 0 && stacks[node] == 0).collect();
+                for &number in unwritten.iter().rev() {
+                    let node = contents.stacks[number];
+                    let step =
+                        node.frame.0.wrapping_sub(contents.stacks[node.parent as usize].frame.0) as i64;
+                    out.put(&Stack {
+                        process: node.process,
+                        parent: stacks[node.parent as usize],
+                        frame_steps: vec![step],
+                    });
+                    stacks[number] = next(2);
+                    ids.extend(
+                        node.frame.as_interpreted().map(|(function, _)| (node.process, function.into())),
+                    );
+                }
+                resolver.resolve(sample.stack, sample.time_ns);
+                (sample.stack, sample.tags) = (stacks[sample.stack as usize], tags[sample.tags as usize]);
+            }
+            steps.encode(&entry, &mut out);
+        })?;
+
+        ids.iter().filter_map(|key| contents.definitions.get(key)).for_each(|definition| out.put(definition));
+        for (number, used) in (0..).zip(resolver.code_met()) {
+            let (code, end) = &contents.code[used as usize];
+            out.put(code);
+            end.iter().for_each(|end| out.put(&CodeEnd { code: number, ..*end }));
+        }
+        let mut counters = contents.counters.clone();
+        counters.by_name.retain(|(name, _)| OF_THE_WHOLE.iter().all(|counter| counter.name() != name));
+        out.put(&counters);
+        out.put(&End { time_ns: times.end.clamp(time_ns, contents.end_ns) });
+        Self::from_bytes(out.finish()?)
+    }
+
+    fn copy_native_code(&self, out: &mut ChunkWriter<Vec<u8>>) {
+        let contents = &self.contents;
+        contents.processes.iter().for_each(|record| out.put(record));
+        contents.modules.iter().for_each(|record| out.put(record));
+        contents.loads.iter().for_each(|record| out.put(record));
+        contents.unloads.iter().for_each(|record| out.put(record));
+        contents.texts.iter().skip(1).for_each(|text| out.put(&Text { text: text.clone() }));
+        contents.symbols.values().for_each(|record| out.put(record));
+        for (&(module, address), lines) in &contents.lines {
+            out.put(&Lines { module, address, lines: lines.clone() });
+        }
+    }
+}

@@ -1,0 +1,77 @@
+// Frames that are hard to walk. usage: frames awkward|garbage|deep N
+#include "common.h"
+#include <alloca.h>
+
+KEEP void leaf(void) { burn(150 * MS); }
+
+KEEP void realigned(int size) {
+  volatile char aligned[64] __attribute__((aligned(256)));
+  volatile char *dynamic = alloca(size);
+  aligned[0] = dynamic[0] = 0;
+  leaf();
+  aligned[1] = aligned[0] + dynamic[0];
+}
+
+KEEP void in_handler(int signal) { (void)signal, leaf(), ({ NO_TAIL_CALL(); }); }
+
+KEEP void signalled(int flags) {
+  struct sigaction action = {.sa_handler = in_handler, .sa_flags = flags};
+  sigaction(SIGUSR1, &action, NULL);
+  raise(SIGUSR1);
+  NO_TAIL_CALL();
+}
+
+KEEP void on_other_stack(void) {
+  stack_t stack = {.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
+  sigaltstack(&stack, NULL);
+  signalled(SA_ONSTACK);
+  NO_TAIL_CALL();
+}
+
+KEEP void in_vdso(void) {
+  for (long began = cpu_ns(); cpu_ns() - began < 150 * MS;)
+    for (int call = 0; call < 10000; call++) clock_ns(CLOCK_MONOTONIC);
+}
+
+KEEP void through_plt(void) {
+  for (long began = cpu_ns(); cpu_ns() - began < 300 * MS;)
+    for (int call = 0; call < 100000; call++) pthread_testcancel();
+}
+
+// Its last instruction is a call, so its return address is in whatever follows it.
+KEEP __attribute__((noreturn)) void never_returns(void) { burn(150 * MS), exit(0); }
+KEEP void ends_with_call(void) { never_returns(); }
+
+// Code with no unwind table, which keeps rubbish in its frame pointer.
+void with_frame_pointer(void *value, long rounds);
+__asm__(".text\n.type with_frame_pointer, @function\nwith_frame_pointer:\n"
+        "push %rbp; mov %rdi, %rbp; 1: dec %rsi; jnz 1b; pop %rbp; ret\n"
+        ".size with_frame_pointer, . - with_frame_pointer");
+
+static void garbage(void) {
+  void *itself[2] = {itself, (void *)garbage};
+  void *unreadable = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void *values[] = {(void *)1, (char *)itself + 1, unreadable, itself, (void *)-8, NULL};
+  for (size_t index = 0; index < sizeof values / sizeof *values; index++) {
+    errno = 1234;
+    with_frame_pointer(values[index], 200000000);
+    CHECK(*(volatile int *)&errno == 1234);
+  }
+}
+
+KEEP void recurse(long depth) {
+  depth > 1 ? recurse(depth - 1) : leaf();
+  NO_TAIL_CALL();
+}
+
+int main(int count, char **words) {
+  CHECK(count >= 2);
+  if (!strcmp(words[1], "deep")) return recurse(atol(words[2])), 0;
+  if (!strcmp(words[1], "garbage")) return garbage(), 0;
+  realigned(100 * count);
+  signalled(0);
+  on_other_stack();
+  in_vdso();
+  through_plt();
+  ends_with_call();
+}

@@ -1,0 +1,163 @@
+//! A folder in which a test builds programs and runs `tickscope` on them.
+
+use std::ffi::OsStr;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+use crate::Folded;
+
+/// The source of one of the test programs.
+pub fn program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name)
+}
+
+pub struct Scratch(tempfile::TempDir);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Ran {
+    /// As a shell would give it.
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub trait Run {
+    fn run(&mut self) -> Ran;
+
+    #[track_caller]
+    fn succeeds(&mut self) -> Ran {
+        let ran = self.run();
+        assert_eq!(ran.status, 0, "{}\n{}", ran.stdout, ran.stderr);
+        ran
+    }
+}
+
+impl Run for Command {
+    #[track_caller]
+    fn run(&mut self) -> Ran {
+        self.output().unwrap_or_else(|error| panic!("{self:?}: {error}")).into()
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self {
+            status: status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1),
+            stdout,
+            stderr,
+        }
+    }
+}
+
+impl Ran {
+    /// The number on the line `truth NAME NUMBER`.
+    #[track_caller]
+    pub fn truth(&self, name: &str) -> u64 {
+        let line = self.stdout.lines().find_map(|line| line.strip_prefix(&format!("truth {name} ")));
+        line.and_then(|number| number.parse().ok())
+            .unwrap_or_else(|| panic!("no truth for {name} in {self:?}"))
+    }
+
+    /// Checks that it failed with one line, which has this in it.
+    #[track_caller]
+    pub fn refused(&self, status: i32, words: &str) {
+        let is_clear = self.stderr.lines().count() == 1 && self.stderr.contains(words);
+        assert!(
+            self.status == status && is_clear && self.stdout.is_empty(),
+            "expected '{words}' from {self:?}"
+        );
+    }
+}
+
+impl Scratch {
+    /// Any user can use the folder, and the copy of `tickscope` in it.
+    pub fn with(tickscope: impl AsRef<Path>) -> Self {
+        let scratch = Self::empty();
+        if std::fs::hard_link(&tickscope, scratch.path("tickscope")).is_err() {
+            // A copy made here could be open in another test's child just as we come to run it.
+            scratch.command("cp").arg(tickscope.as_ref()).arg("tickscope").succeeds();
+        }
+        scratch
+    }
+
+    pub fn empty() -> Self {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        std::fs::set_permissions(&folder, Permissions::from_mode(0o777)).expect("our own folder");
+        Self(folder)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), contents).expect("a file in our own folder");
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0).env("XDG_CACHE_HOME", self.path("cache")).stdin(Stdio::null());
+        command
+    }
+
+    /// Words are split at spaces.
+    #[track_caller]
+    pub fn shell_words(&self, line: &str) -> Ran {
+        let mut words = line.split_whitespace();
+        self.command(words.next().expect("a program")).args(words).succeeds()
+    }
+
+    /// Builds a test program, optimised and with no frame pointers. Its warnings are the C code's lint.
+    #[track_caller]
+    pub fn build(&self, source: &str, flags: &str) {
+        let (stem, language) = source.rsplit_once('.').expect("a source file");
+        let mut compiler = self.command(if language == "cc" { "c++" } else { "cc" });
+        compiler.args(["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]).arg(program(source));
+        if !flags.split_whitespace().any(|flag| flag == "-o") {
+            compiler.args(["-o", stem]);
+        }
+        compiler.args(flags.split_whitespace()).succeeds();
+    }
+
+    pub fn tickscope(&self, words: &str) -> Command {
+        let mut command = self.command(self.path("tickscope"));
+        command.args(words.split_whitespace());
+        command
+    }
+
+    #[track_caller]
+    pub fn record(&self, words: &str) -> Ran {
+        self.tickscope(&format!("record {words}")).succeeds()
+    }
+
+    #[track_caller]
+    pub fn folded(&self, words: &str) -> Folded {
+        Folded::parse(&self.tickscope(&format!("export --format folded {words}")).succeeds().stdout)
+    }
+
+    #[track_caller]
+    pub fn report(&self, words: &str) -> Value {
+        serde_json::from_str(&self.tickscope(&format!("report --json {words}")).succeeds().stdout)
+            .expect("JSON")
+    }
+
+    #[track_caller]
+    pub fn rows(&self, words: &str) -> Vec<Value> {
+        self.report(words)["rows"].as_array().expect("rows").clone()
+    }
+
+    #[track_caller]
+    pub fn quality(&self) -> Value {
+        self.report("-n 1")["quality"].take()
+    }
+}

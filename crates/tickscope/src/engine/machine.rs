@@ -1,0 +1,135 @@
+//! The sink, timers and events that serve one combination of settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tickscope_collector::{Chore, Intake, Target};
+use tickscope_probe::host::{PerfOpener, Roster};
+use tickscope_probe::{Sink, Thread, signal, sys};
+use tickscope_wire::Settings;
+
+use super::Audience;
+use crate::runtime::registry::CATALOG;
+use crate::{Error, Result};
+
+/// The `si_fd` that marks our perf signals. It is out of the program's way, and differs from `tickscope record`'s.
+const PERF_DESCRIPTOR: i32 = 733;
+const SCAN_EVERY: Duration = Duration::from_millis(20);
+
+/// What a session needs of the machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Demand {
+    pub period_ns: u64,
+    pub depth: u32,
+    pub perf: bool,
+    pub interrupter: bool,
+    pub wall_clock: bool,
+    pub isolates_only: bool,
+}
+
+impl Demand {
+    /// What serves both.
+    pub fn and(self, other: Self) -> Self {
+        let interrupter = self.interrupter || other.interrupter;
+        Self {
+            period_ns: self.period_ns.min(other.period_ns),
+            depth: self.depth.max(other.depth),
+            perf: (self.perf || other.perf) && !interrupter,
+            interrupter,
+            wall_clock: self.wall_clock || other.wall_clock,
+            isolates_only: self.isolates_only && other.isolates_only,
+        }
+    }
+}
+
+pub(super) struct Machine {
+    demand: Demand,
+    sink: Sink,
+    intake: Intake,
+    target: Target,
+    next_scan_ns: u64,
+    sweeping: Chore,
+}
+
+impl Machine {
+    pub fn start(demand: Demand, roster: &mut Roster) -> Result<Self> {
+        let perf = demand.perf.then(|| PerfOpener::new(signal::number(), PERF_DESCRIPTOR)).transpose();
+        let perf = perf.map_err(|error| Error::refused("open a descriptor", error))?;
+        let settings = Settings {
+            period_ns: demand.period_ns,
+            depth: demand.depth,
+            lanes: Settings::lanes_for(std::thread::available_parallelism().map_or(1, usize::from)),
+            signal: signal::number(),
+            // A late signal from the last machine must still be known for ours.
+            perf_fd: perf.as_ref().map_or(tickscope_probe::perf_fd(), PerfOpener::number),
+            interrupter: demand.interrupter,
+            isolates_only: demand.isolates_only,
+        };
+        let sink = Sink::private(settings).map_err(|error| Error::refused("map memory", error))?;
+        sink.activate();
+        let mut intake = Intake::new(settings, demand.wall_clock, perf);
+        let target = intake.new_target(sys::pid(), sys::pid(), Arc::clone(&CATALOG));
+        let mut machine =
+            Self { demand, sink, intake, target, next_scan_ns: 0, sweeping: Chore::every_ms(250) };
+        let armed = roster.add_this_thread().map_err(|error| Error::refused("make a CPU timer", error));
+        armed.and_then(|()| machine.scan(roster)).inspect_err(|_| roster.disarm_all())?;
+        Ok(machine)
+    }
+
+    pub fn demand(&self) -> Demand {
+        self.demand
+    }
+
+    pub fn stop(mut self, roster: &mut Roster, audience: &mut Audience) {
+        roster.disarm_all();
+        self.target.release_threads();
+        self.sink.arena().close();
+        self.sink.retire();
+        self.catch_up(audience);
+    }
+
+    pub fn add_this_thread(&mut self, roster: &mut Roster) {
+        // A refusal is counted in the profile.
+        let _ = roster.add_this_thread();
+        Thread::current()
+            .into_iter()
+            .for_each(|thread| self.intake.watch(&mut self.target, thread.key(), thread.signal_value()));
+    }
+
+    fn scan(&mut self, roster: &mut Roster) -> Result<()> {
+        let began = sys::now_ns();
+        let scanned =
+            roster.scan().map_err(|error| Error::refused("list the threads in /proc/self/task", error));
+        roster
+            .records()
+            .for_each(|thread| self.intake.watch(&mut self.target, thread.key(), thread.signal_value()));
+        // With thousands of threads, looking for more still takes no more than a fiftieth of a core.
+        self.next_scan_ns = began + (SCAN_EVERY.as_nanos() as u64).max(50 * (sys::now_ns() - began));
+        scanned
+    }
+
+    fn empty(&mut self, audience: &mut Audience) {
+        self.intake.empty(&mut self.target, self.sink.arena(), |update| audience.accept(&update));
+    }
+
+    pub fn catch_up(&mut self, audience: &mut Audience) {
+        self.empty(audience);
+        self.target.settle(|update| audience.accept(&update));
+    }
+
+    /// Does what is due, and returns how long to wait before the next look.
+    pub fn look(&mut self, roster: &mut Roster, audience: &mut Audience) -> Duration {
+        if sys::now_ns() >= self.next_scan_ns {
+            let _ = self.scan(roster);
+        }
+        let ended = self.sweeping.is_due().then(|| self.target.sweep());
+        self.empty(audience);
+        if let Some(ended) = ended {
+            roster.revive_silent_timers();
+            ended.iter().for_each(|key| audience.history.forget_thread(key));
+            audience.sessions.values_mut().for_each(|session| session.forget_threads(&ended));
+        }
+        self.intake.end_look(|now_ns| self.target.interrupt(now_ns, |update| audience.accept(&update)));
+        self.intake.wait().min(SCAN_EVERY)
+    }
+}

@@ -1,0 +1,77 @@
+//! The crate's one error type.
+
+use std::borrow::Cow;
+use std::{fmt, io};
+
+use tickscope_profile::recording::ReadError;
+
+/// A result whose error is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Its text says what to do.
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Cow<'static, str>,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument or a setting is out of range.
+    InvalidInput,
+    /// The operating system refused something that sampling needs.
+    Refused,
+    /// A file or a writer failed.
+    Io,
+    /// A file is no recording, or is from a later version.
+    NotARecording,
+    /// The session belongs to the process that this one was forked from.
+    Forked,
+    /// The thread to be sampled has ended.
+    ThreadGone,
+    /// The thread to be sampled blocks the sampling signal.
+    SignalBlocked,
+    /// The thread to be sampled did not answer in time.
+    TimedOut,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn refused(what: &str, error: impl Into<io::Error>) -> Self {
+        Self::new(
+            ErrorKind::Refused,
+            format!("cannot {what}: {}; check the sandbox's rules and the process's limits", error.into()),
+        )
+    }
+
+    pub(crate) fn io(what: impl fmt::Display, error: &io::Error) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot write {what}: {error}"))
+    }
+
+    pub(crate) fn unreadable(what: impl fmt::Display, error: &ReadError) -> Self {
+        let kind = if matches!(error, ReadError::Io(_)) { ErrorKind::Io } else { ErrorKind::NotARecording };
+        Self::new(kind, format!("cannot read {what}: {error}"))
+    }
+
+    /// What kind of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

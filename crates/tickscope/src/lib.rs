@@ -1,0 +1,60 @@
+//! A sampling profiler that lives inside your program.
+//!
+//! ```
+//! # fn work() { std::hint::black_box((0..1_000_000).sum::<u64>()); }
+//! # let folder = std::env::temp_dir().join(format!("tickscope-doc-{}", std::process::id()));
+//! # std::fs::create_dir(&folder)?;
+//! # std::env::set_current_dir(&folder)?;
+//! let session = tickscope::Session::start()?;
+//! work();
+//! let profile = session.stop()?;
+//! profile.save("app.tks")?; // for `tickscope report app.tks`
+//! profile.export(tickscope::Format::Flamegraph, std::fs::File::create("app.svg")?)?;
+//! # std::fs::remove_dir_all(folder)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A language runtime can also say what it is doing. All of this works with or without a session, and also
+//! under `tickscope record`.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Tell instances or tenants apart | [`Isolate`] |
+//! | Tag what a thread is doing | [`State`], [`Labels`], [`label`] |
+//! | Name generated code | [`Code`], [`CodeHeap`] |
+//! | Show interpreted frames | [`Function`], [`ShadowStack`], [`Walker`] |
+//! | Run on other stacks or a simulated processor | [`set_stack`], [`Simulator`] |
+//! | Take a sample now | [`Sampler`], [`Symbolizer`] |
+//!
+//! The [`guide`] goes through these in order. Nothing may be called from a signal handler unless it says so.
+
+#![warn(missing_docs)]
+
+mod engine;
+mod environment;
+mod error;
+mod options;
+mod profile;
+mod runtime;
+mod sampler;
+mod session;
+mod symbolizer;
+mod time;
+
+#[doc = include_str!("../guide.md")]
+pub mod guide {}
+
+pub use self::error::{Error, ErrorKind, Result};
+pub use self::options::{Clock, Engine, Options};
+pub use self::profile::{Format, IsolateEvent, Metric, Profile, Sample};
+pub use self::runtime::code::{Code, CodeBuilder, CodeHeap};
+pub use self::runtime::interpreter::{Function, InterpreterFrame, Walker, stack_position, with_walker};
+pub use self::runtime::isolate::{Isolate, IsolateGuard, IsolateId};
+pub use self::runtime::labels::{Labels, LabelsGuard, label};
+pub use self::runtime::shadow::{FrameGuard, ShadowStack};
+pub use self::runtime::simulator::{Simulator, set_stack};
+pub use self::runtime::state::{State, StateGuard};
+pub use self::sampler::{Frame, Sampler, Stack, ThreadId};
+pub use self::session::{Session, register_thread};
+pub use self::symbolizer::{CodeKind, Symbol, Symbolizer};
+pub use self::time::Timestamp;

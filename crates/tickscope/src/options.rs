@@ -1,0 +1,223 @@
+//! A session's settings.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tickscope_wire::Settings;
+
+use crate::{Error, Format, Result, Session};
+
+/// About 10 GiB of typical stacks.
+const MAX_WINDOW: usize = 1 << 24;
+
+/// The time that is sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Clock {
+    /// Time on a processor, in the program or in the kernel for it.
+    #[default]
+    Cpu,
+    /// All of each thread's time, with what was on a processor told apart. It needs [`Engine::Interrupter`].
+    Wall,
+}
+
+/// What triggers samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Engine {
+    /// For CPU time, `Perf` where it is allowed and otherwise `CpuTimer`. For wall time, `Interrupter`.
+    #[default]
+    Auto,
+    /// A perf event for each thread's user time, and a CPU timer for its kernel time.
+    Perf,
+    /// A CPU timer alone, which is held to the kernel's tick: usually 250 samples a second.
+    CpuTimer,
+    /// Signals sent on a schedule. It reaches any rate without perf, but system calls can fail with `EINTR`.
+    Interrupter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Keep {
+    Everything,
+    Shared(usize),
+    PerIsolate(usize),
+}
+
+type Open = dyn Fn(&str) -> io::Result<Box<dyn Write>> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) enum Destination {
+    Directory(PathBuf),
+    Writers(Arc<Open>),
+}
+
+/// How a [`Session`] samples and what it keeps.
+///
+/// ```
+/// let session = tickscope::Options::new().rate(4000).window(100_000).start()?;
+/// # Ok::<(), tickscope::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) rate: u32,
+    pub(crate) depth: u32,
+    pub(crate) clock: Clock,
+    pub(crate) engine: Engine,
+    pub(crate) isolates_only: bool,
+    pub(crate) keep: Keep,
+    pub(crate) destination: Option<Destination>,
+    pub(crate) format: Format,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for Options {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = out.debug_struct("Options");
+        fields.field("rate", &self.rate).field("depth", &self.depth).field("clock", &self.clock);
+        fields.field("engine", &self.engine).field("keep", &self.keep).finish_non_exhaustive()
+    }
+}
+
+impl Options {
+    /// CPU time at 1,000 samples a second, 1,024 frames deep, all kept in memory at about 12 bytes a sample.
+    pub fn new() -> Self {
+        Self {
+            rate: Settings::DEFAULT_RATE,
+            depth: Settings::DEFAULT_DEPTH,
+            clock: Clock::Cpu,
+            engine: Engine::Auto,
+            isolates_only: false,
+            keep: Keep::Everything,
+            destination: None,
+            format: Format::Recording,
+        }
+    }
+
+    /// Samples per second of each thread's time, from 1 to 10,000.
+    pub fn rate(self, hertz: u32) -> Self {
+        Self { rate: hertz, ..self }
+    }
+
+    /// The most frames in a stack, from 1 to 65,536. A deeper one keeps its leaf end, and is marked.
+    pub fn depth(self, frames: u32) -> Self {
+        Self { depth: frames, ..self }
+    }
+
+    /// The time to sample.
+    pub fn clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// What triggers samples. Sessions that overlap share one engine: the interrupter if any uses it,
+    /// and otherwise perf if any uses that.
+    pub fn engine(self, engine: Engine) -> Self {
+        Self { engine, ..self }
+    }
+
+    /// Samples threads only while they are inside an [`Isolate`](crate::Isolate).
+    pub fn isolates_only(self, only: bool) -> Self {
+        Self { isolates_only: only, ..self }
+    }
+
+    /// Keeps only the newest so many samples, for a session that is always on. Each takes about 200 bytes and 8 a frame.
+    pub fn window(self, samples: usize) -> Self {
+        Self { keep: Keep::Shared(samples), ..self }
+    }
+
+    /// Gives each isolate a window of its own, so that a busy one cannot push out another's samples.
+    /// Samples outside isolates have one too. An isolate's window goes when the isolate does.
+    pub fn window_per_isolate(self, samples: usize) -> Self {
+        Self { keep: Keep::PerIsolate(samples), ..self }
+    }
+
+    /// Writes each isolate's profile here when it shuts down, as `PROCESS-PID-ISOLATE-NUMBER.tks`. When the session
+    /// ends, the remaining isolates' are written too, and the whole as `PROCESS-PID.tks`. No file is ever replaced.
+    pub fn directory(self, path: impl Into<PathBuf>) -> Self {
+        Self { destination: Some(Destination::Directory(path.into())), ..self }
+    }
+
+    /// Like [`directory`](Self::directory), but each profile goes to the writer that `open` gives for its file name.
+    pub fn output<W: Write + 'static>(
+        self,
+        open: impl Fn(&str) -> io::Result<W> + Send + Sync + 'static,
+    ) -> Self {
+        let open = move |name: &str| Ok(Box::new(open(name)?) as Box<dyn Write>);
+        Self { destination: Some(Destination::Writers(Arc::new(open))), ..self }
+    }
+
+    /// The format of the profiles that are written at shutdown.
+    pub fn format(self, format: Format) -> Self {
+        Self { format, ..self }
+    }
+
+    /// Starts sampling every thread of the process.
+    pub fn start(mut self) -> Result<Session> {
+        for (name, value, range) in
+            [("rate", self.rate, Settings::RATES), ("depth", self.depth, Settings::DEPTHS)]
+        {
+            if !range.contains(&value) {
+                return Err(Error::invalid(format!(
+                    "the {name} is {value}; give one from {} to {}",
+                    range.start(),
+                    range.end()
+                )));
+            }
+        }
+        if let Keep::Shared(samples) | Keep::PerIsolate(samples) = self.keep
+            && !(1..=MAX_WINDOW).contains(&samples)
+        {
+            return Err(Error::invalid(format!(
+                "the window is {samples} samples; give one from 1 to {MAX_WINDOW}"
+            )));
+        }
+        self.engine = match (self.clock, self.engine) {
+            (Clock::Wall, Engine::Auto | Engine::Interrupter) => Engine::Interrupter,
+            (Clock::Wall, _) => {
+                return Err(Error::invalid(
+                    "only the interrupter can sample wall time; leave the engine on auto",
+                ));
+            }
+            (Clock::Cpu, engine) => engine,
+        };
+        if let Some(Destination::Directory(path)) = &mut self.destination {
+            *path = usable_directory(path)
+                .map_err(|error| Error::io(format_args!("profiles in {}", path.display()), &error))?;
+        }
+        Session::with(self)
+    }
+}
+
+/// Absolute, because the program may change its directory.
+fn usable_directory(path: &Path) -> io::Result<PathBuf> {
+    fs::create_dir_all(path)?;
+    let (trial, _) = create_unique(path, &format!(".tickscope-{}", std::process::id()), "tmp")?;
+    fs::remove_file(trial)?;
+    path.canonicalize()
+}
+
+/// Only its owner can read it.
+pub(crate) fn create_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+}
+
+pub(crate) fn create_unique(folder: &Path, stem: &str, extension: &str) -> io::Result<(PathBuf, File)> {
+    let mut path = folder.join(format!("{stem}.{extension}"));
+    for attempt in 2_u64.. {
+        match create_private(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                path = folder.join(format!("{stem}.{attempt}.{extension}"))
+            }
+            outcome => return Ok((path, outcome?)),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}

@@ -1,0 +1,236 @@
+//! Generated code.
+
+use std::ops::Range;
+
+use tickscope_probe::{link, sys};
+use tickscope_profile::recording::records::{CodeInfo, Inlined, Move, Register, Retire};
+
+use super::registry;
+use crate::{Error, Result};
+
+/// These keep one piece of code, with its tables, within what a recording can hold.
+const MAX_CODE_BYTES: u64 = 1 << 32;
+const MAX_DESCRIPTION_BYTES: usize = 128 << 20;
+/// Frames use the top bits of an address for themselves.
+const MAX_ADDRESS: u64 = 1 << 62;
+
+/// Generated code that samples are charged to. Dropping it retires the code: earlier samples keep its name.
+///
+/// Its frames are walked by the frame pointer, so it has to begin `push rbp; mov rbp, rsp`, or say where it does
+/// not with [`CodeBuilder::prologue_offset`] and [`CodeBuilder::frameless`].
+///
+/// ```
+/// # let memory = [0x55, 0x48, 0x89, 0xe5, 0x5d, 0xc3];
+/// let code = tickscope::Code::builder("fib", memory.as_ptr() as u64, memory.len())
+///     .tier("optimized")
+///     .source("fib.js", 1)
+///     .bytes(&memory)
+///     .line(4, 2)
+///     .register()?;
+/// # Ok::<(), tickscope::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "the code is retired when this is dropped; `keep` it if it lasts for good"]
+pub struct Code {
+    id: u64,
+    addresses: Range<u64>,
+    frameless: Vec<Range<u32>>,
+}
+
+/// Describes [`Code`]. Offsets are from its first byte.
+#[derive(Clone, Debug)]
+#[must_use = "nothing happens until `register` is called"]
+pub struct CodeBuilder {
+    address: u64,
+    length: u64,
+    info: CodeInfo,
+    frameless: Vec<Range<u32>>,
+}
+
+/// Memory from which a runtime allocates code. An address in it that no [`Code`] claims shows as collected.
+/// Dropping it ends that.
+#[derive(Debug)]
+#[must_use = "the heap is forgotten when this is dropped"]
+pub struct CodeHeap(#[allow(dead_code, reason = "it acts when dropped")] Code);
+
+fn checked_range(address: u64, length: u64) -> Result<Range<u64>> {
+    match address.checked_add(length) {
+        _ if length == 0 => {
+            Err(Error::invalid("the range of addresses is empty; give a length of at least 1"))
+        }
+        Some(end @ ..=MAX_ADDRESS) => Ok(address..end),
+        _ => Err(Error::invalid(format!(
+            "{length} bytes at {address:#x} are outside the address space; check both"
+        ))),
+    }
+}
+
+fn mark_frameless(addresses: &Range<u64>, offsets: &[Range<u32>]) {
+    let mark = link::get().mark_frameless;
+    mark(addresses.start, addresses.end, false);
+    offsets.iter().for_each(|range| {
+        mark(addresses.start + u64::from(range.start), addresses.start + u64::from(range.end), true)
+    });
+}
+
+impl Code {
+    /// Begins to describe `length` bytes of code at `address`. The memory is never read.
+    pub fn builder(name: &str, address: u64, length: usize) -> CodeBuilder {
+        let info = CodeInfo { name: name.into(), ..CodeInfo::default() };
+        CodeBuilder { address, length: length as u64, info, frameless: Vec::new() }
+    }
+
+    /// Where it is.
+    pub fn addresses(&self) -> Range<u64> {
+        self.addresses.clone()
+    }
+
+    /// Says that it is now at another address. Call it before the code runs there. Code that it lands on is retired.
+    ///
+    /// It fails if other code has been registered over this.
+    pub fn move_to(&mut self, address: u64) -> Result<()> {
+        let addresses = checked_range(address, self.addresses.end - self.addresses.start)?;
+        let mut catalog = registry::catalog();
+        let notice = Move { id: self.id, time_ns: sys::now_ns(), from: self.addresses.start, to: address };
+        if !catalog.relocate(&notice) {
+            return Err(Error::invalid("other code has been registered over this code; register it anew"));
+        }
+        registry::publish(&notice);
+        mark_frameless(&self.addresses, &[]);
+        mark_frameless(&addresses, &self.frameless);
+        self.addresses = addresses;
+        Ok(())
+    }
+
+    /// Leaves it registered until other code is registered over it.
+    pub fn keep(mut self) {
+        self.addresses = 0..0;
+    }
+}
+
+impl Drop for Code {
+    fn drop(&mut self) {
+        if self.addresses.is_empty() {
+            return;
+        }
+        let mut catalog = registry::catalog();
+        let notice = Retire { id: self.id, time_ns: sys::now_ns(), start: self.addresses.start };
+        if catalog.retire(&notice) {
+            registry::publish(&notice);
+            if !self.frameless.is_empty() {
+                mark_frameless(&self.addresses, &[]);
+            }
+        }
+    }
+}
+
+impl CodeBuilder {
+    /// The compiler that made it, such as `baseline`. Reports merge the tiers of a function unless asked not to.
+    pub fn tier(mut self, tier: &str) -> Self {
+        tier.clone_into(&mut self.info.tier);
+        self
+    }
+
+    /// Its source file and first line. Code and [`Function`](crate::Function)s of one name and file are one function.
+    pub fn source(mut self, file: &str, line: u32) -> Self {
+        (self.info.file, self.info.line) = (file.into(), line);
+        self
+    }
+
+    /// Its machine code, which is copied. A recording keeps it if the code is sampled.
+    pub fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.info.bytes = bytes.into();
+        self
+    }
+
+    /// Where its `push rbp` is, if other instructions come first.
+    pub fn prologue_offset(self, offset: u32) -> Self {
+        self.frameless(0..offset)
+    }
+
+    /// Instructions at which it has no frame, and its return address is at the top of the stack: all of a stub, or
+    /// what lies between `pop rbp` and a tail call. The prologue and `ret` are recognised without this.
+    pub fn frameless(mut self, offsets: Range<u32>) -> Self {
+        self.frameless.extend((!offsets.is_empty()).then_some(offsets));
+        self
+    }
+
+    /// From `offset` up to the next, the code is for this line of the innermost function there.
+    pub fn line(mut self, offset: u32, line: u32) -> Self {
+        self.info.lines.push((offset, line));
+        self
+    }
+
+    /// A function that is inlined at these offsets, and the line that calls it. Ranges can nest; of two equal
+    /// ones, the first given is the outer.
+    pub fn inlined(mut self, offsets: Range<u32>, name: &str, file: &str, call_line: u32) -> Self {
+        self.info.inlined.push(Inlined {
+            start: offsets.start,
+            end: offsets.end,
+            name: name.into(),
+            file: file.into(),
+            call_line,
+        });
+        self
+    }
+
+    /// Call it before the code runs. Any code that it overlaps is retired.
+    pub fn register(mut self) -> Result<Code> {
+        let addresses = checked_range(self.address, self.length)?;
+        self.info.lines.sort_by_key(|&(offset, _)| offset);
+        self.info.inlined.sort_by_key(|inlined| (inlined.start, std::cmp::Reverse(inlined.end)));
+        self.check().map_err(|problem| {
+            Error::invalid(format!("cannot register '{:.80}': {problem}", self.info.name))
+        })?;
+
+        let (id, Self { address: start, length, info, frameless }) = (registry::next_id(), self);
+        let mut catalog = registry::catalog();
+        if !info.is_heap {
+            mark_frameless(&addresses, &frameless);
+        }
+        let notice = Register { id, time_ns: sys::now_ns(), start, length, info };
+        registry::publish(&notice);
+        catalog.register(notice);
+        Ok(Code { id, addresses, frameless })
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let CodeInfo { is_heap, name, tier, file, lines, inlined, bytes, .. } = &self.info;
+        let ends =
+            self.frameless.iter().map(|range| range.end).chain(inlined.iter().map(|inlined| inlined.end));
+        let tables = 12 * lines.len()
+            + inlined.iter().map(|inlined| 24 + inlined.name.len() + inlined.file.len()).sum::<usize>();
+        if !is_heap && self.length > MAX_CODE_BYTES {
+            return Err("it is over 4 GiB long; check its length");
+        }
+        if name.len() + tier.len() + file.len() + bytes.len() + tables > MAX_DESCRIPTION_BYTES {
+            return Err(
+                "its bytes, names and tables are over 128 MiB; leave out the bytes, or register it in parts",
+            );
+        }
+        if !bytes.is_empty() && bytes.len() as u64 != self.length {
+            return Err("its bytes are not as many as its length; give all of them or none");
+        }
+        if ends.chain(lines.last().map(|&(offset, _)| offset)).any(|end| u64::from(end) > self.length) {
+            return Err("an offset is beyond its end; give offsets from its first byte");
+        }
+        let mut open_ends = Vec::new();
+        for &Inlined { start, end, .. } in inlined {
+            open_ends.truncate(open_ends.partition_point(|&open| open > start));
+            if start >= end || open_ends.last().is_some_and(|&open| open < end) {
+                return Err("an inlined range is empty or partly overlaps another; ranges have to nest");
+            }
+            open_ends.push(end);
+        }
+        Ok(())
+    }
+}
+
+impl CodeHeap {
+    /// A heap that it overlaps is forgotten.
+    pub fn declare(address: u64, length: usize) -> Result<Self> {
+        let mut builder = Code::builder("", address, length);
+        builder.info.is_heap = true;
+        builder.register().map(Self)
+    }
+}

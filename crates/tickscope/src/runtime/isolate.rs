@@ -1,0 +1,110 @@
+//! Units of execution that a runtime names.
+
+use std::marker::PhantomData;
+use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tickscope_probe::{self as probe, context::signal_fence, link};
+
+use super::OnThisThread;
+use super::registry::Defined;
+use crate::engine;
+use crate::environment::trace;
+
+/// A VM instance, a tenant, an actor: whatever the runtime wants a profile of. Dropping it shuts it down.
+///
+/// Any number of threads can be inside it, at once or in turn.
+///
+/// ```
+/// let isolate = tickscope::Isolate::new("worker");
+/// {
+///     let _inside = isolate.enter();
+///     // Samples of this thread now carry the isolate.
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Isolate(Defined);
+
+/// Tells an isolate from every other that the process has had, also after it has shut down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct IsolateId(NonZeroU64);
+
+impl IsolateId {
+    /// Undoes [`as_u64`](Self::as_u64). Zero is no isolate's.
+    pub fn from_u64(id: u64) -> Option<Self> {
+        NonZeroU64::new(id).map(Self)
+    }
+
+    /// As a number.
+    pub fn as_u64(self) -> u64 {
+        self.0.get()
+    }
+}
+
+/// Leaves the isolate when dropped, for the one that the thread was in before. Drop guards in reverse order.
+#[derive(Debug)]
+#[must_use = "the thread leaves the isolate when the guard is dropped"]
+pub struct IsolateGuard<'a> {
+    isolate: &'a Isolate,
+    outer: u64,
+    _thread: OnThisThread,
+}
+
+impl Isolate {
+    /// Names need not be unique. Reports group isolates of one name together.
+    pub fn new(name: &str) -> Self {
+        let isolate = Self(Defined::new(vec![name.into()]));
+        trace(format_args!("isolate '{name}' is set up"));
+        engine::add_isolate(isolate.id(), name);
+        isolate
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.0.texts[0]
+    }
+
+    /// Its id, for [`Profile::isolate`](crate::Profile::isolate).
+    pub fn id(&self) -> IsolateId {
+        IsolateId(NonZeroU64::new(self.0.0.id).unwrap_or(NonZeroU64::MAX))
+    }
+
+    /// Enters it on this thread. Entries can nest.
+    #[inline]
+    pub fn enter(&self) -> IsolateGuard<'_> {
+        let (id, current) = (self.0.0.id, &link::context().isolate);
+        record_switch(id, true);
+        let outer = current.load(Relaxed);
+        current.store(id, Relaxed);
+        signal_fence();
+        IsolateGuard { isolate: self, outer, _thread: PhantomData }
+    }
+}
+
+#[inline]
+fn record_switch(id: u64, entered: bool) {
+    if let Some(agent) = link::agent() {
+        (agent.switch_isolate)(id, entered);
+    }
+    if !probe::switch_isolate(id, entered) {
+        engine::register_thread();
+        probe::switch_isolate(id, entered);
+    }
+}
+
+impl Drop for IsolateGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        signal_fence();
+        link::context().isolate.store(self.outer, Relaxed);
+        record_switch(self.isolate.0.0.id, false);
+    }
+}
+
+impl Drop for Isolate {
+    /// If a session has a [directory](crate::Options::directory), this writes the isolate's profile.
+    fn drop(&mut self) {
+        trace(format_args!("isolate '{}' shuts down", self.name()));
+        engine::remove_isolate(self.id()).into_iter().for_each(crate::session::Delivery::make);
+    }
+}

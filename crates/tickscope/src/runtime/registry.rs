@@ -1,0 +1,80 @@
+//! The process's catalog. Under `tickscope record`, each change also goes to that collector's copy.
+
+use std::cell::Cell;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+
+use rustc_hash::FxHashMap;
+use tickscope_probe::{link, sys};
+use tickscope_profile::recording::records::{Definition, Forget, Record};
+use tickscope_profile::runtime::{self, Catalog};
+
+/// Ids of what lasts, by its definition with no id. It is locked only after the catalog, so a fork never finds it held.
+static LASTING: LazyLock<Mutex<FxHashMap<Definition, u32>>> = LazyLock::new(Mutex::default);
+
+pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
+    thread_local! {
+        static HELD: Cell<Option<MutexGuard<'static, Catalog>>> = const { Cell::new(None) };
+    }
+    extern "C" fn before_fork() {
+        let _ = HELD.try_with(|held| held.set(Some(catalog())));
+    }
+    extern "C" fn after_fork() {
+        let _ = HELD.try_with(Cell::take);
+    }
+    // SAFETY: the handlers only hold a lock across the fork, so that the child gets a catalog that is whole.
+    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
+    // This can take the loader's lock, which a library's constructor may hold while it waits for ours.
+    link::get();
+    Arc::default()
+});
+
+pub fn catalog() -> MutexGuard<'static, Catalog> {
+    runtime::lock(&CATALOG)
+}
+
+/// Call it with the catalog locked, so that notices go out in the order of their times.
+pub fn publish(notice: &impl Record) {
+    if let Some(agent) = link::agent() {
+        let mut bytes = Vec::new();
+        notice.encode(&mut bytes);
+        // SAFETY: the bytes are given with their length.
+        unsafe { (agent.publish)(bytes.as_ptr(), bytes.len()) };
+    }
+}
+
+pub fn next_id() -> u64 {
+    (link::get().next_id)(false)
+}
+
+/// Names something for good. The same texts and line always get the same id.
+pub fn intern(texts: Vec<String>, line: u32) -> u32 {
+    let mut catalog = catalog();
+    let mut lasting = LASTING.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    *lasting.entry(Definition { texts, line, ..Definition::default() }).or_insert_with_key(|definition| {
+        let id = (link::get().next_id)(true);
+        publish(&*catalog.define(Definition { id, ..definition.clone() }));
+        id as u32
+    })
+}
+
+/// A name that lasts until this is dropped, and for samples that were taken by then.
+#[derive(Debug)]
+pub struct Defined(pub Arc<Definition>);
+
+impl Defined {
+    pub fn new(texts: Vec<String>) -> Self {
+        let (id, mut catalog) = (next_id(), catalog());
+        let definition = catalog.define(Definition { process: 0, id, texts, line: 0 });
+        publish(&*definition);
+        Self(definition)
+    }
+}
+
+impl Drop for Defined {
+    fn drop(&mut self) {
+        let mut catalog = catalog();
+        let notice = Forget { id: self.0.id, time_ns: sys::now_ns() };
+        publish(&notice);
+        catalog.forget(&notice);
+    }
+}

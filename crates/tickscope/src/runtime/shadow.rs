@@ -1,0 +1,190 @@
+//! A ready-made stack of interpreter frames for each thread.
+
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tickscope_probe::context::{Context, InterpreterFrame, signal_fence};
+use tickscope_probe::link;
+
+use super::OnThisThread;
+use crate::{Function, stack_position};
+
+const FIRST_CAPACITY: u32 = 256;
+
+/// The frames that an interpreter pushes and pops as it calls and returns. Samples show them among the native
+/// and generated frames, in true order.
+///
+/// Each thread has one, which the associated functions work on and which grows as needed. A value of this type is
+/// one that is set aside, for a coroutine that is not running.
+///
+/// ```
+/// let function = tickscope::Function::new("fib", "fib.lua", 1);
+/// let _frame = function.enter();
+/// tickscope::ShadowStack::set_line(2);
+/// ```
+#[derive(Debug)]
+pub struct ShadowStack {
+    /// From `malloc`, because another copy of this library may be the one to free it.
+    frames: *mut InterpreterFrame,
+    depth: u32,
+    capacity: u32,
+}
+
+// SAFETY: it owns its memory, and nothing reads that through a shared reference.
+unsafe impl Send for ShadowStack {}
+// SAFETY: as above.
+unsafe impl Sync for ShadowStack {}
+
+/// Pops its frame, and any above it, when dropped.
+#[derive(Debug)]
+#[must_use = "the frame is popped when the guard is dropped"]
+pub struct FrameGuard(usize, OnThisThread);
+
+impl Function {
+    /// Pushes a frame on this thread's [`ShadowStack`] until the guard is dropped.
+    #[inline(always)]
+    pub fn enter(self) -> FrameGuard {
+        FrameGuard(ShadowStack::push(self), PhantomData)
+    }
+}
+
+impl Drop for FrameGuard {
+    #[inline]
+    fn drop(&mut self) {
+        ShadowStack::truncate(self.0);
+    }
+}
+
+struct FreeAtExit;
+
+impl Drop for FreeAtExit {
+    fn drop(&mut self) {
+        ShadowStack::new().exchange(link::context());
+    }
+}
+
+fn free_at_exit() {
+    thread_local! {
+        static FREE_AT_EXIT: FreeAtExit = const { FreeAtExit };
+    }
+    let _ = FREE_AT_EXIT.try_with(|_| {});
+}
+
+impl ShadowStack {
+    /// An empty one. It allocates nothing.
+    pub const fn new() -> Self {
+        Self { frames: null_mut(), depth: 0, capacity: 0 }
+    }
+
+    /// Pushes a frame, and returns the depth before. Call it from the machine function that runs the frame, or
+    /// from one that calls that: the frame is shown as its callee.
+    #[inline(always)]
+    pub fn push(function: Function) -> usize {
+        Self::push_at(function, stack_position())
+    }
+
+    /// The same from somewhere else, such as a hook, with the [`stack_position`] of that machine function.
+    #[inline(always)]
+    pub fn push_at(function: Function, position: usize) -> usize {
+        let context = link::context();
+        let depth = context.shadow_depth.load(Relaxed);
+        if depth == context.shadow_capacity.load(Relaxed) {
+            Self::grow(context);
+        }
+        let frame = InterpreterFrame { function: function.as_raw(), line: 0, position: position as u64 };
+        // SAFETY: there is room for one more, and no handler reads it until the depth has risen.
+        unsafe { context.shadow.load(Relaxed).add(depth as usize).write(frame) };
+        signal_fence();
+        context.shadow_depth.store(depth + 1, Relaxed);
+        signal_fence();
+        depth as usize
+    }
+
+    /// Pops a frame, if there is one.
+    #[inline]
+    pub fn pop() {
+        Self::truncate(Self::depth().saturating_sub(1));
+    }
+
+    /// Pops frames down to a depth, as after an exception.
+    #[inline]
+    pub fn truncate(depth: usize) {
+        signal_fence();
+        link::context().shadow_depth.store(depth.min(Self::depth()) as u32, Relaxed);
+        signal_fence();
+    }
+
+    /// How many frames this thread has.
+    #[inline]
+    pub fn depth() -> usize {
+        link::context().shadow_depth.load(Relaxed) as usize
+    }
+
+    /// Sets the line of the innermost frame, if there is one.
+    #[inline]
+    pub fn set_line(line: u32) {
+        if let Some(top) = Self::depth().checked_sub(1) {
+            // SAFETY: the frame is below the depth, and one aligned store is whole to a handler on this thread.
+            unsafe { (&raw mut (*link::context().shadow.load(Relaxed).add(top)).line).write_volatile(line) };
+        }
+    }
+
+    /// Exchanges this one with the thread's, when switching coroutines.
+    pub fn swap(&mut self) {
+        free_at_exit();
+        self.exchange(link::context());
+    }
+
+    fn exchange(&mut self, context: &Context) {
+        let (frames, depth, capacity) = (
+            context.shadow.load(Relaxed),
+            context.shadow_depth.load(Relaxed),
+            context.shadow_capacity.load(Relaxed),
+        );
+        context.shadow_depth.store(0, Relaxed);
+        signal_fence();
+        context.shadow.store(self.frames, Relaxed);
+        context.shadow_capacity.store(self.capacity, Relaxed);
+        signal_fence();
+        context.shadow_depth.store(self.depth, Relaxed);
+        signal_fence();
+        (self.frames, self.depth, self.capacity) = (frames, depth, capacity);
+    }
+
+    #[cold]
+    fn grow(context: &Context) {
+        let (old, depth) = (context.shadow.load(Relaxed), context.shadow_depth.load(Relaxed));
+        let capacity = depth.checked_mul(2).unwrap_or_else(|| std::process::abort()).max(FIRST_CAPACITY);
+        let bytes = capacity as usize * size_of::<InterpreterFrame>();
+        // SAFETY: the new memory is larger than the old, which is freed only after the context has left it.
+        unsafe {
+            let frames = libc::malloc(bytes).cast::<InterpreterFrame>();
+            if frames.is_null() {
+                std::alloc::handle_alloc_error(std::alloc::Layout::from_size_align_unchecked(bytes, 8));
+            }
+            if depth > 0 {
+                frames.copy_from_nonoverlapping(old, depth as usize);
+            }
+            signal_fence();
+            context.shadow.store(frames, Relaxed);
+            context.shadow_capacity.store(capacity, Relaxed);
+            signal_fence();
+            libc::free(old.cast());
+        }
+        free_at_exit();
+    }
+}
+
+impl Default for ShadowStack {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for ShadowStack {
+    fn drop(&mut self) {
+        // SAFETY: it is null or from `malloc`, and in no context.
+        unsafe { libc::free(self.frames.cast()) };
+    }
+}

@@ -1,0 +1,144 @@
+//! Starting and stopping.
+
+use std::time::Instant;
+
+use tickscope_profile::model::Stage;
+
+use crate::engine::{self, Pending, SessionId};
+use crate::environment::{self, say, trace};
+use crate::options::{Destination, create_unique};
+use crate::{Error, Format, Options, Profile, Result};
+
+/// Samples every thread of the process until it is stopped or dropped.
+///
+/// Sessions can overlap, each with its own settings. While any runs there is one thread of ours. The first
+/// installs a `SIGURG` handler, which passes other `SIGURG`s to the handler that it found. It stays for good,
+/// and does nothing else once the last session has ended.
+///
+/// A forked child is not sampled until it starts a session of its own.
+#[derive(Debug)]
+#[must_use = "sampling stops when the session is dropped"]
+pub struct Session(Option<SessionId>);
+
+impl Session {
+    /// Starts with the default [`Options`].
+    pub fn start() -> Result<Self> {
+        Options::new().start()
+    }
+
+    /// Starts a session if the program's user has asked for one, by setting `TICKSCOPE_DIR` or `TICKSCOPE_PROFILE=1`.
+    ///
+    /// It has the settings of [`Options::with_env`], and writes to the current directory unless another is given.
+    /// Keep the result until the program ends.
+    pub fn from_env() -> Result<Option<Self>> {
+        environment::asks_for_a_session()?
+            .then(|| Options::new().directory(".").with_env()?.start())
+            .transpose()
+    }
+
+    pub(crate) fn with(options: Options) -> Result<Self> {
+        trace(format_args!("starting a session with {options:?}"));
+        engine::start(options).map(|id| Self(Some(id)))
+    }
+
+    fn id(&self) -> SessionId {
+        self.0.expect("it is taken only when the session is consumed")
+    }
+
+    /// Leaves out what happens from now on. Timers stop too, once every session has been paused for a moment.
+    pub fn pause(&self) -> Result<()> {
+        engine::set_paused(self.id(), true)
+    }
+
+    /// Undoes [`pause`](Self::pause), however often that was called.
+    pub fn resume(&self) -> Result<()> {
+        engine::set_paused(self.id(), false)
+    }
+
+    /// What the session has kept so far. Sampling goes on.
+    pub fn snapshot(&self) -> Result<Profile> {
+        build(engine::snapshot(self.id())?)
+    }
+
+    /// Forgets what the session has kept so far. Sampling goes on.
+    pub fn clear(&self) -> Result<()> {
+        engine::clear(self.id())
+    }
+
+    /// Ends the session. It reads the symbols of the code that was sampled, which can take a moment.
+    ///
+    /// Profiles for a [directory](Options::directory) are written first. A failure to write one is reported on
+    /// standard error, as it is at an isolate's shutdown.
+    pub fn stop(mut self) -> Result<Profile> {
+        let id = self.id();
+        self.0 = None;
+        finish(id, true).map(|profile| profile.expect("a profile was asked for"))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(|id| finish(id, false));
+    }
+}
+
+fn finish(id: SessionId, wants_profile: bool) -> Result<Option<Profile>> {
+    let (whole, options, isolates) = engine::stop(id, wants_profile)?;
+    isolates.into_iter().for_each(Delivery::make);
+    let profile = whole.map(build).transpose()?;
+    if let Some((profile, destination)) = profile.as_ref().zip(options.destination.as_ref()) {
+        write(profile, destination, &engine::process_stem(), options.format);
+    }
+    Ok(profile)
+}
+
+/// Starts sampling the calling thread at once. A session finds a new thread within about 20 ms by itself, which
+/// is too late for a brief one. Entering an [`Isolate`](crate::Isolate) does this too.
+pub fn register_thread() {
+    engine::register_thread();
+}
+
+fn build(pending: Pending) -> Result<Profile> {
+    let mut began = Instant::now();
+    let unnamed = pending.into_unnamed();
+    trace(Stage::since(&mut began, "encode samples", &[]));
+    let addresses = unnamed.request_count();
+    let recording = unnamed.name().map_err(|error| Error::unreadable("the session's recording", &error))?;
+    trace(Stage::since(
+        &mut began,
+        "read symbols",
+        &[(addresses, "lookup"), (recording.contents.sample_count, "sample")],
+    ));
+    Ok(Profile(recording))
+}
+
+/// An isolate's profile, to be built and written with no lock held.
+pub(crate) struct Delivery {
+    pub pending: Pending,
+    pub stem: String,
+    pub destination: Destination,
+    pub format: Format,
+}
+
+impl Delivery {
+    pub fn make(self) {
+        match build(self.pending) {
+            Ok(profile) => write(&profile, &self.destination, &self.stem, self.format),
+            Err(error) => say(error),
+        }
+    }
+}
+
+fn write(profile: &Profile, destination: &Destination, stem: &str, format: Format) {
+    let name = format!("{stem}.{}", format.extension());
+    let opened = match destination {
+        Destination::Directory(folder) => {
+            create_unique(folder, stem, format.extension()).map(|(_, file)| Box::new(file) as _)
+        }
+        Destination::Writers(open) => open(&name),
+    };
+    match opened.map_err(|error| Error::io("it", &error)).and_then(|out| profile.export(format, out)) {
+        Ok(()) => trace(format_args!("wrote {name}")),
+        Err(error) => say(format_args!("the profile {name} is lost: {error}")),
+    }
+}
