@@ -79,12 +79,8 @@ impl Intake {
             match &mut update {
                 &mut Update::Fact(Fact::Thread { key, .. }) => {
                     self.met_something_new = true;
-                    let opener = self.perf.as_mut().filter(|_| !arena.is_closed());
-                    threads
-                        .add(key, opener, self.settings.period_ns)
-                        .into_iter()
-                        .for_each(|counter| accept(Update::Count(counter, 1)));
-                    if let Some(tid) = threads.outer_tid(key).filter(|_| self.settings.interrupter) {
+                    let tid = threads.add(key);
+                    if self.settings.interrupter {
                         interrupter.watch(key, tid, signal::FROM_COLLECTOR, self.rounds.last_ns());
                     }
                 }
@@ -99,6 +95,8 @@ impl Intake {
             }
             accept(update);
         });
+        let opener = self.perf.as_mut().filter(|_| !arena.is_closed());
+        threads.open_due(opener, self.settings.period_ns, |counter| accept(Update::Count(counter, 1)));
         runtime::lock(catalog).needed_from = Some(began.saturating_sub(SAMPLE_DELAY_NS));
         self.fullest = self.fullest.max(fullest);
     }

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-/// A new thread is sampled only at the kernel's tick until the collector has seen it.
-const BRISK: Duration = Duration::from_millis(4);
+/// A new thread is sampled only at the kernel's tick until the collector has seen it twice.
+/// This is no multiple of any kernel's tick, so that looks do not keep step with samples.
+const BRISK: Duration = Duration::from_micros(2700);
 /// Each look costs a wake-up, so a steady program is looked at no more than its rings need.
-const STEADY: Duration = Duration::from_millis(32);
+const STEADY: Duration = Duration::from_micros(30_700);
 const HURRIED: Duration = Duration::from_millis(1);
 
 pub struct Pace(Duration);

@@ -26,9 +26,10 @@ static void kernel(void) {
   truth("in_user", spent[1]);
 }
 
+// From 0.2 to 0.95 ms. The wall clock is read because that takes no system call.
 KEEP void *briefly(void *seed) {
-  long began = cpu_ns();
-  spin(100000 + (unsigned long)seed % 900000);
+  long began = cpu_ns(), end = clock_ns(CLOCK_MONOTONIC) + 200000 + (unsigned long)seed % 750000;
+  while (clock_ns(CLOCK_MONOTONIC) < end) spin(5000);
   spent_briefly += cpu_ns() - began;
   return NULL;
 }

@@ -10,7 +10,10 @@ pub trait Sandbox {
     /// Makes these system calls fail, as a container does.
     fn refusing(&mut self, calls: &[libc::c_long]) -> &mut Self;
 
-    /// Gives up root, if the test has it.
+    /// Raises its priority, where that is allowed. Call it before `unprivileged`.
+fn favoured(&mut self) -> &mut Self;
+
+/// Gives up root, if the test has it.
     fn unprivileged(&mut self) -> &mut Self;
 
     fn limited(&mut self, resource: u32, limit: u64) -> &mut Self;
@@ -40,8 +43,18 @@ impl Sandbox for Command {
     }
 
     fn unprivileged(&mut self) -> &mut Self {
-        // SAFETY: it has no arguments and cannot fail.
-        if unsafe { libc::geteuid() } == 0 { self.uid(NOBODY).gid(NOBODY) } else { self }
+        // SAFETY: these calls are safe after a fork, and take no pointer but a null one.
+        unsafe {
+            self.pre_exec(|| match libc::geteuid() {
+                0 => check(libc::setgroups(0, std::ptr::null()) | libc::setgid(NOBODY) | libc::setuid(NOBODY)),
+                _ => Ok(()),
+            })
+        }
+    }
+
+    fn favoured(&mut self) -> &mut Self {
+        // SAFETY: it is safe after a fork, and takes no pointer.
+        unsafe { self.pre_exec(|| check(libc::setpriority(libc::PRIO_PROCESS, 0, -20)).or(Ok(()))) }
     }
 
     fn limited(&mut self, resource: u32, limit: u64) -> &mut Self {

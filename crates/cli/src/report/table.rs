@@ -188,7 +188,7 @@ impl Printer<'_> {
             });
         let lines: Vec<Line> = lines.collect();
         self.table(
-            &["Exclusive ticks", "Inclusive ticks"],
+            &["Exclusive", "Inclusive"],
             ["Region", "Where and when"],
             &lines,
             self.profile.totals().samples,

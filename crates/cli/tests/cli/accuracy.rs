@@ -1,7 +1,7 @@
 //! Profiles against the truth that programs measure for themselves. Each run is long enough that its
 //! tolerance is at least 3.5 standard errors.
 
-use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, needs_perf};
+use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, needs_perf, processors_to_itself};
 
 use crate::{built, number};
 
@@ -28,9 +28,8 @@ fn split_is_within_a_tenth_with_perf() {
 #[test]
 fn split_is_within_a_tenth_where_perf_is_refused() {
     let scratch = built("split.c");
-    let ran = scratch
-        .tickscope("record -- ./split 2 24")
-        .unprivileged()
+    let _quiet = processors_to_itself();
+let ran = scratch.tickscope("record -- ./split 2 24").favoured().unprivileged()
         .refusing(&[libc::SYS_perf_event_open])
         .succeeds();
     assert_true(&scratch, &ran, &SPLIT, 0.10);
@@ -68,7 +67,8 @@ fn a_rate_below_the_kernels_tick_is_kept_to() {
 #[test]
 fn system_calls_are_charged_to_their_callers_and_never_interrupted() {
     let scratch = built("timing.c");
-    let ran = scratch.record("--rate 10000 -- ./timing kernel");
+    let _quiet = processors_to_itself();
+let ran = scratch.tickscope("record --rate 10000 -- ./timing kernel").favoured().succeeds();
     assert_true(&scratch, &ran, &["in_kernel", "in_user"], 0.10);
     assert_near("kernel time", number(&scratch.quality()["kernel_ns"]), ran.truth("in_kernel"), 0.15);
 }
@@ -76,7 +76,8 @@ fn system_calls_are_charged_to_their_callers_and_never_interrupted() {
 #[test]
 fn threads_shorter_than_a_period_are_counted() {
     let scratch = built("timing.c");
-    let ran = scratch.record("-- ./timing brief");
+    let _quiet = processors_to_itself();
+let ran = scratch.tickscope("record -- ./timing brief").favoured().succeeds();
     assert_true(&scratch, &ran, &["briefly"], 0.10);
 }
 

@@ -54,7 +54,7 @@ fn any_ending_of_the_program_leaves_a_whole_profile_and_its_status() {
     for (how, status) in [("exit", 3), ("_exit", 4), ("abort", 134), ("crash", 139), ("kill", 137)] {
         let ran = scratch.tickscope("record -- ./endings").arg(how).limited(libc::RLIMIT_CORE, 0).run();
         assert_whole(&scratch, &ran, status);
-        for words in ["work", "samples per CPU-second", "100.0% whole", "tickscope.tks", "tickscope report"] {
+        for words in ["spin", "samples per CPU-second", "100.0% whole", "tickscope.tks", "tickscope report"] {
             assert!(ran.stderr.contains(words), "no '{words}' in {}", ran.stderr);
         }
     }
