@@ -1,0 +1,68 @@
+//! The example programs' profiles.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tickscope::{CodeKind, Format, Options, Profile};
+use tickscope_testkit::{Folded, assert_near};
+use tiny::Vm;
+
+fn profile_of(file: &str, source: &str) -> (Profile, Folded) {
+    let session = Options::new().isolates_only(true).start().unwrap();
+    let vm = Vm::new(file, source).unwrap();
+    vm.run("main").unwrap();
+    let (whole, mut isolate, mut text) = (session.stop().unwrap(), None, Vec::new());
+    whole.for_each_sample(|sample| isolate = sample.isolate().filter(|_| sample.isolate_name() == Some(file)).or(isolate)).unwrap();
+    let profile = whole.isolate(isolate.unwrap()).unwrap();
+    profile.export(Format::Folded, &mut text).unwrap();
+    (profile, Folded::parse(&String::from_utf8(text).unwrap()))
+}
+
+#[test]
+fn both_tiers_compute_the_same() {
+    let program = "(fn fib (n) (if (< n 2) n (+ (fib (- n 1)) (fib (- n 2))))) (cold main () (fib 20))";
+    for source in [program.to_owned(), program.replace("(fn", "(cold")] {
+        assert_eq!(Vm::new("fib", &source).unwrap().run("main"), Ok(6765));
+    }
+}
+
+#[test]
+fn interpreted_compiled_and_native_frames_come_in_true_order() {
+    let (profile, folded) = profile_of("tiers.tiny", include_str!("../programs/tiers.tiny"));
+    let in_burn = folded.through(&["tiny::vm::Vm::run", "interpret", "main", "each", "outer", "interpret", "middle", "burn"]);
+    let in_count = folded.through(&["interpret", "main", "each", "outer", "count"]);
+    folded.assert_share(in_burn, 0.1);
+    folded.assert_share(in_count, 0.1);
+    folded.assert_share(in_burn + in_count, 0.8);
+    assert_eq!(folded.through(&["[incomplete]"]), 0, "{folded}");
+
+    let (mut seen, mut states) = (BTreeSet::new(), BTreeSet::new());
+    profile
+        .for_each_sample(|sample| {
+            let guests = sample.frames().filter(|frame| frame.kind == CodeKind::Guest);
+            seen.extend(guests.map(|frame| format!("{} {} {}:{}", frame.name, frame.tier, frame.file, frame.line)));
+            states.extend(sample.state().map(str::to_owned));
+        })
+        .unwrap();
+    for frame in ["main interpreted tiers.tiny:4", "outer cranelift tiers.tiny:7", "middle interpreted tiers.tiny:10", "count interpreted tiers.tiny:15"] {
+        assert!(seen.contains(frame), "no {frame} in {seen:#?}");
+    }
+    assert!(seen.iter().any(|frame| frame.starts_with("count cranelift")) && states.contains("running"));
+}
+
+#[test]
+fn functions_that_take_turns_at_one_address_keep_their_own_time() {
+    let (profile, _) = profile_of("reuse.tiny", include_str!("../programs/reuse.tiny"));
+    let (mut time, mut pages, mut compiling) = (BTreeMap::<String, u64>::new(), BTreeSet::new(), 0);
+    profile
+        .for_each_sample(|sample| {
+            compiling += u64::from(sample.state() == Some("compiling"));
+            if let Some(leaf) = sample.frames().next().filter(|leaf| leaf.tier == "cranelift") {
+                assert_eq!(leaf.kind, CodeKind::Collected);
+                *time.entry(leaf.name).or_default() += sample.cpu_time().as_nanos() as u64;
+                pages.insert(leaf.address / 4096);
+            }
+        })
+        .unwrap();
+    assert!(pages.len() == 1 && compiling > 0);
+    assert_near("the first's share", time["first"], (time["first"] + time["second"]) * 7 / 10, 0.07);
+}
