@@ -9,8 +9,8 @@ use crate::arguments::{deliver, list, optional_text, sized, text};
 use crate::handles::Handles;
 use crate::status::{Outcome, guarded, tickscope_status};
 
-static CODE: Handles<Mutex<Code>> = Handles::new("code");
-static HEAPS: Handles<CodeHeap> = Handles::new("code heap");
+pub(crate) static CODE: Handles<Mutex<Code>> = Handles::new("code");
+pub(crate) static HEAPS: Handles<CodeHeap> = Handles::new("code heap");
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]

@@ -14,7 +14,7 @@ use crate::arguments::{deliver, optional_text, sized, text};
 use crate::handles::Handles;
 use crate::status::{guarded, tickscope_status};
 
-static SHADOW_STACKS: Handles<Mutex<ShadowStack>> = Handles::new("shadow stack");
+pub(crate) static SHADOW_STACKS: Handles<Mutex<ShadowStack>> = Handles::new("shadow stack");
 
 /// A function that an interpreter runs. A number that is none shows as `[unnamed]`.
 pub type tickscope_function = u32;

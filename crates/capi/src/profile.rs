@@ -11,7 +11,7 @@ use crate::sampler::{CSymbol, tickscope_symbol};
 use crate::status::{Failure, Outcome, TICKSCOPE_IO, guarded, invalid, tickscope_status};
 use crate::tags::{tickscope_isolate, tickscope_label};
 
-static PROFILES: Handles<Profile> = Handles::new("profile");
+pub(crate) static PROFILES: Handles<Profile> = Handles::new("profile");
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]

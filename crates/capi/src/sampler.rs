@@ -1,7 +1,7 @@
 //! Samples on demand, and their names.
 
 use std::ffi::{CString, c_char, c_void};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use library::{CodeKind, Frame, IsolateId, Sampler, Stack, Symbol, Symbolizer, ThreadId, Timestamp};
@@ -179,15 +179,19 @@ pub unsafe extern "C" fn tickscope_symbolize(
             crate::arguments::sized(stack, "stack")?,
             visit.ok_or_else(|| invalid("`visit` is null; it is required"))?,
         );
-        for &frame in
-            crate::arguments::list(stack.frames.cast::<Frame>(), stack.depth.min(stack.capacity), "frames")?
-        {
-            let symbols = SYMBOLIZER
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .frame(frame, Timestamp::from_nanos(stack.time_ns));
-            symbols.into_iter().for_each(|symbol| visit(data, CSymbol::from(symbol).as_ptr()));
-        }
+        let frames =
+            crate::arguments::list(stack.frames.cast::<Frame>(), stack.depth.min(stack.capacity), "frames")?;
+        let name_all = |symbolizer: &mut Symbolizer| -> Vec<Symbol> {
+            frames
+                .iter()
+                .flat_map(|&frame| symbolizer.frame(frame, Timestamp::from_nanos(stack.time_ns)))
+                .collect()
+        };
+        // Waiting could be for good, in a child that was forked while another thread had it.
+        let symbols = SYMBOLIZER
+            .try_lock()
+            .map_or_else(|_| name_all(&mut Symbolizer::new()), |mut kept| name_all(&mut kept));
+        symbols.into_iter().for_each(|symbol| visit(data, CSymbol::from(symbol).as_ptr()));
         Ok(())
     })
 }

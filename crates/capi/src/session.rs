@@ -11,7 +11,7 @@ use crate::handles::Handles;
 use crate::profile::{CallbackWriter, format_of, keep_profile, tickscope_profile, tickscope_write};
 use crate::status::{Outcome, guarded, invalid, tickscope_status};
 
-static SESSIONS: Handles<RwLock<Option<Session>>> = Handles::new("session");
+pub(crate) static SESSIONS: Handles<RwLock<Option<Session>>> = Handles::new("session");
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]

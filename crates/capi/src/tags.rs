@@ -10,8 +10,8 @@ use crate::arguments::{deliver, list, text};
 use crate::handles::Handles;
 use crate::status::{Outcome, guarded, invalid, tickscope_status};
 
-pub static ISOLATES: Handles<Isolate> = Handles::new("isolate");
-static LABELS: Handles<Labels> = Handles::new("set of labels");
+pub(crate) static ISOLATES: Handles<Isolate> = Handles::new("isolate");
+pub(crate) static LABELS: Handles<Labels> = Handles::new("set of labels");
 
 /// A VM instance, a tenant, an actor: whatever the runtime wants a profile of.
 #[repr(C)]

@@ -78,8 +78,12 @@ impl Meter {
         let kernel = total.saturating_sub(user);
         let exact = now.exact.saturating_sub(last.exact);
         if user > self.tick.saturating_mul(BLOCKED_TICKS) {
-            // This stack is where the signal was let in, not where the time went.
-            return Reading { blocked_ns: exact, ..Reading::default() };
+            // This stack is where the signal was let in, not where the time went. If only the timer was silent, perf has covered some.
+            let covered = self.drift.saturating_sub(core::mem::replace(&mut self.uncharged, self.drift));
+            return Reading {
+                blocked_ns: exact.saturating_sub(covered.unsigned_abs()),
+                ..Reading::default()
+            };
         }
         self.uncharged = self.uncharged.saturating_add_unsigned(exact);
         self.user_since_perf = self.user_since_perf.saturating_add(user);
@@ -215,6 +219,15 @@ mod tests {
             Reading { blocked_ns: 100 * TICK, ..Reading::default() }
         );
         assert_eq!(weight(thread.tick(1, 0, TICK, false)), TICK);
+    }
+
+    #[test]
+    fn a_silent_timer_does_not_make_perfs_samples_lighter() {
+        let mut thread = Thread::new(MS, 0);
+        (0..400).for_each(|_| _ = thread.meter.on_perf());
+        assert_eq!(thread.tick(100, 0, 100 * TICK, false).blocked_ns, MS / 2);
+        thread.tick(1, 0, TICK, false);
+        assert_eq!(weight(thread.meter.on_perf()), MS);
     }
 
     #[test]

@@ -11,9 +11,9 @@ pub trait Sandbox {
     fn refusing(&mut self, calls: &[libc::c_long]) -> &mut Self;
 
     /// Raises its priority, where that is allowed. Call it before `unprivileged`.
-fn favoured(&mut self) -> &mut Self;
+    fn favoured(&mut self) -> &mut Self;
 
-/// Gives up root, if the test has it.
+    /// Gives up root, if the test has it.
     fn unprivileged(&mut self) -> &mut Self;
 
     fn limited(&mut self, resource: u32, limit: u64) -> &mut Self;
@@ -46,7 +46,9 @@ impl Sandbox for Command {
         // SAFETY: these calls are safe after a fork, and take no pointer but a null one.
         unsafe {
             self.pre_exec(|| match libc::geteuid() {
-                0 => check(libc::setgroups(0, std::ptr::null()) | libc::setgid(NOBODY) | libc::setuid(NOBODY)),
+                0 => {
+                    check(libc::setgroups(0, std::ptr::null()) | libc::setgid(NOBODY) | libc::setuid(NOBODY))
+                }
                 _ => Ok(()),
             })
         }

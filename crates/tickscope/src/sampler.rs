@@ -166,7 +166,7 @@ impl Sampler {
         timeout: Duration,
         buffer: &'a mut [Frame],
     ) -> Result<Stack<'a>> {
-        host::install_once().map_err(|error| Error::refused("install the signal handler", error))?;
+        crate::engine::claim_signal()?;
         let (tid, timeout_ns) =
             (thread.0.try_into().unwrap_or(0), timeout.as_nanos().try_into().unwrap_or(u64::MAX));
         match probe::sample_thread(tid, timeout_ns, as_words(buffer)) {

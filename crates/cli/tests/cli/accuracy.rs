@@ -29,7 +29,10 @@ fn split_is_within_a_tenth_with_perf() {
 fn split_is_within_a_tenth_where_perf_is_refused() {
     let scratch = built("split.c");
     let _quiet = processors_to_itself();
-let ran = scratch.tickscope("record -- ./split 2 24").favoured().unprivileged()
+    let ran = scratch
+        .tickscope("record -- ./split 2 24")
+        .favoured()
+        .unprivileged()
         .refusing(&[libc::SYS_perf_event_open])
         .succeeds();
     assert_true(&scratch, &ran, &SPLIT, 0.10);
@@ -68,7 +71,7 @@ fn a_rate_below_the_kernels_tick_is_kept_to() {
 fn system_calls_are_charged_to_their_callers_and_never_interrupted() {
     let scratch = built("timing.c");
     let _quiet = processors_to_itself();
-let ran = scratch.tickscope("record --rate 10000 -- ./timing kernel").favoured().succeeds();
+    let ran = scratch.tickscope("record --rate 10000 -- ./timing kernel").favoured().succeeds();
     assert_true(&scratch, &ran, &["in_kernel", "in_user"], 0.10);
     assert_near("kernel time", number(&scratch.quality()["kernel_ns"]), ran.truth("in_kernel"), 0.15);
 }
@@ -77,7 +80,7 @@ let ran = scratch.tickscope("record --rate 10000 -- ./timing kernel").favoured()
 fn threads_shorter_than_a_period_are_counted() {
     let scratch = built("timing.c");
     let _quiet = processors_to_itself();
-let ran = scratch.tickscope("record -- ./timing brief").favoured().succeeds();
+    let ran = scratch.tickscope("record -- ./timing brief").favoured().succeeds();
     assert_true(&scratch, &ran, &["briefly"], 0.10);
 }
 

@@ -10,6 +10,7 @@ mod real_programs;
 mod reports;
 mod stacks;
 mod synthetic;
+mod wall;
 
 use serde_json::Value;
 use tickscope_testkit::Scratch;

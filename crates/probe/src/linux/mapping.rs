@@ -45,6 +45,16 @@ impl Mapping {
         self
     }
 
+    /// Lets children have the first page after all, as zeros, if the kernel can do that.
+    pub fn first_page_wiped_in_children(self) -> Self {
+        // SAFETY: neither piece of advice changes what this process sees.
+        let advise = |advice: i32| unsafe {
+            sys::call(libc::SYS_madvise, [self.address, PAGE as usize, advice as usize])
+        };
+        let _ = advise(libc::MADV_WIPEONFORK).and_then(|_| advise(libc::MADV_DOFORK));
+        self
+    }
+
     /// Makes the page at `offset` fault, so that a stack above it cannot overflow unseen.
     ///
     /// # Safety

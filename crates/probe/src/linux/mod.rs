@@ -43,7 +43,7 @@ pub fn prepare() {
     HOME.store(sys::pid(), Relaxed);
 }
 
-/// Installs the handler for good. Call it once, after [`prepare`], and not from a signal handler.
+/// Installs the handler for good, unless it is in place. Call it after [`prepare`], and not from a signal handler.
 pub fn install(signal: i32) -> Result<(), sys::Errno> {
     signal::install(signal)
 }

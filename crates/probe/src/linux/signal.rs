@@ -27,6 +27,7 @@ pub fn number() -> i32 {
 
 type SigactionFn = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
 
+/// Also takes the signal back if something has replaced the handler, which then gets the foreign signals.
 pub(crate) fn install(signal: i32) -> Result<(), Errno> {
     // Under `record`, the library's copy of the probe finds the agent's `sigaction` here, and so
     // becomes the handler that the agent passes foreign signals to.
@@ -40,6 +41,9 @@ pub(crate) fn install(signal: i32) -> Result<(), Errno> {
         set_first_word(&mut ours.sa_mask, u64::MAX);
         if sigaction(signal, core::ptr::null(), &mut found) != 0 {
             return Err(Errno(libc::EINVAL));
+        }
+        if found.sa_sigaction == ours.sa_sigaction {
+            return Ok(());
         }
         set_program_action(&found);
         if sigaction(signal, &ours, core::ptr::null_mut()) != 0 {
@@ -150,6 +154,13 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
 /// The arguments are those of our handler.
 #[cold]
 unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    // SAFETY: it is the handler's `siginfo_t` or null, and the kernel leaves its last word zero.
+    if let Some(mark) = unsafe { info.cast::<[u64; 16]>().as_mut() }.and_then(|words| words.last_mut()) {
+        // A handler that replaced ours, and that we now call, may chain back to ours.
+        if core::mem::replace(mark, Thread::request_value()) == Thread::request_value() {
+            return;
+        }
+    }
     let bit = sys::signal_bit(signal);
     // SAFETY: it is the handler's context or null.
     let interrupted_mask = unsafe { context.as_mut() }.map(|context| &mut context.uc_sigmask);

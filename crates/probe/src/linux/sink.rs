@@ -111,7 +111,7 @@ impl Sink {
         let place = work.at(0).cast::<Shared>();
         let shared = Shared {
             arena: arena.not_inherited(),
-            work: work.not_inherited(),
+            work: work.not_inherited().first_page_wiped_in_children(),
             settings,
             geometry: settings.geometry(),
             lane_bytes,
@@ -169,6 +169,17 @@ impl Drop for Sink {
             drop(unsafe { self.0.read() });
         }
     }
+}
+
+/// A forked child can get here before its fork handler has run, or with none run at all. It finds zeros.
+///
+/// # Safety
+///
+/// The caller holds a lane's lock, or has raised `COUNTING`, for as long as it uses the sink.
+#[inline]
+unsafe fn current<'a>() -> Option<&'a Shared> {
+    // SAFETY: a sink outlives such a hold, and zeros are a valid `Shared`.
+    unsafe { CURRENT.load(SeqCst).as_ref() }.filter(|sink| sink.serial != 0)
 }
 
 impl Shared {
@@ -236,8 +247,7 @@ pub(crate) unsafe fn with_lane(first: u32, mut work: impl FnMut(&mut Lane<'_>)) 
     for index in (first..lanes).chain(0..first) {
         let Some(Lock(held)) = LOCKS.get(index).filter(|lock| !lock.0.swap(true, SeqCst)) else { continue };
         // SAFETY: a sink that is current while we hold a lock outlives that hold.
-        let lane =
-            unsafe { CURRENT.load(SeqCst).as_ref().ok_or(NoLane::Stopped).and_then(|sink| sink.lane(index)) };
+        let lane = unsafe { current().ok_or(NoLane::Stopped).and_then(|sink| sink.lane(index)) };
         let result = lane.map(|(mut lane, stack_top)| {
             // SAFETY: the stack is the lane's, and so ours alone.
             unsafe { run_on_stack(stack_top, &mut || work(&mut lane)) };
@@ -259,7 +269,7 @@ pub(crate) fn with_spare_room(home: u32, mut write: impl FnMut(&mut Lane<'_>) ->
     (home as usize..).take(4).find_map(|index| {
         let Lock(held) = LOCKS.get(index).filter(|lock| !lock.0.swap(true, SeqCst))?;
         // SAFETY: a sink that is current while we hold a lock outlives that hold.
-        let lane = unsafe { CURRENT.load(SeqCst).as_ref().and_then(|sink| sink.lane(index).ok()) };
+        let lane = unsafe { current().and_then(|sink| sink.lane(index).ok()) };
         let written = lane.and_then(|(mut lane, _)| {
             lane.state
                 .writer
@@ -295,7 +305,7 @@ pub(crate) unsafe fn run_on_stack<F: FnMut()>(top: *mut u8, work: &mut F) {
 fn without_lane(work: impl FnOnce(&Shared)) {
     COUNTING.fetch_add(1, SeqCst);
     // SAFETY: a sink that is current while `COUNTING` is raised outlives that.
-    if let Some(sink) = unsafe { CURRENT.load(SeqCst).as_ref() } {
+    if let Some(sink) = unsafe { current() } {
         work(sink);
     }
     COUNTING.fetch_sub(1, Release);

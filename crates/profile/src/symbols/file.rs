@@ -30,9 +30,20 @@ impl Stamp {
     }
 }
 
+/// In a program that profiles itself, the program may close it and use its number for something else.
+struct Held(Option<File>, Stamp);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let is_same_file =
+            |file: &File| file.metadata().is_ok_and(|now| Stamp::of(&now).0[..2] == self.1.0[..2]);
+        std::mem::forget(self.0.take_if(|file| !is_same_file(file)));
+    }
+}
+
 #[derive(Clone)]
 enum Data {
-    File(Arc<File>),
+    File(Arc<Held>),
     Bytes(Arc<[u8]>),
 }
 
@@ -52,7 +63,8 @@ impl ModuleFile {
         path.metadata().ok().filter(Metadata::is_file)?;
         let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
         let metadata = file.metadata().ok()?;
-        let (data, stamp) = (Some(Data::File(Arc::new(file))), Stamp::of(&metadata));
+        let stamp = Stamp::of(&metadata);
+        let data = Some(Data::File(Arc::new(Held(Some(file), stamp))));
         Some(Self { path: path.to_owned(), data, length: metadata.len(), stamp, code_offset: 0 })
     }
 
@@ -84,12 +96,18 @@ impl ModuleFile {
 
     /// `None` if the file has been overwritten: its names would be those of other code.
     pub(super) fn cursor(&self) -> Option<Cursor> {
-        let data = self.data.clone().or_else(|| Self::open(&self.path)?.data)?;
-        let unchanged = match &data {
-            Data::File(file) => Stamp::of(&file.metadata().ok()?) == self.stamp,
+        let is_unchanged = |data: &Data| match data {
+            Data::File(held) => {
+                held.0.iter().flat_map(File::metadata).any(|now| Stamp::of(&now) == self.stamp)
+            }
             Data::Bytes(_) => true,
         };
-        unchanged.then_some(Cursor { data, length: self.length, position: 0 })
+        let data = self
+            .data
+            .clone()
+            .filter(is_unchanged)
+            .or_else(|| Self::open(&self.path)?.data.filter(is_unchanged))?;
+        Some(Cursor { data, length: self.length, position: 0 })
     }
 
     pub(super) fn with_elf<T>(&self, work: impl FnOnce(&Elf<'_>) -> Option<T>) -> Option<T> {
@@ -135,7 +153,7 @@ pub(super) struct Cursor {
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = match &self.data {
-            Data::File(file) => file.read_at(buffer, self.position)?,
+            Data::File(held) => held.0.as_ref().map_or(Ok(0), |file| file.read_at(buffer, self.position))?,
             Data::Bytes(bytes) => bytes.get(self.position as usize..).unwrap_or_default().read(buffer)?,
         };
         self.position += count as u64;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tickscope_collector::{Chore, Intake, Target};
 use tickscope_probe::host::{PerfOpener, Roster};
-use tickscope_probe::{Sink, Thread, signal, sys};
+use tickscope_probe::{Sink, Thread, link, signal, sys};
 use tickscope_wire::Settings;
 
 use super::Audience;
@@ -56,7 +56,8 @@ impl Machine {
         let perf = demand.perf.then(|| PerfOpener::new(signal::number(), PERF_DESCRIPTOR)).transpose();
         let perf = perf.map_err(|error| Error::refused("open a descriptor", error))?;
         let settings = Settings {
-            period_ns: demand.period_ns,
+            // Two of one signal merge, so under `tickscope record` ours must not keep step with the agent's.
+            period_ns: demand.period_ns - link::agent().map_or(0, |_| demand.period_ns / 37),
             depth: demand.depth,
             lanes: Settings::lanes_for(std::thread::available_parallelism().map_or(1, usize::from)),
             signal: signal::number(),
@@ -120,7 +121,7 @@ impl Machine {
     /// Does what is due, and returns how long to wait before the next look.
     pub fn look(&mut self, roster: &mut Roster, audience: &mut Audience) -> Duration {
         if sys::now_ns() >= self.next_scan_ns {
-            let _ = self.scan(roster);
+            let _ = (super::claim_signal(), self.scan(roster));
         }
         let ended = self.sweeping.is_due().then(|| self.target.sweep());
         self.empty(audience);

@@ -8,12 +8,12 @@ mod subscriber;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use tickscope_probe::host::{self, PerfOpener, Roster};
-use tickscope_probe::{self as probe, sys};
+use tickscope_collector::Chore;
+use tickscope_probe::host::{self, Helper, PerfOpener, Roster};
+use tickscope_probe::{self as probe, modules, sys};
 use tickscope_profile::collect::Update;
 
 use self::history::History;
@@ -26,8 +26,6 @@ use crate::{Engine as EngineChoice, Error, ErrorKind, IsolateId, Options, Result
 
 /// A program can pause and resume around each request, and stopping the timers each time would cost more than it saves.
 const IDLE_BEFORE_STOPPING: Duration = Duration::from_millis(100);
-/// The library's demanglers are not run here, so a small stack will do.
-const COLLECTOR_STACK_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SessionId {
@@ -41,7 +39,7 @@ struct Engine {
     roster: Option<Roster>,
     machine: Option<Machine>,
     audience: Audience,
-    collector: Option<JoinHandle<()>>,
+    collector: Option<Helper>,
     /// That of every collector thread so far, which is no part of the program's.
     collector_cpu_ns: u64,
     all_paused_since: Option<Instant>,
@@ -67,23 +65,34 @@ impl Audience {
     }
 }
 
+struct Shared {
+    pid: u32,
+    engine: Mutex<Engine>,
+    /// The collector waits on it between looks.
+    changed: Condvar,
+}
+
 /// A forked child leaves its parent's engine alone, and makes its own: another thread may have held the lock.
-fn engine() -> MutexGuard<'static, Engine> {
-    static CURRENT: AtomicPtr<(u32, Mutex<Engine>)> = AtomicPtr::new(std::ptr::null_mut());
+fn shared() -> &'static Shared {
+    static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
     let pid = sys::pid();
     loop {
         let current = CURRENT.load(Acquire);
         // SAFETY: it is null or a box that is never freed.
-        if let Some((_, engine)) = unsafe { current.as_ref() }.filter(|(owner, _)| *owner == pid) {
-            return engine.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(shared) = unsafe { current.as_ref() }.filter(|shared| shared.pid == pid) {
+            return shared;
         }
-        let _ = CURRENT.compare_exchange(
-            current,
-            Box::into_raw(Box::new((pid, Mutex::default()))),
-            AcqRel,
-            Acquire,
-        );
+        let new = Box::new(Shared { pid, engine: Mutex::default(), changed: Condvar::new() });
+        let _ = CURRENT.compare_exchange(current, Box::into_raw(new), AcqRel, Acquire);
     }
+}
+
+fn engine() -> MutexGuard<'static, Engine> {
+    shared().engine.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn claim_signal() -> Result<()> {
+    host::claim_signal().map_err(|error| Error::refused("install the signal handler", error))
 }
 
 impl Engine {
@@ -133,25 +142,18 @@ impl Engine {
     fn note_pauses(&mut self) {
         let all_paused = self.audience.sessions.values().all(Subscriber::is_paused);
         self.all_paused_since = all_paused.then(|| self.all_paused_since.unwrap_or_else(Instant::now));
-        self.collector.iter().for_each(|collector| collector.thread().unpark());
+        shared().changed.notify_all();
     }
 
     fn start_collector(&mut self) -> Result<()> {
-        let (sender, receiver) = std::sync::mpsc::channel();
-        let builder = thread::Builder::new().name("tickscope".into()).stack_size(COLLECTOR_STACK_BYTES);
-        let run = move || {
-            let _ = sender.send(sys::tid());
-            collect();
-        };
-        let collector = host::with_signals_blocked(|| builder.spawn(run))
-            .map_err(|error| Error::refused("start a thread", error))?;
-        self.roster.iter_mut().zip(receiver.recv()).for_each(|(roster, tid)| roster.ignore(tid));
+        let collector = Helper::start(collect).map_err(|error| Error::refused("start a thread", error))?;
+        self.roster.iter_mut().for_each(|roster| roster.ignore(collector.tid));
         self.collector = Some(collector);
         Ok(())
     }
 
     /// Returns the collector thread if it is no longer needed, to be joined once the lock is released.
-    fn remove(&mut self, number: u64) -> (Option<Subscriber>, Option<JoinHandle<()>>) {
+    fn remove(&mut self, number: u64) -> (Option<Subscriber>, Option<Helper>) {
         let session = self.audience.sessions.remove(&number);
         self.note_pauses();
         // If the others' machine cannot be made now, the collector goes on trying.
@@ -167,35 +169,31 @@ impl Engine {
 
 fn collect() {
     host::sleep_precisely();
-    let (mut last_cpu_ns, mut looks) = (0, 0_u64);
-    loop {
-        let mut guard = engine();
-        let engine = &mut *guard;
-        if engine.collector.as_ref().is_none_or(|collector| collector.thread().id() != thread::current().id())
-        {
-            return;
-        }
-        let _ = engine.reconfigure();
-        let wait = match engine.machine.as_mut().zip(engine.roster.as_mut()) {
-            Some((machine, roster)) => machine.look(roster, &mut engine.audience),
-            None => Duration::from_secs(1),
+    let (tid, mut last_cpu_ns, mut housekeeping) = (sys::tid(), 0, Chore::every_ms(20));
+    let mut guard = engine();
+    while guard.collector.as_ref().is_some_and(|collector| collector.tid == tid) {
+        let state = &mut *guard;
+        let _ = state.reconfigure();
+        let wait = match state.machine.as_mut().zip(state.roster.as_mut()) {
+            Some((machine, roster)) => machine.look(roster, &mut state.audience),
+            None => Duration::from_secs(3600),
         };
-        looks += 1;
-        if wait > Duration::from_millis(1) || looks.is_multiple_of(16) {
-            let cpu_ns = sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(last_cpu_ns);
-            engine.collector_cpu_ns += cpu_ns - std::mem::replace(&mut last_cpu_ns, cpu_ns);
-        }
-        drop(guard);
         // Never zero, or others could not get the lock.
-        thread::park_timeout(wait.max(Duration::from_micros(10)));
+        let wait = wait.max(Duration::from_micros(10));
+        guard = shared().changed.wait_timeout(guard, wait).unwrap_or_else(PoisonError::into_inner).0;
+        if housekeeping.is_due() {
+            let cpu_ns = sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(last_cpu_ns);
+            guard.collector_cpu_ns += cpu_ns - std::mem::replace(&mut last_cpu_ns, cpu_ns);
+            // It can take the loader's lock, which must come before ours.
+            drop(guard);
+            modules::report_unloaded();
+            guard = engine();
+        }
     }
 }
 
-fn dismiss(collector: Option<JoinHandle<()>>) {
-    if let Some(collector) = collector {
-        collector.thread().unpark();
-        let _ = collector.join();
-    }
+fn dismiss(collector: Option<Helper>) {
+    collector.into_iter().for_each(Helper::join);
 }
 
 pub(crate) fn start(options: Options) -> Result<SessionId> {
@@ -210,16 +208,13 @@ pub(crate) fn start(options: Options) -> Result<SessionId> {
         return Err(Error::new(ErrorKind::Refused, message));
     }
     // These can take the loader's lock, so they come before ours.
-    host::install_once().map_err(|error| Error::refused("install the signal handler", error))?;
+    claim_signal()?;
+    modules::refresh_list();
     drop(registry::catalog());
 
     let mut engine = engine();
-    if engine.roster.is_none() {
-        // SAFETY: this is the process's one engine, and a forked child never touches its parent's.
-        engine.roster = Some(
-            unsafe { Roster::new() }.map_err(|error| Error::refused("install the signal handler", error))?,
-        );
-    }
+    // SAFETY: this is the process's one engine, and a forked child never touches its parent's.
+    engine.roster.get_or_insert_with(|| unsafe { Roster::new() });
     engine.catch_up();
     engine.sessions_started += 1;
     let id = SessionId { pid: sys::pid(), number: engine.sessions_started };

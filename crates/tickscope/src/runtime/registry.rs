@@ -1,32 +1,35 @@
 //! The process's catalog. Under `tickscope record`, each change also goes to that collector's copy.
 
-use std::cell::Cell;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, TryLockError};
 
 use rustc_hash::FxHashMap;
 use tickscope_probe::{link, sys};
 use tickscope_profile::recording::records::{Definition, Forget, Record};
 use tickscope_profile::runtime::{self, Catalog};
 
-/// Ids of what lasts, by its definition with no id. It is locked only after the catalog, so a fork never finds it held.
-static LASTING: LazyLock<Mutex<FxHashMap<Definition, u32>>> = LazyLock::new(Mutex::default);
+/// Ids of what lasts, by its definition with no id. It is locked only after the catalog.
+static LASTING: LazyLock<Arc<Mutex<FxHashMap<Definition, u32>>>> = LazyLock::new(Arc::default);
 
 pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
-    thread_local! {
-        static HELD: Cell<Option<MutexGuard<'static, Catalog>>> = const { Cell::new(None) };
-    }
-    extern "C" fn before_fork() {
-        let _ = HELD.try_with(|held| held.set(Some(catalog())));
-    }
-    extern "C" fn after_fork() {
-        let _ = HELD.try_with(Cell::take);
-    }
-    // SAFETY: the handlers only hold a lock across the fork, so that the child gets a catalog that is whole.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
     // This can take the loader's lock, which a library's constructor may hold while it waits for ours.
     link::get();
-    Arc::default()
+    let (catalog, _) = (Arc::default(), LazyLock::force(&LASTING));
+    // SAFETY: `in_child` is meant for just that.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    catalog
 });
+
+/// A child that was forked while another thread was in the catalog starts with an empty one. Holding the lock across
+/// the fork would keep it whole, but deadlocks with a runtime whose own fork handler waits for its compiler.
+unsafe extern "C" fn in_child() {
+    if matches!(CATALOG.try_lock(), Err(TryLockError::WouldBlock)) {
+        // SAFETY: this is the only thread, and it is not in the catalog. What is overwritten is leaked.
+        unsafe {
+            Arc::as_ptr(&CATALOG).cast_mut().write(Mutex::default());
+            Arc::as_ptr(&LASTING).cast_mut().write(Mutex::default());
+        }
+    }
+}
 
 pub fn catalog() -> MutexGuard<'static, Catalog> {
     runtime::lock(&CATALOG)

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::super::sys;
+use super::kept::Kept;
 
 /// In the profiled process, descriptors are the program's to spend.
 const MAX_KEPT_IN_TARGET: usize = 32;
@@ -26,7 +27,7 @@ pub struct Activity {
 pub struct Mark(u64, u64);
 
 #[derive(Default)]
-struct ProcFile(Option<File>);
+struct ProcFile(Option<Kept>);
 
 impl ProcFile {
     fn read<'a>(
@@ -36,15 +37,14 @@ impl ProcFile {
         buffer: &'a mut [u8],
     ) -> Option<&'a [u8]> {
         let length = match &self.0 {
-            Some(file) => file.read_at(buffer, 0),
+            Some(kept) => kept.unchecked().read_at(buffer, 0),
             None => {
                 let file = File::open(path()).ok()?;
                 let length = file.read_at(buffer, 0);
                 let limit = if is_own { MAX_KEPT_IN_TARGET } else { MAX_KEPT_OUTSIDE };
-                self.0 = KEPT
-                    .fetch_update(Relaxed, Relaxed, |kept| (kept < limit).then_some(kept + 1))
-                    .ok()
-                    .map(|_| file);
+                let has_room = KEPT.load(Relaxed) < limit;
+                self.0 = has_room.then(|| Kept::new(file).ok()).flatten();
+                KEPT.fetch_add(self.0.is_some().into(), Relaxed);
                 length
             }
         };

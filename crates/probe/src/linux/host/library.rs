@@ -1,9 +1,8 @@
 //! Setting the probe up inside a program that links it.
 
 use std::io;
-use std::sync::{Once, OnceLock};
+use std::sync::Once;
 
-use super::super::sys::Errno;
 use super::super::{after_fork, install, prepare, signal};
 
 /// Makes samples on demand possible.
@@ -20,15 +19,12 @@ pub fn prepare_once() {
     });
 }
 
-/// Also installs the signal handler.
-pub fn install_once() -> io::Result<()> {
-    static INSTALLED: OnceLock<Result<(), Errno>> = OnceLock::new();
-    let installed = INSTALLED.get_or_init(|| {
-        prepare_once();
-        stay_loaded();
-        install(signal::DEFAULT)
-    });
-    Ok((*installed)?)
+/// Also installs the signal handler, or puts it back if the program has replaced it.
+pub fn claim_signal() -> io::Result<()> {
+    static PINNED: Once = Once::new();
+    prepare_once();
+    PINNED.call_once(stay_loaded);
+    Ok(install(signal::DEFAULT)?)
 }
 
 /// The handler stays for good, so the library that holds it must too. This fails, harmlessly, for a program.

@@ -3,6 +3,8 @@
 #![allow(clippy::arithmetic_side_effects)]
 
 mod activity;
+mod helper;
+mod kept;
 mod library;
 mod listener;
 mod perf;
@@ -12,7 +14,8 @@ mod roster;
 use std::io;
 
 pub use activity::{Activity, Mark};
-pub use library::{install_once, prepare_once};
+pub use helper::Helper;
+pub use library::{claim_signal, prepare_once};
 pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf::PerfOpener;
 pub use perf_pool::PerfPool;
@@ -35,15 +38,6 @@ pub fn process_cpu_ns(pid: u32) -> Option<u64> {
 /// The CPU time of a thread of this process.
 pub fn thread_cpu_ns(tid: u32) -> Option<u64> {
     timer::read_clocks(tid).ok().map(|clocks| clocks.exact)
-}
-
-/// Runs `work` with every signal blocked, so that threads which it starts never take the program's.
-pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
-    // glibc needs 32 and 33 to reach every thread, or a `setuid` in the program never returns.
-    let mask = sys::change_mask(libc::SIG_SETMASK, !(sys::signal_bit(32) | sys::signal_bit(33)));
-    let result = work();
-    sys::change_mask(libc::SIG_SETMASK, mask);
-    result
 }
 
 /// Asks that the calling thread's sleeps end on time, and not up to 50 µs late.

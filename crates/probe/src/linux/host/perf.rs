@@ -10,6 +10,7 @@ use super::super::arch::PAGE;
 use super::super::mapping::Mapping;
 use super::super::sys::{self, Errno};
 use super::check;
+use super::kept::Kept;
 
 const TYPE_SOFTWARE: u32 = 1;
 const TASK_CLOCK: u64 = 1;
@@ -41,33 +42,28 @@ pub struct PerfEvent {
     /// A mapped page keeps the event alive without a descriptor, and is absent after a fork.
     _page: Option<Mapping>,
     /// Kept only when the allowance of locked memory has run out.
-    _descriptor: Option<OwnedFd>,
+    _descriptor: Option<Kept>,
 }
 
 /// Opens events whose signals all carry one descriptor number, by which the handler knows them.
 pub struct PerfOpener {
     /// Holds that number, so that nothing else in this process can have it.
-    number: OwnedFd,
-    placeholder: File,
+    placeholder: Kept,
     signal: i32,
 }
 
 impl PerfOpener {
     /// The number is the lowest free one from `lowest_number` up, or any if the limit is below that.
     pub fn new(signal: i32, lowest_number: RawFd) -> io::Result<Self> {
-        let placeholder = File::open("/dev/null").or_else(|_| File::open("/"))?;
-        // SAFETY: the result is a new descriptor, which nothing else owns.
-        let duplicate = |lowest: RawFd| unsafe {
-            check(libc::fcntl(placeholder.as_raw_fd(), libc::F_DUPFD_CLOEXEC, lowest))
-                .map(|fd| OwnedFd::from_raw_fd(fd))
-        };
-        let number = duplicate(lowest_number).or_else(|_| duplicate(0))?;
-        Ok(Self { number, placeholder, signal })
+        // A pipe's end is a file like no other, so we can tell whether the number is still ours.
+        let (placeholder, _) = io::pipe()?;
+        let duplicate = |lowest: RawFd| duplicate(placeholder.as_raw_fd(), lowest);
+        Ok(Self { placeholder: Kept::new(duplicate(lowest_number).or_else(|_| duplicate(0))?)?, signal })
     }
 
     /// The `si_fd` of the signals.
     pub fn number(&self) -> RawFd {
-        self.number.as_raw_fd()
+        self.placeholder.unchecked().as_raw_fd()
     }
 
     /// Finds out whether the kernel allows events at all.
@@ -76,7 +72,10 @@ impl PerfOpener {
     }
 
     pub fn open(&mut self, tid: u32, period_ns: u64) -> io::Result<PerfEvent> {
-        let event = open_event(tid, period_ns)?;
+        if !self.placeholder.is_still_ours() {
+            return Err(io::Error::from_raw_os_error(libc::EBADF));
+        }
+        let (event, placeholder) = (open_event(tid, period_ns)?, duplicate(self.number(), 0)?);
         let (number, owner) = (self.number(), [F_OWNER_TID, tid as i32]);
         // SAFETY: all three descriptors are ours, and `owner` is an `f_owner_ex`.
         unsafe {
@@ -85,12 +84,20 @@ impl PerfOpener {
             // The kernel reports the number through which `O_ASYNC` was set.
             check(libc::dup3(event.as_raw_fd(), number, libc::O_CLOEXEC))?;
             let started = check(libc::fcntl(number, libc::F_SETFL, libc::O_ASYNC));
-            check(libc::dup3(self.placeholder.as_raw_fd(), number, libc::O_CLOEXEC))?;
+            check(libc::dup3(placeholder.as_raw_fd(), number, libc::O_CLOEXEC))?;
             started?;
         }
         let page = Mapping::shared(event.as_raw_fd() as usize, PAGE as usize).ok();
-        Ok(PerfEvent { _descriptor: page.is_none().then_some(event), _page: page })
+        Ok(PerfEvent {
+            _descriptor: page.is_none().then(|| Kept::new(event.into())).transpose()?,
+            _page: page,
+        })
     }
+}
+
+fn duplicate(descriptor: RawFd, lowest: RawFd) -> io::Result<File> {
+    // SAFETY: the result is a new descriptor, which nothing else owns.
+    unsafe { check(libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, lowest)).map(|new| File::from_raw_fd(new)) }
 }
 
 fn open_event(tid: u32, period_ns: u64) -> Result<OwnedFd, Errno> {

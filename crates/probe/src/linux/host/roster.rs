@@ -21,17 +21,14 @@ struct Entry {
 }
 
 impl Roster {
-    /// Installs the signal handler, if that has not been done.
-    ///
     /// # Safety
     ///
     /// This is the process's only roster. A forked child makes its own, and never uses its parent's
     /// roster or sinks, nor drops them.
-    pub unsafe fn new() -> io::Result<Self> {
-        super::install_once()?;
+    pub unsafe fn new() -> Self {
         // A thread that forked is still attached to its record.
         let inherited = Thread::survivor_of_fork().map(|record| (sys::pid(), Entry { record, armed: false }));
-        Ok(Self { threads: inherited.into_iter().collect(), ignored: HashSet::new() })
+        Self { threads: inherited.into_iter().collect(), ignored: HashSet::new() }
     }
 
     pub fn ignore(&mut self, tid: u32) {

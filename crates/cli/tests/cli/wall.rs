@@ -1,0 +1,50 @@
+//! The interrupter, and wall time.
+
+use tickscope_testkit::{Run, Sandbox, assert_near, processors_to_itself};
+
+use crate::{built, number};
+
+#[test]
+fn time_on_and_off_the_processor_is_told_apart_and_sleepers_are_left_alone() {
+    let (scratch, _quiet) = (built("waiting.c"), processors_to_itself());
+    let ran = scratch.tickscope("record --clock wall -- ./waiting").favoured().unprivileged().succeeds();
+    let (wall, cpu, off_cpu) =
+        (scratch.folded(""), scratch.folded("--metric cpu"), scratch.folded("--metric off-cpu"));
+    for sleep in ["first_sleep", "second_sleep", "idle"] {
+        assert_near(sleep, wall.through(&[sleep]), ran.truth(sleep), 0.05);
+        assert_near(sleep, off_cpu.through(&[sleep]), ran.truth(sleep), 0.05);
+    }
+    assert_near("working", cpu.through(&["working"]), ran.truth("working"), 0.05);
+    cpu.assert_share(cpu.through(&["working"]), 0.97);
+    assert_near(
+        "samples",
+        scratch.folded("--metric samples").through(&["idle"]),
+        ran.truth("idle") / 1_000_000,
+        0.15,
+    );
+    assert!(ran.truth("interruptions") <= 16 * 5 && ran.truth("idle_woken") <= 5, "{ran:?}");
+    assert!(crate::exports::pprof(&scratch, "-top").is_none_or(|top| top.contains("Type: wall")));
+}
+
+#[test]
+fn the_interrupter_reaches_ten_kilohertz_without_perf() {
+    let (scratch, _quiet) = (built("split.c"), processors_to_itself());
+    let mut command = scratch.tickscope("record --engine interrupter --rate 10000 -- ./split 1 4");
+    let ran = command.favoured().unprivileged().refusing(&[libc::SYS_perf_event_open]).succeeds();
+    let folded = scratch.folded("");
+    for function in ["major", "medium", "minor"] {
+        assert_near(function, folded.through(&[function]), ran.truth(function), 0.05);
+    }
+    // How near it comes to the rate depends on the machine's load, and is in the benchmark.
+    assert!(number(&scratch.quality()["samples"]) > 4 * 2000);
+}
+
+#[test]
+fn sampling_cpu_time_never_wakes_a_sleeper() {
+    let scratch = built("waiting.c");
+    let ran = scratch.record("--engine interrupter -- ./waiting");
+    assert_near("working", scratch.folded("").through(&["working"]), ran.truth("working"), 0.1);
+    assert!(ran.truth("idle_woken") <= 1, "{ran:?}");
+    scratch.tickscope("report --metric wall").run().refused(1, "--clock wall");
+    scratch.tickscope("record --clock wall --engine perf -- true").run().refused(2, "only the interrupter");
+}

@@ -1,0 +1,49 @@
+//! A thread of the profiler's own in the profiled process.
+//!
+//! Rust's threads take the loader's lock as they start, so one could not be started or joined from a library's constructor.
+
+use std::ffi::c_void;
+use std::io;
+
+use super::super::sys;
+
+pub struct Helper {
+    handle: libc::pthread_t,
+    pub tid: u32,
+}
+
+impl Helper {
+    /// It has every signal blocked, so that it never takes the program's. `run` must use no thread-local that has a destructor.
+    pub fn start(run: fn()) -> io::Result<Self> {
+        extern "C" fn begin(run: *mut c_void) -> *mut c_void {
+            // SAFETY: the name is a C string, and the argument is the function from below.
+            let run = unsafe {
+                libc::prctl(libc::PR_SET_NAME, c"tickscope".as_ptr());
+                std::mem::transmute::<*mut c_void, fn()>(run)
+            };
+            // A fault of ours ends the profile, and not the program.
+            let _ = std::panic::catch_unwind(run);
+            std::ptr::null_mut()
+        }
+        let (mut handle, mut clock) = (0, 0);
+        // glibc needs 32 and 33 to reach every thread, or a `setuid` in the program never returns.
+        let mask = sys::change_mask(libc::SIG_SETMASK, !(sys::signal_bit(32) | sys::signal_bit(33)));
+        // SAFETY: the pointers are to locals, and the thread cannot be gone before it is joined.
+        let status = unsafe {
+            let status = libc::pthread_create(&mut handle, std::ptr::null(), begin, run as *mut c_void);
+            if status == 0 { libc::pthread_getcpuclockid(handle, &mut clock) } else { status }
+        };
+        sys::change_mask(libc::SIG_SETMASK, mask);
+        // A thread's id is part of its clock's.
+        if status == 0 {
+            Ok(Self { handle, tid: !(clock >> 3) as u32 })
+        } else {
+            Err(io::Error::from_raw_os_error(status))
+        }
+    }
+
+    pub fn join(self) {
+        // SAFETY: the thread is ours, and is joined once.
+        unsafe { libc::pthread_join(self.handle, std::ptr::null_mut()) };
+    }
+}

@@ -1,0 +1,80 @@
+//! The library, used as a Rust program would.
+
+mod on_demand;
+mod sessions;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard};
+
+use tickscope::{Code, CodeBuilder};
+
+/// Sessions share one engine, and the interrupter would disturb other tests' threads.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it is the system's allocator, with a count that allocates nothing.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: passed on to the caller.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: passed on to the caller.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Generated code that calls a closure. Its call is at offsets 4 and 5.
+#[derive(Clone, Copy)]
+struct Caller(u64);
+
+impl Caller {
+    const BYTES: [u8; 8] = [0x55, 0x48, 0x89, 0xe5, 0xff, 0xd6, 0x5d, 0xc3];
+
+    fn new() -> Self {
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the page is new, and is never unmapped.
+        unsafe {
+            let page = libc::mmap(std::ptr::null_mut(), 4096, protection, flags, -1, 0);
+            page.cast::<[u8; 8]>().write(Self::BYTES);
+            Self(page as u64)
+        }
+    }
+
+    fn described(self, name: &str) -> CodeBuilder {
+        Code::builder(name, self.0, Self::BYTES.len())
+    }
+
+    #[inline(always)]
+    fn call<T>(self, work: impl FnOnce() -> T) -> T {
+        extern "C" fn callback(work: &mut &mut dyn FnMut()) {
+            work();
+        }
+        let (mut work, mut result) = (Some(work), None);
+        // SAFETY: the code calls its second argument with its first.
+        let code = unsafe {
+            std::mem::transmute::<
+                u64,
+                extern "C" fn(&mut &mut dyn FnMut(), extern "C" fn(&mut &mut dyn FnMut())),
+            >(self.0)
+        };
+        let mut once: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
+        code(&mut once, callback);
+        result.unwrap()
+    }
+}

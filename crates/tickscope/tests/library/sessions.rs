@@ -1,0 +1,255 @@
+//! Sessions, windows and tags.
+
+use std::collections::BTreeMap;
+use std::hint::black_box;
+use std::sync::Barrier;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tickscope::*;
+use tickscope_testkit::{Folded, Scratch, assert_near, burn, needs_perf};
+
+use crate::{Caller, alone};
+
+macro_rules! phases {
+    ($($name:ident = $mark:literal),*) => {$(
+        #[inline(never)]
+        fn $name(milliseconds: u64) -> u64 {
+            // The mark keeps the compiler from merging them.
+            black_box((burn(milliseconds), $mark)).0
+        }
+    )*};
+}
+
+phases!(first = 1, second = 2, third = 3);
+
+fn folded(profile: &Profile) -> Folded {
+    let mut text = Vec::new();
+    profile.export(Format::Folded, &mut text).unwrap();
+    Folded::parse(&String::from_utf8(text).unwrap())
+}
+
+fn count_by<K: Ord>(profile: &Profile, key: impl Fn(Sample<'_>) -> K) -> BTreeMap<K, u64> {
+    let mut counts = BTreeMap::new();
+    profile.for_each_sample(|sample| *counts.entry(key(sample)).or_default() += sample.count()).unwrap();
+    counts
+}
+
+#[test]
+fn threads_from_before_and_after_the_start_are_found() {
+    let (_alone, started) = (alone(), Barrier::new(2));
+    thread::scope(|scope| {
+        let earlier = thread::Builder::new().name("earlier".into()).spawn_scoped(scope, || {
+            third(50);
+            started.wait();
+            started.wait();
+            first(400)
+        });
+        started.wait();
+        let session = Session::start().unwrap();
+        started.wait();
+        let truths = [earlier.unwrap(), scope.spawn(|| second(1000))].map(|thread| thread.join().unwrap());
+        let (scratch, profile) = (Scratch::empty(), session.stop().unwrap());
+        profile.save(scratch.path("saved.tks")).unwrap();
+        let stacks = folded(&Profile::open(scratch.path("saved.tks")).unwrap());
+        assert_near("first", stacks.through(&["first", "burn"]), truths[0], 0.1);
+        assert_near("second", stacks.through(&["second", "burn"]), truths[1], 0.1);
+        assert_eq!(stacks.through(&["third"]) + stacks.through(&["[incomplete]"]), 0);
+        let threads = count_by(&profile, |sample| sample.thread_name().to_owned());
+        assert!(threads.contains_key("earlier") && !threads.contains_key("tickscope"), "{threads:?}");
+        assert!(profile.to_string().contains("samples per CPU-second"));
+    });
+}
+
+#[test]
+fn a_pause_leaves_out_exactly_its_time() {
+    let (_alone, session) = (alone(), Session::start().unwrap());
+    let mut truth = 0;
+    // Both before and after the timers have been stopped.
+    for paused_for in [20, 300] {
+        session.pause().unwrap();
+        second(paused_for);
+        session.resume().unwrap();
+        truth += first(300);
+    }
+    let stacks = folded(&session.stop().unwrap());
+    assert_near("first", stacks.through(&["first"]), truth, 0.1);
+    assert_eq!(stacks.through(&["second"]), 0);
+}
+
+#[test]
+fn overlapping_sessions_each_have_their_own_time_rate_and_depth() {
+    let (Some(()), _alone) = (needs_perf(), alone()) else { return };
+    let slow = Options::new().rate(200).start().unwrap();
+    let before = first(400);
+    let fast = Options::new().rate(5000).depth(4).start().unwrap();
+    let both = second(400);
+    let slow = slow.stop().unwrap();
+    let after = third(400);
+    let fast = fast.stop().unwrap();
+    let own = |profile: &Profile| count_by(profile, |sample| sample.thread())[&ThreadId::current()];
+
+    assert_near("first", folded(&slow).through(&["first"]), before, 0.1);
+    assert_near("second", folded(&slow).through(&["second"]), both, 0.1);
+    assert_near("the slow rate", own(&slow), 160, 0.15);
+    assert_eq!(folded(&slow).through(&["third"]) + folded(&fast).through(&["first"]), 0);
+    assert_near("third", folded(&fast).through(&["[truncated]", "third"]), after, 0.1);
+    assert!(own(&fast) > 3400, "{fast}");
+}
+
+#[test]
+fn samples_carry_isolates_states_and_labels() {
+    let (_alone, session) = (alone(), Options::new().isolates_only(true).start().unwrap());
+    let (outer, inner) = (Isolate::new("outer"), Isolate::new("inner"));
+    third(100);
+    let tenant = Labels::new([("tenant", "acme"), ("request", "0")]);
+    {
+        let (_outer, _labels, _state) = (outer.enter(), tenant.enter(), State::new("parsing").enter());
+        {
+            let (_inner, _request) = (inner.enter(), label("request", "1"));
+            second(200);
+        }
+        first(200);
+    }
+    let moved = thread::scope(|scope| {
+        scope.spawn(|| (inner.enter().then(|| second(200)), ThreadId::current())).join().unwrap().1
+    });
+    let (ids, here) = ([outer.id(), inner.id()], ThreadId::current());
+    drop((outer, inner, tenant));
+    let profile = session.stop().unwrap();
+
+    let tags = count_by(&profile, |sample| {
+        let phase = sample.frames().find_map(|frame| {
+            frame.name.strip_prefix("library::sessions::").filter(|name| name.len() <= 6).map(str::to_owned)
+        });
+        let labels: Vec<_> = sample.labels().map(|(key, value)| format!("{key}={value}")).collect();
+        phase.map(|phase| {
+            format!("{phase} {} {:?} {}", sample.isolate_name().unwrap(), sample.state(), labels.join(","))
+        })
+    });
+    let expected = [
+        r#"first outer Some("parsing") request=0,tenant=acme"#,
+        "second inner None ",
+        r#"second inner Some("parsing") request=1,tenant=acme"#,
+    ];
+    assert_eq!(tags.into_keys().flatten().collect::<Vec<_>>(), expected);
+
+    let mut events = Vec::new();
+    profile
+        .for_each_isolate_event(|event| {
+            events.extend(ids.contains(&event.isolate).then_some((
+                event.thread,
+                event.isolate,
+                event.entered,
+            )))
+        })
+        .unwrap();
+    let [outer, inner] = ids;
+    assert_eq!(
+        events,
+        [
+            (here, outer, true),
+            (here, inner, true),
+            (here, inner, false),
+            (here, outer, false),
+            (moved, inner, true),
+            (moved, inner, false)
+        ]
+    );
+
+    let (of_outer, mut bytes) = (profile.isolate(outer).unwrap(), Vec::new());
+    assert_near("one isolate", folded(&of_outer).total(), 200_000_000, 0.1);
+    of_outer.export(Format::Recording, &mut bytes).unwrap();
+    assert!(!bytes.windows(6).any(|window| window == b"\x05inner"), "another isolate's name was copied");
+}
+
+trait Then: Sized {
+    fn then<T>(self, work: impl FnOnce() -> T) -> T {
+        work()
+    }
+}
+
+impl Then for IsolateGuard<'_> {}
+
+#[test]
+fn a_window_keeps_the_newest_samples_with_their_names() {
+    let (_alone, caller) = (alone(), Caller::new());
+    let code = caller.described("gone").register().unwrap();
+    let session = Options::new().rate(200).window(40).isolates_only(true).start().unwrap();
+    let isolate = Isolate::new("vm");
+    let middle = isolate.enter().then(|| {
+        first(500);
+        caller.call(|| second(250));
+        let middle = Timestamp::now();
+        third(100);
+        middle
+    });
+    drop(code);
+    (0..300_000).for_each(|_| drop(caller.described("later").register().unwrap()));
+
+    let snapshot = session.snapshot().unwrap();
+    assert_eq!(snapshot.sample_count(), 40);
+    assert_near("overwritten", snapshot.overwritten(), 130, 0.15);
+    let (before, after) = (snapshot.between(..middle).unwrap(), snapshot.between(middle..).unwrap());
+    assert_eq!(before.sample_count() + after.sample_count(), 40);
+    folded(&before).assert_share(folded(&before).through(&["gone", "second"]), 0.9);
+    folded(&after).assert_share(folded(&after).through(&["third"]), 0.9);
+
+    session.clear().unwrap();
+    assert_eq!(
+        (session.snapshot().unwrap().sample_count(), session.snapshot().unwrap().overwritten()),
+        (0, 0)
+    );
+    isolate.enter().then(|| first(100));
+    assert!(folded(&session.stop().unwrap()).through(&["first"]) > 0);
+}
+
+#[test]
+fn a_noisy_isolate_evicts_anothers_samples_only_from_a_shared_window() {
+    let _alone = alone();
+    let [shared, private] = [Options::window, Options::window_per_isolate]
+        .map(|window| window(Options::new().rate(200), 50).start().unwrap());
+    let (quiet, noisy) = (Isolate::new("quiet"), Isolate::new("noisy"));
+    quiet.enter().then(|| first(100));
+    noisy.enter().then(|| second(500));
+    let counts = |session: &Session| count_by(&session.snapshot().unwrap(), |sample| sample.isolate());
+    assert_eq!(counts(&shared).get(&Some(quiet.id())), None);
+    assert_near("the quiet one", counts(&private)[&Some(quiet.id())], 20, 0.2);
+    assert_eq!(counts(&private)[&Some(noisy.id())], 50);
+}
+
+#[test]
+fn wall_time_is_sampled_beside_a_cpu_session() {
+    #[inline(never)]
+    fn asleep() -> u64 {
+        let began = Instant::now();
+        thread::sleep(Duration::from_millis(600));
+        began.elapsed().as_nanos() as u64
+    }
+    let _alone = alone();
+    let (cpu, wall) = (Session::start().unwrap(), Options::new().clock(Clock::Wall).start().unwrap());
+    let (slept, worked) = (asleep(), first(600));
+    let (wall, cpu) = (wall.stop().unwrap(), folded(&cpu.stop().unwrap()));
+    assert_near("asleep", folded(&wall).through(&["asleep"]), slept, 0.1);
+    assert_near("on the CPU", cpu.through(&["first"]), worked, 0.1);
+    assert!(cpu.through(&["asleep"]) < slept / 50);
+    let mut text = Vec::new();
+    wall.export_metric(Format::Folded, Metric::Cpu, &mut text).unwrap();
+    assert_near(
+        "the wall session's CPU time",
+        Folded::parse(&String::from_utf8(text).unwrap()).through(&["first"]),
+        worked,
+        0.1,
+    );
+}
+
+#[test]
+fn brief_threads_that_register_are_counted() {
+    let (_alone, session) = (alone(), Session::start().unwrap());
+    let brief = || {
+        register_thread();
+        first(6)
+    };
+    let truth = (0..200).map(|_| thread::spawn(brief).join().unwrap()).sum();
+    assert_near("brief threads", folded(&session.stop().unwrap()).through(&["first"]), truth, 0.2);
+}
