@@ -1,6 +1,7 @@
 //! How much CPU time each of a thread's signals stands for.
 //!
-//! - A perf signal stands for one period of user time.
+//! - A perf signal stands for one period of user time. Its clock runs on while a hypervisor has the processor,
+//!   so whatever perf charges beyond the exact clock is taken off its very next samples.
 //! - A tick stands for what the thread's raw clocks have gained, which is whole kernel ticks. That is
 //!   fair even to a thread that lives for less than one. While perf signals arrive, only the kernel's
 //!   part is charged.
@@ -48,6 +49,9 @@ pub(crate) struct Meter {
     drift: i64,
     perf_running: bool,
     user_since_perf: u64,
+    /// What perf has charged beyond the exact clock, as of the last tick, and what it has charged since.
+    perf_excess: u64,
+    perf_since_tick: u64,
     /// Tick time waiting to make up a period, where a period is longer than a tick.
     credit: u64,
     /// Weight held back, and how much must gather before the next sample.
@@ -66,7 +70,11 @@ impl Meter {
         // on average, that will be left over when the thread ends.
         let nominal = if self.perf_running { self.period } else { self.period / 2 };
         (self.perf_running, self.user_since_perf) = (true, 0);
-        let weight = self.steer(nominal, self.drift, PERF_HORIZON_NS);
+        // Up to a period is only where the signals happened to fall.
+        let repaid = self.perf_excess.saturating_sub(self.period).min(nominal.saturating_sub(nominal / 8));
+        self.perf_excess = self.perf_excess.saturating_sub(repaid);
+        self.perf_since_tick = self.perf_since_tick.saturating_add(nominal);
+        let weight = self.steer(nominal.saturating_sub(repaid), self.drift, PERF_HORIZON_NS);
         self.throttle(weight, Source::Perf)
     }
 
@@ -77,6 +85,8 @@ impl Meter {
         let user = now.raw_user.saturating_sub(last.raw_user).min(total);
         let kernel = total.saturating_sub(user);
         let exact = now.exact.saturating_sub(last.exact);
+        self.perf_excess =
+            self.perf_excess.saturating_add(core::mem::take(&mut self.perf_since_tick)).saturating_sub(exact);
         if user > self.tick.saturating_mul(BLOCKED_TICKS) {
             // This stack is where the signal was let in, not where the time went. If only the timer was silent, perf has covered some.
             let covered = self.drift.saturating_sub(core::mem::replace(&mut self.uncharged, self.drift));
@@ -228,6 +238,23 @@ mod tests {
         assert_eq!(thread.tick(100, 0, 100 * TICK, false).blocked_ns, MS / 2);
         thread.tick(1, 0, TICK, false);
         assert_eq!(weight(thread.meter.on_perf()), MS);
+    }
+
+    #[test]
+    fn stolen_time_is_taken_off_the_stacks_that_it_fell_in() {
+        let mut thread = Thread::new(MS, 0);
+        let mut phase = |exact: u64| -> u64 {
+            (0..50)
+                .map(|_| {
+                    (0..4).map(|_| weight(thread.meter.on_perf())).sum::<u64>()
+                        + weight(thread.tick(1, 0, exact, false))
+                })
+                .sum()
+        };
+        for exact in [TICK, TICK * 3 / 4, TICK] {
+            let charged = phase(exact);
+            assert!(charged.abs_diff(50 * exact) <= 3 * MS, "{charged} for {exact}");
+        }
     }
 
     #[test]

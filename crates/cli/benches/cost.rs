@@ -1,0 +1,174 @@
+//! What Tickscope costs. Run it on a quiet machine: `cargo bench`. With `-- --quick` it only shows that it runs.
+
+use std::hint::black_box;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tickscope::{Code, Frame, Function, Isolate, Labels, Options, Sampler, State, ThreadId};
+use tickscope_testkit::{Run, Sandbox, Scratch};
+
+struct Bench {
+    runs: usize,
+    /// Scales the length of each run.
+    effort: f64,
+}
+
+impl Bench {
+    /// Prints the median of several runs, and their range.
+    fn show(&self, what: &str, unit: &str, mut run: impl FnMut() -> f64) {
+        let mut results: Vec<f64> = (0..self.runs).map(|_| run()).collect();
+        results.sort_by(f64::total_cmp);
+        println!(
+            "{what:64} {:10.2} {unit:6} ({:.2} to {:.2})",
+            results[self.runs / 2],
+            results[0],
+            results[self.runs - 1]
+        );
+    }
+
+    fn time(&self, what: &str, count: u64, mut operation: impl FnMut()) {
+        let count = (count as f64 * self.effort) as u64;
+        self.show(what, "ns", || {
+            let began = Instant::now();
+            (0..count).for_each(|_| operation());
+            began.elapsed().as_nanos() as f64 / count as f64
+        });
+    }
+}
+
+/// A field of `/proc/PID/status`, in MiB.
+fn mebibytes(status: &str, field: &str) -> f64 {
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("the field");
+    line.trim().trim_end_matches(" kB").parse::<f64>().expect("a number") / 1024.0
+}
+
+fn resident() -> f64 {
+    mebibytes(&std::fs::read_to_string("/proc/self/status").expect("our own status"), "VmRSS:")
+}
+
+fn command(bench: &Bench) {
+    let (scratch, seconds) = (Scratch::with(env!("CARGO_BIN_EXE_tickscope")), bench.effort);
+    ["pause.c", "split.c"].iter().for_each(|source| scratch.build(source, ""));
+    let figure = |name: &str| scratch.quality()[name].as_f64().unwrap_or(f64::NAN);
+    let pause = |output: String| {
+        output.split_whitespace().nth(1).and_then(|word| word.parse().ok()).unwrap_or(f64::NAN)
+    };
+    bench.show("Handler's time, 64 frames, 10 kHz", "ns", || {
+        scratch.record(&format!("--rate 10000 -- ./pause 57 {seconds}"));
+        figure("handler_median_ns")
+    });
+    bench.show("Thread's pause for a sample, against an empty handler's", "times", || {
+        let floor = pause(
+            scratch.command("./pause").args(format!("57 {seconds} floor 10000").split(' ')).run().stdout,
+        );
+        pause(scratch.record(&format!("--rate 10000 -- ./pause 57 {seconds}")).stdout) / floor
+    });
+    bench.show("Samples per CPU-second at 10 kHz, with perf", "", || {
+        scratch.record(&format!("--rate 10000 -- ./split 1 {seconds}"));
+        figure("rate")
+    });
+    bench.show("Recording's size", "B/each", || {
+        scratch.read("tickscope.tks").len() as f64 / figure("samples")
+    });
+    bench.show("Samples per CPU-second at 10 kHz, by the interrupter", "", || {
+        let words = format!("record --engine interrupter --rate 10000 -- ./split 1 {seconds}");
+        scratch.tickscope(&words).refusing(&[libc::SYS_perf_event_open]).succeeds();
+        figure("rate")
+    });
+    let script = format!(
+        "my %h; $h{{$_ % 1000}} = sprintf('%.2f', $_) for 1..{}; open my $f, '/proc/self/status'; print <$f>",
+        5e6 * seconds
+    );
+    bench.show("Our memory resident in perl, at 10 kHz", "MiB", || {
+        let profiled = scratch.tickscope("record --rate 10000 -- perl -e").arg(&script).succeeds().stdout;
+        mebibytes(&profiled, "VmRSS:")
+            - mebibytes(&scratch.command("perl").args(["-e", &script]).succeeds().stdout, "VmRSS:")
+    });
+    bench.show("tickscope record -- true", "ms", || {
+        let began = Instant::now();
+        scratch.record("-- true");
+        began.elapsed().as_secs_f64() * 1e3
+    });
+}
+
+fn tags(bench: &Bench, when: &str) {
+    let (function, isolate, labels) =
+        (Function::new("f", "", 0), Isolate::new("vm"), Labels::new([("tenant", "acme")]));
+    bench.time(&format!("Setting a state, {when}"), 100_000_000, || _ = black_box(State::RUNNING).set());
+    bench.time(&format!("Pushing and popping a shadow frame, {when}"), 100_000_000, || {
+        drop(black_box(function).enter())
+    });
+    bench.time(&format!("Entering and leaving labels, {when}"), 10_000_000, || drop(labels.enter()));
+    bench.time(&format!("Making, entering and dropping a label, {when}"), 500_000, || {
+        drop(tickscope::label("request", "12345"))
+    });
+    // In bursts that the rings have room for, so that every event is written.
+    bench.show(&format!("Entering and leaving an isolate, {when}"), "ns", || {
+        let burst = |_| {
+            std::thread::sleep(Duration::from_millis(35));
+            let began = Instant::now();
+            (0..1000).for_each(|_| drop(isolate.enter()));
+            began.elapsed().as_nanos() as f64 / 1000.0
+        };
+        let bursts = (20.0 * bench.effort).ceil();
+        (0..bursts as u32).map(burst).sum::<f64>() / bursts
+    });
+    let (mut live, mut turn, before) = (std::collections::VecDeque::new(), 0, resident());
+    bench.time(&format!("Registering and retiring 256 bytes of code, {when}"), 1_000_000, || {
+        turn += 1;
+        let code = Code::builder("function", 0x1000_0000 + turn * 7919 % 20_011 * 256, 256)
+            .tier("jit")
+            .bytes(&[0x90; 256]);
+        live.push_back(code.register());
+        live.drain(..live.len().saturating_sub(10_000));
+    });
+    println!("{:64} {:10.2} MiB", format!("Growth in memory over {turn} of those"), resident() - before);
+}
+
+#[inline(never)]
+fn at_depth(depth: usize, work: &mut dyn FnMut()) {
+    if depth == 0 {
+        work()
+    } else {
+        at_depth(black_box(depth - 1), work)
+    }
+    black_box(());
+}
+
+fn on_demand(bench: &Bench) {
+    let (sampler, mut buffer) = (Sampler::new(), [Frame::default(); 256]);
+    at_depth(32, &mut || {
+        bench.time("This thread's sample, 32 frames", 1_000_000, || {
+            _ = black_box(sampler.this_thread(0, &mut buffer[..32]))
+        })
+    });
+
+    let (done, (sender, receiver)) = (AtomicBool::new(false), std::sync::mpsc::channel());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let _ = sender.send(ThreadId::current());
+            at_depth(24, &mut || while !black_box(&done).load(Relaxed) {});
+        });
+        let target = receiver.recv().expect("its id");
+        bench.show("Another thread's samples, 32 frames", "per s", || {
+            let (began, count) = (Instant::now(), 10_000.0 * bench.effort);
+            (0..count as u32).for_each(|_| {
+                _ = sampler.thread(target, Duration::from_secs(60), &mut buffer).expect("an answer")
+            });
+            count / began.elapsed().as_secs_f64()
+        });
+        done.store(true, Relaxed);
+    });
+}
+
+fn main() {
+    let is_quick = std::env::args().any(|word| word == "--quick") || cfg!(debug_assertions);
+    let bench = if is_quick { Bench { runs: 1, effort: 0.05 } } else { Bench { runs: 5, effort: 1.0 } };
+    command(&bench);
+    tags(&bench, "no session");
+    let session = Options::new().window(10_000).start().expect("a session");
+    tags(&bench, "in a session");
+    drop(session);
+    on_demand(&bench);
+}
