@@ -227,6 +227,16 @@ fn output_goes_through_callbacks() {
 }
 
 #[test]
+fn the_guides_c_program_works() {
+    let (sources, guide) = (Scratch::empty(), include_str!("../../../docs/embedding.md"));
+    sources.write("guide.c", guide.split("```c\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap());
+    let scratch = linked(sources.path("guide.c").to_str().unwrap(), &format!("{SHARED} -o guide"));
+    scratch.command("./guide").succeeds();
+    let folded = scratch.folded("vm.tks --isolate worker");
+    folded.assert_share(folded.directly(&["interpret", "fib"]), 0.9);
+}
+
+#[test]
 fn lua_functions_show_above_and_below_a_c_callback() {
     let flags =
         tool("pkg-config").map(|tool| Command::new(tool).args(["--cflags", "--libs", "lua5.4"]).run());

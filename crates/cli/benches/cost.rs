@@ -114,15 +114,26 @@ fn tags(bench: &Bench, when: &str) {
         let bursts = (20.0 * bench.effort).ceil();
         (0..bursts as u32).map(burst).sum::<f64>() / bursts
     });
-    let (mut live, mut turn, before) = (std::collections::VecDeque::new(), 0, resident());
-    bench.time(&format!("Registering and retiring 256 bytes of code, {when}"), 1_000_000, || {
-        turn += 1;
-        let code = Code::builder("function", 0x1000_0000 + turn * 7919 % 20_011 * 256, 256)
-            .tier("jit")
-            .bytes(&[0x90; 256]);
-        live.push_back(code.register());
-        live.drain(..live.len().saturating_sub(10_000));
-    });
+    let (mut live, mut turn, before) = (Vec::new(), 0, resident());
+    let mut timed_rounds = |counts_retiring: bool| {
+        let (mut spent, rounds) = (Duration::ZERO, (20.0 * bench.effort).ceil());
+        for _ in 0..rounds as u32 {
+            let began = Instant::now();
+            live.extend((turn..turn + 10_000).map(|turn: u64| {
+                Code::builder("function", 0x1000_0000 + turn * 7919 % 20_011 * 256, 256)
+                    .tier("jit")
+                    .bytes(&[0x90; 256])
+                    .register()
+            }));
+            let registered = Instant::now();
+            live.clear();
+            spent += if counts_retiring { registered.elapsed() } else { registered - began };
+            turn += 10_000;
+        }
+        spent.as_nanos() as f64 / (rounds * 10_000.0)
+    };
+    bench.show(&format!("Registering 256 bytes of code, {when}"), "ns", || timed_rounds(false));
+    bench.show(&format!("Retiring it, {when}"), "ns", || timed_rounds(true));
     println!("{:64} {:10.2} MiB", format!("Growth in memory over {turn} of those"), resident() - before);
 }
 

@@ -39,6 +39,9 @@ pub use walk::{Unwinder, Walk};
 pub trait Memory {
     fn read(&mut self, address: u64) -> Option<u64>;
 
+    /// The same, where that is a plain load.
+    fn read_directly(&self, address: u64) -> Option<u64>;
+
     /// The eight bytes at an instruction that the thread was about to run.
     fn read_code(&mut self, pc: u64) -> Option<u64>;
 

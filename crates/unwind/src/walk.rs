@@ -1,6 +1,7 @@
 //! The walk from leaf to root.
 //!
-//! The quick walk follows only pc, sp and fp, by cached rules. A rare row needs some other register of
+//! The quick walk follows only pc, sp and fp, by cached rules, and takes runs of ordinary frames in a loop of their own.
+//! A rare row needs some other register of
 //! a frame that is not the leaf; the walk then starts again and recovers every register of every frame.
 
 use tickscope_wire::event::{Frame, WalkEnd};
@@ -154,9 +155,45 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
                 Ok(caller) => (cursor, index) = (caller, index.wrapping_add(1)),
                 Err(stop) => break stop,
             }
+            if !THOROUGH && index >= skip && !cursor.interrupted {
+                let free = places.into_slice();
+                let taken = self.sprint(&module, &mut cursor, free);
+                (places, index) =
+                    (free.get_mut(taken..).unwrap_or_default().iter_mut(), index.wrapping_add(taken));
+            }
         };
         self.depth = capacity.wrapping_sub(places.len());
         stop
+    }
+
+    /// Takes frames for as long as nothing is special about them, and returns how many. It calls nothing, so all its
+    /// state stays in registers.
+    #[inline(never)]
+    fn sprint(&self, module: &Module<'a>, cursor: &mut Cursor, frames: &mut [u64]) -> usize {
+        let (memory, cache, next_guest) = (&*self.memory, self.cache, self.guest.next_position());
+        let step = |(pc, sp, fp): (u64, u64, u64)| {
+            let address = Some(pc.wrapping_sub(1)).filter(|&address| module.contains(address))?;
+            let rule = cache.get(Key::new(module, address)?)?;
+            let cfa = match rule.is(Kind::FromSp) {
+                true => sp.wrapping_add(rule.cfa_offset()),
+                false => rule.is(Kind::FromFp).then(|| fp.wrapping_add(rule.cfa_offset()))?,
+            };
+            let pc = memory.read_directly(cfa.wrapping_sub(8)).filter(|&pc| arch::could_be_code(pc))?;
+            let fp = if rule.fp_below_cfa() == 0 {
+                fp
+            } else {
+                memory.read_directly(cfa.wrapping_sub(rule.fp_below_cfa()))?
+            };
+            (sp < cfa && cfa <= next_guest).then_some((pc, cfa, fp))
+        };
+        let (mut at, mut taken) = ((cursor.pc, cursor.sp, cursor.fp), 0_usize);
+        for frame in frames {
+            let Some(caller) = step(at) else { break };
+            *frame = Frame::new(at.0.wrapping_sub(1), true).0;
+            (at, taken) = (caller, taken.wrapping_add(1));
+        }
+        (cursor.pc, cursor.sp, cursor.fp) = at;
+        taken
     }
 
     #[cold]

@@ -64,6 +64,12 @@ impl Writer {
         room
     }
 
+    /// A word that will soon be written, for prefetching.
+    #[inline]
+    pub fn ahead<'a>(&self, ring: Ring<'a>, words: u64) -> Option<&'a AtomicU64> {
+        ring.word(self.head.wrapping_add(words))
+    }
+
     /// Starts a record of `length` words, or returns `None` if it does not fit.
     #[inline]
     pub fn begin<'a>(&'a mut self, ring: Ring<'a>, kind: u32, length: usize) -> Option<Draft<'a>> {

@@ -180,12 +180,14 @@ impl<'a> StackMemory<'a> {
 impl Memory for StackMemory<'_> {
     #[inline]
     fn read(&mut self, address: u64) -> Option<u64> {
-        if !self.is_direct(address) {
-            return self.read_checked(address);
-        }
+        self.read_directly(address).or_else(|| self.read_checked(address))
+    }
+
+    #[inline]
+    fn read_directly(&self, address: u64) -> Option<u64> {
         // SAFETY: the address is in the live part of this thread's stack. The word can overhang `top`,
         // where the thread's descriptor or the program's arguments lie.
-        Some(unsafe { (address as *const u64).read_unaligned() })
+        self.is_direct(address).then(|| unsafe { (address as *const u64).read_unaligned() })
     }
 
     fn read_code(&mut self, pc: u64) -> Option<u64> {

@@ -8,7 +8,7 @@ use tickscope_wire::ring::Writer;
 use tickscope_wire::{Arena, Counter};
 
 use super::thread::Thread;
-use super::{sink, sys};
+use super::{arch, sink, sys};
 
 /// A collector that takes nothing for this long has been stopped or killed.
 const PATIENCE_NS: u64 = 1_000_000_000;
@@ -75,6 +75,8 @@ pub(crate) extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
             introduction.write(&mut lane.state.writer, lane.ring);
             thread.switches_known_to.store(lane.sink_serial, Relaxed);
         }
+        // The collector has read these lines, and the next lock would wait for them to come back.
+        lane.state.writer.ahead(lane.ring, 32).into_iter().for_each(arch::prefetch_for_writing);
         switch.write(&mut lane.state.writer, lane.ring)
     });
     if written.is_none() {

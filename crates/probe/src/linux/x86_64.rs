@@ -128,6 +128,12 @@ pub fn registers_here() -> Registers {
     Registers::all(values)
 }
 
+#[inline]
+pub fn prefetch_for_writing<T>(place: &T) {
+    // SAFETY: it is only a hint, which every x86-64 processor takes or ignores.
+    unsafe { asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags)) };
+}
+
 /// An address in the frame of the function that this is inlined into.
 #[inline(always)]
 pub fn stack_position() -> u64 {

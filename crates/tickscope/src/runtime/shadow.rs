@@ -111,7 +111,10 @@ impl ShadowStack {
     #[inline]
     pub fn truncate(depth: usize) {
         signal_fence();
-        link::context().shadow_depth.store(depth.min(Self::depth()) as u32, Relaxed);
+        let current = &link::context().shadow_depth;
+        if depth < current.load(Relaxed) as usize {
+            current.store(depth as u32, Relaxed);
+        }
         signal_fence();
     }
 
