@@ -126,6 +126,7 @@ unsafe fn remove_our_preload(variables: *mut *mut c_char) -> Option<()> {
 ///
 /// `variables` is null or a null-terminated array of C strings.
 pub unsafe fn carrying_agent<T>(variables: Strings, start: impl Fn(Strings) -> T) -> T {
+    let start = |variables: Strings| crate::signals::with_programs_mask(|| start(variables));
     let Some(carried) = CARRIED.get() else { return start(variables) };
     // SAFETY: passed on to the caller.
     let entries = unsafe { entries(variables) };

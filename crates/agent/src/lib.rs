@@ -20,8 +20,10 @@ mod exec;
 mod libraries;
 mod once;
 mod real;
+mod signal_stack;
 mod signals;
 mod threads;
+mod waiting;
 
 #[path = "x86_64.rs"]
 mod arch;
@@ -50,6 +52,10 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variable
             start_sampling(&invitation);
         }
     });
+}
+
+fn uses_interrupter() -> bool {
+    INVITATION.get().is_some_and(|invitation| invitation.settings.interrupter)
 }
 
 fn start_sampling(invitation: &Invitation) -> Option<()> {

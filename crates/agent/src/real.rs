@@ -66,6 +66,9 @@ real_functions! {
     __sysv_signal(signal: c_int, handler: usize) -> usize;
     sigprocmask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int;
     pthread_sigmask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int;
+    sigsuspend(mask: *const sigset_t) -> c_int;
+    sigtimedwait(set: *const sigset_t, info: *mut libc::siginfo_t, timeout: *const libc::timespec) -> c_int;
+    sigaltstack(stack: *const libc::stack_t, old: *mut libc::stack_t) -> c_int;
     execve(path: *const c_char, arguments: Strings, variables: Strings) -> c_int;
     execvpe(file: *const c_char, arguments: Strings, variables: Strings) -> c_int;
     fexecve(file: c_int, arguments: Strings, variables: Strings) -> c_int;

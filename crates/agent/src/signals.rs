@@ -9,7 +9,7 @@ use tickscope_probe::{self as probe, signal as ours, sys};
 use crate::real;
 
 /// A `vfork` child shares our memory but not our handlers, so its calls go to the kernel.
-fn is_ours(signal: c_int) -> bool {
+pub fn is_ours(signal: c_int) -> bool {
     signal != 0 && signal == ours::number() && probe::is_home()
 }
 
@@ -22,6 +22,32 @@ pub fn take_over_mask(program_blocks: bool) {
         ours::set_program_blocks(true);
         sys::change_mask(libc::SIG_UNBLOCK, bit);
     }
+}
+
+/// Our timers' signals never interrupt a system call, so whether calls restart can be the program's choice.
+unsafe fn set_action(action: &libc::sigaction) {
+    let is_handler = ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction);
+    let interrupts = is_handler && action.sa_flags & libc::SA_RESTART == 0;
+    // SAFETY: the program gave the action for the kernel to use, and of our own only a flag is changed.
+    unsafe {
+        ours::set_program_action(action);
+        let mut own = core::mem::zeroed::<libc::sigaction>();
+        if !crate::uses_interrupter() && real::sigaction(ours::number(), core::ptr::null(), &mut own) == 0 {
+            own.sa_flags = own.sa_flags & !libc::SA_RESTART | if interrupts { 0 } else { libc::SA_RESTART };
+            real::sigaction(ours::number(), &own, core::ptr::null_mut());
+        }
+    }
+}
+
+/// Runs `start` with our signal really blocked if the program believes it is, for a new program to inherit.
+pub fn with_programs_mask<T>(start: impl FnOnce() -> T) -> T {
+    let before =
+        ours::program_blocks().then(|| sys::change_mask(libc::SIG_BLOCK, sys::signal_bit(ours::number())));
+    let result = start();
+    if let Some(mask) = before {
+        sys::change_mask(libc::SIG_SETMASK, mask);
+    }
+    result
 }
 
 #[unsafe(no_mangle)]
@@ -37,7 +63,7 @@ pub unsafe extern "C" fn sigaction(
         }
         let previous = ours::program_action();
         if let Some(action) = action.as_ref() {
-            ours::set_program_action(action);
+            set_action(action);
         }
         if !old.is_null() {
             old.write(previous);
@@ -53,7 +79,7 @@ unsafe fn set_handler(handler: usize, flags: c_int, mask: u64) -> usize {
     action.sa_flags = flags;
     ours::set_first_word(&mut action.sa_mask, mask);
     // SAFETY: the program gave this handler for the kernel to call.
-    unsafe { ours::set_program_action(&action) };
+    unsafe { set_action(&action) };
     previous
 }
 
@@ -110,8 +136,15 @@ unsafe fn change_mask(
     ours::set_program_blocks(blocked_after);
     // SAFETY: the set is our copy, and `old` is null or writable.
     unsafe {
+        let mut own_old = core::mem::zeroed();
+        let old = if old.is_null() { &mut own_old } else { &mut *old };
         let status = real(how, wanted.as_ref().map_or(core::ptr::null(), core::ptr::from_ref), old);
-        if let Some(old) = old.as_mut().filter(|_| status == 0 && blocked_before) {
+        if status == 0 && blocked_after && !blocked_before && ours::first_word(old) & bit != 0 {
+            // The kernel had it blocked for a handler, and will undo that on return without telling us.
+            sys::change_mask(libc::SIG_BLOCK, bit);
+            ours::set_program_blocks(false);
+        }
+        if status == 0 && blocked_before {
             ours::set_first_word(old, ours::first_word(old) | bit);
         }
         status

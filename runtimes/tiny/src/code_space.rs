@@ -15,7 +15,8 @@ pub struct CodeSpace {
 
 impl CodeSpace {
     pub fn new() -> Result<Self, String> {
-        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: the kernel picks the address, so nothing is overwritten.
         let base = unsafe { libc::mmap(std::ptr::null_mut(), SLOTS * SLOT_BYTES, protection, flags, -1, 0) };
         if base == libc::MAP_FAILED {

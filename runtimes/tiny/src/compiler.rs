@@ -4,7 +4,9 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{self, AbiParam, InstBuilder, SigRef, Signature, SourceLoc, StackSlotData, StackSlotKind, Value};
+use cranelift_codegen::ir::{
+    self, AbiParam, InstBuilder, SigRef, Signature, SourceLoc, StackSlotData, StackSlotKind, Value,
+};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 
@@ -33,8 +35,10 @@ pub fn compile(vm: &Vm, definition: &Definition) -> Option<Compiled> {
     flags.set("opt_level", "speed").ok()?;
     let isa = cranelift_native::builder().ok()?.finish(settings::Flags::new(flags)).ok()?;
     let word = AbiParam::new(I64);
-    let signature = Signature { params: vec![word; 3], returns: vec![word], call_conv: isa.default_call_conv() };
-    let mut context = Context::for_function(ir::Function::with_name_signature(Default::default(), signature.clone()));
+    let signature =
+        Signature { params: vec![word; 3], returns: vec![word], call_conv: isa.default_call_conv() };
+    let mut context =
+        Context::for_function(ir::Function::with_name_signature(Default::default(), signature.clone()));
 
     let mut scratch = FunctionBuilderContext::new();
     let mut builder = FunctionBuilder::new(&mut context.func, &mut scratch);
@@ -59,7 +63,10 @@ pub fn compile(vm: &Vm, definition: &Definition) -> Option<Compiled> {
 
     let code = context.compile(&*isa, &mut ControlPlane::default()).ok()?;
     let located = code.buffer.get_srclocs_sorted().iter().filter(|range| !range.loc.is_default());
-    Some(Compiled { bytes: code.code_buffer().to_vec(), lines: located.map(|range| (range.start, range.loc.bits())).collect() })
+    Some(Compiled {
+        bytes: code.code_buffer().to_vec(),
+        lines: located.map(|range| (range.start, range.loc.bits())).collect(),
+    })
 }
 
 impl Translator<'_> {
@@ -90,7 +97,8 @@ impl Translator<'_> {
     }
 
     fn choice(&mut self, parts: &[Expression]) -> Value {
-        let ([yes, no, after], result) = ([(); 3].map(|()| self.builder.create_block()), self.builder.declare_var(I64));
+        let ([yes, no, after], result) =
+            ([(); 3].map(|()| self.builder.create_block()), self.builder.declare_var(I64));
         let test = self.value(&parts[0]);
         self.builder.ins().brif(test, yes, &[], no, &[]);
         for (block, part) in [yes, no].into_iter().zip(&parts[1..]) {
@@ -119,9 +127,15 @@ impl Translator<'_> {
     /// Through the callee's entry, so that it can change tiers.
     fn call(&mut self, number: usize, operands: &[Value]) -> Value {
         let builder = &mut self.builder;
-        let slot = builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, size_of::<Arguments>() as u32, 3));
+        let slot = builder.create_sized_stack_slot(StackSlotData::new(
+            StackSlotKind::ExplicitSlot,
+            size_of::<Arguments>() as u32,
+            3,
+        ));
         let (arguments, zero) = (builder.ins().stack_addr(I64, slot, 0), builder.ins().iconst(I64, 0));
-        for (index, &operand) in (0..).zip(operands.iter().chain(std::iter::repeat(&zero)).take(crate::syntax::MAX_ARGUMENTS)) {
+        for (index, &operand) in
+            (0..).zip(operands.iter().chain(std::iter::repeat(&zero)).take(crate::syntax::MAX_ARGUMENTS))
+        {
             builder.ins().store(ir::MemFlagsData::trusted(), operand, arguments, 8 * index);
         }
         let entry_address = builder.ins().iconst(I64, self.vm.entries[number].as_ptr() as i64);

@@ -45,7 +45,10 @@ struct Tree<'a> {
     items: Vec<Tree<'a>>,
 }
 
-fn read<'a>(tokens: &mut Peekable<impl Iterator<Item = (u32, &'a str)>>, nesting: usize) -> Result<Tree<'a>, String> {
+fn read<'a>(
+    tokens: &mut Peekable<impl Iterator<Item = (u32, &'a str)>>,
+    nesting: usize,
+) -> Result<Tree<'a>, String> {
     let (line, word) = tokens.next().ok_or("a bracket is not closed")?;
     if word == ")" || nesting > MAX_NESTING {
         return Err(format!("line {line}: there are too many brackets"));
@@ -60,12 +63,15 @@ fn read<'a>(tokens: &mut Peekable<impl Iterator<Item = (u32, &'a str)>>, nesting
 pub fn parse(source: &str) -> Result<Vec<Definition>, String> {
     let spaced = source.replace('(', " ( ").replace(')', " ) ");
     let lines = (1..).zip(spaced.lines().map(|text| text.split(';').next().unwrap_or_default()));
-    let mut tokens = lines.flat_map(|(line, text)| text.split_whitespace().map(move |word| (line, word))).peekable();
+    let mut tokens =
+        lines.flat_map(|(line, text)| text.split_whitespace().map(move |word| (line, word))).peekable();
     let (mut trees, mut functions) = (Vec::new(), Vec::new());
     while tokens.peek().is_some() {
         let tree = read(&mut tokens, 0)?;
         match &tree.items[..] {
-            [Tree { word: "fn" | "cold", .. }, name, parameters, _, ..] if parameters.items.len() <= MAX_ARGUMENTS => {
+            [Tree { word: "fn" | "cold", .. }, name, parameters, _, ..]
+                if parameters.items.len() <= MAX_ARGUMENTS =>
+            {
                 functions.push((name.word, parameters.items.len()));
             }
             _ => return Err(format!("line {}: expected (fn NAME (PARAMETERS) BODY...)", tree.line)),
@@ -74,10 +80,20 @@ pub fn parse(source: &str) -> Result<Vec<Definition>, String> {
     }
     functions.extend(BUILT_INS);
     let define = |Tree { line, items, .. }: &Tree<'_>| {
-        let mut scope = Scope { functions: &functions, variables: items[2].items.iter().map(|tree| tree.word.into()).collect() };
+        let mut scope = Scope {
+            functions: &functions,
+            variables: items[2].items.iter().map(|tree| tree.word.into()).collect(),
+        };
         let body = scope.all(&items[3..])?;
         let (name, may_compile) = (items[1].word.into(), items[0].word == "fn");
-        Ok(Definition { name, line: *line, may_compile, parameters: items[2].items.len(), variables: scope.variables.len(), body })
+        Ok(Definition {
+            name,
+            line: *line,
+            may_compile,
+            parameters: items[2].items.len(),
+            variables: scope.variables.len(),
+            body,
+        })
     };
     trees.iter().map(define).collect()
 }
@@ -98,7 +114,11 @@ impl Scope<'_> {
         let Some((head, mut rest)) = items.split_first() else {
             let form = word.parse().ok().map(Form::Number).or(variable(self, word).map(Form::Get));
             let form = form.or(function(word).map(|number| Form::Number(number as i64)));
-            return Ok(Expression { line, form: form.ok_or(format!("line {line}: '{word}' is not defined"))?, parts: Vec::new() });
+            return Ok(Expression {
+                line,
+                form: form.ok_or(format!("line {line}: '{word}' is not defined"))?,
+                parts: Vec::new(),
+            });
         };
         let form = match (head.word, rest.len()) {
             ("+", 2) => Form::Add,
@@ -115,7 +135,10 @@ impl Scope<'_> {
             }
             (name, count) => {
                 let number = function(name).filter(|&number| self.functions[number].1 == count);
-                Form::Call(number.ok_or(format!("line {line}: there is no '{name}' that takes {count} arguments"))?)
+                Form::Call(
+                    number
+                        .ok_or(format!("line {line}: there is no '{name}' that takes {count} arguments"))?,
+                )
             }
         };
         Ok(Expression { line, form, parts: self.all(rest)? })

@@ -96,8 +96,11 @@ extern "C" fn forget(vm: &Vm, _: usize, &[number, ..]: &Arguments) -> i64 {
         matches!(expression.form, Form::Call(_)) || expression.parts.iter().any(calls)
     }
     // A function that calls nothing cannot be on the stack now.
-    let function = vm.functions.get(number as usize).filter(|function| !function.definition.body.iter().any(calls));
-    let Some((function, code)) = function.and_then(|function| Some((function, function.code.take()?))) else { return 0 };
+    let function =
+        vm.functions.get(number as usize).filter(|function| !function.definition.body.iter().any(calls));
+    let Some((function, code)) = function.and_then(|function| Some((function, function.code.take()?))) else {
+        return 0;
+    };
     vm.entries[number as usize].set(warm_up);
     function.calls.set(0);
     vm.space.borrow_mut().free(code.addresses().start);

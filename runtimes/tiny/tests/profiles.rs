@@ -11,7 +11,11 @@ fn profile_of(file: &str, source: &str) -> (Profile, Folded) {
     let vm = Vm::new(file, source).unwrap();
     vm.run("main").unwrap();
     let (whole, mut isolate, mut text) = (session.stop().unwrap(), None, Vec::new());
-    whole.for_each_sample(|sample| isolate = sample.isolate().filter(|_| sample.isolate_name() == Some(file)).or(isolate)).unwrap();
+    whole
+        .for_each_sample(|sample| {
+            isolate = sample.isolate().filter(|_| sample.isolate_name() == Some(file)).or(isolate)
+        })
+        .unwrap();
     let profile = whole.isolate(isolate.unwrap()).unwrap();
     profile.export(Format::Folded, &mut text).unwrap();
     (profile, Folded::parse(&String::from_utf8(text).unwrap()))
@@ -28,7 +32,16 @@ fn both_tiers_compute_the_same() {
 #[test]
 fn interpreted_compiled_and_native_frames_come_in_true_order() {
     let (profile, folded) = profile_of("tiers.tiny", include_str!("../programs/tiers.tiny"));
-    let in_burn = folded.through(&["tiny::vm::Vm::run", "interpret", "main", "each", "outer", "interpret", "middle", "burn"]);
+    let in_burn = folded.through(&[
+        "tiny::vm::Vm::run",
+        "interpret",
+        "main",
+        "each",
+        "outer",
+        "interpret",
+        "middle",
+        "burn",
+    ]);
     let in_count = folded.through(&["interpret", "main", "each", "outer", "count"]);
     folded.assert_share(in_burn, 0.1);
     folded.assert_share(in_count, 0.1);
@@ -39,11 +52,18 @@ fn interpreted_compiled_and_native_frames_come_in_true_order() {
     profile
         .for_each_sample(|sample| {
             let guests = sample.frames().filter(|frame| frame.kind == CodeKind::Guest);
-            seen.extend(guests.map(|frame| format!("{} {} {}:{}", frame.name, frame.tier, frame.file, frame.line)));
+            seen.extend(
+                guests.map(|frame| format!("{} {} {}:{}", frame.name, frame.tier, frame.file, frame.line)),
+            );
             states.extend(sample.state().map(str::to_owned));
         })
         .unwrap();
-    for frame in ["main interpreted tiers.tiny:4", "outer cranelift tiers.tiny:7", "middle interpreted tiers.tiny:10", "count interpreted tiers.tiny:15"] {
+    for frame in [
+        "main interpreted tiers.tiny:4",
+        "outer cranelift tiers.tiny:7",
+        "middle interpreted tiers.tiny:10",
+        "count interpreted tiers.tiny:15",
+    ] {
         assert!(seen.contains(frame), "no {frame} in {seen:#?}");
     }
     assert!(seen.iter().any(|frame| frame.starts_with("count cranelift")) && states.contains("running"));

@@ -21,7 +21,8 @@ const CHAIN: &str = r#"
 
 #[inline(never)]
 fn visit(mut caller: Caller<'_, ()>, rounds: i32) -> wasmtime::Result<()> {
-    let inner = caller.get_export("inner").and_then(|export| export.into_func()).expect("the module exports it");
+    let inner =
+        caller.get_export("inner").and_then(|export| export.into_func()).expect("the module exports it");
     inner.typed::<i32, i32>(&caller)?.call(&mut caller, rounds).map(drop)
 }
 
@@ -31,7 +32,8 @@ fn profile_chain() -> Result<Profile, Box<dyn Error>> {
     let module = Module::new(&engine, CHAIN)?;
     let mut store = Store::new(&engine, ());
     let imports = [Func::wrap(&mut store, visit).into()];
-    let outer = Instance::new(&mut store, &module, &imports)?.get_typed_func::<i32, i32>(&mut store, "outer")?;
+    let outer =
+        Instance::new(&mut store, &module, &imports)?.get_typed_func::<i32, i32>(&mut store, "outer")?;
 
     let _names = tickscope_wasmtime::register(&module)?;
     let session = Session::start()?;
@@ -51,10 +53,16 @@ fn wasm_and_host_frames_are_in_one_stack() {
     profile_chain().unwrap().export(Format::Folded, &mut text).unwrap();
     let folded = tickscope_testkit::Folded::parse(&String::from_utf8(text).unwrap());
     let direct = folded.directly(&["[trampoline]", "outer", "middle", "inner"]);
-    let through_host = folded.through(&["profile_chain", "outer", "middle", "[trampoline]", "visit", "inner"]);
+    let through_host =
+        folded.through(&["profile_chain", "outer", "middle", "[trampoline]", "visit", "inner"]);
     folded.assert_share(direct + through_host, 0.97);
     folded.assert_share(direct, 0.65);
     folded.assert_share(through_host, 0.15);
     folded.assert_share(folded.through(&["profile_chain", "outer"]), 0.97);
-    assert_eq!(folded.weight_where(|stack| stack.iter().any(|frame| frame.starts_with("[unknown") || frame == "[incomplete]")), 0);
+    assert_eq!(
+        folded.weight_where(|stack| stack
+            .iter()
+            .any(|frame| frame.starts_with("[unknown") || frame == "[incomplete]")),
+        0
+    );
 }

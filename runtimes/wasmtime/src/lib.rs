@@ -30,7 +30,10 @@ pub fn register(module: &Module) -> Result<Registration> {
     let text = module.text();
     let piece = |name: &str, offsets: Range<usize>| -> CodeBuilder {
         let bytes = &text[offsets];
-        Code::builder(name, bytes.as_ptr() as u64, bytes.len()).tier("wasm").source(module.name().unwrap_or_default(), 0).bytes(bytes)
+        Code::builder(name, bytes.as_ptr() as u64, bytes.len())
+            .tier("wasm")
+            .source(module.name().unwrap_or_default(), 0)
+            .bytes(bytes)
     };
     let (mut code, mut functions_end) = (Vec::new(), 0);
     for function in module.functions().filter(|function| function.len > 0) {

@@ -57,6 +57,31 @@ fn the_program_sees_the_same_surroundings() {
 }
 
 #[test]
+fn a_program_that_uses_signals_sees_the_same_and_is_still_sampled() {
+    let scratch = built("signals.c");
+    let cases = ["mask-in-handler", "no-restart", "suspend", "wait", "cancel", "small-stacks", "inherit"];
+    for (case, clock) in cases.map(|case| (case, "cpu")).into_iter().chain([("wait", "wall")]) {
+        let plain = scratch.command("./signals").arg(case).succeeds().stdout;
+        assert_eq!(scratch.record(&format!("--clock {clock} -- ./signals {case}")).stdout, plain, "{case}");
+        assert_near(case, scratch.folded("--metric cpu").through(&["work"]), 200_000_000, 0.25);
+    }
+}
+
+#[test]
+fn awkward_programs_behave_the_same_and_are_sampled() {
+    let Some(_) = tickscope_testkit::tool("c++") else { return };
+    let scratch = built("awkward.cc");
+    let cases = scratch.command("./awkward").run().stdout;
+    assert_eq!(cases.split_whitespace().count(), 11);
+    for case in cases.split_whitespace() {
+        let plain = scratch.command("./awkward").arg(case).run();
+        let profiled = scratch.tickscope("record --rate 10000 -- ./awkward").arg(case).run();
+        assert_eq!((profiled.status, profiled.stdout), (plain.status, plain.stdout), "{case}");
+        assert!(scratch.folded("").through(&["hot"]) > 250_000_000, "{case}");
+    }
+}
+
+#[test]
 fn the_users_own_preload_is_kept() {
     let scratch = crate::scratch();
     let ran = scratch.tickscope("record -q -- cat /proc/self/maps").env("LD_PRELOAD", "libm.so.6").succeeds();

@@ -124,17 +124,31 @@ struct Origin {
     value_or_fd: u64,
 }
 
+impl Origin {
+    #[inline]
+    fn cause(&self) -> Option<Cause> {
+        let value = self.value_or_fd;
+        match self.code {
+            POLL_IN if value as i32 == sink::perf_fd() => Some(Cause::Perf),
+            libc::SI_TIMER => Thread::of_signal(value).map(Cause::Tick),
+            libc::SI_QUEUE if value == FROM_COLLECTOR => Some(Cause::Interrupt(None)),
+            libc::SI_QUEUE if value == Thread::request_value() => Some(Cause::Request),
+            libc::SI_QUEUE => Thread::of_signal(value).map(|thread| Cause::Interrupt(Some(thread))),
+            _ => None,
+        }
+    }
+}
+
+/// Whether a signal of our number is somebody else's. A signal handler may call it.
+pub fn is_foreign(info: &libc::siginfo_t) -> bool {
+    // SAFETY: an `Origin` is integers, and the start of a `siginfo_t`.
+    unsafe { &*core::ptr::from_ref(info).cast::<Origin>() }.cause().is_none()
+}
+
 unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a whole `siginfo_t`. A handler that chains to us may pass none.
     let origin = unsafe { info.cast::<Origin>().as_ref() }.filter(|_| !context.is_null());
-    let cause = origin.and_then(|&Origin { code, value_or_fd: value, .. }| match code {
-        POLL_IN if value as i32 == sink::perf_fd() => Some(Cause::Perf),
-        libc::SI_TIMER => Thread::of_signal(value).map(Cause::Tick),
-        libc::SI_QUEUE if value == FROM_COLLECTOR => Some(Cause::Interrupt(None)),
-        libc::SI_QUEUE if value == Thread::request_value() => Some(Cause::Request),
-        libc::SI_QUEUE => Thread::of_signal(value).map(|thread| Cause::Interrupt(Some(thread))),
-        _ => None,
-    });
+    let cause = origin.and_then(Origin::cause);
     // SAFETY: this is our handler, with the arguments that it was given.
     unsafe {
         match cause {
@@ -154,13 +168,6 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
 /// The arguments are those of our handler.
 #[cold]
 unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
-    // SAFETY: it is the handler's `siginfo_t` or null, and the kernel leaves its last word zero.
-    if let Some(mark) = unsafe { info.cast::<[u64; 16]>().as_mut() }.and_then(|words| words.last_mut()) {
-        // A handler that replaced ours, and that we now call, may chain back to ours.
-        if core::mem::replace(mark, Thread::request_value()) == Thread::request_value() {
-            return;
-        }
-    }
     let bit = sys::signal_bit(signal);
     // SAFETY: it is the handler's context or null.
     let interrupted_mask = unsafe { context.as_mut() }.map(|context| &mut context.uc_sigmask);
@@ -171,6 +178,13 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc:
             set_first_word(interrupted_mask, mask | bit);
             // SAFETY: passed on to the caller.
             return unsafe { make_pending(signal, info) };
+        }
+    }
+    // SAFETY: it is the handler's `siginfo_t` or null, and the kernel leaves its last word zero.
+    if let Some(mark) = unsafe { info.cast::<[u64; 16]>().as_mut() }.and_then(|words| words.last_mut()) {
+        // A handler that replaced ours, and that we now call, may chain back to ours.
+        if core::mem::replace(mark, Thread::request_value()) == Thread::request_value() {
+            return;
         }
     }
     let mut action = program_action();

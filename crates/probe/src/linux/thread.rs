@@ -89,6 +89,8 @@ pub struct Thread {
     clocks_when_armed: SeqCell<3>,
     /// What a creating thread has to tell the new one.
     pub mailbox: [AtomicUsize; 4],
+    /// The start and size of the alternate stack that the program believes is installed while ours is.
+    pub programs_stack: [AtomicUsize; 2],
     // Written by the thread, or its handler.
     ticked: AtomicBool,
     /// The lane that it tries first, plus one.
@@ -198,17 +200,22 @@ impl Thread {
         unsafe { *self.own.get() = Own::default() };
         StackBounds::of_this_thread(is_main, stack_size).remember();
         self.switches_known_to.store(0, Relaxed);
+        self.programs_stack.iter().for_each(|word| word.store(0, Relaxed));
         compiler_fence(SeqCst);
         Block::current().record.store(core::ptr::from_ref(self).cast_mut(), Relaxed);
     }
 
-    fn replacement_for(&self, present: &libc::stack_t) -> Option<libc::stack_t> {
+    pub fn signal_stack(&self) -> Option<libc::stack_t> {
         let base = self.signal_stack.load(Relaxed);
-        (present.ss_size == 0 && base != 0).then_some(libc::stack_t {
+        (base != 0).then_some(libc::stack_t {
             ss_sp: base as *mut _,
             ss_flags: 0,
             ss_size: SIGNAL_STACK_BYTES,
         })
+    }
+
+    fn replacement_for(&self, present: &libc::stack_t) -> Option<libc::stack_t> {
+        self.signal_stack().filter(|_| present.ss_size == 0)
     }
 
     /// Ends the sampling of the calling thread, which is about to exit, and gives its record back.

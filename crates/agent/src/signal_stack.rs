@@ -1,0 +1,61 @@
+//! Keeping samples off an alternate signal stack that has no room for them.
+//!
+//! A program can have one that is only just enough for its own handlers, or that it never expects to use. Ours
+//! then stays installed and serves both, and the program is told of its own.
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libc::{SS_DISABLE, SS_ONSTACK, stack_t};
+use tickscope_probe::{self as probe, Thread};
+
+use crate::real;
+
+/// Beyond two of the kernel's signal frames: one for the program's handler, and one for a sample of it.
+const ROOM_BYTES: usize = 16 << 10;
+const AT_MINSIGSTKSZ: libc::c_ulong = 51;
+
+fn is_roomy(stack: &stack_t) -> bool {
+    // SAFETY: `getauxval` has no requirements. An older kernel does not say, and its frames fit a page.
+    let frame = probe::sys::keeping_errno(|| unsafe { libc::getauxval(AT_MINSIGSTKSZ) }).max(4096) as usize;
+    stack.ss_size >= frame.saturating_mul(2).saturating_add(ROOM_BYTES)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sigaltstack(stack: *const stack_t, old: *mut stack_t) -> c_int {
+    // SAFETY: the program's arguments are null or valid, and may be the same. Our stack is this thread's own.
+    unsafe {
+        let thread = Thread::current().filter(|_| probe::is_home());
+        let Some((thread, ours)) = thread.and_then(|thread| Some((thread, thread.signal_stack()?))) else {
+            return real::sigaltstack(stack, old);
+        };
+        let [start, size] = &thread.programs_stack;
+        let (wanted, mut before) = (stack.as_ref().copied(), core::mem::zeroed::<stack_t>());
+        // One that the kernel would refuse is passed on to be refused.
+        let is_replaced = |stack: &stack_t| {
+            stack.ss_flags == SS_DISABLE
+                || (stack.ss_flags == 0 && stack.ss_size >= libc::MINSIGSTKSZ && !is_roomy(stack))
+        };
+        let replaced = wanted.filter(is_replaced);
+        if real::sigaltstack(if replaced.is_some() { &ours } else { stack }, &mut before) != 0 {
+            return -1;
+        }
+        if before.ss_sp == ours.ss_sp {
+            let flags = if size.load(Relaxed) == 0 { SS_DISABLE } else { before.ss_flags & SS_ONSTACK };
+            before = stack_t {
+                ss_sp: start.load(Relaxed) as *mut _,
+                ss_flags: flags,
+                ss_size: size.load(Relaxed),
+            };
+        }
+        if let Some(stack) = replaced {
+            let is_set = stack.ss_flags == 0;
+            start.store(if is_set { stack.ss_sp as usize } else { 0 }, Relaxed);
+            size.store(if is_set { stack.ss_size } else { 0 }, Relaxed);
+        }
+        if !old.is_null() {
+            old.write(before);
+        }
+    }
+    0
+}
