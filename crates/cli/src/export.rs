@@ -42,9 +42,10 @@ pub fn run(Arguments { format, output, input }: &Arguments) -> Result<(), Failur
     let recording = input.open()?;
     let (metric, profile) = (input.metric(&recording)?, input.profile(&recording)?);
     if profile.rows.is_empty() {
-        terminal::say(
-            "the recording has no samples, so the export is empty; record a longer run, or raise --rate",
-        );
+        terminal::say(&format!(
+            "the export is empty, with no samples: {}",
+            profile.quality.why_empty(profile.contents)
+        ));
     }
     profile.quality.advice(profile.contents).iter().for_each(|advice| terminal::say(advice));
 

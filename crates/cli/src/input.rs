@@ -158,9 +158,6 @@ impl Input {
     fn nothing_passes(&self, recording: &Recording) -> Failure {
         let contents = &recording.contents;
         let some_of = |names: BTreeSet<&str>| {
-            if names.is_empty() {
-                return "none".into();
-            }
             let more = if names.len() > 8 { ", …" } else { "" };
             names.into_iter().take(8).collect::<Vec<_>>().join(", ") + more
         };
@@ -196,6 +193,7 @@ impl Input {
         if self.from.or(self.to).is_some() {
             hints.push(format!("it lasts {}", duration(contents.duration_ns())));
         }
+        hints.retain(|hint| !hint.ends_with("are "));
         hints.push("loosen the filters".into());
         Failure::new(format!(
             "none of the recording's {} passes the filters; {}",

@@ -67,6 +67,20 @@ impl Quality {
             .saturating_sub(contents.counter(Counter::OutsideIsolatesNs))
     }
 
+    /// For a recording with no samples.
+    pub fn why_empty(&self, contents: &Contents) -> &'static str {
+        match contents.ending {
+            Ending::Whole if contents.counter(Counter::OutsideIsolatesNs) > 0 => {
+                "nothing ran inside an isolate, and only isolates were sampled"
+            }
+            Ending::Whole if self.unsampled_ns(contents) <= CLOCK_GRAIN_NS => {
+                "there was too little CPU time; record a longer run"
+            }
+            Ending::Whole => "the CPU time was used where it could not be sampled, or the rate was too low",
+            _ => "the recording stops before its first sample",
+        }
+    }
+
     /// A heading and a line for each aspect.
     pub fn summary(&self, contents: &Contents) -> Vec<(&'static str, String)> {
         let (start, Totals { samples, cpu_ns, .. }) = (&contents.start, self.totals);
@@ -100,7 +114,11 @@ impl Quality {
         let second = if start.wall_clock { "thread-second" } else { "CPU-second" };
         let unsampled = match counter(Counter::ProcessCpuNs) {
             0 => String::new(),
-            whole => format!("; {} of CPU time unsampled", percent(self.unsampled_ns(contents), whole)),
+            whole => format!(
+                "; {} of CPU time unsampled ({})",
+                duration(self.unsampled_ns(contents)),
+                percent(self.unsampled_ns(contents), whole)
+            ),
         };
         let cut = [
             (end(WalkEnd::Depth), "cut at the depth limit"),
@@ -180,6 +198,14 @@ impl Quality {
             ),
         );
         when(
+            samples >= 100 && start.perf_refusal.is_empty() && self.rate(contents) < 0.7 * start.rate_hz as f64,
+            match &*start.engine {
+                "interrupter" => "The rate fell short because the interrupter was kept waiting or had many threads to visit. Give it a free core.".into(),
+                "perf" => format!("The rate fell short because kernel time and brief threads are sampled at the kernel's tick of {tick_rate}. Their samples weigh more."),
+                _ => format!("CPU timers are held to the kernel's tick of {tick_rate}. For more, choose another {}.", option("engine")),
+            },
+        );
+        when(
             counter(Counter::ThreadsWithoutTimer) > 0,
             format!(
                 "{} could not be given a timer, and went unsampled. Raise `ulimit -i`, or allow timer_create in the sandbox.",
@@ -203,8 +229,8 @@ impl Quality {
         when(
             matters(self.ends[WalkEnd::Depth as usize]),
             format!(
-                "Stacks under [truncated] have more than {} frames. Raise {}.",
-                count(start.depth),
+                "Stacks under [truncated] have more than {}. Raise {}.",
+                counted(start.depth, "frame"),
                 option("depth")
             ),
         );
@@ -258,6 +284,14 @@ impl Quality {
         );
         let unsampled = self.unsampled_ns(contents);
         let grain = CLOCK_GRAIN_NS.saturating_add(start.period_ns.saturating_mul(4));
+        let causes = match &*start.origin {
+            "library" => {
+                "The usual causes are threads that block SIGURG, and brief ones that do not call `register_thread`."
+            }
+            _ => {
+                "The usual causes are the starting and ending of processes and threads, static programs, and runtimes that take the signal, as Go does. For those, try another --signal."
+            }
+        };
         let blocked = counter(Counter::BlockedNs);
         when(
             blocked > grain && share(blocked, self.totals.cpu_ns) >= WORTH_ADVICE,
@@ -268,10 +302,7 @@ impl Quality {
         );
         when(
             unsampled > grain && share(unsampled, counter(Counter::ProcessCpuNs)) >= 10.0 * WORTH_ADVICE,
-            format!(
-                "{} of CPU time is in no stack. The usual causes are the starting and ending of processes, static programs, and threads that block SIGURG.",
-                duration(unsampled)
-            ),
+            format!("{} of CPU time is in no stack. {causes}", duration(unsampled)),
         );
         advice
     }

@@ -21,12 +21,15 @@ pub(crate) enum Kind {
     Root = 4,
     /// The table's row needs more than this form can say, so it is evaluated each time.
     Complex = 5,
+    /// The return address is a function's first instruction, which `makecontext` and its kin put under a new stack.
+    Planted = 6,
 }
 
 impl Rule {
     pub const BITS: u32 = 30;
     pub const GUESS: Self = Self(Kind::Guess as u32);
     pub const ROOT: Self = Self(Kind::Root as u32);
+    pub const PLANTED: Self = Self(Kind::Planted as u32);
     pub const COMPLEX: Self = Self(Kind::Complex as u32);
 
     /// CFA = sp + 8 × `words`, with the frame pointer unchanged.

@@ -124,6 +124,9 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
                 self.follow(rule, cursor)
             } else if rule.is(Kind::Root) {
                 Err(WalkEnd::Root.into())
+            } else if rule.is(Kind::Planted) {
+                frame = Frame::new(cursor.pc, true).0;
+                Err(WalkEnd::Root.into())
             } else if rule.is(Kind::Guess) {
                 trust = Trust::Guessed;
                 self.guess(cursor)
@@ -232,6 +235,9 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
             // A call is longer than a byte, so an instruction's start never shares a key with a return address.
             None if cursor.interrupted => {
                 self.memory.read_code(cursor.pc).map_or(Rule::GUESS, arch::leaf_without_table)
+            }
+            None if module.tables.is_some_and(|tables| tables.with_row(cursor.pc, |_| ()).is_some()) => {
+                Rule::PLANTED
             }
             None => Rule::GUESS,
         };

@@ -84,7 +84,7 @@ extern "C" fn warm_up(vm: &Vm, number: usize, arguments: &Arguments) -> i64 {
 }
 
 extern "C" fn burn(_: &Vm, _: usize, &[rounds, ..]: &Arguments) -> i64 {
-    (0..rounds).map(std::hint::black_box).last().unwrap_or(0)
+    (0..rounds).fold(0, |_, round| std::hint::black_box(round))
 }
 
 extern "C" fn each(vm: &Vm, _: usize, &[function, times, argument, _]: &Arguments) -> i64 {

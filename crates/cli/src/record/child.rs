@@ -129,7 +129,17 @@ impl Child {
                     SIGHUP if libc::getsid(0) == libc::getpid() => false,
                     _ => from_terminal && libc::getpgid(self.pid) == libc::getpgrp(),
                 };
-                if libc::wait4(self.pid, &mut status, libc::WNOHANG, &mut usage) == self.pid {
+                let has_news =
+                    libc::wait4(self.pid, &mut status, libc::WNOHANG | libc::WUNTRACED, &mut usage)
+                        == self.pid;
+                if has_news
+                    && libc::WIFSTOPPED(status)
+                    && (0..3).any(|stream| libc::tcgetpgrp(stream) == libc::getpgrp())
+                {
+                    // The shell takes the terminal back only when we stop too.
+                    libc::raise(libc::SIGSTOP);
+                }
+                if has_news && !libc::WIFSTOPPED(status) {
                     self.ended = Some((status, usage));
                 } else if PASSED_ON.contains(&number) && !reached_program && signal.ssi_pid != self.pid as u32
                 {

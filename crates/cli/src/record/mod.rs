@@ -135,6 +135,12 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         }
         chosen => chosen,
     };
+    if let Some(folder) = arguments.debug_dir.iter().find(|folder| !folder.is_dir()) {
+        return Err(Failure::usage(format!(
+            "--debug-dir {} is not a folder; check the path",
+            folder.display()
+        )));
+    }
     let program = preflight::check(&arguments.command[0])?;
     let cannot = |what: &str, error: std::io::Error| {
         Failure::new(format!("cannot {what}: {}; check the sandbox's rules and `ulimit -a`", reason(&error)))

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use tickscope_profile::recording::MAGIC;
 
+use crate::terminal::say;
+
 /// Stacks and command lines tell a good deal about a program.
 const OWNER_ONLY: u32 = 0o600;
 
@@ -45,6 +47,9 @@ impl Output {
                 }
                 return Ok((output, file));
             }
+            Ok(earlier) if earlier.permissions().mode() & 0o111 != 0 && !is_recording(&path) => {
+                return Err(io::Error::other("it is a program"));
+            }
             Ok(_) => {
                 path = path.canonicalize()?;
                 let old = with_suffix(&path, ".old");
@@ -67,10 +72,12 @@ impl Output {
 
     pub fn keep(mut self) {
         self.created = None;
-        if let Some((aside, path)) = self.set_aside.take()
-            && fs::rename(&aside, with_suffix(&path, ".old")).is_err()
-        {
-            crate::terminal::say(&format!("the earlier recording is kept as {}", aside.display()));
+        let Some((aside, path)) = self.set_aside.take() else { return };
+        let old = with_suffix(&path, ".old");
+        if fs::rename(&aside, &old).is_err() {
+            say(&format!("the earlier file is kept as {}", aside.display()));
+        } else if !is_recording(&old) {
+            say(&format!("{} was not a recording; it is kept as {}", path.display(), old.display()));
         }
     }
 }

@@ -52,11 +52,12 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
         profile.stages.iter().for_each(|stage| say(&stage.to_string()));
     }
 
+    let ending = ending_signal.map(|signal| format!("The program was ended by signal {signal}."));
     if arguments.quiet {
+        ending.iter().for_each(|ending| say(ending));
         return profile.quality.advice(profile.contents).iter().for_each(|advice| say(advice));
     }
-    let mut notes = Vec::new();
-    notes.extend(ending_signal.map(|signal| format!("The program was ended by signal {signal}.")));
+    let mut notes = Vec::from_iter(ending);
     if outcome.running > 0 && arguments.duration.is_none() && !arguments.wait_all {
         notes.push(format!(
             "{} outlived the program and went on unsampled. --wait-all waits for them.",

@@ -23,7 +23,7 @@ pub struct Arguments {
     /// Show the call tree from the roots down
     #[arg(long, conflicts_with = "callers")]
     tree: bool,
-    /// Show each leaf and its callers; with =NAME, the callers of the functions that match
+    /// Show each leaf and its callers; with =NAME, the callers of that function, or else of those that match
     #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true)]
     callers: Option<Option<String>>,
     /// What a row stands for
@@ -115,6 +115,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         By::State => Grouping::State,
     };
     let input = &arguments.input;
+    if arguments.callers == Some(None) && !input.file.exists() && input.file.extension().is_none() {
+        let name = input.file.display();
+        return Err(Failure::usage(format!(
+            "there is no recording {name}; for a function's callers, write --callers={name}"
+        )));
+    }
     let recording = input.open()?;
     let (metric, profile) = (input.metric(&recording)?, input.profile(&recording)?);
 
@@ -158,7 +164,13 @@ impl Arguments {
         Ok(match (view, &self.callers) {
             (View::Tree, _) => tree.top_down(least, Order::HeaviestFirst),
             (View::Callers, Some(Some(name))) => {
-                let test = name_test(name);
+                let is_exact = |other: &str| other == name;
+                let test = if tree.callers_of(is_exact, 0, 1).is_empty() {
+                    name_test(name)
+                } else {
+                    let name = name.clone();
+                    Box::new(move |other: &str| other == name)
+                };
                 let heaviest = tree.callers_of(&test, 0, 1).first().map(|entry| entry.total);
                 let missing = || {
                     Failure::new(format!(

@@ -86,8 +86,9 @@ impl Printer<'_> {
         );
         if all.samples == 0 {
             text = format!(
-                "No samples in {}: there was too little CPU time. Record a longer run.",
-                duration(contents.duration_ns())
+                "No samples in {}: {}.",
+                duration(contents.duration_ns()),
+                quality.why_empty(contents)
             );
         }
         writeln!(self.out, "{}", self.screen.wrap(&text, 0))?;
@@ -153,13 +154,22 @@ impl Printer<'_> {
             _ if view == View::Callers => ["Function, then its callers", "Module"],
             _ => ["Function", "Module"],
         };
-        let lines = entries.iter().zip(branches(entries)).map(|(entry, branches)| {
-            let values =
-                headings.iter().map(|&heading| if heading == "Self" { entry.own } else { entry.total });
+        let (mut lines, mut branches) = (Vec::new(), branches(entries).into_iter());
+        let only_recurses = |caller: &Entry<'_>, callee: &Entry<'_>| {
+            (caller.depth + 1, caller.total, caller.label) == (callee.depth, callee.total, callee.label)
+        };
+        for run in entries.chunk_by(only_recurses) {
+            let (own, label) = (run.iter().map(|entry| entry.own).sum(), run[0].label);
+            let values = headings.iter().map(|&heading| if heading == "Self" { own } else { run[0].total });
             let figures = values.map(|value| (value, self.metric.show(value))).collect();
-            Line { figures, branches, name: entry.label.name.clone(), place: place_of(entry.label, grouping) }
-        });
-        let lines: Vec<Line> = lines.collect();
+            let name = if run.len() == 1 {
+                label.name.clone()
+            } else {
+                format!("{} ×{}", label.name, count(run.len() as u64))
+            };
+            let branches = branches.by_ref().take(run.len()).reduce(|first, _| first).unwrap_or_default();
+            lines.push(Line { figures, branches, name, place: place_of(label, grouping) });
+        }
         self.table(headings, columns, &lines, self.metric.of(&self.profile.totals()))
     }
 
@@ -214,7 +224,8 @@ impl Printer<'_> {
                 (name_width, place_width) = (room.max(8), 0)
             }
             Some(room) => {
-                place_width = place_width.min((room - 2).saturating_sub(name_width).max(room / 4));
+                let fair_share = if place_heading == "Module" { room / 3 } else { room * 3 / 5 };
+                place_width = place_width.min((room - 2).saturating_sub(name_width).max(fair_share));
                 name_width = name_width.min(room - 2 - place_width);
             }
             None => name_width = name_width.min(ALIGNED_NAME_WIDTH),

@@ -69,6 +69,8 @@ fn bad_options_and_paths_are_refused_before_the_program_starts() {
         ("-o /tmp", 1, "choose another file"),
         ("-o /dev/full", 1, "free some space"),
         ("-o notes", 1, "notes.old is not a recording"),
+        ("-o tickscope", 1, "it is a program"),
+        ("--debug-dir nowhere", 2, "not a folder"),
     ] {
         scratch.tickscope(&format!("record {options} -- echo started")).run().refused(status, words);
     }

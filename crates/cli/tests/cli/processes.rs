@@ -77,8 +77,18 @@ fn awkward_programs_behave_the_same_and_are_sampled() {
         let plain = scratch.command("./awkward").arg(case).run();
         let profiled = scratch.tickscope("record --rate 10000 -- ./awkward").arg(case).run();
         assert_eq!((profiled.status, profiled.stdout), (plain.status, plain.stdout), "{case}");
-        assert!(scratch.folded("").through(&["hot"]) > 250_000_000, "{case}");
+        let folded = scratch.folded("");
+        assert!(folded.through(&["hot"]) > 250_000_000, "{case}");
+        assert!(case != "fibers" || folded.through(&["[incomplete]", "hot"]) == 0, "{folded}");
     }
+}
+
+#[test]
+fn a_program_built_with_address_sanitizer_runs() {
+    let scratch = crate::scratch();
+    scratch.build("endings.c", "-fsanitize=address");
+    let ran = scratch.tickscope("record -- ./endings wait").env("ASAN_OPTIONS", "detect_leaks=0").succeeds();
+    assert_near("work", scratch.folded("").through(&["main", "work"]), ran.truth("work"), 0.1);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 use tickscope_profile::Frame;
+use tickscope_profile::collect::Tick;
 use tickscope_testkit::{Ran, Run, Scratch};
 
 use crate::synthetic::{MS, Synthetic, example};
@@ -78,7 +79,20 @@ fn filters_keep_exactly_what_they_say() {
         assert_eq!(scratch.folded(filter).total(), samples * MS, "{filter}");
     }
     scratch.tickscope("report --thread nobody").run().refused(1, "its threads are helper, main, sweeper");
+    scratch.tickscope("report --callers eval").run().refused(2, "--callers=eval");
     scratch.tickscope("report --callers=nothing").run().refused(1, "no sampled function matches");
+}
+
+#[test]
+fn a_range_of_time_takes_its_share_of_a_sleepers_sample() {
+    let mut recording = Synthetic::new();
+    recording.tick = Tick { time_ns: 50 * MS, weight_ns: 0, wall_ns: 50 * MS, repeats: 49, ..recording.tick };
+    recording.add(1, &["sleep"]);
+    let scratch = recording.save();
+    for (range, samples) in [("--from 0.01 --to 0.02", 10), ("--to 0.005", 5), ("--from 0.03", 20), ("", 50)]
+    {
+        assert_eq!(scratch.report(range)["samples"], samples, "{range}");
+    }
 }
 
 #[test]
@@ -118,8 +132,7 @@ demo
 40.0% 40.0 ms              ·    ├─parse    demo
 40.0% 40.0 ms  40.0% 40.0 ms    │ copy     demo
 30.0% 30.0 ms              ·    └─eval     demo
-20.0% 20.0 ms              ·      ├─eval   demo
-20.0% 20.0 ms  20.0% 20.0 ms      │ eval   demo
+20.0% 20.0 ms  20.0% 20.0 ms      ├─eval ×2  demo
 10.0% 10.0 ms  10.0% 10.0 ms      └─copy   demo
 ";
     let text = example().tickscope("report --tree").succeeds().stdout;

@@ -65,10 +65,9 @@ impl Filter {
         (0..contents.tags.len() as u32).map(is_wanted).collect()
     }
 
-    #[inline]
-    pub(super) fn wants_time(&self, contents: &Contents, time_ns: u64) -> bool {
-        let elapsed = time_ns.saturating_sub(contents.start.time_ns);
-        self.from_ns.is_none_or(|from| from <= elapsed) && self.to_ns.is_none_or(|to| elapsed < to)
+    pub(super) fn wanted_times(&self, contents: &Contents) -> std::ops::Range<u64> {
+        let moment = |elapsed: u64| contents.start.time_ns.saturating_add(elapsed);
+        self.from_ns.filter(|&from| from > 0).map_or(0, moment)..self.to_ns.map_or(u64::MAX, moment)
     }
 
     pub(super) fn wanted_nodes(&self, profile: &Profile<'_>) -> Vec<bool> {

@@ -191,7 +191,9 @@ impl<'a> Profile<'a> {
 
         // Samples that the filter drops are resolved too, so that no name depends on the filter.
         let (wanted_threads, wanted_tags) = (filter.wanted_threads(contents), filter.wanted_tags(contents));
-        let mut sums: FxHashMap<(Row, bool), Totals> = FxHashMap::default();
+        let wanted_times = filter.wanted_times(contents);
+        // Of all samples, and of the wanted ones.
+        let mut sums: FxHashMap<Row, [Totals; 2]> = FxHashMap::default();
         recording.for_each(progress, |entry| {
             let Entry::Sample(sample) = entry else { return };
             let node = resolver.resolve(sample.stack, sample.time_ns);
@@ -203,10 +205,11 @@ impl<'a> Profile<'a> {
                 tags: sample.tags,
                 in_kernel: sample.source == Source::KernelTick,
             };
-            let wanted = wanted_threads[sample.thread as usize]
-                && wanted_tags[sample.tags as usize]
-                && filter.wants_time(contents, sample.time_ns);
-            *sums.entry((row, wanted)).or_default() += Totals::of(sample);
+            let [all, wanted] = sums.entry(row).or_default();
+            *all += Totals::of(sample);
+            if wanted_threads[sample.thread as usize] && wanted_tags[sample.tags as usize] {
+                *wanted += sample.within(&wanted_times).as_ref().map(Totals::of).unwrap_or_default();
+            }
         })?;
         let counts = [(contents.sample_count, "sample"), (resolver.nodes.len() as u64 - 1, "distinct frame")];
         stages.push(Stage::since(&mut began, "resolve samples", &counts));
@@ -226,10 +229,12 @@ impl<'a> Profile<'a> {
             stages,
             hides_native: filter.hide_native,
         };
-        profile.quality = Quality::of(&profile, sums.iter().map(|((row, _), totals)| (row, totals)));
+        profile.quality = Quality::of(&profile, sums.iter().map(|(row, [all, _])| (row, all)));
         let wanted_nodes = filter.wanted_nodes(&profile);
-        let wanted = sums.into_iter().filter(|&((row, wanted), _)| wanted && wanted_nodes[row.node as usize]);
-        profile.rows = wanted.map(|((row, _), totals)| (row, totals)).collect();
+        let wanted = sums
+            .into_iter()
+            .filter(|(row, [_, wanted])| wanted.samples > 0 && wanted_nodes[row.node as usize]);
+        profile.rows = wanted.map(|(row, [_, wanted])| (row, wanted)).collect();
         if filter.hide_native {
             profile.skip_native_frames();
         }

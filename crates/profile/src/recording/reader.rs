@@ -24,6 +24,21 @@ pub struct SampleAt {
     pub tags: u32,
 }
 
+impl SampleAt {
+    /// The part of it that lies in a range of time. A sleeper's sample stands for many, up to its own time.
+    #[inline]
+    pub fn within(&self, times: &std::ops::Range<u64>) -> Option<Self> {
+        if self.count == 1 || self.wall_ns == 0 {
+            return times.contains(&self.time_ns).then_some(*self);
+        }
+        let time_ns = self.time_ns.min(times.end);
+        let wall_ns = time_ns.checked_sub(self.time_ns.saturating_sub(self.wall_ns).max(times.start))?;
+        let count = (u128::from(self.count) * u128::from(wall_ns) + u128::from(self.wall_ns / 2))
+            / u128::from(self.wall_ns);
+        (count > 0).then_some(Self { time_ns, wall_ns, count: count as u64, ..*self })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SwitchAt {
     pub thread: u32,

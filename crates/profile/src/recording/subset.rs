@@ -31,15 +31,17 @@ impl Recording {
         let (mut ids, mut steps) = (FxHashSet::default(), Steps::default());
         let mut resolver = Resolver::new(contents);
         self.for_each(&mut |_| {}, |entry| {
-            let mut entry = *entry;
-            let (thread, time_ns, isolate) = match &mut entry {
-                Entry::Sample(sample) => {
-                    (&mut sample.thread, sample.time_ns, contents.tags[sample.tags as usize].isolate)
-                }
-                Entry::Switch(switch) => (&mut switch.thread, switch.time_ns, switch.isolate),
+            let mut entry = match entry {
+                Entry::Sample(sample) => sample.within(&times).map(Entry::Sample),
+                Entry::Switch(switch) => times.contains(&switch.time_ns).then_some(*entry),
+            };
+            let Some(entry) = &mut entry else { return };
+            let (thread, isolate) = match entry {
+                Entry::Sample(sample) => (&mut sample.thread, contents.tags[sample.tags as usize].isolate),
+                Entry::Switch(switch) => (&mut switch.thread, switch.isolate),
             };
             let record = &contents.threads[*thread as usize];
-            if !times.contains(&time_ns) || !wants_isolate(record.process, isolate) {
+            if !wants_isolate(record.process, isolate) {
                 return;
             }
             let mut next = |kind: usize| {
@@ -51,7 +53,7 @@ impl Recording {
                 next(0) - 1
             });
             ids.insert((record.process, isolate));
-            if let Entry::Sample(sample) = &mut entry {
+            if let Entry::Sample(sample) = entry {
                 if sample.tags != 0 && tags[sample.tags as usize] == 0 {
                     let record = &contents.tags[sample.tags as usize];
                     out.put(record);
@@ -80,7 +82,7 @@ impl Recording {
                 resolver.resolve(sample.stack, sample.time_ns);
                 (sample.stack, sample.tags) = (stacks[sample.stack as usize], tags[sample.tags as usize]);
             }
-            steps.encode(&entry, &mut out);
+            steps.encode(entry, &mut out);
         })?;
 
         ids.iter().filter_map(|key| contents.definitions.get(key)).for_each(|definition| out.put(definition));

@@ -1,7 +1,7 @@
 //! The modules that walks have met. Forgetting one is always safe: it is only described and announced again.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::RULES;
 use super::image::Image;
@@ -20,6 +20,8 @@ pub(super) static PERMANENT: [Slot; MAX_PERMANENT] = [const { Slot::new() }; MAX
 pub(super) static PERMANENT_KNOWN_TO: [AtomicU32; MAX_PERMANENT] =
     [const { AtomicU32::new(0) }; MAX_PERMANENT];
 static UNLOADABLE: [[Slot; WAYS]; 1 << SET_BITS] = [const { [const { Slot::new() }; WAYS] }; 1 << SET_BITS];
+/// Spares each `dlclose` a pass over the whole table.
+static EVER_USED: [AtomicBool; 1 << SET_BITS] = [const { AtomicBool::new(false) }; 1 << SET_BITS];
 static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
 static CACHE_IDS: AtomicU32 = AtomicU32::new(0);
 
@@ -61,9 +63,13 @@ impl Known {
 }
 
 #[inline]
+fn set_number(base: u64) -> usize {
+    (base.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SET_BITS)) as usize
+}
+
+#[inline]
 fn set_for(base: u64) -> &'static [Slot] {
-    let set = base.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SET_BITS);
-    UNLOADABLE.get(set as usize).map_or(&[], |set| set)
+    UNLOADABLE.get(set_number(base)).map_or(&[], |set| set)
 }
 
 #[inline]
@@ -76,9 +82,9 @@ pub(super) fn find(base: u64) -> Option<Known> {
 }
 
 pub(super) fn unloadable() -> impl Iterator<Item = (&'static Slot, Known)> {
-    UNLOADABLE
-        .iter()
-        .flatten()
+    let in_use = UNLOADABLE.iter().zip(&EVER_USED).filter(|(_, used)| used.load(Relaxed));
+    in_use
+        .flat_map(|(set, _)| set)
         .filter(|slot| slot.peek() != 0)
         .filter_map(|slot| Some((slot, Known::load(slot)?)))
 }
@@ -94,6 +100,7 @@ pub(super) fn insert(new: &Known) {
             forget(slot);
         }
     }
+    EVER_USED.get(set_number(new.base)).iter().for_each(|used| used.store(true, Relaxed));
     let set = set_for(new.base);
     let free = set.iter().find(|slot| slot.peek() == 0);
     if let Some(slot) = free.or_else(|| set.get(EVICTIONS.fetch_add(1, Relaxed) % WAYS)) {
