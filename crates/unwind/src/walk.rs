@@ -124,6 +124,8 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
                 self.follow(rule, cursor)
             } else if rule.is(Kind::Root) {
                 Err(WalkEnd::Root.into())
+            } else if rule.is(Kind::Planted) && trust == Trust::Guessed {
+                Err(WalkEnd::NoUnwindInfo.into())
             } else if rule.is(Kind::Planted) {
                 frame = Frame::new(cursor.pc, true).0;
                 Err(WalkEnd::Root.into())

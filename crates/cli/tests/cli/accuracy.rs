@@ -88,6 +88,7 @@ fn threads_shorter_than_a_period_are_counted() {
 fn a_millisecond_loop_does_not_alias() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("timing.c");
-    let ran = scratch.record("--rate 1000 -- ./timing periodic");
+    let _quiet = processors_to_itself();
+    let ran = scratch.tickscope("record --rate 1000 -- ./timing periodic").favoured().succeeds();
     assert_true(&scratch, &ran, &["first_quarter", "the_rest"], 0.10);
 }
