@@ -22,16 +22,20 @@ const GATHERING_NS: u64 = 50_000_000;
 /// A thread that has run, and not answered for this long, has our signal blocked.
 const SILENCE_NS: u64 = 250_000_000;
 
+/// How many rounds behind schedule the interrupter still tries to catch up from.
+const MAX_ARREARS: u64 = 32;
+
 /// When rounds are due.
 pub(crate) struct Rounds {
     period_ns: u64,
     last_ns: u64,
     next_ns: u64,
+    earliest_ns: u64,
 }
 
 impl Rounds {
     pub fn new(period_ns: u64, now_ns: u64) -> Self {
-        Self { period_ns, last_ns: now_ns, next_ns: now_ns + period_ns / 2 }
+        Self { period_ns, last_ns: now_ns, next_ns: now_ns + period_ns / 2, earliest_ns: 0 }
     }
 
     pub fn last_ns(&self) -> u64 {
@@ -39,17 +43,19 @@ impl Rounds {
     }
 
     pub fn wait(&self) -> Duration {
-        Duration::from_nanos(self.next_ns.saturating_sub(sys::now_ns()))
+        Duration::from_nanos(self.next_ns.max(self.earliest_ns).saturating_sub(sys::now_ns()))
     }
 
     pub fn run_if_due(&mut self, round: impl FnOnce(u64)) {
         let began = sys::now_ns();
-        if began >= self.next_ns {
+        if began >= self.next_ns.max(self.earliest_ns) {
             round(began);
             // With thousands of threads the rate gives way, so that rounds take at most half of a core.
             let took = sys::now_ns() - began;
-            let missed = (began - self.next_ns) / self.period_ns;
-            self.next_ns = (self.next_ns + (missed + 1) * self.period_ns).max(began + 2 * took);
+            // A late wake-up is made up for by closer rounds, but a long stall is not.
+            self.next_ns =
+                (self.next_ns + self.period_ns).max(began.saturating_sub(MAX_ARREARS * self.period_ns));
+            self.earliest_ns = began + (self.period_ns / 2).max(2 * took);
             self.last_ns = began;
         }
     }

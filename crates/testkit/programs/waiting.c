@@ -1,4 +1,4 @@
-// Threads that work and wait. It prints wall times, and how often each kind of sleep was cut short.
+// Threads that work and wait. It prints wall times, and how often a sleep was cut short.
 #include "common.h"
 #include <poll.h>
 #include <semaphore.h>
@@ -20,9 +20,9 @@ KEEP long working(long milliseconds) { return burn(milliseconds * MS); }
 KEEP void impatient(void) { poll(NULL, 0, 20), ({ NO_TAIL_CALL(); }); }
 
 KEEP void *idle(void *unused) {
-  long began = clock_ns(CLOCK_MONOTONIC), woken = 0;
-  while (sem_wait(&finished)) woken++;
-  truth("idle", clock_ns(CLOCK_MONOTONIC) - began), truth("idle_woken", woken);
+  long began = clock_ns(CLOCK_MONOTONIC);
+  while (sem_wait(&finished)) {}
+  truth("idle", clock_ns(CLOCK_MONOTONIC) - began);
   return unused;
 }
 

@@ -1,8 +1,10 @@
 //! Starting and stopping.
 
+use std::sync::Mutex;
 use std::time::Instant;
 
 use tickscope_profile::model::Stage;
+use tickscope_profile::symbols::Symboliser;
 
 use crate::engine::{self, Pending, SessionId};
 use crate::environment::{self, say, trace};
@@ -57,7 +59,7 @@ impl Session {
 
     /// What the session has kept so far. Sampling goes on.
     pub fn snapshot(&self) -> Result<Profile> {
-        build(engine::snapshot(self.id())?)
+        build(engine::snapshot(self.id())?, &mut take_symbols())
     }
 
     /// Forgets what the session has kept so far. Sampling goes on.
@@ -85,7 +87,8 @@ impl Drop for Session {
 fn finish(id: SessionId, wants_profile: bool) -> Result<Option<Profile>> {
     let (whole, options, isolates) = engine::stop(id, wants_profile)?;
     isolates.into_iter().for_each(Delivery::make);
-    let profile = whole.map(build).transpose()?;
+    let mut symbols = take_symbols();
+    let profile = whole.map(|whole| build(whole, &mut symbols)).transpose()?;
     if let Some((profile, destination)) = profile.as_ref().zip(options.destination.as_ref()) {
         write(profile, destination, &engine::process_stem(), options.format);
     }
@@ -98,12 +101,24 @@ pub fn register_thread() {
     engine::register_thread();
 }
 
-fn build(pending: Pending) -> Result<Profile> {
+/// Symbols are kept from one isolate's shutdown to the next, until a session ends. Nobody waits for the lock.
+static KEPT_SYMBOLS: Mutex<Option<Symboliser>> = Mutex::new(None);
+
+fn take_symbols() -> Symboliser {
+    KEPT_SYMBOLS
+        .try_lock()
+        .ok()
+        .and_then(|mut kept| kept.take())
+        .unwrap_or_else(|| Symboliser::new(Vec::new()))
+}
+
+fn build(pending: Pending, symbols: &mut Symboliser) -> Result<Profile> {
     let mut began = Instant::now();
     let unnamed = pending.into_unnamed();
     trace(Stage::since(&mut began, "encode samples", &[]));
     let addresses = unnamed.request_count();
-    let recording = unnamed.name().map_err(|error| Error::unreadable("the session's recording", &error))?;
+    let recording =
+        unnamed.name(symbols).map_err(|error| Error::unreadable("the session's recording", &error))?;
     trace(Stage::since(
         &mut began,
         "read symbols",
@@ -122,7 +137,12 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     pub fn make(self) {
-        match build(self.pending) {
+        let mut symbols = take_symbols();
+        let built = build(self.pending, &mut symbols);
+        if let Ok(mut kept) = KEPT_SYMBOLS.try_lock() {
+            *kept = Some(symbols);
+        }
+        match built {
             Ok(profile) => write(&profile, &self.destination, &self.stem, self.format),
             Err(error) => say(error),
         }

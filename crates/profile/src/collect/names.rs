@@ -63,11 +63,11 @@ impl Unnamed {
         self.requests.len() as u64
     }
 
-    pub fn name(mut self) -> Result<Recording, ReadError> {
-        let mut symboliser = Symboliser::new(Vec::new());
+    pub fn name(mut self, symboliser: &mut Symboliser) -> Result<Recording, ReadError> {
         for request in self.requests {
             symboliser.handle(request, &mut |answer| self.names.write(answer, &mut self.out));
         }
+        symboliser.recycle();
         self.out.put(&self.end);
         Recording::from_bytes(self.out.finish()?)
     }

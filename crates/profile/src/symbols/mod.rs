@@ -52,6 +52,8 @@ pub enum Answer {
 pub struct Symboliser {
     debug_folders: Vec<PathBuf>,
     modules: FxHashMap<u32, Module>,
+    /// What was parsed for the recording before this one.
+    spare: FxHashMap<(PathBuf, Stamp), Parsed>,
     /// Counts requests, to tell which module was used longest ago.
     clock: u64,
 }
@@ -75,7 +77,18 @@ impl Symboliser {
     pub fn new(mut debug_folders: Vec<PathBuf>) -> Self {
         debug_folders.extend(std::env::var_os("TICKSCOPE_DEBUG_DIRS").iter().flat_map(std::env::split_paths));
         debug_folders.push("/usr/lib/debug".into());
-        Self { debug_folders, modules: FxHashMap::default(), clock: 0 }
+        Self { debug_folders, modules: FxHashMap::default(), spare: FxHashMap::default(), clock: 0 }
+    }
+
+    /// Makes ready for another recording, whose modules have other numbers, and lets go of all files.
+    pub fn recycle(&mut self) {
+        if self.spare.len() > MAX_PARSED {
+            self.spare.clear();
+        }
+        let parsed = self.modules.drain().filter_map(|(_, Module { file, parsed, .. })| {
+            Some(((file.path.clone(), file.stamp()), parsed?))
+        });
+        self.spare.extend(parsed);
     }
 
     pub fn handle(&mut self, request: Request, answer: &mut dyn FnMut(Answer)) {
@@ -85,8 +98,9 @@ impl Symboliser {
                 if let Some(oldest) = self.oldest_beyond(MAX_OPEN, |module| module.file.is_open()) {
                     oldest.file.close();
                 }
-                let answered = FxHashSet::default();
-                self.modules.insert(module, Module { file, parsed: None, last_used: self.clock, answered });
+                let (answered, parsed) =
+                    (FxHashSet::default(), self.spare.remove(&(file.path.clone(), file.stamp())));
+                self.modules.insert(module, Module { file, parsed, last_used: self.clock, answered });
             }
             Request::Name { module: number, address } => {
                 if self.modules.get(&number).is_some_and(|module| module.parsed.is_none())
