@@ -38,17 +38,6 @@ pub fn needs_perf() -> Option<()> {
     if closed == 0 { Some(()) } else { skip("perf_event_open is refused here") }
 }
 
-/// Waits until no other test that asked for this is running, in any process.
-///
-/// When threads outnumber processors, the scheduler ties where a thread is to when the kernel ticks. Tests of
-/// tick-driven accuracy hold this, and run [ahead of other work](Sandbox::favoured).
-pub fn processors_to_itself() -> std::fs::File {
-    let lock = std::fs::File::open(program("common.h")).expect("a file of this crate's");
-    // SAFETY: the descriptor is ours.
-    assert_eq!(unsafe { libc::flock(std::os::fd::AsRawFd::as_raw_fd(&lock), libc::LOCK_EX) }, 0);
-    lock
-}
-
 #[track_caller]
 pub fn assert_near(what: &str, measured: u64, truth: u64, tolerance: f64) {
     let ratio = measured as f64 / truth as f64;

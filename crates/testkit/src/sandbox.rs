@@ -13,9 +13,6 @@ pub trait Sandbox {
     /// Raises its priority, where that is allowed. Call it before `unprivileged`.
     fn favoured(&mut self) -> &mut Self;
 
-    /// Keeps it to the processor that it starts on.
-    fn on_one_processor(&mut self) -> &mut Self;
-
     /// Gives up root, if the test has it.
     fn unprivileged(&mut self) -> &mut Self;
 
@@ -60,17 +57,6 @@ impl Sandbox for Command {
     fn favoured(&mut self) -> &mut Self {
         // SAFETY: it is safe after a fork, and takes no pointer.
         unsafe { self.pre_exec(|| check(libc::setpriority(libc::PRIO_PROCESS, 0, -20)).or(Ok(()))) }
-    }
-
-    fn on_one_processor(&mut self) -> &mut Self {
-        // SAFETY: these are safe after a fork, and zeros are an empty set.
-        unsafe {
-            self.pre_exec(|| {
-                let mut set = std::mem::zeroed();
-                libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
-                check(libc::sched_setaffinity(0, size_of_val(&set), &set))
-            })
-        }
     }
 
     fn limited(&mut self, resource: u32, limit: u64) -> &mut Self {

@@ -1,7 +1,8 @@
 //! A folder in which a test builds programs and runs `tickscope` on them.
 
 use std::ffi::OsStr;
-use std::fs::Permissions;
+use std::fs::{File, Permissions};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,15 @@ pub fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name)
 }
 
-pub struct Scratch(tempfile::TempDir);
+/// With a lock that all tests share, in any process, unless one wants the processors to itself.
+pub struct Scratch(tempfile::TempDir, File);
+
+fn lock(file: &File, kind: i32) {
+    // SAFETY: the descriptor is ours.
+    while unsafe { libc::flock(file.as_raw_fd(), kind) } != 0 {
+        assert_eq!(std::io::Error::last_os_error().kind(), std::io::ErrorKind::Interrupted);
+    }
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Ran {
@@ -89,7 +98,18 @@ impl Scratch {
     pub fn empty() -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         std::fs::set_permissions(&folder, Permissions::from_mode(0o777)).expect("our own folder");
-        Self(folder)
+        let shared = File::open(program("common.h")).expect("a file of this crate's");
+        lock(&shared, libc::LOCK_SH);
+        Self(folder, shared)
+    }
+
+    /// Waits until no other test is running, and keeps them waiting.
+    ///
+    /// When threads outnumber processors, the scheduler ties where a thread is to when the kernel ticks and when the
+    /// interrupter runs. Tests of their accuracy call this, and run [ahead of other work](crate::Sandbox::favoured).
+    pub fn alone(self) -> Self {
+        lock(&self.1, libc::LOCK_EX);
+        self
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -1,7 +1,7 @@
 //! Profiles against the truth that programs measure for themselves. Each run is long enough that its
 //! tolerance is at least 3.5 standard errors.
 
-use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, needs_perf, processors_to_itself};
+use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, needs_perf};
 
 use crate::{built, number};
 
@@ -27,8 +27,7 @@ fn split_is_within_a_tenth_with_perf() {
 
 #[test]
 fn split_is_within_a_tenth_where_perf_is_refused() {
-    let scratch = built("split.c");
-    let _quiet = processors_to_itself();
+    let scratch = built("split.c").alone();
     let ran = scratch
         .tickscope("record -- ./split 2 24")
         .favoured()
@@ -69,8 +68,7 @@ fn a_rate_below_the_kernels_tick_is_kept_to() {
 
 #[test]
 fn system_calls_are_charged_to_their_callers_and_never_interrupted() {
-    let scratch = built("timing.c");
-    let _quiet = processors_to_itself();
+    let scratch = built("timing.c").alone();
     let ran = scratch.tickscope("record --rate 10000 -- ./timing kernel").favoured().succeeds();
     assert_true(&scratch, &ran, &["in_kernel", "in_user"], 0.10);
     assert_near("kernel time", number(&scratch.quality()["kernel_ns"]), ran.truth("in_kernel"), 0.15);
@@ -78,8 +76,7 @@ fn system_calls_are_charged_to_their_callers_and_never_interrupted() {
 
 #[test]
 fn threads_shorter_than_a_period_are_counted() {
-    let scratch = built("timing.c");
-    let _quiet = processors_to_itself();
+    let scratch = built("timing.c").alone();
     let ran = scratch.tickscope("record -- ./timing brief").favoured().succeeds();
     assert_true(&scratch, &ran, &["briefly"], 0.10);
 }
@@ -87,8 +84,7 @@ fn threads_shorter_than_a_period_are_counted() {
 #[test]
 fn a_millisecond_loop_does_not_alias() {
     let Some(()) = needs_perf() else { return };
-    let scratch = built("timing.c");
-    let _quiet = processors_to_itself();
+    let scratch = built("timing.c").alone();
     let ran = scratch.tickscope("record --rate 1000 -- ./timing periodic").favoured().succeeds();
     assert_true(&scratch, &ran, &["first_quarter", "the_rest"], 0.10);
 }
