@@ -5,7 +5,8 @@ const CLONE_MARKS: [&str; 9] =
     ["cold", "part", "isra", "constprop", "lto_priv", "localalias", "llvm", "__uniq", "specialized"];
 
 pub(super) fn readable(symbol: &str) -> String {
-    let symbol = without_suffixes(symbol);
+    // glibc marks its internal aliases like this.
+    let symbol = without_suffixes(symbol.strip_prefix("__GI_").unwrap_or(symbol));
     if let Some(target) = symbol.strip_suffix("@plt") {
         return readable(target) + "@plt";
     }
@@ -47,6 +48,7 @@ mod tests {
             ("main", "main"),
             ("parse.constprop.0.isra.0", "parse"),
             ("grow.cold", "grow"),
+            ("__GI___libc_write", "__libc_write"),
             ("runtime.mallocgc", "runtime.mallocgc"),
             ("main.part.run", "main.part.run"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
