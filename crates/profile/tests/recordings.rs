@@ -159,3 +159,13 @@ fn a_recording_cut_at_any_byte_opens_with_what_came_before() {
     counts.dedup();
     assert_eq!(counts, [None].into_iter().chain((0..=20).map(Some)).collect::<Vec<_>>());
 }
+
+#[test]
+fn no_sample_is_too_odd_to_count_when_nothing_is_filtered() {
+    let mut recorder = Recorder::new(Vec::new(), &start_record(0, 0, 1000, 64));
+    let process = recorder.add_process(1, 0, "demo".into());
+    for (time_ns, wall_ns, repeats) in [(u64::MAX, 0, 0), (1, 1000, 9)] {
+        recorder.add_sample(process, &Tick { time_ns, wall_ns, repeats, ..Tick::default() }, &[1], &[]);
+    }
+    use_fully(&Recording::from_bytes(recorder.finish(0).unwrap()).unwrap());
+}

@@ -28,6 +28,9 @@ impl SampleAt {
     /// The part of it that lies in a range of time. A sleeper's sample stands for many, up to its own time.
     #[inline]
     pub fn within(&self, times: &std::ops::Range<u64>) -> Option<Self> {
+        if times.start == 0 && times.end == u64::MAX {
+            return Some(*self);
+        }
         if self.count == 1 || self.wall_ns == 0 {
             return times.contains(&self.time_ns).then_some(*self);
         }
