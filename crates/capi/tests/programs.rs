@@ -94,9 +94,9 @@ fn assert_all_there(scratch: &Scratch, file: &str, ran: &Ran) {
             .map(|row| row["name"].as_str().unwrap().to_owned())
             .collect()
     };
-    assert_eq!(names("--by state --focus sweep"), ["collecting garbage"]);
+    assert_eq!(names("--by state --focus ^sweep$"), ["collecting garbage"]);
     assert_eq!(names("--by label --key tenant --focus native_helper"), ["tenant=acme"]);
-    assert_eq!(names("--by isolate --focus walked"), ["../second one"]);
+    assert_eq!(names("--by isolate --focus ^walked$"), ["../second one"]);
     assert_eq!(
         names("--tree --hide-native --split-tiers --focus native_helper"),
         ["script [interpreted]", "stub [jit]"]
