@@ -1,4 +1,4 @@
-//! Builds the agent, to be embedded: `cargo install` installs no libraries.
+//! Builds the agent, without and with its heap hooks, to be embedded: `cargo install` installs no libraries.
 
 use std::env;
 use std::path::PathBuf;
@@ -8,20 +8,22 @@ fn main() {
     let variable = |name: &str| env::var_os(name).unwrap_or_else(|| panic!("Cargo did not set {name}"));
     let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("../..");
     let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("agent"));
-    let mut cargo = Command::new(variable("CARGO"));
-    cargo.args(["build", "--package", "tickscope-agent", "--profile", "agent", "--features", "freestanding"]);
-    cargo.arg("--manifest-path").arg(workspace.join("Cargo.toml")).arg("--target-dir").arg(&folder);
-    cargo.arg("--target").arg(&target);
-    // Clippy's wrapper, and flags such as coverage or sanitisers, must not reach code that runs in others' programs.
-    cargo
-        .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        .env("CARGO_ENCODED_RUSTFLAGS", "")
-        .env("CARGO_BUILD_BUILD_DIR", &folder);
-    let status = cargo.stdout(std::io::stderr()).status().expect("cargo could not be run");
-    assert!(status.success(), "the agent did not build");
-
-    let agent = folder.join(target).join("agent/libtickscope_agent.so");
-    println!("cargo::rustc-env=TICKSCOPE_AGENT_FILE={}", agent.display());
+    for (features, name) in [("freestanding", "plain.so"), ("freestanding,heap", "heap.so")] {
+        let mut cargo = Command::new(variable("CARGO"));
+        cargo.args(["build", "--package", "tickscope-agent", "--profile", "agent", "--features", features]);
+        cargo.arg("--manifest-path").arg(workspace.join("Cargo.toml")).arg("--target-dir").arg(&folder);
+        cargo.arg("--target").arg(&target);
+        // Clippy's wrapper, and flags such as coverage or sanitisers, must not reach code that runs in others' programs.
+        cargo
+            .env_remove("RUSTC_WORKSPACE_WRAPPER")
+            .env("CARGO_ENCODED_RUSTFLAGS", "")
+            .env("CARGO_BUILD_BUILD_DIR", &folder);
+        let status = cargo.stdout(std::io::stderr()).status().expect("cargo could not be run");
+        assert!(status.success(), "the agent did not build");
+        let built = folder.join(&target).join("agent/libtickscope_agent.so");
+        std::fs::copy(built, folder.join(name)).expect("the agent could not be copied");
+    }
+    println!("cargo::rustc-env=TICKSCOPE_AGENTS={}", folder.display());
     for input in ["crates/agent", "crates/probe", "crates/unwind", "crates/wire", "Cargo.toml", "Cargo.lock"]
     {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());

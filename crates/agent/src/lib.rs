@@ -17,6 +17,8 @@
 
 mod environment;
 mod exec;
+#[cfg(feature = "heap")]
+mod heap;
 mod libraries;
 mod once;
 mod real;
@@ -30,7 +32,7 @@ mod arch;
 
 use core::ffi::{c_char, c_int};
 
-use tickscope_probe::{self as probe, Thread, sys};
+use tickscope_probe::{self as probe, Sink, Thread, sys};
 use tickscope_wire::Invitation;
 
 use crate::once::Once;
@@ -62,29 +64,43 @@ fn start_sampling(invitation: &Invitation) -> Option<()> {
     let sink = probe::connect(invitation, 0).ok()?;
     probe::link::choose(&probe::link::OWN);
     probe::prepare();
-    probe::install(invitation.settings.signal).ok()?;
+    if invitation.settings.samples_time {
+        probe::install(invitation.settings.signal).ok()?;
+    }
     probe::modules::hook_unloads();
-    sink.activate();
-    core::mem::forget(sink);
+    #[cfg(feature = "heap")]
+    heap::prepare();
+
     // SAFETY: `in_child` does only what a signal handler may.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-    threads::start_main();
+    activate(sink, invitation, threads::start_main);
     Some(())
+}
+
+/// The sink stays for good.
+fn activate(sink: Sink, invitation: &Invitation, start_thread: impl FnOnce()) {
+    let sink = core::mem::ManuallyDrop::new(sink);
+    sink.activate();
+    start_thread();
+    // SAFETY: it is never dropped.
+    if unsafe { probe::heap::open_in_arena(&sink) }.is_ok() {
+        probe::heap::set_interval(invitation.settings.heap_interval);
+        // What was allocated before now has left this thread with no gap to count down.
+        probe::heap::countdown().expire();
+    }
 }
 
 extern "C" fn in_child() {
     let was_sampling = probe::is_sampling();
     // SAFETY: this is a new child, and the parent's sink was forgotten.
     let parent = unsafe { probe::after_fork() };
-    if was_sampling
-        && let Some(Ok(sink)) = INVITATION.get().map(|invitation| probe::connect(invitation, parent))
+    if let Some(invitation) = INVITATION.get().filter(|_| was_sampling)
+        && let Ok(sink) = probe::connect(invitation, parent)
     {
-        sink.activate();
-        core::mem::forget(sink);
-        match Thread::current() {
+        activate(sink, invitation, || match Thread::current() {
             Some(thread) => threads::arm(thread, true),
             None => probe::count(tickscope_wire::Counter::ThreadsWithoutTimer, 1),
-        }
+        });
     }
 }
 

@@ -11,17 +11,21 @@ pub type Strings = *const *const c_char;
 /// Stands for a function that was looked for and is not there.
 const ABSENT: usize = 1;
 
+/// The function of that name in the libraries after ours.
+pub fn look_up(name: &CStr) -> Option<usize> {
+    // SAFETY: `name` is a C string. The program's next call of `dlerror` must not see a failure of ours.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
+        if address.is_null() {
+            libc::dlerror();
+        }
+        Some(address as usize).filter(|&address| address != 0)
+    }
+}
+
 fn resolve(cached: &AtomicUsize, name: &CStr) -> Option<usize> {
     if cached.load(Relaxed) == 0 {
-        // SAFETY: `name` is a C string. The program's next call of `dlerror` must not see a failure of ours.
-        let address = unsafe {
-            let address = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
-            if address.is_null() {
-                libc::dlerror();
-            }
-            address
-        };
-        cached.store((address as usize).max(ABSENT), Relaxed);
+        cached.store(look_up(name).unwrap_or(ABSENT), Relaxed);
     }
     Some(cached.load(Relaxed)).filter(|&address| address != ABSENT)
 }

@@ -15,6 +15,9 @@ pub fn is_ours(signal: c_int) -> bool {
 
 /// Unblocks our signal on a new thread, remembering if the program had it blocked.
 pub fn take_over_mask(program_blocks: bool) {
+    if ours::number() == 0 {
+        return;
+    }
     let bit = sys::signal_bit(ours::number());
     ours::set_program_blocks(program_blocks);
     let inherited = sys::change_mask(libc::SIG_BLOCK, 0);

@@ -5,6 +5,10 @@ use core::ffi::c_void;
 
 use crate::{exec, threads};
 
+/// The kinds of relocation that store a function's address: `R_X86_64_64`, `GLOB_DAT` and `JUMP_SLOT`.
+#[cfg(feature = "heap")]
+pub const BINDING_RELOCATIONS: [u32; 3] = [1, 6, 7];
+
 /// A new thread's first function. It jumps to the program's, so that no frame of ours stays on the stack.
 #[unsafe(naked)]
 pub unsafe extern "C" fn tickscope_thread_start(record: *mut c_void) -> *mut c_void {

@@ -40,6 +40,12 @@
 // Let `TICKSCOPE_*` variables replace these settings.
 #define TICKSCOPE_USE_ENVIRONMENT 4
 
+// Sample allocations alone, with no timer and no signal.
+#define TICKSCOPE_NO_CPU 8
+
+// A `heap_interval` that is cheap enough to leave on.
+#define TICKSCOPE_DEFAULT_HEAP_INTERVAL 524288
+
 // The `.tks` file that every `tickscope` command reads.
 #define TICKSCOPE_FORMAT_RECORDING 0
 
@@ -49,7 +55,7 @@
 
 #define TICKSCOPE_FORMAT_PPROF 3
 
-// The time that was sampled.
+// The time that was sampled, or failing that the bytes.
 #define TICKSCOPE_METRIC_DEFAULT 0
 
 #define TICKSCOPE_METRIC_CPU 1
@@ -59,6 +65,18 @@
 #define TICKSCOPE_METRIC_OFF_CPU 3
 
 #define TICKSCOPE_METRIC_SAMPLES 4
+
+#define TICKSCOPE_METRIC_ALLOC_BYTES 5
+
+#define TICKSCOPE_METRIC_ALLOC_OBJECTS 6
+
+#define TICKSCOPE_METRIC_LIVE_BYTES 7
+
+#define TICKSCOPE_METRIC_LIVE_OBJECTS 8
+
+#define TICKSCOPE_METRIC_PEAK_BYTES 9
+
+#define TICKSCOPE_METRIC_PEAK_OBJECTS 10
 
 #define TICKSCOPE_CODE_UNKNOWN 0
 
@@ -97,6 +115,10 @@ typedef struct tickscope_options {
   tickscope_write write;
   void (*close)(void *stream);
   void *data;
+  // Sample the allocations that are reported to heaps, one in this many bytes on average. 1 records them all.
+  uint64_t heap_interval;
+  // How many sampled allocations can be live at once. The default is enough for 128 GiB, or 16 million.
+  uint64_t heap_blocks;
 } tickscope_options;
 
 typedef struct tickscope_session {
@@ -152,6 +174,19 @@ typedef struct tickscope_sample {
   size_t frame_count;
   bool is_whole;
 } tickscope_sample;
+
+// It is valid only during the visit.
+typedef struct tickscope_allocation {
+  size_t size;
+  // The bytes that were asked for.
+  uint64_t object_size;
+  // What it stands for, itself included.
+  uint64_t bytes;
+  uint64_t objects;
+  const char *class_name;
+  // Zero if it was still live at the profile's end.
+  uint64_t freed_ns;
+} tickscope_allocation;
 
 // What a thread is doing, in the runtime's terms.
 typedef uint32_t tickscope_state;
@@ -249,6 +284,21 @@ typedef struct tickscope_simulator {
   const void *memory;
 } tickscope_simulator;
 
+// A kind of object, or a pool's name for its blocks. A number that is none shows as `[unnamed]`.
+typedef uint32_t tickscope_class;
+
+// Memory that a runtime or a pool hands out itself. Addresses are never read, and two heaps can use the same ones.
+// A heap that is zero or has been destroyed ignores what it is told.
+typedef struct tickscope_heap {
+  uint64_t id;
+} tickscope_heap;
+
+// The bytes until the next sample, for a runtime that folds them into its bump pointer's limit. Keep one with each bump
+// pointer, set to zeros at first. In the slow path call `passed`, then `allocated`, and make the new limit from `room`.
+typedef struct tickscope_countdown {
+  uint64_t opaque[6];
+} tickscope_countdown;
+
 // An address, or an interpreter's function and line. `tickscope_symbolize` reads it.
 typedef uint64_t tickscope_frame;
 
@@ -334,11 +384,14 @@ tickscope_status tickscope_session_pause(struct tickscope_session session);
 
 tickscope_status tickscope_session_resume(struct tickscope_session session);
 
-// Forgets what the session has kept so far. Sampling goes on.
+// Forgets what the session has kept so far, except for allocations that are still live. Sampling goes on.
 tickscope_status tickscope_session_clear(struct tickscope_session session);
 
 // What the session has kept so far. Sampling goes on.
 tickscope_status tickscope_session_snapshot(struct tickscope_session session, struct tickscope_profile *out);
+
+// Only the sampled allocations that are live now.
+tickscope_status tickscope_session_live_heap(struct tickscope_session session, struct tickscope_profile *out);
 
 // Ends and frees the session. `out` can be null.
 tickscope_status tickscope_session_stop(struct tickscope_session session, struct tickscope_profile *out);
@@ -383,6 +436,13 @@ tickscope_status tickscope_profile_for_each_sample(struct tickscope_profile prof
                                                    void (*visit)(void *data,
                                                                  const struct tickscope_sample *sample),
                                                    void *data);
+
+// Visits the sampled allocations in order of time, each with a sample that has its thread, tags and frames.
+tickscope_status tickscope_profile_for_each_allocation(struct tickscope_profile profile,
+                                                       void (*visit)(void *data,
+                                                                     const struct tickscope_sample *sample,
+                                                                     const struct tickscope_allocation *allocation),
+                                                       void *data);
 
 // Visits the entries to and exits from isolates, in order of time.
 tickscope_status tickscope_profile_for_each_isolate_event(struct tickscope_profile profile,
@@ -480,6 +540,54 @@ void tickscope_set_stack(const void *start,
 
 // Has this thread's samples use these registers in place of the host's, until it is called with null.
 tickscope_status tickscope_set_simulator(struct tickscope_simulator *simulator);
+
+// It lasts for good, and the same name gives the same class.
+tickscope_status tickscope_class_new(const char *name, tickscope_class *out);
+
+// While a class is traced, a session that samples allocations records every one of it. Up to 256 can be.
+tickscope_status tickscope_class_set_traced(tickscope_class object_class, bool traced);
+
+tickscope_status tickscope_heap_new(struct tickscope_heap *out);
+
+// Frees all its objects, and the handle.
+tickscope_status tickscope_heap_destroy(struct tickscope_heap heap);
+
+// Reports an allocation. Its stack begins at the caller, less `skip` machine frames. This and the next three take no
+// lock and allocate nothing, and a signal handler may call them.
+void tickscope_heap_allocated(struct tickscope_heap heap,
+                              uint64_t address,
+                              size_t size,
+                              tickscope_class object_class,
+                              size_t skip);
+
+// Call it before the address is used again.
+void tickscope_heap_freed(struct tickscope_heap heap, uint64_t address);
+
+// All the objects that begin in the range are gone, as when an arena is reset.
+void tickscope_heap_freed_range(struct tickscope_heap heap, uint64_t address, size_t length);
+
+// Any object that began at `to` is gone.
+void tickscope_heap_moved(struct tickscope_heap heap, uint64_t from, uint64_t to);
+
+// Reports a whole collection at once. `survives` is called only for the few objects that are sampled. It returns false
+// for a dead one, and changes `*address` for one that has moved. No other thread may move or free them meanwhile.
+tickscope_status tickscope_heap_sweep(struct tickscope_heap heap,
+                                      bool (*survives)(void *data, uint64_t *address),
+                                      void *data);
+
+// How many bytes can be allocated without a call to us. It is zero while any class is traced.
+size_t tickscope_countdown_room(struct tickscope_countdown *countdown);
+
+// Counts the bytes that were allocated within the last room.
+void tickscope_countdown_passed(struct tickscope_countdown *countdown, size_t bytes);
+
+// Like `tickscope_heap_allocated`, for the object that did not fit in the room.
+void tickscope_countdown_allocated(struct tickscope_countdown *countdown,
+                                   struct tickscope_heap heap,
+                                   uint64_t address,
+                                   size_t size,
+                                   tickscope_class object_class,
+                                   size_t skip);
 
 // Makes the process ready for calls from signal handlers. Outside handlers it is never needed.
 void tickscope_prepare(void);

@@ -34,6 +34,13 @@ unsafe extern "C" fn in_child() {
     }
 }
 
+pub fn stale(noun: &str) -> Failure {
+    Failure(
+        TICKSCOPE_STALE_HANDLE,
+        format!("the {noun} is null or has been freed; use one that is alive").into(),
+    )
+}
+
 impl<T> Handles<T> {
     pub const fn new(noun: &'static str) -> Self {
         Self { noun, objects: UnsafeCell::new(RwLock::new(HashMap::with_hasher(FxBuildHasher))) }
@@ -67,10 +74,7 @@ impl<T> Handles<T> {
     }
 
     pub fn stale(&self) -> Failure {
-        Failure(
-            TICKSCOPE_STALE_HANDLE,
-            format!("the {} is null or has been freed; use one that is alive", self.noun).into(),
-        )
+        stale(self.noun)
     }
 
     #[inline]

@@ -6,6 +6,7 @@
 // The header has them in this order.
 mod arguments;
 mod handles;
+mod heap_list;
 mod status;
 
 pub mod session;
@@ -17,5 +18,7 @@ pub mod tags;
 pub mod code;
 
 pub mod interpreter;
+
+pub mod heap;
 
 pub mod sampler;

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_void};
 use std::io::{self, Write};
 
-use library::{Format, IsolateId, Metric, Profile, Sample, Timestamp};
+use library::{Allocation, Format, IsolateId, Metric, Profile, Sample, Timestamp};
 
 use crate::arguments::{c_string, deliver, path};
 use crate::handles::Handles;
@@ -25,12 +25,18 @@ pub const TICKSCOPE_FORMAT_FOLDED: u32 = 1;
 pub const TICKSCOPE_FORMAT_FLAMEGRAPH: u32 = 2;
 pub const TICKSCOPE_FORMAT_PPROF: u32 = 3;
 
-/// The time that was sampled.
+/// The time that was sampled, or failing that the bytes.
 pub const TICKSCOPE_METRIC_DEFAULT: u32 = 0;
 pub const TICKSCOPE_METRIC_CPU: u32 = 1;
 pub const TICKSCOPE_METRIC_WALL: u32 = 2;
 pub const TICKSCOPE_METRIC_OFF_CPU: u32 = 3;
 pub const TICKSCOPE_METRIC_SAMPLES: u32 = 4;
+pub const TICKSCOPE_METRIC_ALLOC_BYTES: u32 = 5;
+pub const TICKSCOPE_METRIC_ALLOC_OBJECTS: u32 = 6;
+pub const TICKSCOPE_METRIC_LIVE_BYTES: u32 = 7;
+pub const TICKSCOPE_METRIC_LIVE_OBJECTS: u32 = 8;
+pub const TICKSCOPE_METRIC_PEAK_BYTES: u32 = 9;
+pub const TICKSCOPE_METRIC_PEAK_OBJECTS: u32 = 10;
 
 /// Writes all the bytes, or returns false.
 pub type tickscope_write =
@@ -57,6 +63,20 @@ pub struct tickscope_sample {
     pub frames: *const *const tickscope_symbol,
     pub frame_count: usize,
     pub is_whole: bool,
+}
+
+/// It is valid only during the visit.
+#[repr(C)]
+pub struct tickscope_allocation {
+    pub size: usize,
+    /// The bytes that were asked for.
+    pub object_size: u64,
+    /// What it stands for, itself included.
+    pub bytes: u64,
+    pub objects: u64,
+    pub class_name: *const c_char,
+    /// Zero if it was still live at the profile's end.
+    pub freed_ns: u64,
 }
 
 pub struct CallbackWriter {
@@ -138,8 +158,19 @@ pub unsafe extern "C" fn tickscope_profile_export(
     guarded(|| {
         let (profile, format, out) =
             (PROFILES.get(profile.id)?, format_of(format)?, CallbackWriter::new(write, stream)?);
-        let metrics =
-            [None, Some(Metric::Cpu), Some(Metric::Wall), Some(Metric::OffCpu), Some(Metric::Samples)];
+        let metrics = [
+            None,
+            Some(Metric::Cpu),
+            Some(Metric::Wall),
+            Some(Metric::OffCpu),
+            Some(Metric::Samples),
+            Some(Metric::AllocBytes),
+            Some(Metric::AllocObjects),
+            Some(Metric::LiveBytes),
+            Some(Metric::LiveObjects),
+            Some(Metric::PeakBytes),
+            Some(Metric::PeakObjects),
+        ];
         match metrics
             .get(metric as usize)
             .ok_or_else(|| invalid("the metric is unknown; use a TICKSCOPE_METRIC_ constant"))?
@@ -253,6 +284,40 @@ pub unsafe extern "C" fn tickscope_profile_for_each_sample(
         // SAFETY: the caller gave it for us to call in this way.
         let visit = |sample: &tickscope_sample| unsafe { visit(data, sample) };
         Ok(PROFILES.get(profile.id)?.for_each_sample(|sample| with_c_sample(sample, visit))?)
+    })
+}
+
+/// Visits the sampled allocations in order of time, each with a sample that has its thread, tags and frames.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickscope_profile_for_each_allocation(
+    profile: tickscope_profile,
+    visit: Option<
+        unsafe extern "C" fn(
+            data: *mut c_void,
+            sample: *const tickscope_sample,
+            allocation: *const tickscope_allocation,
+        ),
+    >,
+    data: *mut c_void,
+) -> tickscope_status {
+    guarded(|| {
+        let visit = visit.ok_or_else(|| invalid("`visit` is null; it is required"))?;
+        Ok(PROFILES.get(profile.id)?.for_each_allocation(
+            |sample, Allocation { size, bytes, objects, class, freed, .. }| {
+                let (class, freed_ns) =
+                    (c_string(class.unwrap_or_default()), freed.map_or(0, Timestamp::as_nanos));
+                let allocation = tickscope_allocation {
+                    size: size_of::<tickscope_allocation>(),
+                    object_size: size,
+                    bytes,
+                    objects,
+                    class_name: class.as_ptr(),
+                    freed_ns,
+                };
+                // SAFETY: the caller gave it for us to call in this way.
+                with_c_sample(sample, |sample| unsafe { visit(data, sample, &allocation) });
+            },
+        )?)
     })
 }
 

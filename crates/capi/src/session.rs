@@ -35,6 +35,12 @@ pub const TICKSCOPE_ISOLATES_ONLY: u32 = 1;
 pub const TICKSCOPE_WINDOW_PER_ISOLATE: u32 = 2;
 /// Let `TICKSCOPE_*` variables replace these settings.
 pub const TICKSCOPE_USE_ENVIRONMENT: u32 = 4;
+/// Sample allocations alone, with no timer and no signal.
+pub const TICKSCOPE_NO_CPU: u32 = 8;
+
+/// A `heap_interval` that is cheap enough to leave on.
+pub const TICKSCOPE_DEFAULT_HEAP_INTERVAL: u64 = 524288;
+const _: () = assert!(TICKSCOPE_DEFAULT_HEAP_INTERVAL == Options::DEFAULT_HEAP_INTERVAL);
 
 #[repr(C)]
 pub struct tickscope_options {
@@ -58,6 +64,10 @@ pub struct tickscope_options {
     pub write: tickscope_write,
     pub close: Option<unsafe extern "C" fn(stream: *mut c_void)>,
     pub data: *mut c_void,
+    /// Sample the allocations that are reported to heaps, one in this many bytes on average. 1 records them all.
+    pub heap_interval: u64,
+    /// How many sampled allocations can be live at once. The default is enough for 128 GiB, or 16 million.
+    pub heap_blocks: u64,
 }
 
 unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
@@ -69,14 +79,25 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
     let engines = [Engine::Auto, Engine::Perf, Engine::CpuTimer, Engine::Interrupter];
     let engine = engines.get(given.engine as usize).copied().ok_or_else(|| unknown("engine"))?;
     let has = |flag: u32| given.flags & flag != 0;
-    if has(!(TICKSCOPE_ISOLATES_ONLY | TICKSCOPE_WINDOW_PER_ISOLATE | TICKSCOPE_USE_ENVIRONMENT)) {
+    if has(!(TICKSCOPE_ISOLATES_ONLY
+        | TICKSCOPE_WINDOW_PER_ISOLATE
+        | TICKSCOPE_USE_ENVIRONMENT
+        | TICKSCOPE_NO_CPU))
+    {
         return Err(unknown("flags"));
     }
     let mut options = Options::new()
         .clock(clock)
         .engine(engine)
         .format(format_of(given.format)?)
+        .heap(given.heap_interval)
+        .cpu(!has(TICKSCOPE_NO_CPU))
         .isolates_only(has(TICKSCOPE_ISOLATES_ONLY));
+    options = if given.heap_blocks == 0 {
+        options
+    } else {
+        options.heap_blocks(given.heap_blocks.try_into().unwrap_or(u32::MAX))
+    };
     options = if given.rate == 0 { options } else { options.rate(given.rate) };
     options = if given.depth == 0 { options } else { options.depth(given.depth) };
     options = match (given.window, has(TICKSCOPE_WINDOW_PER_ISOLATE)) {
@@ -147,7 +168,7 @@ pub extern "C" fn tickscope_session_resume(session: tickscope_session) -> ticksc
     guarded(|| with_session(session, Session::resume))
 }
 
-/// Forgets what the session has kept so far. Sampling goes on.
+/// Forgets what the session has kept so far, except for allocations that are still live. Sampling goes on.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_session_clear(session: tickscope_session) -> tickscope_status {
     guarded(|| with_session(session, Session::clear))
@@ -161,6 +182,16 @@ pub unsafe extern "C" fn tickscope_session_snapshot(
 ) -> tickscope_status {
     // SAFETY: the pointer is null or valid.
     guarded(|| unsafe { deliver(out, || with_session(session, Session::snapshot).map(keep_profile)) })
+}
+
+/// Only the sampled allocations that are live now.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickscope_session_live_heap(
+    session: tickscope_session,
+    out: *mut tickscope_profile,
+) -> tickscope_status {
+    // SAFETY: the pointer is null or valid.
+    guarded(|| unsafe { deliver(out, || with_session(session, Session::live_heap).map(keep_profile)) })
 }
 
 /// Ends and frees the session. `out` can be null.

@@ -258,3 +258,23 @@ fn lua_functions_show_above_and_below_a_c_callback() {
     folded.assert_share(through_c, 0.17);
     folded.assert_share(folded.through(&["run_script", "outer", "middle", "inner"]) - through_c, 0.65);
 }
+
+#[test]
+fn pools_and_managed_heaps_are_true_in_a_session_under_record_and_in_both() {
+    for flags in [SHARED, STATIC] {
+        let scratch = linked("objects.c", flags);
+        let ran = scratch.command("./objects").arg("own.tks").succeeds();
+        assert_eq!(scratch.assert_heap_true("own.tks", &ran, 0.1), 3);
+        assert_eq!(scratch.folded("live.tks"), scratch.folded("own.tks --metric live-bytes"));
+        let ran = scratch.record("--heap=8K -- ./objects");
+        scratch.assert_heap_true("", &ran, 0.1);
+        let ran = scratch.record("--heap=8K -- ./objects own.tks");
+        for file in ["own.tks", "tickscope.tks"] {
+            scratch.assert_heap_true(file, &ran, 0.1);
+            assert_eq!(scratch.folded(&format!("{file} --class Rare --metric alloc-objects")).total(), 7);
+            let rows = scratch.rows(&format!("{file} --by class --metric live-bytes"));
+            assert_eq!([&rows[0]["name"], &rows[1]["name"]], ["Slot", "Pair"]);
+            assert_near("the pool", rows[0]["total"].as_u64().unwrap(), 20_000_000, 0.1);
+        }
+    }
+}

@@ -1,12 +1,14 @@
-//! What Tickscope costs. Run it on a quiet machine: `cargo bench`. With `-- --quick` it only shows that it runs.
+//! What Tickscope costs. `cargo bench -- PART` runs one of the parts in `main`.
+//! Run it on a quiet machine: `cargo bench`. With `-- --quick` it only shows that it runs.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tickscope::{Code, Frame, Function, Isolate, Labels, Options, Sampler, State, ThreadId};
-use tickscope_testkit::{Run, Sandbox, Scratch};
+use tickscope::{Allocator, Code, Frame, Function, Isolate, Labels, Options, Sampler, State, ThreadId};
+use tickscope_testkit::{Run, Sandbox, Scratch, thread_cpu_ns};
 
 struct Bench {
     runs: usize,
@@ -90,6 +92,49 @@ fn command(bench: &Bench) {
         scratch.record("-- true");
         began.elapsed().as_secs_f64() * 1e3
     });
+}
+
+/// Mixed sizes with 1,024 blocks live. Returns the nanoseconds for a pair.
+#[inline(never)]
+fn allocation_pairs(allocator: &impl GlobalAlloc, count: usize) -> f64 {
+    let (mut slots, mut random, began) =
+        ([(std::ptr::null_mut::<u8>(), Layout::new::<u8>()); 1024], 1_u32, thread_cpu_ns());
+    for turn in 0..count + slots.len() {
+        random = random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        let (block, layout) = &mut slots[turn % 1024];
+        // SAFETY: each block is freed once, with the layout that it was made with.
+        unsafe {
+            if !block.is_null() {
+                allocator.dealloc(*block, *layout);
+            }
+            *layout = Layout::from_size_align_unchecked(16 + (random >> 24) as usize, 8);
+            *block = if turn < count { black_box(allocator.alloc(*layout)) } else { std::ptr::null_mut() };
+        }
+    }
+    (thread_cpu_ns() - began) as f64 / count as f64
+}
+
+fn heap(bench: &Bench) {
+    let scratch = Scratch::with(env!("CARGO_BIN_EXE_tickscope"));
+    scratch.build("allocs.c", "");
+    let pair = |output: String| output.trim().trim_start_matches("pair_ns ").parse().unwrap_or(f64::NAN);
+    for (flags, threads) in [("--no-cpu", 1), ("--no-cpu", 2), ("", 1), ("", 2)] {
+        bench.show(&format!("malloc and free on {threads}, --heap {flags}, against plain"), "times", || {
+            let plain =
+                pair(scratch.command("./allocs").args(["speed", &threads.to_string()]).succeeds().stdout);
+            pair(scratch.record(&format!("--heap {flags} -- ./allocs speed {threads}")).stdout) / plain
+        });
+    }
+    let (wrapped, count) = (Allocator::new(System), (2e6 * bench.effort) as usize);
+    let added = || {
+        let rounds = (0..7).map(|_| (allocation_pairs(&wrapped, count), allocation_pairs(&System, count)));
+        let (with, without) =
+            rounds.fold((f64::MAX, f64::MAX), |best, round| (best.0.min(round.0), best.1.min(round.1)));
+        with - without
+    };
+    bench.show("What the wrapper adds to a pair, no session", "ns", added);
+    let _session = Options::new().heap(Options::DEFAULT_HEAP_INTERVAL).cpu(false).start().expect("a session");
+    bench.show("What the wrapper adds to a pair, in a session", "ns", added);
 }
 
 fn tags(bench: &Bench, when: &str) {
@@ -176,10 +221,20 @@ fn on_demand(bench: &Bench) {
 fn main() {
     let is_quick = std::env::args().any(|word| word == "--quick") || cfg!(debug_assertions);
     let bench = if is_quick { Bench { runs: 1, effort: 0.05 } } else { Bench { runs: 5, effort: 1.0 } };
-    command(&bench);
-    tags(&bench, "no session");
-    let session = Options::new().window(10_000).start().expect("a session");
-    tags(&bench, "in a session");
-    drop(session);
-    on_demand(&bench);
+    let in_a_runtime: fn(&Bench) = |bench| {
+        tags(bench, "no session");
+        let _session = Options::new().window(10_000).start().expect("a session");
+        tags(bench, "in a session");
+    };
+    let parts = [
+        ("command", command as fn(&Bench)),
+        ("heap", heap),
+        ("runtime", in_a_runtime),
+        ("on-demand", on_demand),
+    ];
+    let named: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    parts
+        .iter()
+        .filter(|(name, _)| named.is_empty() || named.iter().any(|word| word == name))
+        .for_each(|(_, part)| part(&bench));
 }

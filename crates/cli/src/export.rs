@@ -40,7 +40,7 @@ pub fn run(Arguments { format, output, input }: &Arguments) -> Result<(), Failur
         _ => {}
     }
     let recording = input.open()?;
-    let (metric, profile) = (input.metric(&recording)?, input.profile(&recording)?);
+    let (metric, profile) = (input.metric(&recording, None)?, input.profile(&recording)?);
     if profile.rows.is_empty() {
         terminal::say(&format!(
             "the export is empty, with no samples: {}",

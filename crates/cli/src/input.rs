@@ -18,9 +18,12 @@ pub struct Input {
     /// The recording
     #[arg(default_value = crate::DEFAULT_FILE)]
     pub file: PathBuf,
-    /// What to measure [default: the clock that was recorded]
+    /// What to measure [default: the clock that was recorded, or else alloc-bytes]
     #[arg(long, value_parser = one_of(&Metric::ALL, Metric::name))]
     metric: Option<Metric>,
+    /// Show what was live this many seconds into the recording, and not at its end
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    at: Option<u64>,
     /// Show each tier of a guest function apart
     #[arg(long)]
     split_tiers: bool,
@@ -42,6 +45,9 @@ pub struct Input {
     /// Only samples in this state of the runtime; may be repeated
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     state: Vec<String>,
+    /// Only allocations of the class of this name; may be repeated
+    #[arg(long, value_name = "NAME", help_heading = "Filters")]
+    class: Vec<String>,
     /// Only samples with this label; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, help_heading = "Filters")]
     label: Vec<(String, String)>,
@@ -89,15 +95,38 @@ pub fn name_test(pattern: &str) -> NameTest {
 }
 
 impl Input {
-    pub fn metric(&self, recording: &Recording) -> Result<Metric, Failure> {
-        let metric = self.metric.unwrap_or(Metric::natural(&recording.contents));
-        let missing = || {
-            Failure::new(format!(
-                "the recording has no {} time; make one with `tickscope record --clock wall`",
+    /// `implied` is the metric that the command's other options call for.
+    pub fn metric(&self, recording: &Recording, implied: Option<Metric>) -> Result<Metric, Failure> {
+        let contents = &recording.contents;
+        let implied = self
+            .at
+            .map(|_| Metric::LiveBytes)
+            .or(implied)
+            .or((!self.class.is_empty()).then_some(Metric::AllocBytes));
+        let metric = self.metric.or(implied).unwrap_or(Metric::natural(contents));
+        if self.at.is_some() && !matches!(metric, Metric::LiveBytes | Metric::LiveObjects) {
+            return Err(Failure::usage(
+                "--at shows what was live; choose --metric live-bytes or live-objects",
+            ));
+        }
+        if implied.is_some() && !metric.is_of_heap() {
+            return Err(Failure::usage(format!(
+                "these options are for allocations, and {} is not; leave out --metric",
                 metric.name()
-            ))
+            )));
+        }
+        let missing = match metric {
+            _ if self.at.is_some_and(|at| at > contents.duration_ns()) => {
+                format!("lasts only {}; give an earlier --at", duration(contents.duration_ns()))
+            }
+            _ if metric.is_in(contents) => return Ok(metric),
+            Metric::Wall | Metric::OffCpu => {
+                format!("has no {} time; make one with `tickscope record --clock wall`", metric.name())
+            }
+            Metric::Cpu | Metric::Samples => "has only allocations; make one without --no-cpu".into(),
+            _ => "has no allocations; make one with `tickscope record --heap`".into(),
         };
-        metric.is_in(&recording.contents).then_some(metric).ok_or_else(missing)
+        Err(Failure::new(format!("the recording {missing}")))
     }
 
     pub fn trace(&self, stage: &Stage) {
@@ -136,6 +165,8 @@ impl Input {
             processes: self.process.clone(),
             isolates: self.isolate.clone(),
             states: self.state.clone(),
+            classes: self.class.clone(),
+            live_at_ns: self.at,
             labels: self.label.clone(),
             split_tiers: self.split_tiers,
             hide_native: self.hide_native,
@@ -149,7 +180,7 @@ impl Input {
             .map_err(|error| self.unreadable(error))?;
         drop(progress);
         profile.stages.iter().for_each(|stage| self.trace(stage));
-        if profile.rows.is_empty() && recording.contents.sample_count > 0 {
+        if profile.rows.is_empty() && profile.quality.totals.stacks() > 0 {
             return Err(self.nothing_passes(recording));
         }
         Ok(profile)
@@ -186,6 +217,12 @@ impl Input {
                 some_of(all_tags().filter_map(|tags| contents.state_of(tags)).collect())
             ));
         }
+        if !self.class.is_empty() {
+            hints.push(format!(
+                "its classes are {}",
+                some_of(all_tags().filter_map(|tags| contents.class_of(tags)).collect())
+            ));
+        }
         if !self.label.is_empty() {
             let keys = all_tags().flat_map(|tags| contents.labels_of(tags)).map(|(key, _)| key);
             hints.push(format!("its labels' keys are {}", some_of(keys.collect())));
@@ -197,7 +234,7 @@ impl Input {
         hints.push("loosen the filters".into());
         Failure::new(format!(
             "none of the recording's {} passes the filters; {}",
-            counted(contents.sample_count, "sample"),
+            counted(contents.sample_count + contents.allocation_count, "sample"),
             hints.join("; ")
         ))
     }

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod blocks;
 mod interrupter;
 mod pace;
 
@@ -12,13 +13,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tickscope_probe::host::{PerfOpener, PerfPool};
-use tickscope_probe::{signal, sys};
+use tickscope_probe::{heap, signal, sys};
 use tickscope_profile::collect::{Drain, Fact, Update};
 use tickscope_profile::runtime::{self, Catalog};
 use tickscope_profile::symbols::Locator;
 use tickscope_wire::event::ThreadKey;
 use tickscope_wire::{Arena, Settings};
 
+use self::blocks::Audit;
 use self::interrupter::{Interrupter, Rounds};
 pub use self::pace::Chore;
 use self::pace::Pace;
@@ -29,7 +31,7 @@ const SAMPLE_DELAY_NS: u64 = 100_000_000;
 /// What serves all targets.
 pub struct Intake {
     pub settings: Settings,
-    pub wall_clock: bool,
+    wall_clock: bool,
     perf: Option<PerfOpener>,
     locator: Locator,
     buffer: Vec<u64>,
@@ -46,6 +48,7 @@ pub struct Target {
     drain: Drain,
     threads: PerfPool,
     interrupter: Interrupter,
+    audit: Audit,
 }
 
 impl Intake {
@@ -69,18 +72,29 @@ impl Intake {
     pub fn new_target(&mut self, pid: u32, own_pid: u32, catalog: Arc<Mutex<Catalog>>) -> Target {
         self.met_something_new = true;
         let interrupter = Interrupter::new(pid, self.settings.signal, self.wall_clock);
-        Target { pid, catalog, drain: Drain::default(), threads: PerfPool::new(pid, own_pid), interrupter }
+        Target {
+            pid,
+            catalog,
+            drain: Drain::default(),
+            threads: PerfPool::new(pid, own_pid),
+            interrupter,
+            audit: Audit::default(),
+        }
     }
 
     /// Hands over what the target has written. Once its arena is closed, no thread is given an event.
     pub fn empty(&mut self, target: &mut Target, arena: Arena<'_>, mut accept: impl FnMut(Update<'_>)) {
-        let (Target { pid, catalog, drain, threads, interrupter }, began) = (target, sys::now_ns());
-        let fullest = drain.drain(arena, &mut self.buffer, catalog, |mut update| {
+        let (Target { pid, catalog, drain, threads, interrupter, audit }, began) = (target, sys::now_ns());
+        // A program that profiles itself keeps its table apart.
+        let blocks = arena.blocks().or(heap::blocks());
+        blocks.into_iter().for_each(|blocks| audit.take_counts(blocks, &mut accept));
+        let fullest = drain.drain(arena, &mut self.buffer, catalog, began, |mut update| {
+            audit.note(&update);
             match &mut update {
-                &mut Update::Fact(Fact::Thread { key, .. }) => {
-                    self.met_something_new = true;
-                    let tid = threads.add(key);
-                    if self.settings.interrupter {
+                &mut Update::Fact(Fact::Thread { key, wants_timer, .. }) => {
+                    self.met_something_new |= wants_timer;
+                    let tid = threads.add(key, wants_timer);
+                    if self.settings.interrupter && wants_timer {
                         interrupter.watch(key, tid, signal::FROM_COLLECTOR, self.rounds.last_ns());
                     }
                 }
@@ -95,6 +109,7 @@ impl Intake {
             }
             accept(update);
         });
+        blocks.into_iter().for_each(|blocks| audit.run_if_due(blocks, arena.is_closed(), &mut accept));
         let opener = self.perf.as_mut().filter(|_| !arena.is_closed());
         threads.open_due(opener, self.settings.period_ns, |counter| accept(Update::Count(counter, 1)));
         runtime::lock(catalog).needed_from = Some(began.saturating_sub(SAMPLE_DELAY_NS));
@@ -125,6 +140,11 @@ impl Intake {
 impl Target {
     pub fn interrupt(&mut self, now_ns: u64, mut accept: impl FnMut(Update<'_>)) {
         self.interrupter.round(now_ns, &mut accept);
+    }
+
+    /// Makes the next look audit the live blocks at once, if it has reason to.
+    pub fn hurry(&mut self) {
+        self.audit.hurry();
     }
 
     /// Hands over the time of sleeping threads, which is otherwise gathered for a while first.

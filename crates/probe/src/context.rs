@@ -73,6 +73,7 @@ impl Context {
             isolate: self.isolate.load(Relaxed),
             labels: self.labels.load(Relaxed),
             state: self.state.load(Relaxed),
+            class: 0,
         }
     }
 

@@ -19,6 +19,7 @@
 compile_error!("Tickscope runs on x86-64 Linux only");
 
 pub mod context;
+mod gaps;
 mod guest;
 mod linux;
 mod meter;

@@ -32,7 +32,11 @@ impl Folded {
         })
     }
 
-    /// The same, with nothing between them.
+    pub fn at_leaf(&self, name: &str) -> u64 {
+        self.weight_where(|stack| stack.last().is_some_and(|leaf| is_named(leaf, name)))
+    }
+
+    /// Like [`Self::through`], with nothing between them.
     pub fn directly(&self, names: &[&str]) -> u64 {
         let matches = |frames: &[String]| frames.iter().zip(names).all(|(frame, name)| is_named(frame, name));
         self.weight_where(|stack| stack.windows(names.len()).any(matches))

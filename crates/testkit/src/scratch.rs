@@ -73,6 +73,16 @@ impl Ran {
             .unwrap_or_else(|| panic!("no truth for {name} in {self:?}"))
     }
 
+    /// The lines `truth SITE ALLOCATED_BYTES LIVE_BYTES`.
+    pub fn heap_truths(&self) -> Vec<(&str, [u64; 2])> {
+        let lines = self.stdout.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+        let parsed = lines.filter_map(|words| match words[..] {
+            ["truth", site, allocated, live] => Some((site, [allocated.parse().ok()?, live.parse().ok()?])),
+            _ => None,
+        });
+        parsed.collect()
+    }
+
     /// Checks that it failed with one line, which has this in it.
     #[track_caller]
     pub fn refused(&self, status: i32, words: &str) {
@@ -163,6 +173,22 @@ impl Scratch {
     #[track_caller]
     pub fn folded(&self, words: &str) -> Folded {
         Folded::parse(&self.tickscope(&format!("export --format folded {words}")).succeeds().stdout)
+    }
+
+    /// Checks each site's own allocated and live bytes against what the program says. Returns how many sites there are.
+    #[track_caller]
+    pub fn assert_heap_true(&self, words: &str, ran: &Ran, tolerance: f64) -> usize {
+        for (index, metric) in ["alloc-bytes", "live-bytes"].into_iter().enumerate() {
+            let folded = self.folded(&format!("--metric {metric} {words}"));
+            for (site, truth) in ran.heap_truths() {
+                let (found, truth) = (folded.at_leaf(site), truth[index]);
+                assert!(
+                    found.abs_diff(truth) as f64 <= tolerance * truth as f64,
+                    "{metric} of {site}: {found} for {truth} in\n{folded}"
+                );
+            }
+        }
+        ran.heap_truths().len()
     }
 
     #[track_caller]

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use tickscope_profile::text::inert;
+use tickscope_profile::text::{inert, parse_size};
 
 use crate::{Clock, Engine, Error, Format, Options, Result};
 
@@ -43,6 +43,12 @@ pub(crate) fn asks_for_a_session() -> Result<bool> {
     Ok(choice("TICKSCOPE_PROFILE", &SWITCH)?.unwrap_or_else(|| variable("TICKSCOPE_DIR").is_some()))
 }
 
+pub(crate) fn traces_class(name: &str) -> bool {
+    static NAMES: LazyLock<OsString> =
+        LazyLock::new(|| variable("TICKSCOPE_TRACE_CLASSES").unwrap_or_default());
+    NAMES.to_string_lossy().lines().any(|line| line == name)
+}
+
 impl Options {
     /// Replaces each setting whose variable is set. A setuid program ignores them.
     ///
@@ -52,6 +58,9 @@ impl Options {
     /// | `TICKSCOPE_CLOCK` | `cpu`, `wall` |
     /// | `TICKSCOPE_ENGINE` | `auto`, `perf`, `cpu-timer`, `interrupter` |
     /// | `TICKSCOPE_ISOLATES_ONLY` | `1`, `0` |
+    /// | `TICKSCOPE_HEAP` | A number of bytes, such as `512K` |
+    /// | `TICKSCOPE_HEAP_BLOCKS` | A number |
+    /// | `TICKSCOPE_CPU` | `1`, `0` |
     /// | `TICKSCOPE_WINDOW`, `TICKSCOPE_WINDOW_PER_ISOLATE` | A number of samples |
     /// | `TICKSCOPE_DIR` | The [`directory`](Self::directory) |
     /// | `TICKSCOPE_FORMAT` | `tks`, `folded`, `flamegraph`, `pprof` |
@@ -74,6 +83,9 @@ impl Options {
         );
         set(&mut self, choice("TICKSCOPE_ENGINE", &engines)?, Self::engine);
         set(&mut self, choice("TICKSCOPE_ISOLATES_ONLY", &SWITCH)?, Self::isolates_only);
+        set(&mut self, parsed("TICKSCOPE_HEAP", "a number of bytes, such as 512K", parse_size)?, Self::heap);
+        set(&mut self, number("TICKSCOPE_HEAP_BLOCKS")?, Self::heap_blocks);
+        set(&mut self, choice("TICKSCOPE_CPU", &SWITCH)?, Self::cpu);
         set(&mut self, number("TICKSCOPE_WINDOW")?, Self::window);
         set(&mut self, number("TICKSCOPE_WINDOW_PER_ISOLATE")?, Self::window_per_isolate);
         set(&mut self, variable("TICKSCOPE_DIR"), Self::directory);

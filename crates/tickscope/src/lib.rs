@@ -24,18 +24,22 @@
 //! | Name generated code | [`Code`], [`CodeHeap`] |
 //! | Show interpreted frames | [`Function`], [`ShadowStack`], [`Walker`] |
 //! | Run on other stacks or a simulated processor | [`set_stack`], [`Simulator`] |
+//! | Sample allocations | [`Allocator`], [`Heap`], [`Class`], [`Countdown`] |
 //! | Take a sample now | [`Sampler`], [`Symbolizer`] |
 //!
 //! The [`guide`] goes through these in order. Nothing may be called from a signal handler unless it says so.
 
 #![warn(missing_docs)]
 
+mod allocator;
 mod engine;
 mod environment;
 mod error;
+mod locked;
 mod options;
 mod profile;
 mod runtime;
+mod sample;
 mod sampler;
 mod session;
 mod symbolizer;
@@ -44,16 +48,20 @@ mod time;
 #[doc = include_str!("../guide.md")]
 pub mod guide {}
 
+pub use self::allocator::Allocator;
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::options::{Clock, Engine, Options};
-pub use self::profile::{Format, IsolateEvent, Metric, Profile, Sample};
+pub use self::profile::{Format, IsolateEvent, Metric, Profile};
+pub use self::runtime::class::Class;
 pub use self::runtime::code::{Code, CodeBuilder, CodeHeap};
+pub use self::runtime::heap::{Countdown, Heap};
 pub use self::runtime::interpreter::{Function, InterpreterFrame, Walker, stack_position, with_walker};
 pub use self::runtime::isolate::{Isolate, IsolateGuard, IsolateId};
 pub use self::runtime::labels::{Labels, LabelsGuard, label};
 pub use self::runtime::shadow::{FrameGuard, ShadowStack};
 pub use self::runtime::simulator::{Simulator, set_stack};
 pub use self::runtime::state::{State, StateGuard};
+pub use self::sample::{Allocation, Sample};
 pub use self::sampler::{Frame, Sampler, Stack, ThreadId};
 pub use self::session::{Session, register_thread};
 pub use self::symbolizer::{CodeKind, Symbol, Symbolizer};

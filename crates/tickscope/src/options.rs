@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -68,6 +69,9 @@ pub struct Options {
     pub(crate) clock: Clock,
     pub(crate) engine: Engine,
     pub(crate) isolates_only: bool,
+    pub(crate) samples_time: bool,
+    pub(crate) heap_interval: u64,
+    pub(crate) heap_blocks: Option<u32>,
     pub(crate) keep: Keep,
     pub(crate) destination: Option<Destination>,
     pub(crate) format: Format,
@@ -83,11 +87,18 @@ impl std::fmt::Debug for Options {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut fields = out.debug_struct("Options");
         fields.field("rate", &self.rate).field("depth", &self.depth).field("clock", &self.clock);
-        fields.field("engine", &self.engine).field("keep", &self.keep).finish_non_exhaustive()
+        fields
+            .field("heap", &self.heap_interval)
+            .field("engine", &self.engine)
+            .field("keep", &self.keep)
+            .finish_non_exhaustive()
     }
 }
 
 impl Options {
+    /// An interval for [`heap`](Self::heap) that is cheap enough to leave on: 512 KiB.
+    pub const DEFAULT_HEAP_INTERVAL: u64 = Settings::DEFAULT_HEAP_INTERVAL;
+
     /// CPU time at 1,000 samples a second, 1,024 frames deep, all kept in memory at about 12 bytes a sample.
     pub fn new() -> Self {
         Self {
@@ -96,6 +107,9 @@ impl Options {
             clock: Clock::Cpu,
             engine: Engine::Auto,
             isolates_only: false,
+            samples_time: true,
+            heap_interval: 0,
+            heap_blocks: None,
             keep: Keep::Everything,
             destination: None,
             format: Format::Recording,
@@ -128,7 +142,28 @@ impl Options {
         Self { isolates_only: only, ..self }
     }
 
+    /// Also samples allocations, one in this many bytes on average. At 1 it records them all, and at 0 none.
+    ///
+    /// It sees those that go through an [`Allocator`](crate::Allocator) or are reported to a [`Heap`](crate::Heap).
+    /// Sessions that overlap all get the smallest of their intervals.
+    pub fn heap(self, interval: u64) -> Self {
+        Self { heap_interval: interval, ..self }
+    }
+
+    /// How many sampled allocations can be live at once. Only those that are take memory. The default is enough for a
+    /// heap of 128 GiB, or 16 million. Sessions that overlap share the first one's.
+    pub fn heap_blocks(self, blocks: u32) -> Self {
+        Self { heap_blocks: Some(blocks), ..self }
+    }
+
+    /// Whether to sample time. Without that, a session samples allocations alone, with no timer and no signal.
+    pub fn cpu(self, on: bool) -> Self {
+        Self { samples_time: on, ..self }
+    }
+
     /// Keeps only the newest so many samples, for a session that is always on. Each takes about 200 bytes and 8 a frame.
+    ///
+    /// As many freed allocations are kept besides, and all the live ones.
     pub fn window(self, samples: usize) -> Self {
         Self { keep: Keep::Shared(samples), ..self }
     }
@@ -161,9 +196,20 @@ impl Options {
 
     /// Starts sampling every thread of the process.
     pub fn start(mut self) -> Result<Session> {
-        for (name, value, range) in
-            [("rate", self.rate, Settings::RATES), ("depth", self.depth, Settings::DEPTHS)]
+        if !self.samples_time
+            && (self.heap_interval == 0 || self.clock != Clock::Cpu || self.engine != Engine::Auto)
         {
+            return Err(Error::invalid(
+                "with `cpu` off only allocations are sampled; set `heap`, and no clock or engine",
+            ));
+        }
+        let wide = |range: RangeInclusive<u32>| u64::from(*range.start())..=u64::from(*range.end());
+        for (name, value, range) in [
+            ("rate", self.rate.into(), wide(Settings::RATES)),
+            ("depth", self.depth.into(), wide(Settings::DEPTHS)),
+            ("heap's interval", self.heap_interval.max(1), Settings::HEAP_INTERVALS),
+            ("number of heap blocks", self.heap_blocks.unwrap_or(1).into(), wide(Settings::HEAP_BLOCKS)),
+        ] {
             if !range.contains(&value) {
                 return Err(Error::invalid(format!(
                     "the {name} is {value}; give one from {} to {}",

@@ -4,16 +4,19 @@ use std::fmt;
 use std::io::Write;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use rustc_hash::FxHashMap;
+use tickscope_probe::heap::Quiet;
 use tickscope_profile::model::{self, Filter, Stage, Totals};
-use tickscope_profile::recording::{Entry, ReadError, Recording, SampleAt};
-use tickscope_profile::text::{counted, duration};
-use tickscope_profile::{Counter, WalkEnd, export};
+use tickscope_profile::recording::{Entry, ReadError, Recording};
+use tickscope_profile::text::{counted, duration, size};
+use tickscope_profile::{Counter, export};
 
 use crate::environment::trace;
 use crate::options::create_unique;
-use crate::{Error, IsolateId, Result, Symbol, ThreadId, Timestamp};
+use crate::sample::sample_of;
+use crate::{Allocation, Error, IsolateId, Result, Sample, ThreadId, Timestamp};
 
 /// A form in which a [`Profile`] can be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,22 +68,26 @@ pub enum Metric {
     Wall,
     /// Wall time less CPU time.
     OffCpu,
-    /// The number of samples.
+    /// The number of samples of time.
     Samples,
+    /// Bytes allocated. This and those below need [`Options::heap`](crate::Options::heap).
+    AllocBytes,
+    /// Objects allocated.
+    AllocObjects,
+    /// Bytes not freed by the profile's end. For another moment, take the profile [up to](Profile::between) it.
+    LiveBytes,
+    /// Objects not freed by the profile's end.
+    LiveObjects,
+    /// Bytes that were live when the most were.
+    PeakBytes,
+    /// Objects that were live when the most bytes were.
+    PeakObjects,
 }
 
 /// Samples with all their names. It depends on nothing else, not even the program's files.
 ///
 /// Displaying it gives a summary of its quality.
 pub struct Profile(pub(crate) Recording);
-
-/// One stack of one thread at one moment.
-#[derive(Clone, Copy)]
-pub struct Sample<'a> {
-    model: &'a model::Profile<'a>,
-    at: &'a SampleAt,
-    node: u32,
-}
 
 /// A thread entered or left an isolate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +133,7 @@ impl Profile {
         save().map_err(|error| Error::io(path.display(), &error))
     }
 
-    /// Writes it in a format, measuring the time that was sampled.
+    /// Writes it in a format, measuring the time that was sampled, or failing that the bytes.
     pub fn export(&self, format: Format, mut out: impl Write) -> Result<()> {
         self.write(format, model::Metric::natural(&self.0.contents), &mut out)
     }
@@ -138,11 +145,23 @@ impl Profile {
             Metric::Wall => model::Metric::Wall,
             Metric::OffCpu => model::Metric::OffCpu,
             Metric::Samples => model::Metric::Samples,
+            Metric::AllocBytes => model::Metric::AllocBytes,
+            Metric::AllocObjects => model::Metric::AllocObjects,
+            Metric::LiveBytes => model::Metric::LiveBytes,
+            Metric::LiveObjects => model::Metric::LiveObjects,
+            Metric::PeakBytes => model::Metric::PeakBytes,
+            Metric::PeakObjects => model::Metric::PeakObjects,
         };
         if !metric.is_in(&self.0.contents) {
-            return Err(Error::invalid(
-                "the profile has no wall time; start its session with the wall clock",
-            ));
+            return Err(Error::invalid(match metric {
+                model::Metric::Wall | model::Metric::OffCpu => {
+                    "the profile has no wall time; start its session with the wall clock"
+                }
+                model::Metric::Cpu | model::Metric::Samples => {
+                    "the profile has only allocations; leave its session's `cpu` on"
+                }
+                _ => "the profile has no allocations; start its session with `heap`",
+            }));
         }
         self.write(format, metric, &mut out)
     }
@@ -158,7 +177,8 @@ impl Profile {
         written.map_err(|error| Error::io("the profile", &error))
     }
 
-    fn model(&self, visit: impl FnMut(&SampleAt, u32)) -> Result<model::Profile<'_>> {
+    fn model(&self, visit: impl FnMut(&Entry, u32)) -> Result<model::Profile<'_>> {
+        let _quiet = Quiet::begin();
         let model = model::Profile::build_visiting(&self.0, &Filter::default(), &mut |_| {}, visit)
             .map_err(unreadable)?;
         model.stages.iter().for_each(trace);
@@ -170,7 +190,7 @@ impl Profile {
         self.0.subset(0..u64::MAX, |_, id| id == isolate.as_u64()).map(Self).map_err(unreadable)
     }
 
-    /// Only what happened in a range of time.
+    /// Only what happened in a range of time, and the earlier allocations that were still live in it.
     pub fn between(&self, times: impl RangeBounds<Timestamp>) -> Result<Self> {
         let edge = |bound: Bound<&Timestamp>, is_end: bool| match bound {
             Bound::Included(time) => time.as_nanos().saturating_add(is_end.into()),
@@ -184,7 +204,7 @@ impl Profile {
             .map_err(unreadable)
     }
 
-    /// How many samples it has.
+    /// How many samples of time it has.
     pub fn sample_count(&self) -> u64 {
         self.0.contents.sample_count
     }
@@ -194,12 +214,34 @@ impl Profile {
         self.0.contents.counter(Counter::Overwritten)
     }
 
-    /// Visits the samples in order of time.
+    /// Visits the samples of time, in order.
     pub fn for_each_sample(&self, mut visit: impl FnMut(Sample<'_>)) -> Result<()> {
         let mut samples = Vec::new();
-        let model = self.model(|sample, node| samples.push((*sample, node)))?;
+        let model = self.model(|entry, node| {
+            if let Entry::Sample(sample) = entry {
+                samples.push((*sample, node))
+            }
+        })?;
         samples.sort_by_key(|(sample, _)| sample.time_ns);
         samples.iter().for_each(|(at, node)| visit(Sample { model: &model, at, node: *node }));
+        Ok(())
+    }
+
+    /// Visits the sampled allocations, in order of time.
+    pub fn for_each_allocation(&self, mut visit: impl FnMut(Sample<'_>, Allocation<'_>)) -> Result<()> {
+        let (mut allocations, mut frees) = (Vec::new(), FxHashMap::default());
+        let mut model = self.model(|entry, node| match entry {
+            Entry::Allocation(allocation) => allocations.push((*allocation, node)),
+            Entry::Free(free) => _ = frees.insert(free.block, Timestamp::from_nanos(free.time_ns)),
+            Entry::Sample(_) | Entry::Switch(_) => {}
+        })?;
+        allocations.sort_by_key(|(allocation, _)| allocation.time_ns);
+        allocations.iter_mut().for_each(|(_, node)| *node = model.without_plumbing(*node));
+        for (at, node) in allocations {
+            let (class, freed) = (model.contents.class_of(at.tags), frees.get(&at.block).copied());
+            let allocation = Allocation { size: at.size, bytes: at.bytes, objects: at.objects, class, freed };
+            visit(Sample { model: &model, at: &sample_of(&at), node }, allocation);
+        }
         Ok(())
     }
 
@@ -229,13 +271,18 @@ impl fmt::Display for Profile {
             Ok(model) => (model.contents, model.quality),
             Err(error) => return error.fmt(out),
         };
-        let Totals { samples, cpu_ns, .. } = quality.totals;
+        let Totals { samples, cpu_ns, allocated, live, .. } = quality.totals;
+        let of_time = format!("{} of CPU time in {}", duration(cpu_ns), counted(samples, "sample"));
+        let of_heap = format!("{} allocated and {} live", size(allocated.bytes), size(live.bytes));
+        let parts = [
+            contents.start.samples_time().then_some(of_time),
+            contents.start.samples_heap().then_some(of_heap),
+        ];
         write!(
             out,
-            "{} of CPU time over {}: {}",
-            duration(cpu_ns),
-            duration(contents.duration_ns()),
-            counted(samples, "sample")
+            "{}, over {}",
+            Vec::from_iter(parts.into_iter().flatten()).join("; "),
+            duration(contents.duration_ns())
         )?;
         let notes = quality.advice(contents).into_iter().map(|advice| ("Note", advice));
         quality
@@ -249,78 +296,5 @@ impl fmt::Display for Profile {
 impl fmt::Debug for Profile {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Profile").field("samples", &self.sample_count()).finish_non_exhaustive()
-    }
-}
-
-impl<'a> Sample<'a> {
-    /// When it was taken.
-    pub fn time(&self) -> Timestamp {
-        Timestamp::from_nanos(self.at.time_ns)
-    }
-
-    /// The CPU time that it stands for.
-    pub fn cpu_time(&self) -> Duration {
-        Duration::from_nanos(self.at.cpu_ns)
-    }
-
-    /// The wall time that it stands for, which is zero unless that was sampled.
-    pub fn wall_time(&self) -> Duration {
-        Duration::from_nanos(self.at.wall_ns)
-    }
-
-    /// How many samples it stands for. That is one, except for a thread that slept through several.
-    pub fn count(&self) -> u64 {
-        self.at.count
-    }
-
-    /// Its thread.
-    pub fn thread(&self) -> ThreadId {
-        ThreadId::from_raw(self.model.contents.threads[self.at.thread as usize].tid.into())
-    }
-
-    /// The last name that its thread had.
-    pub fn thread_name(&self) -> &'a str {
-        &self.model.contents.threads[self.at.thread as usize].name
-    }
-
-    /// The isolate that the thread was in.
-    pub fn isolate(&self) -> Option<IsolateId> {
-        IsolateId::from_u64(self.model.contents.tags[self.at.tags as usize].isolate)
-    }
-
-    /// That isolate's name.
-    pub fn isolate_name(&self) -> Option<&'a str> {
-        self.model.contents.isolate_of(self.at.tags)
-    }
-
-    /// The name of the thread's state.
-    pub fn state(&self) -> Option<&'a str> {
-        self.model.contents.state_of(self.at.tags)
-    }
-
-    /// Keys and values, in order of key.
-    pub fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
-        self.model.contents.labels_of(self.at.tags)
-    }
-
-    /// Whether the stack reaches the thread's first frame.
-    pub fn is_whole(&self) -> bool {
-        self.at.end == WalkEnd::Root
-    }
-
-    /// Its frames, leaf first, with those of inlined functions among them.
-    pub fn frames(&self) -> impl Iterator<Item = Symbol> + use<'a> {
-        let model = self.model;
-        model.stack(self.node).flat_map(move |node| Symbol::all_at(model, node))
-    }
-}
-
-impl fmt::Debug for Sample<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let frames: Vec<String> = self.frames().map(|frame| frame.name).collect();
-        out.debug_struct("Sample")
-            .field("time", &self.time())
-            .field("frames", &frames)
-            .finish_non_exhaustive()
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::time::Instant;
 
+use tickscope_probe::heap::Quiet;
 use tickscope_profile::model::Stage;
 use tickscope_profile::symbols::Symboliser;
 
@@ -47,7 +48,8 @@ impl Session {
         self.0.expect("it is taken only when the session is consumed")
     }
 
-    /// Leaves out what happens from now on. Timers stop too, once every session has been paused for a moment.
+    /// Leaves out what happens from now on, except for frees. Timers stop too, once every session has been paused for
+    /// a moment and none samples allocations.
     pub fn pause(&self) -> Result<()> {
         engine::set_paused(self.id(), true)
     }
@@ -62,7 +64,13 @@ impl Session {
         build(engine::snapshot(self.id())?, &mut take_symbols())
     }
 
-    /// Forgets what the session has kept so far. Sampling goes on.
+    /// Only the sampled allocations that are live now, which is quick however long the session has run.
+    /// It needs [`Options::heap`].
+    pub fn live_heap(&self) -> Result<Profile> {
+        build(engine::live_heap(self.id())?, &mut take_symbols())
+    }
+
+    /// Forgets what the session has kept so far, except for allocations that are still live. Sampling goes on.
     pub fn clear(&self) -> Result<()> {
         engine::clear(self.id())
     }
@@ -113,7 +121,7 @@ fn take_symbols() -> Symboliser {
 }
 
 fn build(pending: Pending, symbols: &mut Symboliser) -> Result<Profile> {
-    let mut began = Instant::now();
+    let (mut began, _quiet) = (Instant::now(), Quiet::begin());
     let unnamed = pending.into_unnamed();
     trace(Stage::since(&mut began, "encode samples", &[]));
     let addresses = unnamed.request_count();

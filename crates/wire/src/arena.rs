@@ -1,8 +1,9 @@
 //! The memory that one process shares with the collector: a header, a ring for each lane,
-//! and one for a runtime's notices.
+//! one for a runtime's notices, and the table of sampled blocks.
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use crate::blocks::Blocks;
 use crate::ring::Ring;
 use crate::{AtomicU64, Counter};
 
@@ -25,6 +26,8 @@ pub struct Geometry {
     pub lanes: usize,
     /// A power of two.
     pub lane_words: usize,
+    /// The capacity of the table of blocks, or zero if there is none.
+    pub blocks: u32,
 }
 
 impl Geometry {
@@ -40,8 +43,12 @@ impl Geometry {
         lane.saturating_mul(self.lane_words).saturating_add(header)
     }
 
-    pub fn words(&self) -> usize {
+    fn blocks_at(&self) -> usize {
         self.ring_at(self.lanes).saturating_add(NOTICE_WORDS)
+    }
+
+    pub fn words(&self) -> usize {
+        self.blocks_at().saturating_add(Blocks::words_for(self.blocks))
     }
 
     pub fn bytes(&self) -> usize {
@@ -69,6 +76,10 @@ impl<'a> Arena<'a> {
     #[inline]
     pub fn ring(&self, lane: usize) -> Option<Ring<'a>> {
         self.ring_of(lane, self.geometry.lane_words).filter(|_| lane < self.geometry.lanes)
+    }
+
+    pub fn blocks(&self) -> Option<Blocks<'a>> {
+        Blocks::new(self.words.get(self.geometry.blocks_at()..)?, self.geometry.blocks)
     }
 
     pub fn notices(&self) -> Option<Ring<'a>> {

@@ -61,4 +61,31 @@ counters! {
     RuleMisses = "rule_misses",
     /// The CPU time of the profiled processes, by the kernel's own clocks.
     ProcessCpuNs = "process_cpu_ns",
+    /// Sampled allocations that were left out because the table of live blocks was full.
+    UnrecordedStoreFull = "unrecorded_store_full",
+    /// Sampled allocations that were left out because the collector did not take them in time.
+    UnrecordedRingFull = "unrecorded_ring_full",
+    /// About how many bytes both stood for.
+    UnrecordedBytes = "unrecorded_bytes",
+    /// Frees that the collector did not take in time, and learned of later from the table.
+    LateFrees = "late_frees",
+    /// Threads that were seen to allocate, whether or not any allocation of theirs was sampled.
+    ThreadsAllocating = "threads_allocating",
+    /// The most memory that any one process had resident, by the kernel's word.
+    PeakResidentBytes = "peak_resident_bytes",
+}
+
+impl Counter {
+    /// Those that are kept in the table of blocks.
+    pub const OF_HEAP: [Self; 5] = [
+        Self::UnrecordedStoreFull,
+        Self::UnrecordedRingFull,
+        Self::UnrecordedBytes,
+        Self::LateFrees,
+        Self::ThreadsAllocating,
+    ];
+
+    pub fn is_of_heap(self) -> bool {
+        Self::OF_HEAP.contains(&self)
+    }
 }

@@ -9,6 +9,7 @@ const LOAD: u32 = 3;
 const UNLOAD: u32 = 4;
 const SWITCH: u32 = 5;
 const NOTICE: u32 = 6;
+const FREE: u32 = 7;
 
 pub const MAX_PATH: usize = 4096;
 pub const MAX_BUILD_ID: usize = 64;
@@ -43,7 +44,17 @@ fn unpack(word: u64) -> (u32, u32) {
     (word as u32, (word >> 32) as u32)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a sample of an allocation has in place of a weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Block {
+    /// From the process's table.
+    pub id: u64,
+    pub size: u64,
+    /// The mean gap at which it was sampled, or 1 if it was certain to be.
+    pub interval: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample<'a> {
     pub time_ns: u64,
     /// CPU time. From the interrupter, it is the reading of the thread's clock, and the collector does the weighing.
@@ -52,6 +63,7 @@ pub struct Sample<'a> {
     pub source: Source,
     pub end: WalkEnd,
     pub tags: Tags,
+    pub block: Option<Block>,
     /// How many frames at the root end are those of the lane's previous sample, and so are not repeated.
     pub shared_frames: u32,
     /// The other [`Frame`]s, leaf first.
@@ -64,9 +76,16 @@ impl Sample<'_> {
     #[inline]
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>, cost_ns: impl FnOnce() -> u32) -> Option<()> {
         let is_tagged = self.tags != Tags::default();
-        let mut draft =
-            writer.begin(ring, SAMPLE, self.new_frames.len().checked_add(if is_tagged { 8 } else { 5 })?)?;
-        let flags = self.source as u32 | (self.end as u32) << 8 | u32::from(is_tagged) << 16;
+        let fixed = match (is_tagged, self.block.is_some()) {
+            (false, false) => 5,
+            (true, true) => 11,
+            _ => 8,
+        };
+        let mut draft = writer.begin(ring, SAMPLE, self.new_frames.len().checked_add(fixed)?)?;
+        let flags = self.source as u32
+            | (self.end as u32) << 8
+            | u32::from(is_tagged) << 16
+            | u32::from(self.block.is_some()) << 17;
         draft.put_all(&[
             self.time_ns,
             self.weight_ns,
@@ -74,7 +93,10 @@ impl Sample<'_> {
             pack(self.shared_frames, flags),
         ]);
         if is_tagged {
-            draft.put_all(&[self.tags.isolate, self.tags.labels, self.tags.state.into()]);
+            draft.put_all(&[self.tags.isolate, self.tags.labels, pack(self.tags.state, self.tags.class)]);
+        }
+        if let Some(Block { id, size, interval }) = self.block {
+            draft.put_all(&[id, size, interval]);
         }
         draft.put_all(self.new_frames);
         draft.put(pack(self.rule_misses, cost_ns()));
@@ -83,19 +105,38 @@ impl Sample<'_> {
     }
 }
 
-/// A thread's first tick, or its new name.
+/// A sampled block has been freed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Free {
+    pub id: u64,
+    pub time_ns: u64,
+}
+
+impl Free {
+    #[inline]
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, FREE, 2)?;
+        draft.put_all(&[self.id, self.time_ns]);
+        draft.publish();
+        Some(())
+    }
+}
+
+/// A thread's first event, or its new name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Thread {
     pub key: ThreadKey,
     pub time_ns: u64,
     /// Padded with zeros.
     pub name: [u8; 16],
+    /// False if it is only known to allocate. It then needs no perf event yet.
+    pub wants_timer: bool,
 }
 
 impl Thread {
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
-        let mut draft = writer.begin(ring, THREAD, 4)?;
-        draft.put_all(&[self.key.to_word(), self.time_ns]);
+        let mut draft = writer.begin(ring, THREAD, 5)?;
+        draft.put_all(&[self.key.to_word(), self.time_ns, self.wants_timer.into()]);
         draft.put_bytes(&self.name);
         draft.publish();
         Some(())
@@ -207,6 +248,7 @@ impl<'a> PackedBytes<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event<'a> {
     Sample { sample: Sample<'a>, cost_ns: u32 },
+    Free(Free),
     Thread(Thread),
     Load(Load<PackedBytes<'a>>),
     Unload(Unload),
@@ -220,11 +262,17 @@ impl<'a> Event<'a> {
         match (kind, words) {
             (SAMPLE, &[time_ns, weight_ns, thread, shape, ref rest @ .., costs]) => {
                 let ((shared_frames, flags), (rule_misses, cost_ns)) = (unpack(shape), unpack(costs));
-                let (tags, new_frames) = match (flags >> 16, rest) {
+                let (tags, rest) = match (flags >> 16 & 1, rest) {
                     (0, _) => (Tags::default(), rest),
-                    (1, &[isolate, labels, state, ref frames @ ..]) => {
-                        (Tags { isolate, labels, state: state as u32 }, frames)
+                    (_, &[isolate, labels, word, ref rest @ ..]) => {
+                        let (state, class) = unpack(word);
+                        (Tags { isolate, labels, state, class }, rest)
                     }
+                    _ => return None,
+                };
+                let (block, new_frames) = match (flags >> 17, rest) {
+                    (0, _) => (None, rest),
+                    (1, &[id, size, interval, ref rest @ ..]) => (Some(Block { id, size, interval }), rest),
                     _ => return None,
                 };
                 let sample = Sample {
@@ -234,15 +282,22 @@ impl<'a> Event<'a> {
                     source: Source::from_number(flags as u8)?,
                     end: WalkEnd::from_number((flags >> 8) as u8)?,
                     tags,
+                    block,
                     shared_frames,
                     new_frames,
                     rule_misses,
                 };
                 Some(Self::Sample { sample, cost_ns })
             }
-            (THREAD, &[key, time_ns, low, high]) => {
+            (FREE, &[id, time_ns]) => Some(Self::Free(Free { id, time_ns })),
+            (THREAD, &[key, time_ns, wants_timer, low, high]) => {
                 let name = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
-                Some(Self::Thread(Thread { key: ThreadKey::from_word(key), time_ns, name }))
+                Some(Self::Thread(Thread {
+                    key: ThreadKey::from_word(key),
+                    time_ns,
+                    name,
+                    wants_timer: wants_timer != 0,
+                }))
             }
             (LOAD, &[time_ns, start, end, bias, headers, lengths, ref rest @ ..]) if start < end => {
                 let (build_id_length, path_length) = unpack(lengths);

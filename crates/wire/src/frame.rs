@@ -107,6 +107,8 @@ pub struct Tags {
     pub isolate: u64,
     pub labels: u64,
     pub state: u32,
+    /// Of an allocation.
+    pub class: u32,
 }
 
 impl Tags {

@@ -38,6 +38,9 @@ impl Invitation {
             perf_fd: next()?.try_into().ok()?,
             interrupter: next()? != 0,
             isolates_only: next()? != 0,
+            samples_time: next()? != 0,
+            heap_interval: next()?,
+            heap_blocks: next()?.try_into().ok()?,
         };
         settings.is_valid().then_some(Self { socket, token, collector_pid, settings })
     }
@@ -57,12 +60,14 @@ impl Invitation {
 impl fmt::Display for Invitation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { socket, token, collector_pid, settings } = self;
-        let Settings { period_ns, depth, lanes, signal, perf_fd, interrupter, isolates_only } = settings;
+        let Settings { period_ns, depth, lanes, signal, perf_fd, heap_interval, heap_blocks, .. } = settings;
         write!(
             out,
             "{PROTOCOL}:{socket}:{token}:{collector_pid}:{period_ns}:{depth}:{lanes}:{signal}:{perf_fd}"
         )?;
-        write!(out, ":{}:{}", u8::from(*interrupter), u8::from(*isolates_only))
+        let switches = [settings.interrupter, settings.isolates_only, settings.samples_time];
+        switches.into_iter().try_for_each(|switch| write!(out, ":{}", u8::from(switch)))?;
+        write!(out, ":{heap_interval}:{heap_blocks}")
     }
 }
 

@@ -17,6 +17,7 @@
 )]
 
 mod arena;
+pub mod blocks;
 mod counter;
 pub mod event;
 mod frame;

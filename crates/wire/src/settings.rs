@@ -10,6 +10,8 @@ const MIN_LANE_WORDS: usize = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
+    /// Whether time is sampled at all.
+    pub samples_time: bool,
     /// CPU time between samples.
     pub period_ns: u64,
     /// The most frames in one sample.
@@ -22,6 +24,10 @@ pub struct Settings {
     pub interrupter: bool,
     /// Outside isolates, samples have no stack.
     pub isolates_only: bool,
+    /// The mean number of allocated bytes between samples. At 1 every allocation is sampled, and at 0 none.
+    pub heap_interval: u64,
+    /// The capacity of the arena's table of blocks.
+    pub heap_blocks: u32,
 }
 
 impl Settings {
@@ -32,6 +38,15 @@ impl Settings {
     pub const DEFAULT_RATE: u32 = 1000;
     pub const DEFAULT_DEPTH: u32 = 1024;
     pub const MAX_LANES: u32 = 256;
+    pub const HEAP_INTERVALS: RangeInclusive<u64> = 1..=1 << 40;
+    /// The largest table takes 8 GiB of address space.
+    pub const HEAP_BLOCKS: RangeInclusive<u32> = 1..=1 << 28;
+    pub const DEFAULT_HEAP_INTERVAL: u64 = 512 << 10;
+
+    /// Enough for a live heap of 128 GiB at the default interval, or for 16 million blocks at the finest.
+    pub fn heap_blocks_for(interval: u64) -> u32 {
+        (1_u64 << 37).checked_div(interval).map_or(0, |blocks| blocks.clamp(1 << 18, 1 << 24) as u32)
+    }
 
     /// The period for a rate. It is 1.6% short of round, by a fraction that no small whole numbers
     /// approximate, so that samples drift through a loop whose length is a round number.
@@ -51,12 +66,17 @@ impl Settings {
 
     pub fn geometry(&self) -> Geometry {
         let words = self.sample_words().saturating_add(self.depth as usize / 2).max(MIN_LANE_WORDS);
-        Geometry { lanes: self.lanes as usize, lane_words: words.checked_next_power_of_two().unwrap_or(0) }
+        Geometry {
+            lanes: self.lanes as usize,
+            lane_words: words.checked_next_power_of_two().unwrap_or(0),
+            blocks: self.heap_blocks,
+        }
     }
 
     /// As a recording has it.
     pub fn engine_name(&self, has_perf: bool) -> &'static str {
         match (self.interrupter, has_perf) {
+            _ if !self.samples_time => "none",
             (true, _) => "interrupter",
             (false, true) => "perf",
             (false, false) => "cpu-timer",
@@ -67,5 +87,7 @@ impl Settings {
         self.period_ns > 0
             && Self::DEPTHS.contains(&self.depth)
             && (1..=Self::MAX_LANES).contains(&self.lanes)
+            && self.heap_interval <= *Self::HEAP_INTERVALS.end()
+            && self.heap_blocks <= *Self::HEAP_BLOCKS.end()
     }
 }

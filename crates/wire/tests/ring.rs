@@ -17,6 +17,9 @@ fn ring(memory: &[AtomicU64]) -> Ring<'_> {
 }
 
 const SETTINGS: Settings = Settings {
+    samples_time: true,
+    heap_interval: 4096,
+    heap_blocks: 1000,
     period_ns: 983_771,
     depth: 1024,
     lanes: 32,
@@ -98,7 +101,8 @@ fn events_come_back_as_written() {
     let (mut writer, mut reader, mut buffer) = (Writer::default(), Reader::default(), [0; 64]);
     let key = ThreadKey { tid: 4_000_000, serial: 3 };
     let sample = Sample {
-        tags: tickscope_wire::event::Tags { isolate: 1 << 40, labels: 5, state: 6 },
+        block: Some(tickscope_wire::event::Block { id: 1, size: 2, interval: 3 }),
+        tags: tickscope_wire::event::Tags { class: 9, isolate: 1 << 40, labels: 5, state: 6 },
         time_ns: 1,
         weight_ns: 2,
         thread: key,
@@ -108,7 +112,7 @@ fn events_come_back_as_written() {
         new_frames: &[10, 11],
         rule_misses: 1,
     };
-    let thread = Thread { key, time_ns: 5, name: *b"fifteen letters\0" };
+    let thread = Thread { wants_timer: true, key, time_ns: 5, name: *b"fifteen letters\0" };
     let unload = Unload { time_ns: 8, start: 4096 };
     let (build_id, path) = (&[1, 2, 3][..], &b"/lib/libexample.so"[..]);
     sample.write(&mut writer, ring, || 77).unwrap();

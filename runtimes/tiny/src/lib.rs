@@ -10,10 +10,14 @@
 //! | `(burn N)` | Native code that counts to N |
 //! | `(each F N X)` | Native code that calls function F with X, N times |
 //! | `(forget F)` | Frees F's compiled code, unless that may be running |
+//! | `(class NAME FIELDS)` | Beside the functions, a class of objects. Its bare name is its number |
+//! | `(push LIST CLASS)`, `(clear LIST)`, `(length LIST)` | Objects live in lists 0 to 7 |
+//! | `(collect)`, `(trace CLASS)` | Collects garbage now; has the profiler record every object of a class |
 
 mod code_space;
 mod compiler;
 mod interpreter;
+mod objects;
 mod syntax;
 mod vm;
 

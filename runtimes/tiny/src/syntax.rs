@@ -2,6 +2,12 @@
 
 use std::iter::Peekable;
 
+pub struct Program {
+pub definitions: Vec<Definition>,
+/// Names and numbers of fields.
+pub classes: Vec<(String, u16)>,
+}
+
 pub struct Definition {
     pub name: String,
     pub line: u32,
@@ -34,7 +40,7 @@ pub enum Form {
 }
 
 /// Names and numbers of arguments.
-pub const BUILT_INS: [(&str, usize); 3] = [("burn", 1), ("each", 3), ("forget", 1)];
+pub const BUILT_INS: [(&str, usize); 8] = [("burn", 1), ("each", 3), ("forget", 1), ("push", 2), ("clear", 1), ("length", 1), ("collect", 0), ("trace", 1)];
 pub const MAX_ARGUMENTS: usize = 4;
 const MAX_NESTING: usize = 200;
 
@@ -60,12 +66,12 @@ fn read<'a>(
     Ok(Tree { line, word: word.trim_start_matches('('), items })
 }
 
-pub fn parse(source: &str) -> Result<Vec<Definition>, String> {
+pub fn parse(source: &str) -> Result<Program, String> {
     let spaced = source.replace('(', " ( ").replace(')', " ) ");
     let lines = (1..).zip(spaced.lines().map(|text| text.split(';').next().unwrap_or_default()));
     let mut tokens =
         lines.flat_map(|(line, text)| text.split_whitespace().map(move |word| (line, word))).peekable();
-    let (mut trees, mut functions) = (Vec::new(), Vec::new());
+    let (mut trees, mut functions, mut classes) = (Vec::new(), Vec::new(), Vec::new());
     while tokens.peek().is_some() {
         let tree = read(&mut tokens, 0)?;
         match &tree.items[..] {
@@ -74,14 +80,19 @@ pub fn parse(source: &str) -> Result<Vec<Definition>, String> {
             {
                 functions.push((name.word, parameters.items.len()));
             }
-            _ => return Err(format!("line {}: expected (fn NAME (PARAMETERS) BODY...)", tree.line)),
+            [Tree { word: "class", .. }, name, fields] => {
+let fields = fields.word.parse().map_err(|_| format!("line {}: expected (class NAME FIELDS)", tree.line))?;
+classes.push((name.word.to_owned(), fields));
+continue;
+}
+_ => return Err(format!("line {}: expected (fn NAME (PARAMETERS) BODY...)", tree.line)),
         }
         trees.push(tree);
     }
     functions.extend(BUILT_INS);
     let define = |Tree { line, items, .. }: &Tree<'_>| {
         let mut scope = Scope {
-            functions: &functions,
+            functions: &functions, classes: &classes,
             variables: items[2].items.iter().map(|tree| tree.word.into()).collect(),
         };
         let body = scope.all(&items[3..])?;
@@ -95,11 +106,11 @@ pub fn parse(source: &str) -> Result<Vec<Definition>, String> {
             body,
         })
     };
-    trees.iter().map(define).collect()
-}
+    let definitions = trees.iter().map(define).collect::<Result<_, String>>()?;
+Ok(Program { definitions, classes }) }
 
 struct Scope<'a> {
-    functions: &'a [(&'a str, usize)],
+    functions: &'a [(&'a str, usize)], classes: &'a [(String, u16)],
     variables: Vec<String>,
 }
 
@@ -113,7 +124,7 @@ impl Scope<'_> {
         let function = |name: &str| self.functions.iter().position(|&(known, _)| known == name);
         let Some((head, mut rest)) = items.split_first() else {
             let form = word.parse().ok().map(Form::Number).or(variable(self, word).map(Form::Get));
-            let form = form.or(function(word).map(|number| Form::Number(number as i64)));
+            let form = form.or(function(word).or(self.classes.iter().position(|(name, _)| name == word)).map(|number| Form::Number(number as i64)));
             return Ok(Expression {
                 line,
                 form: form.ok_or(format!("line {line}: '{word}' is not defined"))?,

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use crate::failure::{Failure, reason};
 
-const BYTES: &[u8] = include_bytes!(env!("TICKSCOPE_AGENT_FILE"));
+const PLAIN: &[u8] = include_bytes!(concat!(env!("TICKSCOPE_AGENTS"), "/plain.so"));
+const WITH_HEAP_HOOKS: &[u8] = include_bytes!(concat!(env!("TICKSCOPE_AGENTS"), "/heap.so"));
 const NAME_PREFIX: &str = "libtickscope-agent-";
 
 pub struct Agent {
@@ -24,12 +25,13 @@ pub fn is_agent(path: &[u8]) -> bool {
 }
 
 impl Agent {
-    pub fn unpack() -> Result<Self, Failure> {
+    pub fn unpack(with_heap_hooks: bool) -> Result<Self, Failure> {
+        let bytes = if with_heap_hooks { WITH_HEAP_HOOKS } else { PLAIN };
         let variable =
             |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        let cached = cache.and_then(|cache| Self::in_folder(&cache.join("tickscope")).ok());
-        cached.map_or_else(Self::in_memory, Ok).map_err(|error| {
+        let cached = cache.and_then(|cache| Self::in_folder(&cache.join("tickscope"), bytes).ok());
+        cached.map_or_else(|| Self::in_memory(bytes), Ok).map_err(|error| {
             let remedy = "set XDG_CACHE_HOME to a folder of your own from which programs may run";
             Failure::new(format!("cannot unpack the library to preload: {}; {remedy}", reason(&error)))
         })
@@ -39,7 +41,7 @@ impl Agent {
         &self.path
     }
 
-    fn in_folder(folder: &Path) -> io::Result<Self> {
+    fn in_folder(folder: &Path, bytes: &[u8]) -> io::Result<Self> {
         let unfit = || io::Error::from(io::ErrorKind::PermissionDenied);
         // SAFETY: it has no arguments and cannot fail.
         let user = unsafe { libc::geteuid() };
@@ -53,12 +55,12 @@ impl Agent {
         if folder.metadata()?.mode() & 0o022 != 0 {
             return Err(unfit());
         }
-        let path = folder.join(format!("{NAME_PREFIX}{:016x}.so", tickscope_wire::fingerprint(BYTES)));
-        if !fs::read(&path).is_ok_and(|present| present == BYTES) {
+        let path = folder.join(format!("{NAME_PREFIX}{:016x}.so", tickscope_wire::fingerprint(bytes)));
+        if !fs::read(&path).is_ok_and(|present| present == bytes) {
             let draft = path.with_extension(format!("{}.tmp", std::process::id()));
             let mut file =
                 OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(BYTES)
+            file.write_all(bytes)
                 .and_then(|()| fs::rename(&draft, &path))
                 .inspect_err(|_| _ = fs::remove_file(&draft))?;
         }
@@ -66,7 +68,7 @@ impl Agent {
         Ok(Self { path, _held: None })
     }
 
-    fn in_memory() -> io::Result<Self> {
+    fn in_memory(bytes: &[u8]) -> io::Result<Self> {
         // SAFETY: the name is a C string, and the descriptor is new.
         let mut file =
             match unsafe { libc::memfd_create(c"libtickscope-agent.so".as_ptr(), libc::MFD_CLOEXEC) } {
@@ -74,7 +76,7 @@ impl Agent {
                 // SAFETY: nothing else owns it.
                 descriptor => unsafe { File::from_raw_fd(descriptor) },
             };
-        file.write_all(BYTES)?;
+        file.write_all(bytes)?;
         let path = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
         check_executable(&File::open(&path)?)?;
         Ok(Self { path, _held: Some(file) })

@@ -63,6 +63,14 @@ impl Signals {
     }
 }
 
+/// That of the program and of the descendants that it waited for.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub pid: u32,
+    pub cpu_ns: u64,
+    pub peak_resident_bytes: u64,
+}
+
 pub struct Child {
     pid: libc::pid_t,
     /// From `wait4`.
@@ -74,6 +82,7 @@ impl Child {
     pub fn spawn(
         program: &Path,
         words: &[OsString],
+        variables: &[(&str, OsString)],
         agent: &Path,
         invitation: &Invitation,
         signals: &Signals,
@@ -90,6 +99,7 @@ impl Child {
         // SAFETY: there is no other thread to read the environment, and the closure makes only calls that
         // are safe after a fork. `Command::env` would sort the variables, which the program could see.
         unsafe {
+            variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
             std::env::set_var("LD_PRELOAD", OsStr::from_bytes(&preload));
             std::env::set_var(OsStr::from_bytes(Invitation::VARIABLE.to_bytes()), invitation.to_string());
             command.pre_exec(move || {
@@ -161,11 +171,14 @@ impl Child {
         })
     }
 
-    /// That of the program and of the descendants that it waited for.
-    pub fn cpu_ns(&self) -> Option<u64> {
+    pub fn usage(&self) -> Option<Usage> {
         let nanoseconds =
             |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
-        self.ended.map(|(_, usage)| nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime))
+        self.ended.map(|(_, usage)| Usage {
+            pid: self.pid as u32,
+            cpu_ns: nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime),
+            peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
+        })
     }
 }
 

@@ -12,10 +12,14 @@ use tickscope_probe::host::{Arrival, Listener, RemoteArena, process_cpu_ns, slee
 use tickscope_probe::sys;
 use tickscope_profile::collect::{ProcessId, Recorder, Update, padded_name};
 use tickscope_profile::model::Stage;
+use tickscope_profile::quality::store_full_advice;
+use tickscope_profile::recording::records::Start;
 use tickscope_profile::runtime::{self, Catalog};
 use tickscope_wire::{Counter, Hello};
 
+use super::child::Usage;
 use super::naming::Naming;
+use crate::terminal::say;
 
 pub struct Collector {
     output: Output,
@@ -36,6 +40,8 @@ pub struct Collector {
 struct Output {
     recorder: Recorder<File>,
     isolates_only: bool,
+    /// What to say when a table of blocks fills, until it has been said.
+    store_full: Option<String>,
 }
 
 struct Process {
@@ -44,6 +50,8 @@ struct Process {
     arena: RemoteArena,
     target: Target,
     cpu_ns: u64,
+    /// When it was last known to be there.
+    seen_ns: u64,
 }
 
 pub struct Outcome {
@@ -60,6 +68,10 @@ impl Output {
             Update::Sample(tick, ..) if self.isolates_only && tick.tags.isolate == 0 => {
                 self.recorder.count(Counter::OutsideIsolatesNs, tick.weight_ns);
             }
+            Update::Count(Counter::UnrecordedStoreFull, _) => {
+                self.store_full.take().iter().for_each(|advice| say(advice));
+                self.recorder.apply(id, update);
+            }
             _ => self.recorder.apply(id, update),
         }
     }
@@ -70,10 +82,12 @@ impl Process {
         intake.empty(&mut self.target, self.arena.view(), |update| output.accept(self.id, &update));
     }
 
-    fn retire(&mut self, intake: &mut Intake, output: &mut Output) {
+    /// `ended_ns` is `None` for a process that lasted to the end of the recording.
+    fn retire(&mut self, ended_ns: Option<u64>, intake: &mut Intake, output: &mut Output) {
         self.arena.view().close();
         self.empty(intake, output);
         self.target.settle(|update| output.accept(self.id, &update));
+        ended_ns.into_iter().for_each(|time_ns| output.recorder.end_process(self.id, time_ns));
         output.recorder.forget_process(self.id);
     }
 }
@@ -81,6 +95,7 @@ impl Process {
 impl Collector {
     pub fn new(
         recorder: Recorder<File>,
+        start: &Start,
         listener: Listener,
         intake: Intake,
         debug_folders: Vec<PathBuf>,
@@ -89,7 +104,11 @@ impl Collector {
             sleep_precisely();
         }
         Self {
-            output: Output { recorder, isolates_only: intake.settings.isolates_only },
+            output: Output {
+                recorder,
+                isolates_only: intake.settings.isolates_only,
+                store_full: Some(store_full_advice(start)),
+            },
             intake,
             listener,
             naming: Naming::start(debug_folders),
@@ -123,7 +142,7 @@ impl Collector {
             }
         });
         if self.sweeping.is_due() {
-            self.sweep();
+            self.sweep(None);
         }
         let cpu_ns = self.counting.is_due().then(|| self.cpu_ns());
         let recorder = &mut self.output.recorder;
@@ -142,7 +161,7 @@ impl Collector {
         for Arrival { pid, hello, arena } in self.listener.arrivals() {
             // After an `exec` the clock runs on, so what it showed for the last program is not added.
             if let Some(mut replaced) = self.processes.remove(&pid) {
-                replaced.retire(&mut self.intake, &mut self.output);
+                replaced.retire(Some(hello.time_ns), &mut self.intake, &mut self.output);
             }
             let Some(arena) = arena else {
                 self.output.recorder.count(Counter::ProcessesUnreached, 1);
@@ -151,7 +170,10 @@ impl Collector {
             let id = self.output.recorder.add_process(pid, hello.time_ns, padded_name(&hello.name));
             let catalog = Arc::new(Mutex::new(self.inheritance(&hello).unwrap_or_default()));
             let target = self.intake.new_target(pid, hello.pid, catalog);
-            self.processes.insert(pid, Process { id, own_pid: hello.pid, arena, target, cpu_ns: 0 });
+            self.processes.insert(
+                pid,
+                Process { id, own_pid: hello.pid, arena, target, cpu_ns: 0, seen_ns: hello.time_ns },
+            );
             self.reached += 1;
         }
     }
@@ -163,14 +185,16 @@ impl Collector {
         Some(runtime::lock(&parent.target.catalog).as_of(hello.time_ns))
     }
 
-    fn sweep(&mut self) {
+    /// `program` is the process whose exit has just ended the recording.
+    fn sweep(&mut self, program: Option<u32>) {
         self.processes.retain(|&pid, process| {
             let Some(cpu_ns) = process_cpu_ns(pid) else {
                 self.departed_cpu_ns += process.cpu_ns;
-                process.retire(&mut self.intake, &mut self.output);
+                let ended_ns = Some(process.seen_ns).filter(|_| Some(pid) != program);
+                process.retire(ended_ns, &mut self.intake, &mut self.output);
                 return false;
             };
-            process.cpu_ns = cpu_ns;
+            (process.cpu_ns, process.seen_ns) = (cpu_ns, sys::now_ns());
             let ended = process.target.sweep();
             process.empty(&mut self.intake, &mut self.output);
             ended.into_iter().for_each(|key| self.output.recorder.forget_thread(process.id, key));
@@ -182,19 +206,19 @@ impl Collector {
         self.departed_cpu_ns + self.processes.values().map(|process| process.cpu_ns).sum::<u64>()
     }
 
-    /// Stops the sampling of whatever still runs. `waited_cpu_ns` is the kernel's total for the program, if it has ended.
-    pub fn finish(mut self, waited_cpu_ns: Option<u64>) -> Outcome {
+    /// Stops the sampling of whatever still runs. `waited` is the kernel's account of the program, if it has ended.
+    pub fn finish(mut self, waited: Option<Usage>) -> Outcome {
         let (ended_ns, mut began) = (sys::now_ns(), Instant::now());
         self.admit_arrivals();
-        self.sweep();
+        self.sweep(waited.map(|usage| usage.pid));
+        let waited = waited.unwrap_or_default();
+        self.output.recorder.set_counter(Counter::PeakResidentBytes, waited.peak_resident_bytes);
         // Each total misses some processes: one those that nobody waited for, the other the brief ones.
-        self.output
-            .recorder
-            .set_counter(Counter::ProcessCpuNs, self.cpu_ns().max(waited_cpu_ns.unwrap_or(0)));
+        self.output.recorder.set_counter(Counter::ProcessCpuNs, self.cpu_ns().max(waited.cpu_ns));
         let running = self.running();
         self.processes
             .into_values()
-            .for_each(|mut process| process.retire(&mut self.intake, &mut self.output));
+            .for_each(|mut process| process.retire(None, &mut self.intake, &mut self.output));
         drop(self.listener);
         let mut recorder = self.output.recorder;
         recorder.catch_up();

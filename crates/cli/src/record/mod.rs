@@ -21,7 +21,7 @@ use tickscope_probe::host::{Listener, PerfOpener};
 use tickscope_probe::sys;
 use tickscope_profile::collect::{Recorder, start_record};
 use tickscope_profile::recording::records::Start;
-use tickscope_profile::text::count;
+use tickscope_profile::text::{count, parse_size};
 use tickscope_wire::{Invitation, Settings};
 
 use self::agent::Agent;
@@ -58,6 +58,18 @@ pub struct Arguments {
     /// What triggers samples
     #[arg(long, value_enum, default_value_t = Engine::Auto)]
     engine: Engine,
+    /// Also sample allocations, one in this many bytes on average; 1 records them all [default: 512K]
+    #[arg(long, value_name = "BYTES", num_args = 0..=1, require_equals = true, default_missing_value = "512K", value_parser = heap_interval, help_heading = "Memory")]
+    heap: Option<u64>,
+    /// How many sampled allocations of a process can be live at once [default: enough for a 128 GiB heap, or 16 million]
+    #[arg(long, value_name = "N", requires = "heap", allow_negative_numbers = true, value_parser = |text: &str| whole_number(text, Settings::HEAP_BLOCKS), help_heading = "Memory")]
+    heap_blocks: Option<u32>,
+    /// Record every allocation of this class, in a runtime that links Tickscope; may be repeated
+    #[arg(long, value_name = "NAME", requires = "heap", help_heading = "Memory")]
+    trace_class: Vec<String>,
+    /// Sample allocations alone, with no timer and no signal
+    #[arg(long, requires = "heap", conflicts_with_all = ["rate", "clock", "engine", "signal"], help_heading = "Memory")]
+    no_cpu: bool,
     /// Stop sampling after this long; the program runs on, and is waited for
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = positive_seconds)]
     duration: Option<u64>,
@@ -118,6 +130,12 @@ fn whole_number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
     number.ok_or_else(|| format!("give a whole number from {} to {}", range.start(), range.end()))
 }
 
+fn heap_interval(text: &str) -> Result<u64, &'static str> {
+    parse_size(text)
+        .filter(|bytes| Settings::HEAP_INTERVALS.contains(bytes))
+        .ok_or("give a number of bytes from 1 to 1024G, such as 4096 or 64K")
+}
+
 fn positive_seconds(text: &str) -> Result<u64, &'static str> {
     seconds(text)
         .ok()
@@ -129,6 +147,8 @@ fn positive_seconds(text: &str) -> Result<u64, &'static str> {
 pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let wall_clock = arguments.clock == Clock::Wall;
     let engine = match arguments.engine {
+        // It needs nothing to be opened, and with no time to sample it is never started.
+        _ if arguments.no_cpu => Engine::CpuTimer,
         Engine::Auto if wall_clock => Engine::Interrupter,
         Engine::Perf | Engine::CpuTimer if wall_clock => {
             return Err(Failure::usage("only the interrupter can sample wall time; leave out --engine"));
@@ -146,7 +166,8 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         Failure::new(format!("cannot {what}: {}; check the sandbox's rules and `ulimit -a`", reason(&error)))
     };
     let signals = Signals::catch().map_err(|error| cannot("catch signals", error))?;
-    let agent = Agent::unpack()?;
+    let agent = Agent::unpack(arguments.heap.is_some())?;
+    let heap_interval = arguments.heap.unwrap_or(0);
     let signal = match arguments.signal {
         Signal::Urg => libc::SIGURG,
         Signal::Winch => libc::SIGWINCH,
@@ -160,6 +181,9 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         perf_fd: perf.as_ref().map_or(i32::MAX, PerfOpener::number),
         interrupter: engine == Engine::Interrupter,
         isolates_only: arguments.isolates_only,
+        samples_time: !arguments.no_cpu,
+        heap_interval,
+        heap_blocks: arguments.heap_blocks.unwrap_or(Settings::heap_blocks_for(heap_interval)),
     };
     let [socket, token] = [0, 1].map(|which| RandomState::new().hash_one(which));
     let invitation = Invitation { socket, token, collector_pid: std::process::id(), settings };
@@ -171,6 +195,8 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         perf_refusal,
         command: arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         origin: "record".into(),
+        heap_interval,
+        heap_blocks: settings.heap_blocks,
         ..start_record(sys::now_ns(), sys::kernel_tick_ns(), arguments.rate, arguments.depth)
     };
     let unwritable =
@@ -185,16 +211,21 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         ));
     }
 
-    let mut child = Child::spawn(&program, &arguments.command, agent.path(), &invitation, &signals)?;
+    let traced = (!arguments.trace_class.is_empty())
+        .then(|| ("TICKSCOPE_TRACE_CLASSES", arguments.trace_class.join("\n").into()));
+    let variables = Vec::from_iter(traced);
+    let mut child =
+        Child::spawn(&program, &arguments.command, &variables, agent.path(), &invitation, &signals)?;
     output.keep();
     let mut collector = Collector::new(
         recorder,
+        &start,
         listener,
         Intake::new(settings, wall_clock, perf),
         arguments.debug_dir.clone(),
     );
     let stopped_early = collect(arguments, &mut collector, &mut child, &signals);
-    let outcome = collector.finish(child.cpu_ns().filter(|_| !stopped_early));
+    let outcome = collector.finish(child.usage().filter(|_| !stopped_early));
     if child.status().is_none() {
         summary::print(arguments, outcome, None);
         while child.status().is_none() {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use clap::ColorChoice;
 use tickscope_profile::model::{Filter, Metric, Profile};
+use tickscope_profile::quality::store_full_advice;
 use tickscope_profile::recording::Recording;
 use tickscope_profile::text::{counted, size};
 use tickscope_profile::tree::{CallTree, Grouping};
@@ -53,11 +54,14 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
     }
 
     let ending = ending_signal.map(|signal| format!("The program was ended by signal {signal}."));
+    // The collector said this when it happened.
+    let mut notes = profile.quality.advice(profile.contents);
+    notes.retain(|advice| *advice != store_full_advice(&profile.contents.start));
     if arguments.quiet {
         ending.iter().for_each(|ending| say(ending));
-        return profile.quality.advice(profile.contents).iter().for_each(|advice| say(advice));
+        return notes.iter().for_each(|advice| say(advice));
     }
-    let mut notes = Vec::from_iter(ending);
+    notes.extend(ending);
     if outcome.running > 0 && arguments.duration.is_none() && !arguments.wait_all {
         notes.push(format!(
             "{} outlived the program and went on unsampled. --wait-all waits for them.",
@@ -74,17 +78,28 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
 fn write(mut printer: Printer<'_>, notes: &[String], path: &Path, bytes: u64) -> io::Result<()> {
     write!(printer.out, "tickscope: ")?;
     printer.overview()?;
-    let tree = CallTree::new(printer.profile, Grouping::Function, printer.metric);
-    let top: Vec<_> = tree.flat().into_iter().take_while(|entry| entry.own > 0).take(TOP_FUNCTIONS).collect();
-    if !top.is_empty() {
-        printer.entries(View::Flat, Grouping::Function, &top)?;
+    let contents = printer.profile.contents;
+    for metric in
+        [Metric::clock(contents), Metric::AllocBytes].into_iter().filter(|metric| metric.is_in(contents))
+    {
+        let tree = CallTree::new(printer.profile, Grouping::Function, metric);
+        let top: Vec<_> =
+            tree.flat().into_iter().take_while(|entry| entry.own > 0).take(TOP_FUNCTIONS).collect();
+        printer.metric = metric;
+        if !top.is_empty() {
+            printer.entries(View::Flat, Grouping::Function, &top)?;
+        }
     }
-    printer.quality()?;
+    printer.summary()?;
     notes.iter().try_for_each(|note| printer.note(note))?;
     printer.pointer("File", &format!("{} ({})", path.display(), size(bytes)))?;
     let argument =
         if path == Path::new(crate::DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
-    printer.pointer("Next", &format!("tickscope report{argument}"))
+    printer.pointer("Next", &format!("tickscope report{argument}"))?;
+    if contents.allocation_count > 0 {
+        printer.pointer("", &format!("tickscope report{argument} --leaks"))?;
+    }
+    Ok(())
 }
 
 fn for_shell(path: &Path) -> String {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 use tickscope_profile::code_table::FOREVER;
-use tickscope_profile::model::{Metric, Profile, Region};
+use tickscope_profile::model::{Leak, Metric, Profile, Region, Totals};
 use tickscope_profile::quality::handler_cost_ns;
 use tickscope_profile::recording::{self, Ending, Recording};
 use tickscope_profile::text::share;
@@ -29,9 +29,10 @@ pub(super) fn write(
         "metric": metric.name(),
         "unit": metric.unit(),
         "total": metric.of(&totals),
-        "samples": totals.samples,
-        "quality": quality(profile),
+        "samples": metric.samples(&totals),
+    "quality": quality(profile),
         "isolates": isolates(recording),
+        "heap": start.samples_heap().then(|| heap(profile, &totals)),
     });
     let heading = heading.to_string();
     write!(out, "{},\"rows\":[", heading.strip_suffix('}').unwrap_or_default())?;
@@ -41,6 +42,8 @@ pub(super) fn write(
         Body::Entries(view, _, entries) => {
             entries.iter().try_for_each(|entry| write_row(row(entry, *view)))?
         }
+        Body::Leaks(leaks) => leaks.iter().try_for_each(|leak| write_row(leak_row(profile, leak)))?,
+        Body::Timeline => timeline(profile).into_iter().try_for_each(write_row)?,
         Body::Regions(regions) => {
             let mut sites: Vec<_> = profile.sites.iter().filter(|site| site.ticks.inclusive > 0).collect();
             sites.sort_unstable_by_key(|site| (site.region, site.address));
@@ -101,6 +104,37 @@ fn region_row(profile: &Profile<'_>, region: &Region<'_>, addresses: Vec<Value>)
     })
 }
 
+fn timeline(profile: &Profile<'_>) -> Vec<Value> {
+    let steps = (0_u64..).zip(&profile.heap.timeline);
+    steps.map(|(step, bytes)| json!({"from_ns": step * profile.heap.step_ns, "live_bytes": bytes})).collect()
+}
+
+fn amounts(totals: &Totals) -> Map<String, Value> {
+    let metrics = Metric::ALL.into_iter().filter(|metric| metric.is_of_heap());
+    metrics.map(|metric| (metric.name().replace('-', "_"), metric.of(totals).into())).collect()
+}
+
+fn heap(profile: &Profile<'_>, totals: &Totals) -> Map<String, Value> {
+    let (start, mut fields) = (&profile.contents.start, amounts(totals));
+    fields.insert("peak_at_ns".into(), profile.heap.peak_ns.saturating_sub(start.time_ns).into());
+    fields.insert("interval".into(), start.heap_interval.into());
+    fields.insert("samples".into(), totals.blocks.into());
+    fields
+}
+
+fn leak_row(profile: &Profile<'_>, leak: &Leak<'_>) -> Value {
+    let frames = leak.calls.iter().map(|call| {
+let function = &profile.functions[call.function as usize];
+json!({"name": function.name, "module": profile.module_name(function), "file": call.file, "line": call.line})
+});
+    let frames: Vec<Value> = frames.chain(leak.marker.map(|marker| json!({"name": marker}))).collect();
+    let mut fields =
+        Map::from_iter([("name".into(), frames[0]["name"].clone()), ("class".into(), json!(leak.class))]);
+    fields.extend(amounts(&leak.totals));
+    fields.insert("frames".into(), frames.into());
+    fields.into()
+}
+
 /// How often each isolate was entered and left.
 fn isolates(recording: &Recording) -> Vec<Value> {
     let (contents, mut counts) = (&recording.contents, BTreeMap::<(u32, u64), [u64; 2]>::new());
@@ -136,7 +170,7 @@ fn quality(profile: &Profile<'_>) -> Value {
         "wall_ns": quality.totals.wall_ns,
         "kernel_ns": quality.kernel_ns,
         "unsampled_ns": quality.unsampled_ns(contents),
-        "whole_share": share(quality.whole_stacks(), quality.totals.samples),
+        "whole_share": share(quality.whole_stacks(), quality.totals.stacks()),
         "stacks": {
             "whole": ends(WalkEnd::Root),
             "depth_limit": ends(WalkEnd::Depth),

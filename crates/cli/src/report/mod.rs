@@ -1,5 +1,6 @@
 //! `tickscope report`.
 
+mod heap;
 mod json;
 pub mod table;
 
@@ -7,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::Instant;
 
 use clap::{ColorChoice, ValueEnum};
-use tickscope_profile::model::{Profile, Region, Stage};
+use tickscope_profile::model::{Leak, Metric, Profile, Region, Stage};
 use tickscope_profile::tree::{CallTree, Entry, Grouping, Order};
 
 use self::table::Printer;
@@ -16,6 +17,7 @@ use crate::input::{Input, name_test};
 use crate::terminal::Screen;
 
 const DEFAULT_ROWS: usize = 30;
+const DEFAULT_LEAKS: usize = 10;
 const DEFAULT_TREE_PERCENT: f64 = 1.0;
 
 #[derive(clap::Args)]
@@ -26,6 +28,12 @@ pub struct Arguments {
     /// Show each leaf and its callers; with =NAME, the callers of that function, or else of those that match
     #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true)]
     callers: Option<Option<String>>,
+    /// Rank the stacks that allocated by what they still hold
+    #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "metric"])]
+    leaks: bool,
+    /// Show live bytes over time
+    #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "leaks", "focus", "ignore"])]
+    timeline: bool,
     /// What a row stands for
     #[arg(long, value_enum, default_value_t = By::Function)]
     by: By,
@@ -63,6 +71,10 @@ enum By {
     Process,
     Isolate,
     State,
+    /// The class of an allocation
+    Class,
+    /// The size of an allocation, in powers of two
+    Size,
     /// The labels together, or the value of --key
     Label,
     /// A range of addresses and the time for which it held one piece of code
@@ -87,6 +99,8 @@ pub enum View {
 enum Body<'a> {
     Entries(View, Grouping<'a>, Vec<Entry<'a>>),
     Regions(Vec<(u32, &'a Region<'a>)>),
+    Leaks(Vec<Leak<'a>>),
+    Timeline,
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -113,6 +127,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         By::Process => Grouping::Process,
         By::Isolate => Grouping::Isolate,
         By::State => Grouping::State,
+        By::Class => Grouping::Class,
+        By::Size => Grouping::Size,
     };
     let input = &arguments.input;
     if arguments.callers == Some(None) && !input.file.exists() && input.file.extension().is_none() {
@@ -122,12 +138,26 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         )));
     }
     let recording = input.open()?;
-    let (metric, profile) = (input.metric(&recording)?, input.profile(&recording)?);
+    let implied = match arguments.by {
+        _ if arguments.leaks || arguments.timeline => Some(Metric::LiveBytes),
+        By::Class | By::Size => Some(Metric::AllocBytes),
+        _ => None,
+    };
+    let metric = input.metric(&recording, implied)?;
+    if metric.is_of_heap() && arguments.by == By::Region {
+        return Err(Failure::usage("regions count samples of time; for allocations, try --by line"));
+    }
+    let profile = input.profile(&recording)?;
 
     let mut began = Instant::now();
     let tree = CallTree::new(&profile, grouping, metric);
     input.trace(&Stage::since(&mut began, "build call tree", &[(tree.node_count(), "node")]));
     let mut body = match arguments.by {
+        _ if arguments.leaks => {
+            let least = arguments.least(tree.total(), view) - 1;
+            Body::Leaks(profile.leaks().into_iter().filter(|leak| leak.totals.live.bytes >= least).collect())
+        }
+        _ if arguments.timeline => Body::Timeline,
         By::Region => Body::Regions(arguments.regions(&profile)),
         _ => Body::Entries(view, grouping, arguments.entries(&tree, view)?),
     };
@@ -136,11 +166,13 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let is_for_a_glance = view == View::Flat && !arguments.json && io::IsTerminal::is_terminal(&io::stdout());
     let limit = arguments
         .limit
-        .or(is_for_a_glance.then_some(DEFAULT_ROWS))
+        .or(is_for_a_glance.then_some(if arguments.leaks { DEFAULT_LEAKS } else { DEFAULT_ROWS }))
         .filter(|&limit| limit > 0)
         .unwrap_or(usize::MAX);
     let left_out = match &mut body {
         Body::Entries(_, _, entries) => entries.drain(limit.min(entries.len())..).count(),
+        Body::Leaks(leaks) => leaks.drain(limit.min(leaks.len())..).count(),
+        Body::Timeline => 0,
         Body::Regions(regions) => regions.drain(limit.min(regions.len())..).count(),
     };
     let mut out = BufWriter::new(io::stdout().lock());

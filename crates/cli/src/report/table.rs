@@ -1,5 +1,6 @@
 //! A report as text.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
@@ -12,10 +13,10 @@ use unicode_width::UnicodeWidthStr;
 use super::{Body, View};
 use crate::terminal::{Screen, fit};
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
 const NOTE: Style = AnsiColor::Yellow.on_default();
-const HEADING_WIDTH: usize = 9;
+pub(super) const HEADING_WIDTH: usize = 9;
 /// Beyond this, a few long names would push every row's last column out of sight.
 const ALIGNED_NAME_WIDTH: usize = 64;
 const LEAST_NAME_WIDTH: usize = 30;
@@ -40,9 +41,15 @@ impl Printer<'_> {
         let command = inert(&self.profile.contents.start.command.join(" ")).into_owned();
         writeln!(self.out, "{}", self.screen.paint(BOLD, fit(&command, self.screen.width.unwrap_or(200))))?;
         self.overview()?;
-        if !self.profile.rows.is_empty() {
+        let has_rows = self.metric.samples(&self.profile.totals()) > 0;
+        if has_rows && self.metric.is_of_heap() && !matches!(body, Body::Timeline) {
+            self.sparkline()?;
+        }
+        if has_rows {
             writeln!(self.out)?;
             match body {
+                Body::Leaks(leaks) => self.leaks(leaks)?,
+                Body::Timeline => self.timeline()?,
                 Body::Entries(view, grouping, entries) => self.entries(*view, *grouping, entries)?,
                 Body::Regions(regions) => self.regions(regions)?,
             }
@@ -52,7 +59,8 @@ impl Printer<'_> {
             writeln!(self.out, "{}", self.screen.paint(DIM, more))?;
         }
         writeln!(self.out)?;
-        self.quality()
+        self.summary()?;
+        self.profile.quality.advice(self.profile.contents).iter().try_for_each(|advice| self.note(advice))
     }
 
     pub fn overview(&mut self) -> io::Result<()> {
@@ -62,6 +70,8 @@ impl Printer<'_> {
             contents.threads.iter().map(|thread| contents.processes[thread.process as usize].pid).collect();
         processes.sort_unstable();
         processes.dedup();
+        let threads: BTreeSet<_> =
+            contents.threads.iter().map(|thread| (thread.process, thread.tid)).collect();
         let measured = match contents.start.wall_clock {
             true => format!(
                 "{} of threads' wall time ({} on a CPU)",
@@ -81,7 +91,7 @@ impl Printer<'_> {
             "{measured} over {}: {} from {} in {}",
             duration(contents.duration_ns()),
             counted(all.samples, "sample"),
-            counted(contents.threads.len() as u64, "thread"),
+            counted(threads.len() as u64, "thread"),
             counted(processes.len() as u64, "process"),
         );
         if all.samples == 0 {
@@ -91,11 +101,15 @@ impl Printer<'_> {
                 quality.why_empty(contents)
             );
         }
-        writeln!(self.out, "{}", self.screen.wrap(&text, 0))?;
+        let texts = [
+            (contents.start.samples_time() || all.blocks == 0).then_some(text),
+            (all.blocks > 0).then(|| self.heap_overview()),
+        ];
+        texts.iter().flatten().try_for_each(|text| writeln!(self.out, "{}", self.screen.wrap(text, 0)))?;
         if self.metric != Metric::natural(contents) {
             writeln!(self.out, "Shown: {}", self.metric.title())?;
         }
-        if shown != all {
+        if shown.stacks() != all.stacks() {
             let [part, whole] = [shown, all].map(|totals| self.metric.of(&totals));
             writeln!(
                 self.out,
@@ -107,15 +121,10 @@ impl Printer<'_> {
         Ok(())
     }
 
-    pub fn quality(&mut self) -> io::Result<()> {
+    pub fn summary(&mut self) -> io::Result<()> {
         let Profile { contents, quality, .. } = self.profile;
-        if quality.totals.samples > 0 {
-            quality
-                .summary(contents)
-                .iter()
-                .try_for_each(|(heading, text)| self.headed(DIM, heading, text))?;
-        }
-        quality.advice(contents).iter().try_for_each(|advice| self.note(advice))
+        let lines = if quality.totals.stacks() > 0 { quality.summary(contents) } else { Vec::new() };
+        lines.iter().try_for_each(|(heading, text)| self.headed(DIM, heading, text))
     }
 
     pub fn note(&mut self, text: &str) -> io::Result<()> {
@@ -148,6 +157,8 @@ impl Printer<'_> {
             Grouping::Process if is_of_samples => ["Process", "Id"],
             Grouping::Isolate if is_of_samples => ["Isolate", ""],
             Grouping::State if is_of_samples => ["State", ""],
+            Grouping::Class if is_of_samples => ["Class", ""],
+            Grouping::Size if is_of_samples => ["Size", ""],
             Grouping::Label(_) if is_of_samples => ["Label", ""],
             Grouping::Module => ["Module", "Path"],
             Grouping::Line => ["Function", "Line"],
@@ -270,7 +281,7 @@ impl Printer<'_> {
     }
 }
 
-fn heat(share: f64) -> Style {
+pub(super) fn heat(share: f64) -> Style {
     match share {
         0.2.. => AnsiColor::Red.on_default(),
         0.05.. => AnsiColor::Yellow.on_default(),

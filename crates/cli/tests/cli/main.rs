@@ -4,6 +4,8 @@ mod accuracy;
 mod bad_input;
 mod endings;
 mod exports;
+mod heap;
+mod heap_views;
 mod names;
 mod processes;
 mod real_programs;

@@ -1,11 +1,11 @@
 //! Recordings made of injected samples, for tests that need exact figures.
 
-use tickscope_profile::collect::{Fact, ProcessId, Recorder, Tick, start_record};
+use tickscope_profile::collect::{Allocation, Fact, ProcessId, Recorder, Tick, start_record};
 use tickscope_profile::recording::records::Start;
 use tickscope_profile::symbols::{Answer, SourceLine};
 use tickscope_profile::{Frame, Source, WalkEnd};
 use tickscope_testkit::Scratch;
-use tickscope_wire::event::{Load, ThreadKey};
+use tickscope_wire::event::{Block, Free, Load, ThreadKey};
 
 pub const MS: u64 = 1_000_000;
 const BIAS: u64 = 0x5000_0000;
@@ -20,7 +20,16 @@ pub struct Synthetic {
 
 impl Synthetic {
     pub fn new() -> Self {
+        Self::at_interval(0)
+    }
+
+    pub fn with_heap() -> Self {
+        Self::at_interval(1)
+    }
+
+    fn at_interval(heap_interval: u64) -> Self {
         let start = Start {
+            heap_interval,
             command: vec!["demo".into()],
             engine: "perf".into(),
             ..start_record(0, 4 * MS, 1000, 1024)
@@ -59,7 +68,10 @@ impl Synthetic {
 
     pub fn thread(&mut self, tid: u32, name: &str) {
         self.tick.thread.tid = tid;
-        self.recorder.add_fact(self.process, &Fact::Thread { key: self.tick.thread, name: name.into() });
+        self.recorder.add_fact(
+            self.process,
+            &Fact::Thread { key: self.tick.thread, name: name.into(), wants_timer: true },
+        );
     }
 
     /// Each function is on the line ten times its number in order of appearance.
@@ -92,6 +104,22 @@ impl Synthetic {
             self.recorder.add_sample(self.process, &self.tick, frames, &[]);
             self.tick.time_ns += MS;
         }
+    }
+
+    /// Returns the block's id.
+    pub fn allocate(&mut self, size: u64, stack: &[&str]) -> u64 {
+        let frames: Vec<u64> = stack.iter().map(|name| self.frame(name)).collect();
+        let Tick { thread, time_ns, tags, end, .. } = self.tick;
+        let allocation =
+            Allocation { thread, time_ns, tags, end, block: Block { id: time_ns, size, interval: 1 } };
+        self.recorder.add_allocation(self.process, &allocation, &frames, &[]);
+        self.tick.time_ns += MS;
+        time_ns
+    }
+
+    pub fn free(&mut self, id: u64) {
+        self.recorder.add_free(self.process, Free { id, time_ns: self.tick.time_ns });
+        self.tick.time_ns += MS;
     }
 
     pub fn save(self) -> Scratch {

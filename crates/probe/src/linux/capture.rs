@@ -58,7 +58,7 @@ pub(crate) unsafe fn on_demand(registers: &Registers, skip: usize, frames: &mut 
 /// [`super::prepare`] must have been called. A signal handler may call it.
 #[inline(always)]
 pub fn sample_here(skip: usize, frames: &mut [u64]) -> Captured {
-    let registers = arch::registers_here();
+    let registers = Registers::all(arch::register_values_here());
     // SAFETY: they are of this very frame, which the borrow keeps alive.
     unsafe { on_demand(&registers, skip, frames) }
 }

@@ -1,19 +1,16 @@
 //! Taking a sample. Everything here runs with all signals blocked.
 
-use tickscope_unwind::Walk;
 use tickscope_wire::Counter;
-use tickscope_wire::event::{self, Sample, Source, WalkEnd};
+use tickscope_wire::event::{self, Sample, Source};
 
-use super::modules::Finder;
-use super::sink::{self, Lane, NoLane};
+use super::sink::{self, Lane, NoLane, Room};
+use super::stacks::{self, Origin};
 use super::thread::{Own, Thread};
-use super::{arch, capture, link, sys, timer};
+use super::{arch, link, sys, timer};
 use crate::meter::{MAX_SHARE, Reading};
 
 /// A tick this soon after a perf signal began can have landed in that signal's delivery.
 const ECHO_NS: u64 = 25_000;
-/// Every so many samples a lane repeats no frames, so that a reader that lost its place finds it again.
-const WHOLE_STACK_EVERY: u32 = 256;
 /// A thread's name is read at ticks 1, 2, 4 and so on, and then at this interval.
 const NAME_EVERY: u32 = 64;
 
@@ -84,7 +81,7 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
         }
     };
     // SAFETY: the handler runs with all signals blocked.
-    match (unsafe { sink::with_lane(thread.home_lane(), in_lane) }, reading.charge) {
+    match (unsafe { sink::with_lane(thread.home_lane(), Room::Any, in_lane) }, reading.charge) {
         (Err(NoLane::Stopped), _) if sink::is_sampling() => thread.disarm(),
         (Err(why @ (NoLane::Full | NoLane::Busy)), Some(charge)) => {
             sink::count(if why == NoLane::Full { Counter::LostRingFull } else { Counter::LostLanesBusy }, 1);
@@ -122,7 +119,7 @@ fn count_skips(reading: &Reading, lane: &Lane<'_>) {
 #[inline]
 fn announce(thread: &Thread, own: &mut Own, name: [u8; 16], time_ns: u64, lane: &mut Lane<'_>) {
     if (own.known_to != lane.sink_serial || own.name != name)
-        && (event::Thread { key: thread.key(), time_ns, name })
+        && (event::Thread { key: thread.key(), time_ns, name, wants_timer: true })
             .write(&mut lane.state.writer, lane.ring)
             .is_some()
     {
@@ -143,7 +140,7 @@ pub(crate) fn announce_last_name(key: event::ThreadKey, own: &Own) {
 
 /// Not for the handler.
 pub(crate) fn announce_now(key: event::ThreadKey, name: [u8; 16]) {
-    let thread = event::Thread { key, time_ns: sys::now_ns(), name };
+    let thread = event::Thread { key, time_ns: sys::now_ns(), name, wants_timer: true };
     sink::with_lane_masked(|lane| _ = thread.write(&mut lane.state.writer, lane.ring));
 }
 
@@ -159,49 +156,20 @@ unsafe fn record(
     (weight_ns, source): (u64, Source),
     lane: &mut Lane<'_>,
 ) {
-    let Lane { arena, ring, state, .. } = lane;
-    let [first, second] = &mut lane.frames;
-    let (frames, last) = if state.last_in_second { (first, second) } else { (second, first) };
-
     let tags = link::context().tags();
-    let mut modules = Finder::new(&mut state.writer, *ring, lane.sink_serial, began);
-    let walked = match lane.isolates_only && tags.isolate == 0 {
-        true => Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
-        // SAFETY: passed on to the caller.
-        false => unsafe { capture::walk(&arch::registers(context), 0, &mut modules, lane.page, frames) },
-    };
-    let time_ns = modules.finish();
-
-    let frames = frames.get(..walked.depth).unwrap_or_default();
-    let comparable = if state.samples.is_multiple_of(WHOLE_STACK_EVERY) { 0 } else { state.last_depth };
-    let last = last.get(..comparable).unwrap_or_default();
-    let shared = frames.iter().rev().zip(last.iter().rev()).take_while(|(new, old)| new == old).count();
-
+    let sample =
+        Sample { time_ns: began, weight_ns, thread: thread.key(), source, tags, ..Sample::default() };
+    let origin = Origin { registers: &arch::registers(context), skip: 0, hidden: 0..0 };
     let mut cost_ns = 0;
-    let written = time_ns.and_then(|time_ns| {
-        let sample = Sample {
-            time_ns,
-            weight_ns,
-            thread: thread.key(),
-            source,
-            end: walked.end,
-            tags,
-            shared_frames: shared as u32,
-            new_frames: frames.get(..frames.len().wrapping_sub(shared))?,
-            rule_misses: walked.rule_misses,
-        };
-        sample.write(&mut state.writer, *ring, || {
-            cost_ns = sys::now_ns().saturating_sub(began);
-            cost_ns.try_into().unwrap_or(u32::MAX)
-        })
-    });
-    if written.is_none() {
-        arena.count(Counter::LostRingFull, 1);
-        return arena.count(Counter::LostNs, lost_ns((weight_ns, source)));
+    let measure = |began: u64| {
+        cost_ns = sys::now_ns().saturating_sub(began);
+        cost_ns.try_into().unwrap_or(u32::MAX)
+    };
+    // SAFETY: passed on to the caller.
+    if unsafe { stacks::write(lane, &origin, sample, measure) }.is_none() {
+        lane.arena.count(Counter::LostRingFull, 1);
+        return lane.arena.count(Counter::LostNs, lost_ns((weight_ns, source)));
     }
-    state.last_in_second = !state.last_in_second;
-    state.last_depth = walked.depth;
-    state.samples = state.samples.wrapping_add(1);
     // Time spent preempted, or in a page fault, says nothing about the next walk. The lesser of two costs rarely holds any.
     let cost_ns = cost_ns.min(core::mem::replace(&mut own.last_cost_ns, cost_ns));
     own.meter.spent(cost_ns);

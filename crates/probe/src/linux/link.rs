@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
 use super::thread::Block;
-use super::{arch, frameless, notices};
+use super::{arch, frameless, heap, notices};
 use crate::context::Context;
 
 /// The two copies can be of different releases, so fields are only ever added.
@@ -24,6 +24,7 @@ pub struct Table {
     pub publish: unsafe extern "C" fn(bytes: *const u8, length: usize),
     /// Returns false if the thread is not yet known to the probe.
     pub switch_isolate: extern "C" fn(isolate: u64, entered: bool) -> bool,
+    pub heap: &'static heap::Store,
 }
 
 pub static OWN: Table = Table {
@@ -34,6 +35,7 @@ pub static OWN: Table = Table {
     is_frameless: frameless::is_frameless,
     publish: notices::publish,
     switch_isolate: notices::switch_isolate,
+    heap: &heap::OWN,
 };
 
 static CHOSEN: AtomicPtr<Table> = AtomicPtr::new(core::ptr::null_mut());
@@ -61,6 +63,7 @@ pub fn choose(table: &'static Table) -> &'static Table {
     // SAFETY: it has just been set, if not before, to a static table.
     let table = unsafe { &*CHOSEN.load(Acquire) };
     CONTEXT_OFFSET.store((table.context_offset)(), Relaxed);
+    heap::redraw_gaps();
     table
 }
 
@@ -89,6 +92,13 @@ pub fn get() -> &'static Table {
 #[inline]
 pub fn agent() -> Option<&'static Table> {
     Some(get()).filter(|&table| !core::ptr::eq(table, &OWN))
+}
+
+/// The same without looking for it, which an allocator must not do.
+#[inline]
+pub(crate) fn known_agent() -> Option<&'static Table> {
+    // SAFETY: it holds null or a static table.
+    unsafe { CHOSEN.load(Acquire).as_ref() }.filter(|&table| !core::ptr::eq(table, &OWN))
 }
 
 /// The calling thread's context. The reference must not leave the thread.

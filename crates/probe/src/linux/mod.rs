@@ -6,6 +6,7 @@ mod capture;
 mod connect;
 mod frameless;
 mod handler;
+pub mod heap;
 #[cfg(feature = "host")]
 pub mod host;
 pub mod link;
@@ -13,9 +14,11 @@ mod mapping;
 mod memory;
 pub mod modules;
 mod notices;
+mod patience;
 mod request;
 pub mod signal;
 mod sink;
+mod stacks;
 pub mod sys;
 mod thread;
 mod timer;
@@ -68,6 +71,7 @@ pub fn is_home() -> bool {
 /// a [`Sink`] of its parent: their memory is not inherited.
 pub unsafe fn after_fork() -> u32 {
     sink::forget_parent();
+    heap::forget_parent();
     modules::forget_parent();
     notices::forget_parent();
     request::forget_parent();

@@ -7,15 +7,13 @@ use tickscope_wire::event::{self, MAX_NOTICE_PART, NoticePart, Switch};
 use tickscope_wire::ring::Writer;
 use tickscope_wire::{Arena, Counter};
 
+use super::patience::Patience;
+use super::sink::NoLane;
 use super::thread::Thread;
 use super::{arch, sink, sys};
 
-/// A collector that takes nothing for this long has been stopped or killed.
-const PATIENCE_NS: u64 = 1_000_000_000;
-
 static PUBLISHING: AtomicBool = AtomicBool::new(false);
-/// Patience has run out, and there has been no room since.
-static STALLED: AtomicBool = AtomicBool::new(false);
+static PATIENCE: Patience = Patience::new();
 
 /// # Safety
 ///
@@ -43,20 +41,14 @@ pub(crate) unsafe extern "C" fn publish(bytes: *const u8, length: usize) {
 }
 
 fn write_patiently(part: &NoticePart<&[u8]>, arena: Arena<'_>, writer: &mut Writer) -> Option<()> {
-    let (ring, mut since) = (arena.notices().filter(|_| !arena.is_closed())?, None);
-    while part.write(writer, ring).is_none() {
-        let now = sys::now_ns();
-        if arena.is_closed()
-            || STALLED.load(Relaxed)
-            || now.saturating_sub(*since.get_or_insert(now)) > PATIENCE_NS
-        {
-            STALLED.store(true, Relaxed);
-            return None;
-        }
-        sys::nap();
-    }
-    if STALLED.load(Relaxed) && writer.has_room(ring, (ring.capacity() / 2) as usize) {
-        STALLED.store(false, Relaxed);
+    let ring = arena.notices()?;
+    let write = || {
+        if arena.is_closed() { Err(NoLane::Stopped) } else { part.write(writer, ring).ok_or(NoLane::Full) }
+    };
+    PATIENCE.retry(write).ok()?;
+    // A small notice can fit where a large one did not.
+    if writer.has_room(ring, (ring.capacity() / 2) as usize) {
+        PATIENCE.renew();
     }
     Some(())
 }
@@ -68,10 +60,14 @@ pub(crate) extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
     }
     let Some(thread) = Thread::current() else { return false };
     let switch = Switch { thread: thread.key(), time_ns: sys::now_ns(), isolate, entered };
-    let written = sink::with_spare_room(thread.home_lane(), |lane| {
+    let written = sink::with_spare_room(thread.home_lane(), 4, |lane| {
         if thread.switches_known_to.load(Relaxed) != lane.sink_serial {
-            let introduction =
-                event::Thread { key: switch.thread, time_ns: switch.time_ns, name: sys::thread_name() };
+            let introduction = event::Thread {
+                key: switch.thread,
+                time_ns: switch.time_ns,
+                name: sys::thread_name(),
+                wants_timer: true,
+            };
             introduction.write(&mut lane.state.writer, lane.ring);
             thread.switches_known_to.store(lane.sink_serial, Relaxed);
         }
@@ -79,7 +75,7 @@ pub(crate) extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
         lane.state.writer.ahead(lane.ring, 32).into_iter().for_each(arch::prefetch_for_writing);
         switch.write(&mut lane.state.writer, lane.ring)
     });
-    if written.is_none() {
+    if written.is_err() {
         sink::count(Counter::LostIsolateEvents, 1);
     }
     true
@@ -87,5 +83,5 @@ pub(crate) extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
 
 pub(crate) fn forget_parent() {
     PUBLISHING.store(false, Relaxed);
-    STALLED.store(false, Relaxed);
+    PATIENCE.renew();
 }

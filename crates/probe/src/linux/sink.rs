@@ -47,6 +47,7 @@ static LANES: AtomicU32 = AtomicU32::new(0);
 static PERIOD_NS: AtomicU64 = AtomicU64::new(0);
 static PERF_FD: AtomicI32 = AtomicI32::new(-1);
 static INTERRUPTER: AtomicBool = AtomicBool::new(false);
+static ISOLATES_ONLY: AtomicBool = AtomicBool::new(false);
 
 /// Lies in the first page of `work`, and the lanes follow.
 struct Shared {
@@ -77,7 +78,7 @@ pub(crate) struct Lane<'a> {
     pub ring: Ring<'a>,
     pub sink_serial: u32,
     pub state: &'a mut LaneState,
-    pub isolates_only: bool,
+
     pub page: &'a mut MaybeUninit<PageBuffer>,
     pub frames: [&'a mut [u64]; 2],
 }
@@ -88,6 +89,14 @@ pub(crate) enum NoLane {
     Stopped,
     Full,
     Busy,
+}
+
+/// How much of a lane a writer may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Room {
+    Any,
+    /// The first half. The rest is kept for samples of time, which cannot wait.
+    Spare,
 }
 
 /// Owns a sink. Dropping it waits for the handlers that are using it.
@@ -136,7 +145,8 @@ impl Sink {
     pub fn activate(&self) {
         let settings = self.shared().settings;
         LANES.store(settings.lanes, Relaxed);
-        PERIOD_NS.store(settings.period_ns, Relaxed);
+        PERIOD_NS.store(if settings.samples_time { settings.period_ns } else { 0 }, Relaxed);
+        ISOLATES_ONLY.store(settings.isolates_only, Relaxed);
         PERF_FD.store(settings.perf_fd, Relaxed);
         INTERRUPTER.store(settings.interrupter, Relaxed);
         CURRENT.store(self.0, SeqCst);
@@ -194,7 +204,7 @@ impl Shared {
     ///
     /// The caller holds the lock of lane `index` for as long as it uses them.
     #[inline]
-    unsafe fn lane(&self, index: usize) -> Result<(Lane<'_>, *mut u8), NoLane> {
+    unsafe fn lane(&self, index: usize, room: Room) -> Result<(Lane<'_>, *mut u8), NoLane> {
         let arena = self.arena();
         if arena.is_closed() {
             return Err(NoLane::Stopped);
@@ -216,21 +226,11 @@ impl Shared {
             unsafe { self.work.guard(offset) };
             arena.mark_lane_used(index);
         }
-        if !state.writer.has_room(ring, self.settings.sample_words()) {
+        let kept = if room == Room::Spare { self.geometry.lane_words / 2 } else { 0 };
+        if !state.writer.has_room(ring, self.settings.sample_words().max(kept)) {
             return Err(NoLane::Full);
         }
-        Ok((
-            Lane {
-                arena,
-                ring,
-                sink_serial: self.serial,
-                isolates_only: self.settings.isolates_only,
-                state,
-                page,
-                frames,
-            },
-            base.wrapping_add(STATE_AT),
-        ))
+        Ok((Lane { arena, ring, sink_serial: self.serial, state, page, frames }, base.wrapping_add(STATE_AT)))
     }
 }
 
@@ -240,18 +240,33 @@ impl Shared {
 ///
 /// All signals are blocked: a handler of the program's must not run on our stack, nor jump out with the lock held.
 #[inline]
-pub(crate) unsafe fn with_lane(first: u32, mut work: impl FnMut(&mut Lane<'_>)) -> Result<(), NoLane> {
+pub(crate) unsafe fn with_lane(
+    first: u32,
+    room: Room,
+    mut work: impl FnMut(&mut Lane<'_>),
+) -> Result<(), NoLane> {
+    try_lanes(first, usize::MAX, room, |lane, stack_top| {
+        // SAFETY: the stack is the lane's, and so ours alone.
+        unsafe { run_on_stack(stack_top, &mut || work(lane)) };
+        Some(())
+    })
+}
+
+#[inline]
+fn try_lanes(
+    first: u32,
+    most: usize,
+    room: Room,
+    mut work: impl FnMut(&mut Lane<'_>, *mut u8) -> Option<()>,
+) -> Result<(), NoLane> {
     let lanes = LANES.load(Relaxed) as usize;
-    let first = (first as usize).checked_rem(lanes).ok_or(NoLane::Stopped)?;
-    let mut outcome = Err(NoLane::Busy);
-    for index in (first..lanes).chain(0..first) {
+    let first = if (first as usize) < lanes { first as usize } else { 0 };
+    let mut outcome = Err(if lanes == 0 { NoLane::Stopped } else { NoLane::Busy });
+    for index in (first..lanes).chain(0..first).take(most) {
         let Some(Lock(held)) = LOCKS.get(index).filter(|lock| !lock.0.swap(true, SeqCst)) else { continue };
         // SAFETY: a sink that is current while we hold a lock outlives that hold.
-        let lane = unsafe { current().ok_or(NoLane::Stopped).and_then(|sink| sink.lane(index)) };
-        let result = lane.map(|(mut lane, stack_top)| {
-            // SAFETY: the stack is the lane's, and so ours alone.
-            unsafe { run_on_stack(stack_top, &mut || work(&mut lane)) };
-        });
+        let lane = unsafe { current().ok_or(NoLane::Stopped).and_then(|sink| sink.lane(index, room)) };
+        let result = lane.and_then(|(mut lane, stack_top)| work(&mut lane, stack_top).ok_or(NoLane::Full));
         held.store(false, Release);
         match result {
             Err(NoLane::Full) => outcome = result,
@@ -262,31 +277,32 @@ pub(crate) unsafe fn with_lane(first: u32, mut work: impl FnMut(&mut Lane<'_>)) 
     outcome
 }
 
-/// Runs `write` in lane `home` or one of the next, if that is at most half full: the rest is kept for samples.
-/// Signals need not be blocked, because a handler that finds the lane taken uses another.
+/// Runs `write` in one of `most` lanes from `home` on that has [`Room::Spare`]. Signals need not be blocked, because
+/// a handler that finds the lane taken uses another.
 #[inline]
-pub(crate) fn with_spare_room(home: u32, mut write: impl FnMut(&mut Lane<'_>) -> Option<()>) -> Option<()> {
-    (home as usize..).take(4).find_map(|index| {
-        let Lock(held) = LOCKS.get(index).filter(|lock| !lock.0.swap(true, SeqCst))?;
-        // SAFETY: a sink that is current while we hold a lock outlives that hold.
-        let lane = unsafe { current().and_then(|sink| sink.lane(index).ok()) };
-        let written = lane.and_then(|(mut lane, _)| {
-            lane.state
-                .writer
-                .has_room(lane.ring, (lane.ring.capacity() / 2) as usize)
-                .then(|| write(&mut lane))?
-        });
-        held.store(false, Release);
-        written
-    })
+pub(crate) fn with_spare_room(
+    home: u32,
+    most: usize,
+    mut write: impl FnMut(&mut Lane<'_>) -> Option<()>,
+) -> Result<(), NoLane> {
+    try_lanes(home, most, Room::Spare, |lane, _| write(lane))
 }
 
 /// [`with_lane`] for use outside the handler.
-pub(crate) fn with_lane_masked(work: impl FnMut(&mut Lane<'_>)) {
+pub(crate) fn with_lane_masked_from(
+    first: u32,
+    room: Room,
+    work: impl FnMut(&mut Lane<'_>),
+) -> Result<(), NoLane> {
     let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
     // SAFETY: signals have just been blocked.
-    let _ = unsafe { with_lane(0, work) };
+    let outcome = unsafe { with_lane(first, room, work) };
     sys::change_mask(libc::SIG_SETMASK, mask);
+    outcome
+}
+
+pub(crate) fn with_lane_masked(work: impl FnMut(&mut Lane<'_>)) {
+    let _ = with_lane_masked_from(0, Room::Any, work);
 }
 
 /// # Safety
@@ -325,6 +341,18 @@ pub(crate) unsafe fn with_notice_writer(write: impl FnOnce(Arena<'_>, &mut Write
     without_lane(|sink| write(sink.arena(), unsafe { &mut *sink.notice_writer.get() }));
 }
 
+/// Whether a collector in another process has said that it will read no more.
+pub(crate) fn is_abandoned() -> bool {
+    let mut is_closed = false;
+    without_lane(|sink| is_closed = sink.settings.heap_blocks != 0 && sink.arena().is_closed());
+    is_closed
+}
+
+#[inline]
+pub(crate) fn isolates_only() -> bool {
+    ISOLATES_ONLY.load(Relaxed)
+}
+
 pub(crate) fn uses_interrupter() -> bool {
     INTERRUPTER.load(Relaxed)
 }
@@ -335,6 +363,7 @@ pub fn is_sampling() -> bool {
     !CURRENT.load(Relaxed).is_null()
 }
 
+/// Zero if time is not sampled.
 pub(crate) fn period_ns() -> u64 {
     PERIOD_NS.load(Relaxed)
 }
@@ -348,7 +377,11 @@ pub fn perf_fd() -> i32 {
 /// Spreads threads over as many lanes as there are cores, roughly, and leaves the others untouched as spare room.
 pub(crate) fn next_home_lane() -> u32 {
     static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
-    HANDED_OUT.fetch_add(1, Relaxed).checked_rem(LANES.load(Relaxed) / 4).unwrap_or(0)
+    home_lane_for(HANDED_OUT.fetch_add(1, Relaxed))
+}
+
+pub(crate) fn home_lane_for(number: u32) -> u32 {
+    number.checked_rem(LANES.load(Relaxed) / 4).unwrap_or(0)
 }
 
 pub(crate) fn forget_parent() {

@@ -12,7 +12,7 @@ use super::arch::{self, PAGE};
 use super::mapping::Mapping;
 use super::memory::StackBounds;
 use super::sys::{self, Errno};
-use super::{TICK_NS, handler, signal, sink, timer};
+use super::{TICK_NS, handler, heap, signal, sink, timer};
 use crate::context::Context;
 use crate::meter::{Clocks, Meter};
 use crate::seq_cell::SeqCell;
@@ -29,12 +29,13 @@ static CHUNKS: [AtomicPtr<Thread>; MAX_CHUNKS] =
 static RECORDS_MADE: AtomicU32 = AtomicU32::new(0);
 /// A stack of free records: the top one's number, below a count of changes that defeats ABA.
 static FREE: AtomicU64 = AtomicU64::new(0);
-static SERIALS: AtomicU32 = AtomicU32::new(0);
+static SERIALS: AtomicU32 = AtomicU32::new(1);
 static SURVIVOR: AtomicU32 = AtomicU32::new(0);
 
 /// What each thread keeps in its own storage.
 #[repr(C)]
 pub(crate) struct Block {
+    pub heap: heap::OfThread,
     record: AtomicPtr<Thread>,
     /// The program believes that this thread blocks our signal.
     pub program_blocks: AtomicBool,
@@ -47,7 +48,7 @@ const _: () = assert!(size_of::<Block>() <= arch::THREAD_BLOCK_BYTES);
 
 impl Block {
     /// The reference must not leave the thread.
-    #[inline]
+    #[inline(always)]
     pub fn current<'a>() -> &'a Self {
         // SAFETY: the block is aligned, large enough and valid as zeros, and lives as long as the thread.
         unsafe { &*arch::thread_block().cast() }
@@ -107,7 +108,7 @@ impl Thread {
     /// Takes an unused record.
     pub fn reserve() -> Result<&'static Self, Errno> {
         let record = Self::pop_free().map_or_else(Self::make, Ok)?;
-        record.serial.store(SERIALS.fetch_add(1, Relaxed), Relaxed);
+        record.serial.store(Self::next_serial(), Relaxed);
         if record.signal_stack.load(Relaxed) == 0
             && let Ok(stack) = Mapping::private(const { SIGNAL_STACK_BYTES + PAGE as usize })
         {
@@ -116,6 +117,10 @@ impl Thread {
             record.signal_stack.store(stack.leak().wrapping_add(PAGE as usize) as usize, Relaxed);
         }
         Ok(record)
+    }
+
+    pub(crate) fn next_serial() -> u32 {
+        SERIALS.fetch_add(1, Relaxed)
     }
 
     fn numbered(number: u32) -> Option<&'static Self> {
@@ -264,6 +269,9 @@ impl Thread {
     /// Starts, or restarts, the thread's timer. With `from_birth`, all that the thread has run so far counts.
     pub fn arm(&self, from_birth: bool) -> Result<(), Errno> {
         self.disarm();
+        if sink::period_ns() == 0 {
+            return Ok(());
+        }
         if sink::uses_interrupter() {
             // A collector in another process has no other way to learn of a thread at once.
             if Self::current().is_some_and(|current| core::ptr::eq(current, self)) {

@@ -37,7 +37,7 @@ macro_rules! block_symbol {
     };
 }
 
-pub const THREAD_BLOCK_BYTES: usize = 136;
+pub const THREAD_BLOCK_BYTES: usize = 184;
 
 // `thread_local!` in a shared library goes through `__tls_get_addr`, which can allocate.
 global_asm!(
@@ -114,10 +114,13 @@ pub fn registers(context: &libc::ucontext_t) -> Registers {
     Registers::all(dwarf_order.map(|index| register(context, index)))
 }
 
+/// By DWARF number.
+pub type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
+
 /// The registers of the function that this is inlined into, as far as a walk can need them.
 #[inline(always)]
-pub fn registers_here() -> Registers {
-    let mut values = [0; tickscope_unwind::arch::REGISTER_COUNT];
+pub fn register_values_here() -> RegisterValues {
+    let mut values = RegisterValues::default();
     // SAFETY: it writes only within `values`, at each register's DWARF number.
     unsafe {
         asm!("mov [rdi + 24], rbx", "mov [rdi + 48], rbp", "mov [rdi + 56], rsp", "mov [rdi + 96], r12",
@@ -125,7 +128,7 @@ pub fn registers_here() -> Registers {
             "lea rax, [rip]", "mov [rdi + 128], rax",
             in("rdi") values.as_mut_ptr(), out("rax") _, options(nostack, preserves_flags));
     }
-    Registers::all(values)
+    values
 }
 
 #[inline]

@@ -2,15 +2,16 @@
 
 use std::sync::Mutex;
 
-use tickscope_wire::event::{Event, Load, NoticePart, Tags};
+use tickscope_wire::event::{Event, Free, Load, NoticePart, Sample, Tags};
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings};
 
-use super::{Fact, Tick, Update, padded_name};
+use super::{Allocation, Fact, Tick, Update, padded_name};
 use crate::runtime::{self, Catalog, Use};
 
 /// A notice is refused at its source well before this.
 const MAX_NOTICE_BYTES: usize = 200 << 20;
+const LONGEST_DRAIN_NS: u64 = 3_600_000_000_000;
 
 #[derive(Default)]
 pub struct Drain {
@@ -19,6 +20,8 @@ pub struct Drain {
     /// The parts so far of a notice, or `None` after some were lost.
     notice: Option<Vec<u8>>,
     uses: Vec<Use>,
+    /// A free can be in an earlier lane than its allocation, so it waits until that is sure to have been read.
+    frees: Vec<Free>,
     counted: [u64; Counter::ALL.len()],
 }
 
@@ -31,12 +34,13 @@ struct Lane {
 
 impl Drain {
     /// Hands over all that has been written since the last call, and returns the share of the fullest lane that was in use.
-    /// `buffer` is scratch space that any number of drains can share.
+    /// `began_ns` is a time before the call, and `buffer` is scratch space that any number of drains can share.
     pub fn drain(
         &mut self,
         arena: Arena<'_>,
         buffer: &mut Vec<u64>,
         catalog: &Mutex<Catalog>,
+        began_ns: u64,
         mut accept: impl FnMut(Update<'_>),
     ) -> f64 {
         buffer.resize(buffer.len().max(arena.geometry().lane_words), 0);
@@ -54,6 +58,7 @@ impl Drain {
                     Event::decode(kind, words).ok_or(Corrupt)
                 });
                 match event.and_then(|event| update_for(event, &mut lane.stack, catalog, &mut self.uses)) {
+                    Ok(Update::Free(free)) => self.frees.push(free),
                     Ok(update) => accept(update),
                     Err(Corrupt) => {
                         lane.stack.clear();
@@ -63,6 +68,9 @@ impl Drain {
             }
             fullest = fullest.max(words_read);
         }
+        // A time that lies far ahead has been overwritten, and must not make a free wait for ever.
+        let is_due = |free: &mut Free| free.time_ns.wrapping_sub(began_ns).wrapping_sub(1) > LONGEST_DRAIN_NS;
+        self.frees.extract_if(.., is_due).for_each(|free| accept(Update::Free(free)));
         for (&counter, counted) in Counter::ALL.iter().zip(&mut self.counted) {
             let total = arena.counter(counter);
             if total > *counted {
@@ -121,6 +129,10 @@ fn update_for<'a>(
             }
             stack.truncate(shared);
             stack.extend(sample.new_frames.iter().rev());
+            runtime::lock(catalog).uses(sample.tags, stack, sample.time_ns, uses);
+            if let Sample { block: Some(block), thread, time_ns, tags, end, .. } = sample {
+                return Ok(Update::Allocation(Allocation { thread, time_ns, tags, end, block }, stack, uses));
+            }
             let tick = Tick {
                 thread: sample.thread,
                 time_ns: sample.time_ns,
@@ -132,7 +144,7 @@ fn update_for<'a>(
                 tags: sample.tags,
                 ..Tick::default()
             };
-            runtime::lock(catalog).uses(tick.tags, stack, tick.time_ns, uses);
+
             Update::Sample(tick, stack, uses)
         }
         Event::Switch(switch) => {
@@ -144,10 +156,13 @@ fn update_for<'a>(
             );
             Update::Switch(switch, uses)
         }
+        Event::Free(free) => Update::Free(free),
         Event::Notice(_) => return Err(Corrupt),
-        Event::Thread(thread) => {
-            Update::Fact(Fact::Thread { key: thread.key, name: padded_name(&thread.name) })
-        }
+        Event::Thread(thread) => Update::Fact(Fact::Thread {
+            key: thread.key,
+            name: padded_name(&thread.name),
+            wants_timer: thread.wants_timer,
+        }),
         Event::Load(Load { time_ns, start, end, bias, headers, build_id, path }) => {
             let (build_id, path) = (build_id.iter().collect(), path.iter().collect());
             Update::Fact(Fact::Load(Load { time_ns, start, end, bias, headers, build_id, path }, None))

@@ -1,5 +1,6 @@
 //! From rings to a recording. `tickscope record` and the library each drive these parts with their own loop.
 
+mod allocation;
 mod drain;
 mod histogram;
 mod modules;
@@ -8,8 +9,10 @@ mod names;
 mod recorder;
 mod stacks;
 
-use tickscope_wire::event::{Load, Source, Switch, Tags, ThreadKey, Unload, WalkEnd};
+use rustc_hash::FxHashSet;
+use tickscope_wire::event::{Free, Load, Source, Switch, Tags, ThreadKey, Unload, WalkEnd};
 
+pub use allocation::Allocation;
 pub use drain::Drain;
 pub use modules::Request;
 pub use names::Unnamed;
@@ -42,6 +45,7 @@ pub enum Fact {
     Thread {
         key: ThreadKey,
         name: String,
+        wants_timer: bool,
     },
     /// With its file, if that was found.
     Load(Load<Vec<u8>>, Option<ModuleFile>),
@@ -53,6 +57,10 @@ pub enum Update<'a> {
     /// The frames are root first.
     Sample(Tick, &'a [u64], &'a [Use]),
     Switch(Switch, &'a [Use]),
+    Allocation(Allocation, &'a [u64], &'a [Use]),
+    Free(Free),
+    /// The blocks whose ids are not among these were freed by this time.
+    StillLive(&'a FxHashSet<u64>, u64),
     Fact(Fact),
     Count(tickscope_wire::Counter, u64),
 }

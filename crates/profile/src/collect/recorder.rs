@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_wire::Counter;
-use tickscope_wire::event::{Frame, Switch, Tags, ThreadKey};
+use tickscope_wire::event::{Frame, Free, Switch, Tags, ThreadKey};
 
 use super::histogram::Histogram;
 use super::modules::{AddressSpace, Modules, Request};
 use super::names::{Names, Unnamed};
 use super::stacks::{LastStack, Stacks};
-use super::{Fact, Tick, Update};
+use super::{Allocation, Fact, Tick, Update};
 use crate::recording::records::{self, Code, CodeEnd, Counters, Definition, End, Start};
-use crate::recording::{ChunkWriter, Entry, SampleAt, Steps, SwitchAt};
+use crate::recording::{AllocationAt, ChunkWriter, Entry, FreeAt, SampleAt, Steps, SwitchAt};
 use crate::runtime::{Placed, Use};
 use crate::symbols::Answer;
 
@@ -56,6 +56,9 @@ struct Process {
     tags: FxHashMap<Tags, u32>,
     /// Whether it is code, and its serial or id.
     written: FxHashSet<(bool, u64)>,
+    /// The number in the recording of each live block, by its id.
+    blocks: FxHashMap<u64, u64>,
+    last_heap_event_ns: u64,
 }
 
 #[derive(Default)]
@@ -113,6 +116,16 @@ impl<W: Write> Recorder<W> {
         id
     }
 
+    /// For a process that has exited or run another program, and was last known to be there at `time_ns`.
+    pub fn end_process(&mut self, id: ProcessId, time_ns: u64) {
+        if let Some(process) = self.processes.get(&id).filter(|process| !process.blocks.is_empty()) {
+            self.out.put(&records::ProcessEnd {
+                process: id.0,
+                time_ns: time_ns.max(process.last_heap_event_ns),
+            });
+        }
+    }
+
     /// Frees what is kept about a process that will say no more.
     pub fn forget_process(&mut self, id: ProcessId) {
         self.processes.remove(&id);
@@ -129,6 +142,13 @@ impl<W: Write> Recorder<W> {
         match update {
             Update::Sample(tick, frames, uses) => self.add_sample(id, tick, frames, uses),
             Update::Switch(switch, uses) => self.add_switch(id, switch, uses),
+            Update::Allocation(allocation, frames, uses) => self.add_allocation(id, allocation, frames, uses),
+            &Update::Free(free) => self.add_free(id, free),
+            &Update::StillLive(live, time_ns) => {
+                let blocks = self.processes.get(&id).into_iter().flat_map(|process| process.blocks.keys());
+                let gone: Vec<u64> = blocks.copied().filter(|block| !live.contains(block)).collect();
+                gone.into_iter().for_each(|block| self.add_free(id, Free { id: block, time_ns }));
+            }
             Update::Fact(fact) => self.add_fact(id, fact),
             &Update::Count(counter, amount) => self.count(counter, amount),
         }
@@ -144,15 +164,21 @@ impl<W: Write> Recorder<W> {
         self.counters[counter as usize] = total;
     }
 
-    pub fn add_sample(&mut self, id: ProcessId, tick: &Tick, frames: &[u64], uses: &[Use]) {
-        if self.made.nodes.checked_add(frames.len() as u32).is_none() {
-            self.count(Counter::LostRingFull, 1);
-            return self.count(Counter::LostNs, tick.weight_ns);
-        }
+    /// Writes what is new, and returns the numbers of the thread, the stack and the tags.
+    #[inline]
+    fn number(
+        &mut self,
+        id: ProcessId,
+        key: ThreadKey,
+        tags: Tags,
+        frames: &[u64],
+        uses: &[Use],
+    ) -> Option<[u32; 3]> {
+        self.made.nodes.checked_add(frames.len() as u32)?;
         self.add_uses(id, uses);
-        let Some(process) = self.processes.get_mut(&id) else { return };
-        let thread = process.threads.entry(tick.thread).or_default();
-        let number = thread.number(id, tick.thread, &mut self.made, &mut self.out);
+        let process = self.processes.get_mut(&id)?;
+        let thread = process.threads.entry(key).or_default();
+        let number = thread.number(id, key, &mut self.made, &mut self.out);
         let stack =
             process.stacks.intern(frames, &mut thread.last_stack, &mut self.made.nodes, &mut self.new_nodes);
         if !self.new_nodes.frame_steps.is_empty() {
@@ -164,21 +190,55 @@ impl<W: Write> Recorder<W> {
                 self.modules.add_address(&mut process.space, frame.address());
             }
         }
-        let tags = match tick.tags == Tags::default() {
+        let tags = match tags == Tags::default() {
             true => 0,
-            false => *process.tags.entry(tick.tags).or_insert_with_key(|tags| {
+            false => *process.tags.entry(tags).or_insert_with_key(|tags| {
                 self.out.put(&records::Tags {
                     process: id.0,
                     isolate: tags.isolate,
                     state: tags.state_id(),
                     labels: tags.labels,
+                    class: tags.class.into(),
                 });
                 next(&mut self.made.tags) + 1
             }),
         };
+        Some([number, stack, tags])
+    }
+
+    pub fn add_allocation(&mut self, id: ProcessId, allocation: &Allocation, frames: &[u64], uses: &[Use]) {
+        let (Allocation { time_ns, end, block, .. }, (bytes, objects)) = (*allocation, allocation.weights());
+        let Some([thread, stack, tags]) = self.number(id, allocation.thread, allocation.tags, frames, uses)
+        else {
+            self.count(Counter::UnrecordedRingFull, 1);
+            return self.count(Counter::UnrecordedBytes, bytes);
+        };
+        let entry =
+            AllocationAt { block: 0, thread, stack, time_ns, size: block.size, bytes, objects, end, tags };
+        self.steps.encode(&Entry::Allocation(entry), &mut self.out);
+        if let Some(process) = self.processes.get_mut(&id) {
+            process.blocks.insert(block.id, self.steps.last_block);
+            process.last_heap_event_ns = process.last_heap_event_ns.max(time_ns);
+        }
+    }
+
+    pub fn add_free(&mut self, id: ProcessId, Free { id: block, time_ns }: Free) {
+        if let Some(process) = self.processes.get_mut(&id)
+            && let Some(block) = process.blocks.remove(&block)
+        {
+            process.last_heap_event_ns = process.last_heap_event_ns.max(time_ns);
+            self.steps.encode(&Entry::Free(FreeAt { block, time_ns }), &mut self.out);
+        }
+    }
+
+    pub fn add_sample(&mut self, id: ProcessId, tick: &Tick, frames: &[u64], uses: &[Use]) {
+        let Some([thread, stack, tags]) = self.number(id, tick.thread, tick.tags, frames, uses) else {
+            self.count(Counter::LostRingFull, 1);
+            return self.count(Counter::LostNs, tick.weight_ns);
+        };
         let Tick { time_ns, weight_ns: cpu_ns, wall_ns, source, end, .. } = *tick;
         let sample = SampleAt {
-            thread: number,
+            thread,
             stack,
             time_ns,
             cpu_ns,
@@ -241,7 +301,7 @@ impl<W: Write> Recorder<W> {
     pub fn add_fact(&mut self, id: ProcessId, fact: &Fact) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         match fact {
-            Fact::Thread { key, name } => {
+            Fact::Thread { key, name, .. } => {
                 let thread = process.threads.entry(*key).or_default();
                 if let Some(number) = thread.number.filter(|_| thread.name != *name) {
                     self.out.put(&records::ThreadName { thread: number, name: name.clone() });

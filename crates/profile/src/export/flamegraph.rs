@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use tickscope_wire::fingerprint;
 
 use crate::model::{CodeKind, INTERPRETED, Metric, Profile};
-use crate::text::{counted, markup, percent, share};
+use crate::text::{counted, duration, markup, percent, share, size};
 use crate::tree::{CallTree, Entry, Grouping, Label, Order};
 
 const ROW_HEIGHT: usize = 18;
 const HEADING_HEIGHT: usize = 62;
+const CHART_HEIGHT: usize = 56;
 /// Frames below one part in this many are left out: they stay under a pixel wide at ten times zoom.
 const SMALLEST_PART: u64 = 20_000;
 
@@ -30,13 +31,15 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let tree = CallTree::new(profile, Grouping::Function, metric);
     let entries = tree.top_down((tree.total() / SMALLEST_PART).max(1), Order::ByName);
     let rows = entries.iter().map(|entry| entry.depth + 2).max().unwrap_or(1);
-    let height = HEADING_HEIGHT + rows * ROW_HEIGHT + 12;
+    let top = HEADING_HEIGHT + if metric.is_of_heap() { CHART_HEIGHT + 28 } else { 0 };
+    let chart = if metric.is_of_heap() { live_chart(profile) } else { String::new() };
+    let height = top + rows * ROW_HEIGHT + 12;
     let title = markup(&profile.contents.start.command.join(" "));
     let measured = format!(
         "{}: {}, in {}",
         metric.title(),
         metric.show(tree.total()),
-        counted(profile.totals().samples, "sample")
+        counted(metric.samples(&profile.totals()), "sample")
     );
     write!(
         out,
@@ -50,7 +53,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
 <text id="search" class="button" x="99%" y="25" text-anchor="end">Search</text>
 <text id="reset" class="button hidden" x="99%" y="25" dx="-60" text-anchor="end">Reset zoom</text>
 <text id="matched" x="99%" y="48" text-anchor="end"></text>
-<svg id="frames" x="1%" y="{HEADING_HEIGHT}" width="98%">
+{chart}<svg id="frames" x="1%" y="{top}" width="98%">
 "##
     )?;
     let mut frame = |entry: &Entry<'_>, row: usize, start: u64| {
@@ -76,6 +79,21 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         starts.push(start);
     }
     writeln!(out, "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flamegraph.js"))
+}
+
+/// Live bytes over time.
+fn live_chart(profile: &Profile<'_>) -> String {
+    let timeline = &profile.heap.timeline;
+    let (most, steps) = (timeline.iter().copied().max().unwrap_or(0), timeline.len().max(1));
+    let outline: String =
+        timeline.iter().map(|&bytes| format!("V{:.1}h1", 100.0 - 100.0 * share(bytes, most))).collect();
+    let (peak, length, below) =
+        (size(most), duration(profile.contents.duration_ns()), HEADING_HEIGHT + CHART_HEIGHT + 15);
+    format!(
+        r##"<svg x="1%" y="{HEADING_HEIGHT}" width="98%" height="{CHART_HEIGHT}" viewBox="0 0 {steps} 100" preserveAspectRatio="none"><rect width="{steps}" height="100" fill="#f4f5f7"/><path d="M0 100{outline}V100z" fill="#8fb4e8"/></svg>
+<text x="1%" y="{below}">Live bytes over time, up to {peak}</text><text x="99%" y="{below}" text-anchor="end">{length}</text>
+"##
+    )
 }
 
 /// The hue tells kinds of code and modules apart, and the lightness neighbours. Both stay the same from one profile to the next.

@@ -50,6 +50,10 @@ struct Label {
     key: u64,
     #[prost(uint64)]
     text: u64,
+    #[prost(uint64)]
+    number: u64,
+    #[prost(uint64)]
+    unit: u64,
 }
 
 #[derive(Message)]
@@ -134,11 +138,21 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         marker_ids: FxHashMap::default(),
         locations_written: 0,
     };
-    let metrics = [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu];
+    let metrics = match metric {
+        Metric::PeakBytes | Metric::PeakObjects => {
+            [Metric::AllocObjects, Metric::AllocBytes, Metric::PeakObjects, Metric::PeakBytes]
+        }
+        _ if metric.is_of_heap() => {
+            [Metric::AllocObjects, Metric::AllocBytes, Metric::LiveObjects, Metric::LiveBytes]
+        }
+        _ => [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu],
+    };
     let metrics: Vec<Metric> = metrics.into_iter().filter(|metric| metric.is_in(profile.contents)).collect();
     encoder.heading(&metrics, metric);
     encoder.mappings();
-    for (row, totals) in &profile.rows {
+    for (row, totals) in
+        profile.rows.iter().filter(|(_, totals)| metrics.iter().any(|metric| metric.of(totals) > 0))
+    {
         encoder.sample(row, totals, &metrics);
         if encoder.pending.len() >= 1 << 16 {
             out.write_all(&std::mem::take(&mut encoder.pending))?;
@@ -159,9 +173,16 @@ impl Encoder<'_> {
         self.strings.len() as u64 - 1
     }
 
-    /// Pyroscope refuses a hyphen.
+    /// The heap's are Go's. Pyroscope refuses a hyphen.
     fn type_name(&mut self, metric: Metric) -> u64 {
-        self.string(&metric.name().replace('-', "_"))
+        self.string(match metric {
+            Metric::OffCpu => "off_cpu",
+            Metric::AllocObjects => "alloc_objects",
+            Metric::AllocBytes => "alloc_space",
+            Metric::LiveObjects | Metric::PeakObjects => "inuse_objects",
+            Metric::LiveBytes | Metric::PeakBytes => "inuse_space",
+            Metric::Cpu | Metric::Wall | Metric::Samples => metric.name(),
+        })
     }
 
     fn value_type(&mut self, field: u32, metric: Metric) {
@@ -173,11 +194,18 @@ impl Encoder<'_> {
         let contents = self.profile.contents;
         self.string("");
         metrics.iter().for_each(|&metric| self.value_type(SAMPLE_TYPE, metric));
-        self.value_type(PERIOD_TYPE, Metric::natural(contents));
+        let period = if default.is_of_heap() {
+            let space = ValueType { kind: self.string("space"), unit: self.string("bytes") };
+            message::encode(PERIOD_TYPE, &space, &mut self.pending);
+            contents.start.heap_interval
+        } else {
+            self.value_type(PERIOD_TYPE, Metric::clock(contents));
+            contents.start.period_ns
+        };
         let mut numbers = vec![
             (TIME_NANOS, contents.start.unix_time_ns),
             (DURATION_NANOS, contents.duration_ns()),
-            (PERIOD, contents.start.period_ns),
+            (PERIOD, period),
             (DEFAULT_SAMPLE_TYPE, self.type_name(default)),
         ];
         numbers.extend(
@@ -278,14 +306,23 @@ impl Encoder<'_> {
             ("mode", if row.in_kernel { "kernel" } else { "" }),
             ("isolate", profile.contents.isolate_of(row.tags).unwrap_or_default()),
             ("state", profile.contents.state_of(row.tags).unwrap_or_default()),
+            ("class", profile.contents.class_of(row.tags).unwrap_or_default()),
         ];
         // A key is used once, and the runtime's own goes first.
         let own = || profile.contents.labels_of(row.tags);
         let labels =
             labels.into_iter().filter(|(key, _)| own().all(|(own_key, _)| own_key != *key)).chain(own());
         let labels = labels.filter(|(_, text)| !text.is_empty());
-        let label =
-            labels.map(|(key, text)| Label { key: self.string(key), text: self.string(text) }).collect();
+        let mut label: Vec<Label> = labels
+            .map(|(key, text)| Label { key: self.string(key), text: self.string(text), ..Label::default() })
+            .collect();
+        // Go gives each object's size. Those of one row are within a factor of two.
+        let mean_size = [totals.allocated, totals.live, totals.at_peak]
+            .into_iter()
+            .find_map(|amount| amount.bytes.checked_div(amount.objects));
+        if let Some(number) = mean_size.filter(|_| own().all(|(key, _)| key != "bytes")) {
+            label.push(Label { key: self.string("bytes"), text: 0, number, unit: self.string("bytes") });
+        }
         let value = metrics.iter().map(|metric| metric.of(totals)).collect();
         message::encode(SAMPLE, &Sample { location_id, value, label }, &mut self.pending);
     }

@@ -3,6 +3,9 @@
 use super::Profile;
 use crate::recording::Contents;
 
+/// Stands for the class of what `malloc` and Rust's allocator give.
+pub const NATIVE_CLASS: &str = "[native]";
+
 pub type NameTest = Box<dyn Fn(&str) -> bool>;
 
 /// A sample must pass every part. An empty list passes everything.
@@ -14,11 +17,14 @@ pub struct Filter {
     /// Whole names. One has to match.
     pub isolates: Vec<String>,
     pub states: Vec<String>,
+    pub classes: Vec<String>,
     /// Keys and values. For each key that is named, one has to match.
     pub labels: Vec<(String, String)>,
     /// Since the recording began: from this time, and up to but not including that one.
     pub from_ns: Option<u64>,
     pub to_ns: Option<u64>,
+    /// The moment that live amounts are of, in place of the end.
+    pub live_at_ns: Option<u64>,
     /// Some function of the stack has to pass it.
     pub focus: Option<NameTest>,
     /// No function of the stack may pass it.
@@ -57,6 +63,7 @@ impl Filter {
             };
             is_among(&self.isolates, contents.isolate_of(tags))
                 && is_among(&self.states, contents.state_of(tags))
+                && is_among(&self.classes, contents.class_of(tags).or(Some(NATIVE_CLASS)))
                 && self
                     .labels
                     .iter()

@@ -1,21 +1,57 @@
 //! What is measured.
 
 use std::iter::Sum;
-use std::ops::AddAssign;
+use std::ops::{AddAssign, SubAssign};
 
 use crate::recording::{Contents, SampleAt};
 use crate::text;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub bytes: u64,
+    pub objects: u64,
+}
+
+impl AddAssign for Amount {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        *self = Self {
+            bytes: self.bytes.saturating_add(other.bytes),
+            objects: self.objects.saturating_add(other.objects),
+        };
+    }
+}
+
+impl SubAssign for Amount {
+    #[inline]
+    fn sub_assign(&mut self, other: Self) {
+        *self = Self {
+            bytes: self.bytes.saturating_sub(other.bytes),
+            objects: self.objects.saturating_sub(other.objects),
+        };
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub samples: u64,
     pub cpu_ns: u64,
     pub wall_ns: u64,
+    /// How many allocations were sampled. The amounts are estimates from them.
+    pub blocks: u64,
+    pub allocated: Amount,
+    pub live: Amount,
+    pub at_peak: Amount,
 }
 
 impl Totals {
     pub fn of(sample: &SampleAt) -> Self {
-        Self { samples: sample.count, cpu_ns: sample.cpu_ns, wall_ns: sample.wall_ns }
+        Self { samples: sample.count, cpu_ns: sample.cpu_ns, wall_ns: sample.wall_ns, ..Self::default() }
+    }
+
+    /// How many stacks were taken, of either kind.
+    pub fn stacks(&self) -> u64 {
+        self.samples + self.blocks
     }
 }
 
@@ -25,6 +61,10 @@ impl AddAssign for Totals {
         self.samples += other.samples;
         self.cpu_ns = self.cpu_ns.saturating_add(other.cpu_ns);
         self.wall_ns = self.wall_ns.saturating_add(other.wall_ns);
+        self.blocks += other.blocks;
+        self.allocated += other.allocated;
+        self.live += other.live;
+        self.at_peak += other.at_peak;
     }
 }
 
@@ -42,43 +82,80 @@ pub enum Metric {
     Wall,
     OffCpu,
     Samples,
+    AllocBytes,
+    AllocObjects,
+    LiveBytes,
+    LiveObjects,
+    PeakBytes,
+    PeakObjects,
 }
 
 impl Metric {
-    pub const ALL: [Self; 4] = [Self::Cpu, Self::Wall, Self::OffCpu, Self::Samples];
+    pub const ALL: [Self; 10] = [
+        Self::Cpu,
+        Self::Wall,
+        Self::OffCpu,
+        Self::Samples,
+        Self::AllocBytes,
+        Self::AllocObjects,
+        Self::LiveBytes,
+        Self::LiveObjects,
+        Self::PeakBytes,
+        Self::PeakObjects,
+    ];
 
     /// The one that a recording was made for.
     pub fn natural(contents: &Contents) -> Self {
+        match &contents.start {
+            start if start.samples_time() => Self::clock(contents),
+            // A snapshot of the live heap covers no time.
+            start if start.heap_since_ns >= contents.end_ns => Self::LiveBytes,
+            _ => Self::AllocBytes,
+        }
+    }
+
+    /// The time that was sampled.
+    pub fn clock(contents: &Contents) -> Self {
         if contents.start.wall_clock { Self::Wall } else { Self::Cpu }
     }
 
+    pub fn is_of_heap(self) -> bool {
+        !matches!(self, Self::Cpu | Self::Wall | Self::OffCpu | Self::Samples)
+    }
+
     pub fn is_in(self, contents: &Contents) -> bool {
-        contents.start.wall_clock || matches!(self, Self::Cpu | Self::Samples)
+        match self {
+            Self::Cpu | Self::Samples => contents.start.samples_time(),
+            Self::Wall | Self::OffCpu => contents.start.wall_clock,
+            _ => contents.start.samples_heap(),
+        }
+    }
+
+    fn names(self) -> [&'static str; 3] {
+        match self {
+            Self::Cpu => ["cpu", "CPU time", "nanoseconds"],
+            Self::Wall => ["wall", "Wall time", "nanoseconds"],
+            Self::OffCpu => ["off-cpu", "Time off the CPU", "nanoseconds"],
+            Self::Samples => ["samples", "Samples", "count"],
+            Self::AllocBytes => ["alloc-bytes", "Bytes allocated", "bytes"],
+            Self::AllocObjects => ["alloc-objects", "Objects allocated", "count"],
+            Self::LiveBytes => ["live-bytes", "Live bytes", "bytes"],
+            Self::LiveObjects => ["live-objects", "Live objects", "count"],
+            Self::PeakBytes => ["peak-bytes", "Live bytes at the peak", "bytes"],
+            Self::PeakObjects => ["peak-objects", "Live objects at the peak", "count"],
+        }
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Wall => "wall",
-            Self::OffCpu => "off-cpu",
-            Self::Samples => "samples",
-        }
+        self.names()[0]
     }
 
     pub fn title(self) -> &'static str {
-        match self {
-            Self::Cpu => "CPU time",
-            Self::Wall => "Wall time",
-            Self::OffCpu => "Time off the CPU",
-            Self::Samples => "Samples",
-        }
+        self.names()[1]
     }
 
     pub fn unit(self) -> &'static str {
-        match self {
-            Self::Cpu | Self::Wall | Self::OffCpu => "nanoseconds",
-            Self::Samples => "count",
-        }
+        self.names()[2]
     }
 
     #[inline]
@@ -88,13 +165,25 @@ impl Metric {
             Self::Wall => totals.wall_ns,
             Self::OffCpu => totals.wall_ns.saturating_sub(totals.cpu_ns),
             Self::Samples => totals.samples,
+            Self::AllocBytes => totals.allocated.bytes,
+            Self::AllocObjects => totals.allocated.objects,
+            Self::LiveBytes => totals.live.bytes,
+            Self::LiveObjects => totals.live.objects,
+            Self::PeakBytes => totals.at_peak.bytes,
+            Self::PeakObjects => totals.at_peak.objects,
         }
     }
 
+    /// How many samples of its kind there are.
+    pub fn samples(self, totals: &Totals) -> u64 {
+        if self.is_of_heap() { totals.blocks } else { totals.samples }
+    }
+
     pub fn show(self, value: u64) -> String {
-        match self {
-            Self::Cpu | Self::Wall | Self::OffCpu => text::duration(value),
-            Self::Samples => text::count(value),
+        match self.unit() {
+            "nanoseconds" => text::duration(value),
+            "bytes" => text::size(value),
+            _ => text::count(value),
         }
     }
 }

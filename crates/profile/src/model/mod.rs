@@ -1,7 +1,10 @@
 //! A recording with its addresses resolved to code, and its samples summed by stack.
 
 mod filter;
+mod leaks;
+mod ledger;
 mod metric;
+mod plumbing;
 mod regions;
 mod resolve;
 mod ticks;
@@ -12,12 +15,15 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use tickscope_wire::event::{Source, WalkEnd};
 
-pub use self::filter::{Filter, NameTest};
-pub use self::metric::{Metric, Totals};
+pub use self::filter::{Filter, NATIVE_CLASS, NameTest};
+pub use self::leaks::Leak;
+pub use self::ledger::HeapHistory;
+use self::ledger::Ledger;
+pub use self::metric::{Amount, Metric, Totals};
 pub use self::regions::INTERPRETED;
 pub(crate) use self::resolve::Resolver;
 use crate::quality::Quality;
-use crate::recording::{Contents, Entry, ReadError, Recording, SampleAt};
+use crate::recording::{Contents, Entry, ReadError, Recording};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum CodeKind {
@@ -98,7 +104,7 @@ pub struct Location<'a> {
     pub calls: Vec<Call<'a>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Call<'a> {
     pub function: u32,
     /// It is empty, and the line 0, where they are not known.
@@ -121,6 +127,8 @@ pub struct Row {
     pub end: WalkEnd,
     pub tags: u32,
     pub in_kernel: bool,
+    /// For allocations, the number of bits in their size.
+    pub size_bits: Option<u8>,
 }
 
 pub struct Profile<'a> {
@@ -135,8 +143,10 @@ pub struct Profile<'a> {
     pub rows: Vec<(Row, Totals)>,
     /// Of the whole recording, whatever the filter.
     pub quality: Quality,
+    pub heap: HeapHistory,
     pub stages: Vec<Stage>,
     hides_native: bool,
+    trimmer: plumbing::Trimmer,
 }
 
 /// A step in making a profile.
@@ -177,12 +187,12 @@ impl<'a> Profile<'a> {
         Self::build_visiting(recording, filter, progress, |_, _| {})
     }
 
-    /// Also hands over every sample with its node, whatever the filter.
+    /// Also hands over every entry, with its node if it has a stack, whatever the filter.
     pub fn build_visiting(
         recording: &'a Recording,
         filter: &Filter,
         progress: &mut dyn FnMut(f64),
-        mut visit: impl FnMut(&SampleAt, u32),
+        mut visit: impl FnMut(&Entry, u32),
     ) -> Result<Self, ReadError> {
         let (contents, mut began) = (&recording.contents, Instant::now());
         let mut resolver = Resolver::new(contents);
@@ -194,23 +204,57 @@ impl<'a> Profile<'a> {
         let wanted_times = filter.wanted_times(contents);
         // Of all samples, and of the wanted ones.
         let mut sums: FxHashMap<Row, [Totals; 2]> = FxHashMap::default();
-        recording.for_each(progress, |entry| {
-            let Entry::Sample(sample) = entry else { return };
-            let node = resolver.resolve(sample.stack, sample.time_ns);
-            visit(sample, node);
-            let row = Row {
-                thread: sample.thread,
-                node,
-                end: sample.end,
-                tags: sample.tags,
-                in_kernel: sample.source == Source::KernelTick,
-            };
-            let [all, wanted] = sums.entry(row).or_default();
-            *all += Totals::of(sample);
-            if wanted_threads[sample.thread as usize] && wanted_tags[sample.tags as usize] {
-                *wanted += sample.within(&wanted_times).as_ref().map(Totals::of).unwrap_or_default();
+        let mut ledger = Ledger::new(
+            contents,
+            filter.live_at_ns.map(|elapsed| contents.start.time_ns.saturating_add(elapsed)),
+        );
+        let is_wanted = |row: &Row| wanted_threads[row.thread as usize] && wanted_tags[row.tags as usize];
+        recording.for_each(progress, |entry| match entry {
+            Entry::Sample(sample) => {
+                let node = resolver.resolve(sample.stack, sample.time_ns);
+                visit(entry, node);
+                let in_kernel = sample.source == Source::KernelTick;
+                let row = Row {
+                    thread: sample.thread,
+                    node,
+                    end: sample.end,
+                    tags: sample.tags,
+                    in_kernel,
+                    size_bits: None,
+                };
+                let [all, wanted] = sums.entry(row).or_default();
+                *all += Totals::of(sample);
+                if is_wanted(&row) {
+                    *wanted += sample.within(&wanted_times).as_ref().map(Totals::of).unwrap_or_default();
+                }
             }
+            Entry::Allocation(allocation) => {
+                let node = resolver.resolve(allocation.stack, allocation.time_ns);
+                visit(entry, node);
+                let size_bits = Some((u64::BITS - allocation.size.leading_zeros()) as u8);
+                let row = Row {
+                    thread: allocation.thread,
+                    node,
+                    end: allocation.end,
+                    tags: allocation.tags,
+                    in_kernel: false,
+                    size_bits,
+                };
+                ledger.allocate(
+                    allocation,
+                    row,
+                    is_wanted(&row) && wanted_times.contains(&allocation.time_ns),
+                );
+            }
+            Entry::Free(free) => {
+                visit(entry, 0);
+                ledger.free(free);
+            }
+            Entry::Switch(_) => visit(entry, 0),
         })?;
+        let (heap, whole_peak) = ledger.finish(|row, is_wanted, totals| {
+            sums.entry(row).or_default()[..=usize::from(is_wanted)].iter_mut().for_each(|sum| *sum += totals);
+        });
         let counts = [(contents.sample_count, "sample"), (resolver.nodes.len() as u64 - 1, "distinct frame")];
         stages.push(Stage::since(&mut began, "resolve samples", &counts));
 
@@ -226,15 +270,22 @@ impl<'a> Profile<'a> {
             nodes,
             rows,
             quality,
+            heap,
             stages,
             hides_native: filter.hide_native,
+            trimmer: Default::default(),
         };
         profile.quality = Quality::of(&profile, sums.iter().map(|(row, [all, _])| (row, all)));
+        profile.quality.totals.at_peak = whole_peak;
+
+        for (mut row, [_, wanted]) in sums.into_iter().filter(|(_, [_, wanted])| wanted.stacks() > 0) {
+            if row.size_bits.is_some() {
+                row.node = profile.without_plumbing(row.node);
+            }
+            profile.rows.push((row, wanted));
+        }
         let wanted_nodes = filter.wanted_nodes(&profile);
-        let wanted = sums
-            .into_iter()
-            .filter(|(row, [_, wanted])| wanted.samples > 0 && wanted_nodes[row.node as usize]);
-        profile.rows = wanted.map(|(row, [_, wanted])| (row, wanted)).collect();
+        profile.rows.retain(|(row, _)| wanted_nodes[row.node as usize]);
         if filter.hide_native {
             profile.skip_native_frames();
         }

@@ -49,6 +49,8 @@ pub struct Contents {
     pub tags: Vec<Tags>,
     pub code: Vec<(Code, Option<CodeEnd>)>,
     pub sample_count: u64,
+    pub allocation_count: u64,
+    pub process_ends: Vec<ProcessEnd>,
 }
 
 fn has<T>(items: &[T], number: u32) -> Option<()> {
@@ -86,6 +88,11 @@ impl Contents {
             }
             Counters::TAG => self.counters = Counters::parse(body)?,
             Process::TAG => self.processes.push(Process::parse(body)?),
+            ProcessEnd::TAG => {
+                let end = ProcessEnd::parse(body)?;
+                has(&self.processes, end.process)?;
+                self.process_ends.push(end);
+            }
             Thread::TAG => {
                 let thread = Thread::parse(body)?;
                 has(&self.processes, thread.process)?;
@@ -159,6 +166,11 @@ impl Contents {
     pub fn state_of(&self, tags: u32) -> Option<&str> {
         let tags = &self.tags[tags as usize];
         self.name_of(tags.process, tags.state)
+    }
+
+    pub fn class_of(&self, tags: u32) -> Option<&str> {
+        let tags = &self.tags[tags as usize];
+        self.name_of(tags.process, tags.class)
     }
 
     pub fn labels_of(&self, tags: u32) -> impl Iterator<Item = (&str, &str)> {

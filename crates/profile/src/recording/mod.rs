@@ -2,6 +2,7 @@
 
 mod chunks;
 mod contents;
+mod entries;
 mod field;
 mod reader;
 pub mod records;
@@ -12,8 +13,9 @@ use std::{fmt, io};
 pub(crate) use chunks::Records;
 pub use chunks::{ChunkWriter, MAGIC, VERSION};
 pub use contents::{Contents, Ending, StackNode};
-pub(crate) use reader::Steps;
-pub use reader::{Entry, Recording, SampleAt, SwitchAt};
+pub(crate) use entries::Steps;
+pub use entries::{AllocationAt, Entry, FreeAt, SampleAt, SwitchAt};
+pub use reader::Recording;
 
 /// Why a recording could not be read.
 #[derive(Debug)]

@@ -4,136 +4,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use tickscope_wire::event::{Source, WalkEnd};
-
 use super::ReadError;
 use super::chunks::{self, Chunk, HEADER_BYTES};
 use super::contents::{Contents, Ending};
-use super::records::{Record, Sample, Start, Switch};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SampleAt {
-    pub thread: u32,
-    pub stack: u32,
-    pub time_ns: u64,
-    pub cpu_ns: u64,
-    pub wall_ns: u64,
-    pub count: u64,
-    pub source: Source,
-    pub end: WalkEnd,
-    pub tags: u32,
-}
-
-impl SampleAt {
-    /// The part of it that lies in a range of time. A sleeper's sample stands for many, up to its own time.
-    #[inline]
-    pub fn within(&self, times: &std::ops::Range<u64>) -> Option<Self> {
-        if times.start == 0 && times.end == u64::MAX {
-            return Some(*self);
-        }
-        if self.count == 1 || self.wall_ns == 0 {
-            return times.contains(&self.time_ns).then_some(*self);
-        }
-        let time_ns = self.time_ns.min(times.end);
-        let wall_ns = time_ns.checked_sub(self.time_ns.saturating_sub(self.wall_ns).max(times.start))?;
-        let count = (u128::from(self.count) * u128::from(wall_ns) + u128::from(self.wall_ns / 2))
-            / u128::from(self.wall_ns);
-        (count > 0).then_some(Self { time_ns, wall_ns, count: count as u64, ..*self })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SwitchAt {
-    pub thread: u32,
-    pub time_ns: u64,
-    pub isolate: u64,
-    pub entered: bool,
-}
-
-/// The records that there can be any number of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry {
-    Sample(SampleAt),
-    Switch(SwitchAt),
-}
-
-/// The last values, which entries are written as steps from.
-#[derive(Default)]
-pub(crate) struct Steps {
-    time_ns: u64,
-    cpu_ns: u64,
-    wall_ns: u64,
-    switch_time_ns: u64,
-}
-
-impl Steps {
-    #[inline]
-    pub fn encode<W: io::Write>(&mut self, entry: &Entry, out: &mut chunks::ChunkWriter<W>) {
-        let step = |last: &mut u64, value: u64| value.wrapping_sub(std::mem::replace(last, value)) as i64;
-        match *entry {
-            Entry::Sample(SampleAt { thread, stack, time_ns, cpu_ns, wall_ns, count, source, end, tags }) => {
-                out.put(&Sample {
-                    thread,
-                    stack,
-                    time_step: step(&mut self.time_ns, time_ns),
-                    weight_step: step(&mut self.cpu_ns, cpu_ns),
-                    flags: source as u8 | (end as u8) << 3,
-                    tags,
-                    wall_step: step(&mut self.wall_ns, wall_ns),
-                    repeats: count.saturating_sub(1) as u32,
-                })
-            }
-            Entry::Switch(SwitchAt { thread, time_ns, isolate, entered }) => {
-                out.put(&Switch {
-                    thread,
-                    time_step: step(&mut self.switch_time_ns, time_ns),
-                    isolate,
-                    entered,
-                });
-            }
-        }
-    }
-
-    #[inline]
-    fn decode(&mut self, tag: u64, body: &[u8], contents: &Contents) -> Option<Entry> {
-        let step = |last: &mut u64, step: i64| {
-            *last = last.wrapping_add_signed(step);
-            *last
-        };
-        if tag == Switch::TAG {
-            let Switch { thread, time_step, isolate, entered } = Switch::parse(body)?;
-            contents.threads.get(thread as usize)?;
-            return Some(Entry::Switch(SwitchAt {
-                thread,
-                time_ns: step(&mut self.switch_time_ns, time_step),
-                isolate,
-                entered,
-            }));
-        }
-        let Sample { thread, stack, time_step, weight_step, flags, tags, wall_step, repeats } =
-            Sample::parse(body)?;
-        contents
-            .threads
-            .get(thread as usize)
-            .and(contents.stacks.get(stack as usize))
-            .and(contents.tags.get(tags as usize))?;
-        Some(Entry::Sample(SampleAt {
-            thread,
-            stack,
-            time_ns: step(&mut self.time_ns, time_step),
-            cpu_ns: step(&mut self.cpu_ns, weight_step),
-            wall_ns: step(&mut self.wall_ns, wall_step),
-            count: u64::from(repeats) + 1,
-            source: Source::from_number(flags & 7)?,
-            end: WalkEnd::from_number(flags >> 3)?,
-            tags,
-        }))
-    }
-}
-
-fn is_entry(tag: u64) -> bool {
-    tag == Sample::TAG || tag == Switch::TAG
-}
+use super::entries::{Entry, Steps, is_entry};
+use super::records::{Record, Start};
 
 enum Store {
     File(File),
@@ -201,12 +76,13 @@ impl Recording {
                         }
                         (_, false) => None,
                         ((tag, body), true) if is_entry(tag) => {
-                            let (time_ns, samples) = match steps.decode(tag, body, &contents)? {
-                                Entry::Sample(sample) => (sample.time_ns, sample.count),
-                                Entry::Switch(switch) => (switch.time_ns, 0),
-                            };
-                            contents.end_ns = contents.end_ns.max(time_ns);
-                            contents.sample_count += samples;
+                            let entry = steps.decode(tag, body, &contents)?;
+                            contents.end_ns = contents.end_ns.max(entry.time_ns());
+                            match entry {
+                                Entry::Sample(sample) => contents.sample_count += sample.count,
+                                Entry::Allocation(_) => contents.allocation_count += 1,
+                                Entry::Switch(_) | Entry::Free(_) => {}
+                            }
                             entry_count += 1;
                             Some(())
                         }

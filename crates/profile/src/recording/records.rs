@@ -73,7 +73,7 @@ records! {
         period_ns: u64,
         kernel_tick_ns: u64,
         depth: u64,
-        /// `perf`, `cpu-timer` or `interrupter`.
+        /// `perf`, `cpu-timer`, `interrupter`, or `none` if time was not sampled.
         engine: String,
         /// Why perf was not used although it was wanted.
         perf_refusal: String,
@@ -84,6 +84,12 @@ records! {
         tickscope_version: String,
         /// Whether threads were also sampled while they were off the processor.
         wall_clock: bool,
+        /// The mean number of bytes between samples of allocations, or zero if there are none.
+        heap_interval: u64,
+        /// How many sampled blocks of a process could be live at once.
+        heap_blocks: u32,
+        /// Allocations before this time are here only because they were still live.
+        heap_since_ns: u64,
     }
 
     /// The last record. Without it, the writer was killed.
@@ -205,6 +211,7 @@ records! {
         isolate: u64,
         state: u64,
         labels: u64,
+        class: u64,
     }
 
     /// A thread enters or leaves an isolate.
@@ -230,6 +237,31 @@ records! {
         time_ns: u64,
         /// It was retired or overwritten, and not just moved.
         collected: bool,
+    }
+
+    /// A sampled block. These records count from 1.
+    Allocation = 20 {
+        thread: u32,
+        stack: u32,
+        /// The time less that of the allocation or free before.
+        time_step: i64,
+        size: u64,
+        /// It stands for this many bytes more than its size, and this many objects more than one.
+        more_bytes: u64,
+        more_objects: u64,
+        tags: u32,
+        /// How the walk ended.
+        end: u8,
+    }
+    Free = 21 {
+        time_step: i64,
+        /// How many allocations have been written since the block's own.
+        distance: u64,
+    }
+    /// The process is gone, and with it the blocks that it never freed.
+    ProcessEnd = 22 {
+        process: u32,
+        time_ns: u64,
     }
 
     // These are only ever parts of other records.
@@ -296,12 +328,30 @@ records! {
 }
 
 impl Start {
+    pub fn samples_time(&self) -> bool {
+        self.engine != "none"
+    }
+
+    /// What whoever made the recording calls a setting.
+    pub fn option(&self, name: &str) -> String {
+        if self.origin == "library" {
+            format!("`Options::{}`", name.replace('-', "_"))
+        } else {
+            format!("--{name}")
+        }
+    }
+
+    pub fn samples_heap(&self) -> bool {
+        self.heap_interval != 0
+    }
+
     /// The same, beginning at `time_ns` if that is later.
     pub fn moved_to(&self, time_ns: u64) -> Self {
         let later = time_ns.saturating_sub(self.time_ns);
         Self {
             time_ns: self.time_ns + later,
             unix_time_ns: self.unix_time_ns.saturating_add(later),
+            heap_since_ns: self.heap_since_ns.max(time_ns),
             ..self.clone()
         }
     }

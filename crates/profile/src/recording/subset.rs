@@ -2,18 +2,20 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_wire::Counter;
 
 use super::records::{CodeEnd, End, Lines, Stack, Text};
-use super::{ChunkWriter, Entry, ReadError, Recording, Steps};
+use super::{AllocationAt, ChunkWriter, Entry, FreeAt, ReadError, Recording, SampleAt, Steps};
 use crate::model::Resolver;
 
 /// These describe all of a recording, and would be false of a part.
-const OF_THE_WHOLE: [Counter; 3] = [Counter::ProcessCpuNs, Counter::HandlerNs, Counter::OutsideIsolatesNs];
+const OF_THE_WHOLE: [Counter; 4] =
+    [Counter::PeakResidentBytes, Counter::ProcessCpuNs, Counter::HandlerNs, Counter::OutsideIsolatesNs];
 
 impl Recording {
     /// Nothing of the runtime's that only other samples used is copied: one tenant's profile must not name another's code.
+    /// Blocks that were allocated earlier and were still live are carried over.
     pub fn subset(
         &self,
         times: Range<u64>,
@@ -30,15 +32,24 @@ impl Recording {
         let (mut threads, mut made) = (vec![None; contents.threads.len()], [0; 3]);
         let (mut ids, mut steps) = (FxHashSet::default(), Steps::default());
         let mut resolver = Resolver::new(contents);
+        let (carried, mut blocks) = (self.live_at(times.start)?, FxHashMap::default());
         self.for_each(&mut |_| {}, |entry| {
             let mut entry = match entry {
                 Entry::Sample(sample) => sample.within(&times).map(Entry::Sample),
-                Entry::Switch(switch) => times.contains(&switch.time_ns).then_some(*entry),
+                Entry::Allocation(allocation) if carried.contains(&allocation.block) => Some(*entry),
+                _ => times.contains(&entry.time_ns()).then_some(*entry),
             };
             let Some(entry) = &mut entry else { return };
             let (thread, isolate) = match entry {
-                Entry::Sample(sample) => (&mut sample.thread, contents.tags[sample.tags as usize].isolate),
+                Entry::Sample(SampleAt { thread, tags, .. })
+                | Entry::Allocation(AllocationAt { thread, tags, .. }) => {
+                    (thread, contents.tags[*tags as usize].isolate)
+                }
                 Entry::Switch(switch) => (&mut switch.thread, switch.isolate),
+                &mut Entry::Free(free) => {
+                    let known = blocks.remove(&free.block).map(|block| Entry::Free(FreeAt { block, ..free }));
+                    return known.iter().for_each(|entry| steps.encode(entry, &mut out));
+                }
             };
             let record = &contents.threads[*thread as usize];
             if !wants_isolate(record.process, isolate) {
@@ -53,14 +64,19 @@ impl Recording {
                 next(0) - 1
             });
             ids.insert((record.process, isolate));
-            if let Entry::Sample(sample) = entry {
-                if sample.tags != 0 && tags[sample.tags as usize] == 0 {
-                    let record = &contents.tags[sample.tags as usize];
+            if let Entry::Allocation(allocation) = entry {
+                blocks.insert(allocation.block, steps.last_block + 1);
+            }
+            if let Entry::Sample(SampleAt { stack, tags: own_tags, time_ns, .. })
+            | Entry::Allocation(AllocationAt { stack, tags: own_tags, time_ns, .. }) = entry
+            {
+                if *own_tags != 0 && tags[*own_tags as usize] == 0 {
+                    let record = &contents.tags[*own_tags as usize];
                     out.put(record);
-                    ids.extend([record.state, record.labels].map(|id| (record.process, id)));
-                    tags[sample.tags as usize] = next(1);
+                    ids.extend([record.state, record.labels, record.class].map(|id| (record.process, id)));
+                    tags[*own_tags as usize] = next(1);
                 }
-                let callers = std::iter::successors(Some(sample.stack as usize), |&node| {
+                let callers = std::iter::successors(Some(*stack as usize), |&node| {
                     Some(contents.stacks[node].parent as usize)
                 });
                 let unwritten: Vec<usize> =
@@ -79,8 +95,8 @@ impl Recording {
                         node.frame.as_interpreted().map(|(function, _)| (node.process, function.into())),
                     );
                 }
-                resolver.resolve(sample.stack, sample.time_ns);
-                (sample.stack, sample.tags) = (stacks[sample.stack as usize], tags[sample.tags as usize]);
+                resolver.resolve(*stack, *time_ns);
+                (*stack, *own_tags) = (stacks[*stack as usize], tags[*own_tags as usize]);
             }
             steps.encode(entry, &mut out);
         })?;
@@ -91,11 +107,25 @@ impl Recording {
             out.put(code);
             end.iter().for_each(|end| out.put(&CodeEnd { code: number, ..*end }));
         }
+        contents.process_ends.iter().filter(|end| end.time_ns < times.end).for_each(|end| out.put(end));
         let mut counters = contents.counters.clone();
         counters.by_name.retain(|(name, _)| OF_THE_WHOLE.iter().all(|counter| counter.name() != name));
         out.put(&counters);
         out.put(&End { time_ns: times.end.clamp(time_ns, contents.end_ns) });
         Self::from_bytes(out.finish()?)
+    }
+
+    fn live_at(&self, time_ns: u64) -> Result<FxHashSet<u64>, ReadError> {
+        let mut live = FxHashSet::default();
+        if time_ns > 0 && self.contents.allocation_count > 0 {
+            self.for_each(&mut |_| {}, |entry| match entry {
+                _ if entry.time_ns() >= time_ns => {}
+                Entry::Allocation(allocation) => _ = live.insert(allocation.block),
+                Entry::Free(free) => _ = live.remove(&free.block),
+                Entry::Sample(_) | Entry::Switch(_) => {}
+            })?;
+        }
+        Ok(live)
     }
 
     fn copy_native_code(&self, out: &mut ChunkWriter<Vec<u8>>) {

@@ -135,7 +135,7 @@ impl Catalog {
     pub fn uses(&self, tags: Tags, frames: &[u64], time_ns: u64, uses: &mut Vec<Use>) {
         let defined = |id: u64| self.definitions.get(&id).cloned().map(Use::Definition);
         uses.extend(
-            [tags.isolate, tags.labels, tags.state_id()]
+            [tags.isolate, tags.labels, tags.state_id(), tags.class.into()]
                 .into_iter()
                 .filter(|&id| id != 0)
                 .filter_map(defined),

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Call, CodeKind, Location, Profile, Row};
-use crate::text::file_name;
+use crate::model::{Call, CodeKind, Location, NATIVE_CLASS, Profile, Row};
+use crate::text::{file_name, size};
 
 /// What makes two frames the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,9 @@ pub enum Grouping<'a> {
     Process,
     Isolate,
     State,
+    /// These two are of allocations.
+    Class,
+    Size,
     /// By the value of one key, or by all labels together.
     Label(Option<&'a str>),
 }
@@ -98,7 +101,8 @@ impl<'a> Labeller<'a> {
         match self.grouping {
             Grouping::Thread => row.thread,
             Grouping::Process => self.profile.contents.threads[row.thread as usize].process,
-            Grouping::Isolate | Grouping::State | Grouping::Label(_) => row.tags,
+            Grouping::Isolate | Grouping::State | Grouping::Class | Grouping::Label(_) => row.tags,
+            Grouping::Size => row.size_bits.map_or(0, u32::from),
             _ => 0,
         }
     }
@@ -114,6 +118,13 @@ impl<'a> Labeller<'a> {
             Grouping::Process => Label { pid: Some(process.pid), ..Label::plain(&process.name) },
             Grouping::Isolate => Label::plain(contents.isolate_of(row.tags).unwrap_or("[no isolate]")),
             Grouping::State => Label::plain(contents.state_of(row.tags).unwrap_or("[no state]")),
+            Grouping::Class => Label::plain(contents.class_of(row.tags).unwrap_or(NATIVE_CLASS)),
+            Grouping::Size => Label::plain(&match row.size_bits.unwrap_or(0).checked_sub(1) {
+                None => size(0),
+                Some(bits) => {
+                    format!("{} to under {}", size(1 << bits), size((1_u64 << bits).saturating_mul(2)))
+                }
+            }),
             Grouping::Label(wanted) => {
                 let labels = contents
                     .labels_of(row.tags)

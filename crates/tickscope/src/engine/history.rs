@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tickscope_profile::collect::Fact;
+use tickscope_profile::recording::records::Start;
 use tickscope_wire::event::{ThreadKey, Unload};
 
 /// A window can hold samples of libraries that are gone. Those of older ones than these lose their names.
@@ -22,7 +23,7 @@ pub(super) struct History {
 impl History {
     pub fn add(&mut self, fact: &Fact) {
         match fact {
-            Fact::Thread { key, name } => _ = self.thread_names.insert(*key, name.as_str().into()),
+            Fact::Thread { key, name, .. } => _ = self.thread_names.insert(*key, name.as_str().into()),
             Fact::Load(load, _) => {
                 if let Some((_, Fact::Load(old, _))) = self.loaded.get(&load.start)
                     && (old.end, old.headers, &old.build_id, &old.path)
@@ -57,8 +58,9 @@ impl History {
         self.thread_names.get(key)
     }
 
-    /// The libraries that were loaded at any moment from `time_ns` on.
-    pub fn modules_since(&self, time_ns: u64) -> impl Iterator<Item = &Fact> {
+    /// The libraries that a recording with this start can need. A live block can be older than any start.
+    pub fn modules_for(&self, start: &Start) -> impl Iterator<Item = &Fact> + use<'_> {
+        let time_ns = if start.samples_heap() { 0 } else { start.time_ns };
         let gone_later = self
             .gone
             .iter()
@@ -67,6 +69,10 @@ impl History {
     }
 
     pub fn threads(&self) -> impl Iterator<Item = Fact> {
-        self.thread_names.iter().map(|(&key, name)| Fact::Thread { key, name: name.to_string() })
+        self.thread_names.iter().map(|(&key, name)| Fact::Thread {
+            key,
+            name: name.to_string(),
+            wants_timer: false,
+        })
     }
 }

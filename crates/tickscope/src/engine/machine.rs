@@ -19,6 +19,7 @@ const SCAN_EVERY: Duration = Duration::from_millis(20);
 /// What a session needs of the machine.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Demand {
+    pub samples_time: bool,
     pub period_ns: u64,
     pub depth: u32,
     pub perf: bool,
@@ -32,6 +33,7 @@ impl Demand {
     pub fn and(self, other: Self) -> Self {
         let interrupter = self.interrupter || other.interrupter;
         Self {
+            samples_time: self.samples_time || other.samples_time,
             period_ns: self.period_ns.min(other.period_ns),
             depth: self.depth.max(other.depth),
             perf: (self.perf || other.perf) && !interrupter,
@@ -65,6 +67,10 @@ impl Machine {
             perf_fd: perf.as_ref().map_or(tickscope_probe::perf_fd(), PerfOpener::number),
             interrupter: demand.interrupter,
             isolates_only: demand.isolates_only,
+            samples_time: demand.samples_time,
+            // The table of blocks outlives the machine, and is the engine's to set up.
+            heap_interval: 0,
+            heap_blocks: 0,
         };
         let sink = Sink::private(settings).map_err(|error| Error::refused("map memory", error))?;
         sink.activate();
@@ -72,6 +78,9 @@ impl Machine {
         let target = intake.new_target(sys::pid(), sys::pid(), Arc::clone(&CATALOG));
         let mut machine =
             Self { demand, sink, intake, target, next_scan_ns: 0, sweeping: Chore::every_ms(250) };
+        if !demand.samples_time {
+            return Ok(machine);
+        }
         let armed = roster.add_this_thread().map_err(|error| Error::refused("make a CPU timer", error));
         armed.and_then(|()| machine.scan(roster)).inspect_err(|_| roster.disarm_all())?;
         Ok(machine)
@@ -114,6 +123,7 @@ impl Machine {
     }
 
     pub fn catch_up(&mut self, audience: &mut Audience) {
+        self.target.hurry();
         self.empty(audience);
         self.target.settle(|update| audience.accept(&update));
     }
@@ -121,7 +131,7 @@ impl Machine {
     /// Does what is due, and returns how long to wait before the next look.
     pub fn look(&mut self, roster: &mut Roster, audience: &mut Audience) -> Duration {
         if sys::now_ns() >= self.next_scan_ns {
-            let _ = (super::claim_signal(), self.scan(roster));
+            let _ = (self.demand.samples_time.then(super::claim_signal), self.scan(roster));
         }
         let ended = self.sweeping.is_due().then(|| self.target.sweep());
         self.empty(audience);

@@ -8,10 +8,11 @@ mod subscriber;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tickscope_collector::Chore;
+use tickscope_probe::heap::{self, Quiet};
 use tickscope_probe::host::{self, Helper, PerfOpener, Roster};
 use tickscope_probe::{self as probe, modules, sys};
 use tickscope_profile::collect::Update;
@@ -20,6 +21,7 @@ use self::history::History;
 use self::machine::{Demand, Machine};
 pub(crate) use self::store::Pending;
 use self::subscriber::Subscriber;
+use crate::locked::Locked;
 use crate::runtime::registry;
 use crate::session::Delivery;
 use crate::{Engine as EngineChoice, Error, ErrorKind, IsolateId, Options, Result};
@@ -43,6 +45,8 @@ struct Engine {
     /// That of every collector thread so far, which is no part of the program's.
     collector_cpu_ns: u64,
     all_paused_since: Option<Instant>,
+    /// That at which allocations are being sampled.
+    heap_interval: u64,
     sessions_started: u64,
     /// The living ones, with their numbers in file names.
     isolates: BTreeMap<IsolateId, (u64, String)>,
@@ -87,8 +91,8 @@ fn shared() -> &'static Shared {
     }
 }
 
-fn engine() -> MutexGuard<'static, Engine> {
-    shared().engine.lock().unwrap_or_else(PoisonError::into_inner)
+fn engine() -> Locked<'static, Engine> {
+    Locked::new(&shared().engine)
 }
 
 pub(crate) fn claim_signal() -> Result<()> {
@@ -107,7 +111,7 @@ impl Engine {
         self.audience.sessions.values_mut().for_each(|session| session.note_cpu(cpu_ns));
     }
 
-    fn session(&mut self, id: SessionId) -> Result<&mut Subscriber> {
+    fn session(&mut self, id: SessionId) -> Result<(&mut Subscriber, &History)> {
         if id.pid != sys::pid() {
             return Err(Error::new(
                 ErrorKind::Forked,
@@ -115,12 +119,35 @@ impl Engine {
             ));
         }
         self.catch_up();
-        self.audience.sessions.get_mut(&id.number).ok_or_else(|| Error::invalid("the session has ended"))
+        let session = self
+            .audience
+            .sessions
+            .get_mut(&id.number)
+            .ok_or_else(|| Error::invalid("the session has ended"))?;
+        Ok((session, &self.audience.history))
+    }
+
+    /// Does what the sessions need. Sampling allocations starts after the machine and stops before it.
+    fn reconfigure(&mut self) -> Result<()> {
+        let wanted = self.audience.sessions.values().filter_map(Subscriber::heap_demand).min();
+        if wanted.is_some() {
+            self.reconfigure_machine()?;
+        }
+        let (interval, blocks) = wanted.unwrap_or_default();
+        if interval != self.heap_interval {
+            if self.heap_interval == 0 {
+                heap::open_private(blocks).map_err(|error| Error::refused("map memory", error))?;
+            }
+            heap::set_interval(interval);
+            self.heap_interval = interval;
+        }
+        self.reconfigure_machine()
     }
 
     /// Makes the machine what the sessions need. Paused ones count until they have all been paused for a while.
-    fn reconfigure(&mut self) -> Result<()> {
-        let is_idle = self.all_paused_since.is_some_and(|since| since.elapsed() >= IDLE_BEFORE_STOPPING);
+    fn reconfigure_machine(&mut self) -> Result<()> {
+        let is_idle = self.all_paused_since.is_some_and(|since| since.elapsed() >= IDLE_BEFORE_STOPPING)
+            && self.heap_interval == 0;
         let demand =
             self.audience.sessions.values().map(Subscriber::demand).reduce(Demand::and).filter(|_| !is_idle);
         let Some(roster) =
@@ -170,7 +197,8 @@ impl Engine {
 fn collect() {
     host::sleep_precisely();
     let (tid, mut last_cpu_ns, mut housekeeping) = (sys::tid(), 0, Chore::every_ms(20));
-    let mut guard = engine();
+    let (lock, _quiet) = (|| shared().engine.lock().unwrap_or_else(PoisonError::into_inner), Quiet::begin());
+    let mut guard = lock();
     while guard.collector.as_ref().is_some_and(|collector| collector.tid == tid) {
         let state = &mut *guard;
         let _ = state.reconfigure();
@@ -187,7 +215,7 @@ fn collect() {
             // It can take the loader's lock, which must come before ours.
             drop(guard);
             modules::report_unloaded();
-            guard = engine();
+            guard = lock();
         }
     }
 }
@@ -196,9 +224,9 @@ fn dismiss(collector: Option<Helper>) {
     collector.into_iter().for_each(Helper::join);
 }
 
-pub(crate) fn start(options: Options) -> Result<SessionId> {
+pub(crate) fn start(mut options: Options) -> Result<SessionId> {
     let perf_refusal = match options.engine {
-        EngineChoice::Auto | EngineChoice::Perf => PerfOpener::check_allowed().err(),
+        EngineChoice::Auto | EngineChoice::Perf if options.samples_time => PerfOpener::check_allowed().err(),
         _ => None,
     };
     if let Some(error) = perf_refusal.as_ref().filter(|_| options.engine == EngineChoice::Perf) {
@@ -208,7 +236,8 @@ pub(crate) fn start(options: Options) -> Result<SessionId> {
         return Err(Error::new(ErrorKind::Refused, message));
     }
     // These can take the loader's lock, so they come before ours.
-    claim_signal()?;
+    host::prepare_once();
+    options.samples_time.then(claim_signal).transpose()?;
     modules::refresh_list();
     drop(registry::catalog());
 
@@ -218,6 +247,9 @@ pub(crate) fn start(options: Options) -> Result<SessionId> {
     engine.catch_up();
     engine.sessions_started += 1;
     let id = SessionId { pid: sys::pid(), number: engine.sessions_started };
+    if engine.heap_interval != 0 {
+        options.heap_blocks = heap::blocks().map(|blocks| blocks.capacity());
+    }
     let mut session =
         Subscriber::new(options, perf_refusal, engine.program_cpu_ns(), &engine.audience.history);
     session.source_period_ns = engine.machine.as_ref().map_or(0, |machine| machine.demand().period_ns);
@@ -236,42 +268,36 @@ pub(crate) fn start(options: Options) -> Result<SessionId> {
 
 pub(crate) fn set_paused(id: SessionId, paused: bool) -> Result<()> {
     let mut engine = engine();
-    engine.session(id)?.set_paused(paused);
+    engine.session(id)?.0.set_paused(paused);
     engine.note_pauses();
     engine.reconfigure()
 }
 
 pub(crate) fn snapshot(id: SessionId) -> Result<Pending> {
-    let mut engine = engine();
-    engine.session(id)?;
-    let Audience { history, sessions } = &mut engine.audience;
-    sessions
-        .get_mut(&id.number)
-        .map(|session| session.snapshot(history))
-        .ok_or_else(|| Error::invalid("the session has ended"))
+    engine().session(id).map(|(session, history)| session.snapshot(history))
+}
+
+pub(crate) fn live_heap(id: SessionId) -> Result<Pending> {
+    let live = engine().session(id).map(|(session, history)| session.live_heap(history))?;
+    live.ok_or_else(|| Error::invalid("the session does not sample allocations; start it with `heap`"))
 }
 
 pub(crate) fn clear(id: SessionId) -> Result<()> {
-    let mut engine = engine();
-    engine.session(id)?;
-    let Audience { history, sessions } = &mut engine.audience;
-    sessions.get_mut(&id.number).into_iter().for_each(|session| session.clear(history));
-    Ok(())
+    engine().session(id).map(|(session, history)| session.clear(history))
 }
 
 /// Returns the whole profile if it is wanted or has a destination, and those of the isolates that are still alive.
 pub(crate) fn stop(id: SessionId, wants_profile: bool) -> Result<(Option<Pending>, Options, Vec<Delivery>)> {
     let mut guard = engine();
-    guard.session(id)?;
     let engine = &mut *guard;
-    let Audience { history, sessions } = &mut engine.audience;
-    let session = sessions.get_mut(&id.number).ok_or_else(|| Error::invalid("the session has ended"))?;
+    let isolates = engine.isolates.clone();
+    let (session, history) = engine.session(id)?;
     let options = session.options.clone();
     let whole = (wants_profile || options.destination.is_some()).then(|| session.snapshot(history));
     let deliver = |(&isolate, named): (&IsolateId, &(u64, String))| {
         session.remove_isolate(isolate, || isolate_stem(named), history)
     };
-    let deliveries = engine.isolates.iter().filter_map(deliver).collect();
+    let deliveries = isolates.iter().filter_map(deliver).collect();
     let (session, collector) = engine.remove(id.number);
     drop(guard);
     drop(session);

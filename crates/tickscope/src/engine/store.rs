@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tickscope_probe::sys;
-use tickscope_profile::collect::{Fact, ProcessId, Recorder, Tick, Unnamed, Update};
+use tickscope_profile::collect::{Allocation, Fact, ProcessId, Recorder, Tick, Unnamed, Update};
 use tickscope_profile::recording::records::Start;
 use tickscope_profile::runtime::Use;
 use tickscope_wire::Counter;
-use tickscope_wire::event::{Switch, ThreadKey};
+use tickscope_wire::event::{Free, Switch, ThreadKey};
 
 use super::history::History;
 
@@ -49,6 +49,7 @@ impl Log {
 enum Event {
     Sample(Tick, Box<[u64]>),
     Switch(Switch),
+    Allocation(Allocation, Box<[u64]>),
 }
 
 /// It holds on to everything that it refers to, however long ago that went.
@@ -59,54 +60,86 @@ pub(super) struct Kept {
 }
 
 impl Kept {
-    fn thread_and_time(&self) -> (ThreadKey, u64) {
+    pub fn new(update: &Update<'_>, history: &History) -> Option<Arc<Self>> {
+        let (event, uses, thread) = match *update {
+            Update::Sample(tick, frames, uses) => (Event::Sample(tick, frames.into()), uses, tick.thread),
+            Update::Switch(switch, uses) => (Event::Switch(switch), uses, switch.thread),
+            Update::Allocation(allocation, frames, uses) => {
+                (Event::Allocation(allocation, frames.into()), uses, allocation.thread)
+            }
+            _ => return None,
+        };
+        Some(Arc::new(Self { event, uses: uses.into(), thread_name: history.thread_name(&thread).cloned() }))
+    }
+
+    /// With its isolate.
+    fn origin(&self) -> (ThreadKey, u64, u64) {
         match &self.event {
-            Event::Sample(tick, _) => (tick.thread, tick.time_ns),
-            Event::Switch(switch) => (switch.thread, switch.time_ns),
+            Event::Sample(Tick { thread, time_ns, tags, .. }, _)
+            | Event::Allocation(Allocation { thread, time_ns, tags, .. }, _) => {
+                (*thread, *time_ns, tags.isolate)
+            }
+            Event::Switch(switch) => (switch.thread, switch.time_ns, switch.isolate),
         }
+    }
+
+    fn time_ns(&self) -> u64 {
+        self.origin().1
     }
 
     pub fn isolate(&self) -> u64 {
-        match &self.event {
-            Event::Sample(tick, _) => tick.tags.isolate,
-            Event::Switch(switch) => switch.isolate,
-        }
+        self.origin().2
+    }
+
+    /// What it was made from, after its thread's name.
+    pub fn updates(&self) -> impl Iterator<Item = Update<'_>> {
+        let name = self.thread_name.as_ref().map(|name| {
+            Update::Fact(Fact::Thread { key: self.origin().0, name: name.to_string(), wants_timer: false })
+        });
+        name.into_iter().chain([match &self.event {
+            Event::Sample(tick, frames) => Update::Sample(*tick, frames, &self.uses),
+            Event::Switch(switch) => Update::Switch(*switch, &self.uses),
+            Event::Allocation(allocation, frames) => Update::Allocation(*allocation, frames, &self.uses),
+        }])
     }
 }
 
-/// Entries to isolates have a queue of their own, so that they never push out samples.
+/// With its free, if it is an allocation that has had one.
+pub(super) type Entry = (Arc<Kept>, Option<Free>);
+
+/// Samples, entries to isolates and freed blocks each have a queue, so that one kind never pushes out another.
 pub(super) struct Window {
     capacity: usize,
-    queues: [VecDeque<Arc<Kept>>; 2],
+    queues: [VecDeque<Entry>; 3],
     pub overwritten: u64,
+    /// Blocks that were freed before this time may have been pushed out.
+    pub heap_since_ns: u64,
 }
 
 impl Window {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, queues: Default::default(), overwritten: 0 }
+        Self { capacity, queues: Default::default(), overwritten: 0, heap_since_ns: 0 }
     }
 
-    pub fn accept(&mut self, update: &Update<'_>, history: &History) {
-        let (queue, event, uses, thread) = match *update {
-            Update::Sample(tick, frames, uses) => (0, Event::Sample(tick, frames.into()), uses, tick.thread),
-            Update::Switch(switch, uses) => (1, Event::Switch(switch), uses, switch.thread),
-            Update::Fact(_) | Update::Count(..) => return,
-        };
-        let queue = &mut self.queues[queue];
+    pub fn add(&mut self, entry: Entry) {
+        let queue = &mut self.queues[match entry.0.event {
+            Event::Sample(..) => 0,
+            Event::Switch(_) => 1,
+            Event::Allocation(..) => 2,
+        }];
         if queue.len() == self.capacity
-            && let Some(Kept { event: Event::Sample(tick, _), .. }) = queue.pop_front().as_deref()
+            && let Some((oldest, free)) = queue.pop_front()
         {
-            self.overwritten += u64::from(tick.repeats) + 1;
+            if let Event::Sample(tick, _) = &oldest.event {
+                self.overwritten += u64::from(tick.repeats) + 1;
+            }
+            self.heap_since_ns = self.heap_since_ns.max(free.map_or(0, |free| free.time_ns + 1));
         }
-        queue.push_back(Arc::new(Kept {
-            event,
-            uses: uses.into(),
-            thread_name: history.thread_name(&thread).cloned(),
-        }));
+        queue.push_back(entry);
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Arc<Kept>> {
-        self.queues.iter().flatten()
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.queues.iter().flatten().cloned()
     }
 }
 
@@ -118,7 +151,7 @@ enum Stage {
     Entries {
         start: Start,
         modules: Vec<Fact>,
-        entries: Vec<Arc<Kept>>,
+        entries: Vec<Entry>,
         counters: Vec<(Counter, u64)>,
         end_ns: u64,
     },
@@ -129,43 +162,51 @@ impl Pending {
         Self(Stage::Encoded(log.snapshot(counters, sys::now_ns())))
     }
 
+    /// A `start` whose heap is counted from `u64::MAX` makes a profile of that one moment.
     pub(super) fn of_entries(
         start: &Start,
-        entries: Vec<Arc<Kept>>,
+        entries: Vec<Entry>,
         counters: Vec<(Counter, u64)>,
         history: &History,
     ) -> Self {
-        let modules = history.modules_since(start.time_ns).cloned().collect();
-        Self(Stage::Entries { start: start.clone(), modules, entries, counters, end_ns: sys::now_ns() })
+        let modules = history.modules_for(start).cloned().collect();
+        let end_ns = if start.heap_since_ns == u64::MAX { start.time_ns } else { sys::now_ns() };
+        Self(Stage::Entries {
+            start: Start { heap_since_ns: start.heap_since_ns.min(end_ns), ..start.clone() },
+            modules,
+            entries,
+            counters,
+            end_ns,
+        })
     }
 
     pub fn into_unnamed(self) -> Unnamed {
-        let (mut start, modules, mut entries, counters, end_ns) = match self.0 {
+        let (mut start, modules, entries, counters, end_ns) = match self.0 {
             Stage::Encoded(unnamed) => return unnamed,
             Stage::Entries { start, modules, entries, counters, end_ns } => {
                 (start, modules, entries, counters, end_ns)
             }
         };
-        entries.sort_by_key(|kept| kept.thread_and_time().1);
         // Once a window has turned over, the profile begins with its oldest entry.
-        if let Some(oldest) = entries
-            .first()
-            .filter(|_| counters.iter().any(|&(counter, total)| counter == Counter::Overwritten && total > 0))
-        {
-            start = start.moved_to(oldest.thread_and_time().1);
+        let has_turned_over =
+            counters.iter().any(|&(counter, total)| counter == Counter::Overwritten && total > 0);
+        let of_time = entries.iter().filter(|(kept, _)| !matches!(kept.event, Event::Allocation(..)));
+        if let Some(oldest_ns) = of_time.map(|(kept, _)| kept.time_ns()).min().filter(|_| has_turned_over) {
+            start = start.moved_to(oldest_ns);
         }
+        let entries =
+            entries.iter().filter(|(_, free)| free.is_none_or(|free| free.time_ns >= start.heap_since_ns));
+        let both_ends = entries.flat_map(|(kept, free)| {
+            [Some((kept.time_ns(), Ok(kept))), free.map(|free| (free.time_ns, Err(free)))]
+        });
+        let mut events: Vec<_> = both_ends.flatten().collect();
+        events.sort_by_key(|&(time_ns, _)| time_ns);
         let mut log = Log::new(&start, modules.into_iter());
-        for kept in &entries {
-            if let Some(name) = &kept.thread_name {
-                log.accept(&Update::Fact(Fact::Thread {
-                    key: kept.thread_and_time().0,
-                    name: name.to_string(),
-                }));
+        for (_, event) in events {
+            match event {
+                Ok(kept) => kept.updates().for_each(|update| log.accept(&update)),
+                Err(free) => log.accept(&Update::Free(free)),
             }
-            log.accept(&match &kept.event {
-                Event::Sample(tick, frames) => Update::Sample(*tick, frames, &kept.uses),
-                Event::Switch(switch) => Update::Switch(*switch, &kept.uses),
-            });
         }
         log.snapshot(&counters, end_ns)
     }

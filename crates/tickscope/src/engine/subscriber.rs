@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tickscope_probe::sys;
 use tickscope_profile::collect::{Tick, Update, start_record};
+use tickscope_profile::quality::store_full_advice;
 use tickscope_profile::recording::records::Start;
-use tickscope_wire::Counter;
-use tickscope_wire::event::{ThreadKey, WalkEnd};
+use tickscope_wire::event::{Free, ThreadKey, WalkEnd};
+use tickscope_wire::{Counter, Settings};
 
 use super::history::History;
 use super::machine::Demand;
-use super::store::{Log, Pending, Window};
+use super::store::{Entry, Kept, Log, Pending, Window};
+use crate::environment::say;
 use crate::options::Keep;
 use crate::session::Delivery;
 use crate::{Clock, Engine, IsolateId, Options};
@@ -30,6 +33,9 @@ pub(super) struct Subscriber {
     whole: Whole,
     /// The living isolates, each with what is kept for it alone.
     isolates: FxHashMap<u64, Own>,
+    /// The sampled blocks that have not been freed, by id. Nothing pushes them out.
+    live: FxHashMap<u64, Arc<Kept>>,
+    has_said_full: bool,
 }
 
 enum Whole {
@@ -46,12 +52,13 @@ enum Own {
 }
 
 fn new_log(start: &Start, history: &History) -> Box<Log> {
-    Box::new(Log::new(start, history.modules_since(start.time_ns).cloned().chain(history.threads())))
+    Box::new(Log::new(start, history.modules_for(start).cloned().chain(history.threads())))
 }
 
 impl Subscriber {
     pub fn new(options: Options, perf_refusal: Option<io::Error>, cpu_ns: u64, history: &History) -> Self {
         let engine = match options.engine {
+            _ if !options.samples_time => "none",
             Engine::Interrupter => "interrupter",
             Engine::Auto | Engine::Perf if perf_refusal.is_none() => "perf",
             _ => "cpu-timer",
@@ -62,10 +69,12 @@ impl Subscriber {
             command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
             origin: "library".into(),
             wall_clock: options.clock == Clock::Wall,
+            heap_interval: options.heap_interval,
+            heap_blocks: options.heap_blocks.unwrap_or(Settings::heap_blocks_for(options.heap_interval)),
             ..start_record(sys::now_ns(), sys::kernel_tick_ns(), options.rate, options.depth)
         };
         let whole = Whole::new(options.keep, &start, history);
-        let (credits, counters, isolates) = Default::default();
+        let (credits, counters, isolates, live) = Default::default();
         Self {
             options,
             start,
@@ -76,18 +85,26 @@ impl Subscriber {
             last_cpu_ns: cpu_ns,
             whole,
             isolates,
+            live,
+            has_said_full: false,
         }
     }
 
     pub fn demand(&self) -> Demand {
         Demand {
-            period_ns: self.start.period_ns,
+            samples_time: self.options.samples_time,
+            period_ns: if self.options.samples_time { self.start.period_ns } else { Settings::period_for(1) },
             depth: self.options.depth,
             perf: self.start.engine == "perf",
             interrupter: self.options.engine == Engine::Interrupter,
             wall_clock: self.start.wall_clock,
             isolates_only: self.options.isolates_only,
         }
+    }
+
+    /// The interval and the capacity.
+    pub fn heap_demand(&self) -> Option<(u64, u32)> {
+        self.start.samples_heap().then_some((self.start.heap_interval, self.start.heap_blocks))
     }
 
     pub fn is_paused(&self) -> bool {
@@ -127,19 +144,57 @@ impl Subscriber {
     pub fn accept(&mut self, update: &Update<'_>, history: &History) {
         match *update {
             Update::Fact(_) => self.logs().for_each(|log| log.accept(update)),
-            Update::Count(counter, amount) => self.count(counter, amount),
+            Update::Count(counter, _) if counter.is_of_heap() && !self.start.samples_heap() => {}
+            Update::Count(counter, amount) => {
+                if counter == Counter::UnrecordedStoreFull
+                    && !std::mem::replace(&mut self.has_said_full, true)
+                {
+                    say(store_full_advice(&self.start));
+                }
+                self.count(counter, amount);
+            }
+            Update::Free(free) => self.free(free, history),
+            Update::StillLive(live, time_ns) => {
+                let gone: Vec<u64> = self.live.keys().copied().filter(|id| !live.contains(id)).collect();
+                gone.into_iter().for_each(|id| self.free(Free { id, time_ns }, history));
+            }
             _ if self.is_paused => {}
-            Update::Switch(switch, _) => self.keep(switch.isolate, update, history),
+            Update::Allocation(allocation, ..)
+                if !self.start.samples_heap()
+                    || (self.options.isolates_only && allocation.tags.isolate == 0) => {}
+            Update::Allocation(mut allocation, frames, uses) => {
+                let frames = self.cut(frames, &mut allocation.end);
+                let update = Update::Allocation(allocation, frames, uses);
+                self.live.extend(Kept::new(&update, history).map(|kept| (allocation.block.id, kept)));
+                self.keep(allocation.tags.isolate, &update, || None, history);
+            }
+            Update::Sample(..) if !self.options.samples_time => {}
+            Update::Switch(switch, _) => {
+                self.keep(switch.isolate, update, || Some((Kept::new(update, history)?, None)), history)
+            }
             Update::Sample(tick, ..) if self.options.isolates_only && tick.tags.isolate == 0 => {
                 self.count(Counter::OutsideIsolatesNs, tick.weight_ns);
             }
             Update::Sample(tick, frames, uses) => {
                 let Some(mut tick) = self.thin(tick) else { return };
-                let cut = frames.len().saturating_sub(self.options.depth as usize);
-                tick.end = if cut > 0 { WalkEnd::Depth } else { tick.end };
-                self.keep(tick.tags.isolate, &Update::Sample(tick, &frames[cut..], uses), history);
+                let frames = self.cut(frames, &mut tick.end);
+                let update = Update::Sample(tick, frames, uses);
+                self.keep(tick.tags.isolate, &update, || Some((Kept::new(&update, history)?, None)), history);
             }
         }
+    }
+
+    fn free(&mut self, free: Free, history: &History) {
+        if let Some(kept) = self.live.remove(&free.id) {
+            self.keep(kept.isolate(), &Update::Free(free), || Some((kept, Some(free))), history);
+        }
+    }
+
+    /// Brings a stack down to this session's depth.
+    fn cut<'a>(&self, frames: &'a [u64], end: &mut WalkEnd) -> &'a [u64] {
+        let excess = frames.len().saturating_sub(self.options.depth as usize);
+        *end = if excess > 0 { WalkEnd::Depth } else { *end };
+        &frames[excess..]
     }
 
     /// Brings a sample down to this session's rate and clock.
@@ -164,9 +219,16 @@ impl Subscriber {
         Some(Tick { weight_ns: scale(tick.weight_ns), wall_ns: scale(tick.wall_ns), repeats, ..tick })
     }
 
-    fn keep(&mut self, isolate: u64, update: &Update<'_>, history: &History) {
+    /// A log gets the update, and a window the entry.
+    fn keep(
+        &mut self,
+        isolate: u64,
+        update: &Update<'_>,
+        entry: impl FnOnce() -> Option<Entry>,
+        history: &History,
+    ) {
         match self.isolates.get_mut(&isolate) {
-            Some(Own::Window(window)) => return window.accept(update, history),
+            Some(Own::Window(window)) => return entry().into_iter().for_each(|entry| window.add(entry)),
             // The isolate has shut down, and its window is gone.
             None if isolate != 0 && matches!(self.options.keep, Keep::PerIsolate(_)) => return,
             Some(Own::Log(log)) => {
@@ -176,7 +238,7 @@ impl Subscriber {
         }
         match &mut self.whole {
             Whole::Log(log) => log.accept(update),
-            Whole::Window(window) => window.accept(update, history),
+            Whole::Window(window) => entry().into_iter().for_each(|entry| window.add(entry)),
         }
     }
 
@@ -205,9 +267,16 @@ impl Subscriber {
             (Own::Log(Some(log)), _) => Pending::of_log(log, &counters),
             (&mut Own::Window(ref window), _) | (Own::Nothing, &Whole::Window(ref window)) => {
                 counters.push((Counter::Overwritten, window.overwritten));
-                let entries =
-                    window.entries().filter(|kept| kept.isolate() == id.as_u64()).cloned().collect();
-                Pending::of_entries(&self.start, entries, counters, history)
+                let entries = window
+                    .entries()
+                    .chain(self.live_entries())
+                    .filter(|(kept, _)| kept.isolate() == id.as_u64());
+                Pending::of_entries(
+                    &self.heap_since(window.heap_since_ns),
+                    entries.collect(),
+                    counters,
+                    history,
+                )
             }
             _ => Pending::of_entries(&self.start, Vec::new(), counters, history),
         };
@@ -225,15 +294,15 @@ impl Subscriber {
 
     pub fn snapshot(&mut self, history: &History) -> Pending {
         let mut counters = self.counters();
-        let shared = match &mut self.whole {
-            Whole::Log(log) => return Pending::of_log(log, &counters),
-            Whole::Window(window) => &*window,
-        };
+        if let Whole::Log(log) = &mut self.whole {
+            return Pending::of_log(log, &counters);
+        }
+        let shared = if let Whole::Window(window) = &self.whole { Some(window) } else { None };
         let own = self
             .isolates
             .values()
             .filter_map(|own| if let Own::Window(window) = own { Some(window) } else { None });
-        let windows: Vec<&Window> = own.chain([shared]).collect();
+        let windows: Vec<&Window> = own.chain(shared).collect();
         let overwritten = windows.iter().map(|window| window.overwritten).sum();
         // What a window has let go of was sampled, and must not count as missed.
         counters.retain(|&(counter, _)| {
@@ -241,12 +310,29 @@ impl Subscriber {
                 || (overwritten == 0 && matches!(self.options.keep, Keep::Shared(_)))
         });
         counters.push((Counter::Overwritten, overwritten));
-        Pending::of_entries(
-            &self.start,
-            windows.into_iter().flat_map(Window::entries).cloned().collect(),
-            counters,
-            history,
-        )
+        let start = self.heap_since(windows.iter().map(|window| window.heap_since_ns).max().unwrap_or(0));
+        let entries = windows.into_iter().flat_map(Window::entries).chain(self.live_entries());
+        Pending::of_entries(&start, entries.collect(), counters, history)
+    }
+
+    fn heap_since(&self, time_ns: u64) -> Start {
+        Start { heap_since_ns: self.start.heap_since_ns.max(time_ns), ..self.start.clone() }
+    }
+
+    fn live_entries(&self) -> impl Iterator<Item = Entry> {
+        self.live.values().map(|kept| (Arc::clone(kept), None))
+    }
+
+    pub fn live_heap(&self, history: &History) -> Option<Pending> {
+        self.heap_demand()?;
+        let start = Start {
+            engine: "none".into(),
+            wall_clock: false,
+            perf_refusal: String::new(),
+            ..self.heap_since(u64::MAX).moved_to(sys::now_ns())
+        };
+        let counters = self.counters().into_iter().filter(|(counter, _)| counter.is_of_heap()).collect();
+        Some(Pending::of_entries(&start, self.live_entries().collect(), counters, history))
     }
 
     pub fn clear(&mut self, history: &History) {
@@ -255,6 +341,9 @@ impl Subscriber {
         self.whole = Whole::new(self.options.keep, &self.start, history);
         let ids: Vec<IsolateId> = self.isolates.keys().filter_map(|&id| IsolateId::from_u64(id)).collect();
         ids.into_iter().for_each(|id| self.add_isolate(id));
+        for (kept, _) in self.live_entries().collect::<Vec<_>>() {
+            kept.updates().for_each(|update| self.keep(kept.isolate(), &update, || None, history));
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! What a language runtime tells the profiler.
 
+pub mod class;
 pub mod code;
+pub mod heap;
 pub mod interpreter;
 pub mod isolate;
 pub mod labels;

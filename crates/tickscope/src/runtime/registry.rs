@@ -1,11 +1,13 @@
 //! The process's catalog. Under `tickscope record`, each change also goes to that collector's copy.
 
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, LazyLock, Mutex, TryLockError};
 
 use rustc_hash::FxHashMap;
 use tickscope_probe::{link, sys};
 use tickscope_profile::recording::records::{Definition, Forget, Record};
-use tickscope_profile::runtime::{self, Catalog};
+use tickscope_profile::runtime::Catalog;
+
+use crate::locked::Locked;
 
 /// Ids of what lasts, by its definition with no id. It is locked only after the catalog.
 static LASTING: LazyLock<Arc<Mutex<FxHashMap<Definition, u32>>>> = LazyLock::new(Arc::default);
@@ -31,8 +33,8 @@ unsafe extern "C" fn in_child() {
     }
 }
 
-pub fn catalog() -> MutexGuard<'static, Catalog> {
-    runtime::lock(&CATALOG)
+pub fn catalog() -> Locked<'static, Catalog> {
+    Locked::new(&CATALOG)
 }
 
 /// Call it with the catalog locked, so that notices go out in the order of their times.

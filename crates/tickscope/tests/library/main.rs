@@ -1,5 +1,6 @@
 //! The library, used as a Rust program would.
 
+mod heap;
 mod on_demand;
 mod sessions;
 
@@ -36,7 +37,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: tickscope::Allocator<Counting> = tickscope::Allocator::new(Counting);
 
 /// Generated code that calls a closure. Its call is at offsets 4 and 5.
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! The perf events of one process's threads.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use tickscope_wire::Counter;
 use tickscope_wire::event::ThreadKey;
@@ -17,6 +17,8 @@ pub struct PerfPool {
     in_other_namespace: bool,
     /// With each thread's id in our namespace.
     threads: HashMap<ThreadKey, (u32, Option<PerfEvent>)>,
+    /// Those of them that are only known to allocate.
+    untimed: HashSet<ThreadKey>,
     /// Each with the time at which it is due an event.
     waiting: VecDeque<(u64, ThreadKey)>,
 }
@@ -24,17 +26,28 @@ pub struct PerfPool {
 impl PerfPool {
     /// `own_pid` is what the process takes its id to be.
     pub fn new(pid: u32, own_pid: u32) -> Self {
-        Self { pid, in_other_namespace: pid != own_pid, threads: HashMap::new(), waiting: VecDeque::new() }
+        Self {
+            pid,
+            in_other_namespace: pid != own_pid,
+            threads: HashMap::new(),
+            untimed: HashSet::new(),
+            waiting: VecDeque::new(),
+        }
     }
 
     /// Takes note of a thread, and returns its id in our namespace.
-    pub fn add(&mut self, key: ThreadKey) -> u32 {
-        if let Some(&(tid, _)) = self.threads.get(&key) {
-            return tid;
+    pub fn add(&mut self, key: ThreadKey, wants_timer: bool) -> u32 {
+        let known = self.threads.get(&key).map(|&(tid, _)| tid);
+        let tid = known.unwrap_or_else(|| {
+            if self.in_other_namespace { self.translate(key.tid).unwrap_or(0) } else { key.tid }
+        });
+        if known.is_none() {
+            self.threads.insert(key, (tid, None));
+            self.untimed.insert(key);
         }
-        let tid = if self.in_other_namespace { self.translate(key.tid).unwrap_or(0) } else { key.tid };
-        self.threads.insert(key, (tid, None));
-        self.waiting.push_back((sys::now_ns() + PROBATION_NS, key));
+        if wants_timer && self.untimed.remove(&key) {
+            self.waiting.push_back((sys::now_ns() + PROBATION_NS, key));
+        }
         tid
     }
 
@@ -73,11 +86,13 @@ impl PerfPool {
         self.threads
             .extract_if(|_, (tid, _)| !sys::thread_exists(self.pid, *tid))
             .map(|(key, _)| key)
+            .inspect(|key| _ = self.untimed.remove(key))
             .collect()
     }
 
     pub fn clear(&mut self) {
         self.threads.clear();
+        self.untimed.clear();
     }
 
     fn translate(&self, inner_tid: u32) -> Option<u32> {

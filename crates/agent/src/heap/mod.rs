@@ -1,0 +1,117 @@
+//! The allocator's entry points. Each counts its size down, or checks one byte of a filter, and jumps to the real one.
+
+mod c;
+mod extras;
+mod rebind;
+
+use core::ffi::{CStr, c_void};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicPtr};
+
+use tickscope_probe::heap::{self, NATIVE, Pending, Sampled};
+use tickscope_probe::{modules, sys};
+
+type Block = *mut c_void;
+
+/// Every function here takes at most this many words. Those that it does not take are passed on unread.
+type Function = unsafe extern "C" fn(usize, usize, usize) -> usize;
+
+/// The function that a hook stands in front of.
+struct Real {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Real {
+    /// `first` serves until the address is known.
+    const fn new(name: &'static CStr, first: *const ()) -> Self {
+        Self { name, address: AtomicPtr::new(first.cast_mut().cast()) }
+    }
+
+    /// # Safety
+    ///
+    /// `F` is a pointer to a function of the real one's type.
+    #[inline(always)]
+    unsafe fn get<F: Copy>(&self) -> F {
+        // SAFETY: passed on to the caller.
+        unsafe { core::mem::transmute_copy(&self.address.load(Relaxed)) }
+    }
+
+    /// Returns the address, if any library after ours has the function.
+    fn resolve(&self) -> Option<usize> {
+        let address = crate::real::look_up(self.name)?;
+        self.address.store(address as *mut c_void, Relaxed);
+        Some(address)
+    }
+}
+
+/// Returns false to a call from inside the lookups themselves, which cope with an allocation that fails.
+#[cold]
+fn resolve_once() -> bool {
+    static BEGUN: AtomicBool = AtomicBool::new(false);
+    let is_first = !BEGUN.swap(true, Relaxed);
+    if is_first {
+        sys::keeping_errno(|| c::REAL.iter().for_each(|real| _ = real.resolve()));
+    }
+    is_first
+}
+
+/// Call it once, before any other thread exists.
+pub fn prepare() {
+    resolve_once();
+    modules::describe(prepare as *const () as u64, |agent| heap::hide_frames_in(agent.start..agent.end));
+    extras::redirect();
+}
+
+#[inline(always)]
+fn passes(size: usize) -> bool {
+    heap::countdown().passes_at_fixed_interval(size as u64)
+}
+
+/// For an allocation that did not pass. An exception can leave through here, so it holds nothing.
+#[inline(always)]
+fn sampling(size: usize, allocate: impl FnOnce() -> Block) -> Block {
+    let interval = heap::countdown().decide(size as u64);
+    let block = allocate();
+    if let Some(interval) = interval.filter(|_| !block.is_null()) {
+        let (address, size) = (block as u64, size as u64);
+        heap::record(Sampled { heap: NATIVE, class: 0, address, size, interval, came_from_malloc: false }, 0);
+    }
+    block
+}
+
+/// A free, and an allocation of the whole new size. If it fails, the old block lives on.
+#[inline(always)]
+fn resizing(old: Block, size: usize, resize: impl FnOnce() -> Block) -> Block {
+    let pending = Pending::take(NATIVE, old as u64);
+    sampling(size, || {
+        let block = resize();
+        // Asked for no bytes, glibc and jemalloc free the block and return null.
+        let has_failed = block.is_null() && size != 0;
+        pending.into_iter().for_each(|pending| pending.settle(has_failed.then_some(old as u64)));
+        block
+    })
+}
+
+/// Defines a hook whose fast path, taken while `$is_plain` holds, is a jump to `$real`. Otherwise `$slow` runs, with
+/// `$call` standing for the call to the real function.
+macro_rules! hook {
+    ($(#[$attribute:meta])* $name:ident($($argument:ident: $type:ty),*) -> $result:ty,
+     $real:expr, $is_plain:expr, |$call:ident| $slow:expr) => {
+        $(#[$attribute])*
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+            type Signature = unsafe extern "C" fn($($type),*) -> $result;
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn slow($($argument: $type),*) -> $result {
+                // SAFETY: the program's arguments are passed on to the function that it meant.
+                let $call = || unsafe { $real.get::<Signature>()($($argument),*) };
+                $slow
+            }
+            let is_plain = $is_plain;
+            // SAFETY: as above.
+            unsafe { if is_plain { $real.get::<Signature>()($($argument),*) } else { slow($($argument),*) } }
+        }
+    };
+}
+use hook;

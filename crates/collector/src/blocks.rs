@@ -1,0 +1,62 @@
+//! Checking the blocks that a process's events left live against its table, so that a lost free is never a leak.
+
+use std::time::Instant;
+
+use tickscope_probe::sys;
+use tickscope_profile::collect::Update;
+use tickscope_wire::Counter;
+use tickscope_wire::blocks::Blocks;
+
+/// Reading tables takes no more than one part in this many of the collector's time.
+const REST_FACTOR: u32 = 10;
+
+#[derive(Default)]
+pub(crate) struct Audit {
+    /// Allocations less frees.
+    balance: u64,
+    is_needed: bool,
+    rest_until: Option<Instant>,
+}
+
+impl Audit {
+    /// Call it before the rings are emptied, so that the allocation behind each late free is read before the audit.
+    pub fn take_counts(&mut self, blocks: Blocks<'_>, accept: &mut impl FnMut(Update<'_>)) {
+        for counter in Counter::OF_HEAP {
+            let update = Update::Count(counter, blocks.take_count(counter));
+            if !matches!(update, Update::Count(_, 0)) {
+                self.note(&update);
+                accept(update);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn note(&mut self, update: &Update<'_>) {
+        match update {
+            Update::Allocation(..) => self.balance = self.balance.wrapping_add(1),
+            Update::Free(_) => self.balance = self.balance.wrapping_sub(1),
+            Update::Count(Counter::LateFrees | Counter::LostCorrupt, _) => self.is_needed = true,
+            _ => {}
+        }
+    }
+
+    pub fn hurry(&mut self) {
+        self.rest_until = None;
+    }
+
+    /// `is_last` says that no more events will be read. The process may have been killed in the middle of a free.
+    pub fn run_if_due(&mut self, blocks: Blocks<'_>, is_last: bool, accept: &mut impl FnMut(Update<'_>)) {
+        let is_due = match is_last {
+            true => self.is_needed || self.balance != blocks.outstanding(),
+            false => self.is_needed && self.rest_until.is_none_or(|time| time <= Instant::now()),
+        };
+        if is_due {
+            let began = Instant::now();
+            // One reading can miss a block that is moving.
+            let live = blocks.iter().chain(blocks.iter()).map(|(tag, _)| tag.id()).collect();
+            accept(Update::StillLive(&live, sys::now_ns()));
+            (self.is_needed, self.balance) = (false, live.len() as u64);
+            self.rest_until = Some(began + began.elapsed() * REST_FACTOR);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Walking a stack into a lane, for samples of time and of allocations.
+
+use core::ops::Range;
+
+use tickscope_unwind::{Registers, Walk};
+use tickscope_wire::event::{Sample, WalkEnd};
+
+use super::capture;
+use super::modules::Finder;
+use super::sink::{self, Lane};
+
+/// Every so many samples a lane repeats no frames, so that a reader that lost its place finds it again.
+const WHOLE_STACK_EVERY: u32 = 256;
+
+/// Where a walk begins, and what it leaves out.
+pub(crate) struct Origin<'a> {
+    pub registers: &'a Registers,
+    pub skip: usize,
+    pub hidden: Range<u64>,
+}
+
+/// Returns how many frames are left.
+fn remove_hidden(frames: &mut [u64], hidden: &Range<u64>) -> usize {
+    let frames = core::cell::Cell::from_mut(frames).as_slice_of_cells();
+    let shown = frames.iter().map(core::cell::Cell::get).filter(|frame| !hidden.contains(frame));
+    shown.zip(frames).map(|(frame, place)| place.set(frame)).count()
+}
+
+/// Writes `sample` with its stack filled in. `cost_ns` is given the time at which the sample began.
+///
+/// # Safety
+///
+/// The registers are those of a frame of the calling thread that is still live.
+#[inline]
+pub(crate) unsafe fn write(
+    lane: &mut Lane<'_>,
+    origin: &Origin<'_>,
+    sample: Sample<'_>,
+    cost_ns: impl FnOnce(u64) -> u32,
+) -> Option<()> {
+    let Lane { ring, state, .. } = lane;
+    let [first, second] = &mut lane.frames;
+    let (frames, last) = if state.last_in_second { (first, second) } else { (second, first) };
+    let mut modules = Finder::new(&mut state.writer, *ring, lane.sink_serial, sample.time_ns);
+    let mut walked = match sink::isolates_only() && sample.tags.isolate == 0 {
+        true => Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
+        // SAFETY: passed on to the caller.
+        false => unsafe { capture::walk(origin.registers, origin.skip, &mut modules, lane.page, frames) },
+    };
+    let time_ns = modules.finish()?;
+    if !origin.hidden.is_empty() {
+        walked.depth = remove_hidden(frames.get_mut(..walked.depth)?, &origin.hidden);
+    }
+    let frames = frames.get(..walked.depth)?;
+    let comparable = if state.samples.is_multiple_of(WHOLE_STACK_EVERY) { 0 } else { state.last_depth };
+    let last = last.get(..comparable).unwrap_or_default();
+    let shared = frames.iter().rev().zip(last.iter().rev()).take_while(|(new, old)| new == old).count();
+    let whole = Sample {
+        time_ns,
+        end: walked.end,
+        shared_frames: shared as u32,
+        new_frames: frames.get(..frames.len().wrapping_sub(shared))?,
+        rule_misses: walked.rule_misses,
+        ..sample
+    };
+    whole.write(&mut state.writer, *ring, || cost_ns(sample.time_ns))?;
+    state.last_in_second = !state.last_in_second;
+    state.last_depth = walked.depth;
+    state.samples = state.samples.wrapping_add(1);
+    Some(())
+}

@@ -1,0 +1,167 @@
+//! What would mend each shortfall.
+
+use tickscope_wire::Counter;
+use tickscope_wire::event::WalkEnd;
+
+use super::{CLOCK_GRAIN_NS, Quality, heap};
+use crate::recording::{Contents, Ending};
+use crate::text::{count, counted, duration, inert, percent, share};
+
+/// A shortfall below this share is counted, but gets no advice.
+const WORTH_ADVICE: f64 = 0.01;
+
+impl Quality {
+    /// A sentence for each thing that is wrong, with what to do about it.
+    pub fn advice(&self, contents: &Contents) -> Vec<String> {
+        let (start, samples) = (&contents.start, self.totals.samples);
+        let counter = |counter: Counter| contents.counter(counter);
+        let option = |name: &str| start.option(name);
+        let matters = |part: u64| share(part, samples) >= WORTH_ADVICE;
+        let matters_of_stacks = |part: u64| share(part, self.totals.stacks()) >= WORTH_ADVICE;
+        let mut advice = Vec::new();
+        let mut when = |condition: bool, sentence: String| advice.extend(condition.then_some(sentence));
+
+        when(
+            contents.ending == Ending::Unfinished,
+            "The recording has no end mark, so it was cut off or is still being written. Its last moments, and their names, may be missing.".into(),
+        );
+        if let Ending::DamagedAt(byte) = contents.ending {
+            when(
+                true,
+                format!(
+                    "The file is damaged at byte {}, and only what comes before is shown. Copy it again if you can.",
+                    count(byte)
+                ),
+            );
+        }
+        let tick_rate = 1_000_000_000_u64.checked_div(start.kernel_tick_ns).unwrap_or(0);
+        when(
+            !start.perf_refusal.is_empty() && start.rate_hz > tick_rate,
+            format!(
+                "perf_event_open was refused ({}), so the kernel's tick held the rate to {}. For more, allow that call in the container, set kernel.perf_event_paranoid to 2, or choose the interrupter with {}.",
+                inert(&start.perf_refusal),
+                count(tick_rate),
+                option("engine")
+            ),
+        );
+        when(
+            counter(Counter::ThreadsWithoutPerf) > 0,
+            format!(
+                "{} got no perf event, and ran at the kernel's tick of {}. That happens to a program that changes user or forbids tracing, and when `ulimit -n` runs out.",
+                counted(counter(Counter::ThreadsWithoutPerf), "thread"),
+                count(tick_rate)
+            ),
+        );
+        when(
+            samples >= 100 && start.perf_refusal.is_empty() && self.rate(contents) < 0.7 * start.rate_hz as f64,
+            match &*start.engine {
+                "interrupter" => "The rate fell short because the interrupter was kept waiting or had many threads to visit. Give it a free core.".into(),
+                "perf" => format!("The rate fell short because kernel time and brief threads are sampled at the kernel's tick of {tick_rate}. Their samples weigh more."),
+                _ => format!("CPU timers are held to the kernel's tick of {tick_rate}. For more, choose another {}.", option("engine")),
+            },
+        );
+        when(
+            counter(Counter::ThreadsWithoutTimer) > 0,
+            format!(
+                "{} could not be given a timer, and went unsampled. Raise `ulimit -i`, or allow timer_create in the sandbox.",
+                counted(counter(Counter::ThreadsWithoutTimer), "thread")
+            ),
+        );
+        when(
+            counter(Counter::ProcessesUnreached) > 0,
+            format!(
+                "{} could not share memory with the collector, and went unsampled. Raise `ulimit -f`, `-n` and `-v`, or allow memfd_create in the sandbox.",
+                counted(counter(Counter::ProcessesUnreached), "process")
+            ),
+        );
+        when(
+            counter(Counter::ModulesWithoutFile) > 0,
+            format!(
+                "The file of {} was gone or changed before it could be read, so its code has no names. Keep it in place while the program runs.",
+                counted(counter(Counter::ModulesWithoutFile), "module")
+            ),
+        );
+        when(
+            matters_of_stacks(self.ends[WalkEnd::Depth as usize]),
+            format!(
+                "Stacks under [truncated] have more than {}. Raise {}.",
+                counted(start.depth, "frame"),
+                option("depth")
+            ),
+        );
+        when(
+            matters_of_stacks(self.incomplete_stacks()),
+            format!(
+                "Stacks under [incomplete] stop short, most often in {}. Give that code unwind tables or a frame pointer.",
+                inert(self.commonest_dead_end.as_deref().unwrap_or("no function"))
+            ),
+        );
+        when(
+            matters(self.unknown_leaves),
+            format!(
+                "{} of the samples are in generated code that nothing has named.",
+                percent(self.unknown_leaves, samples)
+            ),
+        );
+        when(
+            matters(counter(Counter::LostRingFull).saturating_add(counter(Counter::LostLanesBusy))),
+            format!(
+                "The collector fell behind, and {} of CPU time was dropped. Lower {}.",
+                duration(counter(Counter::LostNs)),
+                option("rate")
+            ),
+        );
+        when(
+            counter(Counter::LostCorrupt) > 0,
+            "Something overwrote the profiler's memory. Look for a stray write in the program.".into(),
+        );
+        when(
+            matters(counter(Counter::SkippedThrottled)),
+            format!(
+                "Walks took so long that samples were spaced out. Lower {} or {}.",
+                option("rate"),
+                option("depth")
+            ),
+        );
+        when(
+            counter(Counter::LostNotices) > 0,
+            format!(
+                "The collector stalled and missed {} from the runtime, so names of generated code may be missing or wrong. Record again.",
+                counted(counter(Counter::LostNotices), "notice")
+            ),
+        );
+        when(
+            counter(Counter::LostIsolateEvents) > 0,
+            format!(
+                "{} entries to and exits from isolates came too fast to be recorded. Samples have the right isolates all the same.",
+                count(counter(Counter::LostIsolateEvents))
+            ),
+        );
+        let unsampled = self.unsampled_ns(contents);
+        let grain = CLOCK_GRAIN_NS.saturating_add(start.period_ns.saturating_mul(4));
+        let causes = match &*start.origin {
+            "library" => {
+                "The usual causes are threads that block SIGURG, and brief ones that do not call `register_thread`."
+            }
+            _ => {
+                "The usual causes are the starting and ending of processes and threads, static programs, and runtimes that take the signal, as Go does. For those, try another --signal."
+            }
+        };
+        let blocked = counter(Counter::BlockedNs);
+        when(
+            blocked > grain && share(blocked, self.totals.cpu_ns) >= WORTH_ADVICE,
+            format!(
+                "Threads ran for {} with the sampling signal blocked, and that time is in no stack.",
+                duration(blocked)
+            ),
+        );
+        when(
+            start.samples_time()
+                && unsampled > grain
+                && share(unsampled, counter(Counter::ProcessCpuNs)) >= 10.0 * WORTH_ADVICE,
+            format!("{} of CPU time is in no stack. {causes}", duration(unsampled)),
+        );
+        advice.extend(heap::advice(contents, &self.totals));
+        advice
+    }
+}

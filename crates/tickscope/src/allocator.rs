@@ -1,0 +1,99 @@
+//! Sampling what Rust code allocates.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use tickscope_probe::heap::{self, Pending, RUST, Sampled};
+use tickscope_probe::link;
+
+/// Wraps any allocator, so that a session with [`Options::heap`](crate::Options::heap), or `tickscope record --heap`,
+/// sees what goes through it. Otherwise it does nothing but count bytes.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOCATOR: tickscope::Allocator = tickscope::Allocator::new(std::alloc::System);
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allocator<A = System>(A);
+
+/// An allocator must not take the loader's lock, so the agent is looked for beforehand.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static FIND_AGENT: extern "C" fn() = {
+    extern "C" fn find_agent() {
+        link::get();
+    }
+    find_agent
+};
+
+impl<A> Allocator<A> {
+    /// Wraps `inner`, which does the allocating.
+    pub const fn new(inner: A) -> Self {
+        Self(inner)
+    }
+
+    /// The allocator that it wraps.
+    pub const fn inner(&self) -> &A {
+        &self.0
+    }
+}
+
+/// For an allocation that the countdown did not let pass.
+#[cold]
+#[inline(never)]
+fn sampling(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
+    let Some(interval) = heap::countdown().decide(size as u64) else { return allocate() };
+    let mallocs = heap::agents_mallocs();
+    let block = allocate();
+    if !block.is_null() {
+        let (address, size, came_from_malloc) =
+            (block as u64, size as u64, heap::agents_mallocs() != mallocs);
+        heap::record(Sampled { heap: RUST, class: 0, address, size, interval, came_from_malloc }, 1);
+    }
+    block
+}
+
+// SAFETY: each call is passed on as it is, once. The sampling round it neither allocates nor unwinds.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: passed on to the caller.
+        let allocate = move || unsafe { self.0.alloc(layout) };
+        if heap::countdown().passes(layout.size() as u64) {
+            allocate()
+        } else {
+            sampling(layout.size(), allocate)
+        }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: passed on to the caller.
+        let allocate = move || unsafe { self.0.alloc_zeroed(layout) };
+        if heap::countdown().passes(layout.size() as u64) {
+            allocate()
+        } else {
+            sampling(layout.size(), allocate)
+        }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        heap::freed(RUST, block as u64);
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: passed on to the caller.
+        let resize = move || unsafe { self.0.realloc(old, layout, size) };
+        if !heap::may_be_sampled(old as u64) && heap::countdown().passes(size as u64) {
+            return resize();
+        }
+        sampling(size, move || {
+            let (pending, block) = (Pending::take(RUST, old as u64), resize());
+            pending.into_iter().for_each(|pending| pending.settle(block.is_null().then_some(old as u64)));
+            block
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! Managed heaps, pools and arenas.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tickscope_probe::heap::{self, Pending, Quiet, Sampled};
+use tickscope_wire::blocks::Tag;
+
+use super::class::{Class, is_any_traced};
+use super::registry;
+
+/// A runtime comes back to us at least this often, and so notices a session that has started.
+const MAX_ROOM: u64 = 256 << 10;
+
+/// Memory that a runtime or a pool hands out itself. Dropping it frees all its objects.
+///
+/// Only what is sampled is remembered, so each call costs about a nanosecond for any other object. Addresses are
+/// never read, and two heaps can use the same ones.
+///
+/// ```
+/// use tickscope::{Class, Heap};
+///
+/// let (heap, pair) = (Heap::new(), Class::new("Pair"));
+/// heap.allocated(0x1000, 16, pair, 0);
+/// heap.moved(0x1000, 0x9000);
+/// heap.freed(0x9000);
+/// ```
+#[derive(Debug)]
+pub struct Heap {
+    number: u32,
+    has_sampled: AtomicBool,
+}
+
+/// The bytes until the next sample, for a runtime that folds them into its bump pointer's limit. Keep one with each
+/// bump pointer. The [guide](crate::guide#managed-heaps) shows how.
+#[derive(Clone, Debug, Default)]
+#[repr(transparent)]
+pub struct Countdown(heap::Countdown);
+
+impl Default for Heap {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Heap {
+    /// An empty one.
+    pub fn new() -> Self {
+        let first = heap::RUST + 1;
+        let number = first + (registry::next_id() % u64::from(Tag::HEAPS - first)) as u32;
+        Self { number, has_sampled: AtomicBool::new(false) }
+    }
+
+    /// Reports an allocation. Its stack begins at the caller, less `skip` machine frames.
+    ///
+    /// It takes no lock and allocates nothing, like [`freed`](Self::freed) and [`moved`](Self::moved).
+    #[inline(always)]
+    pub fn allocated(&self, address: u64, size: usize, class: Class, skip: usize) {
+        self.count(heap::countdown(), address, size, class, skip);
+    }
+
+    #[inline(always)]
+    fn count(&self, countdown: &heap::Countdown, address: u64, size: usize, class: Class, skip: usize) {
+        if is_any_traced() || !countdown.passes(size as u64) {
+            self.sample(countdown, address, size as u64, class, skip);
+            // As a tail call, that would take the caller's frame with it.
+            std::hint::black_box(());
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn sample(&self, countdown: &heap::Countdown, address: u64, size: u64, class: Class, skip: usize) {
+        let chosen = countdown.decide(size);
+        let Some(interval) = (class.is_traced() && countdown.is_on()).then_some(1).or(chosen) else { return };
+        let sampled = Sampled {
+            heap: self.number,
+            class: class.as_raw(),
+            address,
+            size,
+            interval,
+            came_from_malloc: false,
+        };
+        if heap::record(sampled, skip.saturating_add(1)) {
+            self.has_sampled.store(true, Relaxed);
+        }
+    }
+
+    /// Reports that an object is gone. Call it before the address is used again.
+    #[inline]
+    pub fn freed(&self, address: u64) {
+        heap::freed(self.number, address);
+    }
+
+    /// Reports that an object has moved. Any object that began at `to` is gone.
+    #[inline]
+    pub fn moved(&self, from: u64, to: u64) {
+        match Pending::take(self.number, from) {
+            Some(pending) => pending.settle(Some(to)),
+            None => self.freed(to),
+        }
+    }
+
+    /// Reports that all the objects that begin in a range are gone, as when an arena is reset.
+    pub fn freed_range(&self, addresses: Range<u64>) {
+        if self.has_sampled.load(Relaxed) {
+            heap::for_each_sampled(self.number, |address| {
+                if addresses.contains(&address) {
+                    self.freed(address);
+                }
+            });
+        }
+    }
+
+    /// Reports a whole collection at once, in place of each move and free. `fate` is called only for the few objects
+    /// that are sampled, in order of address, and gives each one's address from now on, or `None` if it is dead.
+    ///
+    /// No other thread may move or free this heap's objects meanwhile.
+    pub fn sweep(&self, mut fate: impl FnMut(u64) -> Option<u64>) {
+        if !self.has_sampled.load(Relaxed) {
+            return;
+        }
+        let (mut addresses, quiet) = (Vec::new(), Quiet::begin());
+        heap::for_each_sampled(self.number, |address| addresses.push(address));
+        addresses.sort_unstable();
+        addresses.dedup();
+        let mut moves = Vec::with_capacity(addresses.len());
+        drop(quiet);
+        let changed = addresses
+            .into_iter()
+            .map(|address| (address, fate(address)))
+            .filter(|&(from, to)| to != Some(from));
+        // All leave before any arrives, because one object can move to where another was.
+        moves.extend(
+            changed.filter_map(|(from, to)| Some(Leaving(Some(Pending::take(self.number, from)?), to))),
+        );
+    }
+}
+
+/// Arrives when dropped, so that no object is stranded if `fate` panics.
+struct Leaving(Option<Pending>, Option<u64>);
+
+impl Drop for Leaving {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|pending| pending.settle(self.1));
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        self.freed_range(0..u64::MAX);
+    }
+}
+
+impl Countdown {
+    /// It starts with no room.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many bytes can be allocated without a word to us. It is zero while any class is traced.
+    #[inline]
+    pub fn room(&mut self) -> usize {
+        let room = self.0.room().min(MAX_ROOM);
+        if is_any_traced() && self.0.is_on() { 0 } else { room as usize }
+    }
+
+    /// Counts the bytes that were allocated within the last [`room`](Self::room).
+    #[inline]
+    pub fn passed(&mut self, bytes: usize) {
+        self.0.skip(bytes as u64);
+    }
+
+    /// Like [`Heap::allocated`], for the object that did not fit in the room. Call [`passed`](Self::passed) first.
+    #[inline(always)]
+    pub fn allocated(&mut self, heap: &Heap, address: u64, size: usize, class: Class, skip: usize) {
+        heap.count(&self.0, address, size, class, skip);
+    }
+}
