@@ -116,22 +116,31 @@ fn allocation_pairs(allocator: &impl GlobalAlloc, count: usize) -> f64 {
 
 fn heap(bench: &Bench) {
     let scratch = Scratch::with(env!("CARGO_BIN_EXE_tickscope"));
-    scratch.build("allocs.c", "");
-    let pair = |output: String| output.trim().trim_start_matches("pair_ns ").parse().unwrap_or(f64::NAN);
-    for (flags, threads) in [("--no-cpu", 1), ("--no-cpu", 2), ("", 1), ("", 2)] {
-        bench.show(&format!("malloc and free on {threads}, --heap {flags}, against plain"), "times", || {
-            let plain =
-                pair(scratch.command("./allocs").args(["speed", &threads.to_string()]).succeeds().stdout);
-            pair(scratch.record(&format!("--heap {flags} -- ./allocs speed {threads}")).stdout) / plain
-        });
+    scratch.build("pairs.c", "");
+    let rounds = (200.0 * bench.effort) as usize;
+    for threads in [1, 2] {
+        bench.show(
+            &format!("malloc and free under --heap, against plain; threads: {threads}"),
+            "times",
+            || {
+                scratch
+                    .record(&format!("--heap -- ./pairs {threads} {rounds}"))
+                    .stdout
+                    .trim()
+                    .parse()
+                    .unwrap_or(f64::NAN)
+            },
+        );
     }
-    let (wrapped, count) = (Allocator::new(System), (2e6 * bench.effort) as usize);
+    let wrapped = Allocator::new(System);
     let added = || {
-        let rounds = (0..7).map(|_| (allocation_pairs(&wrapped, count), allocation_pairs(&System, count)));
-        let (with, without) =
-            rounds.fold((f64::MAX, f64::MAX), |best, round| (best.0.min(round.0), best.1.min(round.1)));
-        with - without
+        let mut rounds: Vec<f64> = (0..rounds)
+            .map(|_| allocation_pairs(&wrapped, 100_000) - allocation_pairs(&System, 100_000))
+            .collect();
+        rounds.sort_by(f64::total_cmp);
+        rounds[rounds.len() / 2]
     };
+    bench.show("A plain pair", "ns", || allocation_pairs(&System, 1_000_000));
     bench.show("What the wrapper adds to a pair, no session", "ns", added);
     let _session = Options::new().heap(Options::DEFAULT_HEAP_INTERVAL).cpu(false).start().expect("a session");
     bench.show("What the wrapper adds to a pair, in a session", "ns", added);

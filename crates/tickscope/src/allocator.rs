@@ -1,6 +1,7 @@
 //! Sampling what Rust code allocates.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::null_mut;
 
 use tickscope_probe::heap::{self, Pending, RUST, Sampled};
 use tickscope_probe::link;
@@ -37,10 +38,18 @@ impl<A> Allocator<A> {
     }
 }
 
-/// For an allocation that the countdown did not let pass.
+/// For an allocation that the countdown did not let pass. `allocate` gets the other arguments back, and so captures
+/// nothing: a closure that did would be built in memory on the fast path too.
 #[cold]
 #[inline(never)]
-fn sampling(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
+fn sampling<A>(
+    inner: &A,
+    old: *mut u8,
+    layout: Layout,
+    size: usize,
+    allocate: impl FnOnce(&A, *mut u8, Layout, usize) -> *mut u8,
+) -> *mut u8 {
+    let allocate = || allocate(inner, old, layout, size);
     let Some(interval) = heap::countdown().decide(size as u64) else { return allocate() };
     let mallocs = heap::agents_mallocs();
     let block = allocate();
@@ -52,28 +61,32 @@ fn sampling(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
     block
 }
 
+#[inline(always)]
+fn counting<A>(
+    inner: &A,
+    layout: Layout,
+    allocate: impl FnOnce(&A, *mut u8, Layout, usize) -> *mut u8,
+) -> *mut u8 {
+    match heap::countdown().passes(layout.size() as u64) {
+        true => allocate(inner, null_mut(), layout, layout.size()),
+        false => sampling(inner, null_mut(), layout, layout.size(), allocate),
+    }
+}
+
 // SAFETY: each call is passed on as it is, once. The sampling round it neither allocates nor unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: passed on to the caller.
-        let allocate = move || unsafe { self.0.alloc(layout) };
-        if heap::countdown().passes(layout.size() as u64) {
-            allocate()
-        } else {
-            sampling(layout.size(), allocate)
-        }
+        let allocate = |inner: &A, _, layout, _| unsafe { inner.alloc(layout) };
+        counting(&self.0, layout, allocate)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: passed on to the caller.
-        let allocate = move || unsafe { self.0.alloc_zeroed(layout) };
-        if heap::countdown().passes(layout.size() as u64) {
-            allocate()
-        } else {
-            sampling(layout.size(), allocate)
-        }
+        let allocate = |inner: &A, _, layout, _| unsafe { inner.alloc_zeroed(layout) };
+        counting(&self.0, layout, allocate)
     }
 
     #[inline]
@@ -86,12 +99,12 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: passed on to the caller.
-        let resize = move || unsafe { self.0.realloc(old, layout, size) };
+        let resize = |inner: &A, old, layout, size| unsafe { inner.realloc(old, layout, size) };
         if !heap::may_be_sampled(old as u64) && heap::countdown().passes(size as u64) {
-            return resize();
+            return resize(&self.0, old, layout, size);
         }
-        sampling(size, move || {
-            let (pending, block) = (Pending::take(RUST, old as u64), resize());
+        sampling(&self.0, old, layout, size, move |inner, old, layout, size| {
+            let (pending, block) = (Pending::take(RUST, old as u64), resize(inner, old, layout, size));
             pending.into_iter().for_each(|pending| pending.settle(block.is_null().then_some(old as u64)));
             block
         })

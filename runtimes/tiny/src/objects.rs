@@ -27,7 +27,15 @@ pub struct Objects {
 
 impl Objects {
     pub fn new() -> Self {
-        Self { space: Vec::new(), top: 1, limit: 0, counted: 1, lists: [0; LISTS], countdown: Countdown::new(), profiled: Heap::new() }
+        Self {
+            space: Vec::new(),
+            top: 1,
+            limit: 0,
+            counted: 1,
+            lists: [0; LISTS],
+            countdown: Countdown::new(),
+            profiled: Heap::new(),
+        }
     }
 
     /// Puts a new object at the front of a list. The fast path is the one comparison that it would need anyway.
@@ -89,6 +97,8 @@ impl Objects {
     }
 
     pub fn length(&self, list: usize) -> usize {
-        std::iter::successors(Some(self.lists[list]), |&object| self.space.get(object + NEXT).copied()).take_while(|&object| object != 0).count()
+        std::iter::successors(Some(self.lists[list]), |&object| self.space.get(object + NEXT).copied())
+            .take_while(|&object| object != 0)
+            .count()
     }
 }

@@ -3,9 +3,9 @@
 use std::iter::Peekable;
 
 pub struct Program {
-pub definitions: Vec<Definition>,
-/// Names and numbers of fields.
-pub classes: Vec<(String, u16)>,
+    pub definitions: Vec<Definition>,
+    /// Names and numbers of fields.
+    pub classes: Vec<(String, u16)>,
 }
 
 pub struct Definition {
@@ -40,7 +40,16 @@ pub enum Form {
 }
 
 /// Names and numbers of arguments.
-pub const BUILT_INS: [(&str, usize); 8] = [("burn", 1), ("each", 3), ("forget", 1), ("push", 2), ("clear", 1), ("length", 1), ("collect", 0), ("trace", 1)];
+pub const BUILT_INS: [(&str, usize); 8] = [
+    ("burn", 1),
+    ("each", 3),
+    ("forget", 1),
+    ("push", 2),
+    ("clear", 1),
+    ("length", 1),
+    ("collect", 0),
+    ("trace", 1),
+];
 pub const MAX_ARGUMENTS: usize = 4;
 const MAX_NESTING: usize = 200;
 
@@ -81,18 +90,22 @@ pub fn parse(source: &str) -> Result<Program, String> {
                 functions.push((name.word, parameters.items.len()));
             }
             [Tree { word: "class", .. }, name, fields] => {
-let fields = fields.word.parse().map_err(|_| format!("line {}: expected (class NAME FIELDS)", tree.line))?;
-classes.push((name.word.to_owned(), fields));
-continue;
-}
-_ => return Err(format!("line {}: expected (fn NAME (PARAMETERS) BODY...)", tree.line)),
+                let fields = fields
+                    .word
+                    .parse()
+                    .map_err(|_| format!("line {}: expected (class NAME FIELDS)", tree.line))?;
+                classes.push((name.word.to_owned(), fields));
+                continue;
+            }
+            _ => return Err(format!("line {}: expected (fn NAME (PARAMETERS) BODY...)", tree.line)),
         }
         trees.push(tree);
     }
     functions.extend(BUILT_INS);
     let define = |Tree { line, items, .. }: &Tree<'_>| {
         let mut scope = Scope {
-            functions: &functions, classes: &classes,
+            functions: &functions,
+            classes: &classes,
             variables: items[2].items.iter().map(|tree| tree.word.into()).collect(),
         };
         let body = scope.all(&items[3..])?;
@@ -107,10 +120,12 @@ _ => return Err(format!("line {}: expected (fn NAME (PARAMETERS) BODY...)", tree
         })
     };
     let definitions = trees.iter().map(define).collect::<Result<_, String>>()?;
-Ok(Program { definitions, classes }) }
+    Ok(Program { definitions, classes })
+}
 
 struct Scope<'a> {
-    functions: &'a [(&'a str, usize)], classes: &'a [(String, u16)],
+    functions: &'a [(&'a str, usize)],
+    classes: &'a [(String, u16)],
     variables: Vec<String>,
 }
 
@@ -124,7 +139,9 @@ impl Scope<'_> {
         let function = |name: &str| self.functions.iter().position(|&(known, _)| known == name);
         let Some((head, mut rest)) = items.split_first() else {
             let form = word.parse().ok().map(Form::Number).or(variable(self, word).map(Form::Get));
-            let form = form.or(function(word).or(self.classes.iter().position(|(name, _)| name == word)).map(|number| Form::Number(number as i64)));
+            let form = form.or(function(word)
+                .or(self.classes.iter().position(|(name, _)| name == word))
+                .map(|number| Form::Number(number as i64)));
             return Ok(Expression {
                 line,
                 form: form.ok_or(format!("line {line}: '{word}' is not defined"))?,

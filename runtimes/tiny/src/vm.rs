@@ -30,9 +30,9 @@ pub struct Vm {
     pub(crate) functions: Vec<Function>,
     pub(crate) entries: Vec<Cell<Entry>>,
     space: RefCell<CodeSpace>,
-/// Each with its number of fields.
-classes: Vec<(Class, u16)>,
-objects: RefCell<Objects>,
+    /// Each with its number of fields.
+    classes: Vec<(Class, u16)>,
+    objects: RefCell<Objects>,
 }
 
 impl Vm {
@@ -43,11 +43,18 @@ impl Vm {
             Function { definition, profiled, calls: Cell::new(0), code: RefCell::new(None) }
         };
         let program = syntax::parse(source)?;
-let classes = program.classes.iter().map(|(name, fields)| (Class::new(name), *fields)).collect();
-let functions: Vec<Function> = program.definitions.into_iter().map(load).collect();
+        let classes = program.classes.iter().map(|(name, fields)| (Class::new(name), *fields)).collect();
+        let functions: Vec<Function> = program.definitions.into_iter().map(load).collect();
         let built_ins: [Entry; BUILT_INS.len()] = [burn, each, forget, push, clear, length, collect, trace];
         let entries = functions.iter().map(|_| warm_up as Entry).chain(built_ins).map(Cell::new).collect();
-        Ok(Self { isolate: Isolate::new(file), functions, entries, space: RefCell::new(CodeSpace::new()?), classes, objects: RefCell::new(Objects::new()) })
+        Ok(Self {
+            isolate: Isolate::new(file),
+            functions,
+            entries,
+            space: RefCell::new(CodeSpace::new()?),
+            classes,
+            objects: RefCell::new(Objects::new()),
+        })
     }
 
     /// Calls a function with zeros for its parameters.
@@ -114,24 +121,29 @@ extern "C" fn forget(vm: &Vm, _: usize, &[number, ..]: &Arguments) -> i64 {
 }
 
 extern "C" fn push(vm: &Vm, _: usize, &[list, class, ..]: &Arguments) -> i64 {
-let Some(&(class, fields)) = vm.classes.get(class as usize) else { return 0 };
-vm.objects.borrow_mut().push(list as usize % LISTS, class, fields.into());
-1
+    let Some(&(class, fields)) = vm.classes.get(class as usize) else { return 0 };
+    vm.objects.borrow_mut().push(list as usize % LISTS, class, fields.into());
+    1
 }
 
-extern "C" fn clear(vm: &Vm, _: usize, &[list, ..]: &Arguments) -> i64 { vm.objects.borrow_mut().lists[list as usize % LISTS] = 0; 0 }
+extern "C" fn clear(vm: &Vm, _: usize, &[list, ..]: &Arguments) -> i64 {
+    vm.objects.borrow_mut().lists[list as usize % LISTS] = 0;
+    0
+}
 
-extern "C" fn length(vm: &Vm, _: usize, &[list, ..]: &Arguments) -> i64 { vm.objects.borrow().length(list as usize % LISTS) as i64 }
+extern "C" fn length(vm: &Vm, _: usize, &[list, ..]: &Arguments) -> i64 {
+    vm.objects.borrow().length(list as usize % LISTS) as i64
+}
 
 extern "C" fn collect(vm: &Vm, _: usize, _: &Arguments) -> i64 {
-let mut objects = vm.objects.borrow_mut();
-objects.set_limit();
-objects.collect(0);
-0
+    let mut objects = vm.objects.borrow_mut();
+    objects.set_limit();
+    objects.collect(0);
+    0
 }
 
 extern "C" fn trace(vm: &Vm, _: usize, &[class, ..]: &Arguments) -> i64 {
-let is_traced = vm.classes.get(class as usize).is_some_and(|(class, _)| class.set_traced(true).is_ok());
-vm.objects.borrow_mut().set_limit();
-is_traced.into()
+    let is_traced = vm.classes.get(class as usize).is_some_and(|(class, _)| class.set_traced(true).is_ok());
+    vm.objects.borrow_mut().set_limit();
+    is_traced.into()
 }

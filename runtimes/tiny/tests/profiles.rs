@@ -89,19 +89,28 @@ fn functions_that_take_turns_at_one_address_keep_their_own_time() {
 
 #[test]
 fn objects_keep_their_site_and_class_through_a_moving_collector() {
-let session = Options::new().heap(8192).cpu(false).start().unwrap();
-let vm = Vm::new("objects.tiny", include_str!("../programs/objects.tiny")).unwrap();
-assert_eq!(vm.run("main"), Ok(100_000));
-let (profile, mut live_by_class) = (session.stop().unwrap(), BTreeMap::<String, u64>::new());
-let [allocated, live] = [Metric::AllocBytes, Metric::LiveBytes].map(|metric| {
-let mut text = Vec::new();
-profile.export_metric(Format::Folded, metric, &mut text).unwrap();
-Folded::parse(&String::from_utf8(text).unwrap())
-});
-assert_near("tokens", allocated.through(&["main", "request", "tokenize"]), 320_000_000, 0.05);
-assert_near("entries", live.through(&["main", "request", "remember"]), 25_600_000, 0.1);
-assert_eq!([live.through(&["tokenize"]), live.through(&["configure"])], [0, 120]);
-assert_eq!(live.through(&["remember"]), allocated.through(&["remember"]));
-profile.for_each_allocation(|_, allocation| if allocation.freed.is_none() { *live_by_class.entry(allocation.class.unwrap().into()).or_default() += allocation.bytes }).unwrap();
-assert_eq!(live_by_class, BTreeMap::from([("Config".into(), 120), ("Entry".into(), live.through(&["remember"]))]));
+    let session = Options::new().heap(8192).cpu(false).start().unwrap();
+    let vm = Vm::new("objects.tiny", include_str!("../programs/objects.tiny")).unwrap();
+    assert_eq!(vm.run("main"), Ok(100_000));
+    let (profile, mut live_by_class) = (session.stop().unwrap(), BTreeMap::<String, u64>::new());
+    let [allocated, live] = [Metric::AllocBytes, Metric::LiveBytes].map(|metric| {
+        let mut text = Vec::new();
+        profile.export_metric(Format::Folded, metric, &mut text).unwrap();
+        Folded::parse(&String::from_utf8(text).unwrap())
+    });
+    assert_near("tokens", allocated.through(&["main", "request", "tokenize"]), 320_000_000, 0.05);
+    assert_near("entries", live.through(&["main", "request", "remember"]), 25_600_000, 0.1);
+    assert_eq!([live.through(&["tokenize"]), live.through(&["configure"])], [0, 120]);
+    assert_eq!(live.through(&["remember"]), allocated.through(&["remember"]));
+    profile
+        .for_each_allocation(|_, allocation| {
+            if allocation.freed.is_none() {
+                *live_by_class.entry(allocation.class.unwrap().into()).or_default() += allocation.bytes
+            }
+        })
+        .unwrap();
+    assert_eq!(
+        live_by_class,
+        BTreeMap::from([("Config".into(), 120), ("Entry".into(), live.through(&["remember"]))])
+    );
 }

@@ -61,9 +61,9 @@ fn all() -> impl AsRef<[Extra]> {
 pub(super) fn redirect() -> Option<()> {
     let allocator = Library::holding(c::MALLOC.resolve()?)?;
     let all = all();
-    let mut own = all.as_ref().iter().filter(|extra| allocator.defines(extra.real.name)).peekable();
+    let is_own = |name: &CStr| crate::real::look_up(name).filter(|&address| allocator.holds(address));
+    let mut own = all.as_ref().iter().filter(|extra| is_own(extra.real.name).is_some()).peekable();
     own.peek()?;
-    let is_libc = allocator.defines(c"gnu_get_libc_version");
     // The allocator's entry points call each other, and such calls must not be counted a second time.
     let is_hooked = |name: &CStr| {
         c::REAL
@@ -72,18 +72,12 @@ pub(super) fn redirect() -> Option<()> {
             .chain(all.as_ref().iter().map(|extra| extra.real))
             .any(|real| real.name == name)
     };
-    if !is_libc {
-        allocator.bind(|name| {
-            is_hooked(name).then(|| crate::real::look_up(name).filter(|&address| allocator.holds(address)))?
-        });
+    if is_own(c"gnu_get_libc_version").is_none() {
+        allocator.bind(|name| is_hooked(name).then(|| is_own(name))?);
     }
     // One that the program or an earlier library replaces is not the allocator's to serve.
-    let in_use = |extra: &&Extra| {
-        extra
-            .real
-            .resolve()
-            .is_some_and(|real| allocator.holds(real) && rebind::is_first(extra.real.name, real))
-    };
+    let in_use =
+        |extra: &&Extra| extra.real.resolve().is_some_and(|real| rebind::is_first(extra.real.name, real));
     let mut hooks = [(c"", 0); 32];
     hooks
         .iter_mut()

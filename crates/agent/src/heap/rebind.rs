@@ -140,7 +140,7 @@ impl Library {
         })
     }
 
-    pub fn defines(&self, name: &CStr) -> bool {
+    fn defines(&self, name: &CStr) -> bool {
         self.definitions().any(|(_, defined)| defined == name)
     }
 

@@ -37,7 +37,7 @@ macro_rules! block_symbol {
     };
 }
 
-pub const THREAD_BLOCK_BYTES: usize = 184;
+pub const THREAD_BLOCK_BYTES: usize = 192;
 
 // `thread_local!` in a shared library goes through `__tls_get_addr`, which can allocate.
 global_asm!(

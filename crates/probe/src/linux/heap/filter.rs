@@ -13,7 +13,7 @@ static COUNTS: [AtomicU8; CELLS] = [const { AtomicU8::new(0) }; CELLS];
 
 #[inline(always)]
 fn cell(address: u64) -> Option<&'static AtomicU8> {
-    COUNTS.get((address >> 4) as usize % CELLS)
+    COUNTS.get((address >> 6) as usize % CELLS)
 }
 
 /// False only if no sampled block is at this address.

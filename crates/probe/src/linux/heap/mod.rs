@@ -11,6 +11,8 @@ use core::ffi::c_void;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use tickscope_wire::event::ThreadKey;
+
 pub use self::filter::may_be_sampled;
 pub(crate) use self::store::OWN;
 use self::store::{Allocation, Ticket};
@@ -46,9 +48,10 @@ pub(crate) struct OfThread {
     quiet: Cell<u16>,
     has_allocated: Cell<bool>,
     samples: Cell<u32>,
-    /// The sink that has been told of it, and its serial number if it has no record.
+    /// The sink that has been told of it.
     known_to: Cell<u32>,
-    serial: Cell<u32>,
+    /// Its key, if it has needed one while it had no record.
+    key: Cell<ThreadKey>,
 }
 
 /// The calling thread's. The reference must not leave the thread.
@@ -266,4 +269,5 @@ pub(crate) fn forget_parent() {
     let thread = &Block::current().heap;
     thread.countdown.expire();
     thread.has_allocated.set(false);
+    thread.key.take();
 }

@@ -206,11 +206,11 @@ fn this_thread() -> (ThreadKey, u32) {
     if let Some(thread) = Thread::current() {
         return (thread.key(), thread.home_lane());
     }
-    let serial = &Block::current().heap.serial;
-    if serial.get() == 0 {
-        serial.set(Thread::next_serial());
+    let key = &Block::current().heap.key;
+    if key.get().serial == 0 {
+        key.set(ThreadKey { tid: sys::tid(), serial: Thread::next_serial() });
     }
-    (ThreadKey { tid: sys::tid(), serial: serial.get() }, sink::home_lane_for(serial.get()))
+    (key.get(), sink::home_lane_for(key.get().serial))
 }
 
 /// # Safety
@@ -257,8 +257,7 @@ extern "C" fn end(Ticket(at): Ticket, time_ns: u64, must_not_wait: bool) {
         return;
     }
     let free = Free { id, time_ns: if time_ns == 0 { sys::now_ns() } else { time_ns } };
-    let home =
-        Thread::current().map_or(sink::home_lane_for(Block::current().heap.serial.get()), Thread::home_lane);
+    let (_, home) = this_thread();
     let write =
         || sink::with_spare_room(home, usize::MAX, |lane| free.write(&mut lane.state.writer, lane.ring));
     if if must_not_wait { write() } else { PATIENCE.try_until_written(write) }.is_err() {
