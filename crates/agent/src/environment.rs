@@ -48,10 +48,14 @@ struct Carried {
 
 static CARRIED: Once<Carried> = Once::new();
 
+pub fn agent_path() -> Option<&'static CStr> {
+    CARRIED.get().map(|carried| carried.agent_path)
+}
+
 /// # Safety
 ///
 /// `variables` is null or a null-terminated array of C strings that outlive `'a`.
-unsafe fn entries<'a>(variables: Strings) -> impl Iterator<Item = &'a CStr> + Clone {
+pub unsafe fn entries<'a>(variables: Strings) -> impl Iterator<Item = &'a CStr> + Clone {
     let places = (0..usize::MAX).take_while(move |_| !variables.is_null());
     // SAFETY: it stops at the terminator.
     places.map_while(move |index| unsafe {

@@ -15,13 +15,16 @@
     reason = "each interposer has the contract of the function that it replaces"
 )]
 
+mod buffer;
 mod environment;
 mod exec;
 #[cfg(feature = "heap")]
 mod heap;
+mod jvmti;
 mod libraries;
 mod once;
 mod real;
+mod runtimes;
 mod signal_stack;
 mod signals;
 mod threads;
@@ -53,6 +56,8 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variable
             INVITATION.set(invitation);
             start_sampling(&invitation);
         }
+        #[cfg(feature = "heap")]
+        heap::note_started();
     });
 }
 
@@ -68,6 +73,7 @@ fn start_sampling(invitation: &Invitation) -> Option<()> {
         probe::install(invitation.settings.signal).ok()?;
     }
     probe::modules::hook_unloads();
+    probe::hints::want();
     #[cfg(feature = "heap")]
     heap::prepare();
 
@@ -101,6 +107,7 @@ extern "C" fn in_child() {
             Some(thread) => threads::arm(thread, true),
             None => probe::count(tickscope_wire::Counter::ThreadsWithoutTimer, 1),
         });
+        runtimes::tell_collector();
     }
 }
 

@@ -6,21 +6,28 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, pthread_attr_t, pthread_t, sigset_t};
 
+use tickscope_probe::modules::Library;
+
 pub type Strings = *const *const c_char;
 
 /// Stands for a function that was looked for and is not there.
 const ABSENT: usize = 1;
 
-/// The function of that name in the libraries after ours.
+/// Asks about the first definition of a name in the libraries after ours.
+pub fn next_definition<T>(name: &CStr, ask: impl Fn(Library<'_>, *mut libc::Elf64_Sym) -> T) -> Option<T> {
+    let mut is_past = false;
+    Library::find(|library| {
+        let symbol = is_past.then(|| library.definition(name)).flatten();
+        is_past |= library.holds(look_up as *const () as usize);
+        symbol.map(|symbol| ask(library, symbol))
+    })
+}
+
+/// The default version of the function of that name in the libraries after ours.
 pub fn look_up(name: &CStr) -> Option<usize> {
-    // SAFETY: `name` is a C string. The program's next call of `dlerror` must not see a failure of ours.
-    unsafe {
-        let address = libc::dlsym(libc::RTLD_NEXT, name.as_ptr());
-        if address.is_null() {
-            libc::dlerror();
-        }
-        Some(address as usize).filter(|&address| address != 0)
-    }
+    next_definition(name, |_, _| ())?;
+    // SAFETY: `name` is a C string.
+    Some(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as usize).filter(|&address| address != 0)
 }
 
 fn resolve(cached: &AtomicUsize, name: &CStr) -> Option<usize> {
@@ -64,6 +71,7 @@ macro_rules! real_functions {
 real_functions! {
     pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, routine: usize, argument: *mut c_void) -> c_int;
     thrd_create(thread: *mut pthread_t, routine: usize, argument: *mut c_void) -> c_int;
+    __libc_start_main(main: usize, count: c_int, arguments: Strings, init: usize, fini: usize, at_exit: usize) -> c_int;
     dlclose(handle: *mut c_void) -> c_int;
     sigaction(signal: c_int, action: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     signal(signal: c_int, handler: usize) -> usize;

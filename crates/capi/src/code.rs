@@ -51,7 +51,7 @@ pub struct tickscope_inlined {
 pub struct tickscope_code_info {
     pub size: usize,
     pub name: *const c_char,
-    /// The memory there is never read.
+    /// The memory there is read only by a code log that needs the bytes and was not given them, and never faults.
     pub address: u64,
     pub length: usize,
     /// The compiler that made it, such as "baseline".

@@ -30,6 +30,7 @@ unsafe extern "C" fn in_child() {
         crate::tags::LABELS.recover();
         crate::code::CODE.recover();
         crate::code::HEAPS.recover();
+        crate::observers::OBSERVERS.recover();
         crate::interpreter::SHADOW_STACKS.recover();
     }
 }

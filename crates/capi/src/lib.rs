@@ -17,6 +17,8 @@ pub mod tags;
 
 pub mod code;
 
+pub mod observers;
+
 pub mod interpreter;
 
 pub mod heap;

@@ -1,17 +1,20 @@
 //! How a command fails: one line that says what to do, and a status.
 
-use std::io;
+use std::io::{self, Write};
+
+use tickscope_profile::text::inert;
 
 use crate::terminal;
 
 pub struct Failure {
     message: String,
+    list: Vec<String>,
     status: u8,
 }
 
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), status: 1 }
+        Self { message: message.into(), list: Vec::new(), status: 1 }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -22,9 +25,15 @@ impl Failure {
         Self { status, ..self }
     }
 
+    /// With lines to show below it.
+    pub fn with_list(self, list: Vec<String>) -> Self {
+        Self { list, ..self }
+    }
+
     /// Returns the exit status.
     pub fn report(self) -> u8 {
         terminal::say(&self.message);
+        self.list.iter().for_each(|line| _ = writeln!(io::stderr(), "{}", inert(line)));
         self.status
     }
 }

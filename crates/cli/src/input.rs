@@ -123,6 +123,10 @@ impl Input {
             Metric::Wall | Metric::OffCpu => {
                 format!("has no {} time; make one with `tickscope record --clock wall`", metric.name())
             }
+            Metric::Events => "is no import of a perf event; leave out --metric".into(),
+            Metric::Cpu if !contents.start.event.is_empty() => {
+                "counts events and not time; leave out --metric".into()
+            }
             Metric::Cpu | Metric::Samples => "has only allocations; make one without --no-cpu".into(),
             _ => "has no allocations; make one with `tickscope record --heap`".into(),
         };

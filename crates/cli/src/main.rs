@@ -1,7 +1,9 @@
 //! The `tickscope` command.
 
+mod annotate;
 mod export;
 mod failure;
+mod import;
 mod input;
 mod record;
 mod report;
@@ -38,6 +40,10 @@ enum Command {
     Report(report::Arguments),
     /// Write a recording in another tool's format
     Export(export::Arguments),
+    /// Show a function's instructions, with the time at each
+    Annotate(annotate::Arguments),
+    /// Turn a perf.data into a recording
+    Import(import::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -45,6 +51,8 @@ fn main() -> ExitCode {
         Ok(Arguments { command: Command::Record(arguments) }) => record::run(&arguments),
         Ok(Arguments { command: Command::Report(arguments) }) => report::run(&arguments).map(|()| 0),
         Ok(Arguments { command: Command::Export(arguments) }) => export::run(&arguments).map(|()| 0),
+        Ok(Arguments { command: Command::Annotate(arguments) }) => annotate::run(arguments).map(|()| 0),
+        Ok(Arguments { command: Command::Import(arguments) }) => import::run(&arguments).map(|()| 0),
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             let message = error.to_string();
             Err(Failure::usage(message.lines().next().unwrap_or_default().trim_start_matches("error: ")))

@@ -51,10 +51,11 @@ impl Audit {
             false => self.is_needed && self.rest_until.is_none_or(|time| time <= Instant::now()),
         };
         if is_due {
-            let began = Instant::now();
+            // The earliest time keeps the figures from ever being too high.
+            let (began, freed_ns) = (Instant::now(), blocks.take_first_late_free());
             // One reading can miss a block that is moving.
             let live = blocks.iter().chain(blocks.iter()).map(|(tag, _)| tag.id()).collect();
-            accept(Update::StillLive(&live, sys::now_ns()));
+            accept(Update::StillLive(&live, freed_ns.unwrap_or(u64::MAX).min(sys::now_ns())));
             (self.is_needed, self.balance) = (false, live.len() as u64);
             self.rest_until = Some(began + began.elapsed() * REST_FACTOR);
         }

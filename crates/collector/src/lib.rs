@@ -5,11 +5,14 @@
 #![forbid(unsafe_code)]
 
 mod blocks;
+mod code_logs;
 mod interrupter;
 mod pace;
 
+use std::fs::File;
 use std::mem::take;
-use std::sync::{Arc, Mutex};
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tickscope_probe::host::{PerfOpener, PerfPool};
@@ -18,9 +21,11 @@ use tickscope_profile::collect::{Drain, Fact, Update};
 use tickscope_profile::runtime::{self, Catalog};
 use tickscope_profile::symbols::Locator;
 use tickscope_wire::event::ThreadKey;
+use tickscope_wire::runtimes::SwitchedOn;
 use tickscope_wire::{Arena, Settings};
 
 use self::blocks::Audit;
+use self::code_logs::CodeLogs;
 use self::interrupter::{Interrupter, Rounds};
 pub use self::pace::Chore;
 use self::pace::Pace;
@@ -49,6 +54,9 @@ pub struct Target {
     threads: PerfPool,
     interrupter: Interrupter,
     audit: Audit,
+    /// These two are only for another process.
+    code_logs: Option<CodeLogs>,
+    memory: OnceLock<Option<Arc<File>>>,
 }
 
 impl Intake {
@@ -79,12 +87,20 @@ impl Intake {
             threads: PerfPool::new(pid, own_pid),
             interrupter,
             audit: Audit::default(),
+            code_logs: None,
+            memory: OnceLock::new(),
         }
     }
 
     /// Hands over what the target has written. Once its arena is closed, no thread is given an event.
     pub fn empty(&mut self, target: &mut Target, arena: Arena<'_>, mut accept: impl FnMut(Update<'_>)) {
-        let (Target { pid, catalog, drain, threads, interrupter, audit }, began) = (target, sys::now_ns());
+        let (Target { pid, catalog, drain, threads, interrupter, audit, code_logs, memory }, began) =
+            (target, sys::now_ns());
+        if let Some(logs) = code_logs {
+            let mut count = |counter, amount| accept(Update::Count(counter, amount));
+            self.met_something_new |=
+                logs.poll(arena, &mut runtime::lock(catalog), || open_memory(memory, *pid), &mut count);
+        }
         // A program that profiles itself keeps its table apart.
         let blocks = arena.blocks().or(heap::blocks());
         blocks.into_iter().for_each(|blocks| audit.take_counts(blocks, &mut accept));
@@ -137,7 +153,26 @@ impl Intake {
     }
 }
 
+fn open_memory(memory: &OnceLock<Option<Arc<File>>>, pid: u32) -> Option<Arc<File>> {
+    memory.get_or_init(|| File::open(format!("/proc/{pid}/mem")).ok().map(Arc::new)).clone()
+}
+
 impl Target {
+    /// Also reads the process's perf map and jitdump. `began_ns` is when it started to run its program.
+    pub fn with_code_logs(self, own_pid: u32, began_ns: u64) -> Self {
+        Self { code_logs: Some(CodeLogs::new(self.pid, own_pid, began_ns)), ..self }
+    }
+
+    pub fn switched_on(&self) -> SwitchedOn {
+        self.code_logs.as_ref().map(|logs| logs.switched_on).unwrap_or_default()
+    }
+
+    /// Whether the process has exited or run another program, even if nobody has waited for it. `None` if we may not look.
+    pub fn has_lost_its_memory(&self) -> Option<bool> {
+        // Address zero gives an error for as long as there is any memory, and after that nothing.
+        Some(matches!(open_memory(&self.memory, self.pid)?.read_at(&mut [0], 0), Ok(0)))
+    }
+
     pub fn interrupt(&mut self, now_ns: u64, mut accept: impl FnMut(Update<'_>)) {
         self.interrupter.round(now_ns, &mut accept);
     }

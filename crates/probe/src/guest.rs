@@ -114,6 +114,11 @@ impl Guest for ThisThread<'_> {
         self.is_walkable
     }
 
+    #[inline]
+    fn hints(&self, pc: u64, sp: u64, fp: u64, is_leaf: bool) -> [Option<u64>; 2] {
+        crate::hints::places(pc, sp, fp, is_leaf)
+    }
+
     fn is_frameless(&self, pc: u64) -> bool {
         (crate::link::get().is_frameless)(pc)
     }

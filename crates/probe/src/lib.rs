@@ -21,6 +21,7 @@ compile_error!("Tickscope runs on x86-64 Linux only");
 pub mod context;
 mod gaps;
 mod guest;
+pub mod hints;
 mod linux;
 mod meter;
 mod seq_cell;

@@ -4,9 +4,13 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "annotate")]
+pub mod annotate;
 pub mod code_table;
 pub mod collect;
 pub mod export;
+pub mod jit;
+pub mod mappings;
 pub mod model;
 pub mod quality;
 pub mod recording;

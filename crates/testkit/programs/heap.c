@@ -1,4 +1,4 @@
-// usage: heap forms|lifetimes|mixed|brief|relay|killed|full|stalled|phases|paths
+// usage: heap forms|lifetimes|mixed|brief|relay|killed|full|stalled|paths|in-turn
 #include "sites.h"
 #include <malloc.h>
 #include <stdint.h>
@@ -204,8 +204,14 @@ int main(int count, char **words) {
     early(1000, 100), free_slots(), late(50, 100);
   } else if (!strcmp(mode, "stalled")) {
     stalled(), the_leak();
-  } else if (!strcmp(mode, "phases")) {
-    early(100, MIB), usleep(300000), free_slots(), late(10, MIB), usleep(100000);
+  } else if (!strcmp(mode, "in-turn")) {
+    // Nobody waits for these children, so each stays a zombie.
+    for (int child = 0; child < 3; child++) {
+      siginfo_t ending;
+      pid_t pid = fork();
+      if (pid == 0) early(10, MIB), usleep(150000), _exit(0);
+      CHECK(waitid(P_PID, pid, &ending, WEXITED | WNOWAIT) == 0);
+    }
   } else if (!strcmp(mode, "paths")) {
     long before = resident_kib();
     for (unsigned path = 0; path < 1000000; path++) along_path(path, 16);

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use tickscope_profile::text::{inert, parse_size};
 
-use crate::{Clock, Engine, Error, Format, Options, Result};
+use crate::{Clock, CodeLog, Engine, Error, Format, Options, Result};
 
 const SWITCH: [(&str, bool); 6] =
     [("1", true), ("true", true), ("on", true), ("0", false), ("false", false), ("off", false)];
@@ -41,6 +41,34 @@ fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
 
 pub(crate) fn asks_for_a_session() -> Result<bool> {
     Ok(choice("TICKSCOPE_PROFILE", &SWITCH)?.unwrap_or_else(|| variable("TICKSCOPE_DIR").is_some()))
+}
+
+pub(crate) fn code_logs() -> Vec<Result<CodeLog>> {
+    let list = variable("TICKSCOPE_CODE_LOGS").unwrap_or_default().to_string_lossy().into_owned();
+    let mut names: Vec<String> =
+        list.split([',', ' ']).filter(|name| !name.is_empty()).map(str::to_ascii_lowercase).collect();
+    names.sort();
+    names.dedup();
+    let unknown = |name: &str| {
+        Error::invalid(format!(
+            "TICKSCOPE_CODE_LOGS has '{name}'; give some of {}",
+            CodeLog::NAMED.map(|(name, _)| name).join(", ")
+        ))
+    };
+    names
+        .iter()
+        .map(|name| {
+            CodeLog::NAMED
+                .iter()
+                .find(|(known, _)| known == name)
+                .map(|&(_, log)| log)
+                .ok_or_else(|| unknown(name))
+        })
+        .collect()
+}
+
+pub(crate) fn code_log_folder() -> std::path::PathBuf {
+    variable("TICKSCOPE_CODE_LOG_DIR").unwrap_or_default().into()
 }
 
 pub(crate) fn traces_class(name: &str) -> bool {

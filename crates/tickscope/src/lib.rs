@@ -22,6 +22,7 @@
 //! | Tell instances or tenants apart | [`Isolate`] |
 //! | Tag what a thread is doing | [`State`], [`Labels`], [`label`] |
 //! | Name generated code | [`Code`], [`CodeHeap`] |
+//! | Tell perf, gdb or your own listener of it | [`CodeLog`], [`CodeObserver`] |
 //! | Show interpreted frames | [`Function`], [`ShadowStack`], [`Walker`] |
 //! | Run on other stacks or a simulated processor | [`set_stack`], [`Simulator`] |
 //! | Sample allocations | [`Allocator`], [`Heap`], [`Class`], [`Countdown`] |
@@ -36,6 +37,7 @@ mod engine;
 mod environment;
 mod error;
 mod locked;
+mod observers;
 mod options;
 mod profile;
 mod runtime;
@@ -50,6 +52,7 @@ pub mod guide {}
 
 pub use self::allocator::Allocator;
 pub use self::error::{Error, ErrorKind, Result};
+pub use self::observers::{CodeEvent, CodeLog, CodeObserver, Observer, set_code_log_output};
 pub use self::options::{Clock, Engine, Options};
 pub use self::profile::{Format, IsolateEvent, Metric, Profile};
 pub use self::runtime::class::Class;

@@ -191,6 +191,7 @@ impl Symbolizer {
                     _ = self.functions.insert((module, addresses.start), (addresses.end, name))
                 }
                 Answer::Lines { lines, .. } => found = lines,
+                Answer::Body { .. } => {}
             });
             found
         });

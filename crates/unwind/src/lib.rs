@@ -68,6 +68,9 @@ pub trait Guest {
 
     /// Whether generated code has no frame at this instruction.
     fn is_frameless(&self, pc: u64) -> bool;
+
+    /// The addresses of the words to pass on as hints, for a frame that is walked by its frame pointer alone.
+    fn hints(&self, pc: u64, sp: u64, fp: u64, is_leaf: bool) -> [Option<u64>; 2];
 }
 
 /// How far an address can be believed.

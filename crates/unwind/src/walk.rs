@@ -151,6 +151,14 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
                 *place = self.guest.take().0;
             }
             if index >= skip {
+                if rule.is(Kind::Guess) {
+                    for at in
+                        self.guest.hints(address, cursor.sp, cursor.fp, index == 0).into_iter().flatten()
+                    {
+                        let Some(place) = places.next() else { break 'walk WalkEnd::Depth.into() };
+                        *place = Frame::hint(self.memory.read(at).unwrap_or(0)).0;
+                    }
+                }
                 let Some(place) = places.next() else { break WalkEnd::Depth.into() };
                 *place = frame;
             } else if index > MAX_SKIPPED {

@@ -1,10 +1,11 @@
 //! The memory that one process shares with the collector: a header, a ring for each lane,
 //! one for a runtime's notices, and the table of sampled blocks.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::blocks::Blocks;
 use crate::ring::Ring;
+use crate::runtimes::SwitchedOn;
 use crate::{AtomicU64, Counter};
 
 // Word offsets. Fields with different writers are a cache line apart.
@@ -12,6 +13,7 @@ use crate::{AtomicU64, Counter};
 const CLOSED: usize = 0;
 /// Written by the probe, like the counters.
 const LANES_USED: usize = 8;
+const SWITCHED_ON: usize = 9;
 const COUNTERS: usize = 16;
 /// For each lane: the probe's `head`, and the collector's `tail` one line later.
 const POSITIONS: usize = 64;
@@ -43,8 +45,12 @@ impl Geometry {
         lane.saturating_mul(self.lane_words).saturating_add(header)
     }
 
-    fn blocks_at(&self) -> usize {
+    fn folder_at(&self) -> usize {
         self.ring_at(self.lanes).saturating_add(NOTICE_WORDS)
+    }
+
+    fn blocks_at(&self) -> usize {
+        self.folder_at().saturating_add(PAGE_WORDS)
     }
 
     pub fn words(&self) -> usize {
@@ -108,6 +114,26 @@ impl<'a> Arena<'a> {
     #[inline]
     pub fn is_closed(&self) -> bool {
         self.load(CLOSED) == 1
+    }
+
+    /// `folder` is where the runtime will write its files, padded with zeros.
+    pub fn set_switched_on(&self, switched_on: SwitchedOn, folder: &[u8]) {
+        let places = self.words.iter().skip(self.geometry.folder_at()).take(PAGE_WORDS);
+        places
+            .zip(folder.as_chunks().0)
+            .for_each(|(word, &bytes)| word.store(u64::from_le_bytes(bytes), Relaxed));
+        if let Some(word) = self.words.get(SWITCHED_ON) {
+            word.store(switched_on.to_word(), Release);
+        }
+    }
+
+    pub fn switched_on(&self) -> SwitchedOn {
+        SwitchedOn::from_word(self.words.get(SWITCHED_ON).map_or(0, |word| word.load(Acquire)))
+    }
+
+    pub fn folder(&self) -> impl Iterator<Item = u8> + use<'a> {
+        let words = self.words.iter().skip(self.geometry.folder_at()).take(PAGE_WORDS);
+        words.flat_map(|word| word.load(Relaxed).to_le_bytes()).take_while(|&byte| byte != 0)
     }
 
     pub fn mark_lane_used(&self, lane: usize) {

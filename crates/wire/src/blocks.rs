@@ -22,6 +22,7 @@ const FIRST_KEY: u64 = 2;
 // Word offsets.
 const OUTSTANDING: usize = 0;
 const LAST_ID: usize = 1;
+const FIRST_LATE_FREE: usize = 2;
 const TOP_LEVEL: usize = 8;
 const COUNTERS: usize = 16;
 const HEADER_WORDS: usize = 512;
@@ -203,6 +204,16 @@ impl<'a> Blocks<'a> {
         if let Some(word) = self.words.get(COUNTERS.wrapping_add(counter as usize)) {
             word.fetch_add(amount, Relaxed);
         }
+    }
+
+    pub fn note_late_free(&self, time_ns: u64) {
+        let _ =
+            self.words.get(FIRST_LATE_FREE).map(|word| word.compare_exchange(0, time_ns, Relaxed, Relaxed));
+    }
+
+    /// The time of the first late free since the last call.
+    pub fn take_first_late_free(&self) -> Option<u64> {
+        self.words.get(FIRST_LATE_FREE).map(|word| word.swap(0, Relaxed)).filter(|&time_ns| time_ns != 0)
     }
 
     /// What has been counted since the last call.

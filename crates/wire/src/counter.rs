@@ -73,6 +73,12 @@ counters! {
     ThreadsAllocating = "threads_allocating",
     /// The most memory that any one process had resident, by the kernel's word.
     PeakResidentBytes = "peak_resident_bytes",
+    /// Lines and records of perf maps and code logs that made no sense, or were past a limit.
+    CodeLogEntriesSkipped = "code_log_entries_skipped",
+    /// Such files that were links or belonged to another user.
+    CodeLogsRefused = "code_logs_refused",
+    /// Lines of an imported perf map that took an earlier line's addresses, at a time that is not known.
+    CodeLogEntriesUndated = "code_log_entries_undated",
 }
 
 impl Counter {

@@ -28,6 +28,18 @@ impl Frame {
         )
     }
 
+    /// A word from the stack that only a collector can make sense of. It belongs to the nearest frame on its root side,
+    /// and is in no recording.
+    #[inline]
+    pub fn hint(word: u64) -> Self {
+        Self(word & Self::VALUE | Self::INTERPRETED)
+    }
+
+    #[inline]
+    pub fn is_hint(self) -> bool {
+        self.0 & !Self::VALUE == Self::INTERPRETED
+    }
+
     /// The function and the line.
     #[inline]
     pub fn as_interpreted(self) -> Option<(u32, u32)> {

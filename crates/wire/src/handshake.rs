@@ -17,6 +17,8 @@ pub struct Invitation {
     /// Proves that a process inherited the environment.
     pub token: u64,
     pub collector_pid: u32,
+    /// Whether to switch on what the runtimes that we know need, to name their code.
+    pub runtime_options: bool,
     pub settings: Settings,
 }
 
@@ -42,7 +44,8 @@ impl Invitation {
             heap_interval: next()?,
             heap_blocks: next()?.try_into().ok()?,
         };
-        settings.is_valid().then_some(Self { socket, token, collector_pid, settings })
+        let runtime_options = next()? != 0;
+        settings.is_valid().then_some(Self { socket, token, collector_pid, runtime_options, settings })
     }
 
     /// The socket's name in the abstract namespace, without the leading zero byte.
@@ -59,7 +62,7 @@ impl Invitation {
 
 impl fmt::Display for Invitation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { socket, token, collector_pid, settings } = self;
+        let Self { socket, token, collector_pid, runtime_options, settings } = self;
         let Settings { period_ns, depth, lanes, signal, perf_fd, heap_interval, heap_blocks, .. } = settings;
         write!(
             out,
@@ -67,7 +70,7 @@ impl fmt::Display for Invitation {
         )?;
         let switches = [settings.interrupter, settings.isolates_only, settings.samples_time];
         switches.into_iter().try_for_each(|switch| write!(out, ":{}", u8::from(switch)))?;
-        write!(out, ":{heap_interval}:{heap_blocks}")
+        write!(out, ":{heap_interval}:{heap_blocks}:{}", u8::from(*runtime_options))
     }
 }
 

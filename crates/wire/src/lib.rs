@@ -23,6 +23,7 @@ pub mod event;
 mod frame;
 mod handshake;
 pub mod ring;
+pub mod runtimes;
 mod settings;
 
 pub use arena::{Arena, Geometry};

@@ -143,7 +143,13 @@ fn every_depth_fits_a_lane() {
 
 #[test]
 fn the_handshake_survives_the_trip() {
-    let invitation = Invitation { socket: 0xabc, token: u64::MAX, collector_pid: 7, settings: SETTINGS };
+    let invitation = Invitation {
+        runtime_options: true,
+        socket: 0xabc,
+        token: u64::MAX,
+        collector_pid: 7,
+        settings: SETTINGS,
+    };
     assert_eq!(Invitation::parse(invitation.to_string().as_bytes()), Some(invitation));
     assert_eq!(&invitation.socket_name(), b"tickscope-0000000000000abc");
     for bad in ["", "1:2", "2:1:1:1:1:1:1:1:1", "1:1:1:1:0:1:1:1:1", "1:1:1:1:1:999999:1:1:1"] {

@@ -5,7 +5,7 @@ use core::ptr::null_mut;
 
 use tickscope_probe::heap::{self, NATIVE, may_be_sampled};
 
-use super::{Block, Function, Real, hook, passes, resizing, resolve_once, sampling};
+use super::{Block, Function, Real, counts_down, hook, passes, resizing, resolve_once, sampling};
 
 macro_rules! reals {
     ($($real:ident = $name:literal or $failure:expr;)*) => {
@@ -40,13 +40,15 @@ macro_rules! allocating {
 }
 
 allocating! {
-    malloc(size) = MALLOC of size;
+
     calloc(count, size) = CALLOC of count.saturating_mul(size);
     memalign(alignment, size) = MEMALIGN of size;
     aligned_alloc(alignment, size) = ALIGNED_ALLOC of size;
     valloc(size) = VALLOC of size;
     pvalloc(size) = PVALLOC of size;
 }
+
+hook!(#[unsafe(no_mangle)] malloc(size: usize) -> Block, MALLOC, counts_down(size), |call| sampling(size, call));
 
 hook!(#[unsafe(no_mangle)] free(block: Block) -> (), FREE, !may_be_sampled(block as u64), |call| {
     heap::freed(NATIVE, block as u64);

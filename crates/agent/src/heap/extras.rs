@@ -4,11 +4,12 @@
 //! way to ours. So only where the allocator does have one, whatever is bound to it is bound to our hook instead.
 
 use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::heap::{self, NATIVE, Pending, may_be_sampled};
+use tickscope_probe::modules::Library;
 
-use super::rebind::{self, Library};
-use super::{Block, Real, c, hook, passes, resizing, sampling};
+use super::{Block, NESTS, Real, c, hook, passes, rebind, resizing, sampling};
 
 struct Extra {
     real: &'static Real,
@@ -59,38 +60,31 @@ fn all() -> impl AsRef<[Extra]> {
 }
 
 pub(super) fn redirect() -> Option<()> {
-    let allocator = Library::holding(c::MALLOC.resolve()?)?;
-    let all = all();
-    let is_own = |name: &CStr| crate::real::look_up(name).filter(|&address| allocator.holds(address));
-    let mut own = all.as_ref().iter().filter(|extra| is_own(extra.real.name).is_some()).peekable();
-    own.peek()?;
-    // The allocator's entry points call each other, and such calls must not be counted a second time.
-    let is_hooked = |name: &CStr| {
-        c::REAL
-            .iter()
-            .copied()
-            .chain(all.as_ref().iter().map(|extra| extra.real))
-            .any(|real| real.name == name)
+    let (malloc, all) = (c::MALLOC.resolve()?, all());
+    let names =
+        || c::REAL.iter().copied().chain(all.as_ref().iter().map(|extra| extra.real)).map(|real| real.name);
+    let allocates = |name: &CStr| {
+        names().any(|hooked| hooked == name) && name != c"free" && !name.to_bytes().starts_with(b"_Zd")
     };
-    if is_own(c"gnu_get_libc_version").is_none() {
-        allocator.bind(|name| is_hooked(name).then(|| is_own(name))?);
-    }
-    // One that the program or an earlier library replaces is not the allocator's to serve.
+    // glibc's references are for its other functions, such as `strdup`.
+    let nests = |library: Library<'_>| {
+        library.definition(c"gnu_get_libc_version").is_none()
+            && rebind::references(&library).any(|(name, _)| allocates(name))
+    };
+    NESTS.store(Library::find(|library| library.holds(malloc).then(|| nests(library)))?, Relaxed);
+    // One that the program or an earlier library defines is not the allocator's to serve.
+    let is_allocators = |name: &CStr| {
+        Library::find(|library| library.definition(name).map(|_| library.holds(malloc))) == Some(true)
+    };
     let in_use =
-        |extra: &&Extra| extra.real.resolve().is_some_and(|real| rebind::is_first(extra.real.name, real));
+        all.as_ref().iter().filter(|extra| is_allocators(extra.real.name) && extra.real.resolve().is_some());
     let mut hooks = [(c"", 0); 32];
-    hooks
+    let count = hooks
         .iter_mut()
-        .zip(own.filter(in_use))
-        .for_each(|(place, extra)| *place = (extra.real.name, extra.hook as usize));
-    let hook_for = |name: &CStr| {
-        hooks.iter().find(|&&(hooked, hook)| hook != 0 && hooked == name).map(|&(_, hook)| hook)
-    };
-    Library::for_each(|library| {
-        if library != allocator {
-            library.bind(hook_for)
-        }
-    });
-    allocator.export(hook_for);
+        .zip(in_use)
+        .map(|(place, extra)| *place = (extra.real.name, extra.hook as usize))
+        .count();
+    // SAFETY: each hook passes its arguments on to the function that it replaces.
+    unsafe { rebind::replace(hooks.get(..count).filter(|hooks| !hooks.is_empty())?) };
     Some(())
 }

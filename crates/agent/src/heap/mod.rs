@@ -13,6 +13,13 @@ use tickscope_probe::{modules, sys};
 
 type Block = *mut c_void;
 
+const INDIRECT_FUNCTION: u8 = 10;
+
+/// The allocator's functions call each other through our hooks. Any but `malloc` then has to see whether it did.
+static NESTS: AtomicBool = AtomicBool::new(false);
+/// Another library's constructor can run before ours.
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+
 /// Every function here takes at most this many words. Those that it does not take are passed on unread.
 type Function = unsafe extern "C" fn(usize, usize, usize) -> usize;
 
@@ -39,7 +46,14 @@ impl Real {
 
     /// Returns the address, if any library after ours has the function.
     fn resolve(&self) -> Option<usize> {
-        let address = crate::real::look_up(self.name)?;
+        // `dlsym` would pass over glibc's debugging allocator, which has no default versions.
+        let plain = crate::real::next_definition(self.name, |library, symbol| {
+            // SAFETY: it is a symbol of that library.
+            let symbol = unsafe { symbol.read() };
+            (symbol.st_info & 0xf != INDIRECT_FUNCTION)
+                .then(|| library.bias.wrapping_add(symbol.st_value as usize))
+        })?;
+        let address = plain.or_else(|| crate::real::look_up(self.name))?;
         self.address.store(address as *mut c_void, Relaxed);
         Some(address)
     }
@@ -56,7 +70,12 @@ fn resolve_once() -> bool {
     is_first
 }
 
-/// Call it once, before any other thread exists.
+/// From now on, whether allocations are sampled is settled.
+pub fn note_started() {
+    HAS_STARTED.store(true, Relaxed);
+}
+
+/// Call it once, from the constructor.
 pub fn prepare() {
     resolve_once();
     modules::describe(prepare as *const () as u64, |agent| heap::hide_frames_in(agent.start..agent.end));
@@ -65,15 +84,28 @@ pub fn prepare() {
 
 #[inline(always)]
 fn passes(size: usize) -> bool {
+    !NESTS.load(Relaxed) && counts_down(size)
+}
+
+#[inline(always)]
+fn counts_down(size: usize) -> bool {
     heap::countdown().passes_at_fixed_interval(size as u64)
 }
 
 /// For an allocation that did not pass. An exception can leave through here, so it holds nothing.
+/// If a hook inside the call has counted the block, that one answers for it.
 #[inline(always)]
 fn sampling(size: usize, allocate: impl FnOnce() -> Block) -> Block {
-    let interval = heap::countdown().decide(size as u64);
+    let before = heap::activity();
     let block = allocate();
-    if let Some(interval) = interval.filter(|_| !block.is_null()) {
+    if block.is_null()
+        || heap::activity() != before
+        || counts_down(size)
+        || !(HAS_STARTED.load(Relaxed) || heap::blocks().is_some())
+    {
+        return block;
+    }
+    if let Some(interval) = heap::countdown().decide(size as u64) {
         let (address, size) = (block as u64, size as u64);
         heap::record(Sampled { heap: NATIVE, class: 0, address, size, interval, came_from_malloc: false }, 0);
     }

@@ -1,6 +1,6 @@
 //! Following the profiled processes, and moving what they write into the recording.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -15,6 +15,7 @@ use tickscope_profile::model::Stage;
 use tickscope_profile::quality::store_full_advice;
 use tickscope_profile::recording::records::Start;
 use tickscope_profile::runtime::{self, Catalog};
+use tickscope_wire::runtimes::Runtime;
 use tickscope_wire::{Counter, Hello};
 
 use super::child::Usage;
@@ -42,15 +43,17 @@ struct Output {
     isolates_only: bool,
     /// What to say when a table of blocks fills, until it has been said.
     store_full: Option<String>,
+    runtimes: BTreeSet<Runtime>,
 }
 
 struct Process {
     id: ProcessId,
+    pid: u32,
     own_pid: u32,
     arena: RemoteArena,
     target: Target,
     cpu_ns: u64,
-    /// When it was last known to be there.
+    /// When it was last known to have its memory.
     seen_ns: u64,
 }
 
@@ -60,6 +63,8 @@ pub struct Outcome {
     pub reached: u64,
     pub running: u64,
     pub stages: Vec<Stage>,
+    /// Those in which the agent switched something on.
+    pub runtimes: BTreeSet<Runtime>,
 }
 
 impl Output {
@@ -79,13 +84,24 @@ impl Output {
 
 impl Process {
     fn empty(&mut self, intake: &mut Intake, output: &mut Output) {
+        // Only the heap's peak needs to know when a process ends.
+        if intake.settings.heap_interval != 0
+            && !self.target.has_lost_its_memory().unwrap_or_else(|| !is_running(self.pid))
+        {
+            self.seen_ns = sys::now_ns();
+        }
         intake.empty(&mut self.target, self.arena.view(), |update| output.accept(self.id, &update));
     }
 
     /// `ended_ns` is `None` for a process that lasted to the end of the recording.
     fn retire(&mut self, ended_ns: Option<u64>, intake: &mut Intake, output: &mut Output) {
+        // The last samples can be the first to show that there is a perf map to look for.
+        self.empty(intake, output);
         self.arena.view().close();
         self.empty(intake, output);
+        output
+            .runtimes
+            .extend(Some(self.target.switched_on()).filter(|on| !on.was_blocked).and_then(|on| on.runtime));
         self.target.settle(|update| output.accept(self.id, &update));
         ended_ns.into_iter().for_each(|time_ns| output.recorder.end_process(self.id, time_ns));
         output.recorder.forget_process(self.id);
@@ -108,6 +124,7 @@ impl Collector {
                 recorder,
                 isolates_only: intake.settings.isolates_only,
                 store_full: Some(store_full_advice(start)),
+                runtimes: BTreeSet::new(),
             },
             intake,
             listener,
@@ -168,11 +185,12 @@ impl Collector {
                 continue;
             };
             let id = self.output.recorder.add_process(pid, hello.time_ns, padded_name(&hello.name));
-            let catalog = Arc::new(Mutex::new(self.inheritance(&hello).unwrap_or_default()));
-            let target = self.intake.new_target(pid, hello.pid, catalog);
+            let catalog = Arc::new(Mutex::new(self.inheritance(&hello).unwrap_or_default().following()));
+            let target =
+                self.intake.new_target(pid, hello.pid, catalog).with_code_logs(hello.pid, hello.time_ns);
             self.processes.insert(
                 pid,
-                Process { id, own_pid: hello.pid, arena, target, cpu_ns: 0, seen_ns: hello.time_ns },
+                Process { id, pid, own_pid: hello.pid, arena, target, cpu_ns: 0, seen_ns: hello.time_ns },
             );
             self.reached += 1;
         }
@@ -194,7 +212,7 @@ impl Collector {
                 process.retire(ended_ns, &mut self.intake, &mut self.output);
                 return false;
             };
-            (process.cpu_ns, process.seen_ns) = (cpu_ns, sys::now_ns());
+            process.cpu_ns = cpu_ns;
             let ended = process.target.sweep();
             process.empty(&mut self.intake, &mut self.output);
             ended.into_iter().for_each(|key| self.output.recorder.forget_thread(process.id, key));
@@ -216,9 +234,10 @@ impl Collector {
         // Each total misses some processes: one those that nobody waited for, the other the brief ones.
         self.output.recorder.set_counter(Counter::ProcessCpuNs, self.cpu_ns().max(waited.cpu_ns));
         let running = self.running();
-        self.processes
-            .into_values()
-            .for_each(|mut process| process.retire(None, &mut self.intake, &mut self.output));
+        self.processes.into_values().for_each(|mut process| {
+            let ended_ns = (!is_running(process.pid)).then_some(process.seen_ns);
+            process.retire(ended_ns, &mut self.intake, &mut self.output)
+        });
         drop(self.listener);
         let mut recorder = self.output.recorder;
         recorder.catch_up();
@@ -229,7 +248,7 @@ impl Collector {
         self.naming.finish(|answer| recorder.add_answer(answer));
         let written = recorder.finish(ended_ns);
         stages.push(Stage::since(&mut began, "finish naming", &[]));
-        Outcome { written, reached: self.reached, running, stages }
+        Outcome { written, reached: self.reached, running, stages, runtimes: self.output.runtimes }
     }
 }
 

@@ -27,8 +27,9 @@ use tickscope_wire::{Invitation, Settings};
 use self::agent::Agent;
 use self::child::{Child, Signals};
 use self::collector::Collector;
-use self::output::Output;
-pub use self::output::is_recording;
+
+pub use self::naming::Naming;
+pub use self::output::{Output, is_recording};
 use crate::failure::{Failure, cannot_write, reason};
 use crate::input::seconds;
 use crate::terminal;
@@ -79,6 +80,9 @@ pub struct Arguments {
     /// Go on until every descendant has ended too, as for a program that turns itself into a daemon
     #[arg(long)]
     wait_all: bool,
+    /// Switch nothing on in Node, Java, Python or Dart; perf maps and jitdumps are still read
+    #[arg(long)]
+    no_runtime_options: bool,
     /// The signal that samples are taken in
     #[arg(long, value_enum, ignore_case = true, default_value_t = Signal::Urg)]
     signal: Signal,
@@ -186,7 +190,13 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         heap_blocks: arguments.heap_blocks.unwrap_or(Settings::heap_blocks_for(heap_interval)),
     };
     let [socket, token] = [0, 1].map(|which| RandomState::new().hash_one(which));
-    let invitation = Invitation { socket, token, collector_pid: std::process::id(), settings };
+    let invitation = Invitation {
+        socket,
+        token,
+        collector_pid: std::process::id(),
+        runtime_options: !arguments.no_runtime_options,
+        settings,
+    };
     let listener = Listener::bind(invitation).map_err(|error| cannot("make a local socket", error))?;
 
     let start = Start {

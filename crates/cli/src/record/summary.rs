@@ -1,5 +1,6 @@
 //! The few lines that `record` ends with.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -10,11 +11,13 @@ use tickscope_profile::recording::Recording;
 use tickscope_profile::text::{counted, size};
 use tickscope_profile::tree::{CallTree, Grouping};
 
+use tickscope_wire::runtimes::{JAVA_OPTION, Runtime};
+
 use super::Arguments;
 use super::collector::Outcome;
 use crate::failure::cannot_write;
 use crate::report::View;
-use crate::report::table::Printer;
+use crate::report::table::{DIM, Printer};
 use crate::terminal::{Progress, Screen, say};
 
 const TOP_FUNCTIONS: usize = 5;
@@ -72,10 +75,17 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
     let screen = Screen::of(io::stderr(), ColorChoice::Auto, None);
     let printer =
         Printer { profile: &profile, metric: Metric::natural(profile.contents), screen, out: &mut text };
-    let _ = write(printer, &notes, path, recording.byte_count()).and_then(|()| io::stderr().write_all(&text));
+    let _ = write(printer, &notes, &outcome.runtimes, path, recording.byte_count())
+        .and_then(|()| io::stderr().write_all(&text));
 }
 
-fn write(mut printer: Printer<'_>, notes: &[String], path: &Path, bytes: u64) -> io::Result<()> {
+fn write(
+    mut printer: Printer<'_>,
+    notes: &[String],
+    runtimes: &BTreeSet<Runtime>,
+    path: &Path,
+    bytes: u64,
+) -> io::Result<()> {
     write!(printer.out, "tickscope: ")?;
     printer.overview()?;
     let contents = printer.profile.contents;
@@ -91,6 +101,7 @@ fn write(mut printer: Printer<'_>, notes: &[String], path: &Path, bytes: u64) ->
         }
     }
     printer.summary()?;
+    runtimes.iter().try_for_each(|&runtime| printer.headed(DIM, "Set", &switched_on(runtime)))?;
     notes.iter().try_for_each(|note| printer.note(note))?;
     printer.pointer("File", &format!("{} ({})", path.display(), size(bytes)))?;
     let argument =
@@ -100,6 +111,18 @@ fn write(mut printer: Printer<'_>, notes: &[String], path: &Path, bytes: u64) ->
         printer.pointer("", &format!("tickscope report{argument} --leaks"))?;
     }
     Ok(())
+}
+
+fn switched_on(runtime: Runtime) -> String {
+    let what = match runtime {
+        Runtime::Node => {
+            "--perf-prof, --perf-basic-prof and --interpreted-frames-native-stack in NODE_OPTIONS".into()
+        }
+        Runtime::Python => "PYTHONPERFSUPPORT, which slows Python's calls".into(),
+        Runtime::Java => format!("-agentpath and {JAVA_OPTION} in JAVA_TOOL_OPTIONS"),
+        Runtime::Dart => "--generate-perf-events-symbols for Dart".to_owned(),
+    };
+    format!("{what}; --no-runtime-options sets nothing")
 }
 
 fn for_shell(path: &Path) -> String {

@@ -13,10 +13,10 @@ use unicode_width::UnicodeWidthStr;
 use super::{Body, View};
 use crate::terminal::{Screen, fit};
 
-pub(super) const BOLD: Style = Style::new().bold();
-pub(super) const DIM: Style = Style::new().dimmed();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
 const NOTE: Style = AnsiColor::Yellow.on_default();
-pub(super) const HEADING_WIDTH: usize = 9;
+pub const HEADING_WIDTH: usize = 9;
 /// Beyond this, a few long names would push every row's last column out of sight.
 const ALIGNED_NAME_WIDTH: usize = 64;
 const LEAST_NAME_WIDTH: usize = 30;
@@ -73,6 +73,9 @@ impl Printer<'_> {
         let threads: BTreeSet<_> =
             contents.threads.iter().map(|thread| (thread.process, thread.tid)).collect();
         let measured = match contents.start.wall_clock {
+            _ if !contents.start.event.is_empty() => {
+                format!("{} {}", count(all.cpu_ns), inert(&contents.start.event))
+            }
             true => format!(
                 "{} of threads' wall time ({} on a CPU)",
                 duration(all.wall_ns),
@@ -140,7 +143,7 @@ impl Printer<'_> {
         )
     }
 
-    fn headed(&mut self, style: Style, heading: &str, text: &str) -> io::Result<()> {
+    pub fn headed(&mut self, style: Style, heading: &str, text: &str) -> io::Result<()> {
         let heading = self.screen.paint(style, format_args!("{heading:HEADING_WIDTH$}"));
         writeln!(self.out, "{heading}{}", self.screen.wrap(text, HEADING_WIDTH))
     }
@@ -187,8 +190,8 @@ impl Printer<'_> {
     fn regions(&mut self, regions: &[(u32, &Region<'_>)]) -> io::Result<()> {
         let Profile { contents, functions, .. } = self.profile;
         let moment = |time: u64| format!("{:.3} s", time.saturating_sub(contents.start.time_ns) as f64 / 1e9);
-        let lines =
-            regions.iter().map(|(_, Region { process, kind, tier, addresses, times, function, ticks })| {
+        let lines = regions.iter().map(
+            |(_, Region { process, kind, tier, addresses, times, function, ticks, .. })| {
                 let pid = contents.processes[*process as usize].pid;
                 let mut place = [kind.name(), tier].join(" ").trim_end().to_owned();
                 place.extend(
@@ -206,7 +209,8 @@ impl Printer<'_> {
                     name: functions[*function as usize].name.clone(),
                     place,
                 }
-            });
+            },
+        );
         let lines: Vec<Line> = lines.collect();
         self.table(
             &["Exclusive", "Inclusive"],
@@ -281,7 +285,7 @@ impl Printer<'_> {
     }
 }
 
-pub(super) fn heat(share: f64) -> Style {
+pub fn heat(share: f64) -> Style {
     match share {
         0.2.. => AnsiColor::Red.on_default(),
         0.05.. => AnsiColor::Yellow.on_default(),

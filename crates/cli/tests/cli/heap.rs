@@ -56,6 +56,27 @@ fn a_plugin_keeps_its_own_operator_new() {
 }
 
 #[test]
+fn wrappers_and_allocators_that_call_themselves_are_unharmed_and_counted_once() {
+    let scratch = scratch();
+    scratch.build("layers.cc", "-DALLOCATOR -fno-builtin -shared -fPIC -Wl,-z,initfirst -o liblayers.so");
+    scratch.build("layers.cc", "-fno-builtin -Wno-sized-deallocation -L. -llayers -Wl,-rpath,$ORIGIN");
+    let ran = scratch.record("--heap=1 -- ./layers");
+    assert_eq!(scratch.assert_heap_true("", &ran, 0.0), 2);
+    assert_eq!(scratch.folded("--metric alloc-bytes").through(&["zeroed"]), 3000);
+}
+
+#[test]
+fn processes_that_take_turns_do_not_add_up_to_a_peak() {
+    let scratch = built("heap.c");
+    scratch.record("--heap=1 -- ./heap in-turn");
+    assert_eq!(
+        ["peak-bytes", "live-bytes"]
+            .map(|metric| scratch.folded(&format!("--metric {metric}")).at_leaf("early")),
+        [10 << 20, 30 << 20]
+    );
+}
+
+#[test]
 fn constructors_exit_destructors_and_forked_children_are_exact() {
     let scratch = built("heap.c");
     for flags in ["", "--no-cpu", "--clock wall"] {

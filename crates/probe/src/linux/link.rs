@@ -69,13 +69,9 @@ pub fn choose(table: &'static Table) -> &'static Table {
 
 #[cold]
 fn look_for_agent() -> &'static Table {
-    // SAFETY: the name is a C string, and a function of that name returns null or a static table.
+    // SAFETY: a function of that name returns null or a static table.
     let table = super::sys::keeping_errno(|| unsafe {
-        let function = libc::dlsym(libc::RTLD_DEFAULT, c"tickscope_agent_table_v1".as_ptr());
-        if function.is_null() {
-            libc::dlerror();
-            return None;
-        }
+        let function = super::modules::exported(c"tickscope_agent_table_v1")?;
         core::mem::transmute::<*mut libc::c_void, extern "C" fn() -> Option<&'static Table>>(function)()
     });
     choose(table.unwrap_or(&OWN))

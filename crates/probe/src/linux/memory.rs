@@ -109,7 +109,7 @@ impl StackBounds {
 }
 
 /// Fills `buffer` from `address`, unless that would fault.
-pub(crate) fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
+pub fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
     if !COPY_REFUSED.load(Relaxed) {
         match sys::copy_from(address, buffer) {
             Ok(()) => return Some(()),

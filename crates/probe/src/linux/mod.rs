@@ -29,8 +29,9 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 pub use arch::stack_position;
 pub use capture::{Captured, sample_here};
 pub use connect::connect;
+pub use memory::checked_copy;
 pub use request::{RequestError, sample_context, sample_thread};
-pub use sink::{Sink, count, is_sampling, perf_fd};
+pub use sink::{Sink, count, is_sampling, perf_fd, with_arena};
 pub use thread::Thread;
 
 /// The process that the probe's state belongs to.

@@ -327,6 +327,10 @@ fn without_lane(work: impl FnOnce(&Shared)) {
     COUNTING.fetch_sub(1, Release);
 }
 
+pub fn with_arena(work: impl FnOnce(Arena<'_>)) {
+    without_lane(|sink| work(sink.arena()));
+}
+
 /// Adds to a counter of the current sink. A signal handler may call it.
 #[cold]
 pub fn count(counter: Counter, amount: u64) {

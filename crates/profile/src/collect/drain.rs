@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use tickscope_wire::event::{Event, Free, Load, NoticePart, Sample, Tags};
+use tickscope_wire::event::{Event, Frame, Free, Load, NoticePart, Sample, Tags};
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings};
 
@@ -20,6 +20,8 @@ pub struct Drain {
     /// The parts so far of a notice, or `None` after some were lost.
     notice: Option<Vec<u8>>,
     uses: Vec<Use>,
+    /// The last stack that had hints, without them.
+    repaired: Vec<u64>,
     /// A free can be in an earlier lane than its allocation, so it waits until that is sure to have been read.
     frees: Vec<Free>,
     counted: [u64; Counter::ALL.len()],
@@ -49,6 +51,10 @@ impl Drain {
         let rings = || (0..).map_while(|index| arena.ring(index));
         self.lanes.iter_mut().zip(rings()).for_each(|(lane, ring)| lane.reader.catch_up(ring));
         let notices_share = self.read_notices(arena, buffer, catalog, &mut accept);
+        runtime::lock(catalog).late_uses(&mut self.uses);
+        if !self.uses.is_empty() {
+            accept(Update::Late(&self.uses));
+        }
         let mut fullest = 0;
         for (lane, ring) in self.lanes.iter_mut().zip(rings()) {
             let mut words_read = 0;
@@ -57,7 +63,9 @@ impl Drain {
                     words_read += words.len() + 1;
                     Event::decode(kind, words).ok_or(Corrupt)
                 });
-                match event.and_then(|event| update_for(event, &mut lane.stack, catalog, &mut self.uses)) {
+                match event.and_then(|event| {
+                    update_for(event, &mut lane.stack, &mut self.repaired, catalog, &mut self.uses)
+                }) {
                     Ok(Update::Free(free)) => self.frees.push(free),
                     Ok(update) => accept(update),
                     Err(Corrupt) => {
@@ -117,6 +125,7 @@ impl Drain {
 fn update_for<'a>(
     event: Event<'_>,
     stack: &'a mut Vec<u64>,
+    repaired: &'a mut Vec<u64>,
     catalog: &Mutex<Catalog>,
     uses: &'a mut Vec<Use>,
 ) -> Result<Update<'a>, Corrupt> {
@@ -129,7 +138,15 @@ fn update_for<'a>(
             }
             stack.truncate(shared);
             stack.extend(sample.new_frames.iter().rev());
-            runtime::lock(catalog).uses(sample.tags, stack, sample.time_ns, uses);
+            let mut catalog = runtime::lock(catalog);
+            let stack = match stack.iter().any(|&frame| Frame(frame).is_hint()) {
+                true => {
+                    catalog.follow_hints(stack, sample.time_ns, repaired);
+                    repaired
+                }
+                false => stack,
+            };
+            catalog.uses(sample.tags, stack, sample.time_ns, uses);
             if let Sample { block: Some(block), thread, time_ns, tags, end, .. } = sample {
                 return Ok(Update::Allocation(Allocation { thread, time_ns, tags, end, block }, stack, uses));
             }

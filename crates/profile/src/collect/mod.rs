@@ -59,7 +59,9 @@ pub enum Update<'a> {
     Switch(Switch, &'a [Use]),
     Allocation(Allocation, &'a [u64], &'a [Use]),
     Free(Free),
-    /// The blocks whose ids are not among these were freed by this time.
+    /// Code that earlier samples turn out to have been in.
+    Late(&'a [Use]),
+    /// The blocks whose ids are not among these count as freed at this time, or when they were allocated if that is later.
     StillLive(&'a FxHashSet<u64>, u64),
     Fact(Fact),
     Count(tickscope_wire::Counter, u64),

@@ -15,8 +15,20 @@ use crate::symbols::{self, ModuleFile};
 /// Work for the [`crate::symbols::Symboliser`].
 #[derive(Clone)]
 pub enum Request {
-    Open { module: u32, file: ModuleFile },
-    Name { module: u32, address: u64 },
+    Open {
+        module: u32,
+        file: ModuleFile,
+    },
+    Name {
+        module: u32,
+        address: u64,
+    },
+    /// Names the address, and keeps the code of its function.
+    Keep {
+        module: u32,
+        address: u64,
+        is_leaf: bool,
+    },
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -24,6 +36,8 @@ struct Identity {
     path: Vec<u8>,
     build_id: Vec<u8>,
     headers: u64,
+    /// A file can be mapped in part.
+    extent: [u64; 2],
     /// Without a build id, only this tells a rebuilt file from the old one.
     stamp: Option<symbols::Stamp>,
 }
@@ -33,7 +47,7 @@ struct Identity {
 pub(super) struct Modules {
     numbers: FxHashMap<Identity, u32>,
     has_file: Vec<bool>,
-    requested: FxHashSet<(u32, u64)>,
+    requested: FxHashSet<(u32, u64, bool)>,
     pub requests: Vec<Request>,
 }
 
@@ -48,7 +62,8 @@ struct Mapping {
 #[derive(Default)]
 pub(super) struct AddressSpace {
     mappings: Vec<Mapping>,
-    sampled: BTreeSet<u64>,
+    /// Each with whether it was a leaf.
+    sampled: BTreeSet<(u64, bool)>,
 }
 
 impl Modules {
@@ -56,7 +71,13 @@ impl Modules {
     pub fn identify(&mut self, load: &Load<Vec<u8>>, file: Option<&ModuleFile>) -> (u32, Option<Module>) {
         let Load { path, build_id, headers, .. } = load.clone();
         let stamp = file.filter(|_| build_id.is_empty()).map(ModuleFile::stamp);
-        let identity = Identity { path, build_id, headers, stamp };
+        let identity = Identity {
+            path,
+            build_id,
+            headers,
+            extent: [load.start, load.end].map(|address| address.wrapping_sub(load.bias)),
+            stamp,
+        };
         let (number, record) = match self.numbers.get(&identity).copied() {
             Some(number) => (number, None),
             None => {
@@ -77,8 +98,12 @@ impl Modules {
             self.has_file[number as usize] = true;
             self.requests.push(Request::Open { module: number, file: file.clone() });
             // Another process may have asked while the file could not be found.
-            let waiting = self.requested.iter().filter(|&&(module, _)| module == number && record.is_none());
-            self.requests.extend(waiting.map(|&(module, address)| Request::Name { module, address }));
+            let waiting = self.requested.iter().filter(|&&(module, ..)| module == number && record.is_none());
+            self.requests.extend(waiting.map(|&(module, address, is_leaf)| Request::Keep {
+                module,
+                address,
+                is_leaf,
+            }));
         }
         (number, record)
     }
@@ -92,23 +117,23 @@ impl Modules {
         if !space.mappings.contains(&mapping) && !mapping.addresses.is_empty() {
             space
                 .sampled
-                .range(mapping.addresses.clone())
-                .for_each(|&address| self.request(&mapping, address));
+                .range((load.start, false)..(load.end, false))
+                .for_each(|&(address, is_leaf)| self.request(&mapping, address, is_leaf));
             space.mappings.push(mapping);
         }
     }
 
-    pub fn add_address(&mut self, space: &mut AddressSpace, address: u64) {
-        if space.sampled.insert(address) {
+    pub fn add_address(&mut self, space: &mut AddressSpace, address: u64, is_leaf: bool) {
+        if space.sampled.insert((address, is_leaf)) {
             let holders = space.mappings.iter().filter(|mapping| mapping.addresses.contains(&address));
-            holders.for_each(|mapping| self.request(mapping, address));
+            holders.for_each(|mapping| self.request(mapping, address, is_leaf));
         }
     }
 
-    fn request(&mut self, mapping: &Mapping, address: u64) {
+    fn request(&mut self, mapping: &Mapping, address: u64, is_leaf: bool) {
         let (module, address) = (mapping.module, address.wrapping_sub(mapping.bias));
-        if self.requested.insert((module, address)) {
-            self.requests.push(Request::Name { module, address });
+        if self.requested.insert((module, address, is_leaf)) {
+            self.requests.push(Request::Keep { module, address, is_leaf });
         }
     }
 }

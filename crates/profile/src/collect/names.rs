@@ -5,7 +5,7 @@ use std::io::Write;
 use rustc_hash::FxHashMap;
 
 use super::Request;
-use crate::recording::records::{End, Line, Lines, Symbol, Text};
+use crate::recording::records::{Body, End, Line, Lines, Symbol, Text};
 use crate::recording::{ChunkWriter, ReadError, Recording};
 use crate::symbols::{Answer, Symboliser};
 
@@ -25,6 +25,11 @@ impl Names {
                     name,
                     linkage_name,
                 });
+            }
+            Answer::Body { module, start, deflated, targets } => {
+                let targets =
+                    targets.into_iter().map(|(address, name)| (address, self.text(name, out))).collect();
+                out.put(&Body { module, start, deflated, targets });
             }
             Answer::Lines { module, address, lines } => {
                 let lines = lines.into_iter().map(|at| Line {

@@ -56,8 +56,8 @@ struct Process {
     tags: FxHashMap<Tags, u32>,
     /// Whether it is code, and its serial or id.
     written: FxHashSet<(bool, u64)>,
-    /// The number in the recording of each live block, by its id.
-    blocks: FxHashMap<u64, u64>,
+    /// The number in the recording and the time of each live block, by its id.
+    blocks: FxHashMap<u64, (u64, u64)>,
     last_heap_event_ns: u64,
 }
 
@@ -149,6 +149,7 @@ impl<W: Write> Recorder<W> {
                 let gone: Vec<u64> = blocks.copied().filter(|block| !live.contains(block)).collect();
                 gone.into_iter().for_each(|block| self.add_free(id, Free { id: block, time_ns }));
             }
+            Update::Late(uses) => self.add_uses(id, uses),
             Update::Fact(fact) => self.add_fact(id, fact),
             &Update::Count(counter, amount) => self.count(counter, amount),
         }
@@ -186,8 +187,8 @@ impl<W: Write> Recorder<W> {
             self.out.put(&self.new_nodes);
             let new_frames =
                 frames.iter().rev().take(self.new_nodes.frame_steps.len()).map(|&frame| Frame(frame));
-            for frame in new_frames.filter(|frame| frame.in_module()) {
-                self.modules.add_address(&mut process.space, frame.address());
+            for (depth, frame) in new_frames.enumerate().filter(|(_, frame)| frame.in_module()) {
+                self.modules.add_address(&mut process.space, frame.address(), depth == 0);
             }
         }
         let tags = match tags == Tags::default() {
@@ -217,15 +218,16 @@ impl<W: Write> Recorder<W> {
             AllocationAt { block: 0, thread, stack, time_ns, size: block.size, bytes, objects, end, tags };
         self.steps.encode(&Entry::Allocation(entry), &mut self.out);
         if let Some(process) = self.processes.get_mut(&id) {
-            process.blocks.insert(block.id, self.steps.last_block);
+            process.blocks.insert(block.id, (self.steps.last_block, time_ns));
             process.last_heap_event_ns = process.last_heap_event_ns.max(time_ns);
         }
     }
 
     pub fn add_free(&mut self, id: ProcessId, Free { id: block, time_ns }: Free) {
         if let Some(process) = self.processes.get_mut(&id)
-            && let Some(block) = process.blocks.remove(&block)
+            && let Some((block, allocated_ns)) = process.blocks.remove(&block)
         {
+            let time_ns = time_ns.max(allocated_ns);
             process.last_heap_event_ns = process.last_heap_event_ns.max(time_ns);
             self.steps.encode(&Entry::Free(FreeAt { block, time_ns }), &mut self.out);
         }
@@ -290,6 +292,7 @@ impl<W: Write> Recorder<W> {
                         start,
                         length,
                         info: (*placed.info).clone(),
+                        targets: placed.targets.get().cloned().unwrap_or_default(),
                     });
                     self.open_code.push((next(&mut self.made.code), Arc::clone(placed)));
                 }

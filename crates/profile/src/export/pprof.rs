@@ -145,7 +145,9 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         _ if metric.is_of_heap() => {
             [Metric::AllocObjects, Metric::AllocBytes, Metric::LiveObjects, Metric::LiveBytes]
         }
-        _ => [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu],
+        _ => [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu].map(|other| {
+            if other == Metric::Cpu && !other.is_in(profile.contents) { Metric::Events } else { other }
+        }),
     };
     let metrics: Vec<Metric> = metrics.into_iter().filter(|metric| metric.is_in(profile.contents)).collect();
     encoder.heading(&metrics, metric);
@@ -181,7 +183,7 @@ impl Encoder<'_> {
             Metric::AllocBytes => "alloc_space",
             Metric::LiveObjects | Metric::PeakObjects => "inuse_objects",
             Metric::LiveBytes | Metric::PeakBytes => "inuse_space",
-            Metric::Cpu | Metric::Wall | Metric::Samples => metric.name(),
+            Metric::Cpu | Metric::Wall | Metric::Samples | Metric::Events => metric.name(),
         })
     }
 

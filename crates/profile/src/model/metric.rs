@@ -82,6 +82,8 @@ pub enum Metric {
     Wall,
     OffCpu,
     Samples,
+    /// Of an import. They are kept in place of CPU time.
+    Events,
     AllocBytes,
     AllocObjects,
     LiveBytes,
@@ -91,11 +93,12 @@ pub enum Metric {
 }
 
 impl Metric {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Cpu,
         Self::Wall,
         Self::OffCpu,
         Self::Samples,
+        Self::Events,
         Self::AllocBytes,
         Self::AllocObjects,
         Self::LiveBytes,
@@ -116,16 +119,22 @@ impl Metric {
 
     /// The time that was sampled.
     pub fn clock(contents: &Contents) -> Self {
-        if contents.start.wall_clock { Self::Wall } else { Self::Cpu }
+        match &contents.start {
+            start if !start.event.is_empty() => Self::Events,
+            start if start.wall_clock => Self::Wall,
+            _ => Self::Cpu,
+        }
     }
 
     pub fn is_of_heap(self) -> bool {
-        !matches!(self, Self::Cpu | Self::Wall | Self::OffCpu | Self::Samples)
+        !matches!(self, Self::Cpu | Self::Wall | Self::OffCpu | Self::Samples | Self::Events)
     }
 
     pub fn is_in(self, contents: &Contents) -> bool {
         match self {
-            Self::Cpu | Self::Samples => contents.start.samples_time(),
+            Self::Samples => contents.start.samples_time(),
+            Self::Cpu => contents.start.samples_time() && contents.start.event.is_empty(),
+            Self::Events => !contents.start.event.is_empty(),
             Self::Wall | Self::OffCpu => contents.start.wall_clock,
             _ => contents.start.samples_heap(),
         }
@@ -137,6 +146,7 @@ impl Metric {
             Self::Wall => ["wall", "Wall time", "nanoseconds"],
             Self::OffCpu => ["off-cpu", "Time off the CPU", "nanoseconds"],
             Self::Samples => ["samples", "Samples", "count"],
+            Self::Events => ["events", "Events", "count"],
             Self::AllocBytes => ["alloc-bytes", "Bytes allocated", "bytes"],
             Self::AllocObjects => ["alloc-objects", "Objects allocated", "count"],
             Self::LiveBytes => ["live-bytes", "Live bytes", "bytes"],
@@ -161,7 +171,7 @@ impl Metric {
     #[inline]
     pub fn of(self, totals: &Totals) -> u64 {
         match self {
-            Self::Cpu => totals.cpu_ns,
+            Self::Cpu | Self::Events => totals.cpu_ns,
             Self::Wall => totals.wall_ns,
             Self::OffCpu => totals.wall_ns.saturating_sub(totals.cpu_ns),
             Self::Samples => totals.samples,

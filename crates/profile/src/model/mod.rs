@@ -75,6 +75,8 @@ pub struct Region<'a> {
     pub addresses: Range<u64>,
     pub times: Range<u64>,
     pub function: u32,
+    /// The number of its `Code` record, if it has one.
+    pub code: Option<u32>,
     pub ticks: Ticks,
 }
 

@@ -179,6 +179,7 @@ impl<'a> Namer<'a> {
             tier,
             addresses,
             times: first.times.clone(),
+            code: if let Origin::Code(number) = first.origin { Some(number) } else { None },
             function,
             ticks,
         });

@@ -53,7 +53,7 @@ impl Quality {
             ),
         );
         when(
-            samples >= 100 && start.perf_refusal.is_empty() && self.rate(contents) < 0.7 * start.rate_hz as f64,
+            samples >= 100 && start.origin != "import" && start.perf_refusal.is_empty() && self.rate(contents) < 0.7 * start.rate_hz as f64,
             match &*start.engine {
                 "interrupter" => "The rate fell short because the interrupter was kept waiting or had many threads to visit. Give it a free core.".into(),
                 "perf" => format!("The rate fell short because kernel time and brief threads are sampled at the kernel's tick of {tick_rate}. Their samples weigh more."),
@@ -99,12 +99,18 @@ impl Quality {
         when(
             matters(self.unknown_leaves),
             format!(
-                "{} of the samples are in generated code that nothing has named.",
-                percent(self.unknown_leaves, samples)
+                "{} of the samples are in generated code that nothing has named. {}",
+                percent(self.unknown_leaves, samples),
+                match &*start.origin {
+                    "library" => "Register it with `Code`.",
+                    "import" => "Give its log with --code-log.",
+                    _ => "Have the runtime write a perf map or a jitdump.",
+                }
             ),
         );
         when(
-            matters(counter(Counter::LostRingFull).saturating_add(counter(Counter::LostLanesBusy))),
+            start.origin != "import"
+                && matters(counter(Counter::LostRingFull).saturating_add(counter(Counter::LostLanesBusy))),
             format!(
                 "The collector fell behind, and {} of CPU time was dropped. Lower {}.",
                 duration(counter(Counter::LostNs)),
@@ -137,6 +143,25 @@ impl Quality {
                 count(counter(Counter::LostIsolateEvents))
             ),
         );
+        for (counted_by, noun, rest) in [
+            (
+                Counter::CodeLogEntriesSkipped,
+                "line or record",
+                "of a perf map or code log made no sense, so some code may have no name or an older one. Check what writes it.",
+            ),
+            (
+                Counter::CodeLogsRefused,
+                "perf map or jitdump",
+                "was a link or belonged to another user, and was left alone. Remove it, and record again.",
+            ),
+            (
+                Counter::CodeLogEntriesUndated,
+                "line",
+                "of the perf map reused an address, and the last line counts for the whole run. A jitdump has times.",
+            ),
+        ] {
+            when(counter(counted_by) > 0, format!("{} {rest}", counted(counter(counted_by), noun)));
+        }
         let unsampled = self.unsampled_ns(contents);
         let grain = CLOCK_GRAIN_NS.saturating_add(start.period_ns.saturating_mul(4));
         let causes = match &*start.origin {

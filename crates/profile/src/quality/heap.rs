@@ -58,7 +58,7 @@ pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
     }
     if counter(Counter::LateFrees) > 0 {
         advice.push(format!(
-            "The collector learned late of {}. None shows as a leak, but the peak and the times of frees are inexact.",
+            "The collector learned late of {}. None shows as a leak, but their times are inexact, and the peak may be too low.",
             counted(counter(Counter::LateFrees), "free")
         ));
     }

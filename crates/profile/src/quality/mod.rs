@@ -10,7 +10,7 @@ use tickscope_wire::event::WalkEnd;
 pub use self::heap::store_full_advice;
 use crate::model::{CodeKind, Metric, Profile, Row, Totals};
 use crate::recording::{Contents, Ending};
-use crate::text::{count, duration, percent, share};
+use crate::text::{count, counted, duration, percent, share};
 
 /// Clocks that count in ticks differ from exact ones by about this much, however good the sampling.
 const CLOCK_GRAIN_NS: u64 = 50_000_000;
@@ -87,6 +87,13 @@ impl Quality {
     /// A heading and a line for each aspect.
     pub fn summary(&self, contents: &Contents) -> Vec<(&'static str, String)> {
         let (start, Totals { samples, cpu_ns, .. }) = (&contents.start, self.totals);
+        if start.origin == "import" {
+            let lost = contents.counter(Counter::LostRingFull);
+            return vec![(
+                "Source",
+                format!("perf, which walked the stacks and lost {}", counted(lost, "sample")),
+            )];
+        }
         let counter = |counter: Counter| contents.counter(counter);
         let list = |first: Option<String>, parts: &[(u64, &str)]| {
             let in_use = parts

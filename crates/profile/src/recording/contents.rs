@@ -41,6 +41,7 @@ pub struct Contents {
     pub texts: Vec<String>,
     /// By module and start.
     pub symbols: BTreeMap<(u32, u64), Symbol>,
+    pub bodies: FxHashMap<(u32, u64), Body>,
     /// By module and address.
     pub lines: FxHashMap<(u32, u64), Vec<Line>>,
     /// By process and id.
@@ -119,6 +120,11 @@ impl Contents {
                 has(&self.modules, symbol.module)
                     .and(has(&self.texts, symbol.name.max(symbol.linkage_name)))?;
                 self.symbols.insert((symbol.module, symbol.start), symbol);
+            }
+            Body::TAG => {
+                let body = Body::parse(body)?;
+                body.targets.iter().try_for_each(|&(_, name)| has(&self.texts, name))?;
+                self.bodies.insert((body.module, body.start), body);
             }
             Lines::TAG => {
                 let Lines { module, address, lines } = Lines::parse(body)?;

@@ -9,6 +9,11 @@ pub trait Field: Sized {
     fn put_all(items: &[Self], out: &mut Vec<u8>) {
         items.iter().for_each(|item| item.put(out));
     }
+
+    /// Every item takes at least a byte, so a count that lies runs out of input before it runs out of memory.
+    fn take_all(count: u64, input: &mut &[u8]) -> Option<Vec<Self>> {
+        (0..count).map(|_| Self::take(input)).collect()
+    }
 }
 
 impl Field for u64 {
@@ -72,6 +77,10 @@ impl Field for u8 {
     fn put_all(items: &[Self], out: &mut Vec<u8>) {
         out.extend_from_slice(items);
     }
+
+    fn take_all(count: u64, input: &mut &[u8]) -> Option<Vec<Self>> {
+        input.split_off(..count.try_into().ok()?).map(<[u8]>::to_vec)
+    }
 }
 
 impl Field for bool {
@@ -125,8 +134,7 @@ impl<T: Field> Field for Vec<T> {
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
-        // Every item takes at least a byte, so a count that lies runs out of input before it runs out of memory.
-        (0..u64::take(input)?).map(|_| T::take(input)).collect()
+        T::take_all(u64::take(input)?, input)
     }
 }
 

@@ -3,6 +3,8 @@
 //! Tags and the order of fields never change. A field may be added at a record's end: where it is
 //! absent it reads as zero. Things are numbered by the order of their records, and come before their uses.
 
+use tickscope_wire::runtimes::notice;
+
 use super::field::{Field, put_with_length, take_bytes};
 
 pub trait Record: Sized {
@@ -73,12 +75,12 @@ records! {
         period_ns: u64,
         kernel_tick_ns: u64,
         depth: u64,
-        /// `perf`, `cpu-timer`, `interrupter`, or `none` if time was not sampled.
+        /// `perf`, `cpu-timer`, `interrupter`, `import`, or `none` if time was not sampled.
         engine: String,
         /// Why perf was not used although it was wanted.
         perf_refusal: String,
         command: Vec<String>,
-        /// `record` or `library`.
+        /// `record`, `library` or `import`.
         origin: String,
         architecture: String,
         tickscope_version: String,
@@ -90,6 +92,8 @@ records! {
         heap_blocks: u32,
         /// Allocations before this time are here only because they were still live.
         heap_since_ns: u64,
+        /// The perf event that an import's samples count in place of CPU time, if it is no clock.
+        event: String,
     }
 
     /// The last record. Without it, the writer was killed.
@@ -230,8 +234,9 @@ records! {
         start: u64,
         length: u64,
         info: CodeInfo,
+        /// The names of the generated code that it calls, by address.
+        targets: Vec<(u64, String)>,
     }
-
     CodeEnd = 19 {
         code: u32,
         time_ns: u64,
@@ -262,6 +267,15 @@ records! {
     ProcessEnd = 22 {
         process: u32,
         time_ns: u64,
+    }
+
+    /// The machine code of a `Symbol`.
+    Body = 23 {
+        module: u32,
+        start: u64,
+        deflated: Vec<u8>,
+        /// The texts of the functions that it calls, by their addresses or those of their pointers.
+        targets: Vec<(u64, u32)>,
     }
 
     // These are only ever parts of other records.
@@ -325,7 +339,41 @@ records! {
         time_ns: u64,
         start: u64,
     }
+    /// The process's perf map and jitdump only repeat its notices.
+    OwnLogs = 104 {
+        time_ns: u64,
+    }
+
+    // These come from the agent, which is always of the collector's own build.
+    HotSpotLayout = 110 {
+        /// Offsets by type and field, and sizes by type alone.
+        numbers: Vec<((String, String), u64)>,
+    }
+    JavaCode = 111 {
+        time_ns: u64,
+        start: u64,
+        bytes: Vec<u8>,
+        /// Only a stub has this.
+        name: String,
+        /// The compiled one is first.
+        methods: Vec<JavaMethod>,
+        /// The calls that the code up to each offset is for, innermost first: each a method's id and its bytecode.
+        places: Vec<(u64, Vec<(u64, u32)>)>,
+    }
+    JavaUnload = 112 {
+        time_ns: u64,
+        start: u64,
+    }
 }
+
+/// Its id, its class's signature, its name, its file, and the line from each bytecode on.
+pub type JavaMethod = ((u64, String), ((String, String), Vec<(u32, u32)>));
+
+const _: () = assert!(
+    HotSpotLayout::TAG == notice::HOTSPOT_LAYOUT
+        && JavaCode::TAG == notice::JAVA_CODE
+        && JavaUnload::TAG == notice::JAVA_UNLOAD
+);
 
 impl Start {
     pub fn samples_time(&self) -> bool {

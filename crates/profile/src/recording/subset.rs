@@ -136,6 +136,7 @@ impl Recording {
         contents.unloads.iter().for_each(|record| out.put(record));
         contents.texts.iter().skip(1).for_each(|text| out.put(&Text { text: text.clone() }));
         contents.symbols.values().for_each(|record| out.put(record));
+        contents.bodies.values().for_each(|record| out.put(record));
         for (&(module, address), lines) in &contents.lines {
             out.put(&Lines { module, address, lines: lines.clone() });
         }

@@ -11,22 +11,26 @@ use crate::recording::records::CodeInfo;
 
 /// Of code that is gone, no more than this many bytes are kept unless a collector needs them.
 const KEPT_BYTES: usize = 16 << 20;
+/// Bounds the searches through what is gone, so that a log that is out of order cannot take quadratic time.
+const MAX_LOOKED_AT: usize = 4096;
 
 /// A piece of code at one address. Moving it makes another.
 #[derive(Debug)]
 pub struct Placed {
     /// No other has the same.
     pub serial: u64,
-    id: u64,
+    pub id: u64,
     pub addresses: Range<u64>,
     pub from_ns: u64,
     /// When it left the address, and whether it was collected rather than moved.
     pub ended: OnceLock<(u64, bool)>,
     pub info: Arc<CodeInfo>,
+    /// The names of the code that it calls, as of its first use.
+    pub targets: OnceLock<Vec<(u64, String)>>,
 }
 
 impl Placed {
-    fn until_ns(&self) -> u64 {
+    pub(super) fn until_ns(&self) -> u64 {
         self.ended.get().map_or(u64::MAX, |&(time_ns, _)| time_ns)
     }
 
@@ -42,6 +46,9 @@ pub(super) struct CodeMap {
     /// Oldest first.
     gone: VecDeque<Arc<Placed>>,
     gone_bytes: usize,
+    live_bytes: usize,
+    /// What has been placed lately, if anyone is to ask.
+    fresh: Option<Vec<Arc<Placed>>>,
     /// Covers all that has ever been placed, which rules out most native frames at once.
     extent: Range<u64>,
 }
@@ -60,31 +67,80 @@ impl CodeMap {
         if addresses.is_empty() {
             return;
         }
-        while let Some((&start, old)) = self.live.range(..addresses.end).next_back()
-            && old.addresses.end > addresses.start
-        {
-            self.remove(old.id, start, from_ns, true);
+        // Logs can be out of order. Code that came later stays, and this was gone by then.
+        let replaced_ns =
+            self.overlapping(addresses.clone()).map(|old| old.from_ns).filter(|&since| since > from_ns).min();
+        let first_older = |map: &Self| {
+            map.overlapping(addresses.clone())
+                .find(|old| old.from_ns <= from_ns)
+                .map(|old| (old.id, old.addresses.start))
+        };
+        while let Some((id, start)) = first_older(self) {
+            self.remove(id, start, from_ns, true);
         }
         let start =
             if self.extent.is_empty() { addresses.start } else { self.extent.start.min(addresses.start) };
         self.extent = start..self.extent.end.max(addresses.end);
-        let placed = Placed {
-            serial: SERIALS.fetch_add(1, Relaxed),
-            id,
-            addresses,
-            from_ns,
-            ended: OnceLock::new(),
-            info,
-        };
-        self.live.insert(placed.addresses.start, Arc::new(placed));
+        let (serial, ended, targets) = (SERIALS.fetch_add(1, Relaxed), OnceLock::new(), OnceLock::new());
+        let placed = Arc::new(Placed { serial, id, addresses, from_ns, ended, info, targets });
+        self.fresh.iter_mut().for_each(|fresh| fresh.push(Arc::clone(&placed)));
+        match replaced_ns {
+            Some(time_ns) => self.bury(placed, time_ns, true),
+            None => {
+                self.live_bytes += placed.info.bytes.len();
+                self.live.insert(placed.addresses.start, placed);
+            }
+        }
+    }
+
+    fn bury(&mut self, placed: Arc<Placed>, time_ns: u64, collected: bool) {
+        placed.ended.get_or_init(|| (time_ns, collected));
+        self.gone_bytes += placed.info.bytes.len();
+        let later =
+            self.gone.iter().rev().take(MAX_LOOKED_AT).take_while(|other| other.until_ns() > time_ns).count();
+        self.gone.insert(self.gone.len() - later, placed);
+    }
+
+    /// The live code that has any of these addresses, highest first.
+    pub fn overlapping(&self, addresses: Range<u64>) -> impl Iterator<Item = &Arc<Placed>> {
+        self.live
+            .range(..addresses.end)
+            .rev()
+            .map(|(_, placed)| placed)
+            .take_while(move |placed| placed.addresses.end > addresses.start)
+    }
+
+    pub fn starting_at(&self, start: u64) -> Option<&Arc<Placed>> {
+        self.live.get(&start)
+    }
+
+    /// When the last code left these addresses, or `earliest_ns` if none has since then.
+    pub fn vacant_since(&self, addresses: &Range<u64>, earliest_ns: u64) -> u64 {
+        let mut lately =
+            self.gone.iter().rev().take(MAX_LOOKED_AT).take_while(|old| old.until_ns() > earliest_ns);
+        lately
+            .find(|old| old.addresses.start < addresses.end && addresses.start < old.addresses.end)
+            .map_or(earliest_ns, |old| old.until_ns())
+    }
+
+    pub fn live_count(&self) -> usize {
+        self.live.len()
+    }
+
+    pub fn live_bytes(&self) -> usize {
+        self.live_bytes
+    }
+
+    /// What has been placed since the last call. Nothing is kept for this until the first.
+    pub fn take_fresh(&mut self) -> Vec<Arc<Placed>> {
+        self.fresh.replace(Vec::new()).unwrap_or_default()
     }
 
     pub fn remove(&mut self, id: u64, start: u64, time_ns: u64, collected: bool) -> Option<Arc<Placed>> {
         let std::collections::btree_map::Entry::Occupied(entry) = self.live.entry(start) else { return None };
         let placed = (entry.get().id == id).then(|| entry.remove())?;
-        placed.ended.get_or_init(|| (time_ns, collected));
-        self.gone_bytes += placed.info.bytes.len();
-        self.gone.push_back(Arc::clone(&placed));
+        self.live_bytes -= placed.info.bytes.len();
+        self.bury(Arc::clone(&placed), time_ns, collected);
         Some(placed)
     }
 

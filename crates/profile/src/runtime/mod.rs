@@ -4,6 +4,7 @@
 //! present, and everything in it is shared, so that a window can keep what its samples need.
 
 mod code_map;
+mod foreign;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,8 +14,13 @@ use tickscope_wire::event::{Frame, Tags};
 
 use self::code_map::CodeMap;
 pub use self::code_map::Placed;
+pub use self::foreign::{Date, Foreign, Teller};
+use crate::jit::calls::{Target, possible_targets};
+use crate::jit::hotspot::HotSpot;
 use crate::recording::Records;
-use crate::recording::records::{Definition, Forget, Move, Record, Register, Retire};
+use crate::recording::records::{
+    Definition, Forget, HotSpotLayout, JavaCode, JavaUnload, Move, OwnLogs, Record, Register, Retire,
+};
 
 /// So much of what is gone is always kept, for naming samples on demand afterwards.
 const KEPT_FOR_NAMING: usize = 8192;
@@ -36,6 +42,8 @@ pub struct Catalog {
     heaps: CodeMap,
     /// Samples from this time on may not have been collected yet.
     pub needed_from: Option<u64>,
+    /// Only a collector in another process has this.
+    pub foreign: Option<Foreign>,
 }
 
 /// Nothing in a catalog is left half changed by a panic.
@@ -52,7 +60,7 @@ fn can_drop(count: usize, time_ns: u64, needed_from: Option<u64>) -> bool {
 impl Default for Catalog {
     fn default() -> Self {
         let (definitions, forgotten, code, heaps) = Default::default();
-        let mut catalog = Self { definitions, forgotten, code, heaps, needed_from: None };
+        let mut catalog = Self { definitions, forgotten, code, heaps, needed_from: None, foreign: None };
         for (id, name) in (1..).zip(Tags::BUILT_IN_STATES) {
             catalog.define(Definition { id, texts: vec![name.into()], ..Definition::default() });
         }
@@ -61,6 +69,17 @@ impl Default for Catalog {
 }
 
 impl Catalog {
+    /// Makes ready for code that is told of after it has been sampled.
+    pub fn following(mut self) -> Self {
+        self.code.take_fresh();
+        Self { foreign: Some(Foreign::default()), ..self }
+    }
+
+    /// The live code that has any of these addresses, highest first.
+    pub fn code_in(&self, addresses: std::ops::Range<u64>) -> impl Iterator<Item = &Arc<Placed>> {
+        self.code.overlapping(addresses)
+    }
+
     /// What a child that was forked at this time has.
     pub fn as_of(&self, time_ns: u64) -> Self {
         let (code, heaps) = (self.code.as_of(time_ns), self.heaps.as_of(time_ns));
@@ -120,6 +139,16 @@ impl Catalog {
             Register::TAG => self.register(Register::parse(body)?),
             Move::TAG => _ = self.relocate(&Move::parse(body)?),
             Retire::TAG => _ = self.retire(&Retire::parse(body)?),
+            OwnLogs::TAG => self.foreign.iter_mut().for_each(|foreign| foreign.has_own_notices = true),
+            HotSpotLayout::TAG => {
+                let (layout, foreign) = (HotSpotLayout::parse(body)?, self.foreign.as_mut()?);
+                (foreign.hotspot, foreign.has_own_notices) =
+                    (foreign.memory.clone().map(|memory| HotSpot::new(layout, memory)), true);
+            }
+            JavaCode::TAG => self.add_java_code(JavaCode::parse(body)?),
+            JavaUnload::TAG => {
+                JavaUnload::parse(body).map(|unload| self.displace(unload.start, None, unload.time_ns))?
+            }
             _ => {}
         }
         Some(())
@@ -132,19 +161,43 @@ impl Catalog {
     }
 
     /// Appends what a sample refers to.
-    pub fn uses(&self, tags: Tags, frames: &[u64], time_ns: u64, uses: &mut Vec<Use>) {
-        let defined = |id: u64| self.definitions.get(&id).cloned().map(Use::Definition);
-        uses.extend(
-            [tags.isolate, tags.labels, tags.state_id(), tags.class.into()]
-                .into_iter()
-                .filter(|&id| id != 0)
-                .filter_map(defined),
-        );
+    pub fn uses(&mut self, tags: Tags, frames: &[u64], time_ns: u64, uses: &mut Vec<Use>) {
+        let ids =
+            [tags.isolate, tags.labels, tags.state_id(), tags.class.into()].into_iter().filter(|&id| id != 0);
+        uses.extend(ids.filter_map(|id| self.definitions.get(&id).cloned().map(Use::Definition)));
         // Recursion repeats frames.
-        let distinct = frames.chunk_by(u64::eq).map(|run| Frame(run[0]));
-        uses.extend(distinct.filter_map(|frame| match frame.as_interpreted() {
-            Some((function, _)) => defined(function.into()),
-            None => self.code_at(frame, time_ns).cloned().map(Use::Code),
-        }));
+        for frame in frames.chunk_by(u64::eq).map(|run| Frame(run[0])) {
+            if let Some((function, _)) = frame.as_interpreted() {
+                uses.extend(self.definitions.get(&function.into()).cloned().map(Use::Definition));
+                continue;
+            }
+            let used = self.code_at(frame, time_ns).map(|placed| self.use_of(placed));
+            if let Some(foreign) = self.foreign.as_mut().filter(|_| !frame.in_module() || used.is_some()) {
+                foreign.note_sampled(frame.address(), time_ns, used.is_some());
+            }
+            uses.extend(used);
+        }
+    }
+
+    fn use_of(&self, placed: &Arc<Placed>) -> Use {
+        placed.targets.get_or_init(|| {
+            let named = |target: Target| match target {
+                Target::At(address) => Some((
+                    address,
+                    self.code
+                        .find(address, placed.from_ns)
+                        .or(self.code.starting_at(address))?
+                        .info
+                        .name
+                        .clone(),
+                )),
+                Target::Through(_) => None,
+            };
+            possible_targets(&placed.info.bytes, placed.addresses.start)
+                .into_iter()
+                .filter_map(named)
+                .collect()
+        });
+        Use::Code(Arc::clone(placed))
     }
 }

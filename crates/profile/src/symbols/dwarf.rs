@@ -33,6 +33,14 @@ impl Dwarf {
         addr2line::Context::from_dwarf(sections).ok().map(Self)
     }
 
+    /// Where the line changes.
+    pub fn row_starts(&self, addresses: &std::ops::Range<u64>) -> Vec<u64> {
+        let mut rows: Vec<_> =
+            self.0.find_location_range(addresses.start, addresses.end).into_iter().flatten().collect();
+        rows.dedup_by_key(|(_, _, location)| (location.file, location.line));
+        rows.into_iter().map(|(address, ..)| address.max(addresses.start)).collect()
+    }
+
     /// Outermost first.
     pub fn lines_at(&self, address: u64) -> Vec<SourceLine> {
         let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else { return Vec::new() };

@@ -8,17 +8,18 @@ use std::path::{Path, PathBuf};
 
 use object::elf::{FileHeader64, PF_X, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
-use object::{LittleEndian, ReadCache};
+use object::{LittleEndian, Object, ReadCache};
 use rustc_hash::FxHashMap;
 use tickscope_wire::event::Load;
 use tickscope_wire::fingerprint;
 
 use super::file::ModuleFile;
+use crate::mappings::{Mapped, executable_mappings};
 
 const VDSO: &str = "linux-vdso.so.1";
 const DELETED: &[u8] = b" (deleted)";
 
-fn as_path(bytes: &[u8]) -> &Path {
+pub(crate) fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)))
 }
 
@@ -62,16 +63,60 @@ fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
         };
         open(path, path).or_else(|| open(&place, path))
     };
-    let mapped = || mappings(pid).into_iter().find(|(addresses, _)| addresses.contains(&load.start));
+    let mapped =
+        || executable_mappings(pid).into_iter().find(|mapped| mapped.addresses.contains(&load.start));
     as_the_process_sees_it(path)
         .or_else(|| open(&process.join("exe"), path))
         .or_else(|| {
-            let (addresses, real_path) = mapped()?;
+            let Mapped { addresses, path: real_path, .. } = mapped()?;
             // Only this reaches a library that has been deleted, and only for root.
             let link = process.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
             as_the_process_sees_it(&real_path).or_else(|| open(&link, &real_path))
         })
         .or_else(|| open(path, path))
+}
+
+/// For an import: what it means that a file's bytes from `offset` on are mapped at `addresses`. The file is used only if
+/// it has the build id, where one is given.
+pub fn load_of_mapping(
+    path: &[u8],
+    addresses: std::ops::Range<u64>,
+    offset: u64,
+    build_id: &[u8],
+) -> (Load<Vec<u8>>, Option<ModuleFile>) {
+    let file = if path == b"[vdso]" { own_vdso() } else { ModuleFile::open(as_path(path)) };
+    let described = file.as_ref().and_then(|file| {
+        file.with_elf(|elf| {
+            let own_id = elf.build_id().ok()?.unwrap_or_default();
+            // perf pads an id with zeros.
+            (build_id.is_empty() || build_id.starts_with(own_id)).then_some(())?;
+            let mut code = elf.elf_program_headers().iter().filter(|header| {
+                header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_X)
+            });
+            let header = code.find(|header| {
+                offset < header.p_offset(LittleEndian).saturating_add(header.p_filesz(LittleEndian))
+            })?;
+            Some((own_id.to_vec(), header.p_vaddr(LittleEndian).wrapping_sub(header.p_offset(LittleEndian))))
+        })
+    });
+    let file = file.filter(|_| described.is_some()).map(|mut file| {
+        file.code_offset = offset;
+        file
+    });
+    let (build_id, shift) = described.unwrap_or((build_id.to_vec(), 0));
+    let bias = addresses.start.wrapping_sub(offset.wrapping_add(shift));
+    (
+        Load {
+            time_ns: 0,
+            start: addresses.start,
+            end: addresses.end,
+            bias,
+            headers: 0,
+            build_id,
+            path: path.to_vec(),
+        },
+        file,
+    )
 }
 
 /// The path to put in the recording.
@@ -99,22 +144,10 @@ fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
     same.then_some(file)
 }
 
-/// The executable mappings of a process that have a name.
-fn mappings(pid: impl std::fmt::Display) -> Vec<(std::ops::Range<u64>, PathBuf)> {
-    let text = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let parse = |line: &[u8]| {
-        let fields: Vec<&[u8]> = line.splitn(6, |&byte| byte == b' ').collect();
-        let &[addresses, [_, _, b'x', _], _, _, _, name] = &fields[..] else { return None };
-        let (start, end) = std::str::from_utf8(addresses).ok()?.split_once('-')?;
-        let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-        Some((addresses, as_path(name.trim_ascii_start()).to_owned()))
-    };
-    text.split(|&byte| byte == b'\n').filter_map(parse).collect()
-}
-
 /// Every process on a kernel has the same one.
 fn own_vdso() -> Option<ModuleFile> {
-    let (addresses, _) = mappings("self").into_iter().find(|(_, name)| name == Path::new("[vdso]"))?;
+    let Mapped { addresses, .. } =
+        executable_mappings("self").into_iter().find(|mapped| mapped.path == Path::new("[vdso]"))?;
     let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
     File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, addresses.start).ok()?;
     Some(ModuleFile::in_memory(Path::new(VDSO), bytes))

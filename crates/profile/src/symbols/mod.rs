@@ -2,6 +2,7 @@
 //!
 //! Files are read and never mapped: one that is rebuilt meanwhile must not be able to kill us.
 
+mod body;
 mod debug_file;
 mod demangle;
 mod dwarf;
@@ -14,16 +15,22 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+pub use self::body::inflate;
 pub use self::file::{ModuleFile, Stamp};
-pub use self::locate::{Locator, shown_path};
+pub(crate) use self::locate::as_path;
+pub use self::locate::{Locator, load_of_mapping, shown_path};
 use self::table::FunctionTable;
 use crate::collect::Request;
 
 /// Limits on memory and descriptors where a recording meets thousands of programs, as in a large build.
 const MAX_PARSED: usize = 128;
 const MAX_OPEN: usize = 512;
+/// Every line of a function is kept once it has had samples at so many addresses, or at one if it is small.
+const LEAVES_FOR_ALL_LINES: u32 = 3;
+const SMALL_FUNCTION_BYTES: u64 = 512;
+const MAX_ROWS: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceLine {
@@ -47,6 +54,12 @@ pub enum Answer {
         address: u64,
         lines: Vec<SourceLine>,
     },
+    Body {
+        module: u32,
+        start: u64,
+        deflated: Vec<u8>,
+        targets: Vec<(u64, String)>,
+    },
 }
 
 pub struct Symboliser {
@@ -62,8 +75,8 @@ struct Module {
     file: ModuleFile,
     parsed: Option<Parsed>,
     last_used: u64,
-    /// The starts of the symbols that have been given.
-    answered: FxHashSet<u64>,
+    /// The starts of the symbols that have been given, each with how many leaves it has had.
+    answered: FxHashMap<u64, u32>,
 }
 
 #[derive(Default)]
@@ -99,10 +112,11 @@ impl Symboliser {
                     oldest.file.close();
                 }
                 let (answered, parsed) =
-                    (FxHashSet::default(), self.spare.remove(&(file.path.clone(), file.stamp())));
+                    (FxHashMap::default(), self.spare.remove(&(file.path.clone(), file.stamp())));
                 self.modules.insert(module, Module { file, parsed, last_used: self.clock, answered });
             }
-            Request::Name { module: number, address } => {
+            Request::Name { module: number, address } | Request::Keep { module: number, address, .. } => {
+                let keep = if let Request::Keep { is_leaf, .. } = request { Some(is_leaf) } else { None };
                 if self.modules.get(&number).is_some_and(|module| module.parsed.is_none())
                     && let Some(oldest) = self.oldest_beyond(MAX_PARSED, |module| module.parsed.is_some())
                 {
@@ -111,7 +125,7 @@ impl Symboliser {
                 let Some(module) = self.modules.get_mut(&number) else { return };
                 module.last_used = self.clock;
                 // The parsers meet whatever a linker wrote. A fault in one must cost only that file's names.
-                let name = || module.name(number, address, &self.debug_folders, answer);
+                let name = || module.name(number, address, keep, &self.debug_folders, answer);
                 if catch_unwind(AssertUnwindSafe(name)).is_err() {
                     module.parsed = Some(Parsed::default());
                 }
@@ -129,7 +143,15 @@ impl Symboliser {
 }
 
 impl Module {
-    fn name(&mut self, module: u32, address: u64, debug_folders: &[PathBuf], answer: &mut dyn FnMut(Answer)) {
+    /// `keep` is `None` if only names are wanted, and otherwise says whether the address was a leaf.
+    fn name(
+        &mut self,
+        module: u32,
+        address: u64,
+        keep: Option<bool>,
+        debug_folders: &[PathBuf],
+        answer: &mut dyn FnMut(Answer),
+    ) {
         let parsed = self.parsed.get_or_insert_with(|| {
             let debug_file = debug_file::find(&self.file, debug_folders);
             Parsed {
@@ -139,17 +161,31 @@ impl Module {
         });
         let mut lines = parsed.dwarf.as_ref().map(|dwarf| dwarf.lines_at(address)).unwrap_or_default();
         let name_in_dwarf = lines.first_mut().map(|outermost| std::mem::take(&mut outermost.name));
-        if let Some((addresses, symbol)) = parsed.functions.at(address, &self.file)
-            && self.answered.insert(addresses.start)
-        {
+        if !lines.is_empty() {
+            answer(Answer::Lines { module, address, lines });
+        }
+        let Some((addresses, symbol)) = parsed.functions.at(address, &self.file) else { return };
+        let leaves = self.answered.entry(addresses.start).or_insert_with(|| {
             let name =
                 symbol.as_deref().map(demangle::readable).or(name_in_dwarf).filter(|name| !name.is_empty());
             let name = name.unwrap_or_else(|| format!("{}+{:#x}", self.file.name(), addresses.start));
             let linkage_name = symbol.filter(|symbol| *symbol != name).unwrap_or_default();
-            answer(Answer::Symbol { module, addresses, name, linkage_name });
-        }
-        if !lines.is_empty() {
-            answer(Answer::Lines { module, address, lines });
+            answer(Answer::Symbol { module, addresses: addresses.clone(), name, linkage_name });
+            keep.and_then(|_| body::read(module, &addresses, &self.file, &mut parsed.functions))
+                .into_iter()
+                .for_each(&mut *answer);
+            0
+        });
+        let Some(dwarf) = parsed.dwarf.as_ref().filter(|_| keep == Some(true)) else { return };
+        *leaves += 1;
+        if *leaves
+            == if addresses.end - addresses.start <= SMALL_FUNCTION_BYTES { 1 } else { LEAVES_FOR_ALL_LINES }
+        {
+            for address in dwarf.row_starts(&addresses).into_iter().take(MAX_ROWS) {
+                let mut lines = dwarf.lines_at(address);
+                lines.first_mut().into_iter().for_each(|outermost| outermost.name.clear());
+                answer(Answer::Lines { module, address, lines });
+            }
         }
     }
 }

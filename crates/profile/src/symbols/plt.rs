@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use object::{Architecture, LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use object::{
+    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
+};
 use rustc_hash::FxHashMap;
 
 use super::file::{Elf, ModuleFile};
@@ -29,16 +31,27 @@ pub(super) fn stubs(file: &ModuleFile, elf: &Elf<'_>) -> Vec<(Range<u64>, Target
             );
         }
     }
-    let target_of = |relocation: &object::Relocation| match relocation.target() {
+    let relocations = elf.dynamic_relocations().into_iter().flatten();
+    relocations
+        .filter_map(|(slot, relocation)| Some((by_slot.remove(&slot)?, target_of(elf, &relocation)?)))
+        .collect()
+}
+
+fn target_of(elf: &Elf<'_>, relocation: &object::Relocation) -> Option<Target> {
+    match relocation.target() {
         RelocationTarget::Symbol(index) => Some(Target::Named(
             elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned(),
         )),
         _ => Some(Target::ChosenBy(relocation.addend() as u64)),
-    };
-    let relocations = elf.dynamic_relocations().into_iter().flatten();
-    relocations
-        .filter_map(|(slot, relocation)| Some((by_slot.remove(&slot)?, target_of(&relocation)?)))
-        .collect()
+    }
+}
+
+/// What the words of the global offset table point to, for calls that go through it with no stub.
+pub(super) fn pointers(elf: &Elf<'_>) -> Option<FxHashMap<u64, Target>> {
+    let table = elf.section_by_name(".got")?;
+    let inside =
+        elf.dynamic_relocations()?.filter(|(slot, _)| slot.wrapping_sub(table.address()) < table.size());
+    Some(inside.filter_map(|(slot, relocation)| Some((slot, target_of(elf, &relocation)?))).collect())
 }
 
 /// The word that a stub's `jmp [rip + n]` goes through.

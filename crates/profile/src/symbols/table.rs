@@ -6,7 +6,8 @@ use std::sync::Arc;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};
 use object::elf::{SHF_EXECINSTR, STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
 use object::read::elf::{ProgramHeader, SectionHeader, Sym};
-use object::{LittleEndian, Object};
+use object::{LittleEndian, Object, ObjectSegment};
+use rustc_hash::FxHashMap;
 
 use super::file::{Elf, ModuleFile, file_offset};
 use super::{debug_file, plt};
@@ -30,6 +31,9 @@ pub(super) struct FunctionTable {
     /// Read when first needed, like the stubs.
     unwind_ranges: Option<Vec<Range<u64>>>,
     stubs: Option<Vec<(Range<u64>, plt::Target)>>,
+    pointers: Option<FxHashMap<u64, plt::Target>>,
+    /// The addresses of each piece of code, and where it is in the file.
+    segments: Option<Vec<(Range<u64>, u64)>>,
 }
 
 impl FunctionTable {
@@ -94,6 +98,45 @@ impl FunctionTable {
 
     fn name_of(&self, entry: &Entry) -> String {
         String::from_utf8_lossy(c_string(&self.strings[usize::from(entry.name.0)], entry.name.1)).into_owned()
+    }
+
+    pub fn file_offset(&mut self, address: u64, file: &ModuleFile) -> Option<u64> {
+        let read = |elf: &Elf<'_>| {
+            Some(
+                elf.segments()
+                    .map(|segment| {
+                        (
+                            segment.address()..segment.address().saturating_add(segment.file_range().1),
+                            segment.file_range().0,
+                        )
+                    })
+                    .collect(),
+            )
+        };
+        let segments = self.segments.get_or_insert_with(|| file.with_elf(read).unwrap_or_default());
+        segments
+            .iter()
+            .find(|(addresses, _)| addresses.contains(&address))
+            .and_then(|(addresses, offset)| offset.checked_add(address - addresses.start))
+    }
+
+    /// The symbol of the function that begins at this very address.
+    pub fn starting_at(&mut self, address: u64, file: &ModuleFile) -> Option<String> {
+        self.file_offset(address, file)?;
+        let (_, symbol) = self.at(address, file).filter(|(addresses, _)| addresses.start == address)?;
+        Some(symbol.unwrap_or_else(|| format!("{}+{address:#x}", file.name())))
+    }
+
+    /// The symbol of the function whose address the loader puts in this word.
+    pub fn pointed_to_from(&mut self, slot: u64, file: &ModuleFile) -> Option<String> {
+        match self
+            .pointers
+            .get_or_insert_with(|| file.with_elf(plt::pointers).unwrap_or_default())
+            .get(&slot)?
+        {
+            plt::Target::Named(name) => Some(name.clone()),
+            &plt::Target::ChosenBy(address) => self.starting_at(address, file),
+        }
     }
 
     /// The extent of the function at `address`, and its symbol if it has one. No two extents overlap.

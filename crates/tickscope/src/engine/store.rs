@@ -83,7 +83,7 @@ impl Kept {
         }
     }
 
-    fn time_ns(&self) -> u64 {
+    pub fn time_ns(&self) -> u64 {
         self.origin().1
     }
 

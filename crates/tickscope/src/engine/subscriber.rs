@@ -158,6 +158,7 @@ impl Subscriber {
                 let gone: Vec<u64> = self.live.keys().copied().filter(|id| !live.contains(id)).collect();
                 gone.into_iter().for_each(|id| self.free(Free { id, time_ns }, history));
             }
+            Update::Late(_) => {}
             _ if self.is_paused => {}
             Update::Allocation(allocation, ..)
                 if !self.start.samples_heap()
@@ -186,6 +187,7 @@ impl Subscriber {
 
     fn free(&mut self, free: Free, history: &History) {
         if let Some(kept) = self.live.remove(&free.id) {
+            let free = Free { time_ns: free.time_ns.max(kept.time_ns()), ..free };
             self.keep(kept.isolate(), &Update::Free(free), || Some((kept, Some(free))), history);
         }
     }

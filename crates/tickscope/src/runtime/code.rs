@@ -6,6 +6,7 @@ use tickscope_probe::{link, sys};
 use tickscope_profile::recording::records::{CodeInfo, Inlined, Move, Register, Retire};
 
 use super::registry;
+use crate::observers::{Change, What};
 use crate::{Error, Result};
 
 /// These keep one piece of code, with its tables, within what a recording can hold.
@@ -74,7 +75,8 @@ fn mark_frameless(addresses: &Range<u64>, offsets: &[Range<u32>]) {
 }
 
 impl Code {
-    /// Begins to describe `length` bytes of code at `address`. The memory is never read.
+    /// Begins to describe `length` bytes of code at `address`. The memory is read only by a
+    /// [`CodeLog`](crate::CodeLog) that needs the bytes and was not given them, and in a way that cannot fault.
     pub fn builder(name: &str, address: u64, length: usize) -> CodeBuilder {
         let info = CodeInfo { name: name.into(), ..CodeInfo::default() };
         CodeBuilder { address, length: length as u64, info, frameless: Vec::new() }
@@ -90,11 +92,14 @@ impl Code {
     /// It fails if other code has been registered over this.
     pub fn move_to(&mut self, address: u64) -> Result<()> {
         let addresses = checked_range(address, self.addresses.end - self.addresses.start)?;
-        let mut catalog = registry::catalog();
+        let mut change = Change::begin();
         let notice = Move { id: self.id, time_ns: sys::now_ns(), from: self.addresses.start, to: address };
-        if !catalog.relocate(&notice) {
+        if change.catalog().code_in(self.addresses.clone()).all(|placed| placed.id != self.id) {
             return Err(Error::invalid("other code has been registered over this code; register it anew"));
         }
+        change.note(addresses.clone(), |id| id != self.id, notice.time_ns, What::Retired);
+        change.catalog().relocate(&notice);
+        change.note(addresses.clone(), |_| true, notice.time_ns, What::MovedFrom(notice.from));
         registry::publish(&notice);
         mark_frameless(&self.addresses, &[]);
         mark_frameless(&addresses, &self.frameless);
@@ -113,9 +118,10 @@ impl Drop for Code {
         if self.addresses.is_empty() {
             return;
         }
-        let mut catalog = registry::catalog();
+        let mut change = Change::begin();
         let notice = Retire { id: self.id, time_ns: sys::now_ns(), start: self.addresses.start };
-        if catalog.retire(&notice) {
+        change.note(self.addresses.clone(), |id| id == self.id, notice.time_ns, What::Retired);
+        if change.catalog().retire(&notice) {
             registry::publish(&notice);
             if !self.frameless.is_empty() {
                 mark_frameless(&self.addresses, &[]);
@@ -184,13 +190,16 @@ impl CodeBuilder {
         })?;
 
         let (id, Self { address: start, length, info, frameless }) = (registry::next_id(), self);
-        let mut catalog = registry::catalog();
-        if !info.is_heap {
+        let (mut change, is_code) = (Change::begin(), !info.is_heap);
+        if is_code {
             mark_frameless(&addresses, &frameless);
         }
         let notice = Register { id, time_ns: sys::now_ns(), start, length, info };
         registry::publish(&notice);
-        catalog.register(notice);
+        let time_ns = notice.time_ns;
+        change.note(addresses.clone(), |_| is_code, time_ns, What::Retired);
+        change.catalog().register(notice);
+        change.note(addresses.clone(), |_| is_code, time_ns, What::Created);
         Ok(Code { id, addresses, frameless })
     }
 

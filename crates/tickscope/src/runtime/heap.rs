@@ -1,17 +1,21 @@
 //! Managed heaps, pools and arenas.
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::heap::{self, Pending, Quiet, Sampled};
+use tickscope_probe::link;
 use tickscope_wire::blocks::Tag;
 
 use super::class::{Class, is_any_traced};
-use super::registry;
 
 /// A runtime comes back to us at least this often, and so notices a session that has started.
 const MAX_ROOM: u64 = 256 << 10;
+
+/// Those of heaps that are gone. Nobody waits for the lock, which a forked child may find held for good.
+static SPARE_NUMBERS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 
 /// Memory that a runtime or a pool hands out itself. Dropping it frees all its objects.
 ///
@@ -47,8 +51,9 @@ impl Default for Heap {
 impl Heap {
     /// An empty one.
     pub fn new() -> Self {
-        let first = heap::RUST + 1;
-        let number = first + (registry::next_id() % u64::from(Tag::HEAPS - first)) as u32;
+        let spare = SPARE_NUMBERS.try_lock().ok().and_then(|mut spare| spare.pop());
+        // These ids are unique among the copies of this library in a process, and begin above the built-in heaps' numbers.
+        let number = spare.unwrap_or_else(|| (link::get().next_id)(true) as u32 % Tag::HEAPS);
         Self { number, has_sampled: AtomicBool::new(false) }
     }
 
@@ -150,6 +155,7 @@ impl Drop for Leaving {
 impl Drop for Heap {
     fn drop(&mut self) {
         self.freed_range(0..u64::MAX);
+        SPARE_NUMBERS.try_lock().into_iter().for_each(|mut spare| spare.push(self.number));
     }
 }
 

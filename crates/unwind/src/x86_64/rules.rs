@@ -39,6 +39,12 @@ pub(crate) fn generated_leaf(code: u64) -> Rule {
         [0xc3 | 0xc2, ..] | [0xf3, 0xc3, ..] => NO_FRAME,
         // push rbp, then mov rbp, rsp in either encoding
         [0x55, 0x48, 0x89, 0xe5, ..] | [0x55, 0x48, 0x8b, 0xec, ..] => NO_FRAME,
+        // HotSpot's probe of the stack, then push rbp
+        [0x89, 0x84, 0x24, _, _, _, 0xff, 0x55] => NO_FRAME,
+        // HotSpot's safepoint poll after pop rbp: cmp rsp, [r15 + n], then ja, then ret
+        [0x49, 0x3b, 0xa7, _, _, 0, 0, 0x0f]
+        | [0x49, 0x3b, 0x67, _, 0x0f, 0x87, ..]
+        | [0x0f, 0x87, _, _, _, _, 0xc3, _] => NO_FRAME,
         // endbr64, then push rbp
         [0xf3, 0x0f, 0x1e, 0xfa, 0x55, ..] => NO_FRAME,
         // mov rbp, rsp

@@ -16,7 +16,7 @@ use tickscope_wire::event::ThreadKey;
 pub use self::filter::may_be_sampled;
 pub(crate) use self::store::OWN;
 use self::store::{Allocation, Ticket};
-pub use self::store::{Quiet, Store, blocks, hide_frames_in, open_in_arena, open_private};
+pub use self::store::{Quiet, Store, activity, blocks, hide_frames_in, open_in_arena, open_private};
 use super::thread::Block;
 use super::{arch, link, sys};
 use crate::gaps;

@@ -156,7 +156,9 @@ extern "C" fn interval() -> u64 {
     INTERVAL.load(Acquire)
 }
 
-extern "C" fn activity() -> u64 {
+/// A number that changes whenever this thread's countdown has counted something.
+#[inline]
+pub extern "C" fn activity() -> u64 {
     let thread = &Block::current().heap;
     thread.countdown.left.get() ^ thread.countdown.epoch.get() << 48 ^ u64::from(thread.samples.get()) << 32
 }
@@ -261,6 +263,7 @@ extern "C" fn end(Ticket(at): Ticket, time_ns: u64, must_not_wait: bool) {
     let write =
         || sink::with_spare_room(home, usize::MAX, |lane| free.write(&mut lane.state.writer, lane.ring));
     if if must_not_wait { write() } else { PATIENCE.try_until_written(write) }.is_err() {
+        blocks.note_late_free(free.time_ns);
         blocks.count(Counter::LateFrees, 1);
     }
 }

@@ -41,16 +41,12 @@ pub(super) struct Located {
 }
 
 pub(super) fn learn() {
-    // SAFETY: the names are C strings, and nothing changes the environment while the probe is installed.
+    // SAFETY: the name is a C string, and nothing changes the environment while the probe is installed.
     unsafe {
         // Lets the tests take the path of an older glibc.
         if libc::getenv(c"TICKSCOPE_TEST_OLD_LOADER".as_ptr()).is_null() {
-            let function = libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr());
-            if function.is_null() {
-                // The program's next call of `dlerror` must not see our failure.
-                libc::dlerror();
-            }
-            FIND_OBJECT.store(function as usize, Relaxed);
+            FIND_OBJECT
+                .store(super::exported(c"_dl_find_object").map_or(0, |function| function as usize), Relaxed);
         }
     }
     refresh_list();

@@ -4,6 +4,7 @@
 //! announced, except for the few modules that can never be unloaded.
 
 mod image;
+mod library;
 mod loader;
 mod table;
 
@@ -16,6 +17,7 @@ use tickscope_wire::fingerprint;
 use tickscope_wire::ring::{Ring, Writer};
 
 use self::image::{Image, Reader};
+pub use self::library::{Library, exported};
 use self::loader::Located;
 pub use self::loader::refresh_list;
 use self::table::Known;

@@ -1,0 +1,78 @@
+//! An annotation as JSON. docs/annotate.md describes it.
+
+use std::io::{self, Write};
+
+use serde_json::{Map, Value, json};
+use tickscope_profile::annotate::{Counts, Missing, SourceLine, Version};
+use tickscope_profile::code_table::FOREVER;
+use tickscope_profile::model::{Metric, Profile};
+use tickscope_profile::text::{hex, share};
+
+pub(super) fn write(
+    profile: &Profile<'_>,
+    function: u32,
+    metric: Metric,
+    versions: &[Version<'_>],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let whole = metric.of(&profile.totals());
+    let versions: Vec<Value> = versions.iter().map(|version| describe(profile, version, whole)).collect();
+    let all = json!({"function": profile.functions[function as usize].name, "metric": metric.name(), "total": whole, "versions": versions});
+    writeln!(out, "{all}")
+}
+
+fn with_counts(mut fields: Value, counts: &Counts, whole: u64) -> Value {
+    let more = [
+        ("ticks", json!(counts.own.ticks)),
+        ("share", json!(share(counts.own.amount, whole))),
+        ("call_ticks", json!(counts.called.ticks)),
+        ("call_share", json!(share(counts.called.amount, whole))),
+    ];
+    fields
+        .as_object_mut()
+        .unwrap_or(&mut Map::new())
+        .extend(more.map(|(key, value)| (key.to_owned(), value)));
+    fields
+}
+
+fn source(at: &SourceLine<'_>) -> Value {
+    json!({"function": at.function, "file": at.file, "line": at.line})
+}
+
+fn describe(profile: &Profile<'_>, version: &Version<'_>, whole: u64) -> Value {
+    let (function, own) = (&profile.functions[version.function as usize], version.counts.amount());
+    let elapsed = |time: u64| (time != FOREVER).then(|| time.saturating_sub(profile.contents.start.time_ns));
+    let address = |value: u64| format!("{value:#x}");
+    let instructions = version.instructions.iter().map(|instruction| {
+        let fields = json!({
+            "address": address(instruction.address),
+            "offset": instruction.address.wrapping_sub(version.addresses.start),
+            "bytes": hex(&instruction.bytes),
+            "text": instruction.text,
+            "target": instruction.target,
+            "source": Vec::from_iter(instruction.source.iter().map(source)),
+        });
+        with_counts(fields, &instruction.counts, own)
+    });
+    let fields = json!({
+        "name": function.name,
+        "kind": version.kind.name(),
+        "tier": version.tier,
+        "module": profile.module_name(function),
+        "file": function.file,
+        "pid": version.pid,
+        "start": address(version.addresses.start),
+        "end": address(version.addresses.end),
+        "from_ns": elapsed(version.times.start),
+        "until_ns": elapsed(version.times.end),
+        "not_disassembled": version.missing.map(|why| match why {
+            Missing::Interpreted => "interpreted",
+            Missing::NoBytes => "no bytes",
+            Missing::OtherArchitecture => "other architecture",
+        }),
+        "loops": Vec::from_iter(version.loops.iter().map(|span| json!({"first": span.start(), "last": span.end()}))),
+        "lines": Vec::from_iter(version.lines.iter().map(|(at, counts)| with_counts(source(at), counts, own))),
+        "instructions": Vec::from_iter(instructions),
+    });
+    with_counts(fields, &version.counts, whole)
+}

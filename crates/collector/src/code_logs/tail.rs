@@ -1,0 +1,137 @@
+//! Reading a file that another process is writing, in a folder that anyone can write.
+
+use std::fs::{File, Metadata, OpenOptions};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use tickscope_probe::sys;
+use tickscope_profile::jit::{BUILTIN, Dialect, Format, LogReader, Logged};
+
+/// So much is read at a time, so that the rings never wait for a large file.
+const BATCH_BYTES: u64 = 4 << 20;
+/// A file's times can lag the clock by a kernel tick.
+const CLOCK_SLACK_NS: u64 = 20_000_000;
+const COMPARED_BYTES: u64 = 64;
+
+pub(super) struct Untrusted;
+
+pub(super) struct Tail {
+    path: PathBuf,
+    file: File,
+    format: Format,
+    pub reader: LogReader,
+    position: u64,
+    /// The bytes before `position`. If they have changed, the file has been written anew.
+    last_bytes: Vec<u8>,
+    pub modified_ns: u64,
+    /// It has told of some code that is not the runtime's own.
+    pub is_past_builtins: bool,
+    seen: (u64, Option<SystemTime>),
+}
+
+/// On the monotonic clock.
+fn modified_ns(metadata: &Metadata) -> u64 {
+    let age = metadata.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
+    sys::now_ns().saturating_sub(age.as_nanos() as u64)
+}
+
+pub(super) fn is_stale(metadata: &Metadata, began_ns: u64) -> bool {
+    modified_ns(metadata) + CLOCK_SLACK_NS < began_ns
+}
+
+pub(super) fn is_trusted(metadata: &Metadata, users: &[u32]) -> bool {
+    metadata.is_file() && metadata.nlink() <= 1 && users.contains(&metadata.uid())
+}
+
+impl Tail {
+    /// What was written before `began_ns` is an earlier process's, and is passed over.
+    pub fn open(
+        path: &Path,
+        format: Format,
+        dialect: Dialect,
+        users: &[u32],
+        began_ns: u64,
+    ) -> Result<Option<Self>, Untrusted> {
+        let Ok(listed) = path.symlink_metadata() else { return Ok(None) };
+        is_trusted(&listed, users).then_some(()).ok_or(Untrusted)?;
+        let Ok(file) =
+            OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+        else {
+            return Ok(None);
+        };
+        let metadata = file.metadata().ok().filter(|opened| is_trusted(opened, users)).ok_or(Untrusted)?;
+        let is_stale = is_stale(&metadata, began_ns);
+        if is_stale && format == Format::Jitdump {
+            return Ok(None);
+        }
+        let (position, reader) = (if is_stale { metadata.len() } else { 0 }, LogReader::new(format, dialect));
+        let mut tail = Self {
+            path: path.into(),
+            file,
+            format,
+            reader,
+            position,
+            last_bytes: Vec::new(),
+            modified_ns: 0,
+            is_past_builtins: false,
+            seen: (0, None),
+        };
+        tail.last_bytes = tail.bytes_before_position();
+        Ok(Some(tail))
+    }
+
+    fn bytes(&self, from: u64, length: u64) -> Vec<u8> {
+        let mut bytes = vec![0; length as usize];
+        let read = self.file.read_at(&mut bytes, from).unwrap_or(0);
+        bytes.truncate(read);
+        bytes
+    }
+
+    fn bytes_before_position(&self) -> Vec<u8> {
+        self.bytes(self.position.saturating_sub(COMPARED_BYTES), self.position.min(COMPARED_BYTES))
+    }
+
+    /// Returns the next batch, and whether there is more. `is_last` says that the writer is gone.
+    pub fn read(&mut self, is_last: bool) -> (Vec<Logged>, bool) {
+        let (mut found, Ok(metadata)) = (Vec::new(), self.file.metadata()) else {
+            return (Vec::new(), false);
+        };
+        let now = (metadata.len(), metadata.modified().ok());
+        if std::mem::replace(&mut self.seen, now) != now && self.bytes_before_position() != self.last_bytes {
+            (self.position, self.reader) = (0, LogReader::new(self.format, self.reader.dialect));
+        }
+        let bytes = self.bytes(self.position, metadata.len().saturating_sub(self.position).min(BATCH_BYTES));
+        self.position += bytes.len() as u64;
+        let has_more = !bytes.is_empty() && self.position < metadata.len();
+        self.reader.feed(&bytes, is_last && !has_more, &mut found);
+        if !bytes.is_empty() || self.position == 0 {
+            (self.last_bytes, self.modified_ns) = (self.bytes_before_position(), modified_ns(&metadata));
+        }
+        self.is_past_builtins |=
+            found.iter().any(|logged| matches!(logged, Logged::Code { info, .. } if info.tier != BUILTIN));
+        (found, has_more)
+    }
+
+    fn is_at_its_path(&self) -> Option<bool> {
+        let [own, listed] = [self.file.metadata().ok()?, self.path.symlink_metadata().ok()?]
+            .map(|metadata| (metadata.dev(), metadata.ino()));
+        Some(own == listed)
+    }
+
+    /// Whether another file has taken its name.
+    pub fn is_replaced(&self) -> bool {
+        self.is_at_its_path() == Some(false)
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.position > 0
+    }
+
+    /// It can still be read afterwards.
+    pub fn remove(&self) {
+        if self.is_at_its_path() == Some(true) {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+}

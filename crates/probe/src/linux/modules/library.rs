@@ -1,0 +1,119 @@
+//! Reading the dynamic symbols of loaded libraries. None of this is for signal handlers.
+//!
+//! A `dlsym` that fails allocates, frees, and leaves an error for the program to find. So names are looked for here first.
+
+use core::ffi::{CStr, c_char, c_void};
+
+use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_LOAD};
+
+use super::loader;
+
+// Tags in the dynamic section.
+const HASH: usize = 4;
+const STRINGS: usize = 5;
+const SYMBOLS: usize = 6;
+const GNU_HASH: usize = 0x6fff_fef5;
+
+/// The loader has checked its tables.
+#[derive(Clone, Copy)]
+pub struct Library<'a> {
+    pub bias: usize,
+    headers: &'a [Elf64_Phdr],
+}
+
+/// What `dlsym` gives for a name in the whole process.
+pub fn exported(name: &CStr) -> Option<*mut c_void> {
+    Library::find(|library| library.definition(name).map(drop))?;
+    // SAFETY: the name is a C string. Its library may be outside the global scope, and the program must not see that failure.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        if address.is_null() {
+            libc::dlerror();
+        }
+        Some(address).filter(|address| !address.is_null())
+    }
+}
+
+impl Library<'_> {
+    /// The first answer, asking the libraries in the order in which they were loaded.
+    pub fn find<T>(mut ask: impl FnMut(Library<'_>) -> Option<T>) -> Option<T> {
+        let mut answer = None;
+        loader::for_each(|info| {
+            // SAFETY: the loader gives the address and number of the headers, and holds its lock meanwhile.
+            let headers = unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+            answer = ask(Library { bias: info.dlpi_addr as usize, headers });
+            answer.is_none()
+        });
+        answer
+    }
+
+    pub fn segment(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
+        let offset = address.wrapping_sub(self.bias) as u64;
+        self.headers
+            .iter()
+            .find(|header| header.p_type == kind && offset.wrapping_sub(header.p_vaddr) < header.p_memsz)
+    }
+
+    pub fn holds(&self, address: usize) -> bool {
+        self.segment(PT_LOAD, address).is_some()
+    }
+
+    pub fn value(&self, tag: usize) -> Option<usize> {
+        let header = self.headers.iter().find(|header| header.p_type == PT_DYNAMIC)?;
+        let start = self.bias.wrapping_add(header.p_vaddr as usize) as *const [usize; 2];
+        // SAFETY: that is the dynamic section, with its size.
+        let entries = unsafe { core::slice::from_raw_parts(start, header.p_memsz as usize / 16) };
+        entries
+            .iter()
+            .take_while(|&&[found, _]| found != 0)
+            .find(|&&[found, _]| found == tag)
+            .map(|&[_, value]| value)
+    }
+
+    /// The loader adds the bias only where the dynamic section is writable.
+    pub fn table<T>(&self, tag: usize) -> Option<*mut T> {
+        let value = self.value(tag)?;
+        [value, value.wrapping_add(self.bias)]
+            .into_iter()
+            .find(|&address| self.holds(address))
+            .map(|address| address as *mut T)
+    }
+
+    /// # Safety
+    ///
+    /// The library has a symbol of that number.
+    pub unsafe fn symbol(&self, number: usize) -> Option<(*mut Elf64_Sym, &CStr)> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let symbol = self.table::<Elf64_Sym>(SYMBOLS)?.add(number);
+            Some((symbol, CStr::from_ptr(self.table::<c_char>(STRINGS)?.add((*symbol).st_name as usize))))
+        }
+    }
+
+    /// Its symbol of that name, of whatever version, if it defines one.
+    pub fn definition(&self, name: &CStr) -> Option<*mut Elf64_Sym> {
+        // SAFETY: these are the layouts of the two kinds of hash table. Each chain of GNU's ends with an odd word.
+        unsafe {
+            let matching = |number: usize| {
+                self.symbol(number)
+                    .filter(|&(symbol, own)| own == name && (*symbol).st_shndx != 0)
+                    .map(|(symbol, _)| symbol)
+            };
+            let Some(table) = self.table::<u32>(GNU_HASH) else {
+                return (0..self.table::<u32>(HASH)?.add(1).read() as usize).find_map(matching);
+            };
+            let [buckets, first, filter_words] = [0, 1, 2].map(|index| table.add(index).read() as usize);
+            let starts = table.add(4).cast::<u64>().add(filter_words).cast::<u32>();
+            let hash = name
+                .to_bytes()
+                .iter()
+                .fold(5381_u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+            let start = Some(starts.add((hash as usize).checked_rem(buckets)?).read() as usize)
+                .filter(|&start| start != 0)?;
+            let chain = starts.add(buckets);
+            let last =
+                (start.checked_sub(first)?..usize::MAX).find(|&index| chain.add(index).read() & 1 == 1)?;
+            (start..=last.checked_add(first)?).find_map(matching)
+        }
+    }
+}
