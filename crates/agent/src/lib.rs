@@ -20,10 +20,11 @@ mod environment;
 mod exec;
 #[cfg(feature = "heap")]
 mod heap;
-mod jvmti;
+
 mod libraries;
 mod once;
 mod real;
+mod rebind;
 mod runtimes;
 mod signal_stack;
 mod signals;

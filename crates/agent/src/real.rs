@@ -71,7 +71,8 @@ macro_rules! real_functions {
 real_functions! {
     pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, routine: usize, argument: *mut c_void) -> c_int;
     thrd_create(thread: *mut pthread_t, routine: usize, argument: *mut c_void) -> c_int;
-    __libc_start_main(main: usize, count: c_int, arguments: Strings, init: usize, fini: usize, at_exit: usize) -> c_int;
+    fopen64(path: *const c_char, mode: *const c_char) -> *mut libc::FILE;
+    open64(path: *const c_char, flags: c_int, mode: libc::c_uint) -> c_int;
     dlclose(handle: *mut c_void) -> c_int;
     sigaction(signal: c_int, action: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     signal(signal: c_int, handler: usize) -> usize;

@@ -3,10 +3,9 @@
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
-use crate::{exec, threads};
+use crate::{exec, runtimes, threads};
 
 /// The kinds of relocation that store a function's address: `R_X86_64_64`, `GLOB_DAT` and `JUMP_SLOT`.
-#[cfg(feature = "heap")]
 pub const BINDING_RELOCATIONS: [u32; 3] = [1, 6, 7];
 
 /// A new thread's first function. It jumps to the program's, so that no frame of ours stays on the stack.
@@ -23,6 +22,26 @@ pub unsafe extern "C" fn tickscope_thread_start(record: *mut c_void) -> *mut c_v
         "jmp rax",
         ".cfi_endproc",
         begin = sym threads::begin,
+    )
+}
+
+/// It lets `before_main` change the program's arguments, and then jumps to the function that that returns.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __libc_start_main() {
+    naked_asm!(
+        ".cfi_startproc",
+        "sub rsp, 56",
+        ".cfi_adjust_cfa_offset 56",
+        "mov [rsp], rsi", "mov [rsp + 8], rdx", "mov [rsp + 16], rdi", "mov [rsp + 24], rcx", "mov [rsp + 32], r8", "mov [rsp + 40], r9",
+        "mov rdi, rsp",
+        "call {before_main}",
+        "mov rsi, [rsp]", "mov rdx, [rsp + 8]", "mov rdi, [rsp + 16]", "mov rcx, [rsp + 24]", "mov r8, [rsp + 32]", "mov r9, [rsp + 40]",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "jmp rax",
+        ".cfi_endproc",
+        before_main = sym runtimes::before_main,
     )
 }
 

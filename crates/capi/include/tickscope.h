@@ -78,6 +78,27 @@
 
 #define TICKSCOPE_METRIC_PEAK_OBJECTS 10
 
+// Names for `perf report`, in /tmp/perf-PID.map.
+#define TICKSCOPE_LOG_PERF_MAP 0
+
+// Code, lines and moves for `perf inject --jit`, in jit-PID.dump.
+#define TICKSCOPE_LOG_JITDUMP 1
+
+// Names in gdb's backtraces. It writes no file.
+#define TICKSCOPE_LOG_GDB 2
+
+// V8's low-level log, in code-PID.log.ll.
+#define TICKSCOPE_LOG_LOW_LEVEL 3
+
+// One ELF file of symbols, code-PID.elf, written at the end.
+#define TICKSCOPE_LOG_ELF_SYMBOLS 4
+
+#define TICKSCOPE_CODE_CREATED 0
+
+#define TICKSCOPE_CODE_MOVED 1
+
+#define TICKSCOPE_CODE_RETIRED 2
+
 #define TICKSCOPE_CODE_UNKNOWN 0
 
 #define TICKSCOPE_CODE_NATIVE 1
@@ -219,7 +240,7 @@ typedef struct tickscope_inlined {
 typedef struct tickscope_code_info {
   size_t size;
   const char *name;
-  // The memory there is never read.
+  // The memory there is read only by a code log that needs the bytes and was not given them, and never faults.
   uint64_t address;
   size_t length;
   // The compiler that made it, such as "baseline".
@@ -247,6 +268,30 @@ typedef struct tickscope_code {
 typedef struct tickscope_code_heap {
   uint64_t id;
 } tickscope_code_heap;
+
+// Something that is told of all generated code. It needs no session.
+typedef struct tickscope_observer {
+  uint64_t id;
+} tickscope_observer;
+
+// It is valid only during the call. Texts are empty where there is none.
+typedef struct tickscope_code_event {
+  size_t size;
+  uint32_t what;
+  uint32_t line;
+  // It stays the same when the code moves.
+  uint64_t id;
+  uint64_t time_ns;
+  uint64_t address;
+  size_t length;
+  // For a move.
+  uint64_t old_address;
+  const char *name;
+  const char *tier;
+  const char *file;
+  // Null if they were not given.
+  const uint8_t *bytes;
+} tickscope_code_event;
 
 // A function that an interpreter runs. A number that is none shows as `[unnamed]`.
 typedef uint32_t tickscope_function;
@@ -500,6 +545,25 @@ tickscope_status tickscope_code_heap_declare(uint64_t address,
                                              struct tickscope_code_heap *out);
 
 tickscope_status tickscope_code_heap_free(struct tickscope_code_heap heap);
+
+// `file` can be null, for the usual one. If `out` is null, the log goes on until the process exits.
+tickscope_status tickscope_code_log_start(uint32_t log, const char *file, struct tickscope_observer *out);
+
+// From now on code logs are written through these, which any thread can call. `open` is given `data` and a path, and
+// returns what `write` and `close` are given, or null if it fails. Each record is one write. `close` can be null.
+tickscope_status tickscope_set_code_log_output(void *(*open)(void *data, const char *path),
+                                               tickscope_write write,
+                                               void (*close)(void *stream),
+                                               void *data);
+
+// `tell` is called at once for the code that is already there, and then for each change, one call at a time. It must not
+// register, move or retire code, nor start or stop an observer. `out` can be null.
+tickscope_status tickscope_observer_start(void (*tell)(void *data, const struct tickscope_code_event *event),
+                                          void *data,
+                                          struct tickscope_observer *out);
+
+// Finishes a log, or stops an observer, and frees the handle.
+tickscope_status tickscope_observer_stop(struct tickscope_observer observer);
 
 // It lasts for good, and the same arguments give the same function. `file` can be null.
 tickscope_status tickscope_function_new(const char *name,

@@ -1,5 +1,8 @@
 //! C programs that use the library, alone and under `tickscope record`.
 
+#[path = "programs/observers.rs"]
+mod observers;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;

@@ -158,9 +158,18 @@ fn open_memory(memory: &OnceLock<Option<Arc<File>>>, pid: u32) -> Option<Arc<Fil
 }
 
 impl Target {
-    /// Also reads the process's perf map and jitdump. `began_ns` is when it started to run its program.
-    pub fn with_code_logs(self, own_pid: u32, began_ns: u64) -> Self {
-        Self { code_logs: Some(CodeLogs::new(self.pid, own_pid, began_ns)), ..self }
+    /// Also reads the process's perf map and jitdump. `began_ns` is when it started to run its program,
+    /// and `earlier` is the same process before that.
+    pub fn with_code_logs(self, own_pid: u32, began_ns: u64, earlier: Option<Self>) -> Self {
+        Self {
+            code_logs: Some(CodeLogs::new(
+                self.pid,
+                own_pid,
+                began_ns,
+                earlier.and_then(|earlier| earlier.code_logs),
+            )),
+            ..self
+        }
     }
 
     pub fn switched_on(&self) -> SwitchedOn {

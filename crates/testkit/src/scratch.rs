@@ -198,6 +198,14 @@ impl Scratch {
     }
 
     #[track_caller]
+    pub fn versions(&self, words: &str) -> Vec<Value> {
+        let annotated: Value =
+            serde_json::from_str(&self.tickscope(&format!("annotate --json {words}")).succeeds().stdout)
+                .expect("JSON");
+        annotated["versions"].as_array().expect("versions").clone()
+    }
+
+    #[track_caller]
     pub fn rows(&self, words: &str) -> Vec<Value> {
         self.report(words)["rows"].as_array().expect("rows").clone()
     }

@@ -45,12 +45,8 @@ impl Geometry {
         lane.saturating_mul(self.lane_words).saturating_add(header)
     }
 
-    fn folder_at(&self) -> usize {
-        self.ring_at(self.lanes).saturating_add(NOTICE_WORDS)
-    }
-
     fn blocks_at(&self) -> usize {
-        self.folder_at().saturating_add(PAGE_WORDS)
+        self.ring_at(self.lanes).saturating_add(NOTICE_WORDS)
     }
 
     pub fn words(&self) -> usize {
@@ -116,12 +112,7 @@ impl<'a> Arena<'a> {
         self.load(CLOSED) == 1
     }
 
-    /// `folder` is where the runtime will write its files, padded with zeros.
-    pub fn set_switched_on(&self, switched_on: SwitchedOn, folder: &[u8]) {
-        let places = self.words.iter().skip(self.geometry.folder_at()).take(PAGE_WORDS);
-        places
-            .zip(folder.as_chunks().0)
-            .for_each(|(word, &bytes)| word.store(u64::from_le_bytes(bytes), Relaxed));
+    pub fn set_switched_on(&self, switched_on: SwitchedOn) {
         if let Some(word) = self.words.get(SWITCHED_ON) {
             word.store(switched_on.to_word(), Release);
         }
@@ -129,11 +120,6 @@ impl<'a> Arena<'a> {
 
     pub fn switched_on(&self) -> SwitchedOn {
         SwitchedOn::from_word(self.words.get(SWITCHED_ON).map_or(0, |word| word.load(Acquire)))
-    }
-
-    pub fn folder(&self) -> impl Iterator<Item = u8> + use<'a> {
-        let words = self.words.iter().skip(self.geometry.folder_at()).take(PAGE_WORDS);
-        words.flat_map(|word| word.load(Relaxed).to_le_bytes()).take_while(|&byte| byte != 0)
     }
 
     pub fn mark_lane_used(&self, lane: usize) {

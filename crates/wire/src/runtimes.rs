@@ -1,10 +1,13 @@
 //! The runtimes that the agent knows, and what it switches on in each.
 
-/// Each setting is spelled in a way of our own, so that a child's agent can tell it from the user's.
-pub const NODE_OPTIONS: [&str; 3] = ["--interpreted-frames_native-stack", "--perf_basic-prof", "--perf_prof"];
+use core::ffi::CStr;
+
+pub const NODE_FLAGS: [&CStr; 3] =
+    [c"--interpreted-frames-native-stack", c"--perf-basic-prof", c"--perf-prof"];
+/// This and Dart's option are spelled in a way of our own, so that a child's agent can tell them from the user's.
 pub const PYTHON_PERF_SUPPORT: &str = "01";
 pub const JAVA_OPTION: &str = "-XX:+PreserveFramePointer";
-pub const DART_OPTION: &core::ffi::CStr = c"--generate-perf_events-symbols";
+pub const DART_OPTION: &CStr = c"--generate-perf_events-symbols";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Runtime {
@@ -21,24 +24,23 @@ pub struct SwitchedOn {
     /// These files exist only because of us, and so are ours to remove.
     pub caused_perf_map: bool,
     pub caused_jitdump: bool,
-    pub caused_v8_log: bool,
-    /// Something of another's stood where a file would have gone, so that one was not switched on.
+
+    /// A file could not be made, or another's stood in its place, so that one was not switched on.
     pub was_blocked: bool,
 }
 
 impl SwitchedOn {
     pub fn to_word(self) -> u64 {
-        let flags = [self.caused_perf_map, self.caused_jitdump, self.caused_v8_log, self.was_blocked];
+        let flags = [self.caused_perf_map, self.caused_jitdump, self.was_blocked];
         flags.into_iter().fold(0, |word, flag| word << 1 | u64::from(flag)) << 8
             | self.runtime.map_or(0, |runtime| runtime as u64)
     }
 
     pub fn from_word(word: u64) -> Self {
         let all = [Runtime::Node, Runtime::Python, Runtime::Java, Runtime::Dart];
-        let [caused_perf_map, caused_jitdump, caused_v8_log, was_blocked] =
-            [0x800, 0x400, 0x200, 0x100].map(|bit| word & bit != 0);
+        let [caused_perf_map, caused_jitdump, was_blocked] = [0x400, 0x200, 0x100].map(|bit| word & bit != 0);
         let runtime = all.into_iter().find(|&runtime| runtime as u64 == word & 0xff);
-        Self { runtime, caused_perf_map, caused_jitdump, caused_v8_log, was_blocked }
+        Self { runtime, caused_perf_map, caused_jitdump, was_blocked }
     }
 }
 

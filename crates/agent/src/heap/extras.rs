@@ -9,7 +9,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use tickscope_probe::heap::{self, NATIVE, Pending, may_be_sampled};
 use tickscope_probe::modules::Library;
 
-use super::{Block, NESTS, Real, c, hook, passes, rebind, resizing, sampling};
+use super::{Block, NESTS, Real, c, hook, passes, resizing, sampling};
+use crate::rebind;
 
 struct Extra {
     real: &'static Real,

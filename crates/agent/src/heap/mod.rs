@@ -2,7 +2,6 @@
 
 mod c;
 mod extras;
-mod rebind;
 
 use core::ffi::{CStr, c_void};
 use core::sync::atomic::Ordering::Relaxed;

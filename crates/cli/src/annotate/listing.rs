@@ -47,7 +47,12 @@ fn hot_parts(version: &Version<'_>) -> Vec<Range<usize>> {
         (0..instructions.len()).filter(|&index| is_worth_showing(instructions[index].counts.amount()));
     let loops = version.loops.iter().map(|span| *span.start()..*span.end() + 1);
     let hot_loops = loops.filter(|span| {
-        span.len() <= 2 * SHORT && share(amount_in(&instructions[span.clone()]), whole) >= 0.05
+        span.len() <= 2 * SHORT
+            && instructions[span.clone()]
+                .iter()
+                .map(|instruction| share(instruction.counts.own.amount, whole))
+                .sum::<f64>()
+                >= 0.05
     });
     let mut wanted: Vec<_> = sampled
         .map(|index| index.saturating_sub(CONTEXT)..instructions.len().min(index + 2))
@@ -133,13 +138,14 @@ impl Listing<'_> {
         let details = [
             Some(version.tier.to_owned()).filter(|tier| !tier.is_empty()),
             Some(
-                if function.file.is_empty() {
+                if function.module.is_some() {
                     self.profile.module_name(function)
                 } else {
                     file_name(function.file)
                 }
                 .to_owned(),
-            ),
+            )
+            .filter(|place| !place.is_empty()),
             is_compiled.then(|| {
                 format!(
                     "{} at {:#x}",

@@ -177,7 +177,8 @@ impl Collector {
     fn admit_arrivals(&mut self) {
         for Arrival { pid, hello, arena } in self.listener.arrivals() {
             // After an `exec` the clock runs on, so what it showed for the last program is not added.
-            if let Some(mut replaced) = self.processes.remove(&pid) {
+            let mut replaced = self.processes.remove(&pid);
+            if let Some(replaced) = &mut replaced {
                 replaced.retire(Some(hello.time_ns), &mut self.intake, &mut self.output);
             }
             let Some(arena) = arena else {
@@ -186,8 +187,11 @@ impl Collector {
             };
             let id = self.output.recorder.add_process(pid, hello.time_ns, padded_name(&hello.name));
             let catalog = Arc::new(Mutex::new(self.inheritance(&hello).unwrap_or_default().following()));
-            let target =
-                self.intake.new_target(pid, hello.pid, catalog).with_code_logs(hello.pid, hello.time_ns);
+            let target = self.intake.new_target(pid, hello.pid, catalog).with_code_logs(
+                hello.pid,
+                hello.time_ns,
+                replaced.map(|process| process.target),
+            );
             self.processes.insert(
                 pid,
                 Process { id, pid, own_pid: hello.pid, arena, target, cpu_ns: 0, seen_ns: hello.time_ns },

@@ -11,7 +11,7 @@ use tickscope_profile::recording::Recording;
 use tickscope_profile::text::{counted, size};
 use tickscope_profile::tree::{CallTree, Grouping};
 
-use tickscope_wire::runtimes::{JAVA_OPTION, Runtime};
+use tickscope_wire::runtimes::{JAVA_OPTION, NODE_FLAGS, Runtime};
 
 use super::Arguments;
 use super::collector::Outcome;
@@ -116,7 +116,7 @@ fn write(
 fn switched_on(runtime: Runtime) -> String {
     let what = match runtime {
         Runtime::Node => {
-            "--perf-prof, --perf-basic-prof and --interpreted-frames-native-stack in NODE_OPTIONS".into()
+            format!("V8's {}", NODE_FLAGS.map(|flag| flag.to_string_lossy()).join(" "))
         }
         Runtime::Python => "PYTHONPERFSUPPORT, which slows Python's calls".into(),
         Runtime::Java => format!("-agentpath and {JAVA_OPTION} in JAVA_TOOL_OPTIONS"),

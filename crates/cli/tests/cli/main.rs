@@ -1,15 +1,19 @@
 //! The `tickscope` command, used as a user would.
 
 mod accuracy;
+mod annotate;
 mod bad_input;
+mod code_logs;
 mod endings;
 mod exports;
 mod heap;
 mod heap_views;
+mod import;
 mod names;
 mod processes;
 mod real_programs;
 mod reports;
+mod runtimes;
 mod stacks;
 mod synthetic;
 mod wall;

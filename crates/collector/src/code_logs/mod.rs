@@ -5,11 +5,11 @@
 mod tail;
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::os::unix::ffi::OsStringExt;
+
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,13 +22,13 @@ use tickscope_profile::runtime::{Catalog, Date, Teller};
 use tickscope_wire::runtimes::{Runtime, SwitchedOn};
 use tickscope_wire::{Arena, Counter};
 
-use self::tail::{Tail, Untrusted, is_trusted};
+use self::tail::{Tail, Untrusted};
 
 /// A process's mappings are read no more often than this, nor for more than a fiftieth of the time.
 const SCAN_EVERY_NS: u64 = 10_000_000;
 const MAX_COPIED_BYTES: u64 = 1 << 20;
 const MAX_REMEMBERED: usize = 1 << 20;
-/// V8 makes its log and maps its builtins as it starts, which takes less than this.
+/// V8 maps its builtins as it starts, which takes less than this.
 const V8_START_NS: u64 = 1_000_000_000;
 
 pub(crate) struct CodeLogs {
@@ -43,6 +43,8 @@ pub(crate) struct CodeLogs {
     folders: Vec<PathBuf>,
     map: Option<Tail>,
     dump: Option<Tail>,
+    /// Files that we caused for a program that the process ran before.
+    leftovers: Vec<Tail>,
     refused: HashSet<PathBuf>,
     last_read_ns: u64,
     next_scan_ns: u64,
@@ -57,7 +59,9 @@ pub(crate) struct CodeLogs {
 }
 
 impl CodeLogs {
-    pub fn new(pid: u32, own_pid: u32, began_ns: u64) -> Self {
+    pub fn new(pid: u32, own_pid: u32, began_ns: u64, earlier: Option<Self>) -> Self {
+        // The new program may be using one under the same name, so they stay until the process ends.
+        let leftovers = earlier.map(|mut earlier| earlier.take_caused()).unwrap_or_default();
         let (switched_on, users, folders, map, dump, refused, mappings, copies, aliased, dumped, hasher) =
             Default::default();
         Self {
@@ -70,6 +74,7 @@ impl CodeLogs {
             folders,
             map,
             dump,
+            leftovers,
             refused,
             last_read_ns: began_ns,
             next_scan_ns: 0,
@@ -93,11 +98,9 @@ impl CodeLogs {
         let is_last = arena.is_closed();
         if self.switched_on.runtime.is_none() {
             self.switched_on = arena.switched_on();
-            self.folders.extend(
-                self.switched_on.runtime.map(|_| OsString::from_vec(arena.folder().collect()).into()),
-            );
+
             if self.switched_on.was_blocked {
-                self.refused.insert(self.map_path());
+                self.refused.extend([self.map_path(), format!("/tmp/jit-{}.dump", self.own_pid).into()]);
                 count(Counter::CodeLogsRefused, 1);
             }
         }
@@ -107,7 +110,7 @@ impl CodeLogs {
             return false;
         }
         foreign.memory = memory();
-        if foreign.has_own_notices {
+        if foreign.has_own_notices && !self.switched_on.caused_perf_map {
             return false;
         }
         let (memory, now_ns) = (foreign.memory.clone(), sys::now_ns());
@@ -126,9 +129,7 @@ impl CodeLogs {
             }
             foreign.unclaimed.clear();
             self.open_files(count);
-            if is_v8_starting || is_last {
-                self.remove_v8_logs();
-            }
+
             self.next_scan_ns = now_ns + SCAN_EVERY_NS.max(50 * (sys::now_ns() - now_ns));
         }
         self.read_dump(catalog, is_last);
@@ -143,13 +144,15 @@ impl CodeLogs {
             .into_iter()
             .filter(|&skipped| skipped > 0)
             .for_each(|skipped| count(Counter::CodeLogEntriesSkipped, skipped));
-        self.map.iter().filter(|_| is_last && self.switched_on.caused_perf_map).for_each(Tail::remove);
-        // It lies among the user's own files, so it goes as soon as the runtime has it open.
-        self.dump
-            .iter()
-            .filter(|dump| self.switched_on.caused_jitdump && (is_last || dump.has_begun()))
-            .for_each(Tail::remove);
         has_replaced
+    }
+
+    fn take_caused(&mut self) -> Vec<Tail> {
+        let own = [
+            self.map.take_if(|_| self.switched_on.caused_perf_map),
+            self.dump.take_if(|_| self.switched_on.caused_jitdump),
+        ];
+        own.into_iter().flatten().chain(self.leftovers.drain(..)).filter(|tail| !tail.is_replaced()).collect()
     }
 
     fn scan(&mut self) {
@@ -209,38 +212,13 @@ impl CodeLogs {
             // A runtime maps the file for perf to find. One that is gone has to be looked for in the usual places.
             let marked =
                 self.mappings.iter().map(|mapped| mapped.path.clone()).filter(|path| path.ends_with(&name));
-            let usual = self
-                .folders
-                .iter()
-                .map(PathBuf::as_path)
-                .chain([Path::new("/tmp")])
+            let usual = [Path::new("/tmp")]
+                .into_iter()
+                .chain(self.folders.iter().map(PathBuf::as_path))
                 .map(|folder| folder.join(&name));
             let paths: Vec<PathBuf> = marked.chain(usual).collect();
             self.dump =
                 paths.into_iter().find_map(|path| open(self, path, Format::Jitdump)).or(self.dump.take());
-        }
-    }
-
-    /// V8 opens one for each isolate whenever it logs anything, and writes nothing of use there.
-    fn remove_v8_logs(&self) {
-        let ending = format!("-{}-v8.log", self.own_pid);
-        let entries = self
-            .folders
-            .iter()
-            .filter(|_| self.switched_on.caused_v8_log)
-            .filter_map(|folder| self.as_we_see_it(&folder.join(".")).read_dir().ok());
-        for entry in entries.flatten().flatten() {
-            let is_named = entry
-                .file_name()
-                .to_str()
-                .is_some_and(|name| name.starts_with("isolate-") && name.ends_with(&ending));
-            if is_named
-                && entry.metadata().is_ok_and(|metadata| {
-                    is_trusted(&metadata, &self.users) && !tail::is_stale(&metadata, self.began_ns)
-                })
-            {
-                let _ = std::fs::remove_file(entry.path());
-            }
         }
     }
 
@@ -327,5 +305,11 @@ impl CodeLogs {
                 self.aliased.push(start);
             }
         }
+    }
+}
+
+impl Drop for CodeLogs {
+    fn drop(&mut self) {
+        self.take_caused().iter().for_each(Tail::remove);
     }
 }

@@ -36,11 +36,7 @@ fn modified_ns(metadata: &Metadata) -> u64 {
     sys::now_ns().saturating_sub(age.as_nanos() as u64)
 }
 
-pub(super) fn is_stale(metadata: &Metadata, began_ns: u64) -> bool {
-    modified_ns(metadata) + CLOCK_SLACK_NS < began_ns
-}
-
-pub(super) fn is_trusted(metadata: &Metadata, users: &[u32]) -> bool {
+fn is_trusted(metadata: &Metadata, users: &[u32]) -> bool {
     metadata.is_file() && metadata.nlink() <= 1 && users.contains(&metadata.uid())
 }
 
@@ -61,7 +57,7 @@ impl Tail {
             return Ok(None);
         };
         let metadata = file.metadata().ok().filter(|opened| is_trusted(opened, users)).ok_or(Untrusted)?;
-        let is_stale = is_stale(&metadata, began_ns);
+        let is_stale = modified_ns(&metadata) + CLOCK_SLACK_NS < began_ns;
         if is_stale && format == Format::Jitdump {
             return Ok(None);
         }
@@ -124,11 +120,6 @@ impl Tail {
         self.is_at_its_path() == Some(false)
     }
 
-    pub fn has_begun(&self) -> bool {
-        self.position > 0
-    }
-
-    /// It can still be read afterwards.
     pub fn remove(&self) {
         if self.is_at_its_path() == Some(true) {
             let _ = std::fs::remove_file(&self.path);

@@ -156,14 +156,6 @@ fn read_thread_status(tid: u32, buffer: &mut [u8]) -> Option<&[u8]> {
     buffer.get(..length)
 }
 
-/// Padded with zeros, and empty if it is too long.
-pub fn current_folder() -> [u8; 4096] {
-    let mut path = [0; 4096];
-    // SAFETY: `path` is given with its length.
-    let _ = unsafe { call(libc::SYS_getcwd, [path.as_mut_ptr() as usize, path.len()]) };
-    path
-}
-
 pub(crate) fn thread_name() -> [u8; 16] {
     let mut name = [0; 16];
     // SAFETY: the kernel writes at most 16 bytes.

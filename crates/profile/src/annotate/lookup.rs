@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::model::{Metric, Profile};
 
-const MAX_SUGGESTED: usize = 20;
+const MAX_SUGGESTED: usize = 8;
 
 pub struct Candidate<'a> {
     pub function: u32,

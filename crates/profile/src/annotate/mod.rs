@@ -108,7 +108,7 @@ pub struct Version<'a> {
     /// Native code's are those of its file.
     pub addresses: Range<u64>,
     pub times: Range<u64>,
-    /// Under recursion, a sample counts once.
+    /// Of the function that was asked for. Under recursion, a sample counts once.
     pub counts: Counts,
     pub missing: Option<Missing>,
     /// Without disassembly, only the sampled addresses.
@@ -137,6 +137,8 @@ struct Group {
     counts: Counts,
     /// By offset, with a site there.
     sampled: BTreeMap<u64, (Counts, u32)>,
+    /// Ticks by offset and by the function that was called there.
+    callees: BTreeMap<(u64, u32), u64>,
 }
 
 impl<'a> Profile<'a> {
@@ -148,9 +150,12 @@ impl<'a> Profile<'a> {
             let tally = Tally { ticks: metric.samples(totals), amount: metric.of(totals) };
             seen_sites.clear();
             seen_groups.clear();
+            let mut last = None;
             for node in self.stack(row.node) {
                 let (number, site) = (self.nodes[node as usize].site, self.site_of(node));
-                let Some(&index) = group_of.get(&site.region) else { continue };
+                let is_in_it = || self.location_of(node).calls.iter().any(|call| call.function == function);
+                let callee = last.replace(self.regions[site.region as usize].function);
+                let Some(&index) = group_of.get(&site.region).filter(|_| is_in_it()) else { continue };
                 let counts = if node == row.node {
                     Counts { own: tally, ..Counts::default() }
                 } else {
@@ -163,6 +168,9 @@ impl<'a> Profile<'a> {
                     site.address.wrapping_sub(region.addresses.start)
                 };
                 if seen_sites.insert((index, offset)) {
+                    callee.into_iter().for_each(|callee| {
+                        *group.callees.entry((offset, callee)).or_default() += tally.ticks
+                    });
                     group.sampled.entry(offset).or_insert((Counts::default(), number)).0 += counts;
                 }
                 if seen_groups.insert(index) {
@@ -210,6 +218,7 @@ impl<'a> Profile<'a> {
                     kind,
                     counts: Counts::default(),
                     sampled: BTreeMap::new(),
+                    callees: BTreeMap::new(),
                 });
                 groups.len() - 1
             });
@@ -233,7 +242,7 @@ impl<'a> Profile<'a> {
     }
 
     fn version(&'a self, group: Group, syntax: Syntax) -> Version<'a> {
-        let Group { region, bias, times, kind, counts, sampled } = group;
+        let Group { region, bias, times, kind, counts, sampled, callees } = group;
         let (contents, region) = (self.contents, &self.regions[region as usize]);
         let function = &self.functions[region.function as usize];
         let addresses = region.addresses.start.wrapping_sub(bias)..region.addresses.end.wrapping_sub(bias);
@@ -284,6 +293,16 @@ impl<'a> Profile<'a> {
             let offset = instruction.address.wrapping_sub(addresses.start);
             let here = sampled.range(offset..offset.saturating_add(instruction.bytes.len().max(1) as u64));
             here.clone().for_each(|(_, &(counts, _))| instruction.counts += counts);
+            // Generated code's calls are patched after we have its bytes, so there the samples know better.
+            let called = callees
+                .range((offset, 0)..(offset.saturating_add(instruction.bytes.len() as u64), 0))
+                .max_by_key(|(_, ticks)| **ticks);
+            if let Some((&(_, callee), _)) = called.filter(|_| {
+                instruction.text.contains("call")
+                    && (instruction.target.is_none() || code.is_some_and(|code| code.info.told_ns != 0))
+            }) {
+                instruction.target = Some(self.functions[callee as usize].name.clone());
+            }
             let calls = match (code, function.module) {
                 (Some(code), _) => code.info.calls_at(offset),
                 (None, module) => {
@@ -321,7 +340,8 @@ impl<'a> Profile<'a> {
         let mut lines = Vec::from_iter(by_line.into_iter().filter(|(at, _)| at.line > 0));
         lines.sort_by_key(|(_, counts)| Reverse(counts.amount()));
         let pid = function.module.is_none().then(|| contents.processes[region.process as usize].pid);
-        let loops = loops::find(&instructions);
+        let (loops, told_ns) = (loops::find(&instructions), code.map_or(0, |code| code.info.told_ns));
+        let times = times.start.max(told_ns).min(times.end)..times.end;
         Version {
             function: region.function,
             kind,

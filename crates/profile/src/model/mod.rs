@@ -60,6 +60,11 @@ pub struct Function<'a> {
 }
 
 impl Function<'_> {
+    /// Whether it is native, or one of a runtime's stubs.
+    pub fn is_runtimes_own(&self) -> bool {
+        self.kind == CodeKind::Native || self.tiers == [crate::jit::BUILTIN]
+    }
+
     fn new(name: String, kind: CodeKind) -> Self {
         Self { name, linkage_name: "", module: None, file: "", tiers: Vec::new(), kind }
     }
@@ -313,7 +318,7 @@ impl<'a> Profile<'a> {
             let parent = shown[self.nodes[number].parent as usize];
             self.nodes[number].parent = parent;
             shown[number] =
-                if self.function_of(number as u32).kind == CodeKind::Native { parent } else { number as u32 };
+                if self.function_of(number as u32).is_runtimes_own() { parent } else { number as u32 };
         }
         self.rows.iter_mut().for_each(|(row, _)| row.node = shown[row.node as usize]);
     }

@@ -146,21 +146,28 @@ impl Quality {
         for (counted_by, noun, rest) in [
             (
                 Counter::CodeLogEntriesSkipped,
-                "line or record",
+                ["line or record", "lines or records"],
                 "of a perf map or code log made no sense, so some code may have no name or an older one. Check what writes it.",
             ),
             (
                 Counter::CodeLogsRefused,
-                "perf map or jitdump",
-                "was a link or belonged to another user, and was left alone. Remove it, and record again.",
+                ["perf map or jitdump was a link,", "perf maps or jitdumps were links,"],
+                "belonged to another user or could not be made. Check /tmp, and record again.",
             ),
             (
                 Counter::CodeLogEntriesUndated,
-                "line",
+                ["line", "lines"],
                 "of the perf map reused an address, and the last line counts for the whole run. A jitdump has times.",
             ),
         ] {
-            when(counter(counted_by) > 0, format!("{} {rest}", counted(counter(counted_by), noun)));
+            when(
+                counter(counted_by) > 0,
+                format!(
+                    "{} {} {rest}",
+                    count(counter(counted_by)),
+                    noun[usize::from(counter(counted_by) != 1)]
+                ),
+            );
         }
         let unsampled = self.unsampled_ns(contents);
         let grain = CLOCK_GRAIN_NS.saturating_add(start.period_ns.saturating_mul(4));

@@ -299,6 +299,8 @@ records! {
         /// Outer ones first.
         inlined: Vec<Inlined>,
         bytes: Vec<u8>,
+        /// For code that was told of with no time, about when that was. It counts for earlier samples too.
+        told_ns: u64,
     }
 
     Inlined = 0 {

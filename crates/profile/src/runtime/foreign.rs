@@ -94,6 +94,9 @@ impl Catalog {
             }
             _ => {}
         }
+        if let Date::Unknown { likely_ns, .. } = date {
+            info.told_ns = likely_ns;
+        }
         let from_ns = match date {
             Date::Exact(time_ns) => time_ns,
             Date::Unknown { likely_ns, .. } if self.holds_any(&addresses) => likely_ns,

@@ -77,6 +77,10 @@ impl ModuleFile {
         self.stamp
     }
 
+    pub(super) fn length(&self) -> u64 {
+        self.length
+    }
+
     pub fn code_offset(&self) -> u64 {
         self.code_offset
     }

@@ -47,6 +47,7 @@ impl FunctionTable {
                 table.add_symbols(source, elf, elf.elf_dynamic_symbol_table())
             });
         }
+        table.add_dart_symbols(file);
         table.entries.sort_unstable_by_key(|entry| (entry.start, !entry.sized, entry.rank, entry.name));
         table.entries.dedup_by(|later, earlier| {
             let is_inner_label = earlier.sized && !later.sized && later.start < earlier.end;
@@ -92,6 +93,27 @@ impl FunctionTable {
             })
         });
         self.entries.extend(entries);
+        self.strings.push(strings);
+        Some(())
+    }
+
+    /// Dart's programs are stripped, and come with a table of their own: a count, that many starts, sizes and names, and text.
+    fn add_dart_symbols(&mut self, file: &ModuleFile) -> Option<()> {
+        let name = Some(file.name()).filter(|name| name.starts_with("dart"))?;
+        let table = ModuleFile::open(&file.path.with_file_name(name + ".sym"))?;
+        let count = u64::from(u32::from_le_bytes(*table.read_at(0, 4)?.first_chunk()?));
+        let (entries, text_at) = (table.read_at(4, 12 * count)?, 4 + 12 * count);
+        let strings = table.read_at(text_at, table.length().checked_sub(text_at)?)?;
+        let entries = entries.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect::<Vec<_>>();
+        self.entries.extend(entries.as_chunks().0.iter().filter(|[_, size, _]| *size > 0).map(
+            |&[start, size, name]| Entry {
+                start: start.into(),
+                end: u64::from(start) + u64::from(size),
+                sized: true,
+                rank: (u8::MAX, true, 0),
+                name: (self.strings.len() as u8, name),
+            },
+        ));
         self.strings.push(strings);
         Some(())
     }

@@ -23,7 +23,7 @@ struct Relocation {
 /// # Safety
 ///
 /// The place is a word of the library's, for which the value is right.
-unsafe fn overwrite(library: Library<'_>, place: *mut usize, value: usize) -> Option<()> {
+pub unsafe fn overwrite(library: Library<'_>, place: *mut usize, value: usize) -> Option<()> {
     // SAFETY: `getauxval` has no requirements.
     let page_bytes = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
     let page = place as usize & page_bytes.wrapping_neg();
@@ -46,7 +46,7 @@ unsafe fn overwrite(library: Library<'_>, place: *mut usize, value: usize) -> Op
 }
 
 /// The names that a library is bound to, each with the word that holds its address.
-pub(super) fn references<'a>(library: &'a Library<'_>) -> impl Iterator<Item = (&'a CStr, *mut usize)> {
+pub fn references<'a>(library: &'a Library<'_>) -> impl Iterator<Item = (&'a CStr, *mut usize)> {
     let tables = RELOCATION_TABLES.into_iter().filter_map(|(table, bytes)| {
         let count = library.value(bytes)?.checked_div(size_of::<Relocation>())?;
         // SAFETY: that is a table of relocations, with its size.
@@ -67,7 +67,8 @@ pub(super) fn references<'a>(library: &'a Library<'_>) -> impl Iterator<Item = (
 /// # Safety
 ///
 /// Each function does what the one that it replaces does.
-pub(super) unsafe fn replace(functions: &[(&CStr, usize)]) {
+#[cfg(feature = "heap")]
+pub unsafe fn replace(functions: &[(&CStr, usize)]) {
     Library::find(|library| {
         for (name, place) in references(&library) {
             // SAFETY: the word holds the address of the function of that name.

@@ -2,15 +2,16 @@
 //!
 //! Doing it here, and not in `record`'s environment, reaches runtimes behind any wrapper, and no other program.
 
+mod jvmti;
+mod node;
+
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::modules::exported;
 use tickscope_probe::{self as probe, sys};
-use tickscope_wire::runtimes::{
-    DART_OPTION, JAVA_OPTION, NODE_OPTIONS, PYTHON_PERF_SUPPORT, Runtime, SwitchedOn,
-};
+use tickscope_wire::runtimes::{DART_OPTION, JAVA_OPTION, PYTHON_PERF_SUPPORT, Runtime, SwitchedOn};
 
 use crate::buffer::Buffer;
 use crate::environment::{agent_path, entries};
@@ -25,42 +26,34 @@ static SWITCHED_ON: AtomicU64 = AtomicU64::new(0);
 /// How many bytes of the JVM's options are ours.
 static ADDED_FOR_JAVA: Once<usize> = Once::new();
 
-/// By now libc has taken up the environment, and can change it. The call is passed on as a jump, and leaves no frame.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __libc_start_main(
-    main: usize,
-    count: c_int,
-    arguments: Strings,
-    init: usize,
-    fini: usize,
-    at_exit: usize,
-) -> c_int {
-    // SAFETY: these are the program's arguments, and `main` has not begun.
-    unsafe {
-        let Arguments { count, list } = prepare(Arguments { count, list: arguments });
-        real::__libc_start_main(main, count, list, init, fini, at_exit)
-    }
-}
-
-#[derive(Clone, Copy)]
 #[repr(C)]
-struct Arguments {
+pub struct Arguments {
     count: c_int,
     list: Strings,
 }
 
+/// By now libc has taken up the environment, and can change it. Returns libc's `__libc_start_main`.
+///
 /// # Safety
 ///
-/// The arguments are the program's, and nothing else is using the environment.
-#[inline(never)]
-unsafe extern "C" fn prepare(mut arguments: Arguments) -> Arguments {
-    if !crate::INVITATION.get().is_some_and(|invitation| invitation.runtime_options) {
-        return arguments;
+/// The arguments are the program's, and `main` has not begun.
+pub unsafe extern "C" fn before_main(arguments: &mut Arguments) -> usize {
+    if crate::INVITATION.get().is_some_and(|invitation| invitation.runtime_options) {
+        // SAFETY: passed on to the caller.
+        unsafe { prepare(arguments) };
     }
+    real::look_up(c"__libc_start_main").unwrap_or(libc::abort as *const () as usize)
+}
+
+unsafe fn prepare(arguments: &mut Arguments) {
     // SAFETY: passed on to the caller. A `Py_Version` is a number.
     sys::keeping_errno(|| unsafe {
         if !probe::is_sampling() {
-            return drop_inherited_options();
+            // The recording has ended, and nobody would remove the file.
+            if variable(PYTHON_VARIABLE) == Some(PYTHON_PERF_SUPPORT.as_bytes()) {
+                set_variable(PYTHON_VARIABLE, Buffer::new());
+            }
+            return;
         }
         let (words, _quiet) = (entries(arguments.list).map(CStr::to_bytes), probe::heap::Quiet::begin());
         let name = words
@@ -68,33 +61,28 @@ unsafe extern "C" fn prepare(mut arguments: Arguments) -> Arguments {
             .next()
             .and_then(|path| path.rsplit(|&byte| byte == b'/').next())
             .unwrap_or_default();
-        // Versions before 12.22 lack the second, and would refuse an option.
-        let switched_on =
-            if exported(c"_ZN4node5StartEiPPc").and_then(|_| exported(c"napi_object_freeze")).is_some() {
-                node(words)
-            } else if exported(c"JLI_Launch").is_some() {
-                java()
-            } else if matches!(name, b"dart" | b"dartvm") && exported(c"Dart_Initialize").is_some() {
-                dart(&mut arguments)
-            } else if exported(c"Py_Version")
-                .is_some_and(|version| version.cast::<u64>().read() >= FIRST_PYTHON)
-            {
-                python(words)
-            } else {
-                None
-            };
+        let switched_on = if node::is_here() {
+            node::switch_on(words)
+        } else if exported(c"JLI_Launch").is_some() {
+            java()
+        } else if matches!(name, b"dart" | b"dartvm") && exported(c"Dart_Initialize").is_some() {
+            dart(arguments)
+        } else if exported(c"Py_Version").is_some_and(|version| version.cast::<u64>().read() >= FIRST_PYTHON)
+        {
+            python(words)
+        } else {
+            None
+        };
         SWITCHED_ON.store(switched_on.unwrap_or_default().to_word(), Relaxed);
         tell_collector();
     });
-    arguments
 }
 
 /// A forked child writes files of its own in the same way.
 pub fn tell_collector() {
     let switched_on = SwitchedOn::from_word(SWITCHED_ON.load(Relaxed));
     if switched_on.runtime.is_some() {
-        let folder = sys::current_folder();
-        probe::with_arena(|arena| arena.set_switched_on(switched_on, &folder));
+        probe::with_arena(|arena| arena.set_switched_on(switched_on));
     }
 }
 
@@ -124,13 +112,18 @@ unsafe fn set_variable(name: &CStr, mut value: Buffer) -> Option<()> {
         .then_some(())
 }
 
-/// Makes a file for this process that only we can write, in place of a stale one of ours. The runtime would write through
-/// whatever stood there.
-fn claim_file(start: &[u8], end: &[u8]) -> Option<()> {
+fn own_path(start: &[u8], end: &[u8]) -> Buffer {
     let mut path = Buffer::of([start]);
     path.put_decimal(sys::pid());
     path.put(end);
-    let path = path.terminated()?.as_ptr();
+    path
+}
+
+/// Makes a file for this process that only we can write, in place of a stale one of ours. The runtime would write through
+/// whatever stood there.
+fn claim(start: &[u8], end: &[u8]) -> bool {
+    let mut path = own_path(start, end);
+    let Some(path) = path.terminated().map(CStr::as_ptr) else { return false };
     // SAFETY: the path is a C string, `status` is writable, and the descriptor is new.
     unsafe {
         let mut status = core::mem::zeroed::<libc::stat>();
@@ -141,68 +134,14 @@ fn claim_file(start: &[u8], end: &[u8]) -> Option<()> {
             libc::unlink(path);
         }
         let file = libc::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC, 0o600);
-        (file >= 0).then(|| _ = libc::close(file))
+        file >= 0 && libc::close(file) == 0
     }
-}
-
-fn claim_perf_map() -> bool {
-    claim_file(b"/tmp/perf-", b".map").is_some()
 }
 
 /// V8 and Dart read `_` as `-`.
 fn is_option(word: &[u8], option: &[u8]) -> bool {
     let plain = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
     word.iter().map(plain).eq(option.iter().map(plain))
-}
-
-/// A parent's agent will have put ours first.
-unsafe fn users_node_options<'a>() -> &'a [u8] {
-    // SAFETY: passed on to the caller.
-    let all = unsafe { variable(c"NODE_OPTIONS") }.unwrap_or_default();
-    NODE_OPTIONS
-        .iter()
-        .fold(all, |rest, ours| rest.strip_prefix(ours.as_bytes()).map_or(rest, <[u8]>::trim_ascii_start))
-}
-
-/// For a process that starts after the recording has ended, whose files nobody would remove.
-unsafe fn drop_inherited_options() {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        if variable(c"NODE_OPTIONS").is_some_and(|all| all != users_node_options()) {
-            set_variable(c"NODE_OPTIONS", Buffer::of([users_node_options()]));
-        }
-        if variable(PYTHON_VARIABLE) == Some(PYTHON_PERF_SUPPORT.as_bytes()) {
-            set_variable(PYTHON_VARIABLE, Buffer::new());
-        }
-    }
-}
-
-unsafe fn node<'a>(arguments: impl Iterator<Item = &'a [u8]> + Clone) -> Option<SwitchedOn> {
-    let [frames, map, dump] = NODE_OPTIONS.map(str::as_bytes);
-    // SAFETY: passed on to the caller. It is copied before the variable is set.
-    let users = unsafe { users_node_options() };
-    let words = || users.split(|&byte| byte == b' ').chain(arguments.clone());
-    let has_own = |option: &[u8]| words().any(|word| is_option(word, option));
-    let (own_map, own_dump) = (has_own(map) || has_own(b"--perf-basic-prof-only-functions"), has_own(dump));
-    let own_log =
-        words().any(|word| [&b"--prof"[..], b"--log", b"--ll"].iter().any(|start| word.starts_with(start)));
-    let caused_perf_map = !own_map && claim_perf_map();
-    // In a folder that cannot be written, the map has to do.
-    let caused_jitdump = !own_dump && claim_file(b"jit-", b".dump").is_some();
-    let added = [(frames, true), (map, caused_perf_map), (dump, caused_jitdump)]
-        .into_iter()
-        .filter(|&(_, wanted)| wanted);
-    let words = added.map(|(option, _)| option).chain(Some(users).filter(|users| !users.is_empty()));
-    // SAFETY: passed on to the caller.
-    unsafe { set_variable(c"NODE_OPTIONS", Buffer::of(words.flat_map(|word| [b" ", word]).skip(1))) }?;
-    let (caused_v8_log, was_blocked) = (!(own_map || own_dump || own_log), !own_map && !caused_perf_map);
-    Some(SwitchedOn {
-        runtime: Some(Runtime::Node),
-        caused_perf_map,
-        caused_jitdump,
-        caused_v8_log,
-        was_blocked,
-    })
 }
 
 unsafe fn python<'a>(arguments: impl Iterator<Item = &'a [u8]> + Clone) -> Option<SwitchedOn> {
@@ -216,7 +155,7 @@ unsafe fn python<'a>(arguments: impl Iterator<Item = &'a [u8]> + Clone) -> Optio
         if by_option || by_variable || variable(c"PYTHON_PERF_JIT_SUPPORT").is_some() {
             return None;
         }
-        let caused_perf_map = claim_perf_map();
+        let caused_perf_map = claim(b"/tmp/perf-", b".map");
         set_variable(PYTHON_VARIABLE, Buffer::of(caused_perf_map.then_some(PYTHON_PERF_SUPPORT.as_bytes())))?;
         Some(SwitchedOn {
             runtime: Some(Runtime::Python),
@@ -250,7 +189,7 @@ unsafe fn java() -> Option<SwitchedOn> {
 /// # Safety
 ///
 /// The JVM has read its options, and has started no thread.
-pub unsafe fn restore_java_options() -> Option<()> {
+unsafe fn restore_java_options() -> Option<()> {
     // SAFETY: passed on to the caller.
     unsafe {
         set_variable(JAVA_VARIABLE, Buffer::of([variable(JAVA_VARIABLE)?.get(*ADDED_FOR_JAVA.get()?..)?]))
@@ -268,7 +207,7 @@ unsafe fn dart(arguments: &mut Arguments) -> Option<SwitchedOn> {
         {
             return None;
         }
-        let caused_perf_map = claim_perf_map();
+        let caused_perf_map = claim(b"/tmp/perf-", b".map");
         let rest = words.clone().skip(1).filter(|&word| word != DART_OPTION);
         let all = words.clone().take(1).chain(caused_perf_map.then_some(DART_OPTION)).chain(rest);
         let count = all.clone().count();

@@ -1,0 +1,199 @@
+//! Unmodified runtimes, with no flags from the user.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use tickscope_testkit::{Run, Sandbox, Scratch, program, tool};
+
+use crate::{number, scratch};
+
+fn with_chain(runtime: &str, source: &str) -> Option<(Scratch, PathBuf)> {
+    let (runtime, scratch) = (tool(runtime)?, scratch());
+    std::fs::copy(program(source), scratch.path(source)).unwrap();
+    Some((scratch, runtime))
+}
+
+fn record(scratch: &Scratch, flags: &str, runtime: &PathBuf, words: &str) -> Command {
+    let mut command = scratch.tickscope(&format!("record {flags} --"));
+    command.arg(runtime).args(words.split(' '));
+    command
+}
+
+fn litter(scratch: &Scratch) -> Vec<String> {
+    let pids: Vec<String> = scratch.rows("--by process").iter().map(|row| row["pid"].to_string()).collect();
+    let names = [scratch.path(""), "/tmp".into()].into_iter().flat_map(|folder| folder.read_dir().unwrap());
+    let names = names.map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned());
+    names
+        .filter(|name| {
+            name.split(['-', '.']).any(|part| pids.iter().any(|pid| pid == part))
+                && !name.ends_with("cpuprofile")
+        })
+        .collect()
+}
+
+#[track_caller]
+fn assert_chain(scratch: &Scratch, chain: &[&str]) {
+    let folded = scratch.folded("");
+    folded.assert_share(folded.through(chain), 0.7);
+    assert!(scratch.quality()["whole_share"].as_f64().unwrap() > 0.95);
+    assert_eq!(litter(scratch), [""; 0]);
+}
+
+#[test]
+fn node_has_one_stack_through_scripts_and_zlib_and_lines_on_the_right_instructions() {
+    let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
+    record(&scratch, "--heap=16K", &node, "chain.js 2 native").succeeds();
+    assert_chain(&scratch, &["__libc_start_main", "outer", "middle", "inner", "zlibBufferSync", "deflate"]);
+    let allocated = scratch.folded("--metric alloc-bytes");
+    allocated.assert_share(allocated.directly(&["outer", "middle", "inner"]), 0.7);
+    let ran = record(&scratch, "", &node, "chain.js 2").succeeds();
+    assert!(ran.stderr.contains("--perf-prof") && ran.stdout.lines().count() == 1, "{ran:?}");
+    assert_chain(&scratch, &["outer", "middle", "inner"]);
+    let hottest = scratch.versions("inner").remove(0);
+    let instructions = hottest["instructions"].as_array().unwrap();
+    let in_loop = instructions
+        .iter()
+        .rfind(|instruction| instruction["text"].as_str().unwrap().contains("0x41c64e6d"))
+        .unwrap();
+    assert_eq!(
+        [&hottest["tier"], &in_loop["source"][0]["line"], &instructions[0]["source"][0]["line"]],
+        [&"optimized".into(), &serde_json::json!(8), &6.into()]
+    );
+    assert!(scratch.tickscope("annotate inner").succeeds().stdout.contains("chain.js:8  for (let i"));
+}
+
+#[test]
+fn node_s_interpreted_functions_keep_their_time_and_are_not_disassembled() {
+    let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
+    record(&scratch, "", &node, "--no-opt --no-sparkplug chain.js 2").succeeds();
+    assert_chain(&scratch, &["outer", "middle", "inner"]);
+    let versions = scratch.versions("inner");
+    assert_eq!(
+        (versions.len(), &versions[0]["not_disassembled"], &versions[0]["instructions"]),
+        (1, &"interpreted".into(), &serde_json::json!([]))
+    );
+}
+
+#[test]
+fn node_is_reached_behind_a_wrapper_in_a_folder_that_it_cannot_write_and_beside_its_own_profiler() {
+    let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
+    let script = format!(
+        "cd /; exec env -i NODE_OPTIONS=--no-warnings {} --cpu-prof --cpu-prof-dir={} {} 2",
+        node.display(),
+        scratch.path("").display(),
+        scratch.path("chain.js").display()
+    );
+    let ran = scratch.tickscope("record -- sh -c").arg(script).unprivileged().succeeds();
+    assert!(ran.stdout.starts_with("done") && ran.stdout.lines().count() == 1, "{ran:?}");
+    assert_chain(&scratch, &["outer", "middle", "inner"]);
+    let own = scratch
+        .path("")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .find(|path| path.extension().is_some_and(|ending| ending == "cpuprofile"));
+    let own: serde_json::Value = serde_json::from_slice(&std::fs::read(own.unwrap()).unwrap()).unwrap();
+    assert!(own["samples"].as_array().unwrap().len() > 300 && own.to_string().contains("\"inner\""));
+}
+
+#[test]
+fn the_user_s_own_files_stay_and_the_flag_switches_nothing_on() {
+    let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
+    record(&scratch, "", &node, "chain.js 0.3").env("NODE_OPTIONS", "--perf-basic-prof").succeeds();
+    let mut left = litter(&scratch);
+    left.sort();
+    assert!(
+        matches!(&left[..], [log, map] if log.ends_with("v8.log") && std::fs::remove_file(format!("/tmp/{map}")).is_ok()),
+        "{left:?}"
+    );
+    let ran = record(&scratch, "--no-runtime-options", &node, "chain.js 0.3").succeeds();
+    assert!(
+        ran.stderr.contains("nothing has named")
+            && !ran.stderr.contains("--perf-prof")
+            && litter(&scratch).is_empty(),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn a_runtime_is_not_made_to_write_through_a_link() {
+    let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
+    scratch.write("precious", "mine");
+    let script = format!(
+        "echo truth pid $$; ln -s $PWD/precious /tmp/perf-$$.map; exec {} chain.js 0.3",
+        node.display()
+    );
+    let ran = scratch.tickscope("record -- sh -c").arg(script).succeeds();
+    std::fs::remove_file(format!("/tmp/perf-{}.map", ran.truth("pid"))).unwrap();
+    assert!(
+        ran.stderr.contains("was a link")
+            && scratch.read("precious") == b"mine"
+            && scratch.folded("").through(&["outer"]) > 0,
+        "{ran:?}"
+    );
+}
+
+const JAVA_CHAIN: [&str; 4] = ["Chain.main", "Chain.outer", "Chain.middle", "Chain.inner"];
+
+#[test]
+fn java_has_inlined_interpreted_and_native_frames() {
+    let Some((scratch, java)) = tool("javac").and(with_chain("java", "Chain.java")) else { return };
+    scratch.shell_words("javac Chain.java");
+    record(&scratch, "", &java, "Chain 2 native").succeeds();
+    assert_chain(&scratch, &[&JAVA_CHAIN[..], &["java.util.zip.Deflater.deflate", "deflate"]].concat());
+    record(&scratch, "", &java, "-Xint Chain 2").succeeds();
+    assert_chain(&scratch, &JAVA_CHAIN);
+    assert_eq!(scratch.versions("middle")[0]["lines"][0]["line"], 11);
+    record(&scratch, "", &java, "Chain 2").succeeds();
+    assert_chain(&scratch, &JAVA_CHAIN);
+    let hottest = scratch.versions("inner").remove(0);
+    assert!(
+        hottest["tier"] == "C2" && hottest["lines"][0]["line"] == 8,
+        "{} {}",
+        hottest["tier"],
+        hottest["lines"]
+    );
+}
+
+#[test]
+fn java_keeps_its_options_and_its_flight_recorder_and_its_names_survive_a_kill() {
+    let Some((scratch, java)) = tool("javac").and(with_chain("java", "Chain.java")) else { return };
+    let source = r#"public class Killed { public static void main(String[] words) throws Exception {
+        System.out.println(System.getenv("JAVA_TOOL_OPTIONS") + "|" + System.getProperty("mine"));
+        Chain.main(new String[] {"1"});
+        new ProcessBuilder("sh", "-c", "kill -9 " + ProcessHandle.current().pid()).start().waitFor();
+    } }"#;
+    scratch.write("Killed.java", source);
+    scratch.shell_words("javac Chain.java Killed.java");
+    let ran =
+        record(&scratch, "", &java, "-XX:-UsePerfData Killed").env("JAVA_TOOL_OPTIONS", "-Dmine=kept").run();
+    assert!(ran.status == 137 && ran.stdout.starts_with("-Dmine=kept|kept\n"), "{ran:?}");
+    assert!(scratch.folded("").through(&JAVA_CHAIN) > 300_000_000);
+    record(&scratch, "", &java, "-XX:StartFlightRecording=filename=own.jfr Chain 1").succeeds();
+    assert!(
+        scratch.folded("").through(&JAVA_CHAIN) > 300_000_000 && scratch.read("own.jfr").starts_with(b"FLR")
+    );
+}
+
+#[test]
+fn python_has_its_functions_also_in_a_forked_child_and_after_an_exec() {
+    let Some((scratch, python)) = with_chain("python3.13", "chain.py") else { return };
+    record(&scratch, "", &python, "chain.py 1.5").succeeds();
+    assert_chain(&scratch, &["Py_RunMain", "outer", "middle", "inner", "_PyEval_EvalFrameDefault"]);
+    scratch.write("family.py", "import os, runpy, sys\nif os.fork(): os.wait(); os.execv(sys.executable, ['python', 'chain.py', '1'])\nrunpy.run_path('chain.py')\n");
+    record(&scratch, "", &python, "family.py 1").succeeds();
+    assert_chain(&scratch, &["outer", "middle", "inner"]);
+}
+
+#[test]
+fn dart_s_main_isolate_is_named_with_or_without_run() {
+    let Some((scratch, dart)) = with_chain("dart", "chain.dart") else { return };
+    for words in ["chain.dart 1", "run chain.dart 1"] {
+        record(&scratch, "", &dart, words).env("HOME", scratch.path("")).succeeds();
+        let folded = scratch.folded("");
+        let (chain, in_main) =
+            (folded.directly(&["main", "outer", "middle", "inner"]), folded.through(&["main", "outer"]));
+        assert!(chain > 400_000_000 && 10 * chain > 7 * in_main && litter(&scratch).is_empty(), "{folded}");
+        assert!(number(&scratch.versions("inner")[0]["ticks"]) > 0);
+    }
+}
