@@ -1,4 +1,8 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [js.configs.recommended, { files: ["**/*.js"], languageOptions: { sourceType: "script", globals: globals.browser } }];
+export default [
+  js.configs.recommended,
+  { files: ["crates/profile/**/*.js"], languageOptions: { sourceType: "script", globals: globals.browser } },
+  { files: ["crates/testkit/**/*.js"], languageOptions: { sourceType: "commonjs", globals: globals.node } },
+];

@@ -5,10 +5,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tickscope::{Allocator, Code, Frame, Function, Isolate, Labels, Options, Sampler, State, ThreadId};
-use tickscope_testkit::{Run, Sandbox, Scratch, thread_cpu_ns};
+use tickscope_testkit::{Run, Sandbox, Scratch, needs_perf, program, thread_cpu_ns, tool};
 
 struct Bench {
     runs: usize,
@@ -146,6 +146,52 @@ fn heap(bench: &Bench) {
     bench.show("What the wrapper adds to a pair, in a session", "ns", added);
 }
 
+/// Milliseconds from the moment at which a shell's command touched `exited`, until now.
+fn since_exit(scratch: &Scratch) -> f64 {
+    let exited =
+        std::fs::metadata(scratch.path("exited")).and_then(|file| file.modified()).expect("the mark");
+    SystemTime::now().duration_since(exited).expect("a steady clock").as_secs_f64() * 1e3
+}
+
+fn annotate(bench: &Bench) {
+    if needs_perf().and(tool("perf")).and(tool("node")).is_none() {
+        return;
+    }
+    let (chain, seconds) = (program("chain.js"), 0.2 + 2.0 * bench.effort);
+    let script = |flags: &str| format!("node {flags} '{}' {seconds}; : >exited", chain.display());
+    let ours = || {
+        let scratch = Scratch::with(env!("CARGO_BIN_EXE_tickscope"));
+        scratch.tickscope("record -- sh -c").arg(script("")).succeeds();
+        assert!(scratch.tickscope("annotate inner").succeeds().stdout.contains("imul"));
+        since_exit(&scratch)
+    };
+    let perfs = || {
+        let scratch = Scratch::with(env!("CARGO_BIN_EXE_tickscope"));
+        let perf = |words: &str| {
+            let mut command = scratch.command("perf");
+            command.args(words.split(' ')).env("HOME", scratch.path(""));
+            command
+        };
+        perf("record -q -N -F 1000 -k mono -e cpu-clock:u -- sh -c").arg(script("--perf-prof")).succeeds();
+        // Only these two commands count: neither perf's own ending, nor finding out its name for the function.
+        scratch.write("exited", "");
+        perf("inject --jit -i perf.data -o injected.data").succeeds();
+        let injecting = since_exit(&scratch);
+        let report = perf("report -i injected.data --stdio -q --sort sym").succeeds().stdout;
+        let name = report
+            .lines()
+            .filter_map(|line| line.split_once("[.] "))
+            .find(|(_, name)| name.contains("*inner"));
+        scratch.write("exited", "");
+        let listing =
+            perf("annotate -i injected.data --stdio -s").arg(name.expect("inner").1.trim()).succeeds();
+        assert!(listing.stdout.contains("imul"));
+        injecting + since_exit(&scratch)
+    };
+    bench.show("From Node's exit to an annotated listing", "ms", ours);
+    bench.show("How much sooner that is than perf inject and annotate", "times", || perfs() / ours());
+}
+
 fn tags(bench: &Bench, when: &str) {
     let (function, isolate, labels) =
         (Function::new("f", "", 0), Isolate::new("vm"), Labels::new([("tenant", "acme")]));
@@ -238,6 +284,7 @@ fn main() {
     let parts = [
         ("command", command as fn(&Bench)),
         ("heap", heap),
+        ("annotate", annotate),
         ("runtime", in_a_runtime),
         ("on-demand", on_demand),
     ];

@@ -16,7 +16,7 @@ static void *open_here(void *opened, const char *path) { return ++*(int *)opened
 static void close_file(void *file) { fclose(file); }
 static void tell(void *prefix, const tickscope_code_event *event) { printf("%s%c%s ", (char *)prefix, "+>-"[event->what], event->name); }
 
-KEEP void trapping(char *code) { ((generated)code)(0, NULL), NO_TAIL_CALL(); }
+KEEP void trapping(char *code) { ((generated)code)(0, NULL); NO_TAIL_CALL(); }
 
 int main(int count, char **words) {
   char *page = executable_page();

@@ -67,12 +67,12 @@ fn level_at(level: u32) -> usize {
     buckets.wrapping_mul(BUCKET_WORDS).wrapping_add(HEADER_WORDS)
 }
 
-/// Enough for twice as many slots as blocks.
+/// About four slots for each block, and at least four buckets for an address to choose from, so that it is the count
+/// that runs out and not the buckets.
 #[inline]
 fn last_level(capacity: u32) -> u32 {
-    ((capacity as usize / BUCKET_SLOTS) >> FIRST_LEVEL_BITS)
-        .checked_ilog2()
-        .map_or(1, |bits| bits.wrapping_add(1))
+    let first_levels = (capacity.saturating_sub(1) as usize / BUCKET_SLOTS) >> FIRST_LEVEL_BITS;
+    first_levels.checked_ilog2().unwrap_or(0).wrapping_add(2).max(3)
 }
 
 impl<'a> Blocks<'a> {

@@ -42,8 +42,12 @@ fn assert_chain(scratch: &Scratch, chain: &[&str]) {
 #[test]
 fn node_has_one_stack_through_scripts_and_zlib_and_lines_on_the_right_instructions() {
     let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
-    record(&scratch, "--heap=16K", &node, "chain.js 2 native").succeeds();
-    assert_chain(&scratch, &["__libc_start_main", "outer", "middle", "inner", "zlibBufferSync", "deflate"]);
+    record(&scratch, "--heap", &node, "chain.js 2 native").succeeds();
+    assert_chain(&scratch, &["__libc_start_main", "outer", "middle", "inner", "zlibBufferSync"]);
+    let time = scratch.folded("");
+    assert!(
+        time.through(&["deflate"]) > 0 && time.through(&["inner", "deflate"]) == time.through(&["deflate"])
+    );
     let allocated = scratch.folded("--metric alloc-bytes");
     allocated.assert_share(allocated.directly(&["outer", "middle", "inner"]), 0.7);
     let ran = record(&scratch, "", &node, "chain.js 2").succeeds();
