@@ -172,7 +172,9 @@ fn annotate(bench: &Bench) {
             command.args(words.split(' ')).env("HOME", scratch.path(""));
             command
         };
-        perf("record -q -N -F 1000 -k mono -e cpu-clock:u -- sh -c").arg(script("--perf-prof")).succeeds();
+        perf("record -q -N -F 1000 -k mono -e cpu-clock:u -o perf.data -- sh -c")
+            .arg(script("--perf-prof"))
+            .succeeds();
         // Only these two commands count: neither perf's own ending, nor finding out its name for the function.
         scratch.write("exited", "");
         perf("inject --jit -i perf.data -o injected.data").succeeds();

@@ -287,7 +287,7 @@ pub unsafe extern "C" fn Agent_OnLoad(vm: Interface, _options: *const c_char, _:
             .map(|callback| callback as usize);
     // SAFETY: the JVM is starting, and each call gets what it takes.
     let mut start = || unsafe {
-        super::restore_java_options();
+        super::java::restore_options();
         (probe::is_sampling() && !IS_LOADED.swap(true, Relaxed)).then_some(())?;
         vm.call(GET_ENV, [&raw mut jvmti as usize, JVMTI_1_0 as usize, 0, 0])?;
         jvmti.call(ADD_CAPABILITIES, [CAPABILITIES.as_ptr() as usize, 0, 0, 0])?;

@@ -2,8 +2,10 @@
 //!
 //! Doing it here, and not in `record`'s environment, reaches runtimes behind any wrapper, and no other program.
 
+mod java;
 mod jvmti;
 mod node;
+mod python;
 
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::AtomicU64;
@@ -11,20 +13,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::modules::exported;
 use tickscope_probe::{self as probe, sys};
-use tickscope_wire::runtimes::{DART_OPTION, JAVA_OPTION, PYTHON_PERF_SUPPORT, Runtime, SwitchedOn};
+use tickscope_wire::runtimes::{DART_OPTION, Runtime, SwitchedOn};
 
 use crate::buffer::Buffer;
-use crate::environment::{agent_path, entries};
-use crate::once::Once;
+use crate::environment::entries;
 use crate::real::{self, Strings};
 
-const FIRST_PYTHON: u64 = 0x030c_0000;
-const PYTHON_VARIABLE: &CStr = c"PYTHONPERFSUPPORT";
-const JAVA_VARIABLE: &CStr = c"JAVA_TOOL_OPTIONS";
-
 static SWITCHED_ON: AtomicU64 = AtomicU64::new(0);
-/// How many bytes of the JVM's options are ours.
-static ADDED_FOR_JAVA: Once<usize> = Once::new();
 
 #[repr(C)]
 pub struct Arguments {
@@ -46,14 +41,11 @@ pub unsafe extern "C" fn before_main(arguments: &mut Arguments) -> usize {
 }
 
 unsafe fn prepare(arguments: &mut Arguments) {
-    // SAFETY: passed on to the caller. A `Py_Version` is a number.
+    // SAFETY: passed on to the caller.
     sys::keeping_errno(|| unsafe {
         if !probe::is_sampling() {
             // The recording has ended, and nobody would remove the file.
-            if variable(PYTHON_VARIABLE) == Some(PYTHON_PERF_SUPPORT.as_bytes()) {
-                set_variable(PYTHON_VARIABLE, Buffer::new());
-            }
-            return;
+            return python::switch_off();
         }
         let (words, _quiet) = (entries(arguments.list).map(CStr::to_bytes), probe::heap::Quiet::begin());
         let name = words
@@ -64,12 +56,11 @@ unsafe fn prepare(arguments: &mut Arguments) {
         let switched_on = if node::is_here() {
             node::switch_on(words)
         } else if exported(c"JLI_Launch").is_some() {
-            java()
+            java::switch_on(words)
         } else if matches!(name, b"dart" | b"dartvm") && exported(c"Dart_Initialize").is_some() {
             dart(arguments)
-        } else if exported(c"Py_Version").is_some_and(|version| version.cast::<u64>().read() >= FIRST_PYTHON)
-        {
-            python(words)
+        } else if let Some(version) = python::version() {
+            python::switch_on(version, words)
         } else {
             None
         };
@@ -142,58 +133,6 @@ fn claim(start: &[u8], end: &[u8]) -> bool {
 fn is_option(word: &[u8], option: &[u8]) -> bool {
     let plain = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
     word.iter().map(plain).eq(option.iter().map(plain))
-}
-
-unsafe fn python<'a>(arguments: impl Iterator<Item = &'a [u8]> + Clone) -> Option<SwitchedOn> {
-    let mut pairs = arguments.clone().zip(arguments.skip(1));
-    let by_option = pairs
-        .any(|(before, word)| word.starts_with(b"-Xperf") || (before == b"-X" && word.starts_with(b"perf")));
-    // SAFETY: passed on to the caller.
-    unsafe {
-        let by_variable =
-            variable(PYTHON_VARIABLE).is_some_and(|value| value != PYTHON_PERF_SUPPORT.as_bytes());
-        if by_option || by_variable || variable(c"PYTHON_PERF_JIT_SUPPORT").is_some() {
-            return None;
-        }
-        let caused_perf_map = claim(b"/tmp/perf-", b".map");
-        set_variable(PYTHON_VARIABLE, Buffer::of(caused_perf_map.then_some(PYTHON_PERF_SUPPORT.as_bytes())))?;
-        Some(SwitchedOn {
-            runtime: Some(Runtime::Python),
-            caused_perf_map,
-            was_blocked: !caused_perf_map,
-            ..SwitchedOn::default()
-        })
-    }
-}
-
-unsafe fn java() -> Option<SwitchedOn> {
-    // These would end the path, and a JVM that cannot load an agent does not start.
-    let path = agent_path()?.to_bytes();
-    path.iter().all(|byte| !b"='\"".contains(byte) && !byte.is_ascii_whitespace()).then_some(())?;
-    let mut options = Buffer::of([b"-agentpath:", path, b" ", JAVA_OPTION.as_bytes()]);
-    // SAFETY: passed on to the caller.
-    unsafe {
-        let users = variable(JAVA_VARIABLE).unwrap_or_default();
-        // The launcher can start itself again.
-        let users = users.strip_prefix(options.contents()?).map_or(users, <[u8]>::trim_ascii_start);
-        options.put(if users.is_empty() { b"" } else { b" " });
-        ADDED_FOR_JAVA.set(options.contents()?.len());
-        options.put(users);
-        set_variable(JAVA_VARIABLE, options)?;
-    }
-    Some(SwitchedOn { runtime: Some(Runtime::Java), ..SwitchedOn::default() })
-}
-
-/// Takes our options out again, so that no child is told to load an agent that it may not be able to read.
-///
-/// # Safety
-///
-/// The JVM has read its options, and has started no thread.
-unsafe fn restore_java_options() -> Option<()> {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        set_variable(JAVA_VARIABLE, Buffer::of([variable(JAVA_VARIABLE)?.get(*ADDED_FOR_JAVA.get()?..)?]))
-    }
 }
 
 /// Dart reads no options from the environment.

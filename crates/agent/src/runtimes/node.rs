@@ -25,20 +25,56 @@ pub(super) fn is_here() -> bool {
         .all(|name| exported(name).is_some())
 }
 
+/// The words that may be Node's own. It is not known of every option whether it takes a value, so in doubt there are more.
+fn before_script<'a>(
+    arguments: impl Iterator<Item = &'a [u8]> + Clone,
+) -> impl Iterator<Item = &'a [u8]> + Clone {
+    let is_script = |before: &[u8], word: &[u8]| {
+        let may_be_value = before.starts_with(b"-") && !before.contains(&b'=');
+        let takes_module =
+            [&b"-r"[..], b"--require", b"--import"].contains(&before) || before.ends_with(b"loader");
+        let is_module = word.ends_with(b"js") || word.ends_with(b"ts");
+        !word.starts_with(b"-") && (!may_be_value || (is_module && !takes_module))
+    };
+    let pairs = arguments.clone().zip(arguments.skip(1));
+    pairs.map_while(move |(before, word)| (word != b"--" && !is_script(before, word)).then_some(word))
+}
+
+fn starts_like(word: &[u8], start: &[u8]) -> bool {
+    word.get(..start.len()).is_some_and(|word| is_option(word, start))
+}
+
+/// Its arguments are all the application's, and it can hold a snapshot.
+fn is_single_executable() -> bool {
+    exported(c"_ZN4node3sea18IsSingleExecutableEv").is_some_and(|function| {
+        // SAFETY: this is `node::sea::IsSingleExecutable`, which reads one constant.
+        unsafe { core::mem::transmute::<*mut libc::c_void, unsafe extern "C" fn() -> bool>(function)() }
+    })
+}
+
 /// # Safety
 ///
 /// V8 has not started, and nothing else is using the environment.
 pub(super) unsafe fn switch_on<'a>(arguments: impl Iterator<Item = &'a [u8]> + Clone) -> Option<SwitchedOn> {
     let [frames, map, dump] = NODE_FLAGS;
     // SAFETY: passed on to the caller.
-    let words =
-        unsafe { variable(c"NODE_OPTIONS") }.unwrap_or_default().split(|&byte| byte == b' ').chain(arguments);
+    let words = unsafe { variable(c"NODE_OPTIONS") }
+        .unwrap_or_default()
+        .split(|&byte| byte == b' ')
+        .chain(before_script(arguments));
+    // V8 refuses a snapshot that was made with other flags.
+    let with_snapshots = [&b"--snapshot-blob"[..], b"--build-s", b"--experimental-sea-config"];
+    if is_single_executable()
+        || words.clone().any(|word| with_snapshots.iter().any(|start| starts_like(word, start)))
+    {
+        return None;
+    }
     let has_own = |flag: &[u8]| words.clone().any(|word| is_option(word, flag));
     let (own_map, own_dump) =
         (has_own(map.to_bytes()) || has_own(b"--perf-basic-prof-only-functions"), has_own(dump.to_bytes()));
     let own_log = words
         .clone()
-        .any(|word| [&b"--prof"[..], b"--log", b"--ll"].iter().any(|start| word.starts_with(start)));
+        .any(|word| [&b"--prof"[..], b"--log", b"--ll"].iter().any(|start| starts_like(word, start)));
     let set_flags = exported(SET_FLAGS)?;
     Library::find(|library| library.holds(set_flags as usize).then(|| hook_opens(library)))??;
     let caused_perf_map = !own_map && claim(b"/tmp/perf-", b".map");

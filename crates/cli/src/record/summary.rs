@@ -118,7 +118,9 @@ fn switched_on(runtime: Runtime) -> String {
         Runtime::Node => {
             format!("V8's {}", NODE_FLAGS.map(|flag| flag.to_string_lossy()).join(" "))
         }
-        Runtime::Python => "PYTHONPERFSUPPORT, which slows Python's calls".into(),
+        Runtime::Python => {
+            "PYTHONPERFSUPPORT, which slows Python's calls and limits their depth to about 5,000".into()
+        }
         Runtime::Java => format!("-agentpath and {JAVA_OPTION} in JAVA_TOOL_OPTIONS"),
         Runtime::Dart => "--generate-perf-events-symbols for Dart".to_owned(),
     };

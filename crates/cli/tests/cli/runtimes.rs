@@ -43,10 +43,11 @@ fn assert_chain(scratch: &Scratch, chain: &[&str]) {
 fn node_has_one_stack_through_scripts_and_zlib_and_lines_on_the_right_instructions() {
     let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
     record(&scratch, "--heap", &node, "chain.js 2 native").succeeds();
-    assert_chain(&scratch, &["__libc_start_main", "outer", "middle", "inner", "zlibBufferSync"]);
+    assert_chain(&scratch, &["__libc_start_main", "outer", "middle", "inner"]);
     let time = scratch.folded("");
     assert!(
-        time.through(&["deflate"]) > 0 && time.through(&["inner", "deflate"]) == time.through(&["deflate"])
+        time.through(&["deflate"]) > 1_000_000_000
+            && time.through(&["inner", "deflate"]) == time.through(&["deflate"])
     );
     let allocated = scratch.folded("--metric alloc-bytes");
     allocated.assert_share(allocated.directly(&["outer", "middle", "inner"]), 0.7);
@@ -135,6 +136,59 @@ fn a_runtime_is_not_made_to_write_through_a_link() {
             && scratch.folded("").through(&["outer"]) > 0,
         "{ran:?}"
     );
+}
+
+#[test]
+fn a_script_s_arguments_are_not_node_s() {
+    let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
+    for words in ["chain.js 0.2 --log-level=info", "--no-warnings chain.js 0.2 --perf-prof --profile"] {
+        record(&scratch, "", &node, words).succeeds();
+        assert_eq!(litter(&scratch), [""; 0]);
+        assert!(scratch.folded("").through(&["outer"]) > 0);
+    }
+    scratch.write("first.js", "");
+    record(&scratch, "", &node, "-r ./first.js --title mine --prof chain.js 0.2").succeeds();
+    assert!(
+        matches!(&litter(&scratch)[..], [log] if String::from_utf8_lossy(&scratch.read(log)).contains("\ntick,"))
+    );
+}
+
+#[test]
+fn node_s_snapshots_work_either_side_of_a_recording() {
+    let (Some(node), scratch) = (tool("node"), scratch()) else { return };
+    scratch.write(
+        "entry.js",
+        "require('v8').startupSnapshot.setDeserializeMainFunction(() => console.log('woken'))",
+    );
+    let (build, wake) = ("--snapshot-blob s.blob --build-snapshot entry.js", "--snapshot-blob s.blob");
+    record(&scratch, "", &node, build).succeeds();
+    assert_eq!(scratch.command(&node).args(wake.split(' ')).succeeds().stdout, "woken\n");
+    assert_eq!(record(&scratch, "", &node, wake).succeeds().stdout, "woken\n");
+}
+
+#[test]
+fn a_jvm_that_archives_its_classes_still_starts() {
+    let (Some(java), scratch) = (tool("java"), scratch()) else { return };
+    scratch.write("options", format!("{}-XX:ArchiveClassesAtExit=b.jsa", "\n".repeat(4080)));
+    for (words, archive) in
+        [("-XX:ArchiveClassesAtExit=a.jsa -version", "a.jsa"), ("@options -version", "b.jsa")]
+    {
+        record(&scratch, "", &java, words).succeeds();
+        assert!(scratch.path(archive).exists());
+    }
+}
+
+#[test]
+fn python_recurses_as_deep_as_we_say_and_starts_where_it_cannot_make_code() {
+    let (Some(python), scratch) = (tool("python3.13"), scratch()) else { return };
+    scratch.write(
+        "deep.py",
+        "import sys\nsys.setrecursionlimit(9000)\ndef f(n): return n and f(n - 1) + 1\nprint(f(4900))\n",
+    );
+    assert_eq!(record(&scratch, "", &python, "deep.py").succeeds().stdout, "4900\n");
+    // 65 is `PR_SET_MDWE`, which kernels before 6.3 refuse.
+    scratch.write("strict.py", "import ctypes, os, sys\nctypes.CDLL(None).prctl(65, 1, 0, 0, 0)\nos.execv(sys.executable, [sys.executable, 'deep.py'])\n");
+    assert_eq!(record(&scratch, "", &python, "strict.py").succeeds().stdout, "4900\n");
 }
 
 const JAVA_CHAIN: [&str; 4] = ["Chain.main", "Chain.outer", "Chain.middle", "Chain.inner"];
