@@ -71,11 +71,10 @@ pub fn references<'a>(library: &'a Library<'_>) -> impl Iterator<Item = (&'a CSt
 pub unsafe fn replace(functions: &[(&CStr, usize)]) {
     Library::find(|library| {
         for (name, place) in references(&library) {
-            // SAFETY: the word holds the address of the function of that name.
-            functions
-                .iter()
-                .filter(|&&(own, _)| own == name)
-                .for_each(|&(_, address)| _ = unsafe { overwrite(library, place, address) });
+            for &(_, address) in functions.iter().filter(|&&(own, _)| own == name) {
+                // SAFETY: the word holds the address of the function of that name.
+                unsafe { overwrite(library, place, address) };
+            }
         }
         None::<()>
     });
