@@ -1,6 +1,7 @@
 // Frames that are hard to walk. usage: frames awkward|garbage|deep N
 #include "common.h"
 #include <alloca.h>
+#include <sys/time.h>
 
 KEEP void leaf(void) { burn(150 * MS); }
 
@@ -33,9 +34,23 @@ KEEP void in_vdso(void) {
     for (int call = 0; call < 10000; call++) clock_ns(CLOCK_MONOTONIC);
 }
 
+static void *volatile *plt_slot, *plt_target;
+static void leave_plt(int signal) { (void)signal, *plt_slot = plt_target; }
+
+// Some processors never take an interrupt in a stub that only jumps on, so this one jumps to itself for a while.
 KEEP void through_plt(void) {
-  for (long began = cpu_ns(); cpu_ns() - began < 300 * MS;)
-    for (int call = 0; call < 100000; call++) pthread_testcancel();
+  unsigned char *stub, *jump;
+  __asm__("lea pthread_testcancel@PLT(%%rip), %0" : "=r"(stub));
+  CHECK((jump = memmem(stub, 16, "\xff\x25", 2)));
+  int distance;
+  memcpy(&distance, jump + 2, sizeof distance);
+  plt_slot = (void **)(jump + 6 + distance), plt_target = *plt_slot;
+  CHECK(!mprotect((void *)((long)plt_slot & -4096), 4096, PROT_READ | PROT_WRITE));
+  *plt_slot = stub;
+  signal(SIGVTALRM, leave_plt);
+  setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 150000}, NULL);
+  pthread_testcancel();
+  NO_TAIL_CALL();
 }
 
 // Its last instruction is a call, so its return address is in whatever follows it.

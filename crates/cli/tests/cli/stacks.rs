@@ -17,7 +17,7 @@ fn awkward_frames_are_walked_to_the_root() {
         folded.assert_share(folded.through(&["on_other_stack", "signalled", "in_handler", "leaf"]), 0.1);
         folded.assert_share(folded.through(&["main", "in_vdso", "clock_gettime"]), 0.08);
         folded.assert_share(folded.directly(&["main", "ends_with_call", "never_returns"]), 0.1);
-        assert!(folded.directly(&["through_plt", "pthread_testcancel@plt"]) > 0, "{folded}");
+        folded.assert_share(folded.directly(&["main", "through_plt", "pthread_testcancel@plt"]), 0.1);
         assert!(scratch.rows("--by module").iter().any(|row| row["name"] == "linux-vdso.so.1"));
     }
 }
