@@ -4,5 +4,11 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { files: ["crates/profile/**/*.js"], languageOptions: { sourceType: "script", globals: globals.browser } },
+  {
+    files: ["crates/profile/**/viewer/*.js"],
+    languageOptions: { sourceType: "module" },
+    rules: { "no-unused-expressions": "error", "no-unused-vars": ["error", { argsIgnorePattern: "^_" }] },
+  },
   { files: ["crates/testkit/**/*.js"], languageOptions: { sourceType: "commonjs", globals: globals.node } },
+  { files: ["crates/testkit/viewer/*.js"], languageOptions: { globals: globals.browser } },
 ];

@@ -55,6 +55,18 @@
 
 #define TICKSCOPE_FORMAT_PPROF 3
 
+#define TICKSCOPE_FORMAT_CHROME 4
+
+#define TICKSCOPE_FORMAT_CPUPROFILE 5
+
+#define TICKSCOPE_FORMAT_SPEEDSCOPE 6
+
+#define TICKSCOPE_FORMAT_FIREFOX 7
+
+#define TICKSCOPE_FORMAT_PROFILE_JSON 8
+
+#define TICKSCOPE_FORMAT_HTML 9
+
 // The time that was sampled, or failing that the bytes.
 #define TICKSCOPE_METRIC_DEFAULT 0
 
@@ -108,6 +120,9 @@
 
 // Generated, and since retired.
 #define TICKSCOPE_CODE_COLLECTED 3
+
+// Answer every user of the machine. It is refused unless the address is loopback.
+#define TICKSCOPE_NO_TOKEN 1
 
 // Later versions can add more.
 typedef int32_t tickscope_status;
@@ -364,6 +379,68 @@ typedef struct tickscope_stack {
   bool is_truncated;
 } tickscope_stack;
 
+typedef struct tickscope_listen_options {
+  size_t size;
+  // `HOST:PORT`, or a port alone for loopback. The default is any free port there.
+  const char *address;
+  // The token that clients need, or a file that holds it. The default is a random one.
+  const char *token;
+  const char *token_file;
+  // Further host names to answer to. `localhost` and addresses always work.
+  const char *const *hosts;
+  size_t host_count;
+  uint64_t flags;
+} tickscope_listen_options;
+
+typedef struct tickscope_server {
+  uint64_t id;
+} tickscope_server;
+
+// It is valid only during the visit.
+typedef struct tickscope_response {
+  size_t size;
+  uint32_t status;
+  // Without the length.
+  const struct tickscope_label *headers;
+  size_t header_count;
+  const uint8_t *body;
+  size_t body_length;
+} tickscope_response;
+
+typedef void (*tickscope_visit_response)(void *data, const struct tickscope_response *response);
+
+typedef struct tickscope_push_options {
+  size_t size;
+  // A Pyroscope server's, and the service's name there. Both are required.
+  const char *url;
+  const char *service;
+  const struct tickscope_label *labels;
+  size_t label_count;
+  // How long each profile covers. The default is ten seconds.
+  uint64_t interval_ms;
+  // Either these two, or a bearer token.
+  const char *user;
+  const char *password;
+  const char *bearer_token;
+  const struct tickscope_label *headers;
+  size_t header_count;
+  // A PEM file of certificates to trust in place of the system's.
+  const char *ca_file;
+} tickscope_push_options;
+
+typedef struct tickscope_pusher {
+  uint64_t id;
+} tickscope_pusher;
+
+// Set `size` before the call.
+typedef struct tickscope_push_counts {
+  size_t size;
+  uint64_t sent;
+  uint64_t dropped;
+  uint64_t waiting;
+  uint64_t retries;
+} tickscope_push_counts;
+
 #define TICKSCOPE_OK 0
 
 // A pointer is null, a struct's size is wrong, or a value is out of range.
@@ -393,6 +470,9 @@ typedef struct tickscope_stack {
 
 // A fault in Tickscope.
 #define TICKSCOPE_INTERNAL 11
+
+// This build of the library does not have it.
+#define TICKSCOPE_UNSUPPORTED 12
 
 #define TICKSCOPE_STATE_NONE 0
 
@@ -679,6 +759,41 @@ tickscope_status tickscope_sample_thread(uint64_t thread,
 tickscope_status tickscope_symbolize(const struct tickscope_stack *stack,
                                      void (*visit)(void *data, const struct tickscope_symbol *symbol),
                                      void *data);
+
+// Serves the viewer, the JSON routes and `/debug/pprof` on threads of its own. `options` can be null.
+// It needs a library that was built with the feature `serve`.
+tickscope_status tickscope_session_listen(struct tickscope_session session,
+                                          const struct tickscope_listen_options *options,
+                                          struct tickscope_server *out);
+
+// The viewer's address, with the token if that is a random one. It is valid until the server is stopped.
+tickscope_status tickscope_server_url(struct tickscope_server server, const char **out);
+
+tickscope_status tickscope_server_stop(struct tickscope_server server);
+
+// Answers a request that the host's own server has accepted. `target` is the path below where the routes are mounted,
+// with its query. It blocks until the profile is made, and any number of threads can call it at once.
+tickscope_status tickscope_session_respond(struct tickscope_session session,
+                                           const char *method,
+                                           const char *target,
+                                           tickscope_visit_response visit,
+                                           void *data);
+
+// Lets the viewer show source files that are in a folder, and also take those with a suffix for source. Either can be null.
+tickscope_status tickscope_session_allow_source(struct tickscope_session session,
+                                                const char *folder,
+                                                const char *suffix);
+
+// Pushes everything that is sampled from now on to Pyroscope. It needs a library that was built with the feature `push`.
+tickscope_status tickscope_session_push(struct tickscope_session session,
+                                        const struct tickscope_push_options *options,
+                                        struct tickscope_pusher *out);
+
+tickscope_status tickscope_pusher_counts(struct tickscope_pusher pusher, struct tickscope_push_counts *out);
+
+// Sends the last, shorter interval, gives the server three seconds to take what waits, and frees the pusher. `out` can be null.
+tickscope_status tickscope_pusher_stop(struct tickscope_pusher pusher,
+                                       struct tickscope_push_counts *out);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -32,6 +32,10 @@ unsafe extern "C" fn in_child() {
         crate::code::HEAPS.recover();
         crate::observers::OBSERVERS.recover();
         crate::interpreter::SHADOW_STACKS.recover();
+        #[cfg(feature = "serve")]
+        crate::live::serve::SERVERS.recover();
+        #[cfg(feature = "push")]
+        crate::live::push::PUSHERS.recover();
     }
 }
 

@@ -24,3 +24,5 @@ pub mod interpreter;
 pub mod heap;
 
 pub mod sampler;
+
+pub mod live;

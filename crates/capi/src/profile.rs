@@ -24,6 +24,12 @@ pub const TICKSCOPE_FORMAT_RECORDING: u32 = 0;
 pub const TICKSCOPE_FORMAT_FOLDED: u32 = 1;
 pub const TICKSCOPE_FORMAT_FLAMEGRAPH: u32 = 2;
 pub const TICKSCOPE_FORMAT_PPROF: u32 = 3;
+pub const TICKSCOPE_FORMAT_CHROME: u32 = 4;
+pub const TICKSCOPE_FORMAT_CPUPROFILE: u32 = 5;
+pub const TICKSCOPE_FORMAT_SPEEDSCOPE: u32 = 6;
+pub const TICKSCOPE_FORMAT_FIREFOX: u32 = 7;
+pub const TICKSCOPE_FORMAT_PROFILE_JSON: u32 = 8;
+pub const TICKSCOPE_FORMAT_HTML: u32 = 9;
 
 /// The time that was sampled, or failing that the bytes.
 pub const TICKSCOPE_METRIC_DEFAULT: u32 = 0;
@@ -121,7 +127,18 @@ pub fn keep_profile(profile: Profile) -> tickscope_profile {
 }
 
 pub fn format_of(number: u32) -> Outcome<Format> {
-    let formats = [Format::Recording, Format::Folded, Format::Flamegraph, Format::Pprof];
+    let formats = [
+        Format::Recording,
+        Format::Folded,
+        Format::Flamegraph,
+        Format::Pprof,
+        Format::Chrome,
+        Format::Cpuprofile,
+        Format::Speedscope,
+        Format::Firefox,
+        Format::ProfileJson,
+        Format::Html,
+    ];
     formats
         .get(number as usize)
         .copied()

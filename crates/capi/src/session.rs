@@ -126,7 +126,7 @@ fn keep(session: Session) -> tickscope_session {
     tickscope_session { id: SESSIONS.add(RwLock::new(Some(session))) }
 }
 
-fn with_session<T>(
+pub(crate) fn with_session<T>(
     session: tickscope_session,
     work: impl FnOnce(&Session) -> library::Result<T>,
 ) -> Outcome<T> {

@@ -7,14 +7,20 @@ use std::time::Instant;
 
 use tickscope_profile::export::Format;
 use tickscope_profile::model::Stage;
+use tickscope_profile::text::counted;
 
 use crate::failure::{Failure, finish_output};
 use crate::input::{Input, one_of};
+use crate::page::PageArguments;
 use crate::record::is_recording;
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The recording; several are merged
+    #[arg(value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    files: Vec<PathBuf>,
+
     /// The format to write
     #[arg(short, long, value_parser = one_of(&Format::ALL, Format::name))]
     format: Format,
@@ -22,10 +28,12 @@ pub struct Arguments {
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    page: PageArguments,
+    #[command(flatten)]
     input: Input,
 }
 
-pub fn run(Arguments { format, output, input }: &Arguments) -> Result<(), Failure> {
+pub fn run(Arguments { files, format, output, page, input }: &Arguments) -> Result<(), Failure> {
     let output = output.as_deref().filter(|&path| path != Path::new("-"));
     match output {
         None if format.is_binary() && io::stdout().is_terminal() => {
@@ -39,7 +47,12 @@ pub fn run(Arguments { format, output, input }: &Arguments) -> Result<(), Failur
         }
         _ => {}
     }
-    let recording = input.open()?;
+    if *format != Format::Html && page.is_used() {
+        return Err(Failure::usage(
+            "--base and the options for source files are for the viewer; choose --format html",
+        ));
+    }
+    let (recording, page) = page.open(input, files)?;
     let (metric, profile) = (input.metric(&recording, None)?, input.profile(&recording)?);
     if profile.rows.is_empty() {
         terminal::say(&format!(
@@ -50,7 +63,17 @@ pub fn run(Arguments { format, output, input }: &Arguments) -> Result<(), Failur
     profile.quality.advice(profile.contents).iter().for_each(|advice| terminal::say(advice));
 
     let mut began = Instant::now();
-    let write = |out: &mut dyn io::Write| format.write(&profile, metric, out);
+    let write = |out: &mut dyn io::Write| match format {
+        Format::Html => page.write(&profile, metric, &mut io::BufWriter::new(out)).map(|files| {
+            if files > 0 {
+                terminal::say(&format!(
+                    "the page has lines of {}; --no-source leaves them out",
+                    counted(files as u64, "source file")
+                ));
+            }
+        }),
+        _ => format.write(&profile, metric, out),
+    };
     match output {
         Some(path) => finish_output(&path.display().to_string(), replace_file(path, write))?,
         None => finish_output("standard output", write(&mut io::stdout().lock()))?,

@@ -25,6 +25,11 @@ impl Failure {
         Self { status, ..self }
     }
 
+    /// Says which of several things it is about.
+    pub fn about(self, subject: &dyn std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     /// With lines to show below it.
     pub fn with_list(self, list: Vec<String>) -> Self {
         Self { list, ..self }

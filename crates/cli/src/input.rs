@@ -1,13 +1,13 @@
-//! What the commands that read a recording have in common: the file, the metric and the filters.
+//! What the commands that read a recording have in common: the files, the metric and the filters.
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tickscope_profile::model::{Filter, Metric, NameTest, Profile, Stage};
-use tickscope_profile::recording::{ReadError, Recording};
+use tickscope_profile::recording::{Ending, ReadError, Recording, Runs};
 use tickscope_profile::text::{counted, duration};
 
 use crate::failure::{Failure, reason};
@@ -15,9 +15,6 @@ use crate::terminal::{self, Progress};
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// The recording
-    #[arg(default_value = crate::DEFAULT_FILE)]
-    pub file: PathBuf,
     /// What to measure [default: the clock that was recorded, or else alloc-bytes]
     #[arg(long, value_parser = one_of(&Metric::ALL, Metric::name))]
     metric: Option<Metric>,
@@ -80,7 +77,7 @@ pub fn seconds(text: &str) -> Result<u64, &'static str> {
     seconds.map(|seconds| (seconds * 1e9).round() as u64).ok_or("give a number of seconds, such as 2 or 0.5")
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(key, value)| (key.into(), value.into()))
         .ok_or("give a key and a value, as in tenant=acme")
@@ -92,6 +89,17 @@ pub fn name_test(pattern: &str) -> NameTest {
     Box::new(move |name| {
         name.contains(&text) || expression.as_ref().is_some_and(|expression| expression.is_match(name))
     })
+}
+
+fn unreadable(file: &dyn std::fmt::Display, error: ReadError) -> Failure {
+    let why = match error {
+        ReadError::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+            "there is no such file; make one with `tickscope record -- PROGRAM`".into()
+        }
+        ReadError::Io(error) => format!("{}; name a recording that you can read", reason(&error)),
+        error => error.to_string(),
+    };
+    Failure::new(format!("cannot read {file}: {why}"))
 }
 
 impl Input {
@@ -139,31 +147,58 @@ impl Input {
         }
     }
 
-    fn unreadable(&self, error: ReadError) -> Failure {
-        let why = match error {
-            ReadError::Io(error) if error.kind() == io::ErrorKind::NotFound => {
-                "there is no such file; make one with `tickscope record -- PROGRAM`".into()
-            }
-            ReadError::Io(error) => format!("{}; name a recording that you can read", reason(&error)),
-            error => error.to_string(),
-        };
-        Failure::new(format!("cannot read {}: {why}", self.file.display()))
-    }
-
-    pub fn open(&self) -> Result<Recording, Failure> {
+    /// Several are merged.
+    pub fn open(&self, files: &[PathBuf]) -> Result<Recording, Failure> {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(Failure::usage("--from must be less than --to"));
         }
+        let mut parts = files.iter().map(|file| self.open_one(file)).collect::<Result<Vec<_>, _>>()?;
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        self.merge(&parts, files, Runs::Join)
+    }
+
+    fn open_one(&self, file: &Path) -> Result<Recording, Failure> {
         let (mut began, mut progress) = (Instant::now(), Progress::new("Reading"));
-        let recording = Recording::open(&self.file, &mut |done| progress.set(done))
-            .map_err(|error| self.unreadable(error))?;
+        let recording = Recording::open(file, &mut |done| progress.set(done))
+            .map_err(|error| unreadable(&file.display(), error))?;
         drop(progress);
         let counts = [(recording.byte_count(), "byte"), (recording.contents.sample_count, "sample")];
         self.trace(&Stage::since(&mut began, "read", &counts));
         Ok(recording)
     }
 
+    pub fn merge(&self, parts: &[Recording], files: &[PathBuf], runs: Runs) -> Result<Recording, Failure> {
+        let mut began = Instant::now();
+        let merged = Recording::merge(parts, runs)
+            .map_err(|error| Failure::new(format!("cannot put the recordings together: {error}")))?;
+        self.trace(&Stage::since(&mut began, "merge", &[(parts.len() as u64, "recording")]));
+        for (Recording { contents, .. }, file) in parts.iter().zip(files) {
+            let kinds = [Metric::Cpu, Metric::Wall, Metric::Events, Metric::AllocBytes].into_iter();
+            for metric in kinds.filter(|metric| metric.is_in(contents) && !metric.is_in(&merged.contents)) {
+                terminal::say(&format!(
+                    "{} has {}, which is left out because not all the recordings do",
+                    file.display(),
+                    metric.name()
+                ));
+            }
+            if contents.ending != Ending::Whole {
+                terminal::say(&format!("{} is not whole", file.display()));
+            }
+        }
+        Ok(merged)
+    }
+
     pub fn profile<'a>(&self, recording: &'a Recording) -> Result<Profile<'a>, Failure> {
+        let profile = self.maybe_empty_profile(recording)?;
+        if profile.rows.is_empty() && profile.quality.totals.stacks() > 0 {
+            return Err(self.nothing_passes(recording));
+        }
+        Ok(profile)
+    }
+
+    pub fn maybe_empty_profile<'a>(&self, recording: &'a Recording) -> Result<Profile<'a>, Failure> {
         let filter = Filter {
             threads: self.thread.clone(),
             processes: self.process.clone(),
@@ -181,12 +216,9 @@ impl Input {
         };
         let mut progress = Progress::new("Resolving");
         let profile = Profile::build(recording, &filter, &mut |done| progress.set(done))
-            .map_err(|error| self.unreadable(error))?;
+            .map_err(|error| unreadable(&"the recording", error))?;
         drop(progress);
         profile.stages.iter().for_each(|stage| self.trace(stage));
-        if profile.rows.is_empty() && profile.quality.totals.stacks() > 0 {
-            return Err(self.nothing_passes(recording));
-        }
         Ok(profile)
     }
 

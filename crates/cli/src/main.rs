@@ -1,13 +1,17 @@
 //! The `tickscope` command.
 
 mod annotate;
+mod diff;
 mod export;
 mod failure;
 mod import;
 mod input;
+mod page;
 mod record;
 mod report;
+mod serving;
 mod terminal;
+mod view;
 
 use std::process::ExitCode;
 
@@ -35,13 +39,17 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a program and record where it and its children spend their time
-    Record(record::Arguments),
+    Record(Box<record::Arguments>),
     /// Show a recording as a table or a tree
     Report(report::Arguments),
     /// Write a recording in another tool's format
     Export(export::Arguments),
     /// Show a function's instructions, with the time at each
     Annotate(annotate::Arguments),
+    /// Show a recording in the browser
+    View(view::Arguments),
+    /// Rank what grew and shrank between two recordings
+    Diff(diff::Arguments),
     /// Turn a perf.data into a recording
     Import(import::Arguments),
 }
@@ -52,6 +60,8 @@ fn main() -> ExitCode {
         Ok(Arguments { command: Command::Report(arguments) }) => report::run(&arguments).map(|()| 0),
         Ok(Arguments { command: Command::Export(arguments) }) => export::run(&arguments).map(|()| 0),
         Ok(Arguments { command: Command::Annotate(arguments) }) => annotate::run(arguments).map(|()| 0),
+        Ok(Arguments { command: Command::View(arguments) }) => view::run(&arguments).map(|()| 0),
+        Ok(Arguments { command: Command::Diff(arguments) }) => diff::run(&arguments).map(|()| 0),
         Ok(Arguments { command: Command::Import(arguments) }) => import::run(&arguments).map(|()| 0),
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             let message = error.to_string();

@@ -8,6 +8,7 @@
 pub mod annotate;
 pub mod code_table;
 pub mod collect;
+pub mod diff;
 pub mod export;
 pub mod jit;
 pub mod mappings;
@@ -15,6 +16,7 @@ pub mod model;
 pub mod quality;
 pub mod recording;
 pub mod runtime;
+pub mod sources;
 pub mod symbols;
 pub mod text;
 pub mod tree;

@@ -36,6 +36,31 @@ pub fn markup(text: &str) -> String {
     escaped
 }
 
+/// Compact JSON in which such characters are escaped too, so that it can be shown on a terminal.
+pub fn json(value: impl Into<serde_json::Value>) -> String {
+    let text = value.into().to_string();
+    if !text.contains(is_active) {
+        return text;
+    }
+    let escaped = |character: char| match is_active(character) {
+        true => format!("\\u{:04x}", u32::from(character)),
+        false => character.into(),
+    };
+    text.chars().map(escaped).collect()
+}
+
+/// The same for an object, without its closing brace, so that more can be streamed into it.
+pub fn open_json(object: serde_json::Value) -> String {
+    let mut text = json(object);
+    text.pop();
+    text
+}
+
+/// As text, because many readers keep only 53 bits of a number.
+pub fn address(value: u64) -> String {
+    format!("{value:#x}")
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -127,5 +152,6 @@ mod tests {
     fn control_characters_are_spelled_out() {
         assert_eq!(inert("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
         assert_eq!(markup("<a&'\">"), "&#60;a&#38;&#39;&#34;&#62;");
+        assert_eq!(json("\"\x1b\x7f\u{9b}\u{202e}é"), r#""\"\u001b\u007f\u009b\u202eé""#);
     }
 }

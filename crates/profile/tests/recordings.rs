@@ -91,7 +91,7 @@ fn use_fully(recording: &Recording) {
     assert_eq!(profile.totals().samples, recording.contents.sample_count);
     profile.quality.summary(profile.contents);
     Format::ALL.iter().for_each(|format| format.write(&profile, Metric::Cpu, &mut Vec::new()).unwrap());
-    recording.subset(0..u64::MAX, |_, _| true).unwrap();
+    recording.subset(0..u64::MAX, |_, _, _| true).unwrap();
 }
 
 /// Gives each chunk the checksum of what it now holds, so that damage gets as far as the parsers.

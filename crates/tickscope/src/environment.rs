@@ -91,7 +91,7 @@ impl Options {
     /// | `TICKSCOPE_CPU` | `1`, `0` |
     /// | `TICKSCOPE_WINDOW`, `TICKSCOPE_WINDOW_PER_ISOLATE` | A number of samples |
     /// | `TICKSCOPE_DIR` | The [`directory`](Self::directory) |
-    /// | `TICKSCOPE_FORMAT` | `tks`, `folded`, `flamegraph`, `pprof` |
+    /// | `TICKSCOPE_FORMAT` | `tks`, `folded`, `flamegraph`, `pprof`, `chrome`, `cpuprofile`, `speedscope`, `firefox`, `profile-json`, `html` |
     pub fn with_env(mut self) -> Result<Self> {
         fn set<T>(options: &mut Options, value: Option<T>, setter: fn(Options, T) -> Options) {
             *options = value.into_iter().fold(std::mem::take(options), setter);

@@ -27,6 +27,7 @@
 //! | Run on other stacks or a simulated processor | [`set_stack`], [`Simulator`] |
 //! | Sample allocations | [`Allocator`], [`Heap`], [`Class`], [`Countdown`] |
 //! | Take a sample now | [`Sampler`], [`Symbolizer`] |
+//! | Serve or push profiles, with the features `serve` and `push` | `Session::listen`, `Session::routes`, `Session::push` |
 //!
 //! The [`guide`] goes through these in order. Nothing may be called from a signal handler unless it says so.
 
@@ -36,6 +37,8 @@ mod allocator;
 mod engine;
 mod environment;
 mod error;
+#[cfg(any(feature = "serve", feature = "push"))]
+mod live;
 mod locked;
 mod observers;
 mod options;
@@ -52,6 +55,10 @@ pub mod guide {}
 
 pub use self::allocator::Allocator;
 pub use self::error::{Error, ErrorKind, Result};
+#[cfg(feature = "push")]
+pub use self::live::push::{Push, PushCounts, Pusher};
+#[cfg(feature = "serve")]
+pub use self::live::serve::{Listen, Response, Routes, Server};
 pub use self::observers::{CodeEvent, CodeLog, CodeObserver, Observer, set_code_log_output};
 pub use self::options::{Clock, Engine, Options};
 pub use self::profile::{Format, IsolateEvent, Metric, Profile};

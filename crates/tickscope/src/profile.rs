@@ -30,10 +30,33 @@ pub enum Format {
     Flamegraph,
     /// A gzipped `profile.proto`.
     Pprof,
+    /// Trace Event JSON, for Perfetto and Chrome's DevTools.
+    Chrome,
+    /// V8's `.cpuprofile`.
+    Cpuprofile,
+    /// speedscope's JSON.
+    Speedscope,
+    /// The Firefox Profiler's JSON.
+    Firefox,
+    /// JSON with each region of code and its ticks.
+    ProfileJson,
+    /// The viewer as one page. It has no source text, and disassembly only with the feature `serve`.
+    Html,
 }
 
 impl Format {
-    pub(crate) const ALL: [Self; 4] = [Self::Recording, Self::Folded, Self::Flamegraph, Self::Pprof];
+    pub(crate) const ALL: [Self; 10] = [
+        Self::Recording,
+        Self::Folded,
+        Self::Flamegraph,
+        Self::Pprof,
+        Self::Chrome,
+        Self::Cpuprofile,
+        Self::Speedscope,
+        Self::Firefox,
+        Self::ProfileJson,
+        Self::Html,
+    ];
 
     fn exporter(self) -> Option<export::Format> {
         match self {
@@ -41,6 +64,12 @@ impl Format {
             Self::Folded => Some(export::Format::Folded),
             Self::Flamegraph => Some(export::Format::Flamegraph),
             Self::Pprof => Some(export::Format::Pprof),
+            Self::Chrome => Some(export::Format::Chrome),
+            Self::Cpuprofile => Some(export::Format::Cpuprofile),
+            Self::Speedscope => Some(export::Format::Speedscope),
+            Self::Firefox => Some(export::Format::Firefox),
+            Self::ProfileJson => Some(export::Format::ProfileJson),
+            Self::Html => Some(export::Format::Html),
         }
     }
 
@@ -49,12 +78,7 @@ impl Format {
     }
 
     pub(crate) fn extension(self) -> &'static str {
-        match self {
-            Self::Recording => "tks",
-            Self::Folded => "folded",
-            Self::Flamegraph => "svg",
-            Self::Pprof => "pb.gz",
-        }
+        self.exporter().map_or("tks", export::Format::extension)
     }
 }
 
@@ -187,7 +211,7 @@ impl Profile {
 
     /// Only what happened in one isolate, which may have shut down.
     pub fn isolate(&self, isolate: IsolateId) -> Result<Self> {
-        self.0.subset(0..u64::MAX, |_, id| id == isolate.as_u64()).map(Self).map_err(unreadable)
+        self.0.subset(0..u64::MAX, |_, id, _| id == isolate.as_u64()).map(Self).map_err(unreadable)
     }
 
     /// Only what happened in a range of time, and the earlier allocations that were still live in it.
@@ -199,7 +223,7 @@ impl Profile {
             Bound::Unbounded => 0,
         };
         self.0
-            .subset(edge(times.start_bound(), false)..edge(times.end_bound(), true), |_, _| true)
+            .subset(edge(times.start_bound(), false)..edge(times.end_bound(), true), |_, _, _| true)
             .map(Self)
             .map_err(unreadable)
     }

@@ -21,7 +21,11 @@ use crate::{Error, Format, Options, Profile, Result};
 /// A forked child is not sampled until it starts a session of its own.
 #[derive(Debug)]
 #[must_use = "sampling stops when the session is dropped"]
-pub struct Session(Option<SessionId>);
+pub struct Session {
+    id: Option<SessionId>,
+    #[cfg(any(feature = "serve", feature = "push"))]
+    pub(crate) live: crate::live::Live,
+}
 
 impl Session {
     /// Starts with the default [`Options`].
@@ -41,11 +45,15 @@ impl Session {
 
     pub(crate) fn with(options: Options) -> Result<Self> {
         trace(format_args!("starting a session with {options:?}"));
-        engine::start(options).map(|id| Self(Some(id)))
+        engine::start(options).map(|id| Self {
+            id: Some(id),
+            #[cfg(any(feature = "serve", feature = "push"))]
+            live: Default::default(),
+        })
     }
 
-    fn id(&self) -> SessionId {
-        self.0.expect("it is taken only when the session is consumed")
+    pub(crate) fn id(&self) -> SessionId {
+        self.id.expect("it is taken only when the session is consumed")
     }
 
     /// Leaves out what happens from now on, except for frees. Timers stop too, once every session has been paused for
@@ -81,14 +89,14 @@ impl Session {
     /// standard error, as it is at an isolate's shutdown.
     pub fn stop(mut self) -> Result<Profile> {
         let id = self.id();
-        self.0 = None;
+        self.id = None;
         finish(id, true).map(|profile| profile.expect("a profile was asked for"))
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let _ = self.0.take().map(|id| finish(id, false));
+        let _ = self.id.take().map(|id| finish(id, false));
     }
 }
 

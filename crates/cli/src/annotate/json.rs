@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use tickscope_profile::annotate::{Counts, Missing, SourceLine, Version};
 use tickscope_profile::code_table::FOREVER;
 use tickscope_profile::model::{Metric, Profile};
-use tickscope_profile::text::{hex, share};
+use tickscope_profile::text::{address, hex, json, share};
 
 pub(super) fn write(
     profile: &Profile<'_>,
@@ -18,7 +18,7 @@ pub(super) fn write(
     let whole = metric.of(&profile.totals());
     let versions: Vec<Value> = versions.iter().map(|version| describe(profile, version, whole)).collect();
     let all = json!({"function": profile.functions[function as usize].name, "metric": metric.name(), "total": whole, "versions": versions});
-    writeln!(out, "{all}")
+    writeln!(out, "{}", json(all))
 }
 
 fn with_counts(mut fields: Value, counts: &Counts, whole: u64) -> Value {
@@ -42,7 +42,7 @@ fn source(at: &SourceLine<'_>) -> Value {
 fn describe(profile: &Profile<'_>, version: &Version<'_>, whole: u64) -> Value {
     let (function, own) = (&profile.functions[version.function as usize], version.counts.amount());
     let elapsed = |time: u64| (time != FOREVER).then(|| time.saturating_sub(profile.contents.start.time_ns));
-    let address = |value: u64| format!("{value:#x}");
+
     let instructions = version.instructions.iter().map(|instruction| {
         let fields = json!({
             "address": address(instruction.address),

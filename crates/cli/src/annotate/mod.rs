@@ -24,8 +24,9 @@ const MAX_LISTED: usize = 20;
 #[derive(clap::Args)]
 #[command(override_usage = "tickscope annotate [OPTIONS] [FILE] [FUNCTION]")]
 pub struct Arguments {
-    #[command(flatten)]
-    input: Input,
+    /// The recording
+    #[arg(default_value = crate::DEFAULT_FILE)]
+    file: PathBuf,
     /// A function's name, its last parts, or a pattern [default: the hottest]
     function: Option<String>,
     /// Choose the function whose source file or module has this in its path
@@ -49,6 +50,8 @@ pub struct Arguments {
     /// When to use colour
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     color: ColorChoice,
+    #[command(flatten)]
+    input: Input,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -59,7 +62,7 @@ enum SyntaxName {
 
 pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     // A single word is the function, unless it names a recording.
-    let word = &mut arguments.input.file;
+    let word = &mut arguments.file;
     if arguments.function.is_none()
         && !is_recording(word)
         && word.extension().is_none_or(|ending| ending != "tks")
@@ -67,7 +70,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         arguments.function =
             Some(std::mem::replace(word, crate::DEFAULT_FILE.into()).to_string_lossy().into_owned());
     }
-    let recording = arguments.input.open()?;
+    let recording = arguments.input.open(std::slice::from_ref(&arguments.file))?;
     let (metric, profile) = (arguments.input.metric(&recording, None)?, arguments.input.profile(&recording)?);
     let function = choose(&profile, &arguments, metric)?;
     let syntax = match arguments.syntax {

@@ -3,30 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tickscope_collector::{Chore, Intake, Target};
 use tickscope_probe::host::{Arrival, Listener, RemoteArena, process_cpu_ns, sleep_precisely};
 use tickscope_probe::sys;
-use tickscope_profile::collect::{ProcessId, Recorder, Update, padded_name};
+use tickscope_profile::collect::{ProcessId, padded_name};
 use tickscope_profile::model::Stage;
-use tickscope_profile::quality::store_full_advice;
-use tickscope_profile::recording::records::Start;
+
+use tickscope_profile::recording::records;
 use tickscope_profile::runtime::{self, Catalog};
 use tickscope_wire::runtimes::Runtime;
 use tickscope_wire::{Counter, Hello};
 
 use super::child::Usage;
-use super::naming::Naming;
-use crate::terminal::say;
+use super::outlets::Outlets;
+use super::rotation::Rotation;
 
 pub struct Collector {
-    output: Output,
+    output: Outlets,
     intake: Intake,
     listener: Listener,
-    naming: Naming,
+    runtimes: BTreeSet<Runtime>,
     /// By process id.
     processes: BTreeMap<u32, Process>,
     reached: u64,
@@ -36,14 +36,6 @@ pub struct Collector {
     /// This bounds what is lost if we are killed.
     flushing: Chore,
     counting: Chore,
-}
-
-struct Output {
-    recorder: Recorder<File>,
-    isolates_only: bool,
-    /// What to say when a table of blocks fills, until it has been said.
-    store_full: Option<String>,
-    runtimes: BTreeSet<Runtime>,
 }
 
 struct Process {
@@ -65,25 +57,11 @@ pub struct Outcome {
     pub stages: Vec<Stage>,
     /// Those in which the agent switched something on.
     pub runtimes: BTreeSet<Runtime>,
-}
-
-impl Output {
-    fn accept(&mut self, id: ProcessId, update: &Update<'_>) {
-        match update {
-            Update::Sample(tick, ..) if self.isolates_only && tick.tags.isolate == 0 => {
-                self.recorder.count(Counter::OutsideIsolatesNs, tick.weight_ns);
-            }
-            Update::Count(Counter::UnrecordedStoreFull, _) => {
-                self.store_full.take().iter().for_each(|advice| say(advice));
-                self.recorder.apply(id, update);
-            }
-            _ => self.recorder.apply(id, update),
-        }
-    }
+    pub has_earlier_piece: bool,
 }
 
 impl Process {
-    fn empty(&mut self, intake: &mut Intake, output: &mut Output) {
+    fn empty(&mut self, intake: &mut Intake, output: &mut Outlets) {
         // Only the heap's peak needs to know when a process ends.
         if intake.settings.heap_interval != 0
             && !self.target.has_lost_its_memory().unwrap_or_else(|| !is_running(self.pid))
@@ -93,42 +71,33 @@ impl Process {
         intake.empty(&mut self.target, self.arena.view(), |update| output.accept(self.id, &update));
     }
 
-    /// `ended_ns` is `None` for a process that lasted to the end of the recording.
-    fn retire(&mut self, ended_ns: Option<u64>, intake: &mut Intake, output: &mut Output) {
+    /// `ended_ns` is `None` for a process that lasted to the end of the recording. Returns the runtime that was switched on.
+    fn retire(
+        &mut self,
+        ended_ns: Option<u64>,
+        intake: &mut Intake,
+        output: &mut Outlets,
+    ) -> Option<Runtime> {
         // The last samples can be the first to show that there is a perf map to look for.
         self.empty(intake, output);
         self.arena.view().close();
         self.empty(intake, output);
-        output
-            .runtimes
-            .extend(Some(self.target.switched_on()).filter(|on| !on.was_blocked).and_then(|on| on.runtime));
         self.target.settle(|update| output.accept(self.id, &update));
-        ended_ns.into_iter().for_each(|time_ns| output.recorder.end_process(self.id, time_ns));
-        output.recorder.forget_process(self.id);
+        output.remove_process(self.id, ended_ns);
+        Some(self.target.switched_on()).filter(|on| !on.was_blocked)?.runtime
     }
 }
 
 impl Collector {
-    pub fn new(
-        recorder: Recorder<File>,
-        start: &Start,
-        listener: Listener,
-        intake: Intake,
-        debug_folders: Vec<PathBuf>,
-    ) -> Self {
+    pub fn new(output: Outlets, listener: Listener, intake: Intake) -> Self {
         if intake.settings.interrupter {
             sleep_precisely();
         }
         Self {
-            output: Output {
-                recorder,
-                isolates_only: intake.settings.isolates_only,
-                store_full: Some(store_full_advice(start)),
-                runtimes: BTreeSet::new(),
-            },
+            output,
             intake,
             listener,
-            naming: Naming::start(debug_folders),
+            runtimes: BTreeSet::new(),
             processes: BTreeMap::new(),
             reached: 0,
             departed_cpu_ns: 0,
@@ -161,14 +130,15 @@ impl Collector {
         if self.sweeping.is_due() {
             self.sweep(None);
         }
-        let cpu_ns = self.counting.is_due().then(|| self.cpu_ns());
-        let recorder = &mut self.output.recorder;
-        if let Some(cpu_ns) = cpu_ns {
-            recorder.set_counter(Counter::ProcessCpuNs, cpu_ns);
-            recorder.catch_up();
+        let cpu_ns = || cpu_ns(self.departed_cpu_ns, &self.processes);
+        if self.counting.is_due() {
+            self.output.note_cpu(cpu_ns());
+            self.output.recorder.catch_up();
         }
-        self.naming.ask(recorder.take_requests());
-        self.naming.answers_so_far().for_each(|answer| recorder.add_answer(answer));
+        self.output.turn_if_due(cpu_ns);
+        let Outlets { recorder, naming, .. } = &mut self.output;
+        naming.ask(recorder.take_requests());
+        naming.answers_so_far().for_each(|answer| recorder.add_answer(answer));
         if self.flushing.is_due() {
             recorder.flush();
         }
@@ -179,13 +149,21 @@ impl Collector {
             // After an `exec` the clock runs on, so what it showed for the last program is not added.
             let mut replaced = self.processes.remove(&pid);
             if let Some(replaced) = &mut replaced {
-                replaced.retire(Some(hello.time_ns), &mut self.intake, &mut self.output);
+                self.runtimes.extend(replaced.retire(
+                    Some(hello.time_ns),
+                    &mut self.intake,
+                    &mut self.output,
+                ));
             }
             let Some(arena) = arena else {
                 self.output.recorder.count(Counter::ProcessesUnreached, 1);
                 continue;
             };
-            let id = self.output.recorder.add_process(pid, hello.time_ns, padded_name(&hello.name));
+            let id = self.output.add_process(records::Process {
+                pid,
+                time_ns: hello.time_ns,
+                name: padded_name(&hello.name),
+            });
             let catalog = Arc::new(Mutex::new(self.inheritance(&hello).unwrap_or_default().following()));
             let target = self.intake.new_target(pid, hello.pid, catalog).with_code_logs(
                 hello.pid,
@@ -213,19 +191,15 @@ impl Collector {
             let Some(cpu_ns) = process_cpu_ns(pid) else {
                 self.departed_cpu_ns += process.cpu_ns;
                 let ended_ns = Some(process.seen_ns).filter(|_| Some(pid) != program);
-                process.retire(ended_ns, &mut self.intake, &mut self.output);
+                self.runtimes.extend(process.retire(ended_ns, &mut self.intake, &mut self.output));
                 return false;
             };
             process.cpu_ns = cpu_ns;
             let ended = process.target.sweep();
             process.empty(&mut self.intake, &mut self.output);
-            ended.into_iter().for_each(|key| self.output.recorder.forget_thread(process.id, key));
+            self.output.forget_threads(process.id, &ended);
             true
         });
-    }
-
-    fn cpu_ns(&self) -> u64 {
-        self.departed_cpu_ns + self.processes.values().map(|process| process.cpu_ns).sum::<u64>()
     }
 
     /// Stops the sampling of whatever still runs. `waited` is the kernel's account of the program, if it has ended.
@@ -236,24 +210,37 @@ impl Collector {
         let waited = waited.unwrap_or_default();
         self.output.recorder.set_counter(Counter::PeakResidentBytes, waited.peak_resident_bytes);
         // Each total misses some processes: one those that nobody waited for, the other the brief ones.
-        self.output.recorder.set_counter(Counter::ProcessCpuNs, self.cpu_ns().max(waited.cpu_ns));
+        self.output.note_cpu(cpu_ns(self.departed_cpu_ns, &self.processes).max(waited.cpu_ns));
         let running = self.running();
         self.processes.into_values().for_each(|mut process| {
             let ended_ns = (!is_running(process.pid)).then_some(process.seen_ns);
-            process.retire(ended_ns, &mut self.intake, &mut self.output)
+            self.runtimes.extend(process.retire(ended_ns, &mut self.intake, &mut self.output));
         });
         drop(self.listener);
-        let mut recorder = self.output.recorder;
+        let Outlets { mut recorder, mut naming, mut rotation, .. } = self.output;
         recorder.catch_up();
         recorder.flush();
         let mut stages = vec![Stage::since(&mut began, "empty the rings", &[(self.reached, "process")])];
 
-        self.naming.ask(recorder.take_requests());
-        self.naming.finish(|answer| recorder.add_answer(answer));
+        naming.ask(recorder.take_requests());
+        naming.finish(|answer| recorder.add_answer(answer));
         let written = recorder.finish(ended_ns);
+        rotation.iter_mut().for_each(Rotation::wait);
+        let has_earlier_piece = rotation.is_some_and(|rotation| rotation.has_turned);
         stages.push(Stage::since(&mut began, "finish naming", &[]));
-        Outcome { written, reached: self.reached, running, stages, runtimes: self.output.runtimes }
+        Outcome {
+            written,
+            reached: self.reached,
+            running,
+            stages,
+            runtimes: self.runtimes,
+            has_earlier_piece,
+        }
     }
+}
+
+fn cpu_ns(departed_ns: u64, processes: &BTreeMap<u32, Process>) -> u64 {
+    departed_ns + processes.values().map(|process| process.cpu_ns).sum::<u64>()
 }
 
 /// False also for a process that has ended and that nobody has waited for.

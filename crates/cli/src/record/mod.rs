@@ -4,9 +4,12 @@ mod agent;
 mod child;
 mod collector;
 mod inherited;
+mod live;
 mod naming;
+mod outlets;
 mod output;
 mod preflight;
+mod rotation;
 mod summary;
 
 use std::ffi::OsString;
@@ -27,6 +30,9 @@ use tickscope_wire::{Invitation, Settings};
 use self::agent::Agent;
 use self::child::{Child, Signals};
 use self::collector::Collector;
+use self::live::LiveArguments;
+use self::outlets::Outlets;
+use self::rotation::Rotation;
 
 pub use self::naming::Naming;
 pub use self::output::{Output, is_recording};
@@ -45,6 +51,9 @@ pub struct Arguments {
     /// The recording to write; an earlier one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = crate::DEFAULT_FILE)]
     output: PathBuf,
+    /// Keep only about this much of the newest samples on disk, as FILE and FILE.earlier
+    #[arg(long, value_name = "BYTES", value_parser = max_size)]
+    max_size: Option<u64>,
     /// Samples per second of each thread's time, up to 10000
     #[arg(long, value_name = "HZ", default_value_t = Settings::DEFAULT_RATE, allow_negative_numbers = true,
         value_parser = |text: &str| whole_number(text, Settings::RATES))]
@@ -95,6 +104,8 @@ pub struct Arguments {
     /// Print each stage's time and counts
     #[arg(short, long)]
     verbose: bool,
+    #[command(flatten)]
+    live: LiveArguments,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -140,6 +151,10 @@ fn heap_interval(text: &str) -> Result<u64, &'static str> {
         .ok_or("give a number of bytes from 1 to 1024G, such as 4096 or 64K")
 }
 
+fn max_size(text: &str) -> Result<u64, &'static str> {
+    parse_size(text).filter(|&bytes| bytes >= 64 << 10).ok_or("give a number of bytes from 64K, such as 500M")
+}
+
 fn positive_seconds(text: &str) -> Result<u64, &'static str> {
     seconds(text)
         .ok()
@@ -166,6 +181,7 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         )));
     }
     let program = preflight::check(&arguments.command[0])?;
+    let prepared = arguments.live.prepare(&program)?;
     let cannot = |what: &str, error: std::io::Error| {
         Failure::new(format!("cannot {what}: {}; check the sandbox's rules and `ulimit -a`", reason(&error)))
     };
@@ -214,6 +230,8 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let (output, file) = Output::create(&arguments.output).map_err(|error| unwritable(&error))?;
     let recorder = Recorder::new(file, &start);
     recorder.failure().map_or(Ok(()), |error| Err(unwritable(error)))?;
+    let rotation = arguments.max_size.map(|bytes| Rotation::new(&arguments.output, bytes)).transpose()?;
+    prepared.announce();
     if !start.perf_refusal.is_empty() && start.period_ns < start.kernel_tick_ns && !arguments.quiet {
         let rate = count(1_000_000_000 / start.kernel_tick_ns);
         terminal::say(&format!(
@@ -227,15 +245,12 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let mut child =
         Child::spawn(&program, &arguments.command, &variables, agent.path(), &invitation, &signals)?;
     output.keep();
-    let mut collector = Collector::new(
-        recorder,
-        &start,
-        listener,
-        Intake::new(settings, wall_clock, perf),
-        arguments.debug_dir.clone(),
-    );
+    let outlets = Outlets::new(recorder, &start, arguments, rotation);
+    let live = outlets.feed.as_ref().map(|feed| prepared.start(&arguments.live, feed, &arguments.debug_dir));
+    let mut collector = Collector::new(outlets, listener, Intake::new(settings, wall_clock, perf));
     let stopped_early = collect(arguments, &mut collector, &mut child, &signals);
     let outcome = collector.finish(child.usage().filter(|_| !stopped_early));
+    live.into_iter().for_each(|live| live.stop(arguments.quiet));
     if child.status().is_none() {
         summary::print(arguments, outcome, None);
         while child.status().is_none() {
@@ -275,7 +290,8 @@ fn collect(arguments: &Arguments, collector: &mut Collector, child: &mut Child, 
             return false;
         }
         collector.poll();
-        if left.is_zero() || collector.has_failed() {
+        // A full disk is no reason to stop serving or pushing.
+        if left.is_zero() || (collector.has_failed() && !arguments.live.is_used()) {
             return true;
         }
         if child.status().is_none() || collector.running() > 0 {

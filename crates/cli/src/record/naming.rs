@@ -57,19 +57,28 @@ impl Naming {
     }
 
     /// Waits for the rest.
-    pub fn finish(self, mut accept: impl FnMut(Answer)) {
+    pub fn finish(self, accept: impl FnMut(Answer)) {
+        let mut progress = Progress::new("Reading symbols");
+        self.wait(accept, |done| progress.set(done));
+    }
+
+    /// For while the program has the terminal.
+    pub fn finish_quietly(self, accept: impl FnMut(Answer)) {
+        self.wait(accept, |_| {});
+    }
+
+    fn wait(self, mut accept: impl FnMut(Answer), mut progress: impl FnMut(f64)) {
         if let Some((mut symboliser, waiting)) = self.put_off {
             return waiting.into_iter().for_each(|request| symboliser.handle(request, &mut accept));
         }
         drop(self.requests);
-        let mut progress = Progress::new("Reading symbols");
         loop {
             match self.answers.recv_timeout(Duration::from_millis(100)) {
                 Ok(answer) => accept(answer),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            progress.set(share(self.done.load(Relaxed), self.asked));
+            progress(share(self.done.load(Relaxed), self.asked));
         }
     }
 }

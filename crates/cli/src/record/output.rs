@@ -27,7 +27,11 @@ pub struct Output {
     set_aside: Option<(PathBuf, PathBuf)>,
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn create_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(path)
+}
+
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -65,7 +69,7 @@ impl Output {
             }
             Err(_) => {}
         }
-        let file = OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(&path)?;
+        let file = create_private(&path)?;
         output.created = Some(path);
         Ok((output, file))
     }

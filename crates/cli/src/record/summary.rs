@@ -65,6 +65,12 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
         return notes.iter().for_each(|advice| say(advice));
     }
     notes.extend(ending);
+    if outcome.has_earlier_piece {
+        let [earlier, newest] = [&super::rotation::earlier_piece(path), path].map(|piece| for_shell(piece));
+        notes.push(format!(
+            "This is the newest piece. `tickscope report {earlier} {newest}` also has the one before."
+        ));
+    }
     if outcome.running > 0 && arguments.duration.is_none() && !arguments.wait_all {
         notes.push(format!(
             "{} outlived the program and went on unsampled. --wait-all waits for them.",
@@ -107,6 +113,7 @@ fn write(
     let argument =
         if path == Path::new(crate::DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
     printer.pointer("Next", &format!("tickscope report{argument}"))?;
+    printer.pointer("", &format!("tickscope view{argument}"))?;
     if contents.allocation_count > 0 {
         printer.pointer("", &format!("tickscope report{argument} --leaks"))?;
     }

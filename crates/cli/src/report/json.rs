@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use tickscope_profile::code_table::FOREVER;
-use tickscope_profile::model::{Leak, Metric, Profile, Region, Totals};
+use tickscope_profile::WalkEnd;
+use tickscope_profile::export::List;
+use tickscope_profile::export::profile_json::{Codes, counters};
+use tickscope_profile::model::{Leak, Metric, Profile, Totals};
 use tickscope_profile::quality::handler_cost_ns;
 use tickscope_profile::recording::{self, Ending, Recording};
-use tickscope_profile::text::share;
+use tickscope_profile::text::{json, open_json, share};
 use tickscope_profile::tree::{Entry, Label};
-use tickscope_profile::{Counter, WalkEnd};
 
 use super::{Body, View};
 
@@ -30,14 +31,13 @@ pub(super) fn write(
         "unit": metric.unit(),
         "total": metric.of(&totals),
         "samples": metric.samples(&totals),
-    "quality": quality(profile),
+        "quality": quality(profile),
         "isolates": isolates(recording),
         "heap": start.samples_heap().then(|| heap(profile, &totals)),
     });
-    let heading = heading.to_string();
-    write!(out, "{},\"rows\":[", heading.strip_suffix('}').unwrap_or_default())?;
-    let mut separator = "\n";
-    let mut write_row = |row: Value| write!(out, "{}{row}", std::mem::replace(&mut separator, ",\n"));
+    write!(out, "{}", open_json(heading))?;
+    let mut rows = List::begin(out, "rows")?;
+    let mut write_row = |row: Value| rows.add(json(row));
     match body {
         Body::Entries(view, _, entries) => {
             entries.iter().try_for_each(|entry| write_row(row(entry, *view)))?
@@ -45,25 +45,12 @@ pub(super) fn write(
         Body::Leaks(leaks) => leaks.iter().try_for_each(|leak| write_row(leak_row(profile, leak)))?,
         Body::Timeline => timeline(profile).into_iter().try_for_each(write_row)?,
         Body::Regions(regions) => {
-            let mut sites: Vec<_> = profile.sites.iter().filter(|site| site.ticks.inclusive > 0).collect();
-            sites.sort_unstable_by_key(|site| (site.region, site.address));
-            for &(number, region) in regions {
-                let own = sites[sites.partition_point(|site| site.region < number)..]
-                    .iter()
-                    .take_while(|site| site.region == number);
-                let ticks = own.map(|site| {
-                    json!({"address": address(site.address), "exclusive_ticks": site.ticks.exclusive, "inclusive_ticks": site.ticks.inclusive})
-                });
-                write_row(region_row(profile, region, ticks.collect()))?;
-            }
+            let codes = Codes::new(profile, metric);
+            regions.iter().try_for_each(|&(number, _)| write_row(codes.describe(number)))?
         }
     }
-    writeln!(out, "\n]}}")
-}
-
-/// As text, because many readers keep only 53 bits of a number.
-fn address(value: u64) -> String {
-    format!("{value:#x}")
+    rows.end()?;
+    writeln!(out, "}}")
 }
 
 fn row(entry: &Entry<'_>, view: View) -> Value {
@@ -83,25 +70,6 @@ fn row(entry: &Entry<'_>, view: View) -> Value {
         ("total", Some(json!(entry.total))),
     ];
     fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
-}
-
-fn region_row(profile: &Profile<'_>, region: &Region<'_>, addresses: Vec<Value>) -> Value {
-    let (contents, function) = (profile.contents, &profile.functions[region.function as usize]);
-    let elapsed = |time: u64| (time != FOREVER).then(|| time.saturating_sub(contents.start.time_ns));
-    json!({
-        "name": function.name,
-        "kind": region.kind.name(),
-        "tier": region.tier,
-        "module": profile.module_name(function),
-        "pid": contents.processes[region.process as usize].pid,
-        "start": address(region.addresses.start),
-        "end": address(region.addresses.end),
-        "from_ns": elapsed(region.times.start),
-        "until_ns": elapsed(region.times.end),
-        "exclusive_ticks": region.ticks.exclusive,
-        "inclusive_ticks": region.ticks.inclusive,
-        "addresses": addresses,
-    })
 }
 
 fn timeline(profile: &Profile<'_>) -> Vec<Value> {
@@ -124,9 +92,9 @@ fn heap(profile: &Profile<'_>, totals: &Totals) -> Map<String, Value> {
 
 fn leak_row(profile: &Profile<'_>, leak: &Leak<'_>) -> Value {
     let frames = leak.calls.iter().map(|call| {
-let function = &profile.functions[call.function as usize];
-json!({"name": function.name, "module": profile.module_name(function), "file": call.file, "line": call.line})
-});
+        let function = &profile.functions[call.function as usize];
+        json!({"name": function.name, "module": profile.module_name(function), "file": call.file, "line": call.line})
+    });
     let frames: Vec<Value> = frames.chain(leak.marker.map(|marker| json!({"name": marker}))).collect();
     let mut fields =
         Map::from_iter([("name".into(), frames[0]["name"].clone()), ("class".into(), json!(leak.class))]);
@@ -156,10 +124,6 @@ fn isolates(recording: &Recording) -> Vec<Value> {
 fn quality(profile: &Profile<'_>) -> Value {
     let Profile { contents, quality, .. } = profile;
     let ends = |end: WalkEnd| quality.ends[end as usize];
-    let counters: Map<String, Value> = Counter::ALL
-        .iter()
-        .map(|&counter| (counter.name().into(), contents.counter(counter).into()))
-        .collect();
     json!({
         "complete": contents.ending == Ending::Whole,
         "engine": contents.start.engine,
@@ -181,7 +145,7 @@ fn quality(profile: &Profile<'_>) -> Value {
         },
         "handler_median_ns": handler_cost_ns(contents, 0.5),
         "handler_p99_ns": handler_cost_ns(contents, 0.99),
-        "counters": counters,
+        "counters": counters(contents),
         "advice": quality.advice(contents),
     })
 }

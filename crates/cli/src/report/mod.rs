@@ -5,6 +5,7 @@ mod json;
 pub mod table;
 
 use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{ColorChoice, ValueEnum};
@@ -22,6 +23,10 @@ const DEFAULT_TREE_PERCENT: f64 = 1.0;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The recording; several are merged
+    #[arg(value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    files: Vec<PathBuf>,
+
     /// Show the call tree from the roots down
     #[arg(long, conflicts_with = "callers")]
     tree: bool,
@@ -82,7 +87,7 @@ enum By {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Sort {
+pub enum Sort {
     #[value(name = "self")]
     Own,
     Total,
@@ -131,13 +136,14 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         By::Size => Grouping::Size,
     };
     let input = &arguments.input;
-    if arguments.callers == Some(None) && !input.file.exists() && input.file.extension().is_none() {
-        let name = input.file.display();
+    let stray = arguments.files.iter().find(|file| !file.exists() && file.extension().is_none());
+    if let Some(name) = stray.filter(|_| arguments.callers == Some(None)) {
+        let name = name.display();
         return Err(Failure::usage(format!(
             "there is no recording {name}; for a function's callers, write --callers={name}"
         )));
     }
-    let recording = input.open()?;
+    let recording = input.open(&arguments.files)?;
     let implied = match arguments.by {
         _ if arguments.leaks || arguments.timeline => Some(Metric::LiveBytes),
         By::Class | By::Size => Some(Metric::AllocBytes),

@@ -1,5 +1,6 @@
 //! A function's code, instruction by instruction, with what was sampled at each.
 
+mod listings;
 mod lookup;
 mod loops;
 mod x86_64;
@@ -144,7 +145,7 @@ struct Group {
 impl<'a> Profile<'a> {
     /// The versions of a function, heaviest first.
     pub fn annotate(&'a self, function: u32, metric: Metric, syntax: Syntax) -> Vec<Version<'a>> {
-        let (mut groups, group_of) = self.group_regions(function);
+        let (mut groups, group_of) = self.group_regions(Some(function));
         let (mut seen_sites, mut seen_groups) = (FxHashSet::default(), FxHashSet::default());
         for (row, totals) in self.rows.iter().filter(|(_, totals)| metric.of(totals) > 0) {
             let tally = Tally { ticks: metric.samples(totals), amount: metric.of(totals) };
@@ -184,7 +185,8 @@ impl<'a> Profile<'a> {
         versions
     }
 
-    fn group_regions(&self, function: u32) -> (Vec<Group>, FxHashMap<u32, usize>) {
+    /// Those that hold a function, or all.
+    fn group_regions(&self, function: Option<u32>) -> (Vec<Group>, FxHashMap<u32, usize>) {
         let has_moved =
             self.contents.code.iter().filter(|(_, end)| end.as_ref().is_some_and(|end| !end.collected));
         let moved: FxHashSet<(u32, &CodeInfo)> =
@@ -194,7 +196,8 @@ impl<'a> Profile<'a> {
         for site in &self.sites {
             let location = &self.locations[site.location as usize];
             if group_of.contains_key(&site.region)
-                || location.calls.iter().all(|call| call.function != function)
+                || function
+                    .is_some_and(|function| location.calls.iter().all(|call| call.function != function))
             {
                 continue;
             }

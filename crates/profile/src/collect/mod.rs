@@ -2,10 +2,12 @@
 
 mod allocation;
 mod drain;
+mod feed;
 mod histogram;
+mod history;
+pub mod kept;
 mod modules;
 mod names;
-
 mod recorder;
 mod stacks;
 
@@ -14,9 +16,10 @@ use tickscope_wire::event::{Free, Load, Source, Switch, Tags, ThreadKey, Unload,
 
 pub use allocation::Allocation;
 pub use drain::Drain;
+pub use feed::{Feed, HeapState, Tap};
+pub use history::History;
 pub use modules::Request;
 pub use names::Unnamed;
-
 pub use recorder::{ProcessId, Recorder};
 
 use crate::recording::records::Start;
@@ -83,6 +86,7 @@ pub fn start_record(time_ns: u64, kernel_tick_ns: u64, rate_hz: u32, depth: u32)
         depth: depth.into(),
         architecture: std::env::consts::ARCH.into(),
         tickscope_version: env!("CARGO_PKG_VERSION").into(),
+        maker: crate::sources::this_maker(),
         ..Start::default()
     }
 }

@@ -68,6 +68,16 @@ impl Unnamed {
         self.requests.len() as u64
     }
 
+    /// Leaves out the code and the lines that only annotating needs.
+    pub fn without_code(mut self) -> Self {
+        for request in &mut self.requests {
+            if let Request::Keep { module, address, .. } = *request {
+                *request = Request::Name { module, address };
+            }
+        }
+        self
+    }
+
     pub fn name(mut self, symboliser: &mut Symboliser) -> Result<Recording, ReadError> {
         for request in self.requests {
             symboliser.handle(request, &mut |answer| self.names.write(answer, &mut self.out));

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_wire::Counter;
@@ -20,8 +22,16 @@ use crate::symbols::Answer;
 /// Past this, what a runtime has named is forgotten here, and written again if it is used again.
 const MAX_REMEMBERED: usize = 1 << 18;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ProcessId(u32);
+/// It stays the same from one recording to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ProcessId(u64);
+
+impl ProcessId {
+    pub fn unused() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
 
 pub struct Recorder<W> {
     out: ChunkWriter<W>,
@@ -50,6 +60,7 @@ struct Made {
 
 #[derive(Default)]
 struct Process {
+    number: u32,
     threads: FxHashMap<ThreadKey, Thread>,
     stacks: Stacks,
     space: AddressSpace,
@@ -77,7 +88,7 @@ impl Thread {
     #[inline]
     fn number(
         &mut self,
-        ProcessId(process): ProcessId,
+        process: u32,
         key: ThreadKey,
         made: &mut Made,
         out: &mut ChunkWriter<impl Write>,
@@ -110,17 +121,21 @@ impl<W: Write> Recorder<W> {
     }
 
     pub fn add_process(&mut self, pid: u32, time_ns: u64, name: String) -> ProcessId {
-        let id = ProcessId(next(&mut self.made.processes));
-        self.out.put(&records::Process { pid, time_ns, name });
-        self.processes.insert(id, Process::default());
+        let id = ProcessId::unused();
+        self.add_process_as(id, &records::Process { pid, time_ns, name });
         id
+    }
+
+    pub fn add_process_as(&mut self, id: ProcessId, record: &records::Process) {
+        self.out.put(record);
+        self.processes.insert(id, Process { number: next(&mut self.made.processes), ..Process::default() });
     }
 
     /// For a process that has exited or run another program, and was last known to be there at `time_ns`.
     pub fn end_process(&mut self, id: ProcessId, time_ns: u64) {
         if let Some(process) = self.processes.get(&id).filter(|process| !process.blocks.is_empty()) {
             self.out.put(&records::ProcessEnd {
-                process: id.0,
+                process: process.number,
                 time_ns: time_ns.max(process.last_heap_event_ns),
             });
         }
@@ -179,11 +194,11 @@ impl<W: Write> Recorder<W> {
         self.add_uses(id, uses);
         let process = self.processes.get_mut(&id)?;
         let thread = process.threads.entry(key).or_default();
-        let number = thread.number(id, key, &mut self.made, &mut self.out);
+        let number = thread.number(process.number, key, &mut self.made, &mut self.out);
         let stack =
             process.stacks.intern(frames, &mut thread.last_stack, &mut self.made.nodes, &mut self.new_nodes);
         if !self.new_nodes.frame_steps.is_empty() {
-            self.new_nodes.process = id.0;
+            self.new_nodes.process = process.number;
             self.out.put(&self.new_nodes);
             let new_frames =
                 frames.iter().rev().take(self.new_nodes.frame_steps.len()).map(|&frame| Frame(frame));
@@ -195,7 +210,7 @@ impl<W: Write> Recorder<W> {
             true => 0,
             false => *process.tags.entry(tags).or_insert_with_key(|tags| {
                 self.out.put(&records::Tags {
-                    process: id.0,
+                    process: process.number,
                     isolate: tags.isolate,
                     state: tags.state_id(),
                     labels: tags.labels,
@@ -214,8 +229,18 @@ impl<W: Write> Recorder<W> {
             self.count(Counter::UnrecordedRingFull, 1);
             return self.count(Counter::UnrecordedBytes, bytes);
         };
-        let entry =
-            AllocationAt { block: 0, thread, stack, time_ns, size: block.size, bytes, objects, end, tags };
+        let entry = AllocationAt {
+            block: 0,
+            thread,
+            stack,
+            time_ns,
+            size: block.size,
+            bytes,
+            objects,
+            end,
+            tags,
+            is_carried: false,
+        };
         self.steps.encode(&Entry::Allocation(entry), &mut self.out);
         if let Some(process) = self.processes.get_mut(&id) {
             process.blocks.insert(block.id, (self.steps.last_block, time_ns));
@@ -267,7 +292,12 @@ impl<W: Write> Recorder<W> {
     ) {
         self.add_uses(id, uses);
         let Some(process) = self.processes.get_mut(&id) else { return };
-        let thread = process.threads.entry(key).or_default().number(id, key, &mut self.made, &mut self.out);
+        let thread = process.threads.entry(key).or_default().number(
+            process.number,
+            key,
+            &mut self.made,
+            &mut self.out,
+        );
         self.steps.encode(&Entry::Switch(SwitchAt { thread, time_ns, isolate, entered }), &mut self.out);
     }
 
@@ -281,13 +311,13 @@ impl<W: Write> Recorder<W> {
         for used in uses {
             match used {
                 Use::Definition(definition) if process.written.insert((false, definition.id)) => {
-                    self.out.put(&Definition { process: id.0, ..Definition::clone(definition) });
+                    self.out.put(&Definition { process: process.number, ..Definition::clone(definition) });
                 }
                 Use::Code(placed) if process.written.insert((true, placed.serial)) => {
                     let (start, length) =
                         (placed.addresses.start, placed.addresses.end - placed.addresses.start);
                     self.out.put(&Code {
-                        process: id.0,
+                        process: process.number,
                         time_ns: placed.from_ns,
                         start,
                         length,
@@ -315,7 +345,7 @@ impl<W: Write> Recorder<W> {
                 let (module, record) = self.modules.identify(load, file.as_ref());
                 record.iter().for_each(|record| self.out.put(record));
                 self.out.put(&records::Load {
-                    process: id.0,
+                    process: process.number,
                     time_ns: load.time_ns,
                     module,
                     bias: load.bias,
@@ -324,7 +354,7 @@ impl<W: Write> Recorder<W> {
             }
             Fact::Unload(unload) => {
                 self.out.put(&records::Unload {
-                    process: id.0,
+                    process: process.number,
                     time_ns: unload.time_ns,
                     start: unload.start,
                 });
@@ -367,6 +397,10 @@ impl<W: Write> Recorder<W> {
 
     pub fn flush(&mut self) {
         self.out.flush();
+    }
+
+    pub fn byte_count(&self) -> u64 {
+        self.out.byte_count()
     }
 
     /// The error after which nothing more has been written.

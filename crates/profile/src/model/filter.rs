@@ -1,6 +1,8 @@
 //! Choosing which samples count, and how their frames are shown.
 
-use super::Profile;
+use std::ops::Range;
+
+use super::{Profile, Row};
 use crate::recording::Contents;
 
 /// Stands for the class of what `malloc` and Rust's allocator give.
@@ -35,6 +37,23 @@ pub struct Filter {
     pub hide_native: bool,
 }
 
+/// What a filter keeps of one recording.
+pub(super) struct Selection {
+    pub threads: Vec<bool>,
+    tags: Vec<bool>,
+    pub times: Range<u64>,
+    pub isolates: Vec<String>,
+    /// For each leaf that is kept, the node that it is shown at.
+    pub nodes: Vec<Option<u32>>,
+}
+
+impl Selection {
+    #[inline]
+    pub fn has(&self, row: &Row) -> bool {
+        self.threads[row.thread as usize] && self.tags[row.tags as usize]
+    }
+}
+
 fn is_chosen(choices: &[String], id: u32, name: &str) -> bool {
     let matches = |choice: &String| match choice.parse::<u32>() {
         Ok(number) => number == id || choice == name,
@@ -44,7 +63,18 @@ fn is_chosen(choices: &[String], id: u32, name: &str) -> bool {
 }
 
 impl Filter {
-    pub(super) fn wanted_threads(&self, contents: &Contents) -> Vec<bool> {
+    /// Its nodes are left to be filled in once they have names.
+    pub(super) fn select(&self, contents: &Contents) -> Selection {
+        Selection {
+            threads: self.wanted_threads(contents),
+            tags: self.wanted_tags(contents),
+            times: self.wanted_times(contents),
+            isolates: self.isolates.clone(),
+            nodes: Vec::new(),
+        }
+    }
+
+    fn wanted_threads(&self, contents: &Contents) -> Vec<bool> {
         let wanted = contents.threads.iter().map(|thread| {
             let process = &contents.processes[thread.process as usize];
             is_chosen(&self.threads, thread.tid, &thread.name)
@@ -53,7 +83,7 @@ impl Filter {
         wanted.collect()
     }
 
-    pub(super) fn wanted_tags(&self, contents: &Contents) -> Vec<bool> {
+    fn wanted_tags(&self, contents: &Contents) -> Vec<bool> {
         let is_among = |choices: &[String], name: Option<&str>| {
             choices.is_empty() || choices.iter().any(|choice| Some(&**choice) == name)
         };
@@ -72,7 +102,7 @@ impl Filter {
         (0..contents.tags.len() as u32).map(is_wanted).collect()
     }
 
-    pub(super) fn wanted_times(&self, contents: &Contents) -> std::ops::Range<u64> {
+    fn wanted_times(&self, contents: &Contents) -> Range<u64> {
         let moment = |elapsed: u64| contents.start.time_ns.saturating_add(elapsed);
         self.from_ns.filter(|&from| from > 0).map_or(0, moment)..self.to_ns.map_or(u64::MAX, moment)
     }

@@ -107,7 +107,7 @@ impl<'a> Ledger<'a> {
         let &AllocationAt { block, time_ns, bytes, objects, .. } = allocation;
         let (totals, amount) = (&mut self.accounts[number as usize].totals, Amount { bytes, objects });
         totals.blocks += 1;
-        if time_ns >= self.contents.start.heap_since_ns {
+        if !allocation.is_carried {
             totals.allocated += amount;
         }
         self.add(Event { time_ns, block, allocated: Some((number, amount)) });

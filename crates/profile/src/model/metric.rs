@@ -3,6 +3,7 @@
 use std::iter::Sum;
 use std::ops::{AddAssign, SubAssign};
 
+use crate::recording::records::Start;
 use crate::recording::{Contents, SampleAt};
 use crate::text;
 
@@ -130,13 +131,21 @@ impl Metric {
         !matches!(self, Self::Cpu | Self::Wall | Self::OffCpu | Self::Samples | Self::Events)
     }
 
+    pub fn is_time(self) -> bool {
+        self.unit() == "nanoseconds"
+    }
+
     pub fn is_in(self, contents: &Contents) -> bool {
+        self.is_sampled_by(&contents.start)
+    }
+
+    pub fn is_sampled_by(self, start: &Start) -> bool {
         match self {
-            Self::Samples => contents.start.samples_time(),
-            Self::Cpu => contents.start.samples_time() && contents.start.event.is_empty(),
-            Self::Events => !contents.start.event.is_empty(),
-            Self::Wall | Self::OffCpu => contents.start.wall_clock,
-            _ => contents.start.samples_heap(),
+            Self::Samples => start.samples_time(),
+            Self::Cpu => start.samples_time() && start.event.is_empty(),
+            Self::Events => !start.event.is_empty(),
+            Self::Wall | Self::OffCpu => start.wall_clock,
+            _ => start.samples_heap(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! A recording with its addresses resolved to code, and its samples summed by stack.
 
+mod events;
 mod filter;
 mod leaks;
 mod ledger;
@@ -15,6 +16,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use tickscope_wire::event::{Source, WalkEnd};
 
+pub use self::events::Event;
+use self::filter::Selection;
 pub use self::filter::{Filter, NATIVE_CLASS, NameTest};
 pub use self::leaks::Leak;
 pub use self::ledger::HeapHistory;
@@ -23,7 +26,7 @@ pub use self::metric::{Amount, Metric, Totals};
 pub use self::regions::INTERPRETED;
 pub(crate) use self::resolve::Resolver;
 use crate::quality::Quality;
-use crate::recording::{Contents, Entry, ReadError, Recording};
+use crate::recording::{AllocationAt, Contents, Entry, ReadError, Recording, SampleAt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum CodeKind {
@@ -138,6 +141,18 @@ pub struct Row {
     pub size_bits: Option<u8>,
 }
 
+impl Row {
+    #[inline]
+    fn of_sample(&SampleAt { thread, end, tags, source, .. }: &SampleAt, node: u32) -> Self {
+        Self { thread, node, end, tags, in_kernel: source == Source::KernelTick, size_bits: None }
+    }
+
+    fn of_allocation(&AllocationAt { thread, end, tags, size, .. }: &AllocationAt, node: u32) -> Self {
+        let size_bits = Some((u64::BITS - size.leading_zeros()) as u8);
+        Self { thread, node, end, tags, in_kernel: false, size_bits }
+    }
+}
+
 pub struct Profile<'a> {
     pub contents: &'a Contents,
     pub functions: Vec<Function<'a>>,
@@ -152,6 +167,8 @@ pub struct Profile<'a> {
     pub quality: Quality,
     pub heap: HeapHistory,
     pub stages: Vec<Stage>,
+    recording: &'a Recording,
+    selection: Selection,
     hides_native: bool,
     trimmer: plumbing::Trimmer,
 }
@@ -207,50 +224,33 @@ impl<'a> Profile<'a> {
             vec![Stage::since(&mut began, "build code tables", &[(resolver.span_count(), "span")])];
 
         // Samples that the filter drops are resolved too, so that no name depends on the filter.
-        let (wanted_threads, wanted_tags) = (filter.wanted_threads(contents), filter.wanted_tags(contents));
-        let wanted_times = filter.wanted_times(contents);
+        let selection = filter.select(contents);
         // Of all samples, and of the wanted ones.
         let mut sums: FxHashMap<Row, [Totals; 2]> = FxHashMap::default();
         let mut ledger = Ledger::new(
             contents,
             filter.live_at_ns.map(|elapsed| contents.start.time_ns.saturating_add(elapsed)),
         );
-        let is_wanted = |row: &Row| wanted_threads[row.thread as usize] && wanted_tags[row.tags as usize];
+
         recording.for_each(progress, |entry| match entry {
             Entry::Sample(sample) => {
                 let node = resolver.resolve(sample.stack, sample.time_ns);
                 visit(entry, node);
-                let in_kernel = sample.source == Source::KernelTick;
-                let row = Row {
-                    thread: sample.thread,
-                    node,
-                    end: sample.end,
-                    tags: sample.tags,
-                    in_kernel,
-                    size_bits: None,
-                };
+                let row = Row::of_sample(sample, node);
                 let [all, wanted] = sums.entry(row).or_default();
                 *all += Totals::of(sample);
-                if is_wanted(&row) {
-                    *wanted += sample.within(&wanted_times).as_ref().map(Totals::of).unwrap_or_default();
+                if selection.has(&row) {
+                    *wanted += sample.within(&selection.times).as_ref().map(Totals::of).unwrap_or_default();
                 }
             }
             Entry::Allocation(allocation) => {
                 let node = resolver.resolve(allocation.stack, allocation.time_ns);
                 visit(entry, node);
-                let size_bits = Some((u64::BITS - allocation.size.leading_zeros()) as u8);
-                let row = Row {
-                    thread: allocation.thread,
-                    node,
-                    end: allocation.end,
-                    tags: allocation.tags,
-                    in_kernel: false,
-                    size_bits,
-                };
+                let row = Row::of_allocation(allocation, node);
                 ledger.allocate(
                     allocation,
                     row,
-                    is_wanted(&row) && wanted_times.contains(&allocation.time_ns),
+                    selection.has(&row) && selection.times.contains(&allocation.time_ns),
                 );
             }
             Entry::Free(free) => {
@@ -279,6 +279,8 @@ impl<'a> Profile<'a> {
             quality,
             heap,
             stages,
+            recording,
+            selection,
             hides_native: filter.hide_native,
             trimmer: Default::default(),
         };
@@ -292,15 +294,23 @@ impl<'a> Profile<'a> {
             profile.rows.push((row, wanted));
         }
         let wanted_nodes = filter.wanted_nodes(&profile);
-        profile.rows.retain(|(row, _)| wanted_nodes[row.node as usize]);
-        if filter.hide_native {
-            profile.skip_native_frames();
-        }
+        let shown = if filter.hide_native {
+            profile.skip_native_frames()
+        } else {
+            (0..profile.nodes.len() as u32).collect()
+        };
+        profile.selection.nodes =
+            shown.into_iter().zip(wanted_nodes).map(|(node, is_wanted)| is_wanted.then_some(node)).collect();
+        profile.rows.retain_mut(|(row, _)| {
+            profile.selection.nodes[row.node as usize].map(|node| row.node = node).is_some()
+        });
         profile.rows.sort_unstable_by_key(|&(row, _)| row);
         let counts = [(profile.regions.len() as u64, "region"), (profile.functions.len() as u64, "function")];
         profile.stages.push(Stage::since(&mut began, "name regions", &counts));
 
-        ticks::count(&mut profile);
+        let [of_sites, of_regions] = profile.weigh_code(|totals| totals.samples);
+        profile.sites.iter_mut().zip(of_sites).for_each(|(site, ticks)| site.ticks = ticks);
+        profile.regions.iter_mut().zip(of_regions).for_each(|(region, ticks)| region.ticks = ticks);
         let frames = profile.frame_count();
         let counts = [
             (profile.totals().samples, "sample"),
@@ -311,8 +321,8 @@ impl<'a> Profile<'a> {
         Ok(profile)
     }
 
-    fn skip_native_frames(&mut self) {
-        // For each node, itself or the nearest one above it that is shown.
+    /// Returns for each node itself, or the nearest one above it that is shown.
+    fn skip_native_frames(&mut self) -> Vec<u32> {
         let mut shown = vec![0; self.nodes.len()];
         for number in 1..self.nodes.len() {
             let parent = shown[self.nodes[number].parent as usize];
@@ -320,11 +330,16 @@ impl<'a> Profile<'a> {
             shown[number] =
                 if self.function_of(number as u32).is_runtimes_own() { parent } else { number as u32 };
         }
-        self.rows.iter_mut().for_each(|(row, _)| row.node = shown[row.node as usize]);
+        shown
     }
 
     pub fn totals(&self) -> Totals {
         self.rows.iter().map(|&(_, totals)| totals).sum()
+    }
+
+    /// The rows that have some of a metric.
+    pub fn rows_with(&self, metric: Metric) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(move |(_, totals)| metric.of(totals) > 0).map(|(row, _)| row)
     }
 
     fn frame_count(&self) -> u64 {

@@ -52,6 +52,11 @@ impl Profile<'_> {
 }
 
 impl Trimmer {
+    /// Only for a leaf that has been trimmed before.
+    pub fn trimmed(&self, leaf: u32) -> Option<u32> {
+        self.nodes.get(&leaf).copied()
+    }
+
     fn trim(&mut self, profile: &mut Profile<'_>, leaf: u32) -> u32 {
         *self.nodes.entry(leaf).or_insert_with(|| {
             let mut node = leaf;

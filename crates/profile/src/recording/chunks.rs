@@ -20,13 +20,14 @@ const MAX_CHUNK_BYTES: usize = 256 << 20;
 pub struct ChunkWriter<W> {
     out: W,
     chunk: Vec<u8>,
+    flushed_bytes: u64,
     failure: Option<io::Error>,
 }
 
 impl<W: Write> ChunkWriter<W> {
     pub fn new(mut out: W) -> Self {
         let failure = out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()).err();
-        Self { out, chunk: vec![0; FRAME_BYTES], failure }
+        Self { out, chunk: vec![0; FRAME_BYTES], flushed_bytes: HEADER_BYTES, failure }
     }
 
     #[inline]
@@ -43,8 +44,13 @@ impl<W: Write> ChunkWriter<W> {
             frame[..4].copy_from_slice(&(records.len() as u32).to_le_bytes());
             frame[4..].copy_from_slice(&crc32fast::hash(records).to_le_bytes());
             self.failure = self.out.write_all(&self.chunk).and_then(|()| self.out.flush()).err();
+            self.flushed_bytes += self.chunk.len() as u64;
         }
         self.chunk.truncate(FRAME_BYTES);
+    }
+
+    pub fn byte_count(&self) -> u64 {
+        self.flushed_bytes + self.chunk.len() as u64
     }
 
     pub fn failure(&self) -> Option<&io::Error> {
@@ -60,7 +66,12 @@ impl<W: Write> ChunkWriter<W> {
 impl ChunkWriter<Vec<u8>> {
     /// A writer that goes on from a copy of what has been written.
     pub fn fork(&self) -> Self {
-        Self { out: self.out.clone(), chunk: self.chunk.clone(), failure: None }
+        Self {
+            out: self.out.clone(),
+            chunk: self.chunk.clone(),
+            flushed_bytes: self.flushed_bytes,
+            failure: None,
+        }
     }
 }
 

@@ -60,6 +60,8 @@ pub struct AllocationAt {
     pub objects: u64,
     pub end: WalkEnd,
     pub tags: u32,
+    /// It was allocated before the recording's heap was counted from, and was still live.
+    pub is_carried: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +128,7 @@ impl Steps {
                 objects,
                 end,
                 tags,
+                is_carried,
                 ..
             }) => {
                 self.last_block += 1;
@@ -140,6 +143,7 @@ impl Steps {
                     more_objects,
                     tags,
                     end: end as u8,
+                    is_carried,
                 });
             }
             Entry::Free(FreeAt { block, time_ns }) => {
@@ -173,16 +177,27 @@ impl Steps {
                 .and(contents.tags.get(tags as usize))
         };
         if tag == Allocation::TAG {
-            let Allocation { thread, stack, time_step, size, more_bytes, more_objects, tags, end } =
-                Allocation::parse(body)?;
+            let Allocation {
+                thread,
+                stack,
+                time_step,
+                size,
+                more_bytes,
+                more_objects,
+                tags,
+                end,
+                is_carried,
+            } = Allocation::parse(body)?;
             are_there(thread, stack, tags)?;
             self.last_block += 1;
+            let time_ns = step(&mut self.heap_time_ns, time_step);
             return Some(Entry::Allocation(AllocationAt {
                 block: self.last_block,
                 thread,
                 stack,
-                time_ns: step(&mut self.heap_time_ns, time_step),
+                time_ns,
                 size,
+                is_carried: is_carried || time_ns < contents.start.heap_since_ns,
                 bytes: size.saturating_add(more_bytes),
                 objects: more_objects.saturating_add(1),
                 end: WalkEnd::from_number(end)?,

@@ -4,6 +4,7 @@ mod chunks;
 mod contents;
 mod entries;
 mod field;
+mod merge;
 mod reader;
 pub mod records;
 mod subset;
@@ -15,6 +16,7 @@ pub use chunks::{ChunkWriter, MAGIC, VERSION};
 pub use contents::{Contents, Ending, StackNode};
 pub(crate) use entries::Steps;
 pub use entries::{AllocationAt, Entry, FreeAt, SampleAt, SwitchAt};
+pub use merge::{MergeError, Runs};
 pub use reader::Recording;
 
 /// Why a recording could not be read.

@@ -94,6 +94,8 @@ records! {
         heap_since_ns: u64,
         /// The perf event that an import's samples count in place of CPU time, if it is no clock.
         event: String,
+        /// A fingerprint of the machine's boot and the user, or zero.
+        maker: u64,
     }
 
     /// The last record. Without it, the writer was killed.
@@ -257,6 +259,8 @@ records! {
         tags: u32,
         /// How the walk ended.
         end: u8,
+        /// It is here only because it was still live, whatever its time.
+        is_carried: bool,
     }
     Free = 21 {
         time_step: i64,
@@ -393,6 +397,11 @@ impl Start {
 
     pub fn samples_heap(&self) -> bool {
         self.heap_interval != 0
+    }
+
+    /// A time of this recording's, in nanoseconds since 1970.
+    pub fn to_unix(&self, time_ns: u64) -> u64 {
+        self.unix_time_ns.saturating_add(time_ns).saturating_sub(self.time_ns)
     }
 
     /// The same, beginning at `time_ns` if that is later.

@@ -16,10 +16,11 @@ const OF_THE_WHOLE: [Counter; 4] =
 impl Recording {
     /// Nothing of the runtime's that only other samples used is copied: one tenant's profile must not name another's code.
     /// Blocks that were allocated earlier and were still live are carried over.
+    /// `wants` is given an entry's process, isolate and time.
     pub fn subset(
         &self,
         times: Range<u64>,
-        wants_isolate: impl Fn(u32, u64) -> bool,
+        wants: impl Fn(u32, u64, u64) -> bool,
     ) -> Result<Self, ReadError> {
         let contents = &self.contents;
         let mut out = ChunkWriter::new(Vec::new());
@@ -40,6 +41,7 @@ impl Recording {
                 _ => times.contains(&entry.time_ns()).then_some(*entry),
             };
             let Some(entry) = &mut entry else { return };
+            let time_ns = entry.time_ns();
             let (thread, isolate) = match entry {
                 Entry::Sample(SampleAt { thread, tags, .. })
                 | Entry::Allocation(AllocationAt { thread, tags, .. }) => {
@@ -52,7 +54,7 @@ impl Recording {
                 }
             };
             let record = &contents.threads[*thread as usize];
-            if !wants_isolate(record.process, isolate) {
+            if !wants(record.process, isolate, time_ns) {
                 return;
             }
             let mut next = |kind: usize| {
@@ -67,8 +69,8 @@ impl Recording {
             if let Entry::Allocation(allocation) = entry {
                 blocks.insert(allocation.block, steps.last_block + 1);
             }
-            if let Entry::Sample(SampleAt { stack, tags: own_tags, time_ns, .. })
-            | Entry::Allocation(AllocationAt { stack, tags: own_tags, time_ns, .. }) = entry
+            if let Entry::Sample(SampleAt { stack, tags: own_tags, .. })
+            | Entry::Allocation(AllocationAt { stack, tags: own_tags, .. }) = entry
             {
                 if *own_tags != 0 && tags[*own_tags as usize] == 0 {
                     let record = &contents.tags[*own_tags as usize];
@@ -95,7 +97,7 @@ impl Recording {
                         node.frame.as_interpreted().map(|(function, _)| (node.process, function.into())),
                     );
                 }
-                resolver.resolve(*stack, *time_ns);
+                resolver.resolve(*stack, time_ns);
                 (*stack, *own_tags) = (stacks[*stack as usize], tags[*own_tags as usize]);
             }
             steps.encode(entry, &mut out);

@@ -1,6 +1,7 @@
 //! Stacks merged into a tree, and the three ways of reading it: flat, from the roots, and from the leaves.
 
 mod labels;
+mod paths;
 mod traverse;
 
 use std::cmp::Reverse;
@@ -9,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use self::labels::Labeller;
 pub use self::labels::{Grouping, Label};
+pub use self::paths::{Paths, Stacks};
 pub use self::traverse::{Visit, depth_first};
 use crate::model::{Metric, Profile};
 

@@ -1,6 +1,7 @@
 //! The process's one engine, which all sessions share, and the thread that drives it.
 
-mod history;
+#[cfg(any(feature = "serve", feature = "push"))]
+pub(crate) mod live;
 mod machine;
 mod store;
 mod subscriber;
@@ -15,9 +16,8 @@ use tickscope_collector::Chore;
 use tickscope_probe::heap::{self, Quiet};
 use tickscope_probe::host::{self, Helper, PerfOpener, Roster};
 use tickscope_probe::{self as probe, modules, sys};
-use tickscope_profile::collect::Update;
+use tickscope_profile::collect::{History, Update};
 
-use self::history::History;
 use self::machine::{Demand, Machine};
 pub(crate) use self::store::Pending;
 use self::subscriber::Subscriber;

@@ -4,13 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tickscope_probe::sys;
-use tickscope_profile::collect::{Allocation, Fact, ProcessId, Recorder, Tick, Unnamed, Update};
+use tickscope_profile::collect::kept::{Event, Kept};
+use tickscope_profile::collect::{Fact, History, ProcessId, Recorder, Unnamed, Update};
 use tickscope_profile::recording::records::Start;
-use tickscope_profile::runtime::Use;
-use tickscope_wire::Counter;
-use tickscope_wire::event::{Free, Switch, ThreadKey};
 
-use super::history::History;
+use tickscope_wire::Counter;
+use tickscope_wire::event::{Free, ThreadKey};
 
 pub(super) fn process_name() -> String {
     let name = std::fs::read("/proc/self/comm").unwrap_or_default();
@@ -43,64 +42,6 @@ impl Log {
     pub fn snapshot(&mut self, counters: &[(Counter, u64)], end_ns: u64) -> Unnamed {
         counters.iter().for_each(|&(counter, total)| self.recorder.set_counter(counter, total));
         self.recorder.snapshot(end_ns)
-    }
-}
-
-enum Event {
-    Sample(Tick, Box<[u64]>),
-    Switch(Switch),
-    Allocation(Allocation, Box<[u64]>),
-}
-
-/// It holds on to everything that it refers to, however long ago that went.
-pub(super) struct Kept {
-    event: Event,
-    uses: Box<[Use]>,
-    thread_name: Option<Arc<str>>,
-}
-
-impl Kept {
-    pub fn new(update: &Update<'_>, history: &History) -> Option<Arc<Self>> {
-        let (event, uses, thread) = match *update {
-            Update::Sample(tick, frames, uses) => (Event::Sample(tick, frames.into()), uses, tick.thread),
-            Update::Switch(switch, uses) => (Event::Switch(switch), uses, switch.thread),
-            Update::Allocation(allocation, frames, uses) => {
-                (Event::Allocation(allocation, frames.into()), uses, allocation.thread)
-            }
-            _ => return None,
-        };
-        Some(Arc::new(Self { event, uses: uses.into(), thread_name: history.thread_name(&thread).cloned() }))
-    }
-
-    /// With its isolate.
-    fn origin(&self) -> (ThreadKey, u64, u64) {
-        match &self.event {
-            Event::Sample(Tick { thread, time_ns, tags, .. }, _)
-            | Event::Allocation(Allocation { thread, time_ns, tags, .. }, _) => {
-                (*thread, *time_ns, tags.isolate)
-            }
-            Event::Switch(switch) => (switch.thread, switch.time_ns, switch.isolate),
-        }
-    }
-
-    pub fn time_ns(&self) -> u64 {
-        self.origin().1
-    }
-
-    pub fn isolate(&self) -> u64 {
-        self.origin().2
-    }
-
-    /// What it was made from, after its thread's name.
-    pub fn updates(&self) -> impl Iterator<Item = Update<'_>> {
-        let name = self.thread_name.as_ref().map(|name| {
-            Update::Fact(Fact::Thread { key: self.origin().0, name: name.to_string(), wants_timer: false })
-        });
-        name.into_iter().chain([match &self.event {
-            Event::Sample(tick, frames) => Update::Sample(*tick, frames, &self.uses),
-            Event::Switch(switch) => Update::Switch(*switch, &self.uses),
-            Event::Allocation(allocation, frames) => Update::Allocation(*allocation, frames, &self.uses),
-        }])
     }
 }
 

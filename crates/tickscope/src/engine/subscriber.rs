@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use tickscope_probe::sys;
-use tickscope_profile::collect::{Tick, Update, start_record};
+use tickscope_profile::collect::kept::Kept;
+use tickscope_profile::collect::{Feed, History, ProcessId, Tick, Update, start_record};
 use tickscope_profile::quality::store_full_advice;
 use tickscope_profile::recording::records::Start;
 use tickscope_wire::event::{Free, ThreadKey, WalkEnd};
 use tickscope_wire::{Counter, Settings};
 
-use super::history::History;
 use super::machine::Demand;
-use super::store::{Entry, Kept, Log, Pending, Window};
+use super::store::{Entry, Log, Pending, Window};
 use crate::environment::say;
 use crate::options::Keep;
 use crate::session::Delivery;
@@ -36,6 +36,8 @@ pub(super) struct Subscriber {
     /// The sampled blocks that have not been freed, by id. Nothing pushes them out.
     live: FxHashMap<u64, Arc<Kept>>,
     has_said_full: bool,
+    /// For serving and pushing.
+    pub feed: Option<(Arc<Mutex<Feed>>, ProcessId)>,
 }
 
 enum Whole {
@@ -87,6 +89,7 @@ impl Subscriber {
             isolates,
             live,
             has_said_full: false,
+            feed: None,
         }
     }
 
@@ -118,7 +121,30 @@ impl Subscriber {
     fn count(&mut self, counter: Counter, amount: u64) {
         if !self.is_paused {
             *self.counters.entry(counter).or_default() += amount;
+            self.with_feed(|feed, process| feed.apply(process, &Update::Count(counter, amount)));
         }
+    }
+
+    #[inline]
+    fn with_feed(&self, act: impl FnOnce(&mut Feed, ProcessId)) {
+        if let Some((feed, process)) = &self.feed {
+            act(&mut feed.lock().unwrap_or_else(std::sync::PoisonError::into_inner), *process);
+        }
+    }
+
+    /// A feed that has been told of the blocks that are live.
+    #[cfg(any(feature = "serve", feature = "push"))]
+    pub fn new_feed(&self, history: &History) -> (Arc<Mutex<Feed>>, ProcessId) {
+        let (mut feed, process) = (Feed::new(self.start.clone()), ProcessId::unused());
+        let record = tickscope_profile::recording::records::Process {
+            pid: sys::pid(),
+            time_ns: self.start.time_ns,
+            name: super::store::process_name(),
+        };
+        feed.add_process(process, record, history.clone());
+        let allocations = self.live.values().flat_map(|kept| kept.updates().last());
+        allocations.for_each(|update| feed.apply(process, &update));
+        (Arc::new(Mutex::new(feed)), process)
     }
 
     /// `cpu_ns` is all that the program has used so far.
@@ -139,11 +165,15 @@ impl Subscriber {
     pub fn forget_threads(&mut self, ended: &[ThreadKey]) {
         ended.iter().for_each(|key| _ = self.credits.remove(key));
         self.logs().for_each(|log| log.forget_threads(ended));
+        self.with_feed(|feed, process| feed.tidy(process, ended, sys::now_ns()));
     }
 
     pub fn accept(&mut self, update: &Update<'_>, history: &History) {
         match *update {
-            Update::Fact(_) => self.logs().for_each(|log| log.accept(update)),
+            Update::Fact(_) => {
+                self.logs().for_each(|log| log.accept(update));
+                self.with_feed(|feed, process| feed.apply(process, update));
+            }
             Update::Count(counter, _) if counter.is_of_heap() && !self.start.samples_heap() => {}
             Update::Count(counter, amount) => {
                 if counter == Counter::UnrecordedStoreFull
@@ -221,8 +251,19 @@ impl Subscriber {
         Some(Tick { weight_ns: scale(tick.weight_ns), wall_ns: scale(tick.wall_ns), repeats, ..tick })
     }
 
-    /// A log gets the update, and a window the entry.
     fn keep(
+        &mut self,
+        isolate: u64,
+        update: &Update<'_>,
+        entry: impl FnOnce() -> Option<Entry>,
+        history: &History,
+    ) {
+        self.with_feed(|feed, process| feed.apply(process, update));
+        self.store(isolate, update, entry, history);
+    }
+
+    /// A log gets the update, and a window the entry.
+    fn store(
         &mut self,
         isolate: u64,
         update: &Update<'_>,
@@ -344,7 +385,7 @@ impl Subscriber {
         let ids: Vec<IsolateId> = self.isolates.keys().filter_map(|&id| IsolateId::from_u64(id)).collect();
         ids.into_iter().for_each(|id| self.add_isolate(id));
         for (kept, _) in self.live_entries().collect::<Vec<_>>() {
-            kept.updates().for_each(|update| self.keep(kept.isolate(), &update, || None, history));
+            kept.updates().for_each(|update| self.store(kept.isolate(), &update, || None, history));
         }
     }
 }

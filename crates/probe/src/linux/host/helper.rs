@@ -7,6 +7,15 @@ use std::io;
 
 use super::super::sys;
 
+/// Threads that `start` makes have every signal blocked.
+pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    // glibc needs 32 and 33 to reach every thread, or a `setuid` in the program never returns.
+    let mask = sys::change_mask(libc::SIG_SETMASK, !(sys::signal_bit(32) | sys::signal_bit(33)));
+    let started = start();
+    sys::change_mask(libc::SIG_SETMASK, mask);
+    started
+}
+
 pub struct Helper {
     handle: libc::pthread_t,
     pub tid: u32,
@@ -26,14 +35,11 @@ impl Helper {
             std::ptr::null_mut()
         }
         let (mut handle, mut clock) = (0, 0);
-        // glibc needs 32 and 33 to reach every thread, or a `setuid` in the program never returns.
-        let mask = sys::change_mask(libc::SIG_SETMASK, !(sys::signal_bit(32) | sys::signal_bit(33)));
         // SAFETY: the pointers are to locals, and the thread cannot be gone before it is joined.
-        let status = unsafe {
+        let status = without_signals(|| unsafe {
             let status = libc::pthread_create(&mut handle, std::ptr::null(), begin, run as *mut c_void);
             if status == 0 { libc::pthread_getcpuclockid(handle, &mut clock) } else { status }
-        };
-        sys::change_mask(libc::SIG_SETMASK, mask);
+        });
         // A thread's id is part of its clock's.
         if status == 0 {
             Ok(Self { handle, tid: !(clock >> 3) as u32 })

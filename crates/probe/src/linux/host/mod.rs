@@ -14,7 +14,7 @@ mod roster;
 use std::io;
 
 pub use activity::{Activity, Mark};
-pub use helper::Helper;
+pub use helper::{Helper, without_signals};
 pub use library::{claim_signal, prepare_once};
 pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf::PerfOpener;

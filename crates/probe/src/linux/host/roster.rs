@@ -33,6 +33,11 @@ impl Roster {
 
     pub fn ignore(&mut self, tid: u32) {
         self.ignored.insert(tid);
+        // A scan may have found it first.
+        if let Some(entry) = self.threads.get_mut(&tid).filter(|entry| entry.armed) {
+            entry.record.disarm();
+            entry.armed = false;
+        }
     }
 
     /// Starts a thread's timer, unless it is running. A refusal is counted, once.

@@ -1,120 +1,28 @@
 //! pprof's `profile.proto`, gzipped. Its fields are written one at a time, so the message is never whole in memory.
 
+mod messages;
+mod service;
+
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use prost::Message;
+
 use prost::encoding::{message, string, uint64};
 use rustc_hash::FxHashMap;
 
+use self::messages::*;
+pub use self::service::{Limits, Sums};
 use crate::model::{self, Metric, Profile, Row, Totals};
 use crate::text::{hex, inert};
 
-// The fields of `Profile`.
-const SAMPLE_TYPE: u32 = 1;
-const SAMPLE: u32 = 2;
-const MAPPING: u32 = 3;
-const LOCATION: u32 = 4;
-const FUNCTION: u32 = 5;
-const STRING_TABLE: u32 = 6;
-const TIME_NANOS: u32 = 9;
-const DURATION_NANOS: u32 = 10;
-const PERIOD_TYPE: u32 = 11;
-const PERIOD: u32 = 12;
-const COMMENT: u32 = 13;
-const DEFAULT_SAMPLE_TYPE: u32 = 14;
-
-// Fields are numbered in the order written. Those that hold text are indexes into the string table.
-#[derive(Message)]
-struct ValueType {
-    #[prost(uint64)]
-    kind: u64,
-    #[prost(uint64)]
-    unit: u64,
-}
-
-#[derive(Message)]
-struct Sample {
-    #[prost(uint64, repeated)]
-    location_id: Vec<u64>,
-    #[prost(uint64, repeated)]
-    value: Vec<u64>,
-    #[prost(message, repeated)]
-    label: Vec<Label>,
-}
-
-#[derive(Message)]
-struct Label {
-    #[prost(uint64)]
-    key: u64,
-    #[prost(uint64)]
-    text: u64,
-    #[prost(uint64)]
-    number: u64,
-    #[prost(uint64)]
-    unit: u64,
-}
-
-#[derive(Message)]
-struct Mapping {
-    #[prost(uint64)]
-    id: u64,
-    #[prost(uint64)]
-    memory_start: u64,
-    #[prost(uint64)]
-    memory_limit: u64,
-    #[prost(uint64)]
-    file_offset: u64,
-    #[prost(uint64)]
-    filename: u64,
-    #[prost(uint64)]
-    build_id: u64,
-    #[prost(bool)]
-    has_functions: bool,
-    #[prost(bool)]
-    has_filenames: bool,
-    #[prost(bool)]
-    has_line_numbers: bool,
-    #[prost(bool)]
-    has_inline_frames: bool,
-}
-
-#[derive(Message)]
-struct Location {
-    #[prost(uint64)]
-    id: u64,
-    #[prost(uint64)]
-    mapping_id: u64,
-    #[prost(uint64)]
-    address: u64,
-    #[prost(message, repeated)]
-    line: Vec<Line>,
-}
-
-#[derive(Message)]
-struct Line {
-    #[prost(uint64)]
-    function_id: u64,
-    #[prost(uint64)]
-    line: u64,
-}
-
-#[derive(Message)]
-struct Function {
-    #[prost(uint64)]
-    id: u64,
-    #[prost(uint64)]
-    name: u64,
-    #[prost(uint64)]
-    system_name: u64,
-    #[prost(uint64)]
-    filename: u64,
-}
+/// One for each of a profile's sample types, and then zeros.
+pub type Values = [i64; 4];
 
 /// Ids run from 1 in the order of their tables, which Parca insists on.
 struct Encoder<'a> {
     profile: &'a Profile<'a>,
+    metrics: Vec<Metric>,
     pending: Vec<u8>,
     strings: FxHashMap<String, u64>,
     /// By name, linkage name and file.
@@ -126,18 +34,8 @@ struct Encoder<'a> {
     locations_written: u64,
 }
 
-pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
-    let mut out = GzEncoder::new(out, Compression::fast());
-    let mut encoder = Encoder {
-        profile,
-        pending: Vec::new(),
-        strings: FxHashMap::default(),
-        functions: FxHashMap::default(),
-        mapping_ids: vec![0; profile.contents.modules.len()],
-        location_ids: vec![0; profile.locations.len()],
-        marker_ids: FxHashMap::default(),
-        locations_written: 0,
-    };
+/// The sample types that go with a metric.
+fn metrics_with(metric: Metric, profile: &Profile<'_>) -> Vec<Metric> {
     let metrics = match metric {
         Metric::PeakBytes | Metric::PeakObjects => {
             [Metric::AllocObjects, Metric::AllocBytes, Metric::PeakObjects, Metric::PeakBytes]
@@ -149,13 +47,48 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
             if other == Metric::Cpu && !other.is_in(profile.contents) { Metric::Events } else { other }
         }),
     };
-    let metrics: Vec<Metric> = metrics.into_iter().filter(|metric| metric.is_in(profile.contents)).collect();
-    encoder.heading(&metrics, metric);
-    encoder.mappings();
-    for (row, totals) in
-        profile.rows.iter().filter(|(_, totals)| metrics.iter().any(|metric| metric.of(totals) > 0))
-    {
-        encoder.sample(row, totals, &metrics);
+    metrics.into_iter().filter(|metric| metric.is_in(profile.contents)).collect()
+}
+
+fn values_of(totals: &Totals, metrics: &[Metric]) -> Values {
+    std::array::from_fn(|index| {
+        metrics.get(index).map_or(0, |metric| metric.of(totals).try_into().unwrap_or(i64::MAX))
+    })
+}
+
+/// What a runtime has said of a sample. A key is used once, and the runtime's own goes first.
+fn labels_of<'a>(profile: &Profile<'a>, row: &Row, ours: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
+    let contents = profile.contents;
+    let tags = [
+        ("process", &*contents.processes[contents.threads[row.thread as usize].process as usize].name),
+        ("isolate", contents.isolate_of(row.tags).unwrap_or_default()),
+        ("state", contents.state_of(row.tags).unwrap_or_default()),
+        ("class", contents.class_of(row.tags).unwrap_or_default()),
+    ];
+    let own = || contents.labels_of(row.tags);
+    let unclaimed =
+        ours.iter().copied().chain(tags).filter(|(key, _)| own().all(|(own_key, _)| own_key != *key));
+    unclaimed.chain(own()).filter(|(_, text)| !text.is_empty()).collect()
+}
+
+pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
+    let (mut out, mut encoder) = (GzEncoder::new(out, Compression::fast()), Encoder::new(profile, metric));
+    for (row, totals) in &profile.rows {
+        let (thread, values) =
+            (&profile.contents.threads[row.thread as usize], values_of(totals, &encoder.metrics));
+        if values == Values::default() {
+            continue;
+        }
+        let [tid, pid] =
+            [thread.tid, profile.contents.processes[thread.process as usize].pid].map(|id| id.to_string());
+        let ours = [
+            ("thread", &*thread.name),
+            ("tid", &tid),
+            ("pid", &pid),
+            ("mode", if row.in_kernel { "kernel" } else { "" }),
+        ];
+        let stack = encoder.stack(row, usize::MAX);
+        encoder.sample(stack, &labels_of(profile, row, &ours), values);
         if encoder.pending.len() >= 1 << 16 {
             out.write_all(&std::mem::take(&mut encoder.pending))?;
         }
@@ -164,7 +97,25 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     out.finish().map(drop)
 }
 
-impl Encoder<'_> {
+impl<'a> Encoder<'a> {
+    /// With all that comes before the samples.
+    fn new(profile: &'a Profile<'a>, metric: Metric) -> Self {
+        let mut encoder = Self {
+            profile,
+            metrics: metrics_with(metric, profile),
+            pending: Vec::new(),
+            strings: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            mapping_ids: vec![0; profile.contents.modules.len()],
+            location_ids: vec![0; profile.locations.len()],
+            marker_ids: FxHashMap::default(),
+            locations_written: 0,
+        };
+        encoder.heading(metric);
+        encoder.mappings();
+        encoder
+    }
+
     fn string(&mut self, text: &str) -> u64 {
         if let Some(&index) = self.strings.get(text) {
             return index;
@@ -192,10 +143,10 @@ impl Encoder<'_> {
         message::encode(field, &value_type, &mut self.pending);
     }
 
-    fn heading(&mut self, metrics: &[Metric], default: Metric) {
+    fn heading(&mut self, default: Metric) {
         let contents = self.profile.contents;
         self.string("");
-        metrics.iter().for_each(|&metric| self.value_type(SAMPLE_TYPE, metric));
+        self.metrics.clone().into_iter().for_each(|metric| self.value_type(SAMPLE_TYPE, metric));
         let period = if default.is_of_heap() {
             let space = ValueType { kind: self.string("space"), unit: self.string("bytes") };
             message::encode(PERIOD_TYPE, &space, &mut self.pending);
@@ -293,39 +244,39 @@ impl Encoder<'_> {
         self.marker_ids[name]
     }
 
-    fn sample(&mut self, row: &Row, totals: &Totals, metrics: &[Metric]) {
-        let profile = self.profile;
-        let mut location_id: Vec<u64> =
-            profile.stack(row.node).map(|node| self.location(profile.site_of(node).location)).collect();
-        location_id.extend(profile.marker(row).map(|marker| self.marker(marker)));
-        let thread = &profile.contents.threads[row.thread as usize];
-        let process = &profile.contents.processes[thread.process as usize];
-        let labels = [
-            ("thread", thread.name.as_str()),
-            ("tid", &thread.tid.to_string()),
-            ("process", &process.name),
-            ("pid", &process.pid.to_string()),
-            ("mode", if row.in_kernel { "kernel" } else { "" }),
-            ("isolate", profile.contents.isolate_of(row.tags).unwrap_or_default()),
-            ("state", profile.contents.state_of(row.tags).unwrap_or_default()),
-            ("class", profile.contents.class_of(row.tags).unwrap_or_default()),
-        ];
-        // A key is used once, and the runtime's own goes first.
-        let own = || profile.contents.labels_of(row.tags);
-        let labels =
-            labels.into_iter().filter(|(key, _)| own().all(|(own_key, _)| own_key != *key)).chain(own());
-        let labels = labels.filter(|(_, text)| !text.is_empty());
+    /// The ids of a row's locations, leaf first. Of more than `depth`, the leaf end is kept and marked.
+    fn stack(&mut self, row: &Row, depth: usize) -> Vec<u64> {
+        let (profile, mut marker) = (self.profile, self.profile.marker(row));
+        let mut nodes: Vec<u32> = profile.stack(row.node).collect();
+        if nodes.len() + usize::from(marker.is_some()) > depth {
+            nodes.truncate(depth - 1);
+            marker = Some("[truncated]");
+        }
+        let mut ids: Vec<u64> =
+            nodes.into_iter().map(|node| self.location(profile.site_of(node).location)).collect();
+        ids.extend(marker.map(|marker| self.marker(marker)));
+        ids
+    }
+
+    fn sample(&mut self, location_id: Vec<u64>, labels: &[(impl AsRef<str>, &str)], values: Values) {
         let mut label: Vec<Label> = labels
-            .map(|(key, text)| Label { key: self.string(key), text: self.string(text), ..Label::default() })
+            .iter()
+            .map(|(key, text)| Label {
+                key: self.string(key.as_ref()),
+                text: self.string(text),
+                ..Label::default()
+            })
             .collect();
         // Go gives each object's size. Those of one row are within a factor of two.
-        let mean_size = [totals.allocated, totals.live, totals.at_peak]
-            .into_iter()
-            .find_map(|amount| amount.bytes.checked_div(amount.objects));
-        if let Some(number) = mean_size.filter(|_| own().all(|(key, _)| key != "bytes")) {
+        let mean_size =
+            values.chunks(2).find_map(|pair| pair[1].unsigned_abs().checked_div(pair[0].unsigned_abs()));
+        let is_of_heap = self.metrics.iter().any(|metric| metric.is_of_heap());
+        if let Some(number) =
+            mean_size.filter(|_| is_of_heap && labels.iter().all(|(key, _)| key.as_ref() != "bytes"))
+        {
             label.push(Label { key: self.string("bytes"), text: 0, number, unit: self.string("bytes") });
         }
-        let value = metrics.iter().map(|metric| metric.of(totals)).collect();
+        let value = values[..self.metrics.len()].to_vec();
         message::encode(SAMPLE, &Sample { location_id, value, label }, &mut self.pending);
     }
 }

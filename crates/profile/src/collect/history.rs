@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tickscope_profile::collect::Fact;
-use tickscope_profile::recording::records::Start;
 use tickscope_wire::event::{ThreadKey, Unload};
+
+use super::Fact;
+use crate::recording::records::Start;
 
 /// A window can hold samples of libraries that are gone. Those of older ones than these lose their names.
 const MAX_GONE: usize = 1024;
 
-#[derive(Default)]
-pub(super) struct History {
+#[derive(Clone, Default)]
+pub struct History {
     thread_names: FxHashMap<ThreadKey, Arc<str>>,
     /// By start, with their ends.
     loaded: BTreeMap<u64, (u64, Fact)>,
@@ -47,6 +48,14 @@ impl History {
         self.gone.extend(self.loaded.remove(&unload.start).map(|(_, load)| [load, Fact::Unload(unload)]));
         if self.gone.len() > MAX_GONE {
             self.gone.pop_front();
+        }
+    }
+
+    /// When the library that holds an address was loaded.
+    pub fn loaded_at(&self, address: u64) -> Option<u64> {
+        match self.loaded.range(..=address).next_back()? {
+            (_, (end, Fact::Load(load, _))) if address < *end => Some(load.time_ns),
+            _ => None,
         }
     }
 

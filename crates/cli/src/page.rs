@@ -1,0 +1,72 @@
+//! What goes into the viewer's page, for `view`, `export` and `record --listen`.
+
+use std::path::PathBuf;
+use std::slice::from_ref;
+
+use tickscope_profile::export::html::{Comparison, Page};
+use tickscope_profile::recording::records::Start;
+use tickscope_profile::recording::{Recording, Runs};
+use tickscope_profile::sources::Allowed;
+
+use crate::failure::Failure;
+use crate::input::Input;
+
+#[derive(clap::Args)]
+pub struct SourceArguments {
+    /// Show source files that are in this folder; may be repeated
+    #[arg(long, value_name = "DIR", value_parser = folder, help_heading = "Viewer")]
+    source_dir: Vec<PathBuf>,
+    /// Also take files whose names end like this for source; may be repeated
+    #[arg(long, value_name = "SUFFIX", help_heading = "Viewer")]
+    source_suffix: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct PageArguments {
+    /// Show the difference from this earlier recording
+    #[arg(long, value_name = "BEFORE", conflicts_with_all = ["from", "to", "at"], help_heading = "Viewer")]
+    base: Option<PathBuf>,
+    #[command(flatten)]
+    sources: SourceArguments,
+    /// Show no source, not even the current folder's for a recording that you made here
+    #[arg(long, conflicts_with_all = ["source_dir", "source_suffix"], help_heading = "Viewer")]
+    no_source: bool,
+}
+
+fn folder(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or("it is no folder; check the path")
+}
+
+impl SourceArguments {
+    pub fn is_used(&self) -> bool {
+        !self.source_dir.is_empty() || !self.source_suffix.is_empty()
+    }
+
+    pub fn allowed(&self) -> Allowed {
+        Allowed::new(self.source_dir.clone(), self.source_suffix.clone())
+    }
+}
+
+impl PageArguments {
+    pub fn is_used(&self) -> bool {
+        self.base.is_some() || self.no_source || self.sources.is_used()
+    }
+
+    fn allowed(&self, start: &Start) -> Allowed {
+        if self.no_source { Allowed::default() } else { self.sources.allowed().and_own_folder(start) }
+    }
+
+    pub fn open(&self, input: &Input, files: &[PathBuf]) -> Result<(Recording, Page), Failure> {
+        let (mut recording, mut comparison) = (input.open(files)?, None);
+        if let Some(base) = &self.base {
+            let before = input.open(from_ref(base))?;
+            let names = [from_ref(base), files]
+                .map(|files| Vec::from_iter(files.iter().map(|file| file.to_string_lossy())).join(" + "));
+            comparison =
+                Some(Comparison { processes_before: before.contents.processes.len(), names: names.clone() });
+            recording = input.merge(&[before, recording], &names.map(PathBuf::from), Runs::KeepApart)?;
+        }
+        let sources = self.allowed(&recording.contents.start);
+        Ok((recording, Page { sources, is_live: false, comparison }))
+    }
+}

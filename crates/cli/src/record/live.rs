@@ -1,0 +1,181 @@
+//! Serving and pushing the program's profiles while it runs.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tickscope_live::http::{Bound, Server};
+use tickscope_live::push::{Client, Destination, Pusher};
+use tickscope_live::routes::Routes;
+use tickscope_live::{Host, Program, Status, lock, secret};
+use tickscope_probe::sys;
+use tickscope_profile::collect::{Feed, Unnamed};
+use tickscope_profile::symbols::Symboliser;
+use tickscope_profile::text::counted;
+
+use crate::failure::Failure;
+use crate::input::{key_and_value, seconds};
+use crate::page::SourceArguments;
+use crate::serving::{AccessArguments, cannot};
+use crate::terminal::say;
+
+#[derive(clap::Args)]
+pub struct LiveArguments {
+    /// Serve the viewer, JSON routes and /debug/pprof while the program runs, at a port on loopback or at HOST:PORT
+    #[arg(long, value_name = "ADDRESS", help_heading = "Server")]
+    listen: Option<String>,
+    #[command(flatten)]
+    access: AccessArguments,
+    #[command(flatten)]
+    sources: SourceArguments,
+    /// Send profiles to the Pyroscope server at this URL
+    #[arg(long, value_name = "URL", help_heading = "Pyroscope")]
+    push: Option<String>,
+    /// The service's name there [default: the program's]
+    #[arg(long, value_name = "NAME", requires = "push", help_heading = "Pyroscope")]
+    push_service: Option<String>,
+    /// A label for every profile; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, requires = "push", help_heading = "Pyroscope")]
+    push_label: Vec<(String, String)>,
+    /// How long each profile covers [default: 10]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "push", help_heading = "Pyroscope")]
+    push_interval: Option<u64>,
+    /// A file that holds USER:PASSWORD, or a bearer token
+    #[arg(long, value_name = "FILE", requires = "push", help_heading = "Pyroscope")]
+    push_credentials: Option<PathBuf>,
+    /// A header to send, such as X-Scope-OrgID=TENANT; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = key_and_value, requires = "push", help_heading = "Pyroscope")]
+    push_header: Vec<(String, String)>,
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, value_name = "FILE", requires = "push", help_heading = "Pyroscope")]
+    push_ca: Option<PathBuf>,
+}
+
+/// All that can go wrong by the user's mistake has been done, and no thread has been started.
+pub struct Prepared {
+    bound: Option<Bound>,
+    client: Option<Client>,
+}
+
+pub struct Live {
+    has_ended: Arc<AtomicBool>,
+    server: Option<Server>,
+    pusher: Option<(Pusher, String)>,
+}
+
+struct Collected {
+    feed: Arc<Mutex<Feed>>,
+    has_ended: Arc<AtomicBool>,
+}
+
+impl Host for Collected {
+    /// The collector is never more than a few hundredths of a second behind.
+    fn catch_up(&self) -> Status {
+        if self.has_ended.load(Relaxed) { Status::Ended } else { Status::Sampling }
+    }
+
+    fn recent(&self) -> Option<Unnamed> {
+        lock(&self.feed).recent(sys::now_ns())
+    }
+}
+
+impl LiveArguments {
+    pub fn is_used(&self) -> bool {
+        self.listen.is_some() || self.push.is_some()
+    }
+
+    pub fn prepare(&self, program: &Path) -> Result<Prepared, Failure> {
+        if self.listen.is_none() && (self.access.is_used() || self.sources.is_used()) {
+            return Err(Failure::usage("the options for the server and the viewer need --listen"));
+        }
+        let client = self
+            .push
+            .as_ref()
+            .map(|url| self.client(url, program))
+            .transpose()
+            .map_err(|error| cannot("push", &error))?;
+        Ok(Prepared {
+            bound: self.listen.as_ref().map(|address| self.access.bind(address)).transpose()?,
+            client,
+        })
+    }
+
+    fn client(&self, url: &str, program: &Path) -> std::io::Result<Client> {
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        let name = name
+            .replace(|character: char| !character.is_ascii_alphanumeric() && !"-.".contains(character), "_");
+        let mut destination = Destination {
+            labels: self.push_label.clone(),
+            headers: self.push_header.clone(),
+            authorities: self.push_ca.clone(),
+            interval: self.push_interval.map_or(Destination::DEFAULT_INTERVAL, Duration::from_nanos),
+            ..Destination::new(url.into(), self.push_service.clone().unwrap_or(name))
+        };
+        if let Some(credentials) = self.push_credentials.as_deref().map(secret::read).transpose()? {
+            match credentials.split_once(':') {
+                Some((user, password)) => destination.add_basic_auth(user, password),
+                None => destination.add_bearer_token(&credentials),
+            }
+        }
+        Client::new(&destination)
+    }
+}
+
+impl Prepared {
+    /// Before the program can write anything.
+    pub fn announce(&self) {
+        self.bound.iter().for_each(|bound| say(&format!("listening on {}", bound.url())));
+    }
+
+    /// The program runs by now, so a failure is only told of.
+    pub fn start(
+        self,
+        arguments: &LiveArguments,
+        feed: &Arc<Mutex<Feed>>,
+        debug_folders: &[PathBuf],
+    ) -> Live {
+        let has_ended = Arc::<AtomicBool>::default();
+        let host = Collected { feed: Arc::clone(feed), has_ended: Arc::clone(&has_ended) };
+        let program = Program::new(
+            Box::new(host),
+            |work| work(),
+            Arc::clone(feed),
+            Symboliser::new(debug_folders.into()),
+        );
+        let tell = |error: std::io::Error| _ = cannot("start a thread", &error).report();
+        let server = self.bound.and_then(|bound| {
+            program.now(Feed::keep_recent);
+            let routes = Routes::new(Arc::clone(&program));
+            *lock(&routes.sources) = arguments.sources.allowed();
+            bound
+                .serve(program.own_work, move |request, is_wanted| routes.respond(request, is_wanted))
+                .map_err(tell)
+                .ok()
+        });
+        let pusher = self.client.and_then(|client| {
+            let server = client.server.clone();
+            Some((Pusher::start(&program, client, say).map_err(tell).ok()?, server))
+        });
+        Live { has_ended, server, pusher }
+    }
+}
+
+impl Live {
+    /// Once the feed has had everything.
+    pub fn stop(self, is_quiet: bool) {
+        self.has_ended.store(true, Relaxed);
+        drop(self.server);
+        let Some((counts, server)) = self.pusher.map(|(pusher, server)| (pusher.stop(), server)) else {
+            return;
+        };
+        if counts.dropped > 0 || !is_quiet {
+            say(&format!(
+                "pushed {} to {server}, and dropped {}",
+                counted(counts.sent, "profile"),
+                counts.dropped
+            ));
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Bounding a recording's size, by keeping only its newest two pieces.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+
+use tickscope_collector::Chore;
+use tickscope_profile::collect::Recorder;
+
+use super::naming::Naming;
+use super::output::{create_private, is_recording, with_suffix};
+use crate::failure::{Failure, cannot_write};
+use crate::terminal::say;
+
+/// Two pieces and the names that are still to be written make up the limit.
+const PIECE_PERCENT: u64 = 45;
+
+pub struct Rotation {
+    path: PathBuf,
+    piece_bytes: u64,
+    /// A piece begins with the live blocks, which alone could fill it.
+    checking: Chore,
+    finishing: Option<JoinHandle<()>>,
+    pub has_turned: bool,
+}
+
+pub fn earlier_piece(path: &Path) -> PathBuf {
+    with_suffix(path, ".earlier")
+}
+
+impl Rotation {
+    /// The recording has been created.
+    pub fn new(path: &Path, max_bytes: u64) -> Result<Self, Failure> {
+        let is_plain = path.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
+        if !is_plain {
+            return Err(Failure::usage(format!(
+                "--max-size needs a plain file, and {} is none; choose one with -o",
+                path.display()
+            )));
+        }
+        let earlier = earlier_piece(path);
+        if earlier.symlink_metadata().is_ok() && !is_recording(&earlier) {
+            return Err(Failure::new(format!(
+                "{} is not a recording, and would be replaced; choose another file with -o",
+                earlier.display()
+            )));
+        }
+        let piece_bytes = max_bytes / 100 * PIECE_PERCENT;
+        Ok(Self {
+            path: path.into(),
+            piece_bytes,
+            checking: Chore::every_ms(100),
+            finishing: None,
+            has_turned: false,
+        })
+    }
+
+    /// Returns the file for the next piece if it is time for one.
+    pub fn turn_if_due(&mut self, bytes: u64) -> Option<File> {
+        if bytes < self.piece_bytes
+            || !self.checking.is_due()
+            || !self.finishing.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            return None;
+        }
+        self.has_turned = true;
+        let next =
+            fs::rename(&self.path, earlier_piece(&self.path)).and_then(|()| create_private(&self.path));
+        let nowhere = |error: io::Error| {
+            say(&format!(
+                "{}. The recording stops at this point.",
+                cannot_write(&self.path.display().to_string(), &error)
+            ));
+            self.piece_bytes = u64::MAX;
+            File::create("/dev/null")
+        };
+        next.or_else(nowhere).ok()
+    }
+
+    /// Names can take a while, and the rings must not wait for them.
+    pub fn finish_piece(&mut self, mut recorder: Recorder<File>, mut naming: Naming, time_ns: u64) {
+        let place = earlier_piece(&self.path).display().to_string();
+        recorder.flush();
+        naming.ask(recorder.take_requests());
+        let finish = move || {
+            naming.finish_quietly(|answer| recorder.add_answer(answer));
+            recorder.finish(time_ns).err().iter().for_each(|error| say(&cannot_write(&place, error)));
+        };
+        self.finishing = std::thread::Builder::new().spawn(finish).ok();
+    }
+
+    pub fn wait(&mut self) {
+        self.finishing.take().map(JoinHandle::join);
+    }
+}

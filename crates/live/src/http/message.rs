@@ -1,0 +1,65 @@
+//! Requests and responses, whoever's server carries them.
+
+use serde_json::json;
+use tickscope_profile::text::json;
+
+pub struct Request {
+    pub method: String,
+    /// Still percent-encoded.
+    pub path: String,
+    pub query: Vec<(String, String)>,
+}
+
+impl Request {
+    /// `target` is the path with its query.
+    pub fn new(method: &str, target: &str) -> Self {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        Self {
+            method: method.into(),
+            path: path.into(),
+            query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
+        }
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.query.iter().find(|(key, _)| key == name).map(|(_, value)| &**value)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Response {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    pub fn new(media_type: &str, body: impl Into<Vec<u8>>) -> Self {
+        let headers = [
+            ("Content-Type", media_type),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Cache-Control", "no-store"),
+            ("Referrer-Policy", "no-referrer"),
+            ("X-Frame-Options", "SAMEORIGIN"),
+        ];
+        Self {
+            status: 200,
+            headers: headers.map(|(name, value)| (name, value.into())).into(),
+            body: body.into(),
+        }
+    }
+
+    pub fn json(value: serde_json::Value) -> Self {
+        Self::new("application/json", json(value) + "\n")
+    }
+
+    /// `code` is for programs, and never changes.
+    pub fn error(status: u16, code: &str, message: impl AsRef<str>) -> Self {
+        Self { status, ..Self::json(json!({"type": "Error", "code": code, "message": message.as_ref()})) }
+    }
+
+    pub fn with(mut self, header: &'static str, value: impl Into<String>) -> Self {
+        self.headers.push((header, value.into()));
+        self
+    }
+}

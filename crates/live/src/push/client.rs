@@ -1,0 +1,231 @@
+//! Where profiles go, and one attempt to get one there.
+
+use std::io::{self, Read};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use tickscope_profile::text::inert;
+use ureq::Agent;
+use ureq::http::{HeaderName, HeaderValue, Uri};
+use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
+
+use crate::program::Packed;
+
+const TIME_TO_SEND: Duration = Duration::from_secs(15);
+/// A series can have 30. The rest are for the server's own and for those of samples.
+const MAX_LABELS: usize = 12;
+const MAX_VALUE_BYTES: usize = 1024;
+
+#[derive(Clone)]
+pub struct Destination {
+    pub url: String,
+    pub service: String,
+    pub labels: Vec<(String, String)>,
+    pub headers: Vec<(String, String)>,
+    /// Certificates to trust in place of the system's.
+    pub authorities: Option<PathBuf>,
+    pub interval: Duration,
+}
+
+impl Destination {
+    pub const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
+
+    pub fn new(url: String, service: String) -> Self {
+        Self {
+            url,
+            service,
+            labels: Vec::new(),
+            headers: Vec::new(),
+            authorities: None,
+            interval: Self::DEFAULT_INTERVAL,
+        }
+    }
+
+    pub fn add_basic_auth(&mut self, user: &str, password: &str) {
+        self.headers.push((
+            "Authorization".into(),
+            format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))),
+        ));
+    }
+
+    pub fn add_bearer_token(&mut self, token: &str) {
+        self.headers.push(("Authorization".into(), format!("Bearer {token}")));
+    }
+}
+
+pub(super) struct Refusal {
+    pub why: String,
+    pub is_final: bool,
+    pub retry_after: Option<Duration>,
+}
+
+/// A destination that has been checked.
+pub struct Client {
+    agent: Agent,
+    /// Up to the parameters that differ from one profile to the next.
+    address: String,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    /// With no credentials in it.
+    pub server: String,
+    pub interval: Duration,
+}
+
+fn invalid(message: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, message.into())
+}
+
+/// As in `service{key=value}`, which has no escapes.
+fn series_name(Destination { service, labels, .. }: &Destination) -> io::Result<String> {
+    let is_made_of = |text: &str, marks: &str| {
+        (1..=128).contains(&text.len())
+            && text.chars().all(|character| character.is_ascii_alphanumeric() || marks.contains(character))
+    };
+    if !is_made_of(service, "_.-") {
+        return Err(invalid(format!(
+            "the service's name is '{service}'; use only letters, digits, '_', '.' and '-'"
+        )));
+    }
+    if labels.len() > MAX_LABELS {
+        return Err(invalid(format!("there are {} labels; give at most {MAX_LABELS}", labels.len())));
+    }
+    for (index, (key, value)) in labels.iter().enumerate() {
+        let is_taken = key == "service_name" || labels[..index].iter().any(|(other, _)| other == key);
+        if !is_made_of(key, "_") || !key.starts_with(|first: char| first.is_ascii_alphabetic()) || is_taken {
+            return Err(invalid(format!(
+                "a label's key is '{key}'; give each its own, of a letter and then letters, digits and '_'"
+            )));
+        }
+        if !(1..=MAX_VALUE_BYTES).contains(&value.trim().len())
+            || value.contains(|character: char| ",{}=".contains(character) || character.is_control())
+        {
+            return Err(invalid(format!(
+                "the label {key} is '{value}'; give up to {MAX_VALUE_BYTES} bytes with none of , {{ }} ="
+            )));
+        }
+    }
+    Ok(format!(
+        "{service}{{{}}}",
+        Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
+    ))
+}
+
+fn certificates(file: Option<&Path>) -> io::Result<Vec<Certificate<'static>>> {
+    let Some(file) = file else {
+        let found = rustls_native_certs::load_native_certs().certs;
+        let found = Vec::from_iter(found.iter().map(|der| Certificate::from_der(der).to_owned()));
+        return Some(found).filter(|found| !found.is_empty()).ok_or_else(|| {
+            invalid("the system has no trusted certificates; install them, or name a file of them")
+        });
+    };
+    let pem = file.is_file().then(|| std::fs::read(file).ok()).flatten().unwrap_or_default();
+    let found = parse_pem(&pem).filter_map(|item| {
+        if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
+    });
+    let found = Some(Vec::from_iter(found)).filter(|found| !found.is_empty());
+    found.ok_or_else(|| {
+        invalid(format!("no certificate can be read from {}; name a PEM file", file.display()))
+    })
+}
+
+impl Client {
+    /// Nothing is sent yet. A mistake has the kind `InvalidInput`, and never repeats a secret.
+    pub fn new(destination: &Destination) -> io::Result<Self> {
+        let uri = destination
+            .url
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none());
+        let parts = uri.as_ref().and_then(|uri| Some((uri.scheme_str()?, uri.authority()?, uri.path())));
+        let parts = parts.filter(|(_, authority, _)| !authority.host().is_empty());
+        let (scheme, authority, path) = parts
+            .ok_or_else(|| invalid("the server's URL is wrong; give one such as http://localhost:4040"))?;
+        if authority.as_str().contains('@') {
+            return Err(invalid(
+                "the server's URL has credentials in it; give them apart, so that they stay out of logs",
+            ));
+        }
+        if !(Duration::from_secs(1)..=Duration::from_secs(600)).contains(&destination.interval) {
+            return Err(invalid("the interval is out of range; give one from 1 to 600 seconds"));
+        }
+        let headers = destination.headers.iter().map(|(name, value)| {
+            let parsed = name.trim().parse().ok().zip(value.trim().parse().ok());
+            parsed.ok_or_else(|| invalid("a header or a credential is not one line of text; check it"))
+        });
+        let server = format!("{scheme}://{authority}");
+        let query = form_urlencoded::Serializer::new(String::new())
+            .append_pair("name", &series_name(destination)?)
+            .finish();
+        let address = format!(
+            "{server}{}/ingest?{query}&format=pprof&spyName=tickscope",
+            path.trim_end_matches('/').trim_end_matches("/ingest")
+        );
+
+        let trusted =
+            if scheme == "https" { certificates(destination.authorities.as_deref())? } else { Vec::new() };
+        #[allow(
+            deprecated,
+            reason = "it lacks post-quantum key exchange, but the provider that has that takes minutes to build"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::new_with_certs(&trusted))
+            .unversioned_rustls_crypto_provider(Arc::new(provider));
+        // A redirect could take the profile or the credentials elsewhere.
+        let mut config = Agent::config_builder()
+            .tls_config(tls.build())
+            .timeout_global(Some(TIME_TO_SEND))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .user_agent(concat!("tickscope/", env!("CARGO_PKG_VERSION")));
+        let host = authority.host().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+            config = config.proxy(None);
+        }
+        Ok(Self {
+            agent: config.build().into(),
+            address,
+            headers: headers.collect::<io::Result<_>>()?,
+            server,
+            interval: destination.interval,
+        })
+    }
+
+    pub(super) fn send(&self, profile: &Packed) -> Result<(), Refusal> {
+        let [from, until] = [profile.from_ns, profile.until_ns].map(|time_ns| time_ns / 1_000_000_000);
+        let request = self
+            .agent
+            .post(format!("{}&from={from}&until={until}", self.address))
+            .content_type("application/octet-stream");
+        let sent = self
+            .headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(name, value))
+            .send(&profile.bytes[..]);
+        let mut response =
+            sent.map_err(|error| Refusal { why: error.to_string(), is_final: false, retry_after: None })?;
+        let (status, mut words) = (response.status(), Vec::new());
+        let _ = response.body_mut().as_reader().take(200).read_to_end(&mut words);
+        if status.is_success() {
+            return Ok(());
+        }
+        let advice = match status.as_u16() {
+            401 | 403 => "; check the credentials",
+            300..=399 | 404 | 405 => "; check the URL",
+            _ => "",
+        };
+        let retry_after =
+            response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Refusal {
+            why: format!("{} {}", status, inert(String::from_utf8_lossy(&words).trim()))
+                .trim_end()
+                .to_owned()
+                + advice,
+            is_final: !status.is_server_error() && !matches!(status.as_u16(), 408 | 429),
+            retry_after: retry_after.map(Duration::from_secs),
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! Profiles that wait to be sent.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::program::Packed;
+
+/// At the usual interval this is most of the hour after which Pyroscope refuses a profile.
+const MAX_PROFILES: usize = 600;
+const MAX_BYTES: usize = 16 << 20;
+
+/// Every profile that was made is in exactly one of the first three.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub sent: u64,
+    pub dropped: u64,
+    pub waiting: u64,
+    pub retries: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    profiles: VecDeque<Arc<Packed>>,
+    /// The first is being sent, and must stay.
+    is_first_taken: bool,
+    pub counts: Counts,
+}
+
+impl Queue {
+    /// Returns whether older ones had to go.
+    pub fn add(&mut self, profile: Packed) -> bool {
+        self.profiles.push_back(Arc::new(profile));
+        let (oldest, dropped) = (usize::from(self.is_first_taken), self.counts.dropped);
+        let bytes = |queue: &Self| queue.profiles.iter().map(|profile| profile.bytes.len()).sum::<usize>();
+        while (self.profiles.len() > MAX_PROFILES || bytes(self) > MAX_BYTES)
+            && self.profiles.remove(oldest).is_some()
+        {
+            self.counts.dropped += 1;
+        }
+        self.counts.waiting = self.profiles.len() as u64;
+        self.counts.dropped > dropped
+    }
+
+    pub fn take(&mut self) -> Option<Arc<Packed>> {
+        self.is_first_taken = !self.profiles.is_empty();
+        self.profiles.front().cloned()
+    }
+
+    pub fn put_back(&mut self) {
+        self.is_first_taken = false;
+        self.counts.retries += 1;
+    }
+
+    pub fn settle(&mut self, was_sent: bool) {
+        self.is_first_taken = false;
+        if self.profiles.pop_front().is_some() {
+            *(if was_sent { &mut self.counts.sent } else { &mut self.counts.dropped }) += 1;
+            self.counts.waiting -= 1;
+        }
+    }
+
+    pub fn drop_all(&mut self) {
+        self.profiles.clear();
+        self.counts.dropped += std::mem::take(&mut self.counts.waiting);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_that_is_not_being_sent_gives_way_and_is_counted() {
+        for (size, room) in [(1, MAX_PROFILES as u64), (1 << 20, 16)] {
+            let mut queue = Queue::default();
+            for from_ns in 0..room + 5 {
+                assert_eq!(
+                    queue.add(Packed { bytes: vec![0; size], is_empty: false, from_ns, until_ns: 0 }),
+                    from_ns >= room
+                );
+                assert_eq!(queue.take().unwrap().from_ns, 0);
+            }
+            queue.settle(true);
+            assert_eq!(queue.take().unwrap().from_ns, 6);
+            assert_eq!(queue.counts, Counts { sent: 1, dropped: 5, waiting: room - 1, retries: 0 });
+        }
+    }
+}

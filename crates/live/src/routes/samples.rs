@@ -1,0 +1,91 @@
+//! Samples and allocations, one by one.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+use serde_json::{Map, Value, json};
+use tickscope_profile::export::List;
+use tickscope_profile::model::{Event, Filter, Metric, Profile, Row};
+use tickscope_profile::recording::Recording;
+use tickscope_profile::text::{json, open_json};
+use tickscope_profile::tree::{Grouping, Stacks};
+
+use super::query::{Query, check_sampled};
+use super::{Answer, failed, not_profiled};
+use crate::http::Response;
+
+pub(super) fn write(recording: &Recording, of_heap: bool, query: &Query) -> Answer {
+    check_sampled(if of_heap { Metric::AllocBytes } else { Metric::Samples }, &recording.contents.start)
+        .map_err(|why| not_profiled(&why))?;
+    let filter = Filter { classes: Vec::from_iter(query.class.clone()), ..Filter::default() };
+    let profile =
+        Profile::build(recording, &filter, &mut |_| {}).map_err(|error| failed(io::Error::other(error)))?;
+    let mut body = Vec::new();
+    write_newest(&profile, of_heap, query.limit, &mut body).map_err(failed)?;
+    Ok(Response::new("application/json", body))
+}
+
+fn write_newest(profile: &Profile<'_>, of_heap: bool, limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    let (contents, mut left_out) = (profile.contents, 0_u64);
+    let (mut newest, mut frees) = (VecDeque::<(Row, Event)>::new(), FxHashMap::default());
+    profile.for_each_event(|event| {
+        match *event {
+            Event::Sample(row, _) if !of_heap => newest.push_back((row, *event)),
+            Event::Allocation(row, _) if of_heap => newest.push_back((row, *event)),
+            Event::Free(free) if of_heap => _ = frees.insert(free.block, free.time_ns),
+            _ => {}
+        }
+        left_out += newest.drain(..newest.len().saturating_sub(limit)).count() as u64;
+        Ok(())
+    })?;
+    let unix_us = |time_ns: u64| contents.start.to_unix(time_ns) / 1000;
+    let (kind, key) = if of_heap { ("Allocations", "allocations") } else { ("Samples", "samples") };
+    let heading = json!({
+        "type": kind,
+        "from_us": unix_us(contents.start.time_ns),
+        "until_us": unix_us(contents.end_ns),
+        "left_out": left_out,
+    });
+    write!(out, "{}", open_json(heading))?;
+
+    let stacks = Stacks::new(profile, Grouping::Line, newest.iter().map(|(row, _)| row));
+    let frames = stacks.labels.iter().map(|label| {
+        json(json!({"name": label.name, "kind": label.kind.map(|kind| kind.name()), "module": label.module, "file": label.file, "line": label.line}))
+    });
+    List::begin(out, "frames")?.end_with(frames)?;
+    let nodes = stacks
+        .paths
+        .nodes
+        .iter()
+        .skip(1)
+        .map(|&(parent, frame)| json!({"frame": frame, "caller": parent.checked_sub(1)}));
+    List::begin(out, "stacks")?.end_with(nodes)?;
+    let entries = newest.iter().map(|(row, event)| {
+        let thread = &contents.threads[row.thread as usize];
+        let shared = json!({
+            "time_us": unix_us(event.time_ns()),
+            "pid": contents.processes[thread.process as usize].pid,
+            "tid": thread.tid,
+            "thread": thread.name,
+            "isolate": contents.isolate_of(row.tags),
+            "state": contents.state_of(row.tags),
+            "labels": Map::from_iter(contents.labels_of(row.tags).map(|(key, value)| (key.into(), value.into()))),
+            "stack": stacks.leaf(row).and_then(|leaf| leaf.checked_sub(1)),
+        });
+        let own = match event {
+            Event::Sample(_, sample) => json!({"count": sample.count, "cpu_ns": sample.cpu_ns, "wall_ns": sample.wall_ns}),
+            Event::Allocation(_, block) => json!({
+                "size": block.size,
+                "bytes": block.bytes,
+                "objects": block.objects,
+                "class": contents.class_of(row.tags),
+                "freed_us": frees.get(&block.block).copied().map(unix_us),
+            }),
+            Event::Free(_) | Event::Switch(_) => Value::Null,
+        };
+        format!("{},{}", open_json(shared), &json(own)[1..])
+    });
+    List::begin(out, key)?.end_with(entries)?;
+    writeln!(out, "}}")
+}

@@ -1,0 +1,135 @@
+//! Laying samples out along each thread, for the formats that have an axis of time.
+//!
+//! A span is exactly as long as its sample's weight, so readers that add up lengths get the true totals. What is
+//! not time is laid end to end, stack by stack.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use crate::model::{Event, Metric, Profile, Totals};
+use crate::tree::{Stacks, Visit};
+
+/// A pass over the recording gathers as many threads as have this many samples together.
+const SPANS_PER_PASS: u64 = 1 << 21;
+
+/// In the metric's unit, from the recording's start.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub node: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
+pub(super) struct Layout<'a> {
+    pub profile: &'a Profile<'a>,
+    pub stacks: &'a Stacks<'a>,
+    pub metric: Metric,
+}
+
+impl Layout<'_> {
+    /// For formats that know only time, a byte or a count takes a microsecond.
+    pub fn nanoseconds(&self, position: u64) -> u64 {
+        if self.metric.is_time() { position } else { position.saturating_mul(1000) }
+    }
+
+    /// Visits the spans with their threads. Each thread's are in order and never overlap.
+    pub fn for_each_span(&self, mut visit: impl FnMut(u32, Span) -> io::Result<()>) -> io::Result<()> {
+        let &Self { profile, stacks, metric } = self;
+        let mut ends = vec![0_u64; profile.contents.threads.len()];
+        let mut lay = |thread: u32, node: Option<u32>, length: u64, sampled_at: u64| {
+            let (Some(node), end) = (node.filter(|_| length > 0), &mut ends[thread as usize]) else {
+                return Ok(());
+            };
+            // Timers jitter, and that is no pause.
+            let start = Some(sampled_at.saturating_sub(length))
+                .filter(|&start| start > end.saturating_add(length / 2))
+                .unwrap_or(*end);
+            *end = start.saturating_add(length);
+            visit(thread, Span { node, start, end: *end })
+        };
+        if !metric.is_time() {
+            let mut rows: Vec<_> = profile.rows.iter().collect();
+            let ranks = self.ranks();
+            rows.sort_by_cached_key(|(row, _)| {
+                (row.thread, stacks.leaf(row).map(|node| ranks[node as usize]))
+            });
+            return rows
+                .into_iter()
+                .try_for_each(|(row, totals)| lay(row.thread, stacks.leaf(row), metric.of(totals), 0));
+        }
+        profile.for_each_event(|event| {
+            let Event::Sample(row, sample) = event else { return Ok(()) };
+            let elapsed = sample.time_ns.saturating_sub(profile.contents.start.time_ns);
+            lay(row.thread, stacks.leaf(row), metric.of(&Totals::of(sample)), elapsed)
+        })
+    }
+
+    /// Each node's place in a walk of the tree.
+    fn ranks(&self) -> Vec<u32> {
+        let (paths, mut next) = (&self.stacks.paths, 0);
+        let mut ranks = vec![0; paths.nodes.len()];
+        crate::tree::depth_first(
+            paths.nodes.len(),
+            |node| paths.parent(node),
+            |visit, node| {
+                if visit == Visit::Enter {
+                    next += 1;
+                    ranks[node as usize] = next;
+                }
+            },
+        );
+        ranks
+    }
+
+    /// The threads that have spans, heaviest first, each with how many it has at most.
+    pub fn threads(&self) -> Vec<(u32, u64)> {
+        let mut sums = BTreeMap::<u32, Totals>::new();
+        self.profile.rows.iter().for_each(|&(row, totals)| *sums.entry(row.thread).or_default() += totals);
+        let mut threads = Vec::from_iter(sums.into_iter().filter(|(_, totals)| self.metric.of(totals) > 0));
+        threads.sort_by_key(|(_, totals)| std::cmp::Reverse(self.metric.of(totals)));
+        threads.into_iter().map(|(thread, totals)| (thread, self.metric.samples(&totals))).collect()
+    }
+
+    /// In the order of [`Self::threads`]. Only a few threads' spans are in memory at once.
+    pub fn for_each_thread(&self, mut visit: impl FnMut(u32, &[Span]) -> io::Result<()>) -> io::Result<()> {
+        let threads = self.threads();
+        let mut rest = &threads[..];
+        while !rest.is_empty() {
+            let sums = rest.iter().scan(0_u64, |sum, &(_, count)| {
+                *sum = sum.saturating_add(count);
+                Some(*sum)
+            });
+            let batch;
+            (batch, rest) = rest.split_at(sums.take_while(|&sum| sum <= SPANS_PER_PASS).count().max(1));
+            let mut spans: BTreeMap<u32, Vec<Span>> =
+                batch.iter().map(|&(thread, _)| (thread, Vec::new())).collect();
+            self.for_each_span(|thread, span| {
+                spans.get_mut(&thread).into_iter().for_each(|spans| spans.push(span));
+                Ok(())
+            })?;
+            batch.iter().try_for_each(|(thread, _)| visit(*thread, &spans[thread]))?;
+        }
+        Ok(())
+    }
+
+    /// Tells of the frames that close and open, each with its label and position, as a thread goes from one span
+    /// to the next. `None` closes them all.
+    pub fn go_on(
+        &self,
+        last: Option<Span>,
+        next: Option<Span>,
+        mut tell: impl FnMut(Visit, u32, u64) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let paths = &self.stacks.paths;
+        let mut go = |from: u32, to: u32, at: u64| {
+            paths.steps(from, to).into_iter().try_for_each(|(visit, node)| tell(visit, paths.key(node), at))
+        };
+        match (last, next) {
+            (Some(last), Some(next)) if last.end == next.start => go(last.node, next.node, next.start),
+            _ => {
+                last.into_iter().try_for_each(|last| go(last.node, 0, last.end))?;
+                next.into_iter().try_for_each(|next| go(0, next.node, next.start))
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Several recordings as one.
+
+mod part;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use tickscope_wire::Counter;
+
+use self::part::Merger;
+use super::records::{Counters, End, Start};
+use super::{Contents, Ending, ReadError, Recording};
+
+/// What to do with recordings that are pieces of one run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Runs {
+    /// Their processes, threads and live blocks become the same ones again.
+    Join,
+    /// Each recording's processes come after those of the one before.
+    KeepApart,
+}
+
+#[derive(Debug)]
+pub enum MergeError {
+    Read(ReadError),
+    NothingInCommon,
+}
+
+impl fmt::Display for MergeError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read(error) => error.fmt(out),
+            Self::NothingInCommon => {
+                out.write_str("there is nothing that they all measured; choose recordings of one kind")
+            }
+        }
+    }
+}
+
+impl Recording {
+    /// It has the metrics that they all have. They keep their order and overlap by the calendar, but the time
+    /// between them is left out.
+    pub fn merge(parts: &[Self], runs: Runs) -> Result<Self, MergeError> {
+        let all: Vec<&Contents> = parts.iter().map(|part| &part.contents).collect();
+        let mut order: Vec<usize> = (0..all.len()).collect();
+        order.sort_by_key(|&index| all[index].start.unix_time_ns);
+        let first = all[*order.first().ok_or(MergeError::NothingInCommon)?];
+        let (mut beginnings, mut end_ns, mut left_out) = (vec![0; all.len()], first.start.unix_time_ns, 0);
+        for &index in &order {
+            let began_ns = all[index].start.unix_time_ns - left_out;
+            beginnings[index] = began_ns.min(end_ns);
+            left_out += began_ns - beginnings[index];
+            end_ns = end_ns.max(beginnings[index].saturating_add(all[index].duration_ns()));
+        }
+        if runs == Runs::KeepApart {
+            order.sort_unstable();
+        }
+        let mut merger = Merger::new(shared_start(&first.start, &all)?, runs);
+        for index in order {
+            merger.add(&parts[index], beginnings[index]).map_err(MergeError::Read)?;
+        }
+        let mut out = merger.finish(end_ns);
+        out.put(&summed_counters(&all));
+        out.put(&End { time_ns: end_ns });
+        let bytes = out.finish().map_err(|error| MergeError::Read(error.into()))?;
+        let mut merged = Self::from_bytes(bytes).map_err(MergeError::Read)?;
+        let mut endings = all.iter().map(|contents| contents.ending).chain([merged.contents.ending]);
+        merged.contents.ending = endings.find(|&ending| ending != Ending::Whole).unwrap_or(Ending::Whole);
+        Ok(merged)
+    }
+}
+
+/// Its times count from 1970, so that moving a recording's never makes one negative.
+fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
+    let starts = || all.iter().map(|contents| &contents.start);
+    let has_time = starts().all(|start| start.samples_time() && start.event == first.event);
+    let has_heap = starts().all(Start::samples_heap);
+    let is_of_one_kind = starts().all(|start| start.architecture == first.architecture);
+    let start = Start {
+        time_ns: first.unix_time_ns,
+        engine: if has_time { first.engine.clone() } else { "none".into() },
+        event: if has_time { first.event.clone() } else { String::new() },
+        wall_clock: has_time && starts().all(|start| start.wall_clock),
+        heap_interval: starts().map(|start| start.heap_interval).max().filter(|_| has_heap).unwrap_or(0),
+        heap_since_ns: 0,
+        rate_hz: starts().map(|start| start.rate_hz).min().unwrap_or(0),
+        period_ns: starts().map(|start| start.period_ns).max().unwrap_or(0),
+        perf_refusal: starts().map(|start| start.perf_refusal.clone()).max().unwrap_or_default(),
+        architecture: if is_of_one_kind { first.architecture.clone() } else { "mixed".into() },
+        maker: if starts().all(|start| start.maker == first.maker) { first.maker } else { 0 },
+        ..first.clone()
+    };
+    if has_time || has_heap { Ok(start) } else { Err(MergeError::NothingInCommon) }
+}
+
+fn summed_counters(all: &[&Contents]) -> Counters {
+    let (mut by_name, mut costs) = (BTreeMap::<&str, u64>::new(), BTreeMap::<u64, u64>::new());
+    for Contents { counters, .. } in all {
+        for (name, amount) in &counters.by_name {
+            let sum = by_name.entry(name).or_default();
+            *sum = if name == Counter::PeakResidentBytes.name() {
+                *amount.max(sum)
+            } else {
+                sum.saturating_add(*amount)
+            };
+        }
+        for &(cost, samples) in &counters.handler_costs {
+            let sum = costs.entry(cost).or_default();
+            *sum = sum.saturating_add(samples);
+        }
+    }
+    Counters {
+        by_name: by_name.into_iter().map(|(name, sum)| (name.into(), sum)).collect(),
+        handler_costs: costs.into_iter().collect(),
+    }
+}

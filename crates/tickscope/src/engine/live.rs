@@ -1,0 +1,54 @@
+//! A session as something to serve and push.
+
+use std::sync::Arc;
+
+use tickscope_live::{Host, Isolate, Program, Status};
+use tickscope_probe::heap::Quiet;
+use tickscope_probe::sys;
+use tickscope_profile::collect::Unnamed;
+use tickscope_profile::symbols::Symboliser;
+
+use super::{SessionId, engine, snapshot};
+use crate::Result;
+
+impl Host for SessionId {
+    fn catch_up(&self) -> Status {
+        if self.pid != sys::pid() {
+            return Status::Forked;
+        }
+        match engine().session(*self) {
+            Ok((session, _)) if session.is_paused() => Status::Paused,
+            Ok(_) => Status::Sampling,
+            Err(_) => Status::Ended,
+        }
+    }
+
+    fn recent(&self) -> Option<Unnamed> {
+        snapshot(*self).ok().map(|pending| pending.into_unnamed())
+    }
+
+    fn isolates(&self) -> Vec<Isolate> {
+        engine()
+            .isolates
+            .iter()
+            .map(|(id, (_, name))| Isolate { pid: self.pid, id: id.as_u64(), name: name.clone() })
+            .collect()
+    }
+}
+
+/// Like the collector's, this work is neither sampled nor counted as the program's.
+fn own_work(work: &mut dyn FnMut()) {
+    let (_quiet, cpu_ns) = (Quiet::begin(), || sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0));
+    engine().roster.iter_mut().for_each(|roster| roster.ignore(sys::tid()));
+    let began_ns = cpu_ns();
+    work();
+    engine().collector_cpu_ns += cpu_ns().saturating_sub(began_ns);
+}
+
+pub(crate) fn program(id: SessionId) -> Result<Arc<Program>> {
+    let feed = engine().session(id).map(|(session, history)| {
+        let feed = session.feed.take().unwrap_or_else(|| session.new_feed(history));
+        Arc::clone(&session.feed.insert(feed).0)
+    })?;
+    Ok(Program::new(Box::new(id), own_work, feed, Symboliser::new(Vec::new())))
+}
