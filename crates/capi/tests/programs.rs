@@ -2,6 +2,8 @@
 
 #[path = "programs/observers.rs"]
 mod observers;
+#[path = "programs/serving.rs"]
+mod serving;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,7 +18,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
     let mut cargo = Command::new(env!("CARGO"));
     cargo
-        .args(["build", "--workspace"])
+        .args(["build", "--workspace", "--features", "tickscope-capi/serve,tickscope-capi/push"])
         .args((!cfg!(debug_assertions)).then_some("--release"))
         .current_dir(ROOT)
         .succeeds();

@@ -156,6 +156,13 @@ impl Input {
         if parts.len() == 1 {
             return Ok(parts.remove(0));
         }
+        let mut pairs = (0..parts.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
+        if let Some(pair) = pairs.find(|&[first, second]| parts[first].overlaps(&parts[second])) {
+            let [first, second] = pair.map(|index| files[index].display());
+            terminal::say(&format!(
+                "{first} and {second} cover some of the same time of one run, which therefore counts twice"
+            ));
+        }
         self.merge(&parts, files, Runs::Join)
     }
 

@@ -1,6 +1,7 @@
 //! What goes into the viewer's page, for `view`, `export` and `record --listen`.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::slice::from_ref;
 
 use tickscope_profile::export::html::{Comparison, Page};
@@ -52,8 +53,14 @@ impl PageArguments {
         self.base.is_some() || self.no_source || self.sources.is_used()
     }
 
-    fn allowed(&self, start: &Start) -> Allowed {
-        if self.no_source { Allowed::default() } else { self.sources.allowed().and_own_folder(start) }
+    fn allowed(&self, start: &Start, files: &[PathBuf]) -> Allowed {
+        // Another user of this machine could forge the mark in a recording, but not its owner.
+        let owner = |path: &Path| path.metadata().ok().map(|metadata| metadata.uid());
+        match files.iter().chain(&self.base).all(|file| owner(file) == owner(Path::new("/proc/self"))) {
+            _ if self.no_source => Allowed::default(),
+            true => self.sources.allowed().and_own_folder(start),
+            false => self.sources.allowed(),
+        }
     }
 
     pub fn open(&self, input: &Input, files: &[PathBuf]) -> Result<(Recording, Page), Failure> {
@@ -66,7 +73,7 @@ impl PageArguments {
                 Some(Comparison { processes_before: before.contents.processes.len(), names: names.clone() });
             recording = input.merge(&[before, recording], &names.map(PathBuf::from), Runs::KeepApart)?;
         }
-        let sources = self.allowed(&recording.contents.start);
+        let sources = self.allowed(&recording.contents.start, files);
         Ok((recording, Page { sources, is_live: false, comparison }))
     }
 }

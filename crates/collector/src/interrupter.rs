@@ -121,6 +121,10 @@ impl Interrupter {
         });
     }
 
+    pub fn forget(&mut self, tid: u32) {
+        self.threads.retain(|_, thread| thread.tid != tid);
+    }
+
     /// Turns the handler's reading of the thread's CPU clock into the sample's weights.
     pub fn weigh(&mut self, tick: &Tick, frames: &[u64], uses: &[Use]) -> Option<Tick> {
         let thread = self.threads.get_mut(&tick.thread)?;

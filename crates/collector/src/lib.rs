@@ -186,6 +186,10 @@ impl Target {
         self.interrupter.round(now_ns, &mut accept);
     }
 
+    pub fn stop_interrupting(&mut self, tid: u32) {
+        self.interrupter.forget(tid);
+    }
+
     /// Makes the next look audit the live blocks at once, if it has reason to.
     pub fn hurry(&mut self) {
         self.audit.hurry();

@@ -15,4 +15,4 @@ pub mod secret;
 mod threads;
 
 pub use self::program::{Host, Isolate, Program, Status};
-pub use self::threads::{Latch, OwnWork, lock};
+pub use self::threads::{Latch, OwnWork, lock, on_own_thread};

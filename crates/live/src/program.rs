@@ -99,22 +99,23 @@ impl Program {
     }
 
     pub fn pack_heap(&self, state: HeapState, metric: Metric, limits: Limits) -> io::Result<Packed> {
-        let (other, (unnamed, values)) = (state.other, state.into_unnamed());
-        self.with_named(
-            || Some(unnamed.without_code()),
-            |recording| {
-                let profile = whole(&recording)?;
-                let mut sums = Sums::empty(&profile, metric);
-                sums.other = other;
-                profile.for_each_event(|event| {
-                    if let Event::Allocation(row, allocation) = event {
-                        sums.add(row, values.get(allocation.block as usize - 1).copied().unwrap_or_default());
-                    }
-                    Ok(())
-                })?;
-                packed(&sums, &recording, limits)
-            },
-        )?
+        let (other, values) = (state.other, std::cell::OnceCell::new());
+        let encode = || {
+            let (unnamed, own) = state.into_unnamed();
+            values.set(own).ok().map(|()| unnamed.without_code())
+        };
+        self.with_named(encode, |recording| {
+            let (profile, values) = (whole(&recording)?, values.get_or_init(Vec::new));
+            let mut sums = Sums::empty(&profile, metric);
+            sums.other = other;
+            profile.for_each_event(|event| {
+                if let Event::Allocation(row, allocation) = event {
+                    sums.add(row, values.get(allocation.block as usize - 1).copied().unwrap_or_default());
+                }
+                Ok(())
+            })?;
+            packed(&sums, &recording, limits)
+        })?
     }
 }
 

@@ -28,11 +28,29 @@ pub(crate) fn repeat(
         let mut goes_on = true;
         while goes_on {
             // A fault of ours costs one answer or one interval.
-            own(&mut || goes_on = catch_unwind(AssertUnwindSafe(&mut step)).unwrap_or(true));
+            own(&mut || match catch_unwind(AssertUnwindSafe(&mut step)) {
+                Ok(wants_more) => goes_on = wants_more,
+                Err(_) => std::thread::sleep(Duration::from_secs(1)),
+            });
         }
     };
-    without_signals(|| std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(run))
-        .map(drop)
+    without_signals(|| builder(name).spawn(run)).map(drop)
+}
+
+fn builder(name: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES)
+}
+
+/// For a caller whose stack may be small. It gives `None` if no thread can be started.
+pub fn on_own_thread<T: Send>(own: OwnWork, work: impl Fn() -> T + Sync) -> Option<T> {
+    let run = || {
+        let mut outcome = None;
+        own(&mut || outcome = Some(work()));
+        outcome
+    };
+    std::thread::scope(|scope| {
+        without_signals(|| builder("tickscope-http").spawn_scoped(scope, run)).ok()?.join().ok()?
+    })
 }
 
 /// A value that threads wait on.

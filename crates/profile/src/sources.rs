@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use crate::recording::records::Start;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
+/// No deeper tail of a path is looked for.
+const MAX_PARTS: usize = 64;
 const SUFFIXES: &str = "asm c c++ cc cjs clj cpp cr cs cu cxx d dart el erl ex exs f f90 fs go groovy h h++ hh hpp hs hxx inc inl ipp \
     java jl js jsx kt kts l lisp lua m mjs ml mm mts nim odin php pl pm py pyx r rb rkt rs s scala scm swift tcc tcl ts tsx v wat wren y zig";
 
@@ -27,7 +29,10 @@ fn places_under(folders: &[PathBuf], file: &str) -> Vec<PathBuf> {
     let parts: Vec<&str> = file.split(['/', '\\']).filter(|part| !part.is_empty()).collect();
     folders
         .iter()
-        .flat_map(|folder| (0..parts.len()).map(|from| folder.join(parts[from..].join("/"))))
+        .flat_map(|folder| {
+            (parts.len().saturating_sub(MAX_PARTS)..parts.len())
+                .map(|from| folder.join(parts[from..].join("/")))
+        })
         .collect()
 }
 

@@ -7,7 +7,7 @@ use tickscope_profile::collect::{Recorder, Tick, start_record};
 use tickscope_profile::export::Format;
 use tickscope_profile::model::{CodeKind, Filter, Metric, Profile};
 use tickscope_profile::recording::records::{CodeInfo, Move, Register, Retire};
-use tickscope_profile::recording::{Ending, Recording};
+use tickscope_profile::recording::{Ending, Recording, Runs};
 use tickscope_profile::runtime::Catalog;
 use tickscope_profile::{Frame, Tags};
 
@@ -91,7 +91,10 @@ fn use_fully(recording: &Recording) {
     assert_eq!(profile.totals().samples, recording.contents.sample_count);
     profile.quality.summary(profile.contents);
     Format::ALL.iter().for_each(|format| format.write(&profile, Metric::Cpu, &mut Vec::new()).unwrap());
-    recording.subset(0..u64::MAX, |_, _, _| true).unwrap();
+    let copies = [0, 1].map(|_| recording.subset(0..u64::MAX, |_, _| Some(0)).unwrap());
+    if let Ok(merged) = Recording::merge(&copies, Runs::Join) {
+        Profile::build(&merged, &Filter::default(), &mut |_| {}).unwrap();
+    }
 }
 
 /// Gives each chunk the checksum of what it now holds, so that damage gets as far as the parsers.

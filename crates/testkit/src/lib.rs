@@ -1,6 +1,10 @@
 //! What Tickscope's tests and benchmarks share. Internal, and free to panic.
 
 mod folded;
+mod http;
+mod node;
+mod pprof;
+mod pyroscope;
 mod sandbox;
 mod scratch;
 
@@ -9,6 +13,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use folded::Folded;
+pub use http::{Answer, Client};
+pub use pprof::Pprof;
+pub use pyroscope::{Pushed, Pyroscope, Stream};
 pub use sandbox::Sandbox;
 pub use scratch::{Ran, Run, Scratch, program};
 

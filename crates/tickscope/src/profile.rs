@@ -211,7 +211,10 @@ impl Profile {
 
     /// Only what happened in one isolate, which may have shut down.
     pub fn isolate(&self, isolate: IsolateId) -> Result<Self> {
-        self.0.subset(0..u64::MAX, |_, id, _| id == isolate.as_u64()).map(Self).map_err(unreadable)
+        self.0
+            .subset(0..u64::MAX, |_, id| (id == isolate.as_u64()).then_some(0))
+            .map(Self)
+            .map_err(unreadable)
     }
 
     /// Only what happened in a range of time, and the earlier allocations that were still live in it.
@@ -223,7 +226,7 @@ impl Profile {
             Bound::Unbounded => 0,
         };
         self.0
-            .subset(edge(times.start_bound(), false)..edge(times.end_bound(), true), |_, _, _| true)
+            .subset(edge(times.start_bound(), false)..edge(times.end_bound(), true), |_, _| Some(0))
             .map(Self)
             .map_err(unreadable)
     }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tickscope::{CodeKind, Format, Metric, Options, Profile};
-use tickscope_testkit::{Folded, assert_near};
+use tickscope::{CodeKind, Format, Listen, Metric, Options, Profile};
+use tickscope_testkit::{Folded, Scratch, assert_near};
 use tiny::Vm;
 
 fn profile_of(file: &str, source: &str) -> (Profile, Folded) {
@@ -113,4 +113,19 @@ fn objects_keep_their_site_and_class_through_a_moving_collector() {
         live_by_class,
         BTreeMap::from([("Config".into(), 120), ("Entry".into(), live.through(&["remember"]))])
     );
+}
+
+#[test]
+fn the_viewer_shows_the_running_vm_with_its_source_and_instructions() {
+    let (session, scratch) = (Options::new().isolates_only(true).start().unwrap(), Scratch::empty());
+    let (server, routes) = (session.listen(Listen::on(0)).unwrap(), session.routes().unwrap());
+    routes.allow_source_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/programs"));
+    routes.allow_source_suffix("tiny");
+    let vm = Vm::new("tiers.tiny", include_str!("../programs/tiers.tiny")).unwrap();
+    vm.run("main").unwrap();
+    let given = r#"{"hot": "count", "tracks": ["Isolate tiers.tiny"]}"#.parse().unwrap();
+    let Some(seen) = scratch.browse("runtime", server.url(), given) else { return };
+    let has = |part: &str, text: &str| seen[part].to_string().contains(text);
+    assert!(has("source", "%|15|(set x (+ (* x 31) n))") && has("instructions", "ret"), "{seen}");
+    assert!(has("legend", "cranelift") && has("legend", "interpreted") && has("legend", "native"), "{seen}");
 }

@@ -84,6 +84,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
                 profile.quality.why_empty(profile.contents)
             )));
         }
+    }
+    for (profile, file) in profiles.iter().zip(files) {
         profile
             .quality
             .advice(profile.contents)

@@ -136,11 +136,9 @@ impl Collector {
             self.output.recorder.catch_up();
         }
         self.output.turn_if_due(cpu_ns);
-        let Outlets { recorder, naming, .. } = &mut self.output;
-        naming.ask(recorder.take_requests());
-        naming.answers_so_far().for_each(|answer| recorder.add_answer(answer));
+        self.output.exchange_names();
         if self.flushing.is_due() {
-            recorder.flush();
+            self.output.recorder.flush();
         }
     }
 

@@ -95,6 +95,16 @@ impl Outlets {
         self.recorder.set_counter(Counter::ProcessCpuNs, cpu_ns.saturating_sub(self.earlier_cpu_ns));
     }
 
+    /// Asks for the names that have come to be needed, and writes those that have been found.
+    pub fn exchange_names(&mut self) {
+        let before = self.recorder.byte_count();
+        self.naming.ask(self.recorder.take_requests());
+        self.naming.answers_so_far().for_each(|answer| self.recorder.add_answer(answer));
+        self.rotation
+            .iter_mut()
+            .for_each(|rotation| rotation.fixed_bytes += self.recorder.byte_count().saturating_sub(before));
+    }
+
     /// Begins another piece of the recording if this one is full. `cpu_ns` is asked for only then.
     pub fn turn_if_due(&mut self, cpu_ns: impl FnOnce() -> u64) {
         let next =
@@ -107,6 +117,7 @@ impl Outlets {
         let naming = std::mem::replace(&mut self.naming, Naming::start(self.debug_folders.clone()));
         if let Some(rotation) = &mut self.rotation {
             rotation.finish_piece(full, naming, now_ns);
+            rotation.fixed_bytes = self.recorder.byte_count();
         }
     }
 }

@@ -5,7 +5,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
-use tickscope_collector::Chore;
 use tickscope_profile::collect::Recorder;
 
 use super::naming::Naming;
@@ -19,8 +18,9 @@ const PIECE_PERCENT: u64 = 45;
 pub struct Rotation {
     path: PathBuf,
     piece_bytes: u64,
-    /// A piece begins with the live blocks, which alone could fill it.
-    checking: Chore,
+    /// What of this piece is live blocks and names, which the next would need again.
+    pub fixed_bytes: u64,
+    has_said_tight: bool,
     finishing: Option<JoinHandle<()>>,
     pub has_turned: bool,
 }
@@ -50,7 +50,8 @@ impl Rotation {
         Ok(Self {
             path: path.into(),
             piece_bytes,
-            checking: Chore::every_ms(100),
+            fixed_bytes: 0,
+            has_said_tight: false,
             finishing: None,
             has_turned: false,
         })
@@ -58,10 +59,16 @@ impl Rotation {
 
     /// Returns the file for the next piece if it is time for one.
     pub fn turn_if_due(&mut self, bytes: u64) -> Option<File> {
-        if bytes < self.piece_bytes
-            || !self.checking.is_due()
-            || !self.finishing.as_ref().is_none_or(JoinHandle::is_finished)
-        {
+        if bytes < self.piece_bytes || !self.finishing.as_ref().is_none_or(JoinHandle::is_finished) {
+            return None;
+        }
+        // Otherwise it would turn over and over, and keep hardly any samples.
+        if self.fixed_bytes > bytes / 4 * 3 {
+            if !std::mem::replace(&mut self.has_said_tight, true) {
+                say(
+                    "names and live blocks alone nearly fill --max-size, so the recording will be larger; raise it",
+                );
+            }
             return None;
         }
         self.has_turned = true;

@@ -1,18 +1,19 @@
 //! Exports, checked with their real readers where there is one.
 
+use tickscope_profile::export::Format;
 use tickscope_testkit::{Run, Scratch, tool};
 
 use crate::synthetic::{Synthetic, example};
 
-const ODD_NAMES: [&str; 5] = [
+pub const ODD_NAMES: [&str; 5] = [
     "<alloc::vec::Vec<T> as core::ops::Drop>::drop",
     "[Stub] call (slow)",
     "copy<[u8; 32]>",
     "</text><script>alert(\"&'\")</script>]]>",
-    "two\nlines\x1b[2J",
+    "two\nlines\x1b[2J\u{9b}",
 ];
 
-fn oddly_named() -> Scratch {
+pub fn oddly_named() -> Scratch {
     let mut recording = Synthetic::new();
     recording.thread(10, "a\x1b]0;b\x07\n");
     (1..).zip(ODD_NAMES).for_each(|(count, name)| recording.add(count, &["main", name]));
@@ -37,11 +38,24 @@ fn names_stay_inert_everywhere() {
     let scratch = oddly_named();
     let folded = scratch.folded("--metric samples");
     assert!(folded.0.iter().all(|(stack, _)| stack.len() == 2) && folded.total() == 15, "{folded}");
-    for words in
-        ["report", "report --by thread --tree", "export -f folded", "export -f flamegraph", "report --json"]
-    {
-        let text = scratch.tickscope(words).succeeds().stdout;
-        assert!(!text.contains(['\x1b', '\x07']) && !text.contains("two\nlines"), "{text}");
+    let exports = Format::ALL
+        .into_iter()
+        .filter(|format| !format.is_binary())
+        .map(|format| format!("export -f {}", format.name()));
+    let mut other = Synthetic::new();
+    other.add(1, &["main"]);
+    scratch.write("other.tks", other.bytes());
+    let others = [
+        "report",
+        "report --by thread --tree",
+        "report --json",
+        "annotate --json two",
+        "diff --all other.tks tickscope.tks",
+        "diff --json other.tks tickscope.tks",
+    ];
+    for words in exports.chain(others.map(String::from)) {
+        let text = scratch.tickscope(&words).succeeds().stdout;
+        assert!(!text.contains(['\x1b', '\x07', '\u{9b}']) && !text.contains("two\nlines"), "{text}");
     }
     let names: Vec<_> = scratch.rows("").iter().map(|row| row["name"].as_str().unwrap().to_owned()).collect();
     assert!(ODD_NAMES.iter().all(|name| names.iter().any(|shown| shown == name)));

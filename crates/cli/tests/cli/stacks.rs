@@ -1,5 +1,6 @@
 //! Stacks are whole, or marked.
 
+use tickscope_profile::export::Format;
 use tickscope_testkit::{Run, Sandbox};
 
 use crate::{built, number};
@@ -58,7 +59,16 @@ fn every_view_copes_with_the_deepest_stacks() {
     scratch.record("--depth 65536 -- ./frames deep 60000");
     let folded = scratch.folded("");
     folded.assert_share(folded.weight_where(|stack| stack.len() > 60_000 && stack[0] == "_start"), 0.7);
-    for words in ["report --tree", "report --callers --json", "export -f flamegraph", "export -f pprof"] {
-        assert!(scratch.tickscope(words).succeeds().stdout.len() > 100);
+    let exports = Format::ALL.map(|format| format!("export -f {}", format.name()));
+    let others = [
+        "report --tree",
+        "report --callers --json",
+        "diff tickscope.tks tickscope.tks",
+        "report tickscope.tks tickscope.tks",
+    ];
+    for words in exports.iter().map(String::as_str).chain(others) {
+        assert!(scratch.tickscope(words).limited(libc::RLIMIT_STACK, 1 << 20).succeeds().stdout.len() > 100);
     }
+    scratch.tickscope("export -f html -o page.html").succeeds();
+    scratch.browse("deep", "page.html", ().into());
 }

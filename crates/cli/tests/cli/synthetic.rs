@@ -1,11 +1,14 @@
 //! Recordings made of injected samples, for tests that need exact figures.
 
+use std::sync::Arc;
+
 use tickscope_profile::collect::{Allocation, Fact, ProcessId, Recorder, Tick, start_record};
-use tickscope_profile::recording::records::Start;
+use tickscope_profile::recording::records::{Definition, Start};
+use tickscope_profile::runtime::Use;
 use tickscope_profile::symbols::{Answer, SourceLine};
-use tickscope_profile::{Frame, Source, WalkEnd};
+use tickscope_profile::{Frame, Source, Tags, WalkEnd};
 use tickscope_testkit::Scratch;
-use tickscope_wire::event::{Block, Free, Load, ThreadKey};
+use tickscope_wire::event::{Block, Free, Load, Switch, ThreadKey};
 
 pub const MS: u64 = 1_000_000;
 const BIAS: u64 = 0x5000_0000;
@@ -16,30 +19,33 @@ pub struct Synthetic {
     pub process: ProcessId,
     functions: Vec<String>,
     pub tick: Tick,
+    uses: Vec<Use>,
+    pub file: &'static str,
 }
 
 impl Synthetic {
     pub fn new() -> Self {
-        Self::at_interval(0)
+        Self::with(|_| {})
     }
 
     pub fn with_heap() -> Self {
-        Self::at_interval(1)
+        Self::with(|start| start.heap_interval = 1)
     }
 
-    fn at_interval(heap_interval: u64) -> Self {
-        let start = Start {
-            heap_interval,
+    pub fn with(change: impl FnOnce(&mut Start)) -> Self {
+        let mut start = Start {
             command: vec!["demo".into()],
             engine: "perf".into(),
             ..start_record(0, 4 * MS, 1000, 1024)
         };
+        change(&mut start);
         let mut recorder = Recorder::new(Vec::new(), &start);
         let process = Self::add_process(&mut recorder, 10, "demo");
         let thread = ThreadKey { tid: 10, serial: 0 };
         let tick =
             Tick { thread, weight_ns: MS, source: Source::Perf, end: WalkEnd::Root, ..Tick::default() };
-        let mut synthetic = Self { recorder, process, functions: Vec::new(), tick };
+        let mut synthetic =
+            Self { recorder, process, functions: Vec::new(), tick, uses: Vec::new(), file: "/src/demo.c" };
         synthetic.thread(10, "main");
         synthetic
     }
@@ -74,6 +80,32 @@ impl Synthetic {
         );
     }
 
+    fn define(&mut self, texts: &[&str]) -> u64 {
+        let id = self.uses.len() as u64 + 1;
+        self.uses.push(Use::Definition(Arc::new(Definition {
+            id,
+            texts: texts.iter().map(|&text| text.into()).collect(),
+            ..Definition::default()
+        })));
+        id
+    }
+
+    /// What `work` adds is in an isolate and a state, and has the isolate's name as its tenant.
+    pub fn inside(&mut self, isolate: &str, state: &str, work: impl FnOnce(&mut Self)) {
+        let (isolate, labels, state) =
+            (self.define(&[isolate]), self.define(&["tenant", isolate]), self.define(&[state]) as u32);
+        let switch = |synthetic: &mut Self, entered: bool| {
+            let switch =
+                Switch { thread: synthetic.tick.thread, time_ns: synthetic.tick.time_ns, isolate, entered };
+            synthetic.recorder.add_switch(synthetic.process, &switch, &synthetic.uses);
+        };
+        self.tick.tags = Tags { isolate, labels, state, class: 0 };
+        switch(self, true);
+        work(self);
+        switch(self, false);
+        self.tick.tags = Tags::default();
+    }
+
     /// Each function is on the line ten times its number in order of appearance.
     fn frame(&mut self, name: &str) -> u64 {
         let index = self.functions.iter().position(|known| known == name).unwrap_or_else(|| {
@@ -82,11 +114,8 @@ impl Synthetic {
             self.functions.push(name.clone());
             let addresses = address..address + FUNCTION_BYTES;
             self.recorder.add_answer(Answer::Symbol { module, addresses, name, linkage_name: String::new() });
-            let line = SourceLine {
-                name: String::new(),
-                file: "/src/demo.c".into(),
-                line: 10 * (number as u32 + 1),
-            };
+            let line =
+                SourceLine { name: String::new(), file: self.file.into(), line: 10 * (number as u32 + 1) };
             self.recorder.add_answer(Answer::Lines { module, address, lines: vec![line] });
             self.functions.len() - 1
         });
@@ -101,7 +130,7 @@ impl Synthetic {
 
     pub fn add_frames(&mut self, count: u64, frames: &[u64]) {
         for _ in 0..count {
-            self.recorder.add_sample(self.process, &self.tick, frames, &[]);
+            self.recorder.add_sample(self.process, &self.tick, frames, &self.uses);
             self.tick.time_ns += MS;
         }
     }
@@ -112,7 +141,7 @@ impl Synthetic {
         let Tick { thread, time_ns, tags, end, .. } = self.tick;
         let allocation =
             Allocation { thread, time_ns, tags, end, block: Block { id: time_ns, size, interval: 1 } };
-        self.recorder.add_allocation(self.process, &allocation, &frames, &[]);
+        self.recorder.add_allocation(self.process, &allocation, &frames, &self.uses);
         self.tick.time_ns += MS;
         time_ns
     }
@@ -122,9 +151,13 @@ impl Synthetic {
         self.tick.time_ns += MS;
     }
 
+    pub fn bytes(self) -> Vec<u8> {
+        self.recorder.finish(self.tick.time_ns).unwrap()
+    }
+
     pub fn save(self) -> Scratch {
         let scratch = crate::scratch();
-        scratch.write("tickscope.tks", self.recorder.finish(self.tick.time_ns).unwrap());
+        scratch.write("tickscope.tks", self.bytes());
         scratch
     }
 }
@@ -142,4 +175,24 @@ pub fn example() -> Scratch {
     recording.tick.end = WalkEnd::Depth;
     recording.add(5, &["eval", "copy"]);
     recording.save()
+}
+
+/// A hundred samples and three blocks over 105 ms: acme from 1 to 54 ms, zenith until 85, then another thread.
+pub fn tenants() -> Synthetic {
+    let mut recording = Synthetic::with_heap();
+    recording.tick.time_ns = MS;
+    recording.inside("acme", "running", |recording| {
+        recording.add(30, &["main", "eval", "copy"]);
+        let first = recording.allocate(1000, &["main", "eval"]);
+        recording.allocate(500, &["main", "eval", "copy"]);
+        recording.add(20, &["main", "eval", "eval"]);
+        recording.free(first);
+    });
+    recording.inside("zenith", "compiling", |recording| {
+        recording.allocate(200, &["main", "parse"]);
+        recording.add(30, &["main", "parse", "copy"]);
+    });
+    recording.thread(11, "sweeper");
+    recording.add(20, &["start", "sweep"]);
+    recording
 }

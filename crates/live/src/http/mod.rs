@@ -6,8 +6,11 @@ mod message;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
+
+use tickscope_probe::host::Unforked;
 
 use self::guard::Guard;
 pub use self::guard::{Access, Token};
@@ -112,9 +115,10 @@ impl Bound {
         let shared =
             Arc::new(Shared { guard: self.guard, handler: Box::new(handler), state: Latch::default() });
         shared.state.change(|state| state.is_listening = true);
-        let (ours, mut listener) = (Arc::clone(&shared), Some(self.listener));
+        let (ours, unforked) = (Arc::clone(&shared), Unforked::new(self.listener.as_fd()));
+        let mut listener = Some((self.listener, unforked));
         repeat("tickscope-http", own, move || {
-            let accepted = listener.as_ref().map(TcpListener::accept);
+            let accepted = listener.as_ref().map(|(listener, _)| listener.accept());
             if ours.state.change(|state| state.is_stopping) {
                 listener = None;
                 ours.state.change(|state| state.is_listening = false);

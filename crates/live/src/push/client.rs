@@ -15,7 +15,8 @@ use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 
 use crate::program::Packed;
 
-const TIME_TO_SEND: Duration = Duration::from_secs(15);
+/// A limit on the whole, or on looking up the name, would have the client start a thread and panic if it could not.
+const TIME_FOR_EACH_STEP: Duration = Duration::from_secs(15);
 /// A series can have 30. The rest are for the server's own and for those of samples.
 const MAX_LABELS: usize = 12;
 const MAX_VALUE_BYTES: usize = 1024;
@@ -60,6 +61,8 @@ impl Destination {
 pub(super) struct Refusal {
     pub why: String,
     pub is_final: bool,
+    /// The server may be well, and fail only on this profile.
+    pub is_of_profile: bool,
     pub retry_after: Option<Duration>,
 }
 
@@ -177,7 +180,11 @@ impl Client {
         // A redirect could take the profile or the credentials elsewhere.
         let mut config = Agent::config_builder()
             .tls_config(tls.build())
-            .timeout_global(Some(TIME_TO_SEND))
+            .timeout_connect(Some(TIME_FOR_EACH_STEP))
+            .timeout_send_request(Some(TIME_FOR_EACH_STEP))
+            .timeout_send_body(Some(TIME_FOR_EACH_STEP))
+            .timeout_recv_response(Some(TIME_FOR_EACH_STEP))
+            .timeout_recv_body(Some(TIME_FOR_EACH_STEP))
             .http_status_as_error(false)
             .max_redirects(0)
             .user_agent(concat!("tickscope/", env!("CARGO_PKG_VERSION")));
@@ -205,8 +212,12 @@ impl Client {
             .iter()
             .fold(request, |request, (name, value)| request.header(name, value))
             .send(&profile.bytes[..]);
-        let mut response =
-            sent.map_err(|error| Refusal { why: error.to_string(), is_final: false, retry_after: None })?;
+        let mut response = sent.map_err(|error| Refusal {
+            why: error.to_string(),
+            is_final: false,
+            is_of_profile: false,
+            retry_after: None,
+        })?;
         let (status, mut words) = (response.status(), Vec::new());
         let _ = response.body_mut().as_reader().take(200).read_to_end(&mut words);
         if status.is_success() {
@@ -225,6 +236,7 @@ impl Client {
                 .to_owned()
                 + advice,
             is_final: !status.is_server_error() && !matches!(status.as_u16(), 408 | 429),
+            is_of_profile: status == 500,
             retry_after: retry_after.map(Duration::from_secs),
         })
     }

@@ -100,27 +100,28 @@ impl Sender {
     fn send_one(&mut self) -> bool {
         self.state
             .wait_for(Duration::from_secs(3600), |state| state.queue.counts.waiting > 0 || state.has_cut_all);
-        let (profile, is_over) = self.state.change(|state| (state.queue.take(), state.has_cut_all));
+        let unix_ns = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_nanos() as u64);
+        let (profile, is_over) = self.state.change(|state| (state.queue.take(unix_ns), state.has_cut_all));
         let Some(profile) = profile else { return !is_over };
         let refusal = self.client.send(&profile).err();
         let is_retried = refusal.as_ref().is_some_and(|refusal| !refusal.is_final);
+        let was_failing = std::mem::replace(&mut self.is_failing, refusal.is_some());
+        // Before the queue is emptied, after which the process can exit.
+        if let Some(refusal) = refusal.as_ref().filter(|_| !was_failing) {
+            let fate = if is_retried { "Trying again" } else { "The profile is dropped" };
+            (self.say)(&format!("cannot push to {}: {}. {fate}.", self.client.server, refusal.why));
+        }
         let was_stopping = self.state.change(|state| {
-            if is_retried {
-                state.queue.put_back()
-            } else {
-                state.queue.settle(refusal.is_none())
+            match &refusal {
+                Some(refusal) if is_retried => state.queue.put_back(refusal.is_of_profile),
+                _ => state.queue.settle(refusal.is_none()),
             }
             state.is_stopping
         });
-        let was_failing = std::mem::replace(&mut self.is_failing, refusal.is_some());
         let Some(refusal) = refusal else {
             self.pause = FIRST_PAUSE;
             return true;
         };
-        if !was_failing {
-            let fate = if is_retried { "Trying again" } else { "The profile is dropped" };
-            (self.say)(&format!("cannot push to {}: {}. {fate}.", self.client.server, refusal.why));
-        }
         if is_retried {
             // Spread out, so that a fleet does not come back all at once.
             let spread = self.pause.mul_f64(0.75 + (RandomState::new().hash_one(0) % 500) as f64 / 1000.0);
@@ -156,19 +157,22 @@ impl Pusher {
         };
         let mut sender =
             Sender { client, state: Arc::clone(&state), say, pause: FIRST_PAUSE, is_failing: false };
-        let mut due = Instant::now() + interval;
+        let (mut due, mut is_last) = (Instant::now() + interval, false);
         repeat("tickscope-push", program.own_work, move || sender.send_one())?;
         repeat("tickscope-push", program.own_work, move || {
+            if is_last {
+                return false;
+            }
             let is_stopping = cutter
                 .state
                 .wait_for(due.saturating_duration_since(Instant::now()), |state| state.is_stopping);
-            let is_last = is_stopping || cutter.program.host.catch_up() == Status::Ended;
+            is_last = is_stopping || cutter.program.host.catch_up() == Status::Ended;
             // After a stall, the next interval is a whole one.
             due = Some(due + interval)
                 .filter(|&next| next > Instant::now() + interval / 2)
                 .unwrap_or(Instant::now() + interval);
             cutter.cut();
-            !is_last
+            true
         })?;
         Ok(Self { state, pid: std::process::id() })
     }

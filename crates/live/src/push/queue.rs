@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::program::Packed;
 
-/// At the usual interval this is most of the hour after which Pyroscope refuses a profile.
+/// Pyroscope refuses a profile that is an hour old.
+const MAX_AGE_NS: u64 = 55 * 60 * 1_000_000_000;
 const MAX_PROFILES: usize = 600;
 const MAX_BYTES: usize = 16 << 20;
 
@@ -41,12 +42,16 @@ impl Queue {
         self.counts.dropped > dropped
     }
 
-    pub fn take(&mut self) -> Option<Arc<Packed>> {
+    pub fn take(&mut self, unix_ns: u64) -> Option<Arc<Packed>> {
+        while self.profiles.front().is_some_and(|first| unix_ns.saturating_sub(first.from_ns) > MAX_AGE_NS) {
+            self.settle(false);
+        }
         self.is_first_taken = !self.profiles.is_empty();
         self.profiles.front().cloned()
     }
 
-    pub fn put_back(&mut self) {
+    pub fn put_back(&mut self, behind_the_others: bool) {
+        self.profiles.rotate_left(usize::from(behind_the_others).min(self.profiles.len()));
         self.is_first_taken = false;
         self.counts.retries += 1;
     }
@@ -78,11 +83,14 @@ mod tests {
                     queue.add(Packed { bytes: vec![0; size], is_empty: false, from_ns, until_ns: 0 }),
                     from_ns >= room
                 );
-                assert_eq!(queue.take().unwrap().from_ns, 0);
+                assert_eq!(queue.take(0).unwrap().from_ns, 0);
             }
             queue.settle(true);
-            assert_eq!(queue.take().unwrap().from_ns, 6);
+            assert_eq!(queue.take(0).unwrap().from_ns, 6);
             assert_eq!(queue.counts, Counts { sent: 1, dropped: 5, waiting: room - 1, retries: 0 });
+            queue.put_back(true);
+            assert_eq!(queue.take(MAX_AGE_NS + 9).unwrap().from_ns, 9);
+            assert_eq!(queue.counts, Counts { sent: 1, dropped: 7, waiting: room - 3, retries: 1 });
         }
     }
 }

@@ -80,6 +80,12 @@ impl Routes {
         answer.unwrap_or_else(|refusal| refusal)
     }
 
+    /// For a thread of someone else's server.
+    pub fn respond_for_host(&self, request: &Request) -> Response {
+        let answer = crate::on_own_thread(self.program.own_work, || self.respond(request, &|| true));
+        answer.unwrap_or_else(|| Response::error(503, "busy", "no thread could be started; try again"))
+    }
+
     /// Why nothing can be answered now, if that is so.
     fn check_status(&self) -> Result<Status, &'static str> {
         match self.program.host.catch_up() {
@@ -163,11 +169,11 @@ impl Routes {
         if isolate.is_none() && cleared.is_empty() && times == (0..u64::MAX) {
             return Ok(recording);
         }
-        let wants = |process: u32, id: u64, time_ns: u64| {
+        let since = |process: u32, id: u64| {
             let own = Some(IsolateId { pid: recording.contents.processes[process as usize].pid, id });
-            if isolate.is_some() { own == isolate } else { time_ns >= cleared_at(own) }
+            (isolate.is_none() || own == isolate).then(|| cleared_at(own))
         };
-        recording.subset(times, wants).map_err(|error| failed(io::Error::other(error)))
+        recording.subset(times, since).map_err(|error| failed(io::Error::other(error)))
     }
 
     /// No format is the recording itself.

@@ -10,6 +10,7 @@ use crate::model::{Event, Profile};
 use crate::recording::{Contents, SwitchAt};
 
 const MAX_STEPS: u64 = 1000;
+const MAX_NESTED: usize = 256;
 /// Over fewer periods than this, the CPU use would be mostly noise.
 const PERIODS_PER_STEP: u64 = 20;
 
@@ -43,7 +44,7 @@ pub(super) fn for_each_stay<'a>(
         let (earlier_ns, time_ns) = (*last_ns, time_ns.max(*last_ns));
         *last_ns = time_ns;
         match open.iter().rposition(|&(other, _)| other == isolate) {
-            _ if entered => open.push((isolate, time_ns)),
+            _ if entered => open.extend((open.len() < MAX_NESTED).then_some((isolate, time_ns))),
             Some(at) => {
                 open.drain(at..).try_for_each(|(isolate, from)| tell(thread, isolate, from, time_ns))?
             }

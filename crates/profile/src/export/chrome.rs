@@ -41,15 +41,15 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     } else {
         format!(" (1 µs of a slice is 1 of {})", metric.name())
     };
-    let in_use: BTreeSet<u32> = contents.threads.iter().map(|thread| thread.process).collect();
-    for process in in_use.into_iter().map(|process| process as usize) {
+
+    for process in profile.processes().into_iter().map(|process| process as usize) {
         events.add(metadata(
             "process_name",
             (pids[process], pids[process]),
             &(contents.processes[process].name.clone() + &scale),
         ))?;
     }
-    for thread in profile.rows.iter().map(|(row, _)| row.thread).collect::<BTreeSet<_>>() {
+    for thread in profile.threads() {
         events.add(metadata("thread_name", ids(thread), &contents.threads[thread as usize].name))?;
     }
 
@@ -58,19 +58,18 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let heads = stacks.labels.iter().map(|label| {
         open_json(json!({"name": label.name, "cat": label.kind.map_or("mark", |kind| kind.name())}))
     });
-    let (heads, mut last) = (Vec::from_iter(heads), vec![None; contents.threads.len()]);
-    let mut go_on = |thread: u32, next| {
+    let heads = Vec::from_iter(heads);
+    // Thread after thread, because DevTools pairs beginnings with ends whatever their thread.
+    layout.for_each_thread(|thread, spans| {
         let (pid, tid) = ids(thread);
-        layout.go_on(std::mem::replace(&mut last[thread as usize], next), next, |visit, label, at| {
+        layout.for_each_edge(spans, |visit, label, at| {
             let (head, phase) = (&heads[label as usize], if visit == Visit::Enter { 'B' } else { 'E' });
             events.add(format_args!(
                 r#"{head},"ph":"{phase}","pid":{pid},"tid":{tid},"ts":{}}}"#,
                 Microseconds(layout.nanoseconds(at))
             ))
         })
-    };
-    layout.for_each_span(|thread, span| go_on(thread, Some(span)))?;
-    (0..contents.threads.len() as u32).try_for_each(|thread| go_on(thread, None))?;
+    })?;
 
     let mut named = BTreeSet::new();
     for_each_stay(profile, |Stay { thread, isolate, times }| {

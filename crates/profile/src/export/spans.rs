@@ -33,7 +33,7 @@ impl Layout<'_> {
     }
 
     /// Visits the spans with their threads. Each thread's are in order and never overlap.
-    pub fn for_each_span(&self, mut visit: impl FnMut(u32, Span) -> io::Result<()>) -> io::Result<()> {
+    fn for_each_span(&self, mut visit: impl FnMut(u32, Span) -> io::Result<()>) -> io::Result<()> {
         let &Self { profile, stacks, metric } = self;
         let mut ends = vec![0_u64; profile.contents.threads.len()];
         let mut lay = |thread: u32, node: Option<u32>, length: u64, sampled_at: u64| {
@@ -81,18 +81,25 @@ impl Layout<'_> {
         ranks
     }
 
-    /// The threads that have spans, heaviest first, each with how many it has at most.
-    pub fn threads(&self) -> Vec<(u32, u64)> {
+    /// The threads that have spans, heaviest first, each with how many if that can matter.
+    fn threads(&self) -> io::Result<Vec<(u32, u64)>> {
         let mut sums = BTreeMap::<u32, Totals>::new();
         self.profile.rows.iter().for_each(|&(row, totals)| *sums.entry(row.thread).or_default() += totals);
         let mut threads = Vec::from_iter(sums.into_iter().filter(|(_, totals)| self.metric.of(totals) > 0));
         threads.sort_by_key(|(_, totals)| std::cmp::Reverse(self.metric.of(totals)));
-        threads.into_iter().map(|(thread, totals)| (thread, self.metric.samples(&totals))).collect()
+        let mut counts = vec![0; self.profile.contents.threads.len()];
+        if self.metric.samples(&self.profile.totals()) > SPANS_PER_PASS {
+            self.for_each_span(|thread, _| {
+                counts[thread as usize] += 1;
+                Ok(())
+            })?;
+        }
+        Ok(threads.into_iter().map(|(thread, _)| (thread, counts[thread as usize])).collect())
     }
 
-    /// In the order of [`Self::threads`]. Only a few threads' spans are in memory at once.
+    /// Heaviest first. Only a few threads' spans are in memory at once.
     pub fn for_each_thread(&self, mut visit: impl FnMut(u32, &[Span]) -> io::Result<()>) -> io::Result<()> {
-        let threads = self.threads();
+        let threads = self.threads()?;
         let mut rest = &threads[..];
         while !rest.is_empty() {
             let sums = rest.iter().scan(0_u64, |sum, &(_, count)| {
@@ -112,24 +119,22 @@ impl Layout<'_> {
         Ok(())
     }
 
-    /// Tells of the frames that close and open, each with its label and position, as a thread goes from one span
-    /// to the next. `None` closes them all.
-    pub fn go_on(
+    /// Visits the frames that open and close over a thread's spans, each with its label and position.
+    pub fn for_each_edge(
         &self,
-        last: Option<Span>,
-        next: Option<Span>,
-        mut tell: impl FnMut(Visit, u32, u64) -> io::Result<()>,
+        spans: &[Span],
+        mut visit: impl FnMut(Visit, u32, u64) -> io::Result<()>,
     ) -> io::Result<()> {
-        let paths = &self.stacks.paths;
-        let mut go = |from: u32, to: u32, at: u64| {
-            paths.steps(from, to).into_iter().try_for_each(|(visit, node)| tell(visit, paths.key(node), at))
+        let (paths, mut open) = (&self.stacks.paths, 0);
+        let mut go = |to: u32, at: u64| {
+            paths
+                .steps(std::mem::replace(&mut open, to), to)
+                .into_iter()
+                .try_for_each(|(edge, node)| visit(edge, paths.key(node), at))
         };
-        match (last, next) {
-            (Some(last), Some(next)) if last.end == next.start => go(last.node, next.node, next.start),
-            _ => {
-                last.into_iter().try_for_each(|last| go(last.node, 0, last.end))?;
-                next.into_iter().try_for_each(|next| go(0, next.node, next.start))
-            }
-        }
+        spans.chunk_by(|first, second| first.end == second.start).try_for_each(|unbroken| {
+            unbroken.iter().try_for_each(|span| go(span.node, span.start))?;
+            go(0, unbroken[unbroken.len() - 1].end)
+        })
     }
 }

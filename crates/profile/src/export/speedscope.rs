@@ -37,15 +37,13 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         let (from, until) =
             spans.first().zip(spans.last()).map_or((0, 0), |(first, last)| (first.start, last.end));
         write!(out, "{}", open_json(heading(&name, from, until)))?;
-        let (mut events, mut last) = (List::begin(out, "events")?, None);
-        for next in spans.iter().copied().map(Some).chain([None]) {
-            layout.go_on(std::mem::replace(&mut last, next), next, |visit, frame, at| {
-                events.add(format_args!(
-                    r#"{{"type":"{}","frame":{frame},"at":{at}}}"#,
-                    if visit == Visit::Enter { 'O' } else { 'C' }
-                ))
-            })?;
-        }
+        let mut events = List::begin(out, "events")?;
+        layout.for_each_edge(spans, |visit, frame, at| {
+            events.add(format_args!(
+                r#"{{"type":"{}","frame":{frame},"at":{at}}}"#,
+                if visit == Visit::Enter { 'O' } else { 'C' }
+            ))
+        })?;
         events.end()?;
         write!(out, "}}")
     })?;

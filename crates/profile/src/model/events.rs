@@ -77,9 +77,10 @@ impl Profile<'_> {
             Entry::Free(free) => Some(Event::Free(free)),
             Entry::Switch(switch) => {
                 let process = self.contents.threads[switch.thread as usize].process;
-                let name = self.contents.name_of(process, switch.isolate)?;
-                let is_wanted =
-                    selection.isolates.is_empty() || selection.isolates.iter().any(|wanted| wanted == name);
+                let is_wanted = selection
+                    .isolates
+                    .as_ref()
+                    .is_none_or(|wanted| wanted.contains(&(process, switch.isolate)));
                 (is_wanted && selection.threads[switch.thread as usize]).then_some(Event::Switch(switch))
             }
         }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
+
 use super::{Profile, Row};
 use crate::recording::Contents;
 
@@ -42,7 +44,8 @@ pub(super) struct Selection {
     pub threads: Vec<bool>,
     tags: Vec<bool>,
     pub times: Range<u64>,
-    pub isolates: Vec<String>,
+    /// Processes and the ids of their isolates, unless all are kept.
+    pub isolates: Option<FxHashSet<(u32, u64)>>,
     /// For each leaf that is kept, the node that it is shown at.
     pub nodes: Vec<Option<u32>>,
 }
@@ -63,15 +66,24 @@ fn is_chosen(choices: &[String], id: u32, name: &str) -> bool {
 }
 
 impl Filter {
-    /// Its nodes are left to be filled in once they have names.
+    /// Its isolates and nodes are left to be filled in from the profile.
     pub(super) fn select(&self, contents: &Contents) -> Selection {
         Selection {
             threads: self.wanted_threads(contents),
             tags: self.wanted_tags(contents),
             times: self.wanted_times(contents),
-            isolates: self.isolates.clone(),
+            isolates: None,
             nodes: Vec::new(),
         }
+    }
+
+    /// Under a filter of tags or functions, only those that have a sample left.
+    pub(super) fn wanted_isolates(&self, profile: &Profile<'_>) -> Option<FxHashSet<(u32, u64)>> {
+        let has_tags = [&self.isolates, &self.states, &self.classes].iter().any(|names| !names.is_empty())
+            || !self.labels.is_empty();
+        let tags = profile.rows.iter().map(|(row, _)| &profile.contents.tags[row.tags as usize]);
+        (has_tags || self.focus.is_some() || self.ignore.is_some())
+            .then(|| tags.map(|tags| (tags.process, tags.isolate)).collect())
     }
 
     fn wanted_threads(&self, contents: &Contents) -> Vec<bool> {

@@ -10,6 +10,7 @@ mod regions;
 mod resolve;
 mod ticks;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -304,6 +305,7 @@ impl<'a> Profile<'a> {
         profile.rows.retain_mut(|(row, _)| {
             profile.selection.nodes[row.node as usize].map(|node| row.node = node).is_some()
         });
+        profile.selection.isolates = filter.wanted_isolates(&profile);
         profile.rows.sort_unstable_by_key(|&(row, _)| row);
         let counts = [(profile.regions.len() as u64, "region"), (profile.functions.len() as u64, "function")];
         profile.stages.push(Stage::since(&mut began, "name regions", &counts));
@@ -335,6 +337,15 @@ impl<'a> Profile<'a> {
 
     pub fn totals(&self) -> Totals {
         self.rows.iter().map(|&(_, totals)| totals).sum()
+    }
+
+    /// Those that have rows.
+    pub fn threads(&self) -> BTreeSet<u32> {
+        self.rows.iter().map(|(row, _)| row.thread).collect()
+    }
+
+    pub fn processes(&self) -> BTreeSet<u32> {
+        self.threads().into_iter().map(|thread| self.contents.threads[thread as usize].process).collect()
     }
 
     /// The rows that have some of a metric.

@@ -399,6 +399,11 @@ impl Start {
         self.heap_interval != 0
     }
 
+    /// The difference between its two clocks, which only the pieces of one run share.
+    pub fn run(&self) -> u64 {
+        self.unix_time_ns.wrapping_sub(self.time_ns)
+    }
+
     /// A time of this recording's, in nanoseconds since 1970.
     pub fn to_unix(&self, time_ns: u64) -> u64 {
         self.unix_time_ns.saturating_add(time_ns).saturating_sub(self.time_ns)

@@ -16,11 +16,11 @@ const OF_THE_WHOLE: [Counter; 4] =
 impl Recording {
     /// Nothing of the runtime's that only other samples used is copied: one tenant's profile must not name another's code.
     /// Blocks that were allocated earlier and were still live are carried over.
-    /// `wants` is given an entry's process, isolate and time.
+    /// `since` is given a process and an isolate, and says from when that is wanted, if at all.
     pub fn subset(
         &self,
         times: Range<u64>,
-        wants: impl Fn(u32, u64, u64) -> bool,
+        since: impl Fn(u32, u64) -> Option<u64>,
     ) -> Result<Self, ReadError> {
         let contents = &self.contents;
         let mut out = ChunkWriter::new(Vec::new());
@@ -33,15 +33,26 @@ impl Recording {
         let (mut threads, mut made) = (vec![None; contents.threads.len()], [0; 3]);
         let (mut ids, mut steps) = (FxHashSet::default(), Steps::default());
         let mut resolver = Resolver::new(contents);
-        let (carried, mut blocks) = (self.live_at(times.start)?, FxHashMap::default());
+        let since = |thread: u32, isolate: u64| {
+            Some(since(contents.threads[thread as usize].process, isolate)?.max(times.start))
+        };
+        let (carried, mut blocks) = (
+            self.live_at(|block| since(block.thread, contents.tags[block.tags as usize].isolate))?,
+            FxHashMap::default(),
+        );
         self.for_each(&mut |_| {}, |entry| {
             let mut entry = match entry {
                 Entry::Sample(sample) => sample.within(&times).map(Entry::Sample),
-                Entry::Allocation(allocation) if carried.contains(&allocation.block) => Some(*entry),
+                &Entry::Allocation(allocation) if carried.contains_key(&allocation.block) => {
+                    Some(Entry::Allocation(AllocationAt { is_carried: true, ..allocation }))
+                }
                 _ => times.contains(&entry.time_ns()).then_some(*entry),
             };
             let Some(entry) = &mut entry else { return };
-            let time_ns = entry.time_ns();
+            let (time_ns, is_carried) = (
+                entry.time_ns(),
+                matches!(entry, Entry::Allocation(block) if carried.contains_key(&block.block)),
+            );
             let (thread, isolate) = match entry {
                 Entry::Sample(SampleAt { thread, tags, .. })
                 | Entry::Allocation(AllocationAt { thread, tags, .. }) => {
@@ -54,7 +65,7 @@ impl Recording {
                 }
             };
             let record = &contents.threads[*thread as usize];
-            if !wants(record.process, isolate, time_ns) {
+            if since(*thread, isolate).is_none_or(|since_ns| time_ns < since_ns && !is_carried) {
                 return;
             }
             let mut next = |kind: usize| {
@@ -117,14 +128,21 @@ impl Recording {
         Self::from_bytes(out.finish()?)
     }
 
-    fn live_at(&self, time_ns: u64) -> Result<FxHashSet<u64>, ReadError> {
-        let mut live = FxHashSet::default();
-        if time_ns > 0 && self.contents.allocation_count > 0 {
+    /// The blocks that were live, each at a time of its own.
+    fn live_at(
+        &self,
+        moment: impl Fn(&AllocationAt) -> Option<u64>,
+    ) -> Result<FxHashMap<u64, u64>, ReadError> {
+        let mut live = FxHashMap::default();
+        if self.contents.allocation_count > 0 {
             self.for_each(&mut |_| {}, |entry| match entry {
-                _ if entry.time_ns() >= time_ns => {}
-                Entry::Allocation(allocation) => _ = live.insert(allocation.block),
-                Entry::Free(free) => _ = live.remove(&free.block),
-                Entry::Sample(_) | Entry::Switch(_) => {}
+                Entry::Allocation(block) => {
+                    live.extend(moment(block).filter(|&at| block.time_ns < at).map(|at| (block.block, at)))
+                }
+                Entry::Free(free) if live.get(&free.block).is_some_and(|&at| free.time_ns < at) => {
+                    _ = live.remove(&free.block)
+                }
+                _ => {}
             })?;
         }
         Ok(live)

@@ -39,7 +39,12 @@ impl Host for SessionId {
 /// Like the collector's, this work is neither sampled nor counted as the program's.
 fn own_work(work: &mut dyn FnMut()) {
     let (_quiet, cpu_ns) = (Quiet::begin(), || sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0));
-    engine().roster.iter_mut().for_each(|roster| roster.ignore(sys::tid()));
+    {
+        // A scan may have found the thread first.
+        let engine = &mut *engine();
+        engine.roster.iter_mut().for_each(|roster| roster.ignore(sys::tid()));
+        engine.machine.iter_mut().for_each(|machine| machine.target.stop_interrupting(sys::tid()));
+    }
     let began_ns = cpu_ns();
     work();
     engine().collector_cpu_ns += cpu_ns().saturating_sub(began_ns);

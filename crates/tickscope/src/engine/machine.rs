@@ -48,7 +48,7 @@ pub(super) struct Machine {
     demand: Demand,
     sink: Sink,
     intake: Intake,
-    target: Target,
+    pub target: Target,
     next_scan_ns: u64,
     sweeping: Chore,
 }

@@ -82,7 +82,7 @@ impl Routes {
     /// Any number of threads can call it at once.
     pub fn respond(&self, method: &str, target: &str) -> Response {
         let _quiet = Quiet::begin();
-        Response(self.0.respond(&Request::new(method, target), &|| true))
+        Response(self.0.respond_for_host(&Request::new(method, target)))
     }
 
     /// Lets the viewer show source files that are in this folder. It shows none otherwise.

@@ -10,6 +10,7 @@ mod listener;
 mod perf;
 mod perf_pool;
 mod roster;
+mod unforked;
 
 use std::io;
 
@@ -20,6 +21,7 @@ pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf::PerfOpener;
 pub use perf_pool::PerfPool;
 pub use roster::Roster;
+pub use unforked::Unforked;
 
 use super::sys::{self, Errno};
 use super::timer;

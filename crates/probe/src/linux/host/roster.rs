@@ -75,7 +75,7 @@ impl Roster {
     }
 
     pub fn records(&self) -> impl Iterator<Item = &'static Thread> {
-        self.threads.values().map(|entry| entry.record)
+        self.threads.iter().filter(|(tid, _)| !self.ignored.contains(tid)).map(|(_, entry)| entry.record)
     }
 
     /// Arms the threads that have appeared, and lets go of those that have ended.

@@ -15,7 +15,7 @@ use crate::export::pprof::Values;
 use crate::recording::records::Start;
 use crate::runtime::Use;
 
-/// Past these, allocations are counted without their stacks.
+/// Past these, those that have been idle longest are counted without their stacks.
 const MAX_SITES: usize = 1 << 16;
 const MAX_DEPARTED: usize = 64;
 
@@ -46,10 +46,15 @@ fn add(sum: &mut [i64; 2], [objects, bytes]: [i64; 2]) {
     *sum = [sum[0].saturating_add(objects), sum[1].saturating_add(bytes)];
 }
 
+struct Site {
+    /// It stands for the others.
+    latest: Arc<Kept>,
+    sum: [i64; 2],
+}
+
 pub(super) struct Tally {
     start: Start,
-    /// Each with its first allocation, which stands for the rest.
-    sites: FxHashMap<(ProcessId, u64), (Arc<Kept>, [i64; 2])>,
+    sites: FxHashMap<(ProcessId, u64), Site>,
     other: [i64; 2],
     departed: VecDeque<(ProcessId, Known)>,
 }
@@ -60,11 +65,23 @@ impl Tally {
     }
 
     pub fn add(&mut self, process: ProcessId, site: u64, kept: &Arc<Kept>) {
-        let sum = match self.sites.len() < MAX_SITES || self.sites.contains_key(&(process, site)) {
-            true => &mut self.sites.entry((process, site)).or_insert_with(|| (Arc::clone(kept), [0; 2])).1,
-            false => &mut self.other,
-        };
-        add(sum, amounts(kept));
+        let site = self
+            .sites
+            .entry((process, site))
+            .or_insert_with(|| Site { latest: Arc::clone(kept), sum: [0; 2] });
+        site.latest = Arc::clone(kept);
+        add(&mut site.sum, amounts(kept));
+        if self.sites.len() > MAX_SITES {
+            let mut times = Vec::from_iter(self.sites.values().map(|site| site.latest.time_ns()));
+            let cut_ns = *times.select_nth_unstable(MAX_SITES / 4).1;
+            self.forget(|_, site| site.latest.time_ns() <= cut_ns);
+        }
+    }
+
+    fn forget(&mut self, is_forgotten: impl Fn(ProcessId, &Site) -> bool) {
+        self.sites
+            .extract_if(|&(process, _), site| is_forgotten(process, site))
+            .for_each(|(_, site)| add(&mut self.other, site.sum));
     }
 
     pub fn note_departure(&mut self, process: ProcessId, known: &Known) {
@@ -74,9 +91,7 @@ impl Tally {
         if self.departed.len() > MAX_DEPARTED
             && let Some((oldest, _)) = self.departed.pop_front()
         {
-            self.sites
-                .extract_if(|&(process, _), _| process == oldest)
-                .for_each(|(_, (_, sum))| add(&mut self.other, sum));
+            self.forget(|process, _| process == oldest);
         }
     }
 
@@ -84,7 +99,7 @@ impl Tally {
         let sites = self
             .sites
             .iter()
-            .map(|(&(process, _), (kept, sum))| (process, Arc::clone(kept), Part::Allocated(*sum)));
+            .map(|(&(process, _), site)| (process, Arc::clone(&site.latest), Part::Allocated(site.sum)));
         HeapState {
             start: self.start.clone(),
             end_ns,

@@ -9,9 +9,9 @@ use super::columns::{Columns, Table};
 use super::tables::Tables;
 use crate::model::{Event, Profile};
 
-/// Up to so many samples, steps are too short to notice. Beyond, they are long enough to bound the page.
-const MANY: u64 = 2_000_000;
-const STEPS: [u64; 2] = [1 << 20, 1 << 11];
+/// Up to so many samples, and blocks, each keeps its own time. Beyond, they are summed over steps to bound the page.
+const MANY: [u64; 2] = [2_000_000, 500_000];
+const STEPS: u64 = 1 << 11;
 
 fn signed(amount: u64) -> i64 {
     amount.min(1 << 60) as i64
@@ -89,8 +89,8 @@ impl Heap {
 
 pub(super) fn put(profile: &Profile<'_>, tables: &Tables<'_>, columns: &mut Columns) -> io::Result<()> {
     let (contents, totals) = (profile.contents, profile.totals());
-    let [sample_step_ns, heap_step_ns] = [totals.samples, totals.blocks]
-        .map(|count| contents.duration_ns() / STEPS[usize::from(count > MANY)] + 1);
+    let [sample_step_ns, heap_step_ns] = [(totals.samples, MANY[0]), (totals.blocks, MANY[1])]
+        .map(|(count, many)| if count > many { contents.duration_ns() / STEPS + 1 } else { 1 });
     let elapsed = |time_ns: u64| time_ns.saturating_sub(contents.start.time_ns);
     let mut ends =
         Vec::from_iter(contents.process_ends.iter().map(|end| (elapsed(end.time_ns), end.process)));

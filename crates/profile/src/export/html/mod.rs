@@ -74,7 +74,11 @@ impl Page {
                 .as_ref()
                 .is_some_and(|comparison| (process as usize) < comparison.processes_before)
         };
-        let threads = contents.threads.iter().map(|thread| {
+        let in_use = profile.threads();
+        let threads = (0..).zip(&contents.threads).map(|(number, thread)| {
+            if !in_use.contains(&number) {
+                return json!({"name": "", "tid": 0, "process": "", "pid": 0, "isBefore": false});
+            }
             let process = &contents.processes[thread.process as usize];
             json!({"name": inert(&thread.name), "tid": thread.tid, "process": inert(&process.name), "pid": process.pid, "isBefore": is_before(thread.process)})
         });
@@ -95,6 +99,7 @@ impl Page {
             "period": start.period_ns.max(if start.engine == "cpu-timer" { start.kernel_tick_ns } else { 0 }),
             "heapInterval": start.heap_interval,
             "liveAt": profile.heap.live_at_ns.map(|time_ns| time_ns - start.time_ns),
+            "peakAt": profile.heap.peak_ns.saturating_sub(start.time_ns),
             "metric": metric.name(),
             "metrics": Vec::from_iter(metrics.map(|metric| json!({"name": metric.name(), "title": metric.title(), "unit": metric.unit()}))),
             "quality": if is_empty { Vec::new() } else { profile.quality.summary(contents) },
@@ -112,11 +117,14 @@ impl Page {
         embed(out, "columns", |out| columns.write(out))?;
 
         writeln!(out, r#"<script type="module">"#)?;
-        let lines =
-            SCRIPTS.iter().flat_map(|script| script.lines()).filter(|line| !line.starts_with("import "));
-        lines
-            .map(|line| line.strip_prefix("export ").unwrap_or(line))
-            .try_for_each(|line| writeln!(out, "{line}"))?;
+        let mut is_in_import = false;
+        for line in SCRIPTS.iter().flat_map(|script| script.lines()) {
+            if is_in_import || line.starts_with("import ") {
+                is_in_import = !line.ends_with(';');
+            } else {
+                writeln!(out, "{}", line.strip_prefix("export ").unwrap_or(line))?;
+            }
+        }
         writeln!(out, "</script>")?;
         out.flush().map(|()| files_shown)
     }

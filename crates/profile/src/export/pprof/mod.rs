@@ -3,6 +3,7 @@
 mod messages;
 mod service;
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use flate2::Compression;
@@ -172,11 +173,14 @@ impl<'a> Encoder<'a> {
         // The first mapping is taken for the program. A main thread's root is in it, and other threads' in libc.
         let roots = (1..nodes.len() as u32).filter(|&node| nodes[node as usize].parent == 0);
         let is_library = |module: u32| contents.modules[module as usize].path.contains(".so");
-        let in_use = roots
-            .filter_map(|node| self.profile.location_of(node).module)
-            .chain(0..contents.modules.len() as u32);
-        let program = in_use.into_iter().find(|&module| !is_library(module));
-        let others = (0..contents.modules.len() as u32).filter(|&module| Some(module) != program);
+        let (processes, loads) = (self.profile.processes(), contents.loads.iter());
+        let loaded = BTreeSet::from_iter(
+            loads.filter(|load| processes.contains(&load.process)).map(|load| load.module),
+        );
+        let in_use =
+            roots.filter_map(|node| self.profile.location_of(node).module).chain(loaded.iter().copied());
+        let program = in_use.into_iter().find(|&module| loaded.contains(&module) && !is_library(module));
+        let others = loaded.iter().copied().filter(|&module| Some(module) != program);
         for (id, number) in (1..).zip(program.into_iter().chain(others)) {
             let module = &contents.modules[number as usize];
             self.mapping_ids[number as usize] = id;

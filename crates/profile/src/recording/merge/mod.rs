@@ -2,7 +2,7 @@
 
 mod part;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use tickscope_wire::Counter;
@@ -38,18 +38,36 @@ impl fmt::Display for MergeError {
 }
 
 impl Recording {
+    /// Whether both have some of one isolate's time in one run, which a merge would count twice.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let [first, second] = [&self.contents, &other.contents];
+        let isolates = |contents: &Contents| {
+            BTreeSet::from_iter(contents.tags.iter().map(|tags| tags.isolate).filter(|&id| id != 0))
+        };
+        let are_of_other_isolates = isolates(first).is_disjoint(&isolates(second))
+            && !isolates(first).is_empty()
+            && !isolates(second).is_empty();
+        first.start.run() == second.start.run()
+            && first.start.time_ns.max(second.start.time_ns) < first.end_ns.min(second.end_ns)
+            && !are_of_other_isolates
+    }
+
     /// It has the metrics that they all have. They keep their order and overlap by the calendar, but the time
-    /// between them is left out.
+    /// between runs is left out.
     pub fn merge(parts: &[Self], runs: Runs) -> Result<Self, MergeError> {
         let all: Vec<&Contents> = parts.iter().map(|part| &part.contents).collect();
         let mut order: Vec<usize> = (0..all.len()).collect();
         order.sort_by_key(|&index| all[index].start.unix_time_ns);
         let first = all[*order.first().ok_or(MergeError::NothingInCommon)?];
         let (mut beginnings, mut end_ns, mut left_out) = (vec![0; all.len()], first.start.unix_time_ns, 0);
+        let mut runs_left_out = BTreeMap::new();
         for &index in &order {
-            let began_ns = all[index].start.unix_time_ns - left_out;
-            beginnings[index] = began_ns.min(end_ns);
-            left_out += began_ns - beginnings[index];
+            let start = &all[index].start;
+            let own = runs_left_out.entry(start.run()).or_insert_with(|| {
+                left_out += start.unix_time_ns.saturating_sub(left_out).saturating_sub(end_ns);
+                left_out
+            });
+            beginnings[index] = start.unix_time_ns - *own;
             end_ns = end_ns.max(beginnings[index].saturating_add(all[index].duration_ns()));
         }
         if runs == Runs::KeepApart {

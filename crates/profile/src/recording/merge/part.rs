@@ -1,8 +1,9 @@
 //! Copying one recording into a merged one, with new numbers and times.
 
 use std::hash::Hash;
+use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Runs;
 use crate::recording::records::*;
@@ -11,6 +12,8 @@ use crate::recording::{
 };
 
 type Out = ChunkWriter<Vec<u8>>;
+/// A block's process and isolate, its time and its size.
+type BlockKey = ((u32, u64), u64, u64);
 
 /// Records that are written once for each run, and numbered in that order.
 struct Table<T>(FxHashMap<(u64, T), u32>);
@@ -35,8 +38,9 @@ pub(super) struct Merger {
     modules: Table<Module>,
     /// For each process, when it ended or was last recorded.
     last_seen: FxHashMap<u32, u64>,
-    /// The blocks that earlier parts left live, by process, time and size.
-    left_live: FxHashMap<(u32, u64, u64), Vec<u64>>,
+    left_live: FxHashMap<BlockKey, Vec<u64>>,
+    /// For each process and isolate, the times at which the last part that had it counted allocations.
+    counted: FxHashMap<(u32, u64), Range<u64>>,
     parts: u64,
     // How many have been written.
     texts: u32,
@@ -54,7 +58,7 @@ impl Merger {
     pub fn new(start: Start, runs: Runs) -> Self {
         let mut out = ChunkWriter::new(Vec::new());
         out.put(&start);
-        let (steps, last_seen, left_live, parts, texts, stacks, tags, code) = Default::default();
+        let (steps, last_seen, left_live, counted, parts, texts, stacks, tags, code) = Default::default();
         let (processes, threads, modules) =
             (Table(FxHashMap::default()), Table(FxHashMap::default()), Table(FxHashMap::default()));
         Self {
@@ -67,6 +71,7 @@ impl Merger {
             modules,
             last_seen,
             left_live,
+            counted,
             parts,
             texts,
             stacks,
@@ -79,9 +84,9 @@ impl Merger {
         let (contents, out) = (&part.contents, &mut self.out);
         let moved = |time_ns: u64| begins_ns.saturating_add(time_ns).saturating_sub(contents.start.time_ns);
         self.parts += 1;
-        // Pieces of one run have the same difference between their two clocks.
+
         let run = match self.runs {
-            Runs::Join => contents.start.unix_time_ns.wrapping_sub(contents.start.time_ns),
+            Runs::Join => contents.start.run(),
             Runs::KeepApart => self.parts,
         };
         // A recording's own processes stay apart, however alike they are.
@@ -102,10 +107,9 @@ impl Merger {
             .map(|thread| Thread { process: process(thread.process), ..thread.clone() });
         let threads: Vec<u32> = threads.map(|thread| self.threads.number(run, thread, out)).collect();
         // Without a build id, two files of one name may differ.
-        let modules = contents
-            .modules
-            .iter()
-            .map(|module| (if module.build_id.is_empty() { run } else { 0 }, module.clone()));
+        let modules = contents.modules.iter().map(|module| {
+            (if module.build_id.is_empty() || self.runs == Runs::KeepApart { run } else { 0 }, module.clone())
+        });
         let modules: Vec<u32> = modules.map(|(run, module)| self.modules.number(run, module, out)).collect();
 
         for load in &contents.loads {
@@ -189,7 +193,29 @@ impl Merger {
         owners: &[u32],
         moved: impl Fn(u64) -> u64,
     ) -> Result<(), ReadError> {
-        let mut live = FxHashMap::default();
+        let (contents, mut live) = (&part.contents, FxHashMap::default());
+        let holder = |thread: u32, tags: u32| (owners[thread as usize], contents.tags[tags as usize].isolate);
+        let key_of =
+            |block: &AllocationAt| (holder(block.thread, block.tags), moved(block.time_ns), block.size);
+        let (mut holders, mut carried) = (FxHashSet::default(), FxHashSet::default());
+        part.for_each(&mut |_| {}, |entry| match entry {
+            Entry::Sample(sample) => _ = holders.insert(holder(sample.thread, sample.tags)),
+            Entry::Allocation(block) => {
+                holders.insert(holder(block.thread, block.tags));
+                carried.extend(block.is_carried.then(|| key_of(block)));
+            }
+            Entry::Switch(_) | Entry::Free(_) => {}
+        })?;
+        // What an earlier piece left live and this one does not begin with was freed between them.
+        let (time_ns, counted) = (moved(contents.start.time_ns), &self.counted);
+        let is_gone = |key: &BlockKey| {
+            holders.contains(&key.0)
+                && !carried.contains(key)
+                && counted.get(&key.0).is_some_and(|times| times.end <= time_ns)
+        };
+        for block in self.left_live.extract_if(|key, _| is_gone(key)).flat_map(|(_, blocks)| blocks) {
+            self.steps.encode(&Entry::Free(FreeAt { block, time_ns }), &mut self.out);
+        }
         part.for_each(&mut |_| {}, |entry| {
             let time_ns = moved(entry.time_ns());
             let renumbered = |thread: u32, stack: u32, tags: u32| {
@@ -213,7 +239,7 @@ impl Merger {
                 }
                 Entry::Allocation(_) if !self.start.samples_heap() => return,
                 Entry::Allocation(allocation) => {
-                    let key = (owners[allocation.thread as usize], time_ns, allocation.size);
+                    let key = key_of(&allocation);
                     let known =
                         self.left_live.get_mut(&key).filter(|_| allocation.is_carried).and_then(Vec::pop);
                     live.insert(allocation.block, (key, known.unwrap_or(self.steps.last_block + 1)));
@@ -222,7 +248,10 @@ impl Merger {
                     }
                     let (thread, stack, tags) =
                         renumbered(allocation.thread, allocation.stack, allocation.tags);
-                    Entry::Allocation(AllocationAt { thread, stack, tags, time_ns, ..allocation })
+                    // One that was made just before its piece began can have reached the collector just after.
+                    let is_carried = allocation.is_carried
+                        && !self.counted.get(&key.0).is_some_and(|times| times.contains(&time_ns));
+                    Entry::Allocation(AllocationAt { thread, stack, tags, time_ns, is_carried, ..allocation })
                 }
                 Entry::Free(free) => {
                     let Some((_, block)) = live.remove(&free.block) else { return };
@@ -231,6 +260,8 @@ impl Merger {
             };
             self.steps.encode(&entry, &mut self.out);
         })?;
+        let times = moved(contents.start.heap_since_ns.max(contents.start.time_ns))..moved(contents.end_ns);
+        self.counted.extend(holders.into_iter().map(|holder| (holder, times.clone())));
         live.into_values().for_each(|(key, block)| self.left_live.entry(key).or_default().push(block));
         Ok(())
     }

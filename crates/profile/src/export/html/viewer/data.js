@@ -13,6 +13,7 @@ import { byId } from "./text.js";
  * @property {number} period
  * @property {number} heapInterval
  * @property {number | null} liveAt
+ * @property {number} peakAt
  * @property {string} metric
  * @property {Metric[]} metrics
  * @property {[string, string][]} quality

@@ -101,7 +101,7 @@ function tracksOfTime(steps, passes) {
     return rows.node.map((_, row) => (passes[row] ? ofOwner[ownerOf(row)] : -1));
   };
   const trackOfRow = [
-    addTracks("", () => 0, [["", about.threads.length > 1 ? "All threads" : ""]]),
+    addTracks("", () => 0, [["", new Set(rows.thread).size > 1 ? "All threads" : ""]]),
     addTracks(
       "isolate",
       (row) => rows.tags[row],

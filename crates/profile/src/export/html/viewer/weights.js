@@ -70,6 +70,9 @@ function ofTime(metric, { from, to }, passes) {
 /** How many changes have happened when the most is live. @param {Range} range @param {Uint8Array} passes */
 function changesToPeak({ from, to }, passes) {
   const { time, row, liveBytes } = heap;
+  // Functions that were left out of the page count toward the moment of the peak, as they do in a report.
+  if (from === -Infinity && to === Infinity && passes.every(Boolean))
+    return time.findLastIndex((at) => at <= about.peakAt) + 1;
   let [live, most, changes] = [0, -1, 0];
   for (let at = 0; at < time.length && time[at] < to; at++) {
     live += passes[row[at]] * liveBytes[at];

@@ -1,6 +1,8 @@
 //! What Tickscope costs. `cargo bench -- PART` runs one of the parts in `main`.
 //! Run it on a quiet machine: `cargo bench`. With `-- --quick` it only shows that it runs.
 
+mod viewer;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
@@ -287,6 +289,7 @@ fn main() {
         ("command", command as fn(&Bench)),
         ("heap", heap),
         ("annotate", annotate),
+        ("viewer", viewer::run),
         ("runtime", in_a_runtime),
         ("on-demand", on_demand),
     ];

@@ -1,0 +1,154 @@
+//! `tickscope diff`.
+
+use serde_json::{Value, json};
+use tickscope_profile::diff::Diff;
+use tickscope_profile::model::{Filter, Metric, Profile};
+use tickscope_profile::recording::Recording;
+use tickscope_testkit::{Run, Scratch};
+
+use crate::synthetic::Synthetic;
+use crate::{built, named};
+
+fn recording(counts: &[(&str, u64)]) -> Vec<u8> {
+    let mut recording = Synthetic::new();
+    counts.iter().for_each(|&(name, count)| recording.add(count, &["main", name]));
+    recording.bytes()
+}
+
+/// The functions have other addresses the second time.
+fn builds() -> Scratch {
+    let scratch = crate::scratch();
+    scratch.write(
+        "a.tks",
+        recording(&[("parse", 1000), ("steady", 1000), ("old", 400), ("lib.so+0x1230", 200)]),
+    );
+    scratch.write(
+        "b.tks",
+        recording(&[("lib.so+0x4560", 200), ("steady", 1010), ("parse", 2000), ("new", 100)]),
+    );
+    scratch
+}
+
+fn diff(scratch: &Scratch, words: &str) -> Value {
+    serde_json::from_str(&scratch.tickscope(&format!("diff --json {words}")).succeeds().stdout).unwrap()
+}
+
+fn significant(diff: &Value) -> Vec<(&str, i64)> {
+    let rows = diff["rows"].as_array().unwrap().iter().filter(|row| row["self"]["significant"] == true);
+    rows.map(|row| (row["name"].as_str().unwrap(), row["self"]["change"].as_i64().unwrap())).collect()
+}
+
+#[test]
+fn changes_are_ranked_and_told_from_noise() {
+    let scratch = builds();
+    let seen = diff(&scratch, "a.tks b.tks --metric samples");
+    assert_eq!(significant(&seen), [("parse", 1000), ("old", -400), ("new", 100)]);
+    assert_eq!(named(seen["rows"].as_array().unwrap(), "main")["total"]["change"], 710);
+    let text = scratch.tickscope("diff a.tks b.tks").succeeds().stdout;
+    let lines = Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")));
+    assert_eq!(lines[2], "Change CPU time: +710 ms (+27.3%)");
+    assert_eq!(
+        lines[5..7],
+        ["+1.00 s +100.0% ±196 ms 1.00 s 2.00 s parse", "-400 ms gone ±71.5 ms 400 ms 0 ns old"]
+    );
+    assert!(
+        !text.contains("steady")
+            && scratch.tickscope("diff a.tks b.tks --all").succeeds().stdout.contains("steady")
+    );
+    assert_eq!(significant(&diff(&scratch, "a.tks b.tks --metric samples --focus new")), [("new", 100)]);
+}
+
+#[test]
+fn the_threshold_sets_the_exit_status() {
+    let scratch = builds();
+    scratch.write(
+        "longer.tks",
+        recording(&[("parse", 3000), ("steady", 3000), ("old", 1200), ("lib.so+0x1230", 600)]),
+    );
+    for (words, status) in [
+        ("a.tks b.tks", 0),
+        ("a.tks b.tks --threshold 38", 1),
+        ("a.tks b.tks --threshold 39%", 0),
+        ("a.tks b.tks --threshold 28 --sort total --ignore parse", 0),
+        ("a.tks b.tks --threshold 0 --focus steady", 0),
+        ("a.tks longer.tks --threshold 150", 1),
+        ("a.tks longer.tks --threshold 0 --relative", 0),
+    ] {
+        let ran = scratch.tickscope(&format!("diff {words}")).run();
+        assert!(
+            ran.status == status && ran.stderr.contains("grew by more than") == (status == 1),
+            "{words}: {ran:?}"
+        );
+    }
+    scratch.write("empty.tks", recording(&[]));
+    scratch.tickscope("diff a.tks empty.tks --threshold 5").run().refused(1, "empty.tks has no samples");
+    scratch.tickscope("diff a.tks b.tks --metric live-bytes").run().refused(1, "has no allocations");
+    scratch.tickscope("diff a.tks missing.tks").run().refused(1, "missing.tks");
+}
+
+#[test]
+fn two_samplings_of_one_behaviour_rarely_differ_and_a_real_change_is_found() {
+    let mut seed = 1_u64;
+    let mut draw = |extra: u64| {
+        let mut recording = Synthetic::new();
+        for _ in 0..3000 {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            recording.add(1, &[&format!("f{}", ((seed >> 33) % 1600).isqrt())]);
+        }
+        recording.add(extra, &["f39"]);
+        Recording::from_bytes(recording.bytes()).unwrap()
+    };
+    let mut changed = |extra: u64| {
+        let recordings = [draw(0), draw(extra)];
+        let [before, after] = recordings
+            .each_ref()
+            .map(|recording| Profile::build(recording, &Filter::default(), &mut |_| {}).unwrap());
+        let functions = Diff::between(&before, &after, Metric::Cpu, false).functions;
+        Vec::from_iter(
+            functions.into_iter().filter(|function| function.own.is_real()).map(|function| function.name),
+        )
+    };
+    assert!((0..200).filter(|_| !changed(0).is_empty()).count() <= 2);
+    assert!((0..50).filter(|_| changed(150) == ["f39"]).count() >= 49);
+}
+
+#[test]
+fn an_exact_heap_has_no_noise() {
+    let scratch = crate::scratch();
+    for (file, size) in [("a.tks", 1000), ("b.tks", 1001)] {
+        let mut recording = Synthetic::with_heap();
+        recording.allocate(size, &["main", "load"]);
+        scratch.write(file, recording.bytes());
+    }
+    assert_eq!(significant(&diff(&scratch, "a.tks b.tks --metric live-bytes")), [("load", 1)]);
+}
+
+#[test]
+fn two_builds_of_a_real_program_match_by_name() {
+    let scratch = built("service.c");
+    scratch.build("service.c", "-O1 -no-pie -o other");
+    for (file, program, second) in [("a.tks", "service", 100), ("b.tks", "other", 600)] {
+        scratch
+            .tickscope(&format!("record -o {file} -- sh -c"))
+            .arg(format!("echo first 300 second {second} | ./{program}; :"))
+            .succeeds();
+    }
+    let seen = diff(&scratch, "a.tks b.tks --sort total");
+    let is_real = |name: &str| named(seen["rows"].as_array().unwrap(), name)["total"]["significant"] == true;
+    assert!(is_real("second") && !is_real("first"), "{seen}");
+}
+
+#[test]
+fn the_viewer_draws_the_same_difference() {
+    let scratch = builds();
+    scratch.tickscope("export -f html b.tks --base a.tks -o page.html").succeeds();
+    let Some(rows) = scratch.browse("comparison", "page.html", json!(null)) else { return };
+    let changes = Vec::from_iter(
+        rows.as_array()
+            .unwrap()
+            .iter()
+            .map(|row| Vec::from_iter(row.as_str().unwrap().split('|')))
+            .map(|cells| format!("{} {}", cells[6], cells[0])),
+    );
+    assert_eq!(changes[..4], ["parse +1.00 s", "old −400 ms", "new +100 ms", "steady ≈ +10.0 ms"]);
+}

@@ -1,0 +1,176 @@
+//! `record --push`, against a stand-in for Pyroscope.
+
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use tickscope_profile::export::pprof::{Limits, Sums};
+use tickscope_profile::model::{Filter, Metric, Profile};
+use tickscope_profile::recording::Recording;
+use tickscope_testkit::{Pprof, Pushed, Pyroscope, Run, tool, wait_until};
+
+use crate::built;
+use crate::service::Service;
+use crate::synthetic::Synthetic;
+
+#[test]
+fn intervals_meet_exactly_and_add_up_to_the_recording_despite_failures() {
+    let (server, scratch) = (Pyroscope::start(&[503, 429]), built("service.c"));
+    scratch.write("credentials", "user:pass:word\n");
+    let options = "--push-interval 1 --push-label region=eu --push-credentials credentials --push-header X-Scope-OrgID=7 --heap=1";
+    let mut service = Service::start_in(scratch, &format!("--push {}/ {options}", server.url()));
+    service.tell("keep 100");
+    wait_until("two intervals have arrived", || {
+        ["first 50", "churn 100"].into_iter().for_each(|line| _ = service.tell(line));
+        server.count() >= 4
+    });
+    ["release 30", "second 100"].into_iter().for_each(|line| _ = service.tell(line));
+    let ((scratch, ran), pushed) = (service.finish(), server.take());
+    assert!(
+        ran.stderr.contains(&format!("pushed {} profiles to {}, and dropped 0", pushed.len(), server.url())),
+        "{ran:?}"
+    );
+    assert!(ran.stderr.matches("Trying again").count() == 1 && !ran.stderr.contains('\x1b'), "{ran:?}");
+    assert!(
+        pushed
+            .iter()
+            .all(|pushed| pushed.series == "service{region=eu}" && pushed.headers["x-scope-orgid"] == "7")
+    );
+    assert_eq!(pushed[0].headers["authorization"], "Basic dXNlcjpwYXNzOndvcmQ=");
+
+    let (of_time, of_heap): (Vec<&Pushed>, Vec<&Pushed>) =
+        pushed.iter().partition(|pushed| pushed.profile.types.contains(&"cpu".into()));
+    for pair in of_time.windows(2).chain(of_heap.windows(2)) {
+        assert_eq!(
+            (pair[0].profile.time_ns + pair[0].profile.duration_ns, pair[0].until),
+            (pair[1].profile.time_ns, pair[1].from)
+        );
+    }
+    let sum = |kind: &str, name: &str| {
+        pushed.iter().map(|pushed| pushed.profile.sum(kind, name) as u64).sum::<u64>()
+    };
+    assert_eq!(
+        [sum("cpu", ""), sum("cpu", "second")],
+        [scratch.folded("").total(), scratch.folded("").through(&["second"])]
+    );
+    assert_eq!(sum("alloc_space", ""), scratch.folded("--metric alloc-bytes").total());
+    assert_eq!(
+        [of_heap[0], of_heap[1]].map(|pushed| pushed.profile.sum("inuse_space", "keep")),
+        [100_000; 2]
+    );
+}
+
+#[test]
+fn a_server_that_hangs_refuses_or_is_gone_costs_only_counted_profiles() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let (hanging, refusing) = (Pyroscope::start(&[0]), Pyroscope::start(&[401]));
+    let cases = [
+        (hanging.url(), "dropped 1"),
+        (refusing.url(), "check the credentials"),
+        (format!("http://{closed}"), "refused"),
+    ];
+    let services =
+        cases.map(|(url, words)| (Service::start(&format!("-q --push {url} --push-interval 600")), words));
+    std::thread::scope(|scope| {
+        for (mut service, words) in services {
+            scope.spawn(move || {
+                service.tell("first 100");
+                let (scratch, ran) = service.finish();
+                assert!(ran.stderr.contains(words) && ran.stderr.contains("pushed 0 profiles"), "{ran:?}");
+                assert!(scratch.folded("").through(&["first"]) > 0);
+            });
+        }
+    });
+}
+
+#[test]
+fn the_program_is_drained_while_the_server_hangs() {
+    let server = Pyroscope::start(&[0]);
+    // At this interval, the program waits for the collector whenever the rings are full.
+    let mut service = Service::start(&format!("--push {} --push-interval 1 --heap=1 --no-cpu", server.url()));
+    let (began, mut rounds) = (std::time::Instant::now(), 0);
+    while began.elapsed().as_millis() < 2000 {
+        service.tell("churn 5000");
+        rounds += 1;
+    }
+    let (scratch, ran) = service.finish();
+    assert!(ran.stderr.contains("pushed 0 profiles"), "{ran:?}");
+    assert_eq!(scratch.folded("--metric alloc-objects").at_leaf("churn"), 5000 * rounds);
+}
+
+#[test]
+fn tls_is_used_only_with_a_server_that_is_trusted() {
+    let (Some(_), scratch) = (tool("openssl"), built("service.c")) else { return };
+    let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+    for name in ["ca", "other"] {
+        scratch.shell_words(&format!("{request} -subj /CN={name} -keyout {name}.key -out {name}.pem"));
+    }
+    let extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    scratch.shell_words(&format!(
+        "{request} -subj /CN=server {extensions} -CA ca.pem -CAkey ca.key -keyout server.key -out server.pem"
+    ));
+    let (chain, key) = (
+        CertificateDer::from_pem_file(scratch.path("server.pem")).unwrap(),
+        PrivateKeyDer::from_pem_file(scratch.path("server.key")).unwrap(),
+    );
+    #[allow(deprecated, reason = "the client has the same provider")]
+    let config =
+        Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain], key).unwrap());
+    let server = Pyroscope::behind(&[], move |stream| {
+        Box::new(StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), stream))
+    });
+    let push = |words: &str| {
+        let mut command = scratch
+            .tickscope(&format!("record -q --push https://127.0.0.1:{} {words} -- sh -c", server.port));
+        let ran = command.arg("echo first 100 | ./service; :").env("SSL_CERT_FILE", "ca.pem").succeeds();
+        (server.take().len(), ran.stderr.contains("certificate"))
+    };
+    assert_eq!(
+        [push("--push-ca ca.pem"), push(""), push("--push-ca other.pem")],
+        [(1, false), (1, false), (0, true)]
+    );
+}
+
+#[test]
+fn mistakes_are_refused_before_the_program_runs() {
+    let (scratch, server) = (crate::scratch(), Pyroscope::start(&[]));
+    let (url, secure) = (server.url(), server.url().replace("http", "https"));
+    for (words, message) in [
+        (format!("127.0.0.1:{}", server.port), "give one such as"),
+        (url.replace("//", "//me:hunter2@"), "give them apart"),
+        (format!("{url} --push-service a{{b"), "use only letters"),
+        (format!("{url} --push-label a-b=c"), "a label's key"),
+        (format!("{url} --push-label a=b,c"), "with none of"),
+        (format!("{url} --push-interval 0.1"), "from 1 to 600"),
+        (format!("{url} --push-credentials missing"), "missing"),
+        (format!("{secure} --push-ca tickscope"), "name a PEM file"),
+    ] {
+        let ran = scratch.tickscope(&format!("record --push {words} -- touch ran")).run();
+        ran.refused(2, message);
+        assert!(!ran.stderr.contains("hunter2") && !scratch.path("ran").exists());
+    }
+}
+
+#[test]
+fn a_profile_beyond_a_server_s_limits_is_made_to_fit_with_its_total() {
+    let mut recording = Synthetic::new();
+    (1..=300).for_each(|count| recording.add(count, &["main", &format!("function_{count}")]));
+    recording.add(1000, &[&["main"][..], &["recurse"; 50], &["leaf"]].concat());
+    let recording = Recording::from_bytes(recording.bytes()).unwrap();
+    let profile = Profile::build(&recording, &Filter::default(), &mut |_| {}).unwrap();
+    for limits in [Limits { samples: 100, depth: 20, ..Limits::NONE }, Limits { bytes: 5000, ..Limits::NONE }]
+    {
+        let fitted = Pprof::parse(&Sums::of(&profile, Metric::Cpu).gzipped(limits).unwrap());
+        assert!(
+            fitted.samples.len() <= limits.samples
+                && fitted.plain_bytes <= limits.bytes
+                && fitted.deepest <= limits.depth
+        );
+        assert_eq!(
+            ["", "leaf", "function_300", "function_1"].map(|name| fitted.sum("samples", name)),
+            [46_150, 1000, 300, 0]
+        );
+        assert_eq!(fitted.sum("samples", "[truncated]") > 0, limits.depth == 20);
+    }
+}

@@ -1,0 +1,232 @@
+// What is done to the viewer, and what it has to show. The Rust tests make the pages.
+const assert = require("node:assert/strict");
+
+const isRed = ([red, green, blue]) => red > green + 20 && red > blue + 20;
+const isGreen = ([red, green, blue]) => green > red + 20 && green > blue + 20;
+const isBlue = ([red, green, blue]) => blue > red + 20 && blue > green;
+
+/** The table of functions under each state. */
+exports.tables = async (viewer, hashes) => {
+  await viewer.open();
+  const tables = [];
+  for (const hash of hashes) {
+    await viewer.page.evaluate(
+      (hash) => new Promise((onhashchange) => Object.assign(window, { onhashchange, location: hash })),
+      `#view=functions&${hash}`,
+    );
+    tables.push(await viewer.rows());
+  }
+  return tables;
+};
+
+/** On the recording that synthetic.rs calls `tenants`. */
+exports.mouse = async (viewer) => {
+  const { page } = viewer;
+  await viewer.open();
+  assert.match(await viewer.text("#summary"), /^CPU time: 100 ms in 100 samples/);
+  assert.deepEqual(await viewer.rows(".track > :first-child"), [
+    "Live heap|≤ 1.46 KiB",
+    "All threads|100 ms",
+    "Isolate acme|50.0 ms",
+    "Isolate zenith|30.0 ms",
+    "main 10|80.0 ms",
+    "sweeper 11|20.0 ms",
+  ]);
+  assert.equal(await viewer.text("#states"), "running\ncompiling\nno state");
+  await page.mouse.move(...(await viewer.point(0.6, 2)));
+  assert.equal(await viewer.text("#tip"), "parse\ndemo\nTotal 30.0 ms (30.0%)");
+  await viewer.shoot("flame");
+
+  await page.mouse.click(...(await viewer.point(0.1, 2)));
+  assert.match(await viewer.text("#focused"), /^eval · demo · Total 50.0 ms/);
+  assert.deepEqual(await viewer.rows("#source tr[data-amount]"), ["20|40.0%|100.0%|20|"]);
+  assert.deepEqual(await viewer.rows("#neighbours button"), ["100.0%|main", "40.0%|eval", "60.0%|copy", "40.0%|eval"]);
+  await page.mouse.move(...(await viewer.point(0.59, 3)));
+  assert.match(await viewer.text("#tip"), /^copy/);
+  await page.reload();
+  assert.match(await page.locator("[data-ready] #focused").innerText(), /^eval/);
+  await page.goBack();
+  assert.deepEqual(await viewer.state(), {});
+  assert.ok(await page.locator("#code").isHidden());
+
+  await page.fill("#search", "c.py");
+  assert.equal(await viewer.text("#matched"), "60.0% matches");
+  await page.fill("#search", "(");
+  assert.equal(await viewer.text("#matched"), "No match");
+  await page.fill("#search", "");
+  await page.check("#inverted");
+  await page.mouse.move(...(await viewer.point(0.1, 1)));
+  assert.match(await viewer.text("#tip"), /^copy\ndemo\nTotal 60.0 ms/);
+
+  await page.click("#tab-functions");
+  await viewer.drag(0.57, 0.78);
+  assert.deepEqual(
+    (await viewer.rows()).map((row) => row.split("|")[2]),
+    ["copy", "main", "parse"],
+  );
+  await viewer.shoot("range");
+  await page.click("#clear-filters");
+  await page.click("#sort-name");
+  assert.deepEqual(
+    (await viewer.rows()).map((row) => row.split("|")[2]),
+    ["copy", "eval", "main", "parse", "start", "sweep"],
+  );
+  await page.click("#sort-name");
+  await page.selectOption("#filter-label", "tenant=zenith");
+  assert.deepEqual(
+    (await viewer.rows()).map((row) => row.split("|")[2]),
+    ["parse", "main", "copy"],
+  );
+  await page.click("#clear-filters");
+  await page.click(".track button[title='sweeper 11']");
+  assert.match(await viewer.text("#summary"), /^CPU time: 20.0 ms/);
+  await page.selectOption("#metric", "live-bytes");
+  assert.match(await viewer.text("#empty"), /^Nothing/);
+  assert.deepEqual(await viewer.state(), {
+    view: "functions",
+    metric: "live-bytes",
+    thread: "11",
+    inverted: "1",
+    sort: "-name",
+  });
+  await page.click("#tab-quality");
+  assert.match(await viewer.text("#quality"), /Stacks\n100.0% whole/);
+};
+
+exports.keyboard = async (viewer) => {
+  const { page } = viewer;
+  const focused = async () => (await viewer.text("#focused")).split(" · ")[0];
+  const chosen = async () => (await viewer.rows("#grid-body [aria-selected=true]"))[0];
+  await viewer.open();
+  await viewer.press("ArrowDown", "ArrowDown", "ArrowRight");
+  assert.equal(await focused(), "parse");
+  await viewer.press("Enter");
+  assert.equal(await viewer.text("#code-name"), "parse");
+  await viewer.press("Backspace");
+  assert.equal(await focused(), "main");
+  await viewer.press("Escape", "Escape", "/", "s", "w", "Enter");
+  assert.equal(await focused(), "sweep");
+  await viewer.press("Escape", "Escape", "Escape");
+  assert.deepEqual(await viewer.state(), {});
+
+  await viewer.press("2", "ArrowDown", "ArrowDown");
+  assert.equal(await chosen(), "50.0 ms 50.0%||▾eval|demo");
+  await viewer.press("ArrowLeft", "ArrowDown", "ArrowRight", "ArrowRight");
+  assert.equal(await chosen(), "30.0 ms 30.0%|30.0 ms 30.0%|copy|demo");
+  await viewer.state();
+  await page.reload();
+  await page.waitForSelector("[data-ready]");
+  assert.equal(await chosen(), "30.0 ms 30.0%|30.0 ms 30.0%|copy|demo");
+  await viewer.press("3", "ArrowDown", "ArrowRight");
+  assert.deepEqual((await viewer.rows()).slice(0, 3), [
+    "60.0 ms 60.0%|▾copy|demo",
+    "30.0 ms 30.0%|▸eval|demo",
+    "30.0 ms 30.0%|▸parse|demo",
+  ]);
+  await viewer.press("]", "m");
+  assert.match(await viewer.text("#summary"), /^Samples: 1[01] in/);
+
+  const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+  const light = await background();
+  await page.emulateMedia({ colorScheme: "dark" });
+  await page.waitForSelector("[data-theme=dark]");
+  assert.notEqual(await background(), light);
+  await viewer.press("?");
+  await viewer.shoot("keys");
+  await viewer.press("Escape", "d");
+  assert.equal(await background(), light);
+};
+
+/** Every view is opened on each name, and the driver sees to it that no script ran. */
+exports.names = async (viewer, names) => {
+  await viewer.open("view=functions&sort=-self");
+  const shown = (await viewer.rows()).map((row) => row.split("|")[2]);
+  for (const name of names) {
+    assert.ok(shown.includes(name), `${name} is not in ${shown}`);
+    await viewer.page.locator("#grid-body > *").nth(shown.indexOf(name)).click();
+    assert.equal(await viewer.text("#code-name"), name);
+  }
+  await viewer.press("1", "ArrowDown", "ArrowDown", "Enter", "2", "3", "5");
+  assert.equal(await viewer.page.locator("script:not([type]), img").count(), 0);
+};
+
+exports.deep = async (viewer) => {
+  await viewer.open("search=leaf");
+  assert.match(await viewer.text("#above"), /^↑ (59|60),\d+ more levels/);
+  await viewer.press("/", "Enter");
+  assert.match(await viewer.text("#focused"), /^leaf/);
+  await viewer.press("i", "2");
+  assert.ok((await viewer.rows()).some((row) => row.includes("leaf")));
+};
+
+/** On the recordings of diff.rs. */
+exports.comparison = async (viewer) => {
+  await viewer.open();
+  assert.match(await viewer.text("#summary"), /^CPU time: 2.60 s → 3.31 s \(\+710 ms\)/);
+  const colours = [await viewer.colour(0.2, 2), await viewer.colour(0.6, 2), await viewer.colour(0.9, 2)];
+  assert.ok(isRed(colours[0]) && new Set(colours[1]).size === 1 && isBlue(colours[2]), JSON.stringify(colours));
+  await viewer.shoot("flame");
+  await viewer.press("4");
+  await viewer.shoot("table");
+  return viewer.rows();
+};
+
+/** A real recording, in which `hot` is compiled guest code. Returns its source and instructions. */
+exports.runtime = async (viewer, { hot, tracks }) => {
+  await viewer.open();
+  await viewer.shoot("opened");
+  const labels = (await viewer.rows(".track > :first-child")).join("\n");
+  for (const track of tracks) assert.ok(labels.includes(track), labels);
+  await viewer.page.fill("#search", `^${hot}$`);
+  await viewer.press("Enter", "Escape");
+  assert.equal(await viewer.text("#code-name"), hot);
+  const seen = {
+    source: await viewer.rows("#source tr[data-amount]"),
+    instructions: await viewer.rows("#assembly tr[data-amount]"),
+  };
+  await viewer.shoot("code");
+  await viewer.press("i");
+  const [colour, legend] = [await viewer.colour(0.05, 1), await viewer.text("#legend")];
+  await viewer.press("d", "n", "2");
+  await viewer.shoot("dark");
+  return { ...seen, legend, isHottestGreen: isGreen(colour) };
+};
+
+/** The page of a running program, whose count of samples has to grow. */
+exports.live = async (viewer) => {
+  await viewer.open("view=functions");
+  const count = async () => Number(/in ([\d,]+) sample/.exec(await viewer.text("#summary"))[1].replaceAll(",", ""));
+  for (const first = await count(); (await count()) <= first; ) {
+    await Promise.all([viewer.page.waitForEvent("load"), viewer.page.click("#refresh")]);
+    await viewer.page.waitForSelector("[data-ready]");
+  }
+  return viewer.rows();
+};
+
+/** Milliseconds until the browser has drawn what was asked for. */
+exports.speed = async (viewer) => {
+  await viewer.page.addInitScript(() => {
+    window.drawn = () => new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))));
+    new MutationObserver(() => (window.firstPaint ??= window.drawn())).observe(document, {
+      subtree: true,
+      attributeFilter: ["data-ready"],
+    });
+    for (const kind of ["click", "input", "keydown", "pointerup"]) {
+      addEventListener(kind, ({ timeStamp }) => (window.took = window.drawn().then((time) => time - timeStamp)), true);
+    }
+  });
+  await viewer.open();
+  const slowest = async (...actions) => {
+    const times = [];
+    for (const action of actions) times.push(await action().then(() => viewer.page.evaluate(() => window.took)));
+    return Math.max(...times);
+  };
+  const click = (share, level) => async () => viewer.page.mouse.click(...(await viewer.point(share, level)));
+  return {
+    paint: await viewer.page.evaluate(() => window.firstPaint),
+    zoom: await slowest(click(0.05, 3), click(0.05, 5), click(0.5, 4), () => viewer.press("Escape")),
+    search: await slowest(...["f", "f1", "_12", "[0-3]+5$", ""].map((text) => () => viewer.page.fill("#search", text))),
+    range: await slowest(() => viewer.drag(0.2, 0.7)),
+    invert: await slowest(() => viewer.page.click("#inverted")),
+  };
+};
