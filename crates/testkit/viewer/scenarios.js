@@ -124,7 +124,7 @@ exports.keyboard = async (viewer) => {
     "30.0 ms 30.0%|▸parse|demo",
   ]);
   await viewer.press("]", "m");
-  assert.match(await viewer.text("#summary"), /^Samples: 1[01] in/);
+  assert.match(await viewer.text("#summary"), /^Samples: 1[01] ·/);
 
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();

@@ -74,17 +74,12 @@ fn recording(samples: u64) -> Vec<u8> {
 pub fn run(bench: &Bench) {
     let scratch = Scratch::with(env!("CARGO_BIN_EXE_tickscope"));
     scratch.write("tickscope.tks", recording((1e6 * bench.effort) as u64));
-    for format in ["html", "chrome", "cpuprofile", "speedscope", "firefox", "profile-json"] {
-        bench.show(&format!("Exporting a million samples as {format}"), "s", || {
-            let began = Instant::now();
-            scratch.tickscope(&format!("export -f {format} -o /dev/null")).succeeds();
-            began.elapsed().as_secs_f64()
-        });
-    }
-    scratch.tickscope("export -f html -o page.html").succeeds();
-    bench.show("The viewer's page for them", "MiB", || {
-        scratch.read("page.html").len() as f64 / f64::from(1 << 20)
+    bench.show("Making the viewer's page for a million samples", "s", || {
+        let began = Instant::now();
+        scratch.tickscope("export -f html -o page.html").succeeds();
+        began.elapsed().as_secs_f64()
     });
+    bench.show("Its size", "MiB", || scratch.read("page.html").len() as f64 / f64::from(1 << 20));
     let Some(runs) =
         (0..bench.runs).map(|_| scratch.browse("speed", "page.html", ().into())).collect::<Option<Vec<_>>>()
     else {

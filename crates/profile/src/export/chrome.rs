@@ -11,7 +11,7 @@ use super::activity::{Stay, distinct_ids, for_each_stay, usage};
 use super::spans::Layout;
 use crate::model::{Metric, Profile};
 use crate::text::{json, open_json};
-use crate::tree::{Grouping, Stacks, Visit};
+use crate::tree::{Grouping, Stacks};
 
 /// Slices of one track must nest, and a sample can straddle an isolate's entry. So a thread's stays in isolates have
 /// a track of their own, whose id is this much higher. No real id is.
@@ -58,17 +58,13 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let heads = stacks.labels.iter().map(|label| {
         open_json(json!({"name": label.name, "cat": label.kind.map_or("mark", |kind| kind.name())}))
     });
-    let heads = Vec::from_iter(heads);
+    let heads = Vec::from_iter(heads.map(|head| ['B', 'E'].map(|phase| format!(r#"{head},"ph":"{phase}""#))));
     // Thread after thread, because DevTools pairs beginnings with ends whatever their thread.
     layout.for_each_thread(|thread, spans| {
         let (pid, tid) = ids(thread);
-        layout.for_each_edge(spans, |visit, label, at| {
-            let (head, phase) = (&heads[label as usize], if visit == Visit::Enter { 'B' } else { 'E' });
-            events.add(format_args!(
-                r#"{head},"ph":"{phase}","pid":{pid},"tid":{tid},"ts":{}}}"#,
-                Microseconds(layout.nanoseconds(at))
-            ))
-        })
+        let tail =
+            |at: u64| format!(r#","pid":{pid},"tid":{tid},"ts":{}}}"#, Microseconds(layout.nanoseconds(at)));
+        layout.write_edges(spans, &heads, tail, &mut events)
     })?;
 
     let mut named = BTreeSet::new();

@@ -1,4 +1,4 @@
-//! Each region of code with its ticks. docs/formats.md describes it.
+//! Each region of code with its ticks. docs/exports.md describes it.
 
 use std::io::{self, Write};
 

@@ -4,8 +4,9 @@
 //! not time is laid end to end, stack by stack.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Write};
 
+use super::List;
 use crate::model::{Event, Metric, Profile, Totals};
 use crate::tree::{Stacks, Visit};
 
@@ -119,18 +120,23 @@ impl Layout<'_> {
         Ok(())
     }
 
-    /// Visits the frames that open and close over a thread's spans, each with its label and position.
-    pub fn for_each_edge(
+    /// Writes an item for each frame that opens or closes over a thread's spans. There are many, so each is only
+    /// two texts joined: one of its label's two in `heads`, and what `tail` gives for its position.
+    pub fn write_edges(
         &self,
         spans: &[Span],
-        mut visit: impl FnMut(Visit, u32, u64) -> io::Result<()>,
+        heads: &[[String; 2]],
+        tail: impl Fn(u64) -> String,
+        list: &mut List<'_, impl Write>,
     ) -> io::Result<()> {
         let (paths, mut open) = (&self.stacks.paths, 0);
         let mut go = |to: u32, at: u64| {
-            paths
-                .steps(std::mem::replace(&mut open, to), to)
-                .into_iter()
-                .try_for_each(|(edge, node)| visit(edge, paths.key(node), at))
+            let (steps, mut ending) = (paths.steps(std::mem::replace(&mut open, to), to), None);
+            steps.into_iter().try_for_each(|(edge, node)| {
+                let out = list.next_item()?;
+                out.write_all(heads[paths.key(node) as usize][usize::from(edge == Visit::Leave)].as_bytes())?;
+                out.write_all(ending.get_or_insert_with(|| tail(at)).as_bytes())
+            })
         };
         spans.chunk_by(|first, second| first.end == second.start).try_for_each(|unbroken| {
             unbroken.iter().try_for_each(|span| go(span.node, span.start))?;

@@ -8,7 +8,7 @@ use super::List;
 use super::spans::Layout;
 use crate::model::{Metric, Profile};
 use crate::text::{json, open_json};
-use crate::tree::{Grouping, Stacks, Visit};
+use crate::tree::{Grouping, Stacks};
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
     let (contents, stacks) =
@@ -30,6 +30,10 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         let unit = if metric.unit() == "count" { "none" } else { metric.unit() };
         json!({"type": "evented", "name": name, "unit": unit, "startValue": from, "endValue": until})
     };
+    let heads = Vec::from_iter(
+        (0..stacks.labels.len())
+            .map(|frame| ['O', 'C'].map(|kind| format!(r#"{{"type":"{kind}","frame":{frame},"at":"#))),
+    );
     layout.for_each_thread(|thread, spans| {
         let (thread, out) = (&contents.threads[thread as usize], profiles.next_item()?);
         let process = &contents.processes[thread.process as usize];
@@ -38,12 +42,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
             spans.first().zip(spans.last()).map_or((0, 0), |(first, last)| (first.start, last.end));
         write!(out, "{}", open_json(heading(&name, from, until)))?;
         let mut events = List::begin(out, "events")?;
-        layout.for_each_edge(spans, |visit, frame, at| {
-            events.add(format_args!(
-                r#"{{"type":"{}","frame":{frame},"at":{at}}}"#,
-                if visit == Visit::Enter { 'O' } else { 'C' }
-            ))
-        })?;
+        layout.write_edges(spans, &heads, |at| format!("{at}}}"), &mut events)?;
         events.end()?;
         write!(out, "}}")
     })?;

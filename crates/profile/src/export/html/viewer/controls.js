@@ -202,7 +202,8 @@ function summary() {
   }
   const began = new Date(about.startUnixMs).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
   const recorded = `${about.isLive ? "live, the last" : "recorded for"} ${quantity(about.duration, "nanoseconds")}, from ${began}`;
-  return `${title}: ${quantity(calls.whole[AMOUNT], unit)} in ${counted(chosenWeights().sampleCount, "sample")} · ${recorded}`;
+  const source = chosenMetric().name === "samples" ? "" : ` in ${counted(chosenWeights().sampleCount, "sample")}`;
+  return `${title}: ${quantity(calls.whole[AMOUNT], unit)}${source} · ${recorded}`;
 }
 
 export function showControls() {

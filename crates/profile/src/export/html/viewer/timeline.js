@@ -19,7 +19,7 @@ import { chosenRange, passing, threadId } from "./weights.js";
  * @typedef {{name: string, colour: [number, number]}} Category
  */
 
-const TRACK_HEIGHT = 24;
+const [TRACK_HEIGHT, TRACK_PITCH] = [22, 25];
 const MAX_TRACKS = { thread: 40, isolate: 20 };
 const STATE_HUES = [145, 25, 250, 90, 320, 200, 55, 285];
 const [trackList, axis] = [byId("tracks"), byId("axis")];
@@ -353,8 +353,7 @@ rangeLayer.addEventListener("pointermove", (event) => {
       event,
     );
   }
-  const track =
-    currentTracks()[Math.floor((event.clientY - rangeLayer.getBoundingClientRect().top) / (TRACK_HEIGHT + 1))];
+  const track = currentTracks()[Math.floor((event.clientY - rangeLayer.getBoundingClientRect().top) / TRACK_PITCH)];
   if (!track) return showTip([]);
   const categories = categoriesOf(track);
   const steps = track.heights.length / categories.length;
