@@ -216,6 +216,8 @@ exports.speed = async (viewer) => {
     }
   });
   await viewer.open();
+  // Nobody clicks sooner.
+  await viewer.page.waitForTimeout(1000);
   const slowest = async (...actions) => {
     const times = [];
     for (const action of actions) times.push(await action().then(() => viewer.page.evaluate(() => window.took)));

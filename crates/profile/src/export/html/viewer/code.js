@@ -331,6 +331,11 @@ const fillCode = remembering(
   },
 );
 
+/** Does, while the user is still looking, what the first click on a frame would have to wait for. */
+export function prepareCode() {
+  setTimeout(() => listings().then(() => nodeWeights(chosenWeights())), 100);
+}
+
 export function showCode() {
   if (state.function) fillCode(chosenCalls(), state.function, state.in, state.version);
 }

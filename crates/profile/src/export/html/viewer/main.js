@@ -2,7 +2,7 @@
 
 import { about } from "./data.js";
 import { chosenCalls } from "./calls.js";
-import { showCode } from "./code.js";
+import { prepareCode, showCode } from "./code.js";
 import { VIEWS, buildControls, focusView, showControls } from "./controls.js";
 import { showFlame } from "./flame.js";
 import { showGrid } from "./grid.js";
@@ -63,5 +63,6 @@ buildQuality();
 followState(show);
 focusView();
 addEventListener("resize", show);
+requestAnimationFrame(prepareCode);
 prefersDark.addEventListener("change", show);
 document.body.dataset.ready = "true";
