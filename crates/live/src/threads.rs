@@ -19,6 +19,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Calls `step` on a new thread for as long as it returns true. The thread takes none of the program's signals.
+#[cfg(any(feature = "serve", feature = "push"))]
 pub(crate) fn repeat(
     name: &str,
     own: OwnWork,

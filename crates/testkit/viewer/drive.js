@@ -71,7 +71,9 @@ async function main() {
     page.on("pageerror", (error) => faults.push(error.stack));
     page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
     page.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`));
-    page.on("request", (request) => request.isNavigationRequest() || faults.push(`it asked for ${request.url()}`));
+    const isDue = (request) =>
+      request.isNavigationRequest() || (scenario === "live" && /\/isolates\?/.test(request.url()));
+    page.on("request", (request) => isDue(request) || faults.push(`it asked for ${request.url()}`));
     const outcome = await scenarios[scenario](viewerOn(page), JSON.parse(given)).finally(() =>
       assert.deepEqual(faults, []),
     );

@@ -168,7 +168,11 @@ exports.comparison = async (viewer) => {
   await viewer.shoot("flame");
   await viewer.press("4");
   await viewer.shoot("table");
-  return viewer.rows();
+  const rows = await viewer.rows();
+  await viewer.open("function=main");
+  const callees = await viewer.text("#neighbours");
+  assert.ok(/60\.4%\s*parse/.test(callees) && !callees.includes("old"), callees);
+  return rows;
 };
 
 /** A real recording, in which `hot` is compiled guest code. Returns its source and instructions. */
@@ -200,6 +204,9 @@ exports.live = async (viewer) => {
     await Promise.all([viewer.page.waitForEvent("load"), viewer.page.click("#refresh")]);
     await viewer.page.waitForSelector("[data-ready]");
   }
+  await viewer.page.evaluate(() => (window.fetch = () => Promise.reject(new TypeError("refused"))));
+  await viewer.page.click("#refresh");
+  await viewer.page.waitForSelector("text=Profiling has ended");
   return viewer.rows();
 };
 

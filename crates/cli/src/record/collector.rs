@@ -237,8 +237,10 @@ impl Collector {
     }
 }
 
+/// As of now: a piece of the recording can be shorter than the time between sweeps.
 fn cpu_ns(departed_ns: u64, processes: &BTreeMap<u32, Process>) -> u64 {
-    departed_ns + processes.values().map(|process| process.cpu_ns).sum::<u64>()
+    let used = processes.values().map(|process| process_cpu_ns(process.pid).unwrap_or(process.cpu_ns));
+    departed_ns + used.sum::<u64>()
 }
 
 /// False also for a process that has ended and that nobody has waited for.

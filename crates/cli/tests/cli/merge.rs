@@ -119,3 +119,17 @@ fn a_bounded_recording_keeps_its_newest_samples_and_every_live_block() {
     assert!(report["quality"]["complete"] == true && number(&report["duration_ns"]) > truth);
     scratch.tickscope("record --max-size 1M -o /dev/null -- true").run().refused(2, "plain file");
 }
+
+#[test]
+fn a_short_piece_counts_no_cpu_time_from_before_it() {
+    for _ in 0..3 {
+        let mut service = Service::start("--max-size 256K --heap=1");
+        service.tell("first 250");
+        service.tell("churn 50000");
+        let report = service.finish().0.report("");
+        // It has one thread. The kernel's account of a running one is up to a tick old.
+        let (cpu_ns, duration_ns) =
+            (report["quality"]["counters"]["process_cpu_ns"].as_u64().unwrap_or(0), number(&report["duration_ns"]));
+        assert!(cpu_ns <= duration_ns + 20 * MS, "{cpu_ns} ns of CPU time in {duration_ns}");
+    }
+}

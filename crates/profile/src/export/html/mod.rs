@@ -55,8 +55,10 @@ impl Page {
     pub fn write(&self, profile: &Profile<'_>, metric: Metric, out: &mut dyn Write) -> io::Result<usize> {
         let (contents, start) = (profile.contents, &profile.contents.start);
         let command = inert(&start.command.join(" ")).into_owned();
-        let page = include_str!("viewer/page.html");
-        let (head, body) = page.split_once("<title></title>").unwrap_or((page, ""));
+        // A live page asks its server whether it is still there before it reloads.
+        let sources = if self.is_live { "default-src 'none'; connect-src 'self'" } else { "default-src 'none'" };
+        let page = include_str!("viewer/page.html").replacen("default-src 'none'", sources, 1);
+        let (head, body) = page.split_once("<title></title>").unwrap_or((&page, ""));
         write!(
             out,
             "{head}<title>{} · Tickscope</title>\n<style>\n{}</style>{body}",

@@ -5,7 +5,7 @@ import { byNode, choosing, chosenCalls, flat, withDescendants } from "./calls.js
 import { describe } from "./paint.js";
 import { go, state } from "./state.js";
 import { byId, counted, element, fileName, percent, quantity, remembering } from "./text.js";
-import { AMOUNT, chosenMetric, chosenWeights } from "./weights.js";
+import { AMOUNT, BEFORE, chosenMetric, chosenWeights } from "./weights.js";
 
 /** @typedef {import("./calls.js").Calls} Calls */
 /** @typedef {{own: number, total: number, ticks: number, countedUntil: number}} Tally */
@@ -13,6 +13,7 @@ import { AMOUNT, chosenMetric, chosenWeights } from "./weights.js";
 
 const CONTEXT_LINES = 6;
 const MAX_NEIGHBOURS = 50;
+const ROUNDING = 1e-12;
 const [neighbourPane, sourcePane, assemblyPane] = ["neighbours", "source", "assembly"].map(byId);
 
 /** Amounts and samples by node: at the leaf, at the running instruction, and anywhere. */
@@ -68,19 +69,19 @@ function heaviestFirst(tallies) {
 
 /** @param {Calls} calls @param {number} name */
 function showNeighbours({ tree, total }, name) {
+  const later = (/** @type {number} */ node) => total[AMOUNT][node] - (about.compared ? total[BEFORE][node] : 0);
   /** @type {Map<number, {amount: number, countedUntil: number}>[]} */
   const [callers, callees] = [new Map(), new Map()];
   let [whole, wholeUntil] = [0, 0];
   /** @type {(sums: typeof callers, other: number, node: number) => void} */
   const add = (sums, other, node) => {
     const { amount, countedUntil } = sums.get(other) ?? { amount: 0, countedUntil: 0 };
-    if (node >= countedUntil && total[AMOUNT][node] > 0)
-      sums.set(other, { amount: amount + total[AMOUNT][node], countedUntil: tree.end[node] });
+    if (node >= countedUntil && later(node) > total[AMOUNT][node] * ROUNDING)
+      sums.set(other, { amount: amount + later(node), countedUntil: tree.end[node] });
   };
   for (let node = 1; node < tree.parent.length; node++) {
     const above = tree.name[tree.parent[node]];
-    if (tree.name[node] === name && node >= wholeUntil)
-      [whole, wholeUntil] = [whole + total[AMOUNT][node], tree.end[node]];
+    if (tree.name[node] === name && node >= wholeUntil) [whole, wholeUntil] = [whole + later(node), tree.end[node]];
     if (tree.name[node] === name && tree.parent[node] !== 0) add(callers, above, node);
     if (above === name) add(callees, tree.name[node], node);
   }
@@ -107,7 +108,13 @@ function showNeighbours({ tree, total }, name) {
         : sums.size === 0
           ? "None"
           : "";
-    return element("div", {}, element("h3", {}, title), ...buttons, more && element("p", {}, more));
+    return element(
+      "div",
+      {},
+      element("h3", {}, title, about.compared ? ", after" : ""),
+      ...buttons,
+      more && element("p", {}, more),
+    );
   };
   neighbourPane.replaceChildren(list("Callers", callers), list("Callees", callees));
 }
@@ -222,8 +229,15 @@ function showSource(lines, whole) {
   scrollToHottest(sourcePane, "tr[data-amount]");
 }
 
+/** Rows are known by their offsets, and jumps by addresses. @param {string} text @param {string} start */
+function jumpOffset(text, start) {
+  const address = /^j\w+ .*?\b(0x[\da-f]+)$/.exec(text)?.[1];
+  const offset = address ? BigInt(address) - BigInt(start) : -1;
+  return offset >= 0 && offset < 1 << 24 ? `+${offset.toString(16)}` : "";
+}
+
 /** @param {import("./data.js").Listing} listing @param {Map<number, Tally>} within @param {number} whole */
-function instructionRows({ instructions, missing }, within, whole) {
+function instructionRows({ instructions, missing, start }, within, whole) {
   const sampled = [...within].sort((first, second) => first[0] - second[0]);
   let [next, lastEnd, lastLine] = [0, 0, ""];
   return instructions.flatMap(([offset, length, text, target, file, line, inlined, loops]) => {
@@ -245,7 +259,12 @@ function instructionRows({ instructions, missing }, within, whole) {
         whole,
         element("td", { class: "number dim" }, `+${offset.toString(16)}`),
         element("td", { class: "loops", title: "Loops" }, "│".repeat(Math.min(loops, 6))),
-        element("td", {}, text, element("span", { class: "remark" }, target ? `  ${target}` : "")),
+        element(
+          "td",
+          {},
+          text,
+          element("span", { class: "remark" }, `  ${target || jumpOffset(text, start)}`.trimEnd()),
+        ),
       ),
     ];
     if (line > 0) {

@@ -65,7 +65,13 @@ function addTime(setting, title, placeholder) {
     title: "Seconds from the start",
   });
   byId("filters").append(element("label", {}, title, field));
-  field.onchange = () => go({ [setting]: parseFloat(field.value) >= 0 ? String(parseFloat(field.value)) : "" });
+  field.onchange = () => {
+    const range = { from: state.from, to: state.to };
+    range[setting] = parseFloat(field.value) >= 0 ? String(parseFloat(field.value)) : "";
+    // The newer end wins over one that it has passed.
+    if (parseFloat(range.from) > parseFloat(range.to)) range[setting === "from" ? "to" : "from"] = "";
+    go(range);
+  };
   updaters.push(() => Object.assign(field, { value: state[setting], className: state[setting] ? "set" : "" }));
 }
 
@@ -156,6 +162,13 @@ function startSearch() {
   searchBox.select();
 }
 
+/** A reload that failed would lose the only copy of the profile that the user may have. */
+async function refresh() {
+  const answer = await fetch(`isolates${location.search}`).catch(() => null);
+  if (answer && answer.status !== 409) location.reload();
+  else byId("refresh").textContent = "Profiling has ended. Try again";
+}
+
 function nextMetric() {
   go({ metric: about.metrics[(about.metrics.indexOf(chosenMetric()) + 1) % about.metrics.length]?.name ?? "" });
 }
@@ -165,10 +178,11 @@ const KEYS = new Map([
   ["/", startSearch],
   ["?", () => /** @type {HTMLDialogElement} */ (byId("keys")).showModal()],
   ["d", () => go({ theme: isDark() ? "light" : "dark" })],
-  ["r", () => about.isLive && location.reload()],
+  ["r", () => about.isLive && refresh()],
   ["i", () => flip("inverted")],
   ["n", () => flip("guest")],
   ["t", () => flip("tiers")],
+  ["f", () => go({ folded: state.folded ? "" : "1" })],
   ["m", nextMetric],
   ["z", magnify],
   ["[", () => stepRange(-1)],
@@ -218,6 +232,7 @@ export function showControls() {
       : "No match";
   byId("summary").textContent = summary();
   byId("theme").textContent = isDark() ? "Light" : "Dark";
+  byId("fold").textContent = state.folded ? "Show timeline" : "Hide timeline";
 }
 
 export function buildControls() {
@@ -277,9 +292,11 @@ export function buildControls() {
   for (const [id, key] of [
     ["refresh", "r"],
     ["theme", "d"],
+    ["fold", "f"],
     ["show-keys", "?"],
   ])
     byId(id).onclick = KEYS.get(key) ?? null;
   byId("refresh").hidden = !about.isLive;
+  byId("fold").hidden = Boolean(about.compared || about.whyEmpty);
   addEventListener("keydown", pressKey);
 }

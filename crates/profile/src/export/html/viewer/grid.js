@@ -26,6 +26,8 @@ import { AMOUNT, chosenMetric } from "./weights.js";
 
 const ROW_HEIGHT = 22;
 const INDENT = 14;
+/** In a narrower window there is room for one amount and the name. */
+const NARROW = 680;
 const OPENING_SHARE = 1 / 3;
 const [grid, gridHead, gridBody] = ["grid", "grid-head", "grid-body"].map(byId);
 
@@ -122,8 +124,10 @@ function columnsOf(calls, leftmost) {
   const parts =
     state.view === "functions" ? ["own", "total"] : state.view === "top-down" ? ["total", "own"] : ["total"];
   const place = (/** @type {Weighed} */ row) => placeOf(row, tree);
-  return [
-    ...parts.flatMap((part) => amountColumns(part, calls)),
+  const isNarrow = innerWidth < NARROW;
+  /** @type {Column[]} */
+  const columns = [
+    ...parts.flatMap((part) => amountColumns(part, calls)).slice(0, isNarrow ? 1 : Infinity),
     {
       id: "name",
       title: state.view === "bottom-up" ? "Function, then its callers" : "Function",
@@ -139,6 +143,7 @@ function columnsOf(calls, leftmost) {
       cell: (row) => element("div", { class: "cut dim", title: tree.names[row.name].place }, place(row)),
     },
   ];
+  return isNarrow ? columns.slice(0, 2) : columns;
 }
 
 const sorted = remembering((/** @type {Calls} */ calls, /** @type {string} */ sort) => {

@@ -40,7 +40,7 @@ function show() {
   document.documentElement.dataset.theme = isDark() ? "dark" : "light";
   const isEmpty = state.view !== "quality" && chosenCalls().whole[AMOUNT] === 0;
   const shown = {
-    timeline: !about.compared && !about.whyEmpty,
+    timeline: !about.compared && !about.whyEmpty && !state.folded,
     "flame-view": state.view === "flame",
     grid: state.view !== "flame" && state.view !== "quality",
     quality: state.view === "quality",

@@ -36,6 +36,7 @@ const TIER_HUES = {
   C2: 145,
   turbofan: 145,
   builtin: 295,
+  "native wrapper": 100,
 };
 const OTHER_HUES = [145, 190, 115, 220, 165, 275];
 const tierNames = [...new Set(styles.filter(({ kind }) => kind === "guest").map(({ tier }) => tier))];
@@ -73,7 +74,7 @@ export function colourOf({ name, style, total }, calls) {
       : tint(0, 0, isDark() ? -3 : 2);
   }
   const [[hue, chroma], named] = [STYLE_COLOURS[style], calls.tree.names[name]];
-  const byModule = styles[style].kind === "native" ? 9 * ((hashOf(named.place) % 5) - 2) : 0;
+  const byModule = styles[style].kind === "native" ? 6 * ((hashOf(named.place) % 5) - 2) : 0;
   return tint(hue + byModule, chroma, (hashOf(named.name) % 5) / 2 - 1);
 }
 
@@ -103,7 +104,7 @@ export function legendOf(calls) {
     const isShown = amount > 0 || (amount === 0 && style !== 0);
     if (isShown) kinds.set(styleName(style), { style, amount: amount + (kinds.get(styleName(style))?.amount ?? 0) });
   });
-  return [...kinds]
+  const entries = [...kinds]
     .sort((first, second) => second[1].amount - first[1].amount)
     .map(([name, { style, amount }]) =>
       element(
@@ -113,6 +114,7 @@ export function legendOf(calls) {
         `${name} ${percent(amount, calls.whole[AMOUNT])}`,
       ),
     );
+  return [element("span", {}, "Self:"), ...entries];
 }
 
 /** Its name, where it is, and then its amounts. @param {Weighed} weighed @param {Calls} calls */

@@ -24,6 +24,7 @@ const DEFAULTS = {
   in: "",
   version: "",
   theme: "",
+  folded: "",
 };
 
 /** @typedef {typeof DEFAULTS} State */

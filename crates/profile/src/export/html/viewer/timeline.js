@@ -87,7 +87,7 @@ function tracksOfTime(steps, passes) {
           id,
           tracks.push({
             name,
-            note: quantity(amount, isTime ? "nanoseconds" : "count"),
+            note: isTime ? `${quantity(amount, "nanoseconds")} CPU` : quantity(amount, "count"),
             filter,
             id,
             heights,
