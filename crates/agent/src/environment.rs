@@ -6,6 +6,7 @@
 
 use core::ffi::{CStr, c_char};
 
+use tickscope_probe::{self as probe, Thread, held, signal};
 use tickscope_wire::Invitation;
 
 use crate::once::Once;
@@ -15,8 +16,9 @@ const PRELOAD: &[u8] = b"LD_PRELOAD";
 /// Ends an invitation that was put back: alone, or together with our preload.
 const ADDED: &[u8] = b":added";
 const ADDED_WITH_PRELOAD: &[u8] = b":added-with-preload";
-/// Environments are rebuilt on the stack, because `exec` may follow a `vfork`. A larger one is left as it is.
-const MAX_VARIABLES: usize = 1024;
+/// A larger environment is left as it is.
+const MAX_VARIABLES: usize = 8192;
+const MAX_VARIABLES_ON_STACK: usize = 1024;
 
 unsafe extern "C" {
     pub static mut environ: Strings;
@@ -28,17 +30,28 @@ struct Text<const N: usize>([u8; N]);
 impl<const N: usize> Text<N> {
     fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Option<Self> {
         let mut text = Self([0; N]);
-        let mut places = text.0.iter_mut();
-        for &byte in parts.into_iter().flatten() {
+        text.set(parts)?;
+        Some(text)
+    }
+
+    fn set<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>) -> Option<&CStr> {
+        let mut places = self.0.iter_mut();
+        for &byte in parts.into_iter().flatten().chain(&[0]) {
             *places.next()? = byte;
         }
-        places.next()?;
-        Some(text)
+        Some(self.as_c_str())
     }
 
     fn as_c_str(&self) -> &CStr {
         CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
     }
+}
+
+/// Where an environment is rebuilt. Nothing can be allocated, because `exec` may follow a `vfork`. Any bytes are valid.
+struct Room<Pointers: ?Sized> {
+    preload: Text<4096>,
+    invitation: Text<320>,
+    pointers: Pointers,
 }
 
 struct Carried {
@@ -130,7 +143,15 @@ unsafe fn remove_our_preload(variables: *mut *mut c_char) -> Option<()> {
 ///
 /// `variables` is null or a null-terminated array of C strings.
 pub unsafe fn carrying_agent<T>(variables: Strings, start: impl Fn(Strings) -> T) -> T {
-    let start = |variables: Strings| crate::signals::with_programs_mask(|| start(variables));
+    let start = |variables: Strings| {
+        crate::signals::with_programs_mask(|| {
+            // A pending signal outlives an `exec`.
+            if held::is_any() && signal::program_blocks() && probe::is_home() {
+                held::hand_to_kernel();
+            }
+            start(variables)
+        })
+    };
     let Some(carried) = CARRIED.get() else { return start(variables) };
     // SAFETY: passed on to the caller.
     let entries = unsafe { entries(variables) };
@@ -140,9 +161,10 @@ pub unsafe fn carrying_agent<T>(variables: Strings, start: impl Fn(Strings) -> T
     let preloaded =
         preload.is_some_and(|list| libraries(list).any(|path| path == carried.agent_path.to_bytes()));
     // SAFETY: the path is a C string.
-    let readable = tickscope_probe::sys::keeping_errno(|| unsafe {
-        libc::faccessat(libc::AT_FDCWD, carried.agent_path.as_ptr(), libc::R_OK, 0) == 0
-    });
+    let readable = !crate::sandbox::has_withdrawn()
+        && probe::sys::keeping_errno(|| unsafe {
+            libc::faccessat(libc::AT_FDCWD, carried.agent_path.as_ptr(), libc::R_OK, 0) == 0
+        });
     let change = match (readable, preloaded, invited) {
         (true, true, false) => Change::AddInvitation,
         (true, false, false) => Change::AddBoth,
@@ -150,7 +172,42 @@ pub unsafe fn carrying_agent<T>(variables: Strings, start: impl Fn(Strings) -> T
         (false, true, _) => Change::DropPreload,
         (true, true, true) | (false, false, _) => return start(variables),
     };
-    rebuild(carried, change, entries, preload, &start).unwrap_or_else(|| start(variables))
+    let rebuilt = with_room(|room| Some(start(rebuild(room, carried, change, entries, preload)?)));
+    rebuilt.unwrap_or_else(|| start(variables))
+}
+
+/// The caller's stack can be tiny. The far end of its signal stack is free, unless a handler has come near it.
+fn with_room<T>(work: impl FnOnce(&mut Room<[*const c_char]>) -> T) -> T {
+    type Large = Room<[*const c_char; MAX_VARIABLES]>;
+    let is_free = |stack: &libc::stack_t| {
+        (probe::stack_position() as usize).wrapping_sub(stack.ss_sp as usize)
+            > const { 2 * size_of::<Large>() }
+    };
+    match Thread::current().and_then(Thread::signal_stack).filter(is_free) {
+        // SAFETY: it is this thread's, aligned, and over three times as large, so handlers keep most of it.
+        Some(stack) => work(unsafe { &mut *stack.ss_sp.cast::<Large>() }),
+        None => on_stack(work),
+    }
+}
+
+#[inline(never)]
+fn on_stack<T>(work: impl FnOnce(&mut Room<[*const c_char]>) -> T) -> T {
+    work(&mut Room {
+        preload: Text([0; _]),
+        invitation: Text([0; _]),
+        pointers: [core::ptr::null(); MAX_VARIABLES_ON_STACK],
+    })
+}
+
+/// Keeps the agent idle in the programs that this process starts behind our back.
+pub fn spoil_invitation() {
+    // SAFETY: the value is the process's own, and one byte of it is changed in place.
+    unsafe {
+        if let Some(first) = libc::getenv(Invitation::VARIABLE.as_ptr()).as_mut().filter(|first| **first != 0)
+        {
+            *first = b'-' as c_char;
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,33 +218,35 @@ enum Change {
     DropPreload,
 }
 
-#[inline(never)]
-fn rebuild<'a, T>(
+fn rebuild<'a>(
+    room: &mut Room<[*const c_char]>,
     carried: &Carried,
     change: Change,
     entries: impl Iterator<Item = &'a CStr>,
     preload: Option<&[u8]>,
-    start: &impl Fn(Strings) -> T,
-) -> Option<T> {
+) -> Option<Strings> {
     let ours = carried.agent_path.to_bytes();
     let name = [PRELOAD, b"="];
-    let new_preload: Option<Text<4096>> = match change {
+    let new_preload = match change {
         Change::AddInvitation => None,
-        Change::AddPreload | Change::AddBoth => Some(Text::join(
-            name.into_iter().chain([ours]).chain(preload.into_iter().flat_map(|list| [b":", list])),
-        )?),
+        Change::AddPreload | Change::AddBoth => {
+            Some(room.preload.set(
+                name.into_iter().chain([ours]).chain(preload.into_iter().flat_map(|list| [b":", list])),
+            )?)
+        }
         Change::DropPreload => {
             let mut others = libraries(preload?).filter(|&path| path != ours);
             match others.next() {
-                Some(first) => Some(Text::join(
-                    name.into_iter().chain([first]).chain(others.flat_map(|path| [b":", path])),
-                )?),
+                Some(first) => Some(
+                    room.preload
+                        .set(name.into_iter().chain([first]).chain(others.flat_map(|path| [b":", path])))?,
+                ),
                 None => None,
             }
         }
     };
     let marker = if change == Change::AddBoth { ADDED_WITH_PRELOAD } else { ADDED };
-    let invitation: Text<320> = Text::join([
+    let invitation = room.invitation.set([
         Invitation::VARIABLE.to_bytes(),
         b"=",
         carried.invitation.as_c_str().to_bytes(),
@@ -195,15 +254,12 @@ fn rebuild<'a, T>(
     ])?;
 
     let kept = entries.filter(|entry| change == Change::AddInvitation || value_of(entry, PRELOAD).is_none());
-    let added = [
-        new_preload.as_ref().map(Text::as_c_str),
-        matches!(change, Change::AddInvitation | Change::AddBoth).then(|| invitation.as_c_str()),
-    ];
-    let mut pointers = [core::ptr::null(); MAX_VARIABLES];
-    let mut places = pointers.iter_mut();
+    let added =
+        [new_preload, matches!(change, Change::AddInvitation | Change::AddBoth).then_some(invitation)];
+    let mut places = room.pointers.iter_mut();
     for entry in kept.map(CStr::as_ptr).chain(added.into_iter().flatten().map(CStr::as_ptr)) {
         *places.next()? = entry;
     }
-    places.next()?;
-    Some(start(pointers.as_ptr()))
+    *places.next()? = core::ptr::null();
+    Some(room.pointers.as_ptr())
 }

@@ -2,10 +2,49 @@
 
 use core::ffi::{c_char, c_int};
 
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
 
 use crate::environment::{carrying_agent, environ};
 use crate::real::{self, Strings};
+
+/// glibc's word that there has only ever been one thread.
+static IS_SINGLE_THREADED: AtomicPtr<u8> = AtomicPtr::new(core::ptr::null_mut());
+
+pub fn prepare() {
+    let flag = tickscope_probe::modules::exported(c"__libc_single_threaded");
+    IS_SINGLE_THREADED.store(flag.unwrap_or_default().cast(), Relaxed);
+}
+
+/// For the calls that take the process's own environment. It can be changed for a moment only if nobody would see.
+unsafe fn through_a_shell<T>(start: impl Fn() -> T) -> T {
+    // SAFETY: the flag is null or libc's, and the environment is of the same form and is put back.
+    unsafe {
+        if IS_SINGLE_THREADED.load(Relaxed).as_ref().is_none_or(|&flag| flag == 0) {
+            return start();
+        }
+        carrying_agent(environ, |variables| {
+            let own = core::ptr::replace(&raw mut environ, variables);
+            let result = start();
+            environ = own;
+            result
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn system(command: *const c_char) -> c_int {
+    // SAFETY: the program's argument is passed on.
+    unsafe { through_a_shell(|| real::system(command)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn popen(command: *const c_char, mode: *const c_char) -> *mut libc::FILE {
+    // SAFETY: the program's arguments are passed on.
+    unsafe { through_a_shell(|| real::popen(command, mode)) }
+}
 
 macro_rules! interpose {
     ($($name:ident($($before:ident: $type:ty),*; $($after:ident: $after_type:ty)?);)*) => {$(

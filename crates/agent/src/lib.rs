@@ -21,11 +21,16 @@ mod exec;
 #[cfg(feature = "heap")]
 mod heap;
 
+mod jumps;
 mod libraries;
+mod old_signals;
 mod once;
 mod real;
 mod rebind;
 mod runtimes;
+mod sandbox;
+mod sending;
+mod signal_file;
 mod signal_stack;
 mod signals;
 mod threads;
@@ -52,6 +57,7 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variable
         // SAFETY: the loader passes the process's environment, and no other thread exists yet.
         let invitation = unsafe { environment::take_invitation(variables) };
         real::resolve_all();
+        exec::prepare();
         if let Some(invitation) = invitation {
             // Children may reach the collector even if this process cannot.
             INVITATION.set(invitation);
@@ -98,6 +104,9 @@ fn activate(sink: Sink, invitation: &Invitation, start_thread: impl FnOnce()) {
 }
 
 extern "C" fn in_child() {
+    if sandbox::has_withdrawn() {
+        return;
+    }
     let was_sampling = probe::is_sampling();
     // SAFETY: this is a new child, and the parent's sink was forgotten.
     let parent = unsafe { probe::after_fork() };

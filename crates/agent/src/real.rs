@@ -37,18 +37,38 @@ fn resolve(cached: &AtomicUsize, name: &CStr) -> Option<usize> {
     Some(cached.load(Relaxed)).filter(|&address| address != ABSENT)
 }
 
+/// Does without `dlsym`, which can allocate: an allocator may be starting. The function has one version.
+#[inline]
+fn plain_address(cached: &AtomicUsize, name: &CStr) -> usize {
+    if cached.load(Relaxed) == 0 {
+        let found = next_definition(name, |library, symbol| {
+            // SAFETY: it is a symbol of that library.
+            library.bias.wrapping_add(unsafe { (*symbol).st_value } as usize)
+        });
+        cached.store(found.unwrap_or(libc::abort as *const () as usize), Relaxed);
+    }
+    cached.load(Relaxed)
+}
+
 macro_rules! real_functions {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
         $(
-            mod $name {
+                        pub mod $name {
                 pub static ADDRESS: super::AtomicUsize = super::AtomicUsize::new(0);
                 pub const NAME: &super::CStr =
                     match super::CStr::from_bytes_until_nul(concat!(stringify!($name), "\0").as_bytes()) {
                         Ok(name) => name,
                         Err(_) => c"",
                     };
+
+                /// For an interposer that jumps there.
+                #[allow(dead_code, reason = "most are called")]
+                pub fn address() -> usize {
+                    super::plain_address(&ADDRESS, NAME)
+                }
             }
 
+            #[allow(dead_code, reason = "some are jumped to")]
             pub unsafe fn $name($($argument: $type),*) -> $result {
                 // SAFETY: this is libc's function of that name and type, and the caller keeps its contract.
                 unsafe {
@@ -79,7 +99,28 @@ real_functions! {
     __sysv_signal(signal: c_int, handler: usize) -> usize;
     sigprocmask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int;
     pthread_sigmask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int;
+    sigset(signal: c_int, handler: usize) -> usize;
+    siginterrupt(signal: c_int, interrupts: c_int) -> c_int;
+    sigpending(set: *mut sigset_t) -> c_int;
     sigsuspend(mask: *const sigset_t) -> c_int;
+    ppoll(files: usize, count: usize, timeout: usize, mask: *const sigset_t) -> c_int;
+    __ppoll_chk(files: usize, count: usize, timeout: usize, mask: *const sigset_t, room: usize) -> c_int;
+    pselect(count: c_int, read: usize, write: usize, except: usize, timeout: usize, mask: *const sigset_t) -> c_int;
+    epoll_pwait(file: c_int, events: usize, count: c_int, timeout: c_int, mask: *const sigset_t) -> c_int;
+    epoll_pwait2(file: c_int, events: usize, count: c_int, timeout: usize, mask: *const sigset_t) -> c_int;
+    signalfd(file: c_int, set: *const sigset_t, flags: c_int) -> c_int;
+    read(file: c_int, buffer: *mut c_void, bytes: usize) -> isize;
+    raise(signal: c_int) -> c_int;
+
+    pthread_sigqueue(thread: pthread_t, signal: c_int, value: usize) -> c_int;
+    siglongjmp(buffer: *mut c_void, value: c_int) -> c_int;
+    longjmp(buffer: *mut c_void, value: c_int) -> c_int;
+    __longjmp_chk(buffer: *mut c_void, value: c_int) -> c_int;
+    __sigsetjmp() -> c_int;
+    prctl() -> c_int;
+    syscall() -> c_int;
+    system(command: *const c_char) -> c_int;
+    popen(command: *const c_char, mode: *const c_char) -> *mut libc::FILE;
     sigtimedwait(set: *const sigset_t, info: *mut libc::siginfo_t, timeout: *const libc::timespec) -> c_int;
     sigaltstack(stack: *const libc::stack_t, old: *mut libc::stack_t) -> c_int;
     execve(path: *const c_char, arguments: Strings, variables: Strings) -> c_int;

@@ -67,7 +67,6 @@ pub fn references<'a>(library: &'a Library<'_>) -> impl Iterator<Item = (&'a CSt
 /// # Safety
 ///
 /// Each function does what the one that it replaces does.
-#[cfg(feature = "heap")]
 pub unsafe fn replace(functions: &[(&CStr, usize)]) {
     Library::find(|library| {
         for (name, place) in references(&library) {

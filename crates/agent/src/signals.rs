@@ -4,7 +4,7 @@
 
 use core::ffi::c_int;
 
-use tickscope_probe::{self as probe, signal as ours, sys};
+use tickscope_probe::{self as probe, held, signal as ours, sys};
 
 use crate::real;
 
@@ -25,15 +25,19 @@ pub fn take_over_mask(program_blocks: bool) {
         ours::set_program_blocks(true);
         sys::change_mask(libc::SIG_UNBLOCK, bit);
     }
+    held::deliver_if_due();
 }
 
 /// Our timers' signals never interrupt a system call, so whether calls restart can be the program's choice.
-unsafe fn set_action(action: &libc::sigaction) {
+pub unsafe fn set_action(action: &libc::sigaction) {
     let is_handler = ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction);
     let interrupts = is_handler && action.sa_flags & libc::SA_RESTART == 0;
     // SAFETY: the program gave the action for the kernel to use, and of our own only a flag is changed.
     unsafe {
         ours::set_program_action(action);
+        if !is_handler {
+            held::discard_all();
+        }
         let mut own = core::mem::zeroed::<libc::sigaction>();
         if !crate::uses_interrupter() && real::sigaction(ours::number(), core::ptr::null(), &mut own) == 0 {
             own.sa_flags = own.sa_flags & !libc::SA_RESTART | if interrupts { 0 } else { libc::SA_RESTART };
@@ -76,7 +80,7 @@ pub unsafe extern "C" fn sigaction(
 }
 
 /// What the `signal` family does, with the flags that tell its members apart.
-unsafe fn set_handler(handler: usize, flags: c_int, mask: u64) -> usize {
+pub unsafe fn set_handler(handler: usize, flags: c_int, mask: u64) -> usize {
     let mut action = ours::program_action();
     let previous = core::mem::replace(&mut action.sa_sigaction, handler);
     action.sa_flags = flags;
@@ -91,7 +95,7 @@ pub unsafe extern "C" fn signal(signal: c_int, handler: usize) -> usize {
     // SAFETY: the program's arguments are passed on.
     unsafe {
         match is_ours(signal) && handler != libc::SIG_ERR {
-            true => set_handler(handler, libc::SA_RESTART, sys::signal_bit(signal)),
+            true => set_handler(handler, crate::old_signals::restart_flag(), sys::signal_bit(signal)),
             false => real::signal(signal, handler),
         }
     }
@@ -136,7 +140,9 @@ unsafe fn change_mask(
         ours::set_first_word(wanted, ours::first_word(wanted) & !bit);
     }
     // Set first: a foreign signal that is pending arrives inside the call.
-    ours::set_program_blocks(blocked_after);
+    if blocked_after != blocked_before {
+        ours::set_program_blocks(blocked_after);
+    }
     // SAFETY: the set is our copy, and `old` is null or writable.
     unsafe {
         let mut own_old = core::mem::zeroed();
@@ -149,6 +155,9 @@ unsafe fn change_mask(
         }
         if status == 0 && blocked_before {
             ours::set_first_word(old, ours::first_word(old) | bit);
+        }
+        if blocked_before {
+            held::deliver_if_due();
         }
         status
     }

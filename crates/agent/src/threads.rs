@@ -33,6 +33,8 @@ pub fn start_main() {
 unsafe fn adopt(record: &'static Thread, is_main: bool, stack_size: usize, program_blocks: bool) {
     // SAFETY: passed on to the caller.
     unsafe { record.attach(is_main, stack_size) };
+    // SAFETY: it has no requirements.
+    record.handle.store(unsafe { libc::pthread_self() } as usize, Relaxed);
     call_at_exit(1);
     signals::take_over_mask(program_blocks);
     // A main thread's clocks include whatever program ran before the `exec`.
@@ -56,6 +58,7 @@ extern "C" fn on_exit(round: *mut c_void) {
     if (round as usize) < LAST_ROUND {
         call_at_exit((round as usize).wrapping_add(1));
     } else if probe::is_home() {
+        probe::held::set_refusing(true);
         Thread::detach_current();
     }
 }
@@ -103,10 +106,13 @@ unsafe fn create_sampled(
     let stack_size = unsafe { requested_stack_size(attributes) };
     let message = [routine, argument as usize, stack_size, signal::program_blocks().into()];
     record.mailbox.iter().zip(message).for_each(|(word, value)| word.store(value, Relaxed));
-    let status = create(
-        arch::tickscope_thread_start as *const () as usize,
-        core::ptr::from_ref(record).cast_mut().cast(),
-    );
+    // Until the thread has read that, only its real mask keeps the signal from the program's handler.
+    let status = signals::with_programs_mask(|| {
+        create(
+            arch::tickscope_thread_start as *const () as usize,
+            core::ptr::from_ref(record).cast_mut().cast(),
+        )
+    });
     if status != 0 {
         // SAFETY: no thread was made, so the record is still ours alone.
         unsafe { record.release() };

@@ -3,10 +3,45 @@
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
-use crate::{exec, runtimes, threads};
+use crate::{exec, jumps, runtimes, sandbox, threads};
 
 /// The kinds of relocation that store a function's address: `R_X86_64_64`, `GLOB_DAT` and `JUMP_SLOT`.
 pub const BINDING_RELOCATIONS: [u32; 3] = [1, 6, 7];
+/// How seccomp names the architecture.
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
+pub const JUMP_BUFFER_HAS_MASK_AT: usize = 64;
+/// The last word of the mask, which has room for far more signals than there are.
+pub const JUMP_BUFFER_SPARE_AT: usize = 192;
+
+/// Defines a function that shows its arguments to `$before`, and jumps with them to the function that that returns.
+macro_rules! passing_by {
+    ($name:ident, $before:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name() {
+            naked_asm!(
+                ".cfi_startproc",
+                "sub rsp, 56",
+                ".cfi_adjust_cfa_offset 56",
+                "mov [rsp], rdi", "mov [rsp + 8], rsi", "mov [rsp + 16], rdx", "mov [rsp + 24], rcx", "mov [rsp + 32], r8", "mov [rsp + 40], r9",
+                "call {before}",
+                "mov r11, rax",
+                "mov rdi, [rsp]", "mov rsi, [rsp + 8]", "mov rdx, [rsp + 16]", "mov rcx, [rsp + 24]", "mov r8, [rsp + 32]", "mov r9, [rsp + 40]",
+                "add rsp, 56",
+                ".cfi_adjust_cfa_offset -56",
+                // A variadic function is told that no argument is in a vector register.
+                "xor eax, eax",
+                "jmp r11",
+                ".cfi_endproc",
+                before = sym $before,
+            )
+        }
+    };
+}
+
+passing_by!(__sigsetjmp, jumps::before_saving);
+passing_by!(prctl, sandbox::before_prctl);
+passing_by!(syscall, sandbox::before_syscall);
 
 /// A new thread's first function. It jumps to the program's, so that no frame of ours stays on the stack.
 #[unsafe(naked)]

@@ -54,6 +54,7 @@ pub struct Target {
     threads: PerfPool,
     interrupter: Interrupter,
     audit: Audit,
+    is_closed: bool,
     /// These two are only for another process.
     code_logs: Option<CodeLogs>,
     memory: OnceLock<Option<Arc<File>>>,
@@ -87,15 +88,18 @@ impl Intake {
             threads: PerfPool::new(pid, own_pid),
             interrupter,
             audit: Audit::default(),
+            is_closed: false,
             code_logs: None,
             memory: OnceLock::new(),
         }
     }
 
-    /// Hands over what the target has written. Once its arena is closed, no thread is given an event.
+    /// Hands over what the target has written. Once its arena is closed, no thread is signalled.
     pub fn empty(&mut self, target: &mut Target, arena: Arena<'_>, mut accept: impl FnMut(Update<'_>)) {
-        let (Target { pid, catalog, drain, threads, interrupter, audit, code_logs, memory }, began) =
-            (target, sys::now_ns());
+        let (
+            Target { pid, catalog, drain, threads, interrupter, audit, code_logs, memory, is_closed },
+            began,
+        ) = (target, sys::now_ns());
         if let Some(logs) = code_logs {
             let mut count = |counter, amount| accept(Update::Count(counter, amount));
             self.met_something_new |=
@@ -126,7 +130,12 @@ impl Intake {
             accept(update);
         });
         blocks.into_iter().for_each(|blocks| audit.run_if_due(blocks, arena.is_closed(), &mut accept));
-        let opener = self.perf.as_mut().filter(|_| !arena.is_closed());
+        if arena.is_closed() {
+            // The process itself may have closed it, and given its signal back to the program.
+            threads.clear();
+        }
+        *is_closed = arena.is_closed();
+        let opener = self.perf.as_mut().filter(|_| !*is_closed);
         threads.open_due(opener, self.settings.period_ns, |counter| accept(Update::Count(counter, 1)));
         runtime::lock(catalog).needed_from = Some(began.saturating_sub(SAMPLE_DELAY_NS));
         self.fullest = self.fullest.max(fullest);
@@ -183,7 +192,9 @@ impl Target {
     }
 
     pub fn interrupt(&mut self, now_ns: u64, mut accept: impl FnMut(Update<'_>)) {
-        self.interrupter.round(now_ns, &mut accept);
+        if !self.is_closed {
+            self.interrupter.round(now_ns, &mut accept);
+        }
     }
 
     pub fn stop_interrupting(&mut self, tid: u32) {

@@ -51,6 +51,8 @@ counters! {
     ThreadsWithoutPerf = "threads_without_perf",
     /// Processes that could not share memory with the collector.
     ProcessesUnreached = "processes_unreached",
+    /// Processes that the agent left, because they installed a seccomp filter that punishes its system calls.
+    ProcessesSandboxed = "processes_sandboxed",
     /// Executables and libraries whose file could not be found or was no longer the one loaded.
     ModulesWithoutFile = "modules_without_file",
     /// Time in the handler, over all signals, whether or not they gave a sample.

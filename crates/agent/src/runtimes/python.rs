@@ -1,17 +1,85 @@
 //! Switching on CPython's perf trampoline.
 
-use core::ffi::CStr;
+use core::ffi::{CStr, c_int, c_void};
 
-use tickscope_probe::modules::exported;
+use tickscope_probe::modules::{Library, exported};
 use tickscope_wire::runtimes::{PYTHON_PERF_SUPPORT, Runtime, SwitchedOn};
 
 use super::{claim, set_variable, variable};
 use crate::buffer::Buffer;
+use crate::once::Once;
+use crate::rebind;
 
 const VARIABLE: &CStr = c"PYTHONPERFSUPPORT";
 /// Through the trampoline, every call counts toward CPython's limit on recursion in C. Before 3.12.3, that allows
 /// less than the default recursion limit does.
 const FIRST_VERSION: u64 = 0x030c_0300;
+
+/// That limit lets about 5,000 Python calls through, and less where C lies between them.
+const MAX_RECURSION_LIMIT: c_int = 3000;
+
+type Method = unsafe extern "C" fn(*mut c_void, *mut c_void) -> *mut c_void;
+
+struct Functions {
+    set_limit: Method,
+    deactivate: Method,
+    limit: unsafe extern "C" fn() -> c_int,
+}
+
+static FUNCTIONS: Once<Functions> = Once::new();
+
+/// Stands in for `sys.setrecursionlimit`. A program that means to recurse deeply goes on without the trampoline.
+unsafe extern "C" fn set_limit(module: *mut c_void, limit: *mut c_void) -> *mut c_void {
+    let Some(functions) = FUNCTIONS.get() else { return core::ptr::null_mut() };
+    // SAFETY: Python calls this as it would those, with its lock held. They return `None`, which is immortal.
+    unsafe {
+        let result = (functions.set_limit)(module, limit);
+        if !result.is_null() && (functions.limit)() > MAX_RECURSION_LIMIT {
+            return (functions.deactivate)(module, core::ptr::null_mut());
+        }
+        result
+    }
+}
+
+/// The place of the function in a `PyMethodDef`, which is a name, a function and flags. `sys`'s are not exported.
+fn find_method(python: &Library<'_>, name: &CStr, flags: usize) -> Option<*mut usize> {
+    let name = name.to_bytes_with_nul();
+    let is_name = |address: usize| {
+        let is_readable = |address| {
+            python.segment(libc::PT_LOAD, address).is_some_and(|segment| segment.p_flags & libc::PF_R != 0)
+        };
+        // SAFETY: both ends are in the library's readable memory, which has no gap that short.
+        is_readable(address)
+            && is_readable(address.wrapping_add(name.len()))
+            && unsafe { core::slice::from_raw_parts(address as *const u8, name.len()) } == name
+    };
+    python.initialised_data().find_map(|words| {
+        // SAFETY: the words are the library's, and Python has not started.
+        let found = unsafe { &*words }.windows(3).position(|entry| matches!(*entry, [text, function, kind] if kind == flags && python.holds(function) && is_name(text)))?;
+        Some(words.cast::<usize>().wrapping_add(found).wrapping_add(1))
+    })
+}
+
+/// Python has not started.
+fn guard_recursion() -> Option<()> {
+    const METH_NOARGS: usize = 4;
+    const METH_O: usize = 8;
+    let limit = exported(c"Py_GetRecursionLimit")?;
+    Library::find(|python| {
+        python.holds(limit as usize).then_some(())?;
+        let place = find_method(&python, c"setrecursionlimit", METH_O)?;
+        let deactivate = find_method(&python, c"deactivate_stack_trampoline", METH_NOARGS)?;
+        // SAFETY: these are the functions' types, and ours does what the one that it replaces does.
+        unsafe {
+            FUNCTIONS.set(Functions {
+                set_limit: place.cast::<Method>().read(),
+                deactivate: deactivate.cast::<Method>().read(),
+                limit: core::mem::transmute::<*mut c_void, unsafe extern "C" fn() -> c_int>(limit),
+            });
+            rebind::overwrite(python, place, set_limit as *const () as usize)
+        }
+    })
+}
 
 pub(super) fn version() -> Option<u64> {
     // SAFETY: a `Py_Version` is a number.
@@ -60,7 +128,7 @@ pub(super) unsafe fn switch_on<'a>(
     unsafe {
         switch_off();
         let is_users = by_option || variable(VARIABLE).or(variable(c"PYTHON_PERF_JIT_SUPPORT")).is_some();
-        if is_users || version < FIRST_VERSION || !can_make_code() {
+        if is_users || version < FIRST_VERSION || !can_make_code() || guard_recursion().is_none() {
             return None;
         }
         let caused_perf_map = claim(b"/tmp/perf-", b".map");

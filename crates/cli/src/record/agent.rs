@@ -29,8 +29,16 @@ impl Agent {
         let bytes = if with_heap_hooks { WITH_HEAP_HOOKS } else { PLAIN };
         let variable =
             |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        let cached = cache.and_then(|cache| Self::in_folder(&cache.join("tickscope"), bytes).ok());
+        // SAFETY: it has no arguments and cannot fail.
+        let is_root = unsafe { libc::geteuid() } == 0;
+        // A program that gives up root must still be able to read it.
+        let defaults =
+            [is_root.then(|| "/var/cache".into()), variable("HOME").map(|home| home.join(".cache"))];
+        let caches = variable("XDG_CACHE_HOME").map_or(defaults, |cache| [Some(cache), None]);
+        let cached = caches
+            .into_iter()
+            .flatten()
+            .find_map(|cache| Self::in_folder(&cache.join("tickscope"), bytes).ok());
         cached.map_or_else(|| Self::in_memory(bytes), Ok).map_err(|error| {
             let remedy = "set XDG_CACHE_HOME to a folder of your own from which programs may run";
             Failure::new(format!("cannot unpack the library to preload: {}; {remedy}", reason(&error)))
@@ -51,7 +59,7 @@ impl Agent {
         if nearest.uid() != user || folder.as_os_str().as_bytes().iter().any(|byte| b": $".contains(byte)) {
             return Err(unfit());
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        DirBuilder::new().recursive(true).mode(if user == 0 { 0o755 } else { 0o700 }).create(folder)?;
         if folder.metadata()?.mode() & 0o022 != 0 {
             return Err(unfit());
         }
@@ -59,7 +67,7 @@ impl Agent {
         if !fs::read(&path).is_ok_and(|present| present == bytes) {
             let draft = path.with_extension(format!("{}.tmp", std::process::id()));
             let mut file =
-                OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+                OpenOptions::new().write(true).create(true).truncate(true).mode(0o644).open(&draft)?;
             file.write_all(bytes)
                 .and_then(|()| fs::rename(&draft, &path))
                 .inspect_err(|_| _ = fs::remove_file(&draft))?;

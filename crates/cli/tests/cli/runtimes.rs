@@ -179,16 +179,17 @@ fn a_jvm_that_archives_its_classes_still_starts() {
 }
 
 #[test]
-fn python_recurses_as_deep_as_we_say_and_starts_where_it_cannot_make_code() {
+fn python_recurses_as_deep_as_it_asks_and_starts_where_it_cannot_make_code() {
     let (Some(python), scratch) = (tool("python3.13"), scratch()) else { return };
     scratch.write(
         "deep.py",
-        "import sys\nsys.setrecursionlimit(9000)\ndef f(n): return n and f(n - 1) + 1\nprint(f(4900))\n",
+        "import sys\ndef f(n): return n and f(n - 1) + 1\nsys.setrecursionlimit(3000)\nassert f(2990)\n\
+         was = sys.is_stack_trampoline_active()\nsys.setrecursionlimit(10**6)\nprint(was, f(200000))\n",
     );
-    assert_eq!(record(&scratch, "", &python, "deep.py").succeeds().stdout, "4900\n");
+    assert_eq!(record(&scratch, "", &python, "deep.py").succeeds().stdout, "True 200000\n");
     // 65 is `PR_SET_MDWE`, which kernels before 6.3 refuse.
     scratch.write("strict.py", "import ctypes, os, sys\nctypes.CDLL(None).prctl(65, 1, 0, 0, 0)\nos.execv(sys.executable, [sys.executable, 'deep.py'])\n");
-    assert_eq!(record(&scratch, "", &python, "strict.py").succeeds().stdout, "4900\n");
+    assert!(record(&scratch, "", &python, "strict.py").succeeds().stdout.ends_with(" 200000\n"));
 }
 
 const JAVA_CHAIN: [&str; 4] = ["Chain.main", "Chain.outer", "Chain.middle", "Chain.inner"];

@@ -7,6 +7,7 @@ mod connect;
 mod frameless;
 mod handler;
 pub mod heap;
+pub mod held;
 #[cfg(feature = "host")]
 pub mod host;
 pub mod link;
@@ -61,7 +62,23 @@ pub fn switch_isolate(isolate: u64, entered: bool) -> bool {
 /// False in the child of a `vfork` or a raw `clone`, which must leave the probe's state alone.
 /// A signal handler may call it.
 pub fn is_home() -> bool {
-    HOME.load(Relaxed) == sys::pid()
+    let home = HOME.load(Relaxed);
+    home != 0 && home == sys::pid()
+}
+
+/// Stops for good, and gives the signal back, so that the probe makes no further system call.
+///
+/// # Safety
+///
+/// The sink is never dropped, and `sigaction` is libc's.
+pub unsafe fn withdraw(sigaction: unsafe fn(i32, *const libc::sigaction, *mut libc::sigaction) -> i32) {
+    with_arena(|arena| arena.close());
+    heap::stop_sampling();
+    sink::abandon();
+    thread::disarm_all();
+    // SAFETY: passed on to the caller.
+    unsafe { signal::give_back(sigaction) };
+    HOME.store(0, Relaxed);
 }
 
 /// Abandons the parent's sink and timers, and returns the parent's id. A signal handler may call it.
@@ -73,6 +90,7 @@ pub fn is_home() -> bool {
 pub unsafe fn after_fork() -> u32 {
     sink::forget_parent();
     heap::forget_parent();
+    held::forget_parent();
     modules::forget_parent();
     notices::forget_parent();
     request::forget_parent();

@@ -7,12 +7,14 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::handler::{self, Cause};
 use super::sys::{self, Errno};
 use super::thread::{Block, Thread};
-use super::{request, sink};
+use super::{held, request, sink};
 use crate::seq_cell::SeqCell;
 
 /// It is ignored by default, so a stray one harms nobody after an `exec` or a reset of handlers.
 pub const DEFAULT: i32 = libc::SIGURG;
 const POLL_IN: c_int = 1;
+/// Several times the longest that a collector waits between two looks.
+const COLLECTOR_NOTICES_NS: u64 = 300_000_000;
 /// What the signals of an interrupter in another process carry.
 pub const FROM_COLLECTOR: u64 = u64::from_le_bytes(*b"tickscop");
 
@@ -54,6 +56,35 @@ pub(crate) fn install(signal: i32) -> Result<(), Errno> {
     Ok(())
 }
 
+/// Installs the program's action for real, and its wish to block the signal on this thread.
+///
+/// # Safety
+///
+/// `sigaction` is libc's.
+pub(crate) unsafe fn give_back(
+    sigaction: unsafe fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int,
+) {
+    let signal = number();
+    if signal == 0 {
+        return;
+    }
+    let began_ns = sys::now_ns();
+    // The collector's signals go on until it sees that the arena is closed.
+    while (program_handles() || program_blocks())
+        && sys::now_ns().saturating_sub(began_ns) < COLLECTOR_NOTICES_NS
+    {
+        sys::nap();
+    }
+    // SAFETY: the program gave this action for the kernel to use.
+    unsafe { sigaction(signal, &program_action(), core::ptr::null_mut()) };
+    if program_blocks() {
+        sys::change_mask(libc::SIG_BLOCK, sys::signal_bit(signal));
+        Block::current().program_blocks.store(false, Relaxed);
+    }
+    held::hand_to_kernel();
+    NUMBER.store(0, Relaxed);
+}
+
 /// The part of a signal set that the kernel uses.
 #[inline]
 pub fn first_word(set: &libc::sigset_t) -> u64 {
@@ -90,6 +121,11 @@ pub fn program_action() -> libc::sigaction {
     action
 }
 
+/// A signal handler may call it.
+pub fn program_handles() -> bool {
+    ![libc::SIG_DFL, libc::SIG_IGN].contains(&program_action().sa_sigaction)
+}
+
 /// Sets where foreign signals go. A signal handler may call it.
 ///
 /// # Safety
@@ -112,6 +148,12 @@ pub fn program_blocks() -> bool {
 /// A signal handler may call it.
 pub fn set_program_blocks(blocks: bool) {
     Block::current().program_blocks.store(blocks, Relaxed);
+    held::set_refusing(blocks);
+}
+
+/// Whether, since the last call, a signal of ours alone has ended a wait that had unblocked it.
+pub fn woke_in_vain() -> bool {
+    Block::current().woke_in_vain.swap(false, Relaxed)
 }
 
 /// The forms of `siginfo_t` that our signals take.
@@ -145,23 +187,64 @@ pub fn is_foreign(info: &libc::siginfo_t) -> bool {
     unsafe { &*core::ptr::from_ref(info).cast::<Origin>() }.cause().is_none()
 }
 
+/// The same from a signal's code and its value or descriptor, the other way round. A signal handler may call it.
+pub fn is_own(code: c_int, value_or_fd: u64) -> bool {
+    Origin { signal: 0, errno: 0, code, timer_or_band: 0, value_or_fd }.cause().is_some()
+}
+
 unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a whole `siginfo_t`. A handler that chains to us may pass none.
     let origin = unsafe { info.cast::<Origin>().as_ref() }.filter(|_| !context.is_null());
     let cause = origin.and_then(Origin::cause);
     // SAFETY: this is our handler, with the arguments that it was given.
     unsafe {
-        match cause {
-            Some(cause) => sys::keeping_errno(|| {
-                handler::sample(cause, &mut *context.cast());
-                request::serve(&*context.cast());
-            }),
-            None => pass_on(signal, info, context.cast()),
+        let Some(cause) = cause else { return on_foreign(signal, info, context.cast()) };
+        let context = &mut *context.cast::<libc::ucontext_t>();
+        sys::keeping_errno(|| {
+            handler::sample(cause, context);
+            request::serve(context);
+        });
+        // Only a wait with a mask of its own lets in a signal that the mask to go back to blocks.
+        if held::is_any() || first_word(&context.uc_sigmask) & sys::signal_bit(signal) != 0 {
+            deliver_held(signal, context);
         }
     }
 }
 
-/// Does with a foreign signal what the kernel would have done.
+/// # Safety
+///
+/// The arguments are those of our handler.
+#[cold]
+unsafe fn deliver_held(signal: c_int, context: &mut libc::ucontext_t) {
+    let mut info = if program_blocks() { None } else { held::take() };
+    if first_word(&context.uc_sigmask) & sys::signal_bit(signal) != 0 {
+        Block::current().woke_in_vain.store(info.is_none() || !program_handles(), Relaxed);
+    }
+    if let Some(info) = &mut info {
+        // SAFETY: passed on to the caller.
+        unsafe { pass_on(signal, info, context) };
+    }
+}
+
+/// # Safety
+///
+/// The arguments are those of our handler.
+#[cold]
+unsafe fn on_foreign(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    // SAFETY: they are the handler's or null.
+    match unsafe { info.as_ref().zip(context.as_mut()) }.filter(|_| program_blocks()) {
+        Some((info, _)) if !held::kernel_holds() && super::is_home() => held::hold(info),
+        Some((info, context)) => {
+            let mask = first_word(&context.uc_sigmask) | sys::signal_bit(signal);
+            set_first_word(&mut context.uc_sigmask, mask);
+            held::send_again(info, info.si_code == libc::SI_TKILL);
+        }
+        // SAFETY: passed on to the caller.
+        None => unsafe { pass_on(signal, info, context) },
+    }
+}
+
+/// Does with a foreign signal that is not blocked what the kernel would have done.
 ///
 /// # Safety
 ///
@@ -169,17 +252,10 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
 #[cold]
 unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
     let bit = sys::signal_bit(signal);
+    // The program's handler may never return.
+    held::deliver_if_due();
     // SAFETY: it is the handler's context or null.
-    let interrupted_mask = unsafe { context.as_mut() }.map(|context| &mut context.uc_sigmask);
-    let mut mask = 0;
-    if let Some(interrupted_mask) = interrupted_mask {
-        mask = first_word(interrupted_mask);
-        if program_blocks() && mask & bit == 0 {
-            set_first_word(interrupted_mask, mask | bit);
-            // SAFETY: passed on to the caller.
-            return unsafe { make_pending(signal, info) };
-        }
-    }
+    let mut mask = unsafe { context.as_ref() }.map_or(0, |context| first_word(&context.uc_sigmask));
     // SAFETY: it is the handler's `siginfo_t` or null, and the kernel leaves its last word zero.
     if let Some(mark) = unsafe { info.cast::<[u64; 16]>().as_mut() }.and_then(|words| words.last_mut()) {
         // A handler that replaced ours, and that we now call, may chain back to ours.
@@ -205,23 +281,4 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc:
             core::mem::transmute(handler);
         handler(signal, info, context);
     }
-}
-
-/// Sends a signal again, to wait until the program unblocks it or to reach a thread that has not blocked it.
-///
-/// # Safety
-///
-/// `info` is the signal's own.
-unsafe fn make_pending(signal: c_int, info: *mut libc::siginfo_t) {
-    let (pid, signal) = (sys::pid() as usize, signal as usize);
-    // SAFETY: these only read `info`, and signal this process.
-    let _ = unsafe {
-        if info.as_ref().is_some_and(|info| info.si_code == libc::SI_TKILL) {
-            sys::call(libc::SYS_rt_tgsigqueueinfo, [pid, sys::tid() as usize, signal, info as usize])
-        } else {
-            // The kernel lets a thread repeat a signal's origin only to its own id, which also names its process.
-            sys::call(libc::SYS_rt_sigqueueinfo, [sys::tid() as usize, signal, info as usize])
-                .or_else(|_| sys::call(libc::SYS_kill, [pid, signal]))
-        }
-    };
 }

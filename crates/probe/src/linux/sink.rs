@@ -394,3 +394,8 @@ pub(crate) fn forget_parent() {
     LOCKS.iter().filter(|lock| lock.0.load(Relaxed)).for_each(|lock| lock.0.store(false, Relaxed));
     COUNTING.store(0, Relaxed);
 }
+
+/// Sends nothing more to the sink, which stays where it is.
+pub(crate) fn abandon() {
+    CURRENT.store(null_mut(), SeqCst);
+}

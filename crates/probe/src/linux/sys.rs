@@ -129,6 +129,11 @@ pub(crate) fn has_exited(tid: u32) -> bool {
     status_field(tid, b"State:\t", |state| Some(state.starts_with('Z'))) == Some(true)
 }
 
+#[cfg(feature = "host")]
+pub(crate) fn thread_count() -> Option<usize> {
+    status_field(tid(), b"Threads:\t", |count| count.parse().ok())
+}
+
 /// Whether the program has blocked a signal on a thread.
 pub fn is_blocked_on(tid: u32, signal: i32) -> bool {
     let mask = status_field(tid, b"SigBlk:\t", |digits| u64::from_str_radix(digits, 16).ok()).unwrap_or(0);
@@ -241,3 +246,19 @@ impl Drop for Descriptor {
         let _ = unsafe { call(libc::SYS_close, [self.0]) };
     }
 }
+
+macro_rules! named {
+    ($($call:ident)*) => { &[$((stringify!($call), libc::$call)),*] };
+}
+
+/// Every system call that the agent makes of its own accord once the program runs. docs/safety.md lists them.
+pub const CALLS: &[(&str, libc::c_long)] = named! {
+    SYS_clock_getres SYS_clock_gettime SYS_close SYS_connect SYS_faccessat
+    SYS_faccessat2 SYS_fcntl SYS_ftruncate SYS_futex SYS_getpid
+    SYS_getsockopt SYS_gettid SYS_getuid SYS_kill SYS_madvise
+    SYS_memfd_create SYS_mmap SYS_mprotect SYS_munmap SYS_nanosleep
+    SYS_openat SYS_prctl SYS_prlimit64 SYS_process_vm_readv SYS_read
+    SYS_readlinkat SYS_rt_sigaction SYS_rt_sigprocmask SYS_rt_sigqueueinfo SYS_rt_sigreturn
+    SYS_rt_sigtimedwait SYS_rt_tgsigqueueinfo SYS_sendmsg SYS_sigaltstack SYS_socket
+    SYS_tgkill SYS_timer_create SYS_timer_delete SYS_timer_settime
+};

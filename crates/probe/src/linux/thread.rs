@@ -12,7 +12,7 @@ use super::arch::{self, PAGE};
 use super::mapping::Mapping;
 use super::memory::StackBounds;
 use super::sys::{self, Errno};
-use super::{TICK_NS, handler, heap, signal, sink, timer};
+use super::{TICK_NS, handler, heap, held, signal, sink, timer};
 use crate::context::Context;
 use crate::meter::{Clocks, Meter};
 use crate::seq_cell::SeqCell;
@@ -39,6 +39,8 @@ pub(crate) struct Block {
     record: AtomicPtr<Thread>,
     /// The program believes that this thread blocks our signal.
     pub program_blocks: AtomicBool,
+    /// A signal of ours has ended a wait that unblocked it, and no handler of the program's ran.
+    pub woke_in_vain: AtomicBool,
     /// For [`StackBounds`].
     pub stack: [AtomicU64; 3],
     pub context: Context,
@@ -92,6 +94,11 @@ pub struct Thread {
     pub mailbox: [AtomicUsize; 4],
     /// The start and size of the alternate stack that the program believes is installed while ours is.
     pub programs_stack: [AtomicUsize; 2],
+    pub(crate) held: held::OfThread,
+    /// It is in `sigtimedwait` for our signal.
+    pub is_waiting: AtomicBool,
+    /// Its `pthread_t`, if the agent has said.
+    pub handle: AtomicUsize,
     // Written by the thread, or its handler.
     ticked: AtomicBool,
     /// The lane that it tries first, plus one.
@@ -130,6 +137,13 @@ impl Thread {
         (!chunk.is_null()).then(|| unsafe { &*chunk.add(index % CHUNK_RECORDS) })
     }
 
+    /// Those that name a thread. After a fork, that can be one of the parent's. A signal handler may call it.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        (1..=RECORDS_MADE.load(Acquire))
+            .filter_map(Self::numbered)
+            .filter(|record| record.tid.load(Relaxed) != 0)
+    }
+
     fn make() -> Result<&'static Self, Errno> {
         let index = RECORDS_MADE.fetch_add(1, Relaxed);
         let chunk = CHUNKS.get(index as usize / CHUNK_RECORDS).ok_or(Errno(libc::EAGAIN))?;
@@ -163,6 +177,9 @@ impl Thread {
     pub unsafe fn release(&self) {
         self.disarm();
         self.tid.store(0, Relaxed);
+        self.held.clear();
+        self.is_waiting.store(false, Relaxed);
+        self.handle.store(0, Relaxed);
         let _ = FREE.fetch_update(AcqRel, Acquire, |free| {
             self.next_free.store(free as u32, Relaxed);
             Some(Self::with_top(free, self.number.load(Relaxed)))
@@ -393,4 +410,10 @@ pub(crate) fn forget_parent() {
         record.timer.store(0, Relaxed);
         record.tid.store(sys::tid(), Relaxed);
     }
+}
+
+/// Deletes every timer. After a fork, the ids in the parent's records could be those of the program's own timers.
+pub(crate) fn disarm_all() {
+    let pid = sys::pid();
+    Thread::all().filter(|record| sys::thread_exists(pid, record.key().tid)).for_each(Thread::disarm);
 }

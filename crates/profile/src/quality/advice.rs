@@ -68,6 +68,13 @@ impl Quality {
             ),
         );
         when(
+            counter(Counter::ProcessesSandboxed) > 0,
+            format!(
+                "{} installed a seccomp filter that punishes the profiler's system calls, and went unsampled from then on. Switch that sandbox off, or have it make calls fail.",
+                counted(counter(Counter::ProcessesSandboxed), "process")
+            ),
+        );
+        when(
             counter(Counter::ProcessesUnreached) > 0,
             format!(
                 "{} could not share memory with the collector, and went unsampled. Raise `ulimit -f`, `-n` and `-v`, or allow memfd_create in the sandbox.",

@@ -198,13 +198,13 @@ fn collect() {
     host::sleep_precisely();
     let (tid, mut last_cpu_ns, mut housekeeping) = (sys::tid(), 0, Chore::every_ms(20));
     let (lock, _quiet) = (|| shared().engine.lock().unwrap_or_else(PoisonError::into_inner), Quiet::begin());
-    let mut guard = lock();
+    let (mut guard, mut exit_check) = (lock(), Some(Chore::every_ms(250)));
     while guard.collector.as_ref().is_some_and(|collector| collector.tid == tid) {
         let state = &mut *guard;
         let _ = state.reconfigure();
         let wait = match state.machine.as_mut().zip(state.roster.as_mut()) {
             Some((machine, roster)) => machine.look(roster, &mut state.audience),
-            None => Duration::from_secs(3600),
+            None => Duration::from_secs(1),
         };
         // Never zero, or others could not get the lock.
         let wait = wait.max(Duration::from_micros(10));
@@ -216,6 +216,12 @@ fn collect() {
             drop(guard);
             modules::report_unloaded();
             guard = lock();
+        }
+        if exit_check.as_mut().is_some_and(Chore::is_due)
+            && guard.roster.as_ref().is_some_and(Roster::only_ours_are_left)
+        {
+            // It is what libc does as the last thread ends. Exit handlers may stop the session, and so join this thread.
+            exit_check = exit_check.filter(|_| Helper::start(|| std::process::exit(0)).is_err());
         }
     }
 }

@@ -76,6 +76,13 @@ pub fn set_interval(interval: u64) {
     }
 }
 
+/// Blocks that are live stay so in the recording.
+pub(crate) fn stop_sampling() {
+    store::set_interval(0);
+    store::close();
+    redraw_gaps();
+}
+
 pub(crate) fn redraw_gaps() {
     EPOCH.fetch_add(1, Relaxed);
 }

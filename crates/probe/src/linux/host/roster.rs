@@ -80,9 +80,7 @@ impl Roster {
 
     /// Arms the threads that have appeared, and lets go of those that have ended.
     pub fn scan(&mut self) -> io::Result<()> {
-        let entries = std::fs::read_dir("/proc/self/task")?;
-        let listed: HashSet<u32> =
-            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let listed = list_threads()?;
         // The listing can skip a live thread when another exits meanwhile.
         let pid = sys::pid();
         let lives = |tid: &u32| listed.contains(tid) || sys::thread_exists(pid, *tid);
@@ -97,6 +95,17 @@ impl Roster {
         Ok(())
     }
 
+    /// Whether the main thread has called `pthread_exit`, and no other of the program's is left.
+    pub fn only_ours_are_left(&self) -> bool {
+        let pid = sys::pid();
+        sys::has_exited(pid)
+            && list_threads().is_ok_and(|listed| {
+                // The listing can skip a live thread, and the count cannot.
+                listed.iter().all(|tid| *tid == pid || self.ignored.contains(tid))
+                    && sys::thread_count() == Some(listed.len())
+            })
+    }
+
     pub fn revive_silent_timers(&self) {
         self.threads.values().for_each(|entry| entry.record.revive());
     }
@@ -107,4 +116,9 @@ impl Roster {
             entry.armed = false;
         }
     }
+}
+
+fn list_threads() -> io::Result<HashSet<u32>> {
+    let entries = std::fs::read_dir("/proc/self/task")?;
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
 }

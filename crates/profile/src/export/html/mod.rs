@@ -56,7 +56,8 @@ impl Page {
         let (contents, start) = (profile.contents, &profile.contents.start);
         let command = inert(&start.command.join(" ")).into_owned();
         // A live page asks its server whether it is still there before it reloads.
-        let sources = if self.is_live { "default-src 'none'; connect-src 'self'" } else { "default-src 'none'" };
+        let sources =
+            if self.is_live { "default-src 'none'; connect-src 'self'" } else { "default-src 'none'" };
         let page = include_str!("viewer/page.html").replacen("default-src 'none'", sources, 1);
         let (head, body) = page.split_once("<title></title>").unwrap_or((&page, ""));
         write!(
