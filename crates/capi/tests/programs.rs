@@ -1,5 +1,7 @@
 //! C programs that use the library, alone and under `tickscope record`.
 
+#[path = "programs/harm.rs"]
+mod harm;
 #[path = "programs/observers.rs"]
 mod observers;
 #[path = "programs/serving.rs"]

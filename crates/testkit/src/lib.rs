@@ -31,7 +31,7 @@ pub fn skip<T>(why: &str) -> Option<T> {
 /// The system's own copy goes first: version managers put shell scripts in `PATH`.
 pub fn tool(name: &str) -> Option<PathBuf> {
     let search = std::env::var_os("PATH").unwrap_or_default();
-    let folders = ["/usr/bin".into()].into_iter().chain(std::env::split_paths(&search));
+    let folders = ["/usr/bin".into(), "/usr/sbin".into()].into_iter().chain(std::env::split_paths(&search));
     let found = folders.map(|folder: PathBuf| folder.join(name)).find(|path| path.is_file());
     found.or_else(|| skip(&format!("{name} is not installed")))
 }

@@ -122,6 +122,39 @@ fn the_program_outlives_a_killed_profiler_and_the_recording_opens() {
 }
 
 #[test]
+fn either_side_can_be_killed_or_stopped_at_any_moment() {
+    let scratch = built("endings.c");
+    for turn in 0..12_u64 {
+        let _ = std::fs::remove_file(scratch.path("tickscope.tks"));
+        let mut command = scratch.tickscope("record --rate 10000 --heap=1 -- sh -c");
+        command.arg("echo truth pid $$; echo ready; exec ./endings wait");
+        let waiting = Waiting::start(&mut command);
+        let (recorder, program) = (waiting.recorder.id(), waiting.so_far.truth("pid") as u32);
+        std::thread::sleep(std::time::Duration::from_micros(turn * turn * 2749 % 300_000));
+        match turn % 6 {
+            0 => signal(recorder, libc::SIGKILL),
+            1 => {
+                signal(recorder, libc::SIGSTOP);
+                // The program gets as far as its input without any collector.
+                let stat = || std::fs::read_to_string(format!("/proc/{program}/stat")).unwrap();
+                wait_until("it has worked", || {
+                    stat().split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+                        >= 38
+                });
+                signal(recorder, libc::SIGCONT);
+            }
+            _ => signal(program, libc::SIGKILL),
+        }
+        let ran = waiting.let_go();
+        assert!(
+            if turn % 6 < 2 { ran.truth("afterwards") > 0 } else { ran.status == 137 },
+            "{turn}: {ran:?}"
+        );
+        assert_eq!(scratch.quality()["complete"], turn % 6 != 0, "{turn}");
+    }
+}
+
+#[test]
 fn a_stalled_collector_loses_samples_and_counts_them() {
     let scratch = built("frames.c");
     scratch.write("q.sh", "kill -STOP $PPID; ./frames deep 20000; ./frames deep 20000; kill -CONT $PPID");

@@ -128,8 +128,10 @@ fn a_short_piece_counts_no_cpu_time_from_before_it() {
         service.tell("churn 50000");
         let report = service.finish().0.report("");
         // It has one thread. The kernel's account of a running one is up to a tick old.
-        let (cpu_ns, duration_ns) =
-            (report["quality"]["counters"]["process_cpu_ns"].as_u64().unwrap_or(0), number(&report["duration_ns"]));
+        let (cpu_ns, duration_ns) = (
+            report["quality"]["counters"]["process_cpu_ns"].as_u64().unwrap_or(0),
+            number(&report["duration_ns"]),
+        );
         assert!(cpu_ns <= duration_ns + 20 * MS, "{cpu_ns} ns of CPU time in {duration_ns}");
     }
 }

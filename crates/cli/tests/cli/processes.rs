@@ -57,30 +57,25 @@ fn the_program_sees_the_same_surroundings() {
 }
 
 #[test]
-fn a_program_that_uses_signals_sees_the_same_and_is_still_sampled() {
+fn a_program_that_waits_for_our_signal_sees_the_same_under_the_interrupter() {
     let scratch = built("signals.c");
-    let cases = ["mask-in-handler", "no-restart", "suspend", "wait", "cancel", "small-stacks", "inherit"];
-    for (case, clock) in cases.map(|case| (case, "cpu")).into_iter().chain([("wait", "wall")]) {
+    for case in ["wait", "pending", "no-merging"] {
         let plain = scratch.command("./signals").arg(case).succeeds().stdout;
-        assert_eq!(scratch.record(&format!("--clock {clock} -- ./signals {case}")).stdout, plain, "{case}");
+        assert_eq!(scratch.record(&format!("--clock wall -- ./signals {case}")).stdout, plain, "{case}");
         assert_near(case, scratch.folded("--metric cpu").through(&["work"]), 200_000_000, 0.25);
     }
 }
 
 #[test]
-fn awkward_programs_behave_the_same_and_are_sampled() {
+fn the_stacks_of_fibers_are_whole() {
     let Some(_) = tickscope_testkit::tool("c++") else { return };
     let scratch = built("awkward.cc");
-    let cases = scratch.command("./awkward").run().stdout;
-    assert_eq!(cases.split_whitespace().count(), 11);
-    for case in cases.split_whitespace() {
-        let plain = scratch.command("./awkward").arg(case).run();
-        let profiled = scratch.tickscope("record --rate 10000 -- ./awkward").arg(case).run();
-        assert_eq!((profiled.status, profiled.stdout), (plain.status, plain.stdout), "{case}");
-        let folded = scratch.folded("");
-        assert!(folded.through(&["hot"]) > 250_000_000, "{case}");
-        assert!(case != "fibers" || folded.through(&["[incomplete]", "hot"]) == 0, "{folded}");
-    }
+    scratch.record("--rate 10000 -- ./awkward fibers");
+    let folded = scratch.folded("");
+    assert!(
+        folded.through(&["hot"]) > 250_000_000 && folded.through(&["[incomplete]", "hot"]) == 0,
+        "{folded}"
+    );
 }
 
 #[test]
