@@ -253,7 +253,9 @@ impl<'a> Profile<'a> {
         let body = function.module.and_then(|module| contents.bodies.get(&(module, addresses.start)));
         let bytes = code
             .map(|code| code.info.bytes.clone())
-            .or(body.map(|body| inflate(&body.deflated)))
+            .or(body.and_then(|body| {
+                Some(inflate(&body.deflated, contents.symbols.get(&(body.module, body.start))?.length))
+            }))
             .unwrap_or_default();
         let missing = match () {
             _ if region.tier == INTERPRETED => Some(Missing::Interpreted),

@@ -1,5 +1,6 @@
 //! perf's jitdump: a header, and records that each begin with their kind, size and time.
 
+use super::names::MAX_NAME_BYTES;
 use super::{Dialect, Logged, MAX_ENTRY_BYTES, Parser, Step, u32_at, u64_at};
 use crate::model::INTERPRETED;
 use crate::recording::records::CodeInfo;
@@ -45,6 +46,7 @@ impl Jitdump {
         for _ in 0..u64_at(record, 24)? {
             let fixed = entries.split_off(..16)?;
             let name = take_c_string(&mut entries)?;
+            let name = &name[..name.len().min(MAX_NAME_BYTES)];
             // That byte stands for the file before.
             if self.files.last().is_none_or(|last| name != b"\xff" && name != last) {
                 self.files.push(name.to_vec());

@@ -8,7 +8,7 @@ use crate::text::file_name;
 pub const BUILTIN: &str = "builtin";
 const OPTIMIZED: &str = "optimized";
 /// Longer names are cut.
-const MAX_NAME_BYTES: usize = 4096;
+pub(super) const MAX_NAME_BYTES: usize = 4096;
 
 /// Whose names a file has. Each runtime's first lines give it away.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! Replaying allocations and frees in order of time, to find what each stack held at the end, at a moment and at the peak.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Amount, Row, Totals};
 use crate::recording::{AllocationAt, Contents, FreeAt};
@@ -43,7 +43,8 @@ pub(super) struct Ledger<'a> {
     contents: &'a Contents,
     accounts: Vec<Account>,
     numbers: FxHashMap<(Row, bool), u32>,
-    by_process: FxHashMap<u32, Vec<u32>>,
+    /// The accounts that have allocated since the process last ended.
+    by_process: FxHashMap<u32, FxHashSet<u32>>,
     waiting: Vec<Event>,
     /// Times and processes, latest first.
     ends: Vec<(u64, u32)>,
@@ -91,10 +92,6 @@ impl<'a> Ledger<'a> {
     pub fn allocate(&mut self, allocation: &AllocationAt, row: Row, is_wanted: bool) {
         let number = *self.numbers.entry((row, is_wanted)).or_insert_with(|| {
             let number = self.accounts.len() as u32;
-            self.by_process
-                .entry(self.contents.threads[row.thread as usize].process)
-                .or_default()
-                .push(number);
             self.accounts.push(Account {
                 row,
                 is_wanted,
@@ -130,6 +127,11 @@ impl<'a> Ledger<'a> {
         for Event { time_ns, block, allocated } in waiting.drain(..count) {
             self.advance_to(time_ns);
             if let Some((number, amount)) = allocated {
+                let Account { row, now, .. } = self.accounts[number as usize];
+                if now == Amount::default() {
+                    let process = self.contents.threads[row.thread as usize].process;
+                    self.by_process.entry(process).or_default().insert(number);
+                }
                 self.blocks.insert(block, (number, amount));
                 self.change(number, |sum| *sum += amount);
                 self.note_height(time_ns);
@@ -175,7 +177,7 @@ impl<'a> Ledger<'a> {
                 + 1;
             self.history.timeline.resize(self.history.timeline.len().max(steps as usize), self.now[0].bytes);
             let Some((_, process)) = end else { return };
-            for number in self.by_process.get(&process).cloned().unwrap_or_default() {
+            for number in self.by_process.remove(&process).unwrap_or_default() {
                 let Account { now: held, totals: Totals { live, .. }, .. } = self.accounts[number as usize];
                 self.change(number, |sum| *sum -= held);
                 self.accounts[number as usize].totals.live = live;

@@ -1,6 +1,7 @@
 //! A recording with its addresses resolved to code, and its samples summed by stack.
 
 mod events;
+mod expansion;
 mod filter;
 mod leaks;
 mod ledger;
@@ -27,6 +28,7 @@ pub use self::metric::{Amount, Metric, Totals};
 pub use self::regions::INTERPRETED;
 pub(crate) use self::resolve::Resolver;
 use crate::quality::Quality;
+use crate::recording::limits::Allowance;
 use crate::recording::{AllocationAt, Contents, Entry, ReadError, Recording, SampleAt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -220,6 +222,8 @@ impl<'a> Profile<'a> {
         mut visit: impl FnMut(&Entry, u32),
     ) -> Result<Self, ReadError> {
         let (contents, mut began) = (&recording.contents, Instant::now());
+        let mut allowance = Allowance::for_file(recording.byte_count());
+        expansion::allow_for_listings(contents, &mut allowance)?;
         let mut resolver = Resolver::new(contents);
         let mut stages =
             vec![Stage::since(&mut began, "build code tables", &[(resolver.span_count(), "span")])];
@@ -234,6 +238,7 @@ impl<'a> Profile<'a> {
         );
 
         recording.for_each(progress, |entry| match entry {
+            _ if !allowance.covers(resolver.node_count()) => {}
             Entry::Sample(sample) => {
                 let node = resolver.resolve(sample.stack, sample.time_ns);
                 visit(entry, node);
@@ -260,6 +265,7 @@ impl<'a> Profile<'a> {
             }
             Entry::Switch(_) => visit(entry, 0),
         })?;
+        allowance.spend(resolver.node_count() as u64)?;
         let (heap, whole_peak) = ledger.finish(|row, is_wanted, totals| {
             sums.entry(row).or_default()[..=usize::from(is_wanted)].iter_mut().for_each(|sum| *sum += totals);
         });
@@ -267,7 +273,7 @@ impl<'a> Profile<'a> {
         stages.push(Stage::since(&mut began, "resolve samples", &counts));
 
         let regions::Named { functions, regions, sites, locations } =
-            regions::name(contents, &resolver, filter.split_tiers);
+            regions::name(contents, &resolver, filter.split_tiers, &mut allowance)?;
         let (rows, quality, nodes) = (Vec::new(), Quality::default(), resolver.nodes);
         let mut profile = Self {
             contents,
@@ -285,6 +291,7 @@ impl<'a> Profile<'a> {
             hides_native: filter.hide_native,
             trimmer: Default::default(),
         };
+        profile.allow_for_trees(sums.keys(), &mut allowance)?;
         profile.quality = Quality::of(&profile, sums.iter().map(|(row, [all, _])| (row, all)));
         profile.quality.totals.at_peak = whole_peak;
 
@@ -358,7 +365,11 @@ impl<'a> Profile<'a> {
         for (index, node) in self.nodes.iter().enumerate().skip(1) {
             depths[index] = depths[node.parent as usize] + 1;
         }
-        self.rows.iter().map(|(row, totals)| u64::from(depths[row.node as usize]) * totals.samples).sum()
+        let frames = self
+            .rows
+            .iter()
+            .map(|(row, totals)| totals.samples.saturating_mul(depths[row.node as usize].into()));
+        frames.fold(0, u64::saturating_add)
     }
 
     /// A stack's nodes, leaf first.

@@ -7,12 +7,15 @@ use rustc_hash::FxHashMap;
 use super::resolve::{Holder, Place, Resolver};
 use super::{Call, CodeKind, Function, Location, Region, Site, Ticks};
 use crate::code_table::{FOREVER, intersect};
-use crate::recording::Contents;
+use crate::recording::limits::Allowance;
 use crate::recording::records::Symbol;
+use crate::recording::{Contents, ReadError};
 use crate::text::file_name;
 
 /// Nameless addresses that are at most this far apart are taken for one piece of code.
 const NEIGHBOUR_BYTES: u64 = 256;
+/// Passing over this many inlined calls takes about as long as making a frame.
+const CALLS_PER_FRAME: usize = 32;
 pub const INTERPRETED: &str = "interpreted";
 
 #[derive(Default)]
@@ -94,9 +97,10 @@ impl<'a> Placed<'a> {
     }
 }
 
-struct Namer<'a> {
+struct Namer<'a, 'b> {
     contents: &'a Contents,
     split_tiers: bool,
+    allowance: &'b mut Allowance,
     named: Named<'a>,
     /// By module, file and name.
     functions: FxHashMap<(Option<u32>, &'a str, String), u32>,
@@ -104,7 +108,12 @@ struct Namer<'a> {
     locations: FxHashMap<(u32, u32, u64), u32>,
 }
 
-pub(super) fn name<'a>(contents: &'a Contents, resolver: &Resolver<'_>, split_tiers: bool) -> Named<'a> {
+pub(super) fn name<'a>(
+    contents: &'a Contents,
+    resolver: &Resolver<'_>,
+    split_tiers: bool,
+    allowance: &mut Allowance,
+) -> Result<Named<'a>, ReadError> {
     let places = resolver.places.iter().enumerate();
     let mut placed: Vec<Placed<'_>> =
         places.map(|(site, &place)| Placed::new(site, place, contents, resolver)).collect();
@@ -120,16 +129,17 @@ pub(super) fn name<'a>(contents: &'a Contents, resolver: &Resolver<'_>, split_ti
     let mut namer = Namer {
         contents,
         split_tiers,
+        allowance,
         named,
         functions: FxHashMap::default(),
         locations: FxHashMap::default(),
     };
-    groups.into_iter().for_each(|(addresses, group)| namer.add_region(addresses, group));
-    namer.named
+    groups.into_iter().try_for_each(|(addresses, group)| namer.add_region(addresses, group))?;
+    Ok(namer.named)
 }
 
-impl<'a> Namer<'a> {
-    fn add_region(&mut self, addresses: Range<u64>, group: &[Placed<'a>]) {
+impl<'a> Namer<'a, '_> {
+    fn add_region(&mut self, addresses: Range<u64>, group: &[Placed<'a>]) -> Result<(), ReadError> {
         let (contents, first) = (self.contents, &group[0]);
         let process = first.place.process;
         let by_range = |kind: CodeKind, file: &str, bias: u64| {
@@ -172,7 +182,7 @@ impl<'a> Namer<'a> {
             Origin::Nameless(kind) => (by_range(kind, "", 0), ""),
         };
         let (kind, region, ticks) = (function.kind, self.named.regions.len() as u32, Ticks::default());
-        let function = self.function(function, tier);
+        let function = self.function(function, tier)?;
         self.named.regions.push(Region {
             process,
             kind,
@@ -184,12 +194,16 @@ impl<'a> Namer<'a> {
             ticks,
         });
         for &Placed { site, place: Place { address, .. }, origin, .. } in group {
-            let location = self.location(region, origin, address);
+            let location = self.location(region, origin, address)?;
             self.named.sites[site] = Site { region, address, location, ticks };
         }
+        Ok(())
     }
 
-    fn function(&mut self, mut new: Function<'a>, tier: &'a str) -> u32 {
+    fn function(&mut self, mut new: Function<'a>, tier: &'a str) -> Result<u32, ReadError> {
+        let path = new.module.map_or("", |module| &self.contents.modules[module as usize].path);
+        let bytes = new.name.len() + new.file.len() + path.len() + tier.len();
+        self.allowance.spend(1 + bytes as u64 / Allowance::FRAME_BYTES)?;
         if self.split_tiers && !tier.is_empty() {
             new.name = format!("{} [{tier}]", new.name);
         }
@@ -208,10 +222,10 @@ impl<'a> Namer<'a> {
         {
             function.tiers.insert(place, tier);
         }
-        number
+        Ok(number)
     }
 
-    fn location(&mut self, region: u32, origin: Origin<'a>, address: u64) -> u32 {
+    fn location(&mut self, region: u32, origin: Origin<'a>, address: u64) -> Result<u32, ReadError> {
         let (contents, Region { function, kind, tier, process, .. }) =
             (self.contents, self.named.regions[region as usize].clone());
         let next = self.named.locations.len() as u32;
@@ -220,7 +234,7 @@ impl<'a> Namer<'a> {
                 let address = address.wrapping_sub(bias);
                 let location = *self.locations.entry((module, function, address)).or_insert(next);
                 if location != next {
-                    return location;
+                    return Ok(location);
                 }
                 let lines = contents.lines.get(&(module, address)).into_iter().flatten();
                 (
@@ -231,6 +245,7 @@ impl<'a> Namer<'a> {
             }
             Origin::Code(number) => {
                 let (code, _) = &contents.code[number as usize];
+                self.allowance.spend((code.info.inlined.len() / CALLS_PER_FRAME) as u64)?;
                 (None, address, code.info.calls_at(address - code.start))
             }
             Origin::Interpreted(id) => {
@@ -241,6 +256,7 @@ impl<'a> Namer<'a> {
             }
             Origin::Nameless(_) => (None, address, Vec::new()),
         };
+        self.allowance.spend(lines.len() as u64)?;
         let (_, file, line) = lines.first().copied().unwrap_or_default();
         let mut calls = vec![Call { function, file, line }];
         for &(name, file, line) in lines.iter().skip(1).filter(|(name, ..)| !name.is_empty()) {
@@ -249,9 +265,9 @@ impl<'a> Namer<'a> {
                 file: if module.is_some() { "" } else { file },
                 ..Function::new(name.into(), kind)
             };
-            calls.push(Call { function: self.function(inlined, tier), file, line });
+            calls.push(Call { function: self.function(inlined, tier)?, file, line });
         }
         self.named.locations.push(Location { module, address, calls });
-        next
+        Ok(next)
     }
 }

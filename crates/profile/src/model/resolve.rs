@@ -156,6 +156,10 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn span_count(&self) -> u64 {
         self.tables
             .iter()

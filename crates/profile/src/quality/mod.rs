@@ -30,6 +30,11 @@ pub struct Quality {
 impl Quality {
     pub(crate) fn of<'a>(profile: &Profile<'_>, rows: impl Iterator<Item = (&'a Row, &'a Totals)>) -> Self {
         let (mut quality, mut dead_ends) = (Self::default(), FxHashMap::<&str, u64>::default());
+        let mut outermost = vec![0; profile.nodes.len()];
+        for (number, node) in (0..).zip(&profile.nodes) {
+            outermost[number as usize] =
+                if node.parent == 0 { number } else { outermost[node.parent as usize] };
+        }
         for (row, &totals) in rows {
             quality.totals += totals;
             quality.kernel_ns =
@@ -38,10 +43,9 @@ impl Quality {
             if row.node != 0 && profile.function_of(row.node).kind == CodeKind::Unknown {
                 quality.unknown_leaves += totals.samples;
             }
-            if row.end.is_failure()
-                && let Some(outermost) = profile.stack(row.node).last()
-            {
-                *dead_ends.entry(&profile.function_of(outermost).name).or_default() += totals.stacks();
+            if row.end.is_failure() && row.node != 0 {
+                *dead_ends.entry(&profile.function_of(outermost[row.node as usize]).name).or_default() +=
+                    totals.stacks();
             }
         }
         let commonest = dead_ends.into_iter().max_by_key(|&(name, samples)| (samples, name));

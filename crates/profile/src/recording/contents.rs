@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use tickscope_wire::event::Frame;
 
+use super::limits::MAX_DEPTH;
 use super::records::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -148,6 +149,14 @@ impl Contents {
             _ => {}
         }
         Some(())
+    }
+
+    pub(super) fn has_too_deep_a_stack(&self) -> bool {
+        let mut depths = vec![0; self.stacks.len()];
+        self.stacks.iter().enumerate().skip(1).any(|(number, node)| {
+            depths[number] = depths[node.parent as usize] + 1;
+            depths[number] > MAX_DEPTH
+        })
     }
 
     pub fn text(&self, number: u32) -> &str {

@@ -1,5 +1,7 @@
 //! The few kinds of value that records are made of.
 
+use super::limits::MAX_TEXT_BYTES;
+
 pub trait Field: Sized {
     fn put(&self, out: &mut Vec<u8>);
 
@@ -123,7 +125,8 @@ impl Field for String {
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
-        take_bytes(input).map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+        take_bytes(input)
+            .map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned())
     }
 }
 

@@ -4,6 +4,9 @@ mod chunks;
 mod contents;
 mod entries;
 mod field;
+#[cfg(test)]
+mod golden;
+pub(crate) mod limits;
 mod merge;
 mod reader;
 pub mod records;
@@ -16,6 +19,7 @@ pub use chunks::{ChunkWriter, MAGIC, VERSION};
 pub use contents::{Contents, Ending, StackNode};
 pub(crate) use entries::Steps;
 pub use entries::{AllocationAt, Entry, FreeAt, SampleAt, SwitchAt};
+pub use limits::Limit;
 pub use merge::{MergeError, Runs};
 pub use reader::Recording;
 
@@ -27,6 +31,7 @@ pub enum ReadError {
     NewerVersion(u32),
     /// It ends, or is damaged, before its first record.
     NoStart,
+    PastLimit(Limit),
 }
 
 impl fmt::Display for ReadError {
@@ -42,6 +47,7 @@ impl fmt::Display for ReadError {
                     "it has format version {version} and this Tickscope reads up to {VERSION}; upgrade Tickscope"
                 )
             }
+            Self::PastLimit(limit) => write!(out, "{limit}; record it again, with a smaller depth"),
             Self::NoStart => {
                 out.write_str("it is cut short or damaged before its first record; copy or record it again")
             }

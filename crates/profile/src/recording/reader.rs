@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::ReadError;
 use super::chunks::{self, Chunk, HEADER_BYTES};
 use super::contents::{Contents, Ending};
 use super::entries::{Entry, Steps, is_entry};
 use super::records::{Record, Start};
+use super::{Limit, ReadError};
 
 enum Store {
     File(File),
@@ -96,6 +96,9 @@ impl Recording {
             };
             offset += size;
             progress(offset as f64 / length as f64);
+        }
+        if contents.has_too_deep_a_stack() {
+            return Err(ReadError::PastLimit(Limit::Depth));
         }
         if started { Ok(Self { store, length, entry_count, contents }) } else { Err(ReadError::NoStart) }
     }

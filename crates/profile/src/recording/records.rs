@@ -22,6 +22,9 @@ pub trait Record: Sized {
     }
 }
 
+#[cfg(test)]
+type IsSet = fn(&[u8]) -> bool;
+
 macro_rules! records {
     ($($(#[$doc:meta])* $name:ident = $tag:literal { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$doc])*
@@ -60,7 +63,14 @@ macro_rules! records {
                 Self::parse(take_bytes(input)?)
             }
         }
-    )*};
+    )*
+
+        /// For each kind its name, its tag and its fields, with whether each is set in a record of that kind.
+        #[cfg(test)]
+        pub(super) const KINDS: &[(&str, u64, &[(&str, IsSet)])] = &[$((stringify!($name), $tag, &[$(
+            (stringify!($field), |body| $name::parse(body).is_some_and(|record| record.$field != <$type>::default())),
+        )*]),)*];
+    };
 }
 
 records! {

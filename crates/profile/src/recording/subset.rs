@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_wire::Counter;
 
+use super::limits::Allowance;
 use super::records::{CodeEnd, End, Lines, Stack, Text};
 use super::{AllocationAt, ChunkWriter, Entry, FreeAt, ReadError, Recording, SampleAt, Steps};
 use crate::model::Resolver;
@@ -32,7 +33,7 @@ impl Recording {
         let (mut stacks, mut tags) = (vec![0; contents.stacks.len()], vec![0; contents.tags.len()]);
         let (mut threads, mut made) = (vec![None; contents.threads.len()], [0; 3]);
         let (mut ids, mut steps) = (FxHashSet::default(), Steps::default());
-        let mut resolver = Resolver::new(contents);
+        let (mut resolver, mut allowance) = (Resolver::new(contents), Allowance::for_file(self.byte_count()));
         let since = |thread: u32, isolate: u64| {
             Some(since(contents.threads[thread as usize].process, isolate)?.max(times.start))
         };
@@ -108,11 +109,14 @@ impl Recording {
                         node.frame.as_interpreted().map(|(function, _)| (node.process, function.into())),
                     );
                 }
-                resolver.resolve(*stack, time_ns);
+                if allowance.covers(resolver.node_count()) {
+                    resolver.resolve(*stack, time_ns);
+                }
                 (*stack, *own_tags) = (stacks[*stack as usize], tags[*own_tags as usize]);
             }
             steps.encode(entry, &mut out);
         })?;
+        allowance.spend(resolver.node_count() as u64)?;
 
         ids.iter().filter_map(|key| contents.definitions.get(key)).for_each(|definition| out.put(definition));
         for (number, used) in (0..).zip(resolver.code_met()) {

@@ -14,6 +14,8 @@ use crate::jit::calls::{Target, possible_targets};
 
 /// Anything longer is most likely a label that has no size.
 const MAX_BODY_BYTES: u64 = 1 << 20;
+/// DEFLATE spends at least two bits on 258 bytes.
+const MAX_DEFLATE_RATIO: u64 = 1032;
 
 pub(super) fn read(
     module: u32,
@@ -34,9 +36,15 @@ pub(super) fn read(
     Some(Answer::Body { module, start: addresses.start, deflated, targets })
 }
 
-/// As much of a body as is intact.
-pub fn inflate(deflated: &[u8]) -> Vec<u8> {
+/// The most that [`inflate`] can return.
+pub fn inflated_at_most(deflated: &[u8], symbol_length: u64) -> u64 {
+    symbol_length.min(MAX_BODY_BYTES).min(deflated.len() as u64 * MAX_DEFLATE_RATIO)
+}
+
+/// As much of a body as is intact, and within its symbol.
+pub fn inflate(deflated: &[u8], symbol_length: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let _ = DeflateDecoder::new(deflated).take(MAX_BODY_BYTES).read_to_end(&mut bytes);
+    let _ =
+        DeflateDecoder::new(deflated).take(inflated_at_most(deflated, symbol_length)).read_to_end(&mut bytes);
     bytes
 }

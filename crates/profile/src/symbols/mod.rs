@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
-pub use self::body::inflate;
+pub use self::body::{inflate, inflated_at_most};
 pub use self::file::{ModuleFile, Stamp};
 pub(crate) use self::locate::as_path;
 pub use self::locate::{Locator, load_of_mapping, shown_path};
