@@ -1,74 +1,13 @@
 //! The readers of perf maps, jitdumps and low-level logs, and what the catalog makes of entries that are late or out of order.
 
-use proptest::prelude::*;
-use tickscope_profile::jit::{Dialect, Format, LogReader, Logged};
+use tickscope_fuzzkit::code_logs::{self, jitdump, low_level_log};
+use tickscope_profile::jit::{Format, Logged};
 use tickscope_profile::recording::records::CodeInfo;
 use tickscope_profile::runtime::{Catalog, Date, Teller, Use};
 use tickscope_profile::{Frame, Tags};
 
 fn read(bytes: &[u8], piece: usize) -> (Vec<Logged>, u64) {
-    let (mut reader, mut found) = (LogReader::new(Format::of(bytes), Dialect::Unknown), Vec::new());
-    bytes.chunks(piece).for_each(|piece| reader.feed(piece, false, &mut found));
-    reader.feed(&[], true, &mut found);
-    (found, reader.skipped)
-}
-
-fn words(values: &[u64]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_le_bytes()).collect()
-}
-
-fn record(kind: u64, body: &[&[u8]]) -> Vec<u8> {
-    [words(&[kind | (16 + body.concat().len() as u64) << 32, 77]), body.concat()].concat()
-}
-
-fn load(name: &str, length: u64) -> Vec<u8> {
-    record(0, &[&words(&[0, 0x1000, 0x1000, length, 0]), name.as_bytes(), b"\0\x90\x90\xc3"])
-}
-
-fn jitdump() -> Vec<u8> {
-    let lines = |bias: u64| {
-        record(
-            2,
-            &[&words(&[0x1000, 2, 0x1000 + bias, 5]), b"a.js\0", &words(&[0x1002 + bias, 6]), b"\xff\0"],
-        )
-    };
-    let moved = record(1, &[&words(&[0, 0x2000, 0x1000, 0x2000, 3, 0])]);
-    [
-        words(&[0x1_4a69_5444, 40 | 62 << 32, 9 << 32, 0, 0]),
-        lines(0),
-        load("f", 3),
-        record(9, &[b"later kind"]),
-        load("lies", 1 << 40),
-        moved,
-        load("Builtin:B", 3),
-        lines(0x40),
-        load("JS:*g a.js:4:1", 3),
-    ]
-    .concat()
-}
-
-fn low_level_log() -> Vec<u8> {
-    let create = |name: &str| {
-        [
-            b"C",
-            &words(&[name.len() as u64 | 0xbad << 32, 0x1000, 2 | 0xbad << 32])[..],
-            name.as_bytes(),
-            b"\x90\xc3",
-        ]
-        .concat()
-    };
-    [
-        b"x64\0".to_vec(),
-        create("*f"),
-        b"GM".into(),
-        words(&[0x1000, 0x2000]),
-        b"D".into(),
-        words(&[0x2000]),
-        b"P".into(),
-        words(&[0, 0]),
-        create("JS:~g a.js:1:2"),
-    ]
-    .concat()
+    code_logs::read(Format::of(bytes), bytes, piece)
 }
 
 fn described(found: &[Logged]) -> Vec<String> {
@@ -119,15 +58,6 @@ fn an_endless_line_is_one_bad_line() {
     let text = [&[b'1'; 300_000][..], b" 1 long\n10 1 short"].concat();
     let (found, skipped) = read(&text, 4096);
     assert_eq!((described(&found), skipped), (vec!["short  [] 0".into()], 1));
-}
-
-proptest! {
-    #[test]
-    fn damage_never_panics(kind in 0..3_usize, changes: Vec<(prop::sample::Index, u8)>, piece in 1..100_usize) {
-        let mut log = [jitdump(), low_level_log(), b"10 20 JS:*f /a.js:1:2\n30 1 [Stub] x\n40 1 *a_::_b@1\xc3\xa9\n".into()][kind].clone();
-        changes.iter().take(6).for_each(|(at, byte)| *at.get_mut(&mut log) = *byte);
-        prop_assert_eq!(read(&log, piece), read(&log, log.len()));
-    }
 }
 
 #[test]

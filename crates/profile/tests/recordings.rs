@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
+use tickscope_fuzzkit::recording::{check, use_fully};
 use tickscope_profile::collect::{Recorder, Tick, start_record};
-use tickscope_profile::export::Format;
-use tickscope_profile::model::{CodeKind, Filter, Metric, Profile};
+use tickscope_profile::model::{CodeKind, Filter, Profile};
 use tickscope_profile::recording::records::{CodeInfo, Move, Register, Retire};
-use tickscope_profile::recording::{Ending, Recording, Runs};
+use tickscope_profile::recording::{Ending, Recording};
 use tickscope_profile::runtime::Catalog;
 use tickscope_profile::{Frame, Tags};
 
@@ -86,29 +86,6 @@ fn play(steps: &[Step]) -> (Vec<u8>, BTreeMap<String, [u64; 2]>) {
     (recorder.finish(1000).unwrap(), truth)
 }
 
-fn use_fully(recording: &Recording) {
-    let profile = Profile::build(recording, &Filter::default(), &mut |_| {}).unwrap();
-    assert_eq!(profile.totals().samples, recording.contents.sample_count);
-    profile.quality.summary(profile.contents);
-    Format::ALL.iter().for_each(|format| format.write(&profile, Metric::Cpu, &mut Vec::new()).unwrap());
-    let copies = [0, 1].map(|_| recording.subset(0..u64::MAX, |_, _| Some(0)).unwrap());
-    if let Ok(merged) = Recording::merge(&copies, Runs::Join) {
-        Profile::build(&merged, &Filter::default(), &mut |_| {}).unwrap();
-    }
-}
-
-/// Gives each chunk the checksum of what it now holds, so that damage gets as far as the parsers.
-fn reseal(bytes: &mut [u8]) {
-    let mut rest = &mut bytes[12..];
-    while let Some((frame, after)) = rest.split_first_chunk_mut::<8>()
-        && let Some((records, after)) =
-            after.split_at_mut_checked(u32::from_le_bytes(*frame.first_chunk().unwrap()) as usize)
-    {
-        frame[4..].copy_from_slice(&crc32fast::hash(records).to_le_bytes());
-        rest = after;
-    }
-}
-
 proptest! {
     #[test]
     fn regions_are_sorted_never_overlap_and_have_their_true_ticks(steps in steps()) {
@@ -138,8 +115,7 @@ proptest! {
         if let Ok(recording) = Recording::from_bytes(bytes.clone()) {
             prop_assert!(recording.contents.ending != Ending::Whole || bytes == whole);
         }
-        reseal(&mut bytes);
-        Recording::from_bytes(bytes).iter().for_each(use_fully);
+        check(&bytes);
     }
 }
 

@@ -1,0 +1,101 @@
+//! Opening a recording, and all that can then be done with it.
+
+use std::io;
+
+use tickscope_profile::annotate::Syntax;
+use tickscope_profile::export::Format;
+use tickscope_profile::model::{Filter, Metric, Profile};
+use tickscope_profile::recording::{Ending, MergeError, ReadError, Recording, Runs};
+use tickscope_profile::tree::{CallTree, Grouping};
+
+pub(crate) const HEADER_BYTES: usize = 12;
+
+/// It has every kind of record.
+pub fn seed() -> Vec<u8> {
+    include_bytes!("../../profile/golden/version-1.tks").into()
+}
+
+/// Returns how many samples there were, if it opened.
+pub fn check(input: &[u8]) -> Option<u64> {
+    let mut bytes = input.to_vec();
+    reseal(&mut bytes);
+    let recording = Recording::from_bytes(bytes).ok()?;
+    use_fully(&recording);
+    Some(recording.contents.sample_count)
+}
+
+/// Gives each chunk the checksum of what it now holds, so that damage gets as far as the parsers. One whose length is
+/// too great gets all that is left.
+pub(crate) fn reseal(bytes: &mut [u8]) {
+    let mut rest = bytes.get_mut(HEADER_BYTES..).unwrap_or_default();
+    while let Some(([length, checksum], after)) =
+        rest.split_first_chunk_mut::<8>().map(|(frame, after)| (<[_; 2]>::from(frame.split_at_mut(4)), after))
+    {
+        let claimed = u32::from_le_bytes([length[0], length[1], length[2], length[3]]) as usize;
+        let records;
+        (records, rest) = after.split_at_mut(claimed.min(after.len()));
+        length.copy_from_slice(&(records.len() as u32).to_le_bytes());
+        checksum.copy_from_slice(&crc32fast::hash(records).to_le_bytes());
+    }
+}
+
+/// Of a recording that has opened, only a limit may cause a refusal.
+pub(crate) fn within_limits<T>(outcome: Result<T, ReadError>) -> Option<T> {
+    outcome.inspect_err(|error| assert!(matches!(error, ReadError::PastLimit(_)), "{error}")).ok()
+}
+
+fn profile<'a>(recording: &'a Recording, filter: &Filter) -> Option<Profile<'a>> {
+    within_limits(Profile::build(recording, filter, &mut |_| {}))
+}
+
+pub fn use_fully(recording: &Recording) {
+    let contents = &recording.contents;
+    if let Some(whole) = profile(recording, &Filter::default()) {
+        assert_eq!(whole.totals().samples, contents.sample_count);
+        whole.quality.summary(contents);
+        whole.quality.advice(contents);
+        whole.leaks();
+        // One metric for each input keeps runs short, and a fuzzer steers it by the rate.
+        show(&whole, Metric::ALL[contents.start.rate_hz as usize % Metric::ALL.len()]);
+    }
+
+    let middle = contents.duration_ns() / 2;
+    let (from_ns, live_at_ns) = (Some(middle), Some(middle));
+    let filter = Filter { from_ns, live_at_ns, hide_native: true, split_tiers: true, ..Filter::default() };
+    if let Some(part) = profile(recording, &filter) {
+        Format::Chrome.write(&part, Metric::natural(contents), &mut io::sink()).unwrap();
+    }
+
+    let cut = contents.start.time_ns + middle;
+    let halves = [0..cut, cut..u64::MAX].map(|times| within_limits(recording.subset(times, |_, _| Some(0))));
+    let halves = Vec::from_iter(halves.into_iter().flatten());
+    halves.iter().for_each(|half| assert_eq!(half.contents.ending, Ending::Whole));
+    for runs in [Runs::Join, Runs::KeepApart] {
+        let merged = match Recording::merge(&halves, runs) {
+            Ok(merged) => Some(merged),
+            Err(MergeError::Read(error)) => within_limits(Err(error)),
+            Err(MergeError::NothingInCommon) => None,
+        };
+        if let Some(merged) = merged {
+            assert_eq!(merged.contents.ending, Ending::Whole);
+            profile(&merged, &Filter::default());
+        }
+    }
+}
+
+fn show(profile: &Profile<'_>, metric: Metric) {
+    Format::ALL.iter().for_each(|format| format.write(profile, metric, &mut io::sink()).unwrap());
+    for grouping in [Grouping::Line, Grouping::Module, Grouping::Size, Grouping::Label(None)] {
+        let tree = CallTree::new(profile, grouping, metric);
+        assert_eq!(tree.total(), sum(profile, metric));
+        tree.flat();
+        tree.bottom_up(1);
+    }
+    for (candidate, _) in profile.candidates(metric).iter().take(8) {
+        assert!(!profile.annotate(candidate.function, metric, Syntax::Att).is_empty());
+    }
+}
+
+fn sum(profile: &Profile<'_>, metric: Metric) -> u64 {
+    profile.rows.iter().map(|(_, totals)| metric.of(totals)).fold(0, u64::saturating_add)
+}
