@@ -128,17 +128,27 @@ fn deep_inlining_at_many_instructions_is_refused() {
     assert_refused(&scratch, EXPANDS);
 }
 
-/// Text 2 is a megabyte long, and names so many functions of a byte each.
-fn enormous_names(out: &mut Out, count: u64) {
-    out.put(&Text { text: "n".repeat(1 << 20) });
-    (0..count).for_each(|start| out.put(&Symbol { start, length: 1, name: 2, ..Symbol::default() }));
+#[test]
+fn one_long_name_in_many_modules_is_refused() {
+    let scratch = recording(|out| {
+        out.put(&Text { text: "n".repeat(64 << 10) });
+        for module in 1..=20_000 {
+            out.put(&Module { end: 1, ..Module::default() });
+            out.put(&Load { module, bias: module.into(), ..Load::default() });
+            out.put(&Symbol { module, length: 1, name: 2, ..Symbol::default() });
+            stack(out, 1, module.into());
+            out.put(&sample(module));
+        }
+    });
+    assert_refused(&scratch, EXPANDS);
 }
 
 #[test]
 fn an_enormous_name_is_cut_and_a_deep_stack_of_it_refused() {
     let at_depth = |depth: u32| {
         recording(|out| {
-            enormous_names(out, 1);
+            out.put(&Text { text: "n".repeat(1 << 20) });
+            out.put(&Symbol { length: 1, name: 2, ..Symbol::default() });
             stack(out, depth, 0);
             out.put(&sample(depth));
         })

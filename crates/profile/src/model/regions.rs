@@ -16,6 +16,8 @@ use crate::text::file_name;
 const NEIGHBOUR_BYTES: u64 = 256;
 /// Passing over this many inlined calls takes about as long as making a frame.
 const CALLS_PER_FRAME: usize = 32;
+/// Tables and trees hold a function's names up to so many times.
+const NAME_COPIES: u64 = 8;
 pub const INTERPRETED: &str = "interpreted";
 
 #[derive(Default)]
@@ -207,11 +209,14 @@ impl<'a> Namer<'a, '_> {
         if self.split_tiers && !tier.is_empty() {
             new.name = format!("{} [{tier}]", new.name);
         }
-        let kind = new.kind;
+        let (kind, known) = (new.kind, self.named.functions.len());
         let number = *self.functions.entry((new.module, new.file, new.name.clone())).or_insert_with(|| {
             self.named.functions.push(new);
             self.named.functions.len() as u32 - 1
         });
+        if number as usize == known {
+            self.allowance.spend(NAME_COPIES * bytes as u64 / Allowance::FRAME_BYTES)?;
+        }
         let function = &mut self.named.functions[number as usize];
         // It counts as collected only if all its code has been.
         if kind == CodeKind::Guest {

@@ -12,7 +12,7 @@ pub(super) const MAX_DEPTH: u32 = 2 * *Settings::DEPTHS.end();
 pub(crate) const MAX_STACK_NAME_BYTES: u64 = 256 << 20;
 /// Longer texts are cut. A name is copied wherever it is shown.
 pub(super) const MAX_TEXT_BYTES: usize = 64 << 10;
-/// Real recordings come to a few frames for each byte.
+/// A new frame takes a byte or more in the file, and seldom has ten calls inlined at it.
 const MAX_FRAMES_PER_BYTE: u64 = 32;
 /// So that a short recording of deep stacks in changing code opens too.
 const SPARE_FRAMES: u64 = 1 << 24;
