@@ -22,7 +22,10 @@ pub fn prepare() {
 unsafe fn through_a_shell<T>(start: impl Fn() -> T) -> T {
     // SAFETY: the flag is null or libc's, and the environment is of the same form and is put back.
     unsafe {
-        if IS_SINGLE_THREADED.load(Relaxed).as_ref().is_none_or(|&flag| flag == 0) {
+        // A handler may jump out of the call, so the new environment must not be on the stack.
+        let has_room =
+            tickscope_probe::Thread::current().is_some_and(|thread| thread.signal_stack().is_some());
+        if !has_room || IS_SINGLE_THREADED.load(Relaxed).as_ref().is_none_or(|&flag| flag == 0) {
             return start();
         }
         carrying_agent(environ, |variables| {

@@ -33,6 +33,7 @@ mod sending;
 mod signal_file;
 mod signal_stack;
 mod signals;
+mod strays;
 mod threads;
 mod waiting;
 
@@ -85,7 +86,7 @@ fn start_sampling(invitation: &Invitation) -> Option<()> {
     heap::prepare();
 
     // SAFETY: `in_child` does only what a signal handler may.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    unsafe { libc::pthread_atfork(Some(sandbox::before_fork), None, Some(in_child)) };
     activate(sink, invitation, threads::start_main);
     Some(())
 }
@@ -107,6 +108,7 @@ extern "C" fn in_child() {
     if sandbox::has_withdrawn() {
         return;
     }
+    sandbox::forget_parent();
     let was_sampling = probe::is_sampling();
     // SAFETY: this is a new child, and the parent's sink was forgotten.
     let parent = unsafe { probe::after_fork() };

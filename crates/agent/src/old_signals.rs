@@ -1,15 +1,15 @@
 //! The System V and BSD calls for signals. glibc's do not go through the symbols of the POSIX ones.
+//!
+//! `sigset` is left alone: libraries have variables of that name, which would be bound to ours.
 
 use core::ffi::c_int;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_probe::{signal as ours, sys};
+use tickscope_probe::signal as ours;
 
 use crate::real;
 use crate::signals::{self, is_ours};
-
-const SIG_HOLD: usize = 2;
 
 /// What `siginterrupt` last said of our signal.
 static INTERRUPTS: AtomicBool = AtomicBool::new(false);
@@ -67,22 +67,6 @@ pub extern "C" fn sigignore(signal: c_int) -> c_int {
     unsafe {
         let action = libc::sigaction { sa_sigaction: libc::SIG_IGN, ..core::mem::zeroed() };
         signals::sigaction(signal, &action, core::ptr::null_mut())
-    }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sigset(signal: c_int, handler: usize) -> usize {
-    // SAFETY: the program's arguments are passed on.
-    unsafe {
-        if !is_ours(signal) || handler == libc::SIG_ERR {
-            return real::sigset(signal, handler);
-        }
-        let (how, previous) = match handler {
-            SIG_HOLD => (libc::SIG_BLOCK, ours::program_action().sa_sigaction),
-            _ => (libc::SIG_UNBLOCK, signals::set_handler(handler, 0, 0)),
-        };
-        let bit = sys::signal_bit(signal);
-        if change_mask(how, bit) & bit != 0 { SIG_HOLD } else { previous }
     }
 }
 

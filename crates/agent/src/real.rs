@@ -99,7 +99,7 @@ real_functions! {
     __sysv_signal(signal: c_int, handler: usize) -> usize;
     sigprocmask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int;
     pthread_sigmask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int;
-    sigset(signal: c_int, handler: usize) -> usize;
+
     siginterrupt(signal: c_int, interrupts: c_int) -> c_int;
     sigpending(set: *mut sigset_t) -> c_int;
     sigsuspend(mask: *const sigset_t) -> c_int;

@@ -2,8 +2,8 @@
 //!
 //! A filter that only makes calls fail is no reason to leave.
 
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use libc::{
     BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter,
@@ -12,9 +12,11 @@ use tickscope_probe::{self as probe, sys};
 use tickscope_wire::Counter;
 
 use crate::arch::AUDIT_ARCH;
+use crate::strays::{self, Deed};
 use crate::{environment, real};
 
 const MAX_INSTRUCTIONS: usize = 4096;
+const PATIENCE_NS: u64 = 2_000_000_000;
 // What the accumulator can hold at an instruction.
 const NUMBER: u8 = 1;
 const ARCHITECTURE: u8 = 2;
@@ -22,8 +24,32 @@ const ANYTHING: u8 = 4;
 
 static HAS_WITHDRAWN: AtomicBool = AtomicBool::new(false);
 
+/// Threads that are in our code for their start or end. A filter can be for all threads at once.
+static AT_WORK: AtomicU32 = AtomicU32::new(0);
+
 pub fn has_withdrawn() -> bool {
-    HAS_WITHDRAWN.load(Relaxed)
+    HAS_WITHDRAWN.load(SeqCst) || strays::has(Deed::InstalledHarmfulFilter)
+}
+
+/// If it returns true, no harmful filter is installed until [`end_work`].
+pub fn begin_work() -> bool {
+    AT_WORK.fetch_add(1, SeqCst);
+    !HAS_WITHDRAWN.load(SeqCst) || (end_work(), false).1
+}
+
+pub fn end_work() {
+    AT_WORK.fetch_sub(1, SeqCst);
+}
+
+/// A stray that forks has memory of its own.
+pub extern "C" fn before_fork() {
+    if strays::has(Deed::InstalledHarmfulFilter) {
+        HAS_WITHDRAWN.store(true, SeqCst);
+    }
+}
+
+pub fn forget_parent() {
+    AT_WORK.store(0, SeqCst);
 }
 
 /// Whether any arguments of a call could lead to a verdict other than allowing, logging or failing it.
@@ -89,7 +115,16 @@ unsafe fn before_installing(filter: Option<*const libc::sock_fprog>) {
             sys::CALLS.iter().any(|&(_, call)| could_punish(filter, call as u32))
         })
     });
-    if is_harmful && probe::is_home() && !HAS_WITHDRAWN.swap(true, Relaxed) {
+    if !is_harmful || crate::INVITATION.get().is_none() || has_withdrawn() {
+        return;
+    }
+    if !probe::is_home() {
+        strays::note(Deed::InstalledHarmfulFilter);
+    } else if !HAS_WITHDRAWN.swap(true, SeqCst) {
+        let began_ns = sys::now_ns();
+        while AT_WORK.load(SeqCst) != 0 && sys::now_ns().saturating_sub(began_ns) < PATIENCE_NS {
+            sys::nap();
+        }
         probe::count(Counter::ProcessesSandboxed, 1);
         environment::spoil_invitation();
         // SAFETY: the agent never drops its sink.

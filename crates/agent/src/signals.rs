@@ -7,6 +7,7 @@ use core::ffi::c_int;
 use tickscope_probe::{self as probe, held, signal as ours, sys};
 
 use crate::real;
+use crate::strays::{self, Deed};
 
 /// A `vfork` child shares our memory but not our handlers, so its calls go to the kernel.
 pub fn is_ours(signal: c_int) -> bool {
@@ -48,8 +49,8 @@ pub unsafe fn set_action(action: &libc::sigaction) {
 
 /// Runs `start` with our signal really blocked if the program believes it is, for a new program to inherit.
 pub fn with_programs_mask<T>(start: impl FnOnce() -> T) -> T {
-    let before =
-        ours::program_blocks().then(|| sys::change_mask(libc::SIG_BLOCK, sys::signal_bit(ours::number())));
+    let before = (ours::program_blocks() && !strays::has(Deed::ChangedMask))
+        .then(|| sys::change_mask(libc::SIG_BLOCK, sys::signal_bit(ours::number())));
     let result = start();
     if let Some(mask) = before {
         sys::change_mask(libc::SIG_SETMASK, mask);
@@ -80,7 +81,7 @@ pub unsafe extern "C" fn sigaction(
 }
 
 /// What the `signal` family does, with the flags that tell its members apart.
-pub unsafe fn set_handler(handler: usize, flags: c_int, mask: u64) -> usize {
+unsafe fn set_handler(handler: usize, flags: c_int, mask: u64) -> usize {
     let mut action = ours::program_action();
     let previous = core::mem::replace(&mut action.sa_sigaction, handler);
     action.sa_flags = flags;
@@ -132,7 +133,12 @@ unsafe fn change_mask(
         (libc::SIG_SETMASK, Some(named)) => named,
         _ => blocked_before,
     };
-    if ours::number() == 0 || (blocked_after != blocked_before && !probe::is_home()) {
+    if ours::number() != 0 && blocked_after != blocked_before && !probe::is_home() {
+        strays::note(Deed::ChangedMask);
+        // SAFETY: the program's arguments are passed on.
+        return unsafe { real(how, set, old) };
+    }
+    if ours::number() == 0 || strays::has(Deed::ChangedMask) {
         // SAFETY: the program's arguments are passed on.
         return unsafe { real(how, set, old) };
     }

@@ -7,7 +7,7 @@ use tickscope_probe::{self as probe, Thread, signal, sys};
 use tickscope_wire::Counter;
 
 use crate::once::Once;
-use crate::{arch, real, signals};
+use crate::{arch, real, sandbox, signals};
 
 /// POSIX promises four rounds of destructors. Ours asks to be called again until the third, to come after the program's.
 const LAST_ROUND: usize = 3;
@@ -57,9 +57,10 @@ fn call_at_exit(round: usize) {
 extern "C" fn on_exit(round: *mut c_void) {
     if (round as usize) < LAST_ROUND {
         call_at_exit((round as usize).wrapping_add(1));
-    } else if probe::is_home() {
+    } else if probe::is_home() && sandbox::begin_work() {
         probe::held::set_refusing(true);
         Thread::detach_current();
+        sandbox::end_work();
     }
 }
 
@@ -75,6 +76,7 @@ pub unsafe extern "C" fn begin(record: &'static Thread) -> Routine {
         record.mailbox.each_ref().map(|word| word.load(Relaxed));
     // SAFETY: the creator reserved the record for this thread, which is new.
     sys::keeping_errno(|| unsafe { adopt(record, false, stack_size, program_blocks != 0) });
+    sandbox::end_work();
     Routine { function, argument }
 }
 
@@ -95,11 +97,12 @@ unsafe fn create_sampled(
     argument: *mut c_void,
     create: impl FnOnce(usize, *mut c_void) -> c_int,
 ) -> c_int {
-    if !probe::is_sampling() || !probe::is_home() {
+    if !probe::is_sampling() || !probe::is_home() || !sandbox::begin_work() {
         return create(routine, argument);
     }
     let Ok(record) = Thread::reserve() else {
         probe::count(Counter::ThreadsWithoutTimer, 1);
+        sandbox::end_work();
         return create(routine, argument);
     };
     // SAFETY: passed on to the caller.
@@ -116,6 +119,7 @@ unsafe fn create_sampled(
     if status != 0 {
         // SAFETY: no thread was made, so the record is still ours alone.
         unsafe { record.release() };
+        sandbox::end_work();
     }
     status
 }

@@ -224,7 +224,7 @@ static void install_filter(const int *calls, unsigned verdict, unsigned otherwis
   }
   *next++ = (struct sock_filter)BPF_STMT(BPF_RET, otherwise);
   CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-  CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){next - filter, filter}) == 0);
+  CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &(struct sock_fprog){next - filter, filter}) == 0);
 }
 
 static void mild_sandbox(void) {
@@ -241,9 +241,28 @@ static void killing_sandbox(void) {
   free(block), block = malloc(20 << 20), spin(100000000), printf("caught %d\n", ticks);
 }
 
+static const int OURS[] = {SYS_timer_create, SYS_memfd_create, SYS_sigaltstack, -1};
+
 static void sandboxed_children(void) {
-  work(), install_filter((int[]){SYS_timer_create, SYS_memfd_create, -1}, SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW);
+  work(), install_filter(OURS, SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW);
   fork_often(), printf("status %d\n", system("true"));
+}
+
+
+
+static void sandboxed_launches(void) {
+  work();
+  for (volatile int turn = 0; turn < 12; turn++) {
+    pthread_t thread;
+    pid_t child = turn == 0 ? vfork() : turn == 1 ? syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork();
+    if (child == 0) {
+      if (turn > 1) pthread_create(&thread, NULL, spin_briefly, NULL);
+      install_filter(OURS, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
+      if (turn > 1) pthread_join(thread, NULL);
+      execl("/bin/true", "true", NULL), _exit(1);
+    }
+    wait_for(child);
+  }
 }
 
 static void strict_sandbox(void) {
@@ -257,7 +276,7 @@ int main(int count, char **words) {
       {"exec-chain", exec_chain}, {"main-exits", main_exits}, {"own-signal", own_signal}, {"own-timer", own_timer}, {"alone", alone},
       {"exhausted", exhausted}, {"cleared-environment", cleared_environment}, {"dropped-privileges", dropped_privileges},
       {"mild-sandbox", mild_sandbox}, {"killing-sandbox", killing_sandbox}, {"sandboxed-children", sandboxed_children},
-      {"strict-sandbox", strict_sandbox}};
+      {"sandboxed-launches", sandboxed_launches}, {"strict-sandbox", strict_sandbox}};
   CHECK(count == 2);
   self = words[0], alarm(120);
   for (size_t at = 0; at < sizeof cases / sizeof *cases; at++)

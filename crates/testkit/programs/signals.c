@@ -4,6 +4,7 @@
 #include <setjmp.h>
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
+#include <sys/time.h>
 
 KEEP void work(void) { burn(200 * MS); }
 
@@ -140,6 +141,33 @@ static void masked_waits(void) {
   printf("%d ended early\n", early);
 }
 
+static int poke_file;
+static void poke(int signal) { (void)signal, CHECK(write(poke_file, "", 1) == 1); }
+
+// The wait begins slowly, so that a tick often falls in it and comes along with the signal that ends it.
+static void woken_waits(void) {
+  static struct pollfd files[900];
+  sigset_t others = all;
+  int ends[2], missed = 0;
+  CHECK(pipe(ends) == 0);
+  for (int at = 0; at < 900; at++) files[at] = (struct pollfd){.fd = ends[0], .events = POLLIN};
+  handle(SIGALRM, poke, 0, &none), sigdelset(&others, SIGALRM), sigprocmask(SIG_BLOCK, &others, NULL);
+  for (int turn = 0; turn < 600; turn++) {
+    struct itimerval soon = {{0, 0}, {0, 1000}};
+    poke_file = ends[1], setitimer(ITIMER_REAL, &soon, NULL);
+    missed += ppoll(files, 900, NULL, &none) > 0;
+    CHECK(read(ends[0], &(char){0}, 1) == 1);
+  }
+  // On a busy machine the signal can now and then come before the wait.
+  printf("waits that went on after the handler: %s\n", missed > 12 ? "many" : "hardly any");
+}
+
+static void unblocked_by_vfork_child(void) {
+  sigprocmask(SIG_BLOCK, &all, NULL);
+  if (vfork() == 0) sigprocmask(SIG_SETMASK, &none, NULL), execl("/proc/self/exe", "signals", "", NULL), _exit(1);
+  wait(NULL);
+}
+
 static sigjmp_buf place;
 static void jump_back(int signal) { count(signal), siglongjmp(place, 1); }
 
@@ -155,12 +183,12 @@ static void jumps(void) {
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 static void old_calls(void) {
   struct sigaction action;
-  printf("%d\n", sigset(SIGURG, count) == SIG_DFL), sighold(SIGURG), raise(SIGURG), show("held"), sigrelse(SIGURG), show("released");
+  signal(SIGURG, count), sighold(SIGURG), raise(SIGURG), show("held"), sigrelse(SIGURG), show("released");
   int mask = sigblock(~0 ^ 1 << (SIGALRM - 1));
   raise(SIGURG), show("blocked"), sigsetmask(mask), show("restored");
   sysv_signal(SIGURG, count), raise(SIGURG), raise(SIGURG), show("once");
   siginterrupt(SIGURG, 1), signal(SIGURG, count), sigaction(SIGURG, NULL, &action), printf("%d\n", action.sa_flags & SA_RESTART);
-  sigignore(SIGURG), printf("%d\n", sigset(SIGURG, SIG_HOLD) == SIG_IGN);
+  sigignore(SIGURG), printf("%d\n", signal(SIGURG, SIG_DFL) == SIG_IGN);
 }
 
 static void signal_file(void) {
@@ -180,7 +208,8 @@ int main(int number, char **words) {
       {"mask-in-handler", mask_in_handler}, {"no-restart", no_restart}, {"suspend", suspend}, {"wait", wait_for},
       {"cancel", cancel}, {"small-stacks", small_stacks}, {"inherit", inherit}, {"pending", pending},
       {"pending-across-exec", pending_across_exec}, {"other-threads", other_threads}, {"no-merging", no_merging},
-      {"masked-waits", masked_waits}, {"jumps", jumps}, {"old-calls", old_calls}, {"signal-file", signal_file}};
+      {"masked-waits", masked_waits}, {"woken-waits", woken_waits}, {"vfork", unblocked_by_vfork_child}, {"jumps", jumps},
+      {"old-calls", old_calls}, {"signal-file", signal_file}};
   CHECK(number == 2);
   sigfillset(&all), sigdelset(&all, SIGALRM), sigdelset(&all, SIGCHLD), sigemptyset(&none), alarm(60);
   for (size_t at = 0; at < sizeof cases / sizeof *cases; at++)

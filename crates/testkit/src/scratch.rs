@@ -65,6 +65,15 @@ impl From<Output> for Ran {
 }
 
 impl Ran {
+    /// The status and the lines, without those of truth, which have times in them, and the notes of `record`.
+    pub fn behaviour(&self) -> (i32, Vec<&str>) {
+        let lines = self.stdout.lines().chain(self.stderr.lines());
+        (
+            self.status,
+            lines.filter(|line| !line.starts_with("truth ") && !line.starts_with("tickscope: ")).collect(),
+        )
+    }
+
     /// The number on the line `truth NAME NUMBER`.
     #[track_caller]
     pub fn truth(&self, name: &str) -> u64 {

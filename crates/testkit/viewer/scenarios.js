@@ -26,11 +26,11 @@ exports.mouse = async (viewer) => {
   assert.match(await viewer.text("#summary"), /^CPU time: 100 ms in 100 samples/);
   assert.deepEqual(await viewer.rows(".track > :first-child"), [
     "Live heap|≤ 1.46 KiB",
-    "All threads|100 ms",
-    "Isolate acme|50.0 ms",
-    "Isolate zenith|30.0 ms",
-    "main 10|80.0 ms",
-    "sweeper 11|20.0 ms",
+    "All threads|100 ms CPU",
+    "Isolate acme|50.0 ms CPU",
+    "Isolate zenith|30.0 ms CPU",
+    "main 10|80.0 ms CPU",
+    "sweeper 11|20.0 ms CPU",
   ]);
   assert.equal(await viewer.text("#states"), "running\ncompiling\nno state");
   await page.mouse.move(...(await viewer.point(0.6, 2)));

@@ -17,6 +17,8 @@ const FIRST_VERSION: u64 = 0x030c_0300;
 
 /// That limit lets about 5,000 Python calls through, and less where C lies between them.
 const MAX_RECURSION_LIMIT: c_int = 3000;
+/// Each call also takes about 500 bytes of its thread's stack.
+const MIN_STACK_BYTES: usize = 2 << 20;
 
 type Method = unsafe extern "C" fn(*mut c_void, *mut c_void) -> *mut c_void;
 
@@ -24,21 +26,40 @@ struct Functions {
     set_limit: Method,
     deactivate: Method,
     limit: unsafe extern "C" fn() -> c_int,
+    set_stack_size: Method,
+    stack_size: unsafe extern "C" fn() -> usize,
 }
 
 static FUNCTIONS: Once<Functions> = Once::new();
 
-/// Stands in for `sys.setrecursionlimit`. A program that means to recurse deeply goes on without the trampoline.
-unsafe extern "C" fn set_limit(module: *mut c_void, limit: *mut c_void) -> *mut c_void {
+/// A program that means to recurse deeply, or on small stacks, goes on without the trampoline.
+unsafe fn set_and_check(
+    set: fn(&Functions) -> Method,
+    module: *mut c_void,
+    given: *mut c_void,
+) -> *mut c_void {
     let Some(functions) = FUNCTIONS.get() else { return core::ptr::null_mut() };
-    // SAFETY: Python calls this as it would those, with its lock held. They return `None`, which is immortal.
+    // SAFETY: Python's lock is held. `deactivate` does not look at its module, and returns the immortal `None`.
     unsafe {
-        let result = (functions.set_limit)(module, limit);
-        if !result.is_null() && (functions.limit)() > MAX_RECURSION_LIMIT {
-            return (functions.deactivate)(module, core::ptr::null_mut());
+        let result = set(functions)(module, given);
+        if !result.is_null()
+            && ((functions.limit)() > MAX_RECURSION_LIMIT
+                || (1..MIN_STACK_BYTES).contains(&(functions.stack_size)()))
+        {
+            (functions.deactivate)(module, core::ptr::null_mut());
         }
         result
     }
+}
+
+unsafe extern "C" fn set_limit(module: *mut c_void, limit: *mut c_void) -> *mut c_void {
+    // SAFETY: Python calls this as it would `sys.setrecursionlimit`.
+    unsafe { set_and_check(|functions| functions.set_limit, module, limit) }
+}
+
+unsafe extern "C" fn set_stack_size(module: *mut c_void, size: *mut c_void) -> *mut c_void {
+    // SAFETY: Python calls this as it would `_thread.stack_size`.
+    unsafe { set_and_check(|functions| functions.set_stack_size, module, size) }
 }
 
 /// The place of the function in a `PyMethodDef`, which is a name, a function and flags. `sys`'s are not exported.
@@ -62,20 +83,25 @@ fn find_method(python: &Library<'_>, name: &CStr, flags: usize) -> Option<*mut u
 
 /// Python has not started.
 fn guard_recursion() -> Option<()> {
+    const METH_VARARGS: usize = 1;
     const METH_NOARGS: usize = 4;
     const METH_O: usize = 8;
-    let limit = exported(c"Py_GetRecursionLimit")?;
+    let (limit, stack_size) = (exported(c"Py_GetRecursionLimit")?, exported(c"PyThread_get_stacksize")?);
     Library::find(|python| {
         python.holds(limit as usize).then_some(())?;
         let place = find_method(&python, c"setrecursionlimit", METH_O)?;
+        let size_place = find_method(&python, c"stack_size", METH_VARARGS)?;
         let deactivate = find_method(&python, c"deactivate_stack_trampoline", METH_NOARGS)?;
-        // SAFETY: these are the functions' types, and ours does what the one that it replaces does.
+        // SAFETY: these are the functions' types, and ours do what those that they replace do.
         unsafe {
             FUNCTIONS.set(Functions {
                 set_limit: place.cast::<Method>().read(),
                 deactivate: deactivate.cast::<Method>().read(),
                 limit: core::mem::transmute::<*mut c_void, unsafe extern "C" fn() -> c_int>(limit),
+                set_stack_size: size_place.cast::<Method>().read(),
+                stack_size: core::mem::transmute::<*mut c_void, unsafe extern "C" fn() -> usize>(stack_size),
             });
+            rebind::overwrite(python, size_place, set_stack_size as *const () as usize)?;
             rebind::overwrite(python, place, set_limit as *const () as usize)
         }
     })

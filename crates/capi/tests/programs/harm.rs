@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use tickscope_testkit::{Ran, Run, Sandbox, Scratch, tool};
+use tickscope_testkit::{Run, Sandbox, Scratch, tool};
 
 use crate::linked;
 
@@ -54,15 +54,6 @@ impl Setup {
     }
 }
 
-/// The lines of truth have times in them, and `record` may add notes of its own.
-fn behaviour(ran: &Ran) -> (i32, Vec<&str>) {
-    let lines = ran.stdout.lines().chain(ran.stderr.lines());
-    (
-        ran.status,
-        lines.filter(|line| !line.starts_with("truth ") && !line.starts_with("tickscope: ")).collect(),
-    )
-}
-
 fn prepared(source: &str) -> Scratch {
     let scratch = linked("starter.c", "-shared -fPIC -o starter.so -Llib -ltickscope -Wl,-rpath,$ORIGIN");
     // Another user may not be able to read the build folder.
@@ -90,7 +81,7 @@ fn check(scratch: &Scratch, program: &str, cases: &str, function: &str, least_ms
         for setup in by_agent.chain(by_library) {
             let _ = std::fs::remove_file(scratch.path("tickscope.tks"));
             let profiled = setup.command(scratch, &words).run();
-            if behaviour(&profiled) != behaviour(&plain) {
+            if profiled.behaviour() != plain.behaviour() {
                 faults.push(format!("{case} under {setup:?}\n  {plain:?}\n  {profiled:?}"));
                 continue;
             }
@@ -115,7 +106,7 @@ fn awkward_programs() {
 #[test]
 fn programs_with_their_own_uses_for_our_signal() {
     let cases = "| mask-in-handler no-restart suspend wait cancel small-stacks inherit pending pending-across-exec \
-        other-threads no-merging masked-waits jumps old-calls signal-file";
+        other-threads no-merging masked-waits woken-waits vfork jumps old-calls signal-file";
     check(&prepared("signals.c"), "./signals", cases, "work", 150);
 }
 
@@ -130,7 +121,7 @@ fn hazardous_programs() {
     scratch.shell_words("cp libhazards.so sub/libneighbour.so");
     let cases = "thread-storage run-path fault-handler thread-endings fork-storm large-fork error-number main-exits \
         own-signal own-timer | full-stacks exec-chain alone exhausted cleared-environment dropped-privileges mild-sandbox \
-        killing-sandbox sandboxed-children strict-sandbox";
+        killing-sandbox sandboxed-children sandboxed-launches strict-sandbox";
     check(&scratch, "./hazards", cases, "work", 120);
     let said = scratch.tickscope("report").succeeds().stdout;
     assert!(said.contains("1 process installed a seccomp filter"), "{said}");

@@ -126,7 +126,8 @@ fn switched_on(runtime: Runtime) -> String {
             format!("V8's {}", NODE_FLAGS.map(|flag| flag.to_string_lossy()).join(" "))
         }
         Runtime::Python => {
-            "PYTHONPERFSUPPORT, which slows Python's calls, until a recursion limit over 3,000 is set".into()
+            "PYTHONPERFSUPPORT, which slows Python's calls, until it asks for deep recursion or small stacks"
+                .into()
         }
         Runtime::Java => format!("-agentpath and {JAVA_OPTION} in JAVA_TOOL_OPTIONS"),
         Runtime::Dart => "--generate-perf-events-symbols for Dart".to_owned(),

@@ -15,7 +15,7 @@ fn check(tools: &[&str], script: &str, process: &str) -> Option<String> {
     let (without, with) = (scratch(), scratch());
     let plain = run(&without, without.command("sh"));
     let profiled = run(&with, with.tickscope("record -q --rate 10000 --heap=16K -- sh"));
-    assert_eq!((&profiled.stdout, &profiled.stderr), (&plain.stdout, &plain.stderr));
+    assert_eq!(profiled.behaviour(), plain.behaviour());
     for metric in ["cpu", "alloc-bytes"] {
         let rows = with.rows(&format!("--by process --metric {metric} -n 1000"));
         assert!(rows.iter().any(|row| row["name"].as_str().unwrap().contains(process)), "{metric}: {rows:?}");

@@ -88,7 +88,7 @@ fn node_is_reached_behind_a_wrapper_in_a_folder_that_it_cannot_write_and_beside_
         scratch.path("").display(),
         scratch.path("chain.js").display()
     );
-    let ran = scratch.tickscope("record -- sh -c").arg(script).unprivileged().succeeds();
+    let ran = scratch.tickscope("record --heap -- sh -c").arg(script).unprivileged().succeeds();
     assert!(ran.stdout.starts_with("done") && ran.stdout.lines().count() == 1, "{ran:?}");
     assert_chain(&scratch, &["outer", "middle", "inner"]);
     let own = scratch
@@ -187,6 +187,11 @@ fn python_recurses_as_deep_as_it_asks_and_starts_where_it_cannot_make_code() {
          was = sys.is_stack_trampoline_active()\nsys.setrecursionlimit(10**6)\nprint(was, f(200000))\n",
     );
     assert_eq!(record(&scratch, "", &python, "deep.py").succeeds().stdout, "True 200000\n");
+    scratch.write(
+        "small.py",
+        "import threading\ndef f(n): return n and f(n - 1) + 1\nthreading.stack_size(1 << 18)\nthreading.Thread(target=lambda: print(f(900))).start()\n",
+    );
+    assert_eq!(record(&scratch, "", &python, "small.py").succeeds().stdout, "900\n");
     // 65 is `PR_SET_MDWE`, which kernels before 6.3 refuse.
     scratch.write("strict.py", "import ctypes, os, sys\nctypes.CDLL(None).prctl(65, 1, 0, 0, 0)\nos.execv(sys.executable, [sys.executable, 'deep.py'])\n");
     assert!(record(&scratch, "", &python, "strict.py").succeeds().stdout.ends_with(" 200000\n"));
@@ -228,7 +233,7 @@ fn java_keeps_its_options_and_its_flight_recorder_and_its_names_survive_a_kill()
         record(&scratch, "", &java, "-XX:-UsePerfData Killed").env("JAVA_TOOL_OPTIONS", "-Dmine=kept").run();
     assert!(ran.status == 137 && ran.stdout.starts_with("-Dmine=kept|kept\n"), "{ran:?}");
     assert!(scratch.folded("").through(&JAVA_CHAIN) > 300_000_000);
-    record(&scratch, "", &java, "-XX:StartFlightRecording=filename=own.jfr Chain 1").succeeds();
+    record(&scratch, "--heap", &java, "-XX:StartFlightRecording=filename=own.jfr Chain 1").succeeds();
     assert!(
         scratch.folded("").through(&JAVA_CHAIN) > 300_000_000 && scratch.read("own.jfr").starts_with(b"FLR")
     );

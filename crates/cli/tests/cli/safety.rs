@@ -13,13 +13,16 @@ const ANYWHERE: &str = "__errno_location abort bcmp clock_gettime environ getaux
 const ELSEWHERE: &str = "__cxa_finalize __libc_stack_end __register_atfork close dl_iterate_phdr dladdr dlerror dlsym \
     faccessat fcntl fdopen getenv geteuid lstat memfd_create mmap mprotect munmap open pread pthread_attr_getstack \
     pthread_key_create pthread_setspecific setenv stat unlink unsetenv";
+/// Only for a runtime's options and logs.
+const FOR_RUNTIMES: &str = "calloc free malloc realloc";
 
 #[test]
 fn the_agent_imports_only_what_is_allowed() {
     let (Some(nm), scratch) = (tool("nm"), scratch()) else { return };
     scratch.record("-- true");
     scratch.record("--heap -- true");
-    let allowed = BTreeSet::from_iter(ANYWHERE.split_whitespace().chain(ELSEWHERE.split_whitespace()));
+    let allowed =
+        BTreeSet::from_iter([ANYWHERE, ELSEWHERE, FOR_RUNTIMES].into_iter().flat_map(str::split_whitespace));
     let agents = Vec::from_iter(
         scratch.path("cache/tickscope").read_dir().unwrap().map(|entry| entry.unwrap().path()),
     );

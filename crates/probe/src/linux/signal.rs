@@ -218,7 +218,11 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
 unsafe fn deliver_held(signal: c_int, context: &mut libc::ucontext_t) {
     let mut info = if program_blocks() { None } else { held::take() };
     if first_word(&context.uc_sigmask) & sys::signal_bit(signal) != 0 {
-        Block::current().woke_in_vain.store(info.is_none() || !program_handles(), Relaxed);
+        // A tick can come with the signal that really ended the wait, whose handler then runs as we return.
+        let another_is_due = sys::pending_signals() & !first_word(&context.uc_sigmask) != 0;
+        Block::current()
+            .woke_in_vain
+            .store(!another_is_due && (info.is_none() || !program_handles()), Relaxed);
     }
     if let Some(info) = &mut info {
         // SAFETY: passed on to the caller.

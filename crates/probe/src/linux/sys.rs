@@ -78,7 +78,7 @@ pub fn kernel_tick_ns() -> u64 {
 }
 
 /// Lets a thread that we wait for run, even one of lower priority.
-pub(crate) fn nap() {
+pub fn nap() {
     let time = libc::timespec { tv_sec: 0, tv_nsec: 20_000 };
     // SAFETY: `time` is readable.
     let _ = unsafe { call(libc::SYS_nanosleep, [&raw const time as usize, 0]) };
@@ -247,6 +247,14 @@ impl Drop for Descriptor {
     }
 }
 
+/// The signals that wait for this thread or its process, of those that the thread blocks.
+pub(crate) fn pending_signals() -> u64 {
+    let mut set = 0_u64;
+    // SAFETY: the set is writable, and of that size.
+    let _ = unsafe { call(libc::SYS_rt_sigpending, [&raw mut set as usize, 8]) };
+    set
+}
+
 macro_rules! named {
     ($($call:ident)*) => { &[$((stringify!($call), libc::$call)),*] };
 }
@@ -258,7 +266,7 @@ pub const CALLS: &[(&str, libc::c_long)] = named! {
     SYS_getsockopt SYS_gettid SYS_getuid SYS_kill SYS_madvise
     SYS_memfd_create SYS_mmap SYS_mprotect SYS_munmap SYS_nanosleep
     SYS_openat SYS_prctl SYS_prlimit64 SYS_process_vm_readv SYS_read
-    SYS_readlinkat SYS_rt_sigaction SYS_rt_sigprocmask SYS_rt_sigqueueinfo SYS_rt_sigreturn
+    SYS_readlinkat SYS_rt_sigaction SYS_rt_sigpending  SYS_rt_sigprocmask SYS_rt_sigqueueinfo SYS_rt_sigreturn
     SYS_rt_sigtimedwait SYS_rt_tgsigqueueinfo SYS_sendmsg SYS_sigaltstack SYS_socket
     SYS_tgkill SYS_timer_create SYS_timer_delete SYS_timer_settime
 };

@@ -97,6 +97,8 @@ pub struct Thread {
     pub(crate) held: held::OfThread,
     /// It is in `sigtimedwait` for our signal.
     pub is_waiting: AtomicBool,
+    /// What a child that shares or has copied this thread has told the agent.
+    pub child_note: AtomicU64,
     /// Its `pthread_t`, if the agent has said.
     pub handle: AtomicUsize,
     // Written by the thread, or its handler.

@@ -7,8 +7,8 @@ mod store;
 mod subscriber;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -173,6 +173,7 @@ impl Engine {
     }
 
     fn start_collector(&mut self) -> Result<()> {
+        PROGRAMS_MASK.store(sys::change_mask(libc::SIG_BLOCK, 0), Release);
         let collector = Helper::start(collect).map_err(|error| Error::refused("start a thread", error))?;
         self.roster.iter_mut().for_each(|roster| roster.ignore(collector.tid));
         self.collector = Some(collector);
@@ -221,9 +222,17 @@ fn collect() {
             && guard.roster.as_ref().is_some_and(Roster::only_ours_are_left)
         {
             // It is what libc does as the last thread ends. Exit handlers may stop the session, and so join this thread.
-            exit_check = exit_check.filter(|_| Helper::start(|| std::process::exit(0)).is_err());
+            exit_check = exit_check.filter(|_| Helper::start(exit_for_the_program).is_err());
         }
     }
+}
+
+/// The mask of the thread that started the collector.
+static PROGRAMS_MASK: AtomicU64 = AtomicU64::new(0);
+
+fn exit_for_the_program() {
+    sys::change_mask(libc::SIG_SETMASK, PROGRAMS_MASK.load(Acquire));
+    std::process::exit(0)
 }
 
 fn dismiss(collector: Option<Helper>) {
