@@ -21,6 +21,8 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .args(["build", "--workspace", "--features", "tickscope-capi/serve,tickscope-capi/push"])
+        // With a test among the targets, the dependencies get the features that they were just built with.
+        .args(["--lib", "--bins", "--test", "header"])
         .args((!cfg!(debug_assertions)).then_some("--release"))
         .current_dir(ROOT)
         .succeeds();

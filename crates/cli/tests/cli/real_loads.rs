@@ -27,7 +27,8 @@ fn check(tools: &[&str], script: &str, process: &str) -> Option<String> {
 fn cargo_builds_and_tests_a_package() {
     let script = "cargo new -q --vcs none --lib small && cd small
         cargo test -q --offline --lib --target-dir target | grep -o '1 passed; 0 failed'";
-    assert!(check(&["cargo"], script, "rustc").is_none_or(|said| said == "1 passed; 0 failed\n"));
+    // rustc has an allocator linked in, so its allocations are not seen.
+    assert!(check(&["cargo"], script, "cargo").is_none_or(|said| said == "1 passed; 0 failed\n"));
 }
 
 #[test]
