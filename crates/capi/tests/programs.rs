@@ -19,6 +19,15 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
     let mut cargo = Command::new(env!("CARGO"));
+    // Build scripts watch what Cargo sets for a test, and would run again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
+            .iter()
+            .any(|start| name.to_string_lossy().starts_with(start))
+        {
+            cargo.env_remove(name);
+        }
+    }
     cargo
         .args(["build", "--workspace", "--features", "tickscope-capi/serve,tickscope-capi/push"])
         // With a test among the targets, the dependencies get the features that they were just built with.
