@@ -352,7 +352,7 @@ const fillCode = remembering(
 
 /** Does, while the user is still looking, what the first click on a frame would have to wait for. */
 export function prepareCode() {
-  setTimeout(() => listings().then(() => nodeWeights(chosenWeights())), 100);
+  setTimeout(() => listings().then(() => [nodeWeights(chosenWeights()), flat(chosenCalls())]), 100);
 }
 
 export function showCode() {
