@@ -133,12 +133,11 @@ unsafe fn change_mask(
         (libc::SIG_SETMASK, Some(named)) => named,
         _ => blocked_before,
     };
-    if ours::number() != 0 && blocked_after != blocked_before && !probe::is_home() {
+    let is_strays_change = ours::number() != 0 && blocked_after != blocked_before && !probe::is_home();
+    if is_strays_change {
         strays::note(Deed::ChangedMask);
-        // SAFETY: the program's arguments are passed on.
-        return unsafe { real(how, set, old) };
     }
-    if ours::number() == 0 || strays::has(Deed::ChangedMask) {
+    if ours::number() == 0 || is_strays_change || strays::has(Deed::ChangedMask) {
         // SAFETY: the program's arguments are passed on.
         return unsafe { real(how, set, old) };
     }

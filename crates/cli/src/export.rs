@@ -9,7 +9,7 @@ use tickscope_profile::export::Format;
 use tickscope_profile::model::Stage;
 use tickscope_profile::text::counted;
 
-use crate::failure::{Failure, finish_output};
+use crate::failure::{Failure, finish_output, too_large};
 use crate::input::{Input, one_of};
 use crate::page::PageArguments;
 use crate::record::is_recording;
@@ -54,6 +54,7 @@ pub fn run(Arguments { files, format, output, page, input }: &Arguments) -> Resu
     }
     let (recording, page) = page.open(input, files)?;
     let (metric, profile) = (input.metric(&recording, None)?, input.profile(&recording)?);
+    format.allow_for(&profile, metric).map_err(too_large)?;
     if profile.rows.is_empty() {
         terminal::say(&format!(
             "the export is empty, with no samples: {}",

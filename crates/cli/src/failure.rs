@@ -71,3 +71,9 @@ pub fn finish_output(place: &str, outcome: io::Result<()>) -> Result<(), Failure
         _ => Ok(()),
     }
 }
+
+pub fn too_large(limit: tickscope_profile::recording::Limit) -> Failure {
+    Failure::new(format!(
+        "cannot show all of the recording: {limit}; choose a part with --from, --to or --thread"
+    ))
+}

@@ -54,7 +54,7 @@ pub fn use_fully(recording: &Recording) {
         assert_eq!(whole.totals().samples, contents.sample_count);
         whole.quality.summary(contents);
         whole.quality.advice(contents);
-        whole.leaks();
+        whole.leaks(0);
         // One metric for each input keeps runs short, and a fuzzer steers it by the rate.
         show(&whole, Metric::ALL[contents.start.rate_hz as usize % Metric::ALL.len()]);
     }

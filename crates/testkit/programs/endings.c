@@ -1,5 +1,6 @@
 // Works, and then ends as told. usage: endings HOW
 #include "common.h"
+#include <sys/resource.h>
 
 BURNER(work)
 BURNER(afterwards)
@@ -10,6 +11,7 @@ static void count_signal(int signal) { (void)signal, caught++; }
 int main(int count, char **words) {
   CHECK(count == 2);
   const char *how = words[1];
+  setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
   if (!strcmp(how, "catch")) signal(SIGINT, count_signal);
   work(400);
   if (!strcmp(how, "exit")) exit(3);

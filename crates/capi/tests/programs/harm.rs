@@ -2,9 +2,10 @@
 //!
 //! Each case runs under one of the agent's setups and one of the library's, in turn. `ALL_SETUPS=1` runs them all.
 
+use std::ops::RangeInclusive;
 use std::process::Command;
 
-use tickscope_testkit::{Run, Sandbox, Scratch, tool};
+use tickscope_testkit::{Ran, Run, Sandbox, Scratch, tool};
 
 use crate::linked;
 
@@ -30,13 +31,13 @@ impl Setup {
         }
     }
 
-    fn command(self, scratch: &Scratch, words: &[&str]) -> Command {
-        let Self { rate, heap, .. } = self;
+    fn command(self, scratch: &Scratch, words: &[&str], heap: &str) -> Command {
+        let rate = self.rate;
         let mut command = match self.by_library {
             true => scratch.command(words[0]),
             false => scratch.tickscope(&format!(
                 "record -q --rate {rate} {} -- {}",
-                if heap { "--heap=64K" } else { "" },
+                if self.heap { heap } else { "" },
                 words[0]
             )),
         };
@@ -54,45 +55,102 @@ impl Setup {
     }
 }
 
-fn prepared(source: &str) -> Scratch {
-    let scratch = linked("starter.c", "-shared -fPIC -o starter.so -Llib -ltickscope -Wl,-rpath,$ORIGIN");
+const LINKED: &str = "-Llib -ltickscope -Wl,-rpath,$ORIGIN";
+
+fn prepared(source: &str, flags: &str) -> Scratch {
+    let scratch = linked("starter.c", &format!("-shared -fPIC -o starter.so {LINKED}"));
     // Another user may not be able to read the build folder.
     scratch.shell_words("cp lib/libtickscope.so .");
-    scratch.build(source, "-Wl,-z,now");
+    scratch.build(source, &format!("-Wl,-z,now -Iinclude {flags}"));
     scratch
 }
 
-/// Each case spends at least so long in that function. Those before the `|` also suit the library.
+/// What a profile has to show.
+enum Shows<'a> {
+    /// So many milliseconds in each of these paths, which are functions with `>` between them.
+    Time(&'a [&'a str], RangeInclusive<u64>),
+    /// At this interval, each site's bytes as the program gives them, within this share.
+    Heap(&'a str, f64),
+}
+
+/// A quarter either way of 200. How true the amounts are is tested with the processors to spare.
+const ABOUT_200: RangeInclusive<u64> = 150..=250;
+
+impl Shows<'_> {
+    fn faults(&self, scratch: &Scratch, ran: &Ran) -> Vec<String> {
+        match self {
+            Self::Time(paths, expected) => {
+                let folded = scratch.folded("--metric cpu");
+                let found = paths
+                    .iter()
+                    .map(|path| (path, folded.through(&Vec::from_iter(path.split('>'))) / 1_000_000));
+                found
+                    .filter(|(_, ms)| !expected.contains(ms))
+                    .map(|(path, ms)| format!("{path} has {ms} ms"))
+                    .collect()
+            }
+            &Self::Heap(_, tolerance) => {
+                let folded =
+                    ["alloc-bytes", "live-bytes"].map(|metric| scratch.folded(&format!("--metric {metric}")));
+                // Only exact sampling sees small sites.
+                let sites = Vec::from_iter(
+                    ran.heap_truths()
+                        .into_iter()
+                        .filter(|(_, [bytes, _])| tolerance == 0.0 || *bytes > 1 << 29),
+                );
+                assert!(!sites.is_empty());
+                let found = sites
+                    .into_iter()
+                    .map(|(site, truth)| (site, truth, folded.each_ref().map(|folded| folded.at_leaf(site))));
+                let is_off = |truth: u64, found: u64| found.abs_diff(truth) as f64 > tolerance * truth as f64;
+                let wrong = found
+                    .filter(|(_, truth, found)| is_off(truth[0], found[0]) || is_off(truth[1], found[1]));
+                wrong.map(|(site, truth, found)| format!("{site} has {found:?} for {truth:?}")).collect()
+            }
+        }
+    }
+}
+
+/// Commas separate a case's arguments. The cases before the `|` also suit the library.
 #[track_caller]
-fn check(scratch: &Scratch, program: &str, cases: &str, function: &str, least_ms: u64) {
+fn check(scratch: &Scratch, program: &str, cases: &str, shows: Shows<'_>) {
     let (for_both, for_agent) = cases.split_once('|').unwrap();
     let cases = [(for_both, true), (for_agent, false)]
         .into_iter()
         .flat_map(|(list, suits)| list.split_whitespace().map(move |case| (case, suits)));
     let mut faults = Vec::new();
-    for (turn, (case, suits_library)) in cases.enumerate() {
+    for (case, suits_library) in cases {
         let words = Vec::from_iter([program].into_iter().chain(case.split(',')));
         let plain = scratch.command(program).args(&words[1..]).run();
         assert!(![2, 99].contains(&plain.status), "{case}: {plain:?}");
+        remove_perf_map(&plain);
+        let turn = program.bytes().chain(case.bytes()).map(usize::from).sum::<usize>();
         let counts = if std::env::var_os("ALL_SETUPS").is_some() { [16, 8] } else { [1, 1] };
         let by_agent = (0..counts[0]).map(|step| Setup::numbered(turn + step, false));
         let by_library =
             (0..counts[1]).map(|step| Setup::numbered(turn + step, true)).filter(|_| suits_library);
-        for setup in by_agent.chain(by_library) {
+        for mut setup in by_agent.chain(by_library) {
             let _ = std::fs::remove_file(scratch.path("tickscope.tks"));
-            let profiled = setup.command(scratch, &words).run();
-            if profiled.behaviour() != plain.behaviour() {
-                faults.push(format!("{case} under {setup:?}\n  {plain:?}\n  {profiled:?}"));
-                continue;
-            }
-            // How true the amounts are is tested with the processors to spare.
-            let found_ms = scratch.folded("--metric cpu").through(&[function]) / 1_000_000;
-            if found_ms < least_ms {
-                faults.push(format!("{case} under {setup:?}: {function} has {found_ms} ms"));
-            }
+            let interval = match shows {
+                Shows::Heap(interval, _) => (setup.heap = true, interval).1,
+                Shows::Time(..) => "64K",
+            };
+            let profiled = setup.command(scratch, &words, &format!("--heap={interval}")).run();
+            remove_perf_map(&profiled);
+            let found = match profiled.behaviour() == plain.behaviour() {
+                true => shows.faults(scratch, &profiled),
+                false => vec![format!("\n  {plain:?}\n  {profiled:?}")],
+            };
+            faults.extend(found.into_iter().map(|fault| format!("{case} under {setup:?}: {fault}")));
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+fn remove_perf_map(ran: &Ran) {
+    if let Some(pid) = ran.stdout.lines().find_map(|line| line.strip_prefix("truth pid ")) {
+        let _ = std::fs::remove_file(format!("/tmp/perf-{pid}.map"));
+    }
 }
 
 #[test]
@@ -100,19 +158,24 @@ fn awkward_programs() {
     let Some(_) = tool("c++") else { return };
     let cases = "exceptions loader blocking-calls bad-frame-pointer fibers deep-recursion thread-churn \
         | fork-and-exec closed-descriptors underscore-exit killed";
-    check(&prepared("awkward.cc"), "./awkward", cases, "hot", 200);
+    let scratch = prepared("awkward.cc", "");
+    let listed = scratch.command("./awkward").succeeds().stdout;
+    assert!(listed.lines().eq(cases.split_whitespace().filter(|&word| word != "|")), "{listed}");
+    check(&scratch, "./awkward", cases, Shows::Time(&["hot"], 250..=u64::MAX));
 }
 
 #[test]
 fn programs_with_their_own_uses_for_our_signal() {
     let cases = "| mask-in-handler no-restart suspend wait cancel small-stacks inherit pending pending-across-exec \
-        other-threads no-merging masked-waits woken-waits vfork jumps old-calls signal-file";
-    check(&prepared("signals.c"), "./signals", cases, "work", 150);
+        other-threads no-merging masked-waits woken-waits jumps old-calls signal-file";
+    let scratch = prepared("signals.c", "");
+    check(&scratch, "./signals", cases, Shows::Time(&["work"], ABOUT_200));
+    check(&scratch, "./signals", "| vfork", Shows::Time(&["work"], 300..=500));
 }
 
 #[test]
 fn hazardous_programs() {
-    let scratch = prepared("hazards.c");
+    let scratch = prepared("hazards.c", "");
     scratch.build(
         "hazards.c",
         "-DLIBRARY -shared -fPIC -o libhazards.so -Wl,--enable-new-dtags,-rpath,$ORIGIN/sub",
@@ -120,9 +183,96 @@ fn hazardous_programs() {
     scratch.shell_words("mkdir sub");
     scratch.shell_words("cp libhazards.so sub/libneighbour.so");
     let cases = "thread-storage run-path fault-handler thread-endings fork-storm large-fork error-number main-exits \
-        own-signal own-timer | full-stacks exec-chain alone exhausted cleared-environment dropped-privileges mild-sandbox \
+        own-signal own-timer | exec-chain alone exhausted cleared-environment dropped-privileges mild-sandbox \
         killing-sandbox sandboxed-children sandboxed-launches strict-sandbox";
-    check(&scratch, "./hazards", cases, "work", 120);
+    check(&scratch, "./hazards", "| full-stacks", Shows::Time(&["work"], 300..=500));
+    check(&scratch, "./hazards", cases, Shows::Time(&["work"], ABOUT_200));
     let said = scratch.tickscope("report").succeeds().stdout;
     assert!(said.contains("1 process installed a seccomp filter"), "{said}");
+}
+
+#[test]
+fn programs_that_skew_a_profile() {
+    let scratch = prepared("skews.c", "");
+    let check = |cases, paths| check(&scratch, "./skews", cases, Shows::Time(paths, ABOUT_200));
+    check("| threads", &["serial", "parallel"]);
+    check("in-libc |", &["serial", "copying"]);
+    check("new-stacks |", &["main>wandering"]);
+    check("locked-stream |", &["serial"]);
+    for linking in ["-fuse-ld=bfd", "-fuse-ld=lld -no-pie", "-fuse-ld=mold"] {
+        let Some(_) = tool("ld.lld").and(tool("mold")) else { continue };
+        scratch.build("skews.c", linking);
+        check("mapped-as-data |", &["main>serial"]);
+    }
+    self::check(&scratch, "./skews", "| brief-threads", Shows::Time(&["briefly"], 500..=1000));
+}
+
+#[test]
+fn runtimes_that_talk_to_the_profiler() {
+    let scratch = prepared("guests.c", LINKED);
+    let check = |cases, paths| check(&scratch, "./guests", cases, Shows::Time(paths, ABOUT_200));
+    check("nested-samples |", &["main>sampling_itself"]);
+    check("late-signals |", &["work"]);
+    check("interpreter |", &["first>work", "first>calling_back>interpret>second>helper"]);
+    check("moving-code |", &["main>first", "main>second"]);
+    check("odd-names |", &["main"]);
+}
+
+#[test]
+fn frames_that_are_hard_to_walk() {
+    let scratch = prepared("frames.c", "");
+    let paths = [
+        "main>realigned>leaf",
+        "main>on_other_stack>signalled>in_handler>leaf",
+        "main>in_vdso",
+        "main>ends_with_call>never_returns",
+    ];
+    check(&scratch, "./frames", "awkward |", Shows::Time(&paths, 110..=190));
+    check(&scratch, "./frames", "deep,65 deep,1000 |", Shows::Time(&["main>recurse>leaf"], 110..=190));
+    check(&scratch, "./frames", "deep,100000 |", Shows::Time(&["[truncated]>recurse>leaf"], 110..=190));
+    scratch.build("split.c", "");
+    check(&scratch, "./split", "1,0.2 |", Shows::Time(&["worker"], ABOUT_200));
+    let folded = scratch.folded("");
+    assert!(folded.directly(&["worker", "burn"]) == 0 && folded.directly(&["major", "burn"]) > 0, "{folded}");
+}
+
+#[test]
+fn code_that_comes_and_goes() {
+    let scratch = prepared("plugins.c", "");
+    for name in ["alpha", "bravo"] {
+        scratch.build("plugin.c", &format!("-shared -fPIC -DNAME={name} -o lib{name}.so"));
+    }
+    check(
+        &scratch,
+        "./plugins",
+        "./libalpha.so,./libbravo.so |",
+        Shows::Time(&["work>alpha", "work>bravo"], 225..=375),
+    );
+    scratch.build("maps.c", "");
+    scratch.write("lines", "100000000 b named\n");
+    check(&scratch, "./maps", "| at-exit file,lines", Shows::Time(&["named"], ABOUT_200));
+}
+
+#[test]
+fn endings_and_descendants() {
+    let scratch = prepared("endings.c", "");
+    check(&scratch, "./endings", "exit | _exit abort crash kill", Shows::Time(&["main>work"], 300..=500));
+    scratch.build("family.c", "");
+    let each = [
+        "in_parent",
+        "in_fork",
+        "in_exec",
+        "in_spawn",
+        "in_vfork",
+        "after_failed_exec",
+        "in_blocking_thread",
+    ];
+    check(&scratch, "./family", "| all", Shows::Time(&each, 225..=375));
+}
+
+#[test]
+fn allocations_that_are_hard_to_count() {
+    let scratch = prepared("heap.c", "");
+    check(&scratch, "./heap", "| forms lifetimes relay", Shows::Heap("1", 0.0));
+    check(&scratch, "./heap", "| mixed", Shows::Heap("512K", 0.1));
 }

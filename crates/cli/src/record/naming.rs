@@ -37,6 +37,13 @@ impl Naming {
             }
             // Before the tables are freed, which nobody should have to wait for.
             drop(outbox);
+            drop(symboliser);
+            // A long run has many of these threads, and glibc would keep each one's memory in its own arena.
+            #[cfg(target_env = "gnu")]
+            // SAFETY: it only gives free memory back.
+            unsafe {
+                libc::malloc_trim(0)
+            };
         };
         let started = std::thread::Builder::new().name("symbols".into()).stack_size(STACK_BYTES).spawn(work);
         let put_off = started.is_err().then(|| (Symboliser::new(debug_folders), Vec::new()));

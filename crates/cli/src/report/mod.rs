@@ -13,7 +13,7 @@ use tickscope_profile::model::{Leak, Metric, Profile, Region, Stage};
 use tickscope_profile::tree::{CallTree, Entry, Grouping, Order};
 
 use self::table::Printer;
-use crate::failure::{Failure, finish_output};
+use crate::failure::{Failure, finish_output, too_large};
 use crate::input::{Input, name_test};
 use crate::terminal::Screen;
 
@@ -160,8 +160,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     input.trace(&Stage::since(&mut began, "build call tree", &[(tree.node_count(), "node")]));
     let mut body = match arguments.by {
         _ if arguments.leaks => {
-            let least = arguments.least(tree.total(), view) - 1;
-            Body::Leaks(profile.leaks().into_iter().filter(|leak| leak.totals.live.bytes >= least).collect())
+            profile.allow_for_whole_stacks(metric).map_err(too_large)?;
+            Body::Leaks(profile.leaks(arguments.least(tree.total(), view) - 1))
         }
         _ if arguments.timeline => Body::Timeline,
         By::Region => Body::Regions(arguments.regions(&profile)),

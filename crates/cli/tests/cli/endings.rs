@@ -165,6 +165,22 @@ fn a_stalled_collector_loses_samples_and_counts_them() {
 }
 
 #[test]
+fn every_sample_taken_is_recorded_or_counted() {
+    let scratch = built("injected.c");
+    // With no timer, the injected signals are the only ones.
+    scratch
+        .tickscope("record --engine cpu-timer -- ./injected 10000")
+        .refusing(&[libc::SYS_timer_create])
+        .succeeds();
+    let quality = scratch.quality();
+    let counter = |name: &str| quality["counters"][name].as_u64().unwrap_or(0);
+    let (recorded, lost) =
+        (crate::number(&quality["samples"]), counter("lost_ring_full") + counter("lost_lanes_busy"));
+    assert!(recorded > 500 && lost > 2000, "{quality}");
+    assert_eq!(recorded + lost + counter("skipped_throttled"), 10_000, "{quality}");
+}
+
+#[test]
 fn a_duration_ends_the_recording_and_not_the_program() {
     let scratch = built("endings.c");
     let waiting = Waiting::start(&mut scratch.tickscope("record --duration 0.2 -- ./endings wait"));

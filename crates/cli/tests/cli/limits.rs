@@ -85,6 +85,27 @@ fn the_deepest_stack_opens_with_the_most_repeats_of_a_failed_walk_at_every_depth
 }
 
 #[test]
+fn what_writes_stacks_out_in_full_refuses_too_many_frames_and_takes_a_part() {
+    let scratch = recording(|out| {
+        stack(out, DEEPEST, 0);
+        for leaf in (1..=DEEPEST).step_by(4) {
+            [leaf, 1].into_iter().for_each(|leaf| out.put(&Sample { time_step: 1000, ..sample(leaf) }));
+            out.put(&Allocation { stack: leaf, size: 1, ..Allocation::default() });
+        }
+    });
+    let exports = ["folded", "pprof", "profile-json", "chrome", "speedscope"]
+        .map(|name| format!("export -o out -f {name}"));
+    for command in exports.iter().map(String::as_str).chain(["annotate f", "report --leaks"]) {
+        capped(&scratch, command).refused(1, "written out in full, are past the limit of 64 frames");
+    }
+    for command in
+        ["export -o out -f folded --to 0.0001", "export -o out -f firefox", "export -o out -f html"]
+    {
+        assert_eq!(capped(&scratch, command).status, 0, "{command}");
+    }
+}
+
+#[test]
 fn a_deep_stack_under_code_that_keeps_changing_is_refused() {
     let scratch = recording(|out| {
         out.put(&Unload { time_ns: 1, ..Unload::default() });

@@ -1,8 +1,9 @@
 //! The properties that docs/safety.md promises of the code that runs in the program.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use tickscope_testkit::{Run, tool};
+use tickscope_testkit::{Run, Scratch, tool};
 
 use crate::{built, scratch};
 
@@ -33,6 +34,73 @@ fn the_agent_imports_only_what_is_allowed() {
         let others = Vec::from_iter(imported.difference(&allowed).filter(|name| !name.starts_with("_ITM_")));
         assert!(others.is_empty() && imported.contains("dlsym"), "{others:?}");
     }
+}
+
+/// For each function of a library, the functions and imports that its code names, directly or through the GOT.
+fn references(scratch: &Scratch, library: &Path) -> BTreeMap<u64, (String, Vec<Result<u64, String>>)> {
+    let dump = |flags: &[&str]| scratch.command("objdump").args(flags).arg(library).succeeds().stdout;
+    let number = |digits: &str| u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok();
+    let (mut slots, mut functions) = (BTreeMap::new(), BTreeMap::new());
+    for line in dump(&["-R"]).lines() {
+        let [slot, _, value] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
+        let import = || value.split('@').next().unwrap().to_owned();
+        slots.extend(
+            number(slot).map(|slot| (slot, value.strip_prefix("*ABS*+").and_then(number).ok_or_else(import))),
+        );
+    }
+    for line in dump(&["-dC", "--no-show-raw-insn"]).lines() {
+        let Some((before, name)) = line.split_once(" <") else { continue };
+        let Some(address) = before.split_whitespace().next_back().and_then(number) else { continue };
+        match name.strip_suffix(">:") {
+            Some(name) => _ = functions.insert(address, (name.to_owned(), Vec::new())),
+            None => functions
+                .last_entry()
+                .unwrap()
+                .get_mut()
+                .1
+                .push(slots.get(&address).cloned().unwrap_or(Ok(address))),
+        }
+    }
+    functions
+}
+
+#[test]
+fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() {
+    let (Some(_), scratch) = (tool("objdump"), scratch()) else { return };
+    scratch.record("--heap -- true");
+    let functions = references(
+        &scratch,
+        &scratch.path("cache/tickscope").read_dir().unwrap().next().unwrap().unwrap().path(),
+    );
+    // The last two are reached through the table that the library shares.
+    let parts = ["::on_signal", "::heap::store::", "::is_frameless"];
+    let is_root = |name: &str| parts.iter().any(|part| name.contains(part)) || ["malloc", "free", "realloc", "calloc"].contains(&name);
+    let mut waiting =
+        Vec::from_iter(functions.iter().filter(|(_, (name, _))| is_root(name)).map(|(&start, _)| start));
+    
+    let (mut reached, mut faults) = (BTreeSet::new(), BTreeSet::new());
+    while let Some(start) = waiting.pop() {
+        let (name, targets) = &functions[&start];
+        // These run only before the agent's constructor has ended.
+        if !reached.insert(start) || ["::look_for_agent", "::first"].iter().any(|early| name.ends_with(early))
+        {
+            continue;
+        }
+        for target in targets {
+            match target {
+                Ok(start) => waiting.extend(functions.contains_key(start).then_some(start)),
+                // That one is the offset of the thread's block.
+                Err(import)
+                    if import == "*ABS*" || ANYWHERE.split_whitespace().any(|safe| safe == import) => {}
+                Err(import) => _ = faults.insert(format!("{name} uses {import}")),
+            }
+        }
+    }
+    let has_reached = |part: &str| reached.iter().any(|start| functions[start].0.contains(part));
+    assert!(
+        has_reached("evaluate_internal") && has_reached("Blocks::place") && faults.is_empty(),
+        "{faults:#?}"
+    );
 }
 
 #[test]

@@ -17,6 +17,7 @@ use std::io::{self, BufWriter, Write};
 
 pub use self::list::List;
 use crate::model::{Metric, Profile};
+use crate::recording::Limit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -74,6 +75,16 @@ impl Format {
 
     pub fn is_binary(self) -> bool {
         self == Self::Pprof
+    }
+
+    /// Whether the export would be in proportion to the recording.
+    pub fn allow_for(self, profile: &Profile<'_>, metric: Metric) -> Result<(), Limit> {
+        match self {
+            Self::Folded | Self::Pprof | Self::ProfileJson => profile.allow_for_whole_stacks(metric),
+            Self::Chrome | Self::Speedscope => spans::allow_for_edges(profile, metric),
+            // These refer to the nodes of a tree.
+            Self::Flamegraph | Self::Cpuprofile | Self::Firefox | Self::Html => Ok(()),
+        }
     }
 
     pub fn write(self, profile: &Profile<'_>, metric: Metric, out: &mut dyn Write) -> io::Result<()> {

@@ -8,7 +8,8 @@ use std::io::{self, Write};
 
 use super::List;
 use crate::model::{Event, Metric, Profile, Totals};
-use crate::tree::{Stacks, Visit};
+use crate::recording::Limit;
+use crate::tree::{Grouping, Stacks, Visit};
 
 /// A pass over the recording gathers as many threads as have this many samples together.
 const SPANS_PER_PASS: u64 = 1 << 21;
@@ -50,7 +51,7 @@ impl Layout<'_> {
         };
         if !metric.is_time() {
             let mut rows: Vec<_> = profile.rows.iter().collect();
-            let ranks = self.ranks();
+            let ranks = stacks.paths.ranks();
             rows.sort_by_cached_key(|(row, _)| {
                 (row.thread, stacks.leaf(row).map(|node| ranks[node as usize]))
             });
@@ -63,23 +64,6 @@ impl Layout<'_> {
             let elapsed = sample.time_ns.saturating_sub(profile.contents.start.time_ns);
             lay(row.thread, stacks.leaf(row), metric.of(&Totals::of(sample)), elapsed)
         })
-    }
-
-    /// Each node's place in a walk of the tree.
-    fn ranks(&self) -> Vec<u32> {
-        let (paths, mut next) = (&self.stacks.paths, 0);
-        let mut ranks = vec![0; paths.nodes.len()];
-        crate::tree::depth_first(
-            paths.nodes.len(),
-            |node| paths.parent(node),
-            |visit, node| {
-                if visit == Visit::Enter {
-                    next += 1;
-                    ranks[node as usize] = next;
-                }
-            },
-        );
-        ranks
     }
 
     /// The threads that have spans, heaviest first, each with how many if that can matter.
@@ -142,5 +126,28 @@ impl Layout<'_> {
             unbroken.iter().try_for_each(|span| go(span.node, span.start))?;
             go(0, unbroken[unbroken.len() - 1].end)
         })
+    }
+}
+
+/// Counts what [`Layout::write_edges`] would write, unless even the worst case is within the limit.
+pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(), Limit> {
+    let mut allowance = profile.spelling_allowance();
+    if allowance.covers(profile.spelled_out(|totals| metric.samples(totals).saturating_mul(2)) as usize) {
+        return Ok(());
+    }
+    let stacks = &Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
+    let mut last = vec![Span { node: 0, start: 0, end: 0 }; profile.contents.threads.len()];
+    let counted = Layout { profile, stacks, metric }.for_each_span(|thread, span| {
+        let before = std::mem::replace(&mut last[thread as usize], span);
+        let between = if before.end == span.start { before.node } else { 0 };
+        let edges =
+            stacks.paths.steps(before.node, between).len() + stacks.paths.steps(between, span.node).len();
+        allowance.spend(edges as u64).map_err(|_| io::ErrorKind::FileTooLarge.into())
+    });
+    // Any other error comes again in the export itself.
+    if counted.is_err_and(|error| error.kind() == io::ErrorKind::FileTooLarge) {
+        Err(Limit::SpelledOut)
+    } else {
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Profile, Row};
+use super::{Metric, Profile, Row, Totals};
 use crate::recording::limits::{Allowance, MAX_STACK_NAME_BYTES};
 use crate::recording::{Contents, Limit, ReadError};
 use crate::symbols::inflated_at_most;
@@ -11,6 +11,29 @@ use crate::symbols::inflated_at_most;
 const FRAMES_PER_CODE_BYTE: u64 = 4;
 
 impl Profile<'_> {
+    /// The frames of all rows, inlined ones included, each row so many times.
+    pub(crate) fn spelled_out(&self, times: impl Fn(&Totals) -> u64) -> u64 {
+        let mut depths = vec![0_u32; self.nodes.len()];
+        for (number, node) in self.nodes.iter().enumerate().skip(1) {
+            let calls = self.location_of(number as u32).calls.len() as u32;
+            depths[number] = depths[node.parent as usize].saturating_add(calls);
+        }
+        let frames = self
+            .rows
+            .iter()
+            .map(|(row, totals)| times(totals).saturating_mul(depths[row.node as usize].into()));
+        frames.fold(0, u64::saturating_add)
+    }
+
+    pub(crate) fn spelling_allowance(&self) -> Allowance {
+        Allowance::for_spelling_out(self.recording.byte_count())
+    }
+
+    /// Call it before work that goes through every distinct stack in full.
+    pub fn allow_for_whole_stacks(&self, metric: Metric) -> Result<(), Limit> {
+        self.spelling_allowance().spend(self.spelled_out(|totals| metric.of(totals).min(1))).map_err(|_| Limit::SpelledOut)
+    }
+
     pub(super) fn allow_for_trees<'r>(
         &self,
         rows: impl Iterator<Item = &'r Row>,

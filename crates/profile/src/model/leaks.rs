@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::{Call, Profile, Totals};
+use crate::tree::Paths;
 
 /// All the allocations of one class from one stack of source lines.
 pub struct Leak<'a> {
@@ -17,21 +18,35 @@ pub struct Leak<'a> {
 }
 
 impl<'a> Profile<'a> {
-    /// Largest first.
-    pub fn leaks(&self) -> Vec<Leak<'a>> {
-        let mut by_node = FxHashMap::<_, Totals>::default();
+    /// Those that hold at least so many bytes, largest first.
+    pub fn leaks(&self, least_bytes: u64) -> Vec<Leak<'a>> {
+        let (mut paths, mut calls, mut numbers) = (Paths::default(), Vec::new(), FxHashMap::default());
+        let mut by_path = FxHashMap::<_, Totals>::default();
         for (row, totals) in self.rows.iter().filter(|(_, totals)| totals.blocks > 0) {
-            *by_node.entry((row.node, self.contents.class_of(row.tags), self.marker(row))).or_default() +=
+            let path = paths.place(self, 0, row.node, |node| {
+                let number = |&call: &Call<'a>| {
+                    *numbers.entry(call).or_insert_with(|| {
+                        calls.push(call);
+                        calls.len() as u32 - 1
+                    })
+                };
+                Vec::from_iter(self.location_of(node).calls.iter().map(number))
+            });
+            *by_path.entry((path, self.contents.class_of(row.tags), self.marker(row))).or_default() +=
                 *totals;
         }
-        let mut by_calls = FxHashMap::<_, Totals>::default();
-        for ((leaf, class, marker), totals) in by_node {
-            let calls = self.stack(leaf).flat_map(|node| self.location_of(node).calls.iter().rev().copied());
-            *by_calls.entry((calls.collect::<Vec<_>>(), class, marker)).or_default() += totals;
-        }
-        let holding = by_calls.into_iter().filter(|(_, totals)| totals.live.objects > 0);
-        let mut leaks: Vec<_> =
-            holding.map(|((calls, class, marker), totals)| Leak { calls, class, marker, totals }).collect();
+        let holding = by_path
+            .into_iter()
+            .filter(|(_, totals)| totals.live.objects > 0 && totals.live.bytes >= least_bytes);
+        let mut leaks = Vec::from_iter(holding.map(|((path, class, marker), totals)| {
+            let outward = paths.steps(path, 0).into_iter();
+            Leak {
+                calls: outward.map(|(_, node)| calls[paths.key(node) as usize]).collect(),
+                class,
+                marker,
+                totals,
+            }
+        }));
         leaks.sort_unstable_by(|first, second| {
             let key =
                 |leak: &Leak<'a>| (Reverse((leak.totals.live.bytes, leak.totals.live.objects)), leak.class);

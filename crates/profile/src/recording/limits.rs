@@ -17,11 +17,16 @@ const MAX_FRAMES_PER_BYTE: u64 = 32;
 /// So that a short recording of deep stacks in changing code opens too.
 const SPARE_FRAMES: u64 = 1 << 24;
 
+/// A distinct stack takes a dozen bytes or more, and seldom has a hundred frames.
+const MAX_SPELLED_PER_BYTE: u64 = 64;
+const SPARE_SPELLED: u64 = 1 << 26;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     Depth,
     StackNames,
     Expansion,
+    SpelledOut,
 }
 
 impl fmt::Display for Limit {
@@ -39,6 +44,10 @@ impl fmt::Display for Limit {
                 out,
                 "its stacks, names and code expand past the limit of {MAX_FRAMES_PER_BYTE} frames for each of its bytes"
             ),
+            Self::SpelledOut => write!(
+                out,
+                "its stacks, written out in full, are past the limit of {MAX_SPELLED_PER_BYTE} frames for each of its bytes"
+            ),
         }
     }
 }
@@ -52,6 +61,11 @@ impl Allowance {
 
     pub fn for_file(bytes: u64) -> Self {
         Self(bytes.saturating_mul(MAX_FRAMES_PER_BYTE).saturating_add(SPARE_FRAMES))
+    }
+
+    /// For work that goes through each stack in full. Its frames take time and no memory.
+    pub fn for_spelling_out(bytes: u64) -> Self {
+        Self(bytes.saturating_mul(MAX_SPELLED_PER_BYTE).saturating_add(SPARE_SPELLED))
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::labels::Labeller;
-use super::{Grouping, Label, Visit};
+use super::{Grouping, Label, Visit, depth_first};
 use crate::model::{Profile, Row};
 
 /// A tree in which a node's children differ by a key. Node 0 is the empty path, and a parent comes before its children.
@@ -54,6 +54,22 @@ impl Paths {
 
     pub fn key(&self, node: u32) -> u32 {
         self.nodes[node as usize].1
+    }
+
+    /// Each node's place in a walk of the tree.
+    pub fn ranks(&self) -> Vec<u32> {
+        let (mut ranks, mut next) = (vec![0; self.nodes.len()], 0);
+        depth_first(
+            self.nodes.len(),
+            |node| self.parent(node),
+            |visit, node| {
+                if visit == Visit::Enter {
+                    next += 1;
+                    ranks[node as usize] = next;
+                }
+            },
+        );
+        ranks
     }
 
     /// The nodes to leave, and then those to enter, to get from one path to another.

@@ -12,7 +12,7 @@ use crate::diff::stable_name;
 use crate::model::{Call, CodeKind, Profile, Row};
 use crate::sources::Allowed;
 use crate::text::inert;
-use crate::tree::{Paths, Visit, depth_first};
+use crate::tree::Paths;
 
 /// A page has this many lines on each side of a sampled one, and no others.
 const CONTEXT_LINES: u32 = 12;
@@ -151,20 +151,12 @@ impl<'a> Tables<'a> {
             frames,
         );
 
-        let (paths, mut nodes, mut count) = (&self.paths, Table::from_iter([[0, 0]]), 0);
-        let mut numbers = vec![0; paths.nodes.len()];
-        depth_first(
-            paths.nodes.len(),
-            |node| paths.parent(node),
-            |visit, node| {
-                if visit == Visit::Enter {
-                    count += 1;
-                    numbers[node as usize] = count;
-                    nodes.push([numbers[paths.parent(node) as usize], paths.key(node).into()]);
-                }
-            },
-        );
-        columns.add("nodes", ["parent", "frame"], nodes);
+        let numbers = Vec::from_iter(self.paths.ranks().into_iter().map(i64::from));
+        let mut nodes = vec![[0, 0]; numbers.len()];
+        for (&(parent, frame), &number) in self.paths.nodes.iter().zip(&numbers) {
+            nodes[number as usize] = [numbers[parent as usize], frame.into()];
+        }
+        columns.add("nodes", ["parent", "frame"], Table::from_iter(nodes));
         let rows = self
             .rows
             .iter()

@@ -1,0 +1,83 @@
+//! How much more CPU time real programs take, with the profiler's own processes counted.
+
+use std::collections::BTreeMap;
+
+use tickscope_testkit::{program, tool};
+
+use crate::measure::{Bench, cpu_seconds};
+use crate::profilers::{self, Profiler};
+
+/// Makes the benchmark's own program be a workload.
+pub const WORK_FLAG: &str = "--work";
+
+pub fn work_in_threads(rounds: u64) {
+    let work = |seed: u64| {
+        for round in 0..rounds {
+            let words = (0..2000_u64).map(|index| {
+                format!("{:x}", (seed + round + index).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52)
+            });
+            let mut counts = BTreeMap::<String, Vec<usize>>::new();
+            words.enumerate().for_each(|(place, word)| counts.entry(word).or_default().push(place));
+            let parsed: serde_json::Value =
+                serde_json::from_str(&serde_json::json!(counts).to_string()).expect("JSON");
+            std::hint::black_box(parsed);
+        }
+    };
+    std::thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || work(seed))));
+}
+
+/// Each runs for about two seconds.
+pub fn workloads(bench: &Bench) -> Option<[(&'static str, Vec<String>); 4]> {
+    let [sqlite, perl, node] =
+        ["sqlite3", "perl", "node"].map(|name| tool(name).map(|path| path.display().to_string()));
+    let query = format!(
+        "create table t as with recursive c(x) as (select 1 union all select x + 1 from c where x < {}) \
+         select x, printf('%08x', x * 2654435761 % 4294967296) y from c; create index i on t(y); \
+         select substr(y, 1, 3), count(*), sum(x) from t group by 1 order by 2 desc limit 1; pragma temp_store = 2",
+        bench.scaled(1_300_000)
+    );
+    let script = format!(
+        "my %h; $h{{$_ % 5000}} = join ',', sort split //, sprintf('%.2f', $_) for 1..{}",
+        bench.scaled(1_000_000)
+    );
+    let own = std::env::current_exe().expect("our own program").display().to_string();
+    Some([
+        ("sqlite3", vec![sqlite?, ":memory:".into(), query]),
+        ("perl", vec![perl?, "-e".into(), script]),
+        ("Node", vec![node?, program("varied.js").display().to_string(), bench.scaled(600).to_string()]),
+        ("Rust on four threads", vec![own, WORK_FLAG.into(), bench.scaled(300).to_string()]),
+    ])
+}
+
+pub fn run(bench: &Bench) {
+    let Some((scratch, workloads)) = profilers::prepared().zip(workloads(bench)) else { return };
+    let all = [
+        Profiler::None,
+        Profiler::EmptyHandler(10_000),
+        Profiler::Tickscope(10_000),
+        Profiler::EmptyHandler(1000),
+        Profiler::Tickscope(1000),
+        Profiler::PerfFramePointers(10_000),
+        Profiler::PerfDwarf(10_000),
+        Profiler::Gperftools(1000),
+        Profiler::PprofCrate(1000),
+    ];
+    for (name, words) in workloads {
+        let times = bench.by_turns(all, |profiler| {
+            let time = cpu_seconds(&mut profiler.command(&scratch, &words));
+            assert!(
+                time.is_some() || matches!(profiler, Profiler::Gperftools(_) | Profiler::PprofCrate(_)),
+                "{name} failed"
+            );
+            time.unwrap_or(f64::NAN)
+        });
+        times[0].print(&format!("CPU time of {name}"), "s");
+        let added =
+            times.each_ref().map(|time| time.with(&times[0], |time, plain| 100.0 * (time / plain - 1.0)));
+        all.iter()
+            .zip(&added)
+            .skip(1)
+            .for_each(|(profiler, added)| added.print(&format!("  added by {}", profiler.name()), "%"));
+        added[2].over(&added[1]).print("  what Tickscope adds at 10 kHz, against the empty handler", "times");
+    }
+}
