@@ -6,6 +6,7 @@ mod export;
 mod failure;
 mod import;
 mod input;
+mod memory;
 mod page;
 mod record;
 mod report;
@@ -55,6 +56,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    memory::grow_in_strides();
     let outcome = match Arguments::try_parse() {
         Ok(Arguments { command: Command::Record(arguments) }) => record::run(&arguments),
         Ok(Arguments { command: Command::Report(arguments) }) => report::run(&arguments).map(|()| 0),

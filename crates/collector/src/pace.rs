@@ -9,27 +9,32 @@ const BRISK: Duration = Duration::from_micros(2700);
 const STEADY: Duration = Duration::from_micros(30_700);
 const HURRIED: Duration = Duration::from_millis(1);
 
-pub struct Pace(Duration);
+pub struct Pace {
+    interval: Duration,
+    is_behind: bool,
+}
 
 impl Default for Pace {
     fn default() -> Self {
-        Self(BRISK)
+        Self { interval: BRISK, is_behind: false }
     }
 }
 
 impl Pace {
     /// `fullest` is the largest share of a lane that the last look found in use.
     pub fn adjust(&mut self, met_something_new: bool, fullest: f64) {
-        self.0 = match (fullest, met_something_new) {
-            (0.25.., _) => (self.0 / 2).max(HURRIED),
-            (_, true) => self.0.min(BRISK),
-            (..0.125, false) => (self.0 + self.0 / 4).min(STEADY),
-            _ => self.0,
+        self.interval = match (fullest, met_something_new) {
+            (0.25.., _) => (self.interval / 2).max(HURRIED),
+            (_, true) => self.interval.min(BRISK),
+            (..0.125, false) => (self.interval + self.interval / 4).min(STEADY),
+            _ => self.interval,
         };
+        // Allocations wait when half of a lane is in use.
+        self.is_behind = fullest > 0.45;
     }
 
     pub fn wait(&self) -> Duration {
-        self.0
+        if self.is_behind { self.interval.min(HURRIED / 5) } else { self.interval }
     }
 }
 

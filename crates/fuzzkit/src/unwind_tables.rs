@@ -5,7 +5,7 @@
 
 use tickscope_unwind::arch::{FP, PC, REGISTER_COUNT, SP};
 use tickscope_unwind::{
-    Guest, Memory, Module, Modules, Registers, RuleCache, Segment, Tables, Trust, Unwinder,
+    Guest, Memory, Module, Modules, Registers, RuleCache, Segment, Tables, Trail, Trust, Unwinder,
 };
 use tickscope_wire::event::{Frame, WalkEnd};
 
@@ -46,11 +46,15 @@ impl Memory for Stack<'_> {
     }
 }
 
-struct OneModule<'a>(Module<'a>);
+struct OneModule<'a>(Module, Tables<'a>);
 
 impl<'a> Modules<'a> for OneModule<'a> {
-    fn find(&mut self, address: u64, _: Trust) -> Option<Module<'a>> {
+    fn find(&mut self, address: u64, _: Trust) -> Option<Module> {
         self.0.contains(address).then_some(self.0)
+    }
+
+    fn tables(&self, _: &Module) -> Option<Tables<'a>> {
+        Some(self.1)
     }
 }
 
@@ -86,18 +90,21 @@ pub fn check(mut input: &[u8]) -> Option<(usize, WalkEnd)> {
     let index = Segment { address: INDEX, bytes: input.split_off(..INDEX_BYTES)? };
     let frames = Segment { address: FRAMES, bytes: input.split_off(..FRAMES_BYTES)? };
     Tables::frames_address(INDEX, *index.bytes.first_chunk()?);
-    let module = Module { start: CODE, end: MODULE_END, cache_id: 1, tables: Some(Tables { index, frames }) };
-    let cache = RuleCache::new();
-    // The second walk finds the first one's rules in the cache.
-    let [first, _] = [(); 2].map(|()| {
-        let (memory, modules, mut stack) = (&mut Stack(input), &mut OneModule(module), [0; DEPTH]);
-        let unwinder = Unwinder { memory, modules, guest: &mut NoRuntime, cache: &cache };
+    let module = Module { start: CODE, end: MODULE_END, cache_id: 1 };
+    let (cache, mut trail) = (RuleCache::new(), Trail::default());
+    // The second walk finds the first one's rules in the cache, and the third follows the second's trail.
+    let [first, second, third] = [(); 3].map(|()| {
+        let (memory, modules, mut stack) =
+            (&mut Stack(input), &mut OneModule(module, Tables { index, frames }), [0; DEPTH]);
+        let unwinder =
+            Unwinder { memory, modules, guest: &mut NoRuntime, cache: &cache, trail: Some(&mut trail) };
         let walk = unwinder.walk(&Registers::all(values), 0, &mut stack);
         assert!((1..=DEPTH).contains(&walk.depth) && (walk.end != WalkEnd::Depth || walk.depth == DEPTH));
         assert_eq!(Frame(stack[0]).address(), Frame::new(values[usize::from(PC)], true).address());
-        (walk.depth, walk.end)
+        ((walk.depth, walk.end), stack)
     });
-    Some(first)
+    assert_eq!(second, third);
+    Some(first.0)
 }
 
 /// Five functions of 256 bytes, each called by the next.

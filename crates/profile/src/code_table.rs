@@ -9,6 +9,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::ranks::Ranks;
+
 const FANOUT_BITS: u32 = 4;
 /// Until the end of the recording.
 pub const FOREVER: u64 = u64::MAX;
@@ -70,7 +72,9 @@ impl<T: PartialEq> History<T> {
 
 pub struct CodeTable<T> {
     spans: Vec<Span<T>>,
-    starts: Vec<u64>,
+    starts: Ranks,
+    /// For each slot, the latest span that begins there. Most lookups need no other.
+    latest: Vec<u32>,
     levels: Vec<Level>,
 }
 
@@ -100,11 +104,14 @@ impl<T> CodeTable<T> {
         let mut starts: Vec<u64> = spans.iter().map(|span| span.addresses.start).collect();
         starts.sort_unstable();
         starts.dedup();
+        let (slots, starts) = (starts.len(), Ranks::new(starts));
+        let mut latest = vec![0; slots];
         // For each level, each list and span.
         let mut entries: Vec<Vec<(u32, u32)>> = Vec::new();
         for (index, span) in (0..).zip(&spans) {
-            let slot = |address: u64| starts.partition_point(|&start| start < address) as u32;
+            let slot = |address: u64| starts.below(address) as u32;
             let (mut lists, mut level) = (slot(span.addresses.start)..slot(span.addresses.end), 0);
+            latest[lists.start as usize] = index;
             while !lists.is_empty() {
                 let runs = lists.start.div_ceil(1 << FANOUT_BITS)..lists.end >> FANOUT_BITS;
                 let (left, right) = match runs.is_empty() {
@@ -116,10 +123,10 @@ impl<T> CodeTable<T> {
                 (lists, level) = (runs, level + 1);
             }
         }
-        let list_count = |level: u32| (starts.len() >> (level * FANOUT_BITS)) + 1;
+        let list_count = |level: u32| (slots >> (level * FANOUT_BITS)) + 1;
         let levels =
             (0..).zip(entries).map(|(level, entries)| Level::new(&entries, list_count(level))).collect();
-        Self { spans, starts, levels }
+        Self { spans, starts, latest, levels }
     }
 
     pub fn spans(&self) -> &[Span<T>] {
@@ -128,9 +135,20 @@ impl<T> CodeTable<T> {
 
     #[inline]
     pub fn find(&self, address: u64, time: u64) -> Lookup {
-        let slot = self.starts.partition_point(|&start| start <= address);
+        let slot = self.starts.up_to(address);
         let mut times = 0..FOREVER;
         let Some(mut list) = slot.checked_sub(1) else { return Lookup { span: None, times, slot } };
+        let answer = |index: u32| {
+            let span = &self.spans[index as usize];
+            Lookup {
+                span: (address < span.addresses.end).then_some(index as usize),
+                times: span.times.clone(),
+                slot,
+            }
+        };
+        if self.spans[self.latest[list] as usize].times.contains(&time) {
+            return answer(self.latest[list]);
+        }
         for level in &self.levels {
             let listed = &level.spans[level.bounds[list] as usize..level.bounds[list + 1] as usize];
             let (begun, later) = listed
@@ -138,8 +156,7 @@ impl<T> CodeTable<T> {
             if let Some(&index) = begun.last() {
                 let span = &self.spans[index as usize];
                 if time < span.times.end {
-                    let found = (address < span.addresses.end).then_some(index as usize);
-                    return Lookup { span: found, times: span.times.clone(), slot };
+                    return answer(index);
                 }
                 times.start = times.start.max(span.times.end);
             }

@@ -14,6 +14,7 @@ pub mod jit;
 pub mod mappings;
 pub mod model;
 pub mod quality;
+mod ranks;
 pub mod recording;
 pub mod runtime;
 pub mod sources;

@@ -25,6 +25,7 @@ struct Table([[AtomicU64; 2]; 1 << SET_BITS]);
 pub struct RuleCache {
     near: Table,
     far: Table,
+    clearings: AtomicU64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +37,7 @@ pub(crate) struct Key {
 impl Key {
     /// Addresses in the same 256 bytes of code share a cache line, and those in 16 KiB mostly share a page.
     #[inline]
-    pub fn new(module: &Module<'_>, address: u64) -> Option<Self> {
+    pub fn new(module: &Module, address: u64) -> Option<Self> {
         let offset =
             u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
         let (id, offset) = (u64::from(module.cache_id), u64::from(offset));
@@ -81,7 +82,7 @@ impl Table {
 
 impl RuleCache {
     pub const fn new() -> Self {
-        Self { near: Table::new(), far: Table::new() }
+        Self { near: Table::new(), far: Table::new(), clearings: AtomicU64::new(0) }
     }
 
     #[inline]
@@ -95,8 +96,15 @@ impl RuleCache {
         }
     }
 
+    /// A cache id means the same for as long as this does not change.
+    #[inline]
+    pub(crate) fn clearings(&self) -> u64 {
+        self.clearings.load(Relaxed)
+    }
+
     /// Call this before cache ids are used a second time.
     pub fn clear(&self) {
+        self.clearings.fetch_add(1, Relaxed);
         self.near.0.iter().chain(&self.far.0).flatten().for_each(|entry| entry.store(0, Relaxed));
     }
 }
@@ -119,8 +127,7 @@ mod tests {
     use crate::rule::Kind;
 
     fn key(cache_id: u16, offset: u32) -> Key {
-        Key::new(&Module { start: 4096, end: u64::MAX, cache_id, tables: None }, 4096 + u64::from(offset))
-            .unwrap()
+        Key::new(&Module { start: 4096, end: u64::MAX, cache_id }, 4096 + u64::from(offset)).unwrap()
     }
 
     proptest! {

@@ -24,6 +24,7 @@ mod registers;
 mod rule;
 mod simulated;
 mod tables;
+mod trail;
 mod walk;
 
 #[path = "x86_64/mod.rs"]
@@ -33,6 +34,7 @@ pub use cache::RuleCache;
 pub use registers::Registers;
 pub use simulated::{SimulatedCpu, walk_simulated};
 pub use tables::{Segment, Tables};
+pub use trail::Trail;
 pub use walk::{Unwinder, Walk};
 
 /// The memory of the thread being walked. No address, however wild, may fault.
@@ -84,19 +86,21 @@ pub enum Trust {
 
 /// The executables and libraries of the process.
 pub trait Modules<'a> {
-    fn find(&mut self, address: u64, trust: Trust) -> Option<Module<'a>>;
+    fn find(&mut self, address: u64, trust: Trust) -> Option<Module>;
+
+    /// Of the module that was found last. Few walks need them.
+    fn tables(&self, module: &Module) -> Option<Tables<'a>>;
 }
 
 #[derive(Clone, Copy)]
-pub struct Module<'a> {
+pub struct Module {
     pub start: u64,
     pub end: u64,
     /// Stands for this code at this address in the [`RuleCache`]. Zero keeps it out of the cache.
     pub cache_id: u16,
-    pub tables: Option<Tables<'a>>,
 }
 
-impl Module<'_> {
+impl Module {
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
         self.start <= address && address < self.end

@@ -64,6 +64,11 @@ impl Rule {
     }
 
     #[inline]
+    pub fn pc_below_cfa(self) -> u64 {
+        8
+    }
+
+    #[inline]
     pub fn to_bits(self) -> u32 {
         self.0
     }

@@ -10,7 +10,8 @@ use crate::arch::{self, FP, PC, SP};
 use crate::cache::Key;
 use crate::evaluate::{self, Failure};
 use crate::rule::{Kind, Rule};
-use crate::{Guest, Memory, Module, Modules, Registers, RuleCache, Trust};
+use crate::trail::{Step, Tracks};
+use crate::{Guest, Memory, Module, Modules, Registers, RuleCache, Trail, Trust};
 
 /// An interpreter frame that is further than this below a native frame belongs to another stack.
 const MAX_POSITION_LAG: u64 = 64 << 10;
@@ -32,6 +33,7 @@ pub struct Unwinder<'w, M, L, G> {
     pub modules: &'w mut L,
     pub guest: &'w mut G,
     pub cache: &'w RuleCache,
+    pub trail: Option<&'w mut Trail>,
 }
 
 impl<'a, M: Memory, L: Modules<'a>, G: Guest> Unwinder<'_, M, L, G> {
@@ -39,13 +41,12 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Unwinder<'_, M, L, G> {
     /// first `skip` machine frames.
     #[inline]
     pub fn walk(self, registers: &Registers, skip: usize, frames: &mut [u64]) -> Walk {
-        let Self { memory, modules, guest, cache } = self;
-        let mut walker =
-            Walker { memory, modules, guest, cache, depth: 0, rule_misses: 0, recovered: (0, *registers) };
-        let mut stop = walker.run::<false>(registers, skip, frames);
+        let Self { memory, modules, guest, cache, trail } = self;
+        let mut walker = Walker { memory, modules, guest, cache, depth: 0, rule_misses: 0, recovered: None };
+        let mut stop =
+            Trail::follow(trail, cache, |tracks| walker.run::<false>(registers, skip, frames, tracks));
         if stop == Stop::UnknownRegister {
-            walker.recovered = (0, *registers);
-            stop = walker.run::<true>(registers, skip, frames);
+            stop = walker.run_thoroughly(registers, skip, frames);
         }
         let end = match stop {
             Stop::End(end) => end,
@@ -72,20 +73,26 @@ struct Cursor {
     pc: u64,
     sp: u64,
     fp: u64,
-    /// `pc` is an instruction that was about to run, and not a return address.
-    interrupted: bool,
+    /// One for a return address, and zero for an instruction that was about to run. A `bool` would leave padding, and
+    /// copying that stalls the processor.
+    back: u64,
 }
 
 impl Cursor {
     fn new(registers: &Registers, interrupted: bool) -> Self {
         let value = |number: u16| registers.get(number).unwrap_or(0);
-        Self { pc: value(PC), sp: value(SP), fp: value(FP), interrupted }
+        Self { pc: value(PC), sp: value(SP), fp: value(FP), back: (!interrupted).into() }
     }
 
     /// A return address may belong to the next line or function, so use a byte of the call before it.
     #[inline]
     fn address(&self) -> u64 {
-        self.pc.wrapping_sub(u64::from(!self.interrupted))
+        self.pc.wrapping_sub(self.back)
+    }
+
+    #[inline]
+    fn is_interrupted(&self) -> bool {
+        self.back == 0
     }
 }
 
@@ -97,14 +104,21 @@ struct Walker<'w, M, L, G> {
     depth: usize,
     rule_misses: u32,
     /// All that is known of the registers of the frame with this index.
-    recovered: (usize, Registers),
+    recovered: Option<(usize, Registers)>,
 }
 
 impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
-    fn run<const THOROUGH: bool>(&mut self, registers: &Registers, skip: usize, frames: &mut [u64]) -> Stop {
+    #[inline(always)]
+    fn run<const THOROUGH: bool>(
+        &mut self,
+        registers: &Registers,
+        skip: usize,
+        frames: &mut [u64],
+        tracks: &mut Tracks<'_>,
+    ) -> Stop {
         let mut cursor = Cursor::new(registers, true);
         let mut trust = Trust::Certain;
-        let mut module = Module { start: 0, end: 0, cache_id: 0, tables: None };
+        let mut module = Module { start: 0, end: 0, cache_id: 0 };
         let capacity = frames.len();
         let mut places = frames.iter_mut();
         self.guest.rewind();
@@ -133,6 +147,9 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
                 trust = Trust::Guessed;
                 self.guess(cursor)
             } else {
+                if index == 0 {
+                    self.recovered = Some((0, *registers));
+                }
                 self.evaluate(&module, rule, cursor, index, &mut frame)
             };
             if !in_module {
@@ -168,9 +185,9 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
                 Ok(caller) => (cursor, index) = (caller, index.wrapping_add(1)),
                 Err(stop) => break stop,
             }
-            if !THOROUGH && index >= skip && !cursor.interrupted {
+            if !THOROUGH && index >= skip && !cursor.is_interrupted() && module.contains(cursor.address()) {
                 let free = places.into_slice();
-                let taken = self.sprint(&module, &mut cursor, free);
+                let taken = self.sprint(&module, &mut cursor, free, tracks);
                 (places, index) =
                     (free.get_mut(taken..).unwrap_or_default().iter_mut(), index.wrapping_add(taken));
             }
@@ -179,30 +196,81 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         stop
     }
 
-    /// Takes frames for as long as nothing is special about them, and returns how many. It calls nothing, so all its
-    /// state stays in registers.
+    #[cold]
     #[inline(never)]
-    fn sprint(&self, module: &Module<'a>, cursor: &mut Cursor, frames: &mut [u64]) -> usize {
-        let (memory, cache, next_guest) = (&*self.memory, self.cache, self.guest.next_position());
-        let step = |(pc, sp, fp): (u64, u64, u64)| {
-            let address = Some(pc.wrapping_sub(1)).filter(|&address| module.contains(address))?;
-            let rule = cache.get(Key::new(module, address)?)?;
-            let cfa = match rule.is(Kind::FromSp) {
-                true => sp.wrapping_add(rule.cfa_offset()),
-                false => rule.is(Kind::FromFp).then(|| fp.wrapping_add(rule.cfa_offset()))?,
-            };
-            let pc = memory.read_directly(cfa.wrapping_sub(8)).filter(|&pc| arch::could_be_code(pc))?;
-            let fp = if rule.fp_below_cfa() == 0 {
-                fp
-            } else {
-                memory.read_directly(cfa.wrapping_sub(rule.fp_below_cfa()))?
-            };
-            (sp < cfa && cfa <= next_guest).then_some((pc, cfa, fp))
+    fn run_thoroughly(&mut self, registers: &Registers, skip: usize, frames: &mut [u64]) -> Stop {
+        self.recovered = None;
+        self.run::<true>(registers, skip, frames, &mut Tracks::default())
+    }
+
+    /// The caller's pc, sp and fp by an ordinary rule, if plain loads give them and no interpreter frame comes first.
+    #[inline(always)]
+    fn plain_step(
+        &self,
+        rule: Rule,
+        (_, sp, fp): (u64, u64, u64),
+        next_guest: u64,
+    ) -> Option<(u64, u64, u64)> {
+        let cfa = if rule.is(Kind::FromSp) { sp } else { fp }.wrapping_add(rule.cfa_offset());
+        let pc = self.memory.read_directly(cfa.wrapping_sub(rule.pc_below_cfa()))?;
+        let fp = match rule.fp_below_cfa() {
+            0 => fp,
+            below => self.memory.read_directly(cfa.wrapping_sub(below))?,
         };
+        (sp < cfa && cfa <= next_guest).then_some((pc, cfa, fp))
+    }
+
+    /// Takes the frames that the last walk took too, but for the last of them, and returns how many.
+    #[inline(never)]
+    fn retrace(&self, steps: &[Step], at: &mut (u64, u64, u64), frames: &mut [u64]) -> usize {
+        let (Some((&(mut step), rest)), next_guest) = (steps.split_first(), self.guest.next_position())
+        else {
+            return 0;
+        };
+        let (mut here, mut taken) = (*at, 0_usize);
+        for (&next, frame) in rest.iter().zip(frames) {
+            let is_as_before = |&(pc, ..): &(u64, u64, u64)| pc == next.pc && step.cache_id == next.cache_id;
+            let Some(caller) = self.plain_step(step.rule, here, next_guest).filter(is_as_before) else {
+                break;
+            };
+            // A module's addresses have none of a frame's marks.
+            *frame = step.pc.wrapping_sub(1);
+            (here, step, taken) = (caller, next, taken.wrapping_add(1));
+        }
+        *at = here;
+        taken
+    }
+
+    /// Takes frames for as long as nothing is special about them, and returns how many.
+    #[inline(never)]
+    fn sprint(
+        &self,
+        module: &Module,
+        cursor: &mut Cursor,
+        frames: &mut [u64],
+        tracks: &mut Tracks<'_>,
+    ) -> usize {
+        let (cache_id, next_guest) = (module.cache_id, self.guest.next_position());
         let (mut at, mut taken) = ((cursor.pc, cursor.sp, cursor.fp), 0_usize);
-        for frame in frames {
-            let Some(caller) = step(at) else { break };
+        while module.contains(at.0.wrapping_sub(1)) {
+            tracks.pass_below(Step::height_of(at.1));
+            let rule = match tracks.ahead {
+                [step, ..] if (step.pc, step.cache_id) == (at.0, cache_id) => {
+                    let count =
+                        self.retrace(tracks.ahead, &mut at, frames.get_mut(taken..).unwrap_or_default());
+                    tracks.keep(count);
+                    taken = taken.wrapping_add(count);
+                    tracks.ahead.split_off_first().map(|step| step.rule)
+                }
+                _ => Key::new(module, at.0.wrapping_sub(1)).and_then(|key| self.cache.get(key)),
+            };
+            let Some(rule) = rule.filter(|rule| rule.is(Kind::FromSp) || rule.is(Kind::FromFp)) else {
+                break;
+            };
+            let caller = self.plain_step(rule, at, next_guest).filter(|&(pc, ..)| arch::could_be_code(pc));
+            let Some((caller, frame)) = caller.zip(frames.get_mut(taken)) else { break };
             *frame = Frame::new(at.0.wrapping_sub(1), true).0;
+            tracks.add(Step { pc: at.0, rule, cache_id, height: Step::height_of(at.1) });
             (at, taken) = (caller, taken.wrapping_add(1));
         }
         (cursor.pc, cursor.sp, cursor.fp) = at;
@@ -224,7 +292,7 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
 
     #[inline]
     fn generated_rule(&mut self, cursor: Cursor) -> Rule {
-        match cursor.interrupted {
+        match cursor.is_interrupted() {
             false => Rule::GUESS,
             true if self.guest.is_frameless(cursor.pc) => arch::NO_FRAME,
             true => self.memory.read_code(cursor.pc).map_or(Rule::GUESS, arch::generated_leaf),
@@ -232,21 +300,23 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
     }
 
     #[inline]
-    fn rule(&mut self, module: &Module<'a>, cursor: Cursor) -> Rule {
+    fn rule(&mut self, module: &Module, cursor: Cursor) -> Rule {
         let key = Key::new(module, cursor.address());
         key.and_then(|key| self.cache.get(key)).unwrap_or_else(|| self.derive_rule(module, cursor, key))
     }
 
     #[cold]
-    fn derive_rule(&mut self, module: &Module<'a>, cursor: Cursor, key: Option<Key>) -> Rule {
+    #[inline(never)]
+    fn derive_rule(&mut self, module: &Module, cursor: Cursor, key: Option<Key>) -> Rule {
         self.rule_misses = self.rule_misses.saturating_add(1);
-        let rule = match module.tables.and_then(|tables| tables.with_row(cursor.address(), arch::condense)) {
+        let tables = self.modules.tables(module);
+        let rule = match tables.and_then(|tables| tables.with_row(cursor.address(), arch::condense)) {
             Some(rule) => rule,
             // A call is longer than a byte, so an instruction's start never shares a key with a return address.
-            None if cursor.interrupted => {
+            None if cursor.is_interrupted() => {
                 self.memory.read_code(cursor.pc).map_or(Rule::GUESS, arch::leaf_without_table)
             }
-            None if module.tables.is_some_and(|tables| tables.with_row(cursor.pc, |_| ()).is_some()) => {
+            None if tables.is_some_and(|tables| tables.with_row(cursor.pc, |_| ()).is_some()) => {
                 Rule::PLANTED
             }
             None => Rule::GUESS,
@@ -265,12 +335,12 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         if cfa == cursor.sp {
             return Err(WalkEnd::BadRule.into());
         }
-        let pc = self.memory.read(cfa.wrapping_sub(8)).ok_or(WalkEnd::Unreadable)?;
+        let pc = self.memory.read(cfa.wrapping_sub(rule.pc_below_cfa())).ok_or(WalkEnd::Unreadable)?;
         let fp = match rule.fp_below_cfa() {
             0 => cursor.fp,
             below => self.memory.read(cfa.wrapping_sub(below)).unwrap_or(0),
         };
-        Ok(Cursor { pc, sp: cfa, fp, interrupted: false })
+        Ok(Cursor { pc, sp: cfa, fp, back: 1 })
     }
 
     #[inline]
@@ -282,13 +352,14 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
             return Err(WalkEnd::NoUnwindInfo.into());
         }
         let mut read = |offset: u64| self.memory.read(fp.wrapping_add(offset)).ok_or(WalkEnd::NoUnwindInfo);
-        Ok(Cursor { fp: read(0)?, pc: read(8)?, sp: fp.wrapping_add(16), interrupted: false })
+        Ok(Cursor { fp: read(0)?, pc: read(8)?, sp: fp.wrapping_add(16), back: 1 })
     }
 
     #[cold]
+    #[inline(never)]
     fn evaluate(
         &mut self,
-        module: &Module<'a>,
+        module: &Module,
         rule: Rule,
         cursor: Cursor,
         index: usize,
@@ -296,10 +367,10 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
     ) -> Result<Cursor, Stop> {
         self.rule_misses = self.rule_misses.saturating_add(1);
         let callee = match self.recovered {
-            (at, registers) if at == index => registers,
+            Some((at, registers)) if at == index => registers,
             _ => Registers::minimal(cursor.pc, cursor.sp, cursor.fp),
         };
-        let outcome = module.tables.and_then(|tables| {
+        let outcome = self.modules.tables(module).and_then(|tables| {
             tables.with_row(cursor.address(), |found| {
                 (evaluate::caller(found, &callee, self.memory), found.is_signal_frame)
             })
@@ -318,7 +389,7 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         }
         match caller {
             Ok(Some(registers)) => {
-                self.recovered = (index.wrapping_add(1), registers);
+                self.recovered = Some((index.wrapping_add(1), registers));
                 Ok(Cursor::new(&registers, is_signal_frame))
             }
             Ok(None) => Err(WalkEnd::Root.into()),

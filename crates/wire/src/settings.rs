@@ -33,7 +33,7 @@ pub struct Settings {
 impl Settings {
     /// Above 10 kHz, delivering the signals takes more than an eighth of a thread's time.
     pub const RATES: RangeInclusive<u32> = 1..=10_000;
-    /// Lanes grow with the depth, and the deepest keeps an arena at 32 MiB of address space.
+    /// Lanes grow with the depth, and the deepest makes each take 1 MiB of address space.
     pub const DEPTHS: RangeInclusive<u32> = 1..=65_536;
     pub const DEFAULT_RATE: u32 = 1000;
     pub const DEFAULT_DEPTH: u32 = 1024;
@@ -54,9 +54,10 @@ impl Settings {
         983_771_000_u64.checked_div(u64::from(rate_hz)).unwrap_or(u64::MAX)
     }
 
-    /// A lane is held only while a handler runs, so a few for each core serve any number of threads.
+    /// A lane is held only while a handler runs, so a few for each core serve any number of threads. The rest
+    /// are room for the time in which the collector is kept off a core.
     pub fn lanes_for(cores: usize) -> u32 {
-        cores.saturating_mul(4).clamp(32, Self::MAX_LANES as usize) as u32
+        cores.saturating_mul(4).clamp(64, Self::MAX_LANES as usize) as u32
     }
 
     /// The free words that a lane needs before a walk starts in it.

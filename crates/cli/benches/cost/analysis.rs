@@ -33,7 +33,7 @@ pub fn code_table(bench: &Bench) {
             .for_each(|index| counts[index] += 1);
         counts
     };
-    let [table, scan] = Bench { runs: bench.runs.min(3), ..*bench }.repeat(|| {
+    let [table, scan] = bench.at_most(3).repeat(|| {
         let (mut by_table, mut by_scan) = (Vec::new(), Vec::new());
         let table = seconds(|| {
             let mut history = History::default();
@@ -57,18 +57,19 @@ pub fn code_table(bench: &Bench) {
 
 pub fn report(bench: &Bench) {
     let (scratch, regions) = (scratch(), bench.scaled(100_000));
-    let sizes = [(1_000_000, 100_000), (10_000_000, 100_000), (1_000_000, 1_000_000)];
+    let sizes = [(1_000_000, 50_000), (10_000_000, 50_000), (1_000_000, 200_000)];
     let files = sizes.map(|(samples, stacks)| {
         let file = format!("{samples}-{stacks}.tks");
         scratch.write(&file, synthetic::recording(bench.scaled(samples), regions, bench.scaled(stacks)));
         file
     });
-    let times =
-        bench.by_turns(files.each_ref(), |file| seconds(|| scratch.tickscope("report").arg(file).succeeds()));
+    let times = bench.at_most(3).by_turns(files.each_ref(), |file| {
+        seconds(|| scratch.tickscope("report -n 20").arg(file).succeeds())
+    });
     for (((samples, stacks), file), time) in sizes.iter().zip(&files).zip(&times) {
         time.print(&format!("Report on {samples} samples from {stacks} stacks in 100,000 regions"), "s");
         // A child's peak would start at ours, and a grandchild's does not.
-        scratch.record(&format!("-o self.tks -- ./tickscope report {file}"));
+        scratch.record(&format!("-o self.tks -- ./tickscope report -n 20 {file}"));
         let peak = scratch.report("self.tks")["quality"]["counters"]["peak_resident_bytes"]
             .as_f64()
             .expect("a size");
@@ -80,15 +81,20 @@ pub fn report(bench: &Bench) {
 pub fn recording(bench: &Bench) {
     let long = Bench { runs: 1, effort: if bench.runs > 1 { 4.0 } else { bench.effort } };
     let Some((scratch, workloads)) = profilers::prepared().zip(slowdown::workloads(&long)) else { return };
+    let Some(brief) = slowdown::workloads(bench) else { return };
     let perf_samples = || {
         let lines = scratch.shell_words("perf script -i perf.data -G -F tid").stdout;
         lines.split_whitespace().count() as f64
     };
     let size = |file: &str| scratch.path(file).metadata().expect("a recording").len() as f64;
     for (index, (name, words)) in workloads.iter().enumerate() {
-        long.show(&format!("The recording of {name}, at 10 kHz"), "B/each", || {
+        let [(early_bytes, early_samples), (bytes, samples)] = [&brief[index].1, words].map(|words| {
             Profiler::Tickscope(10_000).command(&scratch, words).succeeds();
-            size("tickscope.tks") / scratch.quality()["samples"].as_f64().expect("a count")
+            (size("tickscope.tks"), scratch.quality()["samples"].as_f64().expect("a count"))
+        });
+        long.show(&format!("The recording of {name}, with {samples} samples"), "B/each", || bytes / samples);
+        long.show(&format!("  its growth after the first {early_samples}"), "B/each", || {
+            (bytes - early_bytes) / (samples - early_samples)
         });
         for peer in
             [Profiler::PerfFramePointers(1000), Profiler::PerfDwarf(1000)].iter().filter(|_| index == 0)
@@ -97,11 +103,11 @@ pub fn recording(bench: &Bench) {
             long.show(&format!("  by {}", peer.name()), "B/each", || size("perf.data") / perf_samples());
         }
     }
-    for (name, words) in slowdown::workloads(bench).into_iter().flatten().take(3) {
+    for (name, words) in brief.iter().take(3) {
         let marked = Vec::from_iter(
             ["sh", "-c", r#""$@"; : >exited"#, "sh"].into_iter().chain(words.iter().map(String::as_str)),
         );
-        let [ours, perfs] = bench.repeat(|| {
+        let [ours, perfs] = bench.at_most(3).repeat(|| {
             Profiler::Tickscope(1000).command(&scratch, &marked).succeeds();
             scratch.tickscope("report").succeeds();
             let ours = since_exit(&scratch);

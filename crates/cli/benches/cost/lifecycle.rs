@@ -37,14 +37,13 @@ pub fn memory(bench: &Bench) {
             "resident {threads} {}",
             if milliseconds > 20 { bench.scaled(milliseconds) } else { milliseconds }
         );
-        let [middle, end, sampled] =
-            Bench { runs: bench.runs.min(if threads > 100 { 1 } else { 3 }), ..*bench }.repeat(|| {
-                let [plain, profiled] = [Profiler::None, Profiler::Tickscope(10_000)]
-                    .map(|profiler| said(&scratch, profiler, &words));
-                let [middle, end] =
-                    ["middle", "end"].map(|when| (figure(&profiled, when) - figure(&plain, when)) / 1024.0);
-                [middle, end, scratch.rows("--by thread --focus descend -n 0 --min-percent 0").len() as f64]
-            });
+        let [middle, end, sampled] = bench.at_most(if threads > 100 { 1 } else { 3 }).repeat(|| {
+            let [plain, profiled] = [Profiler::None, Profiler::Tickscope(10_000)]
+                .map(|profiler| said(&scratch, profiler, &words));
+            let [middle, end] =
+                ["middle", "end"].map(|when| (figure(&profiled, when) - figure(&plain, when)) / 1024.0);
+            [middle, end, scratch.rows("--by thread --focus descend -n 0 --min-percent 0").len() as f64]
+        });
         end.print(&format!("Our memory resident at 10 kHz; busy threads: {threads}"), "MiB");
         middle.print("  halfway through", "MiB");
         sampled.print("  threads with samples", "");

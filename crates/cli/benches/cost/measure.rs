@@ -54,6 +54,11 @@ impl Bench {
         if is_quick { Self { runs: 1, effort: 0.02 } } else { Self { runs: 5, effort: 1.0 } }
     }
 
+    /// For what takes long.
+    pub fn at_most(&self, runs: usize) -> Self {
+        Self { runs: self.runs.min(runs), ..*self }
+    }
+
     pub fn scaled(&self, count: u64) -> u64 {
         (count as f64 * self.effort).ceil() as u64
     }

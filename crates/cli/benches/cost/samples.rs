@@ -25,9 +25,9 @@ fn record_injected(scratch: &Scratch, words: &str) -> String {
 pub fn handler(bench: &Bench) {
     let Some(scratch) = profilers::prepared() else { return };
     scratch.build("pause.c", "");
-    let line = |signal: i32| format!("./pause {LEVELS} {} {signal}", bench.effort / 2.0);
+    let line = |signal: i32| format!("./pause {LEVELS} {} {signal}", bench.effort / 5.0);
     let words = Vec::from_iter(line(libc::SIGPROF).split(' ').map(String::from));
-    let [empty, ours, pprof, gperftools, share] = bench.repeat(|| {
+    let [empty, ours, pprof, gperftools, share] = Bench { runs: 3 * bench.runs, ..*bench }.repeat(|| {
         let under = |peer: Profiler| figure(&peer.command(&scratch, &words).succeeds().stdout, "pause_ns");
         // It pays for the same seccomp filter as ours does.
         let filtered =
@@ -89,7 +89,7 @@ pub fn large_programs(bench: &Bench) {
     let node = format!("node {} {}", program("varied.js").display(), bench.scaled(1000));
     for (name, words) in [("rustc", "rustc --crate-type lib large.rs"), ("Node", &node)] {
         for rate in [1000, 10_000] {
-            let [median, tail, hits, depth] = bench.repeat(|| {
+            let [median, tail, hits, depth] = bench.at_most(3).repeat(|| {
                 scratch.record(&format!("--rate {rate} -- {words}"));
                 let quality = scratch.quality();
                 let [lookups, misses] =
@@ -107,7 +107,7 @@ pub fn large_programs(bench: &Bench) {
 }
 
 pub fn collector(bench: &Bench) {
-    let (scratch, count) = (scratch(), bench.scaled(2_000_000));
+    let (scratch, count) = (scratch(), bench.scaled(1_000_000));
     scratch.build("flood.c", "");
     let [sent, lost, capacity] = bench.repeat(|| {
         let said = record_injected(&scratch, &format!("./flood {count} 500000"));

@@ -63,7 +63,7 @@ pub fn run(bench: &Bench) {
         Profiler::PprofCrate(1000),
     ];
     for (name, words) in workloads {
-        let times = bench.by_turns(all, |profiler| {
+        let times = bench.at_most(3).by_turns(all, |profiler| {
             let time = cpu_seconds(&mut profiler.command(&scratch, &words));
             assert!(
                 time.is_some() || matches!(profiler, Profiler::Gperftools(_) | Profiler::PprofCrate(_)),

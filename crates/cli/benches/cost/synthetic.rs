@@ -46,12 +46,15 @@ pub fn recording(samples: u64, functions: u64, distinct_stacks: u64) -> Vec<u8> 
     };
     let mut stacks = vec![stack_like(&[])];
     (1..distinct_stacks).for_each(|index| stacks.push(stack_like(&stacks[index as usize / 2])));
-    let mut uses = Vec::new();
+    let (mut uses, mut is_known) = (Vec::new(), vec![false; stacks.len()]);
     for index in 0..samples {
-        let stack = &stacks[(random() % (1 + random() % stacks.len() as u64)) as usize];
+        let number = (random() % (1 + random() % stacks.len() as u64)) as usize;
+        let stack = &stacks[number];
         let (thread, time_ns) = (ThreadKey { tid: 1 + index as u32 % 8, serial: 0 }, 125_000 * index + 1);
         uses.clear();
-        catalog.uses(Default::default(), stack, time_ns, &mut uses);
+        if !std::mem::replace(&mut is_known[number], true) {
+            catalog.uses(Default::default(), stack, time_ns, &mut uses);
+        }
         let tick = Tick {
             thread,
             time_ns,

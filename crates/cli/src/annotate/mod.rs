@@ -72,7 +72,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     }
     let recording = arguments.input.open(std::slice::from_ref(&arguments.file))?;
     let (metric, profile) = (arguments.input.metric(&recording, None)?, arguments.input.profile(&recording)?);
-    profile.allow_for_whole_stacks(metric).map_err(crate::failure::too_large)?;
+    profile.allow_for_whole_stacks(Some(metric)).map_err(crate::failure::too_large)?;
     let function = choose(&profile, &arguments, metric)?;
     let syntax = match arguments.syntax {
         SyntaxName::Intel => Syntax::Intel,

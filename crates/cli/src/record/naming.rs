@@ -31,6 +31,9 @@ impl Naming {
         let done = Arc::new(AtomicU64::new(0));
         let (counter, mut symboliser) = (Arc::clone(&done), Symboliser::new(debug_folders.clone()));
         let work = move || {
+            // Where cores are short, the program and the rings come first. On Linux it is for this thread alone.
+            // SAFETY: it takes no pointer.
+            unsafe { libc::nice(5) };
             for request in inbox.into_iter().flatten() {
                 symboliser.handle(request, &mut |answer| _ = outbox.send(answer));
                 counter.fetch_add(1, Relaxed);

@@ -160,7 +160,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     input.trace(&Stage::since(&mut began, "build call tree", &[(tree.node_count(), "node")]));
     let mut body = match arguments.by {
         _ if arguments.leaks => {
-            profile.allow_for_whole_stacks(metric).map_err(too_large)?;
+            profile.allow_for_whole_stacks(Some(metric)).map_err(too_large)?;
             Body::Leaks(profile.leaks(arguments.least(tree.total(), view) - 1))
         }
         _ if arguments.timeline => Body::Timeline,
@@ -188,6 +188,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     finish_output("standard output", written.and_then(|()| out.flush()))?;
     input.trace(&Stage::since(&mut began, "write", &[]));
+    // The process is about to end, and freeing a large profile piece by piece takes a tenth of its time.
+    std::mem::forget(body);
+    std::mem::forget((tree, profile));
+    std::mem::forget(recording);
     Ok(())
 }
 

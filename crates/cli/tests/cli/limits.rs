@@ -93,8 +93,7 @@ fn what_writes_stacks_out_in_full_refuses_too_many_frames_and_takes_a_part() {
             out.put(&Allocation { stack: leaf, size: 1, ..Allocation::default() });
         }
     });
-    let exports = ["folded", "pprof", "profile-json", "chrome", "speedscope"]
-        .map(|name| format!("export -o out -f {name}"));
+    let exports = ["folded", "pprof", "chrome", "speedscope"].map(|name| format!("export -o out -f {name}"));
     for command in exports.iter().map(String::as_str).chain(["annotate f", "report --leaks"]) {
         capped(&scratch, command).refused(1, "written out in full, are past the limit of 64 frames");
     }

@@ -74,10 +74,13 @@ fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() 
     );
     // The last two are reached through the table that the library shares.
     let parts = ["::on_signal", "::heap::store::", "::is_frameless"];
-    let is_root = |name: &str| parts.iter().any(|part| name.contains(part)) || ["malloc", "free", "realloc", "calloc"].contains(&name);
+    let is_root = |name: &str| {
+        parts.iter().any(|part| name.contains(part))
+            || ["malloc", "free", "realloc", "calloc"].contains(&name)
+    };
     let mut waiting =
         Vec::from_iter(functions.iter().filter(|(_, (name, _))| is_root(name)).map(|(&start, _)| start));
-    
+
     let (mut reached, mut faults) = (BTreeSet::new(), BTreeSet::new());
     while let Some(start) = waiting.pop() {
         let (name, targets) = &functions[&start];

@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use tickscope_unwind::{Registers, Unwinder, Walk, walk_simulated};
+use tickscope_unwind::{Registers, Trail, Unwinder, Walk, walk_simulated};
 use tickscope_wire::event::{Tags, WalkEnd};
 
 use super::memory::{PageBuffer, StackMemory};
@@ -28,6 +28,7 @@ pub(crate) unsafe fn walk(
     skip: usize,
     modules: &mut Finder<'_>,
     page: &mut MaybeUninit<PageBuffer>,
+    trail: Option<&mut Trail>,
     frames: &mut [u64],
 ) -> Walk {
     let context = link::context();
@@ -37,7 +38,7 @@ pub(crate) unsafe fn walk(
     let guest = &mut unsafe { ThisThread::new(context) };
     match guest.simulated_cpu() {
         Some(cpu) => walk_simulated(&cpu, memory, guest, frames),
-        None => Unwinder { memory, modules, guest, cache: &RULES }.walk(registers, skip, frames),
+        None => Unwinder { memory, modules, guest, cache: &RULES, trail }.walk(registers, skip, frames),
     }
 }
 
@@ -49,7 +50,7 @@ pub(crate) unsafe fn on_demand(registers: &Registers, skip: usize, frames: &mut 
     let (time_ns, tags) = (sys::now_ns(), link::context().tags());
     let mut modules = Finder::silent();
     // SAFETY: passed on to the caller.
-    let walked = unsafe { walk(registers, skip, &mut modules, &mut MaybeUninit::uninit(), frames) };
+    let walked = unsafe { walk(registers, skip, &mut modules, &mut MaybeUninit::uninit(), None, frames) };
     modules.finish();
     Captured { depth: walked.depth, end: walked.end, tags, time_ns }
 }

@@ -16,6 +16,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
+use tickscope_unwind::Trail;
 use tickscope_wire::ring::{Ring, Writer};
 use tickscope_wire::{Arena, Counter, Geometry, Settings};
 
@@ -29,7 +30,8 @@ pub(crate) const STACK_BYTES: usize = 127 << 10;
 /// A lane's state shares a page with the top of its stack.
 const STATE_AT: usize = PAGE as usize + STACK_BYTES;
 const PAGE_BUFFER_AT: usize = STATE_AT + 1024;
-const FRAMES_AT: usize = PAGE_BUFFER_AT + PAGE as usize;
+const TRAIL_AT: usize = PAGE_BUFFER_AT + PAGE as usize;
+const FRAMES_AT: usize = TRAIL_AT + size_of::<Trail>();
 
 const RETIRE_PATIENCE_NS: u64 = 2_000_000_000;
 
@@ -80,6 +82,7 @@ pub(crate) struct Lane<'a> {
     pub state: &'a mut LaneState,
 
     pub page: &'a mut MaybeUninit<PageBuffer>,
+    pub trail: &'a mut Trail,
     pub frames: [&'a mut [u64]; 2],
 }
 
@@ -213,11 +216,12 @@ impl Shared {
         let offset = index.wrapping_mul(self.lane_bytes).wrapping_add(PAGE as usize);
         let (base, depth) = (self.work.at(offset), self.settings.depth as usize);
         // SAFETY: these are separate, aligned parts of the lane's memory, valid as zeros, and ours by the lock.
-        let (state, page, frames) = unsafe {
+        let (state, page, trail, frames) = unsafe {
             let frames = base.add(FRAMES_AT).cast::<u64>();
             (
                 &mut *base.add(STATE_AT).cast::<LaneState>(),
                 &mut *base.add(PAGE_BUFFER_AT).cast(),
+                &mut *base.add(TRAIL_AT).cast(),
                 [frames, frames.add(depth)].map(|start| core::slice::from_raw_parts_mut(start, depth)),
             )
         };
@@ -230,7 +234,10 @@ impl Shared {
         if !state.writer.has_room(ring, self.settings.sample_words().max(kept)) {
             return Err(NoLane::Full);
         }
-        Ok((Lane { arena, ring, sink_serial: self.serial, state, page, frames }, base.wrapping_add(STATE_AT)))
+        Ok((
+            Lane { arena, ring, sink_serial: self.serial, state, page, trail, frames },
+            base.wrapping_add(STATE_AT),
+        ))
     }
 }
 

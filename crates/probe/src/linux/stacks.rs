@@ -26,6 +26,23 @@ fn remove_hidden(frames: &mut [u64], hidden: &Range<u64>) -> usize {
     shown.zip(frames).map(|(frame, place)| place.set(frame)).count()
 }
 
+#[inline]
+fn common_ending(new: &[u64], old: &[u64]) -> usize {
+    let differ = |(new, old): (&[u64; 8], &[u64; 8])| {
+        new.iter().zip(old).fold(0, |bits, (new, old)| bits | new ^ old) != 0
+    };
+    let eights = new
+        .as_rchunks()
+        .1
+        .iter()
+        .rev()
+        .zip(old.as_rchunks().1.iter().rev())
+        .take_while(|&pair| !differ(pair));
+    let known = eights.count().wrapping_mul(8);
+    let rest = new.iter().rev().skip(known).zip(old.iter().rev().skip(known));
+    known.wrapping_add(rest.take_while(|(new, old)| new == old).count())
+}
+
 /// Writes `sample` with its stack filled in. `cost_ns` is given the time at which the sample began.
 ///
 /// # Safety
@@ -45,7 +62,9 @@ pub(crate) unsafe fn write(
     let mut walked = match sink::isolates_only() && sample.tags.isolate == 0 {
         true => Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
         // SAFETY: passed on to the caller.
-        false => unsafe { capture::walk(origin.registers, origin.skip, &mut modules, lane.page, frames) },
+        false => unsafe {
+            capture::walk(origin.registers, origin.skip, &mut modules, lane.page, Some(lane.trail), frames)
+        },
     };
     let time_ns = modules.finish()?;
     if !origin.hidden.is_empty() {
@@ -54,7 +73,7 @@ pub(crate) unsafe fn write(
     let frames = frames.get(..walked.depth)?;
     let comparable = if state.samples.is_multiple_of(WHOLE_STACK_EVERY) { 0 } else { state.last_depth };
     let last = last.get(..comparable).unwrap_or_default();
-    let shared = frames.iter().rev().zip(last.iter().rev()).take_while(|(new, old)| new == old).count();
+    let shared = common_ending(frames, last);
     let whole = Sample {
         time_ns,
         end: walked.end,

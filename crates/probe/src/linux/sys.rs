@@ -1,6 +1,5 @@
 //! The system calls that the probe makes. A signal handler may call all of them, and none changes `errno`.
 
-use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU32;
 
 use super::arch;
@@ -210,18 +209,25 @@ pub(crate) fn copy_from(address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
     if copied == buffer.len() { Ok(()) } else { Err(Errno(libc::EFAULT)) }
 }
 
+pub(crate) const NO_ALTERNATE_STACK: libc::stack_t =
+    libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+
 pub(crate) fn alternate_stack() -> Option<libc::stack_t> {
-    let mut stack = MaybeUninit::<libc::stack_t>::zeroed();
-    // SAFETY: `stack` is writable, and zeros are a valid `stack_t`.
-    unsafe { call(libc::SYS_sigaltstack, [0, stack.as_mut_ptr() as usize]).ok().map(|_| stack.assume_init()) }
+    let mut stack = NO_ALTERNATE_STACK;
+    // SAFETY: `stack` is writable.
+    unsafe { call(libc::SYS_sigaltstack, [0, &raw mut stack as usize]) }.ok().map(|_| stack)
 }
 
+/// Returns the one before.
+///
 /// # Safety
 ///
 /// Unless it is disabled, the stack is memory that stays this thread's own while it is installed.
-pub(crate) unsafe fn set_alternate_stack(stack: &libc::stack_t) -> Result<usize, Errno> {
-    // SAFETY: `stack` is readable, and the caller answers for what it points to.
-    unsafe { call(libc::SYS_sigaltstack, [core::ptr::from_ref(stack) as usize, 0]) }
+pub(crate) unsafe fn swap_alternate_stack(stack: &libc::stack_t) -> Result<libc::stack_t, Errno> {
+    let mut before = NO_ALTERNATE_STACK;
+    // SAFETY: both are `stack_t`s, and the caller answers for what the first points to.
+    unsafe { call(libc::SYS_sigaltstack, [core::ptr::from_ref(stack) as usize, &raw mut before as usize]) }?;
+    Ok(before)
 }
 
 /// Runs `work` and then puts `errno` back.

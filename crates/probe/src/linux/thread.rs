@@ -210,9 +210,11 @@ impl Thread {
         self.tid.store(sys::tid(), Relaxed);
         // SAFETY: passed on to the caller.
         unsafe { self.become_current(is_main, stack_size as u64) };
-        if let Some(stack) = sys::alternate_stack().and_then(|present| self.replacement_for(&present)) {
-            // SAFETY: the stack is the record's, which is this thread's until `detach`.
-            let _ = unsafe { sys::set_alternate_stack(&stack) };
+        // SAFETY: ours is the record's, which is this thread's until `detach`, and the other was installed just now.
+        unsafe {
+            // Few threads have one of their own, so asking first would mostly be a call too many.
+            let before = self.signal_stack().and_then(|ours| sys::swap_alternate_stack(&ours).ok());
+            before.filter(|before| before.ss_size != 0).map(|before| sys::swap_alternate_stack(&before));
         }
     }
 
@@ -254,14 +256,20 @@ impl Thread {
         // SAFETY: the record is detached, so the handler no longer uses `own`.
         handler::announce_last_name(key, unsafe { &*record.own.get() });
 
-        let present = sys::alternate_stack();
-        let has_ours = present.is_none_or(|stack| stack.ss_sp as usize == record.signal_stack.load(Relaxed));
-        let disabled = libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
-        // SAFETY: disabling is always sound. The record is reused only if its stack is no longer installed.
+        // SAFETY: a stack of the program's is put back. The record is reused only if its stack is no longer installed.
         unsafe {
-            if !has_ours || sys::set_alternate_stack(&disabled).is_ok() {
-                record.release();
+            let ours = record.signal_stack.load(Relaxed);
+            match sys::swap_alternate_stack(&sys::NO_ALTERNATE_STACK) {
+                Ok(before) if before.ss_size != 0 && before.ss_sp as usize != ours => {
+                    _ = sys::swap_alternate_stack(&before)
+                }
+                Ok(_) => {}
+                // The thread is running on its alternate stack.
+                Err(Errno(libc::EPERM))
+                    if sys::alternate_stack().is_some_and(|own| own.ss_sp as usize != ours) => {}
+                Err(_) => return,
             }
+            record.release();
         }
     }
 

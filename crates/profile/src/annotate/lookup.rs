@@ -38,7 +38,9 @@ impl<'a> Profile<'a> {
     pub fn candidates(&'a self, metric: Metric) -> Vec<(Candidate<'a>, u64)> {
         // Each with the last row that counted for it.
         let mut amounts = vec![(0_u64, 0_u64, usize::MAX); self.functions.len()];
-        for (index, (row, totals)) in self.rows.iter().enumerate().filter(|(_, (_, totals))| metric.of(totals) > 0) {
+        for (index, (row, totals)) in
+            self.rows.iter().enumerate().filter(|(_, (_, totals))| metric.of(totals) > 0)
+        {
             let calls = self.stack(row.node).flat_map(|node| self.location_of(node).calls.iter().rev());
             for (depth, call) in calls.enumerate() {
                 let (total, own, last) = &mut amounts[call.function as usize];

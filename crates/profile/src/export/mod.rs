@@ -80,10 +80,11 @@ impl Format {
     /// Whether the export would be in proportion to the recording.
     pub fn allow_for(self, profile: &Profile<'_>, metric: Metric) -> Result<(), Limit> {
         match self {
-            Self::Folded | Self::Pprof | Self::ProfileJson => profile.allow_for_whole_stacks(metric),
+            Self::Folded => profile.allow_for_whole_stacks(Some(metric)),
+            Self::Pprof => profile.allow_for_whole_stacks(None),
             Self::Chrome | Self::Speedscope => spans::allow_for_edges(profile, metric),
             // These refer to the nodes of a tree.
-            Self::Flamegraph | Self::Cpuprofile | Self::Firefox | Self::Html => Ok(()),
+            Self::Flamegraph | Self::Cpuprofile | Self::Firefox | Self::ProfileJson | Self::Html => Ok(()),
         }
     }
 

@@ -139,9 +139,10 @@ pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(
     let mut last = vec![Span { node: 0, start: 0, end: 0 }; profile.contents.threads.len()];
     let counted = Layout { profile, stacks, metric }.for_each_span(|thread, span| {
         let before = std::mem::replace(&mut last[thread as usize], span);
-        let between = if before.end == span.start { before.node } else { 0 };
+        let from = if before.end == span.start { before.node } else { 0 };
+        // Every frame that opens also closes.
         let edges =
-            stacks.paths.steps(before.node, between).len() + stacks.paths.steps(between, span.node).len();
+            2 * stacks.paths.steps(from, span.node).iter().filter(|(edge, _)| *edge == Visit::Enter).count();
         allowance.spend(edges as u64).map_err(|_| io::ErrorKind::FileTooLarge.into())
     });
     // Any other error comes again in the export itself.

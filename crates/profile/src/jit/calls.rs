@@ -1,7 +1,7 @@
 //! Finding the calls in machine code without disassembling it. Whoever asks keeps only the addresses at which it
 //! knows a function to begin, which rules out the bytes that only look like calls.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Target {
     At(u64),
     /// The address is read from here.

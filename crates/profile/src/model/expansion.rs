@@ -29,9 +29,11 @@ impl Profile<'_> {
         Allowance::for_spelling_out(self.recording.byte_count())
     }
 
-    /// Call it before work that goes through every distinct stack in full.
-    pub fn allow_for_whole_stacks(&self, metric: Metric) -> Result<(), Limit> {
-        self.spelling_allowance().spend(self.spelled_out(|totals| metric.of(totals).min(1))).map_err(|_| Limit::SpelledOut)
+    /// Call it before work that goes through every distinct stack in full: those of one metric, or all.
+    pub fn allow_for_whole_stacks(&self, metric: Option<Metric>) -> Result<(), Limit> {
+        self.spelling_allowance()
+            .spend(self.spelled_out(|totals| metric.map_or(1, |metric| metric.of(totals).min(1))))
+            .map_err(|_| Limit::SpelledOut)
     }
 
     pub(super) fn allow_for_trees<'r>(

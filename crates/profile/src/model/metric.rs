@@ -56,6 +56,27 @@ impl Totals {
     }
 }
 
+/// The part of [`Totals`] that samples of time have. Far more of these fit a cache.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Times([u64; 3]);
+
+impl Times {
+    #[inline]
+    pub fn add(&mut self, sample: &SampleAt) {
+        self.0
+            .iter_mut()
+            .zip([sample.count, sample.cpu_ns, sample.wall_ns])
+            .for_each(|(sum, more)| *sum = sum.saturating_add(more));
+    }
+}
+
+impl From<Times> for Totals {
+    #[inline]
+    fn from(Times([samples, cpu_ns, wall_ns]): Times) -> Self {
+        Self { samples, cpu_ns, wall_ns, ..Self::default() }
+    }
+}
+
 impl AddAssign for Totals {
     #[inline]
     fn add_assign(&mut self, other: Self) {

@@ -24,6 +24,7 @@ pub use self::filter::{Filter, NATIVE_CLASS, NameTest};
 pub use self::leaks::Leak;
 pub use self::ledger::HeapHistory;
 use self::ledger::Ledger;
+use self::metric::Times;
 pub use self::metric::{Amount, Metric, Totals};
 pub use self::regions::INTERPRETED;
 pub(crate) use self::resolve::Resolver;
@@ -231,7 +232,7 @@ impl<'a> Profile<'a> {
         // Samples that the filter drops are resolved too, so that no name depends on the filter.
         let selection = filter.select(contents);
         // Of all samples, and of the wanted ones.
-        let mut sums: FxHashMap<Row, [Totals; 2]> = FxHashMap::default();
+        let mut times = FxHashMap::<Row, [Times; 2]>::default();
         let mut ledger = Ledger::new(
             contents,
             filter.live_at_ns.map(|elapsed| contents.start.time_ns.saturating_add(elapsed)),
@@ -243,11 +244,13 @@ impl<'a> Profile<'a> {
                 let node = resolver.resolve(sample.stack, sample.time_ns);
                 visit(entry, node);
                 let row = Row::of_sample(sample, node);
-                let [all, wanted] = sums.entry(row).or_default();
-                *all += Totals::of(sample);
-                if selection.has(&row) {
-                    *wanted += sample.within(&selection.times).as_ref().map(Totals::of).unwrap_or_default();
-                }
+                let [all, wanted] = times.entry(row).or_default();
+                all.add(sample);
+                sample
+                    .within(&selection.times)
+                    .filter(|_| selection.has(&row))
+                    .iter()
+                    .for_each(|part| wanted.add(part));
             }
             Entry::Allocation(allocation) => {
                 let node = resolver.resolve(allocation.stack, allocation.time_ns);
@@ -266,9 +269,21 @@ impl<'a> Profile<'a> {
             Entry::Switch(_) => visit(entry, 0),
         })?;
         allowance.spend(resolver.node_count() as u64)?;
+        let mut blocks = FxHashMap::<Row, [Totals; 2]>::default();
         let (heap, whole_peak) = ledger.finish(|row, is_wanted, totals| {
-            sums.entry(row).or_default()[..=usize::from(is_wanted)].iter_mut().for_each(|sum| *sum += totals);
+            blocks.entry(row).or_default()[..=usize::from(is_wanted)]
+                .iter_mut()
+                .for_each(|sum| *sum += totals);
         });
+        // In order, so that the passes below go through the nodes from first to last.
+        let mut times = Vec::from_iter(times);
+        times.sort_unstable_by_key(|&(row, _)| row);
+        let sums = || {
+            times
+                .iter()
+                .map(|&(row, both)| (row, both.map(Totals::from)))
+                .chain(blocks.iter().map(|(&row, &both)| (row, both)))
+        };
         let counts = [(contents.sample_count, "sample"), (resolver.nodes.len() as u64 - 1, "distinct frame")];
         stages.push(Stage::since(&mut began, "resolve samples", &counts));
 
@@ -291,16 +306,18 @@ impl<'a> Profile<'a> {
             hides_native: filter.hide_native,
             trimmer: Default::default(),
         };
-        profile.allow_for_trees(sums.keys(), &mut allowance)?;
-        profile.quality = Quality::of(&profile, sums.iter().map(|(row, [all, _])| (row, all)));
+        profile.allow_for_trees(times.iter().map(|(row, _)| row).chain(blocks.keys()), &mut allowance)?;
+        profile.quality = Quality::of(&profile, sums().map(|(row, [all, _])| (row, all)));
         profile.quality.totals.at_peak = whole_peak;
 
-        for (mut row, [_, wanted]) in sums.into_iter().filter(|(_, [_, wanted])| wanted.stacks() > 0) {
+        profile.rows.reserve(times.len() + blocks.len());
+        for (mut row, [_, wanted]) in sums().filter(|(_, [_, wanted])| wanted.stacks() > 0) {
             if row.size_bits.is_some() {
                 row.node = profile.without_plumbing(row.node);
             }
             profile.rows.push((row, wanted));
         }
+        drop((times, blocks));
         let wanted_nodes = filter.wanted_nodes(&profile);
         let shown = if filter.hide_native {
             profile.skip_native_frames()

@@ -144,10 +144,12 @@ impl Tables {
 
 impl<'a> Resolver<'a> {
     pub fn new(contents: &'a Contents) -> Self {
+        let mut nodes = Vec::with_capacity(contents.stacks.len());
+        nodes.push(Node { parent: 0, site: 0 });
         Self {
             contents,
             tables: Tables::of_all(contents),
-            nodes: vec![Node { parent: 0, site: 0 }],
+            nodes,
             places: Vec::new(),
             sites: FxHashMap::default(),
             by_frame: FxHashMap::default(),

@@ -28,14 +28,14 @@ pub struct Quality {
 }
 
 impl Quality {
-    pub(crate) fn of<'a>(profile: &Profile<'_>, rows: impl Iterator<Item = (&'a Row, &'a Totals)>) -> Self {
+    pub(crate) fn of(profile: &Profile<'_>, rows: impl Iterator<Item = (Row, Totals)>) -> Self {
         let (mut quality, mut dead_ends) = (Self::default(), FxHashMap::<&str, u64>::default());
         let mut outermost = vec![0; profile.nodes.len()];
         for (number, node) in (0..).zip(&profile.nodes) {
             outermost[number as usize] =
                 if node.parent == 0 { number } else { outermost[node.parent as usize] };
         }
-        for (row, &totals) in rows {
+        for (row, totals) in rows {
             quality.totals += totals;
             quality.kernel_ns =
                 quality.kernel_ns.saturating_add(if row.in_kernel { totals.cpu_ns } else { 0 });

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::can_drop;
 use crate::recording::records::CodeInfo;
@@ -13,6 +13,8 @@ use crate::recording::records::CodeInfo;
 const KEPT_BYTES: usize = 16 << 20;
 /// Bounds the searches through what is gone, so that a log that is out of order cannot take quadratic time.
 const MAX_LOOKED_AT: usize = 4096;
+
+const RECENT_BITS: u32 = 13;
 
 /// A piece of code at one address. Moving it makes another.
 #[derive(Debug)]
@@ -51,6 +53,22 @@ pub(super) struct CodeMap {
     fresh: Option<Vec<Arc<Placed>>>,
     /// Covers all that has ever been placed, which rules out most native frames at once.
     extent: Range<u64>,
+    /// The latest time at which any code came.
+    newest_ns: u64,
+    placements: u64,
+    /// Answers by a hash of the address. Empty until there is a need.
+    recent: Vec<Recent>,
+}
+
+#[derive(Clone)]
+enum Recent {
+    Found(Weak<Placed>),
+    /// Nothing is at the address from that time on, as of so many placements.
+    Nothing {
+        address: u64,
+        since_ns: u64,
+        placements: u64,
+    },
 }
 
 impl CodeMap {
@@ -81,6 +99,7 @@ impl CodeMap {
         let start =
             if self.extent.is_empty() { addresses.start } else { self.extent.start.min(addresses.start) };
         self.extent = start..self.extent.end.max(addresses.end);
+        (self.newest_ns, self.placements) = (self.newest_ns.max(from_ns), self.placements + 1);
         let (serial, ended, targets) = (SERIALS.fetch_add(1, Relaxed), OnceLock::new(), OnceLock::new());
         let placed = Arc::new(Placed { serial, id, addresses, from_ns, ended, info, targets });
         self.fresh.iter_mut().for_each(|fresh| fresh.push(Arc::clone(&placed)));
@@ -159,6 +178,44 @@ impl CodeMap {
         }
     }
 
+    /// [`Self::find`] for the frames of samples, which keep coming back.
+    #[inline]
+    pub fn find_again(&mut self, address: u64, time_ns: u64) -> Option<Arc<Placed>> {
+        if !self.extent.contains(&address) {
+            return None;
+        }
+        self.recent.resize(1 << RECENT_BITS, Recent::Found(Weak::new()));
+        let slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
+        match self.recent[slot] {
+            Recent::Found(ref placed) => {
+                // Only live code is sure to overlap no other.
+                let holds = |placed: &Arc<Placed>| {
+                    placed.addresses.contains(&address)
+                        && placed.from_ns <= time_ns
+                        && placed.ended.get().is_none()
+                };
+                if let Some(placed) = placed.upgrade().filter(holds) {
+                    return Some(placed);
+                }
+            }
+            Recent::Nothing { address: other, since_ns, placements } => {
+                if (other, placements) == (address, self.placements) && since_ns <= time_ns {
+                    return None;
+                }
+            }
+        }
+        let found = self.find(address, time_ns).cloned();
+        match &found {
+            Some(placed) => self.recent[slot] = Recent::Found(Arc::downgrade(placed)),
+            None if time_ns >= self.newest_ns => {
+                self.recent[slot] =
+                    Recent::Nothing { address, since_ns: time_ns, placements: self.placements }
+            }
+            None => {}
+        }
+        found
+    }
+
     pub fn find(&self, address: u64, time_ns: u64) -> Option<&Arc<Placed>> {
         if !self.extent.contains(&address) {
             return None;
@@ -168,5 +225,29 @@ impl CodeMap {
             || self.gone.range(self.gone.partition_point(|placed| placed.until_ns() <= time_ns)..);
         let holds = |placed: &&Arc<Placed>| placed.addresses.contains(&address) && placed.was_there(time_ns);
         live.filter(holds).or_else(|| gone_since().find(holds))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn remembered_answers_are_those_of_a_search(steps in proptest::collection::vec((0..6_u8, 0..24_u64, 1..8_u64, 0..40_u64), 0..200)) {
+            let mut map = CodeMap::default();
+            for (now, (what, address, length, lag)) in (40..).zip(steps) {
+                match what {
+                    0 => map.place(1, address..address + length, now - lag, Arc::default()),
+                    1 => _ = map.remove(1, address, now, true),
+                    _ => prop_assert_eq!(
+                        map.find_again(address, now - lag).map(|placed| placed.serial),
+                        map.find(address, now - lag).map(|placed| placed.serial)
+                    ),
+                }
+            }
+        }
     }
 }

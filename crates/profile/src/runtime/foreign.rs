@@ -1,6 +1,6 @@
 //! The catalog of a runtime that does not link us. It tells of its code late, without times, or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
@@ -45,7 +45,8 @@ pub enum Date {
 #[derive(Default)]
 pub struct Foreign {
     /// When each address outside the modules was first and last sampled.
-    sampled: BTreeMap<u64, (u64, u64)>,
+    sampled: FxHashMap<u64, (u64, u64)>,
+    sampled_in_order: BTreeSet<u64>,
     /// Those that were first sampled with no name, since this was last emptied.
     pub unclaimed: Vec<u64>,
     pub memory: Option<Arc<File>>,
@@ -60,8 +61,10 @@ impl Foreign {
     pub(super) fn note_sampled(&mut self, address: u64, time_ns: u64, is_claimed: bool) {
         if self.sampled.len() > MAX_SAMPLED {
             self.sampled.clear();
+            self.sampled_in_order.clear();
         }
         let (first, last) = self.sampled.entry(address).or_insert_with(|| {
+            self.sampled_in_order.insert(address);
             self.unclaimed.extend((!is_claimed && self.unclaimed.len() < 64).then_some(address));
             (time_ns, time_ns)
         });
@@ -162,10 +165,13 @@ impl Catalog {
     pub fn late_uses(&mut self, uses: &mut Vec<Use>) {
         let (fresh, Some(foreign)) = (self.code.take_fresh(), &self.foreign) else { return };
         let was_sampled = fresh.into_iter().filter(|placed| {
-            let mut times = foreign.sampled.range(placed.addresses.clone()).map(|(_, &times)| times);
+            let mut times = foreign
+                .sampled_in_order
+                .range(placed.addresses.clone())
+                .map(|address| foreign.sampled[address]);
             times.any(|(first, last)| last >= placed.from_ns && first < placed.until_ns())
         });
-        uses.extend(was_sampled.map(|placed| self.use_of(&placed)));
+        uses.extend(was_sampled.map(|placed| self.use_of(placed)));
     }
 
     /// Turns the hints in a stack, which is root first, into the frames that they stand for.

@@ -171,7 +171,11 @@ impl Catalog {
                 uses.extend(self.definitions.get(&function.into()).cloned().map(Use::Definition));
                 continue;
             }
-            let used = self.code_at(frame, time_ns).map(|placed| self.use_of(placed));
+            let mut placed = self.code.find_again(frame.address(), time_ns);
+            if placed.is_none() && !frame.in_module() {
+                placed = self.heaps.find_again(frame.address(), time_ns);
+            }
+            let used = placed.map(|placed| self.use_of(placed));
             if let Some(foreign) = self.foreign.as_mut().filter(|_| !frame.in_module() || used.is_some()) {
                 foreign.note_sampled(frame.address(), time_ns, used.is_some());
             }
@@ -179,7 +183,7 @@ impl Catalog {
         }
     }
 
-    fn use_of(&self, placed: &Arc<Placed>) -> Use {
+    fn use_of(&self, placed: Arc<Placed>) -> Use {
         placed.targets.get_or_init(|| {
             let named = |target: Target| match target {
                 Target::At(address) => Some((
@@ -198,6 +202,6 @@ impl Catalog {
                 .filter_map(named)
                 .collect()
         });
-        Use::Code(Arc::clone(placed))
+        Use::Code(placed)
     }
 }

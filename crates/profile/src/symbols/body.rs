@@ -6,6 +6,7 @@ use std::ops::Range;
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
+use rustc_hash::FxHashMap;
 
 use super::file::ModuleFile;
 use super::table::FunctionTable;
@@ -17,23 +18,46 @@ const MAX_BODY_BYTES: u64 = 1 << 20;
 /// DEFLATE spends at least two bits on 258 bytes.
 const MAX_DEFLATE_RATIO: u64 = 1032;
 
-pub(super) fn read(
-    module: u32,
-    addresses: &Range<u64>,
-    file: &ModuleFile,
-    functions: &mut FunctionTable,
-) -> Option<Answer> {
-    let length = Some(addresses.end - addresses.start).filter(|&length| length <= MAX_BODY_BYTES)?;
-    let bytes = file.read_at(functions.file_offset(addresses.start, file)?, length)?;
-    let named = |target: Target| match target {
-        Target::At(address) => Some((address, functions.starting_at(address, file)?)),
-        Target::Through(slot) => Some((slot, functions.pointed_to_from(slot, file)?)),
-    };
-    let targets = possible_targets(&bytes, addresses.start).into_iter().filter_map(named);
-    let targets = targets.map(|(address, symbol)| (address, demangle::readable(&symbol))).collect();
-    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
-    let deflated = encoder.write_all(&bytes).and_then(|()| encoder.finish()).ok()?;
-    Some(Answer::Body { module, start: addresses.start, deflated, targets })
+/// What is worth keeping from one function of a module to the next.
+#[derive(Default)]
+pub(super) struct Bodies {
+    /// The name of each target, if it has one.
+    names: FxHashMap<Target, Option<String>>,
+    /// Making one takes longer than deflating a function.
+    encoder: Option<DeflateEncoder<Vec<u8>>>,
+}
+
+impl Bodies {
+    pub fn read(
+        &mut self,
+        module: u32,
+        addresses: &Range<u64>,
+        file: &ModuleFile,
+        functions: &mut FunctionTable,
+    ) -> Option<Answer> {
+        let length = Some(addresses.end - addresses.start).filter(|&length| length <= MAX_BODY_BYTES)?;
+        let bytes = file.read_at(functions.file_offset(addresses.start, file)?, length)?;
+        let named = |target: Target| {
+            let (Target::At(address) | Target::Through(address)) = target;
+            let name = self.names.entry(target).or_insert_with(|| {
+                let symbol = match target {
+                    Target::At(_) => functions.starting_at(address, file),
+                    Target::Through(_) => functions.pointed_to_from(address, file),
+                };
+                symbol.as_deref().map(demangle::readable)
+            });
+            Some((address, name.clone()?))
+        };
+        let targets = possible_targets(&bytes, addresses.start).into_iter().filter_map(named).collect();
+        let deflated = self.deflate(&bytes)?;
+        Some(Answer::Body { module, start: addresses.start, deflated, targets })
+    }
+
+    fn deflate(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let encoder =
+            self.encoder.get_or_insert_with(|| DeflateEncoder::new(Vec::new(), Compression::fast()));
+        encoder.write_all(bytes).and_then(|()| encoder.reset(Vec::new())).ok()
+    }
 }
 
 /// The most that [`inflate`] can return.

@@ -83,6 +83,7 @@ struct Module {
 struct Parsed {
     functions: FunctionTable,
     dwarf: Option<dwarf::Dwarf>,
+    bodies: body::Bodies,
 }
 
 impl Symboliser {
@@ -157,6 +158,7 @@ impl Module {
             Parsed {
                 functions: FunctionTable::read(&self.file, debug_file.as_ref()),
                 dwarf: dwarf::Dwarf::read(debug_file.as_ref().unwrap_or(&self.file), debug_folders),
+                bodies: body::Bodies::default(),
             }
         });
         let mut lines = parsed.dwarf.as_ref().map(|dwarf| dwarf.lines_at(address)).unwrap_or_default();
@@ -171,7 +173,7 @@ impl Module {
             let name = name.unwrap_or_else(|| format!("{}+{:#x}", self.file.name(), addresses.start));
             let linkage_name = symbol.filter(|symbol| *symbol != name).unwrap_or_default();
             answer(Answer::Symbol { module, addresses: addresses.clone(), name, linkage_name });
-            keep.and_then(|_| body::read(module, &addresses, &self.file, &mut parsed.functions))
+            keep.and_then(|_| parsed.bodies.read(module, &addresses, &self.file, &mut parsed.functions))
                 .into_iter()
                 .for_each(&mut *answer);
             0

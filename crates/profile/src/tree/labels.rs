@@ -151,7 +151,7 @@ impl<'a> Labeller<'a> {
         let (name, module) = (function.name.clone(), self.profile.module_name(function).to_owned());
         let code =
             Label { kind: Some(function.kind), identity: function.module.map(u64::from), ..Label::default() };
-        let number = self.intern(match self.grouping {
+        let label = match self.grouping {
             Grouping::Name => Label { name, ..Label::default() },
             Grouping::Module => {
                 let file = function.module.map(|module| contents.modules[module as usize].path.clone());
@@ -164,7 +164,14 @@ impl<'a> Labeller<'a> {
                 let tiers = function.tiers.iter().map(|&tier| tier.to_owned()).collect();
                 Label { name, module, file, line: call.line, tiers, ..code }
             }
-        });
+        };
+        // No two functions have the same name, module and file.
+        let number = if matches!(self.grouping, Grouping::Name | Grouping::Module | Grouping::Line) {
+            self.intern(label)
+        } else {
+            self.labels.push(label);
+            self.labels.len() as u32 - 1
+        };
         self.by_call.insert(call, number);
         number
     }

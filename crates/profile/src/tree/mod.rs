@@ -67,8 +67,9 @@ impl CallTree {
             profile.locations.iter().map(|location| labeller.of_location(location)).collect();
         let mut rows: Vec<_> = profile.rows.iter().filter(|(_, totals)| metric.of(totals) > 0).collect();
         rows.sort_by_cached_key(|(row, _)| (labeller.group_of(row), profile.marker(row)));
+        let children = FxHashMap::with_capacity_and_hasher(profile.nodes.len(), Default::default());
 
-        let mut builder = Builder { nodes: vec![Node::default()], children: FxHashMap::default() };
+        let mut builder = Builder { nodes: vec![Node::default()], children };
         // For each of the profile's nodes: the top that it was last put under, and where it went.
         let mut placed = vec![(u32::MAX, 0); profile.nodes.len()];
         let (mut top, mut top_is_for, mut path) = (0, None, Vec::new());

@@ -1,6 +1,6 @@
 //! What a loaded executable or library says about itself in its program headers.
 
-use tickscope_unwind::{Module, Segment, Tables};
+use tickscope_unwind::{Segment, Tables};
 use tickscope_wire::event::{MAX_BUILD_ID, MAX_PATH};
 use tickscope_wire::fingerprint;
 
@@ -159,16 +159,14 @@ impl Image {
     ///
     /// The module stays loaded for `'a`.
     #[inline]
-    pub unsafe fn module<'a>(&self, cache_id: u16) -> Module<'a> {
+    pub unsafe fn tables<'a>(&self) -> Option<Tables<'a>> {
         let segment = |(address, length): Span| {
             // SAFETY: the span lies in a readable segment, in which unwind tables are not written after loading.
             let bytes =
                 (length > 0).then(|| unsafe { core::slice::from_raw_parts(address as _, length as _) });
             Some(Segment { address, bytes: bytes? })
         };
-        let tables =
-            segment(self.index).zip(segment(self.frames)).map(|(index, frames)| Tables { index, frames });
-        Module { start: self.start, end: self.end, cache_id, tables }
+        segment(self.index).zip(segment(self.frames)).map(|(index, frames)| Tables { index, frames })
     }
 }
 

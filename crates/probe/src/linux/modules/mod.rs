@@ -8,10 +8,10 @@ mod library;
 mod loader;
 mod table;
 
-use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use tickscope_unwind::{Module, Modules, RuleCache, Trust};
+use tickscope_unwind::{Module, Modules, RuleCache, Tables, Trust};
 use tickscope_wire::event::{Load, MAX_BUILD_ID, MAX_PATH, Unload};
 use tickscope_wire::fingerprint;
 use tickscope_wire::ring::{Ring, Writer};
@@ -38,7 +38,7 @@ pub(crate) fn learn() {
     // SAFETY: `getauxval` has no requirements.
     let [linker, vdso] = [libc::AT_BASE, libc::AT_SYSINFO_EHDR].map(|key| unsafe { libc::getauxval(key) });
     let landmarks = [linker, vdso, libc::dl_iterate_phdr as *const () as u64, learn as *const () as u64];
-    let mut slots = table::PERMANENT.iter().zip(1..=u16::MAX);
+    let mut slots = table::PERMANENT.iter().zip(&table::PERMANENT_EXTENTS).zip(1..=u16::MAX);
     let mut is_program = true;
     loader::for_each(|info| {
         let (extent, is_program) = (loader::extent(info), core::mem::take(&mut is_program));
@@ -47,10 +47,12 @@ pub(crate) fn learn() {
         if (is_program || landmarks.iter().any(|landmark| extent.contains(landmark)))
             && let Some(image) =
                 Image::from_headers(info.dlpi_phdr as u64, info.dlpi_phnum, info.dlpi_addr, reader)
-            && let Some((slot, cache_id)) = slots.next()
+            && let Some(((slot, [start, end, _]), cache_id)) = slots.next()
         {
             let path = if is_program { program_path() } else { None }.unwrap_or(info.dlpi_name as u64);
             Known { base: extent.start, identity: path, cache_id, image, ..Known::default() }.store(slot);
+            start.store(image.start, Relaxed);
+            end.store(image.end, Release);
         }
         true
     });
@@ -151,7 +153,7 @@ pub(crate) struct Finder<'a> {
     valid_ns: Option<u64>,
     guessing: bool,
     /// Stacks pass back and forth between a few libraries.
-    recent: [Option<Module<'a>>; 3],
+    recent: [Option<(Module, Option<Tables<'a>>)>; 3],
 }
 
 impl<'a> Finder<'a> {
@@ -175,18 +177,25 @@ impl<'a> Finder<'a> {
     }
 
     #[inline]
-    fn permanent(&mut self, address: u64) -> Option<Known> {
-        let candidates = table::PERMANENT.iter().filter(|slot| slot.peek() <= address);
-        let slot = candidates.max_by_key(|slot| slot.peek())?;
-        let known =
-            Known::load(slot).filter(|known| (known.image.start..known.image.end).contains(&address))?;
-        let known_to = table::PERMANENT_KNOWN_TO.get(usize::from(known.cache_id).wrapping_sub(1))?;
-        if self.lane.is_some() && known_to.load(Relaxed) != self.sink_serial {
-            // SAFETY: the module is never unloaded, and `identity` is the address of its path.
-            self.announce(&known.image, known.identity, 0, unsafe { Reader::direct() })?;
-            known_to.store(self.sink_serial, Relaxed);
+    fn permanent(&mut self, address: u64) -> Option<Module> {
+        let (module, known_to) = table::PERMANENT_EXTENTS.iter().zip(1..=u16::MAX).find_map(
+            |([start, end, known_to], cache_id)| {
+                let module = Module { end: end.load(Acquire), start: start.load(Relaxed), cache_id };
+                module.contains(address).then_some((module, known_to))
+            },
+        )?;
+        if self.lane.is_some() && known_to.load(Relaxed) != self.sink_serial.into() {
+            self.announce_permanent(&module)?;
+            known_to.store(self.sink_serial.into(), Relaxed);
         }
-        Some(known)
+        Some(module)
+    }
+
+    #[cold]
+    fn announce_permanent(&mut self, module: &Module) -> Option<()> {
+        let known = table::permanent(module.cache_id)?;
+        // SAFETY: the module is never unloaded, and `identity` is the address of its path.
+        self.announce(&known.image, known.identity, 0, unsafe { Reader::direct() })
     }
 
     fn unloadable(&mut self, address: u64, trust: Trust) -> Option<Known> {
@@ -262,17 +271,34 @@ fn identify_by_name(image: &Image, located: Located, reader: Reader) -> Option<u
     Some(fingerprint(reader.path(located.name, &mut [0; MAX_PATH])?) ^ image.headers_fingerprint(reader)?)
 }
 
-impl<'a> Modules<'a> for Finder<'a> {
-    fn find(&mut self, address: u64, trust: Trust) -> Option<Module<'a>> {
-        if let Some(module) = self.recent.iter().flatten().find(|module| module.contains(address)) {
-            return Some(*module);
+impl Finder<'_> {
+    #[inline(never)]
+    fn library(&mut self, address: u64, trust: Trust) -> Option<Module> {
+        if let Some(&(module, _)) = self.recent.iter().flatten().find(|(module, _)| module.contains(address))
+        {
+            return Some(module);
         }
-        let known = self.permanent(address).or_else(|| self.unloadable(address, trust))?;
-        // SAFETY: the module is permanent, or kept loaded as `unloadable` says. One race is left, and
-        // documented: where `dlclose` is not hooked, a guess into a library unloaded during this very walk.
-        let module = unsafe { known.image.module(known.cache_id) };
-        let [newest, older, _] = self.recent;
-        self.recent = [Some(module), newest, older];
+        let Known { image, cache_id, .. } = self.unloadable(address, trust)?;
+        let module = Module { start: image.start, end: image.end, cache_id };
+        self.recent.rotate_right(1);
+        // SAFETY: the module is kept loaded as `unloadable` says. One race is left, and documented: where `dlclose` is
+        // not hooked, a guess into a library unloaded during this very walk.
+        self.recent[0] = Some((module, unsafe { image.tables() }));
         Some(module)
+    }
+}
+
+impl<'a> Modules<'a> for Finder<'a> {
+    #[inline]
+    fn find(&mut self, address: u64, trust: Trust) -> Option<Module> {
+        self.permanent(address).or_else(|| self.library(address, trust))
+    }
+
+    fn tables(&self, module: &Module) -> Option<Tables<'a>> {
+        match table::permanent(module.cache_id) {
+            // SAFETY: the module is never unloaded.
+            Some(known) => unsafe { known.image.tables() },
+            None => self.recent.iter().flatten().find(|(other, _)| other.start == module.start)?.1,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The modules that walks have met. Forgetting one is always safe: it is only described and announced again.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::RULES;
 use super::image::Image;
@@ -16,9 +16,9 @@ pub(super) const MAX_PERMANENT: usize = 5;
 pub(super) type Slot = SeqCell<WORDS>;
 
 pub(super) static PERMANENT: [Slot; MAX_PERMANENT] = [const { Slot::new() }; MAX_PERMANENT];
-/// Kept apart, so that the slots above are never seen half written.
-pub(super) static PERMANENT_KNOWN_TO: [AtomicU32; MAX_PERMANENT] =
-    [const { AtomicU32::new(0) }; MAX_PERMANENT];
+/// What every walk needs of those, in two cache lines: the start, the end, and the sink that has been told.
+pub(super) static PERMANENT_EXTENTS: [[AtomicU64; 3]; MAX_PERMANENT] =
+    [const { [const { AtomicU64::new(0) }; 3] }; MAX_PERMANENT];
 static UNLOADABLE: [[Slot; WAYS]; 1 << SET_BITS] = [const { [const { Slot::new() }; WAYS] }; 1 << SET_BITS];
 /// Spares each `dlclose` a pass over the whole table.
 static EVER_USED: [AtomicBool; 1 << SET_BITS] = [const { AtomicBool::new(false) }; 1 << SET_BITS];
@@ -60,6 +60,11 @@ impl Known {
         let ids = u64::from(self.cache_id) | u64::from(self.known_to) << 32;
         slot.store([self.base, start, end, self.identity, ids, self.since_ns, bias, a, b, c, d, e, f, g, h]);
     }
+}
+
+/// The first cache ids are theirs.
+pub(super) fn permanent(cache_id: u16) -> Option<Known> {
+    Known::load(PERMANENT.get(usize::from(cache_id).wrapping_sub(1))?)
 }
 
 #[inline]
