@@ -3,7 +3,7 @@
 //! A [`History`] turns loads and unloads into spans: rectangles of address and time that never overlap.
 //!
 //! The spans' distinct starts cut the addresses into slots. All the spans over a slot's first address are
-//! apart in time, so a lookup is one binary search for the slot and another for the time. Listing a wide span in
+//! apart in time, so a lookup is one search for the slot and another for the time. Listing a wide span in
 //! each of its slots could take quadratic memory, so runs of 16 slots, 256 slots and so on have lists too.
 
 use std::collections::BTreeMap;

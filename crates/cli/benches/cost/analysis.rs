@@ -79,7 +79,7 @@ pub fn report(bench: &Bench) {
 }
 
 pub fn recording(bench: &Bench) {
-    let long = Bench { runs: 1, effort: if bench.runs > 1 { 4.0 } else { bench.effort } };
+    let long = bench.at_most(1).lengthened(4.0);
     let Some((scratch, workloads)) = profilers::prepared().zip(slowdown::workloads(&long)) else { return };
     let Some(brief) = slowdown::workloads(bench) else { return };
     let perf_samples = || {
@@ -99,7 +99,7 @@ pub fn recording(bench: &Bench) {
         for peer in
             [Profiler::PerfFramePointers(1000), Profiler::PerfDwarf(1000)].iter().filter(|_| index == 0)
         {
-            peer.command(&scratch, words).succeeds();
+            peer.command(&scratch, &brief[index].1).succeeds();
             long.show(&format!("  by {}", peer.name()), "B/each", || size("perf.data") / perf_samples());
         }
     }

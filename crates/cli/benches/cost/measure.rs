@@ -59,6 +59,10 @@ impl Bench {
         Self { runs: self.runs.min(runs), ..*self }
     }
 
+    pub fn lengthened(&self, factor: f64) -> Self {
+        Self { effort: self.effort * factor, ..*self }
+    }
+
     pub fn scaled(&self, count: u64) -> u64 {
         (count as f64 * self.effort).ceil() as u64
     }

@@ -87,7 +87,7 @@ pub fn large_programs(bench: &Bench) {
     let (Some(_), scratch) = (tool("node"), scratch()) else { return };
     scratch.write("large.rs", generic_code(bench.scaled(150)));
     let node = format!("node {} {}", program("varied.js").display(), bench.scaled(1000));
-    for (name, words) in [("rustc", "rustc --crate-type lib large.rs"), ("Node", &node)] {
+    for (name, words) in [("rustc", "rustc --edition 2024 --crate-type lib large.rs"), ("Node", &node)] {
         for rate in [1000, 10_000] {
             let [median, tail, hits, depth] = bench.at_most(3).repeat(|| {
                 scratch.record(&format!("--rate {rate} -- {words}"));

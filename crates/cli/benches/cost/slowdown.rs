@@ -26,7 +26,7 @@ pub fn work_in_threads(rounds: u64) {
     std::thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || work(seed))));
 }
 
-/// Each runs for about two seconds.
+/// Each runs for about a second and a half.
 pub fn workloads(bench: &Bench) -> Option<[(&'static str, Vec<String>); 4]> {
     let [sqlite, perl, node] =
         ["sqlite3", "perl", "node"].map(|name| tool(name).map(|path| path.display().to_string()));
@@ -49,19 +49,9 @@ pub fn workloads(bench: &Bench) -> Option<[(&'static str, Vec<String>); 4]> {
     ])
 }
 
-pub fn run(bench: &Bench) {
+/// The first three contenders are the same each time.
+fn compare<const N: usize>(bench: &Bench, all: [Profiler; N]) {
     let Some((scratch, workloads)) = profilers::prepared().zip(workloads(bench)) else { return };
-    let all = [
-        Profiler::None,
-        Profiler::EmptyHandler(10_000),
-        Profiler::Tickscope(10_000),
-        Profiler::EmptyHandler(1000),
-        Profiler::Tickscope(1000),
-        Profiler::PerfFramePointers(10_000),
-        Profiler::PerfDwarf(10_000),
-        Profiler::Gperftools(1000),
-        Profiler::PprofCrate(1000),
-    ];
     for (name, words) in workloads {
         let times = bench.at_most(3).by_turns(all, |profiler| {
             let time = cpu_seconds(&mut profiler.command(&scratch, &words));
@@ -79,5 +69,18 @@ pub fn run(bench: &Bench) {
             .skip(1)
             .for_each(|(profiler, added)| added.print(&format!("  added by {}", profiler.name()), "%"));
         added[2].over(&added[1]).print("  what Tickscope adds at 10 kHz, against the empty handler", "times");
+    }
+}
+
+/// Symbols are read once, so they weigh far more in the brief runs.
+pub fn run(bench: &Bench) {
+    use Profiler::{EmptyHandler, Gperftools, None, PerfDwarf, PerfFramePointers, PprofCrate, Tickscope};
+    let (floor, ours) = (EmptyHandler(10_000), Tickscope(10_000));
+    compare(
+        &bench.lengthened(0.6),
+        [None, floor, ours, PerfFramePointers(10_000), PerfDwarf(10_000), Gperftools(1000), PprofCrate(1000)],
+    );
+    if bench.runs > 1 {
+        compare(&bench.lengthened(4.0), [None, floor, ours, Tickscope(1000)]);
     }
 }
