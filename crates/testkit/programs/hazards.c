@@ -266,7 +266,9 @@ static void sandboxed_launches(void) {
 }
 
 static void strict_sandbox(void) {
-  work(), CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0), spin(100000000), syscall(SYS_exit, 3);
+  // The kernel refuses it to a process that has a filter, as in the setups without perf.
+  int has_filter = prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER;
+  work(), CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == -has_filter), spin(100000000), syscall(SYS_exit, 3);
 }
 
 int main(int count, char **words) {

@@ -1,8 +1,8 @@
 //! Finding the row of a module's `.eh_frame` that covers an address.
 
 use gimli::{
-    BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Register, RegisterRule, UnwindContext,
-    UnwindContextStorage, UnwindSection, UnwindTableRow,
+    BaseAddresses, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, LittleEndian, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
 };
 
 use crate::arch::MAX_RULES;
@@ -51,15 +51,37 @@ impl<'a> Tables<'a> {
         EhFrameHdr::new(&head, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()
     }
 
+    /// The search table in the form that linkers write: pairs of four-byte distances from the index, to a function and
+    /// to its entry. It needs no decoding at each step.
+    fn usual_table(&self) -> Option<&'a [[u8; 8]]> {
+        let &[1, 0x1b, 0x03, 0x3b, _, _, _, _, a, b, c, d, ref pairs @ ..] = self.index.bytes else {
+            return None;
+        };
+        pairs.as_chunks().0.get(..u32::from_le_bytes([a, b, c, d]) as usize)
+    }
+
     /// Calls `use_row` with the row for `address`, if there is one that can be read.
     pub(crate) fn with_row<T>(&self, address: u64, use_row: impl FnOnce(&Found<'a, '_>) -> T) -> Option<T> {
         let bases =
             BaseAddresses::default().set_eh_frame_hdr(self.index.address).set_eh_frame(self.frames.address);
-        let index = EhFrameHdr::new(self.index.bytes, LittleEndian).parse(&bases, 8).ok()?;
-        let table = index.table()?;
         let mut section = EhFrame::new(self.frames.bytes, LittleEndian);
         section.set_address_size(8);
-        let entry = table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;
+        let entry = match self.usual_table() {
+            Some(table) => {
+                let absolute = |half: u64| self.index.address.wrapping_add_signed((half as i32).into());
+                let begun = table.partition_point(|&pair| absolute(u64::from_le_bytes(pair)) <= address);
+                let place = absolute(u64::from_le_bytes(*table.get(begun.checked_sub(1)?)?) >> 32);
+                let offset = EhFrameOffset(place.checked_sub(self.frames.address)? as usize);
+                section
+                    .fde_from_offset(&bases, offset, EhFrame::cie_from_offset)
+                    .ok()
+                    .filter(|entry| entry.contains(address))?
+            }
+            None => {
+                let index = EhFrameHdr::new(self.index.bytes, LittleEndian).parse(&bases, 8).ok()?;
+                index.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?
+            }
+        };
         let mut context = UnwindContext::<usize, OnStack>::new_in();
         let row = entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
         Some(use_row(&Found {
