@@ -103,7 +103,7 @@ pub fn recording(bench: &Bench) {
             long.show(&format!("  by {}", peer.name()), "B/each", || size("perf.data") / perf_samples());
         }
     }
-    for (name, words) in brief.iter().take(3) {
+    for (name, words) in brief.iter().take(if bench.runs > 1 { 3 } else { 1 }) {
         let marked = Vec::from_iter(
             ["sh", "-c", r#""$@"; : >exited"#, "sh"].into_iter().chain(words.iter().map(String::as_str)),
         );
@@ -111,10 +111,11 @@ pub fn recording(bench: &Bench) {
             Profiler::Tickscope(1000).command(&scratch, &marked).succeeds();
             scratch.tickscope("report").succeeds();
             let ours = since_exit(&scratch);
+            // With inlined calls, which ours has, perf takes minutes for Node.
             Profiler::PerfDwarf(1000).command(&scratch, &marked).succeeds();
             scratch
                 .command("perf")
-                .args(["report", "--stdio", "-i", "perf.data"])
+                .args(["report", "--stdio", "--no-inline", "-i", "perf.data"])
                 .env("HOME", scratch.path(""))
                 .succeeds();
             [ours, since_exit(&scratch)]

@@ -1,7 +1,7 @@
 //! What a loaded executable or library says about itself in its program headers.
 
 use tickscope_unwind::{Segment, Tables};
-use tickscope_wire::event::{MAX_BUILD_ID, MAX_PATH};
+use tickscope_wire::event::MAX_BUILD_ID;
 use tickscope_wire::fingerprint;
 
 use super::super::arch::PAGE;
@@ -51,12 +51,12 @@ impl Reader {
     }
 
     /// Reads a C string, never past the page in which it ends.
-    pub fn path(self, address: u64, buffer: &mut [u8; MAX_PATH]) -> Option<&[u8]> {
-        let mut length = 0;
-        while length < MAX_PATH {
+    pub fn path(self, address: u64, buffer: &mut [u8]) -> Option<&[u8]> {
+        let (mut length, room) = (0, buffer.len());
+        while length < room {
             let next = address.wrapping_add(length as u64);
             let step = if self.direct { 1 } else { PAGE.wrapping_sub(next % PAGE).min(256) as usize };
-            let chunk = buffer.get_mut(length..length.saturating_add(step).min(MAX_PATH))?;
+            let chunk = buffer.get_mut(length..length.saturating_add(step).min(room))?;
             self.copy(next, chunk)?;
             if let Some(end) = chunk.iter().position(|&byte| byte == 0) {
                 return buffer.get(..length.wrapping_add(end));

@@ -16,7 +16,7 @@ use tickscope_wire::event::{Load, MAX_BUILD_ID, MAX_PATH, Unload};
 use tickscope_wire::fingerprint;
 use tickscope_wire::ring::{Ring, Writer};
 
-use self::image::{Image, Reader};
+use self::image::{Image, Reader, Span};
 pub use self::library::{Library, exported};
 use self::loader::Located;
 pub use self::loader::refresh_list;
@@ -24,6 +24,8 @@ use self::table::Known;
 use super::arch::PAGE;
 use super::mapping::Mapping;
 use super::{sink, sys};
+
+const ELF_HEADER_BYTES: u64 = size_of::<libc::Elf64_Ehdr>() as u64;
 
 pub(crate) static RULES: RuleCache = RuleCache::new();
 
@@ -261,14 +263,35 @@ fn identify(image: &Image, located: Located, reader: Reader) -> Option<u64> {
     let contents = if image.build_id.1 >= 8 && in_first_page(image.build_id) {
         reader.word(image.build_id.0)?
     } else {
-        identify_by_name(image, located, if in_first_page(image.headers) { reader } else { Reader::CHECKED })?
+        // Tools such as BOLT move the program headers. The ELF header says where to, and where the file ends.
+        let headers =
+            if in_first_page(image.headers) { image.headers } else { (located.base, ELF_HEADER_BYTES) };
+        identify_by_name(located.name, headers, reader)?
     };
     Some(contents ^ located.end)
 }
 
+/// Every walk through such a module comes here, so the buffers are small.
 #[inline(never)]
-fn identify_by_name(image: &Image, located: Located, reader: Reader) -> Option<u64> {
-    Some(fingerprint(reader.path(located.name, &mut [0; MAX_PATH])?) ^ image.headers_fingerprint(reader)?)
+fn identify_by_name(name: u64, (start, length): Span, reader: Reader) -> Option<u64> {
+    let mut buffer = [0; 1024];
+    let name = reader.path(name, &mut buffer).map(digest).or_else(|| digest_of_long_path(name, reader))?;
+    let headers = buffer.get_mut(..length.min(1024) as usize)?;
+    reader.copy(start, headers).map(|()| name.rotate_left(1) ^ digest(headers))
+}
+
+#[cold]
+#[inline(never)]
+fn digest_of_long_path(address: u64, reader: Reader) -> Option<u64> {
+    reader.path(address, &mut [0; MAX_PATH]).map(digest)
+}
+
+fn digest(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let mix = |hash: u64, &word| {
+        (hash.rotate_left(29) ^ u64::from_le_bytes(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    };
+    words.iter().fold(fingerprint(rest), mix)
 }
 
 impl Finder<'_> {
