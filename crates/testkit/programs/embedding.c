@@ -71,7 +71,10 @@ int main(int count, char **words) {
   TRY(tickscope_code_move(code, (uintptr_t)page + 512));
   truth("late", late + run_for(150, page + 512));
   TRY(tickscope_isolate_leave(first));
+  // Shutting down can write a profile, and reading its symbols takes this thread's time.
+  tickscope_state_set(TICKSCOPE_STATE_NONE);
   TRY(tickscope_isolate_shutdown(first));
+  tickscope_state_set(TICKSCOPE_STATE_RUNNING);
 
   TRY(tickscope_isolate_new("../second one", &second));
   TRY(tickscope_isolate_enter(second));
