@@ -98,7 +98,7 @@ pub(crate) enum NoLane {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Room {
     Any,
-    /// The first half. The rest is kept for samples of time, which cannot wait.
+    /// The first half, in the first half of the lanes. The rest is kept for samples of time, which cannot wait.
     Spare,
 }
 
@@ -266,7 +266,8 @@ fn try_lanes(
     room: Room,
     mut work: impl FnMut(&mut Lane<'_>, *mut u8) -> Option<()>,
 ) -> Result<(), NoLane> {
-    let lanes = LANES.load(Relaxed) as usize;
+    let all = LANES.load(Relaxed) as usize;
+    let lanes = if room == Room::Spare { all.div_ceil(2) } else { all };
     let first = if (first as usize) < lanes { first as usize } else { 0 };
     let mut outcome = Err(if lanes == 0 { NoLane::Stopped } else { NoLane::Busy });
     for index in (first..lanes).chain(0..first).take(most) {
