@@ -6,6 +6,15 @@ use std::process::Command;
 
 fn main() {
     let variable = |name: &str| env::var_os(name).unwrap_or_else(|| panic!("Cargo did not set {name}"));
+    println!("cargo::rustc-check-cfg=cfg(can_record)");
+    println!("cargo::rerun-if-changed=build.rs");
+    if !["x86_64", "aarch64"]
+        .iter()
+        .any(|processor| variable("TARGET") == *format!("{processor}-unknown-linux-gnu"))
+    {
+        return;
+    }
+    println!("cargo::rustc-cfg=can_record");
     let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("../..");
     let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("agent"));
     for (features, name) in [("freestanding", "plain.so"), ("freestanding,heap", "heap.so")] {

@@ -2,6 +2,7 @@
 //!
 //! Internal to Tickscope. Without an invitation in the environment, every interposer passes straight through.
 
+#![cfg(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #![cfg_attr(feature = "freestanding", no_std)]
 #![deny(
     clippy::arithmetic_side_effects,
@@ -37,7 +38,8 @@ mod strays;
 mod threads;
 mod waiting;
 
-#[path = "x86_64.rs"]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 
 use core::ffi::{c_char, c_int};
@@ -97,7 +99,7 @@ fn activate(sink: Sink, invitation: &Invitation, start_thread: impl FnOnce()) {
     sink.activate();
     start_thread();
     // SAFETY: it is never dropped.
-    if unsafe { probe::heap::open_in_arena(&sink) }.is_ok() {
+    if unsafe { probe::heap::open_in_arena(&sink) }.is_some() {
         probe::heap::set_interval(invitation.settings.heap_interval);
         // What was allocated before now has left this thread with no gap to count down.
         probe::heap::countdown().expire();
@@ -141,3 +143,13 @@ fn on_panic(_: &core::panic::PanicInfo<'_>) -> ! {
     // SAFETY: `abort` has no requirements.
     unsafe { libc::abort() }
 }
+
+/// `core` is built for unwinding, and can refer to this. Nothing of ours has anything to clean up.
+#[cfg(feature = "freestanding")]
+extern "C" fn continue_unwinding() -> c_int {
+    8
+}
+
+// It is hidden, so that it stands in for no Rust program's own.
+#[cfg(feature = "freestanding")]
+core::arch::global_asm!(".weak rust_eh_personality", ".hidden rust_eh_personality", ".set rust_eh_personality, {}", sym continue_unwinding);

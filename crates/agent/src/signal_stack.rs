@@ -16,8 +16,9 @@ const ROOM_BYTES: usize = 16 << 10;
 const AT_MINSIGSTKSZ: libc::c_ulong = 51;
 
 fn is_roomy(stack: &stack_t) -> bool {
-    // SAFETY: `getauxval` has no requirements. An older kernel does not say, and its frames fit a page.
-    let frame = probe::sys::keeping_errno(|| unsafe { libc::getauxval(AT_MINSIGSTKSZ) }).max(4096) as usize;
+    // SAFETY: `getauxval` has no requirements. An older kernel does not say, and its frames fit a page or the least stack.
+    let frame = probe::sys::keeping_errno(|| unsafe { libc::getauxval(AT_MINSIGSTKSZ) }) as usize;
+    let frame = frame.max(4096).max(libc::MINSIGSTKSZ);
     stack.ss_size >= frame.saturating_mul(2).saturating_add(ROOM_BYTES)
 }
 

@@ -1,9 +1,11 @@
 //! Reading what C passes. Each function here is unsafe because its pointers have to be null or valid.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, CString, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::{CStr, CString, c_char};
+
+use std::path::PathBuf;
+
+use tickscope_profile::files::path_from_bytes;
 
 use crate::status::{Outcome, invalid};
 
@@ -25,10 +27,10 @@ pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Outcome<Cow<'a, str>>
     present(text, name).map(|()| unsafe { optional_text(text) })
 }
 
-pub unsafe fn path<'a>(path: *const c_char) -> Outcome<&'a Path> {
+pub unsafe fn path(path: *const c_char) -> Outcome<PathBuf> {
     present(path, "path")?;
     // SAFETY: it is a C string.
-    Ok(Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes())))
+    Ok(path_from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()))
 }
 
 pub unsafe fn list<'a, T>(items: *const T, count: usize, name: &str) -> Outcome<&'a [T]> {

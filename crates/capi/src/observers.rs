@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
+
 use std::sync::Mutex;
 
 use library::{CodeEvent, CodeLog, CodeObserver, Observer};
@@ -91,7 +91,7 @@ pub unsafe extern "C" fn tickscope_set_code_log_output(
             data as usize,
         );
         library::set_code_log_output(move |path| {
-            let path = CString::new(path.as_os_str().as_bytes())?;
+            let path = CString::new(path.as_os_str().as_encoded_bytes())?;
             // SAFETY: the caller gave it for us to call in this way.
             let stream =
                 Some(unsafe { open(data as *mut c_void, path.as_ptr()) }).filter(|stream| !stream.is_null());

@@ -38,8 +38,9 @@ unsafe fn open<'a>(stack: *mut tickscope_stack) -> Option<(&'a mut tickscope_sta
     unsafe {
         let stack = has_size_of(stack).then(|| &mut *stack)?;
         stack.depth = 0;
-        let frames = (!stack.frames.is_null())
-            .then(|| std::slice::from_raw_parts_mut(stack.frames.cast(), stack.capacity.min(1 << 32)))?;
+        let frames = (!stack.frames.is_null()).then(|| {
+            std::slice::from_raw_parts_mut(stack.frames.cast(), stack.capacity.min(isize::MAX as usize / 8))
+        })?;
         Some((stack, frames))
     }
 }

@@ -28,7 +28,7 @@ pub const TICKSCOPE_TIMED_OUT: tickscope_status = 9;
 pub const TICKSCOPE_BUSY: tickscope_status = 10;
 /// A fault in Tickscope.
 pub const TICKSCOPE_INTERNAL: tickscope_status = 11;
-/// This build of the library does not have it.
+/// This platform, or this build of the library, does not have it.
 pub const TICKSCOPE_UNSUPPORTED: tickscope_status = 12;
 
 pub struct Failure(pub tickscope_status, pub Cow<'static, str>);
@@ -50,6 +50,7 @@ impl From<library::Error> for Failure {
             ErrorKind::ThreadGone => TICKSCOPE_THREAD_GONE,
             ErrorKind::SignalBlocked => TICKSCOPE_SIGNAL_BLOCKED,
             ErrorKind::TimedOut => TICKSCOPE_TIMED_OUT,
+            ErrorKind::Unsupported => TICKSCOPE_UNSUPPORTED,
             _ => TICKSCOPE_INTERNAL,
         };
         Self(status, error.to_string().into())
@@ -95,7 +96,7 @@ pub extern "C" fn tickscope_status_text(status: tickscope_status) -> *const c_ch
         TICKSCOPE_TIMED_OUT => c"timed out",
         TICKSCOPE_BUSY => c"too many samples at once",
         TICKSCOPE_INTERNAL => c"internal fault",
-        TICKSCOPE_UNSUPPORTED => c"not in this build",
+        TICKSCOPE_UNSUPPORTED => c"not on this platform or in this build",
         _ => c"unknown status",
     };
     text.as_ptr()

@@ -11,8 +11,8 @@ use tickscope_profile::text::counted;
 
 use crate::failure::{Failure, finish_output, too_large};
 use crate::input::{Input, one_of};
+use crate::output::is_recording;
 use crate::page::PageArguments;
-use crate::record::is_recording;
 use crate::terminal;
 
 #[derive(clap::Args)]

@@ -6,8 +6,13 @@ mod export;
 mod failure;
 mod import;
 mod input;
-mod memory;
+mod naming;
+#[cfg_attr(can_record, path = "os/linux.rs")]
+#[cfg_attr(not(can_record), path = "os/other.rs")]
+mod os;
+mod output;
 mod page;
+#[cfg_attr(not(can_record), path = "record/absent.rs")]
 mod record;
 mod report;
 mod serving;
@@ -56,7 +61,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    memory::grow_in_strides();
+    os::prepare();
     let outcome = match Arguments::try_parse() {
         Ok(Arguments { command: Command::Record(arguments) }) => record::run(&arguments),
         Ok(Arguments { command: Command::Report(arguments) }) => report::run(&arguments).map(|()| 0),

@@ -1,10 +1,10 @@
 //! What goes into the viewer's page, for `view`, `export` and `record --listen`.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::slice::from_ref;
 
 use tickscope_profile::export::html::{Comparison, Page};
+use tickscope_profile::files::{facts, this_user};
 use tickscope_profile::recording::records::Start;
 use tickscope_profile::recording::{Recording, Runs};
 use tickscope_profile::sources::Allowed;
@@ -55,8 +55,8 @@ impl PageArguments {
 
     fn allowed(&self, start: &Start, files: &[PathBuf]) -> Allowed {
         // Another user of this machine could forge the mark in a recording, but not its owner.
-        let owner = |path: &Path| path.metadata().ok().map(|metadata| metadata.uid());
-        match files.iter().chain(&self.base).all(|file| owner(file) == owner(Path::new("/proc/self"))) {
+        let owner = |path: &Path| path.metadata().ok().map(|metadata| facts(&metadata).owner);
+        match files.iter().chain(&self.base).all(|file| owner(file) == this_user()) {
             _ if self.no_source => Allowed::default(),
             true => self.sources.allowed().and_own_folder(start),
             false => self.sources.allowed(),

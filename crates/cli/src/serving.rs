@@ -29,7 +29,8 @@ pub fn cannot(what: &str, error: &io::Error) -> Failure {
 }
 
 impl AccessArguments {
-    pub fn is_used(&self) -> bool {
+    #[cfg(can_record)]
+pub fn is_used(&self) -> bool {
         self.has_own_token() || self.no_token || !self.allow_host.is_empty()
     }
 

@@ -2,7 +2,11 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
+
+#[cfg(unix)]
+use std::os::fd::AsFd as Stream;
+#[cfg(windows)]
+use std::os::windows::io::AsHandle as Stream;
 use std::time::{Duration, Instant};
 
 use anstyle::Style;
@@ -27,10 +31,13 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn of(stream: impl IsTerminal + AsFd, choice: ColorChoice, width: Option<usize>) -> Self {
+    pub fn of(stream: impl IsTerminal + Stream, choice: ColorChoice, width: Option<usize>) -> Self {
         let variable = |name: &str| std::env::var(name).unwrap_or_default();
         let is_terminal = stream.is_terminal();
-        let suits = is_terminal && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb";
+        let suits = is_terminal
+            && variable("NO_COLOR").is_empty()
+            && variable("TERM") != "dumb"
+            && crate::os::takes_colour();
         let colour = choice == ColorChoice::Always || (choice == ColorChoice::Auto && suits);
         let measured = terminal_size::terminal_size_of(stream).map(|(columns, _)| columns.0.into());
         Self { colour, width: width.or(measured) }

@@ -2,13 +2,14 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use tickscope_live::http::Response;
 use tickscope_profile::export::Format;
 
 use crate::failure::Failure;
 use crate::input::Input;
+use crate::os::{self, Stop};
 use crate::page::PageArguments;
 use crate::serving::{AccessArguments, cannot};
 use crate::terminal::say;
@@ -70,36 +71,14 @@ pub fn run(Arguments { files, no_open, listen, access, page, input }: &Arguments
 
 /// Unless the user has named one, only at a desktop's terminal.
 fn open_browser(url: &str) -> bool {
-    let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
-    let has_desktop =
-        variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some() && io::stderr().is_terminal();
-    let mut browsers = variable("BROWSER").into_iter().chain(has_desktop.then(|| "xdg-open".into()));
-    browsers.any(|browser| {
-        let mut command = Command::new(browser);
-        // In a group of its own, so that Ctrl-C leaves it open.
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().is_ok()
+    let named = std::env::var_os("BROWSER").filter(|browser| !browser.is_empty());
+    named.into_iter().chain(os::opener().filter(|_| io::stderr().is_terminal())).any(|browser| {
+        os::browser(&browser)
+            .arg(url)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .is_ok()
     })
-}
-
-struct Stop(libc::sigset_t);
-
-impl Stop {
-    /// The server's threads have every signal blocked already.
-    fn catch() -> Self {
-        // SAFETY: zeros are an empty signal set, and every pointer is to a local or null.
-        unsafe {
-            let mut signals = std::mem::zeroed();
-            [libc::SIGINT, libc::SIGTERM]
-                .into_iter()
-                .for_each(|signal| _ = libc::sigaddset(&mut signals, signal));
-            libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
-            Self(signals)
-        }
-    }
-
-    fn wait(&self) {
-        // SAFETY: the set has been filled in, and the number goes to a temporary.
-        unsafe { libc::sigwait(&self.0, &mut 0) };
-    }
 }

@@ -1,4 +1,4 @@
-//! Sampling on a wall-clock schedule, by sending threads signals.
+//! Sampling on a wall-clock schedule, by sending threads signals or, on Windows, by suspending them.
 //!
 //! Each round is a sample of every thread, and stands for the time since the last. A thread that is known to be
 //! still asleep is left alone, and its last stack is used again.
@@ -111,7 +111,7 @@ impl Interrupter {
         self.threads.entry(key).or_insert_with(|| Watched {
             tid,
             value,
-            activity: Activity::new(self.pid, tid),
+            activity: Activity::new(self.pid, tid, key),
             accounted_ns: last_round_ns,
             charged_cpu_ns: None,
             asleep_at: None,
@@ -165,8 +165,7 @@ impl Interrupter {
             let needs_signal =
                 if self.wall_clock { !thread.sleeps_on(now_ns, accept) } else { thread.is_running(now_ns) };
             if needs_signal {
-                thread.is_gone = sys::send_signal(self.pid, thread.tid, self.signal, thread.value)
-                    == Err(sys::Errno::NO_SUCH_THREAD);
+                thread.is_gone = !thread.activity.interrupt(self.signal, thread.value);
                 thread.note_silence(now_ns, self.signal, accept);
             }
         }
@@ -239,7 +238,7 @@ impl Watched {
     /// A stack at which a blocked signal is at last let in says nothing about the time before.
     fn note_silence(&mut self, now_ns: u64, signal: i32, accept: &mut dyn FnMut(Update<'_>)) {
         let asked_ns = *self.asked_ns.get_or_insert(now_ns);
-        if now_ns - asked_ns >= SILENCE_NS && sys::is_blocked_on(self.tid, signal) {
+        if now_ns - asked_ns >= SILENCE_NS && self.activity.blocks(signal) {
             accept(Update::Count(Counter::BlockedNs, now_ns.saturating_sub(self.accounted_ns)));
             (self.accounted_ns, self.charged_cpu_ns) = (now_ns, None);
         }

@@ -11,13 +11,14 @@ mod pace;
 
 use std::fs::File;
 use std::mem::take;
-use std::os::unix::fs::FileExt;
+
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tickscope_probe::host::{PerfOpener, PerfPool};
 use tickscope_probe::{heap, signal, sys};
 use tickscope_profile::collect::{Drain, Fact, Update};
+use tickscope_profile::files::read_at;
 use tickscope_profile::runtime::{self, Catalog};
 use tickscope_profile::symbols::Locator;
 use tickscope_wire::event::ThreadKey;
@@ -188,7 +189,7 @@ impl Target {
     /// Whether the process has exited or run another program, even if nobody has waited for it. `None` if we may not look.
     pub fn has_lost_its_memory(&self) -> Option<bool> {
         // Address zero gives an error for as long as there is any memory, and after that nothing.
-        Some(matches!(open_memory(&self.memory, self.pid)?.read_at(&mut [0], 0), Ok(0)))
+        Some(matches!(read_at(&*open_memory(&self.memory, self.pid)?, &mut [0], 0), Ok(0)))
     }
 
     pub fn interrupt(&mut self, now_ns: u64, mut accept: impl FnMut(Update<'_>)) {

@@ -5,7 +5,8 @@
 
 use tickscope_unwind::arch::{FP, PC, REGISTER_COUNT, SP};
 use tickscope_unwind::{
-    Guest, Memory, Module, Modules, Registers, RuleCache, Segment, Tables, Trail, Trust, Unwinder,
+    EhTables, Guest, Hint, Memory, Module, Modules, Registers, RuleCache, Segment, Tables, Trail, Trust,
+    Unwinder,
 };
 use tickscope_wire::event::{Frame, WalkEnd};
 
@@ -46,19 +47,21 @@ impl Memory for Stack<'_> {
     }
 }
 
-struct OneModule<'a>(Module, Tables<'a>);
+struct OneModule<T>(Module, T);
 
-impl<'a> Modules<'a> for OneModule<'a> {
+impl<T: Tables + Clone> Modules for OneModule<T> {
+    type Tables = T;
+
     fn find(&mut self, address: u64, _: Trust) -> Option<Module> {
         self.0.contains(address).then_some(self.0)
     }
 
-    fn tables(&self, _: &Module) -> Option<Tables<'a>> {
-        Some(self.1)
+    fn tables(&self, _: &Module) -> Option<T> {
+        Some(self.1.clone())
     }
 }
 
-struct NoRuntime;
+pub struct NoRuntime;
 
 impl Guest for NoRuntime {
     fn rewind(&mut self) {}
@@ -79,7 +82,7 @@ impl Guest for NoRuntime {
         false
     }
 
-    fn hints(&self, _: u64, _: u64, _: u64, _: bool) -> [Option<u64>; 2] {
+    fn hints(&self, _: u64, _: u64, _: bool) -> [Option<Hint>; 2] {
         [None; 2]
     }
 }
@@ -89,13 +92,30 @@ pub fn check(mut input: &[u8]) -> Option<(usize, WalkEnd)> {
     let values: [u64; REGISTER_COUNT] = to_words(input.split_off(..8 * REGISTER_COUNT)?).try_into().unwrap();
     let index = Segment { address: INDEX, bytes: input.split_off(..INDEX_BYTES)? };
     let frames = Segment { address: FRAMES, bytes: input.split_off(..FRAMES_BYTES)? };
-    Tables::frames_address(INDEX, *index.bytes.first_chunk()?);
-    let module = Module { start: CODE, end: MODULE_END, cache_id: 1 };
+    EhTables::frames_address(INDEX, *index.bytes.first_chunk()?);
+    // The same stack serves as a Windows module: its first 48 bytes list the functions.
+    #[cfg(target_arch = "x86_64")]
+    walk(
+        values,
+        input,
+        STACK,
+        tickscope_unwind::arch::PeTables { base: STACK, functions: STACK..STACK + 48, root: 0 },
+    );
+    Some(walk(values, input, CODE, EhTables { index, frames }))
+}
+
+fn walk(
+    values: [u64; REGISTER_COUNT],
+    input: &[u8],
+    start: u64,
+    tables: impl Tables + Clone,
+) -> (usize, WalkEnd) {
+    let module = Module { start, end: MODULE_END, cache_id: 1 };
     let (cache, mut trail) = (RuleCache::new(), Trail::default());
     // The second walk finds the first one's rules in the cache, and the third follows the second's trail.
     let [first, second, third] = [(); 3].map(|()| {
         let (memory, modules, mut stack) =
-            (&mut Stack(input), &mut OneModule(module, Tables { index, frames }), [0; DEPTH]);
+            (&mut Stack(input), &mut OneModule(module, tables.clone()), [0; DEPTH]);
         let unwinder =
             Unwinder { memory, modules, guest: &mut NoRuntime, cache: &cache, trail: Some(&mut trail) };
         let walk = unwinder.walk(&Registers::all(values), 0, &mut stack);
@@ -104,7 +124,7 @@ pub fn check(mut input: &[u8]) -> Option<(usize, WalkEnd)> {
         ((walk.depth, walk.end), stack)
     });
     assert_eq!(second, third);
-    Some(first.0)
+    first.0
 }
 
 /// Five functions of 256 bytes, each called by the next.

@@ -2,14 +2,14 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_unwind::{Guest, SimulatedCpu};
+use tickscope_unwind::{Guest, Hint, SimulatedCpu};
 use tickscope_wire::event::{Frame, Tags};
 
 use crate::context::{Context, InterpreterFrame, Walker};
 
 const NONE: InterpreterFrame = InterpreterFrame { function: 0, line: 0, position: u64::MAX };
 
-pub(crate) struct ThisThread<'a> {
+pub(crate) struct Interpreter<'a> {
     context: &'a Context,
     is_walkable: bool,
     shadow_left: usize,
@@ -19,10 +19,10 @@ pub(crate) struct ThisThread<'a> {
     next_position: u64,
 }
 
-impl<'a> ThisThread<'a> {
+impl<'a> Interpreter<'a> {
     /// # Safety
     ///
-    /// It is the calling thread's context, whose pointers are null or valid, and the thread does not change it
+    /// The context's pointers are null or valid, and its thread does not change it
     /// while this value is used.
     #[inline]
     pub unsafe fn new(context: &'a Context) -> Self {
@@ -80,7 +80,7 @@ impl<'a> ThisThread<'a> {
     }
 }
 
-impl Guest for ThisThread<'_> {
+impl Guest for Interpreter<'_> {
     #[inline]
     fn rewind(&mut self) {
         if self.is_walkable {
@@ -115,8 +115,8 @@ impl Guest for ThisThread<'_> {
     }
 
     #[inline]
-    fn hints(&self, pc: u64, sp: u64, fp: u64, is_leaf: bool) -> [Option<u64>; 2] {
-        crate::hints::places(pc, sp, fp, is_leaf)
+    fn hints(&self, pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2] {
+        crate::hints::places(pc, fp, is_leaf)
     }
 
     fn is_frameless(&self, pc: u64) -> bool {

@@ -2,8 +2,23 @@
 //!
 //! Internal to Tickscope, with no stable API. Outside the `host` module nothing here takes a lock,
 //! allocates or panics; each public function says whether a signal handler may call it.
+//!
+//! The files at this level serve every platform. They reach the operating system only through `os`, and the processor
+//! only through `arch`. `unsupported/` is the shortest list of what a port has to provide.
 
-#![cfg_attr(not(any(test, feature = "host")), no_std)]
+#![cfg_attr(
+    all(
+        target_os = "linux",
+        target_env = "gnu",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(any(test, feature = "host"))
+    ),
+    no_std
+)]
+#![cfg_attr(
+    not(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64"))),
+    allow(dead_code, reason = "some of what is shared serves only signals and forks")
+)]
 #![cfg_attr(
     not(test),
     deny(
@@ -15,15 +30,65 @@
     )
 )]
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("Tickscope runs on x86-64 Linux only");
+#[macro_use]
+mod block;
 
+cfg_if::cfg_if! {
+    if #[cfg(all(
+        target_os = "linux",
+        target_env = "gnu",
+        target_pointer_width = "64",
+        target_endian = "little",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    ))] {
+        #[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+        #[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+        mod arch;
+        #[path = "linux/mod.rs"]
+        mod os;
+        mod seq_cell;
+    } else if #[cfg(all(windows, target_arch = "x86_64"))] {
+        mod absent;
+        #[path = "arch/x86_64.rs"]
+        mod arch;
+        #[path = "windows/mod.rs"]
+        mod os;
+        mod seq_cell;
+    } else {
+        mod absent;
+        #[path = "unsupported/arch.rs"]
+        mod arch;
+        #[path = "unsupported/mod.rs"]
+        mod os;
+    }
+}
+
+mod capture;
 pub mod context;
+mod frameless;
 mod gaps;
 mod guest;
+pub mod heap;
 pub mod hints;
-mod linux;
-mod meter;
-mod seq_cell;
+pub mod link;
+mod mapping;
+mod memory;
+mod notices;
+mod patience;
+mod sink;
+mod stacks;
 
-pub use linux::*;
+pub use arch::stack_position;
+pub use capture::{Captured, RequestError, sample_here};
+pub use os::*;
+pub use sink::{Sink, count, is_sampling, perf_fd, with_arena};
+
+/// A failure, by the operating system's number for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Errno(pub i32);
+
+/// Records that this thread enters or leaves an isolate. Returns false if a session does not know the thread yet.
+#[inline]
+pub fn switch_isolate(isolate: u64, entered: bool) -> bool {
+    notices::switch_isolate(isolate, entered)
+}

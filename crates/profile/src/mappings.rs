@@ -15,11 +15,7 @@ pub struct Mapped {
 
 impl Mapped {
     pub fn new(addresses: Range<u64>, offset: u64, path: &[u8]) -> Self {
-        Self {
-            addresses,
-            offset,
-            path: if path == b"//anon" { PathBuf::new() } else { as_path(path).to_owned() },
-        }
+        Self { addresses, offset, path: if path == b"//anon" { PathBuf::new() } else { as_path(path) } }
     }
 
     /// Whether it can be an executable's or a library's, as opposed to generated code.

@@ -6,6 +6,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use crate::files;
 use crate::recording::records::Start;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -16,12 +17,8 @@ const SUFFIXES: &str = "asm c c++ cc cjs clj cpp cr cs cu cxx d dart el erl ex e
 
 /// Differs for every user, machine and boot. Zero if it cannot be told.
 pub fn this_maker() -> u64 {
-    use std::os::unix::fs::MetadataExt;
-    let known =
-        std::fs::read("/proc/sys/kernel/random/boot_id").ok().zip(std::fs::metadata("/proc/self").ok());
-    known.map_or(0, |(boot, process)| {
-        tickscope_wire::fingerprint(&[&boot[..], &process.uid().to_le_bytes()].concat())
-    })
+    let known = files::this_boot().zip(files::this_user());
+    known.map_or(0, |(boot, user)| tickscope_wire::fingerprint(&[&boot[..], &user.to_le_bytes()].concat()))
 }
 
 /// Under each folder, the whole path and then ever shorter tails of it.

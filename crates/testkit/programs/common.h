@@ -3,18 +3,23 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#endif
 
 #if __has_attribute(noipa)
 #define KEEP __attribute__((noipa))
@@ -23,16 +28,22 @@
 #endif
 #define NO_TAIL_CALL() __asm__ volatile("")
 #define MS 1000000L
+// So many turns of a loop take far longer than reading the clock.
+#ifdef _WIN32
+#define ROUNDS 4000000
+#else
+#define ROUNDS 400000
+#endif
 #define CHECK(condition) \
   ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), _exit(99)))
 
-static inline long clock_ns(clockid_t clock) {
+static inline int64_t clock_ns(clockid_t clock) {
   struct timespec time;
   clock_gettime(clock, &time);
-  return time.tv_sec * 1000000000L + time.tv_nsec;
+  return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-static inline long cpu_ns(void) { return clock_ns(CLOCK_THREAD_CPUTIME_ID); }
+static inline int64_t cpu_ns(void) { return clock_ns(CLOCK_THREAD_CPUTIME_ID); }
 
 static inline __attribute__((always_inline)) void spin(long rounds) {
   for (long round = 0; round < rounds; round++) __asm__ volatile("");
@@ -40,8 +51,8 @@ static inline __attribute__((always_inline)) void spin(long rounds) {
 
 // Uses about this much CPU time in the caller's own frame, and returns exactly how much.
 static inline __attribute__((always_inline)) long burn(long nanoseconds) {
-  long began = cpu_ns(), now;
-  do spin(400000);
+  int64_t began = cpu_ns(), now;
+  do spin(ROUNDS);
   while ((now = cpu_ns()) - began < nanoseconds);
   return now - began;
 }

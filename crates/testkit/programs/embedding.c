@@ -1,6 +1,8 @@
 // A runtime that says all that it can. usage: embedding [own-session|many|fork]
 #include "library.h"
+#ifndef _WIN32
 #include <ucontext.h>
+#endif
 
 static tickscope_function script, helper;
 
@@ -9,8 +11,8 @@ KEEP void native_helper(long rounds) { spin(rounds); }
 KEEP void interpret(char *caller) {
   tickscope_frame_push(script, TICKSCOPE_HERE);
   tickscope_frame_set_line(12);
-  long began = cpu_ns();
-  while (cpu_ns() - began < 300 * MS) ((generated)caller)(2000000, native_helper);
+  int64_t began = cpu_ns();
+  while (cpu_ns() - began < 300 * MS) ((generated)caller)(5 * ROUNDS, native_helper);
   truth("script", cpu_ns() - began);
   tickscope_frame_pop();
 }
@@ -26,6 +28,10 @@ KEEP void on_fiber(void) {
   tickscope_set_walker(NULL, NULL, NULL);
 }
 
+#ifdef _WIN32
+static void WINAPI begin_fiber(void *caller) { on_fiber(), SwitchToFiber(caller); }
+static void run_fiber(void) { SwitchToFiber(CreateFiber(1 << 16, begin_fiber, ConvertThreadToFiber(NULL))); }
+#else
 static void run_fiber(void) {
   static char stack[1 << 16];
   ucontext_t here, fiber;
@@ -37,6 +43,7 @@ static void run_fiber(void) {
   swapcontext(&here, &fiber);
   tickscope_set_stack(NULL, 0);
 }
+#endif
 
 BURNER(sweep)
 BURNER(outside)
@@ -55,7 +62,9 @@ int main(int count, char **words) {
   tickscope_code code = install("early", page, SPINNER);
   TRY(tickscope_isolate_new("first", &first));
   TRY(tickscope_labels_new(&(tickscope_label){"tenant", "acme"}, 1, &tenant));
+#ifndef _WIN32
   if (!strcmp(mode, "fork") && fork()) return wait(NULL), 0;
+#endif
   if (!strcmp(mode, "own-session")) TRY(tickscope_session_start(NULL, &session));
   else TRY(tickscope_session_start_from_env(&session));
   for (int turn = 0; !strcmp(mode, "many") && turn < 300000; turn++) TRY(tickscope_code_retire(install("passing", page + 2048, SPINNER)));
@@ -67,7 +76,7 @@ int main(int count, char **words) {
   truth("unclaimed", run_for(300, page));
   code = install("late", page, SPINNER);
   long late = run_for(150, page);
-  memcpy(page + 512, page, 11);
+  copy_code(page + 512, page, LENGTH(SPINNER));
   TRY(tickscope_code_move(code, (uintptr_t)page + 512));
   truth("late", late + run_for(150, page + 512));
   TRY(tickscope_isolate_leave(first));

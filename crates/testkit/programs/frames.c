@@ -39,13 +39,24 @@ static void leave_plt(int signal) { (void)signal, *plt_slot = plt_target; }
 
 // Some processors never take an interrupt in a stub that only jumps on, so this one jumps to itself for a while.
 KEEP void through_plt(void) {
-  unsigned char *stub, *jump;
+  unsigned char *stub;
+#ifdef __aarch64__
+  // The stub is where the `bl` below leads. It begins with `adrp` and `ldr`.
+  int32_t *call;
+  __asm__("adr %0, 1f; b 2f; 1: bl pthread_testcancel; 2:" : "=r"(call));
+  int32_t *words = call + (int32_t)((uint32_t)*call << 6) / 64;
+  int64_t pages = (int32_t)((uint32_t)words[0] >> 5 << 13) / 2048 | (words[0] >> 29 & 3);
+  stub = (unsigned char *)words, plt_slot = (void **)(((long)words & -4096) + 4096 * pages) + (words[1] >> 10 & 4095);
+#else
+  unsigned char *jump;
   __asm__("lea pthread_testcancel@PLT(%%rip), %0" : "=r"(stub));
   CHECK((jump = memmem(stub, 16, "\xff\x25", 2)));
   int distance;
   memcpy(&distance, jump + 2, sizeof distance);
-  plt_slot = (void **)(jump + 6 + distance), plt_target = *plt_slot;
-  CHECK(!mprotect((void *)((long)plt_slot & -4096), 4096, PROT_READ | PROT_WRITE));
+  plt_slot = (void **)(jump + 6 + distance);
+#endif
+  plt_target = *plt_slot;
+  CHECK(!mprotect((void *)((long)plt_slot & -getpagesize()), 1, PROT_READ | PROT_WRITE));
   *plt_slot = stub;
   signal(SIGVTALRM, leave_plt);
   setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 150000}, NULL);
@@ -60,7 +71,11 @@ KEEP void ends_with_call(void) { never_returns(); }
 // Code with no unwind table, which keeps rubbish in its frame pointer.
 void with_frame_pointer(void *value, long rounds);
 __asm__(".text\n.type with_frame_pointer, @function\nwith_frame_pointer:\n"
+#ifdef __aarch64__
+        "stp x29, x30, [sp, #-16]!; mov x29, x0; 1: subs x1, x1, #1; b.ne 1b; ldp x29, x30, [sp], #16; ret\n"
+#else
         "push %rbp; mov %rdi, %rbp; 1: dec %rsi; jnz 1b; pop %rbp; ret\n"
+#endif
         ".size with_frame_pointer, . - with_frame_pointer");
 
 static void garbage(void) {

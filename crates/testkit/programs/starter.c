@@ -1,4 +1,4 @@
-// Preloaded, it makes a program profile itself with the library, at the rate in RATE.
+// Preloaded or linked in, it makes a program profile itself with the library, at the rate in RATE.
 #include "library.h"
 
 static tickscope_session session;
@@ -11,8 +11,11 @@ static void stop(void) {
 }
 
 __attribute__((constructor)) static void start(void) {
-  tickscope_options options = {.size = sizeof options, .rate = atoi(getenv("RATE"))};
-  unsetenv("LD_PRELOAD"), owner = getpid();
+  tickscope_options options = {.size = sizeof options, .rate = atoi(getenv("RATE")), .flags = TICKSCOPE_USE_ENVIRONMENT};
+#ifndef _WIN32
+  unsetenv("LD_PRELOAD");
+#endif
+  owner = getpid();
   TRY(tickscope_session_start(&options, &session));
   tickscope_register_thread(), atexit(stop);
 }

@@ -1,11 +1,17 @@
 //! What Tickscope's tests and benchmarks share. Internal, and free to panic.
 
 mod folded;
+#[cfg(unix)]
 mod http;
+#[cfg(unix)]
 mod node;
+#[cfg(unix)]
 mod pprof;
+#[cfg(unix)]
 mod pyroscope;
+#[cfg(unix)]
 mod sandbox;
+#[cfg(unix)]
 mod scratch;
 
 use std::io::Write;
@@ -13,10 +19,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use folded::Folded;
+#[cfg(unix)]
 pub use http::{Answer, Client};
+#[cfg(unix)]
 pub use pprof::Pprof;
+#[cfg(unix)]
 pub use pyroscope::{Pushed, Pyroscope, Stream};
+#[cfg(unix)]
 pub use sandbox::Sandbox;
+#[cfg(unix)]
 pub use scratch::{Ran, Run, Scratch, program};
 
 /// Skips loudly, or fails under CI. Returns `None`, for the test to return on.
@@ -36,6 +47,7 @@ pub fn tool(name: &str) -> Option<PathBuf> {
     found.or_else(|| skip(&format!("{name} is not installed")))
 }
 
+#[cfg(target_os = "linux")]
 pub fn needs_perf() -> Option<()> {
     // A user-only task clock on this thread, in the first published form of `perf_event_attr`.
     let attributes: [u64; 8] = [1 | 64 << 32, 1, 1 << 32, 0, 0, 3 << 5, 0, 0];
@@ -64,6 +76,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+#[cfg(unix)]
 pub fn thread_cpu_ns() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
@@ -71,17 +84,37 @@ pub fn thread_cpu_ns() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// It moves only at the system's tick.
+#[cfg(windows)]
+pub fn thread_cpu_ns() -> u64 {
+    unsafe extern "system" {
+        safe fn GetThreadTimes(
+            thread: isize,
+            created: &mut u64,
+            exited: &mut u64,
+            kernel: &mut u64,
+            user: &mut u64,
+        ) -> i32;
+    }
+    const THIS_THREAD: isize = -2;
+    let (mut kernel, mut user) = (0, 0);
+    GetThreadTimes(THIS_THREAD, &mut 0, &mut 0, &mut kernel, &mut user);
+    100 * (kernel + user)
+}
+
 /// Uses about this much CPU time, and returns exactly how much in nanoseconds.
 #[inline(never)]
 pub fn burn(milliseconds: u64) -> u64 {
     let began = thread_cpu_ns();
     while thread_cpu_ns() - began < milliseconds * 1_000_000 {
-        (0..200_000).for_each(|round| _ = std::hint::black_box(round));
+        (0..if cfg!(windows) { 4_000_000 } else { 200_000 })
+            .for_each(|round| _ = std::hint::black_box(round));
     }
     thread_cpu_ns() - began
 }
 
 /// Sends a signal to a process that the test started.
+#[cfg(unix)]
 pub fn signal(pid: u32, signal: i32) {
     // SAFETY: it takes no pointer.
     assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);

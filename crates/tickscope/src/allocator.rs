@@ -16,15 +16,12 @@ use tickscope_probe::link;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allocator<A = System>(A);
 
-/// An allocator must not take the loader's lock, so the agent is looked for beforehand.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static FIND_AGENT: extern "C" fn() = {
-    extern "C" fn find_agent() {
-        link::get();
-    }
-    find_agent
-};
+// An allocator must not take the loader's lock, so the agent is looked for beforehand.
+tickscope_probe::at_load!(find_agent);
+
+extern "C" fn find_agent() {
+    link::get();
+}
 
 impl<A> Allocator<A> {
     /// Wraps `inner`, which does the allocating.

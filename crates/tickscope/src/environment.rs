@@ -15,9 +15,7 @@ const SWITCH: [(&str, bool); 6] =
 
 /// A setuid program must not let its caller choose where it writes.
 fn variable(name: &str) -> Option<OsString> {
-    // SAFETY: `getauxval` has no requirements.
-    let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    std::env::var_os(name).filter(|value| !value.is_empty() && !is_privileged)
+    std::env::var_os(name).filter(|value| !value.is_empty() && !tickscope_probe::host::is_privileged())
 }
 
 fn parsed<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {

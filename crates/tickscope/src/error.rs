@@ -35,6 +35,8 @@ pub enum ErrorKind {
     SignalBlocked,
     /// The thread to be sampled did not answer in time.
     TimedOut,
+    /// This platform, or this build of the crate, does not have it.
+    Unsupported,
 }
 
 impl Error {
@@ -44,6 +46,16 @@ impl Error {
 
     pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn unsupported(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    /// Fails where there is no port.
+    pub(crate) fn unless_supported() -> Result<()> {
+        const MESSAGE: &str = "this platform is unsupported; Tickscope profiles on Linux with glibc (x86-64 and aarch64) and on Windows (x86-64)";
+        if tickscope_probe::IS_SUPPORTED { Ok(()) } else { Err(Self::unsupported(MESSAGE)) }
     }
 
     pub(crate) fn refused(what: &str, error: impl Into<io::Error>) -> Self {

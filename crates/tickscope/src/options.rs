@@ -1,12 +1,14 @@
 //! A session's settings.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tickscope_probe::HAS_TIMERS;
+use tickscope_profile::files::create_private;
 use tickscope_wire::Settings;
 
 use crate::{Error, Format, Result, Session};
@@ -29,7 +31,8 @@ pub enum Clock {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Engine {
-    /// For CPU time, `Perf` where it is allowed and otherwise `CpuTimer`. For wall time, `Interrupter`.
+    /// For CPU time, `Perf` where it is allowed and otherwise `CpuTimer`. For wall time, and on Windows,
+    /// `Interrupter`.
     #[default]
     Auto,
     /// A perf event for each thread's user time, and a CPU timer for its kernel time.
@@ -37,6 +40,7 @@ pub enum Engine {
     /// A CPU timer alone, which is held to the kernel's tick: usually 250 samples a second.
     CpuTimer,
     /// Signals sent on a schedule. It reaches any rate without perf, but system calls can fail with `EINTR`.
+    /// On Windows it suspends threads, and no call fails.
     Interrupter,
 }
 
@@ -195,7 +199,10 @@ impl Options {
     }
 
     /// Starts sampling every thread of the process.
+    ///
+    /// On a platform that has no port, it fails with [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported).
     pub fn start(mut self) -> Result<Session> {
+        Error::unless_supported()?;
         if !self.samples_time
             && (self.heap_interval == 0 || self.clock != Clock::Cpu || self.engine != Engine::Auto)
         {
@@ -232,6 +239,12 @@ impl Options {
                     "only the interrupter can sample wall time; leave the engine on auto",
                 ));
             }
+            (Clock::Cpu, Engine::Auto) if !HAS_TIMERS && self.samples_time => Engine::Interrupter,
+            (Clock::Cpu, Engine::Perf | Engine::CpuTimer) if !HAS_TIMERS => {
+                return Err(Error::unsupported(
+                    "only the interrupter can sample on this platform; leave the engine on auto",
+                ));
+            }
             (Clock::Cpu, engine) => engine,
         };
         if let Some(Destination::Directory(path)) = &mut self.destination {
@@ -248,11 +261,6 @@ fn usable_directory(path: &Path) -> io::Result<PathBuf> {
     let (trial, _) = create_unique(path, &format!(".tickscope-{}", std::process::id()), "tmp")?;
     fs::remove_file(trial)?;
     path.canonicalize()
-}
-
-/// Only its owner can read it.
-pub(crate) fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
 }
 
 pub(crate) fn create_unique(folder: &Path, stem: &str, extension: &str) -> io::Result<(PathBuf, File)> {

@@ -135,7 +135,10 @@ impl Sampler {
     /// A signal handler may call it. It needs up to 24 KiB of stack.
     #[inline(never)]
     pub fn this_thread<'a>(&self, skip: usize, buffer: &'a mut [Frame]) -> Stack<'a> {
-        let captured = probe::sample_here(skip.saturating_add(1), as_words(buffer));
+        let captured = match probe::IS_SUPPORTED {
+            true => probe::sample_here(skip.saturating_add(1), as_words(buffer)),
+            false => Captured { end: WalkEnd::NoUnwindInfo, ..Captured::default() },
+        };
         Stack::new(buffer, captured)
     }
 
@@ -151,8 +154,7 @@ impl Sampler {
         buffer: &'a mut [Frame],
     ) -> Option<Stack<'a>> {
         // SAFETY: passed on to the caller.
-        let captured =
-            unsafe { probe::sample_context(context.cast::<libc::ucontext_t>().as_ref()?, as_words(buffer)) }?;
+        let captured = unsafe { probe::sample_context(context, as_words(buffer)) }?;
         Some(Stack::new(buffer, captured))
     }
 
@@ -166,6 +168,7 @@ impl Sampler {
         timeout: Duration,
         buffer: &'a mut [Frame],
     ) -> Result<Stack<'a>> {
+        Error::unless_supported()?;
         crate::engine::claim_signal()?;
         let (tid, timeout_ns) =
             (thread.0.try_into().unwrap_or(0), timeout.as_nanos().try_into().unwrap_or(u64::MAX));
@@ -180,7 +183,7 @@ impl Sampler {
                 ErrorKind::TimedOut,
                 "the thread did not answer in time; try a longer timeout",
             )),
-            Err(RequestError::Refused(error)) => Err(Error::refused("signal the thread", error)),
+            Err(RequestError::Refused(error)) => Err(Error::refused("interrupt the thread", error)),
         }
     }
 }

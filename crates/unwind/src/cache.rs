@@ -148,7 +148,7 @@ mod tests {
     #[test]
     fn every_instruction_of_dense_code_stays_cached() {
         static CACHE: RuleCache = RuleCache::new();
-        let rule = |offset: u32| Rule::offsets(Kind::FromSp, 8 * i64::from(offset + 1), 0);
+        let rule = |offset: u32| Rule(Kind::FromSp as u32 | offset << 3);
         let offsets = (0..8192).step_by(4);
         offsets.clone().for_each(|offset| CACHE.insert(key(1, offset), rule(offset)));
         assert_eq!(offsets.filter(|&offset| CACHE.get(key(1, offset)) != Some(rule(offset))).count(), 0);

@@ -5,8 +5,9 @@ use gimli::{
     UnwindExpression, Value,
 };
 
-use crate::arch::{CALLEE_SAVED, PC, SP};
-use crate::tables::{Bytes, Found, OnStack};
+use crate::arch::{CALLEE_SAVED, LINK, PC, SP};
+use crate::eh_frame::{Bytes, Found, OnStack};
+use crate::tables::Failure;
 use crate::{Memory, Registers};
 
 /// Real expressions have about ten operations. This stops one that loops.
@@ -18,21 +19,20 @@ impl<'a> EvaluationStorage<Bytes<'a>> for OnStack {
     type Result = [Piece<Bytes<'a>>; 1];
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
-    /// The row uses a register whose value in this frame is not known.
-    UnknownRegister,
-    Unreadable,
-    Malformed,
-}
-
 /// The caller's registers, or `None` if the row says that there is no caller.
 pub(crate) fn caller(
     found: &Found<'_, '_>,
+    is_interrupted: bool,
     callee: &Registers,
     memory: &mut impl Memory,
 ) -> Result<Option<Registers>, Failure> {
-    let return_rule = found.row.register(found.return_address).unwrap_or(RegisterRule::Undefined);
+    let return_rule = match found.row.register(found.return_address) {
+        None | Some(RegisterRule::SameValue) if LINK.is_some() && !is_interrupted => {
+            return Err(Failure::Malformed);
+        }
+        None if LINK.is_some() => RegisterRule::SameValue,
+        rule => rule.unwrap_or(RegisterRule::Undefined),
+    };
     if return_rule == RegisterRule::Undefined {
         return Ok(None);
     }
@@ -56,7 +56,8 @@ pub(crate) fn caller(
             caller.set(register.0, value);
         }
     }
-    caller.set(PC, frame.recover(found.return_address.0, &return_rule, cfa)?);
+    let pc = frame.recover(found.return_address.0, &return_rule, cfa)?;
+    caller.set(PC, memory.unsigned(pc));
     Ok(Some(caller))
 }
 

@@ -1,7 +1,7 @@
 //! A stack unwinder that takes no lock and allocates nothing.
 //!
-//! It chooses frame by frame: `.eh_frame` where there is some, one checked frame-pointer step where
-//! there is none. It touches the outside only through [`Memory`], [`Modules`] and [`Guest`].
+//! It chooses frame by frame: a module's tables where there are some, one checked frame-pointer step where
+//! there are none. It touches the outside only through [`Memory`], [`Modules`] and [`Guest`].
 //!
 //! Internal to Tickscope, with no stable API. A signal handler may call everything here.
 
@@ -19,6 +19,7 @@
 )]
 
 mod cache;
+mod eh_frame;
 mod evaluate;
 mod registers;
 mod rule;
@@ -27,13 +28,16 @@ mod tables;
 mod trail;
 mod walk;
 
-#[path = "x86_64/mod.rs"]
+// Nothing is walked on any other architecture, so either will do there.
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(not(target_arch = "aarch64"), path = "x86_64/mod.rs")]
 pub mod arch;
 
 pub use cache::RuleCache;
+pub use eh_frame::{EhTables, Segment};
 pub use registers::Registers;
 pub use simulated::{SimulatedCpu, walk_simulated};
-pub use tables::{Segment, Tables};
+pub use tables::Tables;
 pub use trail::Trail;
 pub use walk::{Unwinder, Walk};
 
@@ -52,6 +56,12 @@ pub trait Memory {
 
     /// Whether no frame can lie above `sp`.
     fn is_stack_top(&self, sp: u64) -> bool;
+
+    /// A return address without the signature that the processor may have put in its upper bits.
+    #[inline]
+    fn unsigned(&self, return_address: u64) -> u64 {
+        return_address
+    }
 }
 
 /// What a language runtime adds to a walk.
@@ -71,8 +81,16 @@ pub trait Guest {
     /// Whether generated code has no frame at this instruction.
     fn is_frameless(&self, pc: u64) -> bool;
 
-    /// The addresses of the words to pass on as hints, for a frame that is walked by its frame pointer alone.
-    fn hints(&self, pc: u64, sp: u64, fp: u64, is_leaf: bool) -> [Option<u64>; 2];
+    /// The words to pass on as hints, for a frame that is walked by its frame pointer alone.
+    fn hints(&self, pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2];
+}
+
+/// Where a word is that only a collector can make sense of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hint {
+    At(u64),
+    /// Where the return address would be, if the code had no frame.
+    WayBack,
 }
 
 /// How far an address can be believed.
@@ -85,11 +103,13 @@ pub enum Trust {
 }
 
 /// The executables and libraries of the process.
-pub trait Modules<'a> {
+pub trait Modules {
+    type Tables: Tables;
+
     fn find(&mut self, address: u64, trust: Trust) -> Option<Module>;
 
     /// Of the module that was found last. Few walks need them.
-    fn tables(&self, module: &Module) -> Option<Tables<'a>>;
+    fn tables(&self, module: &Module) -> Option<Self::Tables>;
 }
 
 #[derive(Clone, Copy)]

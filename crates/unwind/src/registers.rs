@@ -2,10 +2,17 @@
 
 use crate::arch::{FP, PC, REGISTER_COUNT, SP};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Registers {
     values: [u64; REGISTER_COUNT],
     known: u64,
+}
+
+impl Default for Registers {
+    #[inline]
+    fn default() -> Self {
+        Self { values: [0; REGISTER_COUNT], known: 0 }
+    }
 }
 
 impl Registers {

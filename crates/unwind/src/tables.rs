@@ -1,95 +1,34 @@
-//! Finding the row of a module's `.eh_frame` that covers an address.
+//! What a walk asks of a module's unwind tables, whatever their format.
 
-use gimli::{
-    BaseAddresses, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, LittleEndian, Register, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
-};
+use crate::rule::Rule;
+use crate::{Memory, Registers};
 
-use crate::arch::MAX_RULES;
+/// An address is that of an interrupted instruction, or else a return address less one.
+pub trait Tables {
+    /// `None` if they say nothing of the address.
+    fn rule(&self, address: u64, is_interrupted: bool, memory: &mut impl Memory) -> Option<Rule>;
 
-pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
-pub(crate) type Row = UnwindTableRow<usize, OnStack>;
-
-/// Fixed storage, so that `gimli` does not allocate.
-pub(crate) struct OnStack;
-
-impl UnwindContextStorage<usize> for OnStack {
-    type Rules = [(Register, RegisterRule<usize>); MAX_RULES];
-    type Stack = [Row; 4];
+    /// The slow path, for what a rule cannot say.
+    fn evaluate(
+        &self,
+        address: u64,
+        is_interrupted: bool,
+        callee: &Registers,
+        memory: &mut impl Memory,
+    ) -> Option<Evaluated>;
 }
 
-/// Bytes, and the address that they have in the profiled process.
-#[derive(Clone, Copy)]
-pub struct Segment<'a> {
-    pub address: u64,
-    pub bytes: &'a [u8],
-}
-
-#[derive(Clone, Copy)]
-pub struct Tables<'a> {
-    /// `.eh_frame_hdr`.
-    pub index: Segment<'a>,
-    /// `.eh_frame`. It may run on past the section's end, which the loaded image does not record.
-    pub frames: Segment<'a>,
-}
-
-/// A row, with what is needed to evaluate it.
-pub(crate) struct Found<'a, 'row> {
-    pub row: &'row Row,
-    pub section: EhFrame<Bytes<'a>>,
-    pub encoding: gimli::Encoding,
-    pub return_address: Register,
+pub struct Evaluated {
+    /// `None` if the tables say that there is no caller.
+    pub caller: Result<Option<Registers>, Failure>,
+    /// The system made the frame, and the "caller" is code that it interrupted.
     pub is_signal_frame: bool,
 }
 
-impl<'a> Tables<'a> {
-    /// Where the `.eh_frame` begins, given the address and first bytes of its `.eh_frame_hdr`.
-    pub fn frames_address(index_address: u64, mut head: [u8; 16]) -> Option<u64> {
-        // Marks the search table as absent, because it is not among these bytes.
-        head[2] = gimli::DW_EH_PE_omit.0;
-        let bases = BaseAddresses::default().set_eh_frame_hdr(index_address);
-        EhFrameHdr::new(&head, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()
-    }
-
-    /// The search table in the form that linkers write: pairs of four-byte distances from the index, to a function and
-    /// to its entry. It needs no decoding at each step.
-    fn usual_table(&self) -> Option<&'a [[u8; 8]]> {
-        let &[1, 0x1b, 0x03, 0x3b, _, _, _, _, a, b, c, d, ref pairs @ ..] = self.index.bytes else {
-            return None;
-        };
-        pairs.as_chunks().0.get(..u32::from_le_bytes([a, b, c, d]) as usize)
-    }
-
-    /// Calls `use_row` with the row for `address`, if there is one that can be read.
-    pub(crate) fn with_row<T>(&self, address: u64, use_row: impl FnOnce(&Found<'a, '_>) -> T) -> Option<T> {
-        let bases =
-            BaseAddresses::default().set_eh_frame_hdr(self.index.address).set_eh_frame(self.frames.address);
-        let mut section = EhFrame::new(self.frames.bytes, LittleEndian);
-        section.set_address_size(8);
-        let entry = match self.usual_table() {
-            Some(table) => {
-                let absolute = |half: u64| self.index.address.wrapping_add_signed((half as i32).into());
-                let begun = table.partition_point(|&pair| absolute(u64::from_le_bytes(pair)) <= address);
-                let place = absolute(u64::from_le_bytes(*table.get(begun.checked_sub(1)?)?) >> 32);
-                let offset = EhFrameOffset(place.checked_sub(self.frames.address)? as usize);
-                section
-                    .fde_from_offset(&bases, offset, EhFrame::cie_from_offset)
-                    .ok()
-                    .filter(|entry| entry.contains(address))?
-            }
-            None => {
-                let index = EhFrameHdr::new(self.index.bytes, LittleEndian).parse(&bases, 8).ok()?;
-                index.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?
-            }
-        };
-        let mut context = UnwindContext::<usize, OnStack>::new_in();
-        let row = entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
-        Some(use_row(&Found {
-            row,
-            section,
-            encoding: entry.cie().encoding(),
-            return_address: entry.cie().return_address_register(),
-            is_signal_frame: entry.is_signal_trampoline(),
-        }))
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// They use a register whose value in this frame is not known.
+    UnknownRegister,
+    Unreadable,
+    Malformed,
 }

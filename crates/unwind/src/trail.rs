@@ -52,22 +52,24 @@ impl Trail {
         cache: &RuleCache,
         walk: impl FnOnce(&mut Tracks<'_>) -> T,
     ) -> T {
-        let mut length = None;
-        let mut tracks = trail.map_or_else(
-            Tracks::default,
-            |Self { length: kept, last_is_second, clearings, steps: [first, second] }| {
-                let now = cache.clearings();
-                if core::mem::replace(clearings, now) != now {
-                    *kept = 0;
-                }
-                let (old, new) = if *last_is_second { (second, first) } else { (first, second) };
-                *last_is_second = !*last_is_second;
-                Tracks { ahead: old.get(..**length.insert(kept)).unwrap_or_default(), room: new }
-            },
-        );
+        let (mut tracks, length) = match trail {
+            Some(trail) => trail.turn_over(cache.clearings()),
+            None => (Tracks::default(), &mut 0),
+        };
         let result = walk(&mut tracks);
-        length.into_iter().for_each(|length| *length = MAX_STEPS.wrapping_sub(tracks.room.len()));
+        *length = MAX_STEPS.wrapping_sub(tracks.room.len());
         result
+    }
+
+    /// Returns the place for the number of new steps too.
+    #[inline]
+    fn turn_over(&mut self, clearings: u64) -> (Tracks<'_>, &mut usize) {
+        let kept =
+            if core::mem::replace(&mut self.clearings, clearings) == clearings { self.length } else { 0 };
+        let [first, second] = &mut self.steps;
+        let (old, new) = if self.last_is_second { (second, first) } else { (first, second) };
+        self.last_is_second = !self.last_is_second;
+        (Tracks { ahead: old.get(..kept).unwrap_or_default(), room: new }, &mut self.length)
     }
 }
 

@@ -8,10 +8,10 @@ use tickscope_wire::event::{Frame, WalkEnd};
 
 use crate::arch::{self, FP, PC, SP};
 use crate::cache::Key;
-use crate::evaluate::{self, Failure};
 use crate::rule::{Kind, Rule};
+use crate::tables::{Evaluated, Failure};
 use crate::trail::{Step, Tracks};
-use crate::{Guest, Memory, Module, Modules, Registers, RuleCache, Trail, Trust};
+use crate::{Guest, Hint, Memory, Module, Modules, Registers, RuleCache, Tables, Trail, Trust};
 
 /// An interpreter frame that is further than this below a native frame belongs to another stack.
 const MAX_POSITION_LAG: u64 = 64 << 10;
@@ -36,13 +36,14 @@ pub struct Unwinder<'w, M, L, G> {
     pub trail: Option<&'w mut Trail>,
 }
 
-impl<'a, M: Memory, L: Modules<'a>, G: Guest> Unwinder<'_, M, L, G> {
+impl<M: Memory, L: Modules, G: Guest> Unwinder<'_, M, L, G> {
     /// Writes the [`Frame`]s of a thread that was interrupted with `registers`, leaf first, without the
     /// first `skip` machine frames.
     #[inline]
     pub fn walk(self, registers: &Registers, skip: usize, frames: &mut [u64]) -> Walk {
         let Self { memory, modules, guest, cache, trail } = self;
-        let mut walker = Walker { memory, modules, guest, cache, depth: 0, rule_misses: 0, recovered: None };
+        let mut walker =
+            Walker { memory, modules, guest, cache, depth: 0, rule_misses: 0, link: 0, recovered: None };
         let mut stop =
             Trail::follow(trail, cache, |tracks| walker.run::<false>(registers, skip, frames, tracks));
         if stop == Stop::UnknownRegister {
@@ -96,6 +97,17 @@ impl Cursor {
     }
 }
 
+/// Only an interrupted instruction has such a rule.
+#[inline]
+fn is_linked(rule: Rule) -> bool {
+    arch::LINK.is_some() && rule.is(Kind::Linked)
+}
+
+#[inline]
+fn is_simple(rule: Rule) -> bool {
+    rule.is(Kind::FromSp) || rule.is(Kind::FromFp) || is_linked(rule)
+}
+
 struct Walker<'w, M, L, G> {
     memory: &'w mut M,
     modules: &'w mut L,
@@ -103,11 +115,13 @@ struct Walker<'w, M, L, G> {
     cache: &'w RuleCache,
     depth: usize,
     rule_misses: u32,
+    /// The link register of the last frame that was interrupted.
+    link: u64,
     /// All that is known of the registers of the frame with this index.
     recovered: Option<(usize, Registers)>,
 }
 
-impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
+impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
     #[inline(always)]
     fn run<const THOROUGH: bool>(
         &mut self,
@@ -116,7 +130,7 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         frames: &mut [u64],
         tracks: &mut Tracks<'_>,
     ) -> Stop {
-        let mut cursor = Cursor::new(registers, true);
+        let (mut cursor, mut is_sp_loose) = (self.enter(registers, true), false);
         let mut trust = Trust::Certain;
         let mut module = Module { start: 0, end: 0, cache_id: 0 };
         let capacity = frames.len();
@@ -134,7 +148,10 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
             }
             let mut frame = Frame::new(address, in_module).0;
             let rule = if in_module { self.rule(&module, cursor) } else { self.generated_rule(cursor) };
-            let caller = if (!THOROUGH || !in_module) && (rule.is(Kind::FromSp) || rule.is(Kind::FromFp)) {
+            if core::mem::replace(&mut is_sp_loose, rule.is_loose()) {
+                cursor.sp = self.anchored_sp(rule, cursor);
+            }
+            let caller = if (!THOROUGH || !in_module) && is_simple(rule) {
                 self.follow(rule, cursor)
             } else if rule.is(Kind::Root) {
                 Err(WalkEnd::Root.into())
@@ -143,6 +160,13 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
             } else if rule.is(Kind::Planted) {
                 frame = Frame::new(cursor.pc, true).0;
                 Err(WalkEnd::Root.into())
+            } else if rule.is(Kind::Guess)
+                && let Some(registers) =
+                    arch::interrupted_registers(cursor.pc, cursor.sp, cursor.fp, self.memory)
+            {
+                (frame, is_sp_loose, self.recovered) =
+                    (Frame::new(cursor.pc, in_module).0, false, Some((index.wrapping_add(1), registers)));
+                Ok(self.enter(&registers, true))
             } else if rule.is(Kind::Guess) {
                 trust = Trust::Guessed;
                 self.guess(cursor)
@@ -169,11 +193,9 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
             }
             if index >= skip {
                 if rule.is(Kind::Guess) {
-                    for at in
-                        self.guest.hints(address, cursor.sp, cursor.fp, index == 0).into_iter().flatten()
-                    {
+                    for hint in self.guest.hints(address, cursor.fp, index == 0).into_iter().flatten() {
                         let Some(place) = places.next() else { break 'walk WalkEnd::Depth.into() };
-                        *place = Frame::hint(self.memory.read(at).unwrap_or(0)).0;
+                        *place = Frame::hint(self.word_for(hint, cursor)).0;
                     }
                 }
                 let Some(place) = places.next() else { break WalkEnd::Depth.into() };
@@ -185,7 +207,12 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
                 Ok(caller) => (cursor, index) = (caller, index.wrapping_add(1)),
                 Err(stop) => break stop,
             }
-            if !THOROUGH && index >= skip && !cursor.is_interrupted() && module.contains(cursor.address()) {
+            if !THOROUGH
+                && !is_sp_loose
+                && index >= skip
+                && !cursor.is_interrupted()
+                && module.contains(cursor.address())
+            {
                 let free = places.into_slice();
                 let taken = self.sprint(&module, &mut cursor, free, tracks);
                 (places, index) =
@@ -194,6 +221,31 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         };
         self.depth = capacity.wrapping_sub(places.len());
         stop
+    }
+
+    #[inline]
+    fn enter(&mut self, registers: &Registers, is_interrupted: bool) -> Cursor {
+        if let Some(link) = arch::LINK {
+            self.link = self.memory.unsigned(registers.get(link).unwrap_or(0));
+        }
+        Cursor::new(registers, is_interrupted)
+    }
+
+    /// After a step that left the stack pointer perhaps too low. A function that has saved a frame record points at it.
+    #[inline]
+    fn anchored_sp(&self, rule: Rule, Cursor { sp, fp, .. }: Cursor) -> u64 {
+        let below =
+            rule.fp_below_cfa().filter(|_| rule.is(Kind::FromSp) && self.memory.could_be_frame(sp, fp));
+        below.map_or(sp, |below| fp.wrapping_add(below).wrapping_sub(rule.cfa_offset()).max(sp))
+    }
+
+    #[inline]
+    fn word_for(&mut self, hint: Hint, cursor: Cursor) -> u64 {
+        match hint {
+            Hint::At(address) => self.memory.read(address).unwrap_or(0),
+            Hint::WayBack if arch::LINK.is_some() => self.link,
+            Hint::WayBack => self.memory.read(cursor.sp).unwrap_or(0),
+        }
     }
 
     #[cold]
@@ -212,10 +264,10 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         next_guest: u64,
     ) -> Option<(u64, u64, u64)> {
         let cfa = if rule.is(Kind::FromSp) { sp } else { fp }.wrapping_add(rule.cfa_offset());
-        let pc = self.memory.read_directly(cfa.wrapping_sub(rule.pc_below_cfa()))?;
+        let pc = self.memory.unsigned(self.memory.read_directly(cfa.wrapping_sub(rule.pc_below_cfa()))?);
         let fp = match rule.fp_below_cfa() {
-            0 => fp,
-            below => self.memory.read_directly(cfa.wrapping_sub(below))?,
+            None => fp,
+            Some(below) => self.memory.read_directly(cfa.wrapping_sub(below))?,
         };
         (sp < cfa && cfa <= next_guest).then_some((pc, cfa, fp))
     }
@@ -295,7 +347,7 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         match cursor.is_interrupted() {
             false => Rule::GUESS,
             true if self.guest.is_frameless(cursor.pc) => arch::NO_FRAME,
-            true => self.memory.read_code(cursor.pc).map_or(Rule::GUESS, arch::generated_leaf),
+            true => arch::generated_leaf(cursor.pc, self.memory),
         }
     }
 
@@ -310,15 +362,12 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
     fn derive_rule(&mut self, module: &Module, cursor: Cursor, key: Option<Key>) -> Rule {
         self.rule_misses = self.rule_misses.saturating_add(1);
         let tables = self.modules.tables(module);
-        let rule = match tables.and_then(|tables| tables.with_row(cursor.address(), arch::condense)) {
+        // A call is longer than a byte, so an instruction's start never shares a key with a return address.
+        let rule = match tables
+            .and_then(|tables| tables.rule(cursor.address(), cursor.is_interrupted(), self.memory))
+        {
             Some(rule) => rule,
-            // A call is longer than a byte, so an instruction's start never shares a key with a return address.
-            None if cursor.is_interrupted() => {
-                self.memory.read_code(cursor.pc).map_or(Rule::GUESS, arch::leaf_without_table)
-            }
-            None if tables.is_some_and(|tables| tables.with_row(cursor.pc, |_| ()).is_some()) => {
-                Rule::PLANTED
-            }
+            None if cursor.is_interrupted() => arch::leaf_without_table(cursor.pc, self.memory),
             None => Rule::GUESS,
         };
         if let Some(key) = key {
@@ -329,6 +378,14 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
 
     #[inline]
     fn follow(&mut self, rule: Rule, cursor: Cursor) -> Result<Cursor, Stop> {
+        if is_linked(rule) {
+            return Ok(Cursor {
+                pc: self.link,
+                sp: cursor.sp.wrapping_add(rule.cfa_offset()),
+                fp: cursor.fp,
+                back: 1,
+            });
+        }
         let base = if rule.is(Kind::FromSp) { cursor.sp } else { cursor.fp };
         let cfa = base.wrapping_add(rule.cfa_offset());
         // The caller may be on another stack, so sp need not rise. But it must move.
@@ -337,10 +394,10 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         }
         let pc = self.memory.read(cfa.wrapping_sub(rule.pc_below_cfa())).ok_or(WalkEnd::Unreadable)?;
         let fp = match rule.fp_below_cfa() {
-            0 => cursor.fp,
-            below => self.memory.read(cfa.wrapping_sub(below)).unwrap_or(0),
+            None => cursor.fp,
+            Some(below) => self.memory.read(cfa.wrapping_sub(below)).unwrap_or(0),
         };
-        Ok(Cursor { pc, sp: cfa, fp, back: 1 })
+        Ok(Cursor { pc: self.memory.unsigned(pc), sp: cfa, fp, back: 1 })
     }
 
     #[inline]
@@ -352,7 +409,8 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
             return Err(WalkEnd::NoUnwindInfo.into());
         }
         let mut read = |offset: u64| self.memory.read(fp.wrapping_add(offset)).ok_or(WalkEnd::NoUnwindInfo);
-        Ok(Cursor { fp: read(0)?, pc: read(8)?, sp: fp.wrapping_add(16), back: 1 })
+        let (callers_fp, pc) = (read(0)?, read(8)?);
+        Ok(Cursor { fp: callers_fp, pc: self.memory.unsigned(pc), sp: fp.wrapping_add(16), back: 1 })
     }
 
     #[cold]
@@ -371,17 +429,11 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
             _ => Registers::minimal(cursor.pc, cursor.sp, cursor.fp),
         };
         let outcome = self.modules.tables(module).and_then(|tables| {
-            tables.with_row(cursor.address(), |found| {
-                (evaluate::caller(found, &callee, self.memory), found.is_signal_frame)
-            })
+            tables.evaluate(cursor.address(), cursor.is_interrupted(), &callee, self.memory)
         });
-        let Some((caller, is_signal_frame)) = outcome else {
+        let Some(Evaluated { caller, is_signal_frame }) = outcome else {
             // The rule came from the code's bytes, not from a table.
-            return if rule.is(Kind::FromSp) {
-                self.follow(rule, cursor)
-            } else {
-                Err(WalkEnd::BadRule.into())
-            };
+            return if is_simple(rule) { self.follow(rule, cursor) } else { Err(WalkEnd::BadRule.into()) };
         };
         if is_signal_frame {
             // Nothing called the trampoline: its return address is its first instruction.
@@ -390,7 +442,7 @@ impl<'a, M: Memory, L: Modules<'a>, G: Guest> Walker<'_, M, L, G> {
         match caller {
             Ok(Some(registers)) => {
                 self.recovered = Some((index.wrapping_add(1), registers));
-                Ok(Cursor::new(&registers, is_signal_frame))
+                Ok(self.enter(&registers, is_signal_frame))
             }
             Ok(None) => Err(WalkEnd::Root.into()),
             Err(Failure::UnknownRegister) => Err(Stop::UnknownRegister),

@@ -16,7 +16,7 @@ use self::listing::Listing;
 use self::sources::Sources;
 use crate::failure::{Failure, finish_output};
 use crate::input::{Input, name_test};
-use crate::record::is_recording;
+use crate::output::is_recording;
 use crate::terminal::{Screen, fit};
 
 const MAX_LISTED: usize = 20;

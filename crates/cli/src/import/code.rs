@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::{Path, PathBuf};
 
+use tickscope_profile::files::{facts, this_user};
 use tickscope_profile::jit::{Dialect, Format, LogReader, Logged};
 use tickscope_wire::Counter;
 
@@ -95,16 +96,14 @@ pub(super) fn read_all(data: &PerfData, given: &[PathBuf], given_pid: Option<u32
         };
         logs.add(data, pid, process, log);
     }
-    // SAFETY: it has no arguments and cannot fail.
-    let users = [0, unsafe { libc::geteuid() }];
+    let users = [0, this_user().unwrap_or(0)];
     for (&pid, process) in
         data.processes.iter().filter(|(_, process)| given.is_empty() && process.samples > 0)
     {
         for path in usual_paths(pid, process) {
-            match path
-                .symlink_metadata()
-                .is_ok_and(|file| file.is_file() && file.nlink() == 1 && users.contains(&file.uid()))
-            {
+            match path.symlink_metadata().is_ok_and(|file| {
+                file.is_file() && facts(&file).links == 1 && users.contains(&facts(&file).owner)
+            }) {
                 true => read(&path)
                     .map_or_else(|failure| _ = failure.report(), |log| logs.add(data, pid, process, log)),
                 false => logs.counts.push((Counter::CodeLogsRefused, 1)),

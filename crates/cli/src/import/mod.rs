@@ -14,7 +14,8 @@ use tickscope_profile::text::counted;
 use self::perf_data::PerfData;
 use self::replay::Replay;
 use crate::failure::{Failure, cannot_write};
-use crate::record::{Naming, Output};
+use crate::naming::Naming;
+use crate::output::Output;
 use crate::terminal::say;
 
 #[derive(clap::Args)]

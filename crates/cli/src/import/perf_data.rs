@@ -17,6 +17,7 @@ use tickscope_profile::recording::records::Start;
 
 use crate::failure::{Failure, reason};
 
+const PROT_EXEC: u32 = 4;
 /// From here up, a call chain has the kernel's addresses and perf's own marks.
 const KERNEL_ADDRESSES: u64 = 1 << 63;
 
@@ -159,6 +160,7 @@ impl PerfData {
             origin: "import".into(),
             event: if is_clock { "" } else { names[event] }.into(),
             command: command(&file),
+            system: "linux".into(),
             architecture: file.arch().ok().flatten().unwrap_or(std::env::consts::ARCH).into(),
             ..start_record(0, 0, 0, attributes.sample_max_stack.into())
         };
@@ -220,7 +222,7 @@ impl PerfData {
                         mapping(&map.path.as_slice(), map.address, map.length, map.page_offset, None),
                     ),
                     EventRecord::Mmap2(map)
-                        if map.protection & libc::PROT_EXEC as u32 != 0 && map.address < KERNEL_ADDRESSES =>
+                        if map.protection & PROT_EXEC != 0 && map.address < KERNEL_ADDRESSES =>
                     {
                         let build_id =
                             if let Mmap2FileId::BuildId(id) = map.file_id { Some(id) } else { None };

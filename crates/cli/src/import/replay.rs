@@ -1,7 +1,6 @@
 //! Turning perf's events, and the entries of code logs, into a recording.
 
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
 
 use rustc_hash::FxHashMap;
 use tickscope_profile::collect::{Fact, ProcessId, Recorder, Tick};
@@ -170,7 +169,7 @@ impl Replay {
             let (load, file) =
                 self.files.entry((at_zero, build_id.clone())).or_insert_with_key(|(mapped, build_id)| {
                     load_of_mapping(
-                        mapped.path.as_os_str().as_bytes(),
+                        mapped.path.as_os_str().as_encoded_bytes(),
                         mapped.addresses.clone(),
                         mapped.offset,
                         build_id,

@@ -5,9 +5,9 @@ mod child;
 mod collector;
 mod inherited;
 mod live;
-mod naming;
+
 mod outlets;
-mod output;
+
 mod preflight;
 mod rotation;
 mod summary;
@@ -34,10 +34,9 @@ use self::live::LiveArguments;
 use self::outlets::Outlets;
 use self::rotation::Rotation;
 
-pub use self::naming::Naming;
-pub use self::output::{Output, is_recording};
 use crate::failure::{Failure, cannot_write, reason};
 use crate::input::seconds;
+use crate::output::Output;
 use crate::terminal;
 
 /// The `si_fd` that marks our perf signals. A program is unlikely to have its own signals from so high a one.

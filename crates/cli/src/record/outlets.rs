@@ -12,8 +12,8 @@ use tickscope_profile::recording::records::{Process, Start};
 use tickscope_wire::Counter;
 use tickscope_wire::event::ThreadKey;
 
-use super::naming::Naming;
 use super::rotation::Rotation;
+use crate::naming::Naming;
 use crate::terminal::say;
 
 pub struct Outlets {

@@ -7,9 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use object::elf::{EM_X86_64, FileHeader64};
+use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache};
+
+use tickscope_profile::machine_code::Architecture;
 
 use crate::failure::Failure;
 
@@ -114,8 +116,13 @@ fn cannot_preload(mut file: File, path: &Path) -> Option<String> {
     file.rewind().ok()?;
     let data = ReadCache::new(file);
     let header = FileHeader64::<LittleEndian>::parse(&data).ok();
-    let Some(header) = header.filter(|header| header.e_machine(LittleEndian) == EM_X86_64) else {
-        return Some("it is not a 64-bit x86 program; build it for this machine".into());
+    let Some(header) =
+        header.filter(|header| header.e_machine(LittleEndian).0 == Architecture::HOST.elf_machine())
+    else {
+        return Some(format!(
+            "it is not a program for {}; build it for this machine",
+            std::env::consts::ARCH
+        ));
     };
     let mut headers = header.program_headers(LittleEndian, &data).ok()?.iter();
     let is_named = |path: &[u8], start: &[u8]| {

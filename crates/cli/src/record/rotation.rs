@@ -7,10 +7,11 @@ use std::thread::JoinHandle;
 
 use tickscope_profile::collect::Recorder;
 
-use super::naming::Naming;
-use super::output::{create_private, is_recording, with_suffix};
 use crate::failure::{Failure, cannot_write};
+use crate::naming::Naming;
+use crate::output::{is_recording, with_suffix};
 use crate::terminal::say;
+use tickscope_profile::files::create_private;
 
 /// Two pieces and the names that are still to be written make up the limit.
 const PIECE_PERCENT: u64 = 45;

@@ -10,11 +10,11 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tickscope_probe::sys;
+use tickscope_profile::files::{facts, read_at};
 use tickscope_profile::jit::{Dialect, Format, Logged};
 use tickscope_profile::mappings::{Mapped, executable_mappings};
 use tickscope_profile::model::INTERPRETED;
@@ -159,7 +159,7 @@ impl CodeLogs {
         let process = PathBuf::from(format!("/proc/{}", self.pid));
         let owners = [process.as_path(), Path::new("/proc/self")]
             .into_iter()
-            .filter_map(|path| Some(path.metadata().ok()?.uid()));
+            .filter_map(|path| Some(facts(&path.metadata().ok()?).owner));
         self.users.extend(owners.filter(|user| !self.users.contains(user)).collect::<Vec<_>>());
         let folder = process.join("cwd").read_link().or_else(|_| std::env::current_dir());
         self.folders
@@ -180,8 +180,7 @@ impl CodeLogs {
     fn as_we_see_it(&self, path: &Path) -> PathBuf {
         let through_root =
             Path::new(&format!("/proc/{}/root", self.pid)).join(path.strip_prefix("/").unwrap_or(path));
-        let identity =
-            |path: &Path| path.parent()?.metadata().ok().map(|folder| (folder.dev(), folder.ino()));
+        let identity = |path: &Path| path.parent()?.metadata().ok().map(|folder| facts(&folder).identity);
         if identity(&through_root).is_none_or(|theirs| Some(theirs) == identity(path)) {
             path.into()
         } else {
@@ -278,8 +277,10 @@ impl CodeLogs {
                 if info.tier != INTERPRETED && length <= MAX_COPIED_BYTES && last_starts[&start] == number {
                     let mut bytes = vec![0; length as usize];
                     info.bytes = memory
-                        .and_then(|memory| memory.read_exact_at(&mut bytes, start).ok())
-                        .map(|()| bytes)
+                        .filter(|memory| {
+                            read_at(memory, &mut bytes, start).is_ok_and(|read| read as u64 == length)
+                        })
+                        .map(|_| bytes)
                         .unwrap_or_default();
                 }
                 let date = Date::Unknown {

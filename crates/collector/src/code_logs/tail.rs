@@ -1,11 +1,12 @@
 //! Reading a file that another process is writing, in a folder that anyone can write.
 
-use std::fs::{File, Metadata, OpenOptions};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::fs::{File, Metadata};
+
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use tickscope_probe::sys;
+use tickscope_profile::files::{Links, facts, open_without_waiting, read_at};
 use tickscope_profile::jit::{BUILTIN, Dialect, Format, LogReader, Logged};
 
 /// So much is read at a time, so that the rings never wait for a large file.
@@ -37,7 +38,7 @@ fn modified_ns(metadata: &Metadata) -> u64 {
 }
 
 fn is_trusted(metadata: &Metadata, users: &[u32]) -> bool {
-    metadata.is_file() && metadata.nlink() <= 1 && users.contains(&metadata.uid())
+    metadata.is_file() && facts(metadata).links <= 1 && users.contains(&facts(metadata).owner)
 }
 
 impl Tail {
@@ -51,9 +52,7 @@ impl Tail {
     ) -> Result<Option<Self>, Untrusted> {
         let Ok(listed) = path.symlink_metadata() else { return Ok(None) };
         is_trusted(&listed, users).then_some(()).ok_or(Untrusted)?;
-        let Ok(file) =
-            OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
-        else {
+        let Ok(file) = open_without_waiting(path, Links::Refuse) else {
             return Ok(None);
         };
         let metadata = file.metadata().ok().filter(|opened| is_trusted(opened, users)).ok_or(Untrusted)?;
@@ -79,7 +78,7 @@ impl Tail {
 
     fn bytes(&self, from: u64, length: u64) -> Vec<u8> {
         let mut bytes = vec![0; length as usize];
-        let read = self.file.read_at(&mut bytes, from).unwrap_or(0);
+        let read = read_at(&self.file, &mut bytes, from).unwrap_or(0);
         bytes.truncate(read);
         bytes
     }
@@ -111,7 +110,7 @@ impl Tail {
 
     fn is_at_its_path(&self) -> Option<bool> {
         let [own, listed] = [self.file.metadata().ok()?, self.path.symlink_metadata().ok()?]
-            .map(|metadata| (metadata.dev(), metadata.ino()));
+            .map(|metadata| facts(&metadata).identity);
         Some(own == listed)
     }
 

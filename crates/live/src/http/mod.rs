@@ -6,7 +6,7 @@ mod message;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::os::fd::AsFd;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -115,7 +115,7 @@ impl Bound {
         let shared =
             Arc::new(Shared { guard: self.guard, handler: Box::new(handler), state: Latch::default() });
         shared.state.change(|state| state.is_listening = true);
-        let (ours, unforked) = (Arc::clone(&shared), Unforked::new(self.listener.as_fd()));
+        let (ours, unforked) = (Arc::clone(&shared), Unforked::new(&self.listener));
         let mut listener = Some((self.listener, unforked));
         repeat("tickscope-http", own, move || {
             let accepted = listener.as_ref().map(|(listener, _)| listener.accept());

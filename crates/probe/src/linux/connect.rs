@@ -4,9 +4,10 @@ use core::mem::zeroed;
 
 use tickscope_wire::{Hello, Invitation};
 
-use super::mapping::Mapping;
-use super::sink::Sink;
-use super::sys::{self, Descriptor, Errno};
+use super::sys::{self, Descriptor};
+use crate::Errno;
+use crate::mapping::Mapping;
+use crate::sink::Sink;
 
 /// Returns a sink that the collector will read. It never waits, and leaves no descriptor open.
 /// A signal handler may call it.

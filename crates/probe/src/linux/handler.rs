@@ -3,11 +3,12 @@
 use tickscope_wire::Counter;
 use tickscope_wire::event::{self, Sample, Source};
 
-use super::sink::{self, Lane, NoLane, Room};
-use super::stacks::{self, Origin};
+use super::meter::Reading;
 use super::thread::{Own, Thread};
-use super::{arch, link, sys, timer};
-use crate::meter::{MAX_SHARE, Reading};
+use super::{Walked, abi, sys, timer};
+use crate::capture::Origin;
+use crate::sink::{self, Lane, MAX_SHARE, NoLane, Room};
+use crate::{link, stacks};
 
 /// A tick this soon after a perf signal began can have landed in that signal's delivery.
 const ECHO_NS: u64 = 25_000;
@@ -59,14 +60,14 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
         }
         Cause::Interrupt(_) if began < own.rest_until => Reading { throttled: true, ..Reading::default() },
         Cause::Interrupt(_) => {
-            let source = if arch::was_waiting(context) { Source::Asleep } else { Source::Awake };
+            let source = if abi::was_waiting(context) { Source::Asleep } else { Source::Awake };
             Reading {
                 charge: Some((sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0), source)),
                 ..Reading::default()
             }
         }
         Cause::Perf | Cause::Request => {
-            (own.perf_context, own.perf_time) = (arch::context_digest(context), began);
+            (own.perf_context, own.perf_time) = (abi::context_digest(context), began);
             own.meter.on_perf()
         }
     };
@@ -98,8 +99,8 @@ fn lost_ns((weight_ns, source): (u64, Source)) -> u64 {
 
 fn has_not_run_since_perf(own: &Own, context: &libc::ucontext_t, now: u64) -> bool {
     // A loop of system calls comes back with the same registers, so there only the time can tell.
-    own.perf_context == arch::context_digest(context)
-        && (!arch::is_system_call_return(context) || now.saturating_sub(own.perf_time) < ECHO_NS)
+    own.perf_context == abi::context_digest(context)
+        && (!abi::is_system_call_return(context) || now.saturating_sub(own.perf_time) < ECHO_NS)
 }
 
 #[inline]
@@ -159,14 +160,14 @@ unsafe fn record(
     let tags = link::context().tags();
     let sample =
         Sample { time_ns: began, weight_ns, thread: thread.key(), source, tags, ..Sample::default() };
-    let origin = Origin { registers: &arch::registers(context), skip: 0, hidden: 0..0 };
+    let origin = Origin { thread: &Walked, registers: &abi::registers(context), skip: 0 };
     let mut cost_ns = 0;
     let measure = |began: u64| {
         cost_ns = sys::now_ns().saturating_sub(began);
         cost_ns.try_into().unwrap_or(u32::MAX)
     };
     // SAFETY: passed on to the caller.
-    if unsafe { stacks::write(lane, &origin, sample, measure) }.is_none() {
+    if unsafe { stacks::write(lane, &origin, 0..0, sample, measure) }.is_none() {
         lane.arena.count(Counter::LostRingFull, 1);
         return lane.arena.count(Counter::LostNs, lost_ns((weight_ns, source)));
     }

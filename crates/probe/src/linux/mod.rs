@@ -1,39 +1,57 @@
 //! The probe on Linux.
 
-#[path = "x86_64.rs"]
-mod arch;
-mod capture;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod abi;
+pub(crate) mod agent;
 mod connect;
-mod frameless;
 mod handler;
-pub mod heap;
 pub mod held;
 #[cfg(feature = "host")]
 pub mod host;
-pub mod link;
-mod mapping;
 mod memory;
+mod meter;
 pub mod modules;
-mod notices;
-mod patience;
+pub(crate) mod pages;
 mod request;
 pub mod signal;
-mod sink;
-mod stacks;
 pub mod sys;
 mod thread;
 mod timer;
 
+use core::ffi::c_void;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-pub use arch::stack_position;
-pub use capture::{Captured, sample_here};
+pub(crate) use abi::{GUARD_BYTES, thread_block};
 pub use connect::connect;
 pub use memory::checked_copy;
-pub use request::{RequestError, sample_context, sample_thread};
-pub use sink::{Sink, count, is_sampling, perf_fd, with_arena};
+pub(crate) use memory::{Walked, read_code};
+pub use request::{sample_context, sample_thread};
+pub(crate) use thread::OfThread;
 pub use thread::Thread;
+
+use crate::block::BLOCK_BYTES;
+use crate::{Errno, heap, link, notices, sink};
+
+pub const IS_SUPPORTED: bool = true;
+/// Whether there is any engine but the interrupter.
+pub const HAS_TIMERS: bool = true;
+
+/// A walk uses about 12 KiB when optimised, and several times that when not. Untouched pages cost nothing.
+pub(crate) const STACK_BYTES: usize = 127 << 10;
+
+// `thread_local!` in a shared library goes through `__tls_get_addr`, which can allocate.
+core::arch::global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".p2align 3",
+    concat!(".globl ", block_symbol!()),
+    concat!(".hidden ", block_symbol!()),
+    concat!(".type ", block_symbol!(), ",@object"),
+    concat!(block_symbol!(), ": .zero {bytes}"),
+    ".popsection",
+    bytes = const BLOCK_BYTES,
+);
 
 /// The process that the probe's state belongs to.
 static HOME: AtomicU32 = AtomicU32::new(0);
@@ -49,14 +67,29 @@ pub fn prepare() {
 }
 
 /// Installs the handler for good, unless it is in place. Call it after [`prepare`], and not from a signal handler.
-pub fn install(signal: i32) -> Result<(), sys::Errno> {
+pub fn install(signal: i32) -> Result<(), Errno> {
     signal::install(signal)
 }
 
-/// Records that this thread enters or leaves an isolate. Returns false if a session does not know the thread yet.
 #[inline]
-pub fn switch_isolate(isolate: u64, entered: bool) -> bool {
-    notices::switch_isolate(isolate, entered)
+pub(crate) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
+    let outcome = work();
+    sys::change_mask(libc::SIG_SETMASK, mask);
+    outcome
+}
+
+/// # Safety
+///
+/// That of [`abi::call_on_stack`].
+#[inline]
+pub(crate) unsafe fn run_on_stack<F: FnMut()>(top: *mut u8, work: &mut F) {
+    extern "C" fn enter<F: FnMut()>(work: *mut c_void) {
+        // SAFETY: this is the reference from below, which outlives the call.
+        unsafe { (*work.cast::<F>())() }
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { abi::call_on_stack(core::ptr::from_mut(work).cast(), enter::<F>, top) }
 }
 
 /// False in the child of a `vfork` or a raw `clone`, which must leave the probe's state alone.
@@ -72,7 +105,7 @@ pub fn is_home() -> bool {
 ///
 /// The sink is never dropped, and `sigaction` is libc's.
 pub unsafe fn withdraw(sigaction: unsafe fn(i32, *const libc::sigaction, *mut libc::sigaction) -> i32) {
-    with_arena(|arena| arena.close());
+    sink::with_arena(|arena| arena.close());
     heap::stop_sampling();
     sink::abandon();
     thread::disarm_all();
@@ -86,7 +119,7 @@ pub unsafe fn withdraw(sigaction: unsafe fn(i32, *const libc::sigaction, *mut li
 /// # Safety
 ///
 /// The caller is the only thread of a child that has just been forked, and never uses or drops
-/// a [`Sink`] of its parent: their memory is not inherited.
+/// a [`crate::Sink`] of its parent: their memory is not inherited.
 pub unsafe fn after_fork() -> u32 {
     sink::forget_parent();
     heap::forget_parent();

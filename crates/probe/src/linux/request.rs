@@ -13,12 +13,11 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::arch::{self, PAGE};
-use super::capture::{self, Captured};
-use super::mapping::Mapping;
-use super::sink::{STACK_BYTES, run_on_stack};
 use super::thread::Thread;
-use super::{signal, sys};
+use super::{GUARD_BYTES, STACK_BYTES, Walked, abi, run_on_stack, signal, sys, with_signals_blocked};
+use crate::Errno;
+use crate::capture::{self, Captured, Origin, RequestError};
+use crate::mapping::Mapping;
 
 const FREE: u32 = 0;
 // No thread's id is this high.
@@ -44,22 +43,14 @@ static SLOTS: [Slot; 32] = [const {
 }; 32];
 static WAITING: AtomicU32 = AtomicU32::new(0);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RequestError {
-    ThreadGone,
-    SignalBlocked,
-    TimedOut,
-    Refused(sys::Errno),
-}
-
 struct Claim(&'static Slot);
 
 impl Claim {
-    fn any() -> Result<Option<Self>, sys::Errno> {
+    fn any() -> Result<Option<Self>, Errno> {
         let is_won = |slot: &&Slot| slot.state.compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok();
         let Some(claim) = SLOTS.iter().find(is_won).map(Self) else { return Ok(None) };
         if claim.0.stack_top.load(Relaxed) == 0 {
-            let bytes = const { STACK_BYTES + PAGE as usize };
+            let bytes = const { STACK_BYTES + GUARD_BYTES };
             let stack = Mapping::private(bytes)?;
             // SAFETY: the mapping is new.
             unsafe { stack.guard(0) };
@@ -83,7 +74,10 @@ unsafe fn capture_on(slot: &Slot, context: &libc::ucontext_t, frames: &mut [u64]
     // SAFETY: passed on to the caller.
     unsafe {
         run_on_stack(slot.stack_top.load(Relaxed) as *mut u8, &mut || {
-            captured = capture::on_demand(&arch::registers(context), 0, frames);
+            captured = capture::on_demand(
+                &Origin { thread: &Walked, registers: &abi::registers(context), skip: 0 },
+                frames,
+            );
         });
     }
     captured
@@ -93,16 +87,15 @@ unsafe fn capture_on(slot: &Slot, context: &libc::ucontext_t, frames: &mut [u64]
 ///
 /// # Safety
 ///
-/// `context` is that of a handler that is running on this thread, and [`super::prepare`] has been called.
-pub unsafe fn sample_context(context: &libc::ucontext_t, frames: &mut [u64]) -> Option<Captured> {
-    let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
-    let captured = sys::keeping_errno(|| {
-        let claim = Claim::any().ok()??;
-        // SAFETY: signals are blocked, and the slot is ours.
-        Some(unsafe { capture_on(claim.0, context, frames) })
-    });
-    sys::change_mask(libc::SIG_SETMASK, mask);
-    captured
+/// `context` is null or that of a handler that is running on this thread, and [`super::prepare`] has been called.
+pub unsafe fn sample_context(context: *const core::ffi::c_void, frames: &mut [u64]) -> Option<Captured> {
+    with_signals_blocked(|| {
+        sys::keeping_errno(|| {
+            let claim = Claim::any().ok()??;
+            // SAFETY: signals are blocked, the slot is ours, and the caller answers for the context.
+            Some(unsafe { capture_on(claim.0, context.cast::<libc::ucontext_t>().as_ref()?, frames) })
+        })
+    })
 }
 
 /// Samples a thread of this process. [`super::install`] must have been called.
@@ -141,7 +134,7 @@ fn wait_for(slot: &Slot, tid: u32, deadline: u64) -> Result<(), RequestError> {
             let sent = sys::send_signal(pid, tid, signal::number(), Thread::request_value());
             left = deadline.saturating_sub(sys::now_ns());
             let failure = match sent {
-                Err(sys::Errno::NO_SUCH_THREAD) => Some(RequestError::ThreadGone),
+                Err(Errno(libc::ESRCH)) => Some(RequestError::ThreadGone),
                 Err(error) if error.0 != libc::EAGAIN => Some(RequestError::Refused(error)),
                 _ => (left == 0).then(|| why_silent(tid)),
             };

@@ -5,10 +5,13 @@ use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::handler::{self, Cause};
-use super::sys::{self, Errno};
-use super::thread::{Block, Thread};
-use super::{held, request, sink};
+use super::sys;
+use super::thread::Thread;
+use super::{held, request};
+use crate::Errno;
+use crate::block::Block;
 use crate::seq_cell::SeqCell;
+use crate::sink;
 
 /// It is ignored by default, so a stray one harms nobody after an `exec` or a reset of handlers.
 pub const DEFAULT: i32 = libc::SIGURG;
@@ -79,7 +82,7 @@ pub(crate) unsafe fn give_back(
     unsafe { sigaction(signal, &program_action(), core::ptr::null_mut()) };
     if program_blocks() {
         sys::change_mask(libc::SIG_BLOCK, sys::signal_bit(signal));
-        Block::current().program_blocks.store(false, Relaxed);
+        Block::current().os.program_blocks.store(false, Relaxed);
     }
     held::hand_to_kernel();
     NUMBER.store(0, Relaxed);
@@ -134,26 +137,24 @@ pub fn program_handles() -> bool {
 pub unsafe fn set_program_action(action: &libc::sigaction) {
     let restorer = action.sa_restorer.map_or(0, |function| function as usize as u64);
     let words = [action.sa_sigaction as u64, action.sa_flags as u64, first_word(&action.sa_mask), restorer];
-    let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
     // Of two writes at once either may be the later, so the loser need not try again.
-    PROGRAM_ACTION.store(words);
-    sys::change_mask(libc::SIG_SETMASK, mask);
+    super::with_signals_blocked(|| PROGRAM_ACTION.store(words));
 }
 
 /// Whether the program believes that this thread blocks our signal. A signal handler may call it.
 pub fn program_blocks() -> bool {
-    Block::current().program_blocks.load(Relaxed)
+    Block::current().os.program_blocks.load(Relaxed)
 }
 
 /// A signal handler may call it.
 pub fn set_program_blocks(blocks: bool) {
-    Block::current().program_blocks.store(blocks, Relaxed);
+    Block::current().os.program_blocks.store(blocks, Relaxed);
     held::set_refusing(blocks);
 }
 
 /// Whether, since the last call, a signal of ours alone has ended a wait that had unblocked it.
 pub fn woke_in_vain() -> bool {
-    Block::current().woke_in_vain.swap(false, Relaxed)
+    Block::current().os.woke_in_vain.swap(false, Relaxed)
 }
 
 /// The forms of `siginfo_t` that our signals take.
@@ -221,6 +222,7 @@ unsafe fn deliver_held(signal: c_int, context: &mut libc::ucontext_t) {
         // A tick can come with the signal that really ended the wait, whose handler then runs as we return.
         let another_is_due = sys::pending_signals() & !first_word(&context.uc_sigmask) != 0;
         Block::current()
+            .os
             .woke_in_vain
             .store(!another_is_due && (info.is_none() || !program_handles()), Relaxed);
     }

@@ -2,14 +2,8 @@
 
 use core::sync::atomic::AtomicU32;
 
-use super::arch;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Errno(pub i32);
-
-impl Errno {
-    pub const NO_SUCH_THREAD: Self = Self(libc::ESRCH);
-}
+use super::abi;
+use crate::Errno;
 
 /// # Safety
 ///
@@ -19,7 +13,7 @@ pub(crate) unsafe fn call<const N: usize>(number: libc::c_long, given: [usize; N
     let mut arguments = [0; 6];
     arguments.iter_mut().zip(given).for_each(|(argument, value)| *argument = value);
     // SAFETY: passed on to the caller.
-    match unsafe { arch::syscall(number, arguments) } {
+    match unsafe { abi::syscall(number, arguments) } {
         error @ -4095..0 => Err(Errno((error as i32).wrapping_neg())),
         value => Ok(value as usize),
     }

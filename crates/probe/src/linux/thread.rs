@@ -8,14 +8,17 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
 
-use super::arch::{self, PAGE};
-use super::mapping::Mapping;
+use tickscope_wire::event::ThreadKey;
+
 use super::memory::StackBounds;
-use super::sys::{self, Errno};
-use super::{TICK_NS, handler, heap, held, signal, sink, timer};
-use crate::context::Context;
-use crate::meter::{Clocks, Meter};
+use super::meter::{Clocks, Meter};
+use super::sys;
+use super::{GUARD_BYTES, TICK_NS, handler, held, signal, timer};
+use crate::Errno;
+use crate::block::Block;
+use crate::mapping::Mapping;
 use crate::seq_cell::SeqCell;
+use crate::sink;
 
 const CHUNK_RECORDS: usize = 256;
 /// Room for a million threads at once.
@@ -32,10 +35,8 @@ static FREE: AtomicU64 = AtomicU64::new(0);
 static SERIALS: AtomicU32 = AtomicU32::new(1);
 static SURVIVOR: AtomicU32 = AtomicU32::new(0);
 
-/// What each thread keeps in its own storage.
-#[repr(C)]
-pub(crate) struct Block {
-    pub heap: heap::OfThread,
+/// Its part of the thread's block.
+pub(crate) struct OfThread {
     record: AtomicPtr<Thread>,
     /// The program believes that this thread blocks our signal.
     pub program_blocks: AtomicBool,
@@ -43,18 +44,6 @@ pub(crate) struct Block {
     pub woke_in_vain: AtomicBool,
     /// For [`StackBounds`].
     pub stack: [AtomicU64; 3],
-    pub context: Context,
-}
-
-const _: () = assert!(size_of::<Block>() <= arch::THREAD_BLOCK_BYTES);
-
-impl Block {
-    /// The reference must not leave the thread.
-    #[inline(always)]
-    pub fn current<'a>() -> &'a Self {
-        // SAFETY: the block is aligned, large enough and valid as zeros, and lives as long as the thread.
-        unsafe { &*arch::thread_block().cast() }
-    }
 }
 
 /// State that only the thread's own handler uses. All zeros is valid.
@@ -119,16 +108,21 @@ impl Thread {
         let record = Self::pop_free().map_or_else(Self::make, Ok)?;
         record.serial.store(Self::next_serial(), Relaxed);
         if record.signal_stack.load(Relaxed) == 0
-            && let Ok(stack) = Mapping::private(const { SIGNAL_STACK_BYTES + PAGE as usize })
+            && let Ok(stack) = Mapping::private(const { SIGNAL_STACK_BYTES + GUARD_BYTES })
         {
             // SAFETY: the mapping is new.
             unsafe { stack.guard(0) };
-            record.signal_stack.store(stack.leak().wrapping_add(PAGE as usize) as usize, Relaxed);
+            record.signal_stack.store(stack.leak().wrapping_add(GUARD_BYTES) as usize, Relaxed);
         }
         Ok(record)
     }
 
-    pub(crate) fn next_serial() -> u32 {
+    /// For the calling thread, if it has none.
+    pub(crate) fn key_without_record() -> ThreadKey {
+        ThreadKey { tid: sys::tid(), serial: Self::next_serial() }
+    }
+
+    fn next_serial() -> u32 {
         SERIALS.fetch_add(1, Relaxed)
     }
 
@@ -192,7 +186,7 @@ impl Thread {
     #[inline]
     pub fn current() -> Option<&'static Self> {
         // SAFETY: the block holds null or a record, and records are never unmapped.
-        unsafe { Block::current().record.load(Relaxed).as_ref() }
+        unsafe { Block::current().os.record.load(Relaxed).as_ref() }
     }
 
     /// The record of the thread that forked this process, if it had one.
@@ -228,7 +222,7 @@ impl Thread {
         self.switches_known_to.store(0, Relaxed);
         self.programs_stack.iter().for_each(|word| word.store(0, Relaxed));
         compiler_fence(SeqCst);
-        Block::current().record.store(core::ptr::from_ref(self).cast_mut(), Relaxed);
+        Block::current().os.record.store(core::ptr::from_ref(self).cast_mut(), Relaxed);
     }
 
     pub fn signal_stack(&self) -> Option<libc::stack_t> {
@@ -251,7 +245,7 @@ impl Thread {
         record.disarm();
         record.tid.store(0, Relaxed);
         compiler_fence(SeqCst);
-        Block::current().record.store(core::ptr::null_mut(), Relaxed);
+        Block::current().os.record.store(core::ptr::null_mut(), Relaxed);
         compiler_fence(SeqCst);
         // SAFETY: the record is detached, so the handler no longer uses `own`.
         handler::announce_last_name(key, unsafe { &*record.own.get() });
@@ -284,13 +278,13 @@ impl Thread {
 
     /// Attaches the calling thread now, if this record names it and it has not yet had a tick.
     pub fn attach_early(&'static self) {
-        let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
         let tid = sys::tid();
-        if Self::current().is_none() && self.tid.load(Relaxed) == tid {
-            // SAFETY: only the thread that the record names uses it, and its signals are blocked.
-            unsafe { self.attach(tid == sys::pid(), 0) };
-        }
-        sys::change_mask(libc::SIG_SETMASK, mask);
+        super::with_signals_blocked(|| {
+            if Self::current().is_none() && self.tid.load(Relaxed) == tid {
+                // SAFETY: only the thread that the record names uses it, and its signals are blocked.
+                unsafe { self.attach(tid == sys::pid(), 0) };
+            }
+        });
     }
 
     /// Starts, or restarts, the thread's timer. With `from_birth`, all that the thread has run so far counts.
@@ -408,8 +402,8 @@ impl Thread {
     }
 
     #[inline]
-    pub fn key(&self) -> tickscope_wire::event::ThreadKey {
-        tickscope_wire::event::ThreadKey { tid: self.tid.load(Relaxed), serial: self.serial.load(Relaxed) }
+    pub fn key(&self) -> ThreadKey {
+        ThreadKey { tid: self.tid.load(Relaxed), serial: self.serial.load(Relaxed) }
     }
 }
 

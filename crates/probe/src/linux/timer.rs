@@ -1,7 +1,8 @@
 //! A thread's CPU clocks, and the timer that fires on each kernel tick that the thread is running.
 
-use super::sys::{self, Errno};
-use crate::meter::Clocks;
+use super::meter::Clocks;
+use super::sys;
+use crate::Errno;
 
 // The low bits of a CPU clock's id, from the kernel's `posix-timers_types.h`.
 const RAW_TOTAL: i32 = 0;

@@ -1,11 +1,15 @@
-//! What the probe needs to know about x86-64.
+//! What the probe needs to know about Linux on x86-64.
 
-use core::arch::{asm, global_asm, naked_asm};
+use core::arch::{asm, naked_asm};
 use core::ffi::c_void;
 
 use tickscope_unwind::Registers;
 
-pub const PAGE: u64 = 4096;
+/// The largest page.
+pub const GUARD_BYTES: usize = 4096;
+
+/// More than glibc's thread descriptor, which counts toward a stack's size and lies above the thread pointer.
+pub const ABOVE_THREAD_POINTER: u64 = 8192;
 
 /// A system call that leaves `errno` alone and that no other library can interpose.
 ///
@@ -25,32 +29,6 @@ pub unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> isize {
     result
 }
 
-/// The version keeps two copies of this crate in one program apart.
-macro_rules! block_symbol {
-    () => {
-        concat!(
-            "tickscope_thread_block_",
-            env!("CARGO_PKG_VERSION_MAJOR"),
-            "_",
-            env!("CARGO_PKG_VERSION_MINOR")
-        )
-    };
-}
-
-pub const THREAD_BLOCK_BYTES: usize = 192;
-
-// `thread_local!` in a shared library goes through `__tls_get_addr`, which can allocate.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".p2align 3",
-    concat!(".globl ", block_symbol!()),
-    concat!(".hidden ", block_symbol!()),
-    concat!(".type ", block_symbol!(), ",@object"),
-    concat!(block_symbol!(), ": .zero {bytes}"),
-    ".popsection",
-    bytes = const THREAD_BLOCK_BYTES,
-);
-
 /// The address of this thread's control block, which glibc puts at the top of the stacks that it makes.
 #[inline]
 pub fn thread_pointer() -> usize {
@@ -60,7 +38,7 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
-/// This thread's [`THREAD_BLOCK_BYTES`], zero at first.
+/// Zeros at first.
 #[inline]
 pub fn thread_block() -> *const c_void {
     let offset: usize;
@@ -112,38 +90,6 @@ pub fn registers(context: &libc::ucontext_t) -> Registers {
         REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP,
     ];
     Registers::all(dwarf_order.map(|index| register(context, index)))
-}
-
-/// By DWARF number.
-pub type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
-
-/// The registers of the function that this is inlined into, as far as a walk can need them.
-#[inline(always)]
-pub fn register_values_here() -> RegisterValues {
-    let mut values = RegisterValues::default();
-    // SAFETY: it writes only within `values`, at each register's DWARF number.
-    unsafe {
-        asm!("mov [rdi + 24], rbx", "mov [rdi + 48], rbp", "mov [rdi + 56], rsp", "mov [rdi + 96], r12",
-            "mov [rdi + 104], r13", "mov [rdi + 112], r14", "mov [rdi + 120], r15",
-            "lea rax, [rip]", "mov [rdi + 128], rax",
-            in("rdi") values.as_mut_ptr(), out("rax") _, options(nostack, preserves_flags));
-    }
-    values
-}
-
-#[inline]
-pub fn prefetch_for_writing<T>(place: &T) {
-    // SAFETY: it is only a hint, which every x86-64 processor takes or ignores.
-    unsafe { asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags)) };
-}
-
-/// An address in the frame of the function that this is inlined into.
-#[inline(always)]
-pub fn stack_position() -> u64 {
-    let sp: u64;
-    // SAFETY: it only reads a register. Without `nostack`, the compiler keeps it inside the prologue and epilogue.
-    unsafe { asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags)) };
-    sp
 }
 
 /// Whether the signal cut short a system call, or made the kernel step back to start it again.

@@ -1,5 +1,6 @@
 //! A function's code, instruction by instruction, with what was sampled at each.
 
+mod aarch64;
 mod listings;
 mod lookup;
 mod loops;
@@ -12,6 +13,7 @@ use std::ops::{AddAssign, Range, RangeInclusive};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::lookup::{Candidate, Lookup};
+use crate::machine_code::Architecture;
 use crate::model::{CodeKind, INTERPRETED, Metric, Profile, Region};
 use crate::recording::records::CodeInfo;
 use crate::symbols::inflate;
@@ -86,6 +88,7 @@ pub struct Instruction<'a> {
     /// The function that it calls or jumps to.
     pub target: Option<String>,
     pub flow: Flow,
+    pub is_call: bool,
     /// The version's own function, and then each one inlined there. Empty where that is not known.
     pub source: Vec<SourceLine<'a>>,
     pub counts: Counts,
@@ -257,10 +260,11 @@ impl<'a> Profile<'a> {
                 Some(inflate(&body.deflated, contents.symbols.get(&(body.module, body.start))?.length))
             }))
             .unwrap_or_default();
+        let architecture = Architecture::named(&contents.start.architecture);
         let missing = match () {
             _ if region.tier == INTERPRETED => Some(Missing::Interpreted),
             _ if bytes.is_empty() => Some(Missing::NoBytes),
-            _ => (contents.start.architecture != "x86_64").then_some(Missing::OtherArchitecture),
+            _ => architecture.is_none().then_some(Missing::OtherArchitecture),
         };
         let name_of = |address: u64| match (code, body) {
             (Some(code), _) => code
@@ -284,6 +288,9 @@ impl<'a> Profile<'a> {
                     ..Instruction::default()
                 })
                 .collect(),
+            None if architecture == Some(Architecture::Aarch64) => {
+                aarch64::disassemble(&bytes, addresses.start, &name_of)
+            }
             None => {
                 // A sample of time is at the start of an instruction, which gets the decoder past data in the code.
                 let leaves = sampled.iter().filter(|&(_, &(counts, site))| {
@@ -303,7 +310,7 @@ impl<'a> Profile<'a> {
                 .range((offset, 0)..(offset.saturating_add(instruction.bytes.len() as u64), 0))
                 .max_by_key(|(_, ticks)| **ticks);
             if let Some((&(_, callee), _)) = called.filter(|_| {
-                instruction.text.contains("call")
+                instruction.is_call
                     && (instruction.target.is_none() || code.is_some_and(|code| code.info.told_ns != 0))
             }) {
                 instruction.target = Some(self.functions[callee as usize].name.clone());

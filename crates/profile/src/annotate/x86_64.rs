@@ -64,6 +64,8 @@ pub(super) fn disassemble<'a>(
                     }
                     _ => None,
                 };
+                instruction.is_call =
+                    matches!(decoded.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
                 instruction.target = near.or(through).and_then(name_of);
                 decoded.len()
             }

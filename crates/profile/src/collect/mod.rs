@@ -85,6 +85,7 @@ pub fn start_record(time_ns: u64, kernel_tick_ns: u64, rate_hz: u32, depth: u32)
         kernel_tick_ns,
         depth: depth.into(),
         architecture: std::env::consts::ARCH.into(),
+        system: std::env::consts::OS.into(),
         tickscope_version: env!("CARGO_PKG_VERSION").into(),
         maker: crate::sources::this_maker(),
         ..Start::default()

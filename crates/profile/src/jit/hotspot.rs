@@ -2,7 +2,7 @@
 //! running, and the tier of compiled code. A sample can catch a frame half built, so any address may be garbage.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -81,7 +81,7 @@ impl HotSpot {
 impl Reader {
     fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
-        let read = self.memory.read_at(&mut bytes, address).ok()?;
+        let read = crate::files::read_at(&self.memory, &mut bytes, address).ok()?;
         bytes.truncate(read);
         Some(bytes)
     }

@@ -1,6 +1,5 @@
 //! What unmodified runtimes say about their code. Their files come torn, stale and wrong, and are read as they grow.
 
-pub mod calls;
 pub(crate) mod hotspot;
 pub(crate) mod java;
 mod jitdump;

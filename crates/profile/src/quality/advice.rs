@@ -179,6 +179,9 @@ impl Quality {
         let unsampled = self.unsampled_ns(contents);
         let grain = CLOCK_GRAIN_NS.saturating_add(start.period_ns.saturating_mul(4));
         let causes = match &*start.origin {
+            _ if start.system == "windows" => {
+                "The usual causes are brief threads, and work in bursts too short to be seen."
+            }
             "library" => {
                 "The usual causes are threads that block SIGURG, and brief ones that do not call `register_thread`."
             }

@@ -21,7 +21,7 @@ struct Cursor<'a>(&'a Store, u64);
 impl Read for Cursor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = match self.0 {
-            Store::File(file) => std::os::unix::fs::FileExt::read_at(file, buffer, self.1)?,
+            Store::File(file) => crate::files::read_at(file, buffer, self.1)?,
             Store::Bytes(bytes) => bytes.get(self.1 as usize..).unwrap_or_default().read(buffer)?,
         };
         self.1 += count as u64;

@@ -106,6 +106,8 @@ records! {
         event: String,
         /// A fingerprint of the machine's boot and the user, or zero.
         maker: u64,
+        /// `linux` or `windows`.
+        system: String,
     }
 
     /// The last record. Without it, the writer was killed.

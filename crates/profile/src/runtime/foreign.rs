@@ -10,7 +10,8 @@ use tickscope_wire::event::Frame;
 
 use super::{Catalog, Use};
 use crate::jit::hotspot::HotSpot;
-use crate::jit::{BUILTIN, calls, java};
+use crate::jit::{BUILTIN, java};
+use crate::machine_code::Architecture;
 use crate::model::INTERPRETED;
 use crate::recording::records::{CodeInfo, Definition, JavaCode};
 
@@ -199,13 +200,13 @@ impl Catalog {
         }
     }
 
-    /// The caller of a leaf that has no frame, if the word at the top of the stack is surely the way back to it.
+    /// The caller of a leaf that has no frame, if the word at the top of the stack, or in the link register, is surely the way back to it.
     fn hidden_caller(&self, leaf: Frame, top: u64, time_ns: u64) -> Option<u64> {
         let callee = self.code.find(leaf.address(), time_ns).filter(|callee| callee.info.tier == BUILTIN)?;
         let caller = self.code.find(top.checked_sub(1)?, time_ns)?;
         let is_dispatch = callee.info.name.starts_with("BytecodeHandler:")
             && (caller.info.tier == INTERPRETED || caller.info.name.contains("InterpreterEntryTrampoline"));
-        let is_direct = calls::direct_callee(&caller.info.bytes, caller.addresses.start, top)
+        let is_direct = Architecture::HOST.direct_callee(&caller.info.bytes, caller.addresses.start, top)
             == Some(callee.addresses.start);
         (is_dispatch || is_direct).then(|| Frame::new(top - 1, false).0)
     }

@@ -15,8 +15,8 @@ use tickscope_wire::event::{Frame, Tags};
 use self::code_map::CodeMap;
 pub use self::code_map::Placed;
 pub use self::foreign::{Date, Foreign, Teller};
-use crate::jit::calls::{Target, possible_targets};
 use crate::jit::hotspot::HotSpot;
+use crate::machine_code::{Architecture, Target};
 use crate::recording::Records;
 use crate::recording::records::{
     Definition, Forget, HotSpotLayout, JavaCode, JavaUnload, Move, OwnLogs, Record, Register, Retire,
@@ -197,7 +197,8 @@ impl Catalog {
                 )),
                 Target::Through(_) => None,
             };
-            possible_targets(&placed.info.bytes, placed.addresses.start)
+            Architecture::HOST
+                .possible_targets(&placed.info.bytes, placed.addresses.start)
                 .into_iter()
                 .filter_map(named)
                 .collect()

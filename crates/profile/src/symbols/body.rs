@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::file::ModuleFile;
 use super::table::FunctionTable;
 use super::{Answer, demangle};
-use crate::jit::calls::{Target, possible_targets};
+use crate::machine_code::{Architecture, Target};
 
 /// Anything longer is most likely a label that has no size.
 const MAX_BODY_BYTES: u64 = 1 << 20;
@@ -21,6 +21,7 @@ const MAX_DEFLATE_RATIO: u64 = 1032;
 /// What is worth keeping from one function of a module to the next.
 #[derive(Default)]
 pub(super) struct Bodies {
+    architecture: Option<Architecture>,
     /// The name of each target, if it has one.
     names: FxHashMap<Target, Option<String>>,
     /// Making one takes longer than deflating a function.
@@ -28,6 +29,10 @@ pub(super) struct Bodies {
 }
 
 impl Bodies {
+    pub fn new(architecture: Option<Architecture>) -> Self {
+        Self { architecture, ..Self::default() }
+    }
+
     pub fn read(
         &mut self,
         module: u32,
@@ -48,7 +53,12 @@ impl Bodies {
             });
             Some((address, name.clone()?))
         };
-        let targets = possible_targets(&bytes, addresses.start).into_iter().filter_map(named).collect();
+        let targets = self
+            .architecture
+            .into_iter()
+            .flat_map(|architecture| architecture.possible_targets(&bytes, addresses.start))
+            .filter_map(named)
+            .collect();
         let deflated = self.deflate(&bytes)?;
         Some(Answer::Body { module, start: addresses.start, deflated, targets })
     }

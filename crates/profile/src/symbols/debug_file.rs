@@ -1,13 +1,13 @@
 //! Finding the separate files that hold a module's debug information, in the places where gdb looks.
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+
+use std::path::PathBuf;
 
 use object::Object;
 
 use super::file::ModuleFile;
+use crate::files::path_from_bytes;
 use crate::text::hex;
 
 /// `None` also where the module has its own.
@@ -19,7 +19,7 @@ pub(super) fn find(module: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFil
         let build_id = elf.build_id().ok().flatten();
         build_id.and_then(|id| by_build_id(id, folders)).or_else(|| {
             let (name, checksum) = elf.gnu_debuglink().ok()??;
-            let (name, home) = (Path::new(OsStr::from_bytes(name)), folder_of(module)?);
+            let (name, home) = (&path_from_bytes(name), folder_of(module)?);
             let below =
                 |folder: &PathBuf| [folder.join(home.strip_prefix("/").unwrap_or(&home)), folder.clone()];
             let places =
@@ -36,7 +36,7 @@ pub(super) fn find(module: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFil
 pub(super) fn find_supplement(file: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFile> {
     file.with_elf(|elf| {
         let (path, build_id) = elf.gnu_debugaltlink().ok()??;
-        let by_path = folder_of(file).and_then(|home| ModuleFile::open(&home.join(OsStr::from_bytes(path))));
+        let by_path = folder_of(file).and_then(|home| ModuleFile::open(&home.join(path_from_bytes(path))));
         by_path.filter(|file| has_build_id(file, build_id)).or_else(|| by_build_id(build_id, folders))
     })
 }

@@ -11,7 +11,7 @@ pub(super) fn readable(symbol: &str) -> String {
         return readable(target) + "@plt";
     }
     if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
-        return symbol.to_owned();
+        return super::pe::demangle(symbol).unwrap_or_else(|| symbol.to_owned());
     }
     // Rust's older names are also valid C++ ones, and only their hash tells them apart.
     let rust = rustc_demangle::try_demangle(symbol).ok().map(|name| (format!("{name:#}"), name.to_string()));

@@ -2,11 +2,12 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use gimli::{EndianArcSlice, LittleEndian, SectionId};
 
 use super::file::ModuleFile;
-use super::{SourceLine, debug_file, demangle};
+use super::{Source, SourceLine, debug_file, demangle};
 
 type Bytes = EndianArcSlice<LittleEndian>;
 
@@ -20,7 +21,11 @@ const UNUSED: [SectionId; 6] = [
     SectionId::DebugTypes,
 ];
 
-pub(super) struct Dwarf(addr2line::Context<Bytes>);
+pub(super) struct Dwarf {
+    context: addr2line::Context<Bytes>,
+    /// What its addresses have beyond the module's own.
+    base: u64,
+}
 
 impl Dwarf {
     pub fn read(file: &ModuleFile, debug_folders: &[PathBuf]) -> Option<Self> {
@@ -30,20 +35,27 @@ impl Dwarf {
         {
             sections.set_sup(shared);
         }
-        addr2line::Context::from_dwarf(sections).ok().map(Self)
+        Self::new(sections, 0)
     }
 
-    /// Where the line changes.
-    pub fn row_starts(&self, addresses: &std::ops::Range<u64>) -> Vec<u64> {
-        let mut rows: Vec<_> =
-            self.0.find_location_range(addresses.start, addresses.end).into_iter().flatten().collect();
+    pub fn new(sections: gimli::Dwarf<Bytes>, base: u64) -> Option<Self> {
+        Some(Self { context: addr2line::Context::from_dwarf(sections).ok()?, base })
+    }
+}
+
+impl Source for Dwarf {
+    fn row_starts(&self, addresses: &std::ops::Range<u64>) -> Vec<u64> {
+        let [start, end] = [addresses.start, addresses.end].map(|address| address.wrapping_add(self.base));
+        let mut rows: Vec<_> = self.context.find_location_range(start, end).into_iter().flatten().collect();
         rows.dedup_by_key(|(_, _, location)| (location.file, location.line));
-        rows.into_iter().map(|(address, ..)| address.max(addresses.start)).collect()
+        rows.into_iter().map(|(address, ..)| address.max(start).wrapping_sub(self.base)).collect()
     }
 
-    /// Outermost first.
-    pub fn lines_at(&self, address: u64) -> Vec<SourceLine> {
-        let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else { return Vec::new() };
+    fn lines_at(&self, address: u64) -> Vec<SourceLine> {
+        let Ok(mut frames) = self.context.find_frames(address.wrapping_add(self.base)).skip_all_loads()
+        else {
+            return Vec::new();
+        };
         let mut lines = Vec::new();
         while let Ok(Some(frame)) = frames.next() {
             let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
@@ -60,11 +72,13 @@ impl Dwarf {
 }
 
 fn read_sections(file: &ModuleFile) -> Option<gimli::Dwarf<Bytes>> {
-    file.with_elf(|elf| {
-        let read = |id: SectionId| {
-            let section = if UNUSED.contains(&id) { None } else { file.section(elf, id.name()) };
-            Ok::<_, Infallible>(Bytes::new(section.map(|(_, bytes)| bytes).unwrap_or_default(), LittleEndian))
-        };
-        gimli::Dwarf::load(read).ok()
-    })
+    file.with_elf(|elf| load_sections(|name| Some(file.section(elf, name)?.1)))
+}
+
+pub(super) fn load_sections(read: impl Fn(&str) -> Option<Arc<[u8]>>) -> Option<gimli::Dwarf<Bytes>> {
+    let load = |id: SectionId| {
+        let section = if UNUSED.contains(&id) { None } else { read(id.name()) };
+        Ok::<_, Infallible>(Bytes::new(section.unwrap_or_default(), LittleEndian))
+    };
+    gimli::Dwarf::load(load).ok()
 }

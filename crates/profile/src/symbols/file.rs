@@ -1,13 +1,15 @@
-//! An ELF file that is read piece by piece.
+//! An executable or library that is read piece by piece.
 
-use std::fs::{File, Metadata, OpenOptions};
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::read::elf::ElfFile64;
 use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ReadCache};
+
+use crate::files::{self, Links};
 
 pub(super) type Elf<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<Cursor>>;
 
@@ -20,13 +22,13 @@ pub struct Stamp([u64; 5]);
 
 impl Stamp {
     fn of(metadata: &Metadata) -> Self {
-        Self([
-            metadata.dev(),
-            metadata.ino(),
-            metadata.len(),
-            metadata.mtime() as u64,
-            metadata.mtime_nsec() as u64,
-        ])
+        let modified = metadata
+            .modified()
+            .ok()
+            .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok())
+            .unwrap_or_default();
+        let [device, number] = files::facts(metadata).identity;
+        Self([device, number, metadata.len(), modified.as_secs(), modified.subsec_nanos().into()])
     }
 }
 
@@ -61,7 +63,7 @@ impl ModuleFile {
     pub(super) fn open(path: &Path) -> Option<Self> {
         // Opening a device can have effects, and opening a pipe can block.
         path.metadata().ok().filter(Metadata::is_file)?;
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+        let file = files::open_without_waiting(path, Links::Follow).ok()?;
         let metadata = file.metadata().ok()?;
         let stamp = Stamp::of(&metadata);
         let data = Some(Data::File(Arc::new(Held(Some(file), stamp))));
@@ -157,7 +159,9 @@ pub(super) struct Cursor {
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = match &self.data {
-            Data::File(held) => held.0.as_ref().map_or(Ok(0), |file| file.read_at(buffer, self.position))?,
+            Data::File(held) => {
+                held.0.as_ref().map_or(Ok(0), |file| files::read_at(file, buffer, self.position))?
+            }
             Data::Bytes(bytes) => bytes.get(self.position as usize..).unwrap_or_default().read(buffer)?,
         };
         self.position += count as u64;

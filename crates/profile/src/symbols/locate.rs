@@ -1,9 +1,7 @@
 //! Finding the file that a process loaded, and making sure that it is the same one.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+
 use std::path::{Path, PathBuf};
 
 use object::elf::{FileHeader64, PF_X, PT_LOAD};
@@ -14,13 +12,15 @@ use tickscope_wire::event::Load;
 use tickscope_wire::fingerprint;
 
 use super::file::ModuleFile;
+use super::pe;
+use crate::files;
 use crate::mappings::{Mapped, executable_mappings};
 
 const VDSO: &str = "linux-vdso.so.1";
 const DELETED: &[u8] = b" (deleted)";
 
-pub(crate) fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)))
+pub(crate) fn as_path(bytes: &[u8]) -> PathBuf {
+    files::path_from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes))
 }
 
 /// Files with a build id are kept open, up to this many, because processes mostly load the same ones.
@@ -46,7 +46,7 @@ impl Locator {
 }
 
 fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
-    let (path, process) = (as_path(&load.path), PathBuf::from(format!("/proc/{pid}")));
+    let (path, process) = (&*as_path(&load.path), PathBuf::from(format!("/proc/{pid}")));
     if path == Path::new(VDSO) {
         return verified(own_vdso()?, load);
     }
@@ -84,7 +84,7 @@ pub fn load_of_mapping(
     offset: u64,
     build_id: &[u8],
 ) -> (Load<Vec<u8>>, Option<ModuleFile>) {
-    let file = if path == b"[vdso]" { own_vdso() } else { ModuleFile::open(as_path(path)) };
+    let file = if path == b"[vdso]" { own_vdso() } else { ModuleFile::open(&as_path(path)) };
     let described = file.as_ref().and_then(|file| {
         file.with_elf(|elf| {
             let own_id = elf.build_id().ok()?.unwrap_or_default();
@@ -121,11 +121,14 @@ pub fn load_of_mapping(
 
 /// The path to put in the recording.
 pub fn shown_path(load: &Load<Vec<u8>>, file: Option<&ModuleFile>) -> String {
-    file.map_or(as_path(&load.path), |file| &file.path).to_string_lossy().into_owned()
+    file.map_or_else(|| as_path(&load.path), |file| file.path.clone()).to_string_lossy().into_owned()
 }
 
 /// Reads only the headers, because the collector waits for it.
 fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
+    if pe::fingerprint_of(&file).is_some_and(|headers| headers == load.headers) {
+        return Some(file);
+    }
     let data = ReadCache::new(file.cursor()?);
     let headers =
         FileHeader64::<LittleEndian>::parse(&data).ok()?.program_headers(LittleEndian, &data).ok()?;
@@ -149,6 +152,8 @@ fn own_vdso() -> Option<ModuleFile> {
     let Mapped { addresses, .. } =
         executable_mappings("self").into_iter().find(|mapped| mapped.path == Path::new("[vdso]"))?;
     let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, addresses.start).ok()?;
+    files::read_at(&File::open("/proc/self/mem").ok()?, &mut bytes, addresses.start)
+        .ok()
+        .filter(|&read| read == bytes.len())?;
     Some(ModuleFile::in_memory(Path::new(VDSO), bytes))
 }

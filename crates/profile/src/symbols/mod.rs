@@ -8,6 +8,9 @@ mod demangle;
 mod dwarf;
 mod file;
 mod locate;
+#[cfg_attr(windows, path = "pe/mod.rs")]
+#[cfg_attr(not(windows), path = "pe/absent.rs")]
+mod pe;
 mod plt;
 mod table;
 
@@ -15,6 +18,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
+use object::Object;
 use rustc_hash::FxHashMap;
 
 pub use self::body::{inflate, inflated_at_most};
@@ -23,6 +27,7 @@ pub(crate) use self::locate::as_path;
 pub use self::locate::{Locator, load_of_mapping, shown_path};
 use self::table::FunctionTable;
 use crate::collect::Request;
+use crate::machine_code::Architecture;
 
 /// Limits on memory and descriptors where a recording meets thousands of programs, as in a large build.
 const MAX_PARSED: usize = 128;
@@ -79,11 +84,32 @@ struct Module {
     answered: FxHashMap<u64, u32>,
 }
 
+/// Debug information.
+trait Source: Send {
+    /// Outermost first.
+    fn lines_at(&self, address: u64) -> Vec<SourceLine>;
+
+    /// Where the line changes.
+    fn row_starts(&self, addresses: &Range<u64>) -> Vec<u64>;
+}
+
 #[derive(Default)]
 struct Parsed {
     functions: FunctionTable,
-    dwarf: Option<dwarf::Dwarf>,
+    source: Option<Box<dyn Source>>,
     bodies: body::Bodies,
+}
+
+impl Parsed {
+    fn of_elf(file: &ModuleFile, debug_folders: &[PathBuf]) -> Self {
+        let debug_file = debug_file::find(file, debug_folders);
+        Self {
+            functions: FunctionTable::read(file, debug_file.as_ref()),
+            source: dwarf::Dwarf::read(debug_file.as_ref().unwrap_or(file), debug_folders)
+                .map(|dwarf| Box::new(dwarf) as _),
+            bodies: body::Bodies::new(file.with_elf(|elf| Architecture::of_elf(elf.architecture()))),
+        }
+    }
 }
 
 impl Symboliser {
@@ -154,22 +180,17 @@ impl Module {
         answer: &mut dyn FnMut(Answer),
     ) {
         let parsed = self.parsed.get_or_insert_with(|| {
-            let debug_file = debug_file::find(&self.file, debug_folders);
-            Parsed {
-                functions: FunctionTable::read(&self.file, debug_file.as_ref()),
-                dwarf: dwarf::Dwarf::read(debug_file.as_ref().unwrap_or(&self.file), debug_folders),
-                bodies: body::Bodies::default(),
-            }
+            pe::parse(&self.file, debug_folders).unwrap_or_else(|| Parsed::of_elf(&self.file, debug_folders))
         });
-        let mut lines = parsed.dwarf.as_ref().map(|dwarf| dwarf.lines_at(address)).unwrap_or_default();
-        let name_in_dwarf = lines.first_mut().map(|outermost| std::mem::take(&mut outermost.name));
+        let mut lines = parsed.source.as_ref().map(|source| source.lines_at(address)).unwrap_or_default();
+        let name_in_source = lines.first_mut().map(|outermost| std::mem::take(&mut outermost.name));
         if !lines.is_empty() {
             answer(Answer::Lines { module, address, lines });
         }
         let Some((addresses, symbol)) = parsed.functions.at(address, &self.file) else { return };
         let leaves = self.answered.entry(addresses.start).or_insert_with(|| {
             let name =
-                symbol.as_deref().map(demangle::readable).or(name_in_dwarf).filter(|name| !name.is_empty());
+                symbol.as_deref().map(demangle::readable).or(name_in_source).filter(|name| !name.is_empty());
             let name = name.unwrap_or_else(|| format!("{}+{:#x}", self.file.name(), addresses.start));
             let linkage_name = symbol.filter(|symbol| *symbol != name).unwrap_or_default();
             answer(Answer::Symbol { module, addresses: addresses.clone(), name, linkage_name });
@@ -178,13 +199,13 @@ impl Module {
                 .for_each(&mut *answer);
             0
         });
-        let Some(dwarf) = parsed.dwarf.as_ref().filter(|_| keep == Some(true)) else { return };
+        let Some(source) = parsed.source.as_ref().filter(|_| keep == Some(true)) else { return };
         *leaves += 1;
         if *leaves
             == if addresses.end - addresses.start <= SMALL_FUNCTION_BYTES { 1 } else { LEAVES_FOR_ALL_LINES }
         {
-            for address in dwarf.row_starts(&addresses).into_iter().take(MAX_ROWS) {
-                let mut lines = dwarf.lines_at(address);
+            for address in source.row_starts(&addresses).into_iter().take(MAX_ROWS) {
+                let mut lines = source.lines_at(address);
                 lines.first_mut().into_iter().for_each(|outermost| outermost.name.clear());
                 answer(Answer::Lines { module, address, lines });
             }

@@ -48,8 +48,55 @@ impl FunctionTable {
             });
         }
         table.add_dart_symbols(file);
-        table.entries.sort_unstable_by_key(|entry| (entry.start, !entry.sized, entry.rank, entry.name));
-        table.entries.dedup_by(|later, earlier| {
+        table.put_in_order();
+        table
+    }
+
+    /// For a file that is not ELF. Symbols have no sizes. `segments` are the addresses of each piece of code and where it is in
+    /// the file, and `imports` the words that the loader fills in.
+    #[cfg(windows)]
+    pub fn of_labels(
+        labels: Vec<(u64, String)>,
+        unwind_ranges: Vec<Range<u64>>,
+        segments: Vec<(Range<u64>, u64)>,
+        imports: Vec<(u64, String)>,
+    ) -> Self {
+        let (mut entries, mut strings) = (Vec::new(), Vec::new());
+        for (start, name) in labels {
+            let Some((segment, _)) = segments.iter().find(|(addresses, _)| addresses.contains(&start)) else {
+                continue;
+            };
+            let own = unwind_ranges
+                .binary_search_by_key(&start, |range| range.start)
+                .ok()
+                .map(|index| unwind_ranges[index].end);
+            let rank = (underscores(name.as_bytes()), false, name.len() as u16);
+            entries.push(Entry {
+                start,
+                end: own.unwrap_or(segment.end),
+                sized: own.is_some(),
+                rank,
+                name: (0, strings.len() as u32),
+            });
+            strings.extend(name.bytes().chain([0]));
+        }
+        let pointers =
+            Some(imports.into_iter().map(|(slot, name)| (slot, plt::Target::Named(name))).collect());
+        let mut table = Self {
+            entries,
+            strings: vec![strings.into()],
+            unwind_ranges: Some(unwind_ranges),
+            stubs: None,
+            pointers,
+            segments: Some(segments),
+        };
+        table.put_in_order();
+        table
+    }
+
+    fn put_in_order(&mut self) {
+        self.entries.sort_unstable_by_key(|entry| (entry.start, !entry.sized, entry.rank, entry.name));
+        self.entries.dedup_by(|later, earlier| {
             let is_inner_label = earlier.sized && !later.sized && later.start < earlier.end;
             if later.start == earlier.start || is_inner_label {
                 return true;
@@ -57,7 +104,6 @@ impl FunctionTable {
             earlier.end = earlier.end.min(later.start);
             false
         });
-        table
     }
 
     fn add_symbols<'a>(
@@ -83,12 +129,12 @@ impl FunctionTable {
             // `$x` and its kin mark kinds of bytes, not functions.
             let is_function =
                 section.sh_flags(LittleEndian).contains(SHF_EXECINSTR) && *name.first()? != b'$';
-            let underscores = name.iter().take(3).take_while(|&&byte| byte == b'_').count() as u8;
+
             (is_function && start < section_end).then_some(Entry {
                 start,
                 end: if size == 0 { section_end } else { start.saturating_add(size) },
                 sized: size > 0,
-                rank: (underscores, symbol.st_bind() == STB_LOCAL, name.len() as u16),
+                rank: (underscores(name), symbol.st_bind() == STB_LOCAL, name.len() as u16),
                 name: (self.strings.len() as u8, symbol.st_name(LittleEndian)),
             })
         });
@@ -217,6 +263,10 @@ impl FunctionTable {
         };
         Some((addresses, name.map(|name| format!("{}@plt", name.split('@').next().unwrap_or_default()))))
     }
+}
+
+fn underscores(name: &[u8]) -> u8 {
+    name.iter().take(3).take_while(|&&byte| byte == b'_').count() as u8
 }
 
 fn c_string(strings: &[u8], at: u32) -> &[u8] {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tickscope_live::{Host, Isolate, Program, Status};
 use tickscope_probe::heap::Quiet;
-use tickscope_probe::sys;
+use tickscope_probe::{host, sys};
 use tickscope_profile::collect::Unnamed;
 use tickscope_profile::symbols::Symboliser;
 
@@ -38,7 +38,7 @@ impl Host for SessionId {
 
 /// Like the collector's, this work is neither sampled nor counted as the program's.
 fn own_work(work: &mut dyn FnMut()) {
-    let (_quiet, cpu_ns) = (Quiet::begin(), || sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0));
+    let (_quiet, cpu_ns) = (Quiet::begin(), || host::own_cpu_ns().unwrap_or(0));
     {
         // A scan may have found the thread first.
         let engine = &mut *engine();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tickscope_collector::{Chore, Intake, Target};
 use tickscope_probe::host::{PerfOpener, Roster};
-use tickscope_probe::{Sink, Thread, link, signal, sys};
+use tickscope_probe::{Sink, link, signal, sys};
 use tickscope_wire::Settings;
 
 use super::Audience;
@@ -50,6 +50,8 @@ pub(super) struct Machine {
     intake: Intake,
     pub target: Target,
     next_scan_ns: u64,
+    /// For when a new thread is known of.
+    earliest_scan_ns: u64,
     sweeping: Chore,
 }
 
@@ -76,8 +78,15 @@ impl Machine {
         sink.activate();
         let mut intake = Intake::new(settings, demand.wall_clock, perf);
         let target = intake.new_target(sys::pid(), sys::pid(), Arc::clone(&CATALOG));
-        let mut machine =
-            Self { demand, sink, intake, target, next_scan_ns: 0, sweeping: Chore::every_ms(250) };
+        let mut machine = Self {
+            demand,
+            sink,
+            intake,
+            target,
+            next_scan_ns: 0,
+            earliest_scan_ns: 0,
+            sweeping: Chore::every_ms(250),
+        };
         if !demand.samples_time {
             return Ok(machine);
         }
@@ -101,20 +110,19 @@ impl Machine {
     pub fn add_this_thread(&mut self, roster: &mut Roster) {
         // A refusal is counted in the profile.
         let _ = roster.add_this_thread();
-        Thread::current()
+        roster
+            .thread(sys::tid())
             .into_iter()
-            .for_each(|thread| self.intake.watch(&mut self.target, thread.key(), thread.signal_value()));
+            .for_each(|(key, value)| self.intake.watch(&mut self.target, key, value));
     }
 
     fn scan(&mut self, roster: &mut Roster) -> Result<()> {
         let began = sys::now_ns();
-        let scanned =
-            roster.scan().map_err(|error| Error::refused("list the threads in /proc/self/task", error));
-        roster
-            .records()
-            .for_each(|thread| self.intake.watch(&mut self.target, thread.key(), thread.signal_value()));
+        let scanned = roster.scan().map_err(|error| Error::refused("list the threads", error));
+        roster.threads().for_each(|(key, value)| self.intake.watch(&mut self.target, key, value));
         // With thousands of threads, looking for more still takes no more than a fiftieth of a core.
-        self.next_scan_ns = began + (SCAN_EVERY.as_nanos() as u64).max(50 * (sys::now_ns() - began));
+        self.earliest_scan_ns = began + 50 * (sys::now_ns() - began);
+        self.next_scan_ns = self.earliest_scan_ns.max(began + SCAN_EVERY.as_nanos() as u64);
         scanned
     }
 
@@ -130,7 +138,7 @@ impl Machine {
 
     /// Does what is due, and returns how long to wait before the next look.
     pub fn look(&mut self, roster: &mut Roster, audience: &mut Audience) -> Duration {
-        if sys::now_ns() >= self.next_scan_ns {
+        if sys::now_ns() >= if roster.has_news() { self.earliest_scan_ns } else { self.next_scan_ns } {
             let _ = (self.demand.samples_time.then(super::claim_signal), self.scan(roster));
         }
         let ended = self.sweeping.is_due().then(|| self.target.sweep());

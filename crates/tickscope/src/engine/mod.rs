@@ -7,8 +7,8 @@ mod store;
 mod subscriber;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -173,7 +173,6 @@ impl Engine {
     }
 
     fn start_collector(&mut self) -> Result<()> {
-        PROGRAMS_MASK.store(sys::change_mask(libc::SIG_BLOCK, 0), Release);
         let collector = Helper::start(collect).map_err(|error| Error::refused("start a thread", error))?;
         self.roster.iter_mut().for_each(|roster| roster.ignore(collector.tid));
         self.collector = Some(collector);
@@ -209,9 +208,9 @@ fn collect() {
         };
         // Never zero, or others could not get the lock.
         let wait = wait.max(Duration::from_micros(10));
-        guard = shared().changed.wait_timeout(guard, wait).unwrap_or_else(PoisonError::into_inner).0;
+        guard = host::wait(&shared().changed, &shared().engine, guard, wait);
         if housekeeping.is_due() {
-            let cpu_ns = sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(last_cpu_ns);
+            let cpu_ns = host::own_cpu_ns().unwrap_or(last_cpu_ns);
             guard.collector_cpu_ns += cpu_ns - std::mem::replace(&mut last_cpu_ns, cpu_ns);
             // It can take the loader's lock, which must come before ours.
             drop(guard);
@@ -221,18 +220,9 @@ fn collect() {
         if exit_check.as_mut().is_some_and(Chore::is_due)
             && guard.roster.as_ref().is_some_and(Roster::only_ours_are_left)
         {
-            // It is what libc does as the last thread ends. Exit handlers may stop the session, and so join this thread.
-            exit_check = exit_check.filter(|_| Helper::start(exit_for_the_program).is_err());
+            exit_check = exit_check.filter(|_| host::exit_for_the_program().is_err());
         }
     }
-}
-
-/// The mask of the thread that started the collector.
-static PROGRAMS_MASK: AtomicU64 = AtomicU64::new(0);
-
-fn exit_for_the_program() {
-    sys::change_mask(libc::SIG_SETMASK, PROGRAMS_MASK.load(Acquire));
-    std::process::exit(0)
 }
 
 fn dismiss(collector: Option<Helper>) {
@@ -332,6 +322,9 @@ pub(crate) fn register_thread() {
 }
 
 pub(crate) fn add_isolate(id: IsolateId, name: &str) {
+    if !probe::IS_SUPPORTED {
+        return;
+    }
     let engine = &mut *engine();
     engine.isolates_made += 1;
     engine.isolates.insert(id, (engine.isolates_made, name.into()));
@@ -364,7 +357,7 @@ fn for_file_name(name: &str) -> String {
 }
 
 pub(crate) fn process_stem() -> String {
-    format!("{}-{}", for_file_name(&store::process_name()), sys::pid())
+    format!("{}-{}", for_file_name(&host::process_name()), sys::pid())
 }
 
 fn isolate_stem((number, name): &(u64, String)) -> String {

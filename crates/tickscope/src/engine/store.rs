@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use tickscope_probe::host::process_name;
 use tickscope_probe::sys;
 use tickscope_profile::collect::kept::{Event, Kept};
 use tickscope_profile::collect::{Fact, History, ProcessId, Recorder, Unnamed, Update};
@@ -10,11 +11,6 @@ use tickscope_profile::recording::records::Start;
 
 use tickscope_wire::Counter;
 use tickscope_wire::event::{Free, ThreadKey};
-
-pub(super) fn process_name() -> String {
-    let name = std::fs::read("/proc/self/comm").unwrap_or_default();
-    String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned()
-}
 
 pub(super) struct Log {
     recorder: Recorder<Vec<u8>>,
@@ -90,7 +86,7 @@ pub(crate) struct Pending(Stage);
 enum Stage {
     Encoded(Unnamed),
     Entries {
-        start: Start,
+        start: Box<Start>,
         modules: Vec<Fact>,
         entries: Vec<Entry>,
         counters: Vec<(Counter, u64)>,
@@ -113,7 +109,7 @@ impl Pending {
         let modules = history.modules_for(start).cloned().collect();
         let end_ns = if start.heap_since_ns == u64::MAX { start.time_ns } else { sys::now_ns() };
         Self(Stage::Entries {
-            start: Start { heap_since_ns: start.heap_since_ns.min(end_ns), ..start.clone() },
+            start: Box::new(Start { heap_since_ns: start.heap_since_ns.min(end_ns), ..start.clone() }),
             modules,
             entries,
             counters,
@@ -125,7 +121,7 @@ impl Pending {
         let (mut start, modules, entries, counters, end_ns) = match self.0 {
             Stage::Encoded(unnamed) => return unnamed,
             Stage::Entries { start, modules, entries, counters, end_ns } => {
-                (start, modules, entries, counters, end_ns)
+                (*start, modules, entries, counters, end_ns)
             }
         };
         // Once a window has turned over, the profile begins with its oldest entry.

@@ -139,7 +139,7 @@ impl Subscriber {
         let record = tickscope_profile::recording::records::Process {
             pid: sys::pid(),
             time_ns: self.start.time_ns,
-            name: super::store::process_name(),
+            name: tickscope_probe::host::process_name(),
         };
         feed.add_process(process, record, history.clone());
         let allocations = self.live.values().flat_map(|kept| kept.updates().last());

@@ -3,11 +3,13 @@
 use std::io;
 use std::ops::Range;
 
+use tickscope_profile::machine_code::Architecture;
+
 use super::log::{Out, name_with_tier, write_record};
 use super::ranges::Ranges;
 use super::{CodeEvent, CodeObserver};
 
-pub(super) const MACHINE: u16 = 62;
+pub(super) const MACHINE: u16 = Architecture::HOST.elf_machine();
 const SHARED_OBJECT: u16 = 3;
 const HEADER_BYTES: u64 = 64;
 const SECTION_NAMES: &[u8] = b"\0.text\0.symtab\0.strtab\0.shstrtab\0";

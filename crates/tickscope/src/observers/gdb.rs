@@ -40,6 +40,7 @@ std::arch::global_asm!(
     ".pushsection .text.__jit_debug_register_code,\"ax\",@progbits",
     ".weak __jit_debug_register_code",
     ".type __jit_debug_register_code,@function",
+    ".p2align 2",
     "__jit_debug_register_code: ret",
     ".size __jit_debug_register_code, . - __jit_debug_register_code",
     ".popsection",

@@ -1,16 +1,16 @@
 //! perf's jitdump.
 
-use std::fs::OpenOptions;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
+use tickscope_probe::host::Marker;
 use tickscope_probe::sys;
 use tickscope_profile::text::inert;
 
 use super::elf::MACHINE;
-use super::log::{Marker, Out, machine_code, name_with_tier, write_record};
+use super::log::{Out, machine_code, name_with_tier, write_record};
 use super::{CodeEvent, CodeObserver};
 
 const MAGIC: u32 = 0x4a69_5444;
@@ -70,13 +70,7 @@ impl Jitdump {
             &mut out,
             &[&halves(&[MAGIC, VERSION, 40, MACHINE.into(), 0, sys::pid()]), &words(&[sys::now_ns(), 0])],
         )?;
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
-        Ok(Self {
-            out,
-            _marker: file.ok().and_then(|file| Marker::map(&file)),
-            indexes: FxHashMap::default(),
-            loads: 0,
-        })
+        Ok(Self { out, _marker: Marker::of_file(path), indexes: FxHashMap::default(), loads: 0 })
     }
 }
 

@@ -1,17 +1,20 @@
 //! V8's low-level log. It has no times. Instead, before an address is used again, a marker goes both into the log
 //! and, as a mapping, into perf's recording.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::FromRawFd;
 
+use tickscope_probe::host::Marker;
+use tickscope_profile::machine_code::Architecture;
 use tickscope_profile::text::inert;
 
-use super::log::{Marker, Out, machine_code, write_record};
+use super::log::{Out, machine_code, write_record};
 use super::ranges::Ranges;
 use super::{CodeEvent, CodeObserver};
 
-const ARCHITECTURE: &[u8] = b"x64\0";
+const ARCHITECTURE: &[u8] = match Architecture::HOST {
+    Architecture::X86_64 => b"x64\0",
+    Architecture::Aarch64 => b"arm64\0",
+};
 
 pub(super) struct LowLevelLog {
     out: Out,
@@ -25,13 +28,7 @@ impl LowLevelLog {
 
     /// The tag of a marker, if one could be made.
     fn mark() -> &'static [u8] {
-        // SAFETY: the name is a C string, and the descriptor is new.
-        let file = unsafe {
-            Some(libc::memfd_create(c"__v8_gc__".as_ptr(), libc::MFD_CLOEXEC))
-                .filter(|&file| file >= 0)
-                .map(|file| File::from_raw_fd(file))
-        };
-        if file.and_then(|file| Marker::map(&file)).is_some() { b"G" } else { b"" }
+        if Marker::named(c"__v8_gc__").is_some() { b"G" } else { b"" }
     }
 }
 

@@ -1,13 +1,13 @@
 //! The observers that come with the library, and their files.
 
 use std::borrow::Cow;
-use std::fs::{File, OpenOptions};
+
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tickscope_probe::{checked_copy, sys};
+use tickscope_probe::{checked_copy, host, sys};
 use tickscope_profile::recording::records::OwnLogs;
 use tickscope_profile::text::inert;
 
@@ -73,7 +73,7 @@ impl CodeLog {
     fn usual_path(self) -> PathBuf {
         let (pid, folder) = (sys::pid(), environment::code_log_folder());
         match self {
-            Self::PerfMap => format!("/tmp/perf-{pid}.map").into(),
+            Self::PerfMap => host::perf_map_folder().join(format!("perf-{pid}.map")),
             Self::Jitdump => folder.join(format!("jit-{pid}.dump")),
             Self::LowLevel => folder.join(format!("code-{pid}.log.ll")),
             Self::ElfSymbols | Self::Gdb => folder.join(format!("code-{pid}.elf")),
@@ -81,11 +81,12 @@ impl CodeLog {
     }
 
     pub(super) fn open(self, path: Option<&Path>) -> Result<Box<dyn CodeObserver>> {
+        Error::unless_supported()?;
         let path = path.map_or_else(|| self.usual_path(), Path::to_owned);
         let out = || {
             let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner).clone();
             open.map_or_else(
-                || Ok(Box::new(create(&path, self == Self::PerfMap)?) as Out),
+                || Ok(Box::new(host::create_code_log(&path, self == Self::PerfMap)?) as Out),
                 |open| open(&path),
             )
         };
@@ -98,48 +99,25 @@ impl CodeLog {
             Self::Jitdump => out().and_then(|out| Jitdump::begin(out, &path)).map(|log| Box::new(log) as _),
             Self::LowLevel => out().and_then(LowLevelLog::begin).map(|log| Box::new(log) as _),
             Self::ElfSymbols => out().map(|out| Box::new(SymbolFile::new(out)) as _),
-            #[cfg(feature = "gdb")]
+            #[cfg(all(
+                feature = "gdb",
+                target_os = "linux",
+                any(target_arch = "x86_64", target_arch = "aarch64")
+            ))]
             Self::Gdb => Ok(Box::<super::gdb::Gdb>::default() as _),
-            #[cfg(not(feature = "gdb"))]
+            #[cfg(not(all(
+                feature = "gdb",
+                target_os = "linux",
+                any(target_arch = "x86_64", target_arch = "aarch64")
+            )))]
             Self::Gdb => {
-                return Err(Error::invalid(
-                    "telling gdb of code needs the feature `gdb` of the tickscope crate",
+                return Err(Error::unsupported(
+                    "telling gdb of code needs Linux, and the feature `gdb` of the tickscope crate",
                 ));
             }
         };
         opened.map_err(|error| Error::io(path.display(), &error))
     }
-}
-
-/// Whether a file was last written before this process began.
-fn is_stale(file: &File) -> Option<bool> {
-    let status = std::fs::read_to_string("/proc/self/stat").ok()?;
-    // Field 22, in hundredths of a second since the machine started. The name before it can hold spaces.
-    let began_ns = status.rsplit_once(") ")?.1.split(' ').nth(19)?.parse::<u64>().ok()? * 10_000_000;
-    let lived_ns = sys::clock_ns(libc::CLOCK_BOOTTIME).ok()?.saturating_sub(began_ns);
-    Some(file.metadata().ok()?.modified().ok()?.elapsed().ok()?.as_nanos() > lived_ns.into())
-}
-
-/// A perf map is shared with any other JIT in the process, so it is emptied only if it is an earlier process's.
-fn create(path: &Path, is_shared: bool) -> io::Result<File> {
-    let refused = || io::Error::other("it is a link or belongs to another user; remove it");
-    let opened = OpenOptions::new()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-        .open(path);
-    let file =
-        opened.map_err(|error| if error.raw_os_error() == Some(libc::ELOOP) { refused() } else { error })?;
-    let metadata = file.metadata()?;
-    // SAFETY: it has no arguments and cannot fail.
-    if !metadata.is_file() || metadata.nlink() != 1 || metadata.uid() != unsafe { libc::geteuid() } {
-        return Err(refused());
-    }
-    if !is_shared || is_stale(&file) == Some(true) {
-        file.set_len(0)?;
-    }
-    Ok(file)
 }
 
 pub(super) fn write_record(out: &mut Out, parts: &[&[u8]]) -> io::Result<()> {
@@ -166,32 +144,4 @@ pub(super) fn machine_code<'a>(code: CodeEvent<'a>) -> io::Result<Cow<'a, [u8]>>
         bytes.fill(0);
     }
     Ok(bytes.into())
-}
-
-/// Maps a file's first page as code, which makes perf record its name.
-pub(super) struct Marker(usize);
-
-impl Marker {
-    pub fn map(file: &File) -> Option<Self> {
-        use std::os::fd::AsRawFd;
-        // SAFETY: the kernel picks the address, and nothing reads the page.
-        let address = unsafe {
-            libc::mmap(
-                std::ptr::null_mut(),
-                1,
-                libc::PROT_READ | libc::PROT_EXEC,
-                libc::MAP_PRIVATE,
-                file.as_raw_fd(),
-                0,
-            )
-        };
-        (address != libc::MAP_FAILED).then(|| Self(address as usize))
-    }
-}
-
-impl Drop for Marker {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own.
-        unsafe { libc::munmap(self.0 as *mut _, 1) };
-    }
 }

@@ -1,7 +1,7 @@
 //! Telling others of generated code: perf, gdb, or the runtime's own listener.
 
 mod elf;
-#[cfg(feature = "gdb")]
+#[cfg(all(feature = "gdb", target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod gdb;
 mod jitdump;
 mod ll_log;
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::{fmt, io};
 
-use tickscope_probe::sys;
+use tickscope_probe::{host, sys};
 use tickscope_profile::recording::records::CodeInfo;
 use tickscope_profile::runtime::{Catalog, Placed};
 
@@ -216,8 +216,8 @@ impl Observer {
                 });
             }
         }
-        // SAFETY: the function does not unwind. In a library that is unloaded, it runs then.
-        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(finish_all) });
+        Error::unless_supported()?;
+        AT_EXIT.call_once(|| host::at_exit(finish_all));
         let number = NUMBERS.fetch_add(1, Relaxed);
         add(&mut entries(), Entry { number, observer, log }).map(|()| Self(Some(number)))
     }

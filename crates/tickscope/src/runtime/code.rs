@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tickscope_probe::{link, sys};
+use tickscope_probe::{IS_SUPPORTED, link, sys};
 use tickscope_profile::recording::records::{CodeInfo, Inlined, Move, Register, Retire};
 
 use super::registry;
@@ -92,6 +92,10 @@ impl Code {
     /// It fails if other code has been registered over this.
     pub fn move_to(&mut self, address: u64) -> Result<()> {
         let addresses = checked_range(address, self.addresses.end - self.addresses.start)?;
+        if !IS_SUPPORTED {
+            self.addresses = addresses;
+            return Ok(());
+        }
         let mut change = Change::begin();
         let notice = Move { id: self.id, time_ns: sys::now_ns(), from: self.addresses.start, to: address };
         if change.catalog().code_in(self.addresses.clone()).all(|placed| placed.id != self.id) {
@@ -115,7 +119,7 @@ impl Code {
 
 impl Drop for Code {
     fn drop(&mut self) {
-        if self.addresses.is_empty() {
+        if self.addresses.is_empty() || !IS_SUPPORTED {
             return;
         }
         let mut change = Change::begin();
@@ -190,6 +194,9 @@ impl CodeBuilder {
         })?;
 
         let (id, Self { address: start, length, info, frameless }) = (registry::next_id(), self);
+        if !IS_SUPPORTED {
+            return Ok(Code { id, addresses, frameless });
+        }
         let (mut change, is_code) = (Change::begin(), !info.is_heap);
         if is_code {
             mark_frameless(&addresses, &frameless);

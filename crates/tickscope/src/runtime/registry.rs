@@ -3,11 +3,14 @@
 use std::sync::{Arc, LazyLock, Mutex, TryLockError};
 
 use rustc_hash::FxHashMap;
-use tickscope_probe::{link, sys};
+use tickscope_probe::{IS_SUPPORTED, host, link, sys};
 use tickscope_profile::recording::records::{Definition, Forget, Record};
 use tickscope_profile::runtime::Catalog;
 
 use crate::locked::Locked;
+
+/// The id of every name, where there is no port. It is above those of the built-in states.
+const UNKEPT: u32 = 63;
 
 /// Ids of what lasts, by its definition with no id. It is locked only after the catalog.
 static LASTING: LazyLock<Arc<Mutex<FxHashMap<Definition, u32>>>> = LazyLock::new(Arc::default);
@@ -17,7 +20,7 @@ pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
     link::get();
     let (catalog, _) = (Arc::default(), LazyLock::force(&LASTING));
     // SAFETY: `in_child` is meant for just that.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    unsafe { host::in_forked_children(in_child) };
     catalog
 });
 
@@ -53,6 +56,9 @@ pub fn next_id() -> u64 {
 
 /// Names something for good. The same texts and line always get the same id.
 pub fn intern(texts: Vec<String>, line: u32) -> u32 {
+    if !IS_SUPPORTED {
+        return UNKEPT;
+    }
     let mut catalog = catalog();
     let mut lasting = LASTING.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
     *lasting.entry(Definition { texts, line, ..Definition::default() }).or_insert_with_key(|definition| {
@@ -68,8 +74,12 @@ pub struct Defined(pub Arc<Definition>);
 
 impl Defined {
     pub fn new(texts: Vec<String>) -> Self {
-        let (id, mut catalog) = (next_id(), catalog());
-        let definition = catalog.define(Definition { process: 0, id, texts, line: 0 });
+        let definition = Definition { process: 0, id: next_id(), texts, line: 0 };
+        if !IS_SUPPORTED {
+            return Self(Arc::new(definition));
+        }
+        let mut catalog = catalog();
+        let definition = catalog.define(definition);
         publish(&*definition);
         Self(definition)
     }
@@ -77,6 +87,9 @@ impl Defined {
 
 impl Drop for Defined {
     fn drop(&mut self) {
+        if !IS_SUPPORTED {
+            return;
+        }
         let mut catalog = catalog();
         let notice = Forget { id: self.0.id, time_ns: sys::now_ns() };
         publish(&notice);

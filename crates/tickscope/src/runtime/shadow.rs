@@ -1,5 +1,6 @@
 //! A ready-made stack of interpreter frames for each thread.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,7 +26,7 @@ const FIRST_CAPACITY: u32 = 256;
 /// ```
 #[derive(Debug)]
 pub struct ShadowStack {
-    /// From `malloc`, because another copy of this library may be the one to free it.
+    /// From the system's allocator, because another copy of this library may be the one to free it.
     frames: *mut InterpreterFrame,
     depth: u32,
     capacity: u32,
@@ -54,6 +55,10 @@ impl Drop for FrameGuard {
     fn drop(&mut self) {
         ShadowStack::truncate(self.0);
     }
+}
+
+fn layout(capacity: u32) -> Layout {
+    Layout::array::<InterpreterFrame>(capacity as usize).unwrap_or_else(|_| std::process::abort())
 }
 
 struct FreeAtExit;
@@ -159,12 +164,12 @@ impl ShadowStack {
     fn grow(context: &Context) {
         let (old, depth) = (context.shadow.load(Relaxed), context.shadow_depth.load(Relaxed));
         let capacity = depth.checked_mul(2).unwrap_or_else(|| std::process::abort()).max(FIRST_CAPACITY);
-        let bytes = capacity as usize * size_of::<InterpreterFrame>();
+        let old_capacity = context.shadow_capacity.load(Relaxed);
         // SAFETY: the new memory is larger than the old, which is freed only after the context has left it.
         unsafe {
-            let frames = libc::malloc(bytes).cast::<InterpreterFrame>();
+            let frames = System.alloc(layout(capacity)).cast::<InterpreterFrame>();
             if frames.is_null() {
-                std::alloc::handle_alloc_error(std::alloc::Layout::from_size_align_unchecked(bytes, 8));
+                std::alloc::handle_alloc_error(layout(capacity));
             }
             if depth > 0 {
                 frames.copy_from_nonoverlapping(old, depth as usize);
@@ -173,7 +178,7 @@ impl ShadowStack {
             context.shadow.store(frames, Relaxed);
             context.shadow_capacity.store(capacity, Relaxed);
             signal_fence();
-            libc::free(old.cast());
+            drop(Self { frames: old, depth, capacity: old_capacity });
         }
         free_at_exit();
     }
@@ -187,7 +192,9 @@ impl Default for ShadowStack {
 
 impl Drop for ShadowStack {
     fn drop(&mut self) {
-        // SAFETY: it is null or from `malloc`, and in no context.
-        unsafe { libc::free(self.frames.cast()) };
+        if !self.frames.is_null() {
+            // SAFETY: it was allocated with that layout, and is in no context.
+            unsafe { System.dealloc(self.frames.cast(), layout(self.capacity)) };
+        }
     }
 }

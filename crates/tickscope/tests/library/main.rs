@@ -2,6 +2,9 @@
 
 mod heap;
 mod on_demand;
+#[cfg_attr(windows, path = "windows.rs")]
+#[cfg_attr(not(windows), path = "linux.rs")]
+mod os;
 mod sessions;
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -39,26 +42,17 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: tickscope::Allocator<Counting> = tickscope::Allocator::new(Counting);
 
-/// Generated code that calls a closure. Its call is at offsets 4 and 5.
+/// Generated code that calls a closure.
 #[derive(Clone, Copy)]
 struct Caller(u64);
 
 impl Caller {
-    const BYTES: [u8; 8] = [0x55, 0x48, 0x89, 0xe5, 0xff, 0xd6, 0x5d, 0xc3];
-
     fn new() -> Self {
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the page is new, and is never unmapped.
-        unsafe {
-            let page = libc::mmap(std::ptr::null_mut(), 4096, protection, flags, -1, 0);
-            page.cast::<[u8; 8]>().write(Self::BYTES);
-            Self(page as u64)
-        }
+        Self(os::install(os::CALLER))
     }
 
     fn described(self, name: &str) -> CodeBuilder {
-        Code::builder(name, self.0, Self::BYTES.len())
+        Code::builder(name, self.0, os::CALLER.len())
     }
 
     #[inline(always)]

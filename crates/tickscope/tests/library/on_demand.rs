@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tickscope::*;
 
+use crate::os::CALL;
 use crate::{ALLOCATIONS, Caller, alone};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -17,7 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 fn outline(stack: &Stack<'_>) -> Vec<String> {
     let show = |symbol: Symbol| match symbol.kind {
         CodeKind::Native => {
-            symbol.name.rsplit("::").next().filter(|name| name.starts_with("in_")).map(str::to_owned)
+            // The newer mangling keeps a function's type arguments.
+symbol.name.split("::<").next()?.rsplit("::").next().filter(|name| name.starts_with("in_")).map(str::to_owned)
         }
         _ => Some(format!("{}:{}", symbol.name.split(' ').next().unwrap(), symbol.line)),
     };
@@ -63,10 +65,15 @@ fn this_threads_stack_begins_at_the_caller_less_those_skipped() {
 #[test]
 fn interpreted_generated_and_native_frames_come_in_true_order() {
     let caller = Caller::new();
-    let described = caller.described("compiled").source("demo.src", 20).line(0, 21).line(4, 41).line(6, 23);
+    let described = caller
+        .described("compiled")
+        .source("demo.src", 20)
+        .line(0, 21)
+        .line(CALL.start, 41)
+        .line(CALL.end, 23);
     let _code = described
-        .inlined(4..6, "deeper", "demo.src", 31)
-        .inlined(1..6, "inlined", "demo.src", 22)
+        .inlined(CALL, "deeper", "demo.src", 31)
+        .inlined(1..CALL.end, "inlined", "demo.src", 22)
         .register()
         .unwrap();
     let stack = in_interpreter("main", 3, || {
@@ -142,11 +149,19 @@ fn code_is_named_as_it_was_when_it_was_sampled() {
     let sample = |caller: Caller| {
         let mut buffer = [Frame::default(); 256];
         let stack = caller.call(|| Sampler::new().this_thread(0, &mut buffer));
-        (*stack.frames().iter().find(|frame| frame.address() == Some(caller.0 + 5)).unwrap(), stack.time())
+        (
+            *stack
+                .frames()
+                .iter()
+                .find(|frame| frame.address() == Some(caller.0 + u64::from(CALL.end) - 1))
+                .unwrap(),
+            stack.time(),
+        )
     };
     let mut samples = vec![sample(caller)];
     let _heap = CodeHeap::declare(caller.0, 4096).unwrap();
-    let _neighbour = Code::builder("neighbour", caller.0 + 8, 8).register().unwrap();
+    let _neighbour =
+        Code::builder("neighbour", caller.0 + crate::os::CALLER.len() as u64, 8).register().unwrap();
     let first = caller.described("first").register().unwrap();
     samples.push(sample(caller));
     let mut second = caller.described("second").register().unwrap();
@@ -231,20 +246,4 @@ fn a_failed_request_says_why() {
         failure(thread::spawn(ThreadId::current).join().unwrap(), PATIENCE),
         Some(ErrorKind::ThreadGone)
     );
-
-    // A thread that blocks every signal there is looks like one that is stuck in a handler.
-    for (mask, expected) in
-        [(1_u64 << (libc::SIGURG - 1), ErrorKind::SignalBlocked), (u64::MAX, ErrorKind::TimedOut)]
-    {
-        let ((sender, receiver), (finish, finished)) = (channel(), channel::<()>());
-        let blocker = thread::spawn(move || {
-            // SAFETY: the mask has the eight bytes that the kernel is told of.
-            unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &mask, 0, 8) };
-            sender.send(ThreadId::current()).unwrap();
-            finished.recv().ok()
-        });
-        assert_eq!(failure(receiver.recv().unwrap(), Duration::from_millis(30)), Some(expected));
-        drop(finish);
-        blocker.join().unwrap();
-    }
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tickscope::*;
-use tickscope_testkit::{Folded, Scratch, assert_near, burn, needs_perf};
+use tickscope_testkit::{Folded, assert_near, burn};
 
 use crate::{Caller, alone};
 
@@ -49,9 +49,9 @@ fn threads_from_before_and_after_the_start_are_found() {
         let session = Session::start().unwrap();
         started.wait();
         let truths = [earlier.unwrap(), scope.spawn(|| second(1000))].map(|thread| thread.join().unwrap());
-        let (scratch, profile) = (Scratch::empty(), session.stop().unwrap());
-        profile.save(scratch.path("saved.tks")).unwrap();
-        let stacks = folded(&Profile::open(scratch.path("saved.tks")).unwrap());
+        let (scratch, profile) = (tempfile::tempdir().unwrap(), session.stop().unwrap());
+        profile.save(scratch.path().join("saved.tks")).unwrap();
+        let stacks = folded(&Profile::open(scratch.path().join("saved.tks")).unwrap());
         assert_near("first", stacks.through(&["first", "burn"]), truths[0], 0.1);
         assert_near("second", stacks.through(&["second", "burn"]), truths[1], 0.1);
         assert_eq!(stacks.through(&["third"]) + stacks.through(&["[incomplete]"]), 0);
@@ -78,8 +78,9 @@ fn a_pause_leaves_out_exactly_its_time() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn overlapping_sessions_each_have_their_own_time_rate_and_depth() {
-    let (Some(()), _alone) = (needs_perf(), alone()) else { return };
+    let (Some(()), _alone) = (tickscope_testkit::needs_perf(), alone()) else { return };
     let slow = Options::new().rate(200).start().unwrap();
     let before = first(400);
     let fast = Options::new().rate(5000).depth(4).start().unwrap();

@@ -3,8 +3,9 @@
 use gimli::{CfaRule, Register, RegisterRule};
 
 use super::{FP, SP};
+use crate::Memory;
+use crate::eh_frame::Found;
 use crate::rule::{Kind, Rule};
-use crate::tables::Found;
 
 pub(crate) fn condense(found: &Found<'_, '_>) -> Rule {
     match found.row.register(found.return_address) {
@@ -13,8 +14,8 @@ pub(crate) fn condense(found: &Found<'_, '_>) -> Rule {
         Some(_) => return Rule::COMPLEX,
     }
     let fp_below_cfa = match found.row.register(Register(FP)) {
-        None | Some(RegisterRule::SameValue) => 0,
-        Some(RegisterRule::Offset(offset)) if offset < 0 => offset.wrapping_neg(),
+        None | Some(RegisterRule::SameValue) => None,
+        Some(RegisterRule::Offset(offset)) if offset < 0 => Some(offset.wrapping_neg()),
         Some(_) => return Rule::COMPLEX,
     };
     match (found.row.cfa(), found.row.register(Register(SP))) {
@@ -31,9 +32,19 @@ pub(crate) fn condense(found: &Found<'_, '_>) -> Rule {
 /// The return address is at the top of the stack.
 pub(crate) const NO_FRAME: Rule = Rule::above_sp(1);
 
-/// The rule for an interrupted instruction of generated code, from the eight bytes at it.
-/// The frame pointer is still the caller's at a function's edges.
-pub(crate) fn generated_leaf(code: u64) -> Rule {
+/// The rule for an interrupted instruction of generated code.
+#[inline]
+pub(crate) fn generated_leaf(pc: u64, memory: &mut impl Memory) -> Rule {
+    memory.read_code(pc).map_or(Rule::GUESS, at_edge)
+}
+
+/// The same for a module's code that no table covers.
+pub(crate) fn leaf_without_table(pc: u64, memory: &mut impl Memory) -> Rule {
+    memory.read_code(pc).map_or(Rule::GUESS, in_stub)
+}
+
+/// From the eight bytes at the instruction. The frame pointer is still the caller's at a function's edges.
+fn at_edge(code: u64) -> Rule {
     match code.to_le_bytes() {
         // ret; ret n; rep ret
         [0xc3 | 0xc2, ..] | [0xf3, 0xc3, ..] => NO_FRAME,
@@ -53,8 +64,8 @@ pub(crate) fn generated_leaf(code: u64) -> Rule {
     }
 }
 
-/// The same for a module's code that no table covers. Some linkers write none for PLT stubs.
-pub(crate) fn leaf_without_table(code: u64) -> Rule {
+/// Some linkers write no tables for PLT stubs.
+fn in_stub(code: u64) -> Rule {
     match code.to_le_bytes() {
         // endbr64
         [0xf3, 0x0f, 0x1e, 0xfa, ..] => NO_FRAME,
@@ -64,6 +75,6 @@ pub(crate) fn leaf_without_table(code: u64) -> Rule {
         [0x41, 0xbb, _, _, _, _, 0xff, 0x25] => NO_FRAME,
         // test rax, rax; jl; jz; ret: glibc's clone, whose table ends before the system call
         [0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3] => NO_FRAME,
-        _ => generated_leaf(code),
+        _ => at_edge(code),
     }
 }

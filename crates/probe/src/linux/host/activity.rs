@@ -1,9 +1,11 @@
-//! Telling from outside whether a thread is asleep, and whether it has woken since.
+//! Telling from outside whether a thread is asleep and whether it has woken since, and asking it for a sample.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+
+use tickscope_wire::event::ThreadKey;
 
 use super::super::sys;
 use super::kept::Kept;
@@ -59,7 +61,8 @@ impl Drop for ProcFile {
 }
 
 impl Activity {
-    pub fn new(pid: u32, tid: u32) -> Self {
+    /// `tid` is in our namespace.
+    pub fn new(pid: u32, tid: u32, _: ThreadKey) -> Self {
         Self {
             pid,
             tid,
@@ -67,6 +70,15 @@ impl Activity {
             state: ProcFile::default(),
             schedule: ProcFile::default(),
         }
+    }
+
+    /// Asks for a sample, by a signal that carries `value`. Returns false if the thread is gone.
+    pub fn interrupt(&mut self, signal: i32, value: u64) -> bool {
+        sys::send_signal(self.pid, self.tid, signal, value) != Err(crate::Errno(libc::ESRCH))
+    }
+
+    pub fn blocks(&self, signal: i32) -> bool {
+        sys::is_blocked_on(self.tid, signal)
     }
 
     /// Whether it is running or ready to run.

@@ -4,8 +4,34 @@
 
 use std::ffi::c_void;
 use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use super::super::sys;
+
+/// The mask of the program's thread that last started a helper.
+static PROGRAMS_MASK: AtomicU64 = AtomicU64::new(0);
+
+/// What libc does as the last thread ends. Exit handlers may join the caller, so it happens on a new thread.
+pub fn exit_for_the_program() -> io::Result<()> {
+    fn exit() {
+        sys::change_mask(libc::SIG_SETMASK, PROGRAMS_MASK.load(Acquire));
+        std::process::exit(0)
+    }
+    Helper::spawn(exit).map(drop)
+}
+
+/// Lets go of the lock until the time is up, or perhaps until `changed` is notified.
+pub fn wait<'a, T>(
+    changed: &Condvar,
+    _: &'a Mutex<T>,
+    guard: MutexGuard<'a, T>,
+    time: Duration,
+) -> MutexGuard<'a, T> {
+    changed.wait_timeout(guard, time).unwrap_or_else(PoisonError::into_inner).0
+}
 
 /// Threads that `start` makes have every signal blocked.
 pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
@@ -24,6 +50,11 @@ pub struct Helper {
 impl Helper {
     /// It has every signal blocked, so that it never takes the program's. `run` must use no thread-local that has a destructor.
     pub fn start(run: fn()) -> io::Result<Self> {
+        PROGRAMS_MASK.store(sys::change_mask(libc::SIG_BLOCK, 0), Release);
+        Self::spawn(run)
+    }
+
+    fn spawn(run: fn()) -> io::Result<Self> {
         extern "C" fn begin(run: *mut c_void) -> *mut c_void {
             // SAFETY: the name is a C string, and the argument is the function from below.
             let run = unsafe {

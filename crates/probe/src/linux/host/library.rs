@@ -15,7 +15,7 @@ pub fn prepare_once() {
     PREPARED.call_once(|| {
         prepare();
         // SAFETY: `in_child` does only what a signal handler may.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        unsafe { in_forked_children(in_child) };
     });
 }
 
@@ -39,4 +39,39 @@ fn stay_loaded() {
             libc::dlerror();
         }
     }
+}
+
+/// # Safety
+///
+/// `run` is fit to be called in a child that has just been forked.
+pub unsafe fn in_forked_children(run: unsafe extern "C" fn()) {
+    // SAFETY: passed on to the caller.
+    unsafe { libc::pthread_atfork(None, None, Some(run)) };
+}
+
+/// In a library that is unloaded, it runs then.
+pub fn at_exit(run: extern "C" fn()) {
+    // SAFETY: the function is a safe one, and cannot unwind.
+    unsafe { libc::atexit(run) };
+}
+
+/// Whether the process has rights that its caller lacks, as a setuid program does.
+pub fn is_privileged() -> bool {
+    // SAFETY: `getauxval` has no requirements.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+pub fn process_name() -> String {
+    let name = std::fs::read("/proc/self/comm").unwrap_or_default();
+    String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned()
+}
+
+/// Has an `extern "C" fn()` called as the program or library is loaded.
+#[macro_export]
+macro_rules! at_load {
+    ($function:expr) => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static AT_LOAD: extern "C" fn() = $function;
+    };
 }

@@ -8,8 +8,8 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use tickscope_wire::{Arena, Geometry, Hello, Invitation};
 
 use super::super::connect::{Attachment, peer_pid, socket_address};
-use super::super::mapping::Mapping;
 use super::check;
+use crate::mapping::Mapping;
 
 /// Connections that have said nothing yet. Past this, the oldest is dropped: anyone can connect.
 const MAX_SILENT: usize = 256;

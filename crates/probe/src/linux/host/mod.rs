@@ -3,6 +3,7 @@
 #![allow(clippy::arithmetic_side_effects)]
 
 mod activity;
+mod code_log;
 mod helper;
 mod kept;
 mod library;
@@ -15,16 +16,18 @@ mod unforked;
 use std::io;
 
 pub use activity::{Activity, Mark};
-pub use helper::{Helper, without_signals};
-pub use library::{claim_signal, prepare_once};
+pub use code_log::{Marker, create_code_log, perf_map_folder};
+pub use helper::{Helper, exit_for_the_program, wait, without_signals};
+pub use library::{at_exit, claim_signal, in_forked_children, is_privileged, prepare_once, process_name};
 pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf::PerfOpener;
 pub use perf_pool::PerfPool;
 pub use roster::Roster;
 pub use unforked::Unforked;
 
-use super::sys::{self, Errno};
+use super::sys;
 use super::timer;
+use crate::Errno;
 
 impl From<Errno> for io::Error {
     fn from(Errno(code): Errno) -> Self {
@@ -38,8 +41,13 @@ pub fn process_cpu_ns(pid: u32) -> Option<u64> {
 }
 
 /// The CPU time of a thread of this process.
-pub fn thread_cpu_ns(tid: u32) -> Option<u64> {
+fn thread_cpu_ns(tid: u32) -> Option<u64> {
     timer::read_clocks(tid).ok().map(|clocks| clocks.exact)
+}
+
+/// That of the calling thread.
+pub fn own_cpu_ns() -> Option<u64> {
+    sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).ok()
 }
 
 /// Asks that the calling thread's sleeps end on time, and not up to 50 µs late.

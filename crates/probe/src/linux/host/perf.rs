@@ -6,11 +6,12 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-use super::super::arch::PAGE;
-use super::super::mapping::Mapping;
-use super::super::sys::{self, Errno};
+use super::super::sys;
 use super::check;
 use super::kept::Kept;
+use crate::Errno;
+use crate::mapping::Mapping;
+use crate::memory::PAGE;
 
 const TYPE_SOFTWARE: u32 = 1;
 const TASK_CLOCK: u64 = 1;

@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 
 use tickscope_wire::Counter;
+use tickscope_wire::event::ThreadKey;
 
-use super::super::{Thread, count, sys};
+use super::super::{Thread, sys};
+use crate::count;
 
 /// Holds a record for each thread that it has seen, for as long as that thread lives: the thread
 /// may have the record's signal stack even after sampling has stopped.
@@ -74,8 +76,19 @@ impl Roster {
         Ok(())
     }
 
-    pub fn records(&self) -> impl Iterator<Item = &'static Thread> {
-        self.threads.iter().filter(|(tid, _)| !self.ignored.contains(tid)).map(|(_, entry)| entry.record)
+    /// Each thread, with what the interrupter's signals to it have to carry.
+    pub fn threads(&self) -> impl Iterator<Item = (ThreadKey, u64)> {
+        self.threads.keys().filter_map(|&tid| self.thread(tid))
+    }
+
+    pub fn thread(&self, tid: u32) -> Option<(ThreadKey, u64)> {
+        let entry = self.threads.get(&tid).filter(|_| !self.ignored.contains(&tid))?;
+        Some((entry.record.key(), entry.record.signal_value()))
+    }
+
+    /// Whether a scan is known to be needed. Nothing here tells of a new thread.
+    pub fn has_news(&self) -> bool {
+        false
     }
 
     /// Arms the threads that have appeared, and lets go of those that have ended.
@@ -119,6 +132,7 @@ impl Roster {
 }
 
 fn list_threads() -> io::Result<HashSet<u32>> {
-    let entries = std::fs::read_dir("/proc/self/task")?;
+    let entries = std::fs::read_dir("/proc/self/task")
+        .map_err(|error| io::Error::new(error.kind(), format!("/proc/self/task: {error}")))?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
 }

@@ -1,6 +1,7 @@
 //! Descriptors that a forked child must not keep, such as a server's socket, which would hold on to its port.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::net::TcpListener;
+use std::os::fd::AsRawFd;
 use std::sync::Once;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -31,10 +32,10 @@ unsafe extern "C" fn in_child() {
 pub struct Unforked(Option<&'static AtomicU64>);
 
 impl Unforked {
-    pub fn new(socket: BorrowedFd<'_>) -> Self {
+    pub fn new(socket: &TcpListener) -> Self {
         static WATCHING: Once = Once::new();
         // SAFETY: `in_child` makes only calls that are safe after a fork.
-        WATCHING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        WATCHING.call_once(|| unsafe { super::in_forked_children(in_child) });
         Self(entry(socket.as_raw_fd()).and_then(|entry| {
             SLOTS.iter().find(|slot| slot.compare_exchange(0, entry, SeqCst, SeqCst).is_ok())
         }))

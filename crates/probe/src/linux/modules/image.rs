@@ -1,11 +1,11 @@
 //! What a loaded executable or library says about itself in its program headers.
 
-use tickscope_unwind::{Segment, Tables};
+use tickscope_unwind::{EhTables, Segment};
 use tickscope_wire::event::MAX_BUILD_ID;
 use tickscope_wire::fingerprint;
 
-use super::super::arch::PAGE;
 use super::super::memory::checked_copy;
+use crate::memory::PAGE;
 
 /// Linkers write about a dozen.
 const MAX_HEADERS: usize = 64;
@@ -128,7 +128,7 @@ impl Image {
 
         let index = of_type(libc::PT_GNU_EH_FRAME).find_map(readable).unwrap_or_default();
         let frames = (index.1 >= 16).then(|| reader.array::<16>(index.0)).flatten();
-        let frames = frames.and_then(|head| Tables::frames_address(index.0, head));
+        let frames = frames.and_then(|head| EhTables::frames_address(index.0, head));
         let mut notes = of_type(libc::PT_NOTE).filter_map(|note| Some((readable(note)?, note.p_align)));
         Some(Self {
             start: loaded_with(libc::PF_X).map(|code| code.start).min()?,
@@ -159,14 +159,14 @@ impl Image {
     ///
     /// The module stays loaded for `'a`.
     #[inline]
-    pub unsafe fn tables<'a>(&self) -> Option<Tables<'a>> {
+    pub unsafe fn tables<'a>(&self) -> Option<EhTables<'a>> {
         let segment = |(address, length): Span| {
             // SAFETY: the span lies in a readable segment, in which unwind tables are not written after loading.
             let bytes =
                 (length > 0).then(|| unsafe { core::slice::from_raw_parts(address as _, length as _) });
             Some(Segment { address, bytes: bytes? })
         };
-        segment(self.index).zip(segment(self.frames)).map(|(index, frames)| Tables { index, frames })
+        segment(self.index).zip(segment(self.frames)).map(|(index, frames)| EhTables { index, frames })
     }
 }
 

@@ -11,7 +11,7 @@ mod table;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use tickscope_unwind::{Module, Modules, RuleCache, Tables, Trust};
+use tickscope_unwind::{EhTables, Module, Modules, RuleCache, Trust};
 use tickscope_wire::event::{Load, MAX_BUILD_ID, MAX_PATH, Unload};
 use tickscope_wire::fingerprint;
 use tickscope_wire::ring::{Ring, Writer};
@@ -21,9 +21,10 @@ pub use self::library::{Library, exported};
 use self::loader::Located;
 pub use self::loader::refresh_list;
 use self::table::Known;
-use super::arch::PAGE;
-use super::mapping::Mapping;
-use super::{sink, sys};
+use super::sys;
+use crate::mapping::Mapping;
+use crate::memory::PAGE;
+use crate::sink;
 
 const ELF_HEADER_BYTES: u64 = size_of::<libc::Elf64_Ehdr>() as u64;
 
@@ -155,7 +156,7 @@ pub(crate) struct Finder<'a> {
     valid_ns: Option<u64>,
     guessing: bool,
     /// Stacks pass back and forth between a few libraries.
-    recent: [Option<(Module, Option<Tables<'a>>)>; 3],
+    recent: [Option<(Module, Option<EhTables<'a>>)>; 3],
 }
 
 impl<'a> Finder<'a> {
@@ -311,13 +312,15 @@ impl Finder<'_> {
     }
 }
 
-impl<'a> Modules<'a> for Finder<'a> {
+impl<'a> Modules for Finder<'a> {
+    type Tables = EhTables<'a>;
+
     #[inline]
     fn find(&mut self, address: u64, trust: Trust) -> Option<Module> {
         self.permanent(address).or_else(|| self.library(address, trust))
     }
 
-    fn tables(&self, module: &Module) -> Option<Tables<'a>> {
+    fn tables(&self, module: &Module) -> Option<EhTables<'a>> {
         match table::permanent(module.cache_id) {
             // SAFETY: the module is never unloaded.
             Some(known) => unsafe { known.image.tables() },

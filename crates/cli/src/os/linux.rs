@@ -1,0 +1,66 @@
+//! What the commands that read recordings need of Linux.
+
+#[path = "heap.rs"]
+mod heap;
+
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+pub fn prepare() {
+    heap::grow_in_strides();
+}
+
+/// It is for the calling thread alone.
+pub fn lower_priority() {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::nice(5) };
+}
+
+/// A long run has many threads that read symbols, and glibc would keep each one's memory in its own arena.
+pub fn trim_heap() {
+    // SAFETY: it only gives free memory back.
+    unsafe { libc::malloc_trim(0) };
+}
+
+pub fn takes_colour() -> bool {
+    true
+}
+
+/// The program that opens an address, if there is a desktop.
+pub fn opener() -> Option<OsString> {
+    ["DISPLAY", "WAYLAND_DISPLAY"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .any(|value| !value.is_empty())
+        .then(|| "xdg-open".into())
+}
+
+/// In a group of its own, so that Ctrl-C leaves it running.
+pub fn browser(program: &OsStr) -> Command {
+    let mut command = Command::new(program);
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    command
+}
+
+/// Waits for Ctrl-C.
+pub struct Stop(libc::sigset_t);
+
+impl Stop {
+    /// The server's threads have every signal blocked already.
+    pub fn catch() -> Self {
+        // SAFETY: zeros are an empty signal set, and every pointer is to a local or null.
+        unsafe {
+            let mut signals = std::mem::zeroed();
+            [libc::SIGINT, libc::SIGTERM]
+                .into_iter()
+                .for_each(|signal| _ = libc::sigaddset(&mut signals, signal));
+            libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+            Self(signals)
+        }
+    }
+
+    pub fn wait(&self) {
+        // SAFETY: the set has been filled in, and the number goes to a temporary.
+        unsafe { libc::sigwait(&self.0, &mut 0) };
+    }
+}

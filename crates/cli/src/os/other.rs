@@ -1,0 +1,45 @@
+//! What the commands that read recordings need of any other system.
+
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+pub fn prepare() {}
+
+pub fn lower_priority() {}
+
+pub fn trim_heap() {}
+
+/// Windows' older console has to be asked.
+pub fn takes_colour() -> bool {
+    anstyle_query::windows::enable_ansi_colors().unwrap_or(true)
+}
+
+/// The program that opens an address.
+pub fn opener() -> Option<OsString> {
+    match std::env::consts::OS {
+        "windows" => Some("rundll32".into()),
+        "macos" => Some("open".into()),
+        _ => std::env::var_os("DISPLAY").map(|_| "xdg-open".into()),
+    }
+}
+
+pub fn browser(program: &OsStr) -> Command {
+    let mut command = Command::new(program);
+    command.args((program == "rundll32").then_some("url.dll,FileProtocolHandler"));
+    command
+}
+
+/// Waits for Ctrl-C, which ends the process.
+pub struct Stop;
+
+impl Stop {
+    pub fn catch() -> Self {
+        Self
+    }
+
+    pub fn wait(&self) {
+        loop {
+            std::thread::park();
+        }
+    }
+}

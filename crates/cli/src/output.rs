@@ -1,0 +1,88 @@
+//! Creating the recording without losing what was at its path.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read};
+
+use std::path::{Path, PathBuf};
+
+use tickscope_profile::files::{create_private, facts, make_private};
+use tickscope_profile::recording::MAGIC;
+
+use crate::terminal::say;
+
+pub fn is_recording(path: &Path) -> bool {
+    let mut magic = [0; MAGIC.len()];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == MAGIC
+}
+
+/// Dropping it puts everything back as it was, for when the program could not be started.
+#[derive(Default)]
+pub struct Output {
+    created: Option<PathBuf>,
+    /// Where the earlier file waits, and where it was.
+    set_aside: Option<(PathBuf, PathBuf)>,
+}
+
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+impl Output {
+    pub fn create(path: &Path) -> io::Result<(Self, File)> {
+        if path == Path::new("-") {
+            return Err(io::Error::other("standard output belongs to the program"));
+        }
+        let (mut output, mut path) = (Self::default(), path.to_owned());
+        match path.metadata() {
+            Ok(earlier) if !earlier.is_file() || earlier.len() == 0 => {
+                let file = OpenOptions::new().write(true).open(&path)?;
+                if earlier.is_file() {
+                    let _ = make_private(&file);
+                }
+                return Ok((output, file));
+            }
+            Ok(earlier) if facts(&earlier).is_program && !is_recording(&path) => {
+                return Err(io::Error::other("it is a program"));
+            }
+            Ok(_) => {
+                path = path.canonicalize()?;
+                let old = with_suffix(&path, ".old");
+                if old.metadata().is_ok_and(|old| !old.is_file() || old.len() > 0) && !is_recording(&old) {
+                    return Err(io::Error::other(format!(
+                        "{} is not a recording, and would be replaced",
+                        old.display()
+                    )));
+                }
+                let aside = with_suffix(&old, &format!(".{}", std::process::id()));
+                fs::rename(&path, &aside)?;
+                output.set_aside = Some((aside, path.clone()));
+            }
+            Err(_) => {}
+        }
+        let file = create_private(&path)?;
+        output.created = Some(path);
+        Ok((output, file))
+    }
+
+    pub fn keep(mut self) {
+        self.created = None;
+        let Some((aside, path)) = self.set_aside.take() else { return };
+        let old = with_suffix(&path, ".old");
+        if fs::rename(&aside, &old).is_err() {
+            say(&format!("the earlier file is kept as {}", aside.display()));
+        } else if !is_recording(&old) {
+            say(&format!("{} was not a recording; it is kept as {}", path.display(), old.display()));
+        }
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.created.iter().for_each(|path| _ = fs::remove_file(path));
+        self.set_aside.iter().for_each(|(aside, path)| _ = fs::rename(aside, path));
+    }
+}

@@ -1,0 +1,57 @@
+//! Mapping memory.
+
+use super::{GUARD_BYTES, sys};
+use crate::Errno;
+use crate::mapping::Mapping;
+
+fn new(length: usize, flags: i32, descriptor: usize) -> Result<usize, Errno> {
+    let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+    // SAFETY: the kernel picks the address, so nothing is overwritten.
+    unsafe { sys::call(libc::SYS_mmap, [0, length, protection, flags as usize, descriptor, 0]) }
+}
+
+fn advise(address: usize, length: usize, advice: i32) -> bool {
+    // SAFETY: none of the advice given in this file changes what this process sees.
+    unsafe { sys::call(libc::SYS_madvise, [address, length, advice as usize]) }.is_ok()
+}
+
+pub(crate) fn map(length: usize) -> Result<usize, Errno> {
+    let address = new(length, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, usize::MAX)?;
+    // One touched byte must not make two megabytes resident.
+    advise(address, length, libc::MADV_NOHUGEPAGE);
+    Ok(address)
+}
+
+impl Mapping {
+    /// The file must keep at least `length` bytes, or a later access faults.
+    pub(super) fn shared(descriptor: usize, length: usize) -> Result<Self, Errno> {
+        // SAFETY: it has just been made.
+        new(length, libc::MAP_SHARED, descriptor).map(|address| unsafe { Self::adopt(address, length) })
+    }
+}
+
+pub(crate) fn keep_from_children(address: usize, length: usize) {
+    advise(address, length, libc::MADV_DONTFORK);
+    advise(address, length, libc::MADV_DONTDUMP);
+}
+
+/// The kernel rounds the length up to a page.
+pub(crate) fn wipe_in_children(page: usize) {
+    let _ = advise(page, 1, libc::MADV_WIPEONFORK) && advise(page, 1, libc::MADV_DOFORK);
+}
+
+/// # Safety
+///
+/// That of [`Mapping::guard`].
+pub(crate) unsafe fn guard(address: usize) {
+    // SAFETY: passed on to the caller.
+    let _ = unsafe { sys::call(libc::SYS_mprotect, [address, GUARD_BYTES, libc::PROT_NONE as usize]) };
+}
+
+/// # Safety
+///
+/// The mapping is the caller's, and nothing refers to it.
+pub(crate) unsafe fn unmap(address: usize, length: usize) {
+    // SAFETY: passed on to the caller.
+    let _ = unsafe { sys::call(libc::SYS_munmap, [address, length]) };
+}

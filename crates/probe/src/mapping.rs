@@ -1,0 +1,72 @@
+//! Memory straight from the kernel: the probe never uses the program's allocator.
+
+use core::sync::atomic::AtomicU64;
+
+use crate::Errno;
+use crate::os::pages;
+
+pub(crate) struct Mapping {
+    address: usize,
+    length: usize,
+}
+
+impl Mapping {
+    /// # Safety
+    ///
+    /// It is a new, writable mapping of that length, which [`pages::unmap`] can remove.
+    pub unsafe fn adopt(address: usize, length: usize) -> Self {
+        Self { address, length }
+    }
+
+    /// Zeros, which cost nothing until they are touched.
+    pub fn private(length: usize) -> Result<Self, Errno> {
+        // SAFETY: it has just been made.
+        pages::map(length).map(|address| unsafe { Self::adopt(address, length) })
+    }
+
+    /// Keeps the memory out of children and core dumps.
+    pub fn not_inherited(self) -> Self {
+        pages::keep_from_children(self.address, self.length);
+        self
+    }
+
+    /// Lets children have the first page after all, as zeros, if the kernel can do that.
+    pub fn first_page_wiped_in_children(self) -> Self {
+        pages::wipe_in_children(self.address);
+        self
+    }
+
+    /// Makes the `GUARD_BYTES` at `offset` fault, so that a stack above them cannot overflow unseen.
+    ///
+    /// # Safety
+    ///
+    /// They lie in this mapping, at a multiple of their size, and nothing refers to them.
+    pub unsafe fn guard(&self, offset: usize) {
+        // SAFETY: passed on to the caller.
+        unsafe { pages::guard(self.address.wrapping_add(offset)) };
+    }
+
+    #[inline]
+    pub fn at(&self, offset: usize) -> *mut u8 {
+        self.address.wrapping_add(offset) as *mut u8
+    }
+
+    /// For mappings that are only ever used through this method.
+    #[inline]
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the memory is aligned and lives as long as `self`, and atomics may change at any time.
+        unsafe { core::slice::from_raw_parts(self.at(0).cast(), self.length / 8) }
+    }
+
+    /// Keeps the memory for the life of the process.
+    pub fn leak(self) -> *mut u8 {
+        core::mem::ManuallyDrop::new(self).at(0)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the mapping, and everything borrowed from it is gone.
+        unsafe { pages::unmap(self.address, self.length) };
+    }
+}

@@ -1,0 +1,87 @@
+//! What a runtime writes to the rings from ordinary code.
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use tickscope_wire::event::{self, MAX_NOTICE_PART, NoticePart, Switch};
+use tickscope_wire::ring::Writer;
+use tickscope_wire::{Arena, Counter};
+
+use crate::os::{Thread, sys};
+use crate::patience::Patience;
+use crate::sink::NoLane;
+use crate::{arch, sink};
+
+static PUBLISHING: AtomicBool = AtomicBool::new(false);
+static PATIENCE: Patience = Patience::new();
+
+/// # Safety
+///
+/// `bytes` points to `length` readable bytes.
+pub(crate) unsafe extern "C" fn publish(bytes: *const u8, length: usize) {
+    // SAFETY: passed on to the caller.
+    let parts = unsafe { core::slice::from_raw_parts(bytes, length) }.chunks(MAX_NOTICE_PART);
+    while PUBLISHING.swap(true, Acquire) {
+        sys::nap();
+    }
+    let send = |arena: Arena<'_>, writer: &mut Writer| {
+        let last = parts.len().wrapping_sub(1);
+        let mut parts = parts.enumerate().map(|(index, bytes)| NoticePart {
+            is_first: index == 0,
+            is_last: index == last,
+            bytes,
+        });
+        if parts.try_for_each(|part| write_patiently(&part, arena, writer)).is_none() {
+            arena.count(Counter::LostNotices, 1);
+        }
+    };
+    // SAFETY: `PUBLISHING` is ours.
+    unsafe { sink::with_notice_writer(send) };
+    PUBLISHING.store(false, Release);
+}
+
+fn write_patiently(part: &NoticePart<&[u8]>, arena: Arena<'_>, writer: &mut Writer) -> Option<()> {
+    let ring = arena.notices()?;
+    let write = || {
+        if arena.is_closed() { Err(NoLane::Stopped) } else { part.write(writer, ring).ok_or(NoLane::Full) }
+    };
+    PATIENCE.retry(write).ok()?;
+    // A small notice can fit where a large one did not.
+    if writer.has_room(ring, (ring.capacity() / 2) as usize) {
+        PATIENCE.renew();
+    }
+    Some(())
+}
+
+#[inline]
+pub(crate) extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
+    if !sink::is_sampling() {
+        return true;
+    }
+    let Some(thread) = Thread::current() else { return false };
+    let switch = Switch { thread: thread.key(), time_ns: sys::now_ns(), isolate, entered };
+    let written = sink::with_spare_room(thread.home_lane(), 4, |lane| {
+        if thread.switches_known_to.load(Relaxed) != lane.sink_serial {
+            let introduction = event::Thread {
+                key: switch.thread,
+                time_ns: switch.time_ns,
+                name: sys::thread_name(),
+                wants_timer: true,
+            };
+            introduction.write(&mut lane.state.writer, lane.ring);
+            thread.switches_known_to.store(lane.sink_serial, Relaxed);
+        }
+        // The collector has read these lines, and the next lock would wait for them to come back.
+        lane.state.writer.ahead(lane.ring, 32).into_iter().for_each(arch::prefetch_for_writing);
+        switch.write(&mut lane.state.writer, lane.ring)
+    });
+    if written.is_err() {
+        sink::count(Counter::LostIsolateEvents, 1);
+    }
+    true
+}
+
+pub(crate) fn forget_parent() {
+    PUBLISHING.store(false, Relaxed);
+    PATIENCE.renew();
+}

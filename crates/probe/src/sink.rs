@@ -1,0 +1,393 @@
+//! Where samples go: an arena, and private working memory for each of its lanes.
+//!
+//! # Protocol
+//!
+//! Lanes belong to no thread. A writer tries their locks in turn and takes the first that is free
+//! and has room; it never waits. With the lock come the ring's writing end, two frame buffers and a
+//! stack, so the handler needs almost nothing of the interrupted thread's.
+//!
+//! The locks are static and a writer loads `CURRENT` only while it holds one. So once a sink is no longer
+//! current and each lock has been seen free, nobody is using it.
+
+use core::cell::UnsafeCell;
+
+use core::mem::MaybeUninit;
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
+
+use tickscope_unwind::Trail;
+use tickscope_wire::ring::{Ring, Writer};
+use tickscope_wire::{Arena, Counter, Geometry, Settings};
+
+use crate::Errno;
+use crate::mapping::Mapping;
+use crate::memory::{PAGE, PageBuffer};
+use crate::os::{self, GUARD_BYTES, STACK_BYTES, sys};
+
+/// A lane's state shares a page with the top of its stack.
+const STATE_AT: usize = GUARD_BYTES + STACK_BYTES;
+const PAGE_BUFFER_AT: usize = STATE_AT + 1024;
+const TRAIL_AT: usize = PAGE_BUFFER_AT + PAGE as usize;
+const FRAMES_AT: usize = TRAIL_AT + size_of::<Trail>();
+
+/// Samples take at most one part in this many of a thread's time.
+pub(crate) const MAX_SHARE: u64 = 4;
+
+const RETIRE_PATIENCE_NS: u64 = 2_000_000_000;
+
+#[repr(align(64))]
+struct Lock(AtomicBool);
+
+static LOCKS: [Lock; Settings::MAX_LANES as usize] =
+    [const { Lock(AtomicBool::new(false)) }; Settings::MAX_LANES as usize];
+static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
+/// How many are using the sink without a lane.
+static COUNTING: AtomicU32 = AtomicU32::new(0);
+static SERIALS: AtomicU32 = AtomicU32::new(0);
+// Copies of the current settings, for use without a lock.
+static LANES: AtomicU32 = AtomicU32::new(0);
+static PERIOD_NS: AtomicU64 = AtomicU64::new(0);
+static PERF_FD: AtomicI32 = AtomicI32::new(-1);
+static INTERRUPTER: AtomicBool = AtomicBool::new(false);
+static ISOLATES_ONLY: AtomicBool = AtomicBool::new(false);
+
+/// Lies in the first page of `work`, and the lanes follow.
+struct Shared {
+    arena: Mapping,
+    work: Mapping,
+    settings: Settings,
+    geometry: Geometry,
+    lane_bytes: usize,
+    serial: u32,
+    notice_writer: UnsafeCell<Writer>,
+}
+
+/// All zeros is valid.
+pub(crate) struct LaneState {
+    pub writer: Writer,
+    prepared: bool,
+    /// Which frame buffer holds the last sample, and how deep that was.
+    pub last_in_second: bool,
+    pub last_depth: usize,
+    pub samples: u32,
+}
+
+const _: () = assert!(size_of::<LaneState>() <= PAGE_BUFFER_AT - STATE_AT);
+
+/// Sole use of one lane.
+pub(crate) struct Lane<'a> {
+    pub arena: Arena<'a>,
+    pub ring: Ring<'a>,
+    pub sink_serial: u32,
+    pub state: &'a mut LaneState,
+
+    pub page: &'a mut MaybeUninit<PageBuffer>,
+    pub trail: &'a mut Trail,
+    pub frames: [&'a mut [u64]; 2],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NoLane {
+    /// There is no sink, or nobody reads it any more.
+    Stopped,
+    Full,
+    Busy,
+}
+
+/// How much of a lane a writer may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Room {
+    Any,
+    /// The first half, in the first half of the lanes. The rest is kept for samples of time, which cannot wait.
+    Spare,
+}
+
+/// Owns a sink. Dropping it waits for the handlers that are using it.
+pub struct Sink(*mut Shared);
+
+// SAFETY: `Shared` is not changed after it is made, and lanes are guarded by their locks.
+unsafe impl Send for Sink {}
+
+impl Sink {
+    /// A sink for a collector in this process.
+    pub fn private(settings: Settings) -> Result<Self, Errno> {
+        Self::new(settings, Mapping::private(settings.geometry().bytes())?)
+    }
+
+    pub(crate) fn new(settings: Settings, arena: Mapping) -> Result<Self, Errno> {
+        let lane_bytes = (settings.depth as usize).saturating_mul(16).saturating_add(FRAMES_AT);
+        let lane_bytes = lane_bytes.next_multiple_of(GUARD_BYTES);
+        let work =
+            Mapping::private(lane_bytes.saturating_mul(settings.lanes as usize).saturating_add(GUARD_BYTES))?;
+        let place = work.at(0).cast::<Shared>();
+        let shared = Shared {
+            arena: arena.not_inherited(),
+            work: work.not_inherited().first_page_wiped_in_children(),
+            settings,
+            geometry: settings.geometry(),
+            lane_bytes,
+            serial: SERIALS.fetch_add(1, Relaxed).wrapping_add(1),
+            notice_writer: UnsafeCell::default(),
+        };
+        // SAFETY: the page is new, aligned and larger than `Shared`.
+        unsafe { place.write(shared) };
+        Ok(Self(place))
+    }
+
+    fn shared(&self) -> &Shared {
+        // SAFETY: it lives until this value is dropped.
+        unsafe { &*self.0 }
+    }
+
+    pub fn arena(&self) -> Arena<'_> {
+        self.shared().arena()
+    }
+
+    /// Sends samples here from now on, in place of any other sink. Threads keep the period that they were armed with.
+    pub fn activate(&self) {
+        let settings = self.shared().settings;
+        LANES.store(settings.lanes, Relaxed);
+        PERIOD_NS.store(if settings.samples_time { settings.period_ns } else { 0 }, Relaxed);
+        ISOLATES_ONLY.store(settings.isolates_only, Relaxed);
+        PERF_FD.store(settings.perf_fd, Relaxed);
+        INTERRUPTER.store(settings.interrupter, Relaxed);
+        CURRENT.store(self.0, SeqCst);
+    }
+
+    /// Returns true when nothing more will be written here. Not for signal handlers.
+    ///
+    /// It gives up on a lane whose holder a debugger has stopped, or a signal handler has jumped out of.
+    pub fn retire(&self) -> bool {
+        let _ = CURRENT.compare_exchange(self.0, null_mut(), SeqCst, SeqCst);
+        let deadline = sys::now_ns().saturating_add(RETIRE_PATIENCE_NS);
+        let wait_until = |is_free: &dyn Fn() -> bool| {
+            while !is_free() {
+                if sys::now_ns() > deadline {
+                    return false;
+                }
+                sys::nap();
+            }
+            true
+        };
+        LOCKS.iter().all(|Lock(held)| wait_until(&|| !held.load(SeqCst)))
+            && wait_until(&|| COUNTING.load(SeqCst) == 0)
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        if self.retire() {
+            // SAFETY: nobody is using it, and it is moved out before its own page is unmapped.
+            drop(unsafe { self.0.read() });
+        }
+    }
+}
+
+/// A forked child can get here before its fork handler has run, or with none run at all. It finds zeros.
+///
+/// # Safety
+///
+/// The caller holds a lane's lock, or has raised `COUNTING`, for as long as it uses the sink.
+#[inline]
+unsafe fn current<'a>() -> Option<&'a Shared> {
+    // SAFETY: a sink outlives such a hold, and zeros are a valid `Shared`.
+    unsafe { CURRENT.load(SeqCst).as_ref() }.filter(|sink| sink.serial != 0)
+}
+
+impl Shared {
+    #[inline]
+    fn arena(&self) -> Arena<'_> {
+        Arena::new(self.arena.words(), self.geometry)
+    }
+
+    /// Returns the lane and the top of its stack, if it has room for a sample.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the lock of lane `index` for as long as it uses them.
+    #[inline]
+    unsafe fn lane(&self, index: usize, room: Room) -> Result<(Lane<'_>, *mut u8), NoLane> {
+        let arena = self.arena();
+        if arena.is_closed() {
+            return Err(NoLane::Stopped);
+        }
+        let ring = arena.ring(index).ok_or(NoLane::Busy)?;
+        let offset = index.wrapping_mul(self.lane_bytes).wrapping_add(GUARD_BYTES);
+        let (base, depth) = (self.work.at(offset), self.settings.depth as usize);
+        // SAFETY: these are separate, aligned parts of the lane's memory, valid as zeros, and ours by the lock.
+        let (state, page, trail, frames) = unsafe {
+            let frames = base.add(FRAMES_AT).cast::<u64>();
+            (
+                &mut *base.add(STATE_AT).cast::<LaneState>(),
+                &mut *base.add(PAGE_BUFFER_AT).cast(),
+                &mut *base.add(TRAIL_AT).cast(),
+                [frames, frames.add(depth)].map(|start| core::slice::from_raw_parts_mut(start, depth)),
+            )
+        };
+        if !core::mem::replace(&mut state.prepared, true) {
+            // SAFETY: the lane's first page is only there to be its stack's guard.
+            unsafe { self.work.guard(offset) };
+            arena.mark_lane_used(index);
+        }
+        let kept = if room == Room::Spare { self.geometry.lane_words / 2 } else { 0 };
+        if !state.writer.has_room(ring, self.settings.sample_words().max(kept)) {
+            return Err(NoLane::Full);
+        }
+        Ok((
+            Lane { arena, ring, sink_serial: self.serial, state, page, trail, frames },
+            base.wrapping_add(STATE_AT),
+        ))
+    }
+}
+
+/// Runs `work` in a lane, on that lane's stack, trying lane `first` first.
+///
+/// # Safety
+///
+/// All signals are blocked: a handler of the program's must not run on our stack, nor jump out with the lock held.
+#[inline]
+pub(crate) unsafe fn with_lane(
+    first: u32,
+    room: Room,
+    mut work: impl FnMut(&mut Lane<'_>),
+) -> Result<(), NoLane> {
+    try_lanes(first, usize::MAX, room, |lane, stack_top| {
+        // SAFETY: the stack is the lane's, and so ours alone.
+        unsafe { os::run_on_stack(stack_top, &mut || work(lane)) };
+        Some(())
+    })
+}
+
+#[inline]
+fn try_lanes(
+    first: u32,
+    most: usize,
+    room: Room,
+    mut work: impl FnMut(&mut Lane<'_>, *mut u8) -> Option<()>,
+) -> Result<(), NoLane> {
+    let all = LANES.load(Relaxed) as usize;
+    let lanes = if room == Room::Spare { all.div_ceil(2) } else { all };
+    let first = if (first as usize) < lanes { first as usize } else { 0 };
+    let mut outcome = Err(if lanes == 0 { NoLane::Stopped } else { NoLane::Busy });
+    for index in (first..lanes).chain(0..first).take(most) {
+        let Some(Lock(held)) = LOCKS.get(index).filter(|lock| !lock.0.swap(true, SeqCst)) else { continue };
+        // SAFETY: a sink that is current while we hold a lock outlives that hold.
+        let lane = unsafe { current().ok_or(NoLane::Stopped).and_then(|sink| sink.lane(index, room)) };
+        let result = lane.and_then(|(mut lane, stack_top)| work(&mut lane, stack_top).ok_or(NoLane::Full));
+        held.store(false, Release);
+        match result {
+            Err(NoLane::Full) => outcome = result,
+            Err(NoLane::Busy) => {}
+            Ok(()) | Err(NoLane::Stopped) => return result,
+        }
+    }
+    outcome
+}
+
+/// Runs `write` in one of `most` lanes from `home` on that has [`Room::Spare`]. Signals need not be blocked, because
+/// a handler that finds the lane taken uses another.
+#[inline]
+pub(crate) fn with_spare_room(
+    home: u32,
+    most: usize,
+    mut write: impl FnMut(&mut Lane<'_>) -> Option<()>,
+) -> Result<(), NoLane> {
+    try_lanes(home, most, Room::Spare, |lane, _| write(lane))
+}
+
+/// [`with_lane`] for use outside the handler.
+pub(crate) fn with_lane_masked_from(
+    first: u32,
+    room: Room,
+    work: impl FnMut(&mut Lane<'_>),
+) -> Result<(), NoLane> {
+    // SAFETY: signals have just been blocked.
+    os::with_signals_blocked(|| unsafe { with_lane(first, room, work) })
+}
+
+pub(crate) fn with_lane_masked(work: impl FnMut(&mut Lane<'_>)) {
+    let _ = with_lane_masked_from(0, Room::Any, work);
+}
+
+fn without_lane(work: impl FnOnce(&Shared)) {
+    COUNTING.fetch_add(1, SeqCst);
+    // SAFETY: a sink that is current while `COUNTING` is raised outlives that.
+    if let Some(sink) = unsafe { current() } {
+        work(sink);
+    }
+    COUNTING.fetch_sub(1, Release);
+}
+
+pub fn with_arena(work: impl FnOnce(Arena<'_>)) {
+    without_lane(|sink| work(sink.arena()));
+}
+
+/// Adds to a counter of the current sink. A signal handler may call it.
+#[cold]
+pub fn count(counter: Counter, amount: u64) {
+    without_lane(|sink| sink.arena().count(counter, amount));
+}
+
+/// # Safety
+///
+/// No other call of this is under way.
+pub(crate) unsafe fn with_notice_writer(write: impl FnOnce(Arena<'_>, &mut Writer)) {
+    // SAFETY: passed on to the caller.
+    without_lane(|sink| write(sink.arena(), unsafe { &mut *sink.notice_writer.get() }));
+}
+
+/// Whether a collector in another process has said that it will read no more.
+pub(crate) fn is_abandoned() -> bool {
+    let mut is_closed = false;
+    without_lane(|sink| is_closed = sink.settings.heap_blocks != 0 && sink.arena().is_closed());
+    is_closed
+}
+
+#[inline]
+pub(crate) fn isolates_only() -> bool {
+    ISOLATES_ONLY.load(Relaxed)
+}
+
+pub(crate) fn uses_interrupter() -> bool {
+    INTERRUPTER.load(Relaxed)
+}
+
+/// Whether there is a sink. A signal handler may call it.
+#[inline]
+pub fn is_sampling() -> bool {
+    !CURRENT.load(Relaxed).is_null()
+}
+
+/// Zero if time is not sampled.
+pub(crate) fn period_ns() -> u64 {
+    PERIOD_NS.load(Relaxed)
+}
+
+/// It keeps its value after the last sink, so that a late signal is still known for ours.
+#[inline]
+pub fn perf_fd() -> i32 {
+    PERF_FD.load(Relaxed)
+}
+
+/// Spreads threads over as many lanes as there are cores, roughly, and leaves the others untouched as spare room.
+pub(crate) fn next_home_lane() -> u32 {
+    static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
+    home_lane_for(HANDED_OUT.fetch_add(1, Relaxed))
+}
+
+pub(crate) fn home_lane_for(number: u32) -> u32 {
+    number.checked_rem(LANES.load(Relaxed) / 4).unwrap_or(0)
+}
+
+pub(crate) fn forget_parent() {
+    CURRENT.store(null_mut(), SeqCst);
+    // Only locks that are held are written, which spares the child copying the pages.
+    LOCKS.iter().filter(|lock| lock.0.load(Relaxed)).for_each(|lock| lock.0.store(false, Relaxed));
+    COUNTING.store(0, Relaxed);
+}
+
+/// Sends nothing more to the sink, which stays where it is.
+pub(crate) fn abandon() {
+    CURRENT.store(null_mut(), SeqCst);
+}

@@ -1,0 +1,82 @@
+//! Walking a stack into a lane, for samples of time and of allocations.
+
+use core::ops::Range;
+
+use tickscope_unwind::Walk;
+use tickscope_wire::event::{Sample, WalkEnd};
+
+use crate::capture::{self, Origin};
+use crate::os::modules::Finder;
+use crate::sink::{self, Lane};
+
+/// Every so many samples a lane repeats no frames, so that a reader that lost its place finds it again.
+const WHOLE_STACK_EVERY: u32 = 256;
+
+/// Returns how many frames are left.
+fn remove_hidden(frames: &mut [u64], hidden: &Range<u64>) -> usize {
+    let frames = core::cell::Cell::from_mut(frames).as_slice_of_cells();
+    let shown = frames.iter().map(core::cell::Cell::get).filter(|frame| !hidden.contains(frame));
+    shown.zip(frames).map(|(frame, place)| place.set(frame)).count()
+}
+
+#[inline]
+fn common_ending(new: &[u64], old: &[u64]) -> usize {
+    let differ = |(new, old): (&[u64; 8], &[u64; 8])| {
+        new.iter().zip(old).fold(0, |bits, (new, old)| bits | new ^ old) != 0
+    };
+    let eights = new
+        .as_rchunks()
+        .1
+        .iter()
+        .rev()
+        .zip(old.as_rchunks().1.iter().rev())
+        .take_while(|&pair| !differ(pair));
+    let known = eights.count().wrapping_mul(8);
+    let rest = new.iter().rev().skip(known).zip(old.iter().rev().skip(known));
+    known.wrapping_add(rest.take_while(|(new, old)| new == old).count())
+}
+
+/// Writes `sample` with its stack filled in, less the frames in `hidden`. `cost_ns` is given the time at which the sample began.
+///
+/// # Safety
+///
+/// That of [`capture::walk`].
+#[inline]
+pub(crate) unsafe fn write(
+    lane: &mut Lane<'_>,
+    origin: &Origin<'_>,
+    hidden: Range<u64>,
+    sample: Sample<'_>,
+    cost_ns: impl FnOnce(u64) -> u32,
+) -> Option<()> {
+    let Lane { ring, state, .. } = lane;
+    let [first, second] = &mut lane.frames;
+    let (frames, last) = if state.last_in_second { (first, second) } else { (second, first) };
+    let mut modules = Finder::new(&mut state.writer, *ring, lane.sink_serial, sample.time_ns);
+    let mut walked = match sink::isolates_only() && sample.tags.isolate == 0 {
+        true => Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
+        // SAFETY: passed on to the caller.
+        false => unsafe { capture::walk(origin, &mut modules, lane.page, Some(lane.trail), frames) },
+    };
+    let time_ns = modules.finish()?;
+    if !hidden.is_empty() {
+        walked.depth = remove_hidden(frames.get_mut(..walked.depth)?, &hidden);
+    }
+    let frames = frames.get(..walked.depth)?;
+    let comparable = if state.samples.is_multiple_of(WHOLE_STACK_EVERY) { 0 } else { state.last_depth };
+    let last = last.get(..comparable).unwrap_or_default();
+    let shared = common_ending(frames, last);
+    let whole = Sample {
+        time_ns,
+        end: walked.end,
+        shared_frames: shared as u32,
+        new_frames: frames.get(..frames.len().wrapping_sub(shared))?,
+        rule_misses: walked.rule_misses,
+        ..sample
+    };
+    whole.write(&mut state.writer, *ring, || cost_ns(sample.time_ns))?;
+    state.last_in_second = !state.last_in_second;
+    state.last_depth = walked.depth;
+    state.samples = state.samples.wrapping_add(1);
+    Some(())
+}

@@ -1,0 +1,20 @@
+//! A processor whose registers are never read.
+
+use crate::capture::RegisterValues;
+
+pub const HOTSPOT_SLOTS: [u64; 2] = [0; 2];
+
+pub fn register_values_here() -> RegisterValues {
+    [0; _]
+}
+
+pub fn prefetch_for_writing<T>(_: &T) {}
+
+#[inline]
+pub fn stack_position() -> u64 {
+    0
+}
+
+pub fn unsigned(return_address: u64) -> u64 {
+    return_address
+}

@@ -1,0 +1,25 @@
+//! The probe on Windows. It has no signals: a thread is sampled by another, which suspends it.
+
+mod births;
+mod clocks;
+pub mod host;
+mod image;
+mod memory;
+pub mod modules;
+mod ntdll;
+pub(crate) mod pages;
+mod suspend;
+pub mod sys;
+mod thread;
+
+pub use memory::checked_copy;
+pub(crate) use memory::read_code;
+pub use suspend::{sample_context, sample_thread};
+pub(crate) use thread::{OfThread, Thread, Walked, thread_block};
+
+pub use crate::absent::signal;
+pub(crate) use crate::absent::{GUARD_BYTES, STACK_BYTES, agent, run_on_stack, with_signals_blocked};
+
+pub const IS_SUPPORTED: bool = true;
+/// Whether there is any engine but the interrupter.
+pub const HAS_TIMERS: bool = false;

@@ -1,0 +1,56 @@
+//! Files on Unix.
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{Facts, Links};
+
+/// Stacks and command lines tell a good deal about a program.
+const OWNER_ONLY: u32 = 0o600;
+
+pub fn facts(metadata: &Metadata) -> Facts {
+    Facts {
+        identity: [metadata.dev(), metadata.ino()],
+        links: metadata.nlink(),
+        owner: metadata.uid(),
+        is_program: metadata.mode() & 0o111 != 0,
+    }
+}
+
+pub fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    file.read_at(buffer, offset)
+}
+
+/// For reading. A pipe would otherwise wait for a writer.
+pub fn open_without_waiting(path: &Path, links: Links) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | if links == Links::Refuse { libc::O_NOFOLLOW } else { 0 })
+        .open(path)
+}
+
+/// A new file that only its owner can read.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(path)
+}
+
+pub fn make_private(file: &File) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(OWNER_ONLY))
+}
+
+pub fn this_user() -> Option<u32> {
+    Path::new("/proc/self").metadata().ok().map(|process| process.uid())
+}
+
+/// It differs for every machine and boot.
+pub fn this_boot() -> Option<Vec<u8>> {
+    std::fs::read("/proc/sys/kernel/random/boot_id").ok()
+}

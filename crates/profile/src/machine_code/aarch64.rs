@@ -1,0 +1,128 @@
+//! The bits of aarch64's branches, and of the instructions that put a target in a register.
+
+use std::ops::Range;
+
+use super::Target;
+
+const BTI_C: u32 = 0xd503_245f;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Branch {
+    Call(Option<Target>),
+    Jump(Option<Target>),
+    Conditional(u64),
+    /// A return or a trap.
+    Stop,
+}
+
+/// The signed field of so many bits from bit `low` up.
+fn field(word: u32, low: u32, bits: u32) -> i64 {
+    ((word << (32 - low - bits)) as i32 >> (32 - bits)).into()
+}
+
+/// The address that an `adr`, an `adrp` or a load of a literal names.
+pub fn named_address(word: u32, address: u64) -> Option<u64> {
+    let distance = field(word, 5, 19) << 2 | i64::from(word >> 29 & 3);
+    match word {
+        _ if word & 0x9f00_0000 == 0x1000_0000 => Some(address.wrapping_add_signed(distance)),
+        _ if word & 0x9f00_0000 == 0x9000_0000 => {
+            Some((address & !0xfff).wrapping_add_signed(distance << 12))
+        }
+        _ if word & 0x3b00_0000 == 0x1800_0000 => Some(address.wrapping_add_signed(distance & !3)),
+        _ => None,
+    }
+}
+
+/// Reads instructions in order, and keeps what the last few put in registers.
+#[derive(Default)]
+pub struct Follower([Option<Target>; 32]);
+
+impl Follower {
+    pub fn step(&mut self, word: u32, address: u64) -> Option<Branch> {
+        let is = |mask: u32, value: u32| word & mask == value;
+        let (target, base) = (word as usize & 31, self.0[word as usize >> 5 & 31]);
+        let near = |low: u32, bits: u32| address.wrapping_add_signed(field(word, low, bits) << 2);
+        let branch = match () {
+            _ if is(0xfc00_0000, 0x9400_0000) => Branch::Call(Some(Target::At(near(0, 26)))),
+            _ if is(0xfc00_0000, 0x1400_0000) => Branch::Jump(Some(Target::At(near(0, 26)))),
+            // b.cond, cbz and cbnz; tbz and tbnz
+            _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => {
+                Branch::Conditional(near(5, 19))
+            }
+            _ if is(0x7e00_0000, 0x3600_0000) => Branch::Conditional(near(5, 14)),
+            // blr and br, with or without authentication
+            _ if is(0xfeff_0000, 0xd63f_0000) => Branch::Call(base),
+            _ if is(0xfeff_0000, 0xd61f_0000) => Branch::Jump(base),
+            // ret and its kin; brk, hlt and udf
+            _ if is(0xfe00_0000, 0xd600_0000) || is(0xff80_001f, 0xd400_0000) || is(0xffff_0000, 0) => {
+                Branch::Stop
+            }
+            _ => {
+                let (shift, twelve) = ((word >> 21 & 3) * 16, u64::from(word >> 10 & 0xfff));
+                let sixteen = u64::from(word >> 5 & 0xffff) << shift;
+                self.0[target] = match (self.0[target], base) {
+                    _ if is(0x1f00_0000, 0x1000_0000) => named_address(word, address).map(Target::At),
+                    // movz and movk
+                    _ if is(0xff80_0000, 0xd280_0000) => Some(Target::At(sixteen)),
+                    (Some(Target::At(old)), _) if is(0xff80_0000, 0xf280_0000) => {
+                        Some(Target::At(old & !(0xffff << shift) | sixteen))
+                    }
+                    // add and ldr, with a constant
+                    (_, Some(Target::At(page))) if is(0xffc0_0000, 0x9100_0000) => {
+                        Some(Target::At(page.wrapping_add(twelve)))
+                    }
+                    (_, Some(Target::At(page))) if is(0xffc0_0000, 0xf940_0000) => {
+                        Some(Target::Through(page.wrapping_add(8 * twelve)))
+                    }
+                    _ => None,
+                };
+                return None;
+            }
+        };
+        *self = Self::default();
+        Some(branch)
+    }
+}
+
+pub fn words(bytes: &[u8], start: u64) -> impl Iterator<Item = (u32, u64)> {
+    (0..)
+        .zip(bytes.as_chunks().0)
+        .map(move |(index, &word)| (u32::from_le_bytes(word), start.wrapping_add(4 * index)))
+}
+
+impl Branch {
+    pub fn target(self) -> Option<Target> {
+        match self {
+            Self::Call(target) | Self::Jump(target) => target,
+            Self::Conditional(address) => Some(Target::At(address)),
+            Self::Stop => None,
+        }
+    }
+}
+
+pub fn possible_targets(bytes: &[u8], start: u64) -> Vec<Target> {
+    let mut follower = Follower::default();
+    words(bytes, start).filter_map(|(word, address)| follower.step(word, address)?.target()).collect()
+}
+
+pub fn callee_at_end(bytes: &[u8], end: u64) -> Option<u64> {
+    match Follower::default().step(u32::from_le_bytes(*bytes.last_chunk()?), end.wrapping_sub(4))? {
+        Branch::Call(Some(Target::At(address))) => Some(address),
+        _ => None,
+    }
+}
+
+/// A stub runs from its `adrp`, or a landing pad just before, to its `br`.
+pub fn stubs(code: &[u8], start: u64) -> Vec<(u64, Range<u64>)> {
+    let (mut follower, mut stubs, mut first, mut last_word) = (Follower::default(), Vec::new(), start, 0);
+    for (word, address) in words(code, start) {
+        if word & 0x9f00_0000 == 0x9000_0000 {
+            first = if last_word == BTI_C { address.wrapping_sub(4) } else { address };
+        }
+        if let Some(Branch::Jump(Some(Target::Through(slot)))) = follower.step(word, address) {
+            stubs.push((slot, first..address.saturating_add(4)));
+        }
+        last_word = word;
+    }
+    stubs
+}
