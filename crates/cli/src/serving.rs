@@ -30,7 +30,7 @@ pub fn cannot(what: &str, error: &io::Error) -> Failure {
 
 impl AccessArguments {
     #[cfg(can_record)]
-pub fn is_used(&self) -> bool {
+    pub fn is_used(&self) -> bool {
         self.has_own_token() || self.no_token || !self.allow_host.is_empty()
     }
 

@@ -159,8 +159,13 @@ impl Scratch {
     /// Builds a test program, optimised and with no frame pointers. Its warnings are the C code's lint.
     #[track_caller]
     pub fn build(&self, source: &str, flags: &str) {
-        let (stem, language) = source.rsplit_once('.').expect("a source file");
-        let mut compiler = self.command(if language == "cc" { "c++" } else { "cc" });
+        self.build_by(if source.ends_with(".cc") { "c++" } else { "cc" }, source, flags);
+    }
+
+    #[track_caller]
+    pub fn build_by(&self, compiler: &str, source: &str, flags: &str) {
+        let (mut compiler, (stem, _)) =
+            (self.command(compiler), source.rsplit_once('.').expect("a source file"));
         compiler.args(["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]).arg(program(source));
         if !flags.split_whitespace().any(|flag| flag == "-o") {
             compiler.args(["-o", stem]);

@@ -19,7 +19,14 @@ fn outline(stack: &Stack<'_>) -> Vec<String> {
     let show = |symbol: Symbol| match symbol.kind {
         CodeKind::Native => {
             // The newer mangling keeps a function's type arguments.
-symbol.name.split("::<").next()?.rsplit("::").next().filter(|name| name.starts_with("in_")).map(str::to_owned)
+            symbol
+                .name
+                .split("::<")
+                .next()?
+                .rsplit("::")
+                .next()
+                .filter(|name| name.starts_with("in_"))
+                .map(str::to_owned)
         }
         _ => Some(format!("{}:{}", symbol.name.split(' ').next().unwrap(), symbol.line)),
     };

@@ -26,8 +26,10 @@ pub(crate) fn condense(found: &Found<'_, '_>) -> Rule {
     match (changed(found.return_address), changed(Register(FP))) {
         (None, None) if kind == Kind::FromSp => Rule::offsets(Kind::Linked, offset, 0, false),
         // glibc's table for lazy binding leaves out what the PLT has pushed. A frame holds its own return address.
-(Some(RegisterRule::Offset(pc @ 0..)), None) => Rule::offsets(kind, offset.saturating_add(pc).saturating_add(8), 8, false),
-(Some(RegisterRule::Offset(pc)), None) => Rule::offsets(kind, offset, pc.wrapping_neg(), false),
+        (Some(RegisterRule::Offset(pc @ 0..)), None) => {
+            Rule::offsets(kind, offset.saturating_add(pc).saturating_add(8), 8, false)
+        }
+        (Some(RegisterRule::Offset(pc)), None) => Rule::offsets(kind, offset, pc.wrapping_neg(), false),
         (Some(RegisterRule::Offset(pc)), Some(RegisterRule::Offset(fp))) if fp.wrapping_add(8) == pc => {
             Rule::offsets(kind, offset, pc.wrapping_neg(), true)
         }

@@ -247,7 +247,7 @@ impl PeTables {
         let epilogue = is_interrupted.then(|| self.finish_epilogue(address, memory)).flatten();
         match entry {
             Some(entry) => epilogue.or_else(|| self.undo_prologue(entry, address, memory)),
-            
+
             None => is_interrupted.then(|| epilogue.unwrap_or_else(|| without_entry(address, memory))),
         }
         .map(Some)

@@ -46,9 +46,9 @@ pub struct Activity {
     thread: Option<Opened>,
     key: ThreadKey,
     /// Its clock as it was last seen, and when that last moved.
-seen: (Option<u64>, u64),
-/// Its clock as the last sample gave it, and when.
-given: Option<(u64, u64)>,
+    seen: (Option<u64>, u64),
+    /// Its clock as the last sample gave it, and when.
+    given: Option<(u64, u64)>,
     samples: u32,
     /// The sink that has been told of the thread, and under what name.
     known_to: (u32, [u8; 16]),
@@ -62,7 +62,8 @@ impl Activity {
         Self {
             thread: super::open(key),
             key,
-            seen: (None, 0), given: None,
+            seen: (None, 0),
+            given: None,
             samples: 0,
             known_to: (0, [0; 16]),
             last_cost_ns: 0,
@@ -118,7 +119,8 @@ impl Activity {
         let is_name_due = self.samples.is_power_of_two() || self.samples.is_multiple_of(NAME_EVERY);
         let (key, name) =
             (self.key, if is_name_due { sys::name_of(thread.handle()) } else { self.known_to.1 });
-        let (cpu_ns, was_waiting) = (clocks::of_thread(thread.handle()).unwrap_or(0), Self::is_waiting(thread) == Some(true));
+        let (cpu_ns, was_waiting) =
+            (clocks::of_thread(thread.handle()).unwrap_or(0), Self::is_waiting(thread) == Some(true));
         let (mut written, mut cost_ns, began) = (Ok(Some(())), 0, sys::now_ns());
         // A clock that moves only at ticks would give all the time to the samples just after them. No thread runs faster than time.
         let weight_ns = self.given.map_or(cpu_ns, |(given_ns, at_ns)| cpu_ns.min(given_ns + (began - at_ns)));

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 
 use msvc_demangler::DemangleFlags;
 use object::read::pe::{Import, PeFile64};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ReadCache, SectionKind, SymbolKind};
+use object::{
+    LittleEndian, Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SectionKind, SymbolKind,
+};
 
 use super::body::Bodies;
 use super::dwarf::{Dwarf, load_sections};
@@ -84,14 +86,9 @@ fn unwind_ranges(pe: &Pe<'_>) -> Option<Vec<Range<u64>>> {
     let mut ranges = Vec::<Range<u64>>::new();
     for entry in table.as_chunks::<4>().0.as_chunks::<3>().0 {
         let [start, end, codes] = entry.map(u32::from_le_bytes);
-let (start, end) = (u64::from(start), u64::from(end));
-        let is_piece = || {
-            codes & 1 == 1
-                || sections
-                    .pe_data_at(pe.data(), codes)
-                    .and_then(<[u8]>::first)
-                    .is_some_and(|flags| flags & IS_CHAINED != 0)
-        };
+        let (start, end) = (u64::from(start), u64::from(end));
+        let flags = || pe.data().read_at::<u8>(sections.pe_file_range_at(codes)?.0.into()).ok();
+        let is_piece = || codes & 1 == 1 || flags().is_some_and(|flags| flags & IS_CHAINED != 0);
         match ranges.last_mut() {
             Some(last) if last.end > start => {}
             Some(last) if last.end == start && is_piece() => last.end = last.end.max(end),
