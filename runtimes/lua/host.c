@@ -43,17 +43,17 @@ static void on_call_or_return(lua_State *lua, lua_Debug *call) {
     lua_rawgetp(lua, LUA_REGISTRYINDEX, &depths_key);
     if (call->event == LUA_HOOKRET) {
       lua_rawgetp(lua, -1, call->i_ci);
-      tickscope_frame_truncate(lua_tointeger(lua, -1));
+      tickscope_shadow_stack_truncate(lua_tointeger(lua, -1));
       lua_pop(lua, 1);
     } else {
-      lua_pushinteger(lua, tickscope_frame_depth());
+      lua_pushinteger(lua, tickscope_shadow_stack_depth());
       lua_rawsetp(lua, -2, call->i_ci);
     }
     lua_pop(lua, 1);
     return;
   }
-  if (call->event != LUA_HOOKCALL) tickscope_frame_pop();
-  if (call->event != LUA_HOOKRET) tickscope_frame_push(function_of(lua, call), entry);
+  if (call->event != LUA_HOOKCALL) tickscope_shadow_stack_pop();
+  if (call->event != LUA_HOOKRET) tickscope_shadow_stack_push(function_of(lua, call), entry);
 }
 
 // each(function, times): a C callback that calls back into Lua.
@@ -90,7 +90,7 @@ static __attribute__((noinline)) int run_script(const char *path) {
   entry = TICKSCOPE_HERE;
   int failed = luaL_dofile(lua, path);
   if (failed) fprintf(stderr, "host: %s\n", lua_tostring(lua, -1));
-  tickscope_frame_truncate(0);
+  tickscope_shadow_stack_truncate(0);
   lua_close(lua);
   return failed;
 }

@@ -4,6 +4,7 @@
 // - A function that can fail returns TICKSCOPE_OK or another status, and tickscope_last_error says what to do.
 // - A handle is a small value. One that is zero, freed or made up gives TICKSCOPE_STALE_HANDLE and does no harm.
 // - Zero a struct and set its `size` to its sizeof. Later versions only add fields, and zero asks for the default.
+// - Later versions can add statuses, kinds and events. Times are on the clock of tickscope_now_ns.
 // - Texts are UTF-8 and end with a zero. Invalid bytes become U+FFFD. Texts and tables are copied.
 // - Any thread may call anything. A signal handler may call only what says so.
 // - A callback has to return: it may not throw or longjmp.
@@ -14,8 +15,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// A position in the calling function's frame, for tickscope_frame_push. The address of any of its locals will do too.
+// A position in the calling function's frame, for tickscope_shadow_stack_push. The address of any of its locals will do too.
+#if defined(_MSC_VER) && !defined(__clang__)
+#include <intrin.h>
+#define TICKSCOPE_HERE _AddressOfReturnAddress()
+#else
 #define TICKSCOPE_HERE __builtin_frame_address(0)
+#endif
+
+// Or this into a state in which guest frames cannot be trusted. Its samples keep their time and tags, and have none.
+#define TICKSCOPE_STATE_UNSAFE_TO_WALK 0x80000000u
+
+// The header's version: the major number times a million, plus the minor times a thousand, plus the patch.
+#define TICKSCOPE_VERSION 1000
 
 #define TICKSCOPE_CLOCK_CPU 0
 
@@ -28,20 +40,20 @@
 
 #define TICKSCOPE_ENGINE_CPU_TIMER 2
 
-// Any rate without perf, but system calls can fail with EINTR.
+// Any rate without perf, but system calls can fail with EINTR. It is the only engine on Windows, where none does.
 #define TICKSCOPE_ENGINE_INTERRUPTER 3
 
 // Sample threads only while they are inside an isolate.
-#define TICKSCOPE_ISOLATES_ONLY 1
+#define TICKSCOPE_OPTION_ISOLATES_ONLY 1
 
 // Give each isolate a window of its own.
-#define TICKSCOPE_WINDOW_PER_ISOLATE 2
+#define TICKSCOPE_OPTION_WINDOW_PER_ISOLATE 2
 
 // Let `TICKSCOPE_*` variables replace these settings.
-#define TICKSCOPE_USE_ENVIRONMENT 4
+#define TICKSCOPE_OPTION_USE_ENVIRONMENT 4
 
 // Sample allocations alone, with no timer and no signal.
-#define TICKSCOPE_NO_CPU 8
+#define TICKSCOPE_OPTION_NO_CPU 8
 
 // A `heap_interval` that is cheap enough to leave on.
 #define TICKSCOPE_DEFAULT_HEAP_INTERVAL 524288
@@ -91,38 +103,38 @@
 #define TICKSCOPE_METRIC_PEAK_OBJECTS 10
 
 // Names for `perf report`, in /tmp/perf-PID.map.
-#define TICKSCOPE_LOG_PERF_MAP 0
+#define TICKSCOPE_CODE_LOG_PERF_MAP 0
 
 // Code, lines and moves for `perf inject --jit`, in jit-PID.dump.
-#define TICKSCOPE_LOG_JITDUMP 1
+#define TICKSCOPE_CODE_LOG_JITDUMP 1
 
 // Names in gdb's backtraces. It writes no file.
-#define TICKSCOPE_LOG_GDB 2
+#define TICKSCOPE_CODE_LOG_GDB 2
 
 // V8's low-level log, in code-PID.log.ll.
-#define TICKSCOPE_LOG_LOW_LEVEL 3
+#define TICKSCOPE_CODE_LOG_LOW_LEVEL 3
 
 // One ELF file of symbols, code-PID.elf, written at the end.
-#define TICKSCOPE_LOG_ELF_SYMBOLS 4
+#define TICKSCOPE_CODE_LOG_ELF_SYMBOLS 4
 
-#define TICKSCOPE_CODE_CREATED 0
+#define TICKSCOPE_CODE_EVENT_CREATED 0
 
-#define TICKSCOPE_CODE_MOVED 1
+#define TICKSCOPE_CODE_EVENT_MOVED 1
 
-#define TICKSCOPE_CODE_RETIRED 2
+#define TICKSCOPE_CODE_EVENT_RETIRED 2
 
-#define TICKSCOPE_CODE_UNKNOWN 0
+#define TICKSCOPE_CODE_KIND_UNKNOWN 0
 
-#define TICKSCOPE_CODE_NATIVE 1
+#define TICKSCOPE_CODE_KIND_NATIVE 1
 
 // Generated or interpreted.
-#define TICKSCOPE_CODE_GUEST 2
+#define TICKSCOPE_CODE_KIND_GUEST 2
 
 // Generated, and since retired.
-#define TICKSCOPE_CODE_COLLECTED 3
+#define TICKSCOPE_CODE_KIND_COLLECTED 3
 
 // Answer every user of the machine. It is refused unless the address is loopback.
-#define TICKSCOPE_NO_TOKEN 1
+#define TICKSCOPE_LISTEN_NO_TOKEN 1
 
 // Later versions can add more.
 typedef int32_t tickscope_status;
@@ -187,12 +199,12 @@ typedef struct tickscope_symbol {
   uint32_t kind;
   // It is inlined into the next.
   bool is_inlined;
+  uint8_t reserved[7];
 } tickscope_symbol;
 
 // It is valid only during the visit. Texts are empty where there is none.
 typedef struct tickscope_sample {
   size_t size;
-  // On `CLOCK_MONOTONIC`.
   uint64_t time_ns;
   uint64_t cpu_ns;
   uint64_t wall_ns;
@@ -209,6 +221,7 @@ typedef struct tickscope_sample {
   const struct tickscope_symbol *const *frames;
   size_t frame_count;
   bool is_whole;
+  uint8_t reserved[7];
 } tickscope_sample;
 
 // It is valid only during the visit.
@@ -223,6 +236,16 @@ typedef struct tickscope_allocation {
   // Zero if it was still live at the profile's end.
   uint64_t freed_ns;
 } tickscope_allocation;
+
+// A thread entered or left an isolate. It is valid only during the visit.
+typedef struct tickscope_isolate_event {
+  size_t size;
+  uint64_t time_ns;
+  uint64_t thread;
+  struct tickscope_isolate isolate;
+  bool entered;
+  uint8_t reserved[7];
+} tickscope_isolate_event;
 
 // What a thread is doing, in the runtime's terms.
 typedef uint32_t tickscope_state;
@@ -263,7 +286,7 @@ typedef struct tickscope_code_info {
   // Code and interpreted functions of one name and file are one function.
   const char *file;
   uint32_t line;
-  // Where its `push rbp` is, if other instructions come first.
+  // Where its `push rbp` or `stp x29, x30` is, if other instructions come first.
   uint32_t prologue_offset;
   // Its machine code: `length` bytes.
   const uint8_t *bytes;
@@ -272,6 +295,7 @@ typedef struct tickscope_code_info {
   const struct tickscope_inlined *inlined;
   size_t inlined_count;
   // Where else it has no frame: all of a stub, or between `pop rbp` and a tail call. `ret` needs no entry.
+  // Its return address is then at the top of the stack, or on aarch64 in `x30`.
   const struct tickscope_offsets *frameless;
   size_t frameless_count;
 } tickscope_code_info;
@@ -320,12 +344,13 @@ typedef struct tickscope_interpreter_frame {
   tickscope_function function;
   // Zero stands for the function's first.
   uint32_t line;
-  // As for `tickscope_frame_push`. Zero stands for the one given to `tickscope_set_walker`.
+  // As for `tickscope_shadow_stack_push`. Zero stands for the one given to `tickscope_set_walker`.
   uint64_t position;
 } tickscope_interpreter_frame;
 
 // Gives an interpreter's next frame, innermost first, or returns false. `*cursor` is zero for the first, and otherwise
-// as it was left. It runs in a signal handler on the interpreter's thread, at any of its instructions.
+// as it was left. It runs while the interpreter's thread is stopped at any instruction: in a signal handler, or on
+// Windows on another thread. So it may not lock, allocate or use thread-local storage. Reach everything through `data`.
 typedef bool (*tickscope_walker)(void *data, size_t *cursor, struct tickscope_interpreter_frame *frame);
 
 // The registers of a simulated processor. Keep them up to date through a volatile pointer. Its words are 64 bits,
@@ -369,7 +394,6 @@ typedef struct tickscope_stack {
   tickscope_frame *frames;
   size_t capacity;
   size_t depth;
-  // On `CLOCK_MONOTONIC`.
   uint64_t time_ns;
   struct tickscope_isolate isolate;
   tickscope_state state;
@@ -377,6 +401,7 @@ typedef struct tickscope_stack {
   bool is_whole;
   // It was cut because `frames` was full.
   bool is_truncated;
+  uint8_t reserved[2];
 } tickscope_stack;
 
 typedef struct tickscope_listen_options {
@@ -417,7 +442,7 @@ typedef struct tickscope_push_options {
   const struct tickscope_label *labels;
   size_t label_count;
   // How long each profile covers. The default is ten seconds.
-  uint64_t interval_ms;
+  uint64_t interval_ns;
   // Either these two, or a bearer token.
   const char *user;
   const char *password;
@@ -471,7 +496,7 @@ typedef struct tickscope_push_counts {
 // A fault in Tickscope.
 #define TICKSCOPE_INTERNAL 11
 
-// This build of the library does not have it.
+// This platform, or this build of the library, does not have it.
 #define TICKSCOPE_UNSUPPORTED 12
 
 #define TICKSCOPE_STATE_NONE 0
@@ -484,9 +509,6 @@ typedef struct tickscope_push_counts {
 
 #define TICKSCOPE_STATE_IDLE 4
 
-// Or this into a state in which guest frames cannot be trusted. Its samples keep their time and tags, and have none.
-#define TICKSCOPE_UNSAFE_TO_WALK 2147483648
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -497,6 +519,9 @@ const char *tickscope_last_error(void);
 
 // A few words for a status. Never null. A signal handler may call it.
 const char *tickscope_status_text(tickscope_status status);
+
+// The library's version, in the form of `TICKSCOPE_VERSION`. A signal handler may call it.
+uint32_t tickscope_version(void);
 
 // Starts sampling every thread of the process. `options` can be null. Sessions can overlap.
 tickscope_status tickscope_session_start(const struct tickscope_options *options,
@@ -526,7 +551,7 @@ void tickscope_register_thread(void);
 
 tickscope_status tickscope_profile_open(const char *file, struct tickscope_profile *out);
 
-// Writes a recording that only its owner can read.
+// Writes a recording that only its owner can read, or on Windows with its folder's rights.
 tickscope_status tickscope_profile_save(struct tickscope_profile profile, const char *file);
 
 tickscope_status tickscope_profile_export(struct tickscope_profile profile,
@@ -545,7 +570,7 @@ tickscope_status tickscope_profile_isolate(struct tickscope_profile profile,
                                            struct tickscope_isolate isolate,
                                            struct tickscope_profile *out);
 
-// Only what happened from one time on `CLOCK_MONOTONIC` up to another.
+// Only what happened from one time up to another.
 tickscope_status tickscope_profile_between(struct tickscope_profile profile,
                                            uint64_t from_ns,
                                            uint64_t until_ns,
@@ -572,10 +597,7 @@ tickscope_status tickscope_profile_for_each_allocation(struct tickscope_profile 
 // Visits the entries to and exits from isolates, in order of time.
 tickscope_status tickscope_profile_for_each_isolate_event(struct tickscope_profile profile,
                                                           void (*visit)(void *data,
-                                                                        uint64_t time_ns,
-                                                                        uint64_t thread,
-                                                                        struct tickscope_isolate isolate,
-                                                                        bool entered),
+                                                                        const struct tickscope_isolate_event *event),
                                                           void *data);
 
 tickscope_status tickscope_profile_free(struct tickscope_profile profile);
@@ -653,19 +675,19 @@ tickscope_status tickscope_function_new(const char *name,
 
 // Pushes a frame on this thread's shadow stack, and returns the depth before. The frame is shown as the callee of the
 // machine function that `position` is in: usually `TICKSCOPE_HERE`. The position is never read.
-size_t tickscope_frame_push(tickscope_function function,
-                            const void *position);
+size_t tickscope_shadow_stack_push(tickscope_function function,
+                                   const void *position);
 
 // Pops a frame, if there is one.
-void tickscope_frame_pop(void);
+void tickscope_shadow_stack_pop(void);
 
 // Pops frames down to a depth, as after a `longjmp`.
-void tickscope_frame_truncate(size_t depth);
+void tickscope_shadow_stack_truncate(size_t depth);
 
-size_t tickscope_frame_depth(void);
+size_t tickscope_shadow_stack_depth(void);
 
 // Sets the line of the innermost frame, if there is one.
-void tickscope_frame_set_line(uint32_t line);
+void tickscope_shadow_stack_set_line(uint32_t line);
 
 tickscope_status tickscope_shadow_stack_new(struct tickscope_shadow_stack *out);
 
@@ -742,14 +764,19 @@ tickscope_status tickscope_sample_this_thread(size_t skip,
                                               struct tickscope_stack *stack);
 
 // Samples the code that a signal interrupted, from the third argument of an `SA_SIGINFO` handler that is running on this
-// thread. It runs on a stack of its own. Call `tickscope_prepare` beforehand.
+// thread. It runs on a stack of its own. On Windows give it an exception's `ContextRecord`, and 24 KiB of stack.
+// Call `tickscope_prepare` beforehand.
 tickscope_status tickscope_sample_context(const void *context,
                                           struct tickscope_stack *stack);
 
-// The calling thread's number, which is that of `gettid`. A signal handler may call it.
+// The clock of every time: `CLOCK_MONOTONIC`, or on Windows `QueryPerformanceCounter`. A signal handler may call it.
+uint64_t tickscope_now_ns(void);
+
+// The calling thread's number, which is that of `gettid` or `GetCurrentThreadId`. A signal handler may call it.
 uint64_t tickscope_thread_id(void);
 
 // Samples any thread of this process, by sending it `SIGURG` and waiting. A system call that it is in can fail with `EINTR`.
+// On Windows the thread is suspended instead: no call fails, and there is no timeout.
 tickscope_status tickscope_sample_thread(uint64_t thread,
                                          uint64_t timeout_ns,
                                          struct tickscope_stack *stack);

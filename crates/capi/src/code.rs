@@ -59,7 +59,7 @@ pub struct tickscope_code_info {
     /// Code and interpreted functions of one name and file are one function.
     pub file: *const c_char,
     pub line: u32,
-    /// Where its `push rbp` is, if other instructions come first.
+    /// Where its `push rbp` or `stp x29, x30` is, if other instructions come first.
     pub prologue_offset: u32,
     /// Its machine code: `length` bytes.
     pub bytes: *const u8,
@@ -68,6 +68,7 @@ pub struct tickscope_code_info {
     pub inlined: *const tickscope_inlined,
     pub inlined_count: usize,
     /// Where else it has no frame: all of a stub, or between `pop rbp` and a tail call. `ret` needs no entry.
+    /// Its return address is then at the top of the stack, or on aarch64 in `x30`.
     pub frameless: *const tickscope_offsets,
     pub frameless_count: usize,
 }

@@ -36,30 +36,33 @@ pub unsafe extern "C" fn tickscope_function_new(
 /// Pushes a frame on this thread's shadow stack, and returns the depth before. The frame is shown as the callee of the
 /// machine function that `position` is in: usually `TICKSCOPE_HERE`. The position is never read.
 #[unsafe(no_mangle)]
-pub extern "C" fn tickscope_frame_push(function: tickscope_function, position: *const c_void) -> usize {
+pub extern "C" fn tickscope_shadow_stack_push(
+    function: tickscope_function,
+    position: *const c_void,
+) -> usize {
     ShadowStack::push_at(Function::from_raw(function), position as usize)
 }
 
 /// Pops a frame, if there is one.
 #[unsafe(no_mangle)]
-pub extern "C" fn tickscope_frame_pop() {
+pub extern "C" fn tickscope_shadow_stack_pop() {
     ShadowStack::pop();
 }
 
 /// Pops frames down to a depth, as after a `longjmp`.
 #[unsafe(no_mangle)]
-pub extern "C" fn tickscope_frame_truncate(depth: usize) {
+pub extern "C" fn tickscope_shadow_stack_truncate(depth: usize) {
     ShadowStack::truncate(depth);
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn tickscope_frame_depth() -> usize {
+pub extern "C" fn tickscope_shadow_stack_depth() -> usize {
     ShadowStack::depth()
 }
 
 /// Sets the line of the innermost frame, if there is one.
 #[unsafe(no_mangle)]
-pub extern "C" fn tickscope_frame_set_line(line: u32) {
+pub extern "C" fn tickscope_shadow_stack_set_line(line: u32) {
     ShadowStack::set_line(line);
 }
 
@@ -96,7 +99,7 @@ pub struct tickscope_interpreter_frame {
     pub function: tickscope_function,
     /// Zero stands for the function's first.
     pub line: u32,
-    /// As for `tickscope_frame_push`. Zero stands for the one given to `tickscope_set_walker`.
+    /// As for `tickscope_shadow_stack_push`. Zero stands for the one given to `tickscope_set_walker`.
     pub position: u64,
 }
 
@@ -105,7 +108,8 @@ const _: () = assert!(
 );
 
 /// Gives an interpreter's next frame, innermost first, or returns false. `*cursor` is zero for the first, and otherwise
-/// as it was left. It runs in a signal handler on the interpreter's thread, at any of its instructions.
+/// as it was left. It runs while the interpreter's thread is stopped at any instruction: in a signal handler, or on
+/// Windows on another thread. So it may not lock, allocate or use thread-local storage. Reach everything through `data`.
 pub type tickscope_walker = Option<
     unsafe extern "C" fn(
         data: *mut c_void,
@@ -122,13 +126,26 @@ pub unsafe extern "C" fn tickscope_set_walker(
     position: *const c_void,
 ) {
     type Next = unsafe extern "C" fn(*mut c_void, *mut usize, *mut context::InterpreterFrame) -> bool;
-    thread_local! {
-        static WALKER: UnsafeCell<MaybeUninit<context::Walker>> = const { UnsafeCell::new(MaybeUninit::uninit()) };
+    /// With MinGW it is on the heap, and is freed while the thread can still be sampled.
+    struct Kept(UnsafeCell<MaybeUninit<context::Walker>>);
+    impl Drop for Kept {
+        fn drop(&mut self) {
+            link::context().walker.store(std::ptr::null_mut(), Relaxed);
+            signal_fence();
+        }
     }
-    let (slot, place) = (&link::context().walker, WALKER.with(UnsafeCell::get).cast::<context::Walker>());
+    thread_local! {
+        static WALKER: Kept = const { Kept(UnsafeCell::new(MaybeUninit::uninit())) };
+    }
+    let Some(place) =
+        tickscope_probe::host::with_local(&WALKER, |kept| kept.0.get().cast::<context::Walker>())
+    else {
+        return;
+    };
+    let slot = &link::context().walker;
     slot.store(std::ptr::null_mut(), Relaxed);
     signal_fence();
-    // SAFETY: the two frame types have one layout. The place is this thread's for its whole life, and no handler is reading it.
+    // SAFETY: the two frame types have one layout. The place is this thread's until it is dropped, and no handler is reading it.
     unsafe {
         if let Some(next) = std::mem::transmute::<tickscope_walker, Option<Next>>(next) {
             place.write(context::Walker { next, data, position: position as u64 });

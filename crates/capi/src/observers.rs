@@ -22,15 +22,15 @@ pub struct tickscope_observer {
 }
 
 /// Names for `perf report`, in /tmp/perf-PID.map.
-pub const TICKSCOPE_LOG_PERF_MAP: u32 = 0;
+pub const TICKSCOPE_CODE_LOG_PERF_MAP: u32 = 0;
 /// Code, lines and moves for `perf inject --jit`, in jit-PID.dump.
-pub const TICKSCOPE_LOG_JITDUMP: u32 = 1;
+pub const TICKSCOPE_CODE_LOG_JITDUMP: u32 = 1;
 /// Names in gdb's backtraces. It writes no file.
-pub const TICKSCOPE_LOG_GDB: u32 = 2;
+pub const TICKSCOPE_CODE_LOG_GDB: u32 = 2;
 /// V8's low-level log, in code-PID.log.ll.
-pub const TICKSCOPE_LOG_LOW_LEVEL: u32 = 3;
+pub const TICKSCOPE_CODE_LOG_LOW_LEVEL: u32 = 3;
 /// One ELF file of symbols, code-PID.elf, written at the end.
-pub const TICKSCOPE_LOG_ELF_SYMBOLS: u32 = 4;
+pub const TICKSCOPE_CODE_LOG_ELF_SYMBOLS: u32 = 4;
 
 unsafe fn hand_over(out: *mut tickscope_observer, start: impl FnOnce() -> Outcome<Observer>) -> Outcome {
     match out.is_null() {
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn tickscope_code_log_start(
         hand_over(out, || {
             let log = logs
                 .get(log as usize)
-                .ok_or_else(|| invalid("the log is unknown; use a TICKSCOPE_LOG_ constant"))?;
+                .ok_or_else(|| invalid("the log is unknown; use a TICKSCOPE_CODE_LOG_ constant"))?;
             Ok(if file.is_null() { log.start() } else { log.start_at(path(file)?) }?)
         })
     })
@@ -103,9 +103,9 @@ pub unsafe extern "C" fn tickscope_set_code_log_output(
     })
 }
 
-pub const TICKSCOPE_CODE_CREATED: u32 = 0;
-pub const TICKSCOPE_CODE_MOVED: u32 = 1;
-pub const TICKSCOPE_CODE_RETIRED: u32 = 2;
+pub const TICKSCOPE_CODE_EVENT_CREATED: u32 = 0;
+pub const TICKSCOPE_CODE_EVENT_MOVED: u32 = 1;
+pub const TICKSCOPE_CODE_EVENT_RETIRED: u32 = 2;
 
 /// It is valid only during the call. Texts are empty where there is none.
 #[repr(C)]
@@ -163,15 +163,15 @@ impl Callback {
 
 impl CodeObserver for Callback {
     fn created(&mut self, code: CodeEvent<'_>) -> io::Result<()> {
-        self.tell(TICKSCOPE_CODE_CREATED, code, 0)
+        self.tell(TICKSCOPE_CODE_EVENT_CREATED, code, 0)
     }
 
     fn moved(&mut self, code: CodeEvent<'_>, from: u64) -> io::Result<()> {
-        self.tell(TICKSCOPE_CODE_MOVED, code, from)
+        self.tell(TICKSCOPE_CODE_EVENT_MOVED, code, from)
     }
 
     fn retired(&mut self, code: CodeEvent<'_>) -> io::Result<()> {
-        self.tell(TICKSCOPE_CODE_RETIRED, code, 0)
+        self.tell(TICKSCOPE_CODE_EVENT_RETIRED, code, 0)
     }
 }
 

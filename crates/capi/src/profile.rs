@@ -52,7 +52,7 @@ pub type tickscope_write =
 #[repr(C)]
 pub struct tickscope_sample {
     pub size: usize,
-    /// On `CLOCK_MONOTONIC`.
+
     pub time_ns: u64,
     pub cpu_ns: u64,
     pub wall_ns: u64,
@@ -69,6 +69,7 @@ pub struct tickscope_sample {
     pub frames: *const *const tickscope_symbol,
     pub frame_count: usize,
     pub is_whole: bool,
+    pub reserved: [u8; 7],
 }
 
 /// It is valid only during the visit.
@@ -154,7 +155,7 @@ pub unsafe extern "C" fn tickscope_profile_open(
     guarded(|| unsafe { deliver(out, || Ok(keep_profile(Profile::open(path(file)?)?))) })
 }
 
-/// Writes a recording that only its owner can read.
+/// Writes a recording that only its owner can read, or on Windows with its folder's rights.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_save(
     profile: tickscope_profile,
@@ -221,14 +222,14 @@ pub unsafe extern "C" fn tickscope_profile_isolate(
     out: *mut tickscope_profile,
 ) -> tickscope_status {
     let make = || {
-        let id = IsolateId::from_u64(isolate.id).ok_or_else(|| crate::tags::ISOLATES.stale())?;
+        let id = IsolateId::from_raw(isolate.id).ok_or_else(|| crate::tags::ISOLATES.stale())?;
         Ok(keep_profile(PROFILES.get(profile.id)?.isolate(id)?))
     };
     // SAFETY: the pointer is null or valid.
     guarded(|| unsafe { deliver(out, make) })
 }
 
-/// Only what happened from one time on `CLOCK_MONOTONIC` up to another.
+/// Only what happened from one time up to another.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_between(
     profile: tickscope_profile,
@@ -278,7 +279,7 @@ fn with_c_sample(sample: Sample<'_>, visit: impl FnOnce(&tickscope_sample)) {
         count: sample.count(),
         thread: sample.thread().as_raw(),
         thread_name: names[0].as_ptr(),
-        isolate: tickscope_isolate { id: sample.isolate().map_or(0, IsolateId::as_u64) },
+        isolate: tickscope_isolate { id: sample.isolate().map_or(0, IsolateId::as_raw) },
         isolate_name: names[1].as_ptr(),
         state: names[2].as_ptr(),
         labels: labels.as_ptr(),
@@ -286,6 +287,7 @@ fn with_c_sample(sample: Sample<'_>, visit: impl FnOnce(&tickscope_sample)) {
         frames: frames.as_ptr(),
         frame_count: frames.len(),
         is_whole: sample.is_whole(),
+        reserved: [0; _],
     });
 }
 
@@ -338,27 +340,37 @@ pub unsafe extern "C" fn tickscope_profile_for_each_allocation(
     })
 }
 
+/// A thread entered or left an isolate. It is valid only during the visit.
+#[repr(C)]
+pub struct tickscope_isolate_event {
+    pub size: usize,
+    pub time_ns: u64,
+    pub thread: u64,
+    pub isolate: tickscope_isolate,
+    pub entered: bool,
+    pub reserved: [u8; 7],
+}
+
 /// Visits the entries to and exits from isolates, in order of time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_for_each_isolate_event(
     profile: tickscope_profile,
-    visit: Option<
-        unsafe extern "C" fn(
-            data: *mut c_void,
-            time_ns: u64,
-            thread: u64,
-            isolate: tickscope_isolate,
-            entered: bool,
-        ),
-    >,
+    visit: Option<unsafe extern "C" fn(data: *mut c_void, event: *const tickscope_isolate_event)>,
     data: *mut c_void,
 ) -> tickscope_status {
     guarded(|| {
         let visit = visit.ok_or_else(|| invalid("`visit` is null; it is required"))?;
         Ok(PROFILES.get(profile.id)?.for_each_isolate_event(|event| {
-            let isolate = tickscope_isolate { id: event.isolate.as_u64() };
+            let event = tickscope_isolate_event {
+                size: size_of::<tickscope_isolate_event>(),
+                time_ns: event.time.as_nanos(),
+                thread: event.thread.as_raw(),
+                isolate: tickscope_isolate { id: event.isolate.as_raw() },
+                entered: event.entered,
+                reserved: [0; _],
+            };
             // SAFETY: the caller gave it for us to call in this way.
-            unsafe { visit(data, event.time.as_nanos(), event.thread.as_raw(), isolate, event.entered) };
+            unsafe { visit(data, &event) };
         })?)
     })
 }

@@ -8,7 +8,7 @@ use library::{CodeKind, Frame, IsolateId, Sampler, Stack, Symbol, Symbolizer, Th
 
 use crate::arguments::{c_string, has_size_of};
 use crate::status::{
-    TICKSCOPE_BUSY, TICKSCOPE_INVALID_ARGUMENT, TICKSCOPE_OK, guarded, invalid, tickscope_status,
+    TICKSCOPE_INVALID_ARGUMENT, TICKSCOPE_OK, guarded, invalid, status_of, tickscope_status,
 };
 use crate::tags::{tickscope_isolate, tickscope_state};
 
@@ -23,7 +23,7 @@ pub struct tickscope_stack {
     pub frames: *mut tickscope_frame,
     pub capacity: usize,
     pub depth: usize,
-    /// On `CLOCK_MONOTONIC`.
+
     pub time_ns: u64,
     pub isolate: tickscope_isolate,
     pub state: tickscope_state,
@@ -31,6 +31,7 @@ pub struct tickscope_stack {
     pub is_whole: bool,
     /// It was cut because `frames` was full.
     pub is_truncated: bool,
+    pub reserved: [u8; 2],
 }
 
 unsafe fn open<'a>(stack: *mut tickscope_stack) -> Option<(&'a mut tickscope_stack, &'a mut [Frame])> {
@@ -48,8 +49,8 @@ unsafe fn open<'a>(stack: *mut tickscope_stack) -> Option<(&'a mut tickscope_sta
 fn fill(out: &mut tickscope_stack, stack: &Stack<'_>) -> tickscope_status {
     (out.depth, out.time_ns, out.state) =
         (stack.frames().len(), stack.time().as_nanos(), stack.state().as_raw());
-    (out.is_whole, out.is_truncated) = (stack.is_whole(), stack.is_truncated());
-    out.isolate.id = stack.isolate().map_or(0, IsolateId::as_u64);
+    (out.is_whole, out.is_truncated, out.reserved) = (stack.is_whole(), stack.is_truncated(), [0; _]);
+    out.isolate.id = stack.isolate().map_or(0, IsolateId::as_raw);
     TICKSCOPE_OK
 }
 
@@ -72,7 +73,8 @@ pub unsafe extern "C" fn tickscope_sample_this_thread(
 }
 
 /// Samples the code that a signal interrupted, from the third argument of an `SA_SIGINFO` handler that is running on this
-/// thread. It runs on a stack of its own. Call `tickscope_prepare` beforehand.
+/// thread. It runs on a stack of its own. On Windows give it an exception's `ContextRecord`, and 24 KiB of stack.
+/// Call `tickscope_prepare` beforehand.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_sample_context(
     context: *const c_void,
@@ -83,17 +85,26 @@ pub unsafe extern "C" fn tickscope_sample_context(
         let Some((out, frames)) = open(stack).filter(|_| !context.is_null()) else {
             return TICKSCOPE_INVALID_ARGUMENT;
         };
-        Sampler::new().signal_context(context, frames).map_or(TICKSCOPE_BUSY, |stack| fill(out, &stack))
+        Sampler::new()
+            .context(context, frames)
+            .map_or_else(|error| status_of(&error), |stack| fill(out, &stack))
     }
 }
 
-/// The calling thread's number, which is that of `gettid`. A signal handler may call it.
+/// The clock of every time: `CLOCK_MONOTONIC`, or on Windows `QueryPerformanceCounter`. A signal handler may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_now_ns() -> u64 {
+    Timestamp::now().as_nanos()
+}
+
+/// The calling thread's number, which is that of `gettid` or `GetCurrentThreadId`. A signal handler may call it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_thread_id() -> u64 {
     ThreadId::current().as_raw()
 }
 
 /// Samples any thread of this process, by sending it `SIGURG` and waiting. A system call that it is in can fail with `EINTR`.
+/// On Windows the thread is suspended instead: no call fails, and there is no timeout.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_sample_thread(
     thread: u64,
@@ -113,12 +124,12 @@ pub unsafe extern "C" fn tickscope_sample_thread(
     })
 }
 
-pub const TICKSCOPE_CODE_UNKNOWN: u32 = 0;
-pub const TICKSCOPE_CODE_NATIVE: u32 = 1;
+pub const TICKSCOPE_CODE_KIND_UNKNOWN: u32 = 0;
+pub const TICKSCOPE_CODE_KIND_NATIVE: u32 = 1;
 /// Generated or interpreted.
-pub const TICKSCOPE_CODE_GUEST: u32 = 2;
+pub const TICKSCOPE_CODE_KIND_GUEST: u32 = 2;
 /// Generated, and since retired.
-pub const TICKSCOPE_CODE_COLLECTED: u32 = 3;
+pub const TICKSCOPE_CODE_KIND_COLLECTED: u32 = 3;
 
 /// It is valid only during the visit. Texts are empty, and numbers zero, where they are not known.
 #[repr(C)]
@@ -133,6 +144,7 @@ pub struct tickscope_symbol {
     pub kind: u32,
     /// It is inlined into the next.
     pub is_inlined: bool,
+    pub reserved: [u8; 7],
 }
 
 /// A symbol with the texts that it points to.
@@ -152,14 +164,25 @@ impl From<Symbol> for CSymbol {
         let texts = [name, tier, module, file].map(|text| c_string(&text));
         let [name, tier, module, file] = texts.each_ref().map(|text| text.as_ptr());
         let kind = match kind {
-            CodeKind::Native => TICKSCOPE_CODE_NATIVE,
-            CodeKind::Guest => TICKSCOPE_CODE_GUEST,
-            CodeKind::Collected => TICKSCOPE_CODE_COLLECTED,
-            _ => TICKSCOPE_CODE_UNKNOWN,
+            CodeKind::Native => TICKSCOPE_CODE_KIND_NATIVE,
+            CodeKind::Guest => TICKSCOPE_CODE_KIND_GUEST,
+            CodeKind::Collected => TICKSCOPE_CODE_KIND_COLLECTED,
+            _ => TICKSCOPE_CODE_KIND_UNKNOWN,
         };
         let size = size_of::<tickscope_symbol>();
         Self {
-            symbol: tickscope_symbol { size, name, tier, module, file, address, line, kind, is_inlined },
+            symbol: tickscope_symbol {
+                size,
+                name,
+                tier,
+                module,
+                file,
+                address,
+                line,
+                kind,
+                is_inlined,
+                reserved: [0; _],
+            },
             _texts: texts,
         }
     }

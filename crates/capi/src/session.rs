@@ -26,17 +26,17 @@ pub const TICKSCOPE_CLOCK_WALL: u32 = 1;
 pub const TICKSCOPE_ENGINE_AUTO: u32 = 0;
 pub const TICKSCOPE_ENGINE_PERF: u32 = 1;
 pub const TICKSCOPE_ENGINE_CPU_TIMER: u32 = 2;
-/// Any rate without perf, but system calls can fail with EINTR.
+/// Any rate without perf, but system calls can fail with EINTR. It is the only engine on Windows, where none does.
 pub const TICKSCOPE_ENGINE_INTERRUPTER: u32 = 3;
 
 /// Sample threads only while they are inside an isolate.
-pub const TICKSCOPE_ISOLATES_ONLY: u32 = 1;
+pub const TICKSCOPE_OPTION_ISOLATES_ONLY: u32 = 1;
 /// Give each isolate a window of its own.
-pub const TICKSCOPE_WINDOW_PER_ISOLATE: u32 = 2;
+pub const TICKSCOPE_OPTION_WINDOW_PER_ISOLATE: u32 = 2;
 /// Let `TICKSCOPE_*` variables replace these settings.
-pub const TICKSCOPE_USE_ENVIRONMENT: u32 = 4;
+pub const TICKSCOPE_OPTION_USE_ENVIRONMENT: u32 = 4;
 /// Sample allocations alone, with no timer and no signal.
-pub const TICKSCOPE_NO_CPU: u32 = 8;
+pub const TICKSCOPE_OPTION_NO_CPU: u32 = 8;
 
 /// A `heap_interval` that is cheap enough to leave on.
 pub const TICKSCOPE_DEFAULT_HEAP_INTERVAL: u64 = 524288;
@@ -79,10 +79,10 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
     let engines = [Engine::Auto, Engine::Perf, Engine::CpuTimer, Engine::Interrupter];
     let engine = engines.get(given.engine as usize).copied().ok_or_else(|| unknown("engine"))?;
     let has = |flag: u32| given.flags & flag != 0;
-    if has(!(TICKSCOPE_ISOLATES_ONLY
-        | TICKSCOPE_WINDOW_PER_ISOLATE
-        | TICKSCOPE_USE_ENVIRONMENT
-        | TICKSCOPE_NO_CPU))
+    if has(!(TICKSCOPE_OPTION_ISOLATES_ONLY
+        | TICKSCOPE_OPTION_WINDOW_PER_ISOLATE
+        | TICKSCOPE_OPTION_USE_ENVIRONMENT
+        | TICKSCOPE_OPTION_NO_CPU))
     {
         return Err(unknown("flags"));
     }
@@ -90,9 +90,9 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
         .clock(clock)
         .engine(engine)
         .format(format_of(given.format)?)
-        .heap(given.heap_interval)
-        .cpu(!has(TICKSCOPE_NO_CPU))
-        .isolates_only(has(TICKSCOPE_ISOLATES_ONLY));
+        .heap_interval(given.heap_interval)
+        .cpu(!has(TICKSCOPE_OPTION_NO_CPU))
+        .isolates_only(has(TICKSCOPE_OPTION_ISOLATES_ONLY));
     options = if given.heap_blocks == 0 {
         options
     } else {
@@ -100,7 +100,7 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
     };
     options = if given.rate == 0 { options } else { options.rate(given.rate) };
     options = if given.depth == 0 { options } else { options.depth(given.depth) };
-    options = match (given.window, has(TICKSCOPE_WINDOW_PER_ISOLATE)) {
+    options = match (given.window, has(TICKSCOPE_OPTION_WINDOW_PER_ISOLATE)) {
         (0, false) => options,
         (samples, false) => options.window(samples),
         (samples, true) => options.window_per_isolate(samples),
@@ -119,7 +119,7 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
         }),
         _ => return Err(invalid("give either `directory`, or both `open` and `write`")),
     };
-    Ok(if has(TICKSCOPE_USE_ENVIRONMENT) { options.with_env()? } else { options })
+    Ok(if has(TICKSCOPE_OPTION_USE_ENVIRONMENT) { options.with_env()? } else { options })
 }
 
 fn keep(session: Session) -> tickscope_session {

@@ -7,6 +7,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use library::ErrorKind;
 
+/// The header's version: the major number times a million, plus the minor times a thousand, plus the patch.
+pub const TICKSCOPE_VERSION: u32 = 1000;
+
 /// Later versions can add more.
 pub type tickscope_status = i32;
 
@@ -39,21 +42,25 @@ pub fn invalid(message: impl Into<Cow<'static, str>>) -> Failure {
     Failure(TICKSCOPE_INVALID_ARGUMENT, message.into())
 }
 
+pub fn status_of(error: &library::Error) -> tickscope_status {
+    match error.kind() {
+        ErrorKind::InvalidInput => TICKSCOPE_INVALID_ARGUMENT,
+        ErrorKind::Refused => TICKSCOPE_REFUSED,
+        ErrorKind::Io => TICKSCOPE_IO,
+        ErrorKind::NotARecording => TICKSCOPE_NOT_A_RECORDING,
+        ErrorKind::Forked => TICKSCOPE_FORKED,
+        ErrorKind::ThreadGone => TICKSCOPE_THREAD_GONE,
+        ErrorKind::SignalBlocked => TICKSCOPE_SIGNAL_BLOCKED,
+        ErrorKind::TimedOut => TICKSCOPE_TIMED_OUT,
+        ErrorKind::Unsupported => TICKSCOPE_UNSUPPORTED,
+        ErrorKind::Busy => TICKSCOPE_BUSY,
+        _ => TICKSCOPE_INTERNAL,
+    }
+}
+
 impl From<library::Error> for Failure {
     fn from(error: library::Error) -> Self {
-        let status = match error.kind() {
-            ErrorKind::InvalidInput => TICKSCOPE_INVALID_ARGUMENT,
-            ErrorKind::Refused => TICKSCOPE_REFUSED,
-            ErrorKind::Io => TICKSCOPE_IO,
-            ErrorKind::NotARecording => TICKSCOPE_NOT_A_RECORDING,
-            ErrorKind::Forked => TICKSCOPE_FORKED,
-            ErrorKind::ThreadGone => TICKSCOPE_THREAD_GONE,
-            ErrorKind::SignalBlocked => TICKSCOPE_SIGNAL_BLOCKED,
-            ErrorKind::TimedOut => TICKSCOPE_TIMED_OUT,
-            ErrorKind::Unsupported => TICKSCOPE_UNSUPPORTED,
-            _ => TICKSCOPE_INTERNAL,
-        };
-        Self(status, error.to_string().into())
+        Self(status_of(&error), error.to_string().into())
     }
 }
 
@@ -100,4 +107,10 @@ pub extern "C" fn tickscope_status_text(status: tickscope_status) -> *const c_ch
         _ => c"unknown status",
     };
     text.as_ptr()
+}
+
+/// The library's version, in the form of `TICKSCOPE_VERSION`. A signal handler may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_version() -> u32 {
+    TICKSCOPE_VERSION
 }

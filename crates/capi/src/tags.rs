@@ -41,9 +41,8 @@ thread_local! {
 }
 
 fn with_entries<T>(work: impl FnOnce(&mut Vec<Entry>) -> T) -> Outcome<T> {
-    ENTRIES
-        .try_with(|entries| work(&mut entries.borrow_mut().0))
-        .map_err(|_| invalid("the thread is exiting, and has left its isolates"))
+    tickscope_probe::host::with_local(&ENTRIES, |entries| work(&mut entries.borrow_mut().0))
+        .ok_or_else(|| invalid("the thread is exiting, and has left its isolates"))
 }
 
 #[unsafe(no_mangle)]
@@ -55,7 +54,7 @@ pub unsafe extern "C" fn tickscope_isolate_new(
     guarded(|| unsafe {
         deliver(out, || {
             let isolate = Isolate::new(&text(name, "name")?);
-            Ok(tickscope_isolate { id: ISOLATES.add_as(isolate.id().as_u64(), isolate) })
+            Ok(tickscope_isolate { id: ISOLATES.add_as(isolate.id().as_raw(), isolate) })
         })
     })
 }
@@ -76,7 +75,7 @@ pub extern "C" fn tickscope_isolate_enter(isolate: tickscope_isolate) -> ticksco
 pub extern "C" fn tickscope_isolate_leave(isolate: tickscope_isolate) -> tickscope_status {
     guarded(|| {
         let entry =
-            with_entries(|entries| entries.pop_if(|entry| entry.isolate.id().as_u64() == isolate.id))?;
+            with_entries(|entries| entries.pop_if(|entry| entry.isolate.id().as_raw() == isolate.id))?;
         entry.map(drop).ok_or_else(|| {
             invalid("that is not the isolate that this thread entered last; leave in reverse order")
         })
@@ -97,11 +96,8 @@ pub const TICKSCOPE_STATE_RUNNING: tickscope_state = 1;
 pub const TICKSCOPE_STATE_COMPILING: tickscope_state = 2;
 pub const TICKSCOPE_STATE_COLLECTING_GARBAGE: tickscope_state = 3;
 pub const TICKSCOPE_STATE_IDLE: tickscope_state = 4;
-/// Or this into a state in which guest frames cannot be trusted. Its samples keep their time and tags, and have none.
-pub const TICKSCOPE_UNSAFE_TO_WALK: tickscope_state = 0x8000_0000;
-
-const _: () =
-    assert!(State::IDLE.unsafe_to_walk().as_raw() == TICKSCOPE_STATE_IDLE | TICKSCOPE_UNSAFE_TO_WALK);
+// That bit is in cbindgen.toml, which can give it an unsigned type.
+const _: () = assert!(State::IDLE.unsafe_to_walk().as_raw() == TICKSCOPE_STATE_IDLE | 0x8000_0000);
 
 /// A state of the runtime's own, which lasts for good. The same name gives the same state.
 #[unsafe(no_mangle)]

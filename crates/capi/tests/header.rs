@@ -22,3 +22,12 @@ fn header_is_up_to_date() {
         "run `UPDATE_HEADER=1 cargo test -p tickscope-capi header`"
     );
 }
+
+#[test]
+fn header_has_the_crates_version() {
+    let version =
+        env!("CARGO_PKG_VERSION").split('.').fold(0, |all, part| 1000 * all + part.parse::<u32>().unwrap());
+    assert!(
+        include_str!("../include/tickscope.h").contains(&format!("#define TICKSCOPE_VERSION {version}\n"))
+    );
+}

@@ -224,14 +224,10 @@ fn a_session_can_run_inside_a_librarys_constructor() {
 
 #[test]
 fn later_libraries_are_named_on_an_old_loader_and_without_perf() {
-    let scratch = linked("hosting.c", SHARED);
+    let scratch = linked("hosting.c", &format!("{} {SHARED}", tickscope_testkit::old_loader()));
     scratch.build("plugin.c", "-shared -fPIC -DNAME=late -o liblate.so");
     let mut command = scratch.command("./hosting");
-    let ran = command
-        .arg("late-library")
-        .env("TICKSCOPE_TEST_OLD_LOADER", "1")
-        .refusing(&[libc::SYS_perf_event_open])
-        .succeeds();
+    let ran = command.arg("late-library").refusing(&[libc::SYS_perf_event_open]).succeeds();
     assert_near("late", scratch.folded("").through(&["main", "work", "late"]), ran.truth("late"), 0.3);
     assert_eq!(scratch.quality()["engine"], "cpu-timer");
 }

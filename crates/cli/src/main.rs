@@ -6,6 +6,7 @@ mod export;
 mod failure;
 mod import;
 mod input;
+mod manuals;
 mod naming;
 #[cfg_attr(can_record, path = "os/linux.rs")]
 #[cfg_attr(not(can_record), path = "os/other.rs")]
@@ -22,7 +23,7 @@ mod view;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::failure::Failure;
 
@@ -58,6 +59,9 @@ enum Command {
     Diff(diff::Arguments),
     /// Turn a perf.data into a recording
     Import(import::Arguments),
+    /// Write the man pages and shell completions of a release archive
+    #[command(hide = true)]
+    WriteManuals { prefix: std::path::PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -70,6 +74,9 @@ fn main() -> ExitCode {
         Ok(Arguments { command: Command::View(arguments) }) => view::run(&arguments).map(|()| 0),
         Ok(Arguments { command: Command::Diff(arguments) }) => diff::run(&arguments).map(|()| 0),
         Ok(Arguments { command: Command::Import(arguments) }) => import::run(&arguments).map(|()| 0),
+        Ok(Arguments { command: Command::WriteManuals { prefix } }) => {
+            manuals::write(Arguments::command(), &prefix).map(|()| 0)
+        }
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             let message = error.to_string();
             Err(Failure::usage(message.lines().next().unwrap_or_default().trim_start_matches("error: ")))

@@ -98,6 +98,12 @@ pub(crate) mod host {
         Ok(())
     }
 
+    /// With MinGW, reading a thread-local clears the thread's last error.
+    #[inline]
+    pub fn with_local<T, R>(key: &'static std::thread::LocalKey<T>, work: impl FnOnce(&T) -> R) -> Option<R> {
+        crate::sys::keeping_errno(|| key.try_with(work).ok())
+    }
+
     pub fn sleep_precisely() {}
 
     pub fn is_privileged() -> bool {

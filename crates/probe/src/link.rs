@@ -38,6 +38,19 @@ pub static OWN: Table = Table {
     heap: &heap::OWN,
 };
 
+/// What the other copy relies on. A table may grow, and the rest may not change.
+#[cfg(target_pointer_width = "64")]
+const _: () = {
+    use core::mem::offset_of;
+    assert!(offset_of!(Table, switch_isolate) == 48 && offset_of!(Table, heap) == 56);
+    assert!(
+        size_of::<Context>() == 96
+            && offset_of!(Context, shadow) == 32
+            && offset_of!(Context, simulator) == 48
+    );
+    assert!(size_of::<crate::context::Walker>() == 24 && size_of::<crate::context::InterpreterFrame>() == 16);
+};
+
 static CHOSEN: AtomicPtr<Table> = AtomicPtr::new(core::ptr::null_mut());
 
 extern "C" fn next_id(lasts: bool) -> u64 {

@@ -134,6 +134,10 @@ impl Memory for StackMemory<'_> {
         sp.abs_diff(self.top) <= self.top_slack
     }
 
+    fn fixed_register(&self, number: u16) -> Option<u64> {
+        arch::fixed_register(number)
+    }
+
     #[inline]
     fn unsigned(&self, return_address: u64) -> u64 {
         arch::unsigned(return_address)

@@ -9,12 +9,12 @@ static tickscope_function script, helper;
 KEEP void native_helper(long rounds) { spin(rounds); }
 
 KEEP void interpret(char *caller) {
-  tickscope_frame_push(script, TICKSCOPE_HERE);
-  tickscope_frame_set_line(12);
+  tickscope_shadow_stack_push(script, TICKSCOPE_HERE);
+  tickscope_shadow_stack_set_line(12);
   int64_t began = cpu_ns();
   while (cpu_ns() - began < 300 * MS) ((generated)caller)(5 * ROUNDS, native_helper);
   truth("script", cpu_ns() - began);
-  tickscope_frame_pop();
+  tickscope_shadow_stack_pop();
 }
 
 static bool one_frame(void *data, size_t *cursor, tickscope_interpreter_frame *frame) {
@@ -91,11 +91,11 @@ int main(int count, char **words) {
   interpret(page + 1024);
   TRY(tickscope_labels_set((tickscope_labels){0}));
   run_fiber();
-  tickscope_frame_push(script, TICKSCOPE_HERE);
-  tickscope_state_set(TICKSCOPE_STATE_COLLECTING_GARBAGE | TICKSCOPE_UNSAFE_TO_WALK);
+  tickscope_shadow_stack_push(script, TICKSCOPE_HERE);
+  tickscope_state_set(TICKSCOPE_STATE_COLLECTING_GARBAGE | TICKSCOPE_STATE_UNSAFE_TO_WALK);
   ((generated)(page + 1024))(300, sweep);
   tickscope_state_set(TICKSCOPE_STATE_NONE);
-  tickscope_frame_pop();
+  tickscope_shadow_stack_pop();
   TRY(tickscope_isolate_leave(second));
   outside(300);
 

@@ -1,4 +1,4 @@
-// Frames that are hard to walk. usage: frames awkward|garbage|deep N
+// Frames that are hard to walk. usage: frames awkward|garbage|scalable|deep N
 #include "common.h"
 #include <alloca.h>
 #include <sys/time.h>
@@ -89,6 +89,18 @@ static void garbage(void) {
   }
 }
 
+#ifdef __aarch64__
+#pragma GCC push_options
+#pragma GCC target("+sve")
+// Its frame's size depends on the length of the processor's vectors.
+KEEP void scalable(long rounds) {
+  __SVInt32_t vector;
+  __asm__ volatile("" : : "r"(&vector) : "memory");
+  spin(rounds);
+}
+#pragma GCC pop_options
+#endif
+
 KEEP void recurse(long depth) {
   depth > 1 ? recurse(depth - 1) : leaf();
   NO_TAIL_CALL();
@@ -98,7 +110,10 @@ int main(int count, char **words) {
   CHECK(count >= 2);
   if (!strcmp(words[1], "deep")) return recurse(atol(words[2])), 0;
   if (!strcmp(words[1], "garbage")) return garbage(), 0;
-  realigned(100 * count);
+  #ifdef __aarch64__
+  if (!strcmp(words[1], "scalable")) return scalable(300000000), 0;
+#endif
+realigned(100 * count);
   signalled(0);
   on_other_stack();
   in_vdso();

@@ -37,7 +37,7 @@ KEEP void helper(void) { burn(200 * MS); }
 KEEP void interpret(const char *name, void (*body)(void)) {
   tickscope_function function;
   TRY(tickscope_function_new(name, "demo.src", 1, &function));
-  tickscope_frame_push(function, TICKSCOPE_HERE), body(), tickscope_frame_pop();
+  tickscope_shadow_stack_push(function, TICKSCOPE_HERE), body(), tickscope_shadow_stack_pop();
 }
 KEEP void calling_back(void) { interpret("second", helper), ({ NO_TAIL_CALL(); }); }
 static void interpreter(void) { interpret("first", work), interpret("first", calling_back); }

@@ -92,8 +92,9 @@ static void count_samples(void *count, const tickscope_sample *sample) {
   for (size_t at = 0; at < sample->frame_count; at++)
     *(long *)count += !strcmp(sample->frames[at]->name, "in_child") && !strcmp(sample->isolate_name, "vm") && sample->is_whole;
 }
-static void count_events(void *count, uint64_t time, uint64_t thread, tickscope_isolate isolate, bool entered) {
-  *(long *)count += time && thread == tickscope_thread_id() && isolate.id ? 1 + 9 * entered : 1000;
+static void count_events(void *count, const tickscope_isolate_event *event) {
+  bool is_recent = tickscope_now_ns() - event->time_ns < 60000 * MS && tickscope_version() == TICKSCOPE_VERSION;
+  *(long *)count += is_recent && event->thread == tickscope_thread_id() && event->isolate.id ? 1 + 9 * event->entered : 1000;
 }
 
 static void callbacks(void) {

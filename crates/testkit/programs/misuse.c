@@ -20,7 +20,7 @@ static void sessions(void) {
   INVALID("from 1 to 10000", tickscope_session_start(OPTIONS(.rate = 99999), &session));
   INVALID("`engine`", tickscope_session_start(OPTIONS(.engine = 9), &session));
   INVALID("`flags`", tickscope_session_start(OPTIONS(.flags = 64), &session));
-  INVALID("window", tickscope_session_start(OPTIONS(.flags = TICKSCOPE_WINDOW_PER_ISOLATE), &session));
+  INVALID("window", tickscope_session_start(OPTIONS(.flags = TICKSCOPE_OPTION_WINDOW_PER_ISOLATE), &session));
   INVALID("interrupter", tickscope_session_start(OPTIONS(.clock = TICKSCOPE_CLOCK_WALL, .engine = TICKSCOPE_ENGINE_PERF), &session));
   INVALID("`open`", tickscope_session_start(OPTIONS(.write = refuse), &session));
   FAILS(TICKSCOPE_IO, "/dev/null/x", tickscope_session_start(OPTIONS(.directory = "/dev/null/x"), &session));
@@ -85,13 +85,13 @@ static void frames(void) {
   tickscope_frame buffer[4];
   tickscope_stack stack = {.size = sizeof stack, .frames = buffer, .capacity = 4};
   tickscope_function odd;
-  tickscope_frame_pop(), tickscope_frame_set_line(1), tickscope_frame_truncate(99);
-  CHECK(tickscope_frame_depth() == 0);
+  tickscope_shadow_stack_pop(), tickscope_shadow_stack_set_line(1), tickscope_shadow_stack_truncate(99);
+  CHECK(tickscope_shadow_stack_depth() == 0);
   TRY(tickscope_function_new("a\xff" "b", NULL, 0, &odd));
   const char *expected[] = {"a\xef\xbf\xbd" "b", "[unnamed]"};
   for (int turn = 0; turn < 2; turn++) {
     char name[256] = "";
-    tickscope_frame_push(turn ? 999999 : odd, TICKSCOPE_HERE);
+    tickscope_shadow_stack_push(turn ? 999999 : odd, TICKSCOPE_HERE);
     TRY(tickscope_sample_this_thread(0, &stack)), TRY(tickscope_symbolize(&stack, note_first, name));
     CHECK(!strcmp(name, expected[turn]) && stack.is_truncated);
   }

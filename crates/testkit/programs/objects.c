@@ -63,7 +63,7 @@ static void add_rare(void *sum, const tickscope_sample *sample, const tickscope_
 }
 
 int main(int count, char **words) {
-  tickscope_options options = {.size = sizeof options, .heap_interval = 4096, .flags = TICKSCOPE_NO_CPU};
+  tickscope_options options = {.size = sizeof options, .heap_interval = 4096, .flags = TICKSCOPE_OPTION_NO_CPU};
   tickscope_session session;
   tickscope_profile profile;
   tickscope_heap brief;

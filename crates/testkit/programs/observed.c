@@ -31,7 +31,7 @@ int main(int count, char **words) {
     tickscope_observer log, listener;
     int opened = 0;
     TRY(tickscope_set_code_log_output(open_here, write_to_file, close_file, &opened));
-    TRY(tickscope_code_log_start(TICKSCOPE_LOG_PERF_MAP, NULL, &log));
+    TRY(tickscope_code_log_start(TICKSCOPE_CODE_LOG_PERF_MAP, NULL, &log));
     TRY(tickscope_observer_start(tell, "", &listener));
     TRY(tickscope_code_move(first, (uintptr_t)page + 64));
     TRY(tickscope_code_retire(put("f", "", page + 64, SPINNER)));

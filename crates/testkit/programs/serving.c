@@ -17,7 +17,7 @@ int main(int count, char **words) {
   tickscope_push_counts counts = {.size = sizeof counts};
   const char *url, *hosts[] = {"app.test"};
   TRY(tickscope_session_start(NULL, &session));
-  tickscope_listen_options listen = {.size = sizeof listen, .address = "0.0.0.0:0", .hosts = hosts, .host_count = 1, .flags = TICKSCOPE_NO_TOKEN};
+  tickscope_listen_options listen = {.size = sizeof listen, .address = "0.0.0.0:0", .hosts = hosts, .host_count = 1, .flags = TICKSCOPE_LISTEN_NO_TOKEN};
   CHECK(tickscope_session_listen(session, &listen, &server) == TICKSCOPE_INVALID_ARGUMENT);
   listen.address = NULL, listen.flags = 0;
   TRY(tickscope_session_listen(session, &listen, &server));

@@ -11,7 +11,7 @@ static void stop(void) {
 }
 
 __attribute__((constructor)) static void start(void) {
-  tickscope_options options = {.size = sizeof options, .rate = atoi(getenv("RATE")), .flags = TICKSCOPE_USE_ENVIRONMENT};
+  tickscope_options options = {.size = sizeof options, .rate = atoi(getenv("RATE")), .flags = TICKSCOPE_OPTION_USE_ENVIRONMENT};
 #ifndef _WIN32
   unsetenv("LD_PRELOAD");
 #endif

@@ -61,6 +61,15 @@ KEEP void large(long rounds) {
   room[0] = 0, frameless_leaf(rounds), room[1] = room[0];
 }
 
+#ifdef _WIN32
+// The epilogue that LLVM makes with AVX.
+void clearing_vectors(void);
+__asm__(".text; .seh_proc clearing_vectors; clearing_vectors: push %rsi; .seh_pushreg %rsi; sub $32, %rsp; .seh_stackalloc 32;"
+        ".seh_endprologue; nop; add $32, %rsp; pop %rsi; vzeroupper; ret; .seh_endproc");
+#else
+static void clearing_vectors(void) {}
+#endif
+
 #define emit(offset, bytes, ...) emit_bytes(offset, bytes, LENGTH(bytes), (tickscope_offsets){__VA_ARGS__})
 
 static generated emit_bytes(size_t offset, const char *bytes, size_t length, tickscope_offsets frameless) {
@@ -81,7 +90,7 @@ KEEP void run(int has_odd_shapes) {
   TRY(tickscope_sample_this_thread(1, &stack));
   base_depth = stack.depth, stepping = 1;
   BEGIN_STEPPING();
-  realigned(100), large(3);
+  realigned(100), large(3), clearing_vectors();
   spinner(3, NULL), stub(3, NULL), at_edge(3, NULL);
   caller(3, (void (*)(long))(void *)spinner), caller(3, (void (*)(long))(void *)stub), caller(100, realigned);
   if (has_odd_shapes) checked(3, frameless_leaf), checked(3, (void (*)(long))(void *)spinner);

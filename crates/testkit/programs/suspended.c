@@ -1,5 +1,5 @@
 // What could go wrong when Windows' threads are suspended.
-// usage: suspended locks|storm|wall|exit|exit-process|exit-thread|libraries LIBRARY...
+// usage: suspended locks|storm|wall|exit|exit-process|exit-thread|plugin [unloaded]|libraries LIBRARY...
 #include "library.h"
 
 static volatile LONG ready, finished;
@@ -50,7 +50,8 @@ KEEP DWORD WINAPI churning(void *kind) {
     if (kind == (void *)1) CHECK(FreeLibrary(LoadLibraryA("alpha.dll")));
     if (kind == (void *)2) join(CreateThread(NULL, 0, brief, NULL, 0, NULL));
     if (kind == (void *)3) CHECK(SetEnvironmentVariableA("NAME", "value"));
-    SetLastError(1234), spin(1000), CHECK(GetLastError() == 1234);
+    SetLastError(1234), spin(1000), tickscope_set_walker(NULL, NULL, NULL), tickscope_labels_set((tickscope_labels){0});
+    CHECK(GetLastError() == 1234);
   }
   return 0;
 }
@@ -97,8 +98,12 @@ int main(int count, char **words) {
     }
     return save(), 0;
   }
+    if (!strcmp(words[1], "plugin")) {
+    HMODULE library = LoadLibraryA("starter.dll");
+    return CHECK(library), working(), count > 2 && !FreeLibrary(library);
+  }
   start(TICKSCOPE_CLOCK_WALL, 10000);
-  if (!strcmp(words[1], "exit-thread")) Sleep(100), ExitThread(0);
+  if (!strcmp(words[1], "exit-thread")) Sleep(100), ExitThread(3);
   churn(threads), Sleep(100);
   if (!strcmp(words[1], "exit-process")) ExitProcess(7);
   return 7;

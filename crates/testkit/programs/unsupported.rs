@@ -20,5 +20,5 @@ pub extern "C" fn run() -> u32 {
     assert!(Symbolizer::new().stack(&stack).is_empty() && Session::from_env().unwrap().is_none());
     let is_refused =
         |started: Result<Session>| started.is_err_and(|error| error.kind() == ErrorKind::Unsupported);
-    (is_refused(Session::start()) && is_refused(Options::new().heap(1).cpu(false).start())).into()
+    (is_refused(Session::start()) && is_refused(Options::new().heap_interval(1).cpu(false).start())).into()
 }

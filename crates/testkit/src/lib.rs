@@ -28,7 +28,7 @@ pub use pyroscope::{Pushed, Pyroscope, Stream};
 #[cfg(unix)]
 pub use sandbox::Sandbox;
 #[cfg(unix)]
-pub use scratch::{Ran, Run, Scratch, program};
+pub use scratch::{Ran, Run, Scratch, old_loader, program};
 
 /// Skips loudly, or fails under CI. Returns `None`, for the test to return on.
 pub fn skip<T>(why: &str) -> Option<T> {

@@ -17,6 +17,11 @@ pub fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name)
 }
 
+/// Flags with which a program seems to have a glibc before 2.35.
+pub fn old_loader() -> String {
+    format!("-rdynamic {}", program("old_loader.c").display())
+}
+
 /// With a lock that all tests share, in any process, unless one wants the processors to itself.
 pub struct Scratch(tempfile::TempDir, File);
 

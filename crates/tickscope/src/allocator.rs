@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use tickscope_probe::heap::{self, Pending, RUST, Sampled};
 use tickscope_probe::link;
 
-/// Wraps any allocator, so that a session with [`Options::heap`](crate::Options::heap), or `tickscope record --heap`,
+/// Wraps any allocator, so that a session with [`Options::heap_interval`](crate::Options::heap_interval), or `tickscope record --heap`,
 /// sees what goes through it. Otherwise it does nothing but count bytes.
 ///
 /// ```

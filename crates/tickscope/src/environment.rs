@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
+use tickscope_profile::symbols::Symboliser;
 use tickscope_profile::text::{inert, parse_size};
 
 use crate::{Clock, CodeLog, Engine, Error, Format, Options, Result};
@@ -69,6 +70,10 @@ pub(crate) fn code_log_folder() -> std::path::PathBuf {
     variable("TICKSCOPE_CODE_LOG_DIR").unwrap_or_default().into()
 }
 
+pub(crate) fn symboliser() -> Symboliser {
+    Symboliser::with_listed(Vec::new(), variable(Symboliser::VARIABLE))
+}
+
 pub(crate) fn traces_class(name: &str) -> bool {
     static NAMES: LazyLock<OsString> =
         LazyLock::new(|| variable("TICKSCOPE_TRACE_CLASSES").unwrap_or_default());
@@ -84,7 +89,7 @@ impl Options {
     /// | `TICKSCOPE_CLOCK` | `cpu`, `wall` |
     /// | `TICKSCOPE_ENGINE` | `auto`, `perf`, `cpu-timer`, `interrupter` |
     /// | `TICKSCOPE_ISOLATES_ONLY` | `1`, `0` |
-    /// | `TICKSCOPE_HEAP` | A number of bytes, such as `512K` |
+    /// | `TICKSCOPE_HEAP_INTERVAL` | A number of bytes, such as `512K` |
     /// | `TICKSCOPE_HEAP_BLOCKS` | A number |
     /// | `TICKSCOPE_CPU` | `1`, `0` |
     /// | `TICKSCOPE_WINDOW`, `TICKSCOPE_WINDOW_PER_ISOLATE` | A number of samples |
@@ -109,7 +114,11 @@ impl Options {
         );
         set(&mut self, choice("TICKSCOPE_ENGINE", &engines)?, Self::engine);
         set(&mut self, choice("TICKSCOPE_ISOLATES_ONLY", &SWITCH)?, Self::isolates_only);
-        set(&mut self, parsed("TICKSCOPE_HEAP", "a number of bytes, such as 512K", parse_size)?, Self::heap);
+        set(
+            &mut self,
+            parsed("TICKSCOPE_HEAP_INTERVAL", "a number of bytes, such as 512K", parse_size)?,
+            Self::heap_interval,
+        );
         set(&mut self, number("TICKSCOPE_HEAP_BLOCKS")?, Self::heap_blocks);
         set(&mut self, choice("TICKSCOPE_CPU", &SWITCH)?, Self::cpu);
         set(&mut self, number("TICKSCOPE_WINDOW")?, Self::window);

@@ -35,6 +35,8 @@ pub enum ErrorKind {
     SignalBlocked,
     /// The thread to be sampled did not answer in time.
     TimedOut,
+    /// Too many samples are being taken in signal handlers at once.
+    Busy,
     /// This platform, or this build of the crate, does not have it.
     Unsupported,
 }

@@ -30,6 +30,9 @@
 //! | Serve or push profiles, with the features `serve` and `push` | `Session::listen`, `Session::routes`, `Session::push` |
 //!
 //! The [`guide`] goes through these in order. Nothing may be called from a signal handler unless it says so.
+//!
+//! It profiles on Linux with glibc (x86-64 and aarch64) and on Windows (x86-64). On any other target it compiles, tags
+//! and registrations do nothing, and starting a session or an observer fails with [`ErrorKind::Unsupported`].
 
 #![warn(missing_docs)]
 
@@ -59,7 +62,7 @@ pub use self::error::{Error, ErrorKind, Result};
 pub use self::live::push::{Push, PushCounts, Pusher};
 #[cfg(feature = "serve")]
 pub use self::live::serve::{Listen, Response, Routes, Server};
-pub use self::observers::{CodeEvent, CodeLog, CodeObserver, Observer, set_code_log_output};
+pub use self::observers::{CodeEvent, CodeLine, CodeLog, CodeObserver, Observer, set_code_log_output};
 pub use self::options::{Clock, Engine, Options};
 pub use self::profile::{Format, IsolateEvent, Metric, Profile};
 pub use self::runtime::class::Class;

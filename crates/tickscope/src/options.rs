@@ -40,6 +40,7 @@ pub enum Engine {
     /// A CPU timer alone, which is held to the kernel's tick: usually 250 samples a second.
     CpuTimer,
     /// Signals sent on a schedule. It reaches any rate without perf, but system calls can fail with `EINTR`.
+    /// It is the only engine on Windows, where it suspends threads and no call fails.
     /// On Windows it suspends threads, and no call fails.
     Interrupter,
 }
@@ -100,7 +101,7 @@ impl std::fmt::Debug for Options {
 }
 
 impl Options {
-    /// An interval for [`heap`](Self::heap) that is cheap enough to leave on: 512 KiB.
+    /// An interval for [`heap_interval`](Self::heap_interval) that is cheap enough to leave on: 512 KiB.
     pub const DEFAULT_HEAP_INTERVAL: u64 = Settings::DEFAULT_HEAP_INTERVAL;
 
     /// CPU time at 1,000 samples a second, 1,024 frames deep, all kept in memory at about 12 bytes a sample.
@@ -150,7 +151,7 @@ impl Options {
     ///
     /// It sees those that go through an [`Allocator`](crate::Allocator) or are reported to a [`Heap`](crate::Heap).
     /// Sessions that overlap all get the smallest of their intervals.
-    pub fn heap(self, interval: u64) -> Self {
+    pub fn heap_interval(self, interval: u64) -> Self {
         Self { heap_interval: interval, ..self }
     }
 
@@ -207,7 +208,7 @@ impl Options {
             && (self.heap_interval == 0 || self.clock != Clock::Cpu || self.engine != Engine::Auto)
         {
             return Err(Error::invalid(
-                "with `cpu` off only allocations are sampled; set `heap`, and no clock or engine",
+                "with `cpu` off only allocations are sampled; set `heap_interval`, and no clock or engine",
             ));
         }
         let wide = |range: RangeInclusive<u32>| u64::from(*range.start())..=u64::from(*range.end());

@@ -94,7 +94,7 @@ pub enum Metric {
     OffCpu,
     /// The number of samples of time.
     Samples,
-    /// Bytes allocated. This and those below need [`Options::heap`](crate::Options::heap).
+    /// Bytes allocated. This and those below need [`Options::heap_interval`](crate::Options::heap_interval).
     AllocBytes,
     /// Objects allocated.
     AllocObjects,
@@ -140,7 +140,8 @@ impl Profile {
             .map_err(|error| Error::unreadable(path.display(), &error))
     }
 
-    /// Writes a recording that only its owner can read. A file at that path is replaced only once the new one is whole.
+    /// Writes a recording that only its owner can read, or on Windows with its folder's rights.
+    /// A file at that path is replaced only once the new one is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -184,7 +185,7 @@ impl Profile {
                 model::Metric::Cpu | model::Metric::Samples => {
                     "the profile has only allocations; leave its session's `cpu` on"
                 }
-                _ => "the profile has no allocations; start its session with `heap`",
+                _ => "the profile has no allocations; start its session with `heap_interval`",
             }));
         }
         self.write(format, metric, &mut out)
@@ -212,7 +213,7 @@ impl Profile {
     /// Only what happened in one isolate, which may have shut down.
     pub fn isolate(&self, isolate: IsolateId) -> Result<Self> {
         self.0
-            .subset(0..u64::MAX, |_, id| (id == isolate.as_u64()).then_some(0))
+            .subset(0..u64::MAX, |_, id| (id == isolate.as_raw()).then_some(0))
             .map(Self)
             .map_err(unreadable)
     }
@@ -277,7 +278,7 @@ impl Profile {
         let mut events = Vec::new();
         let collect = |entry: &Entry| {
             if let Entry::Switch(switch) = entry {
-                events.extend(IsolateId::from_u64(switch.isolate).map(|isolate| IsolateEvent {
+                events.extend(IsolateId::from_raw(switch.isolate).map(|isolate| IsolateEvent {
                     time: Timestamp::from_nanos(switch.time_ns),
                     thread: ThreadId::from_raw(self.0.contents.threads[switch.thread as usize].tid.into()),
                     isolate,

@@ -80,7 +80,7 @@ impl<'a> Sample<'a> {
 
     /// The isolate that the thread was in.
     pub fn isolate(&self) -> Option<IsolateId> {
-        IsolateId::from_u64(self.model.contents.tags[self.at.tags as usize].isolate)
+        IsolateId::from_raw(self.model.contents.tags[self.at.tags as usize].isolate)
     }
 
     /// That isolate's name.

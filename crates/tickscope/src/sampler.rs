@@ -39,12 +39,12 @@ impl ThreadId {
         Self(sys::tid().into())
     }
 
-    /// From the number that `gettid` gives.
+    /// From the number that `gettid` or `GetCurrentThreadId` gives.
     pub const fn from_raw(id: u64) -> Self {
         Self(id)
     }
 
-    /// The number that `gettid` gives.
+    /// The number that `gettid` or `GetCurrentThreadId` gives.
     pub const fn as_raw(self) -> u64 {
         self.0
     }
@@ -85,7 +85,7 @@ impl<'a> Stack<'a> {
 
     /// The isolate that the thread was in.
     pub fn isolate(&self) -> Option<IsolateId> {
-        IsolateId::from_u64(self.captured.tags.isolate)
+        IsolateId::from_raw(self.captured.tags.isolate)
     }
 
     /// The thread's state.
@@ -142,24 +142,26 @@ impl Sampler {
         Stack::new(buffer, captured)
     }
 
-    /// Samples the code that a signal interrupted. It runs on a stack of its own, so the handler's can be small.
-    /// It gives `None` if more than 32 samples are being taken in handlers at once.
+    /// Samples the code that a signal or an exception interrupted. On Linux it runs on a stack of its own, so the
+    /// handler's can be small, and fails with [`ErrorKind::Busy`] if more than 32 such samples are being taken at once.
+    /// On Windows it needs up to 24 KiB of stack. Its errors allocate nothing.
     ///
     /// # Safety
     ///
-    /// `context` is the third argument of an `SA_SIGINFO` handler that is running on this thread.
-    pub unsafe fn signal_context<'a>(
-        &self,
-        context: *const c_void,
-        buffer: &'a mut [Frame],
-    ) -> Option<Stack<'a>> {
+    /// `context` is the third argument of an `SA_SIGINFO` handler that is running on this thread. On Windows it is the
+    /// `ContextRecord` of an exception that this thread is handling.
+    pub unsafe fn context<'a>(&self, context: *const c_void, buffer: &'a mut [Frame]) -> Result<Stack<'a>> {
+        Error::unless_supported()?;
         // SAFETY: passed on to the caller.
-        let captured = unsafe { probe::sample_context(context, as_words(buffer)) }?;
-        Some(Stack::new(buffer, captured))
+        let captured = unsafe { probe::sample_context(context, as_words(buffer)) };
+        captured
+            .map(|captured| Stack::new(buffer, captured))
+            .ok_or_else(|| Error::new(ErrorKind::Busy, "too many samples are being taken at once; try again"))
     }
 
     /// Samples any thread of this process, by sending it the sampling signal and waiting for its answer.
-    /// If the thread is waiting in a system call, that call can fail with `EINTR`.
+    /// If the thread is waiting in a system call, that call can fail with `EINTR`. On Windows the thread is
+    /// suspended instead: no call fails, and there is no timeout.
     ///
     /// It fails with [`ErrorKind::ThreadGone`], [`ErrorKind::SignalBlocked`] or [`ErrorKind::TimedOut`].
     pub fn thread<'a>(

@@ -14,8 +14,8 @@ use crate::{Error, Format, Options, Profile, Result};
 
 /// Samples every thread of the process until it is stopped or dropped.
 ///
-/// Sessions can overlap, each with its own settings. While any runs there is one thread of ours. The first
-/// installs a `SIGURG` handler, which passes other `SIGURG`s to the handler that it found. It stays for good,
+/// Sessions can overlap, each with its own settings. While any runs there is one thread of ours. On Linux the
+/// first installs a `SIGURG` handler, which passes other `SIGURG`s to the handler that it found. It stays for good,
 /// and does nothing else once the last session has ended.
 ///
 /// A forked child is not sampled until it starts a session of its own.
@@ -26,6 +26,10 @@ pub struct Session {
     #[cfg(any(feature = "serve", feature = "push"))]
     pub(crate) live: crate::live::Live,
 }
+
+// The features would otherwise take these away. All that it shares is behind locks.
+impl std::panic::UnwindSafe for Session {}
+impl std::panic::RefUnwindSafe for Session {}
 
 impl Session {
     /// Starts with the default [`Options`].
@@ -73,7 +77,7 @@ impl Session {
     }
 
     /// Only the sampled allocations that are live now, which is quick however long the session has run.
-    /// It needs [`Options::heap`].
+    /// It needs [`Options::heap_interval`].
     pub fn live_heap(&self) -> Result<Profile> {
         build(engine::live_heap(self.id())?, &mut take_symbols())
     }
@@ -121,11 +125,7 @@ pub fn register_thread() {
 static KEPT_SYMBOLS: Mutex<Option<Symboliser>> = Mutex::new(None);
 
 fn take_symbols() -> Symboliser {
-    KEPT_SYMBOLS
-        .try_lock()
-        .ok()
-        .and_then(|mut kept| kept.take())
-        .unwrap_or_else(|| Symboliser::new(Vec::new()))
+    KEPT_SYMBOLS.try_lock().ok().and_then(|mut kept| kept.take()).unwrap_or_else(environment::symboliser)
 }
 
 fn build(pending: Pending, symbols: &mut Symboliser) -> Result<Profile> {

@@ -121,7 +121,7 @@ impl Symbolizer {
     /// It reads nothing until it is asked for a name.
     pub fn new() -> Self {
         let (locator, modules, functions, lines) = Default::default();
-        Self { reader: Symboliser::new(Vec::new()), locator, modules, functions, lines }
+        Self { reader: crate::environment::symboliser(), locator, modules, functions, lines }
     }
 
     /// All a stack's frames, leaf first, with those of inlined functions among them.

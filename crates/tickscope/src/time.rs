@@ -10,12 +10,12 @@ impl Timestamp {
         Self(tickscope_probe::sys::now_ns())
     }
 
-    /// From a reading of `CLOCK_MONOTONIC`.
+    /// From a reading of `CLOCK_MONOTONIC`, or on Windows of `QueryPerformanceCounter` in nanoseconds.
     pub const fn from_nanos(nanoseconds: u64) -> Self {
         Self(nanoseconds)
     }
 
-    /// As a reading of `CLOCK_MONOTONIC`.
+    /// As a reading of that clock.
     pub const fn as_nanos(self) -> u64 {
         self.0
     }

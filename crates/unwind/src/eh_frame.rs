@@ -51,7 +51,10 @@ impl Tables for EhTables<'_> {
             found if is_interrupted => found,
             // No call leaves the link register as it was, so this is no return address.
             Some(rule) if !rule.is(Kind::Linked) => Some(rule),
-            _ => self.with_row(address.wrapping_add(1), |_| Rule::PLANTED),
+            // Before Linux 5.8, the table of aarch64's signal trampoline begins right at its return address.
+            _ => self.with_row(address.wrapping_add(1), |found| {
+                if found.is_signal_frame && arch::LINK.is_some() { Rule::GUESS } else { Rule::PLANTED }
+            }),
         }
     }
 

@@ -69,7 +69,7 @@ struct Frame<'a, 'data, M> {
 
 impl<M: Memory> Frame<'_, '_, M> {
     fn register(&self, number: u16) -> Result<u64, Failure> {
-        self.callee.get(number).ok_or(Failure::UnknownRegister)
+        self.callee.get(number).or_else(|| self.memory.fixed_register(number)).ok_or(Failure::UnknownRegister)
     }
 
     fn read(&mut self, address: u64) -> Result<u64, Failure> {

@@ -57,6 +57,11 @@ pub trait Memory {
     /// Whether no frame can lie above `sp`.
     fn is_stack_top(&self, sp: u64) -> bool;
 
+    /// A register that is the same in every frame, by its DWARF number.
+    fn fixed_register(&self, _number: u16) -> Option<u64> {
+        None
+    }
+
     /// A return address without the signature that the processor may have put in its upper bits.
     #[inline]
     fn unsigned(&self, return_address: u64) -> u64 {

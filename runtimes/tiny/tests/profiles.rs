@@ -89,7 +89,7 @@ fn functions_that_take_turns_at_one_address_keep_their_own_time() {
 
 #[test]
 fn objects_keep_their_site_and_class_through_a_moving_collector() {
-    let session = Options::new().heap(8192).cpu(false).start().unwrap();
+    let session = Options::new().heap_interval(8192).cpu(false).start().unwrap();
     let vm = Vm::new("objects.tiny", include_str!("../programs/objects.tiny")).unwrap();
     assert_eq!(vm.run("main"), Ok(100_000));
     let (profile, mut live_by_class) = (session.stop().unwrap(), BTreeMap::<String, u64>::new());

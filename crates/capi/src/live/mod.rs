@@ -40,7 +40,7 @@ pub struct tickscope_pusher {
 }
 
 /// Answer every user of the machine. It is refused unless the address is loopback.
-pub const TICKSCOPE_NO_TOKEN: u64 = 1;
+pub const TICKSCOPE_LISTEN_NO_TOKEN: u64 = 1;
 
 #[repr(C)]
 pub struct tickscope_listen_options {
@@ -65,7 +65,7 @@ pub struct tickscope_push_options {
     pub labels: *const tickscope_label,
     pub label_count: usize,
     /// How long each profile covers. The default is ten seconds.
-    pub interval_ms: u64,
+    pub interval_ns: u64,
     /// Either these two, or a bearer token.
     pub user: *const c_char,
     pub password: *const c_char,

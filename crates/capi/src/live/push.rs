@@ -23,10 +23,10 @@ unsafe fn push_from(given: &tickscope_push_options) -> Outcome<Push> {
         for header in list(given.headers, given.header_count, "headers")? {
             push = push.header(text(header.key, "key")?, text(header.value, "value")?);
         }
-        push = if given.interval_ms == 0 {
+        push = if given.interval_ns == 0 {
             push
         } else {
-            push.interval(Duration::from_millis(given.interval_ms))
+            push.interval(Duration::from_nanos(given.interval_ns))
         };
         push = if given.ca_file.is_null() { push } else { push.ca_file(path(given.ca_file)?) };
         match [given.user, given.password, given.bearer_token].map(|pointer| !pointer.is_null()) {

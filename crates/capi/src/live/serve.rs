@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char, c_void};
 use library::{Listen, Server, Session};
 
 use super::{
-    TICKSCOPE_NO_TOKEN, tickscope_listen_options, tickscope_response, tickscope_server,
+    TICKSCOPE_LISTEN_NO_TOKEN, tickscope_listen_options, tickscope_response, tickscope_server,
     tickscope_visit_response,
 };
 use crate::arguments::{c_string, list, optional_text, path, sized, text};
@@ -25,10 +25,10 @@ unsafe fn listen_from(given: &tickscope_listen_options) -> Outcome<Listen> {
             (true, true, 0) => listen,
             (false, true, 0) => listen.token(optional_text(given.token)),
             (true, false, 0) => listen.token_file(path(given.token_file)?),
-            (true, true, TICKSCOPE_NO_TOKEN) => listen.no_token(),
+            (true, true, TICKSCOPE_LISTEN_NO_TOKEN) => listen.no_token(),
             _ => {
                 return Err(invalid(
-                    "give at most one of `token`, `token_file` and TICKSCOPE_NO_TOKEN, and no other flag",
+                    "give at most one of `token`, `token_file` and TICKSCOPE_LISTEN_NO_TOKEN, and no other flag",
                 ));
             }
         };

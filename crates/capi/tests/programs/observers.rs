@@ -49,7 +49,7 @@ fn perf_injects_and_annotates_the_jitdump_and_we_import_it() {
 
 #[test]
 fn our_low_level_log_imports_with_reuse_and_moves() {
-    let Some((scratch, ran)) = under_perf("ll-log") else { return };
+    let Some((scratch, ran)) = under_perf("low-level") else { return };
     let name = format!("code-{}.log.ll", ran.truth("pid"));
     assert!(scratch.read(&name).starts_with(b"x64\0C\x0a\0\0\0\0\0\0\0"));
     let imported = scratch.tickscope(&format!("import perf.data --code-log {name}")).succeeds();
@@ -123,6 +123,10 @@ fn no_log_is_written_through_a_link() {
     let scratch = linked("observed.c", SHARED);
     scratch.write("precious", "mine");
     let script = "ln -s precious jit-$$.dump; ln precious code-$$.elf; exec ./observed";
-    let ran = scratch.command("sh").args(["-c", script]).env("TICKSCOPE_CODE_LOGS", "jitdump,elf").succeeds();
+    let ran = scratch
+        .command("sh")
+        .args(["-c", script])
+        .env("TICKSCOPE_CODE_LOGS", "jitdump,elf-symbols")
+        .succeeds();
     assert_eq!((ran.stderr.matches("it is a link").count(), scratch.read("precious")), (2, b"mine".into()));
 }

@@ -72,6 +72,7 @@ pub fn run(bench: &Bench) {
     };
     bench.show("A plain pair", "ns", || allocation_pairs(&System, 1_000_000));
     bench.show("What the wrapper adds to a pair, no session", "ns", added);
-    let _session = Options::new().heap(Options::DEFAULT_HEAP_INTERVAL).cpu(false).start().expect("a session");
+    let _session =
+        Options::new().heap_interval(Options::DEFAULT_HEAP_INTERVAL).cpu(false).start().expect("a session");
     bench.show("What the wrapper adds to a pair, in a session", "ns", added);
 }

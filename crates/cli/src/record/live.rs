@@ -44,13 +44,13 @@ pub struct LiveArguments {
     push_interval: Option<u64>,
     /// A file that holds USER:PASSWORD, or a bearer token
     #[arg(long, value_name = "FILE", requires = "push", help_heading = "Pyroscope")]
-    push_credentials: Option<PathBuf>,
+    push_credentials_file: Option<PathBuf>,
     /// A header to send, such as X-Scope-OrgID=TENANT; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = key_and_value, requires = "push", help_heading = "Pyroscope")]
     push_header: Vec<(String, String)>,
     /// Trust the certificates in this PEM file, in place of the system's
     #[arg(long, value_name = "FILE", requires = "push", help_heading = "Pyroscope")]
-    push_ca: Option<PathBuf>,
+    push_ca_file: Option<PathBuf>,
 }
 
 /// All that can go wrong by the user's mistake has been done, and no thread has been started.
@@ -109,11 +109,11 @@ impl LiveArguments {
         let mut destination = Destination {
             labels: self.push_label.clone(),
             headers: self.push_header.clone(),
-            authorities: self.push_ca.clone(),
+            authorities: self.push_ca_file.clone(),
             interval: self.push_interval.map_or(Destination::DEFAULT_INTERVAL, Duration::from_nanos),
             ..Destination::new(url.into(), self.push_service.clone().unwrap_or(name))
         };
-        if let Some(credentials) = self.push_credentials.as_deref().map(secret::read).transpose()? {
+        if let Some(credentials) = self.push_credentials_file.as_deref().map(secret::read).transpose()? {
             match credentials.split_once(':') {
                 Some((user, password)) => destination.add_basic_auth(user, password),
                 None => destination.add_bearer_token(&credentials),

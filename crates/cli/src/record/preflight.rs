@@ -120,7 +120,7 @@ fn cannot_preload(mut file: File, path: &Path) -> Option<String> {
         header.filter(|header| header.e_machine(LittleEndian).0 == Architecture::HOST.elf_machine())
     else {
         return Some(format!(
-            "it is not a program for {}; build it for this machine",
+            "it is not a 64-bit program for {}; build it for this machine",
             std::env::consts::ARCH
         ));
     };

@@ -16,7 +16,7 @@ fn ask(routes: &Routes, method: &str, target: &str) -> (u16, Value) {
 #[test]
 fn mounted_routes_answer_for_each_isolate() {
     let _turn = crate::scratch().alone();
-    let session = Options::new().heap(1).window_per_isolate(10_000).start().unwrap();
+    let session = Options::new().heap_interval(1).window_per_isolate(10_000).start().unwrap();
     let ([busy, other, idle], heap) = (["a/b c", "other", "idle"].map(Isolate::new), Heap::new());
     for (isolate, address, class) in
         [(&busy, 0x1000, "Point"), (&busy, 0x2000, "Line"), (&other, 0x3000, "Point")]

@@ -104,8 +104,10 @@ fn a_stripped_librarys_functions_are_told_apart() {
 fn libraries_that_share_an_address_keep_their_own_names() {
     let scratch = plugins();
     for old_loader in [false, true] {
-        let mut command = scratch.tickscope("record -- ./plugins ./libalpha.so ./libbravo.so ./libalpha.so");
-        let ran = command.envs(old_loader.then_some(("TICKSCOPE_TEST_OLD_LOADER", "1"))).succeeds();
+        if old_loader {
+            scratch.build("plugins.c", &tickscope_testkit::old_loader());
+        }
+        let ran = scratch.record("-- ./plugins ./libalpha.so ./libbravo.so ./libalpha.so");
         assert_eq!(ran.truth("address1"), ran.truth("address2"));
         let folded = scratch.folded("");
         assert_near(

@@ -18,7 +18,7 @@ use crate::synthetic::Synthetic;
 fn intervals_meet_exactly_and_add_up_to_the_recording_despite_failures() {
     let (server, scratch) = (Pyroscope::start(&[503, 429]), built("service.c"));
     scratch.write("credentials", "user:pass:word\n");
-    let options = "--push-interval 1 --push-label region=eu --push-credentials credentials --push-header X-Scope-OrgID=7 --heap=1";
+    let options = "--push-interval 1 --push-label region=eu --push-credentials-file credentials --push-header X-Scope-OrgID=7 --heap=1";
     let mut service = Service::start_in(scratch, &format!("--push {}/ {options}", server.url()));
     service.tell("keep 100");
     wait_until("two intervals have arrived", || {
@@ -127,7 +127,7 @@ fn tls_is_used_only_with_a_server_that_is_trusted() {
         (server.take().len(), ran.stderr.contains("certificate"))
     };
     assert_eq!(
-        [push("--push-ca ca.pem"), push(""), push("--push-ca other.pem")],
+        [push("--push-ca-file ca.pem"), push(""), push("--push-ca-file other.pem")],
         [(1, false), (1, false), (0, true)]
     );
 }
@@ -143,8 +143,8 @@ fn mistakes_are_refused_before_the_program_runs() {
         (format!("{url} --push-label a-b=c"), "a label's key"),
         (format!("{url} --push-label a=b,c"), "with none of"),
         (format!("{url} --push-interval 0.1"), "from 1 to 600"),
-        (format!("{url} --push-credentials missing"), "missing"),
-        (format!("{secure} --push-ca tickscope"), "name a PEM file"),
+        (format!("{url} --push-credentials-file missing"), "missing"),
+        (format!("{secure} --push-ca-file tickscope"), "name a PEM file"),
     ] {
         let ran = scratch.tickscope(&format!("record --push {words} -- touch ran")).run();
         ran.refused(2, message);

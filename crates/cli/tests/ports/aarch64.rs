@@ -73,6 +73,13 @@ fn awkward_frames_are_walked_to_the_root() {
             0.07,
         );
     }
+    assert_eq!(record(&port, "-- ./frames scalable").status, 0);
+    let folded = port.scratch.folded("");
+    assert!(
+        folded.at_leaf("scalable") > 0
+            && folded.at_leaf("scalable") == folded.directly(&["main", "scalable"]),
+        "{folded}"
+    );
     assert_eq!(record(&port, "-- ./frames garbage").status, 0);
     let folded = port.scratch.folded("");
     folded.assert_share(folded.through(&["[incomplete]", "with_frame_pointer"]), 0.9);

@@ -81,7 +81,7 @@ fn threads_that_allocate_load_libraries_and_start_threads_are_unharmed() {
 #[test]
 fn a_program_can_end_in_any_way_while_it_is_sampled() {
     let port = with_plugins();
-    for (how, status) in [("exit", 7), ("exit-process", 7), ("exit-thread", 0)].repeat(3) {
+    for (how, status) in [("exit", 7), ("exit-process", 7), ("exit-thread", 3)].repeat(3) {
         assert_eq!(port.command(&format!("suspended {how}")).run().status, status, "{how}");
     }
 }
@@ -115,4 +115,17 @@ fn libraries_that_come_and_go_are_named_from_dwarf_exports_and_a_pdb() {
             .iter()
             .any(|row| row["line"] == 7 && row["file"].as_str().unwrap().ends_with("with_pdb.rs"))
     );
+}
+
+#[test]
+fn a_librarys_constructor_and_destructor_can_start_and_stop_a_session() {
+    let port = with_plugins();
+    port.build("starter.c", &format!("{SHARED} -shared -o starter.dll"));
+    port.command("suspended plugin unloaded").env("RATE", "1000").succeeds();
+    assert_near("working", port.scratch.folded("").through(&["main", "working"]), 1_000_000_000, 0.15);
+    // At exit the collector has been killed, perhaps with a lock held.
+    for _ in 0..3 {
+        let ran = port.command("suspended plugin").env("RATE", "1000").run();
+        assert!(ran.status == 0 || ran.stderr.contains("stop the session before it exits"), "{ran:?}");
+    }
 }

@@ -43,3 +43,17 @@ pub fn unsigned(mut return_address: u64) -> u64 {
     unsafe { asm!("hint #7", inout("lr") return_address, options(pure, nomem, nostack, preserves_flags)) };
     return_address
 }
+
+/// The size of a frame that holds scalable vectors depends on their length, in units of 64 bits.
+pub fn fixed_register(number: u16) -> Option<u64> {
+    const VECTOR_GRANULES: u16 = 46;
+    const HAS_SVE: u64 = 1 << 22;
+    // SAFETY: `getauxval` has no requirements. The instruction is `cntd x0`, which the processor has been seen to have.
+    unsafe {
+        (number == VECTOR_GRANULES && libc::getauxval(libc::AT_HWCAP) & HAS_SVE != 0).then(|| {
+            let granules: u64;
+            asm!(".inst 0x04e0e3e0", out("x0") granules, options(nomem, nostack, preserves_flags));
+            granules
+        })
+    }
+}

@@ -45,6 +45,12 @@ pub(super) struct Allocation<'a> {
     pub skip: usize,
 }
 
+#[cfg(target_pointer_width = "64")]
+const _: () = {
+    assert!(size_of::<Store>() == 64 && size_of::<Allocation<'_>>() == 48);
+    assert!(matches!(size_of::<RegisterValues>() / 8, 17 | 33));
+};
+
 /// Stands for a block that has been taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]

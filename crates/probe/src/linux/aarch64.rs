@@ -28,7 +28,9 @@ pub unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> isize {
     // SAFETY: this is the kernel's calling convention, and the caller answers for the call.
     unsafe {
         asm!("svc #0", in("x8") number, inlateout("x0") first => result,
-            in("x1") second, in("x2") third, in("x3") fourth, in("x4") fifth, in("x5") sixth, options(nostack));
+            in("x1") second, in("x2") third, in("x3") fourth, in("x4") fifth, in("x5") sixth,
+            // The kernel does not keep the scalable vector registers.
+            clobber_abi("C"), options(nostack));
     }
     result
 }

@@ -18,3 +18,7 @@ pub fn stack_position() -> u64 {
 pub fn unsigned(return_address: u64) -> u64 {
     return_address
 }
+
+pub fn fixed_register(_number: u16) -> Option<u64> {
+    None
+}

@@ -14,6 +14,10 @@ fn unsupported<T>() -> io::Result<T> {
 
 pub fn prepare_once() {}
 
+pub fn others_were_killed() -> bool {
+    false
+}
+
 pub fn at_exit(_: extern "C" fn()) {}
 
 pub fn exit_for_the_program() -> io::Result<()> {

@@ -110,7 +110,7 @@ pub mod sys {
         [0; 16]
     }
 
-    pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
         work()
     }
 }

@@ -83,6 +83,11 @@ pub fn serial_of(thread: HANDLE) -> u32 {
     times(GetThreadTimes, thread).map_or(0, |[created, ..]| created as u32).max(1)
 }
 
+/// Of a thread that has ended. Later ends give greater numbers.
+pub fn end_of(thread: HANDLE) -> u64 {
+    times(GetThreadTimes, thread).map_or(0, |[_, exited, ..]| exited)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

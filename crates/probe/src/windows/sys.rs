@@ -81,7 +81,7 @@ pub(super) fn last_error() -> Errno {
 
 /// Runs `work` and then puts the thread's last error back.
 #[inline]
-pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     let Errno(saved) = last_error();
     let result = work();
     // SAFETY: it only sets this thread's value.

@@ -39,7 +39,7 @@ impl Drop for Held {
     fn drop(&mut self) {
         let is_same_file =
             |file: &File| file.metadata().is_ok_and(|now| Stamp::of(&now).0[..2] == self.1.0[..2]);
-        std::mem::forget(self.0.take_if(|file| !is_same_file(file)));
+        let _ = std::mem::ManuallyDrop::new(self.0.take_if(|file| !is_same_file(file)));
     }
 }
 

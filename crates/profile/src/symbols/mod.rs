@@ -113,9 +113,18 @@ impl Parsed {
 }
 
 impl Symboliser {
+    pub const VARIABLE: &str = "TICKSCOPE_DEBUG_DIRS";
+
     /// Separate debug files are looked for in `debug_folders`, then in `TICKSCOPE_DEBUG_DIRS`, then in the system's.
-    pub fn new(mut debug_folders: Vec<PathBuf>) -> Self {
-        debug_folders.extend(std::env::var_os("TICKSCOPE_DEBUG_DIRS").iter().flat_map(std::env::split_paths));
+    pub fn new(debug_folders: Vec<PathBuf>) -> Self {
+        Self::with_listed(debug_folders, std::env::var_os(Self::VARIABLE))
+    }
+
+    /// The same, with this for the variable's value.
+    pub fn with_listed(mut debug_folders: Vec<PathBuf>, listed: Option<std::ffi::OsString>) -> Self {
+        debug_folders.extend(
+            listed.iter().flat_map(std::env::split_paths).filter(|folder| !folder.as_os_str().is_empty()),
+        );
         debug_folders.push("/usr/lib/debug".into());
         Self { debug_folders, modules: FxHashMap::default(), spare: FxHashMap::default(), clock: 0 }
     }

@@ -6,7 +6,6 @@ use tickscope_live::{Host, Isolate, Program, Status};
 use tickscope_probe::heap::Quiet;
 use tickscope_probe::{host, sys};
 use tickscope_profile::collect::Unnamed;
-use tickscope_profile::symbols::Symboliser;
 
 use super::{SessionId, engine, snapshot};
 use crate::Result;
@@ -31,7 +30,7 @@ impl Host for SessionId {
         engine()
             .isolates
             .iter()
-            .map(|(id, (_, name))| Isolate { pid: self.pid, id: id.as_u64(), name: name.clone() })
+            .map(|(id, (_, name))| Isolate { pid: self.pid, id: id.as_raw(), name: name.clone() })
             .collect()
     }
 }
@@ -55,5 +54,5 @@ pub(crate) fn program(id: SessionId) -> Result<Arc<Program>> {
         let feed = session.feed.take().unwrap_or_else(|| session.new_feed(history));
         Arc::clone(&session.feed.insert(feed).0)
     })?;
-    Ok(Program::new(Box::new(id), own_work, feed, Symboliser::new(Vec::new())))
+    Ok(Program::new(Box::new(id), own_work, feed, crate::environment::symboliser()))
 }

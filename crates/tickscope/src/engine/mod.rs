@@ -21,7 +21,7 @@ use tickscope_profile::collect::{History, Update};
 use self::machine::{Demand, Machine};
 pub(crate) use self::store::Pending;
 use self::subscriber::Subscriber;
-use crate::locked::Locked;
+use crate::locked::{self, Locked};
 use crate::runtime::registry;
 use crate::session::Delivery;
 use crate::{Engine as EngineChoice, Error, ErrorKind, IsolateId, Options, Result};
@@ -93,6 +93,10 @@ fn shared() -> &'static Shared {
 
 fn engine() -> Locked<'static, Engine> {
     Locked::new(&shared().engine)
+}
+
+pub(crate) fn is_held() -> bool {
+    locked::is_held(&shared().engine)
 }
 
 pub(crate) fn claim_signal() -> Result<()> {
@@ -284,7 +288,9 @@ pub(crate) fn snapshot(id: SessionId) -> Result<Pending> {
 
 pub(crate) fn live_heap(id: SessionId) -> Result<Pending> {
     let live = engine().session(id).map(|(session, history)| session.live_heap(history))?;
-    live.ok_or_else(|| Error::invalid("the session does not sample allocations; start it with `heap`"))
+    live.ok_or_else(|| {
+        Error::invalid("the session does not sample allocations; start it with `heap_interval`")
+    })
 }
 
 pub(crate) fn clear(id: SessionId) -> Result<()> {
@@ -293,6 +299,12 @@ pub(crate) fn clear(id: SessionId) -> Result<()> {
 
 /// Returns the whole profile if it is wanted or has a destination, and those of the isolates that are still alive.
 pub(crate) fn stop(id: SessionId, wants_profile: bool) -> Result<(Option<Pending>, Options, Vec<Delivery>)> {
+    if locked::are_abandoned() {
+        return Err(Error::new(
+            ErrorKind::Refused,
+            "the process is already ending; stop the session before it exits",
+        ));
+    }
     let mut guard = engine();
     let engine = &mut *guard;
     let isolates = engine.isolates.clone();
@@ -332,6 +344,9 @@ pub(crate) fn add_isolate(id: IsolateId, name: &str) {
 }
 
 pub(crate) fn remove_isolate(id: IsolateId) -> Vec<Delivery> {
+    if locked::are_abandoned() {
+        return Vec::new();
+    }
     let engine = &mut *engine();
     let Some(named) = engine.isolates.remove(&id) else { return Vec::new() };
     if engine.audience.sessions.values().any(|session| session.options.destination.is_some()) {

@@ -291,7 +291,7 @@ impl Subscriber {
             Keep::Everything if self.options.destination.is_some() => Own::Log(None),
             Keep::Everything | Keep::Shared(_) => Own::Nothing,
         };
-        self.isolates.insert(id.as_u64(), own);
+        self.isolates.insert(id.as_raw(), own);
     }
 
     /// Returns its profile, if that has somewhere to go.
@@ -301,7 +301,7 @@ impl Subscriber {
         stem: impl FnOnce() -> String,
         history: &History,
     ) -> Option<Delivery> {
-        let (mut own, destination) = (self.isolates.remove(&id.as_u64())?, self.options.destination.clone()?);
+        let (mut own, destination) = (self.isolates.remove(&id.as_raw())?, self.options.destination.clone()?);
         let of_whole =
             |counter: &Counter| matches!(counter, Counter::ProcessCpuNs | Counter::OutsideIsolatesNs);
         let mut counters = self.counters();
@@ -313,7 +313,7 @@ impl Subscriber {
                 let entries = window
                     .entries()
                     .chain(self.live_entries())
-                    .filter(|(kept, _)| kept.isolate() == id.as_u64());
+                    .filter(|(kept, _)| kept.isolate() == id.as_raw());
                 Pending::of_entries(
                     &self.heap_since(window.heap_since_ns),
                     entries.collect(),
@@ -382,7 +382,7 @@ impl Subscriber {
         self.start = self.start.moved_to(sys::now_ns());
         self.counters.clear();
         self.whole = Whole::new(self.options.keep, &self.start, history);
-        let ids: Vec<IsolateId> = self.isolates.keys().filter_map(|&id| IsolateId::from_u64(id)).collect();
+        let ids: Vec<IsolateId> = self.isolates.keys().filter_map(|&id| IsolateId::from_raw(id)).collect();
         ids.into_iter().for_each(|id| self.add_isolate(id));
         for (kept, _) in self.live_entries().collect::<Vec<_>>() {
             kept.updates().for_each(|update| self.store(kept.isolate(), &update, || None, history));

@@ -46,7 +46,7 @@ fn record(kind: u32, time_ns: u64, parts: &[&[u8]]) -> Vec<u8> {
 fn debug_info(code: CodeEvent<'_>) -> Vec<u8> {
     let (addresses, (file, first_line)) = (code.addresses(), code.source());
     let mut lines: Vec<(u64, &str, u32)> =
-        code.lines().map(|(offset, file, line)| (addresses.start + u64::from(offset), file, line)).collect();
+        code.lines().map(|at| (addresses.start + u64::from(at.offset), at.file, at.line)).collect();
     if lines.first().is_none_or(|&(address, ..)| address > addresses.start) {
         lines.insert(0, (addresses.start, file, first_line));
     }

@@ -30,15 +30,15 @@ static OPEN: Mutex<Option<Arc<Open>>> = Mutex::new(None);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CodeLog {
-    /// `perf-map`: names for `perf report`, in `/tmp/perf-PID.map`.
+    /// `perf-map`: names for `perf report`, in `/tmp/perf-PID.map`. On Windows that is in the temporary folder.
     PerfMap,
     /// `jitdump`: code, lines and moves for `perf inject --jit`, in `jit-PID.dump`.
     Jitdump,
-    /// `gdb`: names in gdb's backtraces. It writes no file, and needs this crate's feature `gdb`.
+    /// `gdb`: names in gdb's backtraces. It writes no file, and needs Linux and this crate's feature `gdb`.
     Gdb,
-    /// `ll-log`: V8's low-level log, in `code-PID.log.ll`. Code whose tier begins with `opt` is marked `*`.
+    /// `low-level`: V8's low-level log, in `code-PID.log.ll`. Code whose tier begins with `opt` is marked `*`.
     LowLevel,
-    /// `elf`: one symbol file, `code-PID.elf`, written at the end. It has all the code that nothing has replaced.
+    /// `elf-symbols`: one symbol file, `code-PID.elf`, written at the end. It has all the code that nothing has replaced.
     ElfSymbols,
 }
 
@@ -56,8 +56,8 @@ impl CodeLog {
         ("perf-map", Self::PerfMap),
         ("jitdump", Self::Jitdump),
         ("gdb", Self::Gdb),
-        ("ll-log", Self::LowLevel),
-        ("elf", Self::ElfSymbols),
+        ("low-level", Self::LowLevel),
+        ("elf-symbols", Self::ElfSymbols),
     ];
 
     /// Starts it with its usual file. A forked child gets one of its own.

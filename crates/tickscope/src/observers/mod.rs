@@ -32,6 +32,18 @@ pub struct CodeEvent<'a> {
     time_ns: u64,
 }
 
+/// The source of the innermost function, from an offset in generated code up to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CodeLine<'a> {
+    /// From the start of the code.
+    pub offset: u32,
+    /// Empty if it is not known.
+    pub file: &'a str,
+    /// From 1.
+    pub line: u32,
+}
+
 impl<'a> CodeEvent<'a> {
     /// No other code has the same. It stays the same when the code moves.
     pub fn id(&self) -> u64 {
@@ -68,11 +80,13 @@ impl<'a> CodeEvent<'a> {
         &self.info().bytes
     }
 
-    /// Offsets in rising order, each with the file and line of the innermost function from there on.
-    pub fn lines(&self) -> impl Iterator<Item = (u32, &'a str, u32)> + use<'a> {
+    /// In rising order of their offsets.
+    pub fn lines(&self) -> impl Iterator<Item = CodeLine<'a>> + use<'a> {
         let info = self.info();
-        info.lines.iter().map(|&(offset, line)| {
-            (offset, info.calls_at(offset.into()).pop().map_or("", |(_, file, _)| file), line)
+        info.lines.iter().map(|&(offset, line)| CodeLine {
+            offset,
+            file: info.calls_at(offset.into()).pop().map_or("", |(_, file, _)| file),
+            line,
         })
     }
 
@@ -142,9 +156,16 @@ struct Shared {
 /// Set with the catalog locked.
 static ARE_ANY: AtomicBool = AtomicBool::new(false);
 
+static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
+
+pub(crate) fn are_held() -> bool {
+    // SAFETY: it is null or a box that is never freed.
+    unsafe { CURRENT.load(std::sync::atomic::Ordering::Acquire).as_ref() }
+        .is_some_and(|shared| crate::locked::is_held(&shared.entries))
+}
+
 /// A forked child leaves its parent's observers and their files alone: another thread may have held the lock.
 fn entries() -> MutexGuard<'static, Vec<Entry>> {
-    static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
     let lock = |shared: &'static Shared| shared.entries.lock().unwrap_or_else(PoisonError::into_inner);
     let (current, pid) = (CURRENT.load(std::sync::atomic::Ordering::Acquire), sys::pid());
     // SAFETY: it is null or a box that is never freed.
@@ -208,7 +229,7 @@ impl Observer {
         static AT_EXIT: Once = Once::new();
         extern "C" fn finish_all() {
             // The thread that is exiting may be inside an observer.
-            if !IS_TELLING.get() {
+            if !IS_TELLING.get() && !crate::locked::are_abandoned() {
                 let _ = std::panic::catch_unwind(|| {
                     entries().drain(..).for_each(|mut entry| {
                         entry.observer.finish().unwrap_or_else(|error| say(failed(&error)))
@@ -233,7 +254,7 @@ impl Observer {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let Some(number) = self.0.take() else { return Ok(()) };
+        let Some(number) = self.0.take().filter(|_| !crate::locked::are_abandoned()) else { return Ok(()) };
         let mut entries = entries();
         let entry =
             entries.iter().position(|entry| entry.number == number).map(|index| entries.remove(index));

@@ -17,7 +17,8 @@ const MAX_ADDRESS: u64 = 1 << 62;
 
 /// Generated code that samples are charged to. Dropping it retires the code: earlier samples keep its name.
 ///
-/// Its frames are walked by the frame pointer, so it has to begin `push rbp; mov rbp, rsp`, or say where it does
+/// Its frames are walked by the frame pointer, so it has to begin `push rbp; mov rbp, rsp` (on aarch64,
+/// `stp x29, x30, [sp, -N]!; mov x29, sp`), or say where it does
 /// not with [`CodeBuilder::prologue_offset`] and [`CodeBuilder::frameless`].
 ///
 /// ```
@@ -119,7 +120,7 @@ impl Code {
 
 impl Drop for Code {
     fn drop(&mut self) {
-        if self.addresses.is_empty() || !IS_SUPPORTED {
+        if self.addresses.is_empty() || !IS_SUPPORTED || crate::locked::are_abandoned() {
             return;
         }
         let mut change = Change::begin();
@@ -153,13 +154,13 @@ impl CodeBuilder {
         self
     }
 
-    /// Where its `push rbp` is, if other instructions come first.
+    /// Where its `push rbp` or `stp x29, x30` is, if other instructions come first.
     pub fn prologue_offset(self, offset: u32) -> Self {
         self.frameless(0..offset)
     }
 
-    /// Instructions at which it has no frame, and its return address is at the top of the stack: all of a stub, or
-    /// what lies between `pop rbp` and a tail call. The prologue and `ret` are recognised without this.
+    /// Instructions at which it has no frame, and its return address is at the top of the stack, or on aarch64 in
+    /// `x30`: all of a stub, or what lies between `pop rbp` and a tail call. The prologue and `ret` are recognised without this.
     pub fn frameless(mut self, offsets: Range<u32>) -> Self {
         self.frameless.extend((!offsets.is_empty()).then_some(offsets));
         self

@@ -58,8 +58,9 @@ impl InterpreterFrame {
 ///
 /// # Safety
 ///
-/// `next` runs in a signal handler on the interpreter's thread, at any of its instructions. It must not allocate,
-/// lock or panic. What it reads has to be valid at every instruction, or changed only in a
+/// `next` runs while the interpreter's thread is stopped at any instruction: in a signal handler, or on Windows on
+/// another thread. It must not allocate, lock, panic or use thread-local storage.
+/// What it reads has to be valid at every instruction, or changed only in a
 /// [state that is unsafe to walk](crate::State::unsafe_to_walk).
 pub unsafe trait Walker {
     /// The next frame, innermost first. `cursor` is zero for the first, and otherwise as this method left it.

@@ -30,13 +30,16 @@ pub struct Isolate(Defined);
 pub struct IsolateId(NonZeroU64);
 
 impl IsolateId {
-    /// Undoes [`as_u64`](Self::as_u64). Zero is no isolate's.
-    pub fn from_u64(id: u64) -> Option<Self> {
-        NonZeroU64::new(id).map(Self)
+    /// Undoes [`as_raw`](Self::as_raw). Zero is no isolate's.
+    pub const fn from_raw(id: u64) -> Option<Self> {
+        match NonZeroU64::new(id) {
+            Some(id) => Some(Self(id)),
+            None => None,
+        }
     }
 
     /// As a number.
-    pub fn as_u64(self) -> u64 {
+    pub const fn as_raw(self) -> u64 {
         self.0.get()
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::context::signal_fence;
+use tickscope_probe::host::with_local;
 use tickscope_probe::link;
 
 use super::OnThisThread;
@@ -48,7 +49,7 @@ impl Labels {
             current.set(labels.clone());
             labels
         };
-        CURRENT.try_with(peek).unwrap_or_default()
+        with_local(&CURRENT, peek).unwrap_or_default()
     }
 
     /// These with some more, which replace any of the same key.
@@ -73,7 +74,7 @@ impl Labels {
         signal_fence();
         link::context().labels.store(self.0.as_ref().map_or(0, |defined| defined.0.id), Relaxed);
         signal_fence();
-        CURRENT.try_with(|current| current.replace(self)).unwrap_or_default()
+        with_local(&CURRENT, |current| current.replace(self)).unwrap_or_default()
     }
 }
 

@@ -1,13 +1,13 @@
 //! The process's catalog. Under `tickscope record`, each change also goes to that collector's copy.
 
-use std::sync::{Arc, LazyLock, Mutex, TryLockError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::FxHashMap;
 use tickscope_probe::{IS_SUPPORTED, host, link, sys};
 use tickscope_profile::recording::records::{Definition, Forget, Record};
 use tickscope_profile::runtime::Catalog;
 
-use crate::locked::Locked;
+use crate::locked::{self, Locked};
 
 /// The id of every name, where there is no port. It is above those of the built-in states.
 const UNKEPT: u32 = 63;
@@ -27,7 +27,7 @@ pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
 /// A child that was forked while another thread was in the catalog starts with an empty one. Holding the lock across
 /// the fork would keep it whole, but deadlocks with a runtime whose own fork handler waits for its compiler.
 unsafe extern "C" fn in_child() {
-    if matches!(CATALOG.try_lock(), Err(TryLockError::WouldBlock)) {
+    if locked::is_held(&CATALOG) {
         // SAFETY: this is the only thread, and it is not in the catalog. What is overwritten is leaked.
         unsafe {
             Arc::as_ptr(&CATALOG).cast_mut().write(Mutex::default());
@@ -87,7 +87,7 @@ impl Defined {
 
 impl Drop for Defined {
     fn drop(&mut self) {
-        if !IS_SUPPORTED {
+        if !IS_SUPPORTED || locked::are_abandoned() {
             return;
         }
         let mut catalog = catalog();

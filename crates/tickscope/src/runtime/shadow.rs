@@ -73,7 +73,7 @@ fn free_at_exit() {
     thread_local! {
         static FREE_AT_EXIT: FreeAtExit = const { FreeAtExit };
     }
-    let _ = FREE_AT_EXIT.try_with(|_| {});
+    tickscope_probe::host::with_local(&FREE_AT_EXIT, |_| {});
 }
 
 impl ShadowStack {

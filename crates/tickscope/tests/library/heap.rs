@@ -30,7 +30,7 @@ fn an_allocation_has_its_mixed_stack_and_its_tags_and_none_of_our_frames() {
     let _alone = alone();
     let (isolate, script, caller) = (Isolate::new("vm"), Function::new("script", "a.js", 1), Caller::new());
     let _code = caller.described("compiled").register().unwrap();
-    let session = Options::new().heap(1).start().unwrap();
+    let session = Options::new().heap_interval(1).start().unwrap();
     let (_inside, _label, _frame) = (isolate.enter(), tickscope::label("tenant", "acme"), script.enter());
     let mut grown = caller.call(|| block(1234));
     grown.reserve_exact(4321);
@@ -59,7 +59,7 @@ fn an_allocation_has_its_mixed_stack_and_its_tags_and_none_of_our_frames() {
 fn live_blocks_outlast_windows_clearing_ranges_and_changes_of_engine() {
     let _alone = alone();
     for options in [Options::new(), Options::new().window(10), Options::new().window_per_isolate(10)] {
-        let session = options.heap(1).start().unwrap();
+        let session = options.heap_interval(1).start().unwrap();
         let (kept, dropped) = (block(1000), block(200));
         (0..1000).for_each(|_| drop(black_box(Box::new(1_u8))));
         tickscope_testkit::burn(30);
@@ -82,7 +82,7 @@ fn live_blocks_outlast_windows_clearing_ranges_and_changes_of_engine() {
 #[test]
 fn a_profile_up_to_a_moment_has_what_was_live_then() {
     let _alone = alone();
-    let session = Options::new().heap(1).cpu(false).start().unwrap();
+    let session = Options::new().heap_interval(1).cpu(false).start().unwrap();
     let (brief, middle) = (block(5 << 20), Timestamp::now());
     drop(brief);
     let profile = session.stop().unwrap();
@@ -98,13 +98,13 @@ fn a_profile_up_to_a_moment_has_what_was_live_then() {
 #[test]
 fn sampling_is_unbiased_and_a_later_session_starts_afresh() {
     let _alone = alone();
-    let session = Options::new().heap(1 << 14).start().unwrap();
+    let session = Options::new().heap_interval(1 << 14).start().unwrap();
     let kept: Vec<_> = (0..400_000).map(|index| block(64 + index % 2 * 192)).step_by(2).collect();
-    drop(Options::new().heap(1 << 15).start().unwrap());
+    drop(Options::new().heap_interval(1 << 15).start().unwrap());
     let [allocated, live] = bytes_of(&session.stop().unwrap(), "block");
     assert_near("allocated", allocated, 200_000 * 320, 0.1);
     assert_near("live", live, 200_000 * 64, 0.15);
-    let session = Options::new().heap(1).start().unwrap();
+    let session = Options::new().heap_interval(1).start().unwrap();
     drop(kept);
     let _small = block(1);
     assert_eq!(bytes_of(&session.stop().unwrap(), "block"), [1, 1]);
@@ -114,7 +114,7 @@ fn sampling_is_unbiased_and_a_later_session_starts_afresh() {
 fn a_sweep_can_move_objects_onto_each_other() {
     let _alone = alone();
     let (heap, other, class) = (Heap::new(), Heap::new(), Class::new("Cell"));
-    let session = Options::new().heap(1).cpu(false).start().unwrap();
+    let session = Options::new().heap_interval(1).cpu(false).start().unwrap();
     (0..20_000).for_each(|slot| heap.allocated(8 * slot, slot as usize, class, 0));
     other.allocated(8, 1 << 30, class, 0);
     heap.sweep(|address| Some(address + 8));
@@ -134,9 +134,11 @@ fn a_sweep_can_move_objects_onto_each_other() {
 #[test]
 fn settings_that_make_no_sense_are_refused() {
     let _alone = alone();
-    for options in
-        [Options::new().cpu(false), Options::new().heap(u64::MAX), Options::new().heap(1).heap_blocks(0)]
-    {
+    for options in [
+        Options::new().cpu(false),
+        Options::new().heap_interval(u64::MAX),
+        Options::new().heap_interval(1).heap_blocks(0),
+    ] {
         assert_eq!(options.start().unwrap_err().kind(), ErrorKind::InvalidInput);
     }
     assert_eq!(Session::start().unwrap().live_heap().unwrap_err().kind(), ErrorKind::InvalidInput);

@@ -19,6 +19,28 @@ fn alone() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
+/// What can be sent and shared is part of the API, whatever the features.
+const _: () = {
+    use tickscope::*;
+    const fn shared<T: Send + Sync>() {}
+    const fn also_unwind_safe<T: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    also_unwind_safe::<(
+        Session,
+        Isolate,
+        Labels,
+        State,
+        Function,
+        Class,
+        Heap,
+        Code,
+        CodeHeap,
+        Observer,
+        Sampler,
+        Error,
+    )>();
+    shared::<(Options, Profile, Symbol)>();
+};
+
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
 }

@@ -216,6 +216,11 @@ impl PeTables {
             let (register, length) = match bytes_at(pc, memory)? {
                 [byte @ 0x58..=0x5f, ..] => (byte & 7, 1),
                 [0x41, byte @ 0x58..=0x5f, ..] => (byte & 7 | 8, 2),
+                // LLVM puts vzeroupper after the pops.
+                [0xc5, 0xf8, 0x77, ..] => {
+                    pc = pc.wrapping_add(3);
+                    continue;
+                }
                 // ret, alone or after rep or bnd
                 [0xc2 | 0xc3, ..] | [0xf2 | 0xf3, 0xc3, ..] => return Some(recipe),
                 // An indirect jump that leaves is through rip, or has a REX.W prefix to tell it from a switch.

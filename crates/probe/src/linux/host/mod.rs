@@ -60,3 +60,15 @@ pub fn sleep_precisely() {
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
+
+/// Exit handlers run with all threads alive.
+#[inline]
+pub fn others_were_killed() -> bool {
+    false
+}
+
+/// `None` once the thread's locals have been dropped.
+#[inline]
+pub fn with_local<T, R>(key: &'static std::thread::LocalKey<T>, work: impl FnOnce(&T) -> R) -> Option<R> {
+    key.try_with(work).ok()
+}

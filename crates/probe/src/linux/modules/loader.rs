@@ -41,13 +41,10 @@ pub(super) struct Located {
 }
 
 pub(super) fn learn() {
-    // SAFETY: the name is a C string, and nothing changes the environment while the probe is installed.
-    unsafe {
-        // Lets the tests take the path of an older glibc.
-        if libc::getenv(c"TICKSCOPE_TEST_OLD_LOADER".as_ptr()).is_null() {
-            FIND_OBJECT
-                .store(super::exported(c"_dl_find_object").map_or(0, |function| function as usize), Relaxed);
-        }
+    FIND_OBJECT.store(super::exported(c"_dl_find_object").map_or(0, |function| function as usize), Relaxed);
+    // A function of that name that cannot find this very code is not the loader's.
+    if locate(learn as *const () as u64).is_none() {
+        FIND_OBJECT.store(0, Relaxed);
     }
     refresh_list();
 }

@@ -144,9 +144,11 @@ impl Activity {
                     tags,
                     ..Sample::default()
                 };
-                let measure = |began: u64| {
-                    cost_ns = sys::now_ns().saturating_sub(began);
-                    cost_ns.try_into().unwrap_or(u32::MAX)
+                // The cost that is reported includes the suspending. That is mostly waiting, so the throttle goes by the walk.
+                let measure = |stopped: u64| {
+                    let now = sys::now_ns();
+                    cost_ns = now.saturating_sub(stopped);
+                    now.saturating_sub(began).try_into().unwrap_or(u32::MAX)
                 };
                 // SAFETY: the thread is suspended at those registers.
                 unsafe { stacks::write(lane, origin, 0..0, sample, measure) }

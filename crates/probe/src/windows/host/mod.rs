@@ -7,7 +7,7 @@ mod roster;
 use std::io;
 use std::os::windows::io::AsRawHandle;
 use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 pub use activity::Activity;
@@ -19,7 +19,7 @@ use windows_sys::Win32::System::LibraryLoader::{
 use windows_sys::Win32::System::Threading::{GetThreadId, SetThreadPriority, THREAD_PRIORITY_HIGHEST};
 
 use super::suspend::Opened;
-use super::{clocks, modules, sys};
+use super::{clocks, modules, ntdll, sys};
 pub use crate::absent::host::*;
 
 /// Makes samples possible.
@@ -49,7 +49,12 @@ pub fn at_exit(run: extern "C" fn()) {
 
 /// What the system does as the last thread ends. Exit handlers may join the caller, so it happens on a new thread.
 pub fn exit_for_the_program() -> io::Result<()> {
-    Helper::start(|| std::process::exit(0)).map(drop)
+    Helper::start(|| std::process::exit(roster::last_exit_code())).map(drop)
+}
+
+/// Whether the system has ended all other threads, wherever they were, as it does before it runs a library's destructors.
+pub fn others_were_killed() -> bool {
+    ntdll::RtlDllShutdownInProgress() != 0
 }
 
 /// The CPU time of all this process's threads, dead or alive.
@@ -86,9 +91,8 @@ pub fn wait<'a, T>(
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A thread of the profiler's own. It cannot begin or end while the loader's lock is held.
+/// A thread of the profiler's own.
 pub struct Helper {
-    handle: JoinHandle<()>,
     pub tid: u32,
 }
 
@@ -100,11 +104,9 @@ impl Helper {
             SetThreadPriority(handle.as_raw_handle(), THREAD_PRIORITY_HIGHEST);
             GetThreadId(handle.as_raw_handle())
         };
-        Ok(Self { handle, tid })
+        Ok(Self { tid })
     }
 
-    pub fn join(self) {
-        // A fault of ours ends the profile, and not the program.
-        let _ = self.handle.join();
-    }
+    /// It does not wait: no thread can end while the caller holds the loader's lock, and our module is never unloaded.
+    pub fn join(self) {}
 }

@@ -3,15 +3,35 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+use std::sync::Mutex;
 
 use tickscope_wire::event::ThreadKey;
 use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
 use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, TH32CS_SNAPTHREAD, THREADENTRY32, Thread32First, Thread32Next,
 };
+use windows_sys::Win32::System::Threading::GetExitCodeThread;
 
 use super::super::suspend::Opened;
 use super::super::{Thread, births, clocks, sys};
+
+/// When the last of the program's threads to end did so, and with what code.
+static LAST_EXIT: Mutex<(u64, u32)> = Mutex::new((0, 0));
+
+pub(super) fn last_exit_code() -> i32 {
+    LAST_EXIT.lock().map_or(0, |last| last.1 as i32)
+}
+
+/// Returns whether it has ended.
+fn note_end(thread: &Opened) -> bool {
+    let (has_ended, mut code) = (!thread.is_alive(), 0);
+    // SAFETY: the handle is open, and `code` is writable.
+    let has_code = has_ended && unsafe { GetExitCodeThread(thread.handle(), &mut code) } != 0;
+    if has_code && let Ok(mut last) = LAST_EXIT.lock() {
+        *last = (*last).max((clocks::end_of(thread.handle()), code));
+    }
+    has_ended
+}
 
 /// It keeps each thread open, so that its id means the same until the thread is let go.
 pub struct Roster {
@@ -70,7 +90,9 @@ impl Roster {
             list_threads()?.into_iter().for_each(|tid| self.add(tid));
             self.has_to_list = false;
         }
-        self.threads.retain(|_, (thread, _)| thread.is_alive());
+        self.threads.retain(
+            |tid, (thread, _)| if self.ignored.contains(tid) { thread.is_alive() } else { !note_end(thread) },
+        );
         self.ignored.retain(|tid| self.threads.contains_key(tid));
         Ok(())
     }
@@ -78,7 +100,7 @@ impl Roster {
     /// Whether the main thread has called `ExitThread`, and no other of the program's is left.
     pub fn only_ours_are_left(&self) -> bool {
         let is_ours = |tid: &u32| self.ignored.contains(tid);
-        self.threads.iter().all(|(tid, (thread, _))| is_ours(tid) || !thread.is_alive())
+        self.threads.iter().all(|(tid, (thread, _))| is_ours(tid) || note_end(thread))
             && list_threads().is_ok_and(|listed| listed.contains(&sys::tid()) && listed.iter().all(is_ours))
     }
 

@@ -93,7 +93,9 @@ fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
     let starts = || all.iter().map(|contents| &contents.start);
     let has_time = starts().all(|start| start.samples_time() && start.event == first.event);
     let has_heap = starts().all(Start::samples_heap);
-    let is_of_one_kind = starts().all(|start| start.architecture == first.architecture);
+    let common = |text: fn(&Start) -> &String| {
+        if starts().all(|start| text(start) == text(first)) { text(first).clone() } else { "mixed".into() }
+    };
     let start = Start {
         time_ns: first.unix_time_ns,
         engine: if has_time { first.engine.clone() } else { "none".into() },
@@ -104,7 +106,8 @@ fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
         rate_hz: starts().map(|start| start.rate_hz).min().unwrap_or(0),
         period_ns: starts().map(|start| start.period_ns).max().unwrap_or(0),
         perf_refusal: starts().map(|start| start.perf_refusal.clone()).max().unwrap_or_default(),
-        architecture: if is_of_one_kind { first.architecture.clone() } else { "mixed".into() },
+        architecture: common(|start| &start.architecture),
+        system: common(|start| &start.system),
         maker: if starts().all(|start| start.maker == first.maker) { first.maker } else { 0 },
         ..first.clone()
     };

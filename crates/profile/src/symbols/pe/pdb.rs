@@ -54,7 +54,9 @@ impl Pdb {
             Vec::from_iter(beside.chain((!written.starts_with(r"\\")).then(|| written.clone().into())));
         let ((questions, asked), (answer, answers), (list, listed)) =
             (channel::<Range<u64>>(), channel(), channel());
+        let (begin, begun) = channel();
         let serve = move || {
+            begin.send(()).ok()?;
             let is_wanted = |found: &mut pdb::PDB<'_, File>| {
                 found.pdb_information().is_ok_and(|own| own.guid.to_bytes_le() == guid)
             };
@@ -83,6 +85,8 @@ impl Pdb {
             Some(())
         };
         std::thread::Builder::new().name("tickscope-pdb".into()).stack_size(STACK_BYTES).spawn(serve).ok()?;
+        // No thread begins while the caller holds the loader's lock.
+        begun.recv_timeout(std::time::Duration::from_secs(2)).ok()?;
         Some((Self { questions, answers }, listed.recv().ok()?))
     }
 
