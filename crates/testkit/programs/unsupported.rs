@@ -13,7 +13,7 @@ pub extern "C" fn run() -> u32 {
     ShadowStack::set_line(2);
     register_thread();
     Code::builder("stub", 0x1000, 16).register().unwrap().move_to(0x2000).unwrap();
-    heap.allocated(0x3000, 64, Class::new("Pair"));
+    heap.allocated(0x3000, 64, Class::new("Pair"), 0);
     heap.freed(0x3000);
     let mut buffer = [Frame::default(); 8];
     let stack = Sampler::new().this_thread(0, &mut buffer);

@@ -136,6 +136,11 @@ impl Scratch {
         self
     }
 
+    /// Undoes [`Self::alone`].
+    pub fn share(&self) {
+        lock(&self.1, libc::LOCK_SH);
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

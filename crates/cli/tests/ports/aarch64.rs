@@ -39,9 +39,11 @@ fn the_stack_is_exact_at_every_instruction() {
 #[test]
 fn the_split_is_true_by_either_engine_and_annotates_on_both_architectures() {
     let port = built("split.c", "-mbranch-protection=standard");
+    let port = port.alone();
     for engine in ["interrupter", "auto"] {
         port.assert_split_true(&record(&port, &format!("--engine {engine} -- ./split 1 3")), 0.07);
     }
+    port.scratch.share();
     port.assert_annotated_as_objdump_has_it();
     port.assert_read_alike("burn");
     port.assert_reads_the_hosts_recordings();
@@ -76,8 +78,8 @@ fn awkward_frames_are_walked_to_the_root() {
     assert_eq!(record(&port, "-- ./frames scalable").status, 0);
     let folded = port.scratch.folded("");
     assert!(
-        folded.at_leaf("scalable") > 0
-            && folded.at_leaf("scalable") == folded.directly(&["main", "scalable"]),
+        folded.through(&["scalable"]) > 0
+            && folded.through(&["scalable"]) == folded.directly(&["main", "scalable"]),
         "{folded}"
     );
     assert_eq!(record(&port, "-- ./frames garbage").status, 0);
@@ -112,21 +114,24 @@ fn allocations_are_true() {
 #[test]
 fn programs_behave_as_they_do_unprofiled() {
     for (source, path, cases) in [
-        (
-            "awkward.cc",
-            "hot",
-            "exceptions loader blocking-calls bad-frame-pointer fibers fork-and-exec killed",
-        ),
+        ("awkward.cc", "hot", "exceptions loader blocking-calls bad-frame-pointer fibers  killed"),
+        ("family.c", "in_exec", "all"),
         ("signals.c", "work", "mask-in-handler suspend cancel small-stacks inherit jumps vfork"),
         ("hazards.c", "work", "fault-handler thread-endings error-number own-signal exec-chain"),
     ] {
-        let (port, program) = (built(source, ""), source.split('.').next().unwrap());
+        let (port, program) = (built(source, "-Wl,-rpath,$ORIGIN"), source.split('.').next().unwrap());
+        // The cross compiler's libraries lack the one that `loader` loads.
+        port.build("plugin.c", "-shared -fPIC -DNAME=crc32 -o libz.so.1");
         for case in cases.split(' ') {
             let plain = port.command(&format!("{program} {case}")).run();
-            assert!(![2, 99].contains(&plain.status), "{case}: {plain:?}");
+            assert!(![2, 99, 134].contains(&plain.status), "{case}: {plain:?}");
             let profiled = record(&port, &format!("--heap=64K -- ./{program} {case}"));
             assert_eq!(profiled.behaviour(), plain.behaviour(), "{case}");
-            assert!(port.scratch.folded("--metric cpu").through(&[path]) >= 100_000_000, "{case}");
+            assert!(
+                port.scratch.folded("--metric cpu").through(&[path]) >= 100_000_000,
+                "{case}: {}",
+                port.scratch.folded("--metric cpu")
+            );
         }
     }
 }

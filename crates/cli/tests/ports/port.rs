@@ -35,6 +35,10 @@ impl Port {
         Self { scratch, tools, emulator, suffix }
     }
 
+    pub fn alone(self) -> Self {
+        Self { scratch: self.scratch.alone(), ..self }
+    }
+
     #[track_caller]
     pub fn build(&self, source: &str, flags: &str) {
         let compiler = format!("{}{}", self.tools, if source.ends_with(".cc") { "g++" } else { "gcc" });

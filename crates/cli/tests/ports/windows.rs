@@ -5,12 +5,12 @@ use tickscope_testkit::{Run, assert_near, program};
 use crate::port::{Port, rustc};
 
 const SHARED: &str = "-static lib/libtickscope.dll.a";
-const STATIC: &str = "-static lib/libtickscope.a -lntdll -lws2_32 -luserenv";
+const STATIC: &str = "-static lib/libtickscope.a -lntdll -lws2_32 -luserenv -lbcrypt";
 
 fn built(source: &str, flags: &str) -> Port {
-    let mut port = Port::new("x86_64-pc-windows-gnu", "x86_64-w64-mingw32-", "wine".into(), ".exe");
+    let port = Port::new("x86_64-pc-windows-gnu", "x86_64-w64-mingw32-", "wine".into(), ".exe");
     port.build(source, flags);
-    port.scratch = port.scratch.alone();
+
     port
 }
 
@@ -31,8 +31,9 @@ fn the_stack_is_exact_at_every_instruction() {
 
 #[test]
 fn the_split_is_true_and_reads_alike_on_both_systems() {
-    let port = built("split.c", &format!("{} {SHARED}", program("starter.c").display()));
+    let port = built("split.c", &format!("{} {SHARED}", program("starter.c").display())).alone();
     port.assert_split_true(&port.command("split 1 8").env("RATE", "1000").succeeds(), 0.1);
+    port.scratch.share();
     port.assert_annotated_as_objdump_has_it();
     port.assert_read_alike("burn");
     port.assert_reads_the_hosts_recordings();
@@ -43,7 +44,7 @@ fn the_split_is_true_and_reads_alike_on_both_systems() {
 #[test]
 fn a_runtime_is_all_there_with_either_library() {
     for flags in [SHARED, STATIC] {
-        let port = built("embedding.c", flags);
+        let port = built("embedding.c", flags).alone();
         port.assert_runtime_is_all_there("own.tks", &port.run("embedding own-session"), 0.3);
     }
 }
@@ -55,7 +56,7 @@ fn managed_heaps_are_true() {
 
 #[test]
 fn wall_time_is_true_and_no_sleep_is_cut_short() {
-    let port = with_plugins();
+    let port = with_plugins().alone();
     let (ran, wall) = (port.run("suspended wall"), port.scratch.folded(""));
     for name in ["sleeping", "working"] {
         assert_near(name, wall.through(&["main", name]), 1000 * ran.truth(name), 0.1);
@@ -93,7 +94,7 @@ fn libraries_that_come_and_go_are_named_from_dwarf_exports_and_a_pdb() {
     rustc(
         &port.scratch,
         "x86_64-pc-windows-msvc",
-        "--crate-type lib --emit obj=with_pdb.obj -O -g -Cforce-unwind-tables",
+        "--crate-type lib --emit obj=with_pdb.obj -O -g -Cpanic=abort -Cforce-unwind-tables",
     )
     .arg(program("with_pdb.rs"))
     .succeeds();
@@ -119,7 +120,7 @@ fn libraries_that_come_and_go_are_named_from_dwarf_exports_and_a_pdb() {
 
 #[test]
 fn a_librarys_constructor_and_destructor_can_start_and_stop_a_session() {
-    let port = with_plugins();
+    let port = with_plugins().alone();
     port.build("starter.c", &format!("{SHARED} -shared -o starter.dll"));
     port.command("suspended plugin unloaded").env("RATE", "1000").succeeds();
     assert_near("working", port.scratch.folded("").through(&["main", "working"]), 1_000_000_000, 0.15);

@@ -52,6 +52,7 @@ pub(super) struct Machine {
     next_scan_ns: u64,
     /// For when a new thread is known of.
     earliest_scan_ns: u64,
+    last_scan_took_ns: u64,
     sweeping: Chore,
 }
 
@@ -85,6 +86,7 @@ impl Machine {
             target,
             next_scan_ns: 0,
             earliest_scan_ns: 0,
+            last_scan_took_ns: 0,
             sweeping: Chore::every_ms(250),
         };
         if !demand.samples_time {
@@ -121,7 +123,9 @@ impl Machine {
         let scanned = roster.scan().map_err(|error| Error::refused("list the threads", error));
         roster.threads().for_each(|(key, value)| self.intake.watch(&mut self.target, key, value));
         // With thousands of threads, looking for more still takes no more than a fiftieth of a core.
-        self.earliest_scan_ns = began + 50 * (sys::now_ns() - began);
+        // One slow scan says little: the first lists all threads, and any can be preempted.
+        let took = sys::now_ns() - began;
+        self.earliest_scan_ns = began + 50 * took.min(std::mem::replace(&mut self.last_scan_took_ns, took));
         self.next_scan_ns = self.earliest_scan_ns.max(began + SCAN_EVERY.as_nanos() as u64);
         scanned
     }

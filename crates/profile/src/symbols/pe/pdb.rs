@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use object::Object;
-use pdb_addr2line::{Context, ContextPdbData, pdb};
+use pdb_addr2line::{Context, ContextPdbData, TypeFormatterFlags, pdb};
 
 use super::super::{ModuleFile, Source, SourceLine, demangle};
 use super::Pe;
@@ -65,7 +65,12 @@ impl Pdb {
                 opened.find_map(|mut found| is_wanted(&mut found).then_some(found))?,
             )
             .ok()?;
-            let context = data.make_context().ok()?;
+            // It would give C and Rust functions lists of arguments too.
+            let context = data
+                .make_context_with_formatter_flags(
+                    TypeFormatterFlags::default() | TypeFormatterFlags::NO_ARGUMENTS,
+                )
+                .ok()?;
             list.send(
                 context
                     .functions()
