@@ -1,7 +1,5 @@
 //! Threads of ours, in what may be someone else's process.
 
-use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -24,7 +22,8 @@ pub(crate) fn repeat(
     name: &str,
     own: OwnWork,
     mut step: impl FnMut() -> bool + Send + 'static,
-) -> io::Result<()> {
+) -> std::io::Result<()> {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
     let run = move || {
         let mut goes_on = true;
         while goes_on {
