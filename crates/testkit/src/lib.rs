@@ -6,6 +6,8 @@ mod http;
 #[cfg(unix)]
 mod node;
 #[cfg(unix)]
+mod pause;
+#[cfg(unix)]
 mod pprof;
 #[cfg(unix)]
 mod pyroscope;
@@ -21,6 +23,8 @@ use std::time::{Duration, Instant};
 pub use folded::Folded;
 #[cfg(unix)]
 pub use http::{Answer, Client};
+#[cfg(unix)]
+pub use pause::Pause;
 #[cfg(unix)]
 pub use pprof::Pprof;
 #[cfg(unix)]

@@ -10,7 +10,7 @@ use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 
-use crate::Folded;
+use crate::{Folded, Pause};
 
 /// The source of one of the test programs.
 pub fn program(name: &str) -> PathBuf {
@@ -23,7 +23,7 @@ pub fn old_loader() -> String {
 }
 
 /// With a lock that all tests share, in any process, unless one wants the processors to itself.
-pub struct Scratch(tempfile::TempDir, File);
+pub struct Scratch(tempfile::TempDir, File, Option<Pause>);
 
 fn lock(file: &File, kind: i32) {
     // SAFETY: the descriptor is ours.
@@ -124,19 +124,20 @@ impl Scratch {
         std::fs::set_permissions(&folder, Permissions::from_mode(0o777)).expect("our own folder");
         let shared = File::open(program("common.h")).expect("a file of this crate's");
         lock(&shared, libc::LOCK_SH);
-        Self(folder, shared)
+        Self(folder, shared, None)
     }
 
     /// Waits until no other test is running, and keeps them waiting.
     ///
     /// When threads outnumber processors, the scheduler ties where a thread is to when the kernel ticks and when the
     /// interrupter runs. Tests of their accuracy call this, and run [ahead of other work](crate::Sandbox::favoured).
-    pub fn alone(self) -> Self {
+    pub fn alone(mut self) -> Self {
         lock(&self.1, libc::LOCK_EX);
+        self.2.get_or_insert_with(Pause::begin);
         self
     }
 
-    /// Undoes [`Self::alone`].
+    /// Lets other tests run again.
     pub fn share(&self) {
         lock(&self.1, libc::LOCK_SH);
     }

@@ -204,7 +204,7 @@ fn programs_that_skew_a_profile() {
         scratch.build("skews.c", linking);
         check("mapped-as-data |", &["main>serial"]);
     }
-    self::check(&scratch, "./skews", "| brief-threads", Shows::Time(&["briefly"], 500..=1000));
+    self::check(&scratch.alone(), "./skews", "| brief-threads", Shows::Time(&["briefly"], 500..=1000));
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn nm_reads_the_symbol_file_and_a_recording_has_the_code_once() {
     let scratch = linked("observed.c", SHARED);
     let ran = scratch
         .tickscope("record -- ./observed")
-        .env("TICKSCOPE_CODE_LOGS", "elf, jitdump,nonsense")
+        .env("TICKSCOPE_CODE_LOGS", "elf-symbols, jitdump,nonsense")
         .succeeds();
     assert!(ran.stderr.contains("TICKSCOPE_CODE_LOGS has 'nonsense'"), "{}", ran.stderr);
     let listed = scratch.shell_words(&format!("nm -nS code-{}.elf", ran.truth("pid")));

@@ -246,6 +246,8 @@ fn wall_time_is_sampled_beside_a_cpu_session() {
 
 #[test]
 fn brief_threads_that_register_are_counted() {
+    #[cfg(unix)]
+    let _pause = tickscope_testkit::Pause::begin();
     let (_alone, session) = (alone(), Session::start().unwrap());
     let brief = || {
         register_thread();

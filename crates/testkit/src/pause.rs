@@ -1,0 +1,25 @@
+//! Stopping the builds that CI runs beside the tests, for a test that needs idle processors.
+
+/// The process group in `PAUSED_FOR_TESTS`, if there is one, is stopped for as long as this lives.
+pub struct Pause(());
+
+fn tell(signal: i32) {
+    if let Some(group) = std::env::var("PAUSED_FOR_TESTS").ok().and_then(|number| number.parse::<i32>().ok())
+    {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::killpg(group, signal) };
+    }
+}
+
+impl Pause {
+    pub fn begin() -> Self {
+        tell(libc::SIGSTOP);
+        Self(())
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        tell(libc::SIGCONT);
+    }
+}
