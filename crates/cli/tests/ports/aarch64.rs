@@ -51,7 +51,7 @@ fn the_split_is_true_by_either_engine_and_annotates_on_both_architectures() {
 
 #[test]
 fn wall_time_is_true() {
-    let port = built("waiting.c", "");
+    let port = built("waiting.c", "").alone();
     let (ran, folded) = (record(&port, "--clock wall -- ./waiting"), port.scratch.folded(""));
     for name in ["first_sleep", "second_sleep", "idle"] {
         assert_near(name, folded.through(&[name]), ran.truth(name), 0.1);
@@ -60,7 +60,7 @@ fn wall_time_is_true() {
 
 #[test]
 fn awkward_frames_are_walked_to_the_root() {
-    let port = built("frames.c", "-mbranch-protection=standard");
+    let port = built("frames.c", "-mbranch-protection=standard").alone();
     assert_eq!(record(&port, "-- ./frames awkward").status, 0);
     let folded = port.scratch.folded("");
     for path in [
@@ -89,7 +89,7 @@ fn awkward_frames_are_walked_to_the_root() {
 
 #[test]
 fn a_runtime_is_all_there_in_its_own_session_and_under_record() {
-    let port = built("embedding.c", "lib/libtickscope.a -ldl -lm");
+    let port = built("embedding.c", "lib/libtickscope.a -ldl -lm").alone();
     let ran = record(&port, "-- ./embedding own-session");
     for file in ["own.tks", "tickscope.tks"] {
         port.assert_runtime_is_all_there(file, &ran, 0.15);
@@ -113,8 +113,9 @@ fn allocations_are_true() {
 
 #[test]
 fn programs_behave_as_they_do_unprofiled() {
+    let mut faults = Vec::new();
     for (source, path, cases) in [
-        ("awkward.cc", "hot", "exceptions loader blocking-calls bad-frame-pointer fibers  killed"),
+        ("awkward.cc", "hot", "exceptions loader blocking-calls bad-frame-pointer fibers killed"),
         ("family.c", "in_exec", "all"),
         ("signals.c", "work", "mask-in-handler suspend cancel small-stacks inherit jumps vfork"),
         ("hazards.c", "work", "fault-handler thread-endings error-number own-signal exec-chain"),
@@ -124,14 +125,12 @@ fn programs_behave_as_they_do_unprofiled() {
         port.build("plugin.c", "-shared -fPIC -DNAME=crc32 -o libz.so.1");
         for case in cases.split(' ') {
             let plain = port.command(&format!("{program} {case}")).run();
-            assert!(![2, 99, 134].contains(&plain.status), "{case}: {plain:?}");
             let profiled = record(&port, &format!("--heap=64K -- ./{program} {case}"));
-            assert_eq!(profiled.behaviour(), plain.behaviour(), "{case}");
-            assert!(
-                port.scratch.folded("--metric cpu").through(&[path]) >= 100_000_000,
-                "{case}: {}",
-                port.scratch.folded("--metric cpu")
-            );
+            let ms = port.scratch.folded("--metric cpu").through(&[path]) / 1_000_000;
+            if [2, 99, 134].contains(&plain.status) || profiled.behaviour() != plain.behaviour() || ms < 100 {
+                faults.push(format!("{case} has {ms} ms:\n{plain:?}\n{profiled:?}"));
+            }
         }
     }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
