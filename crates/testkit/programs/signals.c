@@ -65,10 +65,17 @@ static void show_stack(const char *own) {
   sigaltstack(NULL, &stack), printf("own %d, size %zu, flags %d\n", stack.ss_sp == own, stack.ss_size, stack.ss_flags);
 }
 
+// The least that the kernel accepts. qemu accepts less than aarch64's does.
+#ifdef __aarch64__
+#define LEAST_STACK 5120
+#else
+#define LEAST_STACK 2048
+#endif
+
 static void small_stacks(void) {
   char *memory = mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *own = memory + 4096;
   mprotect(memory, 4096, PROT_NONE), show_stack(own);
-  size_t sizes[] = {100, 1 << 19, 2048};
+  size_t sizes[] = {100, 1 << 19, LEAST_STACK};
   for (int turn = 0; turn < 3; turn++) printf("set %d\n", sigaltstack(&(stack_t){own, 0, sizes[turn]}, NULL)), show_stack(own), burn(30 * MS);
   sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL), show_stack(own);
 }
