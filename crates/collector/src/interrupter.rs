@@ -19,8 +19,9 @@ use tickscope_wire::event::{Source, ThreadKey};
 
 /// A sleeper's samples are written as one for this long, so that idle threads do not fill the recording.
 const GATHERING_NS: u64 = 50_000_000;
-/// A thread that has run, and not answered for this long, has our signal blocked.
-const SILENCE_NS: u64 = 250_000_000;
+/// A thread that does not answer is checked for having our signal blocked: this often if it runs, and this often if not.
+const CHECK_RUNNING_NS: u64 = 2_000_000;
+const CHECK_ANY_NS: u64 = 250_000_000;
 
 /// How many rounds behind schedule the interrupter still tries to catch up from.
 const MAX_ARREARS: u64 = 32;
@@ -79,9 +80,16 @@ struct Watched {
     /// Its last sample, if that found it asleep.
     asleep_at: Option<(Tick, Vec<u64>, Vec<Use>)>,
     state: State,
-    /// Since when a signal has gone unanswered.
-    asked_ns: Option<u64>,
+    /// While a signal has gone unanswered.
+    silence: Option<Silence>,
     is_gone: bool,
+}
+
+struct Silence {
+    /// The time of the signal, or of the last check since then.
+    checked_ns: u64,
+    /// As of the last round.
+    mark: Option<Mark>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,7 +124,7 @@ impl Interrupter {
             charged_cpu_ns: None,
             asleep_at: None,
             state: State::Active,
-            asked_ns: None,
+            silence: None,
             is_gone: false,
         });
     }
@@ -128,14 +136,14 @@ impl Interrupter {
     /// Turns the handler's reading of the thread's CPU clock into the sample's weights.
     pub fn weigh(&mut self, tick: &Tick, frames: &[u64], uses: &[Use]) -> Option<Tick> {
         let thread = self.threads.get_mut(&tick.thread)?;
-        thread.asked_ns = None;
+        thread.silence = None;
         let (is_asleep, clock_ns) = (tick.source == Source::Asleep, tick.weight_ns);
         let wall_ns = tick.time_ns.saturating_sub(thread.accounted_ns);
         thread.accounted_ns = thread.accounted_ns.max(tick.time_ns);
         // CPU time goes only to stacks that were running. What a sample cannot take waits for the next.
         let cpu_ns = match thread.charged_cpu_ns {
             _ if is_asleep => 0,
-            None => wall_ns,
+            None => wall_ns.min(clock_ns),
             Some(charged) => {
                 clock_ns.saturating_sub(charged).min(if self.wall_clock { wall_ns } else { u64::MAX })
             }
@@ -165,8 +173,8 @@ impl Interrupter {
             let needs_signal =
                 if self.wall_clock { !thread.sleeps_on(now_ns, accept) } else { thread.is_running(now_ns) };
             if needs_signal {
-                thread.is_gone = !thread.activity.interrupt(self.signal, thread.value);
                 thread.note_silence(now_ns, self.signal, accept);
+                thread.is_gone = !thread.activity.interrupt(self.signal, thread.value);
             }
         }
     }
@@ -237,13 +245,18 @@ impl Watched {
 
     /// A stack at which a blocked signal is at last let in says nothing about the time before.
     fn note_silence(&mut self, now_ns: u64, signal: i32, accept: &mut dyn FnMut(Update<'_>)) {
-        let asked_ns = *self.asked_ns.get_or_insert(now_ns);
-        if now_ns - asked_ns >= SILENCE_NS && self.activity.blocks(signal) {
-            accept(Update::Count(Counter::BlockedNs, now_ns.saturating_sub(self.accounted_ns)));
-            (self.accounted_ns, self.charged_cpu_ns) = (now_ns, None);
+        let silence = self.silence.get_or_insert(Silence { checked_ns: now_ns, mark: None });
+        let waited_ns = now_ns - silence.checked_ns;
+        if waited_ns < CHECK_RUNNING_NS {
+            return;
         }
-        if now_ns - asked_ns >= SILENCE_NS {
-            self.asked_ns = Some(now_ns);
+        let last_mark = std::mem::replace(&mut silence.mark, self.activity.mark());
+        if last_mark.is_some_and(|last| silence.mark != Some(last)) || waited_ns >= CHECK_ANY_NS {
+            silence.checked_ns = now_ns;
+            if self.activity.blocks(signal) {
+                accept(Update::Count(Counter::BlockedNs, now_ns.saturating_sub(self.accounted_ns)));
+                (self.accounted_ns, self.charged_cpu_ns) = (now_ns, None);
+            }
         }
     }
 }
