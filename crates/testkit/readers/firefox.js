@@ -1,14 +1,34 @@
 // Loads a file with the Firefox Profiler's own command line.
-const { execFileSync } = require("node:child_process");
+const { execFileSync, spawn } = require("node:child_process");
 
 const env = { ...process.env, PROFILER_CLI_SESSION_DIR: `${process.cwd()}/firefox`, PROFILER_CLI_NO_SYMBOLICATE: "1" };
 const program = require.resolve("@firefox-devtools/profiler-cli/dist/profiler-cli.js");
 const run = (...words) =>
-  execFileSync(process.execPath, [program, ...words], { env, encoding: "utf8", maxBuffer: 1 << 28 });
+  execFileSync(process.execPath, [program, ...words, "--session", "test"], {
+    env,
+    encoding: "utf8",
+    maxBuffer: 1 << 28,
+    stdio: "pipe",
+  });
 
-run("load", process.argv[2]);
+// Its `load` gives the daemon only half a second to start, which a slow machine misses.
+const daemon = spawn(process.execPath, [program, "--daemon", process.argv[2], "--session", "test"], {
+  env,
+  stdio: "ignore",
+});
+
+function whenLoaded(...words) {
+  for (const deadline = Date.now() + 60000; ; ) {
+    try {
+      return run(...words);
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
+
 try {
-  const info = run("profile", "info", "--all");
+  const info = whenLoaded("profile", "info", "--all");
   const [rows, markers] = [[], []];
   for (const thread of new Set(info.match(/\bt-\d+(?=:)/g))) {
     const { functions } = JSON.parse(run("thread", "functions", "--thread", thread, "--limit", "100000", "--json"));
@@ -17,5 +37,5 @@ try {
   }
   console.log(JSON.stringify([rows, [info, ...markers].join("\n")]));
 } finally {
-  run("stop");
+  daemon.kill();
 }
