@@ -150,9 +150,7 @@ typedef struct tickscope_options {
   uint32_t depth;
   uint32_t clock;
   uint32_t engine;
-  uint32_t flags;
-  // Of the profiles that are written at shutdown.
-  uint32_t format;
+  uint64_t flags;
   // Keep only the newest so many samples. The default is to keep all.
   size_t window;
   // Write each isolate's profile here when it shuts down, and the whole when the session ends.
@@ -166,7 +164,9 @@ typedef struct tickscope_options {
   // Sample the allocations that are reported to heaps, one in this many bytes on average. 1 records them all.
   uint64_t heap_interval;
   // How many sampled allocations can be live at once. The default is enough for 128 GiB, or 16 million.
-  uint64_t heap_blocks;
+  uint32_t heap_blocks;
+  // Of the profiles that are written at shutdown.
+  uint32_t format;
 } tickscope_options;
 
 typedef struct tickscope_session {

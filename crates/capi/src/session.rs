@@ -30,13 +30,13 @@ pub const TICKSCOPE_ENGINE_CPU_TIMER: u32 = 2;
 pub const TICKSCOPE_ENGINE_INTERRUPTER: u32 = 3;
 
 /// Sample threads only while they are inside an isolate.
-pub const TICKSCOPE_OPTION_ISOLATES_ONLY: u32 = 1;
+pub const TICKSCOPE_OPTION_ISOLATES_ONLY: u64 = 1;
 /// Give each isolate a window of its own.
-pub const TICKSCOPE_OPTION_WINDOW_PER_ISOLATE: u32 = 2;
+pub const TICKSCOPE_OPTION_WINDOW_PER_ISOLATE: u64 = 2;
 /// Let `TICKSCOPE_*` variables replace these settings.
-pub const TICKSCOPE_OPTION_USE_ENVIRONMENT: u32 = 4;
+pub const TICKSCOPE_OPTION_USE_ENVIRONMENT: u64 = 4;
 /// Sample allocations alone, with no timer and no signal.
-pub const TICKSCOPE_OPTION_NO_CPU: u32 = 8;
+pub const TICKSCOPE_OPTION_NO_CPU: u64 = 8;
 
 /// A `heap_interval` that is cheap enough to leave on.
 pub const TICKSCOPE_DEFAULT_HEAP_INTERVAL: u64 = 524288;
@@ -51,9 +51,8 @@ pub struct tickscope_options {
     pub depth: u32,
     pub clock: u32,
     pub engine: u32,
-    pub flags: u32,
-    /// Of the profiles that are written at shutdown.
-    pub format: u32,
+    pub flags: u64,
+
     /// Keep only the newest so many samples. The default is to keep all.
     pub window: usize,
     /// Write each isolate's profile here when it shuts down, and the whole when the session ends.
@@ -67,7 +66,9 @@ pub struct tickscope_options {
     /// Sample the allocations that are reported to heaps, one in this many bytes on average. 1 records them all.
     pub heap_interval: u64,
     /// How many sampled allocations can be live at once. The default is enough for 128 GiB, or 16 million.
-    pub heap_blocks: u64,
+    pub heap_blocks: u32,
+    /// Of the profiles that are written at shutdown.
+    pub format: u32,
 }
 
 unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
@@ -78,7 +79,7 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
         [Clock::Cpu, Clock::Wall].get(given.clock as usize).copied().ok_or_else(|| unknown("clock"))?;
     let engines = [Engine::Auto, Engine::Perf, Engine::CpuTimer, Engine::Interrupter];
     let engine = engines.get(given.engine as usize).copied().ok_or_else(|| unknown("engine"))?;
-    let has = |flag: u32| given.flags & flag != 0;
+    let has = |flag: u64| given.flags & flag != 0;
     if has(!(TICKSCOPE_OPTION_ISOLATES_ONLY
         | TICKSCOPE_OPTION_WINDOW_PER_ISOLATE
         | TICKSCOPE_OPTION_USE_ENVIRONMENT
@@ -93,11 +94,7 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
         .heap_interval(given.heap_interval)
         .cpu(!has(TICKSCOPE_OPTION_NO_CPU))
         .isolates_only(has(TICKSCOPE_OPTION_ISOLATES_ONLY));
-    options = if given.heap_blocks == 0 {
-        options
-    } else {
-        options.heap_blocks(given.heap_blocks.try_into().unwrap_or(u32::MAX))
-    };
+    options = if given.heap_blocks == 0 { options } else { options.heap_blocks(given.heap_blocks) };
     options = if given.rate == 0 { options } else { options.rate(given.rate) };
     options = if given.depth == 0 { options } else { options.depth(given.depth) };
     options = match (given.window, has(TICKSCOPE_OPTION_WINDOW_PER_ISOLATE)) {
