@@ -74,8 +74,28 @@ pub struct CodeTable<T> {
     spans: Vec<Span<T>>,
     starts: Ranks,
     /// For each slot, the latest span that begins there. Most lookups need no other.
-    latest: Vec<u32>,
+    latest: Vec<Latest>,
     levels: Vec<Level>,
+}
+
+/// A copy of what a lookup needs, which saves it a read that would miss the cache.
+#[derive(Clone, Default)]
+struct Latest {
+    end: u64,
+    times: Range<u64>,
+    index: usize,
+}
+
+impl Latest {
+    fn of<T>(spans: &[Span<T>], index: u32) -> Self {
+        let Span { addresses, times, .. } = &spans[index as usize];
+        Self { end: addresses.end, times: times.clone(), index: index as usize }
+    }
+
+    #[inline]
+    fn answer(&self, address: u64, slot: usize) -> Lookup {
+        Lookup { span: (address < self.end).then_some(self.index), times: self.times.clone(), slot }
+    }
 }
 
 /// List `n` is `spans[bounds[n]..bounds[n + 1]]`, in order of time.
@@ -105,13 +125,13 @@ impl<T> CodeTable<T> {
         starts.sort_unstable();
         starts.dedup();
         let (slots, starts) = (starts.len(), Ranks::new(starts));
-        let mut latest = vec![0; slots];
+        let mut latest = vec![Latest::default(); slots];
         // For each level, each list and span.
         let mut entries: Vec<Vec<(u32, u32)>> = Vec::new();
         for (index, span) in (0..).zip(&spans) {
             let slot = |address: u64| starts.below(address) as u32;
             let (mut lists, mut level) = (slot(span.addresses.start)..slot(span.addresses.end), 0);
-            latest[lists.start as usize] = index;
+            latest[lists.start as usize] = Latest::of(&spans, index);
             while !lists.is_empty() {
                 let runs = lists.start.div_ceil(1 << FANOUT_BITS)..lists.end >> FANOUT_BITS;
                 let (left, right) = match runs.is_empty() {
@@ -136,19 +156,15 @@ impl<T> CodeTable<T> {
     #[inline]
     pub fn find(&self, address: u64, time: u64) -> Lookup {
         let slot = self.starts.up_to(address);
-        let mut times = 0..FOREVER;
-        let Some(mut list) = slot.checked_sub(1) else { return Lookup { span: None, times, slot } };
-        let answer = |index: u32| {
-            let span = &self.spans[index as usize];
-            Lookup {
-                span: (address < span.addresses.end).then_some(index as usize),
-                times: span.times.clone(),
-                slot,
-            }
-        };
-        if self.spans[self.latest[list] as usize].times.contains(&time) {
-            return answer(self.latest[list]);
+        match slot.checked_sub(1).map(|list| &self.latest[list]) {
+            None => Lookup { span: None, times: 0..FOREVER, slot },
+            Some(latest) if latest.times.contains(&time) => latest.answer(address, slot),
+            Some(_) => self.search(address, time, slot),
         }
+    }
+
+    fn search(&self, address: u64, time: u64, slot: usize) -> Lookup {
+        let (mut list, mut times) = (slot - 1, 0..FOREVER);
         for level in &self.levels {
             let listed = &level.spans[level.bounds[list] as usize..level.bounds[list + 1] as usize];
             let (begun, later) = listed
@@ -156,7 +172,7 @@ impl<T> CodeTable<T> {
             if let Some(&index) = begun.last() {
                 let span = &self.spans[index as usize];
                 if time < span.times.end {
-                    return answer(index);
+                    return Latest::of(&self.spans, index).answer(address, slot);
                 }
                 times.start = times.start.max(span.times.end);
             }

@@ -5,6 +5,8 @@
 
 /// A gap this wide ends a cluster.
 const CLUSTER_GAP: u64 = 1 << 24;
+/// So many addresses are compared at once, with no branch to mispredict. Few buckets have more.
+const AT_ONCE: usize = 4;
 
 struct Cluster {
     first: u64,
@@ -16,6 +18,7 @@ struct Cluster {
 }
 
 pub struct Ranks {
+    /// Followed by `AT_ONCE` that are below nothing.
     sorted: Vec<u64>,
     clusters: Vec<Cluster>,
     /// For each bucket, how many addresses come before it.
@@ -23,7 +26,7 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    pub fn new(sorted: Vec<u64>) -> Self {
+    pub fn new(mut sorted: Vec<u64>) -> Self {
         let (mut clusters, mut bounds, mut before) = (Vec::new(), Vec::new(), 0);
         for cluster in sorted.chunk_by(|lower, higher| higher - lower < CLUSTER_GAP) {
             let (first, at) = (cluster[0], bounds.len());
@@ -35,6 +38,7 @@ impl Ranks {
             clusters.push(Cluster { first, shift, at, buckets: bounds.len() - at });
             bounds.extend([before; 2]);
         }
+        sorted.extend([u64::MAX; AT_ONCE]);
         Self { sorted, clusters, bounds }
     }
 
@@ -44,13 +48,19 @@ impl Ranks {
         let begun = &self.clusters[..self.clusters.partition_point(|cluster| cluster.first < address)];
         let Some(&Cluster { first, shift, at, buckets }) = begun.last() else { return 0 };
         let bucket = at + ((address - first) >> shift).min(buckets as u64) as usize;
-        let (start, end) = (self.bounds[bucket] as usize, self.bounds[bucket + 1] as usize);
-        start + self.sorted[start..end].partition_point(|&other| other < address)
+        let start = self.bounds[bucket] as usize;
+        match self.sorted[start..start + AT_ONCE].iter().filter(|&&other| other < address).count() {
+            AT_ONCE => {
+                let in_bucket = &self.sorted[start..self.bounds[bucket + 1] as usize];
+                start + in_bucket.partition_point(|&other| other < address)
+            }
+            count => start + count,
+        }
     }
 
     #[inline]
     pub fn up_to(&self, address: u64) -> usize {
-        address.checked_add(1).map_or(self.sorted.len(), |next| self.below(next))
+        address.checked_add(1).map_or(self.sorted.len() - AT_ONCE, |next| self.below(next))
     }
 }
 
