@@ -1,6 +1,10 @@
 //! Stopping the builds that CI runs beside the tests, for a test that needs idle processors.
 
-/// The process group in `PAUSED_FOR_TESTS`, if there is one, is stopped for as long as this lives.
+use std::sync::Mutex;
+
+static HELD: Mutex<u32> = Mutex::new(0);
+
+/// The process group in `PAUSED_FOR_TESTS`, if there is one, is stopped for as long as any of these lives.
 pub struct Pause(());
 
 fn tell(signal: i32) {
@@ -13,6 +17,8 @@ fn tell(signal: i32) {
 
 impl Pause {
     pub fn begin() -> Self {
+        let mut held = HELD.lock().expect("no panic under it");
+        *held += 1;
         tell(libc::SIGSTOP);
         Self(())
     }
@@ -20,6 +26,10 @@ impl Pause {
 
 impl Drop for Pause {
     fn drop(&mut self) {
-        tell(libc::SIGCONT);
+        let mut held = HELD.lock().expect("no panic under it");
+        *held -= 1;
+        if *held == 0 {
+            tell(libc::SIGCONT);
+        }
     }
 }

@@ -194,7 +194,7 @@ impl Scratch {
     pub fn record(&self, words: &str) -> Ran {
         // The interrupter's CPU times are true only with a processor to spare.
         let interrupts = words.contains("--clock wall") || words.contains("interrupter");
-        let _pause = (interrupts && self.2.is_none()).then(Pause::begin);
+        let _pause = interrupts.then(Pause::begin);
         self.tickscope(&format!("record {words}")).succeeds()
     }
 

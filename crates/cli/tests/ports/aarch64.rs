@@ -44,7 +44,7 @@ fn the_split_is_true_by_either_engine_and_annotates_on_both_architectures() {
         port.assert_split_true(&record(&port, &format!("--engine {engine} -- ./split 1 3")), 0.07);
     }
     port.scratch.share();
-    port.assert_annotated_as_objdump_has_it();
+    port.assert_annotated_as_objdump_has_it("");
     port.assert_read_alike("burn");
     port.assert_reads_the_hosts_recordings();
 }

@@ -87,12 +87,11 @@ impl Port {
     }
 
     #[track_caller]
-    pub fn assert_annotated_as_objdump_has_it(&self) {
+    pub fn assert_annotated_as_objdump_has_it(&self, flags: &str) {
         let line = format!(
-            "{}objdump --disassemble=major --no-show-raw-insn -Mintel split{}",
+            "{}objdump --disassemble=major --no-show-raw-insn {flags} split{}",
             self.tools, self.suffix
         );
-        let line = if self.suffix.is_empty() { line.replace(" -Mintel", "") } else { line };
         let theirs = self.scratch.shell_words(&line).stdout;
         let mnemonic = |text: &str| text.split_whitespace().next().unwrap().to_owned();
         let theirs =

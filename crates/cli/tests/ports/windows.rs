@@ -34,7 +34,7 @@ fn the_split_is_true_and_reads_alike_on_both_systems() {
     let port = built("split.c", &format!("{} {SHARED}", program("starter.c").display())).alone();
     port.assert_split_true(&port.command("split 1 8").env("RATE", "1000").succeeds(), 0.1);
     port.scratch.share();
-    port.assert_annotated_as_objdump_has_it();
+    port.assert_annotated_as_objdump_has_it("-Mintel");
     port.assert_read_alike("burn");
     port.assert_reads_the_hosts_recordings();
     let refused = port.command("lib/tickscope record -- split.exe").run();
