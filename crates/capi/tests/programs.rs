@@ -138,7 +138,8 @@ fn a_runtime_under_record_gives_one_recording_with_all_its_names() {
         let scratch = linked("embedding.c", flags);
         let ran = scratch.record(&format!("-- ./embedding {mode}"));
         assert_all_there(&scratch, "tickscope.tks", &ran);
-        assert!(scratch.read("tickscope.tks").len() < 1 << 20, "code that was never sampled was recorded");
+        let records = tickscope_testkit::recording::records(&scratch.read("tickscope.tks"));
+        assert!(records.len() < 1 << 20, "code that was never sampled was recorded");
     }
 }
 

@@ -171,7 +171,7 @@ impl Input {
         let recording = Recording::open(file, &mut |done| progress.set(done))
             .map_err(|error| unreadable(&file.display(), error))?;
         drop(progress);
-        let counts = [(recording.byte_count(), "byte"), (recording.contents.sample_count, "sample")];
+        let counts = [(recording.file_bytes(), "byte"), (recording.contents.sample_count, "sample")];
         self.trace(&Stage::since(&mut began, "read", &counts));
         Ok(recording)
     }

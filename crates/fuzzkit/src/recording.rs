@@ -9,8 +9,9 @@ use tickscope_profile::recording::{Ending, MergeError, ReadError, Recording, Run
 use tickscope_profile::tree::{CallTree, Grouping};
 
 pub(crate) const HEADER_BYTES: usize = 12;
+const DEFLATED: u32 = 1 << 31;
 
-/// It has every kind of record.
+/// It has every kind of record, and none is deflated.
 pub fn seed() -> Vec<u8> {
     include_bytes!("../../profile/golden/version-1.tks").into()
 }
@@ -31,10 +32,10 @@ pub(crate) fn reseal(bytes: &mut [u8]) {
     while let Some(([length, checksum], after)) =
         rest.split_first_chunk_mut::<8>().map(|(frame, after)| (<[_; 2]>::from(frame.split_at_mut(4)), after))
     {
-        let claimed = u32::from_le_bytes([length[0], length[1], length[2], length[3]]) as usize;
+        let claimed = u32::from_le_bytes([length[0], length[1], length[2], length[3]]);
         let records;
-        (records, rest) = after.split_at_mut(claimed.min(after.len()));
-        length.copy_from_slice(&(records.len() as u32).to_le_bytes());
+        (records, rest) = after.split_at_mut(((claimed & !DEFLATED) as usize).min(after.len()));
+        length.copy_from_slice(&(records.len() as u32 | claimed & DEFLATED).to_le_bytes());
         checksum.copy_from_slice(&crc32fast::hash(records).to_le_bytes());
     }
 }

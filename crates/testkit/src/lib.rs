@@ -11,6 +11,7 @@ mod pause;
 mod pprof;
 #[cfg(unix)]
 mod pyroscope;
+pub mod recording;
 #[cfg(unix)]
 mod sandbox;
 #[cfg(unix)]

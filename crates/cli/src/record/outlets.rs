@@ -97,18 +97,17 @@ impl Outlets {
 
     /// Asks for the names that have come to be needed, and writes those that have been found.
     pub fn exchange_names(&mut self) {
-        let before = self.recorder.byte_count();
+        let before = self.recorder.record_bytes();
         self.naming.ask(self.recorder.take_requests());
         self.naming.answers_so_far().for_each(|answer| self.recorder.add_answer(answer));
         self.rotation
             .iter_mut()
-            .for_each(|rotation| rotation.fixed_bytes += self.recorder.byte_count().saturating_sub(before));
+            .for_each(|rotation| rotation.fixed_bytes += self.recorder.record_bytes().saturating_sub(before));
     }
 
     /// Begins another piece of the recording if this one is full. `cpu_ns` is asked for only then.
     pub fn turn_if_due(&mut self, cpu_ns: impl FnOnce() -> u64) {
-        let next =
-            self.rotation.as_mut().and_then(|rotation| rotation.turn_if_due(self.recorder.byte_count()));
+        let next = self.rotation.as_mut().and_then(|rotation| rotation.turn_if_due(&self.recorder));
         let Some((file, feed)) = next.zip(self.feed.clone()) else { return };
         let (now_ns, cpu_ns) = (sys::now_ns(), cpu_ns());
         self.note_cpu(cpu_ns);
@@ -117,7 +116,7 @@ impl Outlets {
         let naming = std::mem::replace(&mut self.naming, Naming::start(self.debug_folders.clone()));
         if let Some(rotation) = &mut self.rotation {
             rotation.finish_piece(full, naming, now_ns);
-            rotation.fixed_bytes = self.recorder.byte_count();
+            rotation.fixed_bytes = self.recorder.record_bytes();
         }
     }
 }

@@ -19,7 +19,7 @@ const PIECE_PERCENT: u64 = 45;
 pub struct Rotation {
     path: PathBuf,
     piece_bytes: u64,
-    /// What of this piece is live blocks and names, which the next would need again.
+    /// What of this piece's records is live blocks and names, which the next would need again.
     pub fixed_bytes: u64,
     has_said_tight: bool,
     finishing: Option<JoinHandle<()>>,
@@ -59,12 +59,14 @@ impl Rotation {
     }
 
     /// Returns the file for the next piece if it is time for one.
-    pub fn turn_if_due(&mut self, bytes: u64) -> Option<File> {
-        if bytes < self.piece_bytes || !self.finishing.as_ref().is_none_or(JoinHandle::is_finished) {
+    pub fn turn_if_due(&mut self, recorder: &Recorder<File>) -> Option<File> {
+        if recorder.file_bytes() < self.piece_bytes
+            || !self.finishing.as_ref().is_none_or(JoinHandle::is_finished)
+        {
             return None;
         }
         // Otherwise it would turn over and over, and keep hardly any samples.
-        if self.fixed_bytes > bytes / 4 * 3 {
+        if self.fixed_bytes > recorder.record_bytes() / 4 * 3 {
             if !std::mem::replace(&mut self.has_said_tight, true) {
                 say(
                     "names and live blocks alone nearly fill --max-size, so the recording will be larger; raise it",

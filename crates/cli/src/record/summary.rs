@@ -81,7 +81,7 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
     let screen = Screen::of(io::stderr(), ColorChoice::Auto, None);
     let printer =
         Printer { profile: &profile, metric: Metric::natural(profile.contents), screen, out: &mut text };
-    let _ = write(printer, &notes, &outcome.runtimes, path, recording.byte_count())
+    let _ = write(printer, &notes, &outcome.runtimes, path, recording.file_bytes())
         .and_then(|()| io::stderr().write_all(&text));
 }
 

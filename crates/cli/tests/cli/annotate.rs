@@ -90,7 +90,8 @@ fn each_version_is_apart_with_exact_ticks() {
         [8, 2]
     );
     assert_eq!(scratch.versions("work --syntax att")[0]["instructions"][3]["text"], "dec %rdi");
-    assert!(!scratch.read("tickscope.tks").windows(13).any(|bytes| bytes == b"never_sampled"));
+    let holds = |name: &[u8]| tickscope_testkit::recording::holds(&scratch.read("tickscope.tks"), name);
+    assert!(holds(b"work") && !holds(b"never_sampled"));
 }
 
 #[test]

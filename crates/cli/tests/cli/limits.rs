@@ -177,27 +177,17 @@ fn an_enormous_name_is_cut_and_a_deep_stack_of_it_refused() {
     assert_refused(&at_depth(DEEPEST), "past the limit of 256 MiB");
 }
 
-/// So many sampled functions, whose code is a mebibyte of zeros in a kilobyte.
-fn deflate_bombs(count: u32, length: u64) -> Scratch {
-    let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::best());
-    std::io::Write::write_all(&mut encoder, &vec![0; 1 << 20]).unwrap();
-    let deflated = encoder.finish().unwrap();
-    recording(|out| {
-        for start in (1..=count).map(|number| u64::from(number) << 20) {
-            out.put(&Symbol { start, length, name: 1, ..Symbol::default() });
-            out.put(&Body { start, deflated: deflated.clone(), ..Body::default() });
-        }
-        stack(out, count, 1 << 20);
-        out.put(&sample(count));
-    })
-}
-
 #[test]
-fn deflate_bombs_are_cut_to_their_symbols_or_else_refused() {
-    let ran = capped(&deflate_bombs(1, 8), "annotate --json f");
+fn code_is_cut_to_its_symbol() {
+    let scratch = recording(|out| {
+        out.put(&Symbol { start: 1 << 20, length: 8, name: 1, ..Symbol::default() });
+        out.put(&Body { start: 1 << 20, bytes: vec![0; 1 << 20], ..Body::default() });
+        stack(out, 1, 1 << 20);
+        out.put(&sample(1));
+    });
+    let ran = capped(&scratch, "annotate --json f");
     let annotated: serde_json::Value = serde_json::from_str(&ran.stdout).expect(&ran.stderr);
     assert_eq!(annotated["versions"][0]["instructions"].as_array().unwrap().len(), 4);
-    assert_refused(&deflate_bombs(200, 1 << 20), EXPANDS);
 }
 
 #[test]
@@ -234,12 +224,21 @@ fn a_count_or_a_chunk_s_length_that_lies_ends_the_recording_there() {
             end(out);
         })
     };
-    let long_chunk = with_ending(|_| {});
+    let (long_chunk, bomb) = (with_ending(|_| {}), with_ending(|_| {}));
+    let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::best());
+    // Records of no known kind, which a reader skips, and then the end.
+    std::io::Write::write_all(&mut encoder, &[[99, 0].repeat(1 << 20), vec![2, 0]].concat()).unwrap();
+    let (stored, mut bytes) = (encoder.finish().unwrap(), bomb.read("tickscope.tks"));
+    let mut checksum = flate2::Crc::new();
+    checksum.update(&stored);
+    bytes.truncate(bytes.len() - 10);
+    bytes.extend([stored.len() as u32 | 1 << 31, checksum.sum()].map(u32::to_le_bytes).concat());
+    bomb.write("tickscope.tks", [bytes, stored].concat());
     let mut bytes = long_chunk.read("tickscope.tks");
     // The last chunk has only the end, which is two bytes.
     bytes.last_chunk_mut::<10>().unwrap()[..4].fill(0xff);
     long_chunk.write("tickscope.tks", bytes);
-    for scratch in [with_ending(|out| out.put(&Liar)), long_chunk] {
+    for scratch in [with_ending(|out| out.put(&Liar)), long_chunk, bomb] {
         let report = report(&scratch);
         assert_eq!((number(&report["samples"]), report["quality"]["complete"].as_bool()), (1, Some(false)));
     }

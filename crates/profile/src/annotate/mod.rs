@@ -16,7 +16,6 @@ pub use self::lookup::{Candidate, Lookup};
 use crate::machine_code::Architecture;
 use crate::model::{CodeKind, INTERPRETED, Metric, Profile, Region};
 use crate::recording::records::CodeInfo;
-use crate::symbols::inflate;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Syntax {
@@ -254,12 +253,10 @@ impl<'a> Profile<'a> {
         let addresses = region.addresses.start.wrapping_sub(bias)..region.addresses.end.wrapping_sub(bias);
         let code = region.code.map(|code| &contents.code[code as usize].0);
         let body = function.module.and_then(|module| contents.bodies.get(&(module, addresses.start)));
-        let bytes = code
-            .map(|code| code.info.bytes.clone())
-            .or(body.and_then(|body| {
-                Some(inflate(&body.deflated, contents.symbols.get(&(body.module, body.start))?.length))
-            }))
-            .unwrap_or_default();
+        let of_body = body.map(|body| {
+            &body.bytes[..body.bytes.len().min((addresses.end.wrapping_sub(addresses.start)) as usize)]
+        });
+        let bytes = code.map(|code| &code.info.bytes[..]).or(of_body).unwrap_or_default().to_vec();
         let architecture = Architecture::named(&contents.start.architecture);
         let missing = match () {
             _ if region.tier == INTERPRETED => Some(Missing::Interpreted),

@@ -26,10 +26,10 @@ impl Names {
                     linkage_name,
                 });
             }
-            Answer::Body { module, start, deflated, targets } => {
+            Answer::Body { module, start, bytes, targets } => {
                 let targets =
                     targets.into_iter().map(|(address, name)| (address, self.text(name, out))).collect();
-                out.put(&Body { module, start, deflated, targets });
+                out.put(&Body { module, start, bytes, targets });
             }
             Answer::Lines { module, address, lines } => {
                 let lines = lines.into_iter().map(|at| Line {

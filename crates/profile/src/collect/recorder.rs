@@ -399,8 +399,12 @@ impl<W: Write> Recorder<W> {
         self.out.flush();
     }
 
-    pub fn byte_count(&self) -> u64 {
-        self.out.byte_count()
+    pub fn file_bytes(&self) -> u64 {
+        self.out.file_bytes()
+    }
+
+    pub fn record_bytes(&self) -> u64 {
+        self.out.record_bytes()
     }
 
     /// The error after which nothing more has been written.

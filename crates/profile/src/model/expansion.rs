@@ -5,10 +5,6 @@ use rustc_hash::FxHashMap;
 use super::{Metric, Profile, Row, Totals};
 use crate::recording::limits::{Allowance, MAX_STACK_NAME_BYTES};
 use crate::recording::{Contents, Limit, ReadError};
-use crate::symbols::inflated_at_most;
-
-/// What a byte of machine code can take as an instruction, in frames.
-const FRAMES_PER_CODE_BYTE: u64 = 4;
 
 impl Profile<'_> {
     /// The frames of all rows, inlined ones included, each row so many times.
@@ -26,7 +22,7 @@ impl Profile<'_> {
     }
 
     pub(crate) fn spelling_allowance(&self) -> Allowance {
-        Allowance::for_spelling_out(self.recording.byte_count())
+        Allowance::for_spelling_out(self.recording.record_bytes())
     }
 
     /// Call it before work that goes through every distinct stack in full: those of one metric, or all.
@@ -73,10 +69,6 @@ impl Profile<'_> {
 }
 
 pub(super) fn allow_for_listings(contents: &Contents, allowance: &mut Allowance) -> Result<(), ReadError> {
-    for (key, body) in &contents.bodies {
-        let length = contents.symbols.get(key).map_or(0, |symbol| symbol.length);
-        allowance.spend(inflated_at_most(&body.deflated, length) * FRAMES_PER_CODE_BYTE)?;
-    }
     // Each instruction, of about four bytes, lists the calls that are inlined at it.
     contents.code.iter().try_for_each(|(code, _)| {
         let within = |offset: u32| u64::from(offset).min(code.info.bytes.len() as u64);

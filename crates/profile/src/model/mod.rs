@@ -223,7 +223,7 @@ impl<'a> Profile<'a> {
         mut visit: impl FnMut(&Entry, u32),
     ) -> Result<Self, ReadError> {
         let (contents, mut began) = (&recording.contents, Instant::now());
-        let mut allowance = Allowance::for_file(recording.byte_count());
+        let mut allowance = Allowance::for_file(recording.record_bytes());
         expansion::allow_for_listings(contents, &mut allowance)?;
         let mut resolver = Resolver::new(contents);
         let mut stages =

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 
 use super::ReadError;
+use super::deflate::{Deflater, Inflater};
 use super::field::{Field, take_bytes};
 use super::records::Record;
 
@@ -12,6 +13,8 @@ pub const VERSION: u32 = 1;
 pub(super) const HEADER_BYTES: u64 = 12;
 /// A length and a checksum.
 const FRAME_BYTES: usize = 8;
+/// A bit of the length.
+const DEFLATED: u32 = 1 << 31;
 const FULL_CHUNK_BYTES: usize = 64 << 10;
 /// Above the largest record, which is generated code with its bytes and tables.
 const MAX_CHUNK_BYTES: usize = 256 << 20;
@@ -19,38 +22,56 @@ const MAX_CHUNK_BYTES: usize = 256 << 20;
 /// After a failed write it writes nothing more, so the file stays readable up to that point.
 pub struct ChunkWriter<W> {
     out: W,
+    /// Those that are in no chunk yet.
+    records: Vec<u8>,
     chunk: Vec<u8>,
+    deflater: Deflater,
     flushed_bytes: u64,
+    flushed_record_bytes: u64,
     failure: Option<io::Error>,
 }
 
 impl<W: Write> ChunkWriter<W> {
     pub fn new(mut out: W) -> Self {
         let failure = out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()).err();
-        Self { out, chunk: vec![0; FRAME_BYTES], flushed_bytes: HEADER_BYTES, failure }
+        let (records, chunk, deflater) = Default::default();
+        Self { out, records, chunk, deflater, flushed_bytes: HEADER_BYTES, flushed_record_bytes: 0, failure }
     }
 
     #[inline]
     pub fn put<R: Record>(&mut self, record: &R) {
-        record.encode(&mut self.chunk);
-        if self.chunk.len() >= FULL_CHUNK_BYTES {
+        record.encode(&mut self.records);
+        if self.records.len() >= FULL_CHUNK_BYTES {
             self.flush();
         }
     }
 
     pub fn flush(&mut self) {
-        let (frame, records) = self.chunk.split_at_mut(FRAME_BYTES);
-        if !records.is_empty() && self.failure.is_none() {
-            frame[..4].copy_from_slice(&(records.len() as u32).to_le_bytes());
-            frame[4..].copy_from_slice(&crc32fast::hash(records).to_le_bytes());
+        if !self.records.is_empty() && self.failure.is_none() {
+            self.chunk.resize(FRAME_BYTES, 0);
+            let is_deflated = self.deflater.append(&self.records, &mut self.chunk);
+            if !is_deflated {
+                self.chunk.extend(&self.records);
+            }
+            let (frame, stored) = self.chunk.split_at_mut(FRAME_BYTES);
+            let length = stored.len() as u32 | if is_deflated { DEFLATED } else { 0 };
+            frame[..4].copy_from_slice(&length.to_le_bytes());
+            frame[4..].copy_from_slice(&crc32fast::hash(stored).to_le_bytes());
             self.failure = self.out.write_all(&self.chunk).and_then(|()| self.out.flush()).err();
             self.flushed_bytes += self.chunk.len() as u64;
+            self.flushed_record_bytes += self.records.len() as u64;
         }
-        self.chunk.truncate(FRAME_BYTES);
+        self.records.clear();
     }
 
-    pub fn byte_count(&self) -> u64 {
-        self.flushed_bytes + self.chunk.len() as u64
+    /// The most that the file would have if it were flushed now.
+    pub fn file_bytes(&self) -> u64 {
+        self.flushed_bytes + (FRAME_BYTES + self.records.len()) as u64
+    }
+
+    /// What the records come to before they are deflated.
+    pub fn record_bytes(&self) -> u64 {
+        self.flushed_record_bytes + self.records.len() as u64
     }
 
     pub fn failure(&self) -> Option<&io::Error> {
@@ -66,12 +87,8 @@ impl<W: Write> ChunkWriter<W> {
 impl ChunkWriter<Vec<u8>> {
     /// A writer that goes on from a copy of what has been written.
     pub fn fork(&self) -> Self {
-        Self {
-            out: self.out.clone(),
-            chunk: self.chunk.clone(),
-            flushed_bytes: self.flushed_bytes,
-            failure: None,
-        }
+        let (out, records, (chunk, deflater)) = (self.out.clone(), self.records.clone(), Default::default());
+        Self { out, records, chunk, deflater, failure: None, ..*self }
     }
 }
 
@@ -94,21 +111,35 @@ pub(super) enum Chunk<'a> {
     Damaged,
 }
 
-pub(super) fn read_chunk<'a>(input: &mut impl Read, buffer: &'a mut Vec<u8>) -> io::Result<Chunk<'a>> {
-    buffer.clear();
-    input.take(FRAME_BYTES as u64).read_to_end(buffer)?;
-    let &[a, b, c, d, e, f, g, h] = &buffer[..] else { return Ok(Chunk::End) };
-    let (length, checksum) = (u32::from_le_bytes([a, b, c, d]) as usize, u32::from_le_bytes([e, f, g, h]));
-    if !(1..=MAX_CHUNK_BYTES).contains(&length) {
-        return Ok(Chunk::Damaged);
+/// The buffers for reading one chunk after another.
+#[derive(Default)]
+pub(super) struct ChunkReader {
+    stored: Vec<u8>,
+    inflater: Inflater,
+}
+
+impl ChunkReader {
+    pub fn read(&mut self, input: &mut impl Read) -> io::Result<Chunk<'_>> {
+        let Self { stored, inflater } = self;
+        stored.clear();
+        input.take(FRAME_BYTES as u64).read_to_end(stored)?;
+        let &[a, b, c, d, e, f, g, h] = &stored[..] else { return Ok(Chunk::End) };
+        let (first, checksum) = (u32::from_le_bytes([a, b, c, d]), u32::from_le_bytes([e, f, g, h]));
+        let length = (first & !DEFLATED) as usize;
+        if !(1..=MAX_CHUNK_BYTES).contains(&length) {
+            return Ok(Chunk::Damaged);
+        }
+        stored.clear();
+        stored.reserve(length.min(2 * FULL_CHUNK_BYTES));
+        let records = match input.take(length as u64).read_to_end(stored)? {
+            read if read < length => return Ok(Chunk::End),
+            _ if crc32fast::hash(stored) != checksum => None,
+            _ if first & DEFLATED != 0 => inflater.inflate(stored, MAX_CHUNK_BYTES),
+            _ => Some(&stored[..]),
+        };
+        Ok(records
+            .map_or(Chunk::Damaged, |records| Chunk::Whole(Records(records), (FRAME_BYTES + length) as u64)))
     }
-    buffer.clear();
-    buffer.reserve(length.min(2 * FULL_CHUNK_BYTES));
-    Ok(match input.take(length as u64).read_to_end(buffer)? {
-        read if read < length => Chunk::End,
-        _ if crc32fast::hash(buffer) != checksum => Chunk::Damaged,
-        _ => Chunk::Whole(Records(buffer), (FRAME_BYTES + length) as u64),
-    })
 }
 
 /// Gives each record's tag and body, or `None` for one that is malformed.

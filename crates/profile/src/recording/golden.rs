@@ -1,7 +1,7 @@
 //! The recordings in `golden/` must between them have all that a file can hold. They never change: for a new kind of
 //! record or a new field, add another. The command's tests compare their reports.
 
-use super::chunks::{self, Chunk};
+use super::chunks::{self, Chunk, ChunkReader};
 use super::records::*;
 
 /// From here on, tags are those of notices, which no file holds.
@@ -16,7 +16,7 @@ fn records() -> Vec<(u64, Vec<u8>)> {
     {
         let mut file = std::fs::File::open(path).unwrap();
         chunks::read_header(&mut file).unwrap();
-        while let Chunk::Whole(records, _) = chunks::read_chunk(&mut file, &mut Vec::new()).unwrap() {
+        while let Chunk::Whole(records, _) = ChunkReader::default().read(&mut file).unwrap() {
             found.extend(records.flatten().map(|(tag, body)| (tag, body.to_vec())));
         }
     }

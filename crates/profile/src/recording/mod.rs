@@ -2,6 +2,7 @@
 
 mod chunks;
 mod contents;
+mod deflate;
 mod entries;
 mod field;
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::chunks::{self, Chunk, HEADER_BYTES};
+use super::chunks::{self, Chunk, ChunkReader, HEADER_BYTES};
 use super::contents::{Contents, Ending};
 use super::entries::{Entry, Steps, is_entry};
 use super::records::{Record, Start};
@@ -32,6 +32,9 @@ impl Read for Cursor<'_> {
 pub struct Recording {
     store: Store,
     length: u64,
+    record_bytes: u64,
+    /// Where the chunks begin that have entries. Most of the others are names, which need not be inflated twice.
+    with_entries: Vec<u64>,
     entry_count: u64,
     pub contents: Contents,
 }
@@ -61,10 +64,15 @@ impl Recording {
         let mut input = Cursor(&store, 0).take(length);
         chunks::read_header(&mut input)?;
         let mut contents = Contents::new();
-        let (mut buffer, mut offset, mut started) = (Vec::new(), HEADER_BYTES, false);
+        let (mut chunks, mut offset, mut started) = (ChunkReader::default(), HEADER_BYTES, false);
         let (mut steps, mut entry_count) = (Steps::default(), 0);
+        let (mut record_bytes, mut with_entries) = (0, Vec::new());
         loop {
-            let size = match chunks::read_chunk(&mut input, &mut buffer)? {
+            let (chunk, entries_before) = (chunks.read(&mut input)?, entry_count);
+            if let Chunk::Whole(records, _) = &chunk {
+                record_bytes += records.0.len() as u64;
+            }
+            let size = match chunk {
                 Chunk::End => break,
                 Chunk::Damaged => None,
                 Chunk::Whole(mut records, size) => records
@@ -90,6 +98,7 @@ impl Recording {
                     })
                     .map(|()| size),
             };
+            with_entries.extend((entry_count > entries_before).then_some(offset));
             let Some(size) = size else {
                 contents.ending = Ending::DamagedAt(offset);
                 break;
@@ -100,11 +109,18 @@ impl Recording {
         if contents.has_too_deep_a_stack() {
             return Err(ReadError::PastLimit(Limit::Depth));
         }
-        if started { Ok(Self { store, length, entry_count, contents }) } else { Err(ReadError::NoStart) }
+        started
+            .then_some(Self { store, length, record_bytes, with_entries, entry_count, contents })
+            .ok_or(ReadError::NoStart)
     }
 
-    pub fn byte_count(&self) -> u64 {
+    pub fn file_bytes(&self) -> u64 {
         self.length
+    }
+
+    /// What its records come to when they are inflated.
+    pub fn record_bytes(&self) -> u64 {
+        self.record_bytes
     }
 
     pub fn copy_to(&self, out: &mut impl io::Write) -> io::Result<()> {
@@ -118,10 +134,11 @@ impl Recording {
         mut visit: impl FnMut(&Entry),
     ) -> Result<(), ReadError> {
         let changed = || io::Error::other("the file changed while it was being read; try again");
-        let (mut input, mut buffer) = (Cursor(&self.store, HEADER_BYTES), Vec::new());
-        let (mut decoder, mut left) = (Steps::default(), self.entry_count);
-        while left > 0 {
-            let Chunk::Whole(records, _) = chunks::read_chunk(&mut input, &mut buffer)? else {
+        let (mut chunks, mut decoder, mut left) =
+            (ChunkReader::default(), Steps::default(), self.entry_count);
+        for &offset in &self.with_entries {
+            let mut input = Cursor(&self.store, offset);
+            let Chunk::Whole(records, _) = chunks.read(&mut input)? else {
                 return Err(changed().into());
             };
             let entries = records.map_while(|record| record).filter(|&(tag, _)| is_entry(tag));
@@ -131,6 +148,6 @@ impl Recording {
             }
             progress(input.1 as f64 / self.length as f64);
         }
-        Ok(())
+        if left == 0 { Ok(()) } else { Err(changed().into()) }
     }
 }

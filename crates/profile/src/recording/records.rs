@@ -289,7 +289,7 @@ records! {
     Body = 23 {
         module: u32,
         start: u64,
-        deflated: Vec<u8>,
+        bytes: Vec<u8>,
         /// The texts of the functions that it calls, by their addresses or those of their pointers.
         targets: Vec<(u64, u32)>,
     }

@@ -33,7 +33,8 @@ impl Recording {
         let (mut stacks, mut tags) = (vec![0; contents.stacks.len()], vec![0; contents.tags.len()]);
         let (mut threads, mut made) = (vec![None; contents.threads.len()], [0; 3]);
         let (mut ids, mut steps) = (FxHashSet::default(), Steps::default());
-        let (mut resolver, mut allowance) = (Resolver::new(contents), Allowance::for_file(self.byte_count()));
+        let (mut resolver, mut allowance) =
+            (Resolver::new(contents), Allowance::for_file(self.record_bytes()));
         let since = |thread: u32, isolate: u64| {
             Some(since(contents.threads[thread as usize].process, isolate)?.max(times.start))
         };

@@ -21,7 +21,6 @@ use std::path::PathBuf;
 use object::Object;
 use rustc_hash::FxHashMap;
 
-pub use self::body::{inflate, inflated_at_most};
 pub use self::file::{ModuleFile, Stamp};
 pub(crate) use self::locate::as_path;
 pub use self::locate::{Locator, load_of_mapping, shown_path};
@@ -62,7 +61,7 @@ pub enum Answer {
     Body {
         module: u32,
         start: u64,
-        deflated: Vec<u8>,
+        bytes: Vec<u8>,
         targets: Vec<(u64, String)>,
     },
 }

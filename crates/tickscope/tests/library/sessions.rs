@@ -161,7 +161,8 @@ fn samples_carry_isolates_states_and_labels() {
     let (of_outer, mut bytes) = (profile.isolate(outer).unwrap(), Vec::new());
     assert_near("one isolate", folded(&of_outer).total(), 200_000_000, 0.1);
     of_outer.export(Format::Recording, &mut bytes).unwrap();
-    assert!(!bytes.windows(6).any(|window| window == b"\x05inner"), "another isolate's name was copied");
+    assert!(tickscope_testkit::recording::holds(&bytes, b"\x05outer"));
+    assert!(!tickscope_testkit::recording::holds(&bytes, b"\x05inner"), "another isolate's name was copied");
 }
 
 trait Then: Sized {

@@ -142,7 +142,7 @@ impl Feed {
         }
         self.recorders().for_each(Recorder::close_ended_code);
         if self.recent.back().is_some_and(|(newest, began_with)| {
-            newest.byte_count() - began_with > RECENT_BYTES.max(*began_with)
+            newest.record_bytes() - began_with > RECENT_BYTES.max(*began_with)
         }) {
             self.recent.drain(..self.recent.len() - 1);
             self.keep_recent(now_ns);
@@ -179,7 +179,7 @@ impl Feed {
     /// From now on, [`Self::recent`] gives something.
     pub fn keep_recent(&mut self, now_ns: u64) {
         let recorder = self.resume(Vec::new(), now_ns);
-        let began_with = recorder.byte_count();
+        let began_with = recorder.record_bytes();
         self.recent.push_back((recorder, began_with));
     }
 

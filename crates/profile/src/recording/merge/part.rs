@@ -170,7 +170,7 @@ impl Merger {
         }
         for (module, body) in contents.bodies.values().filter_map(|body| Some((module(body.module)?, body))) {
             let targets = body.targets.iter().map(|&(address, name)| (address, text(name))).collect();
-            out.put(&Body { module, start: body.start, deflated: body.deflated.clone(), targets });
+            out.put(&Body { module, start: body.start, bytes: body.bytes.clone(), targets });
         }
         for (&(number, address), lines) in &contents.lines {
             let lines = lines

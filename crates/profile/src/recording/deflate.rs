@@ -1,0 +1,85 @@
+//! Compressing a chunk. Names and machine code, which outweigh the samples of a large program, shrink to about a third.
+
+use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
+
+/// Less than this gains too little to be worth a compressor's memory.
+const LEAST_BYTES: usize = 1024;
+/// The first level has only fixed codes, and leaves a third more. Higher ones take longer and gain little.
+const LEVEL: u32 = 2;
+/// A chunk inflates to at most so many times its size, which keeps a small file from standing for a huge one.
+const MAX_RATIO: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Deflater(Option<Compress>);
+
+impl Deflater {
+    /// Appends `records` deflated, unless that gains nothing.
+    pub fn append(&mut self, records: &[u8], out: &mut Vec<u8>) -> bool {
+        if records.len() < LEAST_BYTES {
+            return false;
+        }
+        let compress = self.0.get_or_insert_with(|| Compress::new(Compression::new(LEVEL), false));
+        compress.reset();
+        let start = out.len();
+        out.resize(start + records.len() - 1, 0);
+        let status = compress.compress(records, &mut out[start..], FlushCompress::Finish);
+        let fits = matches!(status, Ok(Status::StreamEnd));
+        // What shrinks past the limit is padded.
+        let length = (compress.total_out() as usize).max(records.len().div_ceil(MAX_RATIO));
+        out.truncate(if fits { start + length } else { start });
+        fits
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inflater {
+    state: Option<Decompress>,
+    records: Vec<u8>,
+}
+
+impl Inflater {
+    /// `None` if it is malformed, or comes to more than `most` bytes or than its size allows.
+    pub fn inflate(&mut self, stored: &[u8], most: usize) -> Option<&[u8]> {
+        let state = self.state.get_or_insert_with(|| Decompress::new(false));
+        state.reset(false);
+        let room = stored.len().saturating_mul(MAX_RATIO).min(most);
+        self.records.resize(room.max(self.records.len()), 0);
+        let status = state.decompress(stored, &mut self.records[..room], FlushDecompress::Finish).ok()?;
+        (status == Status::StreamEnd).then(|| &self.records[..state.total_out() as usize])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn whatever_is_deflated_comes_back(noise in proptest::collection::vec(any::<u8>(), 0..3000), zeros in 0..40_000_usize) {
+            let records = [&noise[..], &vec![0; zeros]].concat();
+            let (mut deflater, mut inflater) = (Deflater::default(), Inflater::default());
+            for _ in 0..2 {
+                let mut out = vec![7];
+                let gained = deflater.append(&records, &mut out);
+                prop_assert!(gained || zeros < LEAST_BYTES);
+                let most = if gained { records.len() } else { 1 };
+                prop_assert!(out[0] == 7 && out.len() <= most);
+                if gained {
+                    prop_assert_eq!(inflater.inflate(&out[1..], usize::MAX), Some(&records[..]));
+                    prop_assert_eq!(inflater.inflate(&out[1..], records.len() - 1), None);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_bomb_is_refused() {
+        let mut stored = Vec::new();
+        assert!(Deflater::default().append(&[0; 80_000], &mut stored));
+        assert_eq!(stored.len(), 10_000);
+        assert!(Inflater::default().inflate(&stored, usize::MAX).is_some());
+        assert_eq!(Inflater::default().inflate(&stored[..9_999], usize::MAX), None);
+    }
+}
