@@ -25,10 +25,26 @@ pub struct Output {
     set_aside: Option<(PathBuf, PathBuf)>,
 }
 
-pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
+}
+
+/// The piece before the newest, of a recording whose size is bounded.
+pub fn earlier_piece(path: &Path) -> PathBuf {
+    with_suffix(path, ".earlier")
+}
+
+/// Left where they are, pieces would pass for those of the recordings that have just taken these names.
+fn move_earlier_piece(path: &Path, old: &Path) {
+    let [piece, old_piece] = [path, old].map(earlier_piece);
+    if is_recording(&old_piece) {
+        let _ = fs::remove_file(&old_piece);
+    }
+    if is_recording(&piece) && old_piece.symlink_metadata().is_err() {
+        let _ = fs::rename(piece, old_piece);
+    }
 }
 
 impl Output {
@@ -73,8 +89,10 @@ impl Output {
         let Some((aside, path)) = self.set_aside.take() else { return };
         let old = with_suffix(&path, ".old");
         if fs::rename(&aside, &old).is_err() {
-            say(&format!("the earlier file is kept as {}", aside.display()));
-        } else if !is_recording(&old) {
+            return say(&format!("the earlier file is kept as {}", aside.display()));
+        }
+        move_earlier_piece(&path, &old);
+        if !is_recording(&old) {
             say(&format!("{} was not a recording; it is kept as {}", path.display(), old.display()));
         }
     }

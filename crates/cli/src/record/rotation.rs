@@ -9,7 +9,7 @@ use tickscope_profile::collect::Recorder;
 
 use crate::failure::{Failure, cannot_write};
 use crate::naming::Naming;
-use crate::output::{is_recording, with_suffix};
+use crate::output::{earlier_piece, is_recording};
 use crate::terminal::say;
 use tickscope_profile::files::create_private;
 
@@ -24,10 +24,6 @@ pub struct Rotation {
     has_said_tight: bool,
     finishing: Option<JoinHandle<()>>,
     pub has_turned: bool,
-}
-
-pub fn earlier_piece(path: &Path) -> PathBuf {
-    with_suffix(path, ".earlier")
 }
 
 impl Rotation {

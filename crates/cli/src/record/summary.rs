@@ -66,7 +66,7 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
     }
     notes.extend(ending);
     if outcome.has_earlier_piece {
-        let [earlier, newest] = [&super::rotation::earlier_piece(path), path].map(|piece| for_shell(piece));
+        let [earlier, newest] = [&crate::output::earlier_piece(path), path].map(|piece| for_shell(piece));
         notes.push(format!(
             "This is the newest piece. `tickscope report {earlier} {newest}` also has the one before."
         ));

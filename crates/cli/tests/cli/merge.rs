@@ -117,6 +117,13 @@ fn a_bounded_recording_keeps_its_newest_samples_and_every_live_block() {
     assert_near("second", scratch.folded(both).through(&["main", "second"]), truth, 0.15);
     let report = scratch.report(both);
     assert!(report["quality"]["complete"] == true && number(&report["duration_ns"]) > truth);
+    let piece = scratch.read("tickscope.tks.earlier");
+    scratch.record("--max-size 1M -- true");
+    assert!(
+        !scratch.path("tickscope.tks.earlier").exists() && scratch.read("tickscope.tks.old.earlier") == piece
+    );
+    scratch.record("-- true");
+    assert!(!scratch.path("tickscope.tks.old.earlier").exists());
     scratch.tickscope("record --max-size 1M -o /dev/null -- true").run().refused(2, "plain file");
 }
 
