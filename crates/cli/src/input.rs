@@ -275,9 +275,12 @@ impl Input {
         }
         hints.retain(|hint| !hint.ends_with("are "));
         hints.push("loosen the filters".into());
+        let kinds = [(contents.sample_count, "sample"), (contents.allocation_count, "sampled allocation")];
+        let present =
+            kinds.into_iter().filter(|&(count, _)| count > 0).map(|(count, noun)| counted(count, noun));
         Failure::new(format!(
             "none of the recording's {} passes the filters; {}",
-            counted(contents.sample_count + contents.allocation_count, "sample"),
+            Vec::from_iter(present).join(" and "),
             hints.join("; ")
         ))
     }
