@@ -9,16 +9,7 @@ use crate::recording::{Contents, Limit, ReadError};
 impl Profile<'_> {
     /// The frames of all rows, inlined ones included, each row so many times.
     pub(crate) fn spelled_out(&self, times: impl Fn(&Totals) -> u64) -> u64 {
-        let mut depths = vec![0_u32; self.nodes.len()];
-        for (number, node) in self.nodes.iter().enumerate().skip(1) {
-            let calls = self.location_of(number as u32).calls.len() as u32;
-            depths[number] = depths[node.parent as usize].saturating_add(calls);
-        }
-        let frames = self
-            .rows
-            .iter()
-            .map(|(row, totals)| times(totals).saturating_mul(depths[row.node as usize].into()));
-        frames.fold(0, u64::saturating_add)
+        self.sum_over_stacks(|node| self.location_of(node).calls.len() as u32, times)
     }
 
     pub(crate) fn spelling_allowance(&self) -> Allowance {

@@ -337,7 +337,7 @@ impl<'a> Profile<'a> {
         let [of_sites, of_regions] = profile.weigh_code(|totals| totals.samples);
         profile.sites.iter_mut().zip(of_sites).for_each(|(site, ticks)| site.ticks = ticks);
         profile.regions.iter_mut().zip(of_regions).for_each(|(region, ticks)| region.ticks = ticks);
-        let frames = profile.frame_count();
+        let frames = profile.sum_over_stacks(|_| 1, |totals| totals.samples);
         let counts = [
             (profile.totals().samples, "sample"),
             (frames, "frame"),
@@ -377,15 +377,16 @@ impl<'a> Profile<'a> {
         self.rows.iter().filter(move |(_, totals)| metric.of(totals) > 0).map(|(row, _)| row)
     }
 
-    fn frame_count(&self) -> u64 {
+    /// The frames of all rows: so many for each node, and each row so many times.
+    fn sum_over_stacks(&self, of_node: impl Fn(u32) -> u32, times: impl Fn(&Totals) -> u64) -> u64 {
         let mut depths = vec![0_u32; self.nodes.len()];
-        for (index, node) in self.nodes.iter().enumerate().skip(1) {
-            depths[index] = depths[node.parent as usize] + 1;
+        for (number, node) in self.nodes.iter().enumerate().skip(1) {
+            depths[number] = depths[node.parent as usize].saturating_add(of_node(number as u32));
         }
         let frames = self
             .rows
             .iter()
-            .map(|(row, totals)| totals.samples.saturating_mul(depths[row.node as usize].into()));
+            .map(|(row, totals)| times(totals).saturating_mul(depths[row.node as usize].into()));
         frames.fold(0, u64::saturating_add)
     }
 

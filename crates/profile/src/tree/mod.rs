@@ -12,7 +12,7 @@ use self::labels::Labeller;
 pub use self::labels::{Grouping, Label};
 pub use self::paths::{Paths, Stacks};
 pub use self::traverse::{Visit, depth_first};
-use crate::model::{Metric, Profile};
+use crate::model::{self, Metric, Profile};
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Node {
@@ -48,28 +48,52 @@ pub enum Order {
 
 struct Builder {
     nodes: Vec<Node>,
-    children: FxHashMap<(u32, u32), u32>,
+    /// Most nodes have one child, so only the later ones need the table, whose every use misses the cache.
+    first_children: Vec<u32>,
+    later_children: FxHashMap<(u32, u32), u32>,
 }
 
 impl Builder {
+    fn with_room_for(count: usize) -> Self {
+        let (mut nodes, mut first_children) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        nodes.push(Node::default());
+        first_children.push(0);
+        Self { nodes, first_children, later_children: FxHashMap::default() }
+    }
+
     fn child(&mut self, parent: u32, label: u32) -> u32 {
-        *self.children.entry((parent, label)).or_insert_with(|| {
+        let next = self.nodes.len() as u32;
+        let child = match &mut self.first_children[parent as usize] {
+            first @ 0 => {
+                *first = next;
+                next
+            }
+            &mut first if self.nodes[first as usize].label == label => first,
+            _ => *self.later_children.entry((parent, label)).or_insert(next),
+        };
+        if child == next {
             self.nodes.push(Node { parent, label, own: 0, total: 0 });
-            self.nodes.len() as u32 - 1
-        })
+            self.first_children.push(0);
+        }
+        child
     }
 }
 
 impl CallTree {
     pub fn new<'a>(profile: &'a Profile<'a>, grouping: Grouping<'a>, metric: Metric) -> Self {
         let mut labeller = Labeller::new(profile, grouping);
-        let by_location: Vec<Vec<u32>> =
-            profile.locations.iter().map(|location| labeller.of_location(location)).collect();
+        let mut labels = Vec::new();
+        let by_location = Vec::from_iter(profile.locations.iter().map(|location| {
+            let start = labels.len() as u32;
+            labels.extend(labeller.of_location(location));
+            (start, labels.len() as u32)
+        }));
+        // In a pass of their own these reads overlap, which they could not as the tree is followed.
+        let range_of = |node: &model::Node| by_location[profile.sites[node.site as usize].location as usize];
+        let by_node = Vec::from_iter([(0, 0)].into_iter().chain(profile.nodes[1..].iter().map(range_of)));
         let mut rows: Vec<_> = profile.rows.iter().filter(|(_, totals)| metric.of(totals) > 0).collect();
         rows.sort_by_cached_key(|(row, _)| (labeller.group_of(row), profile.marker(row)));
-        let children = FxHashMap::with_capacity_and_hasher(profile.nodes.len(), Default::default());
-
-        let mut builder = Builder { nodes: vec![Node::default()], children };
+        let mut builder = Builder::with_room_for(profile.nodes.len());
         // For each of the profile's nodes: the top that it was last put under, and where it went.
         let mut placed = vec![(u32::MAX, 0); profile.nodes.len()];
         let (mut top, mut top_is_for, mut path) = (0, None, Vec::new());
@@ -86,7 +110,8 @@ impl CallTree {
             }
             let mut at = placed[known as usize].1;
             while let Some(node) = path.pop() {
-                for &label in &by_location[profile.site_of(node).location as usize] {
+                let (start, end) = by_node[node as usize];
+                for &label in &labels[start as usize..end as usize] {
                     let stays_in_module =
                         grouping == Grouping::Module && at != 0 && builder.nodes[at as usize].label == label;
                     at = if stays_in_module { at } else { builder.child(at, label) };
