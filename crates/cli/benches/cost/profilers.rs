@@ -6,12 +6,15 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use tickscope_testkit::{Run, Scratch, needs_perf, skip, tool};
+use tickscope_wire::runtimes::NODE_FLAGS;
 
 /// Each number is a rate. gperftools and the pprof crate are held to the kernel's tick, whatever is asked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profiler {
     None,
     EmptyHandler(u32),
+    /// For Node: no samples, but the logs without which no profiler can name its code.
+    V8Logs,
     Tickscope(u32),
     PerfFramePointers(u32),
     PerfDwarf(u32),
@@ -46,6 +49,7 @@ impl Profiler {
     pub fn name(self) -> String {
         let (name, rate) = match self {
             Self::None => return "no profiler".into(),
+            Self::V8Logs => return "V8's logs alone".into(),
             Self::Gperftools(_) => return "gperftools".into(),
             Self::PprofCrate(_) => return "the pprof crate".into(),
             Self::EmptyHandler(rate) => ("an empty handler", rate),
@@ -74,6 +78,13 @@ impl Profiler {
             Self::None => scratch.command("env"),
             Self::EmptyHandler(rate) => {
                 preloading(&scratch.path("empty_handler.so"), &[("RATE", rate.to_string())])
+            }
+            Self::V8Logs => {
+                let flags = NODE_FLAGS.map(|flag| flag.to_string_lossy()).join(" ");
+                let script = format!(r#""$0" {flags} "$@" & wait $! && rm /tmp/perf-$!.map jit-$!.dump"#);
+                let mut command = scratch.command("sh");
+                command.args(["-c", &script]);
+                command
             }
             Self::Tickscope(rate) => scratch.tickscope(&format!("record -q --rate {rate} --")),
             Self::PerfFramePointers(rate) => perf(rate, "fp"),

@@ -53,7 +53,11 @@ pub fn workloads(bench: &Bench) -> Option<[(&'static str, Vec<String>); 4]> {
 fn compare<const N: usize>(bench: &Bench, all: [Profiler; N]) {
     let Some((scratch, workloads)) = profilers::prepared().zip(workloads(bench)) else { return };
     for (name, words) in workloads {
+        let applies = |profiler: Profiler| profiler != Profiler::V8Logs || name == "Node";
         let times = bench.at_most(3).by_turns(all, |profiler| {
+            if !applies(profiler) {
+                return f64::NAN;
+            }
             let time = cpu_seconds(&mut profiler.command(&scratch, &words));
             assert!(
                 time.is_some() || matches!(profiler, Profiler::Gperftools(_) | Profiler::PprofCrate(_)),
@@ -67,6 +71,7 @@ fn compare<const N: usize>(bench: &Bench, all: [Profiler; N]) {
         all.iter()
             .zip(&added)
             .skip(1)
+            .filter(|&(&profiler, _)| applies(profiler))
             .for_each(|(profiler, added)| added.print(&format!("  added by {}", profiler.name()), "%"));
         added[2].over(&added[1]).print("  what Tickscope adds at 10 kHz, against the empty handler", "times");
     }
@@ -74,13 +79,24 @@ fn compare<const N: usize>(bench: &Bench, all: [Profiler; N]) {
 
 /// Symbols are read once, so they weigh far more in the brief runs.
 pub fn run(bench: &Bench) {
-    use Profiler::{EmptyHandler, Gperftools, None, PerfDwarf, PerfFramePointers, PprofCrate, Tickscope};
+    use Profiler::{
+        EmptyHandler, Gperftools, None, PerfDwarf, PerfFramePointers, PprofCrate, Tickscope, V8Logs,
+    };
     let (floor, ours) = (EmptyHandler(10_000), Tickscope(10_000));
     compare(
         &bench.lengthened(0.6),
-        [None, floor, ours, PerfFramePointers(10_000), PerfDwarf(10_000), Gperftools(1000), PprofCrate(1000)],
+        [
+            None,
+            floor,
+            ours,
+            PerfFramePointers(10_000),
+            PerfDwarf(10_000),
+            Gperftools(1000),
+            PprofCrate(1000),
+            V8Logs,
+        ],
     );
     if bench.runs > 1 {
-        compare(&bench.lengthened(4.0), [None, floor, ours, Tickscope(1000)]);
+        compare(&bench.lengthened(4.0), [None, floor, ours, Tickscope(1000), V8Logs]);
     }
 }
