@@ -18,7 +18,7 @@ fn put_number(mut value: u64, out: &mut Vec<u8>) {
 pub fn recording_with(changes: &[(usize, u64)]) -> Vec<u8> {
     let (mut bytes, mut places) = (seed()[..HEADER_BYTES].to_vec(), 0..);
     // One chunk, for `reseal` to finish.
-    bytes.extend([0xff; 8]);
+    bytes.extend([i32::MAX, 0].map(i32::to_le_bytes).concat());
     for (tag, body) in seed_records() {
         let mut changed = Vec::new();
         for (number, place) in numbers(&body).zip(&mut places) {
