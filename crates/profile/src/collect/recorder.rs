@@ -60,6 +60,8 @@ struct Made {
 
 #[derive(Default)]
 struct Process {
+    /// No other, in any recorder, has the same.
+    serial: u64,
     number: u32,
     threads: FxHashMap<ThreadKey, Thread>,
     stacks: Stacks,
@@ -82,6 +84,17 @@ struct Thread {
 
 fn next(count: &mut u32) -> u32 {
     std::mem::replace(count, *count + 1)
+}
+
+impl Process {
+    /// Whether it has yet to be written. From now on it counts as written.
+    #[inline]
+    fn is_new(&mut self, placed: &Placed) -> bool {
+        placed.written_by.load(Relaxed) != self.serial && {
+            placed.written_by.store(self.serial, Relaxed);
+            self.written.insert((true, placed.serial))
+        }
+    }
 }
 
 impl Thread {
@@ -128,7 +141,8 @@ impl<W: Write> Recorder<W> {
 
     pub fn add_process_as(&mut self, id: ProcessId, record: &records::Process) {
         self.out.put(record);
-        self.processes.insert(id, Process { number: next(&mut self.made.processes), ..Process::default() });
+        let (ProcessId(serial), number) = (ProcessId::unused(), next(&mut self.made.processes));
+        self.processes.insert(id, Process { serial, number, ..Process::default() });
     }
 
     /// For a process that has exited or run another program, and was last known to be there at `time_ns`.
@@ -313,7 +327,7 @@ impl<W: Write> Recorder<W> {
                 Use::Definition(definition) if process.written.insert((false, definition.id)) => {
                     self.out.put(&Definition { process: process.number, ..Definition::clone(definition) });
                 }
-                Use::Code(placed) if process.written.insert((true, placed.serial)) => {
+                Use::Code(placed) if process.is_new(placed) => {
                     let (start, length) =
                         (placed.addresses.start, placed.addresses.end - placed.addresses.start);
                     self.out.put(&Code {

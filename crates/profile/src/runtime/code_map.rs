@@ -29,6 +29,8 @@ pub struct Placed {
     pub info: Arc<CodeInfo>,
     /// The names of the code that it calls, as of its first use.
     pub targets: OnceLock<Vec<(u64, String)>>,
+    /// Who last had this in a recording, which saves them a lookup for each frame.
+    pub written_by: AtomicU64,
 }
 
 impl Placed {
@@ -101,7 +103,8 @@ impl CodeMap {
         self.extent = start..self.extent.end.max(addresses.end);
         (self.newest_ns, self.placements) = (self.newest_ns.max(from_ns), self.placements + 1);
         let (serial, ended, targets) = (SERIALS.fetch_add(1, Relaxed), OnceLock::new(), OnceLock::new());
-        let placed = Arc::new(Placed { serial, id, addresses, from_ns, ended, info, targets });
+        let written_by = AtomicU64::new(u64::MAX);
+        let placed = Arc::new(Placed { serial, id, addresses, from_ns, ended, info, targets, written_by });
         self.fresh.iter_mut().for_each(|fresh| fresh.push(Arc::clone(&placed)));
         match replaced_ns {
             Some(time_ns) => self.bury(placed, time_ns, true),
@@ -178,10 +181,15 @@ impl CodeMap {
         }
     }
 
+    #[inline]
+    pub fn could_hold(&self, address: u64) -> bool {
+        self.extent.contains(&address)
+    }
+
     /// [`Self::find`] for the frames of samples, which keep coming back.
     #[inline]
     pub fn find_again(&mut self, address: u64, time_ns: u64) -> Option<Arc<Placed>> {
-        if !self.extent.contains(&address) {
+        if !self.could_hold(address) {
             return None;
         }
         self.recent.resize(1 << RECENT_BITS, Recent::Found(Weak::new()));
@@ -217,7 +225,7 @@ impl CodeMap {
     }
 
     pub fn find(&self, address: u64, time_ns: u64) -> Option<&Arc<Placed>> {
-        if !self.extent.contains(&address) {
+        if !self.could_hold(address) {
             return None;
         }
         let live = self.live.range(..=address).next_back().map(|(_, placed)| placed);

@@ -165,8 +165,14 @@ impl Catalog {
         let ids =
             [tags.isolate, tags.labels, tags.state_id(), tags.class.into()].into_iter().filter(|&id| id != 0);
         uses.extend(ids.filter_map(|id| self.definitions.get(&id).cloned().map(Use::Definition)));
-        // Recursion repeats frames.
-        for frame in frames.chunk_by(u64::eq).map(|run| Frame(run[0])) {
+        let mut caller = None;
+        for frame in frames.iter().map(|&frame| Frame(frame)) {
+            // Recursion repeats frames.
+            if (frame.in_module() && !self.code.could_hold(frame.address()))
+                || caller.replace(frame) == Some(frame)
+            {
+                continue;
+            }
             if let Some((function, _)) = frame.as_interpreted() {
                 uses.extend(self.definitions.get(&function.into()).cloned().map(Use::Definition));
                 continue;
