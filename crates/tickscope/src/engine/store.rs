@@ -84,7 +84,7 @@ impl Window {
 pub(crate) struct Pending(Stage);
 
 enum Stage {
-    Encoded(Unnamed),
+    Encoded(Box<Unnamed>),
     Entries {
         start: Box<Start>,
         modules: Vec<Fact>,
@@ -96,7 +96,7 @@ enum Stage {
 
 impl Pending {
     pub(super) fn of_log(log: &mut Log, counters: &[(Counter, u64)]) -> Self {
-        Self(Stage::Encoded(log.snapshot(counters, sys::now_ns())))
+        Self(Stage::Encoded(Box::new(log.snapshot(counters, sys::now_ns()))))
     }
 
     /// A `start` whose heap is counted from `u64::MAX` makes a profile of that one moment.
@@ -119,7 +119,7 @@ impl Pending {
 
     pub fn into_unnamed(self) -> Unnamed {
         let (mut start, modules, entries, counters, end_ns) = match self.0 {
-            Stage::Encoded(unnamed) => return unnamed,
+            Stage::Encoded(unnamed) => return *unnamed,
             Stage::Entries { start, modules, entries, counters, end_ns } => {
                 (*start, modules, entries, counters, end_ns)
             }
