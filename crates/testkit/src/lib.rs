@@ -72,6 +72,15 @@ pub fn assert_near(what: &str, measured: u64, truth: u64, tolerance: f64) {
     );
 }
 
+/// Perf's clock runs on while a hypervisor has the processor. The weights make up for that, but the count does not: it
+/// lies between the periods in a thread's CPU time and those in the time that has passed.
+#[track_caller]
+pub fn assert_rate(what: &str, samples: u64, rate: u32, cpu_ns: u64, elapsed: Duration) {
+    let [least, most] =
+        [0.85 * cpu_ns as f64 / 1e9, 1.15 * elapsed.as_secs_f64()].map(|time| time * f64::from(rate));
+    assert!((least..=most).contains(&(samples as f64)), "{what}: {samples} is not from {least} to {most}");
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();

@@ -83,4 +83,6 @@ async function main() {
   }
 }
 
+// A scenario that never ends would otherwise hold up every test after it.
+setTimeout(() => assert.fail(`${scenario} has not ended`), 300_000).unref();
 main();

@@ -1,7 +1,9 @@
 //! Profiles against the truth that programs measure for themselves. Each run is long enough that its
 //! tolerance is at least 3.5 standard errors.
 
-use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, needs_perf};
+use std::time::Duration;
+
+use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, assert_rate, needs_perf};
 
 use crate::{built, number};
 
@@ -62,7 +64,8 @@ fn a_rate_below_the_kernels_tick_is_kept_to() {
         let ran = scratch.record(&format!("--engine {engine} --rate 50 -- ./endings wait"));
         let truth = ran.truth("work") + ran.truth("afterwards");
         assert_near(engine, scratch.folded("").total(), truth, 0.10);
-        assert_near(engine, scratch.folded("--metric samples").total(), truth / 20_000_000, 0.15);
+        let elapsed = Duration::from_nanos(number(&scratch.report("-n 1")["duration_ns"]));
+        assert_rate(engine, scratch.folded("--metric samples").total(), 50, truth, elapsed);
     }
 }
 

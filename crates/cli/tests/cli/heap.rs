@@ -9,8 +9,8 @@ use tickscope_testkit::{Folded, Run, Sandbox, assert_near, skip, tool, wait_unti
 use crate::{built, number, scratch};
 
 fn jemalloc() -> Option<&'static str> {
-    let path = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
-    if std::fs::exists(path).unwrap() { Some(path) } else { skip("jemalloc is not installed") }
+    let path = format!("/usr/lib/{}-linux-gnu/libjemalloc.so.2", std::env::consts::ARCH).leak();
+    if std::fs::exists(&*path).unwrap() { Some(path) } else { skip("jemalloc is not installed") }
 }
 
 #[test]

@@ -165,8 +165,12 @@ fn samples_and_profiles_are_served_by_time_and_can_be_cleared() {
     assert_eq!(client.ask("POST", "/clear").json(), json!({"type": "Success"}));
     assert_eq!(names("/profile"), [false, false]);
 
-    service.begin("second 2500");
-    let rows = service.scratch.browse("live", &client.url("/"), json!(null));
+    // The page is refreshed until it has more samples, however long the browser takes to start.
+    let browsing = thread::spawn(move || crate::scratch().browse("live", &client.url("/"), json!(null)));
+    while !browsing.is_finished() {
+        service.tell("second 100");
+    }
+    let rows = browsing.join().unwrap();
     assert!(rows.is_none_or(|rows| rows.to_string().contains("|second|")));
     let (scratch, _) = service.finish();
     assert_eq!(scratch.folded("served.tks").through(&["first"]), scratch.folded("").through(&["first"]));

@@ -101,7 +101,7 @@ fn a_bounded_recording_keeps_its_newest_samples_and_every_live_block() {
         sizes.windows(2).filter(|pair| pair[1] < pair[0] / 2).count() >= 3
     });
     service.tell("release 30");
-    let truth = service.tell("second 300");
+    let truth = service.tell("second 1500");
     let (scratch, ran) = service.finish();
     assert!(ran.stderr.contains("tickscope report tickscope.tks.earlier tickscope.tks"), "{ran:?}");
     let files = ["tickscope.tks", "tickscope.tks.earlier"].map(|file| scratch.path(file).metadata().unwrap());

@@ -81,18 +81,18 @@ fn a_pause_leaves_out_exactly_its_time() {
 #[cfg(target_os = "linux")]
 fn overlapping_sessions_each_have_their_own_time_rate_and_depth() {
     let (Some(()), _alone) = (tickscope_testkit::needs_perf(), alone()) else { return };
-    let slow = Options::new().rate(200).start().unwrap();
+    let (began, slow) = (Instant::now(), Options::new().rate(200).start().unwrap());
     let before = first(400);
     let fast = Options::new().rate(5000).depth(4).start().unwrap();
     let both = second(400);
-    let slow = slow.stop().unwrap();
+    let (slow, elapsed) = (slow.stop().unwrap(), began.elapsed());
     let after = third(400);
     let fast = fast.stop().unwrap();
     let own = |profile: &Profile| count_by(profile, |sample| sample.thread())[&ThreadId::current()];
 
     assert_near("first", folded(&slow).through(&["first"]), before, 0.1);
     assert_near("second", folded(&slow).through(&["second"]), both, 0.1);
-    assert_near("the slow rate", own(&slow), 160, 0.15);
+    tickscope_testkit::assert_rate("the slow rate", own(&slow), 200, before + both, elapsed);
     assert_eq!(folded(&slow).through(&["third"]) + folded(&fast).through(&["first"]), 0);
     assert_near("third", folded(&fast).through(&["[truncated]", "third"]), after, 0.1);
     assert!(own(&fast) > 3400, "{fast}");
@@ -211,12 +211,13 @@ fn a_noisy_isolate_evicts_anothers_samples_only_from_a_shared_window() {
     let _alone = alone();
     let [shared, private] = [Options::window, Options::window_per_isolate]
         .map(|window| window(Options::new().rate(200), 50).start().unwrap());
+    let whole = Options::new().rate(200).start().unwrap();
     let (quiet, noisy) = (Isolate::new("quiet"), Isolate::new("noisy"));
     quiet.enter().then(|| first(100));
     noisy.enter().then(|| second(500));
     let counts = |session: &Session| count_by(&session.snapshot().unwrap(), |sample| sample.isolate());
     assert_eq!(counts(&shared).get(&Some(quiet.id())), None);
-    assert_near("the quiet one", counts(&private)[&Some(quiet.id())], 20, 0.2);
+    assert_eq!(counts(&private)[&Some(quiet.id())], counts(&whole)[&Some(quiet.id())].min(50));
     assert_eq!(counts(&private)[&Some(noisy.id())], 50);
 }
 
