@@ -49,16 +49,18 @@ fn preloaded(bench: &Bench) {
         let under_jemalloc = |settings: &str| {
             ratio(scratch.command("env").env("LD_PRELOAD", jemalloc).env("MALLOC_CONF", settings), 100)
         };
-        let [ours, jemallocs, heaptracks] = bench.repeat(|| {
+        let [ours, jemallocs, heaptracks, every] = bench.repeat(|| {
             [
                 ratio(&mut scratch.tickscope("record --heap --"), 200),
                 under_jemalloc("prof:true") / under_jemalloc("prof:false"),
                 ratio(&mut scratch.command(&heaptrack), 5),
+                ratio(&mut scratch.tickscope("record --heap=1 -o /dev/null --"), 5),
             ]
         });
         ours.print(&format!("malloc and free under --heap, against plain; threads: {threads}"), "times");
         jemallocs.print("  jemalloc with its profiler, against jemalloc without", "times");
         heaptracks.print("  heaptrack, which records every one", "times");
+        every.print("  --heap=1, which does too", "times");
     }
 }
 
