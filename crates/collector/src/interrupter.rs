@@ -75,7 +75,7 @@ struct Watched {
     activity: Activity,
     /// Wall time up to here has been given to samples.
     accounted_ns: u64,
-    /// Its CPU clock, less the CPU time that no sample has taken yet.
+    /// Its CPU clock, less the CPU time that no sample has taken yet. `None` until it is found running.
     charged_cpu_ns: Option<u64>,
     /// Its last sample, if that found it asleep.
     asleep_at: Option<(Tick, Vec<u64>, Vec<Use>)>,
@@ -86,6 +86,7 @@ struct Watched {
 }
 
 struct Silence {
+    asked_ns: u64,
     /// The time of the signal, or of the last check since then.
     checked_ns: u64,
     /// As of the last round.
@@ -136,19 +137,22 @@ impl Interrupter {
     /// Turns the handler's reading of the thread's CPU clock into the sample's weights.
     pub fn weigh(&mut self, tick: &Tick, frames: &[u64], uses: &[Use]) -> Option<Tick> {
         let thread = self.threads.get_mut(&tick.thread)?;
-        thread.silence = None;
+        let round_ns =
+            thread.silence.take().map_or(0, |silence| silence.asked_ns.saturating_sub(thread.accounted_ns));
         let (is_asleep, clock_ns) = (tick.source == Source::Asleep, tick.weight_ns);
         let wall_ns = tick.time_ns.saturating_sub(thread.accounted_ns);
         thread.accounted_ns = thread.accounted_ns.max(tick.time_ns);
         // CPU time goes only to stacks that were running. What a sample cannot take waits for the next.
         let cpu_ns = match thread.charged_cpu_ns {
             _ if is_asleep => 0,
-            None => wall_ns.min(clock_ns),
+            // The first takes a whole round, however young the thread is. That makes up for the time after its last.
+            None => wall_ns.min(clock_ns.max(round_ns)),
             Some(charged) => {
                 clock_ns.saturating_sub(charged).min(if self.wall_clock { wall_ns } else { u64::MAX })
             }
         };
-        thread.charged_cpu_ns = Some(thread.charged_cpu_ns.map_or(clock_ns, |charged| charged + cpu_ns));
+        thread.charged_cpu_ns =
+            thread.charged_cpu_ns.map(|charged| charged + cpu_ns).or((!is_asleep).then_some(clock_ns));
         if !self.wall_clock {
             return (cpu_ns > 0).then_some(Tick { weight_ns: cpu_ns, ..*tick });
         }
@@ -245,7 +249,8 @@ impl Watched {
 
     /// A stack at which a blocked signal is at last let in says nothing about the time before.
     fn note_silence(&mut self, now_ns: u64, signal: i32, accept: &mut dyn FnMut(Update<'_>)) {
-        let silence = self.silence.get_or_insert(Silence { checked_ns: now_ns, mark: None });
+        let silence =
+            self.silence.get_or_insert(Silence { asked_ns: now_ns, checked_ns: now_ns, mark: None });
         let waited_ns = now_ns - silence.checked_ns;
         if waited_ns < CHECK_RUNNING_NS {
             return;
@@ -256,6 +261,43 @@ impl Watched {
             if self.activity.blocks(signal) {
                 accept(Update::Count(Counter::BlockedNs, now_ns.saturating_sub(self.accounted_ns)));
                 (self.accounted_ns, self.charged_cpu_ns) = (now_ns, None);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROUND: u64 = 1000;
+
+    /// The CPU time in the samples of a thread that sleeps from `born`, and then runs for a while and ends.
+    fn charged(wall_clock: bool, born: u64, sleep: u64, run: u64) -> u64 {
+        let (mut interrupter, key) = (Interrupter::new(0, 0, wall_clock), ThreadKey::default());
+        interrupter.watch(key, 0, 0, 0);
+        let rounds = (1..).map(|round| round * ROUND).take_while(|&now| now < born + sleep + run);
+        let weights = rounds.filter_map(|now| {
+            interrupter.threads.get_mut(&key)?.note_silence(now, 0, &mut |_| {});
+            let source = if now < born + sleep { Source::Asleep } else { Source::Awake };
+            let tick = Tick {
+                thread: key,
+                time_ns: now,
+                weight_ns: now.saturating_sub(born + sleep),
+                source,
+                ..Tick::default()
+            };
+            Some(interrupter.weigh(&tick, &[], &[])?.weight_ns)
+        });
+        weights.sum()
+    }
+
+    #[test]
+    fn brief_threads_get_their_cpu_time_on_average() {
+        for (wall_clock, sleep) in [(false, 0), (true, 0), (true, 2500)] {
+            for run in [300, 1000, 1700, 6200] {
+                let total: u64 = (1..=ROUND).map(|born| charged(wall_clock, born, sleep, run)).sum();
+                assert_eq!(total, ROUND * run, "{wall_clock} {sleep} {run}");
             }
         }
     }

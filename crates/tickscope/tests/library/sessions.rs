@@ -104,14 +104,15 @@ fn samples_carry_isolates_states_and_labels() {
     let (outer, inner) = (Isolate::new("outer"), Isolate::new("inner"));
     third(100);
     let tenant = Labels::new([("tenant", "acme"), ("request", "0")]);
-    {
+    let in_outer = {
         let (_outer, _labels, _state) = (outer.enter(), tenant.enter(), State::new("parsing").enter());
         {
             let (_inner, _request) = (inner.enter(), label("request", "1"));
             second(200);
         }
-        first(200);
-    }
+        // Under Wine a sample is 10 ms or more.
+        first(if cfg!(windows) { 1000 } else { 200 })
+    };
     let moved = thread::scope(|scope| {
         scope.spawn(|| (inner.enter().then(|| second(200)), ThreadId::current())).join().unwrap().1
     });
@@ -159,7 +160,7 @@ fn samples_carry_isolates_states_and_labels() {
     );
 
     let (of_outer, mut bytes) = (profile.isolate(outer).unwrap(), Vec::new());
-    assert_near("one isolate", folded(&of_outer).total(), 200_000_000, 0.1);
+    assert_near("one isolate", folded(&of_outer).total(), in_outer, 0.1);
     of_outer.export(Format::Recording, &mut bytes).unwrap();
     assert!(tickscope_testkit::recording::holds(&bytes, b"\x05outer"));
     assert!(!tickscope_testkit::recording::holds(&bytes, b"\x05inner"), "another isolate's name was copied");
