@@ -65,11 +65,7 @@ fn v8(text: &str) -> Option<CodeInfo> {
         .into_iter()
         .find_map(|(mark, tier)| Some((rest.strip_prefix(mark)?.trim_start_matches('\''), tier)));
     let (rest, tier) = marked.unwrap_or((rest, ""));
-    let Some((named, line)) = rest
-        .rsplit_once(':')
-        .and_then(|(rest, _)| rest.rsplit_once(':'))
-        .and_then(|(rest, line)| Some((rest, line.parse().ok()?)))
-    else {
+    let Some((named, line, column)) = position(rest) else {
         return Some(webassembly(rest).unwrap_or_else(|| {
             plain(if rest.trim().is_empty() { "(anonymous)" } else { rest.trim() }, tier)
         }));
@@ -83,13 +79,24 @@ fn v8(text: &str) -> Option<CodeInfo> {
     let (name, file) = gap.map_or(("", named), |gap| (&named[..gap], &named[gap + 1..]));
     let file = file.strip_prefix("file://").unwrap_or(file);
     let name = match name {
-        "" if matches!(kind, "Eval" | "Script") || line == 1 && rest.ends_with(":1") => {
+        "" if matches!(kind, "Eval" | "Script")
+            || line == 1 && column.map_or(kind == "Function", |column| column == 1) =>
+        {
             format!("(top level {})", file_name(file))
         }
         "" => format!("(anonymous {}:{line})", file_name(file)),
         _ => name.into(),
     };
     Some(CodeInfo { file: file.into(), line, ..plain(&name, tier) })
+}
+
+/// Takes a line and a column off the end. Node 18 and earlier give no column.
+fn position(text: &str) -> Option<(&str, u32, Option<u32>)> {
+    fn last_number(text: &str) -> Option<(&str, u32)> {
+        text.rsplit_once(':').and_then(|(rest, digits)| Some((rest, digits.parse().ok()?)))
+    }
+    let (rest, last) = last_number(text)?;
+    Some(last_number(rest).map_or((rest, last, None), |(rest, line)| (rest, line, Some(last))))
 }
 
 /// `name-index-tier`.
@@ -157,6 +164,10 @@ mod tests {
             ("JS:~get size node:internal/x:10:3", "get size|node:internal/x|10|interpreted"),
             ("LazyCompile:^ file:///m.mjs:7:2", "(anonymous m.mjs:7)|/m.mjs|7|baseline"),
             ("Eval:~ /chain.js:1:1", "(top level chain.js)|/chain.js|1|interpreted"),
+            ("LazyCompile:*inner /chain.js:6", "inner|/chain.js|6|optimized"),
+            ("Function:^load node:internal/x:946", "load|node:internal/x|946|baseline"),
+            ("Function:~ /chain.js:1", "(top level chain.js)|/chain.js|1|interpreted"),
+            ("LazyCompile:~ /chain.js:1", "(anonymous chain.js:1)|/chain.js|1|interpreted"),
             ("JS:fib-3-turbofan", "fib||0|turbofan"),
             ("py::A.run:/x:y.py", "A.run|/x:y.py|0|interpreted"),
             ("int Chain.inner(int, int)", "Chain.inner||0|compiled"),
