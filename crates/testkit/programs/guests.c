@@ -47,7 +47,7 @@ static void moving_code(void) {
   tickscope_code code = install("first", page, SPINNER);
   run_for(200, page), TRY(tickscope_code_retire(code));
   code = install("second", page, SPINNER);
-  run_for(100, page), memcpy(page + 512, page, 11), TRY(tickscope_code_move(code, (uintptr_t)page + 512));
+  run_for(100, page), copy_code(page + 512, page, LENGTH(SPINNER)), TRY(tickscope_code_move(code, (uintptr_t)page + 512));
   run_for(100, page + 512);
 }
 
