@@ -23,6 +23,9 @@ macro_rules! phases {
 
 phases!(first = 1, second = 2, third = 3);
 
+/// Under Wine one sample can be 30 ms, so what is held to a tenth has to run so many times as long.
+const LONGER: u64 = if cfg!(windows) { 5 } else { 1 };
+
 fn folded(profile: &Profile) -> Folded {
     let mut text = Vec::new();
     profile.export(Format::Folded, &mut text).unwrap();
@@ -43,12 +46,13 @@ fn threads_from_before_and_after_the_start_are_found() {
             third(50);
             started.wait();
             started.wait();
-            first(400)
+            first(400 * LONGER)
         });
         started.wait();
         let session = Session::start().unwrap();
         started.wait();
-        let truths = [earlier.unwrap(), scope.spawn(|| second(1000))].map(|thread| thread.join().unwrap());
+        let truths =
+            [earlier.unwrap(), scope.spawn(|| second(1000 * LONGER))].map(|thread| thread.join().unwrap());
         let (scratch, profile) = (tempfile::tempdir().unwrap(), session.stop().unwrap());
         profile.save(scratch.path().join("saved.tks")).unwrap();
         let stacks = folded(&Profile::open(scratch.path().join("saved.tks")).unwrap());
@@ -70,7 +74,7 @@ fn a_pause_leaves_out_exactly_its_time() {
         session.pause().unwrap();
         second(paused_for);
         session.resume().unwrap();
-        truth += first(300);
+        truth += first(300 * LONGER);
     }
     let stacks = folded(&session.stop().unwrap());
     assert_near("first", stacks.through(&["first"]), truth, 0.1);
@@ -110,8 +114,7 @@ fn samples_carry_isolates_states_and_labels() {
             let (_inner, _request) = (inner.enter(), label("request", "1"));
             second(200);
         }
-        // Under Wine a sample is 10 ms or more.
-        first(if cfg!(windows) { 1000 } else { 200 })
+        first(300 * LONGER)
     };
     let moved = thread::scope(|scope| {
         scope.spawn(|| (inner.enter().then(|| second(200)), ThreadId::current())).join().unwrap().1
@@ -227,12 +230,12 @@ fn wall_time_is_sampled_beside_a_cpu_session() {
     #[inline(never)]
     fn asleep() -> u64 {
         let began = Instant::now();
-        thread::sleep(Duration::from_millis(600));
+        thread::sleep(Duration::from_millis(600 * LONGER));
         began.elapsed().as_nanos() as u64
     }
     let _alone = alone();
     let (cpu, wall) = (Session::start().unwrap(), Options::new().clock(Clock::Wall).start().unwrap());
-    let (slept, worked) = (asleep(), first(600));
+    let (slept, worked) = (asleep(), first(600 * LONGER));
     let (wall, cpu) = (wall.stop().unwrap(), folded(&cpu.stop().unwrap()));
     assert_near("asleep", folded(&wall).through(&["asleep"]), slept, 0.1);
     assert_near("on the CPU", cpu.through(&["first"]), worked, 0.1);
