@@ -52,7 +52,6 @@ pub struct tickscope_options {
     pub clock: u32,
     pub engine: u32,
     pub flags: u64,
-
     /// Keep only the newest so many samples. The default is to keep all.
     pub window: usize,
     /// Write each isolate's profile here when it shuts down, and the whole when the session ends.

@@ -1,6 +1,8 @@
 // What could go wrong when Windows' threads are suspended.
-// usage: suspended locks|storm|wall|exit|exit-process|exit-thread|plugin [unloaded]|libraries LIBRARY...
+// usage: suspended locks | storm | wall | ending exit|exit-process|exit-thread | plugin [unloaded] | libraries LIBRARY...
 #include "library.h"
+
+#include <process.h>
 
 static volatile LONG ready, finished;
 static tickscope_session session;
@@ -83,12 +85,18 @@ KEEP void timed(const char *name, void (*phase)(void)) {
 KEEP void sleeping(void) { CHECK(SleepEx(1500, TRUE) == 0); }
 KEEP void working(void) { burn(1000 * MS); }
 
+// The status that Windows gives for a child. What Linux gives is at times another, for any program that Wine ends with threads alive.
+static int status_of(const char *how) {
+  return _spawnl(_P_WAIT, "suspended.exe", "suspended.exe", how, NULL);
+}
+
 int main(int count, char **words) {
   HANDLE threads[4];
   CHECK(count >= 2);
   if (!strcmp(words[1], "locks")) return locks(), 0;
   if (!strcmp(words[1], "storm")) return storm(), 0;
   if (!strcmp(words[1], "wall")) return start(TICKSCOPE_CLOCK_WALL, 0), timed("sleeping", sleeping), timed("working", working), save(), 0;
+  if (!strcmp(words[1], "ending")) return status_of(words[2]);
   if (!strcmp(words[1], "libraries")) {
     start(TICKSCOPE_CLOCK_CPU, 0);
     for (int at = 2; at < count; at++) {
@@ -98,7 +106,7 @@ int main(int count, char **words) {
     }
     return save(), 0;
   }
-    if (!strcmp(words[1], "plugin")) {
+  if (!strcmp(words[1], "plugin")) {
     HMODULE library = LoadLibraryA("starter.dll");
     return CHECK(library), working(), count > 2 && !FreeLibrary(library);
   }

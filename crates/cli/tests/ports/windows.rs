@@ -10,7 +10,6 @@ const STATIC: &str = "-static lib/libtickscope.a -lntdll -lws2_32 -luserenv -lbc
 fn built(source: &str, flags: &str) -> Port {
     let port = Port::new("x86_64-pc-windows-gnu", "x86_64-w64-mingw32-", "wine".into(), ".exe");
     port.build(source, flags);
-
     port
 }
 
@@ -83,7 +82,7 @@ fn threads_that_allocate_load_libraries_and_start_threads_are_unharmed() {
 fn a_program_can_end_in_any_way_while_it_is_sampled() {
     let port = with_plugins();
     for (how, status) in [("exit", 7), ("exit-process", 7), ("exit-thread", 3)].repeat(3) {
-        assert_eq!(port.command(&format!("suspended {how}")).run().status, status, "{how}");
+        assert_eq!(port.command(&format!("suspended ending {how}")).run().status, status, "{how}");
     }
 }
 
