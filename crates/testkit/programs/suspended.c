@@ -1,10 +1,10 @@
 // What could go wrong when Windows' threads are suspended.
-// usage: suspended locks | storm | wall | ending exit|exit-process|exit-thread | plugin [unloaded] | libraries LIBRARY...
+// usage: suspended locks | storm | wall | ending exit|exit-process|exit-thread|plugin | plugin [unloaded] | libraries LIBRARY...
 #include "library.h"
 
 #include <process.h>
 
-static volatile LONG ready, finished;
+static volatile LONG ready, finished, walks_that_bar_exit;
 static tickscope_session session;
 
 static void start(uint32_t clock, uint32_t rate) {
@@ -19,11 +19,21 @@ static void save(void) {
 
 static void join(HANDLE thread) { CHECK(WaitForSingleObject(thread, INFINITE) == WAIT_OBJECT_0), CloseHandle(thread); }
 
+// ExitProcess takes the lock of the process's environment block, so it cannot kill the holder with a thread left suspended.
+static bool note_lock(void *block, size_t *cursor, tickscope_interpreter_frame *frame) {
+  enum { LOCK_AT = 0x38 };
+  CRITICAL_SECTION *lock = *(CRITICAL_SECTION **)((char *)block + LOCK_AT);
+  walks_that_bar_exit += (uintptr_t)lock->OwningThread == GetCurrentThreadId();
+  return (void)cursor, (void)frame, false;
+}
+
 KEEP DWORD WINAPI holding(void *unused) {
   HMODULE ntdll = GetModuleHandleA("ntdll.dll");
   LONG (WINAPI *lock)(ULONG, ULONG *, ULONG_PTR *) = (void *)GetProcAddress(ntdll, "LdrLockLoaderLock");
   LONG (WINAPI *unlock)(ULONG, ULONG_PTR) = (void *)GetProcAddress(ntdll, "LdrUnlockLoaderLock");
+  void *(WINAPI *environment_block)(void) = (void *)GetProcAddress(ntdll, "RtlGetCurrentPeb");
   ULONG_PTR cookie;
+  tickscope_set_walker(note_lock, environment_block(), &cookie);
   CHECK(!unused && !lock(0, NULL, &cookie) && HeapLock(GetProcessHeap()));
   for (ready = 1; !finished;) {}
   return HeapUnlock(GetProcessHeap()), unlock(0, cookie);
@@ -42,6 +52,7 @@ static void locks(void) {
     CHECK(tickscope_sample_thread(id, 1000 * MS, &stack) == TICKSCOPE_OK && stack.is_whole && GetLastError() == 1234);
   }
   finished = 1, join(thread);
+  CHECK(walks_that_bar_exit == 20);
 }
 
 static DWORD WINAPI brief(void *unused) { return tickscope_state_set(TICKSCOPE_STATE_RUNNING), !!unused; }

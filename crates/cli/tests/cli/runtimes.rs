@@ -56,9 +56,10 @@ fn node_has_one_stack_through_scripts_and_zlib_and_lines_on_the_right_instructio
     assert_chain(&scratch, &["outer", "middle", "inner"]);
     let hottest = scratch.versions("inner").remove(0);
     let instructions = hottest["instructions"].as_array().unwrap();
+    // The upper half of the loop's factor, which aarch64 loads by itself.
     let in_loop = instructions
         .iter()
-        .rfind(|instruction| instruction["text"].as_str().unwrap().contains("0x41c64e6d"))
+        .rfind(|instruction| instruction["text"].as_str().unwrap().contains("0x41c6"))
         .unwrap();
     assert_eq!(
         [&hottest["tier"], &in_loop["source"][0]["line"], &instructions[0]["source"][0]["line"]],

@@ -66,7 +66,7 @@ fn wall_time_is_true_and_no_sleep_is_cut_short() {
 }
 
 #[test]
-fn a_thread_that_holds_the_heaps_and_the_loaders_locks_is_sampled() {
+fn a_thread_that_holds_the_heaps_and_the_loaders_locks_is_sampled_while_no_exit_can_begin() {
     with_plugins().run("suspended locks");
 }
 
@@ -125,7 +125,7 @@ fn a_librarys_constructor_and_destructor_can_start_and_stop_a_session() {
     assert_near("working", port.scratch.folded("").through(&["main", "working"]), 1_000_000_000, 0.15);
     // At exit the collector has been killed, perhaps with a lock held.
     for _ in 0..3 {
-        let ran = port.command("suspended plugin").env("RATE", "1000").run();
+        let ran = port.command("suspended ending plugin").env("RATE", "1000").run();
         assert!(ran.status == 0 || ran.stderr.contains("stop the session before it exits"), "{ran:?}");
     }
 }
