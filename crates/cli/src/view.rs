@@ -47,6 +47,7 @@ pub fn run(Arguments { files, no_open, listen, access, page, input }: &Arguments
         page.write(&profile, metric, &mut html).map_err(|error| cannot("make the page", &error))?;
     }
     let (url, ticket) = (bound.url(), bound.ticket_url().map_err(|error| cannot("make a token", &error))?);
+    let further_reach = bound.further_reach();
     let page = Response::new(Format::Html.media_type(), html);
     let server = bound.serve(
         |work| work(),
@@ -65,6 +66,7 @@ pub fn run(Arguments { files, no_open, listen, access, page, input }: &Arguments
         false => "open this address in a browser",
     };
     say(&format!("{how}. Ctrl-C stops the server."));
+    further_reach.iter().for_each(|reach| say(reach));
     stop.wait();
     Ok(())
 }

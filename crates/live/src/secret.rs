@@ -12,6 +12,7 @@ pub fn read(path: &Path) -> io::Result<String> {
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text));
     let secret = text.trim_start_matches('\u{feff}').trim();
     let why = match read {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => "there is no such file".into(),
         Err(error) => error.kind().to_string(),
         Ok(_) if secret.is_empty() || secret.contains(char::is_control) => {
             "it is not one line of text".into()

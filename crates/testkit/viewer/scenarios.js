@@ -5,7 +5,7 @@ const isRed = ([red, green, blue]) => red > green + 20 && red > blue + 20;
 const isGreen = ([red, green, blue]) => green > red + 20 && green > blue + 20;
 const isBlue = ([red, green, blue]) => blue > red + 20 && blue > green;
 
-/** The table of functions under each state. */
+/** The table of functions, and the summary, under each state. */
 exports.tables = async (viewer, hashes) => {
   await viewer.open();
   const tables = [];
@@ -14,7 +14,7 @@ exports.tables = async (viewer, hashes) => {
       (hash) => new Promise((onhashchange) => Object.assign(window, { onhashchange, location: hash })),
       `#view=functions&${hash}`,
     );
-    tables.push(await viewer.rows());
+    tables.push({ rows: await viewer.rows(), summary: await viewer.text("#summary") });
   }
   return tables;
 };

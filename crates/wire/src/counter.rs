@@ -81,6 +81,8 @@ counters! {
     CodeLogsRefused = "code_logs_refused",
     /// Lines of an imported perf map that took an earlier line's addresses, at a time that is not known.
     CodeLogEntriesUndated = "code_log_entries_undated",
+    /// Python processes whose names were switched off, because they asked for deep recursion or small stacks.
+    PythonsSwitchedOff = "pythons_switched_off",
 }
 
 impl Counter {

@@ -24,23 +24,25 @@ pub struct SwitchedOn {
     /// These files exist only because of us, and so are ours to remove.
     pub caused_perf_map: bool,
     pub caused_jitdump: bool,
-
     /// A file could not be made, or another's stood in its place, so that one was not switched on.
     pub was_blocked: bool,
+    /// It is a CPython that cannot safely name its functions, and so has no `runtime`.
+    pub is_old_python: bool,
 }
 
 impl SwitchedOn {
     pub fn to_word(self) -> u64 {
-        let flags = [self.caused_perf_map, self.caused_jitdump, self.was_blocked];
+        let flags = [self.is_old_python, self.caused_perf_map, self.caused_jitdump, self.was_blocked];
         flags.into_iter().fold(0, |word, flag| word << 1 | u64::from(flag)) << 8
             | self.runtime.map_or(0, |runtime| runtime as u64)
     }
 
     pub fn from_word(word: u64) -> Self {
         let all = [Runtime::Node, Runtime::Python, Runtime::Java, Runtime::Dart];
-        let [caused_perf_map, caused_jitdump, was_blocked] = [0x400, 0x200, 0x100].map(|bit| word & bit != 0);
+        let [is_old_python, caused_perf_map, caused_jitdump, was_blocked] =
+            [0x800, 0x400, 0x200, 0x100].map(|bit| word & bit != 0);
         let runtime = all.into_iter().find(|&runtime| runtime as u64 == word & 0xff);
-        Self { runtime, caused_perf_map, caused_jitdump, was_blocked }
+        Self { runtime, caused_perf_map, caused_jitdump, was_blocked, is_old_python }
     }
 }
 

@@ -72,7 +72,7 @@ unsafe fn prepare(arguments: &mut Arguments) {
 /// A forked child writes files of its own in the same way.
 pub fn tell_collector() {
     let switched_on = SwitchedOn::from_word(SWITCHED_ON.load(Relaxed));
-    if switched_on.runtime.is_some() {
+    if switched_on != SwitchedOn::default() {
         probe::with_arena(|arena| arena.set_switched_on(switched_on));
     }
 }

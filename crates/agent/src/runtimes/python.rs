@@ -1,8 +1,11 @@
 //! Switching on CPython's perf trampoline.
 
 use core::ffi::{CStr, c_int, c_void};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::modules::{Library, exported};
+use tickscope_wire::Counter;
 use tickscope_wire::runtimes::{PYTHON_PERF_SUPPORT, Runtime, SwitchedOn};
 
 use super::{claim, set_variable, variable};
@@ -14,6 +17,7 @@ const VARIABLE: &CStr = c"PYTHONPERFSUPPORT";
 /// Through the trampoline, every call counts toward CPython's limit on recursion in C. Before 3.12.3, that allows
 /// less than the default recursion limit does.
 const FIRST_VERSION: u64 = 0x030c_0300;
+const FIRST_WITH_TRAMPOLINE: u64 = 0x030c_0000;
 
 /// That limit lets about 5,000 Python calls through, and less where C lies between them.
 const MAX_RECURSION_LIMIT: c_int = 3000;
@@ -31,6 +35,7 @@ struct Functions {
 }
 
 static FUNCTIONS: Once<Functions> = Once::new();
+static WAS_SWITCHED_OFF: AtomicBool = AtomicBool::new(false);
 
 /// A program that means to recurse deeply, or on small stacks, goes on without the trampoline.
 unsafe fn set_and_check(
@@ -47,6 +52,9 @@ unsafe fn set_and_check(
                 || (1..MIN_STACK_BYTES).contains(&(functions.stack_size)()))
         {
             (functions.deactivate)(module, core::ptr::null_mut());
+            if !WAS_SWITCHED_OFF.swap(true, Relaxed) {
+                tickscope_probe::count(Counter::PythonsSwitchedOff, 1);
+            }
         }
         result
     }
@@ -154,7 +162,13 @@ pub(super) unsafe fn switch_on<'a>(
     unsafe {
         switch_off();
         let is_users = by_option || variable(VARIABLE).or(variable(c"PYTHON_PERF_JIT_SUPPORT")).is_some();
-        if is_users || version < FIRST_VERSION || !can_make_code() || guard_recursion().is_none() {
+        if version < FIRST_VERSION {
+            return Some(SwitchedOn {
+                is_old_python: !is_users || version < FIRST_WITH_TRAMPOLINE,
+                ..SwitchedOn::default()
+            });
+        }
+        if is_users || !can_make_code() || guard_recursion().is_none() {
             return None;
         }
         let caused_perf_map = claim(b"/tmp/perf-", b".map");

@@ -5,7 +5,7 @@ mod listing;
 mod sources;
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{ColorChoice, ValueEnum};
 use tickscope_profile::annotate::{Candidate, Lookup, Syntax};
@@ -61,14 +61,13 @@ enum SyntaxName {
 }
 
 pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
-    // A single word is the function, unless it names a recording.
-    let word = &mut arguments.file;
-    if arguments.function.is_none()
-        && !is_recording(word)
-        && word.extension().is_none_or(|ending| ending != "tks")
-    {
-        arguments.function =
-            Some(std::mem::replace(word, crate::DEFAULT_FILE.into()).to_string_lossy().into_owned());
+    // A word is the function unless it names a recording, in whichever order they come.
+    let names_recording =
+        |path: &Path| is_recording(path) || path.extension().is_some_and(|ending| ending == "tks");
+    let other = arguments.function.as_deref().map(PathBuf::from);
+    if !names_recording(&arguments.file) && other.as_deref().is_none_or(names_recording) {
+        let word = std::mem::replace(&mut arguments.file, other.unwrap_or(crate::DEFAULT_FILE.into()));
+        arguments.function = Some(word.to_string_lossy().into_owned());
     }
     let recording = arguments.input.open(std::slice::from_ref(&arguments.file))?;
     let (metric, profile) = (arguments.input.metric(&recording, None)?, arguments.input.profile(&recording)?);
@@ -132,7 +131,13 @@ fn choose(profile: &Profile<'_>, arguments: &Arguments, metric: Metric) -> Resul
             &found,
         )),
         Lookup::None(others) => {
-            Err(listed(format!("no sampled function matches '{name}'; these were sampled:"), &others))
+            let message = match place {
+                "" => format!("no sampled function matches '{name}'; these were sampled:"),
+                _ => format!(
+                    "no sampled function matches '{name}' with '{place}' in its path; check --in against these:"
+                ),
+            };
+            Err(listed(message, &others))
         }
     }
 }

@@ -77,7 +77,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     for (profile, file) in profiles.iter().zip(files) {
         // A run that recorded nothing must not pass for an improvement.
-        if metric.samples(&profile.quality.totals) == 0 {
+        if metric.samples_of_kind(&profile.quality.totals) == 0 {
             return Err(Failure::new(format!(
                 "{} has no samples to compare: {}",
                 file.display(),

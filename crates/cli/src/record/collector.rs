@@ -26,7 +26,7 @@ pub struct Collector {
     output: Outlets,
     intake: Intake,
     listener: Listener,
-    runtimes: BTreeSet<Runtime>,
+    runtimes: BTreeSet<Met>,
     /// By process id.
     processes: BTreeMap<u32, Process>,
     reached: u64,
@@ -56,7 +56,7 @@ pub struct Outcome {
     pub running: u64,
     pub stages: Vec<Stage>,
     /// Those in which the agent switched something on.
-    pub runtimes: BTreeSet<Runtime>,
+    pub runtimes: BTreeSet<Met>,
     pub has_earlier_piece: bool,
 }
 
@@ -72,20 +72,25 @@ impl Process {
     }
 
     /// `ended_ns` is `None` for a process that lasted to the end of the recording. Returns the runtime that was switched on.
-    fn retire(
-        &mut self,
-        ended_ns: Option<u64>,
-        intake: &mut Intake,
-        output: &mut Outlets,
-    ) -> Option<Runtime> {
+    fn retire(&mut self, ended_ns: Option<u64>, intake: &mut Intake, output: &mut Outlets) -> Option<Met> {
         // The last samples can be the first to show that there is a perf map to look for.
         self.empty(intake, output);
         self.arena.view().close();
         self.empty(intake, output);
         self.target.settle(|update| output.accept(self.id, &update));
         output.remove_process(self.id, ended_ns);
-        Some(self.target.switched_on()).filter(|on| !on.was_blocked)?.runtime
+        match self.target.switched_on() {
+            on if on.is_old_python => Some(Met::OldPython),
+            on => on.runtime.filter(|_| !on.was_blocked).map(Met::SwitchedOn),
+        }
     }
+}
+
+/// A runtime that the summary tells of.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Met {
+    SwitchedOn(Runtime),
+    OldPython,
 }
 
 impl Collector {

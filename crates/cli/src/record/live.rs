@@ -126,7 +126,10 @@ impl LiveArguments {
 impl Prepared {
     /// Before the program can write anything.
     pub fn announce(&self) {
-        self.bound.iter().for_each(|bound| say(&format!("listening on {}", bound.url())));
+        if let Some(bound) = &self.bound {
+            say(&format!("listening on {}", bound.url()));
+            bound.further_reach().iter().for_each(|reach| say(reach));
+        }
     }
 
     /// The program runs by now, so a failure is only told of.

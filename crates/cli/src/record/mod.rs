@@ -5,9 +5,7 @@ mod child;
 mod collector;
 mod inherited;
 mod live;
-
 mod outlets;
-
 mod preflight;
 mod rotation;
 mod summary;
@@ -103,6 +101,9 @@ pub struct Arguments {
     /// Print each stage's time and counts
     #[arg(short, long)]
     verbose: bool,
+    /// What users of perf try first.
+    #[arg(short, long, hide = true, value_parser = no_attaching)]
+    pid: Option<u32>,
     #[command(flatten)]
     live: LiveArguments,
     /// The program and its arguments
@@ -150,6 +151,10 @@ fn heap_interval(text: &str) -> Result<u64, &'static str> {
         .ok_or("give a number of bytes from 1 to 1024G, such as 4096 or 64K")
 }
 
+fn no_attaching(_: &str) -> Result<u32, &'static str> {
+    Err("a running process cannot be profiled; start it with `tickscope record -- PROGRAM`")
+}
+
 fn max_size(text: &str) -> Result<u64, &'static str> {
     parse_size(text).filter(|&bytes| bytes >= 64 << 10).ok_or("give a number of bytes from 64K, such as 500M")
 }
@@ -179,7 +184,13 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
             folder.display()
         )));
     }
-    let program = preflight::check(&arguments.command[0])?;
+    let name = &arguments.command[0];
+    let program = preflight::check(name).map_err(|failure| match name.to_str() {
+        Some(size) if arguments.heap.is_some() && parse_size(size).is_some() => {
+            Failure::usage(format!("{size} was taken for the program; write --heap={size}"))
+        }
+        _ => failure,
+    })?;
     let prepared = arguments.live.prepare(&program)?;
     let cannot = |what: &str, error: std::io::Error| {
         Failure::new(format!("cannot {what}: {}; check the sandbox's rules and `ulimit -a`", reason(&error)))

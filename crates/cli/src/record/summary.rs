@@ -14,7 +14,7 @@ use tickscope_profile::tree::{CallTree, Grouping};
 use tickscope_wire::runtimes::{JAVA_OPTION, NODE_FLAGS, Runtime};
 
 use super::Arguments;
-use super::collector::Outcome;
+use super::collector::{Met, Outcome};
 use crate::failure::cannot_write;
 use crate::report::View;
 use crate::report::table::{DIM, Printer};
@@ -88,7 +88,7 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
 fn write(
     mut printer: Printer<'_>,
     notes: &[String],
-    runtimes: &BTreeSet<Runtime>,
+    runtimes: &BTreeSet<Met>,
     path: &Path,
     bytes: u64,
 ) -> io::Result<()> {
@@ -107,12 +107,15 @@ fn write(
         }
     }
     printer.summary()?;
-    runtimes.iter().try_for_each(|&runtime| printer.headed(DIM, "Set", &switched_on(runtime)))?;
+    runtimes.iter().try_for_each(|&met| printer.headed(DIM, "Set", &switched_on(met)))?;
     notes.iter().try_for_each(|note| printer.note(note))?;
     printer.pointer("File", &format!("{} ({})", path.display(), size(bytes)))?;
     let argument =
         if path == Path::new(crate::DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
     printer.pointer("Next", &format!("tickscope report{argument}"))?;
+    if runtimes.iter().any(|met| matches!(met, Met::SwitchedOn(_))) {
+        printer.pointer("", &format!("tickscope report{argument} --hide-native"))?;
+    }
     printer.pointer("", &format!("tickscope view{argument}"))?;
     if contents.allocation_count > 0 {
         printer.pointer("", &format!("tickscope report{argument} --leaks"))?;
@@ -120,7 +123,10 @@ fn write(
     Ok(())
 }
 
-fn switched_on(runtime: Runtime) -> String {
+fn switched_on(met: Met) -> String {
+    let Met::SwitchedOn(runtime) = met else {
+        return "nothing for Python, whose functions have names only from 3.12.3 on".into();
+    };
     let what = match runtime {
         Runtime::Node => {
             format!("V8's {}", NODE_FLAGS.map(|flag| flag.to_string_lossy()).join(" "))

@@ -41,7 +41,7 @@ impl Printer<'_> {
         let command = inert(&self.profile.contents.start.command.join(" ")).into_owned();
         writeln!(self.out, "{}", self.screen.paint(BOLD, fit(&command, self.screen.width.unwrap_or(200))))?;
         self.overview()?;
-        let has_rows = self.metric.samples(&self.profile.totals()) > 0;
+        let has_rows = self.metric.samples_of_kind(&self.profile.totals()) > 0;
         if has_rows && self.metric.is_of_heap() && !matches!(body, Body::Timeline) {
             self.sparkline()?;
         }

@@ -117,6 +117,7 @@ fn ambiguous_and_unknown_names_list_candidates() {
     for (name, expected) in [
         ("step", ["matches 2 functions", "Util.step", "Other.step"]),
         ("wrok", ["no sampled function", "work", "a.js"]),
+        ("work --in nowhere", ["check --in", "work", "a.js"]),
     ] {
         let ran = scratch.tickscope(&format!("annotate {name}")).run();
         assert!(
@@ -128,6 +129,9 @@ fn ambiguous_and_unknown_names_list_candidates() {
         [&scratch.versions("Util")[0]["name"], &scratch.versions("")[0]["name"]],
         ["Util.step", "work"]
     );
+    let [usual, reversed] = ["tickscope.tks work", "work tickscope.tks"]
+        .map(|words| scratch.tickscope(&format!("annotate {words}")).succeeds().stdout);
+    assert_eq!(usual, reversed);
     scratch.tickscope("annotate missing.tks").run().refused(1, "no such file");
 }
 

@@ -42,6 +42,16 @@ fn each_metric_is_exact() {
 }
 
 #[test]
+fn an_amount_is_given_with_the_samples_that_it_rests_on() {
+    let scratch = example();
+    for (metric, samples) in [("alloc-bytes", 4), ("live-bytes", 2), ("peak-objects", 3)] {
+        assert_eq!(scratch.report(&format!("--metric {metric}"))["samples"], samples);
+        let graph = scratch.tickscope(&format!("export -f flamegraph --metric {metric}")).succeeds().stdout;
+        assert!(graph.contains(&format!("in {samples} samples")), "{metric}");
+    }
+}
+
+#[test]
 fn leaks_sizes_and_the_timeline_are_reported() {
     let scratch = example();
     let report = scratch.report("--leaks");

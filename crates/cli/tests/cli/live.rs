@@ -52,6 +52,14 @@ fn the_heap_is_served_as_go_serves_it() {
         let answer = client.get(&format!("/debug/pprof/{target}"));
         assert!(answer.status == status && answer.head.contains("X-Go-Pprof: 1"), "{answer:?}");
     }
+    let answer =
+        tickscope_testkit::Client { token: "wrong".into(), ..client.clone() }.get("/debug/pprof/heap");
+    assert!(
+        answer.status == 401
+            && answer.head.contains("X-Go-Pprof: 1")
+            && answer.body.starts_with(b"the token"),
+        "{answer:?}"
+    );
     let allocations = client.get("/allocations?limit=2").json();
     assert!(
         allocations["allocations"][1]["size"] == 1000 && number(&allocations["left_out"]) > 1000,

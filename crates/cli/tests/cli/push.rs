@@ -1,5 +1,6 @@
 //! `record --push`, against a stand-in for Pyroscope.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
@@ -110,26 +111,49 @@ fn tls_is_used_only_with_a_server_that_is_trusted() {
     scratch.shell_words(&format!(
         "{request} -subj /CN=server {extensions} -CA ca.pem -CAkey ca.key -keyout server.key -out server.pem"
     ));
-    let (chain, key) = (
-        CertificateDer::from_pem_file(scratch.path("server.pem")).unwrap(),
-        PrivateKeyDer::from_pem_file(scratch.path("server.key")).unwrap(),
-    );
-    #[allow(deprecated, reason = "the client has the same provider")]
-    let config =
-        Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain], key).unwrap());
-    let server = Pyroscope::behind(&[], move |stream| {
-        Box::new(StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), stream))
-    });
-    let push = |words: &str| {
-        let mut command = scratch
-            .tickscope(&format!("record -q --push https://127.0.0.1:{} {words} -- sh -c", server.port));
-        let ran = command.arg("echo first 100 | ./service; :").env("SSL_CERT_FILE", "ca.pem").succeeds();
-        (server.take().len(), ran.stderr.contains("certificate"))
+    scratch.shell_words(&format!("{request} -subj /CN=own {extensions} -keyout own.key -out own.pem"));
+    let serve = |name: &str| {
+        let chain = CertificateDer::from_pem_file(scratch.path(&format!("{name}.pem"))).unwrap();
+        let key = PrivateKeyDer::from_pem_file(scratch.path(&format!("{name}.key"))).unwrap();
+        #[allow(deprecated, reason = "the client has the same provider")]
+        let config = Arc::new(
+            ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain], key).unwrap(),
+        );
+        Pyroscope::behind(&[], move |stream| {
+            Box::new(StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), stream))
+        })
     };
-    assert_eq!(
-        [push("--push-ca-file ca.pem"), push(""), push("--push-ca-file other.pem")],
-        [(1, false), (1, false), (0, true)]
-    );
+    // Any web server answers a greeting in TLS so.
+    let plain = || {
+        Pyroscope::behind(&[], |mut stream| {
+            let _ = stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n");
+            Box::new(stream)
+        })
+    };
+    let cases = [
+        (serve("server"), "https://127.0.0.1", "--push-ca-file ca.pem", ""),
+        (serve("server"), "https://127.0.0.1", "", ""),
+        (serve("own"), "https://127.0.0.1", "--push-ca-file own.pem", ""),
+        (serve("server"), "https://127.0.0.1", "--push-ca-file other.pem", "name a CA file"),
+        (serve("ca"), "https://127.0.0.1", "--push-ca-file ca.pem", "basicConstraints=CA:FALSE"),
+        (serve("server"), "https://localhost", "", "subjectAltName"),
+        (serve("server"), "http://127.0.0.1", "", "with https://"),
+        (plain(), "https://127.0.0.1", "", "with http://"),
+    ];
+    std::thread::scope(|scope| {
+        for (server, url, words, remedy) in cases {
+            let mut command = scratch
+                .tickscope(&format!("record -q -o /dev/null --push {url}:{} {words} -- sh -c", server.port));
+            scope.spawn(move || {
+                let ran =
+                    command.arg("echo first 100 | ./service; :").env("SSL_CERT_FILE", "ca.pem").succeeds();
+                assert!(
+                    ran.stderr.contains(remedy) && server.take().len() == usize::from(remedy.is_empty()),
+                    "{url} {words}: {ran:?}"
+                );
+            });
+        }
+    });
 }
 
 #[test]
@@ -145,6 +169,7 @@ fn mistakes_are_refused_before_the_program_runs() {
         (format!("{url} --push-interval 0.1"), "from 1 to 600"),
         (format!("{url} --push-credentials-file missing"), "missing"),
         (format!("{secure} --push-ca-file tickscope"), "name a PEM file"),
+        (format!("{url} --push-ca-file tickscope"), "has no TLS"),
     ] {
         let ran = scratch.tickscope(&format!("record --push {words} -- touch ran")).run();
         ran.refused(2, message);

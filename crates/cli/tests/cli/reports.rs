@@ -186,3 +186,15 @@ fn verbose_gives_each_stages_counts() {
         assert!(stages.contains(counts), "no '{counts}' in {stages}");
     }
 }
+
+#[test]
+fn a_goroutine_s_stack_is_not_said_to_need_mending() {
+    for (outermost, advice) in
+        [("runtime.goexit.abi0", "every goroutine begins"), ("bare", "Give that code unwind")]
+    {
+        let mut recording = Synthetic::new();
+        recording.tick.end = tickscope_wire::event::WalkEnd::NoUnwindInfo;
+        recording.add(10, &[outermost, "work"]);
+        assert!(recording.save().quality()["advice"].to_string().contains(advice));
+    }
+}

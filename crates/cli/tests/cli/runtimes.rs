@@ -187,7 +187,9 @@ fn python_recurses_as_deep_as_it_asks_and_starts_where_it_cannot_make_code() {
         "import sys\ndef f(n): return n and f(n - 1) + 1\nsys.setrecursionlimit(3000)\nassert f(2990)\n\
          was = sys.is_stack_trampoline_active()\nsys.setrecursionlimit(10**6)\nprint(was, f(200000))\n",
     );
-    assert_eq!(record(&scratch, "", &python, "deep.py").succeeds().stdout, "True 200000\n");
+    let ran = record(&scratch, "", &python, "deep.py").succeeds();
+    assert!(ran.stdout == "True 200000\n" && ran.stderr.contains("PYTHONPERFSUPPORT=1"), "{ran:?}");
+    assert_eq!(scratch.quality()["counters"]["pythons_switched_off"], 1);
     scratch.write(
         "small.py",
         "import threading\ndef f(n): return n and f(n - 1) + 1\nthreading.stack_size(1 << 18)\nthreading.Thread(target=lambda: print(f(900))).start()\n",
@@ -196,6 +198,23 @@ fn python_recurses_as_deep_as_it_asks_and_starts_where_it_cannot_make_code() {
     // 65 is `PR_SET_MDWE`, which kernels before 6.3 refuse.
     scratch.write("strict.py", "import ctypes, os, sys\nctypes.CDLL(None).prctl(65, 1, 0, 0, 0)\nos.execv(sys.executable, [sys.executable, 'deep.py'])\n");
     assert!(record(&scratch, "", &python, "strict.py").succeeds().stdout.ends_with(" 200000\n"));
+}
+
+#[test]
+fn the_summary_says_whether_python_is_new_enough_for_names() {
+    for (python, scratch) in
+        ["python3", "python3.13"].into_iter().filter_map(tool).map(|python| (python, scratch()))
+    {
+        scratch.write("age.py", "import sys\nprint(sys.version_info < (3, 12, 3))\n");
+        let ran = record(&scratch, "", &python, "age.py").succeeds();
+        let is_old = ran.stdout == "True\n";
+        assert_eq!(
+            ["nothing for Python", "--hide-native", "PYTHONPERFSUPPORT=1"]
+                .map(|words| ran.stderr.contains(words)),
+            [is_old, !is_old, false],
+            "{ran:?}"
+        );
+    }
 }
 
 const JAVA_CHAIN: [&str; 4] = ["Chain.main", "Chain.outer", "Chain.middle", "Chain.inner"];

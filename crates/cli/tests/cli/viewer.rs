@@ -70,11 +70,17 @@ fn assert_tables_agree(scratch: &Scratch, export: &str, cases: &[(&str, &str)]) 
                 row["name"].as_str().unwrap()
             )
         }));
-        let mut shown =
-            Vec::from_iter(table.as_array().unwrap().iter().map(|row| row.as_str().unwrap().to_owned()));
+        let mut shown = Vec::from_iter(
+            table["rows"].as_array().unwrap().iter().map(|row| row.as_str().unwrap().to_owned()),
+        );
         expected.sort();
         shown.sort();
         assert!(!shown.is_empty() && shown == expected, "{state}: {shown:#?} and not {expected:#?}");
+        let (summary, samples) = (table["summary"].as_str().unwrap(), number(&report["samples"]));
+        assert!(
+            !metric.is_of_heap() || summary.contains(&format!(" in {samples} sample")),
+            "{state}: {summary} and not {samples}"
+        );
     }
 }
 
@@ -273,6 +279,7 @@ fn view_serves_the_exported_page_and_gives_the_browser_a_ticket_that_works_once(
             && stranger.get(ticket).head.contains(&format!("Location: /?token={}\r", client.token))
     );
     stranger.get(ticket).refused(401, "unauthorized");
+    assert!(stranger.get(ticket).json()["message"].as_str().unwrap().contains("only once"));
     signal(view.id(), libc::SIGINT);
     assert_eq!(view.wait().unwrap().code(), Some(0));
 }

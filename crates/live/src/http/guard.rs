@@ -108,10 +108,15 @@ impl Guard {
         request: &Request,
         header: impl Fn(&str) -> Option<&'a str>,
     ) -> Option<Response> {
+        let refusal = |status: u16, code: &str, message: &str| match request.path.starts_with("/debug/pprof")
+        {
+            true => Response::pprof_error(status, message),
+            false => Response::error(status, code, message),
+        };
         // A web page can point a name of its own at us, but not an address.
         let host = header("host").unwrap_or_default();
         if host_name(host).parse::<IpAddr>().is_err() && !self.hosts.contains(&host_name(host)) {
-            return Some(Response::error(
+            return Some(refusal(
                 403,
                 "unknown-host",
                 "the server does not go by that host name; allow it, or use an address",
@@ -122,7 +127,7 @@ impl Guard {
             || (header("sec-fetch-site") == Some("cross-site")
                 && header("sec-fetch-dest") != Some("document"));
         if is_of_another_site {
-            return Some(Response::error(403, "cross-origin", "another site's page may not ask this server"));
+            return Some(refusal(403, "cross-origin", "another site's page may not ask this server"));
         }
         let is_redeemed = |given: &str| lock(&self.ticket).take_if(|ticket| is_same(given, ticket)).is_some();
         if request.parameter("ticket").is_some_and(is_redeemed) {
@@ -145,8 +150,12 @@ impl Guard {
             .into_iter()
             .chain(in_url.as_deref())
             .any(|given| is_same(given, token));
-        let advice =
-            "the token is missing or wrong; send it as `Authorization: Bearer TOKEN`, or add ?token=TOKEN";
-        (!is_right).then(|| Response::error(401, "unauthorized", advice).with("WWW-Authenticate", "Bearer"))
+        let advice = match request.parameter("ticket") {
+            Some(_) => "a ticket works only once; open the address that was printed",
+            None => {
+                "the token is missing or wrong; send it as `Authorization: Bearer TOKEN`, or add ?token=TOKEN"
+            }
+        };
+        (!is_right).then(|| refusal(401, "unauthorized", advice).with("WWW-Authenticate", "Bearer"))
     }
 }

@@ -1,6 +1,7 @@
 //! Requests and responses, whoever's server carries them.
 
 use serde_json::json;
+use tickscope_profile::text::inert;
 use tickscope_profile::text::json;
 
 pub struct Request {
@@ -34,6 +35,8 @@ pub struct Response {
 }
 
 impl Response {
+    pub const TEXT: &str = "text/plain; charset=utf-8";
+
     pub fn new(media_type: &str, body: impl Into<Vec<u8>>) -> Self {
         let headers = [
             ("Content-Type", media_type),
@@ -56,6 +59,11 @@ impl Response {
     /// `code` is for programs, and never changes.
     pub fn error(status: u16, code: &str, message: impl AsRef<str>) -> Self {
         Self { status, ..Self::json(json!({"type": "Error", "code": code, "message": message.as_ref()})) }
+    }
+
+    /// `go tool pprof` shows an error's words only in this form.
+    pub fn pprof_error(status: u16, message: &str) -> Self {
+        Self { status, ..Self::new(Self::TEXT, format!("{}\n", inert(message))) }.with("X-Go-Pprof", "1")
     }
 
     pub fn with(mut self, header: &'static str, value: impl Into<String>) -> Self {

@@ -102,6 +102,15 @@ impl Bound {
         format!("http://{}/{}", reachable(self.address), self.guard.query())
     }
 
+    /// What to add to [`Self::url`], which names loopback even then.
+    pub fn further_reach(&self) -> Option<String> {
+        let port = self.address.port();
+        self.address
+            .ip()
+            .is_unspecified()
+            .then(|| format!("other machines can reach port {port} too, with no TLS"))
+    }
+
     /// An address that works once, for a browser's command line, which other users can read.
     pub fn ticket_url(&mut self) -> io::Result<String> {
         Ok(format!("http://{}/?ticket={}", reachable(self.address), self.guard.issue_ticket()?))

@@ -13,6 +13,7 @@ use ureq::Agent;
 use ureq::http::{HeaderName, HeaderValue, Uri};
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 
+use super::remedies::explain;
 use crate::program::Packed;
 
 /// A limit on the whole, or on looking up the name, would have the client start a thread and panic if it could not.
@@ -167,8 +168,15 @@ impl Client {
             path.trim_end_matches('/').trim_end_matches("/ingest")
         );
 
-        let trusted =
-            if scheme == "https" { certificates(destination.authorities.as_deref())? } else { Vec::new() };
+        let trusted = match (scheme, destination.authorities.as_deref()) {
+            ("https", file) => certificates(file)?,
+            (_, None) => Vec::new(),
+            (_, Some(_)) => {
+                return Err(invalid(
+                    "certificates are named, but the URL has no TLS; begin it with https://",
+                ));
+            }
+        };
         #[allow(
             deprecated,
             reason = "it lacks post-quantum key exchange, but the provider that has that takes minutes to build"
@@ -213,7 +221,7 @@ impl Client {
             .fold(request, |request, (name, value)| request.header(name, value))
             .send(&profile.bytes[..]);
         let mut response = sent.map_err(|error| Refusal {
-            why: error.to_string(),
+            why: explain(&error, self.server.starts_with("https")),
             is_final: false,
             is_of_profile: false,
             retry_after: None,

@@ -3,6 +3,7 @@
 
 mod client;
 mod queue;
+mod remedies;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;

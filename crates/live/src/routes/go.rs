@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use tickscope_profile::collect::{Feed, Tap};
 use tickscope_profile::export::pprof::Limits;
 use tickscope_profile::model::Metric;
-use tickscope_profile::text::inert;
 
 use super::Routes;
 use super::query::check_sampled;
@@ -19,11 +18,6 @@ const MAX_SECONDS: u64 = 600;
 /// Each has a recording of its own meanwhile.
 const MAX_WAITING: usize = 8;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-const TEXT: &str = "text/plain; charset=utf-8";
-
-fn refusal(status: u16, message: &str) -> Response {
-    Response { status, ..Response::new(TEXT, format!("{}\n", inert(message))) }.with("X-Go-Pprof", "1")
-}
 
 /// A tap that a client waits on.
 struct Waiting<'a>(&'a Routes, Option<Tap>);
@@ -43,11 +37,11 @@ impl Routes {
         is_wanted: &dyn Fn() -> bool,
     ) -> Response {
         let metric = match name {
-            "" => return Response::new(TEXT, "profile?seconds=30\nheap\nallocs\n"),
+            "" => return Response::new(Response::TEXT, "profile?seconds=30\nheap\nallocs\n"),
             "profile" => Metric::Samples,
             "heap" => Metric::LiveBytes,
             "allocs" => Metric::AllocBytes,
-            _ => return refusal(404, "Unknown profile; there are profile, heap and allocs"),
+            _ => return Response::pprof_error(404, "Unknown profile; there are profile, heap and allocs"),
         };
         let seconds =
             request.parameter("seconds").map(|text| text.parse::<u64>().ok().filter(|&seconds| seconds > 0));
@@ -57,17 +51,17 @@ impl Routes {
             .and_then(|_| check_sampled(metric, &self.program.start));
         let packed = match (checked, seconds) {
             _ if !matches!(&*request.method, "GET" | "HEAD") => {
-                Err(refusal(405, "use GET").with("Allow", "GET"))
+                Err(Response::pprof_error(405, "use GET").with("Allow", "GET"))
             }
-            (Err(why), _) => Err(refusal(409, &why)),
+            (Err(why), _) => Err(Response::pprof_error(409, &why)),
             (_, Some(Some(seconds))) if seconds > MAX_SECONDS => {
-                Err(refusal(400, &format!("`seconds` can be at most {MAX_SECONDS}")))
+                Err(Response::pprof_error(400, &format!("`seconds` can be at most {MAX_SECONDS}")))
             }
             _ if name == "profile" => self.time_over(seconds.flatten().unwrap_or(DEFAULT_SECONDS), is_wanted),
             _ if request.parameter("debug").is_some_and(|level| level != "0") => {
-                Err(refusal(400, "there is no text form; leave out `debug`"))
+                Err(Response::pprof_error(400, "there is no text form; leave out `debug`"))
             }
-            (_, Some(None)) => Err(refusal(400, "`seconds` must be a whole number above 0")),
+            (_, Some(None)) => Err(Response::pprof_error(400, "`seconds` must be a whole number above 0")),
             (_, Some(Some(seconds))) => self.heap_over(seconds, metric, is_wanted),
             (_, None) => {
                 let state = self
@@ -116,8 +110,11 @@ impl Routes {
     ) -> Result<(Waiting<'_>, Tap, T), Response> {
         let (others, mut waiting) = (self.waiting.fetch_add(1, Relaxed), Waiting(self, None));
         if others >= MAX_WAITING {
-            return Err(refusal(503, &format!("{MAX_WAITING} profiles are being taken; try again"))
-                .with("Retry-After", "1"));
+            return Err(Response::pprof_error(
+                503,
+                &format!("{MAX_WAITING} profiles are being taken; try again"),
+            )
+            .with("Retry-After", "1"));
         }
         let ((tap, opened), deadline) =
             (self.program.now(open), Instant::now() + Duration::from_secs(seconds));
@@ -131,5 +128,5 @@ impl Routes {
 
 fn made(packed: Option<io::Result<Packed>>) -> Result<Packed, Response> {
     let packed = packed.unwrap_or_else(|| Err(io::Error::other("profiling has ended")));
-    packed.map_err(|error| refusal(500, &format!("the profile could not be made: {error}")))
+    packed.map_err(|error| Response::pprof_error(500, &format!("the profile could not be made: {error}")))
 }

@@ -73,7 +73,7 @@ impl Layout<'_> {
         let mut threads = Vec::from_iter(sums.into_iter().filter(|(_, totals)| self.metric.of(totals) > 0));
         threads.sort_by_key(|(_, totals)| std::cmp::Reverse(self.metric.of(totals)));
         let mut counts = vec![0; self.profile.contents.threads.len()];
-        if self.metric.samples(&self.profile.totals()) > SPANS_PER_PASS {
+        if self.metric.samples_of_kind(&self.profile.totals()) > SPANS_PER_PASS {
             self.for_each_span(|thread, _| {
                 counts[thread as usize] += 1;
                 Ok(())
@@ -132,7 +132,9 @@ impl Layout<'_> {
 /// Counts what [`Layout::write_edges`] would write, unless even the worst case is within the limit.
 pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(), Limit> {
     let mut allowance = profile.spelling_allowance();
-    if allowance.covers(profile.spelled_out(|totals| metric.samples(totals).saturating_mul(2)) as usize) {
+    if allowance
+        .covers(profile.spelled_out(|totals| metric.samples_of_kind(totals).saturating_mul(2)) as usize)
+    {
         return Ok(());
     }
     let stacks = &Stacks::new(profile, Grouping::Function, profile.rows_with(metric));

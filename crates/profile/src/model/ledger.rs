@@ -102,7 +102,8 @@ impl<'a> Ledger<'a> {
             number
         });
         let &AllocationAt { block, time_ns, bytes, objects, .. } = allocation;
-        let (totals, amount) = (&mut self.accounts[number as usize].totals, Amount { bytes, objects });
+        let (totals, amount) =
+            (&mut self.accounts[number as usize].totals, Amount { bytes, objects, blocks: 1 });
         totals.blocks += 1;
         if !allocation.is_carried {
             totals.allocated += amount;

@@ -11,6 +11,8 @@ use crate::text;
 pub struct Amount {
     pub bytes: u64,
     pub objects: u64,
+    /// The sampled allocations that those are estimated from.
+    pub blocks: u64,
 }
 
 impl AddAssign for Amount {
@@ -19,6 +21,7 @@ impl AddAssign for Amount {
         *self = Self {
             bytes: self.bytes.saturating_add(other.bytes),
             objects: self.objects.saturating_add(other.objects),
+            blocks: self.blocks + other.blocks,
         };
     }
 }
@@ -29,6 +32,7 @@ impl SubAssign for Amount {
         *self = Self {
             bytes: self.bytes.saturating_sub(other.bytes),
             objects: self.objects.saturating_sub(other.objects),
+            blocks: self.blocks.saturating_sub(other.blocks),
         };
     }
 }
@@ -38,7 +42,7 @@ pub struct Totals {
     pub samples: u64,
     pub cpu_ns: u64,
     pub wall_ns: u64,
-    /// How many allocations were sampled. The amounts are estimates from them.
+    /// How many allocations were sampled, whatever became of them.
     pub blocks: u64,
     pub allocated: Amount,
     pub live: Amount,
@@ -214,8 +218,18 @@ impl Metric {
         }
     }
 
-    /// How many samples of its kind there are.
+    /// How many samples its amount rests on.
     pub fn samples(self, totals: &Totals) -> u64 {
+        match self {
+            Self::AllocBytes | Self::AllocObjects => totals.allocated.blocks,
+            Self::LiveBytes | Self::LiveObjects => totals.live.blocks,
+            Self::PeakBytes | Self::PeakObjects => totals.at_peak.blocks,
+            _ => totals.samples,
+        }
+    }
+
+    /// Also those that add nothing to it, as a freed block does to what is live.
+    pub fn samples_of_kind(self, totals: &Totals) -> u64 {
         if self.is_of_heap() { totals.blocks } else { totals.samples }
     }
 

@@ -82,6 +82,13 @@ impl Quality {
             ),
         );
         when(
+            counter(Counter::PythonsSwitchedOff) > 0,
+            format!(
+                "Python asked for deep recursion or small stacks in {}, so its later calls have no names, and their time is their caller's. If it never goes 5,000 calls deep, set PYTHONPERFSUPPORT=1.",
+                counted(counter(Counter::PythonsSwitchedOff), "process")
+            ),
+        );
+        when(
             counter(Counter::ModulesWithoutFile) > 0,
             format!(
                 "The file of {} was gone or changed before it could be read, so its code has no names. Keep it in place while the program runs.",
@@ -98,10 +105,16 @@ impl Quality {
         );
         when(
             matters_of_stacks(self.incomplete_stacks()),
-            format!(
-                "Stacks under [incomplete] stop short, most often in {}. Give that code unwind tables or a frame pointer.",
-                inert(self.commonest_dead_end.as_deref().unwrap_or("no function"))
-            ),
+            match self.commonest_dead_end.as_deref().unwrap_or("no function") {
+                name if name.starts_with("runtime.goexit") => format!(
+                    "Stacks under [incomplete] most often end in {}. Those lack nothing: every goroutine begins there.",
+                    inert(name)
+                ),
+                name => format!(
+                    "Stacks under [incomplete] stop short, most often in {}. Give that code unwind tables or a frame pointer.",
+                    inert(name)
+                ),
+            },
         );
         when(
             matters(self.unknown_leaves),
@@ -186,7 +199,7 @@ impl Quality {
                 "The usual causes are threads that block SIGURG, and brief ones that do not call `register_thread`."
             }
             _ => {
-                "The usual causes are the starting and ending of processes and threads, static programs, and runtimes that take the signal, as Go does. For those, try another --signal."
+                "The usual causes are the starting and ending of processes and threads, crowded cores, static programs, and runtimes that take the signal. For Go, which does, give --signal winch."
             }
         };
         let blocked = counter(Counter::BlockedNs);

@@ -52,38 +52,39 @@ impl<const N: usize> Step<N> {
 }
 
 struct Heap {
-    table: Table<8>,
-    /// Blocks, bytes and objects allocated, and the change in live bytes and objects.
-    step: Step<5>,
+    table: Table<9>,
+    /// Blocks, bytes and objects allocated, and the change in how many of each are live.
+    step: Step<6>,
     blocks: FxHashMap<u64, (u32, [i64; 2])>,
     /// What is live, by process and row.
-    held: FxHashMap<u32, FxHashMap<u32, [i64; 2]>>,
+    held: FxHashMap<u32, FxHashMap<u32, [i64; 3]>>,
 }
 
 impl Heap {
-    fn change(&mut self, time_ns: u64, process: u32, row: u32, amounts: [i64; 5]) {
+    fn change(&mut self, time_ns: u64, process: u32, row: u32, amounts: [i64; 6]) {
         self.step.add(time_ns, row, amounts);
         let held = self.held.entry(process).or_default().entry(row).or_default();
-        *held = [held[0].saturating_add(amounts[3]), held[1].saturating_add(amounts[4])];
+        held.iter_mut().zip(&amounts[3..]).for_each(|(held, &more)| *held = held.saturating_add(more));
     }
 
     fn end_step(&mut self) {
-        self.step.end(|time, row, [blocks, bytes, objects, live_bytes, live_objects]| {
-            self.table.push([time, row, blocks, bytes, objects, live_bytes, live_objects, 0]);
+        self.step.end(|time, row, [blocks, bytes, objects, live_blocks, live_bytes, live_objects]| {
+            self.table.push([time, row, blocks, bytes, objects, live_blocks, live_bytes, live_objects, 0]);
         });
     }
 
     fn end_process(&mut self, time_ns: u64, process: u32) {
         self.end_step();
         let mut held = Vec::from_iter(
-            self.held.remove(&process).into_iter().flatten().filter(|(_, held)| *held != [0, 0]),
+            self.held.remove(&process).into_iter().flatten().filter(|(_, held)| *held != [0; 3]),
         );
         held.sort_unstable();
         // A moment of its own, or it would hide a peak at the very end.
         let time = signed(time_ns.max(self.step.last_ns)) + 1;
-        held.into_iter().for_each(|(row, [bytes, objects])| {
-            self.table.push([time, row.into(), 0, 0, 0, bytes.saturating_neg(), objects.saturating_neg(), 1])
-        });
+        for (row, held) in held {
+            let [blocks, bytes, objects] = held.map(i64::saturating_neg);
+            self.table.push([time, row.into(), 0, 0, 0, blocks, bytes, objects, 1]);
+        }
     }
 }
 
@@ -145,11 +146,16 @@ pub(super) fn put(profile: &Profile<'_>, tables: &Tables<'_>, columns: &mut Colu
                 let is_new = i64::from(!allocation.is_carried);
                 processes.insert(number, process);
                 heap.blocks.insert(allocation.block, (number, [bytes, objects]));
-                heap.change(now, process, number, [1, is_new * bytes, is_new * objects, bytes, objects]);
+                heap.change(
+                    now,
+                    process,
+                    number,
+                    [is_new, is_new * bytes, is_new * objects, 1, bytes, objects],
+                );
             }
             Event::Free(free) => {
                 if let Some((row, [bytes, objects])) = heap.blocks.remove(&free.block) {
-                    heap.change(now, processes[&row], row, [0, 0, 0, -bytes, -objects]);
+                    heap.change(now, processes[&row], row, [0, 0, 0, -1, -bytes, -objects]);
                 }
             }
             Event::Switch(_) => {}
@@ -162,7 +168,17 @@ pub(super) fn put(profile: &Profile<'_>, tables: &Tables<'_>, columns: &mut Colu
     columns.add("samples", ["time", "row", "count", "cpu", "wall", "isAsleep"], samples);
     columns.add(
         "heap",
-        ["time", "row", "blocks", "bytes", "objects", "liveBytes", "liveObjects", "isProcessEnd"],
+        [
+            "time",
+            "row",
+            "blocks",
+            "bytes",
+            "objects",
+            "liveBlocks",
+            "liveBytes",
+            "liveObjects",
+            "isProcessEnd",
+        ],
         heap.table,
     );
     Ok(())

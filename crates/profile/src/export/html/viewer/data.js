@@ -133,6 +133,7 @@ export const heap = {
   blocks: amountsOf("heap.blocks"),
   bytes: amountsOf("heap.bytes"),
   objects: amountsOf("heap.objects"),
+  liveBlocks: amountsOf("heap.liveBlocks"),
   liveBytes: amountsOf("heap.liveBytes"),
   liveObjects: amountsOf("heap.liveObjects"),
   isProcessEnd: numbersOf("heap.isProcessEnd"),

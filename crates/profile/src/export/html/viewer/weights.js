@@ -86,7 +86,8 @@ function changesToPeak({ from, to }, passes) {
 function ofHeap(metric, range, passes) {
   const [bytes, objects, counts] = [0, 1, 2].map(() => new Float64Array(passes.length));
   const [kind, isOfBytes] = [metric.split("-")[0], metric.endsWith("bytes")];
-  const [byteColumn, objectColumn] = kind === "alloc" ? [heap.bytes, heap.objects] : [heap.liveBytes, heap.liveObjects];
+  const [blockColumn, byteColumn, objectColumn] =
+    kind === "alloc" ? [heap.blocks, heap.bytes, heap.objects] : [heap.liveBlocks, heap.liveBytes, heap.liveObjects];
   const from = kind === "alloc" ? range.from : -Infinity;
   const to = kind === "live" && range.to === Infinity ? (about.liveAt ?? Infinity) + 1 : range.to;
   // What a process holds when it exits has leaked, so at the end it counts as live.
@@ -97,7 +98,7 @@ function ofHeap(metric, range, passes) {
     if (passes[row] && heap.time[at] >= from && heap.time[at] < to && !(ignoresExits && heap.isProcessEnd[at])) {
       bytes[row] += byteColumn[at];
       objects[row] += objectColumn[at];
-      counts[row] += heap.blocks[at];
+      counts[row] += blockColumn[at];
     }
   }
   const amounts = (isOfBytes ? bytes : objects).map((amount) => Math.max(amount, 0));
