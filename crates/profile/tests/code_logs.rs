@@ -1,6 +1,7 @@
 //! The readers of perf maps, jitdumps and low-level logs, and what the catalog makes of entries that are late or out of order.
 
-use tickscope_fuzzkit::code_logs::{self, jitdump, low_level_log};
+use tickscope_fuzzkit::code_logs::{self, jitdump, low_level_log, record};
+use tickscope_fuzzkit::words;
 use tickscope_profile::jit::{Format, Logged};
 use tickscope_profile::recording::records::CodeInfo;
 use tickscope_profile::runtime::{Catalog, Date, Teller, Use};
@@ -30,6 +31,31 @@ fn a_jitdump_has_true_lines_with_or_without_v8_s_bias_and_a_length_that_lies_cos
         "g optimized [(0, 5), (2, 6)] 3",
     ];
     assert_eq!((described(&found), skipped), (expected.map(String::from).into(), 1));
+}
+
+#[test]
+fn v8_s_lines_outlast_a_file_s_name_from_freed_memory_and_its_baseline_code_has_none() {
+    let last = |name: &str, files: [&[u8]; 3]| {
+        let start = 0x7efd_8005_b800;
+        let load = record(0, &[&words(&[0, start, start, 3, 0]), name.as_bytes(), b"\0"]);
+        let entry = |index: usize| {
+            [&words(&[start + 0x40 + index as u64, 5 + index as u64]), files[index], b"\0"].concat()
+        };
+        let lines = record(2, &[&words(&[start, 3]), &entry(0), &entry(1), &entry(2), &[0; 5]]);
+        let (mut found, skipped) = read(&[jitdump(), lines, load].concat(), 7);
+        let Some(Logged::Code { info, .. }) = found.pop() else { panic!("{found:?}") };
+        assert_eq!(skipped, read(&jitdump(), 7).1);
+        format!("{} {:?}", info.file, info.lines)
+    };
+    for freed in
+        [&b"\x8f\xa7\x19Y\x05\0\0\0\xacJ\xd4\xbaA\x8f\x896s"[..], b"\0\0\0", b"\x8f\xa7\x19Y\x05\0\0"]
+    {
+        assert_eq!(last("JS:*g a.js:4:1", [freed; 3]), "a.js [(0, 5), (1, 6), (2, 7)]");
+        assert_eq!(last("JS:*g a.js:4:1", [freed, b"\xff", b"\xff"]), "a.js [(0, 5), (1, 6), (2, 7)]");
+        assert_eq!(last("JS:*g a.js:4:1", [freed, b"b.js", freed]), "a.js [(0, 5), (1, 0), (2, 7)]");
+        assert_eq!(last("JS:*g :4:1", [freed; 3]), " [(0, 5), (1, 6), (2, 7)]");
+    }
+    assert_eq!(last("JS:^g a.js:4:1", [b"a.js"; 3]), "a.js []");
 }
 
 #[test]

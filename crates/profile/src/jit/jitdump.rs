@@ -1,6 +1,6 @@
 //! perf's jitdump: a header, and records that each begin with their kind, size and time.
 
-use super::names::MAX_NAME_BYTES;
+use super::names::{BASELINE, MAX_NAME_BYTES};
 use super::{Dialect, Logged, MAX_ENTRY_BYTES, Parser, Step, u32_at, u64_at};
 use crate::model::INTERPRETED;
 use crate::recording::records::CodeInfo;
@@ -38,14 +38,27 @@ fn take_c_string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     text
 }
 
+/// The V8 of Node 18 and 24 often copies a file's name from memory that it has freed. The length is right, but there
+/// can be zeros within. So a name ends at the zero that the next entry's address follows, or with the record.
+fn take_v8_s_file<'a>(entries: &mut &'a [u8], code_start: u64, is_last: bool) -> Option<&'a [u8]> {
+    let is_in_code = |address: u64| address.wrapping_sub(code_start) < MAX_ENTRY_BYTES as u64;
+    let ends_name = |bytes: &[u8]| bytes[0] == 0 && u64_at(bytes, 1).is_some_and(is_in_code);
+    let length = if is_last { entries.len() } else { entries.windows(9).position(ends_name)? + 1 };
+    let name = entries.split_off(..length)?;
+    Some(&name[..name.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)])
+}
+
 impl Jitdump {
-    /// Keeps the entries before the first that makes no sense: V8 now and then writes garbage for a file's name.
-    fn read_lines(&mut self, record: &[u8]) -> Option<()> {
+    /// Keeps the entries before the first that makes no sense.
+    fn read_lines(&mut self, record: &[u8], dialect: Dialect) -> Option<()> {
         (self.lines, self.files) = Default::default();
-        let mut entries = record.get(32..)?;
-        for _ in 0..u64_at(record, 24)? {
+        let (code_start, mut entries) = (u64_at(record, 16)?, record.get(32..)?);
+        for left in (0..u64_at(record, 24)?).rev() {
             let fixed = entries.split_off(..16)?;
-            let name = take_c_string(&mut entries)?;
+            let name = match dialect {
+                Dialect::V8 => take_v8_s_file(&mut entries, code_start, left == 0)?,
+                _ => take_c_string(&mut entries)?,
+            };
             let name = &name[..name.len().min(MAX_NAME_BYTES)];
             // That byte stands for the file before.
             if self.files.last().is_none_or(|last| name != b"\xff" && name != last) {
@@ -62,11 +75,14 @@ impl Jitdump {
 
     fn attach_lines(&mut self, info: &mut CodeInfo, start: u64, length: u64, dialect: Dialect) {
         let (lines, files) = (std::mem::take(&mut self.lines), std::mem::take(&mut self.files));
-        let Some(first) = lines.first() else { return };
+        // For baseline code, V8 gives offsets in the bytecode as if they were in the instructions.
+        let Some(first) = lines.first().filter(|_| dialect != Dialect::V8 || info.tier != BASELINE) else {
+            return;
+        };
         let is_biased = dialect == Dialect::V8 || files[first.file].ends_with(b".cmts");
         let start = start.wrapping_add(if is_biased { LINE_BIAS } else { 0 });
         let own_file = files[first.file].clone();
-        if info.file.is_empty() || own_file.ends_with(b".cmts") {
+        if info.file.is_empty() && info.line == 0 || own_file.ends_with(b".cmts") {
             info.file = String::from_utf8_lossy(&own_file).into_owned();
         }
         // Code from another file has been inlined, and nothing says from which function.
@@ -120,9 +136,7 @@ impl Parser for Jitdump {
             MOVE => u64_at(record, 32)
                 .zip(u64_at(record, 40))
                 .map(|(from, to)| Step::Found(Logged::Move { time_ns, from, to })),
-            DEBUG_INFO => {
-                self.read_lines(record).or((*dialect == Dialect::V8).then_some(())).map(|()| Step::Nothing)
-            }
+            DEBUG_INFO => self.read_lines(record, *dialect).map(|()| Step::Nothing),
             _ => Some(Step::Nothing),
         };
         Some(step.unwrap_or(Step::Bad))

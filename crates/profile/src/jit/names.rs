@@ -6,6 +6,7 @@ use crate::text::file_name;
 
 /// The tier of a runtime's own generated code.
 pub const BUILTIN: &str = "builtin";
+pub(super) const BASELINE: &str = "baseline";
 const OPTIMIZED: &str = "optimized";
 /// Longer names are cut.
 pub(super) const MAX_NAME_BYTES: usize = 4096;
@@ -58,9 +59,17 @@ fn v8(text: &str) -> Option<CodeInfo> {
         "Builtin" | "BytecodeHandler" | "Stub" | "Handler" => return Some(plain(text, BUILTIN)),
         "RegExp" => return Some(plain(text, "regexp")),
         "JS" | "LazyCompile" | "Function" | "InterpretedFunction" | "Eval" | "Script" => {}
+        // Since Node 24: `RegExp.> src: 'source' flags: 'g'`.
+        "RegExp.> src" | "RegExp.< src" => {
+            let source = rest.strip_prefix(" '")?;
+            let source = source.rsplit_once("' flags: '").map_or(source, |(source, _)| source);
+            return Some(plain(&format!("RegExp:{source}"), "regexp"));
+        }
         _ => return None,
     }
-    let marks = [('~', INTERPRETED), ('^', "baseline"), ('+', "maglev"), ('*', OPTIMIZED)];
+    // An `o` is for code that is entered from a running loop, and a `'` for code that is fitted to one closure.
+    let rest = rest.strip_prefix('o').filter(|rest| rest.starts_with(['+', '*'])).unwrap_or(rest);
+    let marks = [('~', INTERPRETED), ('^', BASELINE), ('+', "maglev"), ('*', OPTIMIZED)];
     let marked = marks
         .into_iter()
         .find_map(|(mark, tier)| Some((rest.strip_prefix(mark)?.trim_start_matches('\''), tier)));
@@ -168,6 +177,13 @@ mod tests {
             ("Function:^load node:internal/x:946", "load|node:internal/x|946|baseline"),
             ("Function:~ /chain.js:1", "(top level chain.js)|/chain.js|1|interpreted"),
             ("LazyCompile:~ /chain.js:1", "(anonymous chain.js:1)|/chain.js|1|interpreted"),
+            ("JS:o*inner /chain.js:6:15", "inner|/chain.js|6|optimized"),
+            ("JS:o+ /chain.js:1:1", "(top level chain.js)|/chain.js|1|maglev"),
+            ("JS:*'outer /chain.js:6:15", "outer|/chain.js|6|optimized"),
+            ("JS:outer /chain.js:6:15", "outer|/chain.js|6|"),
+            ("RegExp:a:b", "RegExp:a:b||0|regexp"),
+            ("RegExp.> src: 'a:b' flags: 'g'", "RegExp:a:b||0|regexp"),
+            ("RegExp.< src: 'a:b' flags: ''", "RegExp:a:b||0|regexp"),
             ("JS:fib-3-turbofan", "fib||0|turbofan"),
             ("py::A.run:/x:y.py", "A.run|/x:y.py|0|interpreted"),
             ("int Chain.inner(int, int)", "Chain.inner||0|compiled"),
