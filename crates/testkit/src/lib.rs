@@ -44,10 +44,14 @@ pub fn skip<T>(why: &str) -> Option<T> {
     None
 }
 
-/// The system's own copy goes first: version managers put shell scripts in `PATH`.
+/// The folder in `TEST_TOOLS` goes first, and then the system's own copy: version managers put shell scripts in `PATH`.
 pub fn tool(name: &str) -> Option<PathBuf> {
     let search = std::env::var_os("PATH").unwrap_or_default();
-    let folders = ["/usr/bin".into(), "/usr/sbin".into()].into_iter().chain(std::env::split_paths(&search));
+    let chosen = std::env::var_os("TEST_TOOLS").map(PathBuf::from);
+    let folders = chosen
+        .into_iter()
+        .chain(["/usr/bin".into(), "/usr/sbin".into()])
+        .chain(std::env::split_paths(&search));
     let found = folders.map(|folder: PathBuf| folder.join(name)).find(|path| path.is_file());
     found.or_else(|| skip(&format!("{name} is not installed")))
 }
