@@ -143,7 +143,8 @@ unsafe extern "C" fn open_stream(path: *const c_char, mode: *const c_char) -> *m
 unsafe extern "C" fn open_file(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
     // SAFETY: the program's arguments are passed on.
     unsafe {
-        if flags == libc::O_CREAT | libc::O_TRUNC | libc::O_RDWR
+        // Its other flags vary with the version, and Node 26 ends if this fails.
+        if flags & libc::O_CREAT != 0
             && is_like(path, b"jit-", b".dump")
             && MOVES_JITDUMP.swap(false, Relaxed)
         {
