@@ -82,6 +82,10 @@ impl Guest for NoRuntime {
         false
     }
 
+    fn has_trampolines(&self) -> bool {
+        false
+    }
+
     fn hints(&self, _: u64, _: u64, _: bool) -> [Option<Hint>; 2] {
         [None; 2]
     }

@@ -119,6 +119,11 @@ impl Guest for Interpreter<'_> {
         crate::hints::places(pc, fp, is_leaf)
     }
 
+    #[inline]
+    fn has_trampolines(&self) -> bool {
+        crate::hints::has_trampolines()
+    }
+
     fn is_frameless(&self, pc: u64) -> bool {
         (crate::link::get().is_frameless)(pc)
     }

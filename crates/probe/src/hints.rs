@@ -1,4 +1,4 @@
-//! The words of a runtime's frames that a collector in another process needs, to tell what the frames are.
+//! What a walk knows of an unmodified runtime, and the words of its frames that a collector needs to tell what they are.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
@@ -9,11 +9,22 @@ use tickscope_unwind::Hint;
 use crate::arch::HOTSPOT_SLOTS;
 
 static ARE_WANTED: AtomicBool = AtomicBool::new(false);
+static HAS_TRAMPOLINES: AtomicBool = AtomicBool::new(false);
 static INTERPRETER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// It is only for a copy of the probe that takes no samples on demand.
 pub fn want() {
     ARE_WANTED.store(true, Relaxed);
+}
+
+/// This process is CPython.
+pub fn expect_trampolines() {
+    HAS_TRAMPOLINES.store(true, Relaxed);
+}
+
+#[inline]
+pub(crate) fn has_trampolines() -> bool {
+    HAS_TRAMPOLINES.load(Relaxed)
 }
 
 pub fn set_hotspot_interpreter(addresses: Range<u64>) {

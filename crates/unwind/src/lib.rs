@@ -86,6 +86,9 @@ pub trait Guest {
     /// Whether generated code has no frame at this instruction.
     fn is_frameless(&self, pc: u64) -> bool;
 
+    /// Whether generated code may be CPython's trampolines, which in some builds keep no frame pointer.
+    fn has_trampolines(&self) -> bool;
+
     /// The words to pass on as hints, for a frame that is walked by its frame pointer alone.
     fn hints(&self, pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2];
 }
@@ -121,7 +124,8 @@ pub trait Modules {
 pub struct Module {
     pub start: u64,
     pub end: u64,
-    /// Stands for this code at this address in the [`RuleCache`]. Zero keeps it out of the cache.
+    /// Stands for this code at this address in the [`RuleCache`]. Zero keeps it out of the cache, and the
+    /// largest is not for modules.
     pub cache_id: u16,
 }
 

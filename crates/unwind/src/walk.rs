@@ -344,11 +344,28 @@ impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
 
     #[inline]
     fn generated_rule(&mut self, cursor: Cursor) -> Rule {
+        if self.guest.has_trampolines()
+            && let Some(rule) = self.trampoline_rule(cursor)
+        {
+            return rule;
+        }
         match cursor.is_interrupted() {
             false => Rule::GUESS,
             true if self.guest.is_frameless(cursor.pc) => arch::NO_FRAME,
             true => arch::generated_leaf(cursor.pc, self.memory),
         }
+    }
+
+    /// Reading code takes a system call. But a page that has one trampoline holds only copies of it, until Python ends.
+    #[inline(never)]
+    fn trampoline_rule(&mut self, cursor: Cursor) -> Option<Rule> {
+        if cursor.is_interrupted() {
+            return arch::trampoline_leaf(cursor.pc, self.memory);
+        }
+        let key = Key::of_page(cursor.pc)?;
+        self.cache.get(key).or_else(|| {
+            arch::trampoline_caller(cursor.pc, self.memory).inspect(|&rule| self.cache.insert(key, rule))
+        })
     }
 
     #[inline]

@@ -33,9 +33,15 @@ pub struct Arguments {
 ///
 /// The arguments are the program's, and `main` has not begun.
 pub unsafe extern "C" fn before_main(arguments: &mut Arguments) -> usize {
-    if crate::INVITATION.get().is_some_and(|invitation| invitation.runtime_options) {
-        // SAFETY: passed on to the caller.
-        unsafe { prepare(arguments) };
+    if let Some(invitation) = crate::INVITATION.get() {
+        // The user may have switched them on.
+        if python::version().is_some() {
+            probe::hints::expect_trampolines();
+        }
+        if invitation.runtime_options {
+            // SAFETY: passed on to the caller.
+            unsafe { prepare(arguments) };
+        }
     }
     real::look_up(c"__libc_start_main").unwrap_or(libc::abort as *const () as usize)
 }

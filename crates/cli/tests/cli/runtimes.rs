@@ -71,7 +71,9 @@ fn node_has_one_stack_through_scripts_and_zlib_and_lines_on_the_right_instructio
 #[test]
 fn node_s_interpreted_functions_keep_their_time_and_are_not_disassembled() {
     let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
-    record(&scratch, "", &node, "--no-opt --no-sparkplug chain.js 2").succeeds();
+    let has_maglev = scratch.command(&node).args(["--no-maglev", "-e", "0"]).run().status == 0;
+    let words = format!("{}--no-opt --no-sparkplug chain.js 2", if has_maglev { "--no-maglev " } else { "" });
+    record(&scratch, "", &node, &words).succeeds();
     assert_chain(&scratch, &["outer", "middle", "inner"]);
     let versions = scratch.versions("inner");
     assert_eq!(
@@ -267,6 +269,22 @@ fn python_has_its_functions_also_in_a_forked_child_and_after_an_exec() {
     scratch.write("family.py", "import os, runpy, sys\nif os.fork(): os.wait(); os.execv(sys.executable, ['python', 'chain.py', '1'])\nrunpy.run_path('chain.py')\n");
     record(&scratch, "", &python, "family.py 1").succeeds();
     assert_chain(&scratch, &["outer", "middle", "inner"]);
+}
+
+#[test]
+fn python_s_stacks_are_whole_through_a_trampoline_that_keeps_no_frame_pointer() {
+    let Some((scratch, python)) = with_chain("python3.12", "chain.py") else { return };
+    record(&scratch, "", &python, "chain.py 1").succeeds();
+    assert_chain(&scratch, &["Py_RunMain", "outer", "middle", "inner", "_PyEval_EvalFrameDefault"]);
+    // With so many calls, some samples fall in the trampolines themselves.
+    scratch
+        .write("calls.py", "def leaf(): pass\ndef caller():\n for _ in range(2 * 10**7): leaf()\ncaller()\n");
+    let mut by_user = record(&scratch, "--rate 10000 --no-runtime-options", &python, "calls.py");
+    by_user.env("PYTHONPERFSUPPORT", "1").succeeds();
+    litter(&scratch).iter().for_each(|map| std::fs::remove_file(format!("/tmp/{map}")).unwrap());
+    let folded = scratch.folded("");
+    assert!(folded.through(&["leaf"]) > 0);
+    assert_eq!(folded.through(&["leaf"]), folded.through(&["Py_RunMain", "caller", "leaf"]), "{folded}");
 }
 
 #[test]

@@ -3,7 +3,9 @@
 mod packing;
 mod rules;
 
-pub(crate) use rules::{NO_FRAME, condense, generated_leaf, leaf_without_table};
+pub(crate) use rules::{
+    NO_FRAME, condense, generated_leaf, leaf_without_table, trampoline_caller, trampoline_leaf,
+};
 
 use crate::{Memory, Registers};
 

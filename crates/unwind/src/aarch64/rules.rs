@@ -51,6 +51,13 @@ pub(crate) fn leaf_without_table(pc: u64, memory: &mut impl Memory) -> Rule {
     look_ahead(pc, true, memory).map_or(Rule::GUESS, linked)
 }
 
+/// CPython's trampolines build a frame record here, as other generated code does.
+pub(crate) fn trampoline_leaf(_pc: u64, _: &mut impl Memory) -> Option<Rule> {
+    None
+}
+
+pub(crate) use trampoline_leaf as trampoline_caller;
+
 fn linked(cfa_offset: i64) -> Rule {
     Rule::loosely_linked((cfa_offset / 8).clamp(0, u8::MAX.into()) as u8)
 }

@@ -5,7 +5,9 @@ mod pe;
 mod rules;
 
 pub use pe::PeTables;
-pub(crate) use rules::{NO_FRAME, condense, generated_leaf, leaf_without_table};
+pub(crate) use rules::{
+    NO_FRAME, condense, generated_leaf, leaf_without_table, trampoline_caller, trampoline_leaf,
+};
 
 // DWARF register numbers: rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip.
 pub const FP: u16 = 6;

@@ -43,6 +43,29 @@ pub(crate) fn leaf_without_table(pc: u64, memory: &mut impl Memory) -> Rule {
     memory.read_code(pc).map_or(Rule::GUESS, in_stub)
 }
 
+/// The rule for an interrupted instruction of CPython's older trampoline: `sub rsp, 8; call rcx; add rsp, 8; ret`.
+pub(crate) fn trampoline_leaf(pc: u64, memory: &mut impl Memory) -> Option<Rule> {
+    match memory.read_code(pc)?.to_le_bytes() {
+        // The first instruction, alone or after endbr64
+        [0x48, 0x83, 0xec, 8, 0xff, 0xd1, 0x48, 0x83] | [0xf3, 0x0f, 0x1e, 0xfa, 0x48, 0x83, 0xec, 8] => {
+            Some(NO_FRAME)
+        }
+        [0xff, 0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, _] | [0x48, 0x83, 0xc4, 8, 0xc3, ..] => {
+            Some(Rule::above_sp(2))
+        }
+        _ => None,
+    }
+}
+
+/// The rule for a return address in that trampoline, or in the newer one, which ends `call rcx; pop rbp; ret`.
+pub(crate) fn trampoline_caller(pc: u64, memory: &mut impl Memory) -> Option<Rule> {
+    match memory.read_code(pc.wrapping_sub(2))?.to_le_bytes() {
+        [0xff, 0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, _] => Some(Rule::above_sp(2)),
+        [0xff, 0xd1, 0x5d, 0xc3, ..] => Some(Rule::GUESS),
+        _ => None,
+    }
+}
+
 /// From the eight bytes at the instruction. The frame pointer is still the caller's at a function's edges.
 fn at_edge(code: u64) -> Rule {
     match code.to_le_bytes() {

@@ -116,7 +116,7 @@ pub(super) fn insert(new: &Known) {
 pub(super) fn new_cache_id() -> u16 {
     const FIRST: u32 = MAX_PERMANENT as u32 + 1;
     let count = CACHE_IDS.fetch_add(1, Relaxed);
-    let offset = count % (0x1_0000 - FIRST);
+    let offset = count % (0xffff - FIRST);
     if offset == 0 && count != 0 {
         unloadable().for_each(|(slot, _)| forget(slot));
         RULES.clear();
