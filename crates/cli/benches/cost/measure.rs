@@ -1,6 +1,7 @@
 //! Repeating measurements, and printing their medians with their spread.
 
-use std::process::{Command, Stdio};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
 use std::time::Instant;
 
 use tickscope_testkit::Scratch;
@@ -109,8 +110,23 @@ pub fn figure(text: &str, word: &str) -> f64 {
     number.and_then(|number| number.parse().ok()).unwrap_or_else(|| panic!("no {word} in {text}"))
 }
 
-/// The CPU time in seconds of a command and all that it waited for. `None` if it failed.
-pub fn cpu_seconds(command: &mut Command) -> Option<f64> {
+/// Keeps a command, and all that it starts, on the processor that we are allowed first.
+pub fn confine(command: &mut Command) {
+    // SAFETY: zeros are an empty set, the calls get its true size, and the child makes only a system call.
+    unsafe {
+        let [mut allowed, mut one] = std::mem::zeroed::<[libc::cpu_set_t; 2]>();
+        assert_eq!(libc::sched_getaffinity(0, size_of_val(&allowed), &mut allowed), 0);
+        let first = (0..libc::CPU_SETSIZE as usize).find(|&cpu| libc::CPU_ISSET(cpu, &allowed));
+        libc::CPU_SET(first.expect("a processor"), &mut one);
+        command.pre_exec(move || match libc::sched_setaffinity(0, size_of_val(&one), &one) {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
+        });
+    }
+}
+
+/// The CPU time in seconds of a child and all that it waited for. `None` if it failed.
+pub fn cpu_seconds(mut child: Child) -> Option<f64> {
     let so_far = || {
         // SAFETY: zeros are a valid `rusage`, and it is writable.
         let usage = unsafe {
@@ -123,7 +139,7 @@ pub fn cpu_seconds(command: &mut Command) -> Option<f64> {
             .iter()
             .sum::<f64>()
     };
+    // A child's time is added only as it is waited for, so others may be running.
     let before = so_far();
-    let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status().expect("a program");
-    status.success().then(|| so_far() - before)
+    child.wait().expect("our own child").success().then(|| so_far() - before)
 }

@@ -60,6 +60,10 @@ impl Profiler {
         format!("{name} at {} kHz", rate / 1000)
     }
 
+    pub fn fits(self, program: &str) -> bool {
+        self != Self::V8Logs || Path::new(program).ends_with("node")
+    }
+
     pub fn command(self, scratch: &Scratch, words: &[impl AsRef<OsStr>]) -> Command {
         let perf = |rate: u32, stacks: &str| {
             let flags = format!(

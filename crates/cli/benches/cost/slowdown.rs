@@ -1,10 +1,11 @@
 //! How much more CPU time real programs take, with the profiler's own processes counted.
 
 use std::collections::BTreeMap;
+use std::process::{Child, Stdio};
 
-use tickscope_testkit::{program, tool};
+use tickscope_testkit::{Scratch, program, tool};
 
-use crate::measure::{Bench, cpu_seconds};
+use crate::measure::{Bench, Series, confine, cpu_seconds};
 use crate::profilers::{self, Profiler};
 
 /// Makes the benchmark's own program be a workload.
@@ -49,31 +50,43 @@ pub fn workloads(bench: &Bench) -> Option<[(&'static str, Vec<String>); 4]> {
     ])
 }
 
-/// The first three contenders are the same each time.
-fn compare<const N: usize>(bench: &Bench, all: [Profiler; N]) {
-    let Some((scratch, workloads)) = profilers::prepared().zip(workloads(bench)) else { return };
-    for (name, words) in workloads {
-        let applies = |profiler: Profiler| profiler != Profiler::V8Logs || name == "Node";
-        let times = bench.at_most(3).by_turns(all, |profiler| {
-            if !applies(profiler) {
-                return f64::NAN;
-            }
-            let time = cpu_seconds(&mut profiler.command(&scratch, &words));
+/// The contenders run at once, and the scheduler gives them turns of a few milliseconds. A shared host's speed drifts
+/// by more within a second than a profiler costs, and this way the drift is the same for all.
+fn cpu_times(contenders: &[(Profiler, Scratch)], words: &[String]) -> Vec<f64> {
+    let start = |(profiler, scratch): &(Profiler, Scratch)| {
+        let mut command = profiler.command(scratch, words);
+        // Processors drift apart too. Threads that should meet in parallel keep them all, and spread evenly.
+        if !words.iter().any(|word| word == WORK_FLAG) {
+            confine(&mut command);
+        }
+        (*profiler, command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("a program"))
+    };
+    let finish = |(profiler, child): (Profiler, Child)| {
+        cpu_seconds(child).unwrap_or_else(|| {
             assert!(
-                time.is_some() || matches!(profiler, Profiler::Gperftools(_) | Profiler::PprofCrate(_)),
-                "{name} failed"
+                matches!(profiler, Profiler::Gperftools(_) | Profiler::PprofCrate(_)),
+                "{words:?} failed"
             );
-            time.unwrap_or(f64::NAN)
-        });
-        times[0].print(&format!("CPU time of {name}"), "s");
-        let added =
-            times.each_ref().map(|time| time.with(&times[0], |time, plain| 100.0 * (time / plain - 1.0)));
-        all.iter()
-            .zip(&added)
-            .skip(1)
-            .filter(|&(&profiler, _)| applies(profiler))
-            .for_each(|(profiler, added)| added.print(&format!("  added by {}", profiler.name()), "%"));
-        added[2].over(&added[1]).print("  what Tickscope adds at 10 kHz, against the empty handler", "times");
+            f64::NAN
+        })
+    };
+    Vec::from_iter(contenders.iter().map(start)).into_iter().map(finish).collect()
+}
+
+/// The first three contenders are the same each time.
+fn compare(bench: &Bench, all: &[Profiler]) {
+    for (name, words) in workloads(bench).into_iter().flatten() {
+        let fitting = all.iter().filter(|profiler| profiler.fits(&words[0]));
+        let prepared = fitting.map(|&profiler| Some((profiler, profilers::prepared()?)));
+        let Some(contenders) = prepared.collect::<Option<Vec<_>>>() else { return };
+        let runs = Vec::from_iter((0..bench.runs).map(|_| cpu_times(&contenders, &words)));
+        let times = |index: usize| Series(runs.iter().map(|run| run[index]).collect());
+        let added = |index: usize| times(index).with(&times(0), |time, plain| 100.0 * (time / plain - 1.0));
+        times(0).print(&format!("CPU time of {name}"), "s");
+        for (index, (profiler, _)) in contenders.iter().enumerate().skip(1) {
+            added(index).print(&format!("  added by {}", profiler.name()), "%");
+        }
+        added(2).over(&added(1)).print("  what Tickscope adds at 10 kHz, against the empty handler", "times");
     }
 }
 
@@ -84,8 +97,8 @@ pub fn run(bench: &Bench) {
     };
     let (floor, ours) = (EmptyHandler(10_000), Tickscope(10_000));
     compare(
-        &bench.lengthened(0.6),
-        [
+        &bench.lengthened(0.6).at_most(3),
+        &[
             None,
             floor,
             ours,
@@ -97,6 +110,6 @@ pub fn run(bench: &Bench) {
         ],
     );
     if bench.runs > 1 {
-        compare(&bench.lengthened(4.0), [None, floor, ours, Tickscope(1000), V8Logs]);
+        compare(&bench.lengthened(4.0).at_most(3), &[None, floor, ours, Tickscope(1000), V8Logs]);
     }
 }
