@@ -153,9 +153,14 @@ impl CodeMap {
         self.live_bytes
     }
 
-    /// What has been placed since the last call. Nothing is kept for this until the first.
+    /// From now on all code is kept until [`Self::take_fresh`] is called, so someone has to go on calling it.
+    pub fn keep_fresh(&mut self) {
+        self.fresh.get_or_insert_default();
+    }
+
+    /// What has been placed since the last call, if that is kept.
     pub fn take_fresh(&mut self) -> Vec<Arc<Placed>> {
-        self.fresh.replace(Vec::new()).unwrap_or_default()
+        self.fresh.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     pub fn remove(&mut self, id: u64, start: u64, time_ns: u64, collected: bool) -> Option<Arc<Placed>> {

@@ -71,7 +71,7 @@ impl Default for Catalog {
 impl Catalog {
     /// Makes ready for code that is told of after it has been sampled.
     pub fn following(mut self) -> Self {
-        self.code.take_fresh();
+        self.code.keep_fresh();
         Self { foreign: Some(Foreign::default()), ..self }
     }
 

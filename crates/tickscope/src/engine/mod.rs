@@ -162,7 +162,11 @@ impl Engine {
         if let Some(machine) = self.machine.take() {
             machine.stop(roster, &mut self.audience);
         }
-        self.machine = demand.map(|demand| Machine::start(demand, roster)).transpose()?;
+        let started = demand.map(|demand| Machine::start(demand, roster)).transpose();
+        if !matches!(started, Ok(Some(_))) {
+            registry::catalog().needed_from = None;
+        }
+        self.machine = started?;
         self.audience
             .sessions
             .values_mut()
@@ -193,7 +197,6 @@ impl Engine {
             return (session, None);
         }
         self.audience.history = History::default();
-        registry::catalog().needed_from = None;
         (session, self.collector.take())
     }
 }

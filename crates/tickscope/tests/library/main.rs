@@ -1,5 +1,6 @@
 //! The library, used as a Rust program would.
 
+mod footprint;
 mod heap;
 mod on_demand;
 #[cfg_attr(windows, path = "windows.rs")]
@@ -9,6 +10,8 @@ mod sessions;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
 use tickscope::{Code, CodeBuilder};
@@ -45,17 +48,21 @@ thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
 }
 
+static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
+
 struct Counting;
 
-// SAFETY: it is the system's allocator, with a count that allocates nothing.
+// SAFETY: it is the system's allocator, with counts that allocate nothing.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.fetch_add(layout.size() as isize, Relaxed);
         // SAFETY: passed on to the caller.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size() as isize, Relaxed);
         // SAFETY: passed on to the caller.
         unsafe { System.dealloc(pointer, layout) }
     }
