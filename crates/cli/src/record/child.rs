@@ -157,7 +157,24 @@ impl Child {
                 }
             }
         }
+        self.reap_others();
         asked_to_stop
+    }
+
+    /// As a container's first process we inherit every orphan, and each would stay a zombie.
+    fn reap_others(&self) {
+        // SAFETY: zeros are a valid `siginfo_t`, the pointers are to a local or null, and `waitid` fills in the id.
+        unsafe {
+            loop {
+                let mut ended = std::mem::zeroed::<libc::siginfo_t>();
+                libc::waitid(libc::P_ALL, 0, &mut ended, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+                let pid = ended.si_pid();
+                let is_other = pid > 0 && (pid != self.pid || self.ended.is_some());
+                if !is_other || libc::waitpid(pid, std::ptr::null_mut(), libc::WNOHANG) != pid {
+                    return;
+                }
+            }
+        }
     }
 
     pub fn ending_signal(&self) -> Option<i32> {

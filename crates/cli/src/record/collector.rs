@@ -33,6 +33,7 @@ pub struct Collector {
     /// The CPU time of the processes that are gone, as last seen.
     departed_cpu_ns: u64,
     sweeping: Chore,
+    finding_zombies: Chore,
     /// This bounds what is lost if we are killed.
     flushing: Chore,
     counting: Chore,
@@ -107,6 +108,7 @@ impl Collector {
             reached: 0,
             departed_cpu_ns: 0,
             sweeping: Chore::every_ms(100),
+            finding_zombies: Chore::every_ms(1000),
             flushing: Chore::every_ms(100),
             counting: Chore::every_ms(1000),
         }
@@ -190,8 +192,12 @@ impl Collector {
 
     /// `program` is the process whose exit has just ended the recording.
     fn sweep(&mut self, program: Option<u32>) {
+        let finds_zombies = self.finding_zombies.is_due();
         self.processes.retain(|&pid, process| {
-            let Some(cpu_ns) = process_cpu_ns(pid) else {
+            // A process's clock answers until it is waited for, which may be never.
+            let is_left =
+                |cpu_ns: u64| finds_zombies && cpu_ns == process.cpu_ns && is_zombie(pid) == Some(true);
+            let Some(cpu_ns) = process_cpu_ns(pid).filter(|&cpu_ns| !is_left(cpu_ns)) else {
                 self.departed_cpu_ns += process.cpu_ns;
                 let ended_ns = Some(process.seen_ns).filter(|_| Some(pid) != program);
                 self.runtimes.extend(process.retire(ended_ns, &mut self.intake, &mut self.output));
@@ -250,7 +256,12 @@ fn cpu_ns(departed_ns: u64, processes: &BTreeMap<u32, Process>) -> u64 {
 
 /// False also for a process that has ended and that nobody has waited for.
 fn is_running(pid: u32) -> bool {
-    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    is_zombie(pid) == Some(false)
+}
+
+/// `None` if it is gone, or hidden from us.
+fn is_zombie(pid: u32) -> Option<bool> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
     let has = |line: &[u8]| status.split(|&byte| byte == b'\n').any(|present| present == line);
-    !(status.is_empty() || (has(b"State:\tZ (zombie)") && has(b"Threads:\t1")))
+    Some(has(b"State:\tZ (zombie)") && has(b"Threads:\t1"))
 }

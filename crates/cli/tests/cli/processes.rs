@@ -118,3 +118,26 @@ fn a_sandbox_that_allows_no_sampling_is_named() {
         assert!(ran.stderr.contains(words) && ran.truth("afterwards") > 0, "{ran:?}");
     }
 }
+
+/// Perl that waits up to half a minute for something to be so.
+fn until(condition: &str) -> String {
+    format!("for (1..600) {{ exit 0 if {condition}; select undef, undef, undef, 0.05 }} exit 1")
+}
+
+#[test]
+fn the_memory_of_children_that_nobody_waits_for_is_let_go() {
+    let arenas = r#"sub arenas { open my $maps, "/proc/" . getppid . "/maps" or die; scalar grep /memfd:tickscope/, <$maps> }"#;
+    let script = format!(
+        "{arenas} alarm 60; sleep 1 until $own = arenas; pipe IN, OUT; for (1..5) {{ fork or close(OUT), <IN>, exit }} \
+         sleep 1 until arenas == 6 * $own; close OUT; {}",
+        until("arenas == $own")
+    );
+    crate::scratch().tickscope("record -- perl -e").arg(script).succeeds();
+}
+
+#[test]
+fn a_child_that_record_inherits_does_not_stay_a_zombie() {
+    let line = r#"sleep 600 & exec ./tickscope record -- perl -e "$0" $!"#;
+    let script = format!("kill 9, $ARGV[0] or die; {}", until("!kill 0, $ARGV[0]"));
+    crate::scratch().command("sh").args(["-c", line, &script]).succeeds();
+}
