@@ -212,6 +212,11 @@ impl Target {
         self.interrupter.settle(&mut accept);
     }
 
+    /// Has a sweep tell of the end of a thread that announced itself to an earlier target.
+    pub fn await_end(&mut self, key: ThreadKey) {
+        self.threads.add(key, false);
+    }
+
     /// Lets go of the threads that have ended, and returns them. Their last samples may still be in the rings.
     pub fn sweep(&mut self) -> Vec<ThreadKey> {
         self.threads.sweep()

@@ -1,9 +1,12 @@
 //! The readers of perf maps, jitdumps and low-level logs, and what the catalog makes of entries that are late or out of order.
 
+use std::sync::Arc;
+
 use tickscope_fuzzkit::code_logs::{self, jitdump, low_level_log, record};
 use tickscope_fuzzkit::words;
+use tickscope_profile::collect::{Recorder, Update};
 use tickscope_profile::jit::{Format, Logged};
-use tickscope_profile::recording::records::CodeInfo;
+use tickscope_profile::recording::records::{CodeInfo, Start};
 use tickscope_profile::runtime::{Catalog, Date, Teller, Use};
 use tickscope_profile::{Frame, Tags};
 
@@ -109,4 +112,19 @@ fn code_that_is_told_of_late_and_out_of_order_finds_its_samples() {
         [15, 25, 35].map(|time_ns| catalog.code_at(frame, time_ns).unwrap().info.name.clone()),
         ["first", "second", "unsampled"]
     );
+}
+
+#[test]
+fn the_code_of_a_process_that_has_gone_is_let_go() {
+    let (mut catalog, mut uses) = (Catalog::default().following(), Vec::new());
+    catalog.announce(Teller::Log, 0x1000..0x1010, Date::Exact(1), CodeInfo::default());
+    catalog.uses(Tags::default(), &[Frame::new(0x1004, false).0], 2, &mut uses);
+    let placed = Arc::downgrade(catalog.code_in(0x1000..0x1010).next().unwrap());
+    let mut recorder = Recorder::new(Vec::new(), &Start::default());
+    let process = recorder.add_process(1, 0, String::new());
+    recorder.apply(process, &Update::Late(&uses));
+    drop((catalog, uses));
+    assert_eq!(placed.strong_count(), 1);
+    recorder.forget_process(process);
+    assert_eq!(placed.strong_count(), 0);
 }

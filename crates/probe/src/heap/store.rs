@@ -68,6 +68,8 @@ pub(crate) static OWN: Store =
 struct Table {
     words: *const AtomicU64,
     capacity: u32,
+    /// The tables of each capacity that has been used make a ring.
+    next: AtomicPtr<Table>,
 }
 
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(core::ptr::null_mut());
@@ -103,17 +105,22 @@ impl Drop for Quiet {
 /// This copy's table, if it has one.
 #[inline]
 pub fn blocks() -> Option<Blocks<'static>> {
-    // SAFETY: the page and the words stay for good, except in a forked child, where the capacity reads as zero.
-    unsafe {
-        let &Table { words, capacity } = TABLE.load(Acquire).as_ref().filter(|table| table.capacity != 0)?;
-        Blocks::new(core::slice::from_raw_parts(words, Blocks::words_for(capacity)), capacity)
-    }
+    let &Table { words, capacity, .. } = table_in(&TABLE)?;
+    // SAFETY: the words stay for as long as their table has a capacity.
+    Blocks::new(unsafe { core::slice::from_raw_parts(words, Blocks::words_for(capacity)) }, capacity)
+}
+
+#[inline]
+fn table_in(place: &AtomicPtr<Table>) -> Option<&'static Table> {
+    // SAFETY: the page stays for good. In a forked child the capacity reads as zero.
+    unsafe { place.load(Acquire).as_ref() }.filter(|table| table.capacity != 0)
 }
 
 fn open(words: *const AtomicU64, capacity: u32) -> Result<(), Errno> {
     let page = Mapping::private(PAGE as usize)?.first_page_wiped_in_children().leak().cast::<Table>();
-    // SAFETY: the page is new.
-    unsafe { page.write(Table { words, capacity }) };
+    let next = table_in(&TABLE).map_or(page, |current| current.next.swap(page, Relaxed));
+    // SAFETY: the page is new, and the ring is walked only by whoever opens tables.
+    unsafe { page.write(Table { words, capacity, next: AtomicPtr::new(next) }) };
     TABLE.store(page, Release);
     Ok(())
 }
@@ -128,10 +135,15 @@ pub unsafe fn open_in_arena(sink: &Sink) -> Option<()> {
     open(blocks.words().as_ptr(), blocks.capacity()).ok()
 }
 
-/// Makes a table for a collector in this process, unless there is one of that capacity. Call it while nothing is sampled.
+/// Makes a table for a collector in this process, unless there has been one of that capacity. Call it while nothing is sampled.
 /// An earlier one keeps its address space, because a free on another thread may still be looking at it.
 pub fn open_private(capacity: u32) -> Result<(), Errno> {
-    if blocks().is_some_and(|blocks| blocks.capacity() == capacity) {
+    let first = table_in(&TABLE);
+    let mut ring = core::iter::successors(first, |table| {
+        table_in(&table.next).filter(|&next| first.is_some_and(|first| !core::ptr::eq(next, first)))
+    });
+    if let Some(table) = ring.find(|table| table.capacity == capacity) {
+        TABLE.store(core::ptr::from_ref(table).cast_mut(), Release);
         return Ok(());
     }
     open(

@@ -11,6 +11,8 @@ use crate::recording::records::Start;
 
 /// A window can hold samples of libraries that are gone. Those of older ones than these lose their names.
 const MAX_GONE: usize = 1024;
+/// The descriptors can be the program's own. Files beyond these are opened again by their paths, if they are unchanged.
+const MAX_GONE_OPEN: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct History {
@@ -49,6 +51,11 @@ impl History {
         if self.gone.len() > MAX_GONE {
             self.gone.pop_front();
         }
+        if let Some([Fact::Load(_, Some(file)), _]) = self.gone.iter_mut().nth_back(MAX_GONE_OPEN)
+            && file.is_open()
+        {
+            file.close();
+        }
     }
 
     /// When the library that holds an address was loaded.
@@ -77,11 +84,39 @@ impl History {
         gone_later.flatten().chain(self.loaded.values().map(|(_, load)| load))
     }
 
+    pub fn thread_keys(&self) -> impl Iterator<Item = ThreadKey> {
+        self.thread_names.keys().copied()
+    }
+
     pub fn threads(&self) -> impl Iterator<Item = Fact> {
         self.thread_names.iter().map(|(&key, name)| Fact::Thread {
             key,
             name: name.to_string(),
             wants_timer: false,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tickscope_wire::event::Load;
+
+    use super::*;
+    use crate::symbols::ModuleFile;
+
+    #[test]
+    fn a_library_that_is_loaded_again_and_again_keeps_few_descriptors() {
+        let (mut history, path) = (History::default(), std::env::current_exe().unwrap());
+        for time_ns in 0..100 {
+            let load =
+                Load { time_ns, start: 1, end: 2, bias: 0, headers: 0, build_id: vec![], path: vec![] };
+            history.add(&Fact::Load(load, ModuleFile::open(&path)));
+            history.add(&Fact::Unload(Unload { time_ns, start: 1 }));
+        }
+        let are_open = history.modules_for(&Start::default()).filter_map(|fact| match fact {
+            Fact::Load(_, file) => Some(file.as_ref().unwrap().is_open()),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(are_open), Vec::from_iter((0..100).map(|index| index >= 68)));
     }
 }

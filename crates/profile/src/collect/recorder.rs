@@ -1,5 +1,6 @@
 //! Turning what processes say into records.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -41,8 +42,6 @@ pub struct Recorder<W> {
     made: Made,
     new_nodes: records::Stack,
     steps: Steps,
-    /// Code whose end has not been written, by number.
-    open_code: Vec<(u32, Arc<Placed>)>,
     counters: [u64; Counter::ALL.len()],
     handler_costs: Histogram,
     written_counters: Counters,
@@ -69,6 +68,8 @@ struct Process {
     tags: FxHashMap<Tags, u32>,
     /// Whether it is code, and its serial or id.
     written: FxHashSet<(bool, u64)>,
+    /// Code whose end has not been written, by its serial, with its number.
+    open_code: BTreeMap<u64, (u32, Arc<Placed>)>,
     /// The number in the recording and the time of each live block, by its id.
     blocks: FxHashMap<u64, (u64, u64)>,
     last_heap_event_ns: u64,
@@ -92,8 +93,15 @@ impl Process {
     fn is_new(&mut self, placed: &Placed) -> bool {
         placed.written_by.load(Relaxed) != self.serial && {
             placed.written_by.store(self.serial, Relaxed);
-            self.written.insert((true, placed.serial))
+            self.written.insert((true, placed.serial)) && !self.open_code.contains_key(&placed.serial)
         }
+    }
+
+    fn close_ended_code(&mut self, out: &mut ChunkWriter<impl Write>) {
+        self.open_code.retain(|_, &mut (code, ref placed)| {
+            let ended = placed.ended.get();
+            ended.map(|&(time_ns, collected)| out.put(&CodeEnd { code, time_ns, collected })).is_none()
+        });
     }
 }
 
@@ -126,7 +134,6 @@ impl<W: Write> Recorder<W> {
             made: Made::default(),
             new_nodes: records::Stack::default(),
             steps: Steps::default(),
-            open_code: Vec::new(),
             counters: [0; Counter::ALL.len()],
             handler_costs: Histogram::default(),
             written_counters: Counters::default(),
@@ -157,7 +164,7 @@ impl<W: Write> Recorder<W> {
 
     /// Frees what is kept about a process that will say no more.
     pub fn forget_process(&mut self, id: ProcessId) {
-        self.processes.remove(&id);
+        self.processes.remove(&id).iter_mut().for_each(|process| process.close_ended_code(&mut self.out));
     }
 
     pub fn forget_thread(&mut self, id: ProcessId, key: ThreadKey) {
@@ -338,7 +345,7 @@ impl<W: Write> Recorder<W> {
                         info: (*placed.info).clone(),
                         targets: placed.targets.get().cloned().unwrap_or_default(),
                     });
-                    self.open_code.push((next(&mut self.made.code), Arc::clone(placed)));
+                    process.open_code.insert(placed.serial, (next(&mut self.made.code), Arc::clone(placed)));
                 }
                 _ => {}
             }
@@ -387,13 +394,7 @@ impl<W: Write> Recorder<W> {
 
     /// Writes the ends of the code that has gone.
     pub fn close_ended_code(&mut self) {
-        self.open_code.retain(|&(code, ref placed)| {
-            placed
-                .ended
-                .get()
-                .map(|&(time_ns, collected)| self.out.put(&CodeEnd { code, time_ns, collected }))
-                .is_none()
-        });
+        self.processes.values_mut().for_each(|process| process.close_ended_code(&mut self.out));
     }
 
     /// Writes those, and the counters if they have changed.

@@ -60,7 +60,7 @@ pub struct ModuleFile {
 }
 
 impl ModuleFile {
-    pub(super) fn open(path: &Path) -> Option<Self> {
+    pub(crate) fn open(path: &Path) -> Option<Self> {
         // Opening a device can have effects, and opening a pipe can block.
         path.metadata().ok().filter(Metadata::is_file)?;
         let file = files::open_without_waiting(path, Links::Follow).ok()?;
@@ -91,12 +91,12 @@ impl ModuleFile {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         matches!(self.data, Some(Data::File(_)))
     }
 
     /// From now on it is opened by its path when needed.
-    pub(super) fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.data = None;
     }
 

@@ -167,6 +167,9 @@ impl Engine {
             registry::catalog().needed_from = None;
         }
         self.machine = started?;
+        if let Some(machine) = &mut self.machine {
+            self.audience.history.thread_keys().for_each(|key| machine.target.await_end(key));
+        }
         self.audience
             .sessions
             .values_mut()

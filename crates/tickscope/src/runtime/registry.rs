@@ -34,6 +34,8 @@ unsafe extern "C" fn in_child() {
             Arc::as_ptr(&LASTING).cast_mut().write(Mutex::default());
         }
     }
+    // The parent's collector, for which retired code was being kept, is not here.
+    tickscope_profile::runtime::lock(&CATALOG).needed_from = None;
 }
 
 pub fn catalog() -> Locked<'static, Catalog> {

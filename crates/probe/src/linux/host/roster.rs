@@ -34,6 +34,8 @@ impl Roster {
     }
 
     pub fn ignore(&mut self, tid: u32) {
+        // There are no scans during a pause, and each request to the server has a thread.
+        self.ignored.retain(|&earlier| sys::thread_exists(sys::pid(), earlier));
         self.ignored.insert(tid);
         // A scan may have found it first.
         if let Some(entry) = self.threads.get_mut(&tid).filter(|entry| entry.armed) {
@@ -135,4 +137,26 @@ fn list_threads() -> io::Result<HashSet<u32>> {
     let entries = std::fs::read_dir("/proc/self/task")
         .map_err(|error| io::Error::new(error.kind(), format!("/proc/self/task: {error}")))?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ignored_threads_that_have_ended_are_forgotten_without_a_scan() {
+        let mut roster = Roster { threads: HashMap::new(), ignored: HashSet::new() };
+        let ended = std::thread::scope(|scope| {
+            let ignore_itself = || {
+                roster.ignore(sys::tid());
+                sys::tid()
+            };
+            scope.spawn(ignore_itself).join().unwrap()
+        });
+        while sys::thread_exists(sys::pid(), ended) {
+            std::thread::yield_now();
+        }
+        roster.ignore(sys::tid());
+        assert_eq!(roster.ignored, HashSet::from([sys::tid()]));
+    }
 }

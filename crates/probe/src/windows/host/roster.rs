@@ -59,6 +59,11 @@ impl Roster {
     }
 
     pub fn ignore(&mut self, tid: u32) {
+        // There are no scans during a pause, and each request to the server has a thread.
+        let has_ended = |tid: &u32| self.threads.get(tid).is_none_or(|(thread, _)| !thread.is_alive());
+        for ended in Vec::from_iter(self.ignored.extract_if(has_ended)) {
+            self.threads.remove(&ended);
+        }
         self.add(tid);
         self.ignored.insert(tid);
     }
