@@ -13,6 +13,9 @@ use tickscope_wire::event::Load;
 use crate::runtime::registry;
 use crate::{Frame, Stack, Timestamp};
 
+/// Each library that has been named holds a descriptor and its symbols. When so many have been unloaded, all are let go.
+const MAX_UNLOADED: usize = 32;
+
 /// Where a frame's code came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -163,19 +166,14 @@ impl Symbolizer {
     }
 
     fn native(&mut self, in_memory: u64) -> Option<Vec<Symbol>> {
-        let mut found = None;
-        modules::describe(in_memory, |Load { time_ns, start, end, bias, headers, build_id, path }| {
-            found = Some(Load {
-                time_ns,
-                start,
-                end,
-                bias,
-                headers,
-                build_id: build_id.to_vec(),
-                path: path.to_vec(),
-            });
-        });
-        let (load, next) = (found?, self.modules.len() as u32);
+        let load = load_at(in_memory)?;
+        if !self.modules.contains_key(&load) {
+            let unloaded = self.modules.keys().filter(|known| load_at(known.start).as_ref() != Some(known));
+            if self.modules.len().is_multiple_of(MAX_UNLOADED) && unloaded.count() >= MAX_UNLOADED {
+                *self = Self::new();
+            }
+        }
+        let next = self.modules.len() as u32;
         let (module, path) = self.modules.entry(load.clone()).or_insert_with(|| {
             let file = self.locator.locate(&load, std::process::id());
             let path = shown_path(&load, file.as_ref());
@@ -205,4 +203,13 @@ impl Symbolizer {
             Symbol { module: path.clone(), ..Symbol::bare(String::new(), CodeKind::Native, in_memory) };
         Some(symbol.at_calls([outermost].into_iter().chain(inlined)))
     }
+}
+
+fn load_at(address: u64) -> Option<Load<Vec<u8>>> {
+    let mut found = None;
+    modules::describe(address, |Load { time_ns, start, end, bias, headers, build_id, path }| {
+        let (build_id, path) = (build_id.to_vec(), path.to_vec());
+        found = Some(Load { time_ns, start, end, bias, headers, build_id, path });
+    });
+    found
 }

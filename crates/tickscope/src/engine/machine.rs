@@ -54,6 +54,8 @@ pub(super) struct Machine {
     earliest_scan_ns: u64,
     last_scan_took_ns: u64,
     sweeping: Chore,
+    /// A session that is resumed for each brief request has machines that never last until a sweep is due.
+    has_looked: bool,
 }
 
 impl Machine {
@@ -88,6 +90,7 @@ impl Machine {
             earliest_scan_ns: 0,
             last_scan_took_ns: 0,
             sweeping: Chore::every_ms(250),
+            has_looked: false,
         };
         if !demand.samples_time {
             return Ok(machine);
@@ -145,10 +148,13 @@ impl Machine {
         if sys::now_ns() >= if roster.has_news() { self.earliest_scan_ns } else { self.next_scan_ns } {
             let _ = (self.demand.samples_time.then(super::claim_signal), self.scan(roster));
         }
-        let ended = self.sweeping.is_due().then(|| self.target.sweep());
+        let (is_due, has_looked) = (self.sweeping.is_due(), std::mem::replace(&mut self.has_looked, true));
+        let ended = (is_due || !has_looked).then(|| self.target.sweep());
         self.empty(audience);
-        if let Some(ended) = ended {
+        if is_due {
             roster.revive_silent_timers();
+        }
+        if let Some(ended) = ended {
             ended.iter().for_each(|key| audience.history.forget_thread(key));
             audience.sessions.values_mut().for_each(|session| session.forget_threads(&ended));
         }

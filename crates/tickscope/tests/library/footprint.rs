@@ -63,7 +63,9 @@ fn memory_is_flat_in_a_child_that_is_forked_during_a_session() {
 fn threads_that_end_during_a_pause_are_forgotten() {
     let _turn = alone();
     let session = Options::new().window(1).start().unwrap();
+    session.pause().unwrap();
     assert_flat("as threads came and went", || {
+        session.resume().unwrap();
         let barrier = Arc::new(Barrier::new(151));
         let threads = Vec::from_iter((0..150).map(|_| {
             let barrier = Arc::clone(&barrier);
@@ -78,8 +80,6 @@ fn threads_that_end_during_a_pause_are_forgotten() {
         std::thread::sleep(Duration::from_millis(200));
         barrier.wait();
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        session.resume().unwrap();
-        std::thread::sleep(Duration::from_millis(350));
     });
 }
 

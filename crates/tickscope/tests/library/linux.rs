@@ -1,11 +1,12 @@
 //! What the tests need of Linux, and what only it can show.
 
+use std::ffi::{CStr, CString};
 use std::ops::Range;
 use std::sync::mpsc::channel;
 use std::thread;
 use std::time::Duration;
 
-use tickscope::{ErrorKind, Frame, Sampler, ThreadId};
+use tickscope::{ErrorKind, Frame, Sampler, Symbolizer, ThreadId, Timestamp};
 
 /// Builds a frame and calls its second argument.
 pub const CALLER: &[u8] = match cfg!(target_arch = "aarch64") {
@@ -45,4 +46,34 @@ fn a_thread_that_blocks_the_signal_is_told_from_one_that_is_stuck() {
         drop(finish);
         blocker.join().unwrap();
     }
+}
+
+#[test]
+fn a_symbolizer_lets_go_of_plugins_that_have_been_unloaded() {
+    let (_turn, folder, mut symbolizer) = (crate::alone(), tempfile::tempdir().unwrap(), Symbolizer::new());
+    // Returns the library, and what the loader knows of one of its functions.
+    let open = |name: &CStr| {
+        // SAFETY: the names end in zeros, and zeros are a valid `Dl_info`.
+        unsafe {
+            let (library, mut info) = (libc::dlopen(name.as_ptr(), libc::RTLD_NOW), std::mem::zeroed());
+            assert!(libc::dladdr(libc::dlsym(library, c"_Unwind_GetIP".as_ptr()), &mut info) != 0);
+            (library, info)
+        }
+    };
+    // SAFETY: that library stays loaded, and so does its name.
+    let original = unsafe { CStr::from_ptr(open(c"libgcc_s.so.1").1.dli_fname) }.to_str().unwrap();
+    for turn in 0..100 {
+        let path = folder.path().join(format!("plugin{turn}.so"));
+        std::fs::copy(original, &path).unwrap();
+        let (library, info) = open(&CString::new(path.to_str().unwrap()).unwrap());
+        let word = tickscope_wire::event::Frame::new(info.dli_saddr as u64, true).0;
+        // SAFETY: a frame is such a word, as the C library has it.
+        let frame = unsafe { std::mem::transmute::<u64, Frame>(word) };
+        assert_eq!(symbolizer.frame(frame, Timestamp::now())[0].name, "_Unwind_GetIP");
+        // SAFETY: nothing uses it.
+        unsafe { libc::dlclose(library) };
+    }
+    let files =
+        std::fs::read_dir("/proc/self/fd").unwrap().flat_map(|entry| entry.unwrap().path().read_link());
+    assert_eq!(files.filter(|file| file.starts_with(folder.path())).count(), 100 % 32);
 }
