@@ -63,14 +63,17 @@ fn memory_is_flat_in_a_child_that_is_forked_during_a_session() {
 fn threads_that_end_during_a_pause_are_forgotten() {
     let _turn = alone();
     let session = Options::new().window(1).start().unwrap();
+    let isolate = Arc::new(Isolate::new("shared"));
     session.pause().unwrap();
     assert_flat("as threads came and went", || {
         session.resume().unwrap();
         let barrier = Arc::new(Barrier::new(151));
         let threads = Vec::from_iter((0..150).map(|_| {
-            let barrier = Arc::clone(&barrier);
+            let (barrier, isolate) = (Arc::clone(&barrier), Arc::clone(&isolate));
             std::thread::spawn(move || {
                 tickscope::register_thread();
+                // This has it announce itself, sampled or not.
+                drop(isolate.enter());
                 barrier.wait();
                 barrier.wait();
             })
