@@ -42,6 +42,16 @@ impl Folded {
         self.weight_where(|stack| stack.windows(names.len()).any(matches))
     }
 
+    /// Wine can stop a thread at the start of its system call dispatcher. That is Linux code, at an address that no
+    /// Windows module has, so the stack is rightly incomplete.
+    pub fn without_wines_dispatcher(mut self) -> Self {
+        self.0.retain(|(stack, _)| {
+            let address = stack.last().and_then(|leaf| leaf.strip_prefix("[unknown 0x")?.split_once('-'));
+            stack[0] != "[incomplete]" || address.is_none_or(|(digits, _)| digits.len() < 12)
+        });
+        self
+    }
+
     #[track_caller]
     pub fn assert_share(&self, weight: u64, least: f64) {
         let share = weight as f64 / self.total() as f64;

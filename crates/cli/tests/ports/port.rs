@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use tickscope_profile::export::Format;
-use tickscope_testkit::{Ran, Run, Scratch, assert_near};
+use tickscope_testkit::{Folded, Ran, Run, Scratch, assert_near};
 
 pub const PORTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/ports");
 
@@ -69,8 +69,14 @@ impl Port {
     }
 
     #[track_caller]
+    fn walkable(&self, file: &str) -> Folded {
+        let folded = self.scratch.folded(file);
+        if self.emulator == "wine" { folded.without_wines_dispatcher() } else { folded }
+    }
+
+    #[track_caller]
     pub fn assert_split_true(&self, ran: &Ran, tolerance: f64) {
-        let folded = self.scratch.folded("");
+        let folded = self.walkable("");
         let total = ["major", "medium", "minor"].map(|name| ran.truth(name)).iter().sum();
         assert_near("all", folded.through(&["worker"]), total, tolerance);
         for name in ["major", "medium", "minor"] {
@@ -141,7 +147,7 @@ impl Port {
     /// Of `embedding.c`.
     #[track_caller]
     pub fn assert_runtime_is_all_there(&self, file: &str, ran: &Ran, tolerance: f64) {
-        let folded = self.scratch.folded(file);
+        let folded = self.walkable(file);
         for (name, path) in [
             ("early", &["run_for", "early"][..]),
             ("late", &["run_for", "late"]),

@@ -29,7 +29,8 @@ const LONGER: u64 = if cfg!(windows) { 5 } else { 1 };
 fn folded(profile: &Profile) -> Folded {
     let mut text = Vec::new();
     profile.export(Format::Folded, &mut text).unwrap();
-    Folded::parse(&String::from_utf8(text).unwrap())
+    let folded = Folded::parse(&String::from_utf8(text).unwrap());
+    if cfg!(windows) { folded.without_wines_dispatcher() } else { folded }
 }
 
 fn count_by<K: Ord>(profile: &Profile, key: impl Fn(Sample<'_>) -> K) -> BTreeMap<K, u64> {
