@@ -7,6 +7,7 @@ use core::ffi::c_int;
 use tickscope_probe::{self as probe, held, signal as ours, sys};
 
 use crate::real;
+use crate::runtimes::v8_profiler;
 use crate::strays::{self, Deed};
 
 /// A `vfork` child shares our memory but not our handlers, so its calls go to the kernel.
@@ -66,6 +67,8 @@ pub unsafe extern "C" fn sigaction(
 ) -> c_int {
     // SAFETY: the pointers are null or valid, as for libc's function, and may be the same.
     unsafe {
+        let guarded = action.as_ref().and_then(|action| v8_profiler::guarded(signal, action));
+        let action = guarded.as_ref().map_or(action, core::ptr::from_ref);
         if !is_ours(signal) {
             return real::sigaction(signal, action, old);
         }

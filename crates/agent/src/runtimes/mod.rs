@@ -6,6 +6,7 @@ mod java;
 mod jvmti;
 mod node;
 mod python;
+pub mod v8_profiler;
 
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::AtomicU64;

@@ -105,6 +105,16 @@ fn node_is_reached_behind_a_wrapper_in_a_folder_that_it_cannot_write_and_beside_
 }
 
 #[test]
+fn node_s_own_profiler_does_not_deadlock_on_the_code_that_names_interpreted_frames() {
+    let Some((scratch, node)) = with_chain("node", "own_profiler.js") else { return };
+    let ran = scratch.tickscope("record -- timeout -sKILL 120").arg(node).arg("own_profiler.js").succeeds();
+    for name in ["compiling", "compilingAgain", "waiting"] {
+        assert!(ran.truth(name) > 50, "{name}: {ran:?}");
+    }
+    assert!(scratch.folded("").through(&["samplesOf", "compilingAgain", "compiling", "compile"]) > 0);
+}
+
+#[test]
 fn the_user_s_own_files_stay_and_the_flag_switches_nothing_on() {
     let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
     record(&scratch, "", &node, "chain.js 0.3").env("NODE_OPTIONS", "--perf-basic-prof").succeeds();

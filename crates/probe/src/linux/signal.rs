@@ -1,8 +1,8 @@
 //! Owning the sampling signal: telling ours from others, and passing the others on.
 
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicI32, AtomicU32};
 
 use super::handler::{self, Cause};
 use super::sys;
@@ -155,6 +155,12 @@ pub fn set_program_blocks(blocks: bool) {
 /// Whether, since the last call, a signal of ours alone has ended a wait that had unblocked it.
 pub fn woke_in_vain() -> bool {
     Block::current().os.woke_in_vain.swap(false, Relaxed)
+}
+
+/// A word of this thread's, in which the agent tells a runtime's signal handler that a mutex may be held.
+#[inline]
+pub fn with_mutex_note<T>(work: impl FnOnce(&AtomicU32) -> T) -> T {
+    work(&Block::current().os.mutex_note)
 }
 
 /// The forms of `siginfo_t` that our signals take.

@@ -42,6 +42,7 @@ pub(crate) struct OfThread {
     pub program_blocks: AtomicBool,
     /// A signal of ours has ended a wait that unblocked it, and no handler of the program's ran.
     pub woke_in_vain: AtomicBool,
+    pub mutex_note: AtomicU32,
     /// For [`StackBounds`].
     pub stack: [AtomicU64; 3],
 }
