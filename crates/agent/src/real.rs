@@ -13,21 +13,25 @@ pub type Strings = *const *const c_char;
 /// Stands for a function that was looked for and is not there.
 const ABSENT: usize = 1;
 
-/// Asks about the first definition of a name in the libraries after ours.
-pub fn next_definition<T>(name: &CStr, ask: impl Fn(Library<'_>, *mut libc::Elf64_Sym) -> T) -> Option<T> {
+/// Whether a library after ours defines the name, and if so the first one's [plain function](Library::plain_function).
+pub fn next_definition(name: &CStr) -> Option<Option<usize>> {
     let mut is_past = false;
     Library::find(|library| {
         let symbol = is_past.then(|| library.definition(name)).flatten();
         is_past |= library.holds(look_up as *const () as usize);
-        symbol.map(|symbol| ask(library, symbol))
+        symbol.map(|_| library.plain_function(name))
     })
 }
 
 /// The default version of the function of that name in the libraries after ours.
 pub fn look_up(name: &CStr) -> Option<usize> {
-    next_definition(name, |_, _| ())?;
+    next_definition(name)?;
     // SAFETY: `name` is a C string.
-    Some(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as usize).filter(|&address| address != 0)
+    let found =
+        Some(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as usize).filter(|&found| found != 0)?;
+    // Before glibc 2.36 that is the oldest version, which behaves differently.
+    Library::find(|library| library.holds(found).then(|| library.plain_function(name).unwrap_or(found)))
+        .or(Some(found))
 }
 
 fn resolve(cached: &AtomicUsize, name: &CStr) -> Option<usize> {
@@ -37,14 +41,11 @@ fn resolve(cached: &AtomicUsize, name: &CStr) -> Option<usize> {
     Some(cached.load(Relaxed)).filter(|&address| address != ABSENT)
 }
 
-/// Does without `dlsym`, which can allocate: an allocator may be starting. The function has one version.
+/// Does without `dlsym`, which can allocate: an allocator may be starting.
 #[inline]
 fn plain_address(cached: &AtomicUsize, name: &CStr) -> usize {
     if cached.load(Relaxed) == 0 {
-        let found = next_definition(name, |library, symbol| {
-            // SAFETY: it is a symbol of that library.
-            library.bias.wrapping_add(unsafe { (*symbol).st_value } as usize)
-        });
+        let found = next_definition(name).flatten();
         cached.store(found.unwrap_or(libc::abort as *const () as usize), Relaxed);
     }
     cached.load(Relaxed)

@@ -12,8 +12,6 @@ use tickscope_probe::{modules, sys};
 
 type Block = *mut c_void;
 
-const INDIRECT_FUNCTION: u8 = 10;
-
 /// The allocator's functions call each other through our hooks. Any but `malloc` then has to see whether it did.
 static NESTS: AtomicBool = AtomicBool::new(false);
 /// Another library's constructor can run before ours.
@@ -46,12 +44,7 @@ impl Real {
     /// Returns the address, if any library after ours has the function.
     fn resolve(&self) -> Option<usize> {
         // `dlsym` would pass over glibc's debugging allocator, which has no default versions.
-        let plain = crate::real::next_definition(self.name, |library, symbol| {
-            // SAFETY: it is a symbol of that library.
-            let symbol = unsafe { symbol.read() };
-            (symbol.st_info & 0xf != INDIRECT_FUNCTION)
-                .then(|| library.bias.wrapping_add(symbol.st_value as usize))
-        })?;
+        let plain = crate::real::next_definition(self.name)?;
         let address = plain.or_else(|| crate::real::look_up(self.name))?;
         self.address.store(address as *mut c_void, Relaxed);
         Some(address)

@@ -4,7 +4,7 @@
 //! hold that, or hold the lock of `malloc`, which the mutex's holder needs. Later versions only try the mutex.
 //!
 //! So once the profiler starts, its signal is dropped while any thread is inside the last mutex that it took, and no thread
-//! takes one while the handler runs. That is enough, because no other mutex is taken inside the one at issue.
+//! takes one while the handler runs. That is enough, because no other mutex is taken inside those of the lookup.
 
 use core::ffi::{CStr, c_int, c_void};
 use core::num::NonZeroU32;
@@ -80,17 +80,19 @@ fn hook_mutexes(v8: Library<'_>) -> Option<()> {
 }
 
 unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // V8 too drops a signal while another thread is handling one.
-    if note() != OUTSIDE || HANDLING.compare_exchange(0, sys::pid(), SeqCst, Relaxed).is_err() {
+    if note() != OUTSIDE {
         return;
     }
-    if let Some(handler) = V8S_HANDLER.get().filter(|_| THREADS_INSIDE.load(SeqCst) == 0) {
-        set_note(IN_HANDLER);
-        // SAFETY: the kernel's arguments are passed on.
-        unsafe { handler(signal, info, context) };
-        set_note(OUTSIDE);
+    set_note(IN_HANDLER);
+    // V8 too drops a signal while another thread is handling one.
+    if HANDLING.compare_exchange(0, sys::pid(), SeqCst, Relaxed).is_ok() {
+        if let Some(handler) = V8S_HANDLER.get().filter(|_| THREADS_INSIDE.load(SeqCst) == 0) {
+            // SAFETY: the kernel's arguments are passed on.
+            unsafe { handler(signal, info, context) };
+        }
+        HANDLING.store(0, SeqCst);
     }
-    HANDLING.store(0, SeqCst);
+    set_note(OUTSIDE);
 }
 
 fn note_of(mutex: usize) -> u32 {
@@ -116,8 +118,7 @@ fn enter(mutex: usize) {
         THREADS_INSIDE.fetch_add(1, SeqCst);
         // A handler that began before the count went up waits for nobody, and so ends soon.
         while NonZeroU32::new(HANDLING.load(SeqCst)).is_some_and(|pid| pid.get() == sys::pid()) {
-            // SAFETY: it takes no pointer.
-            sys::keeping_errno(|| unsafe { libc::usleep(1) });
+            sys::nap();
         }
     }
 }

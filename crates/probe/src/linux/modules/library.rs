@@ -3,6 +3,7 @@
 //! A `dlsym` that fails allocates, frees, and leaves an error for the program to find. So names are looked for here first.
 
 use core::ffi::{CStr, c_char, c_void};
+use core::ops::Range;
 
 use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_LOAD};
 
@@ -13,6 +14,10 @@ const HASH: usize = 4;
 const STRINGS: usize = 5;
 const SYMBOLS: usize = 6;
 const GNU_HASH: usize = 0x6fff_fef5;
+const VERSIONS: usize = 0x6fff_fff0;
+
+const NOT_DEFAULT_VERSION: u16 = 0x8000;
+const INDIRECT_FUNCTION: u8 = 10;
 
 /// The loader has checked its tables.
 #[derive(Clone, Copy)]
@@ -101,17 +106,29 @@ impl Library<'_> {
         }
     }
 
-    /// Its symbol of that name, of whatever version, if it defines one.
+    /// Where its function of that name is, unless the loader has to choose among several for this processor.
+    pub fn plain_function(&self, name: &CStr) -> Option<usize> {
+        // SAFETY: it is a symbol of this library.
+        let symbol = unsafe { self.definition(name)?.read() };
+        (symbol.st_info & 0xf != INDIRECT_FUNCTION).then(|| self.bias.wrapping_add(symbol.st_value as usize))
+    }
+
+    /// Its symbol of that name, if it defines one: the default version, or failing that any.
     pub fn definition(&self, name: &CStr) -> Option<*mut Elf64_Sym> {
-        // SAFETY: these are the layouts of the two kinds of hash table. Each chain of GNU's ends with an odd word.
+        // SAFETY: these are the layouts of the two kinds of hash table. Each chain of GNU's ends with an odd word. There is a
+        // version for each symbol.
         unsafe {
             let matching = |number: usize| {
-                self.symbol(number)
-                    .filter(|&(symbol, own)| own == name && (*symbol).st_shndx != 0)
-                    .map(|(symbol, _)| symbol)
+                let (symbol, _) =
+                    self.symbol(number).filter(|&(symbol, own)| own == name && (*symbol).st_shndx != 0)?;
+                let version = self.table::<u16>(VERSIONS).map_or(0, |versions| versions.add(number).read());
+                Some((symbol, version & NOT_DEFAULT_VERSION))
+            };
+            let best_of = |numbers: Range<usize>| {
+                numbers.filter_map(matching).min_by_key(|&(_, rank)| rank).map(|(symbol, _)| symbol)
             };
             let Some(table) = self.table::<u32>(GNU_HASH) else {
-                return (0..self.table::<u32>(HASH)?.add(1).read() as usize).find_map(matching);
+                return best_of(0..self.table::<u32>(HASH)?.add(1).read() as usize);
             };
             let [buckets, first, filter_words] = [0, 1, 2].map(|index| table.add(index).read() as usize);
             let starts = table.add(4).cast::<u64>().add(filter_words).cast::<u32>();
@@ -124,7 +141,29 @@ impl Library<'_> {
             let chain = starts.add(buckets);
             let last =
                 (start.checked_sub(first)?..usize::MAX).find(|&index| chain.add(index).read() & 1 == 1)?;
-            (start..=last.checked_add(first)?).find_map(matching)
+            best_of(start..last.checked_add(first)?.checked_add(1)?)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_with_several_versions_is_found_in_its_default_one() {
+        for name in [
+            c"pthread_cond_wait",
+            c"pthread_cond_timedwait",
+            c"pthread_cond_signal",
+            c"posix_spawn",
+            c"posix_spawnp",
+            c"realpath",
+            c"glob",
+            c"nftw",
+        ] {
+            let found = Library::find(|library| library.plain_function(name));
+            assert_eq!(found, Some(exported(name).unwrap() as usize), "{name:?}");
         }
     }
 }
