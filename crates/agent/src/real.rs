@@ -25,10 +25,13 @@ pub fn next_definition(name: &CStr) -> Option<Option<usize>> {
 
 /// The default version of the function of that name in the libraries after ours.
 pub fn look_up(name: &CStr) -> Option<usize> {
-    next_definition(name)?;
+    let plain = next_definition(name)?;
     // SAFETY: `name` is a C string.
     let found =
         Some(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as usize).filter(|&found| found != 0)?;
+    if plain == Some(found) {
+        return plain;
+    }
     // Before glibc 2.36 that is the oldest version, which behaves differently.
     Library::find(|library| library.holds(found).then(|| library.plain_function(name).unwrap_or(found)))
         .or(Some(found))
@@ -92,6 +95,10 @@ macro_rules! real_functions {
 real_functions! {
     pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, routine: usize, argument: *mut c_void) -> c_int;
     thrd_create(thread: *mut pthread_t, routine: usize, argument: *mut c_void) -> c_int;
+    pthread_mutex_lock(mutex: usize) -> c_int;
+    pthread_mutex_unlock(mutex: usize) -> c_int;
+    pthread_cond_wait(condition: usize, mutex: usize) -> c_int;
+    pthread_cond_timedwait(condition: usize, mutex: usize, deadline: usize) -> c_int;
     fopen64(path: *const c_char, mode: *const c_char) -> *mut libc::FILE;
     open64(path: *const c_char, flags: c_int, mode: libc::c_uint) -> c_int;
     dlclose(handle: *mut c_void) -> c_int;

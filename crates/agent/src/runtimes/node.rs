@@ -77,7 +77,7 @@ pub(super) unsafe fn switch_on<'a>(arguments: impl Iterator<Item = &'a [u8]> + C
         .any(|word| [&b"--prof"[..], b"--log", b"--ll"].iter().any(|start| starts_like(word, start)));
     let set_flags = exported(SET_FLAGS)?;
     Library::find(|library| library.holds(set_flags as usize).then(|| hook_opens(library)))??;
-    v8_profiler::expect(set_flags as usize)?;
+    v8_profiler::expect(set_flags as usize);
     let caused_perf_map = !own_map && claim(b"/tmp/perf-", b".map");
     let caused_jitdump = !own_dump && claim(b"/tmp/jit-", b".dump");
     MOVES_JITDUMP.store(caused_jitdump, Relaxed);

@@ -21,19 +21,9 @@ use crate::{real, rebind};
 const OWN_CHECK: &CStr = c"_ZN2v88internal15ThreadIsolation31CanLookupStartOfJitAllocationAtEm";
 
 type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
-/// Each of the functions takes at most three pointers, and ignores any more.
-type Call = unsafe extern "C" fn(usize, usize, usize) -> c_int;
 
-/// Locking is last, so that no note is made that would not be cleared.
-const HOOKS: [(&CStr, Call); 4] = [
-    (c"pthread_mutex_unlock", unlock),
-    (c"pthread_cond_wait", wait::<1>),
-    (c"pthread_cond_timedwait", wait::<2>),
-    (c"pthread_mutex_lock", lock),
-];
-
-/// An address in V8, and libc's functions in the order of the hooks.
-static NEEDED: Once<(usize, [Call; HOOKS.len()])> = Once::new();
+/// An address in V8, if it needs the guard.
+static IN_V8: Once<usize> = Once::new();
 static V8S_HANDLER: Once<Handler> = Once::new();
 
 // A thread's note is one of these, or an odd number for the mutex that it is inside.
@@ -44,22 +34,16 @@ static THREADS_INSIDE: AtomicU32 = AtomicU32::new(0);
 /// The process's id while a handler runs, so that a forked child does not wait for its parent's.
 static HANDLING: AtomicU32 = AtomicU32::new(0);
 
-pub(super) fn expect(in_v8: usize) -> Option<()> {
+pub(super) fn expect(in_v8: usize) {
     if exported(OWN_CHECK).is_none() {
-        let mut functions = HOOKS.map(|(_, hook)| hook);
-        for (function, (name, _)) in functions.iter_mut().zip(HOOKS) {
-            // SAFETY: it is libc's function of that name.
-            *function = unsafe { core::mem::transmute::<usize, Call>(real::look_up(name)?) };
-        }
-        NEEDED.set((in_v8, functions));
+        IN_V8.set(in_v8);
     }
-    Some(())
 }
 
 /// What to install instead, if this is V8's action and it needs a guard.
 pub fn guarded(signal: c_int, action: &libc::sigaction) -> Option<libc::sigaction> {
-    let &(in_v8, _) =
-        NEEDED.get().filter(|_| signal == libc::SIGPROF && action.sa_flags & libc::SA_SIGINFO != 0)?;
+    let &in_v8 =
+        IN_V8.get().filter(|_| signal == libc::SIGPROF && action.sa_flags & libc::SA_SIGINFO != 0)?;
     let handler = action.sa_sigaction;
     if V8S_HANDLER.get().is_none() {
         let hook_if_v8s = |v8: Library<'_>| (v8.holds(in_v8) && v8.holds(handler)).then(|| hook_mutexes(v8));
@@ -72,7 +56,14 @@ pub fn guarded(signal: c_int, action: &libc::sigaction) -> Option<libc::sigactio
 }
 
 fn hook_mutexes(v8: Library<'_>) -> Option<()> {
-    HOOKS.into_iter().try_for_each(|(hooked, hook)| {
+    // Locking is last, so that no note is made that would not be cleared.
+    let hooks = [
+        (c"pthread_mutex_unlock", unlock as *const ()),
+        (c"pthread_cond_wait", wait as *const ()),
+        (c"pthread_cond_timedwait", wait_until as *const ()),
+        (c"pthread_mutex_lock", lock as *const ()),
+    ];
+    hooks.into_iter().try_for_each(|(hooked, hook)| {
         let mut places = rebind::references(&v8).filter(|&(name, _)| name == hooked);
         // SAFETY: the hook does what the function does.
         places.try_for_each(|(_, place)| unsafe { rebind::overwrite(v8, place, hook as usize) })
@@ -130,31 +121,28 @@ fn leave(mutex: usize) {
     }
 }
 
-/// # Safety
-///
-/// The arguments are right for the function of that hook.
-unsafe fn call_real(hook: usize, first: usize, second: usize, third: usize) -> c_int {
-    let function = NEEDED.get().and_then(|(_, functions)| functions.get(hook));
-    // SAFETY: passed on to the caller.
-    function.map_or(libc::EINVAL, |function| unsafe { function(first, second, third) })
-}
-
-unsafe extern "C" fn unlock(mutex: usize, _: usize, _: usize) -> c_int {
+unsafe extern "C" fn unlock(mutex: usize) -> c_int {
     // SAFETY: the program's argument is passed on.
-    let status = unsafe { call_real(0, mutex, 0, 0) };
+    let status = unsafe { real::pthread_mutex_unlock(mutex) };
     leave(mutex);
     status
 }
 
 /// Without this, V8 would get no samples while any thread waits.
-unsafe extern "C" fn wait<const HOOK: usize>(condition: usize, mutex: usize, deadline: usize) -> c_int {
+unsafe extern "C" fn wait(condition: usize, mutex: usize) -> c_int {
     leave(mutex);
     // SAFETY: the program's arguments are passed on.
-    unsafe { call_real(HOOK, condition, mutex, deadline) }
+    unsafe { real::pthread_cond_wait(condition, mutex) }
 }
 
-unsafe extern "C" fn lock(mutex: usize, _: usize, _: usize) -> c_int {
+unsafe extern "C" fn wait_until(condition: usize, mutex: usize, deadline: usize) -> c_int {
+    leave(mutex);
+    // SAFETY: the program's arguments are passed on.
+    unsafe { real::pthread_cond_timedwait(condition, mutex, deadline) }
+}
+
+unsafe extern "C" fn lock(mutex: usize) -> c_int {
     enter(mutex);
     // SAFETY: the program's argument is passed on.
-    unsafe { call_real(3, mutex, 0, 0) }
+    unsafe { real::pthread_mutex_lock(mutex) }
 }
