@@ -57,6 +57,8 @@ static CONSTRUCTOR: unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_ch
 
 unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variables: *mut *mut c_char) {
     sys::keeping_errno(|| {
+        // SAFETY: no other thread exists yet. libc's constructor sets it, and comes before any that could call libc.
+        let is_first = unsafe { environment::environ }.is_null();
         // SAFETY: the loader passes the process's environment, and no other thread exists yet.
         let invitation = unsafe { environment::take_invitation(variables) };
         real::resolve_all();
@@ -64,7 +66,7 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variable
         if let Some(invitation) = invitation {
             // Children may reach the collector even if this process cannot.
             INVITATION.set(invitation);
-            start_sampling(&invitation);
+            start_sampling(&invitation, is_first);
         }
         #[cfg(feature = "heap")]
         heap::note_started();
@@ -75,14 +77,13 @@ fn uses_interrupter() -> bool {
     INVITATION.get().is_some_and(|invitation| invitation.settings.interrupter)
 }
 
-fn start_sampling(invitation: &Invitation) -> Option<()> {
+fn start_sampling(invitation: &Invitation, is_first: bool) -> Option<()> {
     let sink = probe::connect(invitation, 0).ok()?;
     probe::link::choose(&probe::link::OWN);
-    probe::prepare();
+    probe::prepare(is_first);
     if invitation.settings.samples_time {
         probe::install(invitation.settings.signal).ok()?;
     }
-    probe::modules::hook_unloads();
     probe::hints::want();
     #[cfg(feature = "heap")]
     heap::prepare();

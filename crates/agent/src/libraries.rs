@@ -9,8 +9,11 @@ use crate::real;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the program's argument is passed on.
-    let close = || unsafe { real::dlclose(handle) };
-    if probe::is_sampling() && probe::is_home() { modules::while_unloading(close) } else { close() }
+    let status = unsafe { real::dlclose(handle) };
+    if probe::is_sampling() && probe::is_home() {
+        sys::keeping_errno(modules::report_unloaded);
+    }
+    status
 }
 
 /// Every library's `_init` calls this if it is defined. That is how an older glibc's list of modules stays current.

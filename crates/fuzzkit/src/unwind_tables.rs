@@ -5,8 +5,8 @@
 
 use tickscope_unwind::arch::{FP, PC, REGISTER_COUNT, SP};
 use tickscope_unwind::{
-    EhTables, Guest, Hint, Memory, Module, Modules, Registers, RuleCache, Segment, Tables, Trail, Trust,
-    Unwinder,
+    EhTables, Guest, Hint, Memory, Module, Modules, Registers, RuleCache, TableSource, Tables, Trail, Trust,
+    Unwinder, eh_frame_address,
 };
 use tickscope_wire::event::{Frame, WalkEnd};
 
@@ -44,6 +44,29 @@ impl Memory for Stack<'_> {
 
     fn is_stack_top(&self, sp: u64) -> bool {
         sp == STACK + self.0.len() as u64
+    }
+}
+
+/// An `.eh_frame_hdr` and an `.eh_frame`, each with its address.
+#[derive(Clone, Copy)]
+pub struct Sections<'a>(pub [(u64, &'a [u8]); 2]);
+
+impl Sections<'_> {
+    pub fn tables(self) -> EhTables<Self> {
+        let [index, frames] = self.0.map(|(start, bytes)| start..start + bytes.len() as u64);
+        EhTables { source: self, index, frames }
+    }
+}
+
+impl TableSource for Sections<'_> {
+    fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let within = |&(start, bytes): &(u64, &'_ [u8])| {
+            buffer.copy_from_slice(bytes.get(address.checked_sub(start)? as usize..)?.get(..buffer.len())?);
+            Some(())
+        };
+        let copied = self.0.iter().find_map(within);
+        assert!(copied.is_some(), "{address:#x} is outside the tables");
+        copied
     }
 }
 
@@ -94,9 +117,8 @@ impl Guest for NoRuntime {
 /// Returns the walk's depth and its end, unless the input is too short.
 pub fn check(mut input: &[u8]) -> Option<(usize, WalkEnd)> {
     let values: [u64; REGISTER_COUNT] = to_words(input.split_off(..8 * REGISTER_COUNT)?).try_into().unwrap();
-    let index = Segment { address: INDEX, bytes: input.split_off(..INDEX_BYTES)? };
-    let frames = Segment { address: FRAMES, bytes: input.split_off(..FRAMES_BYTES)? };
-    EhTables::frames_address(INDEX, *index.bytes.first_chunk()?);
+    let (index, frames) = (input.split_off(..INDEX_BYTES)?, input.split_off(..FRAMES_BYTES)?);
+    eh_frame_address(INDEX, *index.first_chunk()?);
     // The same stack serves as a Windows module: its first 48 bytes list the functions.
     #[cfg(target_arch = "x86_64")]
     walk(
@@ -105,7 +127,7 @@ pub fn check(mut input: &[u8]) -> Option<(usize, WalkEnd)> {
         STACK,
         tickscope_unwind::arch::PeTables { base: STACK, functions: STACK..STACK + 48, root: 0 },
     );
-    Some(walk(values, input, CODE, EhTables { index, frames }))
+    Some(walk(values, input, CODE, Sections([(INDEX, index), (FRAMES, frames)]).tables()))
 }
 
 fn walk(

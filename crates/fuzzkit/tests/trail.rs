@@ -1,10 +1,8 @@
 //! A walk that follows a trail gives the stack that one without would.
 
 use proptest::prelude::*;
-use tickscope_fuzzkit::unwind_tables::NoRuntime;
-use tickscope_unwind::{
-    EhTables, Memory, Module, Modules, Registers, RuleCache, Segment, Trail, Trust, Unwinder,
-};
+use tickscope_fuzzkit::unwind_tables::{NoRuntime, Sections};
+use tickscope_unwind::{EhTables, Memory, Module, Modules, Registers, RuleCache, Trail, Trust, Unwinder};
 
 const CODE: u64 = 0x1_0000;
 const INDEX: u32 = 0x2_0000;
@@ -44,18 +42,15 @@ impl Library {
 }
 
 impl<'a> Modules for &'a Library {
-    type Tables = EhTables<'a>;
+    type Tables = EhTables<Sections<'a>>;
 
     fn find(&mut self, address: u64, _: Trust) -> Option<Module> {
         Some(Module { start: CODE, end: CODE + 256 * u64::from(FUNCTIONS), cache_id: self.cache_id })
             .filter(|module| module.contains(address))
     }
 
-    fn tables(&self, _: &Module) -> Option<EhTables<'a>> {
-        Some(EhTables {
-            index: Segment { address: INDEX.into(), bytes: &self.index },
-            frames: Segment { address: FRAMES.into(), bytes: &self.frames },
-        })
+    fn tables(&self, _: &Module) -> Option<EhTables<Sections<'a>>> {
+        Some(Sections([(INDEX.into(), &self.index), (FRAMES.into(), &self.frames)]).tables())
     }
 }
 

@@ -6,7 +6,7 @@ use tickscope_unwind::{Registers, Trail, Unwinder, Walk, walk_simulated};
 use tickscope_wire::event::{Tags, WalkEnd};
 
 use crate::guest::Interpreter;
-use crate::memory::{PageBuffer, StackMemory};
+use crate::memory::{PAGE, StackMemory};
 use crate::os::modules::{Finder, RULES};
 use crate::os::{Walked, sys};
 use crate::{Errno, arch};
@@ -47,12 +47,12 @@ pub struct Captured {
 pub(crate) unsafe fn walk(
     &Origin { thread, registers, skip }: &Origin<'_>,
     modules: &mut Finder<'_>,
-    page: &mut MaybeUninit<PageBuffer>,
+    copy_buffer: &mut [MaybeUninit<u8>],
     trail: Option<&mut Trail>,
     frames: &mut [u64],
 ) -> Walk {
     let sp = registers.get(tickscope_unwind::arch::SP).unwrap_or(0);
-    let memory = &mut StackMemory::new(thread, sp, page);
+    let memory = &mut StackMemory::new(thread, sp, copy_buffer);
     // SAFETY: nothing else runs on the thread until the walk is over.
     let guest = &mut unsafe { Interpreter::new(thread.context()) };
     match guest.simulated_cpu() {
@@ -68,8 +68,9 @@ pub(crate) unsafe fn walk(
 pub(crate) unsafe fn on_demand(origin: &Origin<'_>, frames: &mut [u64]) -> Captured {
     let (time_ns, tags) = (sys::now_ns(), origin.thread.context().tags());
     let mut modules = Finder::silent();
+    let mut copy_buffer = [MaybeUninit::uninit(); PAGE as usize];
     // SAFETY: passed on to the caller.
-    let walked = unsafe { walk(origin, &mut modules, &mut MaybeUninit::uninit(), None, frames) };
+    let walked = unsafe { walk(origin, &mut modules, &mut copy_buffer, None, frames) };
     modules.finish();
     Captured { depth: walked.depth, end: walked.end, tags, time_ns }
 }

@@ -77,6 +77,7 @@ mod notices;
 mod patience;
 mod sink;
 mod stacks;
+mod window;
 
 pub use arch::stack_position;
 pub use capture::{Captured, RequestError, sample_here};

@@ -1,15 +1,21 @@
 //! Reading a stack without ever faulting.
 //!
-//! The live part of a thread's own stack is read directly. Everything else, such as a fiber's stack
-//! or an address from a garbage register, is copied by the kernel.
+//! A word is loaded in place only if unwind tables alone led to it, it lies in the live part of the thread's stack, and its
+//! page has been found readable in this very walk. The kernel copies all else: another stack, code, and whatever follows
+//! from a guess.
+//!
+//! Where a sandbox refuses that copy, a page that is found readable is read in place if no other thread can unmap it: one
+//! of the thread's stack, or one that no guess led to. Anything else counts as unreadable.
 
 use core::mem::MaybeUninit;
+use core::ops::Range;
 
-use tickscope_unwind::Memory;
 use tickscope_unwind::arch::RED_ZONE;
+use tickscope_unwind::{Memory, Trust};
 
 use crate::arch;
-use crate::os::{self, Walked, checked_copy};
+use crate::os::{self, Walked};
+use crate::window::Window;
 
 /// The smallest page: a part of memory that is all readable or not at all.
 pub(crate) const PAGE: u64 = 4096;
@@ -25,107 +31,157 @@ const FIBER_TOP_SLACK: u64 = 64;
 
 /// The stack that the operating system gave a thread.
 pub(crate) struct OwnStack {
-    /// Words that start from the stack pointer up to here are readable. Zero if the thread is on another stack.
+    /// Words that start from the stack pointer up to here are on it. Zero if the thread is on another stack.
     pub words_end: u64,
     pub top: u64,
 }
 
-/// The eight bytes at `pc`, or as many as lie in its page: a short instruction is to be recognised whatever lies in the next.
-pub(crate) fn read_at_edge(pc: u64) -> Option<u64> {
-    let (mut bytes, in_this_page) = ([0; 8], PAGE.wrapping_sub(pc % PAGE) as usize);
-    checked_copy(pc, &mut bytes).or_else(|| checked_copy(pc, bytes.get_mut(..in_this_page)?))?;
-    Some(u64::from_le_bytes(bytes))
+/// The kernel will not copy this process's memory for it.
+pub(crate) struct CopyRefused;
+
+/// Has the kernel fill the start of a buffer from an address, and returns how many bytes could be read.
+type Copier = fn(u64, &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused>;
+
+#[inline]
+pub(crate) fn page_of(address: u64) -> u64 {
+    address & !(PAGE - 1)
 }
 
-pub(crate) type PageBuffer = [u8; PAGE as usize];
-
 pub(crate) struct StackMemory<'a> {
-    /// Words that start in `direct_low..direct_low + direct_span` are read directly.
-    direct_low: u64,
-    direct_span: u64,
+    /// Where words of the live stack start.
+    live: Range<u64>,
     top: u64,
     top_slack: u64,
     /// Of the thread's own stack, also while it is on another.
     thread_top: u64,
-    /// It holds an instruction that the thread was about to run, and is readable.
-    running_page: Option<u64>,
-    copied_page: Option<u64>,
-    page: &'a mut MaybeUninit<PageBuffer>,
+    trust: Trust,
+    /// What was read last, and so is tried first, and what was read before that.
+    windows: [Window; 2],
+    /// At least a page.
+    buffer: &'a mut [MaybeUninit<u8>],
 }
 
 impl<'a> StackMemory<'a> {
     /// `sp` is where the thread was interrupted. It has to stay there for as long as this is used.
     #[inline]
-    pub fn new(thread: &Walked, sp: u64, page: &'a mut MaybeUninit<PageBuffer>) -> Self {
+    pub fn new(thread: &Walked, sp: u64, buffer: &'a mut [MaybeUninit<u8>]) -> Self {
         let declared = thread.context().stack();
         let own = thread.stack(Some(sp).filter(|sp| !declared.contains(sp)));
-        // The page below the stack pointer's may be a guard.
-        let direct_low = sp.saturating_sub(RED_ZONE).max(sp & !(PAGE - 1));
-        let (direct_end, top, top_slack) = match declared.contains(&sp) {
+        let (words_end, top, top_slack) = match declared.contains(&sp) {
             true => (declared.end.saturating_sub(7), declared.end, FIBER_TOP_SLACK),
             false => (own.words_end, own.top, THREAD_TOP_SLACK),
         };
-        let direct_span = direct_end.saturating_sub(direct_low);
         Self {
-            direct_low,
-            direct_span,
+            live: sp.saturating_sub(RED_ZONE).max(page_of(sp))..words_end,
             top,
             top_slack,
             thread_top: own.top,
-            running_page: None,
-            copied_page: None,
-            page,
+            trust: Trust::Certain,
+            windows: [Window::EMPTY; 2],
+            buffer,
         }
     }
 
-    #[inline]
-    fn is_direct(&self, address: u64) -> bool {
-        address.wrapping_sub(self.direct_low) < self.direct_span
+    #[inline(never)]
+    fn read_elsewhere(&mut self, address: u64) -> Option<u64> {
+        if self.trust == Trust::Certain && self.live.contains(&address) {
+            self.open_stack_in_place(address)?;
+        } else {
+            self.open_copy(address, os::copy_data)?;
+        }
+        self.read_directly(address)
+    }
+
+    /// One check serves two pages, because it can straddle them.
+    fn open_stack_in_place(&mut self, address: u64) -> Option<()> {
+        let next_page = page_of(address).checked_add(PAGE)?;
+        let stack_end = self.live.end.saturating_add(7);
+        let end = if next_page < stack_end && Walked::is_readable(next_page.wrapping_sub(4)) {
+            next_page.saturating_add(PAGE)
+        } else if Walked::is_readable(address) {
+            next_page
+        } else {
+            return None;
+        };
+        let addresses = page_of(address).max(self.live.start)..end.min(stack_end);
+        // SAFETY: the pages were readable just now. They are of this thread's live stack, which no other can unmap, and
+        // unwind tables put a frame's saved words there.
+        self.windows = [unsafe { Window::in_place(addresses) }, self.windows[0]];
+        Some(())
     }
 
     #[cold]
-    fn read_checked(&mut self, address: u64) -> Option<u64> {
-        let (page, offset) = (address & !(PAGE - 1), (address & (PAGE - 1)) as usize);
-        if self.running_page == Some(page) && offset <= const { PAGE as usize - 8 } {
-            // SAFETY: the word is in that page, which stays mapped because the thread is running it.
-            return Some(unsafe { (address as *const u64).read_unaligned() });
-        }
-        if self.copied_page != Some(page) {
-            self.copied_page = checked_copy(page, self.page.write([0; PAGE as usize])).map(|()| page);
-        }
-        self.copied_page?;
-        // SAFETY: a page has been copied into it.
-        if let Some(word) = unsafe { self.page.assume_init_ref() }.get(offset..)?.first_chunk() {
-            return Some(u64::from_le_bytes(*word));
-        }
-        let mut straddling = [0; 8];
-        checked_copy(address, &mut straddling).map(|()| u64::from_le_bytes(straddling))
+    fn open_copy(&mut self, address: u64, copy: Copier) -> Option<()> {
+        let (word_end, room) = (address.checked_add(8)?, self.buffer.len() as u64);
+        let start = page_of(address).max(word_end.saturating_sub(room));
+        let pages_end = word_end.checked_next_multiple_of(PAGE)?;
+        // The frames to come lie above, and more pages cost little beside the call.
+        let is_on_stack = self.live.contains(&address);
+        let end = if is_on_stack { self.live.end.saturating_add(7) } else { pages_end };
+        let buffer = self.buffer.get_mut(..end.wrapping_sub(start).min(room) as usize)?;
+        self.windows = [Window::EMPTY; 2];
+        self.windows[0] = match copy(start, buffer) {
+            // SAFETY: that much has been written, and both windows are emptied before the buffer is written again.
+            Ok(length) => unsafe { Window::over_copy(start, buffer.get(..length)?) },
+            Err(CopyRefused)
+                if (is_on_stack || self.trust == Trust::Certain) && Walked::is_readable(address) =>
+            {
+                // SAFETY: the word's pages were readable just now, and the thread is using them.
+                unsafe { Window::in_place(page_of(address)..pages_end) }
+            }
+            Err(CopyRefused) => return None,
+        };
+        Some(())
+    }
+
+    fn read_code_word(&mut self, address: u64) -> Option<u64> {
+        self.open_copy(address, os::copy_code)?;
+        self.read_directly(address)
     }
 }
 
 impl Memory for StackMemory<'_> {
     #[inline]
     fn read(&mut self, address: u64) -> Option<u64> {
-        self.read_directly(address).or_else(|| self.read_checked(address))
+        self.read_directly(address).or_else(|| self.read_elsewhere(address))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_directly(&self, address: u64) -> Option<u64> {
-        // SAFETY: the address is in the live part of the thread's stack.
-        self.is_direct(address).then(|| unsafe { (address as *const u64).read_unaligned() })
+        let [last, earlier] = &self.windows;
+        last.word(address).or_else(|| earlier.word(address))
     }
 
     fn read_code(&mut self, pc: u64) -> Option<u64> {
-        os::read_code(pc).inspect(|_| self.running_page = Some(pc & !(PAGE - 1)))
+        if let Some(word) = self.read_directly(pc).or_else(|| self.read_code_word(pc)) {
+            return Some(word);
+        }
+        // A short instruction at the end of a page is to be recognised, whatever lies in the next.
+        let last_word = page_of(pc) | (PAGE - 8);
+        let bytes_before = pc.checked_sub(last_word)?;
+        Some(self.read_code_word(last_word)?.wrapping_shr((bytes_before as u32) << 3))
+    }
+
+    #[inline]
+    fn distrust(&mut self) {
+        if core::mem::replace(&mut self.trust, Trust::Guessed) == Trust::Certain {
+            self.windows = [Window::EMPTY; 2];
+        }
+    }
+
+    #[inline]
+    fn trust(&self) -> Trust {
+        self.trust
     }
 
     #[inline]
     fn could_be_frame(&self, sp: u64, address: u64) -> bool {
-        if self.is_direct(sp) && (self.is_direct(address) || self.top == self.thread_top) {
-            return self.is_direct(address);
+        let (sp_is_live, is_live) = (self.live.contains(&sp), self.live.contains(&address));
+        if sp_is_live && (is_live || self.top == self.thread_top) {
+            return is_live;
         }
         // Or the thread's own stack, which a chain that began on a fiber or a signal stack leads back to.
-        let is_close_above = !self.is_direct(sp) && address.wrapping_sub(sp) < MAX_FOREIGN_FRAME;
+        let is_close_above = !sp_is_live && address.wrapping_sub(sp) < MAX_FOREIGN_FRAME;
         is_close_above || self.thread_top.wrapping_sub(address) < MAX_FOREIGN_FRAME
     }
 

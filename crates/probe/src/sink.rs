@@ -22,13 +22,14 @@ use tickscope_wire::{Arena, Counter, Geometry, Settings};
 
 use crate::Errno;
 use crate::mapping::Mapping;
-use crate::memory::{PAGE, PageBuffer};
 use crate::os::{self, GUARD_BYTES, STACK_BYTES, sys};
 
 /// A lane's state shares a page with the top of its stack.
 const STATE_AT: usize = GUARD_BYTES + STACK_BYTES;
-const PAGE_BUFFER_AT: usize = STATE_AT + 1024;
-const TRAIL_AT: usize = PAGE_BUFFER_AT + PAGE as usize;
+const COPY_BUFFER_AT: usize = STATE_AT + 1024;
+/// Most stacks fit in one copy of this size.
+const COPY_BUFFER_BYTES: usize = 16 << 10;
+const TRAIL_AT: usize = COPY_BUFFER_AT + COPY_BUFFER_BYTES;
 const FRAMES_AT: usize = TRAIL_AT + size_of::<Trail>();
 
 /// Samples take at most one part in this many of a thread's time.
@@ -73,7 +74,7 @@ pub(crate) struct LaneState {
     pub samples: u32,
 }
 
-const _: () = assert!(size_of::<LaneState>() <= PAGE_BUFFER_AT - STATE_AT);
+const _: () = assert!(size_of::<LaneState>() <= COPY_BUFFER_AT - STATE_AT);
 
 /// Sole use of one lane.
 pub(crate) struct Lane<'a> {
@@ -81,8 +82,7 @@ pub(crate) struct Lane<'a> {
     pub ring: Ring<'a>,
     pub sink_serial: u32,
     pub state: &'a mut LaneState,
-
-    pub page: &'a mut MaybeUninit<PageBuffer>,
+    pub copy_buffer: &'a mut [MaybeUninit<u8>; COPY_BUFFER_BYTES],
     pub trail: &'a mut Trail,
     pub frames: [&'a mut [u64]; 2],
 }
@@ -216,11 +216,11 @@ impl Shared {
         let offset = index.wrapping_mul(self.lane_bytes).wrapping_add(GUARD_BYTES);
         let (base, depth) = (self.work.at(offset), self.settings.depth as usize);
         // SAFETY: these are separate, aligned parts of the lane's memory, valid as zeros, and ours by the lock.
-        let (state, page, trail, frames) = unsafe {
+        let (state, copy_buffer, trail, frames) = unsafe {
             let frames = base.add(FRAMES_AT).cast::<u64>();
             (
                 &mut *base.add(STATE_AT).cast::<LaneState>(),
-                &mut *base.add(PAGE_BUFFER_AT).cast(),
+                &mut *base.add(COPY_BUFFER_AT).cast(),
                 &mut *base.add(TRAIL_AT).cast(),
                 [frames, frames.add(depth)].map(|start| core::slice::from_raw_parts_mut(start, depth)),
             )
@@ -235,7 +235,7 @@ impl Shared {
             return Err(NoLane::Full);
         }
         Ok((
-            Lane { arena, ring, sink_serial: self.serial, state, page, trail, frames },
+            Lane { arena, ring, sink_serial: self.serial, state, copy_buffer, trail, frames },
             base.wrapping_add(STATE_AT),
         ))
     }

@@ -56,7 +56,7 @@ pub(crate) unsafe fn write(
     let mut walked = match sink::isolates_only() && sample.tags.isolate == 0 {
         true => Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
         // SAFETY: passed on to the caller.
-        false => unsafe { capture::walk(origin, &mut modules, lane.page, Some(lane.trail), frames) },
+        false => unsafe { capture::walk(origin, &mut modules, lane.copy_buffer, Some(lane.trail), frames) },
     };
     let time_ns = modules.finish()?;
     if !hidden.is_empty() {

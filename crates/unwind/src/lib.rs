@@ -20,6 +20,7 @@
 
 mod cache;
 mod eh_frame;
+mod eh_index;
 mod evaluate;
 mod registers;
 mod rule;
@@ -34,10 +35,10 @@ mod walk;
 pub mod arch;
 
 pub use cache::RuleCache;
-pub use eh_frame::{EhTables, Segment};
+pub use eh_frame::{EhTables, eh_frame_address};
 pub use registers::Registers;
 pub use simulated::{SimulatedCpu, walk_simulated};
-pub use tables::Tables;
+pub use tables::{TableSource, Tables};
 pub use trail::Trail;
 pub use walk::{Unwinder, Walk};
 
@@ -45,11 +46,19 @@ pub use walk::{Unwinder, Walk};
 pub trait Memory {
     fn read(&mut self, address: u64) -> Option<u64>;
 
-    /// The same, where that is a plain load.
+    /// The same, if the word is at hand and needs no system call.
     fn read_directly(&self, address: u64) -> Option<u64>;
 
-    /// The eight bytes at an instruction that the thread was about to run.
+    /// The eight bytes at an instruction, or as many as can be read.
     fn read_code(&mut self, pc: u64) -> Option<u64>;
+
+    /// Says that the addresses to come follow from a guess. That holds for the rest of the walk.
+    fn distrust(&mut self) {}
+
+    /// [`Trust::Guessed`] once [`Self::distrust`] has been called.
+    fn trust(&self) -> Trust {
+        Trust::Guessed
+    }
 
     /// Whether a frame pointer could point here, given that the stack pointer is at `sp`.
     fn could_be_frame(&self, sp: u64, address: u64) -> bool;

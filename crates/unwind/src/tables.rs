@@ -5,8 +5,7 @@ use crate::{Memory, Registers};
 
 /// An address is that of an interrupted instruction, or else a return address less one.
 pub trait Tables {
-    /// `None` if they say nothing of the address.
-    fn rule(&self, address: u64, is_interrupted: bool, memory: &mut impl Memory) -> Option<Rule>;
+    fn rule(&self, address: u64, is_interrupted: bool, memory: &mut impl Memory) -> Result<Rule, Miss>;
 
     /// The slow path, for what a rule cannot say.
     fn evaluate(
@@ -16,6 +15,20 @@ pub trait Tables {
         callee: &Registers,
         memory: &mut impl Memory,
     ) -> Option<Evaluated>;
+}
+
+/// The memory that holds a module's tables. No address may fault, even if the module has just been unloaded.
+pub trait TableSource {
+    fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()>;
+}
+
+/// Why the tables gave no rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    /// They say nothing of the address.
+    NoEntry,
+    /// They could not be read this time.
+    Unreadable,
 }
 
 pub struct Evaluated {

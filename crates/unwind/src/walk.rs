@@ -9,9 +9,9 @@ use tickscope_wire::event::{Frame, WalkEnd};
 use crate::arch::{self, FP, PC, SP};
 use crate::cache::Key;
 use crate::rule::{Kind, Rule};
-use crate::tables::{Evaluated, Failure};
+use crate::tables::{Evaluated, Failure, Miss};
 use crate::trail::{Step, Tracks};
-use crate::{Guest, Hint, Memory, Module, Modules, Registers, RuleCache, Tables, Trail, Trust};
+use crate::{Guest, Hint, Memory, Module, Modules, Registers, RuleCache, Tables, Trail};
 
 /// An interpreter frame that is further than this below a native frame belongs to another stack.
 const MAX_POSITION_LAG: u64 = 64 << 10;
@@ -131,7 +131,8 @@ impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
         tracks: &mut Tracks<'_>,
     ) -> Stop {
         let (mut cursor, mut is_sp_loose) = (self.enter(registers, true), false);
-        let mut trust = Trust::Certain;
+        // Whether a frame pointer or generated code has led here, so that a mark of the root may be none.
+        let mut has_guessed = false;
         let mut module = Module { start: 0, end: 0, cache_id: 0 };
         let capacity = frames.len();
         let mut places = frames.iter_mut();
@@ -140,14 +141,17 @@ impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
         let stop = 'walk: loop {
             let address = cursor.address();
             let mut in_module = module.contains(address);
-            if !in_module && let Some(found) = self.modules.find(address, trust) {
+            if !in_module && let Some(found) = self.modules.find(address, self.memory.trust()) {
                 (module, in_module) = (found, true);
             }
             if !in_module && !self.guest.is_walkable() {
                 break WalkEnd::Withheld.into();
             }
             let mut frame = Frame::new(address, in_module).0;
-            let rule = if in_module { self.rule(&module, cursor) } else { self.generated_rule(cursor) };
+            let mut rule = if in_module { self.rule(&module, cursor) } else { Rule::GUESS };
+            if rule.is(Kind::Guess) {
+                rule = self.rule_without_table(cursor, in_module);
+            }
             if core::mem::replace(&mut is_sp_loose, rule.is_loose()) {
                 cursor.sp = self.anchored_sp(rule, cursor);
             }
@@ -155,7 +159,7 @@ impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
                 self.follow(rule, cursor)
             } else if rule.is(Kind::Root) {
                 Err(WalkEnd::Root.into())
-            } else if rule.is(Kind::Planted) && trust == Trust::Guessed {
+            } else if rule.is(Kind::Planted) && has_guessed {
                 Err(WalkEnd::NoUnwindInfo.into())
             } else if rule.is(Kind::Planted) {
                 frame = Frame::new(cursor.pc, true).0;
@@ -168,7 +172,7 @@ impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
                     (Frame::new(cursor.pc, in_module).0, false, Some((index.wrapping_add(1), registers)));
                 Ok(self.enter(&registers, true))
             } else if rule.is(Kind::Guess) {
-                trust = Trust::Guessed;
+                has_guessed = true;
                 self.guess(cursor)
             } else {
                 if index == 0 {
@@ -176,12 +180,10 @@ impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
                 }
                 self.evaluate(&module, rule, cursor, index, &mut frame)
             };
-            if !in_module {
-                trust = Trust::Guessed;
-            }
+            has_guessed |= !in_module;
             let caller = match caller {
                 Ok(caller) if arch::could_be_code(caller.pc) => Ok(caller),
-                other => Err(self.stop_for(other, cursor, rule, trust)),
+                other => Err(self.stop_for(other, cursor, rule, has_guessed)),
             };
             // An interpreter's frames go on the leaf side of the machine frame that runs them.
             let (low, high) = caller.map_or((0, u64::MAX), |caller| (cursor.sp, caller.sp));
@@ -330,16 +332,28 @@ impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
     }
 
     #[cold]
-    fn stop_for(&self, caller: Result<Cursor, Stop>, cursor: Cursor, rule: Rule, trust: Trust) -> Stop {
+    fn stop_for(&self, caller: Result<Cursor, Stop>, cursor: Cursor, rule: Rule, has_guessed: bool) -> Stop {
         match caller {
             Err(Stop::UnknownRegister) => Stop::UnknownRegister,
             // A null return address is how runtimes mark the first frame of a stack that they made.
-            Ok(Cursor { pc: 0, .. }) if trust == Trust::Certain => WalkEnd::Root.into(),
+            Ok(Cursor { pc: 0, .. }) if !has_guessed => WalkEnd::Root.into(),
             _ if self.memory.is_stack_top(cursor.sp) => WalkEnd::Root.into(),
             Ok(_) if rule.is(Kind::Guess) => WalkEnd::NoUnwindInfo.into(),
             Ok(_) => WalkEnd::BadRule.into(),
             Err(stop) => stop,
         }
+    }
+
+    /// Every rule that no table gave comes from here, so this is where the walk stops trusting its addresses.
+    #[inline]
+    fn rule_without_table(&mut self, cursor: Cursor, in_module: bool) -> Rule {
+        let rule = match (in_module, cursor.is_interrupted()) {
+            (true, true) => arch::leaf_without_table(cursor.pc, self.memory),
+            (true, false) => Rule::GUESS,
+            (false, _) => self.generated_rule(cursor),
+        };
+        self.memory.distrust();
+        rule
     }
 
     #[inline]
@@ -378,14 +392,14 @@ impl<M: Memory, L: Modules, G: Guest> Walker<'_, M, L, G> {
     #[inline(never)]
     fn derive_rule(&mut self, module: &Module, cursor: Cursor, key: Option<Key>) -> Rule {
         self.rule_misses = self.rule_misses.saturating_add(1);
-        let tables = self.modules.tables(module);
+        let tables = self.modules.tables(module).ok_or(Miss::NoEntry);
         // A call is longer than a byte, so an instruction's start never shares a key with a return address.
         let rule = match tables
             .and_then(|tables| tables.rule(cursor.address(), cursor.is_interrupted(), self.memory))
         {
-            Some(rule) => rule,
-            None if cursor.is_interrupted() => arch::leaf_without_table(cursor.pc, self.memory),
-            None => Rule::GUESS,
+            Ok(rule) => rule,
+            Err(Miss::NoEntry) => Rule::GUESS,
+            Err(Miss::Unreadable) => return Rule::GUESS,
         };
         if let Some(key) = key {
             self.cache.insert(key, rule);

@@ -9,12 +9,13 @@ mod handler;
 pub mod held;
 #[cfg(feature = "host")]
 pub mod host;
-mod memory;
 mod meter;
 pub mod modules;
 pub(crate) mod pages;
+mod reader;
 mod request;
 pub mod signal;
+mod stack;
 pub mod sys;
 mod thread;
 mod timer;
@@ -25,9 +26,10 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 pub(crate) use abi::{GUARD_BYTES, thread_block};
 pub use connect::connect;
-pub use memory::checked_copy;
-pub(crate) use memory::{Walked, read_code};
+pub use reader::{checked_copy, forgo_kernel_copies};
+pub(crate) use reader::{copy_code, copy_data};
 pub use request::{sample_context, sample_thread};
+pub(crate) use stack::Walked;
 pub(crate) use thread::OfThread;
 pub use thread::Thread;
 
@@ -58,10 +60,11 @@ static HOME: AtomicU32 = AtomicU32::new(0);
 static TICK_NS: AtomicU64 = AtomicU64::new(0);
 
 /// Learns what a walk needs to know about the process. Call it once, and not from a signal handler.
-pub fn prepare() {
+/// `is_first` says that no other library's constructor has run, so that none has been loaded by `dlopen`.
+pub fn prepare(is_first: bool) {
     TICK_NS.store(sys::kernel_tick_ns(), Relaxed);
-    memory::learn_main_stack();
-    modules::learn();
+    stack::learn_main_stack();
+    modules::learn(is_first);
     link::get();
     HOME.store(sys::pid(), Relaxed);
 }

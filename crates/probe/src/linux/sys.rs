@@ -1,5 +1,6 @@
 //! The system calls that the probe makes. A signal handler may call all of them, and none changes `errno`.
 
+use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU32;
 
 use super::abi;
@@ -192,15 +193,14 @@ pub(crate) fn is_readable(address: u64) -> bool {
             == Err(Errno(libc::EINVAL))
 }
 
-/// Has the kernel copy our own memory, so that a bad address is an error and not a fault.
-pub(crate) fn copy_from(address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
+/// Has the kernel copy our own memory, up to the first page that cannot be read. Returns how many bytes that was.
+pub(crate) fn copy_from(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, Errno> {
     let local = [buffer.as_mut_ptr() as usize, buffer.len()];
     let remote = [address as usize, buffer.len()];
     // The thread's id, because a main thread that has exited has no memory to read.
     let arguments = [tid() as usize, local.as_ptr() as usize, 1, remote.as_ptr() as usize, 1, 0];
     // SAFETY: both arrays are `iovec`s, and only `buffer` is written.
-    let copied = unsafe { call(libc::SYS_process_vm_readv, arguments) }?;
-    if copied == buffer.len() { Ok(()) } else { Err(Errno(libc::EFAULT)) }
+    unsafe { call(libc::SYS_process_vm_readv, arguments) }
 }
 
 pub(crate) const NO_ALTERNATE_STACK: libc::stack_t =

@@ -10,8 +10,8 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsiz
 
 use tickscope_wire::event::ThreadKey;
 
-use super::memory::StackBounds;
 use super::meter::{Clocks, Meter};
+use super::stack::StackBounds;
 use super::sys;
 use super::{GUARD_BYTES, TICK_NS, handler, held, signal, timer};
 use crate::Errno;

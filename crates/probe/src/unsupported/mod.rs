@@ -4,6 +4,7 @@ pub mod host;
 
 use core::cell::UnsafeCell;
 use core::ffi::c_void;
+use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU32;
 
 use tickscope_wire::event::ThreadKey;
@@ -12,7 +13,7 @@ pub use crate::absent::signal;
 pub(crate) use crate::absent::{GUARD_BYTES, STACK_BYTES, agent, run_on_stack, with_signals_blocked};
 use crate::block::BLOCK_BYTES;
 use crate::context::Context;
-use crate::memory::OwnStack;
+use crate::memory::{CopyRefused, OwnStack};
 use crate::{Captured, Errno, RequestError};
 
 pub const IS_SUPPORTED: bool = false;
@@ -29,13 +30,18 @@ pub(crate) fn thread_block() -> *const c_void {
     BLOCK.with(UnsafeCell::get).cast()
 }
 
-pub fn checked_copy(_address: u64, _: &mut [u8]) -> Option<()> {
+/// # Safety
+///
+/// It has no requirements here.
+pub unsafe fn checked_copy(_address: u64, _: &mut [u8]) -> Option<()> {
     None
 }
 
-pub(crate) fn read_code(_pc: u64) -> Option<u64> {
-    None
+pub(crate) fn copy_data(_address: u64, _: &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused> {
+    Err(CopyRefused)
 }
+
+pub(crate) use copy_data as copy_code;
 
 /// # Safety
 ///
@@ -57,6 +63,10 @@ impl Walked {
 
     pub fn context(&self) -> &Context {
         agent::context()
+    }
+
+    pub fn is_readable(_address: u64) -> bool {
+        false
     }
 
     pub fn stack(&self, _sp: Option<u64>) -> OwnStack {
@@ -132,7 +142,7 @@ pub(crate) mod pages {
 pub mod modules {
     use core::marker::PhantomData;
 
-    use tickscope_unwind::{EhTables, Module, Modules, RuleCache, Trust};
+    use tickscope_unwind::{EhTables, Module, Modules, RuleCache, TableSource, Trust};
     use tickscope_wire::event::Load;
     use tickscope_wire::ring::{Ring, Writer};
 
@@ -160,14 +170,22 @@ pub mod modules {
         }
     }
 
-    impl<'a> Modules for Finder<'a> {
-        type Tables = EhTables<'a>;
+    pub(crate) enum NoSource {}
+
+    impl TableSource for NoSource {
+        fn copy(&self, _address: u64, _: &mut [u8]) -> Option<()> {
+            match *self {}
+        }
+    }
+
+    impl Modules for Finder<'_> {
+        type Tables = EhTables<NoSource>;
 
         fn find(&mut self, _address: u64, _: Trust) -> Option<Module> {
             None
         }
 
-        fn tables(&self, _: &Module) -> Option<EhTables<'a>> {
+        fn tables(&self, _: &Module) -> Option<EhTables<NoSource>> {
             None
         }
     }

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use tickscope_wire::{PE_HEADER_BYTES, pe_fingerprint};
 
-use super::checked_copy;
+use super::memory::copy_exactly;
 
 /// From the PE signature.
 const DIRECTORIES_AT: usize = 136;
@@ -22,7 +22,7 @@ pub(super) struct Image {
 
 fn read<const N: usize>(address: u64) -> Option<[u8; N]> {
     let mut bytes = [0; N];
-    checked_copy(address, &mut bytes).map(|()| bytes)
+    copy_exactly(address, &mut bytes).map(|()| bytes)
 }
 
 fn number(bytes: &[u8], at: usize) -> Option<u32> {

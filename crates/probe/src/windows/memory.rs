@@ -1,5 +1,7 @@
 //! Reading memory without ever faulting.
 
+use core::mem::MaybeUninit;
+
 use windows_sys::Win32::Foundation::ERROR_ACCESS_DENIED;
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::Memory::{
@@ -9,7 +11,7 @@ use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
 use super::sys;
 use crate::Errno;
-use crate::memory::{PAGE, read_at_edge};
+use crate::memory::{CopyRefused, PAGE};
 
 /// Where the readable memory that holds `address` ends, or at least a run of it.
 pub(super) fn readable_until(address: u64) -> Option<u64> {
@@ -36,8 +38,17 @@ fn copy_by_kernel(address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
     })
 }
 
+/// [`copy_exactly`], as it is declared on every platform.
+///
+/// # Safety
+///
+/// It has no requirements here.
+pub unsafe fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
+    copy_exactly(address, buffer)
+}
+
 /// Fills `buffer` from `address`, unless that would fault.
-pub fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
+pub(super) fn copy_exactly(address: u64, buffer: &mut [u8]) -> Option<()> {
     // Even the kernel's read would use up the guard page by which a thread's stack grows.
     let (mut checked, end) = (address, address.checked_add(buffer.len() as u64)?);
     while checked < end {
@@ -54,9 +65,28 @@ pub fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
     Some(())
 }
 
-/// The eight bytes at an instruction that a thread was about to run. Asking about a large heap of code is slow.
-pub(crate) fn read_code(pc: u64) -> Option<u64> {
-    let mut bytes = [0; 8];
-    let is_copied = pc % PAGE <= PAGE - 8 && copy_by_kernel(pc, &mut bytes).is_ok();
-    if is_copied { Some(u64::from_le_bytes(bytes)) } else { read_at_edge(pc) }
+fn zeroed(buffer: &mut [MaybeUninit<u8>]) -> &mut [u8] {
+    buffer.fill(MaybeUninit::new(0));
+    // SAFETY: every byte has just been written.
+    unsafe { core::slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), buffer.len()) }
+}
+
+/// Fills the start of `buffer` from `address`, and returns how many bytes could be read.
+pub(crate) fn copy_data(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused> {
+    let bytes = zeroed(buffer);
+    let in_first_page = PAGE.wrapping_sub(address % PAGE) as usize;
+    for length in [bytes.len(), in_first_page] {
+        if bytes.get_mut(..length).and_then(|part| copy_exactly(address, part)).is_some() {
+            return Ok(length);
+        }
+    }
+    Ok(0)
+}
+
+/// The same for code. Asking about a large heap of code is slow, and no stack's guard page lies there.
+pub(crate) fn copy_code(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused> {
+    if buffer.len() as u64 <= PAGE && copy_by_kernel(address, zeroed(buffer)).is_ok() {
+        return Ok(buffer.len());
+    }
+    copy_data(address, buffer)
 }

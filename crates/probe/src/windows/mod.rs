@@ -13,7 +13,7 @@ pub mod sys;
 mod thread;
 
 pub use memory::checked_copy;
-pub(crate) use memory::read_code;
+pub(crate) use memory::{copy_code, copy_data};
 pub use suspend::{sample_context, sample_thread};
 pub(crate) use thread::{OfThread, Thread, Walked, thread_block};
 

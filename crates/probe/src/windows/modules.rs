@@ -15,7 +15,8 @@ use tickscope_wire::ring::{Ring, Writer};
 use windows_sys::Win32::Foundation::UNICODE_STRING;
 
 use super::image::Image;
-use super::{checked_copy, ntdll, sys};
+use super::memory::copy_exactly;
+use super::{ntdll, sys};
 use crate::seq_cell::SeqCell;
 use crate::sink;
 
@@ -75,7 +76,7 @@ impl Listed {
     fn with_load<T>(&self, accept: impl FnOnce(Load<&[u8]>) -> T) -> Option<T> {
         let (image, mut wide, mut path) = (Image::at(self.start)?, [0; MAX_PATH], [0; MAX_PATH]);
         let wide = wide.get_mut(..self.path.1).unwrap_or_default();
-        checked_copy(self.path.0, wide)?;
+        copy_exactly(self.path.0, wide)?;
         Some(accept(Load {
             time_ns: self.loaded_ns,
             start: self.start,

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use tickscope_wire::event::ThreadKey;
 
-use super::memory::{checked_copy, readable_until};
+use super::memory::{copy_exactly, readable_until};
 use super::{births, clocks, sys};
 use crate::block::{BLOCK_BYTES, Block};
 use crate::context::Context;
@@ -91,7 +91,7 @@ pub(crate) fn thread_block() -> *const c_void {
 
 fn checked_word(address: u64) -> Option<u64> {
     let mut bytes = [0; 8];
-    checked_copy(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+    copy_exactly(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
 }
 
 /// The thread whose stack is walked.
@@ -137,6 +137,12 @@ impl Walked {
     pub fn context(&self) -> &Context {
         // SAFETY: it is the caller's own, a static one, or that of a thread that is still suspended.
         unsafe { &*self.context }
+    }
+
+    /// It is asked only of the live stack, all of which [`Self::stack`] has found readable.
+    #[inline]
+    pub fn is_readable(_address: u64) -> bool {
+        true
     }
 
     /// Without `sp`, only the top is wanted. A runtime that switches stacks sets the top when it likes, or not at all.

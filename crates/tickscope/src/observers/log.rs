@@ -140,7 +140,8 @@ pub(super) fn machine_code<'a>(code: CodeEvent<'a>) -> io::Result<Cow<'a, [u8]>>
         return Ok(code.bytes().into());
     }
     let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-    if checked_copy(addresses.start, &mut bytes).is_none() {
+    // SAFETY: a runtime does not unmap code while it is registered.
+    if unsafe { checked_copy(addresses.start, &mut bytes) }.is_none() {
         bytes.fill(0);
     }
     Ok(bytes.into())

@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use super::{FP, PC, SP};
 use crate::rule::{Kind, Rule};
-use crate::tables::{Evaluated, Failure};
+use crate::tables::{Evaluated, Failure, Miss};
 use crate::{Memory, Registers, Tables};
 
 /// DWARF's number for each of the processor's own.
@@ -292,8 +292,9 @@ impl Code {
 }
 
 impl Tables for PeTables {
-    fn rule(&self, address: u64, is_interrupted: bool, memory: &mut impl Memory) -> Option<Rule> {
-        Some(self.recipe(address, is_interrupted, memory)?.map_or(Rule::ROOT, |recipe| recipe.condense()))
+    fn rule(&self, address: u64, is_interrupted: bool, memory: &mut impl Memory) -> Result<Rule, Miss> {
+        let recipe = self.recipe(address, is_interrupted, memory).ok_or(Miss::NoEntry)?;
+        Ok(recipe.map_or(Rule::ROOT, |recipe| recipe.condense()))
     }
 
     fn evaluate(

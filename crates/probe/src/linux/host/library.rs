@@ -13,7 +13,7 @@ pub fn prepare_once() {
     }
     static PREPARED: Once = Once::new();
     PREPARED.call_once(|| {
-        prepare();
+        prepare(false);
         // SAFETY: `in_child` does only what a signal handler may.
         unsafe { in_forked_children(in_child) };
     });

@@ -1,71 +1,16 @@
 //! What a loaded executable or library says about itself in its program headers.
 
-use tickscope_unwind::{EhTables, Segment};
+use tickscope_unwind::{EhTables, eh_frame_address};
 use tickscope_wire::event::MAX_BUILD_ID;
 use tickscope_wire::fingerprint;
 
-use super::super::memory::checked_copy;
+use super::super::reader::Reader;
 use crate::memory::PAGE;
 
 /// Linkers write about a dozen.
 const MAX_HEADERS: usize = 64;
 const HEADER_BYTES: usize = size_of::<libc::Elf64_Phdr>();
 const NT_GNU_BUILD_ID: u32 = 3;
-
-/// How a module's memory is read.
-#[derive(Clone, Copy)]
-pub(super) struct Reader {
-    direct: bool,
-}
-
-impl Reader {
-    pub const CHECKED: Self = Self { direct: false };
-
-    /// # Safety
-    ///
-    /// While the reader is used, the module stays loaded, and it is given only addresses that the
-    /// loader or the module's headers say are readable.
-    pub unsafe fn direct() -> Self {
-        Self { direct: true }
-    }
-
-    #[inline]
-    pub fn copy(self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        if !self.direct {
-            return checked_copy(address, buffer);
-        }
-        // SAFETY: promised by whoever made a direct reader.
-        unsafe { core::ptr::copy_nonoverlapping(address as *const u8, buffer.as_mut_ptr(), buffer.len()) };
-        Some(())
-    }
-
-    #[inline]
-    pub fn array<const N: usize>(self, address: u64) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        self.copy(address, &mut bytes).map(|()| bytes)
-    }
-
-    #[inline]
-    pub fn word(self, address: u64) -> Option<u64> {
-        self.array(address).map(u64::from_le_bytes)
-    }
-
-    /// Reads a C string, never past the page in which it ends.
-    pub fn path(self, address: u64, buffer: &mut [u8]) -> Option<&[u8]> {
-        let (mut length, room) = (0, buffer.len());
-        while length < room {
-            let next = address.wrapping_add(length as u64);
-            let step = if self.direct { 1 } else { PAGE.wrapping_sub(next % PAGE).min(256) as usize };
-            let chunk = buffer.get_mut(length..length.saturating_add(step).min(room))?;
-            self.copy(next, chunk)?;
-            if let Some(end) = chunk.iter().position(|&byte| byte == 0) {
-                return buffer.get(..length.wrapping_add(end));
-            }
-            length = length.saturating_add(step);
-        }
-        None
-    }
-}
 
 /// A start address and a length.
 pub(super) type Span = (u64, u64);
@@ -84,7 +29,7 @@ pub(super) struct Image {
 
 impl Image {
     /// Reads the module whose ELF header is at `base`.
-    pub fn at(base: u64, bias: u64, reader: Reader) -> Option<Self> {
+    pub fn at(base: u64, bias: u64, reader: &Reader) -> Option<Self> {
         let header: [u8; 64] = reader.array(base)?;
         let &[0x7f, b'E', b'L', b'F', 2, .., count_low, count_high, _, _, _, _, _, _] = &header else {
             return None;
@@ -98,11 +43,11 @@ impl Image {
             base.wrapping_add(offset),
             count,
             bias,
-            if in_first_page { reader } else { Reader::CHECKED },
+            if in_first_page { reader } else { &Reader::BY_KERNEL },
         )
     }
 
-    pub fn from_headers(address: u64, count: u16, bias: u64, reader: Reader) -> Option<Self> {
+    pub fn from_headers(address: u64, count: u16, bias: u64, reader: &Reader) -> Option<Self> {
         let mut buffer = [0; MAX_HEADERS * HEADER_BYTES];
         let bytes = buffer.get_mut(..usize::from(count).checked_mul(HEADER_BYTES)?)?;
         reader.copy(address, bytes)?;
@@ -128,7 +73,7 @@ impl Image {
 
         let index = of_type(libc::PT_GNU_EH_FRAME).find_map(readable).unwrap_or_default();
         let frames = (index.1 >= 16).then(|| reader.array::<16>(index.0)).flatten();
-        let frames = frames.and_then(|head| EhTables::frames_address(index.0, head));
+        let frames = frames.and_then(|head| eh_frame_address(index.0, head));
         let mut notes = of_type(libc::PT_NOTE).filter_map(|note| Some((readable(note)?, note.p_align)));
         Some(Self {
             start: loaded_with(libc::PF_X).map(|code| code.start).min()?,
@@ -141,13 +86,13 @@ impl Image {
         })
     }
 
-    pub fn headers_fingerprint(&self, reader: Reader) -> Option<u64> {
+    pub fn headers_fingerprint(&self, reader: &Reader) -> Option<u64> {
         let mut buffer = [0; MAX_HEADERS * HEADER_BYTES];
         let bytes = buffer.get_mut(..self.headers.1 as usize)?;
         reader.copy(self.headers.0, bytes).map(|()| fingerprint(bytes))
     }
 
-    pub fn read_build_id<'a>(&self, reader: Reader, buffer: &'a mut [u8; MAX_BUILD_ID]) -> Option<&'a [u8]> {
+    pub fn read_build_id<'a>(&self, reader: &Reader, buffer: &'a mut [u8; MAX_BUILD_ID]) -> Option<&'a [u8]> {
         let bytes = buffer.get_mut(..self.build_id.1 as usize)?;
         if !bytes.is_empty() {
             reader.copy(self.build_id.0, bytes)?;
@@ -155,22 +100,13 @@ impl Image {
         Some(bytes)
     }
 
-    /// # Safety
-    ///
-    /// The module stays loaded for `'a`.
-    #[inline]
-    pub unsafe fn tables<'a>(&self) -> Option<EhTables<'a>> {
-        let segment = |(address, length): Span| {
-            // SAFETY: the span lies in a readable segment, in which unwind tables are not written after loading.
-            let bytes =
-                (length > 0).then(|| unsafe { core::slice::from_raw_parts(address as _, length as _) });
-            Some(Segment { address, bytes: bytes? })
-        };
-        segment(self.index).zip(segment(self.frames)).map(|(index, frames)| EhTables { index, frames })
+    pub fn tables(&self, source: Reader) -> EhTables<Reader> {
+        let range = |(start, length): Span| start..start.saturating_add(length);
+        EhTables { source, index: range(self.index), frames: range(self.frames) }
     }
 }
 
-fn find_build_id((mut note, length): Span, align: u64, reader: Reader) -> Option<Span> {
+fn find_build_id((mut note, length): Span, align: u64, reader: &Reader) -> Option<Span> {
     let end = note.checked_add(length)?;
     let aligned = |address: u64| address.checked_next_multiple_of(if align == 8 { 8 } else { 4 });
     while note.checked_add(16)? <= end {

@@ -4,9 +4,10 @@
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, AtomicUsize};
 
-use super::image::Reader;
+use super::super::reader::Reader;
+use super::Library;
 use crate::seq_cell::SeqCell;
 
 const MAX_LISTED: usize = 2048;
@@ -17,6 +18,23 @@ static LISTED: AtomicUsize = AtomicUsize::new(0);
 /// The loader's count of loads and unloads when the list was made.
 static LISTED_AT: AtomicU64 = AtomicU64::new(0);
 static LISTING: AtomicBool = AtomicBool::new(false);
+
+static DEBUG_STATE: AtomicPtr<DebugState> = AtomicPtr::new(core::ptr::null_mut());
+
+/// The tag in a program's dynamic section under which the loader puts the address of its [`DebugState`].
+const DT_DEBUG: usize = 21;
+const RT_DELETE: i32 = 2;
+
+/// glibc's `struct r_debug_extended`, through which the loader tells debuggers what it is doing in one namespace.
+#[repr(C)]
+struct DebugState {
+    version: AtomicI32,
+    unused: [usize; 2],
+    state: AtomicI32,
+    loader_base: usize,
+    /// The next namespace's. It is there from version 2.
+    next: AtomicPtr<DebugState>,
+}
 
 /// glibc's `struct dl_find_object`.
 #[repr(C)]
@@ -46,10 +64,35 @@ pub(super) fn learn() {
     if locate(learn as *const () as u64).is_none() {
         FIND_OBJECT.store(0, Relaxed);
     }
+    // The program comes first.
+    let debug_state = Library::find(|program| Some(program.value(DT_DEBUG))).flatten();
+    DEBUG_STATE.store(debug_state.unwrap_or(0) as *mut DebugState, Relaxed);
     refresh_list();
 }
 
-/// Whether [`locate`] is always up to date.
+/// Whether the loader may be unloading a library. It unmaps one before `_dl_find_object` forgets it, so other code can
+/// already be running at that library's addresses.
+pub(super) fn may_be_unloading() -> bool {
+    let mut namespace = DEBUG_STATE.load(Relaxed);
+    if namespace.is_null() {
+        return true;
+    }
+    // SAFETY: these structures are in the loader's own data for good, and `next` is read only where there is one.
+    unsafe {
+        while !namespace.is_null() {
+            if (*namespace).state.load(Acquire) == RT_DELETE {
+                return true;
+            }
+            if (*namespace).version.load(Acquire) < 2 {
+                break;
+            }
+            namespace = (*namespace).next.load(Acquire);
+        }
+    }
+    false
+}
+
+/// Whether [`locate`] asks the loader itself, and not a list that can be out of date.
 #[inline]
 pub(super) fn is_live() -> bool {
     FIND_OBJECT.load(Relaxed) != 0
@@ -63,8 +106,14 @@ pub(super) enum Answer {
 }
 
 impl Answer {
+    /// From the ELF header to the end of the module.
     #[inline]
-    pub fn read(self, reader: Reader) -> Option<Located> {
+    pub fn extent(self) -> core::ops::Range<u64> {
+        let (Self::Live { base, end, .. } | Self::Listed(Located { base, end, .. })) = self;
+        base..end
+    }
+
+    pub fn read(self, reader: &Reader) -> Option<Located> {
         match self {
             Self::Listed(located) => Some(located),
             Self::Live { base, end, link_map } => {

@@ -1,26 +1,29 @@
 //! Finding the module that holds an address, and announcing it to the collector the first time.
 //!
 //! No hook sees every load and unload. So each walk checks that a library is still the one that was
-//! announced, except for the few modules that can never be unloaded.
+//! announced, except for the modules that were loaded with the program, which stay for good.
+//!
+//! A library is read in place only while it cannot be unloaded: it is one of those, or this thread is certain to be
+//! running it. Otherwise the kernel copies from it.
 
 mod image;
 mod library;
 mod loader;
 mod table;
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tickscope_unwind::{EhTables, Module, Modules, RuleCache, Trust};
 use tickscope_wire::event::{Load, MAX_BUILD_ID, MAX_PATH, Unload};
 use tickscope_wire::fingerprint;
 use tickscope_wire::ring::{Ring, Writer};
 
-use self::image::{Image, Reader, Span};
+use self::image::{Image, Span};
 pub use self::library::{Library, exported};
-use self::loader::Located;
+use self::loader::Answer;
 pub use self::loader::refresh_list;
 use self::table::Known;
+use super::reader::{Reader, kernel_copies};
 use super::sys;
 use crate::mapping::Mapping;
 use crate::memory::PAGE;
@@ -30,23 +33,19 @@ const ELF_HEADER_BYTES: u64 = size_of::<libc::Elf64_Ehdr>() as u64;
 
 pub(crate) static RULES: RuleCache = RuleCache::new();
 
-// A guessed address may point into a library that another thread is unloading. Where `dlclose` is
-// hooked, unloading and guessing exclude each other: a walk backs off, and `dlclose` waits.
-static UNLOADS_ARE_HOOKED: AtomicBool = AtomicBool::new(false);
-static UNLOADING: AtomicU32 = AtomicU32::new(0);
-static GUESSING: AtomicU32 = AtomicU32::new(0);
-
-pub(crate) fn learn() {
+/// `is_first` says that no library has been loaded by `dlopen` yet.
+pub(crate) fn learn(is_first: bool) {
     loader::learn();
     // SAFETY: `getauxval` has no requirements.
     let [linker, vdso] = [libc::AT_BASE, libc::AT_SYSINFO_EHDR].map(|key| unsafe { libc::getauxval(key) });
     let landmarks = [linker, vdso, libc::dl_iterate_phdr as *const () as u64, learn as *const () as u64];
     let mut slots = table::PERMANENT.iter().zip(&table::PERMANENT_EXTENTS).zip(1..=u16::MAX);
-    let mut is_program = true;
+    let mut others = table::FROM_START.iter();
+    let (mut is_program, mut is_past_linker) = (true, false);
     loader::for_each(|info| {
         let (extent, is_program) = (loader::extent(info), core::mem::take(&mut is_program));
-        // SAFETY: the loader's lock is held, and the addresses come from it and from the headers.
-        let reader = unsafe { Reader::direct() };
+        // SAFETY: the loader's lock is held, so nothing is unloaded.
+        let reader = &unsafe { Reader::in_place() };
         if (is_program || landmarks.iter().any(|landmark| extent.contains(landmark)))
             && let Some(image) =
                 Image::from_headers(info.dlpi_phdr as u64, info.dlpi_phnum, info.dlpi_addr, reader)
@@ -56,7 +55,13 @@ pub(crate) fn learn() {
             Known { base: extent.start, identity: path, cache_id, image, ..Known::default() }.store(slot);
             start.store(image.start, Relaxed);
             end.store(image.end, Release);
+        } else if (is_first || !is_past_linker)
+            && let Some(slot) = others.next()
+        {
+            // `dlopen` adds to the end of the list, so whatever is before the loader itself came with the program.
+            slot.store(extent.start, Relaxed);
         }
+        is_past_linker |= linker == 0 || extent.contains(&linker);
         true
     });
 }
@@ -75,24 +80,6 @@ fn program_path() -> Option<u64> {
     }
 }
 
-/// Promises that every `dlclose` goes through [`while_unloading`].
-pub fn hook_unloads() {
-    UNLOADS_ARE_HOOKED.store(true, Relaxed);
-}
-
-/// Runs `unload` while no walk reads a library on a guess. Not for signal handlers.
-pub fn while_unloading<T>(unload: impl FnOnce() -> T) -> T {
-    UNLOADING.fetch_add(1, SeqCst);
-    while GUESSING.load(SeqCst) != 0 {
-        sys::nap();
-    }
-    let result = unload();
-    sys::keeping_errno(report_unloaded);
-    // A destructor may have forked, and this may be the child.
-    let _ = UNLOADING.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
-    result
-}
-
 /// Tells the collector of announced libraries that are gone. Not for signal handlers.
 pub fn report_unloaded() {
     // Read first, so that anything loaded in their place is announced with a later time.
@@ -109,8 +96,8 @@ pub fn report_unloaded() {
 
 /// Describes the module that holds `address` now. It takes the loader's lock, so it is not for signal handlers.
 pub fn describe(address: u64, mut accept: impl FnMut(Load<&[u8]>)) {
-    // SAFETY: the loader's lock is held, and the addresses come from it and from the headers.
-    let reader = unsafe { Reader::direct() };
+    // SAFETY: it is used only while the loader's lock is held, so nothing is unloaded.
+    let reader = &unsafe { Reader::in_place() };
     let mut describe = |info: &libc::dl_phdr_info| {
         let image = Image::from_headers(info.dlpi_phdr as u64, info.dlpi_phnum, info.dlpi_addr, reader)?;
         let permanent =
@@ -125,7 +112,7 @@ fn with_load<T>(
     image: &Image,
     path: u64,
     time_ns: u64,
-    reader: Reader,
+    reader: &Reader,
     accept: impl FnOnce(Load<&[u8]>) -> T,
 ) -> Option<T> {
     let (mut build_id, mut path_buffer) = ([0; MAX_BUILD_ID], [0; MAX_PATH]);
@@ -141,8 +128,6 @@ fn with_load<T>(
 }
 
 pub(crate) fn forget_parent() {
-    UNLOADING.store(0, Relaxed);
-    GUESSING.store(0, Relaxed);
     loader::forget_parent();
 }
 
@@ -154,9 +139,8 @@ pub(crate) struct Finder<'a> {
     began_ns: u64,
     /// The earliest time at which all the modules met count as loaded; `None` if one could not be announced.
     valid_ns: Option<u64>,
-    guessing: bool,
     /// Stacks pass back and forth between a few libraries.
-    recent: [Option<(Module, Option<EhTables<'a>>)>; 3],
+    recent: [Option<(Module, EhTables<Reader>)>; 3],
 }
 
 impl<'a> Finder<'a> {
@@ -167,15 +151,12 @@ impl<'a> Finder<'a> {
 
     #[inline]
     pub fn silent() -> Self {
-        Self { lane: None, sink_serial: 0, began_ns: 0, valid_ns: None, guessing: false, recent: [None; 3] }
+        Self { lane: None, sink_serial: 0, began_ns: 0, valid_ns: None, recent: [const { None }; 3] }
     }
 
     /// Ends the walk, and returns the time to give its sample.
     #[inline]
     pub fn finish(self) -> Option<u64> {
-        if self.guessing {
-            GUESSING.fetch_sub(1, Release);
-        }
         self.valid_ns
     }
 
@@ -198,45 +179,48 @@ impl<'a> Finder<'a> {
     fn announce_permanent(&mut self, module: &Module) -> Option<()> {
         let known = table::permanent(module.cache_id)?;
         // SAFETY: the module is never unloaded, and `identity` is the address of its path.
-        self.announce(&known.image, known.identity, 0, unsafe { Reader::direct() })
+        self.announce(&known.image, known.identity, 0, &unsafe { Reader::in_place() })
     }
 
-    fn unloadable(&mut self, address: u64, trust: Trust) -> Option<Known> {
-        let mut answer = loader::locate(address)?;
-        let hooked = UNLOADS_ARE_HOOKED.load(Relaxed);
-        if trust == Trust::Guessed && hooked && !self.guessing {
-            GUESSING.fetch_add(1, SeqCst);
-            if UNLOADING.load(SeqCst) != 0 {
-                GUESSING.fetch_sub(1, Release);
-                return None;
-            }
-            self.guessing = true;
-            // An unload may have ended between the first answer and now.
-            answer = loader::locate(address)?;
-        }
-        let reader = match loader::is_live() && (trust == Trust::Certain || hooked) {
-            // SAFETY: the loader's answer is current, and either this thread's frames or `GUESSING` keep the module loaded.
-            true => unsafe { Reader::direct() },
-            false => Reader::CHECKED,
-        };
-        let located = answer.read(reader)?;
-        let same = table::find(located.base)
-            .filter(|known| Some(known.identity) == identify(&known.image, located, reader));
+    /// Returns the library that holds `address`, and how it may be read.
+    fn unloadable(&mut self, address: u64, trust: Trust) -> Option<(Known, Reader)> {
+        // Asked first: if no unload is under way now, the answer below cannot be that of a library already unmapped.
+        let is_running = trust == Trust::Certain && !loader::may_be_unloading();
+        let answer = loader::locate(address)?;
+        let base = answer.extent().start;
+        let earlier = table::find(base);
+        let is_from_start = earlier.map_or_else(|| table::is_from_start(base), |known| known.is_from_start);
+        // The list of an older glibc can be out of date, so it is relied on only where there is no other way.
+        let stays = is_from_start || (is_running && (loader::is_live() || !kernel_copies()));
+        // SAFETY: the library is never unloaded, or this thread is running it or will return to it.
+        let reader = if stays { unsafe { Reader::in_place() } } else { Reader::BY_KERNEL };
+        let can_be_read = stays || kernel_copies();
+        let same = earlier.filter(|known| {
+            is_from_start || !can_be_read || Some(known.identity) == identify(&known.image, answer, &reader)
+        });
         let known = match same {
             Some(known) if known.known_to == self.sink_serial || self.lane.is_none() => known,
-            _ => self.meet(same, located, reader)?,
+            _ => self.meet(same, answer, is_from_start, &reader)?,
         };
         self.valid_ns = self.valid_ns.map(|valid| valid.max(known.since_ns));
-        Some(known).filter(|known| (known.image.start..known.image.end).contains(&address))
+        (known.image.start..known.image.end).contains(&address).then_some((known, reader))
     }
 
     #[cold]
-    fn meet(&mut self, same: Option<Known>, located: Located, reader: Reader) -> Option<Known> {
+    fn meet(
+        &mut self,
+        same: Option<Known>,
+        answer: Answer,
+        is_from_start: bool,
+        reader: &Reader,
+    ) -> Option<Known> {
+        let located = answer.read(reader)?;
         let image = Image::at(located.base, located.bias, reader).filter(|image| image.end <= located.end)?;
         let known = Known {
             base: located.base,
-            identity: identify(&image, located, reader)?,
+            identity: identify(&image, answer, reader)?,
             cache_id: same.map_or_else(table::new_cache_id, |known| known.cache_id),
+            is_from_start,
             known_to: self.sink_serial,
             since_ns: self.began_ns,
             image,
@@ -247,7 +231,7 @@ impl<'a> Finder<'a> {
     }
 
     #[cold]
-    fn announce(&mut self, image: &Image, path: u64, time_ns: u64, reader: Reader) -> Option<()> {
+    fn announce(&mut self, image: &Image, path: u64, time_ns: u64, reader: &Reader) -> Option<()> {
         let Some((writer, ring)) = &mut self.lane else { return Some(()) };
         let written = with_load(image, path, time_ns, reader, |load| load.write(writer, *ring))?;
         self.valid_ns = written.and(self.valid_ns);
@@ -258,23 +242,24 @@ impl<'a> Finder<'a> {
 /// A number that changes if another module has taken the place of `image`.
 /// It reads only the first page, which every module has.
 #[inline]
-fn identify(image: &Image, located: Located, reader: Reader) -> Option<u64> {
+fn identify(image: &Image, answer: Answer, reader: &Reader) -> Option<u64> {
+    let extent = answer.extent();
     let in_first_page =
-        |(start, length): (u64, u64)| start.wrapping_sub(located.base).saturating_add(length) <= PAGE;
+        |(start, length): (u64, u64)| start.wrapping_sub(extent.start).saturating_add(length) <= PAGE;
     let contents = if image.build_id.1 >= 8 && in_first_page(image.build_id) {
         reader.word(image.build_id.0)?
     } else {
         // Tools such as BOLT move the program headers. The ELF header says where to, and where the file ends.
         let headers =
-            if in_first_page(image.headers) { image.headers } else { (located.base, ELF_HEADER_BYTES) };
-        identify_by_name(located.name, headers, reader)?
+            if in_first_page(image.headers) { image.headers } else { (extent.start, ELF_HEADER_BYTES) };
+        identify_by_name(answer.read(reader)?.name, headers, reader)?
     };
-    Some(contents ^ located.end)
+    Some(contents ^ extent.end)
 }
 
 /// Every walk through such a module comes here, so the buffers are small.
 #[inline(never)]
-fn identify_by_name(name: u64, (start, length): Span, reader: Reader) -> Option<u64> {
+fn identify_by_name(name: u64, (start, length): Span, reader: &Reader) -> Option<u64> {
     let mut buffer = [0; 1024];
     let name = reader.path(name, &mut buffer).map(digest).or_else(|| digest_of_long_path(name, reader))?;
     let headers = buffer.get_mut(..length.min(1024) as usize)?;
@@ -283,7 +268,7 @@ fn identify_by_name(name: u64, (start, length): Span, reader: Reader) -> Option<
 
 #[cold]
 #[inline(never)]
-fn digest_of_long_path(address: u64, reader: Reader) -> Option<u64> {
+fn digest_of_long_path(address: u64, reader: &Reader) -> Option<u64> {
     reader.path(address, &mut [0; MAX_PATH]).map(digest)
 }
 
@@ -302,29 +287,28 @@ impl Finder<'_> {
         {
             return Some(module);
         }
-        let Known { image, cache_id, .. } = self.unloadable(address, trust)?;
+        let (Known { image, cache_id, .. }, reader) = self.unloadable(address, trust)?;
         let module = Module { start: image.start, end: image.end, cache_id };
         self.recent.rotate_right(1);
-        // SAFETY: the module is kept loaded as `unloadable` says. One race is left, and documented: where `dlclose` is
-        // not hooked, a guess into a library unloaded during this very walk.
-        self.recent[0] = Some((module, unsafe { image.tables() }));
+        self.recent[0] = Some((module, image.tables(reader)));
         Some(module)
     }
 }
 
-impl<'a> Modules for Finder<'a> {
-    type Tables = EhTables<'a>;
+impl Modules for Finder<'_> {
+    type Tables = EhTables<Reader>;
 
     #[inline]
     fn find(&mut self, address: u64, trust: Trust) -> Option<Module> {
         self.permanent(address).or_else(|| self.library(address, trust))
     }
 
-    fn tables(&self, module: &Module) -> Option<EhTables<'a>> {
-        match table::permanent(module.cache_id) {
+    fn tables(&self, module: &Module) -> Option<EhTables<Reader>> {
+        if let Some(known) = table::permanent(module.cache_id) {
             // SAFETY: the module is never unloaded.
-            Some(known) => unsafe { known.image.tables() },
-            None => self.recent.iter().flatten().find(|(other, _)| other.start == module.start)?.1,
+            return Some(known.image.tables(unsafe { Reader::in_place() }));
         }
+        let (_, tables) = self.recent.iter().flatten().find(|(other, _)| other.start == module.start)?;
+        Some(tables.clone())
     }
 }

@@ -20,6 +20,8 @@ pub(super) static PERMANENT: [Slot; MAX_PERMANENT] = [const { Slot::new() }; MAX
 pub(super) static PERMANENT_EXTENTS: [[AtomicU64; 3]; MAX_PERMANENT] =
     [const { [const { AtomicU64::new(0) }; 3] }; MAX_PERMANENT];
 static UNLOADABLE: [[Slot; WAYS]; 1 << SET_BITS] = [const { [const { Slot::new() }; WAYS] }; 1 << SET_BITS];
+/// The bases of the other libraries that were loaded with the program, and then zeros. Any beyond these count as unloadable.
+pub(super) static FROM_START: [AtomicU64; 512] = [const { AtomicU64::new(0) }; 512];
 /// Spares each `dlclose` a pass over the whole table.
 static EVER_USED: [AtomicBool; 1 << SET_BITS] = [const { AtomicBool::new(false) }; 1 << SET_BITS];
 static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
@@ -32,6 +34,8 @@ pub(super) struct Known {
     /// Differs for any other module at this place. For a permanent module, the address of its path.
     pub identity: u64,
     pub cache_id: u16,
+    /// It was loaded with the program, and so is never unloaded.
+    pub is_from_start: bool,
     /// The sink that has been told of it, and from what time.
     pub known_to: u32,
     pub since_ns: u64,
@@ -48,6 +52,7 @@ impl Known {
             base,
             identity,
             cache_id: ids as u16,
+            is_from_start: ids >> 16 & 1 == 1,
             known_to: (ids >> 32) as u32,
             since_ns,
             image,
@@ -57,9 +62,18 @@ impl Known {
     pub fn store(&self, slot: &Slot) {
         let Image { start, end, bias, index: (a, b), frames: (c, d), build_id: (e, f), headers: (g, h) } =
             self.image;
-        let ids = u64::from(self.cache_id) | u64::from(self.known_to) << 32;
+        let ids =
+            u64::from(self.cache_id) | u64::from(self.is_from_start) << 16 | u64::from(self.known_to) << 32;
         slot.store([self.base, start, end, self.identity, ids, self.since_ns, bias, a, b, c, d, e, f, g, h]);
     }
+}
+
+pub(super) fn is_from_start(base: u64) -> bool {
+    FROM_START
+        .iter()
+        .map(|word| word.load(Relaxed))
+        .take_while(|&known| known != 0)
+        .any(|known| known == base)
 }
 
 /// The first cache ids are theirs.

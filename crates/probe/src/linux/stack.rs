@@ -1,10 +1,9 @@
-//! Where a thread's stack is, and reading other memory without ever faulting.
+//! Where a thread's stack is.
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{abi, sys};
-use crate::Errno;
 use crate::block::Block;
 use crate::context::{Context, signal_fence};
 use crate::memory::{OwnStack, PAGE};
@@ -15,7 +14,6 @@ const MAIN_STACK_GAP: u64 = 128 << 20;
 const MAX_PROBED: u64 = 256 << 20;
 static MAIN_TOP: AtomicU64 = AtomicU64::new(0);
 static MAIN_SIZE: AtomicU64 = AtomicU64::new(0);
-static COPY_REFUSED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn learn_main_stack() {
     unsafe extern "C" {
@@ -29,7 +27,7 @@ pub(crate) fn learn_main_stack() {
 /// What is known of a thread's own stack. All zeros means nothing.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct StackBounds {
-    /// A stack pointer in `low..top` is on this stack, and all from there to `top` is readable.
+    /// A stack pointer in `low..top` is on this stack.
     low: u64,
     top: u64,
     /// The stack does not reach below this.
@@ -92,34 +90,6 @@ impl StackBounds {
     }
 }
 
-/// Fills `buffer` from `address`, unless that would fault.
-pub fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
-    if !COPY_REFUSED.load(Relaxed) {
-        match sys::copy_from(address, buffer) {
-            Ok(()) => return Some(()),
-            Err(Errno(libc::EFAULT | libc::ENOMEM | libc::EINVAL)) => return None,
-            Err(_) => COPY_REFUSED.store(true, Relaxed),
-        }
-    }
-    let end = address.checked_add(buffer.len() as u64)?;
-    if !(address & !(PAGE - 1)..end).step_by(PAGE as usize).all(sys::is_readable) {
-        return None;
-    }
-    // SAFETY: every page was readable a moment ago. Only another thread unmapping one since could
-    // make this fault; where a sandbox refuses the kernel's copy, there is no closer check.
-    unsafe { core::ptr::copy(address as *const u8, buffer.as_mut_ptr(), buffer.len()) };
-    Some(())
-}
-
-/// The eight bytes at an instruction that this thread was about to run.
-pub(crate) fn read_code(pc: u64) -> Option<u64> {
-    if pc % PAGE > PAGE - 8 {
-        return crate::memory::read_at_edge(pc);
-    }
-    // SAFETY: the page is readable, which code need not be, and it stays mapped because this thread is running it.
-    sys::is_readable(pc).then(|| unsafe { (pc as *const u64).read_unaligned() })
-}
-
 /// The thread whose stack is walked. Here that is always the one that walks.
 pub(crate) struct Walked;
 
@@ -132,6 +102,12 @@ impl Walked {
     #[inline]
     pub fn context(&self) -> &Context {
         crate::link::context()
+    }
+
+    /// Whether the word at `address` could be read just now.
+    #[inline]
+    pub fn is_readable(address: u64) -> bool {
+        sys::is_readable(address)
     }
 
     /// Without `sp`, only the top is wanted.
@@ -148,33 +124,7 @@ impl Walked {
 
 #[cfg(test)]
 mod tests {
-    use core::mem::MaybeUninit;
-
-    use tickscope_unwind::Memory;
-
     use super::*;
-    use crate::mapping::Mapping;
-    use crate::memory::StackMemory;
-
-    #[test]
-    fn wild_addresses_read_as_nothing_by_either_method() {
-        let mapping = Mapping::private(2 * abi::GUARD_BYTES).unwrap();
-        // SAFETY: the mapping is this test's own, and its first page is writable.
-        unsafe {
-            mapping.at(abi::GUARD_BYTES - 8).cast::<u64>().write(42);
-            mapping.guard(abi::GUARD_BYTES);
-        }
-        let last_word = mapping.at(abi::GUARD_BYTES - 8) as u64;
-        for refused in [false, true] {
-            COPY_REFUSED.store(refused, Relaxed);
-            let mut page = MaybeUninit::uninit();
-            let mut memory = StackMemory::new(&Walked, 0, &mut page);
-            assert_eq!(memory.read(last_word), Some(42));
-            for wild in [0, 1, last_word + 1, last_word + 8, 1 << 63, u64::MAX - 7, u64::MAX] {
-                assert_eq!(memory.read(wild), None, "{wild:#x}");
-            }
-        }
-    }
 
     #[test]
     fn probing_finds_a_threads_stack_and_stops_at_its_guard() {

@@ -1,0 +1,161 @@
+//! Reading this process's memory, other than a stack, without ever faulting.
+
+use core::cell::Cell;
+use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use tickscope_unwind::TableSource;
+
+use super::sys;
+use crate::Errno;
+use crate::memory::{CopyRefused, PAGE, page_of};
+
+static COPY_IS_REFUSED: AtomicBool = AtomicBool::new(false);
+
+/// For a process whose seccomp filter would punish `process_vm_readv`.
+pub fn forgo_kernel_copies() {
+    COPY_IS_REFUSED.store(true, Relaxed);
+}
+
+/// False once the kernel has refused a copy.
+#[inline]
+pub(crate) fn kernel_copies() -> bool {
+    !COPY_IS_REFUSED.load(Relaxed)
+}
+
+/// Has the kernel fill the start of `buffer` from `address`, and returns how many bytes could be read.
+pub(crate) fn copy_data(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused> {
+    if kernel_copies() {
+        match sys::copy_from(address, buffer) {
+            Ok(length) => return Ok(length),
+            Err(Errno(libc::EFAULT | libc::ENOMEM | libc::EINVAL)) => return Ok(0),
+            Err(_) => forgo_kernel_copies(),
+        }
+    }
+    Err(CopyRefused)
+}
+
+pub(crate) use copy_data as copy_code;
+
+/// Fills `buffer` from `address`, unless that would fault.
+///
+/// # Safety
+///
+/// No other thread unmaps the memory meanwhile.
+pub unsafe fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
+    // SAFETY: passed on to the caller.
+    Reader::BY_KERNEL.copy(address, buffer).or_else(|| unsafe { Reader::in_place() }.copy(address, buffer))
+}
+
+/// A way to read a module. Both ways check every address.
+#[derive(Clone)]
+pub(crate) struct Reader {
+    /// The last page that was found readable, or `None` if the kernel copies.
+    readable_page: Option<Cell<u64>>,
+}
+
+impl Reader {
+    /// Safe for any memory at any time. It reads nothing where a sandbox refuses the copy.
+    #[allow(clippy::declare_interior_mutable_const, reason = "it holds no cell")]
+    pub const BY_KERNEL: Self = Self { readable_page: None };
+
+    /// It asks the kernel whether each page is readable, which costs a seventh of a copy.
+    ///
+    /// # Safety
+    ///
+    /// While the reader is used, no other thread unmaps the memory that it is asked for.
+    pub unsafe fn in_place() -> Self {
+        Self { readable_page: Some(Cell::new(u64::MAX)) }
+    }
+
+    pub fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        let length = buffer.len();
+        let Some(readable_page) = &self.readable_page else {
+            // SAFETY: the kernel writes only initialised bytes.
+            let room = unsafe { core::slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), length) };
+            return (copy_data(address, room).ok()? == length).then_some(());
+        };
+        for page in (page_of(address)..address.checked_add(length as u64)?).step_by(PAGE as usize) {
+            if page != readable_page.get() && !sys::is_readable(page) {
+                return None;
+            }
+            readable_page.set(page);
+        }
+        // SAFETY: every page has been found readable, and the reader's maker promised that it stays so.
+        unsafe { core::ptr::copy_nonoverlapping(address as *const u8, buffer.as_mut_ptr(), length) };
+        Some(())
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.copy(address, &mut bytes).map(|()| bytes)
+    }
+
+    #[inline]
+    pub fn word(&self, address: u64) -> Option<u64> {
+        self.array(address).map(u64::from_le_bytes)
+    }
+
+    /// Reads a C string, never past the page in which it ends.
+    pub fn path<'a>(&self, address: u64, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let (mut length, room) = (0, buffer.len());
+        while length < room {
+            let next = address.wrapping_add(length as u64);
+            let step = PAGE.wrapping_sub(next % PAGE).min(256) as usize;
+            let chunk = buffer.get_mut(length..length.saturating_add(step).min(room))?;
+            self.copy(next, chunk)?;
+            if let Some(end) = chunk.iter().position(|&byte| byte == 0) {
+                return buffer.get(..length.wrapping_add(end));
+            }
+            length = length.saturating_add(step);
+        }
+        None
+    }
+}
+
+impl TableSource for Reader {
+    #[inline]
+    fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        Self::copy(self, address, buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tickscope_unwind::Memory;
+
+    use super::super::{Walked, abi};
+    use super::*;
+    use crate::mapping::Mapping;
+    use crate::memory::StackMemory;
+
+    #[test]
+    fn wild_addresses_read_as_nothing_by_every_method() {
+        let mapping = Mapping::private(2 * abi::GUARD_BYTES).unwrap();
+        // SAFETY: the mapping is this test's own, and its first page is writable.
+        unsafe {
+            mapping.at(abi::GUARD_BYTES - 8).cast::<u64>().write(42 << 56);
+            mapping.guard(abi::GUARD_BYTES);
+        }
+        let last_word = mapping.at(abi::GUARD_BYTES - 8) as u64;
+        for refused in [false, true] {
+            COPY_IS_REFUSED.store(refused, Relaxed);
+            let mut buffer = [MaybeUninit::uninit(); PAGE as usize];
+            let mut memory = StackMemory::new(&Walked, 0, &mut buffer);
+            // SAFETY: the mapping outlives the reader.
+            let in_place = unsafe { Reader::in_place() };
+            assert_eq!([memory.read(last_word), in_place.word(last_word)], [Some(42 << 56); 2]);
+            assert_eq!(memory.read_code(last_word + 7), Some(42));
+            for wild in [0, 1, last_word + 1, last_word + 8, 1 << 63, u64::MAX - 7, u64::MAX] {
+                let words = [memory.read(wild), in_place.word(wild), Reader::BY_KERNEL.word(wild)];
+                assert_eq!(words, [None; 3], "{wild:#x}");
+            }
+            // After a guess, only the kernel may read what another thread could unmap.
+            memory.distrust();
+            let expected = (kernel_copies()).then_some(42 << 56);
+            assert_eq!([memory.read(last_word), Reader::BY_KERNEL.word(last_word)], [expected; 2]);
+        }
+    }
+}
