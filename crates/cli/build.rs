@@ -23,9 +23,11 @@ fn main() {
         cargo.arg("--manifest-path").arg(workspace.join("Cargo.toml")).arg("--target-dir").arg(&folder);
         cargo.arg("--target").arg(&target);
         // Clippy's wrapper, and flags such as coverage or sanitisers, must not reach code that runs in others' programs.
+        // Exceptions and cancellation pass through its interposers, and before Rust 1.92 `panic = "abort"` leaves out
+        // the tables that they need.
         cargo
             .env_remove("RUSTC_WORKSPACE_WRAPPER")
-            .env("CARGO_ENCODED_RUSTFLAGS", "")
+            .env("CARGO_ENCODED_RUSTFLAGS", "-Cforce-unwind-tables=yes")
             .env("CARGO_BUILD_BUILD_DIR", &folder);
         let status = cargo.stdout(std::io::stderr()).status().expect("cargo could not be run");
         assert!(status.success(), "the agent did not build");

@@ -5,7 +5,7 @@
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
-use crate::{exec, jumps, runtimes, sandbox, threads};
+use crate::{exec, jumps, sandbox, threads};
 
 /// The kinds of relocation that store a function's address: `R_AARCH64_ABS64`, `GLOB_DAT` and `JUMP_SLOT`.
 pub const BINDING_RELOCATIONS: [u32; 3] = [257, 1025, 1026];
@@ -64,7 +64,7 @@ passing_by!(__sigsetjmp, jumps::before_saving);
 passing_by!(prctl, sandbox::before_prctl);
 passing_by!(syscall, sandbox::before_syscall);
 // It is shown the count and the list where they are saved, so that it can change them.
-passing_by!(__libc_start_main, runtimes::before_main, "add x0, sp, #24");
+passing_by!(__libc_start_main, crate::before_main, "add x0, sp, #24");
 
 /// A new thread's first function. It jumps to the program's, so that no frame of ours stays on the stack.
 #[unsafe(naked)]

@@ -6,11 +6,14 @@
 
 use core::ffi::{CStr, c_char};
 
-use tickscope_probe::{self as probe, Thread, held, signal};
-use tickscope_wire::Invitation;
+use tickscope_probe::modules::Library;
+use tickscope_probe::{self as probe, Thread, held, signal, sys};
+use tickscope_wire::{Invitation, Obstacle};
 
+use crate::next_program::{NextProgram, SearchRoom};
 use crate::once::Once;
 use crate::real::Strings;
+use crate::text::Text;
 
 const PRELOAD: &[u8] = b"LD_PRELOAD";
 /// Ends an invitation that was put back: alone, or together with our preload.
@@ -24,33 +27,11 @@ unsafe extern "C" {
     pub static mut environ: Strings;
 }
 
-/// A C string in place.
-struct Text<const N: usize>([u8; N]);
-
-impl<const N: usize> Text<N> {
-    fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Option<Self> {
-        let mut text = Self([0; N]);
-        text.set(parts)?;
-        Some(text)
-    }
-
-    fn set<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>) -> Option<&CStr> {
-        let mut places = self.0.iter_mut();
-        for &byte in parts.into_iter().flatten().chain(&[0]) {
-            *places.next()? = byte;
-        }
-        Some(self.as_c_str())
-    }
-
-    fn as_c_str(&self) -> &CStr {
-        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
-    }
-}
-
 /// Where an environment is rebuilt. Nothing can be allocated, because `exec` may follow a `vfork`. Any bytes are valid.
 struct Room<Pointers: ?Sized> {
     preload: Text<4096>,
     invitation: Text<320>,
+    search: SearchRoom,
     pointers: Pointers,
 }
 
@@ -102,10 +83,9 @@ pub unsafe fn take_invitation(variables: *mut *mut c_char) -> Option<Invitation>
         let text = with_preload.or(alone).unwrap_or(value);
         let invitation = Invitation::parse(text)?;
 
-        let mut info = core::mem::zeroed::<libc::Dl_info>();
-        if libc::dladdr(take_invitation as *const _, &mut info) != 0 {
-            CARRIED
-                .set(Carried { invitation: Text::join([text])?, agent_path: CStr::from_ptr(info.dli_fname) });
+        let own_code = take_invitation as *const () as usize;
+        if let Some(path) = Library::find(|library| library.holds(own_code).then_some(library.path)) {
+            CARRIED.set(Carried { invitation: Text::join([text])?, agent_path: CStr::from_ptr(path) });
         }
         if with_preload.is_some() {
             remove_our_preload(variables);
@@ -136,13 +116,13 @@ unsafe fn remove_our_preload(variables: *mut *mut c_char) -> Option<()> {
     Some(())
 }
 
-/// Calls `start` with `variables`, changed if need be so that the new program is profiled, or at least
-/// so that its loader does not complain of a library that it cannot read.
+/// Calls `start` with `variables`, changed if need be so that the new program is profiled, or at least so that its
+/// loader does not complain of a library that it cannot use. The collector is told of a program that will go unsampled.
 ///
 /// # Safety
 ///
-/// `variables` is null or a null-terminated array of C strings.
-pub unsafe fn carrying_agent<T>(variables: Strings, start: impl Fn(Strings) -> T) -> T {
+/// `variables` is null or a null-terminated array of C strings, and the program's name is null or a C string.
+pub unsafe fn carrying_agent<T>(program: NextProgram, variables: Strings, start: impl Fn(Strings) -> T) -> T {
     let start = |variables: Strings| {
         crate::signals::with_programs_mask(|| {
             // A pending signal outlives an `exec`.
@@ -160,20 +140,46 @@ pub unsafe fn carrying_agent<T>(variables: Strings, start: impl Fn(Strings) -> T
     let preload = entries.clone().filter_map(|entry| value_of(entry, PRELOAD)).last();
     let preloaded =
         preload.is_some_and(|list| libraries(list).any(|path| path == carried.agent_path.to_bytes()));
-    // SAFETY: the path is a C string.
-    let readable = !crate::sandbox::has_withdrawn()
-        && probe::sys::keeping_errno(|| unsafe {
-            libc::faccessat(libc::AT_FDCWD, carried.agent_path.as_ptr(), libc::R_OK, 0) == 0
-        });
-    let change = match (readable, preloaded, invited) {
-        (true, true, false) => Change::AddInvitation,
-        (true, false, false) => Change::AddBoth,
-        (true, false, true) => Change::AddPreload,
-        (false, true, _) => Change::DropPreload,
-        (true, true, true) | (false, false, _) => return start(variables),
-    };
-    let rebuilt = with_room(|room| Some(start(rebuild(room, carried, change, entries, preload)?)));
-    rebuilt.unwrap_or_else(|| start(variables))
+    with_room(|room| {
+        // SAFETY: passed on to the caller.
+        let change = match (unsafe { welcome(program, carried, &mut room.search) }, preloaded, invited) {
+            (Welcome::Hosts, true, false) => Some(Change::AddInvitation),
+            (Welcome::Hosts, false, false) => Some(Change::AddBoth),
+            (Welcome::Hosts, false, true) => Some(Change::AddPreload),
+            (Welcome::Complains, true, _) => Some(Change::DropPreload),
+            _ => None,
+        };
+        start(change.and_then(|change| rebuild(room, carried, change, entries, preload)).unwrap_or(variables))
+    })
+}
+
+/// What the next program's loader will do about our preload.
+enum Welcome {
+    Hosts,
+    /// It takes no notice. Variables that are there stay, so that the program's own children are sampled.
+    Ignores,
+    Complains,
+}
+
+/// # Safety
+///
+/// The program's name is null or a C string.
+unsafe fn welcome(program: NextProgram, carried: &Carried, room: &mut SearchRoom) -> Welcome {
+    if crate::sandbox::has_withdrawn() {
+        return Welcome::Complains;
+    }
+    let can_read_agent = sys::may_access(carried.agent_path, libc::R_OK);
+    // SAFETY: passed on to the caller.
+    let found = unsafe { program.obstacle(can_read_agent, room) };
+    if let Some(((name, obstacle), route)) = found.zip(crate::route()) {
+        route.report(name, obstacle);
+    }
+    match found {
+        _ if !can_read_agent => Welcome::Complains,
+        None => Welcome::Hosts,
+        Some((_, Obstacle::OtherProcessor)) => Welcome::Complains,
+        Some(_) => Welcome::Ignores,
+    }
 }
 
 /// The caller's stack can be tiny. The far end of its signal stack is free, unless a handler has come near it.
@@ -193,8 +199,9 @@ fn with_room<T>(work: impl FnOnce(&mut Room<[*const c_char]>) -> T) -> T {
 #[inline(never)]
 fn on_stack<T>(work: impl FnOnce(&mut Room<[*const c_char]>) -> T) -> T {
     work(&mut Room {
-        preload: Text([0; _]),
-        invitation: Text([0; _]),
+        preload: Text::EMPTY,
+        invitation: Text::EMPTY,
+        search: SearchRoom::default(),
         pointers: [core::ptr::null(); MAX_VARIABLES_ON_STACK],
     })
 }

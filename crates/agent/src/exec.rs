@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
 
 use crate::environment::{carrying_agent, environ};
+use crate::next_program::NextProgram;
 use crate::real::{self, Strings};
 
 /// glibc's word that there has only ever been one thread.
@@ -28,7 +29,7 @@ unsafe fn through_a_shell<T>(start: impl Fn() -> T) -> T {
         if !has_room || IS_SINGLE_THREADED.load(Relaxed).as_ref().is_none_or(|&flag| flag == 0) {
             return start();
         }
-        carrying_agent(environ, |variables| {
+        carrying_agent(NextProgram::at(c"/bin/sh".as_ptr()), environ, |variables| {
             let own = core::ptr::replace(&raw mut environ, variables);
             let result = start();
             environ = own;
@@ -50,34 +51,40 @@ pub unsafe extern "C" fn popen(command: *const c_char, mode: *const c_char) -> *
 }
 
 macro_rules! interpose {
-    ($($name:ident($($before:ident: $type:ty),*; $($after:ident: $after_type:ty)?);)*) => {$(
+    ($($name:ident($($before:ident: $type:ty),*; $($after:ident: $after_type:ty)?) runs $program:expr;)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($before: $type,)* variables: Strings $(, $after: $after_type)?) -> c_int {
             // SAFETY: the program's arguments are passed on, with an environment of the same form.
-            unsafe { carrying_agent(variables, |variables| real::$name($($before,)* variables $(, $after)?)) }
+            unsafe { carrying_agent($program, variables, |variables| real::$name($($before,)* variables $(, $after)?)) }
         }
     )*};
 }
 
 interpose! {
-    execve(path: *const c_char, arguments: Strings;);
-    execvpe(file: *const c_char, arguments: Strings;);
-    fexecve(file: c_int, arguments: Strings;);
-    execveat(folder: c_int, path: *const c_char, arguments: Strings; flags: c_int);
+    execve(path: *const c_char, arguments: Strings;) runs NextProgram::at(path);
+    execvpe(file: *const c_char, arguments: Strings;) runs NextProgram::Searched(file);
+    fexecve(file: c_int, arguments: Strings;) runs NextProgram::At(file, c"".as_ptr());
+    execveat(folder: c_int, path: *const c_char, arguments: Strings; flags: c_int) runs NextProgram::At(folder, path);
     posix_spawn(pid: *mut pid_t, path: *const c_char, actions: *const posix_spawn_file_actions_t,
-        attributes: *const posix_spawnattr_t, arguments: Strings;);
+        attributes: *const posix_spawnattr_t, arguments: Strings;) runs NextProgram::at(path);
     posix_spawnp(pid: *mut pid_t, file: *const c_char, actions: *const posix_spawn_file_actions_t,
-        attributes: *const posix_spawnattr_t, arguments: Strings;);
+        attributes: *const posix_spawnattr_t, arguments: Strings;) runs NextProgram::Searched(file);
 }
 
 pub unsafe extern "C" fn by_path(path: *const c_char, arguments: Strings) -> c_int {
     // SAFETY: the program's arguments are passed on, with its environment.
-    unsafe { carrying_agent(environ, |variables| real::execve(path, arguments, variables)) }
+    unsafe {
+        carrying_agent(NextProgram::at(path), environ, |variables| real::execve(path, arguments, variables))
+    }
 }
 
 pub unsafe extern "C" fn by_search(file: *const c_char, arguments: Strings) -> c_int {
     // SAFETY: the program's arguments are passed on, with its environment.
-    unsafe { carrying_agent(environ, |variables| real::execvpe(file, arguments, variables)) }
+    unsafe {
+        carrying_agent(NextProgram::Searched(file), environ, |variables| {
+            real::execvpe(file, arguments, variables)
+        })
+    }
 }
 
 /// `execle`: the environment follows the null that ends the arguments.
@@ -88,7 +95,9 @@ pub unsafe extern "C" fn with_trailing_variables(path: *const c_char, arguments:
         while !last.read().is_null() {
             last = last.add(1);
         }
-        carrying_agent(last.add(1).read().cast(), |variables| real::execve(path, arguments, variables))
+        carrying_agent(NextProgram::at(path), last.add(1).read().cast(), |variables| {
+            real::execve(path, arguments, variables)
+        })
     }
 }
 

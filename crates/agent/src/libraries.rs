@@ -1,6 +1,6 @@
 //! Following the loading and unloading of libraries. `dlopen` is left alone: it searches by its caller's address.
 
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{c_int, c_void};
 
 use tickscope_probe::{self as probe, modules, sys};
 
@@ -22,10 +22,4 @@ pub extern "C" fn __gmon_start__() {
     if probe::is_sampling() {
         sys::keeping_errno(modules::refresh_list);
     }
-}
-
-/// AddressSanitizer refuses to start if any library comes before it, in case that replaces `malloc`.
-#[unsafe(no_mangle)]
-pub extern "C" fn __asan_default_options() -> *const c_char {
-    c"verify_asan_link_order=0".as_ptr()
 }

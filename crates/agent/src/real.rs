@@ -26,6 +26,9 @@ pub fn next_definition(name: &CStr) -> Option<Option<usize>> {
 /// The default version of the function of that name in the libraries after ours.
 pub fn look_up(name: &CStr) -> Option<usize> {
     let plain = next_definition(name)?;
+    if !crate::imports::are_all_there() {
+        return plain;
+    }
     // SAFETY: `name` is a C string.
     let found =
         Some(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } as usize).filter(|&found| found != 0)?;
@@ -101,6 +104,9 @@ real_functions! {
     pthread_cond_timedwait(condition: usize, mutex: usize, deadline: usize) -> c_int;
     fopen64(path: *const c_char, mode: *const c_char) -> *mut libc::FILE;
     open64(path: *const c_char, flags: c_int, mode: libc::c_uint) -> c_int;
+    mlockall(flags: c_int) -> c_int;
+    munlockall() -> c_int;
+    mlock2(start: u64, bytes: u64, flags: libc::c_uint) -> c_int;
     dlclose(handle: *mut c_void) -> c_int;
     sigaction(signal: c_int, action: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     signal(signal: c_int, handler: usize) -> usize;

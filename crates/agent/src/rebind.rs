@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_int, c_void};
 
 use libc::{PF_R, PF_W, PF_X, PROT_EXEC, PROT_READ, PROT_WRITE, PT_GNU_RELRO, PT_LOAD};
-use tickscope_probe::modules::Library;
+use tickscope_probe::modules::{INDIRECT_FUNCTION, Library};
 
 use crate::arch::BINDING_RELOCATIONS;
 
@@ -80,10 +80,42 @@ pub unsafe fn replace(functions: &[(&CStr, usize)]) {
     for &(name, address) in functions {
         Library::find(|library| {
             let symbol = library.definition(name)?;
-            // SAFETY: the loader adds the bias to a symbol's value.
-            Some(unsafe {
-                overwrite(library, (&raw mut (*symbol).st_value).cast(), address.wrapping_sub(library.bias))
-            })
+            // SAFETY: passed on to the caller.
+            Some(unsafe { set_value(library, symbol, address) })
         });
+    }
+}
+
+/// Makes each later lookup that would find the function `real` under this name find `replacement`.
+///
+/// # Safety
+///
+/// The replacement does what the function does.
+pub unsafe fn redefine(name: &CStr, real: usize, replacement: usize) {
+    Library::find(|library| {
+        let symbol = library.holds(real).then(|| library.definition(name))??;
+        // SAFETY: passed on to the caller.
+        unsafe { set_value(library, symbol, replacement) }
+    });
+}
+
+/// A library that is opened with `RTLD_DEEPBIND` looks in libc before it looks in us. So the symbol of the function that our
+/// interposer of this name calls is made to lead to that interposer too.
+pub fn interpose_on_direct_lookups(name: &CStr, real: usize) -> Option<()> {
+    let own_code = redefine as *const () as usize;
+    let interposer = Library::find(|library| library.holds(own_code).then(|| library.plain_function(name)))??;
+    // SAFETY: the interposer passes its arguments on to that very function.
+    unsafe { redefine(name, real, interposer) };
+    Some(())
+}
+
+/// # Safety
+///
+/// The symbol is the library's, and the function at `address` does what the symbol's does.
+unsafe fn set_value(library: Library<'_>, symbol: *mut libc::Elf64_Sym, address: usize) -> Option<()> {
+    // SAFETY: the loader adds the bias to a symbol's value. It would call that of an indirect function to choose one.
+    unsafe {
+        ((*symbol).st_info & 0xf != INDIRECT_FUNCTION).then_some(())?;
+        overwrite(library, (&raw mut (*symbol).st_value).cast(), address.wrapping_sub(library.bias))
     }
 }

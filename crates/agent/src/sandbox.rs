@@ -13,7 +13,7 @@ use tickscope_wire::Counter;
 
 use crate::arch::AUDIT_ARCH;
 use crate::strays::{self, Deed};
-use crate::{environment, real};
+use crate::{environment, memory_locks, real};
 
 const MAX_INSTRUCTIONS: usize = 4096;
 const PATIENCE_NS: u64 = 2_000_000_000;
@@ -145,7 +145,7 @@ pub unsafe extern "C" fn before_prctl(option: i32, mode: usize, filter: usize) -
     real::prctl::address()
 }
 
-/// Returns libc's `syscall`.
+/// Returns libc's `syscall`, or what stands in for it.
 pub unsafe extern "C" fn before_syscall(
     number: libc::c_long,
     first: usize,
@@ -158,6 +158,9 @@ pub unsafe extern "C" fn before_syscall(
             (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_STRICT, 0) => before_installing(None),
             (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, _) => before_installing(Some(third as _)),
             (libc::SYS_prctl, ..) => _ = before_prctl(first as i32, second, third),
+            (libc::SYS_mlockall, ..) if probe::is_sampling() => {
+                return memory_locks::by_number as *const () as usize;
+            }
             _ => {}
         }
     }

@@ -1,15 +1,21 @@
 //! The program's own signals of our number to its threads. The kernel would drop one while ours is pending.
 //!
-//! `pthread_kill` is left alone: glibc has two versions that differ, and an interposer cannot tell which was meant.
+//! `pthread_kill` cannot be exported: glibc has two versions that differ, and an interposer cannot tell which was meant. So
+//! once the program shows that it uses our signal, each library's reference is bound to a hook for its own version.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use libc::pthread_t;
+use tickscope_probe::modules::Library;
 use tickscope_probe::{Thread, held, sys};
 
-use crate::real;
 use crate::signals::is_ours;
+use crate::{real, rebind};
+
+/// libc's `pthread_kill` in its default version, and in that of programs built before glibc 2.34.
+static REAL_KILL: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 fn send(handle: pthread_t, signal: c_int, code: c_int, value: usize) -> Option<c_int> {
     if !is_ours(signal) || held::kernel_holds() {
@@ -39,4 +45,34 @@ pub unsafe extern "C" fn pthread_sigqueue(thread: pthread_t, signal: c_int, valu
     // SAFETY: the program's arguments are passed on.
     send(thread, signal, libc::SI_QUEUE, value)
         .unwrap_or_else(|| unsafe { real::pthread_sigqueue(thread, signal, value) })
+}
+
+unsafe extern "C" fn kill_thread<const VERSION: usize>(thread: pthread_t, signal: c_int) -> c_int {
+    let real = REAL_KILL.get(VERSION).map_or(0, |address| address.load(Relaxed));
+    // SAFETY: the address was stored before this hook was bound, and the program's arguments are passed on.
+    send(thread, signal, libc::SI_TKILL, 0).unwrap_or_else(|| unsafe {
+        core::mem::transmute::<usize, unsafe extern "C" fn(pthread_t, c_int) -> c_int>(real)(thread, signal)
+    })
+}
+
+/// Only the first call does anything, and takes the loader's lock.
+pub fn hook_pthread_kill() -> Option<()> {
+    static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+    let name = c"pthread_kill";
+    if IS_HOOKED.swap(true, Relaxed) {
+        return None;
+    }
+    let versions = Library::find(|library| {
+        let default = library.plain_function(name)?;
+        Some([default, library.older_function(name).unwrap_or(default)])
+    })?;
+    REAL_KILL.iter().zip(versions).for_each(|(place, address)| place.store(address, Relaxed));
+    Library::find(|library| {
+        for (_, place) in rebind::references(&library).filter(|&(referred, _)| referred == name) {
+            let hook = if library.has_string(c"GLIBC_2.34") { kill_thread::<0> } else { kill_thread::<1> };
+            // SAFETY: the hook does what that version of the function does.
+            unsafe { rebind::overwrite(library, place, hook as *const () as usize) };
+        }
+        None
+    })
 }

@@ -4,7 +4,7 @@
 
 use core::ffi::c_int;
 
-use tickscope_probe::{self as probe, held, signal as ours, sys};
+use tickscope_probe::{self as probe, go, held, signal as ours, sys};
 
 use crate::real;
 use crate::runtimes::v8_profiler;
@@ -15,9 +15,14 @@ pub fn is_ours(signal: c_int) -> bool {
     signal != 0 && signal == ours::number() && probe::is_home()
 }
 
+/// Go changes masks without libc, so once it handles our signal, they are left to the kernel.
+fn keeps_mask_aside() -> bool {
+    ours::number() != 0 && !go::handles_our_signal()
+}
+
 /// Unblocks our signal on a new thread, remembering if the program had it blocked.
 pub fn take_over_mask(program_blocks: bool) {
-    if ours::number() == 0 {
+    if !keeps_mask_aside() {
         return;
     }
     let bit = sys::signal_bit(ours::number());
@@ -36,8 +41,11 @@ pub unsafe fn set_action(action: &libc::sigaction) {
     let interrupts = is_handler && action.sa_flags & libc::SA_RESTART == 0;
     // SAFETY: the program gave the action for the kernel to use, and of our own only a flag is changed.
     unsafe {
+        sys::keeping_errno(|| go::note_action(action));
         ours::set_program_action(action);
-        if !is_handler {
+        if is_handler {
+            sys::keeping_errno(crate::sending::hook_pthread_kill);
+        } else {
             held::discard_all();
         }
         let mut own = core::mem::zeroed::<libc::sigaction>();
@@ -136,11 +144,11 @@ unsafe fn change_mask(
         (libc::SIG_SETMASK, Some(named)) => named,
         _ => blocked_before,
     };
-    let is_strays_change = ours::number() != 0 && blocked_after != blocked_before && !probe::is_home();
+    let is_strays_change = keeps_mask_aside() && blocked_after != blocked_before && !probe::is_home();
     if is_strays_change {
         strays::note(Deed::ChangedMask);
     }
-    if ours::number() == 0 || is_strays_change || strays::has(Deed::ChangedMask) {
+    if !keeps_mask_aside() || is_strays_change || strays::has(Deed::ChangedMask) {
         // SAFETY: the program's arguments are passed on.
         return unsafe { real(how, set, old) };
     }

@@ -7,7 +7,7 @@ use tickscope_probe::{self as probe, Thread, signal, sys};
 use tickscope_wire::Counter;
 
 use crate::once::Once;
-use crate::{arch, real, sandbox, signals};
+use crate::{arch, real, rebind, sandbox, signals};
 
 /// POSIX promises four rounds of destructors. Ours asks to be called again until the third, to come after the program's.
 const LAST_ROUND: usize = 3;
@@ -15,6 +15,7 @@ const LAST_ROUND: usize = 3;
 static EXIT_KEY: Once<libc::pthread_key_t> = Once::new();
 
 pub fn start_main() {
+    rebind::interpose_on_direct_lookups(real::pthread_create::NAME, real::pthread_create::address());
     let mut key = 0;
     // SAFETY: `key` is writable.
     if unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } == 0 {

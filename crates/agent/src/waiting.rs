@@ -147,6 +147,7 @@ pub unsafe extern "C" fn sigtimedwait(
         let Some(set) = set.as_ref().copied().filter(wants_ours) else {
             return real::sigtimedwait(set, info, timeout);
         };
+        sys::keeping_errno(crate::sending::hook_pthread_kill);
         // The signal that wakes this thread must stay pending until the wait has begun.
         let before = sys::change_mask(libc::SIG_BLOCK, if crate::uses_interrupter() { 0 } else { bit });
         set_waiting(true);

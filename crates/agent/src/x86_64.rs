@@ -3,7 +3,7 @@
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
-use crate::{exec, jumps, runtimes, sandbox, threads};
+use crate::{exec, jumps, sandbox, threads};
 
 /// The kinds of relocation that store a function's address: `R_X86_64_64`, `GLOB_DAT` and `JUMP_SLOT`.
 pub const BINDING_RELOCATIONS: [u32; 3] = [1, 6, 7];
@@ -76,7 +76,7 @@ pub unsafe extern "C" fn __libc_start_main() {
         ".cfi_adjust_cfa_offset -56",
         "jmp rax",
         ".cfi_endproc",
-        before_main = sym runtimes::before_main,
+        before_main = sym crate::before_main,
     )
 }
 

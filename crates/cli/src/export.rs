@@ -1,11 +1,12 @@
 //! `tickscope export`.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use tickscope_profile::export::Format;
+use tickscope_profile::files::{create_like, limit_readers};
 use tickscope_profile::model::Stage;
 use tickscope_profile::text::counted;
 
@@ -27,13 +28,18 @@ pub struct Arguments {
     /// The file to write, in place of standard output
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    /// Name the whole command line, which can hold passwords, and not only the program and its script
+    #[arg(long)]
+    keep_arguments: bool,
     #[command(flatten)]
     page: PageArguments,
     #[command(flatten)]
     input: Input,
 }
 
-pub fn run(Arguments { files, format, output, page, input }: &Arguments) -> Result<(), Failure> {
+pub fn run(
+    Arguments { files, format, output, keep_arguments, page, input }: &Arguments,
+) -> Result<(), Failure> {
     let output = output.as_deref().filter(|&path| path != Path::new("-"));
     match output {
         None if format.is_binary() && io::stdout().is_terminal() => {
@@ -52,8 +58,12 @@ pub fn run(Arguments { files, format, output, page, input }: &Arguments) -> Resu
             "--base and the options for source files are for the viewer; choose --format html",
         ));
     }
+    let recordings = Vec::from_iter(files.iter().chain(page.base()).filter_map(|path| path.metadata().ok()));
     let (recording, page) = page.open(input, files)?;
-    let (metric, profile) = (input.metric(&recording, None)?, input.profile(&recording)?);
+    let (metric, mut profile) = (input.metric(&recording, None)?, input.profile(&recording)?);
+    if *keep_arguments {
+        profile.command.clone_from(&recording.contents.start.command);
+    }
     format.allow_for(&profile, metric).map_err(too_large)?;
     if profile.rows.is_empty() {
         terminal::say(&format!(
@@ -76,25 +86,46 @@ pub fn run(Arguments { files, format, output, page, input }: &Arguments) -> Resu
         _ => format.write(&profile, metric, out),
     };
     match output {
-        Some(path) => finish_output(&path.display().to_string(), replace_file(path, write))?,
-        None => finish_output("standard output", write(&mut io::stdout().lock()))?,
+        Some(path) => finish_output(&path.display().to_string(), replace_file(path, &recordings, write))?,
+        None => {
+            // A shell's `>` has made the file with whatever the umask allows.
+            if let Some(file) = new_standard_output() {
+                let _ = limit_readers(&file, &recordings);
+            }
+            finish_output("standard output", write(&mut io::stdout().lock()))?
+        }
     }
     input.trace(&Stage::since(&mut began, "write", &[(profile.rows.len() as u64, "stack")]));
     Ok(())
 }
 
-/// An earlier file is replaced only by a whole new one.
-fn replace_file(path: &Path, write: impl Fn(&mut dyn io::Write) -> io::Result<()>) -> io::Result<()> {
+/// Standard output, if that is an empty file.
+fn new_standard_output() -> Option<File> {
+    #[cfg(unix)]
+    let file = File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned().ok()?);
+    #[cfg(windows)]
+    let file =
+        File::from(std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned().ok()?);
+    file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() == 0).then_some(file)
+}
+
+/// An earlier file is replaced only by a whole new one. Nobody can read it who cannot read all of the `recordings`.
+fn replace_file(
+    path: &Path,
+    recordings: &[Metadata],
+    write: impl Fn(&mut dyn io::Write) -> io::Result<()>,
+) -> io::Result<()> {
     let earlier = path.symlink_metadata().ok();
     let draft = path.with_file_name(format!(".tickscope-{}.tmp", std::process::id()));
     let can_be_replaced =
         earlier.as_ref().is_none_or(|earlier| earlier.is_file() && !earlier.permissions().readonly());
-    let Some(mut file) = can_be_replaced.then(|| File::create_new(&draft).ok()).flatten() else {
-        return write(&mut File::create(path)?);
+    let Some(mut file) = can_be_replaced.then(|| create_like(&draft, recordings).ok()).flatten() else {
+        let mut file = File::create(path)?;
+        // A file of another user's keeps the rights that they gave it.
+        let _ = limit_readers(&file, recordings);
+        return write(&mut file);
     };
-    let permitted = earlier.map_or(Ok(()), |earlier| file.set_permissions(earlier.permissions()));
-    permitted
-        .and_then(|()| write(&mut file))
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| _ = fs::remove_file(&draft))
+    // Some file systems have no rights to change.
+    let _ = limit_readers(&file, &[recordings, earlier.as_slice()].concat());
+    write(&mut file).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use tickscope_profile::text::inert;
+use tickscope_profile::text::{inert, reason};
 
 use crate::terminal;
 
@@ -41,12 +41,6 @@ impl Failure {
         self.list.iter().for_each(|line| _ = writeln!(io::stderr(), "{}", inert(line)));
         self.status
     }
-}
-
-/// An error's text without the number that Rust adds.
-pub fn reason(error: &io::Error) -> String {
-    let text = error.to_string();
-    text.split(" (os error").next().unwrap_or_default().to_owned()
 }
 
 /// What to say when `place` could not be written.

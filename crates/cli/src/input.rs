@@ -8,9 +8,9 @@ use std::time::Instant;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tickscope_profile::model::{Filter, Metric, NameTest, Profile, Stage};
 use tickscope_profile::recording::{Ending, ReadError, Recording, Runs};
-use tickscope_profile::text::{counted, duration};
+use tickscope_profile::text::{counted, duration, reason};
 
-use crate::failure::{Failure, reason};
+use crate::failure::Failure;
 use crate::terminal::{self, Progress};
 
 #[derive(clap::Args)]

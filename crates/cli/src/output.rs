@@ -25,7 +25,7 @@ pub struct Output {
     set_aside: Option<(PathBuf, PathBuf)>,
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()

@@ -53,6 +53,10 @@ impl PageArguments {
         self.base.is_some() || self.no_source || self.sources.is_used()
     }
 
+    pub fn base(&self) -> Option<&PathBuf> {
+        self.base.as_ref()
+    }
+
     fn allowed(&self, start: &Start, files: &[PathBuf]) -> Allowed {
         // Another user of this machine could forge the mark in a recording, but not its owner.
         let owner = |path: &Path| path.metadata().ok().map(|metadata| facts(&metadata).owner);

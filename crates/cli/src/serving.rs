@@ -4,8 +4,9 @@ use std::io;
 use std::path::PathBuf;
 
 use tickscope_live::http::{Access, Bound, Token};
+use tickscope_profile::text::reason;
 
-use crate::failure::{Failure, reason};
+use crate::failure::Failure;
 
 #[derive(clap::Args)]
 pub struct AccessArguments {

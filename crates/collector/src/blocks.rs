@@ -34,7 +34,7 @@ impl Audit {
     pub fn note(&mut self, update: &Update<'_>) {
         match update {
             Update::Allocation(..) => self.balance = self.balance.wrapping_add(1),
-            Update::Free(_) => self.balance = self.balance.wrapping_sub(1),
+            Update::Free(free) if !free.is_pool_chunk => self.balance = self.balance.wrapping_sub(1),
             Update::Count(Counter::LateFrees | Counter::LostCorrupt, _) => self.is_needed = true,
             _ => {}
         }

@@ -79,14 +79,20 @@ impl Intake {
     }
 
     /// `own_pid` is what the process takes its id to be.
-    pub fn new_target(&mut self, pid: u32, own_pid: u32, catalog: Arc<Mutex<Catalog>>) -> Target {
+    pub fn new_target(
+        &mut self,
+        pid: u32,
+        own_pid: u32,
+        signal: i32,
+        catalog: Arc<Mutex<Catalog>>,
+    ) -> Target {
         self.met_something_new = true;
-        let interrupter = Interrupter::new(pid, self.settings.signal, self.wall_clock);
+        let interrupter = Interrupter::new(pid, signal, self.wall_clock);
         Target {
             pid,
             catalog,
             drain: Drain::default(),
-            threads: PerfPool::new(pid, own_pid),
+            threads: PerfPool::new(pid, own_pid, signal),
             interrupter,
             audit: Audit::default(),
             is_closed: false,
@@ -118,6 +124,9 @@ impl Intake {
                     if self.settings.interrupter && wants_timer {
                         interrupter.watch(key, tid, signal::FROM_COLLECTOR, self.rounds.last_ns());
                     }
+                }
+                &mut Update::TimerChoice(choice) => {
+                    return threads.choose(choice, |counter| accept(Update::Count(counter, 1)));
                 }
                 Update::Fact(Fact::Load(load, file)) => *file = self.locator.locate(load, *pid),
                 Update::Sample(tick, frames, uses) if self.settings.interrupter => {

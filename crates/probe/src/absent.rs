@@ -74,7 +74,7 @@ pub(crate) mod host {
     use std::path::{Path, PathBuf};
 
     use tickscope_wire::Counter;
-    use tickscope_wire::event::ThreadKey;
+    use tickscope_wire::event::{ThreadKey, TimerChoice};
 
     use crate::Errno;
 
@@ -91,6 +91,10 @@ pub(crate) mod host {
 
     pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
         start()
+    }
+
+    pub fn check_timers_allowed() -> io::Result<()> {
+        Ok(())
     }
 
     pub fn claim_signal() -> io::Result<()> {
@@ -150,12 +154,12 @@ pub(crate) mod host {
     pub enum PerfOpener {}
 
     impl PerfOpener {
-        pub fn new(_signal: i32, _lowest_number: i32) -> io::Result<Self> {
+        pub fn new(_lowest_number: i32) -> io::Result<Self> {
             Err(io::ErrorKind::Unsupported.into())
         }
 
         pub fn check_allowed() -> io::Result<()> {
-            Self::new(0, 0).map(drop)
+            Self::new(0).map(drop)
         }
 
         pub fn number(&self) -> i32 {
@@ -167,7 +171,7 @@ pub(crate) mod host {
     pub struct PerfPool(HashSet<ThreadKey>);
 
     impl PerfPool {
-        pub fn new(_pid: u32, _own_pid: u32) -> Self {
+        pub fn new(_pid: u32, _own_pid: u32, _signal: i32) -> Self {
             Self(HashSet::new())
         }
 
@@ -175,6 +179,8 @@ pub(crate) mod host {
             self.0.insert(key);
             key.tid
         }
+
+        pub fn choose(&mut self, _: TimerChoice, _: impl FnMut(Counter)) {}
 
         pub fn open_due(&mut self, _: Option<&mut PerfOpener>, _period_ns: u64, _: impl FnMut(Counter)) {}
 

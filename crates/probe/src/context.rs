@@ -25,7 +25,9 @@ pub struct Context {
     pub simulator: AtomicPtr<Simulator>,
     /// A stack that the runtime has switched to, all of which is readable. The end is zero if there is none.
     stack: [AtomicU64; 2],
-    spare_words: [AtomicU64; 3],
+    /// The address and size of the last block of `malloc`, or of Rust's allocator, that was sampled on this thread.
+    last_sampled_block: [AtomicU64; 2],
+    spare_word: AtomicU64,
 }
 
 #[repr(C)]
@@ -81,6 +83,19 @@ impl Context {
     pub fn stack(&self) -> core::ops::Range<u64> {
         let [start, end] = &self.stack;
         start.load(Relaxed)..end.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn is_in_last_sampled_block(&self, address: u64) -> bool {
+        let [start, size] = &self.last_sampled_block;
+        address.wrapping_sub(start.load(Relaxed)) < size.load(Relaxed)
+    }
+
+    pub(crate) fn set_last_sampled_block(&self, address: u64, size: u64) {
+        self.last_sampled_block
+            .iter()
+            .zip([address, size])
+            .for_each(|(word, value)| word.store(value, Relaxed));
     }
 
     /// # Safety

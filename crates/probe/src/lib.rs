@@ -46,14 +46,12 @@ cfg_if::cfg_if! {
         mod arch;
         #[path = "linux/mod.rs"]
         mod os;
-        mod seq_cell;
     } else if #[cfg(all(windows, target_arch = "x86_64"))] {
         mod absent;
         #[path = "arch/x86_64.rs"]
         mod arch;
         #[path = "windows/mod.rs"]
         mod os;
-        mod seq_cell;
     } else {
         mod absent;
         #[path = "unsupported/arch.rs"]
@@ -75,6 +73,7 @@ mod mapping;
 mod memory;
 mod notices;
 mod patience;
+mod seq_cell;
 mod sink;
 mod stacks;
 mod window;

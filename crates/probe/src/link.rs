@@ -25,6 +25,8 @@ pub struct Table {
     /// Returns false if the thread is not yet known to the probe.
     pub switch_isolate: extern "C" fn(isolate: u64, entered: bool) -> bool,
     pub heap: &'static heap::Store,
+    /// A pool has an object at this address. An older agent's table ends before this field.
+    pub(crate) withdraw_chunk: extern "C" fn(address: u64),
 }
 
 pub static OWN: Table = Table {
@@ -36,6 +38,7 @@ pub static OWN: Table = Table {
     publish: notices::publish,
     switch_isolate: notices::switch_isolate,
     heap: &heap::OWN,
+    withdraw_chunk: heap::withdraw_chunk,
 };
 
 /// What the other copy relies on. A table may grow, and the rest may not change.

@@ -51,6 +51,10 @@ impl Mapping {
         self.address.wrapping_add(offset) as *mut u8
     }
 
+    pub fn addresses(&self) -> core::ops::Range<u64> {
+        self.address as u64..self.address.saturating_add(self.length) as u64
+    }
+
     /// For mappings that are only ever used through this method.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {

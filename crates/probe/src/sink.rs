@@ -50,6 +50,7 @@ static SERIALS: AtomicU32 = AtomicU32::new(0);
 static LANES: AtomicU32 = AtomicU32::new(0);
 static PERIOD_NS: AtomicU64 = AtomicU64::new(0);
 static PERF_FD: AtomicI32 = AtomicI32::new(-1);
+static PERF: AtomicBool = AtomicBool::new(false);
 static INTERRUPTER: AtomicBool = AtomicBool::new(false);
 static ISOLATES_ONLY: AtomicBool = AtomicBool::new(false);
 
@@ -150,6 +151,7 @@ impl Sink {
         LANES.store(settings.lanes, Relaxed);
         PERIOD_NS.store(if settings.samples_time { settings.period_ns } else { 0 }, Relaxed);
         ISOLATES_ONLY.store(settings.isolates_only, Relaxed);
+        PERF.store(settings.perf, Relaxed);
         PERF_FD.store(settings.perf_fd, Relaxed);
         INTERRUPTER.store(settings.interrupter, Relaxed);
         CURRENT.store(self.0, SeqCst);
@@ -319,6 +321,10 @@ fn without_lane(work: impl FnOnce(&Shared)) {
     COUNTING.fetch_sub(1, Release);
 }
 
+pub(crate) fn for_each_mapping(visit: &mut impl FnMut(core::ops::Range<u64>)) {
+    without_lane(|sink| [&sink.arena, &sink.work].into_iter().for_each(|mapping| visit(mapping.addresses())));
+}
+
 pub fn with_arena(work: impl FnOnce(Arena<'_>)) {
     without_lane(|sink| work(sink.arena()));
 }
@@ -347,6 +353,10 @@ pub(crate) fn is_abandoned() -> bool {
 #[inline]
 pub(crate) fn isolates_only() -> bool {
     ISOLATES_ONLY.load(Relaxed)
+}
+
+pub(crate) fn uses_perf() -> bool {
+    PERF.load(Relaxed)
 }
 
 pub(crate) fn uses_interrupter() -> bool {

@@ -79,7 +79,7 @@ fn memory_stays_flat_while_threads_processes_code_and_stacks_never_repeat() {
                         &uses,
                     ),
                 );
-                feed.apply(process, &Update::Free(Free { id, time_ns }));
+                feed.apply(process, &Update::Free(Free { id, time_ns, is_pool_chunk: false }));
             }
         }
         feed.end_process(worker, time_ns);

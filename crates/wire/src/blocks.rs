@@ -162,6 +162,14 @@ impl<'a> Blocks<'a> {
         self.keys_for(address, self.top_level()).find(is_won).map(|(at, _)| Taken(at))
     }
 
+    /// Whether the block with this id is at this address, and has not been taken.
+    pub fn has(&self, id: u64, address: u64) -> bool {
+        self.keys_for(address, self.top_level()).any(|(at, word)| {
+            word.load(Acquire) == address.wrapping_add(FIRST_KEY)
+                && self.tag_of(at).is_some_and(|tag| Tag(tag.load(Relaxed)).id() == id)
+        })
+    }
+
     fn held(&self, Taken(at): Taken) -> Option<Tag> {
         self.words.get(at).filter(|key| at >= HEADER_WORDS && key.load(Relaxed) == HELD)?;
         Some(Tag(self.tag_of(at)?.load(Relaxed)))

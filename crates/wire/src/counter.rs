@@ -83,6 +83,20 @@ counters! {
     CodeLogEntriesUndated = "code_log_entries_undated",
     /// Python processes whose names were switched off, because they asked for deep recursion or small stacks.
     PythonsSwitchedOff = "pythons_switched_off",
+    /// Threads that were sampled at the kernel's tick for a while, because they switched too often for a perf event.
+    ThreadsSwitchingOften = "threads_switching_often",
+    /// Signals from perf events, whether or not they gave a sample.
+    PerfSignals = "perf_signals",
+    /// Signals from CPU timers and the interrupter.
+    OtherSignals = "other_signals",
+    /// Context switches of threads that had a perf event, whose timer each switch reprograms.
+    PerfSwitches = "perf_switches",
+    /// The kernel's time for delivering the signals, by what one took in the collector.
+    DeliveryNs = "delivery_ns",
+    /// Its time for reprogramming those timers, measured in the same way.
+    SwitchesNs = "switches_ns",
+    /// The CPU time of `tickscope record` itself.
+    CollectorNs = "collector_ns",
 }
 
 impl Counter {

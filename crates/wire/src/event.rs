@@ -10,6 +10,7 @@ const UNLOAD: u32 = 4;
 const SWITCH: u32 = 5;
 const NOTICE: u32 = 6;
 const FREE: u32 = 7;
+const TIMER_CHOICE: u32 = 8;
 
 pub const MAX_PATH: usize = 4096;
 pub const MAX_BUILD_ID: usize = 64;
@@ -110,13 +111,15 @@ impl Sample<'_> {
 pub struct Free {
     pub id: u64,
     pub time_ns: u64,
+    /// It has rather turned out to hold a pool's objects. They are counted, so it is as if it had never been sampled.
+    pub is_pool_chunk: bool,
 }
 
 impl Free {
     #[inline]
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
-        let mut draft = writer.begin(ring, FREE, 2)?;
-        draft.put_all(&[self.id, self.time_ns]);
+        let mut draft = writer.begin(ring, FREE, 3)?;
+        draft.put_all(&[self.id, self.time_ns, self.is_pool_chunk.into()]);
         draft.publish();
         Some(())
     }
@@ -138,6 +141,23 @@ impl Thread {
         let mut draft = writer.begin(ring, THREAD, 5)?;
         draft.put_all(&[self.key.to_word(), self.time_ns, self.wants_timer.into()]);
         draft.put_bytes(&self.name);
+        draft.publish();
+        Some(())
+    }
+}
+
+/// A thread has begun or ceased to switch too often for a perf event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimerChoice {
+    pub thread: ThreadKey,
+    pub time_ns: u64,
+    pub wants_perf: bool,
+}
+
+impl TimerChoice {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, TIMER_CHOICE, 3)?;
+        draft.put_all(&[self.thread.to_word(), self.time_ns, self.wants_perf.into()]);
         draft.publish();
         Some(())
     }
@@ -250,6 +270,7 @@ pub enum Event<'a> {
     Sample { sample: Sample<'a>, cost_ns: u32 },
     Free(Free),
     Thread(Thread),
+    TimerChoice(TimerChoice),
     Load(Load<PackedBytes<'a>>),
     Unload(Unload),
     Switch(Switch),
@@ -289,7 +310,7 @@ impl<'a> Event<'a> {
                 };
                 Some(Self::Sample { sample, cost_ns })
             }
-            (FREE, &[id, time_ns]) => Some(Self::Free(Free { id, time_ns })),
+            (FREE, &[id, time_ns, flag]) => Some(Self::Free(Free { id, time_ns, is_pool_chunk: flag != 0 })),
             (THREAD, &[key, time_ns, wants_timer, low, high]) => {
                 let name = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
                 Some(Self::Thread(Thread {
@@ -299,6 +320,11 @@ impl<'a> Event<'a> {
                     wants_timer: wants_timer != 0,
                 }))
             }
+            (TIMER_CHOICE, &[thread, time_ns, wants_perf]) => Some(Self::TimerChoice(TimerChoice {
+                thread: ThreadKey::from_word(thread),
+                time_ns,
+                wants_perf: wants_perf != 0,
+            })),
             (LOAD, &[time_ns, start, end, bias, headers, lengths, ref rest @ ..]) if start < end => {
                 let (build_id_length, path_length) = unpack(lengths);
                 let (build_id, rest) = PackedBytes::split_from(rest, build_id_length, MAX_BUILD_ID)?;

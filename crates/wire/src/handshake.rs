@@ -5,10 +5,10 @@
 
 use core::fmt;
 
-use crate::Settings;
+use crate::{Obstacle, Settings};
 
 /// Raised when anything in this crate changes its layout.
-const PROTOCOL: u64 = 1;
+const PROTOCOL: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Invitation {
@@ -19,6 +19,8 @@ pub struct Invitation {
     pub collector_pid: u32,
     /// Whether to switch on what the runtimes that we know need, to name their code.
     pub runtime_options: bool,
+    /// False under a seccomp filter that punishes `process_vm_readv`.
+    pub kernel_may_copy: bool,
     pub settings: Settings,
 }
 
@@ -38,17 +40,25 @@ impl Invitation {
             lanes: next()?.try_into().ok()?,
             signal: next()?.try_into().ok()?,
             perf_fd: next()?.try_into().ok()?,
+            perf: next()? != 0,
             interrupter: next()? != 0,
             isolates_only: next()? != 0,
             samples_time: next()? != 0,
             heap_interval: next()?,
             heap_blocks: next()?.try_into().ok()?,
         };
-        let runtime_options = next()? != 0;
-        settings.is_valid().then_some(Self { socket, token, collector_pid, runtime_options, settings })
+        let (runtime_options, kernel_may_copy) = (next()? != 0, next()? != 0);
+        settings.is_valid().then_some(Self {
+            socket,
+            token,
+            collector_pid,
+            runtime_options,
+            kernel_may_copy,
+            settings,
+        })
     }
 
-    /// The socket's name in the abstract namespace, without the leading zero byte.
+    /// The name of the collector's two sockets: one in the abstract namespace, and one in the file system.
     pub fn socket_name(&self) -> [u8; 26] {
         let mut name = *b"tickscope-0000000000000000";
         let mut rest = self.socket;
@@ -62,15 +72,20 @@ impl Invitation {
 
 impl fmt::Display for Invitation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { socket, token, collector_pid, runtime_options, settings } = self;
+        let Self { socket, token, collector_pid, runtime_options, kernel_may_copy, settings } = self;
         let Settings { period_ns, depth, lanes, signal, perf_fd, heap_interval, heap_blocks, .. } = settings;
         write!(
             out,
             "{PROTOCOL}:{socket}:{token}:{collector_pid}:{period_ns}:{depth}:{lanes}:{signal}:{perf_fd}"
         )?;
-        let switches = [settings.interrupter, settings.isolates_only, settings.samples_time];
+        let switches = [settings.perf, settings.interrupter, settings.isolates_only, settings.samples_time];
         switches.into_iter().try_for_each(|switch| write!(out, ":{}", u8::from(switch)))?;
-        write!(out, ":{heap_interval}:{heap_blocks}:{}", u8::from(*runtime_options))
+        write!(
+            out,
+            ":{heap_interval}:{heap_blocks}:{}:{}",
+            u8::from(*runtime_options),
+            u8::from(*kernel_may_copy)
+        )
     }
 }
 
@@ -85,10 +100,14 @@ pub struct Hello {
     pub forked_from: u32,
     /// The process's name, padded with zeros.
     pub name: [u8; 16],
+    /// The signal that its samples are taken in.
+    pub signal: i32,
+    /// If there is one, the message only says that the program of that name goes unsampled.
+    pub obstacle: Option<Obstacle>,
 }
 
 impl Hello {
-    pub const WORDS: usize = 5;
+    pub const WORDS: usize = 6;
 
     pub fn to_words(&self) -> [u64; Self::WORDS] {
         let name = u128::from_le_bytes(self.name);
@@ -98,16 +117,19 @@ impl Hello {
             u64::from(self.pid) | u64::from(self.forked_from) << 32,
             name as u64,
             (name >> 64) as u64,
+            u64::from(self.signal as u32) | self.obstacle.map_or(u64::MAX, |obstacle| obstacle as u64) << 32,
         ]
     }
 
-    pub fn from_words([token, time_ns, pid, low, high]: [u64; Self::WORDS]) -> Self {
+    pub fn from_words([token, time_ns, pid, low, high, choices]: [u64; Self::WORDS]) -> Self {
         Self {
             token,
             time_ns,
             pid: pid as u32,
             forked_from: (pid >> 32) as u32,
             name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes(),
+            signal: choices as i32,
+            obstacle: Obstacle::ALL.get((choices >> 32) as usize).copied(),
         }
     }
 }

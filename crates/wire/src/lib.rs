@@ -22,6 +22,7 @@ mod counter;
 pub mod event;
 mod frame;
 mod handshake;
+mod obstacle;
 pub mod ring;
 pub mod runtimes;
 mod settings;
@@ -29,6 +30,7 @@ mod settings;
 pub use arena::{Arena, Geometry};
 pub use counter::Counter;
 pub use handshake::{Hello, Invitation};
+pub use obstacle::Obstacle;
 pub use settings::Settings;
 
 #[cfg(not(loom))]

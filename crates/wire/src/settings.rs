@@ -17,7 +17,10 @@ pub struct Settings {
     /// The most frames in one sample.
     pub depth: u32,
     pub lanes: u32,
+    /// Zero lets each process choose one that it does not use.
     pub signal: i32,
+    /// Threads are given perf events.
+    pub perf: bool,
     /// The `si_fd` of signals from our perf events.
     pub perf_fd: i32,
     /// Samples come from the interrupter's signals, and threads get no timers.
@@ -75,8 +78,8 @@ impl Settings {
     }
 
     /// As a recording has it.
-    pub fn engine_name(&self, has_perf: bool) -> &'static str {
-        match (self.interrupter, has_perf) {
+    pub fn engine_name(&self) -> &'static str {
+        match (self.interrupter, self.perf) {
             _ if !self.samples_time => "none",
             (true, _) => "interrupter",
             (false, true) => "perf",

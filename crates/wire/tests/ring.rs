@@ -25,6 +25,7 @@ const SETTINGS: Settings = Settings {
     lanes: 32,
     signal: 23,
     perf_fd: 9,
+    perf: true,
     interrupter: true,
     isolates_only: false,
 };
@@ -144,6 +145,7 @@ fn every_depth_fits_a_lane() {
 #[test]
 fn the_handshake_survives_the_trip() {
     let invitation = Invitation {
+        kernel_may_copy: false,
         runtime_options: true,
         socket: 0xabc,
         token: u64::MAX,
@@ -155,6 +157,9 @@ fn the_handshake_survives_the_trip() {
     for bad in ["", "1:2", "2:1:1:1:1:1:1:1:1", "1:1:1:1:0:1:1:1:1", "1:1:1:1:1:999999:1:1:1"] {
         assert_eq!(Invitation::parse(bad.as_bytes()), None, "{bad}");
     }
-    let hello = Hello { token: 1, time_ns: 2, pid: 3, forked_from: 4, name: *b"redis-server\0\0\0\0" };
-    assert_eq!(Hello::from_words(hello.to_words()), hello);
+    for obstacle in [None, Some(tickscope_wire::Obstacle::Static)] {
+        let name = *b"redis-server\0\0\0\0";
+        let hello = Hello { token: 1, time_ns: 2, pid: 3, forked_from: 4, name, signal: 28, obstacle };
+        assert_eq!(Hello::from_words(hello.to_words()), hello);
+    }
 }

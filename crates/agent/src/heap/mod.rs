@@ -2,6 +2,7 @@
 
 mod c;
 mod extras;
+mod names;
 
 use core::ffi::{CStr, c_void};
 use core::sync::atomic::Ordering::Relaxed;
@@ -41,6 +42,15 @@ impl Real {
         unsafe { core::mem::transmute_copy(&self.address.load(Relaxed)) }
     }
 
+    fn address(&self) -> usize {
+        self.address.load(Relaxed) as usize
+    }
+
+    /// For one that began with a null pointer.
+    fn is_found(&self) -> bool {
+        self.address() != 0
+    }
+
     /// Returns the address, if any library after ours has the function.
     fn resolve(&self) -> Option<usize> {
         // `dlsym` would pass over glibc's debugging allocator, which has no default versions.
@@ -72,6 +82,9 @@ pub fn prepare() {
     resolve_once();
     modules::describe(prepare as *const () as u64, |agent| heap::hide_frames_in(agent.start..agent.end));
     extras::redirect();
+    for real in c::REAL {
+        crate::rebind::interpose_on_direct_lookups(real.name, real.address());
+    }
 }
 
 #[inline(always)]
@@ -88,13 +101,19 @@ fn counts_down(size: usize) -> bool {
 /// If a hook inside the call has counted the block, that one answers for it.
 #[inline(always)]
 fn sampling(size: usize, allocate: impl FnOnce() -> Block) -> Block {
+    sampling_unsized(allocate, |_| size)
+}
+
+/// The same where only the block tells its size.
+#[inline(always)]
+fn sampling_unsized(allocate: impl FnOnce() -> Block, size_of: impl FnOnce(Block) -> usize) -> Block {
     let before = heap::activity();
     let block = allocate();
-    if block.is_null()
-        || heap::activity() != before
-        || counts_down(size)
-        || !(HAS_STARTED.load(Relaxed) || heap::blocks().is_some())
-    {
+    if block.is_null() || heap::activity() != before {
+        return block;
+    }
+    let size = size_of(block);
+    if counts_down(size) || !(HAS_STARTED.load(Relaxed) || heap::blocks().is_some()) {
         return block;
     }
     if let Some(interval) = heap::countdown().decide(size as u64) {

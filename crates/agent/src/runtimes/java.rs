@@ -2,6 +2,7 @@
 
 use core::ffi::CStr;
 
+use tickscope_probe::sys;
 use tickscope_wire::runtimes::{JAVA_OPTION, Runtime, SwitchedOn};
 
 use super::{set_variable, variable};
@@ -31,15 +32,15 @@ fn asks_for_archive(text: &[u8]) -> bool {
 /// A pipe cannot be read without taking its text away, and so is taken to ask.
 fn file_asks_for_archive(path: &[u8]) -> bool {
     let mut path = Buffer::of([path]);
-    let Some(path) = path.terminated().map(CStr::as_ptr) else { return false };
+    let Some(path) = path.terminated() else { return false };
+    let Ok(status) = sys::file_status(libc::AT_FDCWD, path, 0) else { return false };
+    if status.st_mode & libc::S_IFMT != libc::S_IFREG {
+        return status.st_mode & libc::S_IFMT == libc::S_IFIFO;
+    }
     let mut text = [0_u8; 4096];
-    // SAFETY: the path is a C string, `status` and `text` are writable, and the descriptor is new.
+    // SAFETY: the path is a C string, `text` is writable, and the descriptor is new.
     unsafe {
-        let mut status = core::mem::zeroed::<libc::stat>();
-        if libc::stat(path, &mut status) != 0 || status.st_mode & libc::S_IFMT != libc::S_IFREG {
-            return status.st_mode & libc::S_IFMT == libc::S_IFIFO;
-        }
-        let file = real::open64(path, libc::O_RDONLY | libc::O_CLOEXEC, 0);
+        let file = real::open64(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC, 0);
         // The reads overlap by more than any option's length.
         let asks = (0..status.st_size).step_by(4000).any(|offset| {
             let length = libc::pread(file, text.as_mut_ptr().cast(), text.len(), offset);

@@ -14,11 +14,12 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::modules::exported;
 use tickscope_probe::{self as probe, sys};
+use tickscope_wire::Invitation;
 use tickscope_wire::runtimes::{DART_OPTION, Runtime, SwitchedOn};
 
 use crate::buffer::Buffer;
 use crate::environment::entries;
-use crate::real::{self, Strings};
+use crate::real::Strings;
 
 static SWITCHED_ON: AtomicU64 = AtomicU64::new(0);
 
@@ -28,23 +29,18 @@ pub struct Arguments {
     list: Strings,
 }
 
-/// By now libc has taken up the environment, and can change it. Returns libc's `__libc_start_main`.
-///
 /// # Safety
 ///
-/// The arguments are the program's, and `main` has not begun.
-pub unsafe extern "C" fn before_main(arguments: &mut Arguments) -> usize {
-    if let Some(invitation) = crate::INVITATION.get() {
-        // The user may have switched them on.
-        if python::version().is_some() {
-            probe::hints::expect_trampolines();
-        }
-        if invitation.runtime_options {
-            // SAFETY: passed on to the caller.
-            unsafe { prepare(arguments) };
-        }
+/// The arguments are the program's, libc has taken up the environment, and `main` has not begun.
+pub unsafe fn before_main(invitation: &Invitation, arguments: &mut Arguments) {
+    // The user may have switched them on.
+    if python::version().is_some() {
+        probe::hints::expect_trampolines();
     }
-    real::look_up(c"__libc_start_main").unwrap_or(libc::abort as *const () as usize)
+    if invitation.runtime_options {
+        // SAFETY: passed on to the caller.
+        unsafe { prepare(arguments) };
+    }
 }
 
 unsafe fn prepare(arguments: &mut Arguments) {
@@ -55,11 +51,7 @@ unsafe fn prepare(arguments: &mut Arguments) {
             return python::switch_off();
         }
         let (words, _quiet) = (entries(arguments.list).map(CStr::to_bytes), probe::heap::Quiet::begin());
-        let name = words
-            .clone()
-            .next()
-            .and_then(|path| path.rsplit(|&byte| byte == b'/').next())
-            .unwrap_or_default();
+        let name = probe::executable::base_name(words.clone().next().unwrap_or_default());
         let switched_on = if node::is_here() {
             node::switch_on(words)
         } else if exported(c"JLI_Launch").is_some() {
@@ -121,11 +113,11 @@ fn own_path(start: &[u8], end: &[u8]) -> Buffer {
 /// whatever stood there.
 fn claim(start: &[u8], end: &[u8]) -> bool {
     let mut path = own_path(start, end);
-    let Some(path) = path.terminated().map(CStr::as_ptr) else { return false };
-    // SAFETY: the path is a C string, `status` is writable, and the descriptor is new.
+    let Some(path) = path.terminated() else { return false };
+    let (status, path) = (sys::file_status(libc::AT_FDCWD, path, libc::AT_SYMLINK_NOFOLLOW), path.as_ptr());
+    // SAFETY: the path is a C string, and the descriptor is new.
     unsafe {
-        let mut status = core::mem::zeroed::<libc::stat>();
-        if libc::lstat(path, &mut status) == 0
+        if let Ok(status) = status
             && status.st_uid == libc::geteuid()
             && status.st_mode & libc::S_IFMT == libc::S_IFREG
         {

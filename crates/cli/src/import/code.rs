@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use tickscope_profile::files::{facts, this_user};
 use tickscope_profile::jit::{Dialect, Format, LogReader, Logged};
+use tickscope_profile::text::reason;
 use tickscope_wire::Counter;
 
 use super::perf_data::{PerfData, Process};
-use crate::failure::{Failure, reason};
+use crate::failure::Failure;
 use crate::terminal::say;
 
 /// A log is held in memory.

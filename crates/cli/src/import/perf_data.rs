@@ -14,8 +14,9 @@ use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord};
 use tickscope_profile::collect::start_record;
 use tickscope_profile::mappings::Mapped;
 use tickscope_profile::recording::records::Start;
+use tickscope_profile::text::reason;
 
-use crate::failure::{Failure, reason};
+use crate::failure::Failure;
 
 const PROT_EXEC: u32 = 4;
 /// From here up, a call chain has the kernel's addresses and perf's own marks.

@@ -7,7 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::failure::{Failure, reason};
+use tickscope_profile::text::reason;
+
+use crate::failure::Failure;
 
 const PLAIN: &[u8] = include_bytes!(concat!(env!("TICKSCOPE_AGENTS"), "/plain.so"));
 const WITH_HEAP_HOOKS: &[u8] = include_bytes!(concat!(env!("TICKSCOPE_AGENTS"), "/heap.so"));

@@ -1,67 +1,19 @@
 //! Starting the program as it would have started without us, and standing in for it until it ends.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use tickscope_profile::text::reason;
 use tickscope_wire::Invitation;
 
+use super::relay::Relay;
 use super::{agent, inherited};
-use crate::failure::{Failure, reason};
-
-/// Whoever sends us one of these means the program.
-const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-const ASKING_TO_STOP: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
-
-pub struct Signals {
-    queue: File,
-    mask_before: libc::sigset_t,
-    on_child_before: libc::sighandler_t,
-}
-
-impl Signals {
-    /// Call it before any thread is started.
-    pub fn catch() -> io::Result<Self> {
-        // SAFETY: zeros are an empty signal set, every pointer is to a local, and the descriptor is new.
-        unsafe {
-            let (mut caught, mut mask_before) = std::mem::zeroed();
-            // With SIGXFSZ blocked, a write past the limit is an error like any other.
-            PASSED_ON
-                .into_iter()
-                .chain([SIGCHLD, SIGXFSZ])
-                .for_each(|signal| _ = libc::sigaddset(&mut caught, signal));
-            libc::sigprocmask(libc::SIG_BLOCK, &caught, &mut mask_before);
-            // If it is ignored, the kernel throws exit statuses away.
-            let on_child_before = libc::signal(SIGCHLD, libc::SIG_DFL);
-            match libc::signalfd(-1, &caught, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
-                ..0 => Err(io::Error::last_os_error()),
-                queue => Ok(Self { queue: File::from_raw_fd(queue), mask_before, on_child_before }),
-            }
-        }
-    }
-
-    fn wait(&self, timeout: Duration) -> bool {
-        let mut watched = libc::pollfd { fd: self.queue.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        let timeout =
-            libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
-        // SAFETY: both pointers are to locals, and there is one entry.
-        unsafe { libc::ppoll(&mut watched, 1, &timeout, std::ptr::null()) > 0 }
-    }
-
-    fn next(&self) -> Option<libc::signalfd_siginfo> {
-        let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
-        (&self.queue).read_exact(&mut bytes).ok()?;
-        // SAFETY: the structure is all integers.
-        Some(unsafe { bytes.as_ptr().cast::<libc::signalfd_siginfo>().read_unaligned() })
-    }
-}
+use crate::failure::Failure;
 
 /// That of the program and of the descendants that it waited for.
 #[derive(Clone, Copy, Default)]
@@ -73,92 +25,74 @@ pub struct Usage {
 
 pub struct Child {
     pid: libc::pid_t,
+    relay: Relay,
     /// From `wait4`.
     ended: Option<(i32, libc::rusage)>,
 }
 
 impl Child {
-    /// Call it before any thread is started.
+    /// Call it before any thread is started. Without an `agent`, the program gets no variable of ours.
     pub fn spawn(
         program: &Path,
         words: &[OsString],
         variables: &[(&str, OsString)],
-        agent: &Path,
-        invitation: &Invitation,
-        signals: &Signals,
+        agent: Option<(&Path, &Invitation)>,
+        mut relay: Relay,
     ) -> Result<Self, Failure> {
-        let earlier = std::env::var_os("LD_PRELOAD").unwrap_or_default().into_vec();
-        let others = earlier
-            .split(|byte| b": ".contains(byte))
-            .filter(|path| !path.is_empty() && !agent::is_agent(path));
-        let preload =
-            [agent.as_os_str().as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b':');
         let mut command = Command::new(program);
         command.arg0(&words[0]).args(&words[1..]);
-        let (mask, on_child) = (signals.mask_before, signals.on_child_before);
+        let inheritance = relay.queue.inheritance;
         // SAFETY: there is no other thread to read the environment, and the closure makes only calls that
         // are safe after a fork. `Command::env` would sort the variables, which the program could see.
         unsafe {
-            variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
-            std::env::set_var("LD_PRELOAD", OsStr::from_bytes(&preload));
-            std::env::set_var(OsStr::from_bytes(Invitation::VARIABLE.to_bytes()), invitation.to_string());
+            if let Some((agent, invitation)) = agent {
+                variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
+                std::env::set_var("LD_PRELOAD", preload_with(agent));
+                std::env::set_var(OsStr::from_bytes(Invitation::VARIABLE.to_bytes()), invitation.to_string());
+            }
             command.pre_exec(move || {
                 inherited::restore();
-                libc::signal(SIGCHLD, on_child);
-                libc::sigprocmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
+                inheritance.restore();
                 Ok(())
             });
         }
+        relay.begin();
         let child = command.spawn().map_err(|error| {
             let message =
                 format!("cannot run {}: {}; check that it runs by itself", program.display(), reason(&error));
             Failure::new(message).with_status(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
         })?;
         raise_descriptor_limit();
-        Ok(Self { pid: child.id() as libc::pid_t, ended: None })
+        Ok(Self { pid: child.id() as libc::pid_t, relay, ended: None })
     }
 
     /// Waits for a signal or the timeout. Returns whether we were asked to stop.
-    pub fn wait(&mut self, signals: &Signals, timeout: Duration) -> bool {
-        let mut asked_to_stop = false;
-        if !signals.wait(timeout) {
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        if !self.relay.wait(timeout) {
             return false;
         }
-        while let Some(signal) = signals.next() {
-            let number = signal.ssi_signo as i32;
-            asked_to_stop |= ASKING_TO_STOP.contains(&number);
-            if self.ended.is_some() {
-                continue;
-            }
-            // SAFETY: the pointers are to locals, and until the child is reaped its id is nobody else's.
-            unsafe {
-                let (mut status, mut usage) = std::mem::zeroed();
-                // The terminal signals the whole group, except that a hang-up goes to the session's leader alone.
-                let from_terminal = signal.ssi_code == libc::SI_KERNEL && number != SIGALRM;
-                let reached_program = match number {
-                    SIGHUP if libc::getsid(0) == libc::getpid() => false,
-                    _ => from_terminal && libc::getpgid(self.pid) == libc::getpgrp(),
-                };
-                let has_news =
-                    libc::wait4(self.pid, &mut status, libc::WNOHANG | libc::WUNTRACED, &mut usage)
-                        == self.pid;
-                if has_news
-                    && libc::WIFSTOPPED(status)
-                    && (0..3).any(|stream| libc::tcgetpgrp(stream) == libc::getpgrp())
-                {
-                    // The shell takes the terminal back only when we stop too.
-                    libc::raise(libc::SIGSTOP);
-                }
-                if has_news && !libc::WIFSTOPPED(status) {
-                    self.ended = Some((status, usage));
-                } else if PASSED_ON.contains(&number) && !reached_program && signal.ssi_pid != self.pid as u32
-                {
-                    libc::kill(self.pid, number);
-                }
-            }
+        let asked_to_stop = self.relay.pass_on(self.ended.is_none().then_some(self.pid));
+        if self.ended.is_none() {
+            self.look_at_program();
         }
         self.reap_others();
         asked_to_stop
+    }
+
+    fn look_at_program(&mut self) {
+        // SAFETY: the pointers are to locals, for which zeros are valid.
+        unsafe {
+            let (mut status, mut usage) = std::mem::zeroed();
+            if libc::wait4(self.pid, &mut status, libc::WNOHANG | libc::WUNTRACED, &mut usage) != self.pid {
+                return;
+            }
+            if !libc::WIFSTOPPED(status) {
+                self.ended = Some((status, usage));
+            } else if (0..3).any(|stream| libc::tcgetpgrp(stream) == libc::getpgrp()) {
+                // The shell takes the terminal back only when we stop too.
+                libc::raise(libc::SIGSTOP);
+            }
+        }
     }
 
     /// As a container's first process we inherit every orphan, and each would stay a zombie.
@@ -197,6 +131,16 @@ impl Child {
             peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
         })
     }
+}
+
+/// The user's own preloads come after the agent. That of an outer `tickscope record` gives way.
+fn preload_with(agent: &Path) -> OsString {
+    let earlier = std::env::var_os("LD_PRELOAD").unwrap_or_default().into_vec();
+    let others =
+        earlier.split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty() && !agent::is_agent(path));
+    OsString::from_vec(
+        [agent.as_os_str().as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b':'),
+    )
 }
 
 /// We hold a descriptor for each module, and for each perf event once locked memory runs out.

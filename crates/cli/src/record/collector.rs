@@ -1,22 +1,21 @@
 //! Following the profiled processes, and moving what they write into the recording.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io;
-
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tickscope_collector::{Chore, Intake, Target};
 use tickscope_probe::host::{Arrival, Listener, RemoteArena, process_cpu_ns, sleep_precisely};
-use tickscope_probe::sys;
+use tickscope_probe::{signal, sys};
 use tickscope_profile::collect::{ProcessId, padded_name};
 use tickscope_profile::model::Stage;
 
 use tickscope_profile::recording::records;
 use tickscope_profile::runtime::{self, Catalog};
 use tickscope_wire::runtimes::Runtime;
-use tickscope_wire::{Counter, Hello};
+use tickscope_wire::{Counter, Hello, Obstacle};
 
 use super::child::Usage;
 use super::outlets::Outlets;
@@ -30,6 +29,7 @@ pub struct Collector {
     /// By process id.
     processes: BTreeMap<u32, Process>,
     reached: u64,
+    met_obstacle: bool,
     /// The CPU time of the processes that are gone, as last seen.
     departed_cpu_ns: u64,
     sweeping: Chore,
@@ -51,10 +51,13 @@ struct Process {
 }
 
 pub struct Outcome {
-    pub written: io::Result<File>,
+    /// With the place where the recording was written again, if the program had deleted it.
+    pub written: io::Result<Option<PathBuf>>,
     /// How many processes handed over their memory, and how many of them are still running.
     pub reached: u64,
     pub running: u64,
+    /// Some program could not host the agent, and the recording says why.
+    pub met_obstacle: bool,
     pub stages: Vec<Stage>,
     /// Those in which the agent switched something on.
     pub runtimes: BTreeSet<Met>,
@@ -106,6 +109,7 @@ impl Collector {
             runtimes: BTreeSet::new(),
             processes: BTreeMap::new(),
             reached: 0,
+            met_obstacle: false,
             departed_cpu_ns: 0,
             sweeping: Chore::every_ms(100),
             finding_zombies: Chore::every_ms(1000),
@@ -149,8 +153,20 @@ impl Collector {
         }
     }
 
+    pub fn add_unsampled_program(&mut self, name: &[u8], obstacle: Obstacle) {
+        self.output.recorder.add_unsampled_program(padded_name(name), obstacle);
+        self.met_obstacle = true;
+    }
+
     fn admit_arrivals(&mut self) {
         for Arrival { pid, hello, arena } in self.listener.arrivals() {
+            if let Some(obstacle) = hello.obstacle {
+                self.add_unsampled_program(&hello.name, obstacle);
+                // The sender is about to start that program, and may live on as it is.
+                if !obstacle.is_found_inside() {
+                    continue;
+                }
+            }
             // After an `exec` the clock runs on, so what it showed for the last program is not added.
             let mut replaced = self.processes.remove(&pid);
             if let Some(replaced) = &mut replaced {
@@ -161,7 +177,7 @@ impl Collector {
                 ));
             }
             let Some(arena) = arena else {
-                self.output.recorder.count(Counter::ProcessesUnreached, 1);
+                self.output.recorder.count(Counter::ProcessesUnreached, hello.obstacle.is_none().into());
                 continue;
             };
             let id = self.output.add_process(records::Process {
@@ -170,7 +186,9 @@ impl Collector {
                 name: padded_name(&hello.name),
             });
             let catalog = Arc::new(Mutex::new(self.inheritance(&hello).unwrap_or_default().following()));
-            let target = self.intake.new_target(pid, hello.pid, catalog).with_code_logs(
+            // Whatever the process says, it must not make us send a signal that kills.
+            let signal = if signal::CHOICES.contains(&hello.signal) { hello.signal } else { libc::SIGURG };
+            let target = self.intake.new_target(pid, hello.pid, signal, catalog).with_code_logs(
                 hello.pid,
                 hello.time_ns,
                 replaced.map(|process| process.target),
@@ -226,21 +244,24 @@ impl Collector {
             self.runtimes.extend(process.retire(ended_ns, &mut self.intake, &mut self.output));
         });
         drop(self.listener);
-        let Outlets { mut recorder, mut naming, mut rotation, .. } = self.output;
+        let Outlets { mut recorder, mut naming, rotation, placement, mut cost, .. } = self.output;
         recorder.catch_up();
         recorder.flush();
         let mut stages = vec![Stage::since(&mut began, "empty the rings", &[(self.reached, "process")])];
 
         naming.ask(recorder.take_requests());
         naming.finish(|answer| recorder.add_answer(answer));
-        let written = recorder.finish(ended_ns);
-        rotation.iter_mut().for_each(Rotation::wait);
-        let has_earlier_piece = rotation.is_some_and(|rotation| rotation.has_turned);
+        cost.update(&mut recorder);
+        let finished = recorder.finish(ended_ns);
+        let has_earlier_piece = rotation.is_some_and(Rotation::finish);
+        let restored = placement.map_or(Ok(None), |mut placement| placement.restore());
+        let written = finished.and(restored);
         stages.push(Stage::since(&mut began, "finish naming", &[]));
         Outcome {
             written,
             reached: self.reached,
             running,
+            met_obstacle: self.met_obstacle,
             stages,
             runtimes: self.runtimes,
             has_earlier_piece,

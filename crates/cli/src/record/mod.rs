@@ -3,36 +3,43 @@
 mod agent;
 mod child;
 mod collector;
+mod cost;
 mod inherited;
 mod live;
 mod outlets;
+mod placement;
 mod preflight;
+mod relay;
 mod rotation;
+mod signals;
 mod summary;
+mod witness;
 
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use tickscope_collector::Intake;
-use tickscope_probe::host::{Listener, PerfOpener};
-use tickscope_probe::sys;
+use tickscope_probe::host::{Listener, PerfOpener, SeccompTrial};
+use tickscope_probe::{Route, executable, sys};
 use tickscope_profile::collect::{Recorder, start_record};
 use tickscope_profile::recording::records::Start;
-use tickscope_profile::text::{count, parse_size};
-use tickscope_wire::{Invitation, Settings};
+use tickscope_profile::text::{count, parse_size, reason};
+use tickscope_wire::{Invitation, Obstacle, Settings};
 
 use self::agent::Agent;
-use self::child::{Child, Signals};
+use self::child::Child;
 use self::collector::Collector;
 use self::live::LiveArguments;
 use self::outlets::Outlets;
+use self::placement::Placement;
+use self::relay::Relay;
 use self::rotation::Rotation;
-
-use crate::failure::{Failure, cannot_write, reason};
+use crate::failure::{Failure, cannot_write};
 use crate::input::seconds;
 use crate::output::Output;
 use crate::terminal;
@@ -90,7 +97,7 @@ pub struct Arguments {
     #[arg(long)]
     no_runtime_options: bool,
     /// The signal that samples are taken in
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Signal::Urg)]
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Signal::Auto)]
     signal: Signal,
     /// Also look here for separate debug files; may be repeated
     #[arg(long, value_name = "DIR")]
@@ -134,6 +141,8 @@ enum Engine {
 /// Only signals that are ignored by default will do: one can arrive after an `exec` has reset the handler.
 #[derive(Clone, Copy, ValueEnum)]
 enum Signal {
+    /// urg, or winch in a process that has Go's runtime
+    Auto,
     #[value(alias = "sigurg")]
     Urg,
     #[value(alias = "sigwinch")]
@@ -166,7 +175,7 @@ fn positive_seconds(text: &str) -> Result<u64, &'static str> {
         .ok_or("give a number of seconds above 0, such as 30")
 }
 
-/// Returns the program's exit status.
+/// Returns the program's exit status, or dies of the signal that ended the program.
 pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let wall_clock = arguments.clock == Clock::Wall;
     let engine = match arguments.engine {
@@ -195,19 +204,21 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let cannot = |what: &str, error: std::io::Error| {
         Failure::new(format!("cannot {what}: {}; check the sandbox's rules and `ulimit -a`", reason(&error)))
     };
-    let signals = Signals::catch().map_err(|error| cannot("catch signals", error))?;
+    let relay = Relay::start(arguments.command.len()).map_err(|error| cannot("catch signals", error))?;
     let agent = Agent::unpack(arguments.heap.is_some())?;
     let heap_interval = arguments.heap.unwrap_or(0);
     let signal = match arguments.signal {
+        Signal::Auto => 0,
         Signal::Urg => libc::SIGURG,
         Signal::Winch => libc::SIGWINCH,
     };
-    let (perf, perf_refusal) = choose_engine(engine, signal)?;
+    let (perf, perf_refusal) = choose_engine(engine)?;
     let settings = Settings {
         period_ns: Settings::period_for(arguments.rate),
         depth: arguments.depth,
         lanes: Settings::lanes_for(std::thread::available_parallelism().map_or(1, usize::from)),
         signal,
+        perf: perf.is_some(),
         perf_fd: perf.as_ref().map_or(i32::MAX, PerfOpener::number),
         interrupter: engine == Engine::Interrupter,
         isolates_only: arguments.isolates_only,
@@ -221,12 +232,14 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         token,
         collector_pid: std::process::id(),
         runtime_options: !arguments.no_runtime_options,
+        kernel_may_copy: !SeccompTrial::KernelCopy.is_punished(),
         settings,
     };
-    let listener = Listener::bind(invitation).map_err(|error| cannot("make a local socket", error))?;
+    let route = Route { invitation: &invitation, agent_path: agent.path().as_os_str().as_bytes() };
+    let listener = Listener::bind(route).map_err(|error| cannot("make a local socket", error))?;
 
     let start = Start {
-        engine: settings.engine_name(perf.is_some()).into(),
+        engine: settings.engine_name().into(),
         wall_clock,
         perf_refusal,
         command: arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -252,32 +265,43 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let traced = (!arguments.trace_class.is_empty())
         .then(|| ("TICKSCOPE_TRACE_CLASSES", arguments.trace_class.join("\n").into()));
     let variables = Vec::from_iter(traced);
-    let mut child =
-        Child::spawn(&program, &arguments.command, &variables, agent.path(), &invitation, &signals)?;
+    let obstacle = preflight::obstacle(&program, settings.samples_time && !settings.interrupter);
+    if obstacle.is_some() && !arguments.quiet {
+        terminal::say(&format!("{} cannot be sampled, and runs as it would alone", program.display()));
+    }
+    // A program that merely ignores the preload still passes it on to its children.
+    let is_preload_safe = !matches!(obstacle, Some(Obstacle::OtherProcessor | Obstacle::Seccomp));
+    let preload = is_preload_safe.then_some((agent.path(), &invitation));
+    let placement = Placement::of(&arguments.output);
+    let mut child = Child::spawn(&program, &arguments.command, &variables, preload, relay)?;
     output.keep();
-    let outlets = Outlets::new(recorder, &start, arguments, rotation);
+    let outlets = Outlets::new(recorder, &start, arguments, rotation, placement);
     let live = outlets.feed.as_ref().map(|feed| prepared.start(&arguments.live, feed, &arguments.debug_dir));
     let mut collector = Collector::new(outlets, listener, Intake::new(settings, wall_clock, perf));
-    let stopped_early = collect(arguments, &mut collector, &mut child, &signals);
+    if let Some(obstacle) = obstacle {
+        collector.add_unsampled_program(&executable::process_name(program.as_os_str().as_bytes()), obstacle);
+    }
+    let stopped_early = collect(arguments, &mut collector, &mut child);
     let outcome = collector.finish(child.usage().filter(|_| !stopped_early));
     live.into_iter().for_each(|live| live.stop(arguments.quiet));
-    if child.status().is_none() {
-        summary::print(arguments, outcome, None);
-        while child.status().is_none() {
-            child.wait(&signals, Duration::from_secs(3600));
-        }
-    } else {
-        summary::print(arguments, outcome, child.ending_signal());
+    summary::print(arguments, outcome, child.ending_signal());
+    while child.status().is_none() {
+        child.wait(Duration::from_secs(3600));
     }
-    Ok(child.status().unwrap_or(1))
+    let (status, ending_signal) = (child.status().unwrap_or(1), child.ending_signal());
+    drop(child);
+    if let Some(signal) = ending_signal {
+        signals::die_of(signal);
+    }
+    Ok(status)
 }
 
 /// Returns the opener where perf is used, and the reason where it was refused.
-fn choose_engine(engine: Engine, signal: i32) -> Result<(Option<PerfOpener>, String), Failure> {
+fn choose_engine(engine: Engine) -> Result<(Option<PerfOpener>, String), Failure> {
     if matches!(engine, Engine::CpuTimer | Engine::Interrupter) {
         return Ok((None, String::new()));
     }
-    match PerfOpener::check_allowed().and_then(|()| PerfOpener::new(signal, PERF_DESCRIPTOR)) {
+    match PerfOpener::check_allowed().and_then(|()| PerfOpener::new(PERF_DESCRIPTOR)) {
         Ok(opener) => Ok((Some(opener), String::new())),
         Err(error) if engine == Engine::Auto => Ok((None, reason(&error))),
         Err(error) => Err(Failure::new(format!(
@@ -288,14 +312,14 @@ fn choose_engine(engine: Engine, signal: i32) -> Result<(Option<PerfOpener>, Str
 }
 
 /// Returns whether it stopped for another reason than the program's end.
-fn collect(arguments: &Arguments, collector: &mut Collector, child: &mut Child, signals: &Signals) -> bool {
+fn collect(arguments: &Arguments, collector: &mut Collector, child: &mut Child) -> bool {
     let deadline = arguments.duration.map(|duration| Instant::now() + Duration::from_nanos(duration));
     let mut last_company = Instant::now();
     loop {
         let left =
             deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
         let had_ended = child.status().is_some();
-        let was_told_to_stop = child.wait(signals, collector.wait().min(left));
+        let was_told_to_stop = child.wait(collector.wait().min(left));
         if child.status().is_some() && (!arguments.wait_all || (had_ended && was_told_to_stop)) {
             return false;
         }

@@ -12,6 +12,8 @@ use tickscope_profile::recording::records::{Process, Start};
 use tickscope_wire::Counter;
 use tickscope_wire::event::ThreadKey;
 
+use super::cost::CostMeter;
+use super::placement::Placement;
 use super::rotation::Rotation;
 use crate::naming::Naming;
 use crate::terminal::say;
@@ -21,6 +23,9 @@ pub struct Outlets {
     pub naming: Naming,
     pub feed: Option<Arc<Mutex<Feed>>>,
     pub rotation: Option<Rotation>,
+    /// `None` unless the recording is a plain file.
+    pub placement: Option<Placement>,
+    pub cost: CostMeter,
     debug_folders: Vec<PathBuf>,
     isolates_only: bool,
     /// What to say when a table of blocks fills, until it has been said.
@@ -35,6 +40,7 @@ impl Outlets {
         start: &Start,
         arguments: &super::Arguments,
         rotation: Option<Rotation>,
+        placement: Option<Placement>,
     ) -> Self {
         Self {
             recorder,
@@ -42,6 +48,8 @@ impl Outlets {
             feed: (rotation.is_some() || arguments.live.is_used())
                 .then(|| Arc::new(Mutex::new(Feed::new(start.clone())))),
             rotation,
+            placement,
+            cost: CostMeter::new(start.engine == "perf"),
             debug_folders: arguments.debug_dir.clone(),
             isolates_only: arguments.isolates_only,
             store_full: Some(store_full_advice(start)),
@@ -93,6 +101,7 @@ impl Outlets {
 
     pub fn note_cpu(&mut self, cpu_ns: u64) {
         self.recorder.set_counter(Counter::ProcessCpuNs, cpu_ns.saturating_sub(self.earlier_cpu_ns));
+        self.cost.update(&mut self.recorder);
     }
 
     /// Asks for the names that have come to be needed, and writes those that have been found.
@@ -107,11 +116,13 @@ impl Outlets {
 
     /// Begins another piece of the recording if this one is full. `cpu_ns` is asked for only then.
     pub fn turn_if_due(&mut self, cpu_ns: impl FnOnce() -> u64) {
-        let next = self.rotation.as_mut().and_then(|rotation| rotation.turn_if_due(&self.recorder));
+        let Some((rotation, newest)) = self.rotation.as_mut().zip(self.placement.as_mut()) else { return };
+        let next = rotation.turn_if_due(&self.recorder, newest);
         let Some((file, feed)) = next.zip(self.feed.clone()) else { return };
         let (now_ns, cpu_ns) = (sys::now_ns(), cpu_ns());
         self.note_cpu(cpu_ns);
         self.earlier_cpu_ns = cpu_ns;
+        self.cost.begin_piece();
         let full = std::mem::replace(&mut self.recorder, lock(&feed).resume(file, now_ns));
         let naming = std::mem::replace(&mut self.naming, Naming::start(self.debug_folders.clone()));
         if let Some(rotation) = &mut self.rotation {

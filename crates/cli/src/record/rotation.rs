@@ -2,28 +2,28 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::thread::JoinHandle;
 
 use tickscope_profile::collect::Recorder;
 
+use super::placement::{Placement, create_with_folder};
 use crate::failure::{Failure, cannot_write};
 use crate::naming::Naming;
 use crate::output::{earlier_piece, is_recording};
 use crate::terminal::say;
-use tickscope_profile::files::create_private;
 
 /// Two pieces and the names that are still to be written make up the limit.
 const PIECE_PERCENT: u64 = 45;
 
 pub struct Rotation {
-    path: PathBuf,
     piece_bytes: u64,
     /// What of this piece's records is live blocks and names, which the next would need again.
     pub fixed_bytes: u64,
     has_said_tight: bool,
     finishing: Option<JoinHandle<()>>,
-    pub has_turned: bool,
+    /// The piece before the newest, once there is one.
+    pub earlier: Option<Placement>,
 }
 
 impl Rotation {
@@ -44,18 +44,11 @@ impl Rotation {
             )));
         }
         let piece_bytes = max_bytes / 100 * PIECE_PERCENT;
-        Ok(Self {
-            path: path.into(),
-            piece_bytes,
-            fixed_bytes: 0,
-            has_said_tight: false,
-            finishing: None,
-            has_turned: false,
-        })
+        Ok(Self { piece_bytes, fixed_bytes: 0, has_said_tight: false, finishing: None, earlier: None })
     }
 
-    /// Returns the file for the next piece if it is time for one.
-    pub fn turn_if_due(&mut self, recorder: &Recorder<File>) -> Option<File> {
+    /// Returns the file for the next piece if it is time for one, and makes `newest` stand for that.
+    pub fn turn_if_due(&mut self, recorder: &Recorder<File>, newest: &mut Placement) -> Option<File> {
         if recorder.file_bytes() < self.piece_bytes
             || !self.finishing.as_ref().is_none_or(JoinHandle::is_finished)
         {
@@ -70,13 +63,11 @@ impl Rotation {
             }
             return None;
         }
-        self.has_turned = true;
-        let next =
-            fs::rename(&self.path, earlier_piece(&self.path)).and_then(|()| create_private(&self.path));
+        let next = self.turn(newest);
         let nowhere = |error: io::Error| {
             say(&format!(
                 "{}. The recording stops at this point.",
-                cannot_write(&self.path.display().to_string(), &error)
+                cannot_write(&newest.path.display().to_string(), &error)
             ));
             self.piece_bytes = u64::MAX;
             File::create("/dev/null")
@@ -84,9 +75,23 @@ impl Rotation {
         next.or_else(nowhere).ok()
     }
 
+    fn turn(&mut self, newest: &mut Placement) -> io::Result<File> {
+        let earlier_path = earlier_piece(&newest.path);
+        if newest.is_in_place() {
+            fs::rename(&newest.path, &earlier_path)?;
+        } else if self.earlier.as_ref().is_some_and(Placement::is_in_place) {
+            // The program has deleted the piece that takes this one's place, which is put back at the end.
+            fs::remove_file(&earlier_path)?;
+        }
+        let file = create_with_folder(&newest.path)?;
+        let next = Placement::of(&newest.path).ok_or(io::ErrorKind::NotFound)?;
+        self.earlier.insert(std::mem::replace(newest, next)).path = earlier_path;
+        Ok(file)
+    }
+
     /// Names can take a while, and the rings must not wait for them.
     pub fn finish_piece(&mut self, mut recorder: Recorder<File>, mut naming: Naming, time_ns: u64) {
-        let place = earlier_piece(&self.path).display().to_string();
+        let place = self.earlier.as_ref().map(|piece| piece.path.display().to_string()).unwrap_or_default();
         recorder.flush();
         naming.ask(recorder.take_requests());
         let finish = move || {
@@ -96,7 +101,9 @@ impl Rotation {
         self.finishing = std::thread::Builder::new().spawn(finish).ok();
     }
 
-    pub fn wait(&mut self) {
+    /// Returns whether there is an earlier piece.
+    pub fn finish(mut self) -> bool {
         self.finishing.take().map(JoinHandle::join);
+        self.earlier.as_mut().map(Placement::restore_or_say).is_some()
     }
 }

@@ -23,14 +23,14 @@ use crate::terminal::{Progress, Screen, say};
 const TOP_FUNCTIONS: usize = 5;
 
 pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>) {
-    let path = &arguments.output;
-    if let Err(error) = &outcome.written {
-        return say(&format!(
-            "{}. The recording stops at that point.",
-            cannot_write(&path.display().to_string(), error)
-        ));
-    }
-    if outcome.reached == 0 {
+    let path = match &outcome.written {
+        Ok(restored) => restored.as_ref().unwrap_or(&arguments.output),
+        Err(error) => {
+            let failure = cannot_write(&arguments.output.display().to_string(), error);
+            return say(&format!("{failure}. The recording stops at that point."));
+        }
+    };
+    if outcome.reached == 0 && !outcome.met_obstacle {
         return say(
             "the program never reached the profiler, so the recording is empty; check that its sandbox allows LD_PRELOAD, local sockets and memfd_create, and `ulimit -f`",
         );

@@ -124,6 +124,8 @@ fn isolates(recording: &Recording) -> Vec<Value> {
 fn quality(profile: &Profile<'_>) -> Value {
     let Profile { contents, quality, .. } = profile;
     let ends = |end: WalkEnd| quality.ends[end as usize];
+    let unsampled = contents.counters.unsampled_programs.iter();
+    let unsampled = unsampled.map(|((why, name), runs)| json!({"name": name, "why": why, "runs": runs}));
     json!({
         "complete": contents.ending == Ending::Whole,
         "engine": contents.start.engine,
@@ -146,6 +148,7 @@ fn quality(profile: &Profile<'_>) -> Value {
         "handler_median_ns": handler_cost_ns(contents, 0.5),
         "handler_p99_ns": handler_cost_ns(contents, 0.99),
         "counters": counters(contents),
+        "unsampled_programs": Vec::from_iter(unsampled),
         "advice": quality.advice(contents),
     })
 }

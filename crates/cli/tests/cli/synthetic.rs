@@ -147,7 +147,7 @@ impl Synthetic {
     }
 
     pub fn free(&mut self, id: u64) {
-        self.recorder.add_free(self.process, Free { id, time_ns: self.tick.time_ns });
+        self.recorder.add_free(self.process, Free { id, time_ns: self.tick.time_ns, is_pool_chunk: false });
         self.tick.time_ns += MS;
     }
 

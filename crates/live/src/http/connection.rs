@@ -2,45 +2,51 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{MAX_CONNECTIONS, Request, Response, Shared};
+use super::roll::{MAX_CONNECTIONS, Phase};
+use super::{Request, Response, Shared};
 use crate::threads::{OwnWork, repeat};
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 100;
 const TIME_TO_ASK: Duration = Duration::from_secs(5);
+const TIME_IN_QUEUE: Duration = Duration::from_secs(60);
 /// An answer gets this long, and a second more for each so many bytes.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(20);
 const SLOWEST_BYTES_PER_SECOND: usize = 256 << 10;
+/// An answer is written in pieces of this size, each of which shows that the client is reading.
+const PIECE_BYTES: usize = 64 << 10;
 const TIME_TO_CLOSE: Duration = Duration::from_millis(500);
 
-/// Counts as a connection for as long as it lives.
+/// It is on the roll for as long as it lives, unless it has had to give way.
 struct Connection {
-    stream: TcpStream,
+    number: u64,
+    stream: Arc<TcpStream>,
     shared: Arc<Shared>,
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.shared.state.change(|state| state.connections -= 1);
+        self.shared.state.change(|state| state.roll.close(self.number));
     }
 }
 
+fn busy(why: String) -> Response {
+    Response::error(503, "busy", why).with("Retry-After", "1")
+}
+
 pub(super) fn admit(stream: TcpStream, shared: &Arc<Shared>, own: OwnWork) {
-    let count = shared.state.change(|state| {
-        state.connections += 1;
-        state.connections
-    });
-    let connection = Connection { stream, shared: Arc::clone(shared) };
-    if count > MAX_CONNECTIONS {
+    let stream = Arc::new(stream);
+    let number = shared.state.change(|state| state.roll.admit(&stream));
+    // No connection on the roll has the number zero.
+    let connection = Connection { number: number.unwrap_or(0), stream, shared: Arc::clone(shared) };
+    if number.is_none() {
         // This thread must not wait. The answer is far smaller than a new socket's buffer.
-        let busy = Response::error(503, "busy", format!("{MAX_CONNECTIONS} connections are open; try again"))
-            .with("Retry-After", "1");
-        let _ = connection.stream.set_nonblocking(true).and_then(|()| connection.send(&busy, true));
-        let _ = (&connection.stream).read(&mut [0; 4096]);
+        let refusal = busy(format!("{MAX_CONNECTIONS} requests are being answered; try again"));
+        let _ = connection.stream.set_nonblocking(true).and_then(|()| connection.send(&refusal, true));
+        let _ = (&*connection.stream).read(&mut [0; 4096]);
         return;
     }
     let mut connection = Some(connection);
@@ -56,28 +62,55 @@ fn left_until(deadline: Instant) -> io::Result<Option<Duration>> {
 
 impl Connection {
     fn attend(&self) {
-        let asked = self.read_request();
-        self.shared.state.change(|state| state.answering += 1);
-        let _ = match asked {
+        let _ = match self.read_request() {
             Ok(request) => {
-                let answer =
-                    catch_unwind(AssertUnwindSafe(|| (self.shared.handler)(&request, &|| self.is_wanted())));
-                let fault = |_| Response::error(500, "internal", "Tickscope has a fault; please report it");
-                self.send(&answer.unwrap_or_else(fault), request.method != "HEAD")
+                let with_body = request.method != "HEAD";
+                self.answer(request).map_or(Ok(()), |response| self.send(&response, with_body))
             }
             Err(Some(refusal)) => self.send(&refusal, true),
             Err(None) => Ok(()),
         };
-        self.shared.state.change(|state| state.answering -= 1);
+        self.set_phase(Phase::Idle);
         // Closing with input unread would reset the connection, and could cut the answer short.
         let (deadline, _) = (Instant::now() + TIME_TO_CLOSE, self.stream.shutdown(Shutdown::Write));
         while self.receive(&mut [0; 4096], deadline).is_ok_and(|count| count > 0) {}
     }
 
+    fn set_phase(&self, phase: Phase) -> Option<Phase> {
+        self.shared.state.change(|state| state.roll.set_phase(self.number, phase))
+    }
+
+    /// `None` if the connection has had to give way.
+    fn answer(&self, request: Request) -> Option<Response> {
+        // A scraper's answers are small and mostly waiting, so they do not queue.
+        if request.is_for_pprof() {
+            self.set_phase(Phase::Working)?;
+            return Some(self.shared.answer(&request, &|| self.is_wanted()));
+        }
+        self.set_phase(Phase::Queued(request))?;
+        loop {
+            self.shared.state.wait_for(TIME_IN_QUEUE, |state| {
+                matches!(state.roll.phase(self.number), None | Some(Phase::Answered(_)))
+            });
+            let outcome = self.shared.state.change(|state| match state.roll.phase(self.number)? {
+                Phase::Working => Some(Phase::Working),
+                Phase::Answered(response) => {
+                    state.roll.set_phase(self.number, Phase::Sending(response.body.len()))
+                }
+                _ => state.roll.set_phase(self.number, Phase::Sending(0)),
+            });
+            match outcome? {
+                Phase::Working => {}
+                Phase::Answered(response) => return Some(response),
+                _ => return Some(busy("other requests kept the server for too long; try again".into())),
+            }
+        }
+    }
+
     fn receive(&self, buffer: &mut [u8], deadline: Instant) -> io::Result<usize> {
         loop {
             self.stream.set_read_timeout(left_until(deadline)?)?;
-            match (&self.stream).read(buffer) {
+            match (&*self.stream).read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 outcome => return outcome,
             }
@@ -160,7 +193,8 @@ impl Connection {
         for mut rest in [head.as_bytes(), if with_body { &response.body } else { &[] }] {
             while !rest.is_empty() {
                 self.stream.set_write_timeout(left_until(deadline)?)?;
-                match (&self.stream).write(rest) {
+                self.set_phase(Phase::Sending(length));
+                match (&*self.stream).write(&rest[..rest.len().min(PIECE_BYTES)]) {
                     Ok(count) => rest = &rest[count..],
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                     Err(error) => return Err(error),

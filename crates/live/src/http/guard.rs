@@ -108,8 +108,7 @@ impl Guard {
         request: &Request,
         header: impl Fn(&str) -> Option<&'a str>,
     ) -> Option<Response> {
-        let refusal = |status: u16, code: &str, message: &str| match request.path.starts_with("/debug/pprof")
-        {
+        let refusal = |status: u16, code: &str, message: &str| match request.is_for_pprof() {
             true => Response::pprof_error(status, message),
             false => Response::error(status, code, message),
         };

@@ -22,6 +22,10 @@ impl Request {
         }
     }
 
+    pub fn is_for_pprof(&self) -> bool {
+        self.path.starts_with("/debug/pprof")
+    }
+
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.query.iter().find(|(key, _)| key == name).map(|(_, value)| &**value)
     }

@@ -3,10 +3,11 @@
 mod connection;
 mod guard;
 mod message;
+mod roll;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +16,9 @@ use tickscope_probe::host::Unforked;
 use self::guard::Guard;
 pub use self::guard::{Access, Token};
 pub use self::message::{Request, Response};
+use self::roll::{Phase, Roll};
 use crate::threads::{Latch, OwnWork, repeat};
 
-const MAX_CONNECTIONS: usize = 32;
 /// How long a server that is stopped lets answers that are under way finish.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -35,14 +36,34 @@ pub struct Bound {
 struct State {
     is_stopping: bool,
     is_listening: bool,
-    connections: usize,
-    answering: usize,
+    roll: Roll,
 }
 
 struct Shared {
     guard: Guard,
     handler: Box<Handler>,
     state: Latch<State>,
+}
+
+impl Shared {
+    fn answer(&self, request: &Request, is_wanted: &dyn Fn() -> bool) -> Response {
+        let answer = catch_unwind(AssertUnwindSafe(|| (self.handler)(request, is_wanted)));
+        answer.unwrap_or_else(|_| Response::error(500, "internal", "Tickscope has a fault; please report it"))
+    }
+
+    /// Makes the next large answer. They all come from one thread, because `malloc` keeps freed memory for each thread.
+    /// Returns false once there will be no more.
+    fn work(&self) -> bool {
+        self.state.wait_for(Duration::from_secs(3600), |state| state.is_stopping || state.roll.has_queue());
+        let Some((number, request)) = self.state.change(|state| state.roll.take_request()) else {
+            let has_ended = self.state.change(|state| state.is_stopping && !state.roll.has_queue());
+            self.state.wait_for(Duration::from_millis(100), |state| state.roll.has_room_for_an_answer());
+            return !has_ended;
+        };
+        let response = self.answer(&request, &|| true);
+        self.state.change(|state| state.roll.set_phase(number, Phase::Answered(response)));
+        true
+    }
 }
 
 /// It stops when it is dropped.
@@ -124,6 +145,8 @@ impl Bound {
         let shared =
             Arc::new(Shared { guard: self.guard, handler: Box::new(handler), state: Latch::default() });
         shared.state.change(|state| state.is_listening = true);
+        let worker = Arc::clone(&shared);
+        repeat("tickscope-http", own, move || worker.work())?;
         let (ours, unforked) = (Arc::clone(&shared), Unforked::new(&self.listener));
         let mut listener = Some((self.listener, unforked));
         repeat("tickscope-http", own, move || {
@@ -139,7 +162,8 @@ impl Bound {
                 _ => _ = ours.state.wait_for(Duration::from_millis(100), |state| state.is_stopping),
             }
             true
-        })?;
+        })
+        .inspect_err(|_| shared.state.change(|state| state.is_stopping = true))?;
         Ok(Server { address: self.address, shared, pid: std::process::id() })
     }
 }
@@ -158,7 +182,7 @@ impl Drop for Server {
             let is_woken = TcpStream::connect_timeout(&reachable(self.address), GRACE).is_ok();
             self.shared
                 .state
-                .wait_for(GRACE, |state| state.answering == 0 && !(is_woken && state.is_listening));
+                .wait_for(GRACE, |state| state.roll.is_idle() && !(is_woken && state.is_listening));
         }
     }
 }

@@ -3,6 +3,7 @@
 //! The fast paths are a countdown of bytes for each thread, and one byte of a filter for each free. Behind them are
 //! up to two [`Store`]s: this copy's own and, in a program that runs under `tickscope record`, the agent's.
 
+mod chunks;
 mod filter;
 mod store;
 
@@ -14,8 +15,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use tickscope_wire::event::ThreadKey;
 
 pub use self::filter::may_be_sampled;
-pub(crate) use self::store::OWN;
 use self::store::{Allocation, Ticket};
+pub(crate) use self::store::{OWN, withdraw_chunk};
 pub use self::store::{Quiet, Store, activity, blocks, hide_frames_in, open_in_arena, open_private};
 use crate::block::Block;
 use crate::capture::RegisterValues;
@@ -195,6 +196,24 @@ fn record_from(sampled: &Sampled, registers: &RegisterValues, skip: usize) -> bo
     let wanted = stores().into_iter().take(if came_from_malloc { 1 } else { 2 }).flatten();
     // SAFETY: the registers are those of a frame of this thread that is still live.
     wanted.filter(|store| unsafe { (store.add)(&allocation) }).inspect(|_| filter::add(address)).count() > 0
+}
+
+/// Call it for every object of a pool, so that the chunk that it lies in is not counted too.
+#[inline(always)]
+pub fn note_object(address: u64) {
+    if link::context().is_in_last_sampled_block(address) {
+        withdraw_last_sampled_block(address);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn withdraw_last_sampled_block(address: u64) {
+    link::context().set_last_sampled_block(0, 0);
+    withdraw_chunk(address);
+    if let Some(agent) = link::known_agent().filter(|agent| agent.size >= size_of::<link::Table>()) {
+        (agent.withdraw_chunk)(address);
+    }
 }
 
 /// Call it before the address can be used again.

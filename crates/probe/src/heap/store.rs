@@ -11,6 +11,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::blocks::{Blocks, Taken};
 use tickscope_wire::event::{self, Free, Sample, Tags, ThreadKey};
 
+use super::{RUST, chunks};
 use crate::block::Block;
 use crate::capture::{Origin, RegisterValues};
 use crate::mapping::Mapping;
@@ -209,6 +210,12 @@ unsafe extern "C" fn add(allocation: &Allocation<'_>) -> bool {
         false
     };
     let Some(id) = blocks.insert(heap, address) else { return left_out(Counter::UnrecordedStoreFull) };
+    if heap > RUST {
+        withdraw_chunk(address);
+    } else {
+        chunks::remember(address, size, id);
+        link::context().set_last_sampled_block(address, size);
+    }
     // SAFETY: passed on to the caller.
     let written =
         sys::keeping_errno(|| unsafe { write_allocation(allocation, event::Block { id, size, interval }) });
@@ -272,16 +279,26 @@ extern "C" fn end(Ticket(at): Ticket, time_ns: u64, must_not_wait: bool) {
     let Some((blocks, id)) = blocks().and_then(|blocks| Some((blocks, blocks.end(Taken(at))?))) else {
         return;
     };
-    if interval() == 0 {
-        return;
+    let free = Free { id, time_ns: if time_ns == 0 { sys::now_ns() } else { time_ns }, is_pool_chunk: false };
+    if interval() != 0 && write_free(free, must_not_wait).is_err() {
+        blocks.note_late_free(free.time_ns);
+        blocks.count(Counter::LateFrees, 1);
     }
-    let free = Free { id, time_ns: if time_ns == 0 { sys::now_ns() } else { time_ns } };
+}
+
+fn write_free(free: Free, must_not_wait: bool) -> Result<(), NoLane> {
     let (_, home) = this_thread();
     let write =
         || sink::with_spare_room(home, usize::MAX, |lane| free.write(&mut lane.state.writer, lane.ring));
-    if if must_not_wait { write() } else { PATIENCE.try_until_written(write) }.is_err() {
-        blocks.note_late_free(free.time_ns);
-        blocks.count(Counter::LateFrees, 1);
+    if must_not_wait { write() } else { PATIENCE.try_until_written(write) }
+}
+
+/// Tells the collector not to count the sampled block that holds a pool's object, if there is one. The block stays in the
+/// table until it is freed.
+pub(crate) extern "C" fn withdraw_chunk(address: u64) {
+    let Some(blocks) = blocks().filter(|_| interval() != 0) else { return };
+    if let Some(id) = chunks::take_holder(address, |id, start| blocks.has(id, start)) {
+        let _ = write_free(Free { id, time_ns: sys::now_ns(), is_pool_chunk: true }, Quiet::is_held());
     }
 }
 

@@ -7,6 +7,8 @@ use tickscope_unwind::Registers;
 
 use super::memory::read_code;
 
+pub const ELF_MACHINE: u16 = libc::EM_AARCH64;
+
 /// The largest page: kernels are built for 4, 16 or 64 KiB.
 pub const GUARD_BYTES: usize = 64 << 10;
 

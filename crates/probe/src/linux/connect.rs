@@ -2,37 +2,102 @@
 
 use core::mem::zeroed;
 
-use tickscope_wire::{Hello, Invitation};
+use tickscope_wire::{Hello, Invitation, Obstacle};
 
 use super::sys::{self, Descriptor};
 use crate::Errno;
 use crate::mapping::Mapping;
 use crate::sink::Sink;
 
-/// Returns a sink that the collector will read. It never waits, and leaves no descriptor open.
-/// A signal handler may call it.
-pub fn connect(invitation: &Invitation, forked_from: u32) -> Result<Sink, Errno> {
-    let socket = dial(invitation)?;
-    let hello = Hello {
-        token: invitation.token,
-        time_ns: sys::now_ns(),
-        pid: sys::pid(),
-        forked_from,
-        name: sys::thread_name(),
-    };
-    let made = make_arena(invitation.settings.geometry().bytes())
-        .and_then(|(file, arena)| Ok((file, Sink::new(invitation.settings, arena)?)));
-    // A hello without an arena lets the collector count this process as missed.
-    send(&socket, &hello, made.as_ref().ok().map(|(file, _)| file))?;
-    made.map(|(_, sink)| sink)
+/// What it takes to reach the collector.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    pub invitation: &'a Invitation,
+    /// Where the preloaded library is.
+    pub agent_path: &'a [u8],
 }
 
-/// The collector's address and its length.
-pub(crate) fn socket_address(invitation: &Invitation) -> (libc::sockaddr_un, usize) {
-    let name = invitation.socket_name();
-    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as u16, sun_path: [0; 108] };
-    address.sun_path.iter_mut().skip(1).zip(name).for_each(|(place, byte)| *place = byte as libc::c_char);
-    (address, name.len().wrapping_add(const { size_of::<libc::sa_family_t>() + 1 }))
+impl Route<'_> {
+    /// Returns a sink that the collector will read. It never waits, and leaves no descriptor open.
+    /// A signal handler may call it.
+    pub fn connect(self, forked_from: u32, signal: i32) -> Result<Sink, Errno> {
+        let (socket, settings) = (self.dial()?, self.invitation.settings);
+        let hello = Hello { forked_from, signal, ..self.hello(sys::thread_name()) };
+        let made = make_arena(settings.geometry().bytes())
+            .and_then(|(file, arena)| Ok((file, Sink::new(settings, arena)?)));
+        // A hello without an arena lets the collector count this process as missed.
+        send(&socket, &hello, made.as_ref().ok().map(|(file, _)| file))?;
+        made.map(|(_, sink)| sink)
+    }
+
+    /// Tells the collector that the program of this name goes unsampled. A signal handler may call it.
+    pub fn report(self, name: [u8; 16], obstacle: Obstacle) {
+        if let Ok(socket) = self.dial() {
+            let _ = send(&socket, &Hello { obstacle: Some(obstacle), ..self.hello(name) }, None);
+        }
+    }
+
+    fn hello(self, name: [u8; 16]) -> Hello {
+        let (token, time_ns, pid) = (self.invitation.token, sys::now_ns(), sys::pid());
+        Hello { token, time_ns, pid, forked_from: 0, name, signal: 0, obstacle: None }
+    }
+
+    /// Any change of root or of mounts leaves this one in reach, but each network namespace has its own.
+    pub(crate) fn abstract_address(self) -> SocketAddress {
+        SocketAddress::of(&[b"\0", &self.invitation.socket_name()]).unwrap_or(SocketAddress::NONE)
+    }
+
+    /// For another network namespace. A process that has loaded the agent can see the agent's folder.
+    pub(crate) fn file_address(self) -> SocketAddress {
+        let name = self.invitation.socket_name();
+        let in_folder =
+            |folder: &[u8]| SocketAddress::of(&[folder, b"/", &name, SOCKET_SUFFIX.as_bytes(), b"\0"]);
+        let folder_length = self.agent_path.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
+        let folder = self.agent_path.get(..folder_length).filter(|folder| !folder.starts_with(b"/proc/"));
+        folder.and_then(in_folder).or_else(|| in_folder(b"/tmp")).unwrap_or(SocketAddress::NONE)
+    }
+
+    fn dial(self) -> Result<Descriptor, Errno> {
+        let kind = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+        // SAFETY: it takes no pointer, and the descriptor is new.
+        let socket =
+            Descriptor(unsafe { sys::call(libc::SYS_socket, [libc::AF_UNIX as usize, kind as usize, 0]) }?);
+        let connect = |SocketAddress { address, length }| {
+            // SAFETY: the address is given with its length.
+            unsafe { sys::call(libc::SYS_connect, [socket.0, &raw const address as usize, length]) }
+        };
+        connect(self.abstract_address()).or_else(|_| connect(self.file_address()))?;
+        // Once the collector is gone, anyone can take its socket's name.
+        if ![0, self.invitation.collector_pid].contains(&peer_pid(socket.0)?) {
+            return Err(Errno(libc::ECONNREFUSED));
+        }
+        Ok(socket)
+    }
+}
+
+pub(crate) const SOCKET_SUFFIX: &str = ".sock";
+
+pub(crate) struct SocketAddress {
+    pub address: libc::sockaddr_un,
+    pub length: usize,
+}
+
+impl SocketAddress {
+    const NONE: Self = Self {
+        address: libc::sockaddr_un { sun_family: libc::AF_UNIX as u16, sun_path: [0; 108] },
+        length: size_of::<libc::sa_family_t>(),
+    };
+
+    /// `None` if the parts are too long together.
+    fn of(parts: &[&[u8]]) -> Option<Self> {
+        let Self { mut address, mut length } = Self::NONE;
+        let mut places = address.sun_path.iter_mut();
+        for &byte in parts.iter().copied().flatten() {
+            *places.next()? = byte as libc::c_char;
+            length = length.wrapping_add(1);
+        }
+        Some(Self { address, length })
+    }
 }
 
 /// The process at the other end, or zero if it is outside our namespace.
@@ -47,22 +112,6 @@ pub(crate) fn peer_pid(socket: usize) -> Result<u32, Errno> {
         )
     }?;
     Ok(peer.pid as u32)
-}
-
-fn dial(invitation: &Invitation) -> Result<Descriptor, Errno> {
-    let kind = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-    let (address, length) = socket_address(invitation);
-    // SAFETY: the address is given with its length.
-    let socket = unsafe {
-        let socket = Descriptor(sys::call(libc::SYS_socket, [libc::AF_UNIX as usize, kind as usize, 0])?);
-        sys::call(libc::SYS_connect, [socket.0, &raw const address as usize, length])?;
-        socket
-    };
-    // Once the collector is gone, anyone can take its socket's name.
-    if ![0, invitation.collector_pid].contains(&peer_pid(socket.0)?) {
-        return Err(Errno(libc::ECONNREFUSED));
-    }
-    Ok(socket)
 }
 
 fn make_arena(bytes: usize) -> Result<(Descriptor, Mapping), Errno> {

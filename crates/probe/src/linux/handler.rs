@@ -1,5 +1,7 @@
 //! Taking a sample. Everything here runs with all signals blocked.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use tickscope_wire::Counter;
 use tickscope_wire::event::{self, Sample, Source};
 
@@ -53,10 +55,14 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
             name = sys::thread_name();
         }
     }
+    let mut perf_switches = 0;
     let reading = match cause {
         Cause::Tick(_) => {
             let Ok(clocks) = timer::read_clocks(0) else { return };
-            own.meter.on_tick(clocks, has_not_run_since_perf(own, context, began))
+            let reading = own.meter.on_tick(clocks, has_not_run_since_perf(own, context, began));
+            perf_switches = check_switches(own, clocks.exact);
+            // That time went before there was a timer, in the kernel, in libc and in the agent. No stack stands for it.
+            if thread.is_catching_up.load(Relaxed) { Reading::default() } else { reading }
         }
         Cause::Interrupt(_) if began < own.rest_until => Reading { throttled: true, ..Reading::default() },
         Cause::Interrupt(_) => {
@@ -68,6 +74,7 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
         }
         Cause::Perf | Cause::Request => {
             (own.perf_context, own.perf_time) = (abi::context_digest(context), began);
+            own.perf_signals = own.perf_signals.wrapping_add(1);
             own.meter.on_perf()
         }
     };
@@ -75,6 +82,10 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
     let in_lane = |lane: &mut Lane<'_>| {
         announce(thread, own, name, began, lane);
         count_skips(&reading, lane);
+        if !matches!(cause, Cause::Perf) {
+            announce_timer_choice(thread, own, began, lane);
+            count_costs(own, perf_switches, lane);
+        }
         match reading.charge {
             // SAFETY: the context is that of this handler.
             Some(charge) => unsafe { record(thread, own, context, began, charge, lane) },
@@ -101,6 +112,29 @@ fn has_not_run_since_perf(own: &Own, context: &libc::ucontext_t, now: u64) -> bo
     // A loop of system calls comes back with the same registers, so there only the time can tell.
     own.perf_context == abi::context_digest(context)
         && (!abi::is_system_call_return(context) || now.saturating_sub(own.perf_time) < ECHO_NS)
+}
+
+/// Charges the thread's context switches to its budget, and returns how many of them a perf event made dearer.
+fn check_switches(own: &mut Own, cpu_ns: u64) -> u64 {
+    let Some(total) = sink::uses_perf().then(sys::context_switches).flatten() else { return 0 };
+    let (switches, had_perf) = (own.budget.on_tick(total, cpu_ns), own.meter.is_perf_running());
+    own.meter.set_ignores_perf(own.budget.is_exceeded());
+    if had_perf { switches } else { 0 }
+}
+
+fn announce_timer_choice(thread: &Thread, own: &mut Own, time_ns: u64, lane: &mut Lane<'_>) {
+    let choice = event::TimerChoice { thread: thread.key(), time_ns, wants_perf: !own.budget.is_exceeded() };
+    if own.has_declined_perf == choice.wants_perf && choice.write(&mut lane.state.writer, lane.ring).is_some()
+    {
+        own.has_declined_perf = !choice.wants_perf;
+    }
+}
+
+/// All threads share these counters, so perf's frequent signals are added only at a tick.
+fn count_costs(own: &mut Own, perf_switches: u64, lane: &Lane<'_>) {
+    lane.arena.count(Counter::OtherSignals, 1);
+    lane.arena.count(Counter::PerfSignals, core::mem::take(&mut own.perf_signals).into());
+    lane.arena.count(Counter::PerfSwitches, perf_switches);
 }
 
 #[inline]

@@ -47,6 +47,8 @@ pub(crate) struct Meter {
     /// `uncharged` just after the last tick, when it does not lag.
     drift: i64,
     perf_running: bool,
+    /// The thread has given up its perf event, whose last signals count for nothing.
+    ignores_perf: bool,
     user_since_perf: u64,
     /// What perf has charged beyond the exact clock, as of the last tick, and what it has charged since.
     perf_excess: u64,
@@ -65,6 +67,9 @@ impl Meter {
 
     #[inline]
     pub fn on_perf(&mut self) -> Reading {
+        if self.ignores_perf {
+            return Reading::default();
+        }
         // Ticks have covered the time up to the first signal. Its half period makes up for the one,
         // on average, that will be left over when the thread ends.
         let nominal = if self.perf_running { self.period } else { self.period / 2 };
@@ -113,6 +118,16 @@ impl Meter {
         let source = if self.perf_running || kernel > user { Source::KernelTick } else { Source::UserTick };
         let weight = self.thin(weight);
         Reading { echo, ..self.throttle(weight, source) }
+    }
+
+    /// Call it just after a tick. While perf is ignored, ticks charge all of the time.
+    pub fn set_ignores_perf(&mut self, ignores: bool) {
+        self.ignores_perf = ignores;
+        self.perf_running &= !ignores;
+    }
+
+    pub fn is_perf_running(&self) -> bool {
+        self.perf_running
     }
 
     /// Tells the meter how long the last sample took.
@@ -218,6 +233,23 @@ mod tests {
         thread.meter.on_perf();
         let total: u64 = (0..200).map(|_| weight(thread.tick(1, 0, TICK, false))).sum();
         assert!(total.abs_diff(200 * TICK) <= 2 * TICK + MS, "{total}");
+    }
+
+    #[test]
+    fn no_time_is_lost_or_gained_as_a_thread_gives_perf_up_and_takes_it_back() {
+        let mut thread = Thread::new(MS, 0);
+        for round in 0..20 {
+            let ignores = round % 2 == 1;
+            thread.meter.set_ignores_perf(ignores);
+            // The event's signals go on after it has been given up, and its first comes after half a period on average.
+            let charged: u64 = (0..10)
+                .map(|_| {
+                    (0..4).map(|_| weight(thread.meter.on_perf())).sum::<u64>()
+                        + weight(thread.tick(1, 0, TICK, false))
+                })
+                .sum();
+            assert_eq!(charged, 10 * TICK - if ignores { 0 } else { MS / 2 }, "{round}");
+        }
     }
 
     #[test]

@@ -5,6 +5,9 @@
 mod abi;
 pub(crate) mod agent;
 mod connect;
+pub mod executable;
+pub mod footprint;
+pub mod go;
 mod handler;
 pub mod held;
 #[cfg(feature = "host")]
@@ -16,6 +19,7 @@ mod reader;
 mod request;
 pub mod signal;
 mod stack;
+mod switching;
 pub mod sys;
 mod thread;
 mod timer;
@@ -25,7 +29,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 pub(crate) use abi::{GUARD_BYTES, thread_block};
-pub use connect::connect;
+pub use connect::Route;
 pub use reader::{checked_copy, forgo_kernel_copies};
 pub(crate) use reader::{copy_code, copy_data};
 pub use request::{sample_context, sample_thread};

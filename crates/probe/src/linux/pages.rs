@@ -1,11 +1,12 @@
 //! Mapping memory.
 
-use super::{GUARD_BYTES, sys};
+use super::{GUARD_BYTES, footprint, sys};
 use crate::Errno;
 use crate::mapping::Mapping;
 
-fn new(length: usize, flags: i32, descriptor: usize) -> Result<usize, Errno> {
-    let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+const WRITABLE: usize = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+
+fn new(length: usize, protection: usize, flags: i32, descriptor: usize) -> Result<usize, Errno> {
     // SAFETY: the kernel picks the address, so nothing is overwritten.
     unsafe { sys::call(libc::SYS_mmap, [0, length, protection, flags as usize, descriptor, 0]) }
 }
@@ -15,8 +16,24 @@ fn advise(address: usize, length: usize, advice: i32) -> bool {
     unsafe { sys::call(libc::SYS_madvise, [address, length, advice as usize]) }.is_ok()
 }
 
+/// The kernel makes a locked mapping resident only once it can be accessed.
+#[cold]
+fn new_unlocked(length: usize, flags: i32) -> Result<usize, Errno> {
+    let address = new(length, libc::PROT_NONE as usize, flags, usize::MAX)?;
+    // SAFETY: the mapping is new, and ours alone.
+    unsafe {
+        let _ = sys::call(libc::SYS_munlock, [address, length]);
+        sys::call(libc::SYS_mprotect, [address, length, WRITABLE]).inspect_err(|_| unmap(address, length))?;
+    }
+    Ok(address)
+}
+
 pub(crate) fn map(length: usize) -> Result<usize, Errno> {
-    let address = new(length, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, usize::MAX)?;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let address = match footprint::are_new_mappings_locked() {
+        true => new_unlocked(length, flags)?,
+        false => new(length, WRITABLE, flags, usize::MAX)?,
+    };
     // One touched byte must not make two megabytes resident.
     advise(address, length, libc::MADV_NOHUGEPAGE);
     Ok(address)
@@ -26,7 +43,8 @@ impl Mapping {
     /// The file must keep at least `length` bytes, or a later access faults.
     pub(super) fn shared(descriptor: usize, length: usize) -> Result<Self, Errno> {
         // SAFETY: it has just been made.
-        new(length, libc::MAP_SHARED, descriptor).map(|address| unsafe { Self::adopt(address, length) })
+        new(length, WRITABLE, libc::MAP_SHARED, descriptor)
+            .map(|address| unsafe { Self::adopt(address, length) })
     }
 }
 

@@ -7,14 +7,14 @@ use core::sync::atomic::{AtomicI32, AtomicU32};
 use super::handler::{self, Cause};
 use super::sys;
 use super::thread::Thread;
-use super::{held, request};
+use super::{go, held, request};
 use crate::Errno;
 use crate::block::Block;
 use crate::seq_cell::SeqCell;
 use crate::sink;
 
-/// It is ignored by default, so a stray one harms nobody after an `exec` or a reset of handlers.
-pub const DEFAULT: i32 = libc::SIGURG;
+/// Both are ignored by default, so a stray one harms nobody after an `exec` or a reset of handlers.
+pub const CHOICES: [i32; 2] = [libc::SIGURG, libc::SIGWINCH];
 const POLL_IN: c_int = 1;
 /// Several times the longest that a collector waits between two looks.
 const COLLECTOR_NOTICES_NS: u64 = 300_000_000;
@@ -28,6 +28,17 @@ static PROGRAM_ACTION: SeqCell<4> = SeqCell::new();
 #[inline]
 pub fn number() -> i32 {
     NUMBER.load(Relaxed)
+}
+
+/// The sampling signal, or before there is one, the signal that this process has least use for. Not for signal handlers.
+///
+/// Every terminal sends `SIGWINCH`, and a handler for it would make sleeps end early, so it is the second choice.
+pub fn choose() -> i32 {
+    match number() {
+        0 if go::is_loaded() => libc::SIGWINCH,
+        0 => libc::SIGURG,
+        chosen => chosen,
+    }
 }
 
 type SigactionFn = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
@@ -50,6 +61,7 @@ pub(crate) fn install(signal: i32) -> Result<(), Errno> {
         if found.sa_sigaction == ours.sa_sigaction {
             return Ok(());
         }
+        go::note_action(&found);
         set_program_action(&found);
         if sigaction(signal, &ours, core::ptr::null_mut()) != 0 {
             return Err(Errno(libc::EINVAL));
@@ -143,7 +155,7 @@ pub unsafe fn set_program_action(action: &libc::sigaction) {
 
 /// Whether the program believes that this thread blocks our signal. A signal handler may call it.
 pub fn program_blocks() -> bool {
-    Block::current().os.program_blocks.load(Relaxed)
+    Block::current().os.program_blocks.load(Relaxed) && !go::handles_our_signal()
 }
 
 /// A signal handler may call it.
@@ -214,6 +226,10 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
         // Only a wait with a mask of its own lets in a signal that the mask to go back to blocks.
         if held::is_any() || first_word(&context.uc_sigmask) & sys::signal_bit(signal) != 0 {
             deliver_held(signal, context);
+        } else if signal == libc::SIGURG && go::handles_our_signal() {
+            // Go came too late for us to choose the other signal. One of its own may have merged with this, and it
+            // expects spare ones.
+            pass_on(signal, info, context);
         }
     }
 }

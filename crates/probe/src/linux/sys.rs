@@ -1,5 +1,6 @@
 //! The system calls that the probe makes. A signal handler may call all of them, and none changes `errno`.
 
+use core::ffi::{CStr, c_int};
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU32;
 
@@ -128,6 +129,15 @@ pub(crate) fn thread_count() -> Option<usize> {
     status_field(tid(), b"Threads:\t", |count| count.parse().ok())
 }
 
+/// True also if that cannot be told.
+#[cfg(feature = "host")]
+pub(crate) fn has_seccomp_filter() -> bool {
+    let mut buffer = [0; 4096];
+    let file = open_at(libc::AT_FDCWD, c"/proc/thread-self/status", libc::O_RDONLY).ok();
+    let status = file.and_then(|file| file.read(&mut buffer)).unwrap_or_default();
+    !status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0")
+}
+
 /// Whether the program has blocked a signal on a thread.
 pub fn is_blocked_on(tid: u32, signal: i32) -> bool {
     let mask = status_field(tid, b"SigBlk:\t", |digits| u64::from_str_radix(digits, 16).ok()).unwrap_or(0);
@@ -141,28 +151,54 @@ fn read_thread_status(tid: u32, buffer: &mut [u8]) -> Option<&[u8]> {
     let mut path = [0_u8; 32];
     let text = b"/proc/".iter().copied().chain(digits.map(|digit| b'0' | digit as u8)).chain(*b"/status");
     path.iter_mut().zip(text).for_each(|(place, byte)| *place = byte);
-    // SAFETY: the path ends with zeros, and `buffer` is given with its length.
-    let length = unsafe {
-        let file = Descriptor(
-            call(
-                libc::SYS_openat,
-                [libc::AT_FDCWD as usize, path.as_ptr() as usize, libc::O_CLOEXEC as usize],
-            )
-            .ok()?,
-        );
-        call(libc::SYS_read, [file.0, buffer.as_mut_ptr() as usize, buffer.len()]).ok()?
-    };
-    buffer.get(..length)
+    let file = open_at(libc::AT_FDCWD, CStr::from_bytes_until_nul(&path).ok()?, libc::O_RDONLY).ok()?;
+    file.read(buffer)
 }
 
-pub(crate) fn thread_name() -> [u8; 16] {
+/// The descriptor is closed by an `exec`.
+pub(crate) fn open_at(folder: c_int, path: &CStr, flags: c_int) -> Result<Descriptor, Errno> {
+    let flags = flags | libc::O_CLOEXEC | libc::O_NOCTTY;
+    // SAFETY: the path is a C string, and the descriptor is new.
+    unsafe { call(libc::SYS_openat, [folder as usize, path.as_ptr() as usize, flags as usize]) }
+        .map(Descriptor)
+}
+
+/// `fstatat`, which glibc exports only from 2.33.
+pub fn file_status(folder: c_int, path: &CStr, flags: c_int) -> Result<libc::stat, Errno> {
+    // SAFETY: the path is a C string, and zeros are a valid `stat`, which is the kernel's own layout.
+    unsafe {
+        let mut status = core::mem::zeroed::<libc::stat>();
+        let arguments = [folder as usize, path.as_ptr() as usize, &raw mut status as usize, flags as usize];
+        call(libc::SYS_newfstatat, arguments).map(|_| status)
+    }
+}
+
+/// Whether this process's real user may do so with the file.
+pub fn may_access(path: &CStr, mode: c_int) -> bool {
+    // SAFETY: the path is a C string.
+    unsafe { call(libc::SYS_faccessat, [libc::AT_FDCWD as usize, path.as_ptr() as usize, mode as usize]) }
+        .is_ok()
+}
+
+/// The context switches of the calling thread so far, whether it gave way or was made to.
+pub(crate) fn context_switches() -> Option<u64> {
+    // SAFETY: zeros are a valid `rusage`, and it is writable.
+    let usage = unsafe {
+        let mut usage = core::mem::zeroed::<libc::rusage>();
+        call(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, &raw mut usage as usize]).ok()?;
+        usage
+    };
+    Some(usage.ru_nvcsw.wrapping_add(usage.ru_nivcsw) as u64)
+}
+
+pub fn thread_name() -> [u8; 16] {
     let mut name = [0; 16];
     // SAFETY: the kernel writes at most 16 bytes.
     let _ = unsafe { call(libc::SYS_prctl, [libc::PR_GET_NAME as usize, name.as_mut_ptr() as usize]) };
     name
 }
 
-pub(crate) fn soft_limit(resource: u32) -> Option<u64> {
+pub fn soft_limit(resource: u32) -> Option<u64> {
     let mut limit = [0_u64; 2];
     // SAFETY: `limit` has the size of an `rlimit64`.
     unsafe { call(libc::SYS_prlimit64, [0, resource as usize, 0, limit.as_mut_ptr() as usize]) }.ok()?;
@@ -240,6 +276,15 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
 /// A descriptor that is closed when dropped.
 pub(crate) struct Descriptor(pub usize);
 
+impl Descriptor {
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        // SAFETY: the buffer is given with its length.
+        let length =
+            unsafe { call(libc::SYS_read, [self.0, buffer.as_mut_ptr() as usize, buffer.len()]) }.ok()?;
+        buffer.get(..length)
+    }
+}
+
 impl Drop for Descriptor {
     fn drop(&mut self) {
         // SAFETY: this value owns the descriptor.
@@ -261,12 +306,11 @@ macro_rules! named {
 
 /// Every system call that the agent makes of its own accord once the program runs. docs/safety.md lists them.
 pub const CALLS: &[(&str, libc::c_long)] = named! {
-    SYS_clock_getres SYS_clock_gettime SYS_close SYS_connect SYS_faccessat
-    SYS_faccessat2 SYS_fcntl SYS_ftruncate SYS_futex SYS_getpid
-    SYS_getsockopt SYS_gettid SYS_getuid SYS_kill SYS_madvise
-    SYS_memfd_create SYS_mmap SYS_mprotect SYS_munmap SYS_nanosleep
-    SYS_openat SYS_prctl SYS_prlimit64 SYS_process_vm_readv SYS_read
-    SYS_readlinkat SYS_rt_sigaction SYS_rt_sigpending  SYS_rt_sigprocmask SYS_rt_sigqueueinfo SYS_rt_sigreturn
-    SYS_rt_sigtimedwait SYS_rt_tgsigqueueinfo SYS_sendmsg SYS_sigaltstack SYS_socket
-    SYS_tgkill SYS_timer_create SYS_timer_delete SYS_timer_settime
+    SYS_clock_getres SYS_clock_gettime SYS_close SYS_connect SYS_faccessat SYS_fcntl SYS_fgetxattr SYS_fstatfs
+    SYS_ftruncate SYS_futex SYS_getgid SYS_getpid SYS_getrusage SYS_getsockopt SYS_gettid SYS_getuid SYS_kill
+    SYS_madvise SYS_memfd_create SYS_mmap SYS_mprotect SYS_munlock SYS_munmap
+    SYS_nanosleep SYS_newfstatat SYS_openat SYS_prctl
+    SYS_pread64 SYS_prlimit64 SYS_process_vm_readv SYS_read SYS_readlinkat SYS_rt_sigaction SYS_rt_sigpending
+    SYS_rt_sigprocmask SYS_rt_sigqueueinfo SYS_rt_sigreturn SYS_rt_sigtimedwait SYS_rt_tgsigqueueinfo SYS_sendmsg
+    SYS_sigaltstack SYS_socket SYS_tgkill SYS_timer_create SYS_timer_delete SYS_timer_settime
 };

@@ -12,6 +12,7 @@ use tickscope_wire::event::ThreadKey;
 
 use super::meter::{Clocks, Meter};
 use super::stack::StackBounds;
+use super::switching::SwitchBudget;
 use super::sys;
 use super::{GUARD_BYTES, TICK_NS, handler, held, signal, timer};
 use crate::Errno;
@@ -51,7 +52,11 @@ pub(crate) struct OfThread {
 #[derive(Default)]
 pub(crate) struct Own {
     pub meter: Meter,
-
+    pub budget: SwitchBudget,
+    /// The collector has been told that the thread wants no perf event.
+    pub has_declined_perf: bool,
+    /// Since the last tick.
+    pub perf_signals: u32,
     /// The value of `armings` for which the meter was made.
     pub arming: u32,
     pub ticks: u32,
@@ -93,6 +98,8 @@ pub struct Thread {
     pub handle: AtomicUsize,
     // Written by the thread, or its handler.
     ticked: AtomicBool,
+    /// A tick that comes now was due before the timer was started.
+    pub(crate) is_catching_up: AtomicBool,
     /// The lane that it tries first, plus one.
     lane: AtomicU32,
     /// The sink that has been told of the thread along with an entry to an isolate.
@@ -288,7 +295,8 @@ impl Thread {
         });
     }
 
-    /// Starts, or restarts, the thread's timer. With `from_birth`, all that the thread has run so far counts.
+    /// Starts, or restarts, the thread's timer. `from_birth` is for a new thread that arms itself, and spares
+    /// reading its clocks.
     pub fn arm(&self, from_birth: bool) -> Result<(), Errno> {
         self.disarm();
         if sink::period_ns() == 0 {
@@ -307,7 +315,10 @@ impl Thread {
         self.armings.fetch_add(1, Release);
         let timer = timer::create(tid, signal::number(), self.signal_value())?;
         self.timer.store(timer.wrapping_add(1), Release);
-        timer::start(timer, start.raw_total)
+        self.is_catching_up.store(from_birth, SeqCst);
+        let started = timer::start(timer, start.raw_total);
+        self.is_catching_up.store(false, SeqCst);
+        started
     }
 
     /// Deletes the thread's timer. A signal handler may call it.
@@ -397,6 +408,7 @@ impl Thread {
             let random = now_ns.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
             let start = Clocks { raw_user, raw_total, exact };
             own.meter = Meter::new(sink::period_ns(), TICK_NS.load(Relaxed), start, random);
+            (own.budget, own.has_declined_perf, own.perf_signals) = Default::default();
             own.arming = arming;
         }
         Some(own)
@@ -405,6 +417,19 @@ impl Thread {
     #[inline]
     pub fn key(&self) -> ThreadKey {
         ThreadKey { tid: self.tid.load(Relaxed), serial: self.serial.load(Relaxed) }
+    }
+}
+
+/// Visits the memory of all the records that have been made, and of their signal stacks.
+pub(super) fn for_each_mapping(visit: &mut impl FnMut(core::ops::Range<u64>)) {
+    let mut visit = |start: usize, bytes: usize| visit(start as u64..start.saturating_add(bytes) as u64);
+    for chunk in CHUNKS.iter().map(|chunk| chunk.load(Acquire)).take_while(|chunk| !chunk.is_null()) {
+        visit(chunk as usize, const { CHUNK_RECORDS * size_of::<Thread>() });
+    }
+    for stack in
+        (1..=RECORDS_MADE.load(Acquire)).filter_map(|number| Thread::numbered(number)?.signal_stack())
+    {
+        visit((stack.ss_sp as usize).wrapping_sub(GUARD_BYTES), const { SIGNAL_STACK_BYTES + GUARD_BYTES });
     }
 }
 

@@ -5,6 +5,8 @@ use core::ffi::c_void;
 
 use tickscope_unwind::Registers;
 
+pub const ELF_MACHINE: u16 = libc::EM_X86_64;
+
 /// The largest page.
 pub const GUARD_BYTES: usize = 4096;
 

@@ -24,7 +24,8 @@ pub struct Drain {
     repaired: Vec<u64>,
     /// A free can be in an earlier lane than its allocation, so it waits until that is sure to have been read.
     frees: Vec<Free>,
-    counted: [u64; Counter::ALL.len()],
+    /// The arena's counters as of the last call.
+    counted: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -78,7 +79,10 @@ impl Drain {
         }
         // A time that lies far ahead has been overwritten, and must not make a free wait for ever.
         let is_due = |free: &mut Free| free.time_ns.wrapping_sub(began_ns).wrapping_sub(1) > LONGEST_DRAIN_NS;
+        // A block is withdrawn before it is freed, whichever lanes the two came by.
+        self.frees.sort_by_key(|free| !free.is_pool_chunk);
         self.frees.extract_if(.., is_due).for_each(|free| accept(Update::Free(free)));
+        self.counted.resize(Counter::ALL.len(), 0);
         for (&counter, counted) in Counter::ALL.iter().zip(&mut self.counted) {
             let total = arena.counter(counter);
             if total > *counted {
@@ -174,6 +178,7 @@ fn update_for<'a>(
             Update::Switch(switch, uses)
         }
         Event::Free(free) => Update::Free(free),
+        Event::TimerChoice(choice) => Update::TimerChoice(choice),
         Event::Notice(_) => return Err(Corrupt),
         Event::Thread(thread) => Update::Fact(Fact::Thread {
             key: thread.key,

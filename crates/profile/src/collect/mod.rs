@@ -12,7 +12,7 @@ mod recorder;
 mod stacks;
 
 use rustc_hash::FxHashSet;
-use tickscope_wire::event::{Free, Load, Source, Switch, Tags, ThreadKey, Unload, WalkEnd};
+use tickscope_wire::event::{Free, Load, Source, Switch, Tags, ThreadKey, TimerChoice, Unload, WalkEnd};
 
 pub use allocation::Allocation;
 pub use drain::Drain;
@@ -67,6 +67,8 @@ pub enum Update<'a> {
     /// The blocks whose ids are not among these count as freed at this time, or when they were allocated if that is later.
     StillLive(&'a FxHashSet<u64>, u64),
     Fact(Fact),
+    /// Only the engine has a use for this.
+    TimerChoice(TimerChoice),
     Count(tickscope_wire::Counter, u64),
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tickscope_wire::Counter;
 use tickscope_wire::event::{Frame, Free, Switch, Tags, ThreadKey};
+use tickscope_wire::{Counter, Obstacle};
 
 use super::histogram::Histogram;
 use super::modules::{AddressSpace, Modules, Request};
@@ -22,6 +22,8 @@ use crate::symbols::Answer;
 
 /// Past this, what a runtime has named is forgotten here, and written again if it is used again.
 const MAX_REMEMBERED: usize = 1 << 18;
+/// Past this many, programs that go unsampled are counted without their names.
+const MAX_UNSAMPLED_NAMES: usize = 64;
 
 /// It stays the same from one recording to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,6 +46,7 @@ pub struct Recorder<W> {
     steps: Steps,
     counters: [u64; Counter::ALL.len()],
     handler_costs: Histogram,
+    unsampled_programs: BTreeMap<(String, String), u64>,
     written_counters: Counters,
 }
 
@@ -136,6 +139,7 @@ impl<W: Write> Recorder<W> {
             steps: Steps::default(),
             counters: [0; Counter::ALL.len()],
             handler_costs: Histogram::default(),
+            unsampled_programs: BTreeMap::new(),
             written_counters: Counters::default(),
         }
     }
@@ -183,10 +187,12 @@ impl<W: Write> Recorder<W> {
             &Update::StillLive(live, time_ns) => {
                 let blocks = self.processes.get(&id).into_iter().flat_map(|process| process.blocks.keys());
                 let gone: Vec<u64> = blocks.copied().filter(|block| !live.contains(block)).collect();
-                gone.into_iter().for_each(|block| self.add_free(id, Free { id: block, time_ns }));
+                gone.into_iter()
+                    .for_each(|block| self.add_free(id, Free { id: block, time_ns, is_pool_chunk: false }));
             }
             Update::Late(uses) => self.add_uses(id, uses),
             Update::Fact(fact) => self.add_fact(id, fact),
+            Update::TimerChoice(_) => {}
             &Update::Count(counter, amount) => self.count(counter, amount),
         }
     }
@@ -199,6 +205,19 @@ impl<W: Write> Recorder<W> {
 
     pub fn set_counter(&mut self, counter: Counter, total: u64) {
         self.counters[counter as usize] = total;
+    }
+
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.counters[counter as usize]
+    }
+
+    pub fn add_unsampled_program(&mut self, name: String, obstacle: Obstacle) {
+        let mut key = (obstacle.name().to_owned(), name);
+        if self.unsampled_programs.len() >= MAX_UNSAMPLED_NAMES && !self.unsampled_programs.contains_key(&key)
+        {
+            key.1.clear();
+        }
+        *self.unsampled_programs.entry(key).or_default() += 1;
     }
 
     /// Writes what is new, and returns the numbers of the thread, the stack and the tags.
@@ -269,10 +288,13 @@ impl<W: Write> Recorder<W> {
         }
     }
 
-    pub fn add_free(&mut self, id: ProcessId, Free { id: block, time_ns }: Free) {
+    pub fn add_free(&mut self, id: ProcessId, Free { id: block, time_ns, is_pool_chunk }: Free) {
         if let Some(process) = self.processes.get_mut(&id)
             && let Some((block, allocated_ns)) = process.blocks.remove(&block)
         {
+            if is_pool_chunk {
+                return self.out.put(&records::PoolChunk { block });
+            }
             let time_ns = time_ns.max(allocated_ns);
             process.last_heap_event_ns = process.last_heap_event_ns.max(time_ns);
             self.steps.encode(&Entry::Free(FreeAt { block, time_ns }), &mut self.out);
@@ -403,7 +425,8 @@ impl<W: Write> Recorder<W> {
         self.set_counter(Counter::ModulesWithoutFile, self.modules.without_file());
         let in_use = Counter::ALL.iter().zip(self.counters).filter(|&(_, total)| total > 0);
         let by_name = in_use.map(|(counter, total)| (counter.name().to_owned(), total)).collect();
-        let counters = Counters { by_name, handler_costs: self.handler_costs.buckets() };
+        let unsampled_programs = self.unsampled_programs.clone().into_iter().collect();
+        let counters = Counters { by_name, handler_costs: self.handler_costs.buckets(), unsampled_programs };
         if counters != self.written_counters {
             self.out.put(&counters);
             self.written_counters = counters;

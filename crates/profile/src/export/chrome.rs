@@ -27,7 +27,7 @@ impl fmt::Display for Microseconds {
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
     let (contents, [pids, tids]) = (profile.contents, distinct_ids(profile.contents));
-    let about = json!({"command": contents.start.command, "start_unix_ns": contents.start.unix_time_ns, "metric": metric.name()});
+    let about = json!({"command": profile.command, "start_unix_ns": contents.start.unix_time_ns, "metric": metric.name()});
     write!(out, "{}", open_json(json!({"displayTimeUnit": "ms", "otherData": about})))?;
     let mut events = List::begin(out, "traceEvents")?;
     let ids = |thread: u32| (pids[contents.threads[thread as usize].process as usize], tids[thread as usize]);

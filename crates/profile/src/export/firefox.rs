@@ -62,7 +62,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let meta = json!({
         "version": 24,
         "preprocessedProfileVersion": 55,
-        "product": contents.start.command.join(" "),
+        "product": profile.command.join(" "),
         "importedFrom": "Tickscope",
         "startTime": milliseconds(contents.start.unix_time_ns),
         "interval": if metric.is_time() { milliseconds(contents.start.period_ns.max(1000)) } else { 1.0 },

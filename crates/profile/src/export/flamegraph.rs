@@ -34,7 +34,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let top = HEADING_HEIGHT + if metric.is_of_heap() { CHART_HEIGHT + 28 } else { 0 };
     let chart = if metric.is_of_heap() { live_chart(profile) } else { String::new() };
     let height = top + rows * ROW_HEIGHT + 12;
-    let title = markup(&profile.contents.start.command.join(" "));
+    let title = markup(&profile.command.join(" "));
     let measured = format!(
         "{}: {}, in {}",
         metric.title(),

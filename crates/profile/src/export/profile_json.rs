@@ -69,7 +69,7 @@ impl<'a> Codes<'a> {
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
     let (start, totals, codes) = (&profile.contents.start, profile.totals(), Codes::new(profile, metric));
     let heading = json!({
-        "command": start.command,
+        "command": profile.command,
         "start_unix_ns": start.unix_time_ns,
         "duration_ns": profile.contents.duration_ns(),
         "period_ns": start.period_ns,

@@ -21,7 +21,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let heading = json!({
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "exporter": concat!("tickscope@", env!("CARGO_PKG_VERSION")),
-        "name": contents.start.command.join(" "),
+        "name": profile.command.join(" "),
         "shared": {"frames": Vec::from_iter(frames)},
     });
     write!(out, "{}", open_json(heading))?;

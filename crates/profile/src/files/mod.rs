@@ -5,7 +5,8 @@
 mod os;
 
 pub use os::{
-    create_private, facts, make_private, open_without_waiting, path_from_bytes, read_at, this_boot, this_user,
+    create_like, create_private, facts, limit_readers, make_private, open_without_waiting, path_from_bytes,
+    read_at, this_boot, this_user,
 };
 
 /// Where the system does not say, every file has one link, is the user's own, and is no program.

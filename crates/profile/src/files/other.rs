@@ -48,6 +48,14 @@ pub fn create_private(path: &Path) -> io::Result<File> {
     File::create_new(path)
 }
 
+pub fn create_like(path: &Path, _originals: &[Metadata]) -> io::Result<File> {
+    File::create_new(path)
+}
+
+pub fn limit_readers(_: &File, _originals: &[Metadata]) -> io::Result<()> {
+    Ok(())
+}
+
 pub fn make_private(_: &File) -> io::Result<()> {
     Ok(())
 }

@@ -42,6 +42,25 @@ pub fn create_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(path)
 }
 
+/// A new file that gives others no right that any of the `originals` denies them.
+pub fn create_like(path: &Path, originals: &[Metadata]) -> io::Result<File> {
+    let mode = originals.iter().fold(0o666, |mode, original| mode & (original.mode() | OWNER_ONLY));
+    OpenOptions::new().write(true).create_new(true).mode(mode).open(path)
+}
+
+/// Takes from a plain file every right of others that any of the `originals` denies them.
+pub fn limit_readers(file: &File, originals: &[Metadata]) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    let mut mode = metadata.mode() & 0o777;
+    for original in originals {
+        // To the original, the members of another group are just others.
+        let others = original.mode() & 0o007;
+        let group = if original.gid() == metadata.gid() { original.mode() & 0o070 } else { others << 3 };
+        mode &= 0o700 | group | others;
+    }
+    if metadata.is_file() { file.set_permissions(Permissions::from_mode(mode)) } else { Ok(()) }
+}
+
 pub fn make_private(file: &File) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(OWNER_ONLY))
 }

@@ -1,5 +1,6 @@
 //! A recording with its addresses resolved to code, and its samples summed by stack.
 
+mod command;
 mod events;
 mod expansion;
 mod filter;
@@ -159,6 +160,8 @@ impl Row {
 
 pub struct Profile<'a> {
     pub contents: &'a Contents,
+    /// The command line as exports show it. At first that is only the program and its script.
+    pub command: Vec<String>,
     pub functions: Vec<Function<'a>>,
     /// In order of process, start and time. Those of one process never overlap at any moment.
     pub regions: Vec<Region<'a>>,
@@ -292,6 +295,7 @@ impl<'a> Profile<'a> {
         let (rows, quality, nodes) = (Vec::new(), Quality::default(), resolver.nodes);
         let mut profile = Self {
             contents,
+            command: command::program_and_script(&contents.start.command),
             functions,
             regions,
             sites,

@@ -3,7 +3,7 @@
 use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
-use super::{CLOCK_GRAIN_NS, Quality, heap};
+use super::{CLOCK_GRAIN_NS, Quality, heap, unsampled};
 use crate::recording::{Contents, Ending};
 use crate::text::{count, counted, duration, inert, percent, share};
 
@@ -18,7 +18,7 @@ impl Quality {
         let option = |name: &str| start.option(name);
         let matters = |part: u64| share(part, samples) >= WORTH_ADVICE;
         let matters_of_stacks = |part: u64| share(part, self.totals.stacks()) >= WORTH_ADVICE;
-        let mut advice = Vec::new();
+        let mut advice = unsampled::advice(contents);
         let mut when = |condition: bool, sentence: String| advice.extend(condition.then_some(sentence));
 
         when(
@@ -56,6 +56,10 @@ impl Quality {
             samples >= 100 && start.origin != "import" && start.perf_refusal.is_empty() && self.rate(contents) < 0.7 * start.rate_hz as f64,
             match &*start.engine {
                 "interrupter" => "The rate fell short because the interrupter was kept waiting or had many threads to visit. Give it a free core.".into(),
+                "perf" if counter(Counter::ThreadsSwitchingOften) > 0 => format!(
+                    "The rate fell short because {} switched too often for a perf event to be cheap, and ran at the kernel's tick of {tick_rate} meanwhile. Their samples weigh more.",
+                    counted(counter(Counter::ThreadsSwitchingOften), "thread")
+                ),
                 "perf" => format!("The rate fell short because kernel time and brief threads are sampled at the kernel's tick of {tick_rate}. Their samples weigh more."),
                 _ => format!("CPU timers are held to the kernel's tick of {tick_rate}. For more, choose another {}.", option("engine")),
             },
@@ -196,10 +200,13 @@ impl Quality {
                 "The usual causes are brief threads, and work in bursts too short to be seen."
             }
             "library" => {
-                "The usual causes are threads that block SIGURG, and brief ones that do not call `register_thread`."
+                "The usual causes are threads that block the sampling signal, and brief ones that do not call `register_thread`."
+            }
+            _ if !contents.counters.unsampled_programs.is_empty() => {
+                "The usual causes are the programs that were not sampled, and the starting and ending of processes."
             }
             _ => {
-                "The usual causes are the starting and ending of processes and threads, crowded cores, static programs, and runtimes that take the signal. For Go, which does, give --signal winch."
+                "The usual causes are the starting and ending of processes and threads, crowded cores, threads that libc starts for itself, and sandboxes that hide the profiler."
             }
         };
         let blocked = counter(Counter::BlockedNs);

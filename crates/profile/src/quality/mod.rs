@@ -1,13 +1,17 @@
 //! How far a recording can be trusted, and what would mend each shortfall.
 
 mod advice;
+mod cost;
 mod heap;
+mod unsampled;
 
 use rustc_hash::FxHashMap;
 use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
+pub use self::cost::handler_cost_ns;
 pub use self::heap::store_full_advice;
+pub use self::unsampled::obstacle_advice;
 use crate::model::{CodeKind, Metric, Profile, Row, Totals};
 use crate::recording::{Contents, Ending};
 use crate::text::{count, counted, duration, percent, share};
@@ -76,6 +80,11 @@ impl Quality {
     /// For a recording with no samples.
     pub fn why_empty(&self, contents: &Contents) -> &'static str {
         match contents.ending {
+            Ending::Whole
+                if contents.processes.is_empty() && !contents.counters.unsampled_programs.is_empty() =>
+            {
+                "no process could be sampled"
+            }
             Ending::Whole if !contents.start.samples_time() => "no allocation was sampled",
             Ending::Whole if contents.counter(Counter::OutsideIsolatesNs) > 0 => {
                 "nothing ran inside an isolate, and only isolates were sampled"
@@ -161,27 +170,7 @@ impl Quality {
         if total(&skipped) > 0 {
             lines.push(("Skipped", list(None, &skipped) + "; the others carry their weight"));
         }
-        if let Some(median) = handler_cost_ns(contents, 0.5) {
-            let mut text = format!("{} a sample in the handler (median)", duration(median));
-            if counter(Counter::HandlerNs) > 0 && cpu_ns > 0 {
-                text += &format!(
-                    ", {:.2}% of CPU time in all",
-                    100.0 * share(counter(Counter::HandlerNs), cpu_ns)
-                );
-            }
-            lines.push(("Cost", text));
-        }
+        lines.extend(cost::summary(contents, cpu_ns).map(|text| ("Cost", text)));
         lines
     }
-}
-
-/// The time in the handler that this share of the samples stayed within.
-pub fn handler_cost_ns(contents: &Contents, quantile: f64) -> Option<u64> {
-    let costs = &contents.counters.handler_costs;
-    let mut left = quantile * costs.iter().map(|&(_, samples)| samples as f64).sum::<f64>();
-    let reaches = |&&(_, samples): &&(u64, u64)| {
-        left -= samples as f64;
-        left <= 0.0
-    };
-    costs.iter().find(reaches).map(|&(cost, _)| cost)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_wire::event::Frame;
 
 use super::limits::MAX_DEPTH;
@@ -51,7 +51,10 @@ pub struct Contents {
     pub tags: Vec<Tags>,
     pub code: Vec<(Code, Option<CodeEnd>)>,
     pub sample_count: u64,
+    /// Without the pools' chunks.
     pub allocation_count: u64,
+    /// The numbers of the allocations that readers are never shown.
+    pub(super) pool_chunks: FxHashSet<u64>,
     pub process_ends: Vec<ProcessEnd>,
 }
 
@@ -94,6 +97,12 @@ impl Contents {
                 let end = ProcessEnd::parse(body)?;
                 has(&self.processes, end.process)?;
                 self.process_ends.push(end);
+            }
+            PoolChunk::TAG => {
+                let PoolChunk { block } = PoolChunk::parse(body)?;
+                let written = self.allocation_count + self.pool_chunks.len() as u64;
+                ((1..=written).contains(&block) && self.pool_chunks.insert(block)).then_some(())?;
+                self.allocation_count -= 1;
             }
             Thread::TAG => {
                 let thread = Thread::parse(body)?;

@@ -143,7 +143,11 @@ impl Recording {
             };
             let entries = records.map_while(|record| record).filter(|&(tag, _)| is_entry(tag));
             for (tag, body) in entries.take(left as usize) {
-                visit(&decoder.decode(tag, body, &self.contents).ok_or_else(changed)?);
+                match decoder.decode(tag, body, &self.contents).ok_or_else(changed)? {
+                    Entry::Allocation(allocation)
+                        if self.contents.pool_chunks.contains(&allocation.block) => {}
+                    entry => visit(&entry),
+                }
                 left -= 1;
             }
             progress(input.1 as f64 / self.length as f64);

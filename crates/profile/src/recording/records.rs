@@ -120,6 +120,8 @@ records! {
         by_name: Vec<(String, u64)>,
         /// How many samples took about each number of nanoseconds in the handler, in rising order.
         handler_costs: Vec<(u64, u64)>,
+        /// How often each program ran unsampled, by the name of its obstacle and its own name.
+        unsampled_programs: Vec<((String, String), u64)>,
     }
 
     /// One program in one process: an `exec` starts a new one with the same id.
@@ -292,6 +294,11 @@ records! {
         bytes: Vec<u8>,
         /// The texts of the functions that it calls, by their addresses or those of their pointers.
         targets: Vec<(u64, u32)>,
+    }
+
+    /// An allocation has turned out to hold a pool's objects. They are counted, and it is not.
+    PoolChunk = 24 {
+        block: u64,
     }
 
     // These are only ever parts of other records.

@@ -11,8 +11,13 @@ use super::{AllocationAt, ChunkWriter, Entry, FreeAt, ReadError, Recording, Samp
 use crate::model::Resolver;
 
 /// These describe all of a recording, and would be false of a part.
-const OF_THE_WHOLE: [Counter; 4] =
-    [Counter::PeakResidentBytes, Counter::ProcessCpuNs, Counter::HandlerNs, Counter::OutsideIsolatesNs];
+const OF_THE_WHOLE: [Counter; 5] = [
+    Counter::PeakResidentBytes,
+    Counter::ProcessCpuNs,
+    Counter::HandlerNs,
+    Counter::CollectorNs,
+    Counter::OutsideIsolatesNs,
+];
 
 impl Recording {
     /// Nothing of the runtime's that only other samples used is copied: one tenant's profile must not name another's code.

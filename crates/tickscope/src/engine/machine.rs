@@ -60,7 +60,7 @@ pub(super) struct Machine {
 
 impl Machine {
     pub fn start(demand: Demand, roster: &mut Roster) -> Result<Self> {
-        let perf = demand.perf.then(|| PerfOpener::new(signal::number(), PERF_DESCRIPTOR)).transpose();
+        let perf = demand.perf.then(|| PerfOpener::new(PERF_DESCRIPTOR)).transpose();
         let perf = perf.map_err(|error| Error::refused("open a descriptor", error))?;
         let settings = Settings {
             // Two of one signal merge, so under `tickscope record` ours must not keep step with the agent's.
@@ -68,6 +68,7 @@ impl Machine {
             depth: demand.depth,
             lanes: Settings::lanes_for(std::thread::available_parallelism().map_or(1, usize::from)),
             signal: signal::number(),
+            perf: demand.perf,
             // A late signal from the last machine must still be known for ours.
             perf_fd: perf.as_ref().map_or(tickscope_probe::perf_fd(), PerfOpener::number),
             interrupter: demand.interrupter,
@@ -80,7 +81,7 @@ impl Machine {
         let sink = Sink::private(settings).map_err(|error| Error::refused("map memory", error))?;
         sink.activate();
         let mut intake = Intake::new(settings, demand.wall_clock, perf);
-        let target = intake.new_target(sys::pid(), sys::pid(), Arc::clone(&CATALOG));
+        let target = intake.new_target(sys::pid(), sys::pid(), settings.signal, Arc::clone(&CATALOG));
         let mut machine = Self {
             demand,
             sink,

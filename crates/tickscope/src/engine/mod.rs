@@ -250,6 +250,9 @@ pub(crate) fn start(mut options: Options) -> Result<SessionId> {
         );
         return Err(Error::new(ErrorKind::Refused, message));
     }
+    if options.samples_time && options.engine != EngineChoice::Interrupter {
+        host::check_timers_allowed().map_err(|error| Error::refused("make a CPU timer", error))?;
+    }
     // These can take the loader's lock, so they come before ours.
     host::prepare_once();
     options.samples_time.then(claim_signal).transpose()?;

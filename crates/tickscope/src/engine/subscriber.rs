@@ -10,6 +10,7 @@ use tickscope_profile::collect::kept::Kept;
 use tickscope_profile::collect::{Feed, History, ProcessId, Tick, Update, start_record};
 use tickscope_profile::quality::store_full_advice;
 use tickscope_profile::recording::records::Start;
+use tickscope_profile::text::reason;
 use tickscope_wire::event::{Free, ThreadKey, WalkEnd};
 use tickscope_wire::{Counter, Settings};
 
@@ -67,7 +68,7 @@ impl Subscriber {
         };
         let start = Start {
             engine: engine.into(),
-            perf_refusal: perf_refusal.map(|error| error.kind().to_string()).unwrap_or_default(),
+            perf_refusal: perf_refusal.map(|error| reason(&error)).unwrap_or_default(),
             command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
             origin: "library".into(),
             wall_clock: options.clock == Clock::Wall,
@@ -186,9 +187,10 @@ impl Subscriber {
             Update::Free(free) => self.free(free, history),
             Update::StillLive(live, time_ns) => {
                 let gone: Vec<u64> = self.live.keys().copied().filter(|id| !live.contains(id)).collect();
-                gone.into_iter().for_each(|id| self.free(Free { id, time_ns }, history));
+                gone.into_iter()
+                    .for_each(|id| self.free(Free { id, time_ns, is_pool_chunk: false }, history));
             }
-            Update::Late(_) => {}
+            Update::Late(_) | Update::TimerChoice(_) => {}
             _ if self.is_paused => {}
             Update::Allocation(allocation, ..)
                 if !self.start.samples_heap()

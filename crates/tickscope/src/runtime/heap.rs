@@ -67,6 +67,7 @@ impl Heap {
 
     #[inline(always)]
     fn count(&self, countdown: &heap::Countdown, address: u64, size: usize, class: Class, skip: usize) {
+        heap::note_object(address);
         if is_any_traced() || !countdown.passes(size as u64) {
             self.sample(countdown, address, size as u64, class, skip);
             // As a tail call, that would take the caller's frame with it.

@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::Once;
 
-use super::super::{after_fork, install, prepare, signal};
+use super::super::{after_fork, forgo_kernel_copies, install, prepare, signal};
+use super::SeccompTrial;
 
 /// Makes samples on demand possible.
 pub fn prepare_once() {
@@ -14,9 +15,17 @@ pub fn prepare_once() {
     static PREPARED: Once = Once::new();
     PREPARED.call_once(|| {
         prepare(false);
+        if SeccompTrial::KernelCopy.is_punished() {
+            forgo_kernel_copies();
+        }
         // SAFETY: `in_child` does only what a signal handler may.
         unsafe { in_forked_children(in_child) };
     });
+}
+
+/// Fails where making a CPU timer would end the program.
+pub fn check_timers_allowed() -> io::Result<()> {
+    SeccompTrial::CpuTimer.check()
 }
 
 /// Also installs the signal handler, or puts it back if the program has replaced it.
@@ -24,7 +33,7 @@ pub fn claim_signal() -> io::Result<()> {
     static PINNED: Once = Once::new();
     prepare_once();
     PINNED.call_once(stay_loaded);
-    Ok(install(signal::DEFAULT)?)
+    Ok(install(signal::choose())?)
 }
 
 /// The handler stays for good, so the library that holds it must too. This fails, harmlessly, for a program.

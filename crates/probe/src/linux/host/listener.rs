@@ -1,13 +1,18 @@
-//! The socket on which profiled processes hand over their arenas.
+//! The sockets on which profiled processes hand over their arenas.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tickscope_wire::{Arena, Geometry, Hello, Invitation};
 
-use super::super::connect::{Attachment, peer_pid, socket_address};
+use super::super::connect::{Attachment, Route, SOCKET_SUFFIX, SocketAddress, peer_pid};
 use super::check;
 use crate::mapping::Mapping;
 
@@ -15,7 +20,9 @@ use crate::mapping::Mapping;
 const MAX_SILENT: usize = 256;
 
 pub struct Listener {
-    socket: OwnedFd,
+    sockets: Vec<OwnedFd>,
+    /// That of the socket in the file system, if one could be made.
+    path: Option<PathBuf>,
     silent: Vec<OwnedFd>,
     invitation: Invitation,
 }
@@ -40,24 +47,33 @@ pub struct Arrival {
 }
 
 impl Listener {
-    pub fn bind(invitation: Invitation) -> io::Result<Self> {
-        let kind = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-        let (address, length) = socket_address(&invitation);
-        // SAFETY: the descriptor is new, and the address is given with its length.
-        let socket = unsafe {
-            let socket = OwnedFd::from_raw_fd(check(libc::socket(libc::AF_UNIX, kind, 0))?);
-            check(libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length as u32))?;
-            check(libc::listen(socket.as_raw_fd(), libc::c_int::MAX))?;
-            socket
-        };
-        Ok(Self { socket, silent: Vec::new(), invitation })
+    pub fn bind(route: Route<'_>) -> io::Result<Self> {
+        let sockets = vec![listen_at(&route.abstract_address())?];
+        let mut listener = Self { sockets, path: None, silent: Vec::new(), invitation: *route.invitation };
+        let in_file = route.file_address();
+        // Without this one, only processes in another network namespace are missed.
+        if let Ok(socket) = listen_at(&in_file) {
+            let bytes = in_file.address.sun_path.iter().map(|&byte| byte.to_ne_bytes()[0]);
+            let path =
+                PathBuf::from(std::ffi::OsString::from_vec(bytes.take_while(|&byte| byte != 0).collect()));
+            // A child may change its user. As on the other socket, only one that knows the token is heard.
+            let _ = fs::set_permissions(&path, Permissions::from_mode(0o777));
+            let _ = path.parent().map(remove_stale_sockets);
+            listener.sockets.push(socket);
+            listener.path = Some(path);
+        }
+        Ok(listener)
     }
 
     /// Returns the processes that have said hello since the last call, in order. It never waits.
     pub fn arrivals(&mut self) -> Vec<Arrival> {
         let mut arrivals = Vec::new();
         let earlier = std::mem::take(&mut self.silent);
-        let accepted = std::iter::from_fn(|| accept(self.socket.as_raw_fd())).take(1 << 16);
+        let accept_all = |socket: &OwnedFd| {
+            let socket = socket.as_raw_fd();
+            std::iter::from_fn(move || accept(socket)).take(1 << 16)
+        };
+        let accepted = self.sockets.iter().flat_map(accept_all);
         for connection in earlier.into_iter().chain(accepted) {
             match receive(&connection) {
                 Ok((hello, file)) if hello.token == self.invitation.token => {
@@ -79,6 +95,47 @@ impl Listener {
         }
         arrivals
     }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Some(path) = &self.path {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn listen_at(SocketAddress { address, length }: &SocketAddress) -> io::Result<OwnedFd> {
+    let kind = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: the descriptor is new, and the address is given with its length.
+    unsafe {
+        let socket = OwnedFd::from_raw_fd(check(libc::socket(libc::AF_UNIX, kind, 0))?);
+        check(libc::bind(socket.as_raw_fd(), std::ptr::from_ref(address).cast(), *length as u32))?;
+        check(libc::listen(socket.as_raw_fd(), libc::c_int::MAX))?;
+        Ok(socket)
+    }
+}
+
+/// A collector that is killed leaves its socket behind.
+fn remove_stale_sockets(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().into_string().unwrap_or_default();
+        if !name.starts_with("tickscope-")
+            || !name.ends_with(SOCKET_SUFFIX)
+            || !entry.file_type()?.is_socket()
+        {
+            continue;
+        }
+        // One that is in use refuses a stream with another error, and so its collector sees nothing.
+        let is_refused = UnixStream::connect(entry.path())
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+        let age = entry.metadata()?.modified()?.elapsed().unwrap_or_default();
+        if is_refused && age > Duration::from_secs(60) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 fn accept(socket: RawFd) -> Option<OwnedFd> {

@@ -11,19 +11,26 @@ mod listener;
 mod perf;
 mod perf_pool;
 mod roster;
+mod seccomp_trial;
 mod unforked;
+mod unit_costs;
 
 use std::io;
 
 pub use activity::{Activity, Mark};
 pub use code_log::{Marker, create_code_log, perf_map_folder};
 pub use helper::{Helper, exit_for_the_program, wait, without_signals};
-pub use library::{at_exit, claim_signal, in_forked_children, is_privileged, prepare_once, process_name};
+pub use library::{
+    at_exit, check_timers_allowed, claim_signal, in_forked_children, is_privileged, prepare_once,
+    process_name,
+};
 pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf::PerfOpener;
 pub use perf_pool::PerfPool;
 pub use roster::Roster;
+pub use seccomp_trial::SeccompTrial;
 pub use unforked::Unforked;
+pub use unit_costs::UnitCosts;
 
 use super::sys;
 use super::timer;

@@ -7,8 +7,8 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use super::super::sys;
-use super::check;
 use super::kept::Kept;
+use super::{SeccompTrial, check};
 use crate::Errno;
 use crate::mapping::Mapping;
 use crate::memory::PAGE;
@@ -50,16 +50,15 @@ pub struct PerfEvent {
 pub struct PerfOpener {
     /// Holds that number, so that nothing else in this process can have it.
     placeholder: Kept,
-    signal: i32,
 }
 
 impl PerfOpener {
     /// The number is the lowest free one from `lowest_number` up, or any if the limit is below that.
-    pub fn new(signal: i32, lowest_number: RawFd) -> io::Result<Self> {
+    pub fn new(lowest_number: RawFd) -> io::Result<Self> {
         // A pipe's end is a file like no other, so we can tell whether the number is still ours.
         let (placeholder, _) = io::pipe()?;
         let duplicate = |lowest: RawFd| duplicate(placeholder.as_raw_fd(), lowest);
-        Ok(Self { placeholder: Kept::new(duplicate(lowest_number).or_else(|_| duplicate(0))?)?, signal })
+        Ok(Self { placeholder: Kept::new(duplicate(lowest_number).or_else(|_| duplicate(0))?)? })
     }
 
     /// The `si_fd` of the signals.
@@ -69,19 +68,19 @@ impl PerfOpener {
 
     /// Finds out whether the kernel allows events at all.
     pub fn check_allowed() -> io::Result<()> {
-        Ok(open_event(0, u64::from(u32::MAX)).map(drop)?)
+        SeccompTrial::PerfEvent.check()?;
+        Ok(open_idle_event().map(drop)?)
     }
 
-    pub fn open(&mut self, tid: u32, period_ns: u64) -> io::Result<PerfEvent> {
+    pub fn open(&mut self, tid: u32, period_ns: u64, signal: i32) -> io::Result<PerfEvent> {
         if !self.placeholder.is_still_ours() {
             return Err(io::Error::from_raw_os_error(libc::EBADF));
         }
         let (event, placeholder) = (open_event(tid, period_ns)?, duplicate(self.number(), 0)?);
-        let (number, owner) = (self.number(), [F_OWNER_TID, tid as i32]);
-        // SAFETY: all three descriptors are ours, and `owner` is an `f_owner_ex`.
+        let number = self.number();
+        set_receiver(&event, tid, signal)?;
+        // SAFETY: all three descriptors are ours.
         unsafe {
-            check(libc::fcntl(event.as_raw_fd(), F_SETOWN_EX, owner.as_ptr()))?;
-            check(libc::fcntl(event.as_raw_fd(), F_SETSIG, self.signal))?;
             // The kernel reports the number through which `O_ASYNC` was set.
             check(libc::dup3(event.as_raw_fd(), number, libc::O_CLOEXEC))?;
             let started = check(libc::fcntl(number, libc::F_SETFL, libc::O_ASYNC));
@@ -101,7 +100,23 @@ fn duplicate(descriptor: RawFd, lowest: RawFd) -> io::Result<File> {
     unsafe { check(libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, lowest)).map(|new| File::from_raw_fd(new)) }
 }
 
-fn open_event(tid: u32, period_ns: u64) -> Result<OwnedFd, Errno> {
+/// Says where the event's signals go, once it has `O_ASYNC`.
+pub(super) fn set_receiver(event: &OwnedFd, tid: u32, signal: i32) -> io::Result<()> {
+    let owner = [F_OWNER_TID, tid as i32];
+    // SAFETY: the descriptor is ours, and `owner` is an `f_owner_ex`.
+    unsafe {
+        check(libc::fcntl(event.as_raw_fd(), F_SETOWN_EX, owner.as_ptr()))?;
+        check(libc::fcntl(event.as_raw_fd(), F_SETSIG, signal)).map(drop)
+    }
+}
+
+/// An event on the calling thread that sends nothing.
+pub(super) fn open_idle_event() -> Result<OwnedFd, Errno> {
+    open_event(0, u32::MAX.into())
+}
+
+/// Thread 0 is the caller.
+pub(super) fn open_event(tid: u32, period_ns: u64) -> Result<OwnedFd, Errno> {
     let open = |flags: u64| {
         let attributes = Attributes {
             kind: TYPE_SOFTWARE,

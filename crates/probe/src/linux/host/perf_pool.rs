@@ -1,9 +1,9 @@
 //! The perf events of one process's threads.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use tickscope_wire::Counter;
-use tickscope_wire::event::ThreadKey;
+use tickscope_wire::event::{ThreadKey, TimerChoice};
 
 use super::super::sys;
 use super::perf::{PerfEvent, PerfOpener};
@@ -13,42 +13,67 @@ const PROBATION_NS: u64 = 2_500_000;
 
 pub struct PerfPool {
     pid: u32,
+    signal: i32,
     /// The process has ids of its own, which are not the ones that we have to give the kernel.
     in_other_namespace: bool,
-    /// With each thread's id in our namespace.
-    threads: HashMap<ThreadKey, (u32, Option<PerfEvent>)>,
-    /// Those of them that are only known to allocate.
-    untimed: HashSet<ThreadKey>,
+    threads: HashMap<ThreadKey, PooledThread>,
     /// Each with the time at which it is due an event.
     waiting: VecDeque<(u64, ThreadKey)>,
 }
 
+#[derive(Default)]
+struct PooledThread {
+    /// In our namespace.
+    tid: u32,
+    event: Option<PerfEvent>,
+    /// False while it is only known to allocate.
+    is_timed: bool,
+    /// Its latest word on whether it switches too often for an event.
+    choice: Option<TimerChoice>,
+    /// It has been counted as one that was given or refused an event.
+    is_counted: bool,
+}
+
 impl PerfPool {
     /// `own_pid` is what the process takes its id to be.
-    pub fn new(pid: u32, own_pid: u32) -> Self {
-        Self {
-            pid,
-            in_other_namespace: pid != own_pid,
-            threads: HashMap::new(),
-            untimed: HashSet::new(),
-            waiting: VecDeque::new(),
-        }
+    pub fn new(pid: u32, own_pid: u32, signal: i32) -> Self {
+        let in_other_namespace = pid != own_pid;
+        Self { pid, signal, in_other_namespace, threads: HashMap::new(), waiting: VecDeque::new() }
+    }
+
+    fn thread(&mut self, key: ThreadKey) -> &mut PooledThread {
+        self.threads.entry(key).or_insert_with(|| {
+            let tid =
+                if self.in_other_namespace { translate(self.pid, key.tid).unwrap_or(0) } else { key.tid };
+            PooledThread { tid, ..PooledThread::default() }
+        })
     }
 
     /// Takes note of a thread, and returns its id in our namespace.
     pub fn add(&mut self, key: ThreadKey, wants_timer: bool) -> u32 {
-        let known = self.threads.get(&key).map(|&(tid, _)| tid);
-        let tid = known.unwrap_or_else(|| {
-            if self.in_other_namespace { self.translate(key.tid).unwrap_or(0) } else { key.tid }
-        });
-        if known.is_none() {
-            self.threads.insert(key, (tid, None));
-            self.untimed.insert(key);
-        }
-        if wants_timer && self.untimed.remove(&key) {
+        let thread = self.thread(key);
+        let tid = thread.tid;
+        if wants_timer && !std::mem::replace(&mut thread.is_timed, true) {
             self.waiting.push_back((sys::now_ns() + PROBATION_NS, key));
         }
         tid
+    }
+
+    /// Ends a thread's event, or has it given one again.
+    pub fn choose(&mut self, choice: TimerChoice, mut count: impl FnMut(Counter)) {
+        let thread = self.thread(choice.thread);
+        match thread.choice {
+            // A thread's events can come through different lanes, and so out of order.
+            Some(last) if last.time_ns > choice.time_ns => return,
+            Some(_) => {}
+            None => count(Counter::ThreadsSwitchingOften),
+        }
+        thread.choice = Some(choice);
+        if choice.wants_perf {
+            self.waiting.push_front((0, choice.thread));
+        } else {
+            thread.event = None;
+        }
     }
 
     /// Gives events to the threads that are due one, if there is an opener, and says how each went.
@@ -63,46 +88,50 @@ impl PerfPool {
             && due_ns <= sys::now_ns()
         {
             self.waiting.pop_front();
-            let Some((tid, event)) = self.threads.get_mut(&key) else { continue };
+            let Some(thread) = self.threads.get_mut(&key) else { continue };
+            let tid = thread.tid;
             // The id comes from memory that the process can write, and we must signal nobody else.
-            let is_ours = || sys::thread_exists(self.pid, *tid);
-            match is_ours().then(|| opener.open(*tid, period_ns)).filter(|_| is_ours()) {
-                Some(Ok(opened)) => {
-                    *event = Some(opened);
-                    count(Counter::ThreadsWithPerf);
+            let is_ours = || sys::thread_exists(self.pid, tid);
+            if thread.event.is_some() || thread.choice.is_some_and(|choice| !choice.wants_perf) || !is_ours()
+            {
+                continue;
+            }
+            let counter = match opener.open(tid, period_ns, self.signal) {
+                _ if !is_ours() => continue,
+                Ok(event) => {
+                    thread.event = Some(event);
+                    Counter::ThreadsWithPerf
                 }
-                Some(Err(error))
-                    if error.raw_os_error() != Some(libc::ESRCH) && !is_exiting(self.pid, *tid) =>
-                {
-                    count(Counter::ThreadsWithoutPerf);
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) || is_exiting(self.pid, tid) => {
+                    continue;
                 }
-                _ => {}
+                Err(_) => Counter::ThreadsWithoutPerf,
+            };
+            if !std::mem::replace(&mut thread.is_counted, true) {
+                count(counter);
             }
         }
     }
 
     /// Lets go of the threads that have ended, and returns them.
     pub fn sweep(&mut self) -> Vec<ThreadKey> {
-        self.threads
-            .extract_if(|_, (tid, _)| !sys::thread_exists(self.pid, *tid))
-            .map(|(key, _)| key)
-            .inspect(|key| _ = self.untimed.remove(key))
-            .collect()
+        let ended = self.threads.extract_if(|_, thread| !sys::thread_exists(self.pid, thread.tid));
+        ended.map(|(key, _)| key).collect()
     }
 
     pub fn clear(&mut self) {
         self.threads.clear();
-        self.untimed.clear();
     }
+}
 
-    fn translate(&self, inner_tid: u32) -> Option<u32> {
-        std::fs::read_dir(format!("/proc/{}/task", self.pid)).ok()?.find_map(|task| {
-            let status = std::fs::read(task.ok()?.path().join("status")).ok()?;
-            let status = String::from_utf8_lossy(&status);
-            let mut ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace();
-            (ids.clone().next_back()?.parse() == Ok(inner_tid)).then(|| ids.next()?.parse().ok())?
-        })
-    }
+/// Finds our id for the thread that a process in another namespace knows as `inner_tid`.
+fn translate(pid: u32, inner_tid: u32) -> Option<u32> {
+    std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.find_map(|task| {
+        let status = std::fs::read(task.ok()?.path().join("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let mut ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace();
+        (ids.clone().next_back()?.parse() == Ok(inner_tid)).then(|| ids.next()?.parse().ok())?
+    })
 }
 
 fn is_exiting(pid: u32, tid: u32) -> bool {

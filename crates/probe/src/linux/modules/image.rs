@@ -75,12 +75,14 @@ impl Image {
         let frames = (index.1 >= 16).then(|| reader.array::<16>(index.0)).flatten();
         let frames = frames.and_then(|head| eh_frame_address(index.0, head));
         let mut notes = of_type(libc::PT_NOTE).filter_map(|note| Some((readable(note)?, note.p_align)));
+        let build_id =
+            notes.find_map(|(span, align)| find_note(span, align, (b"GNU\0", NT_GNU_BUILD_ID), reader));
         Some(Self {
             start: loaded_with(libc::PF_X).map(|code| code.start).min()?,
             end: loaded_with(libc::PF_X).map(|code| code.end).max()?,
             bias,
             headers: (address, bytes.len() as u64),
-            build_id: notes.find_map(|(span, align)| find_build_id(span, align, reader)).unwrap_or_default(),
+            build_id: build_id.filter(|&(_, length)| length <= MAX_BUILD_ID as u64).unwrap_or_default(),
             index,
             frames: frames.and_then(readable_from).unwrap_or_default(),
         })
@@ -106,7 +108,13 @@ impl Image {
     }
 }
 
-fn find_build_id((mut note, length): Span, align: u64, reader: &Reader) -> Option<Span> {
+/// The contents of the note that has this owner and type.
+pub(super) fn find_note(
+    (mut note, length): Span,
+    align: u64,
+    wanted: (&[u8; 4], u32),
+    reader: &Reader,
+) -> Option<Span> {
     let end = note.checked_add(length)?;
     let aligned = |address: u64| address.checked_next_multiple_of(if align == 8 { 8 } else { 4 });
     while note.checked_add(16)? <= end {
@@ -114,8 +122,8 @@ fn find_build_id((mut note, length): Span, align: u64, reader: &Reader) -> Optio
         let [name_size, size, kind, name] = [0, 32, 64, 96].map(|shift| header.wrapping_shr(shift) as u32);
         let contents = aligned(note.checked_add(12)?.checked_add(name_size.into())?)?;
         let contents_end = contents.checked_add(size.into())?;
-        if kind == NT_GNU_BUILD_ID && name.to_le_bytes() == *b"GNU\0" {
-            return (contents_end <= end && size as usize <= MAX_BUILD_ID).then_some((contents, size.into()));
+        if (&name.to_le_bytes(), kind) == wanted {
+            return (contents_end <= end).then_some((contents, size.into()));
         }
         note = aligned(contents_end)?;
     }

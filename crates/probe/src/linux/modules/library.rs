@@ -5,24 +5,29 @@
 use core::ffi::{CStr, c_char, c_void};
 use core::ops::Range;
 
-use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_LOAD};
+use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_LOAD, PT_NOTE, PT_PHDR};
 
-use super::loader;
+use super::super::reader::Reader;
+use super::{image, loader};
+use crate::memory::{PAGE, page_of};
 
 // Tags in the dynamic section.
 const HASH: usize = 4;
 const STRINGS: usize = 5;
 const SYMBOLS: usize = 6;
+const STRINGS_BYTES: usize = 10;
 const GNU_HASH: usize = 0x6fff_fef5;
 const VERSIONS: usize = 0x6fff_fff0;
 
 const NOT_DEFAULT_VERSION: u16 = 0x8000;
-const INDIRECT_FUNCTION: u8 = 10;
+pub const INDIRECT_FUNCTION: u8 = 10;
 
 /// The loader has checked its tables.
 #[derive(Clone, Copy)]
 pub struct Library<'a> {
     pub bias: usize,
+    /// Empty for the program.
+    pub path: *const c_char,
     headers: &'a [Elf64_Phdr],
 }
 
@@ -46,10 +51,31 @@ impl Library<'_> {
         loader::for_each(|info| {
             // SAFETY: the loader gives the address and number of the headers, and holds its lock meanwhile.
             let headers = unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-            answer = ask(Library { bias: info.dlpi_addr as usize, headers });
+            answer = ask(Library { bias: info.dlpi_addr as usize, path: info.dlpi_name, headers });
             answer.is_none()
         });
         answer
+    }
+
+    /// The program itself. Unlike [`Self::find`], this calls nothing that a sanitizer stands in front of.
+    pub fn program() -> Option<Self> {
+        // SAFETY: the kernel, or the loader if it was run by name, gives the address and number of the headers.
+        let headers: &[Elf64_Phdr] = unsafe {
+            let first = core::ptr::NonNull::new(libc::getauxval(libc::AT_PHDR) as *mut Elf64_Phdr)?;
+            core::slice::from_raw_parts(first.as_ptr(), libc::getauxval(libc::AT_PHNUM) as usize)
+        };
+        let own = headers.iter().find(|header| header.p_type == PT_PHDR)?;
+        let bias = (headers.as_ptr() as usize).wrapping_sub(own.p_vaddr as usize);
+        Some(Self { bias, path: c"".as_ptr(), headers })
+    }
+
+    pub fn has_note(&self, owner: &[u8; 4], kind: u32) -> bool {
+        // SAFETY: a library stays loaded for as long as there is a `Library` for it.
+        let reader = unsafe { Reader::in_place() };
+        self.headers.iter().filter(|header| header.p_type == PT_NOTE).any(|notes| {
+            let span = ((self.bias as u64).wrapping_add(notes.p_vaddr), notes.p_filesz);
+            image::find_note(span, notes.p_align, (owner, kind), &reader).is_some()
+        })
     }
 
     pub fn segment(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
@@ -68,6 +94,15 @@ impl Library<'_> {
             let (first, end) = (start.next_multiple_of(8), start.wrapping_add(header.p_filesz as usize));
             core::ptr::slice_from_raw_parts_mut(first as *mut usize, end.saturating_sub(first) / 8)
         })
+    }
+
+    /// All the pages that it takes up.
+    pub fn pages(&self) -> Range<u64> {
+        let loads = self.headers.iter().filter(|header| header.p_type == PT_LOAD);
+        let start = loads.clone().map(|load| load.p_vaddr).min().unwrap_or(0);
+        let end = loads.map(|load| load.p_vaddr.saturating_add(load.p_memsz)).max().unwrap_or(0);
+        let place = |offset: u64| page_of((self.bias as u64).wrapping_add(offset));
+        place(start)..place(end.saturating_add(PAGE - 1))
     }
 
     pub fn holds(&self, address: usize) -> bool {
@@ -113,8 +148,30 @@ impl Library<'_> {
         (symbol.st_info & 0xf != INDIRECT_FUNCTION).then(|| self.bias.wrapping_add(symbol.st_value as usize))
     }
 
+    /// Where a version of its function is that only programs built against an older release use.
+    pub fn older_function(&self, name: &CStr) -> Option<usize> {
+        // SAFETY: it is a symbol of this library.
+        let symbol = unsafe { self.version_of(name, NOT_DEFAULT_VERSION)?.read() };
+        Some(self.bias.wrapping_add(symbol.st_value as usize))
+    }
+
+    /// Whether this is among the names of its symbols, versions and libraries.
+    pub fn has_string(&self, text: &CStr) -> bool {
+        let Some((strings, bytes)) = self.table::<u8>(STRINGS).zip(self.value(STRINGS_BYTES)) else {
+            return false;
+        };
+        // SAFETY: that is the table of strings, with its size.
+        let strings = unsafe { core::slice::from_raw_parts(strings, bytes) };
+        strings.split(|&byte| byte == 0).any(|string| string == text.to_bytes())
+    }
+
     /// Its symbol of that name, if it defines one: the default version, or failing that any.
     pub fn definition(&self, name: &CStr) -> Option<*mut Elf64_Sym> {
+        self.version_of(name, 0)
+    }
+
+    /// `preferred` is zero for the default version, or [`NOT_DEFAULT_VERSION`].
+    fn version_of(&self, name: &CStr, preferred: u16) -> Option<*mut Elf64_Sym> {
         // SAFETY: these are the layouts of the two kinds of hash table. Each chain of GNU's ends with an odd word. There is a
         // version for each symbol.
         unsafe {
@@ -122,7 +179,7 @@ impl Library<'_> {
                 let (symbol, _) =
                     self.symbol(number).filter(|&(symbol, own)| own == name && (*symbol).st_shndx != 0)?;
                 let version = self.table::<u16>(VERSIONS).map_or(0, |versions| versions.add(number).read());
-                Some((symbol, version & NOT_DEFAULT_VERSION))
+                Some((symbol, version & NOT_DEFAULT_VERSION != preferred))
             };
             let best_of = |numbers: Range<usize>| {
                 numbers.filter_map(matching).min_by_key(|&(_, rank)| rank).map(|(symbol, _)| symbol)

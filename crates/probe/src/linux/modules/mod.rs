@@ -19,7 +19,7 @@ use tickscope_wire::fingerprint;
 use tickscope_wire::ring::{Ring, Writer};
 
 use self::image::{Image, Span};
-pub use self::library::{Library, exported};
+pub use self::library::{INDIRECT_FUNCTION, Library, exported};
 use self::loader::Answer;
 pub use self::loader::refresh_list;
 use self::table::Known;

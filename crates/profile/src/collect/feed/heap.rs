@@ -78,6 +78,17 @@ impl Tally {
         }
     }
 
+    /// Takes a block off again, as far as this tally has counted it.
+    pub fn withdraw(&mut self, process: ProcessId, site: u64, kept: &Kept) {
+        if let Some(Site { sum, .. }) = self.sites.get_mut(&(process, site)) {
+            let [objects, bytes] = amounts(kept);
+            *sum = [(sum[0] - objects).max(0), (sum[1] - bytes).max(0)];
+            if sum[0] == 0 {
+                self.sites.remove(&(process, site));
+            }
+        }
+    }
+
     fn forget(&mut self, is_forgotten: impl Fn(ProcessId, &Site) -> bool) {
         self.sites
             .extract_if(|&(process, _), site| is_forgotten(process, site))

@@ -111,7 +111,12 @@ impl Feed {
                 }
                 live.insert(allocation.block.id, kept);
             }
-            Update::Free(free) => _ = live.remove(&free.id),
+            Update::Free(free) => {
+                if let Some(kept) = live.remove(&free.id).filter(|_| free.is_pool_chunk) {
+                    let site = heap::site(&kept, &known.history);
+                    self.of_heap.values_mut().for_each(|tally| tally.withdraw(id, site, &kept));
+                }
+            }
             Update::StillLive(ids, _) => live.retain(|id, _| ids.contains(id)),
             Update::Late(uses) if self.start.samples_heap() => {
                 known.late.extend(uses.iter().cloned());

@@ -54,7 +54,7 @@ impl Page {
     /// Returns how many source files it has lines of.
     pub fn write(&self, profile: &Profile<'_>, metric: Metric, out: &mut dyn Write) -> io::Result<usize> {
         let (contents, start) = (profile.contents, &profile.contents.start);
-        let command = inert(&start.command.join(" ")).into_owned();
+        let command = inert(&profile.command.join(" ")).into_owned();
         // A live page asks its server whether it is still there before it reloads.
         let sources =
             if self.is_live { "default-src 'none'; connect-src 'self'" } else { "default-src 'none'" };

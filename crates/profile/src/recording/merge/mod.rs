@@ -116,7 +116,12 @@ fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
 
 fn summed_counters(all: &[&Contents]) -> Counters {
     let (mut by_name, mut costs) = (BTreeMap::<&str, u64>::new(), BTreeMap::<u64, u64>::new());
+    let mut unsampled = BTreeMap::<(String, String), u64>::new();
     for Contents { counters, .. } in all {
+        for (program, runs) in &counters.unsampled_programs {
+            let sum = unsampled.entry(program.clone()).or_default();
+            *sum = sum.saturating_add(*runs);
+        }
         for (name, amount) in &counters.by_name {
             let sum = by_name.entry(name).or_default();
             *sum = if name == Counter::PeakResidentBytes.name() {
@@ -133,5 +138,6 @@ fn summed_counters(all: &[&Contents]) -> Counters {
     Counters {
         by_name: by_name.into_iter().map(|(name, sum)| (name.into(), sum)).collect(),
         handler_costs: costs.into_iter().collect(),
+        unsampled_programs: unsampled.into_iter().collect(),
     }
 }

@@ -1,0 +1,81 @@
+//! `mlockall`, for the program's memory alone.
+//!
+//! The kernel would count our address space toward `ulimit -l`, and refuse a program that fits by itself. For one that has
+//! no limit, it would make all of our tables and stacks resident.
+
+use core::ffi::c_int;
+use core::ops::Range;
+
+use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
+use tickscope_probe::modules::Library;
+use tickscope_probe::{self as probe, footprint, sys};
+
+use crate::real;
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
+    // SAFETY: it takes no pointer.
+    let lock_all = |flags: c_int| unsafe { real::mlockall(flags) };
+    if !probe::is_sampling() || !probe::is_home() {
+        return lock_all(flags);
+    }
+    if flags & MCL_FUTURE != 0 {
+        footprint::expect_locked_mappings();
+    }
+    let mut programs_bytes = 0_u64;
+    let is_valid = flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) == 0;
+    let measure = |range: Range<u64>| programs_bytes = programs_bytes.saturating_add(length_of(&range));
+    if !is_valid || flags & MCL_CURRENT == 0 || for_each_of_the_programs(measure).is_none() {
+        return lock_all(flags);
+    }
+    if sys::soft_limit(libc::RLIMIT_MEMLOCK).is_none_or(|limit| programs_bytes > limit) {
+        // Only privilege can allow it now. This form asks for that, and makes nothing resident.
+        if lock_all(flags | MCL_ONFAULT) != 0 {
+            return -1;
+        }
+    }
+    // SAFETY: locking changes no contents. As in the kernel's own loop, a range that cannot be made resident is passed over.
+    sys::keeping_errno(|| unsafe {
+        // What was locked before is locked again below, and what was asked for the future no longer holds.
+        real::munlockall();
+        if flags & MCL_FUTURE != 0 {
+            lock_all(flags & !MCL_CURRENT);
+        }
+        let range_flags = if flags & MCL_ONFAULT != 0 { libc::MLOCK_ONFAULT } else { 0 };
+        for_each_of_the_programs(|range| _ = real::mlock2(range.start, length_of(&range), range_flags));
+    });
+    0
+}
+
+/// The same, as `syscall` is called.
+pub unsafe extern "C" fn by_number(_number: libc::c_long, flags: c_int) -> libc::c_long {
+    // SAFETY: it takes no pointer.
+    unsafe { mlockall(flags) }.into()
+}
+
+fn length_of(range: &Range<u64>) -> u64 {
+    range.end.saturating_sub(range.start)
+}
+
+/// Visits the process's mappings, less ours. `None` if there is no /proc to list them.
+fn for_each_of_the_programs(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
+    let own_code = length_of as *const () as usize;
+    let agent = Library::find(|library| library.holds(own_code).then(|| library.pages()))?;
+    // The kernel joins neighbouring mappings, so one that it lists can be partly ours.
+    footprint::for_each_mapping(|mut rest| {
+        while !rest.is_empty() {
+            let mut next_of_ours = rest.end..rest.end;
+            let mut consider = |ours: Range<u64>| {
+                if ours.end > rest.start && ours.start < next_of_ours.start {
+                    next_of_ours = ours;
+                }
+            };
+            consider(agent.clone());
+            footprint::for_each_own_mapping(&mut consider);
+            if rest.start < next_of_ours.start {
+                visit(rest.start..next_of_ours.start);
+            }
+            rest.start = next_of_ours.end;
+        }
+    })
+}

@@ -1,0 +1,80 @@
+//! Putting the recording back if the program has deleted it, as `make clean` and `git clean` do.
+//!
+//! Writing goes on into a deleted file. It is put back only at the end, so that the program finds its folder as it left it.
+
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+
+use tickscope_profile::files::{create_private, facts};
+
+use crate::failure::cannot_write;
+use crate::terminal::say;
+
+/// A file that is being written, and where it belongs.
+pub struct Placement {
+    file: File,
+    pub path: PathBuf,
+}
+
+impl Placement {
+    /// For a file that has just been made. `None` for a pipe or a device.
+    pub fn of(path: &Path) -> Option<Self> {
+        // The folder that we are in can be deleted too.
+        let path = std::path::absolute(path).ok().filter(|path| path.is_file())?;
+        Some(Self { file: File::open(&path).ok()?, path })
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        match (self.file.metadata(), self.path.metadata()) {
+            (Ok(ours), Ok(there)) => facts(&ours).identity == facts(&there).identity,
+            _ => false,
+        }
+    }
+
+    /// Call it once the file is whole. Returns where it was written again, if it was no longer in its place.
+    pub fn restore(&mut self) -> io::Result<Option<PathBuf>> {
+        if self.is_in_place() {
+            return Ok(None);
+        }
+        // If another file has the name by now, that stays.
+        let beside = crate::output::with_suffix(&self.path, &format!(".{}", std::process::id()));
+        let elsewhere = std::env::temp_dir().join(beside.file_name().unwrap_or_default());
+        let mut outcome = Ok(None);
+        for place in [self.path.clone(), beside, elsewhere] {
+            match self.copy_to(&place) {
+                Ok(()) => {
+                    let (path, now) = (self.path.display(), place.display());
+                    say(&if place == self.path {
+                        format!("{path} was deleted while the program ran, and has been written again")
+                    } else {
+                        format!(
+                            "{path} was replaced or deleted while the program ran; the recording is {now}"
+                        )
+                    });
+                    return Ok(Some(place));
+                }
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    /// For a piece that only matters if it can be kept.
+    pub fn restore_or_say(&mut self) {
+        if let Err(error) = self.restore() {
+            say(&cannot_write(&self.path.display().to_string(), &error));
+        }
+    }
+
+    fn copy_to(&mut self, place: &Path) -> io::Result<()> {
+        let mut copy = create_with_folder(place)?;
+        self.file.rewind()?;
+        io::copy(&mut self.file, &mut copy).map(drop).inspect_err(|_| _ = fs::remove_file(place))
+    }
+}
+
+pub fn create_with_folder(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    create_private(path)
+}
