@@ -27,7 +27,7 @@ weak_references! {
     TICKSCOPE_LIBC_MARK: __errno_location;
     TICKSCOPE_GLIBC_MARK: gnu_get_libc_version;
     TICKSCOPE_NEEDED:
-        __errno_location __libc_stack_end __register_atfork abort bcmp clock_gettime close dl_iterate_phdr dlerror dlsym
+        __errno_location __libc_stack_end __register_atfork abort bcmp close dl_iterate_phdr dlerror dlsym
         environ fcntl fdopen getauxval getenv geteuid getuid memcpy memfd_create memmove memset mmap mprotect munmap
         open pread pthread_attr_getstack pthread_key_create pthread_self pthread_setspecific setenv sigaddset strlen
         unlink unsetenv;

@@ -7,7 +7,6 @@ use core::ffi::c_int;
 use core::ops::Range;
 
 use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
-use tickscope_probe::modules::Library;
 use tickscope_probe::{self as probe, footprint, sys};
 
 use crate::real;
@@ -34,6 +33,7 @@ pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
             return -1;
         }
     }
+    let mut is_refused = false;
     // SAFETY: locking changes no contents. As in the kernel's own loop, a range that cannot be made resident is passed over.
     sys::keeping_errno(|| unsafe {
         // What was locked before is locked again below, and what was asked for the future no longer holds.
@@ -42,9 +42,13 @@ pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
             lock_all(flags & !MCL_CURRENT);
         }
         let range_flags = if flags & MCL_ONFAULT != 0 { libc::MLOCK_ONFAULT } else { 0 };
-        for_each_of_the_programs(|range| _ = real::mlock2(range.start, length_of(&range), range_flags));
+        for_each_of_the_programs(|range| {
+            let has_failed = real::mlock2(range.start, length_of(&range), range_flags) != 0;
+            is_refused |= has_failed && ![libc::ENOMEM, libc::EAGAIN].contains(&*libc::__errno_location());
+        });
     });
-    0
+    // A sandbox may allow only the call that the program made.
+    if is_refused { lock_all(flags) } else { 0 }
 }
 
 /// The same, as `syscall` is called.
@@ -59,8 +63,7 @@ fn length_of(range: &Range<u64>) -> u64 {
 
 /// Visits the process's mappings, less ours. `None` if there is no /proc to list them.
 fn for_each_of_the_programs(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
-    let own_code = length_of as *const () as usize;
-    let agent = Library::find(|library| library.holds(own_code).then(|| library.pages()))?;
+    let agent = probe::modules::own_pages()?;
     // The kernel joins neighbouring mappings, so one that it lists can be partly ours.
     footprint::for_each_mapping(|mut rest| {
         while !rest.is_empty() {

@@ -69,6 +69,7 @@ pub fn references<'a>(library: &'a Library<'_>) -> impl Iterator<Item = (&'a CSt
 /// Each function does what the one that it replaces does.
 pub unsafe fn replace(functions: &[(&CStr, usize)]) {
     Library::find(|library| {
+        library.is_relocated().then_some(())?;
         for (name, place) in references(&library) {
             for &(_, address) in functions.iter().filter(|&&(own, _)| own == name) {
                 // SAFETY: the word holds the address of the function of that name.

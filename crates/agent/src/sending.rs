@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use libc::pthread_t;
-use tickscope_probe::modules::Library;
+use tickscope_probe::modules::{self, Library};
 use tickscope_probe::{Thread, held, sys};
 
 use crate::signals::is_ours;
@@ -59,7 +59,7 @@ unsafe extern "C" fn kill_thread<const VERSION: usize>(thread: pthread_t, signal
 pub fn hook_pthread_kill() -> Option<()> {
     static IS_HOOKED: AtomicBool = AtomicBool::new(false);
     let name = c"pthread_kill";
-    if IS_HOOKED.swap(true, Relaxed) {
+    if modules::lock_may_be_lost() || IS_HOOKED.swap(true, Relaxed) {
         return None;
     }
     let versions = Library::find(|library| {
@@ -68,6 +68,7 @@ pub fn hook_pthread_kill() -> Option<()> {
     })?;
     REAL_KILL.iter().zip(versions).for_each(|(place, address)| place.store(address, Relaxed));
     Library::find(|library| {
+        library.is_relocated().then_some(())?;
         for (_, place) in rebind::references(&library).filter(|&(referred, _)| referred == name) {
             let hook = if library.has_string(c"GLIBC_2.34") { kill_thread::<0> } else { kill_thread::<1> };
             // SAFETY: the hook does what that version of the function does.

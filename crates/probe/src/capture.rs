@@ -52,6 +52,8 @@ pub(crate) unsafe fn walk(
     frames: &mut [u64],
 ) -> Walk {
     let sp = registers.get(tickscope_unwind::arch::SP).unwrap_or(0);
+    #[cfg(target_os = "linux")]
+    modules.interrupted_at(registers.get(tickscope_unwind::arch::PC).unwrap_or(0));
     let memory = &mut StackMemory::new(thread, sp, copy_buffer);
     // SAFETY: nothing else runs on the thread until the walk is over.
     let guest = &mut unsafe { Interpreter::new(thread.context()) };

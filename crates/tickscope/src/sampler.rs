@@ -179,7 +179,7 @@ impl Sampler {
             Err(RequestError::ThreadGone) => Err(Error::new(ErrorKind::ThreadGone, "the thread has ended")),
             Err(RequestError::SignalBlocked) => Err(Error::new(
                 ErrorKind::SignalBlocked,
-                "the thread blocks SIGURG; unblock that on threads that are to be sampled",
+                "the thread blocks SIGURG, or SIGWINCH if the process has Go; unblock that on threads that are to be sampled",
             )),
             Err(RequestError::TimedOut) => Err(Error::new(
                 ErrorKind::TimedOut,

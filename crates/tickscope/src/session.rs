@@ -15,8 +15,8 @@ use crate::{Error, Format, Options, Profile, Result};
 /// Samples every thread of the process until it is stopped or dropped.
 ///
 /// Sessions can overlap, each with its own settings. While any runs there is one thread of ours. On Linux the
-/// first installs a `SIGURG` handler, which passes other `SIGURG`s to the handler that it found. It stays for good,
-/// and does nothing else once the last session has ended.
+/// first installs a handler for `SIGURG` (`SIGWINCH` if the process has Go), which passes other such signals to the
+/// handler that it found. It stays for good, and does nothing else once the last session has ended.
 ///
 /// A forked child is not sampled until it starts a session of its own.
 #[derive(Debug)]

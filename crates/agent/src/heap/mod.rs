@@ -5,6 +5,7 @@ mod extras;
 mod names;
 
 use core::ffi::{CStr, c_void};
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
@@ -53,9 +54,14 @@ impl Real {
 
     /// Returns the address, if any library after ours has the function.
     fn resolve(&self) -> Option<usize> {
-        // `dlsym` would pass over glibc's debugging allocator, which has no default versions.
-        let plain = crate::real::next_definition(self.name)?;
-        let address = plain.or_else(|| crate::real::look_up(self.name))?;
+        let address = if crate::imports::has_other_sanitizer() {
+            // ThreadSanitizer allocates as it starts, while its stand-in for `dl_iterate_phdr` would still crash.
+            // SAFETY: the name is a C string.
+            NonNull::new(unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) })?.as_ptr() as usize
+        } else {
+            // `dlsym` would pass over glibc's debugging allocator, which has no default versions.
+            crate::real::next_definition(self.name)?.or_else(|| crate::real::look_up(self.name))?
+        };
         self.address.store(address as *mut c_void, Relaxed);
         Some(address)
     }

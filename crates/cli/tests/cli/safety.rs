@@ -8,29 +8,36 @@ use tickscope_testkit::{Run, Scratch, tool};
 use crate::{built, scratch};
 
 /// Safe in a signal handler and inside `malloc`.
-const ANYWHERE: &str = "__errno_location abort bcmp clock_gettime environ getauxval getuid memcpy memmove memset \
+const ANYWHERE: &str = "__errno_location abort bcmp environ getauxval getuid memcpy memmove memset \
     pthread_self sigaddset strlen";
 /// Only as the process or a thread starts, or in an interposer of a call that is no safer.
-const ELSEWHERE: &str = "__cxa_finalize __libc_stack_end __register_atfork close dl_iterate_phdr dladdr dlerror dlsym \
-    faccessat fcntl fdopen getenv geteuid lstat memfd_create mmap mprotect munmap open pread pthread_attr_getstack \
-    pthread_key_create pthread_setspecific setenv stat unlink unsetenv";
+const ELSEWHERE: &str = "__cxa_finalize __libc_stack_end __register_atfork close dl_iterate_phdr dlerror dlsym \
+    fcntl fdopen getenv geteuid memfd_create mmap mprotect munmap open pread pthread_attr_getstack \
+    pthread_key_create pthread_setspecific setenv unlink unsetenv";
 /// Only for a runtime's options and logs.
 const FOR_RUNTIMES: &str = "calloc free malloc realloc";
+/// Never called. They tell what kind of process this is.
+const MARKS: &str = "__asan_init __hwasan_init __lsan_init __msan_init __tsan_init gnu_get_libc_version";
 
 #[test]
 fn the_agent_imports_only_what_is_allowed() {
     let (Some(nm), scratch) = (tool("nm"), scratch()) else { return };
     scratch.record("-- true");
     scratch.record("--heap -- true");
-    let allowed =
-        BTreeSet::from_iter([ANYWHERE, ELSEWHERE, FOR_RUNTIMES].into_iter().flat_map(str::split_whitespace));
+    let allowed = BTreeSet::from_iter(
+        [ANYWHERE, ELSEWHERE, FOR_RUNTIMES, MARKS].into_iter().flat_map(str::split_whitespace),
+    );
     let agents = Vec::from_iter(
         scratch.path("cache/tickscope").read_dir().unwrap().map(|entry| entry.unwrap().path()),
     );
     assert_eq!(agents.len(), 2);
     for agent in agents {
-        let listed = scratch.command(&nm).args(["-D", "--undefined-only", "-j"]).arg(agent).succeeds().stdout;
-        let imported = BTreeSet::from_iter(listed.lines().map(|line| line.split('@').next().unwrap()));
+        let listed =
+            scratch.command(&nm).args(["-D", "--undefined-only", "-j"]).arg(&agent).succeeds().stdout;
+        // A name with a version is not among those allowed: a loader that lacks the version would refuse the program.
+        let imported = BTreeSet::from_iter(listed.lines());
+        let kinds = scratch.command(&nm).args(["-D", "--undefined-only"]).arg(&agent).succeeds().stdout;
+        assert!(!kinds.contains(" U "), "every import has to be weak:\n{kinds}");
         let others = Vec::from_iter(imported.difference(&allowed).filter(|name| !name.starts_with("_ITM_")));
         assert!(others.is_empty() && imported.contains("dlsym"), "{others:?}");
     }

@@ -6,7 +6,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::modules::Library;
+use super::modules::{self, Library};
 
 /// The type of the note that holds a Go program's build id.
 const NT_GO_BUILD_ID: u32 = 4;
@@ -27,6 +27,7 @@ pub(super) fn is_loaded() -> bool {
 pub fn note_action(action: &libc::sigaction) {
     const FLAGS: i32 = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
     if action.sa_flags & FLAGS == FLAGS
+        && !modules::lock_may_be_lost()
         && Library::find(|library| library.holds(action.sa_sigaction).then(|| is_in(&library))) == Some(true)
     {
         HANDLES_OUR_SIGNAL.store(true, Relaxed);

@@ -67,6 +67,7 @@ static TICK_NS: AtomicU64 = AtomicU64::new(0);
 /// `is_first` says that no other library's constructor has run, so that none has been loaded by `dlopen`.
 pub fn prepare(is_first: bool) {
     TICK_NS.store(sys::kernel_tick_ns(), Relaxed);
+    sys::learn_clock();
     stack::learn_main_stack();
     modules::learn(is_first);
     link::get();

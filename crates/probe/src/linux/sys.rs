@@ -1,10 +1,12 @@
-//! The system calls that the probe makes. A signal handler may call all of them, and none changes `errno`.
+//! The system calls that the probe makes. A signal handler may call all but `learn_clock`, and none changes `errno`.
 
 use core::ffi::{CStr, c_int};
 use core::mem::MaybeUninit;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::abi;
+use super::modules::Library;
 use crate::Errno;
 
 /// # Safety
@@ -45,12 +47,31 @@ fn nanoseconds(time: libc::timespec) -> u64 {
     (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }
 
+/// The vDSO's `clock_gettime`, or zero.
+static FAST_CLOCK: AtomicUsize = AtomicUsize::new(0);
+
+/// The function of libc's name may be one of the program's, such as libfaketime's, which takes a lock and tells another time.
+pub(super) fn learn_clock() {
+    let names = [c"__vdso_clock_gettime", c"__kernel_clock_gettime"];
+    // SAFETY: `getauxval` has no requirements.
+    let vdso = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as usize;
+    let found = Library::find(|library| {
+        library.holds(vdso).then(|| names.into_iter().find_map(|name| library.plain_function(name)))
+    });
+    FAST_CLOCK.store(found.flatten().unwrap_or(0), Relaxed);
+}
+
 /// The clock of every timestamp.
 #[inline]
 pub fn now_ns() -> u64 {
+    type GetTime = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int;
+    let function = FAST_CLOCK.load(Relaxed);
+    if function == 0 {
+        return clock_ns(libc::CLOCK_MONOTONIC).unwrap_or(0);
+    }
     let mut time = NO_TIME;
-    // SAFETY: `time` is writable. libc is used here because it goes through the vDSO, and this clock cannot fail.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    // SAFETY: that is the function's type, `time` is writable, and this clock cannot fail.
+    unsafe { core::mem::transmute::<usize, GetTime>(function)(libc::CLOCK_MONOTONIC, &mut time) };
     nanoseconds(time)
 }
 
@@ -124,7 +145,6 @@ pub(crate) fn has_exited(tid: u32) -> bool {
     status_field(tid, b"State:\t", |state| Some(state.starts_with('Z'))) == Some(true)
 }
 
-#[cfg(feature = "host")]
 pub(crate) fn thread_count() -> Option<usize> {
     status_field(tid(), b"Threads:\t", |count| count.parse().ok())
 }
@@ -308,7 +328,7 @@ macro_rules! named {
 pub const CALLS: &[(&str, libc::c_long)] = named! {
     SYS_clock_getres SYS_clock_gettime SYS_close SYS_connect SYS_faccessat SYS_fcntl SYS_fgetxattr SYS_fstatfs
     SYS_ftruncate SYS_futex SYS_getgid SYS_getpid SYS_getrusage SYS_getsockopt SYS_gettid SYS_getuid SYS_kill
-    SYS_madvise SYS_memfd_create SYS_mmap SYS_mprotect SYS_munlock SYS_munmap
+    SYS_madvise SYS_memfd_create SYS_mlock SYS_mlock2 SYS_mmap SYS_mprotect SYS_munlock SYS_munlockall SYS_munmap
     SYS_nanosleep SYS_newfstatat SYS_openat SYS_prctl
     SYS_pread64 SYS_prlimit64 SYS_process_vm_readv SYS_read SYS_readlinkat SYS_rt_sigaction SYS_rt_sigpending
     SYS_rt_sigprocmask SYS_rt_sigqueueinfo SYS_rt_sigreturn SYS_rt_sigtimedwait SYS_rt_tgsigqueueinfo SYS_sendmsg

@@ -56,12 +56,16 @@ impl SeccompTrial {
         with_signals_blocked(|| unsafe {
             // A core dump of the child would be one of us, and before Linux 5.16 would end all who share its memory.
             let was_dumpable = libc::prctl(libc::PR_GET_DUMPABLE) == 1;
-            libc::prctl(libc::PR_SET_DUMPABLE, 0);
+            if was_dumpable {
+                libc::prctl(libc::PR_SET_DUMPABLE, 0);
+            }
             let child =
                 libc::clone(make_call, stack.at(CHILD_STACK_BYTES).cast(), flags, (&raw mut self).cast());
             let mut status = 0;
             let has_ended = child > 0 && libc::waitpid(child, &mut status, libc::__WALL) == child;
-            libc::prctl(libc::PR_SET_DUMPABLE, libc::c_ulong::from(was_dumpable));
+            if was_dumpable {
+                libc::prctl(libc::PR_SET_DUMPABLE, 1);
+            }
             has_ended.then(|| libc::WIFSIGNALED(status))
         })
     }

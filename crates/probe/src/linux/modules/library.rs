@@ -8,8 +8,8 @@ use core::ops::Range;
 use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_LOAD, PT_NOTE, PT_PHDR};
 
 use super::super::reader::Reader;
-use super::{image, loader};
-use crate::memory::{PAGE, page_of};
+use super::super::sys;
+use super::{image, loader, table};
 
 // Tags in the dynamic section.
 const HASH: usize = 4;
@@ -96,13 +96,17 @@ impl Library<'_> {
         })
     }
 
-    /// All the pages that it takes up.
-    pub fn pages(&self) -> Range<u64> {
-        let loads = self.headers.iter().filter(|header| header.p_type == PT_LOAD);
-        let start = loads.clone().map(|load| load.p_vaddr).min().unwrap_or(0);
-        let end = loads.map(|load| load.p_vaddr.saturating_add(load.p_memsz)).max().unwrap_or(0);
-        let place = |offset: u64| page_of((self.bias as u64).wrapping_add(offset));
-        place(start)..place(end.saturating_add(PAGE - 1))
+    /// The loader lists a library that another thread is opening before it has bound the library's references, and tells
+    /// `_dl_find_object` of it only afterwards.
+    pub fn is_relocated(&self) -> bool {
+        let Some(first) = self.headers.iter().find(|header| header.p_type == PT_LOAD) else { return false };
+        let start = (self.bias as u64).wrapping_add(first.p_vaddr);
+        if loader::is_live() {
+            return loader::locate(start).is_some();
+        }
+        super::permanent_extent(start).is_some()
+            || table::is_from_start(start.wrapping_sub(first.p_offset))
+            || sys::thread_count() == Some(1)
     }
 
     pub fn holds(&self, address: usize) -> bool {

@@ -19,6 +19,7 @@ static LISTED: AtomicUsize = AtomicUsize::new(0);
 static LISTED_AT: AtomicU64 = AtomicU64::new(0);
 static LISTING: AtomicBool = AtomicBool::new(false);
 
+static LOCK_MAY_BE_LOST: AtomicBool = AtomicBool::new(false);
 static DEBUG_STATE: AtomicPtr<DebugState> = AtomicPtr::new(core::ptr::null_mut());
 
 /// The tag in a program's dynamic section under which the loader puts the address of its [`DebugState`].
@@ -192,7 +193,13 @@ pub fn refresh_list() {
     LISTING.store(false, Release);
 }
 
+/// Whether this process was forked from one with other threads. One of those may have held the loader's lock, for good.
+pub fn lock_may_be_lost() -> bool {
+    LOCK_MAY_BE_LOST.load(Relaxed)
+}
+
 pub(super) fn forget_parent() {
+    LOCK_MAY_BE_LOST.fetch_or(crate::Thread::all().nth(1).is_some(), Relaxed);
     if LISTING.swap(false, Relaxed) {
         LISTED_AT.store(0, Relaxed);
     }

@@ -3,14 +3,15 @@
 //! No hook sees every load and unload. So each walk checks that a library is still the one that was
 //! announced, except for the modules that were loaded with the program, which stay for good.
 //!
-//! A library is read in place only while it cannot be unloaded: it is one of those, or this thread is certain to be
-//! running it. Otherwise the kernel copies from it.
+//! A library is read in place only while it cannot be unloaded: it is one of those, or this thread was interrupted
+//! in it. Otherwise the kernel copies from it. A caller's library can go, since a thread need not return to it.
 
 mod image;
 mod library;
 mod loader;
 mod table;
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tickscope_unwind::{EhTables, Module, Modules, RuleCache, Trust};
@@ -21,12 +22,12 @@ use tickscope_wire::ring::{Ring, Writer};
 use self::image::{Image, Span};
 pub use self::library::{INDIRECT_FUNCTION, Library, exported};
 use self::loader::Answer;
-pub use self::loader::refresh_list;
+pub use self::loader::{lock_may_be_lost, refresh_list};
 use self::table::Known;
 use super::reader::{Reader, kernel_copies};
 use super::sys;
 use crate::mapping::Mapping;
-use crate::memory::PAGE;
+use crate::memory::{PAGE, page_of};
 use crate::sink;
 
 const ELF_HEADER_BYTES: u64 = size_of::<libc::Elf64_Ehdr>() as u64;
@@ -64,6 +65,18 @@ pub(crate) fn learn(is_first: bool) {
         is_past_linker |= linker == 0 || extent.contains(&linker);
         true
     });
+}
+
+fn permanent_extent(address: u64) -> Option<Range<u64>> {
+    let mut extents =
+        table::PERMANENT_EXTENTS.iter().map(|[start, end, _]| start.load(Relaxed)..end.load(Acquire));
+    extents.find(|extent| extent.contains(&address))
+}
+
+/// All the pages of the module that this code is in. It takes no lock.
+pub fn own_pages() -> Option<Range<u64>> {
+    let extent = permanent_extent(learn as *const () as u64)?;
+    Some(page_of(extent.start)..page_of(extent.end.saturating_add(PAGE - 1)))
 }
 
 /// The loader keeps no name for the program, and by the first sample it may have left /proc behind.
@@ -139,6 +152,8 @@ pub(crate) struct Finder<'a> {
     began_ns: u64,
     /// The earliest time at which all the modules met count as loaded; `None` if one could not be announced.
     valid_ns: Option<u64>,
+    /// Where the thread will go on after the handler, or zero.
+    interrupted_pc: u64,
     /// Stacks pass back and forth between a few libraries.
     recent: [Option<(Module, EhTables<Reader>)>; 3],
 }
@@ -151,7 +166,20 @@ impl<'a> Finder<'a> {
 
     #[inline]
     pub fn silent() -> Self {
-        Self { lane: None, sink_serial: 0, began_ns: 0, valid_ns: None, recent: [const { None }; 3] }
+        Self {
+            lane: None,
+            sink_serial: 0,
+            began_ns: 0,
+            valid_ns: None,
+            interrupted_pc: 0,
+            recent: [const { None }; 3],
+        }
+    }
+
+    /// The program cannot unload the library at `pc` without crashing by itself, so that one is read the fast way.
+    #[inline]
+    pub fn interrupted_at(&mut self, pc: u64) {
+        self.interrupted_pc = pc;
     }
 
     /// Ends the walk, and returns the time to give its sample.
@@ -185,14 +213,16 @@ impl<'a> Finder<'a> {
     /// Returns the library that holds `address`, and how it may be read.
     fn unloadable(&mut self, address: u64, trust: Trust) -> Option<(Known, Reader)> {
         // Asked first: if no unload is under way now, the answer below cannot be that of a library already unmapped.
-        let is_running = trust == Trust::Certain && !loader::may_be_unloading();
+        let is_on_stack = trust == Trust::Certain && !loader::may_be_unloading();
         let answer = loader::locate(address)?;
         let base = answer.extent().start;
         let earlier = table::find(base);
         let is_from_start = earlier.map_or_else(|| table::is_from_start(base), |known| known.is_from_start);
         // The list of an older glibc can be out of date, so it is relied on only where there is no other way.
-        let stays = is_from_start || (is_running && (loader::is_live() || !kernel_copies()));
-        // SAFETY: the library is never unloaded, or this thread is running it or will return to it.
+        let is_leaf = loader::is_live() && answer.extent().contains(&self.interrupted_pc);
+        let stays = is_from_start || (is_on_stack && (is_leaf || !kernel_copies()));
+        // SAFETY: the library is never unloaded, or this thread is running it. Only where the kernel will not copy do we
+        // rely on the program to keep a library that has a frame on the stack.
         let reader = if stays { unsafe { Reader::in_place() } } else { Reader::BY_KERNEL };
         let can_be_read = stays || kernel_copies();
         let same = earlier.filter(|known| {
