@@ -188,13 +188,13 @@ fn verbose_gives_each_stages_counts() {
 }
 
 #[test]
-fn a_goroutine_s_stack_is_not_said_to_need_mending() {
-    for (outermost, advice) in
-        [("runtime.goexit.abi0", "every goroutine begins"), ("bare", "Give that code unwind")]
-    {
+fn a_goroutine_s_stack_is_whole() {
+    for (outermost, is_whole) in [("runtime.goexit.abi0", true), ("bare", false)] {
         let mut recording = Synthetic::new();
         recording.tick.end = tickscope_wire::event::WalkEnd::NoUnwindInfo;
         recording.add(10, &[outermost, "work"]);
-        assert!(recording.save().quality()["advice"].to_string().contains(advice));
+        let scratch = recording.save();
+        assert_eq!(scratch.quality()["advice"].to_string().contains("Give that code unwind"), !is_whole);
+        assert_eq!(scratch.folded("").through(&["[incomplete]"]) == 0, is_whole);
     }
 }

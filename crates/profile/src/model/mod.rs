@@ -170,6 +170,8 @@ pub struct Profile<'a> {
     pub nodes: Vec<Node>,
     /// The samples that passed the filter, in order.
     pub rows: Vec<(Row, Totals)>,
+    /// For each node, whether its stack begins where every goroutine does.
+    in_goroutine: Vec<bool>,
     /// Of the whole recording, whatever the filter.
     pub quality: Quality,
     pub heap: HeapHistory,
@@ -309,7 +311,9 @@ impl<'a> Profile<'a> {
             selection,
             hides_native: filter.hide_native,
             trimmer: Default::default(),
+            in_goroutine: Vec::new(),
         };
+        profile.in_goroutine = profile.find_goroutines();
         profile.allow_for_trees(times.iter().map(|(row, _)| row).chain(blocks.keys()), &mut allowance)?;
         profile.quality = Quality::of(&profile, sums().map(|(row, [all, _])| (row, all)));
         profile.quality.totals.at_peak = whole_peak;
@@ -421,9 +425,26 @@ impl<'a> Profile<'a> {
         }
     }
 
+    fn find_goroutines(&self) -> Vec<bool> {
+        let mut found = vec![false; self.nodes.len()];
+        for (number, node) in (0..).zip(&self.nodes).skip(1) {
+            found[number as usize] = match node.parent {
+                0 => matches!(&*self.function_of(number).name, "runtime.goexit" | "runtime.goexit.abi0"),
+                parent => found[parent as usize],
+            };
+        }
+        found
+    }
+
+    /// Go has no unwind table to say that a goroutine's stack is whole, so the walk's own verdict is put right here.
+    pub(crate) fn end_of(&self, row: &Row) -> WalkEnd {
+        let is_whole = row.end.is_failure() && self.in_goroutine.get(row.node as usize) == Some(&true);
+        if is_whole { WalkEnd::Root } else { row.end }
+    }
+
     /// The frame to show above a stack that is not whole.
     pub fn marker(&self, row: &Row) -> Option<&'static str> {
-        match row.end {
+        match self.end_of(row) {
             WalkEnd::Withheld => Some("[not walked]"),
             _ if row.node == 0 => Some(if self.hides_native { "[native code]" } else { "[no stack]" }),
             WalkEnd::Root => None,

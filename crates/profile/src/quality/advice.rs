@@ -109,16 +109,10 @@ impl Quality {
         );
         when(
             matters_of_stacks(self.incomplete_stacks()),
-            match self.commonest_dead_end.as_deref().unwrap_or("no function") {
-                name if name.starts_with("runtime.goexit") => format!(
-                    "Stacks under [incomplete] most often end in {}. Those lack nothing: every goroutine begins there.",
-                    inert(name)
-                ),
-                name => format!(
-                    "Stacks under [incomplete] stop short, most often in {}. Give that code unwind tables or a frame pointer.",
-                    inert(name)
-                ),
-            },
+            format!(
+                "Stacks under [incomplete] stop short, most often in {}. Give that code unwind tables or a frame pointer.",
+                inert(self.commonest_dead_end.as_deref().unwrap_or("no function"))
+            ),
         );
         when(
             matters(self.unknown_leaves),

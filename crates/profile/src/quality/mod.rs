@@ -43,11 +43,12 @@ impl Quality {
             quality.totals += totals;
             quality.kernel_ns =
                 quality.kernel_ns.saturating_add(if row.in_kernel { totals.cpu_ns } else { 0 });
-            quality.ends[row.end as usize] += totals.stacks();
+            let end = profile.end_of(&row);
+            quality.ends[end as usize] += totals.stacks();
             if row.node != 0 && profile.function_of(row.node).kind == CodeKind::Unknown {
                 quality.unknown_leaves += totals.samples;
             }
-            if row.end.is_failure() && row.node != 0 {
+            if end.is_failure() && row.node != 0 {
                 *dead_ends.entry(&profile.function_of(outermost[row.node as usize]).name).or_default() +=
                     totals.stacks();
             }
