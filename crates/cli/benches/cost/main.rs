@@ -9,6 +9,7 @@ mod profilers;
 mod runtime;
 mod samples;
 mod slowdown;
+mod switches;
 mod synthetic;
 mod viewer;
 
@@ -16,12 +17,13 @@ use self::measure::Bench;
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 15] = [
+const PARTS: [(&str, Part); 16] = [
     ("handler", samples::handler),
     ("pause", samples::pause),
     ("large", samples::large_programs),
     ("collector", samples::collector),
     ("slowdown", slowdown::run),
+    ("switches", switches::run),
     ("heap", heap::run),
     ("start", lifecycle::start),
     ("memory", lifecycle::memory),
