@@ -1,13 +1,39 @@
 //! Programs behave the same when they are profiled, and leave a profile.
 //!
-//! Each case runs under one of the agent's setups and one of the library's, in turn. `ALL_SETUPS=1` runs them all.
+//! Each case runs under one of the agent's setups and one of the library's, and under the next ones in the next commit.
+//! `ALL_SETUPS=1` runs them all, and `SETUP_TURN=N` takes those of the Nth commit.
 
 use std::ops::RangeInclusive;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use tickscope_testkit::{Ran, Run, Sandbox, Scratch, tool};
 
 use crate::linked;
+
+/// The number of this commit. A shallow clone has no count, so there its hash stands in; with no history it is zero.
+static TURN: LazyLock<usize> = LazyLock::new(|| {
+    if let Ok(given) = std::env::var("SETUP_TURN") {
+        return given.parse().expect("a number in SETUP_TURN");
+    }
+    let git = |words: &str| {
+        let output = Command::new("git").args(words.split(' ')).output();
+        output.map(|output| Ran::from(output).stdout.trim().to_owned()).unwrap_or_default()
+    };
+    let turn = match git("rev-parse --is-shallow-repository").as_str() {
+        "true" => usize::from_str_radix(&git("rev-parse HEAD")[..2], 16),
+        _ => git("rev-list --count HEAD").parse(),
+    };
+    turn.unwrap_or(0)
+});
+
+#[test]
+fn sixteen_turns_in_a_row_take_every_setup() {
+    for (by_library, count) in [(false, 16), (true, 8)] {
+        let setups = (*TURN..*TURN + count).map(|turn| format!("{:?}", Setup::numbered(turn, by_library)));
+        assert_eq!(std::collections::HashSet::<_>::from_iter(setups).len(), count);
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Setup {
@@ -124,7 +150,7 @@ fn check(scratch: &Scratch, program: &str, cases: &str, shows: Shows<'_>) {
         let plain = scratch.command(program).args(&words[1..]).run();
         assert!(![2, 99].contains(&plain.status), "{case}: {plain:?}");
         remove_perf_map(&plain);
-        let turn = program.bytes().chain(case.bytes()).map(usize::from).sum::<usize>();
+        let turn = *TURN + program.bytes().chain(case.bytes()).map(usize::from).sum::<usize>();
         let counts = if std::env::var_os("ALL_SETUPS").is_some() { [16, 8] } else { [1, 1] };
         let by_agent = (0..counts[0]).map(|step| Setup::numbered(turn + step, false));
         let by_library =
