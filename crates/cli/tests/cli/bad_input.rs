@@ -12,17 +12,13 @@ fn set_mode(scratch: &Scratch, name: &str, mode: u32) {
 }
 
 #[test]
-fn programs_that_cannot_be_profiled_are_refused_and_the_last_recording_stays() {
+fn programs_that_cannot_be_run_are_refused_and_the_last_recording_stays() {
     let scratch = example();
     let earlier = scratch.read("tickscope.tks");
     scratch.build("split.c", "-static -o static");
     scratch.write("data", "text");
-    for (name, text) in
-        [("script", "#!./static\n"), ("orphan", "#!/no/such/shell\n"), ("small", "\x7fELF\x01\x01\x01")]
-    {
-        scratch.write(name, text);
-        set_mode(&scratch, name, 0o755);
-    }
+    scratch.write("orphan", "#!/no/such/shell\n");
+    set_mode(&scratch, "orphan", 0o755);
     scratch.build("split.c", "-Wl,--dynamic-linker=/no/such/loader -o unloadable");
     for (program, status, words) in [
         ("no-such-program", 127, "not in PATH"),
@@ -30,10 +26,7 @@ fn programs_that_cannot_be_profiled_are_refused_and_the_last_recording_stays() {
         ("static", 127, "write ./static"),
         ("./data", 126, "chmod +x"),
         ("/tmp", 126, "is a folder"),
-        ("./static", 1, "statically linked"),
-        ("./script", 1, "statically linked"),
         ("./orphan", 127, "/no/such/shell is missing"),
-        ("./small", 1, "not a 64-bit"),
         ("./unloadable", 127, "check that it runs by itself"),
     ] {
         scratch.tickscope("record --").arg(program).run().refused(status, words);
@@ -42,7 +35,7 @@ fn programs_that_cannot_be_profiled_are_refused_and_the_last_recording_stays() {
 }
 
 #[test]
-fn a_setuid_program_is_refused() {
+fn a_setuid_program_runs_as_it_does_alone_and_is_named() {
     let Some(program) = ["/usr/bin/passwd", "/usr/bin/su"]
         .into_iter()
         .find(|path| std::fs::metadata(path).is_ok_and(|file| file.permissions().mode() & 0o4000 != 0))
@@ -50,7 +43,11 @@ fn a_setuid_program_is_refused() {
     else {
         return;
     };
-    scratch().tickscope("record --").args([program, "--help"]).unprivileged().run().refused(1, "is setuid");
+    let scratch = scratch();
+    let plain = scratch.command(program).arg("--help").unprivileged().run();
+    let recorded = scratch.tickscope("record -q --").args([program, "--help"]).unprivileged().run();
+    assert_eq!(recorded.behaviour(), plain.behaviour());
+    assert!(recorded.stderr.contains("setuid"), "{recorded:?}");
 }
 
 #[test]

@@ -1,16 +1,20 @@
 //! The `tickscope` command, used as a user would.
 
 mod accuracy;
+mod allocators;
 mod annotate;
 mod bad_input;
 mod code_logs;
+mod crowds;
 mod diff;
 mod endings;
 mod exports;
+mod faults;
 mod formats;
 mod golden;
 mod heap;
 mod heap_views;
+mod hosts;
 mod import;
 mod limits;
 mod live;
@@ -19,13 +23,17 @@ mod merge;
 mod names;
 mod processes;
 mod push;
+mod races;
 mod real_loads;
 mod real_programs;
+mod relaying;
 mod reports;
 mod runtimes;
 mod safety;
+mod secrets;
 mod service;
 mod stacks;
+mod switching;
 mod synthetic;
 mod viewer;
 mod wall;
