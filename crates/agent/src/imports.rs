@@ -57,6 +57,14 @@ pub fn has_address_sanitizer() -> bool {
     TICKSCOPE_ADDRESS_SANITIZER != [0]
 }
 
+/// It otherwise starts after us, and its stand-in for `sigaction` fails until then.
+pub fn start_address_sanitizer() {
+    if let [address @ 1..] = TICKSCOPE_ADDRESS_SANITIZER {
+        // SAFETY: `__asan_init` takes nothing, and may be called more than once.
+        unsafe { core::mem::transmute::<usize, extern "C" fn()>(address)() };
+    }
+}
+
 pub fn has_other_sanitizer() -> bool {
     TICKSCOPE_OTHER_SANITIZERS.iter().any(|&address| address != 0)
 }

@@ -91,6 +91,7 @@ unsafe fn host(variables: *mut *mut c_char) {
     // SAFETY: passed on to the caller.
     unsafe { accept_invitation(variables) };
     exec::prepare();
+    imports::start_address_sanitizer();
     // Children may reach the collector even if this process cannot.
     if let Some(route) = route() {
         start_sampling(route, is_first);

@@ -16,7 +16,7 @@ const ELSEWHERE: &str = "__cxa_finalize __libc_stack_end __register_atfork close
     pthread_key_create pthread_setspecific setenv unlink unsetenv";
 /// Only for a runtime's options and logs.
 const FOR_RUNTIMES: &str = "calloc free malloc realloc";
-/// Never called. They tell what kind of process this is.
+/// They tell what kind of process this is.
 const MARKS: &str = "__asan_init __hwasan_init __lsan_init __msan_init __tsan_init gnu_get_libc_version";
 
 #[test]

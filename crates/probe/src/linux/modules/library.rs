@@ -104,7 +104,9 @@ impl Library<'_> {
         if loader::is_live() {
             return loader::locate(start).is_some();
         }
-        super::permanent_extent(start).is_some()
+        let is_starting = super::own_pages().is_none();
+        is_starting
+            || super::permanent_extent(start).is_some()
             || table::is_from_start(start.wrapping_sub(first.p_offset))
             || sys::thread_count() == Some(1)
     }
