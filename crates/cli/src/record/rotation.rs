@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 
 use tickscope_profile::collect::Recorder;
 
-use super::placement::{Placement, create_with_folder};
+use super::placement::Placement;
 use crate::failure::{Failure, cannot_write};
 use crate::naming::Naming;
 use crate::output::{earlier_piece, is_recording};
@@ -76,15 +76,15 @@ impl Rotation {
     }
 
     fn turn(&mut self, newest: &mut Placement) -> io::Result<File> {
-        let earlier_path = earlier_piece(&newest.path);
-        if newest.is_in_place() {
-            fs::rename(&newest.path, &earlier_path)?;
-        } else if self.earlier.as_ref().is_some_and(Placement::is_in_place) {
+        let was_lost = !newest.is_in_place();
+        if !was_lost {
+            fs::rename(&newest.path, earlier_piece(&newest.path))?;
+        } else if let Some(earlier) = self.earlier.as_ref().filter(|earlier| earlier.is_in_place()) {
             // The program has deleted the piece that takes this one's place, which is put back at the end.
-            fs::remove_file(&earlier_path)?;
+            fs::remove_file(&earlier.path)?;
         }
-        let file = create_with_folder(&newest.path)?;
-        let next = Placement::of(&newest.path).ok_or(io::ErrorKind::NotFound)?;
+        let (file, next) = newest.create_next(was_lost)?;
+        let earlier_path = earlier_piece(&next.path);
         self.earlier.insert(std::mem::replace(newest, next)).path = earlier_path;
         Ok(file)
     }
