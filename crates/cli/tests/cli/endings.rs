@@ -4,22 +4,27 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, signal, wait_until};
 
 use crate::built;
+use crate::service::Service;
 
 /// A recording of a program that has done its work and waits for its input to end.
-struct Waiting {
-    recorder: Child,
-    output: BufReader<std::process::ChildStdout>,
-    so_far: Ran,
+pub struct Waiting {
+    pub recorder: Child,
+    pub output: BufReader<std::process::ChildStdout>,
+    pub so_far: Ran,
+}
+
+fn as_a_shell_gives(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap())
 }
 
 impl Waiting {
-    fn start(command: &mut Command) -> Self {
+    pub fn start(command: &mut Command) -> Self {
         let mut recorder =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let (mut output, mut stdout) = (BufReader::new(recorder.stdout.take().unwrap()), String::new());
@@ -29,15 +34,15 @@ impl Waiting {
         Self { recorder, output, so_far: Ran { status: 0, stdout, stderr: String::new() } }
     }
 
-    fn let_go(mut self) -> Ran {
+    pub fn let_go(mut self) -> Ran {
         drop(self.recorder.stdin.take());
         self.output.read_to_string(&mut self.so_far.stdout).unwrap();
-        Ran { status: self.recorder.wait().unwrap().code().unwrap_or(-1), ..self.so_far }
+        Ran { status: as_a_shell_gives(self.recorder.wait().unwrap()), ..self.so_far }
     }
 
     fn wait_for_status(mut self) -> Ran {
         let _input = self.recorder.stdin.take();
-        Ran { status: self.recorder.wait().unwrap().code().unwrap(), ..self.so_far }
+        Ran { status: as_a_shell_gives(self.recorder.wait().unwrap()), ..self.so_far }
     }
 }
 
@@ -216,4 +221,97 @@ fn a_disk_that_fills_up_is_reported_and_harms_nothing() {
         ran.stderr
     );
     assert_eq!(scratch.quality()["complete"], false);
+}
+
+#[test]
+fn a_program_that_deletes_or_replaces_the_recording_leaves_a_whole_one() {
+    let scratch = built("endings.c");
+    for (harm, is_replaced) in [
+        ("rm run.tks", false),
+        ("rm -r ../out", false),
+        ("mv ../out ../moved", false),
+        ("echo mine >new; mv new run.tks", true),
+    ] {
+        scratch.shell_words("rm -rf out");
+        scratch.shell_words("mkdir out");
+        // It is run from the folder, which is thus taken from under it too.
+        let script = format!("echo truth recorder $PPID; {harm}; exec \"$0\" exit");
+        let mut record = scratch.tickscope("record -o run.tks -- sh -c");
+        let ran = record.arg(script).arg(scratch.path("endings")).current_dir(scratch.path("out")).run();
+        let suffix = if is_replaced { format!(".{}", ran.truth("recorder")) } else { String::new() };
+        let file = format!("out/run.tks{suffix}");
+        assert!(ran.status == 3 && ran.stderr.contains("deleted while the program ran"), "{harm}: {ran:?}");
+        assert!(ran.stderr.lines().last().unwrap().contains(&file), "{harm}: {ran:?}");
+        assert_near(harm, scratch.folded(&file).directly(&["main", "work"]), ran.truth("work"), 0.10);
+        assert_eq!(scratch.report(&file)["quality"]["complete"], true, "{harm}");
+        assert_eq!(scratch.path(&file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(scratch.read("out/run.tks") == b"mine\n", is_replaced, "{harm}");
+    }
+}
+
+fn files_in_out(scratch: &Scratch) -> Vec<String> {
+    let entries = scratch.path("out").read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| format!("out/{}", entry.file_name().display())).collect()
+}
+
+fn churn_until_a_piece_is_added(service: &mut Service) {
+    let before = files_in_out(&service.scratch);
+    wait_until(&format!("a piece joins {before:?}"), || {
+        let has_turned = files_in_out(&service.scratch).len() > before.len();
+        if !has_turned {
+            service.tell("churn 500");
+        }
+        has_turned
+    });
+}
+
+#[test]
+fn pieces_that_are_deleted_or_replaced_are_whole_in_the_end() {
+    let mut scratch = built("service.c");
+    let harms = ["rm out/run.tks", "rm out/run.tks.earlier", "rm -r out", "mv mine out/run.tks"];
+    for (harm, turns_again) in harms.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
+        scratch.shell_words("rm -rf out");
+        scratch.shell_words("mkdir out");
+        scratch.write("mine", "mine");
+        let mut service = Service::start_in(scratch, "-o out/run.tks --max-size 256K --heap=1 --no-cpu");
+        service.tell("keep 100");
+        churn_until_a_piece_is_added(&mut service);
+        service.scratch.shell_words(harm);
+        if turns_again {
+            churn_until_a_piece_is_added(&mut service);
+        }
+        service.tell("keep 7");
+        let ran;
+        (scratch, ran) = service.finish();
+
+        let mut pieces = files_in_out(&scratch);
+        pieces.retain(|file| scratch.read(file) != b"mine");
+        assert!(pieces.len() == 2 && !ran.stderr.contains("cannot write"), "{harm}: {pieces:?} {ran:?}");
+        pieces.sort_by_key(|piece| !piece.ends_with(".earlier"));
+        for piece in &pieces {
+            assert_eq!(scratch.report(piece)["quality"]["complete"], true, "{harm}: {ran:?}");
+        }
+        let live = scratch.folded(&format!("{} --metric live-bytes", pieces.join(" ")));
+        assert_eq!(live.at_leaf("keep"), 107_000, "{harm}: {ran:?}");
+        assert_eq!(scratch.read("out/run.tks") == b"mine", harm.starts_with("mv"), "{harm}");
+    }
+}
+
+#[test]
+fn an_ordinary_user_can_lock_all_memory_and_start_threads() {
+    let scratch = built("locked.c");
+    let run = |mut command: Command| command.limited(libc::RLIMIT_MEMLOCK, 8 << 20).unprivileged().succeeds();
+    let alone = run(scratch.command("./locked"));
+    assert_eq!(
+        alone.behaviour().1,
+        ["with too much: -1", "within the limit: 0", "locked: 1 1", "more is refused: 1"]
+    );
+    for options in ["", "--heap", "--heap=1"] {
+        let ran = run(scratch.tickscope(&format!("record -q {options} -- ./locked")));
+        assert_eq!(ran.behaviour(), alone.behaviour(), "{options}");
+        assert_eq!(scratch.rows("--by thread --focus in_thread").len(), 8, "{options}");
+        if options == "--heap=1" {
+            assert_eq!(scratch.assert_heap_true("", &ran, 0.0), 1);
+        }
+    }
 }

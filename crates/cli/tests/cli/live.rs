@@ -1,6 +1,6 @@
 //! `record --listen`.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::thread;
 
 use serde_json::json;
@@ -233,10 +233,13 @@ fn requests_are_limited_in_size_time_and_number() {
     let client = service.client();
     let slow = Vec::from_iter((0..32).map(|_| client.connect()));
     slow.iter().for_each(|mut stream| stream.write_all(b"GET / HT").unwrap());
-    Answer::read(client.connect()).refused(503, "busy");
+    assert_eq!(client.get("/isolates").status, 200);
     assert!(service.tell("first 50") > 0);
-    slow.into_iter().for_each(|stream| Answer::read(stream).refused(408, "too-slow"));
-    wait_until("there is room again", || client.get("/isolates").status == 200);
+    // The oldest gave way, with no answer.
+    let (mut slow, mut answer) = (slow.into_iter(), Vec::new());
+    let _ = slow.next().unwrap().read_to_end(&mut answer);
+    assert_eq!(answer, b"");
+    slow.for_each(|stream| Answer::read(stream).refused(408, "too-slow"));
     client.get(&format!("/{}", "a".repeat(20_000))).refused(431, "too-large");
     client.send("\x16\x03\x01\x02\0").refused(400, "bad-request");
     service.finish();
