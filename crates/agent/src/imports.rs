@@ -59,7 +59,8 @@ pub fn has_address_sanitizer() -> bool {
 
 /// It otherwise starts after us, and its stand-in for `sigaction` fails until then.
 pub fn start_address_sanitizer() {
-    if let [address @ 1..] = TICKSCOPE_ADDRESS_SANITIZER {
+    let [address] = TICKSCOPE_ADDRESS_SANITIZER;
+    if address != 0 {
         // SAFETY: `__asan_init` takes nothing, and may be called more than once.
         unsafe { core::mem::transmute::<usize, extern "C" fn()>(address)() };
     }
