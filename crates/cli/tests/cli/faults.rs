@@ -1,0 +1,89 @@
+//! Programs that a careless sampler would crash or hang.
+
+use std::path::Path;
+
+use tickscope_testkit::{Ran, Run, Scratch, program, tool};
+
+use crate::{built, number};
+
+/// Runs a command alone and then recorded, and checks that both do the same and end with `status`.
+#[track_caller]
+pub fn as_alone(scratch: &Scratch, options: &str, command: &[&str], status: i32) -> Ran {
+    let run = |prefix: &str| {
+        // A hang is to fail this test, and not stall the rest.
+        let mut limited = scratch.command("timeout");
+        limited.args(["-s", "KILL", "60"]).args(prefix.split_whitespace()).args(command).run()
+    };
+    let plain = run("");
+    assert_eq!(plain.status, status, "{command:?} alone: {plain:?}");
+    let recorded = run(&format!("./tickscope record --quiet {options} --"));
+    assert_eq!(recorded.behaviour(), plain.behaviour(), "{command:?} with '{options}': {recorded:?}");
+    recorded
+}
+
+/// Builds preempted.go as `preempted`.
+pub fn built_by_go(flag: &str, with_cgo: bool) -> Option<Scratch> {
+    let (go, scratch) = (tool("go")?, crate::scratch());
+    let mut go = scratch.command(go);
+    // Some modes compile Go's runtime anew, which is too slow to do on every run.
+    go.env("GOCACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("go"));
+    go.envs([
+        ("GOTOOLCHAIN", "local"),
+        ("GOPROXY", "off"),
+        ("CGO_ENABLED", if with_cgo { "1" } else { "0" }),
+    ]);
+    go.args(["build", "-o", "preempted", flag]).arg(program("preempted.go"));
+    go.args(with_cgo.then(|| program("preempted_export.go"))).succeeds();
+    Some(scratch)
+}
+
+#[test]
+fn a_stray_frame_pointer_may_point_at_a_guard_page_in_the_stack() {
+    let scratch = built("faults.c");
+    for command in [&["./faults", "without_table", "toggled"][..], &["./faults", "with_wrong_table"]] {
+        as_alone(&scratch, "--rate 10000", command, 0);
+        let folded = scratch.folded("");
+        folded.assert_share(folded.at_leaf(command[1]), 0.2);
+    }
+}
+
+#[test]
+fn generated_code_may_run_where_a_library_is_being_unloaded() {
+    let scratch = built("faults.c");
+    scratch.build("plugin.c", "-shared -fPIC -DNAME=brief -o libbrief.so");
+    as_alone(&scratch, "--rate 10000", &["./faults", "./libbrief.so"], 0);
+    assert!(number(&scratch.quality()["samples"]) > 50);
+}
+
+#[test]
+fn go_still_preempts_its_goroutines_and_is_sampled() {
+    let Some(scratch) = built_by_go("-ldflags=-linkmode=external", true) else { return };
+    as_alone(&scratch, "--rate 10000", &["./preempted"], 0);
+    let folded = scratch.folded("");
+    assert!(folded.at_leaf("main.spin") > 0, "{folded}");
+}
+
+#[test]
+fn a_go_library_that_is_loaded_late_still_preempts_its_goroutines() {
+    let Some(scratch) = built_by_go("-buildmode=c-shared", true) else { return };
+    scratch.build("calls_library.c", "");
+    as_alone(&scratch, "--rate 10000", &["./calls_library", "./preempted"], 0);
+    let folded = scratch.folded("");
+    assert!(folded.at_leaf("main.spin") > 0, "{folded}");
+}
+
+#[test]
+fn each_sigurg_that_a_thread_is_sent_arrives_once() {
+    let scratch = built("urgent.c");
+    as_alone(&scratch, "--rate 10000", &["./urgent"], 0);
+    assert!(scratch.folded("").through(&["work"]) > 0);
+}
+
+#[test]
+fn exceptions_and_cancellation_pass_through_the_agent() {
+    let Some(_) = tool("c++") else { return };
+    let scratch = built("unwinding.cc");
+    for options in ["", "--heap"] {
+        assert_eq!(as_alone(&scratch, options, &["./unwinding"], 0).stdout.matches("destroyed").count(), 3);
+    }
+}

@@ -1,0 +1,153 @@
+//! A process that can host the agent is sampled. One that cannot runs as it would alone, and is named.
+
+use serde_json::json;
+use tickscope_testkit::{Run, Sandbox, Scratch, skip, tool};
+
+use crate::faults::{as_alone, built_by_go};
+use crate::{built, number};
+
+/// How portable.c and bare_i386.c end.
+const STATUS: i32 = 7;
+
+/// portable.c works for 100 ms.
+#[track_caller]
+fn assert_sampled(scratch: &Scratch) {
+    let folded = scratch.folded("");
+    assert!(folded.through(&["work"]) > 50_000_000, "{folded}");
+}
+
+#[track_caller]
+fn assert_named(scratch: &Scratch, summary: &str, name: &str, why: &str) {
+    assert!(summary.contains(&format!("Not sampled: {name}. ")), "{summary}");
+    assert_eq!(scratch.quality()["unsampled_programs"], json!([{"name": name, "why": why, "runs": 1}]));
+}
+
+/// Starts it from `record`, from a sampled shell, and from a static program, which passes the preload on unseen.
+#[track_caller]
+fn assert_untouched(scratch: &Scratch, name: &str, why: &str, status: i32) {
+    scratch.build("portable.c", "-static -o parent");
+    let path = format!("./{name}");
+    for options in ["", "--heap"] {
+        for command in [&[&*path][..], &["sh", "-c", "$0; exit $?", &path]] {
+            assert_named(scratch, &as_alone(scratch, options, command, status).stderr, name, why);
+        }
+        as_alone(scratch, options, &["./parent", &path], status);
+    }
+}
+
+#[test]
+fn a_program_whose_sanitizer_takes_over_runs_untouched() {
+    let scratch = crate::scratch();
+    for flags in ["-fsanitize=thread", "-fsanitize=thread -static-libtsan", "-fsanitize=leak"] {
+        scratch.build("portable.c", flags);
+        for options in ["", "--heap"] {
+            let ran = as_alone(&scratch, options, &["./portable"], STATUS);
+            assert_named(&scratch, &ran.stderr, "portable", "sanitizer");
+        }
+    }
+}
+
+#[test]
+fn programs_with_the_address_and_undefined_behaviour_sanitizers_are_sampled() {
+    let scratch = crate::scratch();
+    for flags in ["-fsanitize=address", "-fsanitize=undefined"] {
+        scratch.build("portable.c", flags);
+        for options in ["", "--heap"] {
+            as_alone(&scratch, options, &["./portable"], STATUS);
+            assert_sampled(&scratch);
+            assert_eq!(scratch.quality()["unsampled_programs"], json!([]), "{flags} {options}");
+        }
+        assert!(scratch.folded("--metric alloc-bytes").through(&["work"]) > 10 << 20, "{flags}");
+    }
+}
+
+#[test]
+fn a_musl_program_runs_untouched() {
+    let Some(compiler) = tool("musl-gcc") else { return };
+    let scratch = crate::scratch();
+    scratch.build_by(compiler.to_str().unwrap(), "portable.c", "");
+    assert_untouched(&scratch, "portable", "other-libc", STATUS);
+}
+
+#[test]
+fn a_static_program_runs_untouched() {
+    let scratch = crate::scratch();
+    scratch.build("portable.c", "-static-pie");
+    assert_untouched(&scratch, "portable", "static", STATUS);
+}
+
+#[test]
+fn a_go_program_with_a_loader_and_no_libc_runs_untouched() {
+    let Some(scratch) = built_by_go("-buildmode=pie", false) else { return };
+    assert_untouched(&scratch, "preempted", "static", 0);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_runs_untouched() {
+    let scratch = crate::scratch();
+    scratch.build("bare_i386.c", "-m32 -nostdlib -static");
+    if !scratch.command("./bare_i386").output().is_ok_and(|output| output.status.code() == Some(STATUS)) {
+        return skip("this kernel runs no 32-bit programs").unwrap_or(());
+    }
+    assert_untouched(&scratch, "bare_i386", "other-processor", STATUS);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn on_glibc_2_28_a_program_is_sampled_if_it_links_what_the_agent_needs() {
+    let Some(loader) = tool("ld-2.28.so") else { return };
+    let (scratch, loader) = (crate::scratch(), loader.canonicalize().unwrap());
+    std::os::unix::fs::symlink(loader.ancestors().nth(2).unwrap(), scratch.path("old")).unwrap();
+    let flags = "--sysroot=old -Bold/usr/lib64 -Lold/lib64 \
+                 -Wl,--dynamic-linker=old/lib64/ld-2.28.so,--disable-new-dtags,-rpath=old/lib64";
+    scratch.build("portable.c", flags);
+    assert_untouched(&scratch, "portable", "old-glibc", STATUS);
+
+    scratch.build("portable.c", &format!("{flags} -Wl,--no-as-needed -ldl"));
+    for options in ["", "--heap"] {
+        as_alone(&scratch, options, &["./portable"], STATUS);
+        assert_sampled(&scratch);
+    }
+}
+
+#[test]
+fn the_child_of_a_static_program_is_sampled() {
+    let scratch = built("portable.c");
+    scratch.build("portable.c", "-static -o parent");
+    for command in [&["./parent", "./portable"][..], &["env", "./parent", "./portable"]] {
+        assert_named(&scratch, &as_alone(&scratch, "", command, STATUS).stderr, "parent", "static");
+        assert_sampled(&scratch);
+    }
+}
+
+#[test]
+fn an_inherited_filter_that_kills_for_our_calls_kills_nothing() {
+    let scratch = built("portable.c");
+    let plain = scratch.command("./portable").run();
+    let record = |call| {
+        let ran = scratch.tickscope("record --quiet -- ./portable").killed_by(&[call]).run();
+        assert_eq!(ran.behaviour(), plain.behaviour(), "system call {call}: {ran:?}");
+        ran
+    };
+    record(libc::SYS_perf_event_open);
+    assert_sampled(&scratch);
+    assert_eq!(scratch.quality()["engine"], "cpu-timer");
+
+    record(libc::SYS_process_vm_readv);
+    assert_sampled(&scratch);
+
+    assert_named(&scratch, &record(libc::SYS_timer_create).stderr, "portable", "seccomp");
+    assert_eq!(number(&scratch.quality()["samples"]), 0);
+}
+
+#[test]
+fn a_process_in_its_own_network_namespace_is_sampled() {
+    let scratch = built("portable.c");
+    if !scratch.command("unshare").args(["-rn", "true"]).output().is_ok_and(|output| output.status.success())
+    {
+        return skip("user namespaces are refused here").unwrap_or(());
+    }
+    as_alone(&scratch, "", &["unshare", "-rn", "./portable"], STATUS);
+    assert_sampled(&scratch);
+}
