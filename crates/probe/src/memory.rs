@@ -9,6 +9,8 @@
 
 use core::mem::MaybeUninit;
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use tickscope_unwind::arch::RED_ZONE;
 use tickscope_unwind::{Memory, Trust};
@@ -28,6 +30,10 @@ const THREAD_TOP_SLACK: u64 = 16;
 
 /// Whatever starts a fiber leaves a few words of its own at the top.
 const FIBER_TOP_SLACK: u64 = 64;
+
+/// A live stack has been seen with a protected page. A program that does that can protect another between our check and our
+/// load, and a wrong unwind table could lead there. So from then on the kernel copies every stack.
+static STACKS_HAVE_GUARDS: AtomicBool = AtomicBool::new(false);
 
 /// The stack that the operating system gave a thread.
 pub(crate) struct OwnStack {
@@ -84,9 +90,9 @@ impl<'a> StackMemory<'a> {
 
     #[inline(never)]
     fn read_elsewhere(&mut self, address: u64) -> Option<u64> {
-        if self.trust == Trust::Certain && self.live.contains(&address) {
-            self.open_stack_in_place(address)?;
-        } else {
+        let may_load =
+            self.trust == Trust::Certain && self.live.contains(&address) && !STACKS_HAVE_GUARDS.load(Relaxed);
+        if !may_load || self.open_stack_in_place(address).is_none() {
             self.open_copy(address, os::copy_data)?;
         }
         self.read_directly(address)
@@ -96,13 +102,14 @@ impl<'a> StackMemory<'a> {
     fn open_stack_in_place(&mut self, address: u64) -> Option<()> {
         let next_page = page_of(address).checked_add(PAGE)?;
         let stack_end = self.live.end.saturating_add(7);
-        let end = if next_page < stack_end && Walked::is_readable(next_page.wrapping_sub(4)) {
-            next_page.saturating_add(PAGE)
-        } else if Walked::is_readable(address) {
-            next_page
-        } else {
-            return None;
+        let (checked, end) = match next_page < stack_end {
+            true => (next_page.wrapping_sub(4), next_page.saturating_add(PAGE)),
+            false => (address, next_page),
         };
+        if !Walked::is_readable(checked) {
+            STACKS_HAVE_GUARDS.store(true, Relaxed);
+            return None;
+        }
         let addresses = page_of(address).max(self.live.start)..end.min(stack_end);
         // SAFETY: the pages were readable just now. They are of this thread's live stack, which no other can unmap, and
         // unwind tables put a frame's saved words there.

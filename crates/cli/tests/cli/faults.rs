@@ -40,8 +40,8 @@ pub fn built_by_go(flag: &str, with_cgo: bool) -> Option<Scratch> {
 #[test]
 fn a_stray_frame_pointer_may_point_at_a_guard_page_in_the_stack() {
     let scratch = built("faults.c");
-    for command in [&["./faults", "without_table", "toggled"][..], &["./faults", "with_wrong_table"]] {
-        as_alone(&scratch, "--rate 10000", command, 0);
+    for command in [["./faults", "without_table", "toggled"], ["./faults", "with_wrong_table", "toggled"]] {
+        as_alone(&scratch, "--rate 10000", &command, 0);
         let folded = scratch.folded("");
         folded.assert_share(folded.at_leaf(command[1]), 0.2);
     }
