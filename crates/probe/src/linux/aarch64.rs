@@ -5,7 +5,8 @@ use core::ffi::c_void;
 
 use tickscope_unwind::Registers;
 
-use super::memory::read_code;
+use super::reader::{Reader, kernel_copies};
+use crate::memory::PAGE;
 
 pub const ELF_MACHINE: u16 = libc::EM_AARCH64;
 
@@ -109,7 +110,7 @@ pub fn registers(context: &libc::ucontext_t) -> Registers {
 #[inline]
 pub fn was_waiting(context: &libc::ucontext_t) -> bool {
     let [result, ..] = context.uc_mcontext.regs;
-    read_code(context.uc_mcontext.pc).is_some_and(|code| code as u32 == SYSTEM_CALL)
+    is_system_call(context.uc_mcontext.pc)
         || (result.wrapping_neg() == libc::EINTR as u64 && is_system_call_return(context))
 }
 
@@ -122,7 +123,13 @@ pub fn context_digest(context: &libc::ucontext_t) -> u64 {
 /// No register tells, so it looks at the code.
 #[inline]
 pub fn is_system_call_return(context: &libc::ucontext_t) -> bool {
-    let mut before = [0; 4];
-    super::checked_copy(context.uc_mcontext.pc.wrapping_sub(4), &mut before).is_some()
-        && u32::from_le_bytes(before) == SYSTEM_CALL
+    is_system_call(context.uc_mcontext.pc.wrapping_sub(4))
+}
+
+/// For the instruction that the thread is about to run, or the one before it.
+fn is_system_call(address: u64) -> bool {
+    let may_be_another_mapping = address % PAGE == PAGE - 4 && kernel_copies();
+    // SAFETY: the thread is running this code, so the program keeps it mapped.
+    let reader = if may_be_another_mapping { Reader::BY_KERNEL } else { unsafe { Reader::in_place() } };
+    reader.array(address).map(u32::from_le_bytes) == Some(SYSTEM_CALL)
 }
