@@ -42,7 +42,7 @@ fn memory_stays_flat_while_threads_processes_code_and_stacks_never_repeat() {
         id
     };
     let (main, mut catalog, mut uses) = (add_process(&mut feed, 1), Catalog::default(), Vec::new());
-    feed.keep_recent(0);
+    feed.keep_recent();
     let (all_allocations, of_time, of_heap) = (feed.open_heap(0), feed.open_time(0), feed.open_heap(0));
     let mut peaks = [0; 4];
     for interval in 0..INTERVALS {

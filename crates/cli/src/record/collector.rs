@@ -61,7 +61,7 @@ pub struct Outcome {
     pub stages: Vec<Stage>,
     /// Those in which the agent switched something on.
     pub runtimes: BTreeSet<Met>,
-    pub has_earlier_piece: bool,
+    pub earlier_piece: Option<PathBuf>,
 }
 
 impl Process {
@@ -253,7 +253,7 @@ impl Collector {
         naming.finish(|answer| recorder.add_answer(answer));
         cost.update(&mut recorder);
         let finished = recorder.finish(ended_ns);
-        let has_earlier_piece = rotation.is_some_and(Rotation::finish);
+        let earlier_piece = rotation.and_then(Rotation::finish);
         let restored = placement.map_or(Ok(None), |mut placement| placement.restore());
         let written = finished.and(restored);
         stages.push(Stage::since(&mut began, "finish naming", &[]));
@@ -264,7 +264,7 @@ impl Collector {
             met_obstacle: self.met_obstacle,
             stages,
             runtimes: self.runtimes,
-            has_earlier_piece,
+            earlier_piece,
         }
     }
 }

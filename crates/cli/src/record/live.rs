@@ -149,7 +149,7 @@ impl Prepared {
         );
         let tell = |error: std::io::Error| _ = cannot("start a thread", &error).report();
         let server = self.bound.and_then(|bound| {
-            program.now(Feed::keep_recent);
+            program.now(|feed, _| feed.keep_recent());
             let routes = Routes::new(Arc::clone(&program));
             *lock(&routes.sources) = arguments.sources.allowed();
             bound

@@ -74,11 +74,11 @@ impl Placement {
         [self.path.clone(), beside, elsewhere]
     }
 
-    /// For a piece that only matters if it can be kept.
-    pub fn restore_or_say(&mut self) {
-        if let Err(error) = self.restore() {
-            say(&cannot_write(&self.path.display().to_string(), &error));
-        }
+    /// For a piece that only matters if it can be kept. Returns where it is.
+    pub fn restore_or_say(&mut self) -> PathBuf {
+        let moved =
+            self.restore().inspect_err(|error| say(&cannot_write(&self.path.display().to_string(), error)));
+        moved.ok().flatten().unwrap_or_else(|| self.path.clone())
     }
 
     fn copy_to(&mut self, place: &Path) -> io::Result<()> {

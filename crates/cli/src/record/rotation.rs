@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
 use tickscope_profile::collect::Recorder;
@@ -101,9 +101,9 @@ impl Rotation {
         self.finishing = std::thread::Builder::new().spawn(finish).ok();
     }
 
-    /// Returns whether there is an earlier piece.
-    pub fn finish(mut self) -> bool {
+    /// Returns where the earlier piece is, if there is one.
+    pub fn finish(mut self) -> Option<PathBuf> {
         self.finishing.take().map(JoinHandle::join);
-        self.earlier.as_mut().map(Placement::restore_or_say).is_some()
+        self.earlier.as_mut().map(Placement::restore_or_say)
     }
 }

@@ -65,8 +65,9 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
         return notes.iter().for_each(|advice| say(advice));
     }
     notes.extend(ending);
-    if outcome.has_earlier_piece {
-        let [earlier, newest] = [&crate::output::earlier_piece(path), path].map(|piece| for_shell(piece));
+    if let Some(earlier) = &outcome.earlier_piece {
+        let here = std::env::current_dir().unwrap_or_default();
+        let [earlier, newest] = [earlier.strip_prefix(here).unwrap_or(earlier), path].map(for_shell);
         notes.push(format!(
             "This is the newest piece. `tickscope report {earlier} {newest}` also has the one before."
         ));

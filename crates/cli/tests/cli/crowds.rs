@@ -8,7 +8,7 @@ use tickscope_testkit::{Client, Pprof, Scratch, wait_until};
 
 use crate::built;
 
-const LARGE: &str = "/profile?format=folded&metric=live-objects";
+const LARGE: &str = "/profile?format=folded&metric=alloc-objects";
 /// Those of `verbose.c`.
 const BLOCKS: i64 = 1024;
 

@@ -150,7 +150,8 @@ impl Feed {
             newest.record_bytes() - began_with > RECENT_BYTES.max(*began_with)
         }) {
             self.recent.drain(..self.recent.len() - 1);
-            self.keep_recent(now_ns);
+            let start = self.start_at(now_ns);
+            self.add_recent_piece(&start);
         }
     }
 
@@ -181,9 +182,13 @@ impl Feed {
         recorder
     }
 
-    /// From now on, [`Self::recent`] gives something.
-    pub fn keep_recent(&mut self, now_ns: u64) {
-        let recorder = self.resume(Vec::new(), now_ns);
+    /// Makes [`Self::recent`] give something. Call it before the first update, since it begins where the recording does.
+    pub fn keep_recent(&mut self) {
+        self.add_recent_piece(&self.start.clone());
+    }
+
+    fn add_recent_piece(&mut self, start: &Start) {
+        let recorder = self.begin(Vec::new(), start);
         let began_with = recorder.record_bytes();
         self.recent.push_back((recorder, began_with));
     }
