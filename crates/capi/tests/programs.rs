@@ -234,6 +234,17 @@ fn later_libraries_are_named_on_an_old_loader_and_without_perf() {
 }
 
 #[test]
+fn a_session_falls_back_under_a_filter_that_kills() {
+    let scratch = linked("hosting.c", SHARED);
+    scratch.build("plugin.c", "-shared -fPIC -DNAME=late -o liblate.so");
+    let mut command = scratch.command("./hosting");
+    let calls = [libc::SYS_perf_event_open, libc::SYS_process_vm_readv];
+    let ran = command.arg("late-library").killed_by(&calls).succeeds();
+    assert_near("late", scratch.folded("").through(&["main", "work", "late"]), ran.truth("late"), 0.3);
+    assert_eq!(scratch.quality()["engine"], "cpu-timer");
+}
+
+#[test]
 fn output_goes_through_callbacks() {
     let text = linked("hosting.c", SHARED).command("./hosting").arg("callbacks").succeeds().stdout;
     for words in ["opened hosting-", "-vm-1.folded\n", ";in_child", "closed\n", "pushed out of the window"] {
