@@ -12,7 +12,7 @@ const REDIS: &str = "redis-server --port 0 --unixsocket s --save '' &
     redis-benchmark -s s -q -c 1 -t get -n $0 && redis-cli -s s shutdown nosave && wait";
 
 const POSTGRES: &str = "PATH=$(pg_config --bindir):$PATH; export PGHOST=$PWD PGDATABASE=postgres
-    postgres -D data -k . -h '' -F &
+    postgres -D data -k $PWD -h '' -F &
     until pg_isready; do kill -0 $! || exit; sleep 0.02; done
     pgbench $0 && kill $! && wait";
 
@@ -70,7 +70,7 @@ pub fn run(bench: &Bench) {
         compare(
             bench,
             "pgbench -S",
-            &script(POSTGRES, format!("-n -S -t {}", bench.scaled(150_000))),
+            &script(POSTGRES, format!("-n -S -t {}", bench.scaled(400_000))),
             fill_database,
         );
     }
