@@ -5,7 +5,7 @@ export default [
   js.configs.recommended,
   { files: ["crates/profile/**/*.js"], languageOptions: { sourceType: "script", globals: globals.browser } },
   {
-    files: ["crates/profile/**/viewer/*.js"],
+    files: ["viewer/src/*.js"],
     languageOptions: { sourceType: "module" },
     rules: { "no-unused-expressions": "error", "no-unused-vars": ["error", { argsIgnorePattern: "^_" }] },
   },

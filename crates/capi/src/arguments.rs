@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
-
 use std::path::PathBuf;
 
-use tickscope_profile::files::path_from_bytes;
+use tickscope_os::files::path_from_bytes;
 
 use crate::status::{Outcome, invalid};
 

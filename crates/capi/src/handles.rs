@@ -73,7 +73,7 @@ impl<T> Handles<T> {
     pub fn add_as(&self, id: u64, object: T) -> u64 {
         static WATCHING: Once = Once::new();
         // SAFETY: `in_child` is meant for just that.
-        WATCHING.call_once(|| unsafe { tickscope_probe::host::in_forked_children(in_child) });
+        WATCHING.call_once(|| unsafe { tickscope_os::in_forked_children(in_child) });
         self.objects().write().unwrap_or_else(PoisonError::into_inner).insert(id, Arc::new(object));
         id
     }

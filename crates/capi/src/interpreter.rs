@@ -137,9 +137,7 @@ pub unsafe extern "C" fn tickscope_set_walker(
     thread_local! {
         static WALKER: Kept = const { Kept(UnsafeCell::new(MaybeUninit::uninit())) };
     }
-    let Some(place) =
-        tickscope_probe::host::with_local(&WALKER, |kept| kept.0.get().cast::<context::Walker>())
-    else {
+    let Some(place) = tickscope_os::with_local(&WALKER, |kept| kept.0.get().cast::<context::Walker>()) else {
         return;
     };
     let slot = &link::context().walker;

@@ -41,7 +41,7 @@ thread_local! {
 }
 
 fn with_entries<T>(work: impl FnOnce(&mut Vec<Entry>) -> T) -> Outcome<T> {
-    tickscope_probe::host::with_local(&ENTRIES, |entries| work(&mut entries.borrow_mut().0))
+    tickscope_os::with_local(&ENTRIES, |entries| work(&mut entries.borrow_mut().0))
         .ok_or_else(|| invalid("the thread is exiting, and has left its isolates"))
 }
 

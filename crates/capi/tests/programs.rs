@@ -271,7 +271,7 @@ fn lua_functions_show_above_and_below_a_c_callback() {
     else {
         return;
     };
-    let folder = Path::new(ROOT).join("../../runtimes/lua");
+    let folder = Path::new(ROOT).join("../../examples/lua");
     let scratch =
         linked(folder.join("host.c").to_str().unwrap(), &format!("{SHARED} {} -o host", flags.stdout));
     scratch.command("./host").arg(folder.join("chain.lua")).arg("tickscope.tks").succeeds();

@@ -5,10 +5,10 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tickscope_profile::export::Format;
-use tickscope_profile::files::{create_like, limit_readers};
-use tickscope_profile::model::Stage;
-use tickscope_profile::text::counted;
+use tickscope_analysis::model::Stage;
+use tickscope_export::Format;
+use tickscope_os::files::{create_like, limit_readers};
+use tickscope_text::counted;
 
 use crate::failure::{Failure, finish_output, too_large};
 use crate::input::{Input, one_of};

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use tickscope_profile::text::{inert, reason};
+use tickscope_text::{inert, reason};
 
 use crate::terminal;
 
@@ -66,7 +66,7 @@ pub fn finish_output(place: &str, outcome: io::Result<()>) -> Result<(), Failure
     }
 }
 
-pub fn too_large(limit: tickscope_profile::recording::Limit) -> Failure {
+pub fn too_large(limit: tickscope_format::Limit) -> Failure {
     Failure::new(format!(
         "cannot show all of the recording: {limit}; choose a part with --from, --to or --thread"
     ))

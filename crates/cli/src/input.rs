@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tickscope_profile::model::{Filter, Metric, NameTest, Profile, Stage};
-use tickscope_profile::recording::{Ending, ReadError, Recording, Runs};
-use tickscope_profile::text::{counted, duration, reason};
+use tickscope_analysis::model::{Filter, Metric, NameTest, Profile, Stage};
+use tickscope_format::{Ending, ReadError, Recording, Runs};
+use tickscope_text::{counted, duration, reason};
 
 use crate::failure::Failure;
 use crate::terminal::{self, Progress};

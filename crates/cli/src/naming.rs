@@ -7,9 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use tickscope_profile::collect::Request;
-use tickscope_profile::symbols::{Answer, Symboliser};
-use tickscope_profile::text::share;
+use tickscope_symbols::{Answer, Request, SymbolReader};
+use tickscope_text::share;
 
 use crate::os;
 use crate::terminal::Progress;
@@ -23,28 +22,28 @@ pub struct Naming {
     asked: u64,
     done: Arc<AtomicU64>,
     /// Where no thread could be started, the work is done at the end.
-    put_off: Option<(Symboliser, Vec<Request>)>,
+    put_off: Option<(SymbolReader, Vec<Request>)>,
 }
 
 impl Naming {
     pub fn start(debug_folders: Vec<PathBuf>) -> Self {
         let ((requests, inbox), (outbox, answers)) = (mpsc::channel::<Vec<Request>>(), mpsc::channel());
         let done = Arc::new(AtomicU64::new(0));
-        let (counter, mut symboliser) = (Arc::clone(&done), Symboliser::new(debug_folders.clone()));
+        let (counter, mut symbol_reader) = (Arc::clone(&done), SymbolReader::new(debug_folders.clone()));
         let work = move || {
             // Where cores are short, the program and the rings come first.
             os::lower_priority();
             for request in inbox.into_iter().flatten() {
-                symboliser.handle(request, &mut |answer| _ = outbox.send(answer));
+                symbol_reader.handle(request, &mut |answer| _ = outbox.send(answer));
                 counter.fetch_add(1, Relaxed);
             }
             // Before the tables are freed, which nobody should have to wait for.
             drop(outbox);
-            drop(symboliser);
+            drop(symbol_reader);
             os::trim_heap();
         };
         let started = std::thread::Builder::new().name("symbols".into()).stack_size(STACK_BYTES).spawn(work);
-        let put_off = started.is_err().then(|| (Symboliser::new(debug_folders), Vec::new()));
+        let put_off = started.is_err().then(|| (SymbolReader::new(debug_folders), Vec::new()));
         Self { requests, answers, asked: 0, done, put_off }
     }
 
@@ -75,8 +74,8 @@ impl Naming {
     }
 
     fn wait(self, mut accept: impl FnMut(Answer), mut progress: impl FnMut(f64)) {
-        if let Some((mut symboliser, waiting)) = self.put_off {
-            return waiting.into_iter().for_each(|request| symboliser.handle(request, &mut accept));
+        if let Some((mut symbol_reader, waiting)) = self.put_off {
+            return waiting.into_iter().for_each(|request| symbol_reader.handle(request, &mut accept));
         }
         drop(self.requests);
         loop {

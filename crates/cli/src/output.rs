@@ -2,11 +2,10 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
-
 use std::path::{Path, PathBuf};
 
-use tickscope_profile::files::{create_private, facts, make_private};
-use tickscope_profile::recording::MAGIC;
+use tickscope_format::MAGIC;
+use tickscope_os::files::{create_private, facts, make_private};
 
 use crate::terminal::say;
 

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::slice::from_ref;
 
-use tickscope_profile::export::html::{Comparison, Page};
-use tickscope_profile::files::{facts, this_user};
-use tickscope_profile::recording::records::Start;
-use tickscope_profile::recording::{Recording, Runs};
-use tickscope_profile::sources::Allowed;
+use tickscope_analysis::sources::Allowed;
+use tickscope_export::html::{Comparison, Page};
+use tickscope_format::records::Start;
+use tickscope_format::{Recording, Runs};
+use tickscope_os::files::{facts, this_user};
 
 use crate::failure::Failure;
 use crate::input::Input;

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use tickscope_live::http::{Access, Bound, Token};
-use tickscope_profile::text::reason;
+use tickscope_text::reason;
 
 use crate::failure::Failure;
 

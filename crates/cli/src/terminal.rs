@@ -2,18 +2,18 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-
-#[cfg(unix)]
-use std::os::fd::AsFd as Stream;
-#[cfg(windows)]
-use std::os::windows::io::AsHandle as Stream;
 use std::time::{Duration, Instant};
 
 use anstyle::Style;
 use clap::ColorChoice;
 use indicatif::{ProgressBar, ProgressStyle};
-use tickscope_profile::text::inert;
+use tickscope_text::inert;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+#[cfg(unix)]
+use std::os::fd::AsFd as Stream;
+#[cfg(windows)]
+use std::os::windows::io::AsHandle as Stream;
 
 /// Work that is done sooner than this shows no progress.
 const PATIENCE: Duration = Duration::from_millis(400);

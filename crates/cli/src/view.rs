@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 
+use tickscope_export::Format;
 use tickscope_live::http::Response;
-use tickscope_profile::export::Format;
 
 use crate::failure::Failure;
 use crate::input::Input;

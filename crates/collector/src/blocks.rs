@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use tickscope_probe::sys;
-use tickscope_profile::collect::Update;
+use tickscope_recorder::Update;
 use tickscope_wire::Counter;
 use tickscope_wire::blocks::Blocks;
 

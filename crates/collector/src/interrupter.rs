@@ -10,10 +10,10 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tickscope_probe::host::{Activity, Mark};
+use tickscope_os::{Activity, Mark};
 use tickscope_probe::sys;
-use tickscope_profile::collect::{Tick, Update};
-use tickscope_profile::runtime::Use;
+use tickscope_recorder::catalog::Use;
+use tickscope_recorder::{SampleHeader, Update};
 use tickscope_wire::Counter;
 use tickscope_wire::event::{Source, ThreadKey};
 
@@ -78,7 +78,7 @@ struct Watched {
     /// Its CPU clock, less the CPU time that no sample has taken yet. `None` until it is found running.
     charged_cpu_ns: Option<u64>,
     /// Its last sample, if that found it asleep.
-    asleep_at: Option<(Tick, Vec<u64>, Vec<Use>)>,
+    asleep_at: Option<(SampleHeader, Vec<u64>, Vec<Use>)>,
     state: State,
     /// While a signal has gone unanswered.
     silence: Option<Silence>,
@@ -135,7 +135,7 @@ impl Interrupter {
     }
 
     /// Turns the handler's reading of the thread's CPU clock into the sample's weights.
-    pub fn weigh(&mut self, tick: &Tick, frames: &[u64], uses: &[Use]) -> Option<Tick> {
+    pub fn weigh(&mut self, tick: &SampleHeader, frames: &[u64], uses: &[Use]) -> Option<SampleHeader> {
         let thread = self.threads.get_mut(&tick.thread)?;
         let round_ns =
             thread.silence.take().map_or(0, |silence| silence.asked_ns.saturating_sub(thread.accounted_ns));
@@ -154,7 +154,7 @@ impl Interrupter {
         thread.charged_cpu_ns =
             thread.charged_cpu_ns.map(|charged| charged + cpu_ns).or((!is_asleep).then_some(clock_ns));
         if !self.wall_clock {
-            return (cpu_ns > 0).then_some(Tick { weight_ns: cpu_ns, ..*tick });
+            return (cpu_ns > 0).then_some(SampleHeader { weight_ns: cpu_ns, ..*tick });
         }
         let is_same = thread
             .asleep_at
@@ -167,7 +167,7 @@ impl Interrupter {
             State::Confirming { turns } if is_same => State::Confirmed { turns },
             _ => State::Active,
         };
-        Some(Tick { weight_ns: cpu_ns, wall_ns, ..*tick })
+        Some(SampleHeader { weight_ns: cpu_ns, wall_ns, ..*tick })
     }
 
     pub fn round(&mut self, now_ns: u64, accept: &mut dyn FnMut(Update<'_>)) {
@@ -227,7 +227,8 @@ impl Watched {
         {
             let wall_ns = seen_ns.saturating_sub(std::mem::replace(&mut self.accounted_ns, *seen_ns));
             let repeats = std::mem::take(rounds) - 1;
-            let tick = Tick { time_ns: *seen_ns, weight_ns: 0, wall_ns, repeats, cost_ns: 0, ..*tick };
+            let tick =
+                SampleHeader { time_ns: *seen_ns, weight_ns: 0, wall_ns, repeats, cost_ns: 0, ..*tick };
             accept(Update::Sample(tick, frames, uses));
         }
     }
@@ -280,12 +281,12 @@ mod tests {
         let weights = rounds.filter_map(|now| {
             interrupter.threads.get_mut(&key)?.note_silence(now, 0, &mut |_| {});
             let source = if now < born + sleep { Source::Asleep } else { Source::Awake };
-            let tick = Tick {
+            let tick = SampleHeader {
                 thread: key,
                 time_ns: now,
                 weight_ns: now.saturating_sub(born + sleep),
                 source,
-                ..Tick::default()
+                ..SampleHeader::default()
             };
             Some(interrupter.weigh(&tick, &[], &[])?.weight_ns)
         });

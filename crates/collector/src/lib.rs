@@ -11,16 +11,15 @@ mod pace;
 
 use std::fs::File;
 use std::mem::take;
-
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use tickscope_probe::host::{PerfOpener, PerfPool};
+use tickscope_os::files::read_at;
+use tickscope_os::{PerfOpener, PerfPool};
 use tickscope_probe::{heap, signal, sys};
-use tickscope_profile::collect::{Drain, Fact, Update};
-use tickscope_profile::files::read_at;
-use tickscope_profile::runtime::{self, Catalog};
-use tickscope_profile::symbols::Locator;
+use tickscope_recorder::catalog::{self, Catalog};
+use tickscope_recorder::{Drain, Fact, Update};
+use tickscope_symbols::Locator;
 use tickscope_wire::event::ThreadKey;
 use tickscope_wire::runtimes::SwitchedOn;
 use tickscope_wire::{Arena, Settings};
@@ -28,8 +27,8 @@ use tickscope_wire::{Arena, Settings};
 use self::blocks::Audit;
 use self::code_logs::CodeLogs;
 use self::interrupter::{Interrupter, Rounds};
-pub use self::pace::Chore;
 use self::pace::Pace;
+pub use self::pace::PeriodicTimer;
 
 /// A handler that is preempted can publish its sample this long after it was taken.
 const SAMPLE_DELAY_NS: u64 = 100_000_000;
@@ -110,7 +109,7 @@ impl Intake {
         if let Some(logs) = code_logs {
             let mut count = |counter, amount| accept(Update::Count(counter, amount));
             self.met_something_new |=
-                logs.poll(arena, &mut runtime::lock(catalog), || open_memory(memory, *pid), &mut count);
+                logs.poll(arena, &mut catalog::lock(catalog), || open_memory(memory, *pid), &mut count);
         }
         // A program that profiles itself keeps its table apart.
         let blocks = arena.blocks().or(heap::blocks());
@@ -147,7 +146,7 @@ impl Intake {
         *is_closed = arena.is_closed();
         let opener = self.perf.as_mut().filter(|_| !*is_closed);
         threads.open_due(opener, self.settings.period_ns, |counter| accept(Update::Count(counter, 1)));
-        runtime::lock(catalog).needed_from = Some(began.saturating_sub(SAMPLE_DELAY_NS));
+        catalog::lock(catalog).needed_from = Some(began.saturating_sub(SAMPLE_DELAY_NS));
         self.fullest = self.fullest.max(fullest);
     }
 

@@ -39,12 +39,12 @@ impl Pace {
 }
 
 /// Something that is done every so often.
-pub struct Chore {
+pub struct PeriodicTimer {
     interval: Duration,
     last: Instant,
 }
 
-impl Chore {
+impl PeriodicTimer {
     pub fn every_ms(interval: u64) -> Self {
         Self { interval: Duration::from_millis(interval), last: Instant::now() }
     }

@@ -1,6 +1,6 @@
 //! Reading perf maps, jitdumps and low-level logs.
 
-use tickscope_profile::jit::{Dialect, Format, LogReader, Logged};
+use tickscope_runtimes::{Dialect, Format, LogReader, Logged};
 
 use crate::words;
 

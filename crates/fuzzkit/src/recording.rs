@@ -2,18 +2,18 @@
 
 use std::io;
 
-use tickscope_profile::annotate::Syntax;
-use tickscope_profile::export::Format;
-use tickscope_profile::model::{Filter, Metric, Profile};
-use tickscope_profile::recording::{Ending, MergeError, ReadError, Recording, Runs};
-use tickscope_profile::tree::{CallTree, Grouping};
+use tickscope_analysis::annotate::Syntax;
+use tickscope_analysis::model::{Filter, Metric, Profile};
+use tickscope_analysis::tree::{CallTree, Grouping};
+use tickscope_export::Format;
+use tickscope_format::{Ending, MergeError, ReadError, Recording, Runs};
 
 pub(crate) const HEADER_BYTES: usize = 12;
 const DEFLATED: u32 = 1 << 31;
 
 /// It has every kind of record, and none is deflated.
 pub fn seed() -> Vec<u8> {
-    include_bytes!("../../profile/golden/version-1.tks").into()
+    include_bytes!("../../format/golden/version-1.tks").into()
 }
 
 /// Returns how many samples there were, if it opened.
@@ -68,7 +68,8 @@ pub fn use_fully(recording: &Recording) {
     }
 
     let cut = contents.start.time_ns + middle;
-    let halves = [0..cut, cut..u64::MAX].map(|times| within_limits(recording.subset(times, |_, _| Some(0))));
+    let halves = [0..cut, cut..u64::MAX]
+        .map(|times| within_limits(tickscope_analysis::subset(recording, times, |_, _| Some(0))));
     let halves = Vec::from_iter(halves.into_iter().flatten());
     halves.iter().for_each(|half| assert_eq!(half.contents.ending, Ending::Whole));
     for runs in [Runs::Join, Runs::KeepApart] {

@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tickscope_profile::collect::{Drain, Recorder, Update};
-use tickscope_profile::model::{Filter, Profile};
-use tickscope_profile::recording::records::*;
-use tickscope_profile::recording::{Ending, Recording};
-use tickscope_profile::runtime::Catalog;
+use tickscope_analysis::model::{Filter, Profile};
+use tickscope_format::records::*;
+use tickscope_format::{Ending, Recording};
+use tickscope_recorder::catalog::Catalog;
+use tickscope_recorder::{Drain, Recorder, Update};
 use tickscope_wire::event::{Frame, NoticePart};
 use tickscope_wire::ring::Writer;
 use tickscope_wire::{Arena, Geometry};

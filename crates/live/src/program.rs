@@ -3,13 +3,13 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use tickscope_analysis::model::{Event, Filter, Metric, Profile};
+use tickscope_export::pprof::{Limits, Sums};
+use tickscope_format::Recording;
+use tickscope_format::records::Start;
 use tickscope_probe::sys;
-use tickscope_profile::collect::{Feed, HeapState, Unnamed};
-use tickscope_profile::export::pprof::{Limits, Sums};
-use tickscope_profile::model::{Event, Filter, Metric, Profile};
-use tickscope_profile::recording::Recording;
-use tickscope_profile::recording::records::Start;
-use tickscope_profile::symbols::Symboliser;
+use tickscope_recorder::{Feed, HeapState, Unsymbolized};
+use tickscope_symbols::SymbolReader;
 
 use crate::threads::{OwnWork, lock};
 
@@ -34,7 +34,7 @@ pub trait Host: Send + Sync {
     fn catch_up(&self) -> Status;
 
     /// What has been kept so far.
-    fn recent(&self) -> Option<Unnamed>;
+    fn recent(&self) -> Option<Unsymbolized>;
 
     /// Those that are known to be alive, sampled or not.
     fn isolates(&self) -> Vec<Isolate> {
@@ -48,7 +48,7 @@ pub struct Program {
     pub start: Start,
     feed: Arc<Mutex<Feed>>,
     /// Whoever makes a profile holds this, so all of us together take at most one core and one profile's memory.
-    symbols: Mutex<Symboliser>,
+    symbols: Mutex<SymbolReader>,
 }
 
 /// A gzipped pprof.
@@ -65,7 +65,7 @@ impl Program {
         host: Box<dyn Host>,
         own_work: OwnWork,
         feed: Arc<Mutex<Feed>>,
-        symbols: Symboliser,
+        symbols: SymbolReader,
     ) -> Arc<Self> {
         let start = lock(&feed).start().clone();
         Arc::new(Self { host, own_work, start, feed, symbols: Mutex::new(symbols) })
@@ -80,7 +80,7 @@ impl Program {
     /// Waits for its turn, and only then gets the recording.
     pub fn with_named<T>(
         &self,
-        get: impl FnOnce() -> Option<Unnamed>,
+        get: impl FnOnce() -> Option<Unsymbolized>,
         work: impl FnOnce(Recording) -> T,
     ) -> io::Result<T> {
         let mut symbols = lock(&self.symbols);
@@ -88,7 +88,7 @@ impl Program {
         Ok(work(unnamed.name(&mut symbols).map_err(io::Error::other)?))
     }
 
-    pub fn pack_time(&self, unnamed: Unnamed, limits: Limits) -> io::Result<Packed> {
+    pub fn pack_time(&self, unnamed: Unsymbolized, limits: Limits) -> io::Result<Packed> {
         self.with_named(
             || Some(unnamed.without_code()),
             |recording| {
@@ -101,7 +101,7 @@ impl Program {
     pub fn pack_heap(&self, state: HeapState, metric: Metric, limits: Limits) -> io::Result<Packed> {
         let (other, values) = (state.other, std::cell::OnceCell::new());
         let encode = || {
-            let (unnamed, own) = state.into_unnamed();
+            let (unnamed, own) = state.into_unsymbolized();
             values.set(own).ok().map(|()| unnamed.without_code())
         };
         self.with_named(encode, |recording| {

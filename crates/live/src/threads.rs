@@ -3,7 +3,7 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tickscope_probe::host::without_signals;
+use tickscope_os::without_signals;
 
 /// Demanglers and debug information recurse as deep as a name or a chain of inlined calls goes.
 const STACK_BYTES: usize = 64 << 20;

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use tickscope_profile::symbols::Symboliser;
-use tickscope_profile::text::{inert, parse_size};
+use tickscope_symbols::SymbolReader;
+use tickscope_text::{inert, parse_size};
 
 use crate::{Clock, CodeLog, Engine, Error, Format, Options, Result};
 
@@ -16,7 +16,7 @@ const SWITCH: [(&str, bool); 6] =
 
 /// A setuid program must not let its caller choose where it writes.
 fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty() && !tickscope_probe::host::is_privileged())
+    std::env::var_os(name).filter(|value| !value.is_empty() && !tickscope_os::is_privileged())
 }
 
 fn parsed<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
@@ -70,8 +70,8 @@ pub(crate) fn code_log_folder() -> std::path::PathBuf {
     variable("TICKSCOPE_CODE_LOG_DIR").unwrap_or_default().into()
 }
 
-pub(crate) fn symboliser() -> Symboliser {
-    Symboliser::with_listed(Vec::new(), variable(Symboliser::VARIABLE))
+pub(crate) fn symbol_reader() -> SymbolReader {
+    SymbolReader::with_listed(Vec::new(), variable(SymbolReader::VARIABLE))
 }
 
 pub(crate) fn traces_class(name: &str) -> bool {

@@ -26,7 +26,7 @@ pub(crate) fn is_held<T>(mutex: &Mutex<T>) -> bool {
 /// Whether the process is ending, and a thread was killed with one of our locks held. What is dropped then does nothing.
 #[inline]
 pub(crate) fn are_abandoned() -> bool {
-    tickscope_probe::host::others_were_killed()
+    tickscope_os::others_were_killed()
         && (crate::engine::is_held()
             || is_held(&crate::runtime::registry::CATALOG)
             || crate::observers::are_held())

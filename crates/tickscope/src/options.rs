@@ -3,12 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tickscope_os::files::create_private;
 use tickscope_probe::HAS_TIMERS;
-use tickscope_profile::files::create_private;
 use tickscope_wire::Settings;
 
 use crate::{Error, Format, Result, Session};

@@ -7,11 +7,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
+use tickscope_analysis::model::{self, Filter, Stage, Totals};
+use tickscope_export as export;
+use tickscope_format::{ReadError, Recording, TimedRecord};
 use tickscope_probe::heap::Quiet;
-use tickscope_profile::model::{self, Filter, Stage, Totals};
-use tickscope_profile::recording::{Entry, ReadError, Recording};
-use tickscope_profile::text::{counted, duration, size};
-use tickscope_profile::{Counter, export};
+use tickscope_text::{counted, duration, size};
+use tickscope_wire::Counter;
 
 use crate::environment::trace;
 use crate::options::create_unique;
@@ -202,7 +203,7 @@ impl Profile {
         written.map_err(|error| Error::io("the profile", &error))
     }
 
-    fn model(&self, visit: impl FnMut(&Entry, u32)) -> Result<model::Profile<'_>> {
+    fn model(&self, visit: impl FnMut(&TimedRecord, u32)) -> Result<model::Profile<'_>> {
         let _quiet = Quiet::begin();
         let model = model::Profile::build_visiting(&self.0, &Filter::default(), &mut |_| {}, visit)
             .map_err(unreadable)?;
@@ -212,8 +213,7 @@ impl Profile {
 
     /// Only what happened in one isolate, which may have shut down.
     pub fn isolate(&self, isolate: IsolateId) -> Result<Self> {
-        self.0
-            .subset(0..u64::MAX, |_, id| (id == isolate.as_raw()).then_some(0))
+        tickscope_analysis::subset(&self.0, 0..u64::MAX, |_, id| (id == isolate.as_raw()).then_some(0))
             .map(Self)
             .map_err(unreadable)
     }
@@ -226,10 +226,13 @@ impl Profile {
             Bound::Unbounded if is_end => u64::MAX,
             Bound::Unbounded => 0,
         };
-        self.0
-            .subset(edge(times.start_bound(), false)..edge(times.end_bound(), true), |_, _| Some(0))
-            .map(Self)
-            .map_err(unreadable)
+        tickscope_analysis::subset(
+            &self.0,
+            edge(times.start_bound(), false)..edge(times.end_bound(), true),
+            |_, _| Some(0),
+        )
+        .map(Self)
+        .map_err(unreadable)
     }
 
     /// How many samples of time it has.
@@ -246,7 +249,7 @@ impl Profile {
     pub fn for_each_sample(&self, mut visit: impl FnMut(Sample<'_>)) -> Result<()> {
         let mut samples = Vec::new();
         let model = self.model(|entry, node| {
-            if let Entry::Sample(sample) = entry {
+            if let TimedRecord::Sample(sample) = entry {
                 samples.push((*sample, node))
             }
         })?;
@@ -259,9 +262,9 @@ impl Profile {
     pub fn for_each_allocation(&self, mut visit: impl FnMut(Sample<'_>, Allocation<'_>)) -> Result<()> {
         let (mut allocations, mut frees) = (Vec::new(), FxHashMap::default());
         let mut model = self.model(|entry, node| match entry {
-            Entry::Allocation(allocation) => allocations.push((*allocation, node)),
-            Entry::Free(free) => _ = frees.insert(free.block, Timestamp::from_nanos(free.time_ns)),
-            Entry::Sample(_) | Entry::Switch(_) => {}
+            TimedRecord::Allocation(allocation) => allocations.push((*allocation, node)),
+            TimedRecord::Free(free) => _ = frees.insert(free.block, Timestamp::from_nanos(free.time_ns)),
+            TimedRecord::Sample(_) | TimedRecord::Switch(_) => {}
         })?;
         allocations.sort_by_key(|(allocation, _)| allocation.time_ns);
         allocations.iter_mut().for_each(|(_, node)| *node = model.without_plumbing(*node));
@@ -276,8 +279,8 @@ impl Profile {
     /// Visits the entries to and exits from isolates, in order of time.
     pub fn for_each_isolate_event(&self, visit: impl FnMut(IsolateEvent)) -> Result<()> {
         let mut events = Vec::new();
-        let collect = |entry: &Entry| {
-            if let Entry::Switch(switch) = entry {
+        let collect = |entry: &TimedRecord| {
+            if let TimedRecord::Switch(switch) = entry {
                 events.extend(IsolateId::from_raw(switch.isolate).map(|isolate| IsolateEvent {
                     time: Timestamp::from_nanos(switch.time_ns),
                     thread: ThreadId::from_raw(self.0.contents.threads[switch.thread as usize].tid.into()),

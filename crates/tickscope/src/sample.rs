@@ -3,8 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use tickscope_profile::recording::{AllocationAt, SampleAt};
-use tickscope_profile::{WalkEnd, model};
+use tickscope_analysis::model;
+use tickscope_format::{AllocationAt, SampleAt};
+use tickscope_wire::event::WalkEnd;
 
 use crate::{IsolateId, Symbol, ThreadId, Timestamp};
 

@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use tickscope_probe::{self as probe, Captured, RequestError, host, sys};
+use tickscope_os as os;
+use tickscope_probe::{self as probe, Captured, RequestError, sys};
 use tickscope_wire::event::{self, WalkEnd};
 
 use crate::{Error, ErrorKind, Function, IsolateId, Result, State, Timestamp};
@@ -125,7 +126,7 @@ fn as_words(frames: &mut [Frame]) -> &mut [u64] {
 impl Sampler {
     /// Makes the process ready. Call it outside signal handlers; after the first time it costs next to nothing.
     pub fn new() -> Self {
-        host::prepare_once();
+        os::prepare_once();
         Self(())
     }
 

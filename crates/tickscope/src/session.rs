@@ -3,9 +3,9 @@
 use std::sync::Mutex;
 use std::time::Instant;
 
+use tickscope_analysis::model::Stage;
 use tickscope_probe::heap::Quiet;
-use tickscope_profile::model::Stage;
-use tickscope_profile::symbols::Symboliser;
+use tickscope_symbols::SymbolReader;
 
 use crate::engine::{self, Pending, SessionId};
 use crate::environment::{self, say, trace};
@@ -122,15 +122,15 @@ pub fn register_thread() {
 }
 
 /// Symbols are kept from one isolate's shutdown to the next, until a session ends. Nobody waits for the lock.
-static KEPT_SYMBOLS: Mutex<Option<Symboliser>> = Mutex::new(None);
+static KEPT_SYMBOLS: Mutex<Option<SymbolReader>> = Mutex::new(None);
 
-fn take_symbols() -> Symboliser {
-    KEPT_SYMBOLS.try_lock().ok().and_then(|mut kept| kept.take()).unwrap_or_else(environment::symboliser)
+fn take_symbols() -> SymbolReader {
+    KEPT_SYMBOLS.try_lock().ok().and_then(|mut kept| kept.take()).unwrap_or_else(environment::symbol_reader)
 }
 
-fn build(pending: Pending, symbols: &mut Symboliser) -> Result<Profile> {
+fn build(pending: Pending, symbols: &mut SymbolReader) -> Result<Profile> {
     let (mut began, _quiet) = (Instant::now(), Quiet::begin());
-    let unnamed = pending.into_unnamed();
+    let unnamed = pending.into_unsymbolized();
     trace(Stage::since(&mut began, "encode samples", &[]));
     let addresses = unnamed.request_count();
     let recording =

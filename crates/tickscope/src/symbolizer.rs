@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use tickscope_analysis::model;
+use tickscope_format::records::INTERPRETED;
 use tickscope_probe::modules;
-use tickscope_profile::collect::Request;
-use tickscope_profile::model::{self, INTERPRETED};
-use tickscope_profile::symbols::{Answer, Locator, SourceLine, Symboliser, shown_path};
-use tickscope_profile::text::file_name;
+use tickscope_symbols::{Answer, Locator, Request, SourceLine, SymbolReader, shown_path};
+use tickscope_text::file_name;
 use tickscope_wire::event::Load;
 
 use crate::runtime::registry;
@@ -99,7 +99,7 @@ impl Symbol {
 /// Generated code is named as it was at the time of the sample, as long as it is among the last few thousand
 /// pieces to be retired. A library has to be still loaded.
 pub struct Symbolizer {
-    reader: Symboliser,
+    reader: SymbolReader,
     locator: Locator,
     /// Each one's number and the path to show.
     modules: FxHashMap<Load<Vec<u8>>, (u32, String)>,
@@ -124,7 +124,7 @@ impl Symbolizer {
     /// It reads nothing until it is asked for a name.
     pub fn new() -> Self {
         let (locator, modules, functions, lines) = Default::default();
-        Self { reader: crate::environment::symboliser(), locator, modules, functions, lines }
+        Self { reader: crate::environment::symbol_reader(), locator, modules, functions, lines }
     }
 
     /// All a stack's frames, leaf first, with those of inlined functions among them.

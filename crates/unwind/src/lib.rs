@@ -22,6 +22,7 @@ mod cache;
 mod eh_frame;
 mod eh_index;
 mod evaluate;
+mod process_memory;
 mod registers;
 mod rule;
 mod simulated;
@@ -36,6 +37,7 @@ pub mod arch;
 
 pub use cache::RuleCache;
 pub use eh_frame::{EhTables, eh_frame_address};
+pub use process_memory::ProcessMemory;
 pub use registers::Registers;
 pub use simulated::{SimulatedCpu, walk_simulated};
 pub use tables::{TableSource, Tables};

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::SystemTime;
 
-use tickscope_profile::code_table::{History, Span};
+use tickscope_analysis::code_table::{History, Span};
 use tickscope_testkit::{Run, Scratch, needs_perf, program, tool};
 
 use crate::measure::{Bench, scratch, seconds};

@@ -1,10 +1,9 @@
 //! Large recordings of generated code.
 
-use tickscope_profile::Frame;
-use tickscope_profile::collect::{Recorder, Tick, start_record};
-use tickscope_profile::recording::records::{CodeInfo, Register};
-use tickscope_profile::runtime::Catalog;
-use tickscope_wire::event::{Source, ThreadKey, WalkEnd};
+use tickscope_format::records::{CodeInfo, Register};
+use tickscope_recorder::catalog::Catalog;
+use tickscope_recorder::{Recorder, SampleHeader, start_record};
+use tickscope_wire::event::{Frame, Source, ThreadKey, WalkEnd};
 
 const DEPTH: usize = 32;
 const BYTES: [u8; 16] = [0x90; 16];
@@ -55,13 +54,13 @@ pub fn recording(samples: u64, functions: u64, distinct_stacks: u64) -> Vec<u8> 
         if !std::mem::replace(&mut is_known[number], true) {
             catalog.uses(Default::default(), stack, time_ns, &mut uses);
         }
-        let tick = Tick {
+        let tick = SampleHeader {
             thread,
             time_ns,
             weight_ns: 984_000,
             source: Source::Perf,
             end: WalkEnd::Root,
-            ..Tick::default()
+            ..SampleHeader::default()
         };
         recorder.add_sample(process, &tick, stack, &uses);
     }

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use tickscope_profile::annotate::{Counts, Missing, SourceLine, Version};
-use tickscope_profile::code_table::FOREVER;
-use tickscope_profile::model::{Metric, Profile};
-use tickscope_profile::text::{address, hex, json, share};
+use tickscope_analysis::annotate::{Counts, Missing, SourceLine, Version};
+use tickscope_analysis::code_table::FOREVER;
+use tickscope_analysis::model::{Metric, Profile};
+use tickscope_text::{address, hex, json, share};
 
 pub(super) fn write(
     profile: &Profile<'_>,

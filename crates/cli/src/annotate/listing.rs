@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use anstyle::{AnsiColor, Style};
-use tickscope_profile::annotate::{Flow, Instruction, Missing, SourceLine, Tally, Version};
-use tickscope_profile::code_table::FOREVER;
-use tickscope_profile::model::{CodeKind, Metric, Profile};
-use tickscope_profile::text::{count, counted, file_name, hex, inert, percent, share};
+use tickscope_analysis::annotate::{Flow, Instruction, Missing, SourceLine, Tally, Version};
+use tickscope_analysis::code_table::FOREVER;
+use tickscope_analysis::model::{CodeKind, Metric, Profile};
+use tickscope_text::{count, counted, file_name, hex, inert, percent, share};
 
 use super::sources::Sources;
 use crate::report::table::{BOLD, DIM, heat};

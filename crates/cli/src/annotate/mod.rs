@@ -8,9 +8,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{ColorChoice, ValueEnum};
-use tickscope_profile::annotate::{Candidate, Lookup, Syntax};
-use tickscope_profile::model::{Metric, Profile};
-use tickscope_profile::text::{counted, inert, percent};
+use tickscope_analysis::annotate::{Candidate, Lookup, Syntax};
+use tickscope_analysis::model::{Metric, Profile};
+use tickscope_text::{counted, inert, percent};
 
 use self::listing::Listing;
 use self::sources::Sources;

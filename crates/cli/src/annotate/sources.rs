@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use tickscope_profile::sources::read_anywhere;
+use tickscope_analysis::sources::read_anywhere;
 
 pub(super) struct Sources {
     folders: Vec<PathBuf>,

@@ -8,11 +8,11 @@ use std::slice::from_ref;
 
 use clap::ColorChoice;
 use serde_json::{Value, json};
-use tickscope_profile::diff::{Change, Changed, Diff};
-use tickscope_profile::export::List;
-use tickscope_profile::model::Metric;
-use tickscope_profile::recording::Recording;
-use tickscope_profile::text::{counted, json, open_json};
+use tickscope_analysis::diff::{Change, Changed, Diff};
+use tickscope_analysis::model::Metric;
+use tickscope_export::List;
+use tickscope_format::Recording;
+use tickscope_text::{counted, json, open_json};
 
 use crate::failure::{Failure, finish_output};
 use crate::input::Input;

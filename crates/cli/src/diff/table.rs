@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anstyle::AnsiColor;
-use tickscope_profile::diff::{Change, Changed};
-use tickscope_profile::model::{Metric, Profile};
-use tickscope_profile::text::{counted, inert};
+use tickscope_analysis::diff::{Change, Changed};
+use tickscope_analysis::model::{Metric, Profile};
+use tickscope_text::{counted, inert};
 
 use super::Arguments;
 use crate::report::Sort;

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::Read;
-
 use std::path::{Path, PathBuf};
 
-use tickscope_profile::files::{facts, this_user};
-use tickscope_profile::jit::{Dialect, Format, LogReader, Logged};
-use tickscope_profile::text::reason;
+use tickscope_os::files::{facts, this_user};
+use tickscope_runtimes::{Dialect, Format, LogReader, Logged};
+use tickscope_text::reason;
 use tickscope_wire::Counter;
 
 use super::perf_data::{PerfData, Process};

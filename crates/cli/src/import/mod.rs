@@ -6,10 +6,10 @@ mod replay;
 
 use std::path::PathBuf;
 
-use tickscope_profile::collect::Recorder;
-use tickscope_profile::model::{Filter, Profile};
-use tickscope_profile::recording::Recording;
-use tickscope_profile::text::counted;
+use tickscope_analysis::model::{Filter, Profile};
+use tickscope_format::Recording;
+use tickscope_recorder::Recorder;
+use tickscope_text::counted;
 
 use self::perf_data::PerfData;
 use self::replay::Replay;

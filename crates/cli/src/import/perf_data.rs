@@ -11,10 +11,10 @@ use linux_perf_data::linux_perf_event_reader::{
     SoftwareCounterType,
 };
 use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord};
-use tickscope_profile::collect::start_record;
-use tickscope_profile::mappings::Mapped;
-use tickscope_profile::recording::records::Start;
-use tickscope_profile::text::reason;
+use tickscope_format::records::Start;
+use tickscope_os::mappings::Mapped;
+use tickscope_recorder::start_record;
+use tickscope_text::reason;
 
 use crate::failure::Failure;
 

@@ -3,13 +3,13 @@
 use std::fs::File;
 
 use rustc_hash::FxHashMap;
-use tickscope_profile::collect::{Fact, ProcessId, Recorder, Tick};
-use tickscope_profile::jit::Logged;
-use tickscope_profile::mappings::Mapped;
-use tickscope_profile::runtime::{Catalog, Date, Teller, Use};
-use tickscope_profile::symbols::{ModuleFile, load_of_mapping};
-use tickscope_profile::{Counter, Frame, Source, Tags};
-use tickscope_wire::event::{Load, ThreadKey};
+use tickscope_os::mappings::Mapped;
+use tickscope_recorder::catalog::{Catalog, CodeSource, Date, Use};
+use tickscope_recorder::{Fact, ProcessId, Recorder, SampleHeader};
+use tickscope_runtimes::Logged;
+use tickscope_symbols::{ModuleFile, load_of_mapping};
+use tickscope_wire::Counter;
+use tickscope_wire::event::{Frame, Load, Source, Tags, ThreadKey};
 
 use super::code::Logs;
 use super::perf_data::{Event, What};
@@ -60,12 +60,12 @@ impl Replay {
                 let source = if in_kernel { Source::KernelTick } else { Source::Perf };
                 self.add_sample(
                     pid,
-                    Tick {
+                    SampleHeader {
                         thread: ThreadKey { tid, serial: 0 },
                         time_ns,
                         weight_ns: weight,
                         source,
-                        ..Tick::default()
+                        ..SampleHeader::default()
                     },
                     addresses,
                 );
@@ -121,7 +121,7 @@ impl Replay {
                 Logged::Code { start, length, info, .. } => {
                     let is_undated = is_from_map && catalog.holds_any(&(start..start + length));
                     let is_kept =
-                        catalog.announce(Teller::Log, start..start + length, Date::Exact(time_ns), *info);
+                        catalog.announce(CodeSource::Log, start..start + length, Date::Exact(time_ns), *info);
                     self.recorder.count(Counter::CodeLogEntriesUndated, is_undated.into());
                     self.recorder.count(Counter::CodeLogEntriesSkipped, (!is_kept).into());
                 }
@@ -132,7 +132,7 @@ impl Replay {
         }
     }
 
-    fn add_sample(&mut self, pid: u32, tick: Tick, addresses: &[u64]) {
+    fn add_sample(&mut self, pid: u32, tick: SampleHeader, addresses: &[u64]) {
         self.processes.entry(pid).or_default();
         // A log is of the last program that the process ran.
         if self.logs.last_exec_ns.get(&pid).is_none_or(|&time_ns| time_ns <= tick.time_ns) {

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use tickscope_profile::text::reason;
+use tickscope_text::reason;
 
 use crate::failure::Failure;
 

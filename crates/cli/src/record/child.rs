@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use tickscope_profile::text::reason;
+use tickscope_text::reason;
 use tickscope_wire::Invitation;
 
 use super::relay::Relay;

@@ -6,14 +6,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tickscope_collector::{Chore, Intake, Target};
-use tickscope_probe::host::{Arrival, Listener, RemoteArena, process_cpu_ns, sleep_precisely};
+use tickscope_analysis::model::Stage;
+use tickscope_collector::{Intake, PeriodicTimer, Target};
+use tickscope_format::records;
+use tickscope_os::{Arrival, Listener, RemoteArena, process_cpu_ns, sleep_precisely};
 use tickscope_probe::{signal, sys};
-use tickscope_profile::collect::{ProcessId, padded_name};
-use tickscope_profile::model::Stage;
-
-use tickscope_profile::recording::records;
-use tickscope_profile::runtime::{self, Catalog};
+use tickscope_recorder::catalog::{self, Catalog};
+use tickscope_recorder::{ProcessId, padded_name};
 use tickscope_wire::runtimes::Runtime;
 use tickscope_wire::{Counter, Hello, Obstacle};
 
@@ -32,11 +31,11 @@ pub struct Collector {
     met_obstacle: bool,
     /// The CPU time of the processes that are gone, as last seen.
     departed_cpu_ns: u64,
-    sweeping: Chore,
-    finding_zombies: Chore,
+    sweeping: PeriodicTimer,
+    finding_zombies: PeriodicTimer,
     /// This bounds what is lost if we are killed.
-    flushing: Chore,
-    counting: Chore,
+    flushing: PeriodicTimer,
+    counting: PeriodicTimer,
 }
 
 struct Process {
@@ -111,10 +110,10 @@ impl Collector {
             reached: 0,
             met_obstacle: false,
             departed_cpu_ns: 0,
-            sweeping: Chore::every_ms(100),
-            finding_zombies: Chore::every_ms(1000),
-            flushing: Chore::every_ms(100),
-            counting: Chore::every_ms(1000),
+            sweeping: PeriodicTimer::every_ms(100),
+            finding_zombies: PeriodicTimer::every_ms(1000),
+            flushing: PeriodicTimer::every_ms(100),
+            counting: PeriodicTimer::every_ms(1000),
         }
     }
 
@@ -205,7 +204,7 @@ impl Collector {
     fn inheritance(&mut self, hello: &Hello) -> Option<Catalog> {
         let parent = self.processes.values_mut().find(|process| process.own_pid == hello.forked_from)?;
         parent.empty(&mut self.intake, &mut self.output);
-        Some(runtime::lock(&parent.target.catalog).as_of(hello.time_ns))
+        Some(catalog::lock(&parent.target.catalog).as_of(hello.time_ns))
     }
 
     /// `program` is the process whose exit has just ended the recording.

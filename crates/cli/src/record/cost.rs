@@ -2,8 +2,8 @@
 
 use std::fs::File;
 
-use tickscope_probe::host::{UnitCosts, process_cpu_ns};
-use tickscope_profile::collect::Recorder;
+use tickscope_os::{UnitCosts, process_cpu_ns};
+use tickscope_recorder::Recorder;
 use tickscope_wire::Counter;
 
 pub struct CostMeter {

@@ -11,9 +11,9 @@ use tickscope_live::push::{Client, Destination, Pusher};
 use tickscope_live::routes::Routes;
 use tickscope_live::{Host, Program, Status, lock, secret};
 use tickscope_probe::sys;
-use tickscope_profile::collect::{Feed, Unnamed};
-use tickscope_profile::symbols::Symboliser;
-use tickscope_profile::text::counted;
+use tickscope_recorder::{Feed, Unsymbolized};
+use tickscope_symbols::SymbolReader;
+use tickscope_text::counted;
 
 use crate::failure::Failure;
 use crate::input::{key_and_value, seconds};
@@ -76,7 +76,7 @@ impl Host for Collected {
         if self.has_ended.load(Relaxed) { Status::Ended } else { Status::Sampling }
     }
 
-    fn recent(&self) -> Option<Unnamed> {
+    fn recent(&self) -> Option<Unsymbolized> {
         lock(&self.feed).recent(sys::now_ns())
     }
 }
@@ -145,7 +145,7 @@ impl Prepared {
             Box::new(host),
             |work| work(),
             Arc::clone(feed),
-            Symboliser::new(debug_folders.into()),
+            SymbolReader::new(debug_folders.into()),
         );
         let tell = |error: std::io::Error| _ = cannot("start a thread", &error).report();
         let server = self.bound.and_then(|bound| {

@@ -24,11 +24,11 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use tickscope_collector::Intake;
-use tickscope_probe::host::{Listener, PerfOpener, SeccompTrial};
+use tickscope_format::records::Start;
+use tickscope_os::{Listener, PerfOpener, SeccompTrial};
 use tickscope_probe::{Route, executable, sys};
-use tickscope_profile::collect::{Recorder, start_record};
-use tickscope_profile::recording::records::Start;
-use tickscope_profile::text::{count, parse_size, reason};
+use tickscope_recorder::{Recorder, start_record};
+use tickscope_text::{count, parse_size, reason};
 use tickscope_wire::{Invitation, Obstacle, Settings};
 
 use self::agent::Agent;

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use tickscope_analysis::quality::store_full_advice;
+use tickscope_format::records::{Process, Start};
 use tickscope_live::lock;
 use tickscope_probe::sys;
-use tickscope_profile::collect::{Feed, History, ProcessId, Recorder, Update};
-use tickscope_profile::quality::store_full_advice;
-use tickscope_profile::recording::records::{Process, Start};
+use tickscope_recorder::{Feed, History, ProcessId, Recorder, Update};
 use tickscope_wire::Counter;
 use tickscope_wire::event::ThreadKey;
 

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use tickscope_profile::files::{create_private, facts};
+use tickscope_os::files::{create_private, facts};
 
 use crate::failure::cannot_write;
 use crate::terminal::say;

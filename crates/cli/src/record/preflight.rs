@@ -6,8 +6,8 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use tickscope_os::SeccompTrial;
 use tickscope_probe::executable::{self, Buffers};
-use tickscope_probe::host::SeccompTrial;
 use tickscope_wire::Obstacle;
 
 use crate::failure::Failure;

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
-use tickscope_profile::collect::Recorder;
+use tickscope_recorder::Recorder;
 
 use super::placement::Placement;
 use crate::failure::{Failure, cannot_write};

@@ -5,12 +5,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use clap::ColorChoice;
-use tickscope_profile::model::{Filter, Metric, Profile};
-use tickscope_profile::quality::store_full_advice;
-use tickscope_profile::recording::Recording;
-use tickscope_profile::text::{counted, size};
-use tickscope_profile::tree::{CallTree, Grouping};
-
+use tickscope_analysis::model::{Filter, Metric, Profile};
+use tickscope_analysis::quality::store_full_advice;
+use tickscope_analysis::tree::{CallTree, Grouping};
+use tickscope_format::Recording;
+use tickscope_text::{counted, size};
 use tickscope_wire::runtimes::{JAVA_OPTION, NODE_FLAGS, Runtime};
 
 use super::Arguments;

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use tickscope_profile::model::{Leak, Profile, Totals};
-use tickscope_profile::text::{counted, duration, file_name, inert, percent, share, size};
+use tickscope_analysis::model::{Leak, Profile, Totals};
+use tickscope_text::{counted, duration, file_name, inert, percent, share, size};
 use unicode_width::UnicodeWidthStr;
 
 use super::table::{BOLD, DIM, HEADING_WIDTH, Printer, heat};

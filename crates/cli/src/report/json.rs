@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use tickscope_profile::WalkEnd;
-use tickscope_profile::export::List;
-use tickscope_profile::export::profile_json::{Codes, counters};
-use tickscope_profile::model::{Leak, Metric, Profile, Totals};
-use tickscope_profile::quality::handler_cost_ns;
-use tickscope_profile::recording::{self, Ending, Recording};
-use tickscope_profile::text::{json, open_json, share};
-use tickscope_profile::tree::{Entry, Label};
+use tickscope_analysis::model::{Leak, Metric, Profile, Totals};
+use tickscope_analysis::quality::handler_cost_ns;
+use tickscope_analysis::tree::{Label, TreeRow};
+use tickscope_export::List;
+use tickscope_export::profile_json::{Codes, counters};
+use tickscope_format::{self, Ending, Recording};
+use tickscope_text::{json, open_json, share};
+use tickscope_wire::event::WalkEnd;
 
 use super::{Body, View};
 
@@ -53,7 +53,7 @@ pub(super) fn write(
     writeln!(out, "}}")
 }
 
-fn row(entry: &Entry<'_>, view: View) -> Value {
+fn row(entry: &TreeRow<'_>, view: View) -> Value {
     let Label { name, module, file, line, tiers, kind, pid, tid, .. } = entry.label;
     let text = |text: &str| (!text.is_empty()).then(|| json!(text));
     let fields = [
@@ -108,7 +108,7 @@ fn isolates(recording: &Recording) -> Vec<Value> {
     let (contents, mut counts) = (&recording.contents, BTreeMap::<(u32, u64), [u64; 2]>::new());
     if !contents.definitions.is_empty() {
         let _ = recording.for_each(&mut |_| {}, |entry| {
-            if let recording::Entry::Switch(switch) = entry {
+            if let tickscope_format::TimedRecord::Switch(switch) = entry {
                 let process = contents.threads[switch.thread as usize].process;
                 counts.entry((process, switch.isolate)).or_default()[usize::from(switch.entered)] += 1;
             }

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{ColorChoice, ValueEnum};
-use tickscope_profile::model::{Leak, Metric, Profile, Region, Stage};
-use tickscope_profile::tree::{CallTree, Entry, Grouping, Order};
+use tickscope_analysis::model::{Leak, Metric, Profile, Region, Stage};
+use tickscope_analysis::tree::{CallTree, Grouping, Order, TreeRow};
 
 use self::table::Printer;
 use crate::failure::{Failure, finish_output, too_large};
@@ -102,7 +102,7 @@ pub enum View {
 
 /// The rows of a report.
 enum Body<'a> {
-    Entries(View, Grouping<'a>, Vec<Entry<'a>>),
+    Entries(View, Grouping<'a>, Vec<TreeRow<'a>>),
     Regions(Vec<(u32, &'a Region<'a>)>),
     Leaks(Vec<Leak<'a>>),
     Timeline,
@@ -201,7 +201,7 @@ impl Arguments {
         ((total as f64 * self.min_percent.unwrap_or(default) / 100.0).ceil() as u64).max(1)
     }
 
-    fn entries<'a>(&self, tree: &'a CallTree, view: View) -> Result<Vec<Entry<'a>>, Failure> {
+    fn entries<'a>(&self, tree: &'a CallTree, view: View) -> Result<Vec<TreeRow<'a>>, Failure> {
         let least = self.least(tree.total(), view);
         Ok(match (view, &self.callers) {
             (View::Tree, _) => tree.top_down(least, Order::HeaviestFirst),

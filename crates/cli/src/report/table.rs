@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use tickscope_profile::code_table::FOREVER;
-use tickscope_profile::model::{Metric, Profile, Region};
-use tickscope_profile::text::{count, counted, duration, inert, percent, share};
-use tickscope_profile::tree::{Entry, Grouping, Label};
+use tickscope_analysis::code_table::FOREVER;
+use tickscope_analysis::model::{Metric, Profile, Region};
+use tickscope_analysis::tree::{Grouping, Label, TreeRow};
+use tickscope_text::{count, counted, duration, inert, percent, share};
 use unicode_width::UnicodeWidthStr;
 
 use super::{Body, View};
@@ -148,7 +148,7 @@ impl Printer<'_> {
         writeln!(self.out, "{heading}{}", self.screen.wrap(text, HEADING_WIDTH))
     }
 
-    pub fn entries(&mut self, view: View, grouping: Grouping<'_>, entries: &[Entry<'_>]) -> io::Result<()> {
+    pub fn entries(&mut self, view: View, grouping: Grouping<'_>, entries: &[TreeRow<'_>]) -> io::Result<()> {
         let is_of_samples = view == View::Flat && grouping.is_of_samples();
         let headings: &[&str] = match view {
             View::Flat if !is_of_samples => &["Self", "Total"],
@@ -169,7 +169,7 @@ impl Printer<'_> {
             _ => ["Function", "Module"],
         };
         let (mut lines, mut branches) = (Vec::new(), branches(entries).into_iter());
-        let only_recurses = |caller: &Entry<'_>, callee: &Entry<'_>| {
+        let only_recurses = |caller: &TreeRow<'_>, callee: &TreeRow<'_>| {
             (caller.depth + 1, caller.total, caller.label) == (callee.depth, callee.total, callee.label)
         };
         for run in entries.chunk_by(only_recurses) {
@@ -304,7 +304,7 @@ fn place_of(label: &Label, grouping: Grouping<'_>) -> String {
 }
 
 /// The lines that join each entry to its parent. An only child stays under its parent, so deep stacks stay narrow.
-fn branches(entries: &[Entry<'_>]) -> Vec<String> {
+fn branches(entries: &[TreeRow<'_>]) -> Vec<String> {
     // Going backwards, `seen[depth]` says that a later sibling at that depth has been passed.
     let (mut has_later_sibling, mut seen) = (vec![false; entries.len()], Vec::new());
     for (index, entry) in entries.iter().enumerate().rev() {
@@ -312,7 +312,7 @@ fn branches(entries: &[Entry<'_>]) -> Vec<String> {
         has_later_sibling[index] = std::mem::replace(&mut seen[entry.depth], true);
     }
     let (mut margin, mut margin_ends) = (String::new(), Vec::new());
-    let draw = |(index, entry): (usize, &Entry<'_>)| {
+    let draw = |(index, entry): (usize, &TreeRow<'_>)| {
         margin_ends.truncate(entry.depth);
         margin.truncate(margin_ends.last().copied().unwrap_or(0));
         let is_first = index == 0 || entries[index - 1].depth < entry.depth;

@@ -1,10 +1,10 @@
 //! `tickscope annotate`.
 
 use serde_json::{Value, json};
-use tickscope_profile::recording::records::{CodeInfo, Inlined};
-use tickscope_profile::runtime::{Catalog, Date, Teller};
-use tickscope_profile::{Frame, Tags};
+use tickscope_format::records::{CodeInfo, Inlined};
+use tickscope_recorder::catalog::{Catalog, CodeSource, Date};
 use tickscope_testkit::{Run, Scratch};
+use tickscope_wire::event::{Frame, Tags};
 
 use crate::synthetic::{MS, Synthetic};
 use crate::{built, number};
@@ -30,7 +30,7 @@ fn example() -> Scratch {
                 is_heap: false,
             };
             catalog.announce(
-                Teller::Log,
+                CodeSource::Log,
                 start..start + CODE.len() as u64,
                 Date::Exact(recording.tick.time_ns),
                 info,

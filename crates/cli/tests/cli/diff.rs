@@ -1,9 +1,9 @@
 //! `tickscope diff`.
 
 use serde_json::{Value, json};
-use tickscope_profile::diff::Diff;
-use tickscope_profile::model::{Filter, Metric, Profile};
-use tickscope_profile::recording::Recording;
+use tickscope_analysis::diff::Diff;
+use tickscope_analysis::model::{Filter, Metric, Profile};
+use tickscope_format::Recording;
 use tickscope_testkit::{Run, Scratch};
 
 use crate::synthetic::Synthetic;

@@ -1,6 +1,6 @@
 //! Exports, checked with their real readers where there is one.
 
-use tickscope_profile::export::Format;
+use tickscope_export::Format;
 use tickscope_testkit::{Run, Scratch, tool};
 
 use crate::synthetic::{Synthetic, example};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tickscope_profile::export::Format;
+use tickscope_export::Format;
 use tickscope_testkit::{Run, Scratch};
 
 use crate::exports::{ODD_NAMES, oddly_named};

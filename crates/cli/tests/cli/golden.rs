@@ -1,6 +1,6 @@
 //! Recordings of earlier formats open with the same reports for good.
 //!
-//! Beside each recording in `crates/profile/golden` is a JSON object of commands and what they print. Neither file may
+//! Beside each recording in `crates/format/golden` is a JSON object of commands and what they print. Neither file may
 //! change. A later release may add keys, and reword its advice.
 
 use std::path::Path;
@@ -30,7 +30,7 @@ fn assert_has(found: &Value, expected: &Value, place: &str) {
 
 #[test]
 fn version_1_opens_with_the_same_reports() {
-    let (scratch, folder) = (scratch(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../profile/golden"));
+    let (scratch, folder) = (scratch(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../format/golden"));
     for name in ["version-1", "version-1-import", "version-1-windows", "version-1-deflated", "version-1-pool"]
     {
         let read = |extension: &str| std::fs::read(folder.join(name).with_extension(extension)).unwrap();

@@ -1,11 +1,11 @@
 //! Small files that stand for something enormous, under a cap on memory and on time.
 
+use tickscope_format::ChunkWriter;
+use tickscope_format::records::*;
 use tickscope_fuzzkit::code_logs::{jitdump, load, record};
 use tickscope_fuzzkit::words;
-use tickscope_profile::Frame;
-use tickscope_profile::recording::ChunkWriter;
-use tickscope_profile::recording::records::*;
 use tickscope_testkit::{Ran, Run, Sandbox, Scratch, needs_perf, tool};
+use tickscope_wire::event::Frame;
 
 use crate::{number, scratch};
 

@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use tickscope_profile::model::Metric;
-use tickscope_profile::recording::Recording;
+use tickscope_analysis::model::Metric;
+use tickscope_format::Recording;
 use tickscope_testkit::{Run, assert_near, wait_until};
 
 use crate::service::Service;
@@ -58,8 +58,7 @@ fn the_pieces_of_a_run_merge_into_what_it_was_wherever_it_was_cut() {
         for (file, times) in
             [("a", 0..cuts[0] * MS), ("b", cuts[0] * MS..cuts[1] * MS), ("c", cuts[1] * MS..u64::MAX)]
         {
-            whole
-                .subset(times, |_, _| Some(0))
+            tickscope_analysis::subset(&whole, times, |_, _| Some(0))
                 .unwrap()
                 .copy_to(&mut std::fs::File::create(scratch.path(file)).unwrap())
                 .unwrap();
@@ -77,8 +76,7 @@ fn the_pieces_of_a_run_merge_into_what_it_was_wherever_it_was_cut() {
     assert!(scratch.tickscope("report a tickscope.tks").succeeds().stderr.contains("counts twice"));
     // With a piece missing, a block is still one block, and one that was freed meanwhile is gone.
     for (file, times) in [("a", 0..40 * MS), ("c", 60 * MS..u64::MAX)] {
-        whole
-            .subset(times, |_, _| Some(0))
+        tickscope_analysis::subset(&whole, times, |_, _| Some(0))
             .unwrap()
             .copy_to(&mut std::fs::File::create(scratch.path(file)).unwrap())
             .unwrap();

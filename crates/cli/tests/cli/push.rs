@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
-use tickscope_profile::export::pprof::{Limits, Sums};
-use tickscope_profile::model::{Filter, Metric, Profile};
-use tickscope_profile::recording::Recording;
+use tickscope_analysis::model::{Filter, Metric, Profile};
+use tickscope_export::pprof::{Limits, Sums};
+use tickscope_format::Recording;
 use tickscope_testkit::{Pprof, Pushed, Pyroscope, Run, tool, wait_until};
 
 use crate::built;

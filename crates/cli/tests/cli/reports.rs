@@ -4,9 +4,9 @@ use std::io::Read;
 use std::process::Stdio;
 
 use serde_json::json;
-use tickscope_profile::Frame;
-use tickscope_profile::collect::Tick;
+use tickscope_recorder::SampleHeader;
 use tickscope_testkit::{Ran, Run, Scratch};
+use tickscope_wire::event::Frame;
 
 use crate::synthetic::{MS, Synthetic, example};
 use crate::{named, number};
@@ -86,7 +86,8 @@ fn filters_keep_exactly_what_they_say() {
 #[test]
 fn a_range_of_time_takes_its_share_of_a_sleepers_sample() {
     let mut recording = Synthetic::new();
-    recording.tick = Tick { time_ns: 50 * MS, weight_ns: 0, wall_ns: 50 * MS, repeats: 49, ..recording.tick };
+    recording.tick =
+        SampleHeader { time_ns: 50 * MS, weight_ns: 0, wall_ns: 50 * MS, repeats: 49, ..recording.tick };
     recording.add(1, &["sleep"]);
     let scratch = recording.save();
     for (range, samples) in [("--from 0.01 --to 0.02", 10), ("--to 0.005", 5), ("--from 0.03", 20), ("", 50)]

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
 use flate2::read::{GzDecoder, ZlibDecoder};
-use tickscope_profile::export::Format;
+use tickscope_export::Format;
 use tickscope_testkit::{Pyroscope, Run, Scratch, burn};
 
 use crate::crowds::Listening;

@@ -1,6 +1,6 @@
 //! Stacks are whole, or marked.
 
-use tickscope_profile::export::Format;
+use tickscope_export::Format;
 use tickscope_testkit::{Run, Sandbox};
 
 use crate::{built, number};

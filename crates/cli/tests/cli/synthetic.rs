@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tickscope_profile::collect::{Allocation, Fact, ProcessId, Recorder, Tick, start_record};
-use tickscope_profile::recording::records::{Definition, Start};
-use tickscope_profile::runtime::Use;
-use tickscope_profile::symbols::{Answer, SourceLine};
-use tickscope_profile::{Frame, Source, Tags, WalkEnd};
+use tickscope_format::records::{Definition, Start};
+use tickscope_recorder::catalog::Use;
+use tickscope_recorder::{Allocation, Fact, ProcessId, Recorder, SampleHeader, start_record};
+use tickscope_symbols::{Answer, SourceLine};
 use tickscope_testkit::Scratch;
-use tickscope_wire::event::{Block, Free, Load, Switch, ThreadKey};
+use tickscope_wire::event::{Block, Frame, Free, Load, Source, Switch, Tags, ThreadKey, WalkEnd};
 
 pub const MS: u64 = 1_000_000;
 const BIAS: u64 = 0x5000_0000;
@@ -18,7 +17,7 @@ pub struct Synthetic {
     pub recorder: Recorder<Vec<u8>>,
     pub process: ProcessId,
     functions: Vec<String>,
-    pub tick: Tick,
+    pub tick: SampleHeader,
     uses: Vec<Use>,
     pub file: &'static str,
 }
@@ -42,8 +41,13 @@ impl Synthetic {
         let mut recorder = Recorder::new(Vec::new(), &start);
         let process = Self::add_process(&mut recorder, 10, "demo");
         let thread = ThreadKey { tid: 10, serial: 0 };
-        let tick =
-            Tick { thread, weight_ns: MS, source: Source::Perf, end: WalkEnd::Root, ..Tick::default() };
+        let tick = SampleHeader {
+            thread,
+            weight_ns: MS,
+            source: Source::Perf,
+            end: WalkEnd::Root,
+            ..SampleHeader::default()
+        };
         let mut synthetic =
             Self { recorder, process, functions: Vec::new(), tick, uses: Vec::new(), file: "/src/demo.c" };
         synthetic.thread(10, "main");
@@ -138,7 +142,7 @@ impl Synthetic {
     /// Returns the block's id.
     pub fn allocate(&mut self, size: u64, stack: &[&str]) -> u64 {
         let frames: Vec<u64> = stack.iter().map(|name| self.frame(name)).collect();
-        let Tick { thread, time_ns, tags, end, .. } = self.tick;
+        let SampleHeader { thread, time_ns, tags, end, .. } = self.tick;
         let allocation =
             Allocation { thread, time_ns, tags, end, block: Block { id: time_ns, size, interval: 1 } };
         self.recorder.add_allocation(self.process, &allocation, &frames, &self.uses);

@@ -5,10 +5,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Stdio;
 
 use serde_json::{Value, json};
-use tickscope_profile::model::Metric;
-use tickscope_profile::sources::Allowed;
-use tickscope_profile::text::{inert, percent};
+use tickscope_analysis::model::Metric;
+use tickscope_analysis::sources::Allowed;
 use tickscope_testkit::{Client, Run, Scratch, program, signal, tool, wait_until};
+use tickscope_text::{inert, percent};
 
 use crate::exports::{ODD_NAMES, oddly_named};
 use crate::number;

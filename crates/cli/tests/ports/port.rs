@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use tickscope_profile::export::Format;
+use tickscope_export::Format;
 use tickscope_testkit::{Folded, Ran, Run, Scratch, assert_near};
 
 pub const PORTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/ports");

@@ -5,20 +5,18 @@
 mod tail;
 
 use std::collections::HashSet;
-
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tickscope_format::records::INTERPRETED;
+use tickscope_os::files::{facts, read_at};
+use tickscope_os::mappings::{Mapped, executable_mappings};
 use tickscope_probe::sys;
-use tickscope_profile::files::{facts, read_at};
-use tickscope_profile::jit::{Dialect, Format, Logged};
-use tickscope_profile::mappings::{Mapped, executable_mappings};
-use tickscope_profile::model::INTERPRETED;
-use tickscope_profile::runtime::{Catalog, Date, Teller};
+use tickscope_recorder::catalog::{Catalog, CodeSource, Date};
+use tickscope_runtimes::{Dialect, Format, Logged};
 use tickscope_wire::runtimes::{Runtime, SwitchedOn};
 use tickscope_wire::{Arena, Counter};
 
@@ -241,7 +239,7 @@ impl CodeLogs {
                             self.dumped.insert(self.hasher.hash_one((start, length, &info.name)));
                         }
                         self.skipped +=
-                            u64::from(!catalog.announce(Teller::Log, start..start + length, date, *info));
+                            u64::from(!catalog.announce(CodeSource::Log, start..start + length, date, *info));
                     }
                     Logged::Move { from, to, .. } => {
                         catalog.displace(from, Some(to), exact(&logged).unwrap_or(now_ns))
@@ -289,7 +287,7 @@ impl CodeLogs {
                 };
                 has_replaced |= catalog.holds_any(&(start..start + length));
                 self.skipped +=
-                    u64::from(!catalog.announce(Teller::PerfMap, start..start + length, date, *info));
+                    u64::from(!catalog.announce(CodeSource::PerfMap, start..start + length, date, *info));
             }
             if !(has_more && is_last) {
                 break;

@@ -1,13 +1,13 @@
 //! Reading a file that another process is writing, in a folder that anyone can write.
 
 use std::fs::{File, Metadata};
-
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use tickscope_format::records::BUILTIN;
+use tickscope_os::files::{Links, facts, open_without_waiting, read_at};
 use tickscope_probe::sys;
-use tickscope_profile::files::{Links, facts, open_without_waiting, read_at};
-use tickscope_profile::jit::{BUILTIN, Dialect, Format, LogReader, Logged};
+use tickscope_runtimes::{Dialect, Format, LogReader, Logged};
 
 /// So much is read at a time, so that the rings never wait for a large file.
 const BATCH_BYTES: u64 = 4 << 20;

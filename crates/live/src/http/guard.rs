@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use tickscope_profile::text::hex;
+use tickscope_text::hex;
 
 use super::{Request, Response, invalid};
 use crate::threads::lock;

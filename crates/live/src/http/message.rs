@@ -1,8 +1,7 @@
 //! Requests and responses, whoever's server carries them.
 
 use serde_json::json;
-use tickscope_profile::text::inert;
-use tickscope_profile::text::json;
+use tickscope_text::{inert, json};
 
 pub struct Request {
     pub method: String,

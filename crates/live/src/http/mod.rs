@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tickscope_probe::host::Unforked;
+use tickscope_os::Unforked;
 
 use self::guard::Guard;
 pub use self::guard::{Access, Token};

@@ -10,9 +10,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tickscope_profile::collect::Tap;
-use tickscope_profile::export::pprof::Limits;
-use tickscope_profile::model::Metric;
+use tickscope_analysis::model::Metric;
+use tickscope_export::pprof::Limits;
+use tickscope_recorder::Tap;
 
 pub use self::client::{Client, Destination};
 pub use self::queue::Counts;

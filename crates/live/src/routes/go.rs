@@ -4,9 +4,9 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tickscope_profile::collect::{Feed, Tap};
-use tickscope_profile::export::pprof::Limits;
-use tickscope_profile::model::Metric;
+use tickscope_analysis::model::Metric;
+use tickscope_export::pprof::Limits;
+use tickscope_recorder::{Feed, Tap};
 
 use super::Routes;
 use super::query::check_sampled;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::{fmt, io};
 
 use serde_json::json;
-use tickscope_profile::model::Totals;
-use tickscope_profile::recording::{Entry, Recording};
+use tickscope_analysis::model::Totals;
+use tickscope_format::{Recording, TimedRecord};
 
 use super::{Answer, Routes, failed};
 use crate::http::Response;
@@ -31,18 +31,18 @@ impl Routes {
             living.map(|Isolate { pid, id, name }| (IsolateId { pid, id }, (name, Totals::default()))),
         );
         let contents = &recording.contents;
-        let visit = |entry: &Entry| {
+        let visit = |entry: &TimedRecord| {
             let (thread, id, totals) = match entry {
-                Entry::Sample(sample) => {
+                TimedRecord::Sample(sample) => {
                     (sample.thread, contents.tags[sample.tags as usize].isolate, Totals::of(sample))
                 }
-                Entry::Allocation(block) => (
+                TimedRecord::Allocation(block) => (
                     block.thread,
                     contents.tags[block.tags as usize].isolate,
                     Totals { blocks: 1, ..Totals::default() },
                 ),
-                Entry::Switch(switch) => (switch.thread, switch.isolate, Totals::default()),
-                Entry::Free(_) => return,
+                TimedRecord::Switch(switch) => (switch.thread, switch.isolate, Totals::default()),
+                TimedRecord::Free(_) => return,
             };
             let process = contents.threads[thread as usize].process;
             if let Some(name) = contents.name_of(process, id) {

@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use serde_json::json;
-use tickscope_profile::collect::Tap;
-use tickscope_profile::export::{Format, html};
-use tickscope_profile::model::{Metric, Profile};
-use tickscope_profile::recording::Recording;
-use tickscope_profile::sources::Allowed;
+use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::sources::Allowed;
+use tickscope_export::{Format, html};
+use tickscope_format::Recording;
+use tickscope_recorder::Tap;
 
 use self::isolates::IsolateId;
 use self::query::Query;
@@ -173,7 +173,7 @@ impl Routes {
             let own = Some(IsolateId { pid: recording.contents.processes[process as usize].pid, id });
             (isolate.is_none() || own == isolate).then(|| cleared_at(own))
         };
-        recording.subset(times, since).map_err(|error| failed(io::Error::other(error)))
+        tickscope_analysis::subset(&recording, times, since).map_err(|error| failed(io::Error::other(error)))
     }
 
     /// No format is the recording itself.

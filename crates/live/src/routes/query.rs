@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use tickscope_profile::export::Format;
-use tickscope_profile::model::Metric;
-use tickscope_profile::recording::Contents;
-use tickscope_profile::recording::records::Start;
+use tickscope_analysis::model::Metric;
+use tickscope_export::Format;
+use tickscope_format::Contents;
+use tickscope_format::records::Start;
 
 use super::not_profiled;
 use crate::http::{Request, Response};

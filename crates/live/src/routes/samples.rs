@@ -5,11 +5,11 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
-use tickscope_profile::export::List;
-use tickscope_profile::model::{Event, Filter, Metric, Profile, Row};
-use tickscope_profile::recording::Recording;
-use tickscope_profile::text::{json, open_json};
-use tickscope_profile::tree::{Grouping, Stacks};
+use tickscope_analysis::model::{Event, Filter, Metric, Profile, Row};
+use tickscope_analysis::tree::{Grouping, Stacks};
+use tickscope_export::List;
+use tickscope_format::Recording;
+use tickscope_text::{json, open_json};
 
 use super::query::{Query, check_sampled};
 use super::{Answer, failed, not_profiled};

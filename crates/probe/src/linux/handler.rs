@@ -21,7 +21,7 @@ const NAME_EVERY: u32 = 64;
 #[derive(Clone, Copy)]
 pub(crate) enum Cause {
     Perf,
-    Tick(&'static Thread),
+    SampleHeader(&'static Thread),
     Interrupt(Option<&'static Thread>),
     Request,
 }
@@ -34,7 +34,9 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
     let is_due = sink::is_sampling()
         && match cause {
             // SAFETY: passed on to the caller.
-            Cause::Tick(thread) | Cause::Interrupt(Some(thread)) => unsafe { thread.claim_tick(context) },
+            Cause::SampleHeader(thread) | Cause::Interrupt(Some(thread)) => unsafe {
+                thread.claim_tick(context)
+            },
             Cause::Perf | Cause::Interrupt(None) => true,
             Cause::Request => false,
         };
@@ -57,7 +59,7 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
     }
     let mut perf_switches = 0;
     let reading = match cause {
-        Cause::Tick(_) => {
+        Cause::SampleHeader(_) => {
             let Ok(clocks) = timer::read_clocks(0) else { return };
             let reading = own.meter.on_tick(clocks, has_not_run_since_perf(own, context, began));
             perf_switches = check_switches(own, clocks.exact);

@@ -191,7 +191,7 @@ impl Origin {
         let value = self.value_or_fd;
         match self.code {
             POLL_IN if value as i32 == sink::perf_fd() => Some(Cause::Perf),
-            libc::SI_TIMER => Thread::of_signal(value).map(Cause::Tick),
+            libc::SI_TIMER => Thread::of_signal(value).map(Cause::SampleHeader),
             libc::SI_QUEUE if value == FROM_COLLECTOR => Some(Cause::Interrupt(None)),
             libc::SI_QUEUE if value == Thread::request_value() => Some(Cause::Request),
             libc::SI_QUEUE => Thread::of_signal(value).map(|thread| Cause::Interrupt(Some(thread))),

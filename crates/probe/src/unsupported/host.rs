@@ -80,9 +80,9 @@ impl Activity {
     }
 }
 
-pub struct Roster;
+pub struct ThreadList;
 
-impl Roster {
+impl ThreadList {
     /// # Safety
     ///
     /// It has no requirements here.

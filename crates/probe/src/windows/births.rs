@@ -1,4 +1,4 @@
-//! The threads that have begun since the roster last looked. Listing a process's threads means listing the whole system's.
+//! The threads that have begun since the thread list last looked. Listing a process's threads means listing the whole system's.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use tickscope_live::{Host, Isolate, Program, Status};
+use tickscope_os as os;
 use tickscope_probe::heap::Quiet;
-use tickscope_probe::{host, sys};
-use tickscope_profile::collect::Unnamed;
+use tickscope_probe::sys;
+use tickscope_recorder::Unsymbolized;
 
 use super::{SessionId, engine, snapshot};
 use crate::Result;
@@ -22,8 +23,8 @@ impl Host for SessionId {
         }
     }
 
-    fn recent(&self) -> Option<Unnamed> {
-        snapshot(*self).ok().map(|pending| pending.into_unnamed())
+    fn recent(&self) -> Option<Unsymbolized> {
+        snapshot(*self).ok().map(|pending| pending.into_unsymbolized())
     }
 
     fn isolates(&self) -> Vec<Isolate> {
@@ -37,11 +38,11 @@ impl Host for SessionId {
 
 /// Like the collector's, this work is neither sampled nor counted as the program's.
 fn own_work(work: &mut dyn FnMut()) {
-    let (_quiet, cpu_ns) = (Quiet::begin(), || host::own_cpu_ns().unwrap_or(0));
+    let (_quiet, cpu_ns) = (Quiet::begin(), || os::own_cpu_ns().unwrap_or(0));
     {
         // A scan may have found the thread first.
         let engine = &mut *engine();
-        engine.roster.iter_mut().for_each(|roster| roster.ignore(sys::tid()));
+        engine.thread_list.iter_mut().for_each(|thread_list| thread_list.ignore(sys::tid()));
         engine.machine.iter_mut().for_each(|machine| machine.target.stop_interrupting(sys::tid()));
     }
     let began_ns = cpu_ns();
@@ -54,5 +55,5 @@ pub(crate) fn program(id: SessionId) -> Result<Arc<Program>> {
         let feed = session.feed.take().unwrap_or_else(|| session.new_feed(history));
         Arc::clone(&session.feed.insert(feed).0)
     })?;
-    Ok(Program::new(Box::new(id), own_work, feed, crate::environment::symboliser()))
+    Ok(Program::new(Box::new(id), own_work, feed, crate::environment::symbol_reader()))
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tickscope_collector::{Chore, Intake, Target};
-use tickscope_probe::host::{PerfOpener, Roster};
+use tickscope_collector::{Intake, PeriodicTimer, Target};
+use tickscope_os::{PerfOpener, ThreadList};
 use tickscope_probe::{Sink, link, signal, sys};
 use tickscope_wire::Settings;
 
-use super::Audience;
+use super::Subscribers;
 use crate::runtime::registry::CATALOG;
 use crate::{Error, Result};
 
@@ -53,13 +53,13 @@ pub(super) struct Machine {
     /// For when a new thread is known of.
     earliest_scan_ns: u64,
     last_scan_took_ns: u64,
-    sweeping: Chore,
+    sweeping: PeriodicTimer,
     /// A session that is resumed for each brief request has machines that never last until a sweep is due.
     has_looked: bool,
 }
 
 impl Machine {
-    pub fn start(demand: Demand, roster: &mut Roster) -> Result<Self> {
+    pub fn start(demand: Demand, thread_list: &mut ThreadList) -> Result<Self> {
         let perf = demand.perf.then(|| PerfOpener::new(PERF_DESCRIPTOR)).transpose();
         let perf = perf.map_err(|error| Error::refused("open a descriptor", error))?;
         let settings = Settings {
@@ -90,14 +90,14 @@ impl Machine {
             next_scan_ns: 0,
             earliest_scan_ns: 0,
             last_scan_took_ns: 0,
-            sweeping: Chore::every_ms(250),
+            sweeping: PeriodicTimer::every_ms(250),
             has_looked: false,
         };
         if !demand.samples_time {
             return Ok(machine);
         }
-        let armed = roster.add_this_thread().map_err(|error| Error::refused("make a CPU timer", error));
-        armed.and_then(|()| machine.scan(roster)).inspect_err(|_| roster.disarm_all())?;
+        let armed = thread_list.add_this_thread().map_err(|error| Error::refused("make a CPU timer", error));
+        armed.and_then(|()| machine.scan(thread_list)).inspect_err(|_| thread_list.disarm_all())?;
         Ok(machine)
     }
 
@@ -105,27 +105,27 @@ impl Machine {
         self.demand
     }
 
-    pub fn stop(mut self, roster: &mut Roster, audience: &mut Audience) {
-        roster.disarm_all();
+    pub fn stop(mut self, thread_list: &mut ThreadList, audience: &mut Subscribers) {
+        thread_list.disarm_all();
         self.target.release_threads();
         self.sink.arena().close();
         self.sink.retire();
         self.catch_up(audience);
     }
 
-    pub fn add_this_thread(&mut self, roster: &mut Roster) {
+    pub fn add_this_thread(&mut self, thread_list: &mut ThreadList) {
         // A refusal is counted in the profile.
-        let _ = roster.add_this_thread();
-        roster
+        let _ = thread_list.add_this_thread();
+        thread_list
             .thread(sys::tid())
             .into_iter()
             .for_each(|(key, value)| self.intake.watch(&mut self.target, key, value));
     }
 
-    fn scan(&mut self, roster: &mut Roster) -> Result<()> {
+    fn scan(&mut self, thread_list: &mut ThreadList) -> Result<()> {
         let began = sys::now_ns();
-        let scanned = roster.scan().map_err(|error| Error::refused("list the threads", error));
-        roster.threads().for_each(|(key, value)| self.intake.watch(&mut self.target, key, value));
+        let scanned = thread_list.scan().map_err(|error| Error::refused("list the threads", error));
+        thread_list.threads().for_each(|(key, value)| self.intake.watch(&mut self.target, key, value));
         // With thousands of threads, looking for more still takes no more than a fiftieth of a core.
         // One slow scan says little: the first lists all threads, and any can be preempted.
         let took = sys::now_ns() - began;
@@ -134,26 +134,26 @@ impl Machine {
         scanned
     }
 
-    fn empty(&mut self, audience: &mut Audience) {
+    fn empty(&mut self, audience: &mut Subscribers) {
         self.intake.empty(&mut self.target, self.sink.arena(), |update| audience.accept(&update));
     }
 
-    pub fn catch_up(&mut self, audience: &mut Audience) {
+    pub fn catch_up(&mut self, audience: &mut Subscribers) {
         self.target.hurry();
         self.empty(audience);
         self.target.settle(|update| audience.accept(&update));
     }
 
     /// Does what is due, and returns how long to wait before the next look.
-    pub fn look(&mut self, roster: &mut Roster, audience: &mut Audience) -> Duration {
-        if sys::now_ns() >= if roster.has_news() { self.earliest_scan_ns } else { self.next_scan_ns } {
-            let _ = (self.demand.samples_time.then(super::claim_signal), self.scan(roster));
+    pub fn look(&mut self, thread_list: &mut ThreadList, audience: &mut Subscribers) -> Duration {
+        if sys::now_ns() >= if thread_list.has_news() { self.earliest_scan_ns } else { self.next_scan_ns } {
+            let _ = (self.demand.samples_time.then(super::claim_signal), self.scan(thread_list));
         }
         let (is_due, has_looked) = (self.sweeping.is_due(), std::mem::replace(&mut self.has_looked, true));
         let ended = (is_due || !has_looked).then(|| self.target.sweep());
         self.empty(audience);
         if is_due {
-            roster.revive_silent_timers();
+            thread_list.revive_silent_timers();
         }
         if let Some(ended) = ended {
             ended.iter().for_each(|key| audience.history.forget_thread(key));

@@ -12,11 +12,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use tickscope_collector::Chore;
+use tickscope_collector::PeriodicTimer;
+use tickscope_os as os;
+use tickscope_os::{Helper, PerfOpener, ThreadList};
 use tickscope_probe::heap::{self, Quiet};
-use tickscope_probe::host::{self, Helper, PerfOpener, Roster};
 use tickscope_probe::{self as probe, modules, sys};
-use tickscope_profile::collect::{History, Update};
+use tickscope_recorder::{History, Update};
 
 use self::machine::{Demand, Machine};
 pub(crate) use self::store::Pending;
@@ -38,9 +39,9 @@ pub(crate) struct SessionId {
 #[derive(Default)]
 struct Engine {
     /// It outlives sessions, because threads keep their signal stacks.
-    roster: Option<Roster>,
+    thread_list: Option<ThreadList>,
     machine: Option<Machine>,
-    audience: Audience,
+    audience: Subscribers,
     collector: Option<Helper>,
     /// That of every collector thread so far, which is no part of the program's.
     collector_cpu_ns: u64,
@@ -55,12 +56,12 @@ struct Engine {
 
 /// Whoever the process's updates go to.
 #[derive(Default)]
-struct Audience {
+struct Subscribers {
     history: History,
     sessions: BTreeMap<u64, Subscriber>,
 }
 
-impl Audience {
+impl Subscribers {
     fn accept(&mut self, update: &Update<'_>) {
         if let Update::Fact(fact) = update {
             self.history.add(fact);
@@ -100,12 +101,12 @@ pub(crate) fn is_held() -> bool {
 }
 
 pub(crate) fn claim_signal() -> Result<()> {
-    host::claim_signal().map_err(|error| Error::refused("install the signal handler", error))
+    os::claim_signal().map_err(|error| Error::refused("install the signal handler", error))
 }
 
 impl Engine {
     fn program_cpu_ns(&self) -> u64 {
-        host::process_cpu_ns(sys::pid()).unwrap_or(0).saturating_sub(self.collector_cpu_ns)
+        os::process_cpu_ns(sys::pid()).unwrap_or(0).saturating_sub(self.collector_cpu_ns)
     }
 
     /// Brings every session up to this moment.
@@ -154,15 +155,15 @@ impl Engine {
             && self.heap_interval == 0;
         let demand =
             self.audience.sessions.values().map(Subscriber::demand).reduce(Demand::and).filter(|_| !is_idle);
-        let Some(roster) =
-            self.roster.as_mut().filter(|_| demand != self.machine.as_ref().map(Machine::demand))
+        let Some(thread_list) =
+            self.thread_list.as_mut().filter(|_| demand != self.machine.as_ref().map(Machine::demand))
         else {
             return Ok(());
         };
         if let Some(machine) = self.machine.take() {
-            machine.stop(roster, &mut self.audience);
+            machine.stop(thread_list, &mut self.audience);
         }
-        let started = demand.map(|demand| Machine::start(demand, roster)).transpose();
+        let started = demand.map(|demand| Machine::start(demand, thread_list)).transpose();
         if !matches!(started, Ok(Some(_))) {
             registry::catalog().needed_from = None;
         }
@@ -185,7 +186,7 @@ impl Engine {
 
     fn start_collector(&mut self) -> Result<()> {
         let collector = Helper::start(collect).map_err(|error| Error::refused("start a thread", error))?;
-        self.roster.iter_mut().for_each(|roster| roster.ignore(collector.tid));
+        self.thread_list.iter_mut().for_each(|thread_list| thread_list.ignore(collector.tid));
         self.collector = Some(collector);
         Ok(())
     }
@@ -205,32 +206,32 @@ impl Engine {
 }
 
 fn collect() {
-    host::sleep_precisely();
-    let (tid, mut last_cpu_ns, mut housekeeping) = (sys::tid(), 0, Chore::every_ms(20));
+    os::sleep_precisely();
+    let (tid, mut last_cpu_ns, mut housekeeping) = (sys::tid(), 0, PeriodicTimer::every_ms(20));
     let (lock, _quiet) = (|| shared().engine.lock().unwrap_or_else(PoisonError::into_inner), Quiet::begin());
-    let (mut guard, mut exit_check) = (lock(), Some(Chore::every_ms(250)));
+    let (mut guard, mut exit_check) = (lock(), Some(PeriodicTimer::every_ms(250)));
     while guard.collector.as_ref().is_some_and(|collector| collector.tid == tid) {
         let state = &mut *guard;
         let _ = state.reconfigure();
-        let wait = match state.machine.as_mut().zip(state.roster.as_mut()) {
-            Some((machine, roster)) => machine.look(roster, &mut state.audience),
+        let wait = match state.machine.as_mut().zip(state.thread_list.as_mut()) {
+            Some((machine, thread_list)) => machine.look(thread_list, &mut state.audience),
             None => Duration::from_secs(1),
         };
         // Never zero, or others could not get the lock.
         let wait = wait.max(Duration::from_micros(10));
-        guard = host::wait(&shared().changed, &shared().engine, guard, wait);
+        guard = os::wait(&shared().changed, &shared().engine, guard, wait);
         if housekeeping.is_due() {
-            let cpu_ns = host::own_cpu_ns().unwrap_or(last_cpu_ns);
+            let cpu_ns = os::own_cpu_ns().unwrap_or(last_cpu_ns);
             guard.collector_cpu_ns += cpu_ns - std::mem::replace(&mut last_cpu_ns, cpu_ns);
             // It can take the loader's lock, which must come before ours.
             drop(guard);
             modules::report_unloaded();
             guard = lock();
         }
-        if exit_check.as_mut().is_some_and(Chore::is_due)
-            && guard.roster.as_ref().is_some_and(Roster::only_ours_are_left)
+        if exit_check.as_mut().is_some_and(PeriodicTimer::is_due)
+            && guard.thread_list.as_ref().is_some_and(ThreadList::only_ours_are_left)
         {
-            exit_check = exit_check.filter(|_| host::exit_for_the_program().is_err());
+            exit_check = exit_check.filter(|_| os::exit_for_the_program().is_err());
         }
     }
 }
@@ -251,17 +252,17 @@ pub(crate) fn start(mut options: Options) -> Result<SessionId> {
         return Err(Error::new(ErrorKind::Refused, message));
     }
     if options.samples_time && options.engine != EngineChoice::Interrupter {
-        host::check_timers_allowed().map_err(|error| Error::refused("make a CPU timer", error))?;
+        os::check_timers_allowed().map_err(|error| Error::refused("make a CPU timer", error))?;
     }
     // These can take the loader's lock, so they come before ours.
-    host::prepare_once();
+    os::prepare_once();
     options.samples_time.then(claim_signal).transpose()?;
     modules::refresh_list();
     drop(registry::catalog());
 
     let mut engine = engine();
     // SAFETY: this is the process's one engine, and a forked child never touches its parent's.
-    engine.roster.get_or_insert_with(|| unsafe { Roster::new() });
+    engine.thread_list.get_or_insert_with(|| unsafe { ThreadList::new() });
     engine.catch_up();
     engine.sessions_started += 1;
     let id = SessionId { pid: sys::pid(), number: engine.sessions_started };
@@ -337,8 +338,8 @@ pub(crate) fn register_thread() {
         return;
     }
     let engine = &mut *engine();
-    if let Some((machine, roster)) = engine.machine.as_mut().zip(engine.roster.as_mut()) {
-        machine.add_this_thread(roster);
+    if let Some((machine, thread_list)) = engine.machine.as_mut().zip(engine.thread_list.as_mut()) {
+        machine.add_this_thread(thread_list);
     }
 }
 
@@ -361,7 +362,7 @@ pub(crate) fn remove_isolate(id: IsolateId) -> Vec<Delivery> {
     if engine.audience.sessions.values().any(|session| session.options.destination.is_some()) {
         engine.catch_up();
     }
-    let Audience { history, sessions } = &mut engine.audience;
+    let Subscribers { history, sessions } = &mut engine.audience;
     sessions
         .values_mut()
         .filter_map(|session| session.remove_isolate(id, || isolate_stem(&named), history))
@@ -381,7 +382,7 @@ fn for_file_name(name: &str) -> String {
 }
 
 pub(crate) fn process_stem() -> String {
-    format!("{}-{}", for_file_name(&host::process_name()), sys::pid())
+    format!("{}-{}", for_file_name(&os::process_name()), sys::pid())
 }
 
 fn isolate_stem((number, name): &(u64, String)) -> String {

@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use tickscope_probe::host::process_name;
+use tickscope_format::records::Start;
+use tickscope_os::process_name;
 use tickscope_probe::sys;
-use tickscope_profile::collect::kept::{Event, Kept};
-use tickscope_profile::collect::{Fact, History, ProcessId, Recorder, Unnamed, Update};
-use tickscope_profile::recording::records::Start;
-
+use tickscope_recorder::kept::{Event, Kept};
+use tickscope_recorder::{Fact, History, ProcessId, Recorder, Unsymbolized, Update};
 use tickscope_wire::Counter;
 use tickscope_wire::event::{Free, ThreadKey};
 
@@ -35,7 +34,7 @@ impl Log {
         self.recorder.close_ended_code();
     }
 
-    pub fn snapshot(&mut self, counters: &[(Counter, u64)], end_ns: u64) -> Unnamed {
+    pub fn snapshot(&mut self, counters: &[(Counter, u64)], end_ns: u64) -> Unsymbolized {
         counters.iter().for_each(|&(counter, total)| self.recorder.set_counter(counter, total));
         self.recorder.snapshot(end_ns)
     }
@@ -84,7 +83,7 @@ impl Window {
 pub(crate) struct Pending(Stage);
 
 enum Stage {
-    Encoded(Box<Unnamed>),
+    Encoded(Box<Unsymbolized>),
     Entries {
         start: Box<Start>,
         modules: Vec<Fact>,
@@ -117,7 +116,7 @@ impl Pending {
         })
     }
 
-    pub fn into_unnamed(self) -> Unnamed {
+    pub fn into_unsymbolized(self) -> Unsymbolized {
         let (mut start, modules, entries, counters, end_ns) = match self.0 {
             Stage::Encoded(unnamed) => return *unnamed,
             Stage::Entries { start, modules, entries, counters, end_ns } => {

@@ -5,12 +5,12 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
+use tickscope_analysis::quality::store_full_advice;
+use tickscope_format::records::Start;
 use tickscope_probe::sys;
-use tickscope_profile::collect::kept::Kept;
-use tickscope_profile::collect::{Feed, History, ProcessId, Tick, Update, start_record};
-use tickscope_profile::quality::store_full_advice;
-use tickscope_profile::recording::records::Start;
-use tickscope_profile::text::reason;
+use tickscope_recorder::kept::Kept;
+use tickscope_recorder::{Feed, History, ProcessId, SampleHeader, Update, start_record};
+use tickscope_text::reason;
 use tickscope_wire::event::{Free, ThreadKey, WalkEnd};
 use tickscope_wire::{Counter, Settings};
 
@@ -137,10 +137,10 @@ impl Subscriber {
     #[cfg(any(feature = "serve", feature = "push"))]
     pub fn new_feed(&self, history: &History) -> (Arc<Mutex<Feed>>, ProcessId) {
         let (mut feed, process) = (Feed::new(self.start.clone()), ProcessId::unused());
-        let record = tickscope_profile::recording::records::Process {
+        let record = tickscope_format::records::Process {
             pid: sys::pid(),
             time_ns: self.start.time_ns,
-            name: tickscope_probe::host::process_name(),
+            name: tickscope_os::process_name(),
         };
         feed.add_process(process, record, history.clone());
         let allocations = self.live.values().flat_map(|kept| kept.updates().last());
@@ -232,7 +232,7 @@ impl Subscriber {
     }
 
     /// Brings a sample down to this session's rate and clock.
-    fn thin(&mut self, mut tick: Tick) -> Option<Tick> {
+    fn thin(&mut self, mut tick: SampleHeader) -> Option<SampleHeader> {
         if !self.start.wall_clock {
             (tick.wall_ns, tick.repeats) = (0, 0);
         }
@@ -250,7 +250,7 @@ impl Subscriber {
         *credit = (*credit + weight) % period;
         let scale = |part: u64| (u128::from(part) * u128::from(periods * period) / u128::from(weight)) as u64;
         let repeats = tick.repeats.min(periods.checked_sub(1)? as u32);
-        Some(Tick { weight_ns: scale(tick.weight_ns), wall_ns: scale(tick.wall_ns), repeats, ..tick })
+        Some(SampleHeader { weight_ns: scale(tick.weight_ns), wall_ns: scale(tick.wall_ns), repeats, ..tick })
     }
 
     fn keep(

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use tickscope_profile::machine_code::Architecture;
+use tickscope_symbols::machine_code::Architecture;
 
 use super::log::{Out, name_with_tier, write_record};
 use super::ranges::Ranges;

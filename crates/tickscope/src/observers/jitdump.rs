@@ -1,13 +1,12 @@
 //! perf's jitdump.
 
 use std::io;
-
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
-use tickscope_probe::host::Marker;
+use tickscope_os::Marker;
 use tickscope_probe::sys;
-use tickscope_profile::text::inert;
+use tickscope_text::inert;
 
 use super::elf::MACHINE;
 use super::log::{Out, machine_code, name_with_tier, write_record};

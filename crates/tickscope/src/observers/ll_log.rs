@@ -3,9 +3,9 @@
 
 use std::io;
 
-use tickscope_probe::host::Marker;
-use tickscope_profile::machine_code::Architecture;
-use tickscope_profile::text::inert;
+use tickscope_os::Marker;
+use tickscope_symbols::machine_code::Architecture;
+use tickscope_text::inert;
 
 use super::log::{Out, machine_code, write_record};
 use super::ranges::Ranges;

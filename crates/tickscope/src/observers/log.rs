@@ -1,15 +1,14 @@
 //! The observers that come with the library, and their files.
 
 use std::borrow::Cow;
-
 use std::io::{self, Write};
-
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tickscope_probe::{checked_copy, host, sys};
-use tickscope_profile::recording::records::OwnLogs;
-use tickscope_profile::text::inert;
+use tickscope_format::records::OwnLogs;
+use tickscope_os as os;
+use tickscope_probe::{checked_copy, sys};
+use tickscope_text::inert;
 
 use super::elf::SymbolFile;
 use super::jitdump::Jitdump;
@@ -73,7 +72,7 @@ impl CodeLog {
     fn usual_path(self) -> PathBuf {
         let (pid, folder) = (sys::pid(), environment::code_log_folder());
         match self {
-            Self::PerfMap => host::perf_map_folder().join(format!("perf-{pid}.map")),
+            Self::PerfMap => os::perf_map_folder().join(format!("perf-{pid}.map")),
             Self::Jitdump => folder.join(format!("jit-{pid}.dump")),
             Self::LowLevel => folder.join(format!("code-{pid}.log.ll")),
             Self::ElfSymbols | Self::Gdb => folder.join(format!("code-{pid}.elf")),
@@ -86,7 +85,7 @@ impl CodeLog {
         let out = || {
             let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner).clone();
             open.map_or_else(
-                || Ok(Box::new(host::create_code_log(&path, self == Self::PerfMap)?) as Out),
+                || Ok(Box::new(os::create_code_log(&path, self == Self::PerfMap)?) as Out),
                 |open| open(&path),
             )
         };

@@ -15,9 +15,10 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::{fmt, io};
 
-use tickscope_probe::{host, sys};
-use tickscope_profile::recording::records::CodeInfo;
-use tickscope_profile::runtime::{Catalog, Placed};
+use tickscope_format::records::CodeInfo;
+use tickscope_os as os;
+use tickscope_probe::sys;
+use tickscope_recorder::catalog::{Catalog, PlacedCode};
 
 pub use self::log::{CodeLog, set_code_log_output};
 use crate::environment::{self, say};
@@ -28,7 +29,7 @@ use crate::{Error, Result, Timestamp};
 /// A piece of generated code, as an observer is told of it.
 #[derive(Clone, Copy)]
 pub struct CodeEvent<'a> {
-    placed: &'a Placed,
+    placed: &'a PlacedCode,
     time_ns: u64,
 }
 
@@ -207,7 +208,7 @@ fn failed(error: &io::Error) -> Error {
 
 fn add(entries: &mut Vec<Entry>, mut entry: Entry) -> Result<()> {
     let catalog = registry::catalog();
-    let mut live: Vec<Arc<Placed>> = catalog.code_in(0..u64::MAX).cloned().collect();
+    let mut live: Vec<Arc<PlacedCode>> = catalog.code_in(0..u64::MAX).cloned().collect();
     ARE_ANY.store(true, Relaxed);
     drop(catalog);
     live.sort_by_key(|placed| placed.serial);
@@ -238,7 +239,7 @@ impl Observer {
             }
         }
         Error::unless_supported()?;
-        AT_EXIT.call_once(|| host::at_exit(finish_all));
+        AT_EXIT.call_once(|| os::at_exit(finish_all));
         let number = NUMBERS.fetch_add(1, Relaxed);
         add(&mut entries(), Entry { number, observer, log }).map(|()| Self(Some(number)))
     }
@@ -278,7 +279,7 @@ thread_local! {
 pub(crate) struct Change {
     catalog: Option<Locked<'static, Catalog>>,
     entries: Option<MutexGuard<'static, Vec<Entry>>>,
-    told: Vec<(Arc<Placed>, u64, What)>,
+    told: Vec<(Arc<PlacedCode>, u64, What)>,
 }
 
 #[derive(Clone, Copy)]

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use tickscope_format::records::{CodeInfo, Inlined, Move, Register, Retire};
 use tickscope_probe::{IS_SUPPORTED, link, sys};
-use tickscope_profile::recording::records::{CodeInfo, Inlined, Move, Register, Retire};
 
 use super::registry;
 use crate::observers::{Change, What};

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tickscope_os::with_local;
 use tickscope_probe::context::signal_fence;
-use tickscope_probe::host::with_local;
 use tickscope_probe::link;
 
 use super::OnThisThread;

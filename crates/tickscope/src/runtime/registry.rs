@@ -3,9 +3,10 @@
 use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::FxHashMap;
-use tickscope_probe::{IS_SUPPORTED, host, link, sys};
-use tickscope_profile::recording::records::{Definition, Forget, Record};
-use tickscope_profile::runtime::Catalog;
+use tickscope_format::records::{Definition, Forget, Record};
+use tickscope_os as os;
+use tickscope_probe::{IS_SUPPORTED, link, sys};
+use tickscope_recorder::catalog::Catalog;
 
 use crate::locked::{self, Locked};
 
@@ -20,7 +21,7 @@ pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
     link::get();
     let (catalog, _) = (Arc::default(), LazyLock::force(&LASTING));
     // SAFETY: `in_child` is meant for just that.
-    unsafe { host::in_forked_children(in_child) };
+    unsafe { os::in_forked_children(in_child) };
     catalog
 });
 
@@ -35,7 +36,7 @@ unsafe extern "C" fn in_child() {
         }
     }
     // The parent's collector, for which retired code was being kept, is not here.
-    tickscope_profile::runtime::lock(&CATALOG).needed_from = None;
+    tickscope_recorder::catalog::lock(&CATALOG).needed_from = None;
 }
 
 pub fn catalog() -> Locked<'static, Catalog> {

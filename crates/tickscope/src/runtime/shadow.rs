@@ -73,7 +73,7 @@ fn free_at_exit() {
     thread_local! {
         static FREE_AT_EXIT: FreeAtExit = const { FreeAtExit };
     }
-    tickscope_probe::host::with_local(&FREE_AT_EXIT, |_| {});
+    tickscope_os::with_local(&FREE_AT_EXIT, |_| {});
 }
 
 impl ShadowStack {

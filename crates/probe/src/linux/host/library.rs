@@ -9,7 +9,7 @@ use super::SeccompTrial;
 /// Makes samples on demand possible.
 pub fn prepare_once() {
     extern "C" fn in_child() {
-        // SAFETY: this is a new child, and the maker of a roster promises to leave its parent's sinks alone.
+        // SAFETY: this is a new child, and the maker of a thread list promises to leave its parent's sinks alone.
         unsafe { after_fork() };
     }
     static PREPARED: Once = Once::new();

@@ -10,8 +10,8 @@ mod library;
 mod listener;
 mod perf;
 mod perf_pool;
-mod roster;
 mod seccomp_trial;
+mod thread_list;
 mod unforked;
 mod unit_costs;
 
@@ -27,8 +27,8 @@ pub use library::{
 pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf::PerfOpener;
 pub use perf_pool::PerfPool;
-pub use roster::Roster;
 pub use seccomp_trial::SeccompTrial;
+pub use thread_list::ThreadList;
 pub use unforked::Unforked;
 pub use unit_costs::UnitCosts;
 

@@ -2,7 +2,7 @@
 #![allow(clippy::arithmetic_side_effects)]
 
 mod activity;
-mod roster;
+mod thread_list;
 
 use std::io;
 use std::os::windows::io::AsRawHandle;
@@ -11,7 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 pub use activity::Activity;
-pub use roster::Roster;
+pub use thread_list::ThreadList;
 use tickscope_wire::event::ThreadKey;
 use windows_sys::Win32::System::LibraryLoader::{
     GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleExW,
@@ -49,7 +49,7 @@ pub fn at_exit(run: extern "C" fn()) {
 
 /// What the system does as the last thread ends. Exit handlers may join the caller, so it happens on a new thread.
 pub fn exit_for_the_program() -> io::Result<()> {
-    Helper::start(|| std::process::exit(roster::last_exit_code())).map(drop)
+    Helper::start(|| std::process::exit(thread_list::last_exit_code())).map(drop)
 }
 
 /// Whether the system has ended all other threads, wherever they were, as it does before it runs a library's destructors.

@@ -1,0 +1,89 @@
+//! A profile's samples one by one, in order of time, in memory that does not follow their number.
+
+use std::io;
+use std::ops::Range;
+
+use tickscope_format::{AllocationAt, FreeAt, SampleAt, SwitchAt, TimedRecord};
+
+use super::{Profile, Resolver, Row};
+
+/// Events are put in order within a window of this many. That is more than a collector takes at once.
+const WINDOW: usize = 1 << 17;
+
+/// Each row is one of the profile's.
+#[derive(Clone, Copy)]
+pub enum Event {
+    Sample(Row, SampleAt),
+    Allocation(Row, AllocationAt),
+    /// Also of blocks that the filter dropped.
+    Free(FreeAt),
+    /// Also outside the filter's times.
+    Switch(SwitchAt),
+}
+
+impl Event {
+    pub fn time_ns(&self) -> u64 {
+        match *self {
+            Self::Sample(_, SampleAt { time_ns, .. })
+            | Self::Allocation(_, AllocationAt { time_ns, .. })
+            | Self::Free(FreeAt { time_ns, .. })
+            | Self::Switch(SwitchAt { time_ns, .. }) => time_ns,
+        }
+    }
+}
+
+impl Profile<'_> {
+    /// The part of the recording that passed the filter.
+    pub fn times(&self) -> Range<u64> {
+        let within = |time_ns: u64| time_ns.clamp(self.contents.start.time_ns, self.contents.end_ns);
+        within(self.selection.times.start)..within(self.selection.times.end)
+    }
+
+    /// Reads the recording again. An event that was written very late can be out of order.
+    pub fn for_each_event(&self, mut visit: impl FnMut(&Event) -> io::Result<()>) -> io::Result<()> {
+        // Given the same entries, it numbers the nodes as the first one did.
+        let (mut resolver, mut waiting, mut outcome) = (Resolver::new(self.contents), Vec::new(), Ok(()));
+        let mut hand_over = |waiting: &mut Vec<Event>, count: usize| {
+            waiting.sort_by_key(Event::time_ns);
+            waiting.drain(..count).try_for_each(|event| visit(&event))
+        };
+        let read = self.recording.for_each(&mut |_| {}, |entry| {
+            if outcome.is_ok() {
+                waiting.extend(self.event_of(entry, &mut resolver));
+                if waiting.len() == 2 * WINDOW {
+                    outcome = hand_over(&mut waiting, WINDOW);
+                }
+            }
+        });
+        outcome.and(read.map_err(io::Error::other))?;
+        let count = waiting.len();
+        hand_over(&mut waiting, count)
+    }
+
+    #[inline]
+    fn event_of(&self, entry: &TimedRecord, resolver: &mut Resolver<'_>) -> Option<Event> {
+        let selection = &self.selection;
+        let shown = |node: u32| *selection.nodes.get(node as usize)?;
+        match *entry {
+            TimedRecord::Sample(sample) => {
+                let row = Row::of_sample(&sample, shown(resolver.resolve(sample.stack, sample.time_ns))?);
+                Some(Event::Sample(row, sample.within(&selection.times).filter(|_| selection.has(&row))?))
+            }
+            TimedRecord::Allocation(allocation) => {
+                let leaf = self.trimmer.trimmed(resolver.resolve(allocation.stack, allocation.time_ns))?;
+                let row = Row::of_allocation(&allocation, shown(leaf)?);
+                (selection.has(&row) && selection.times.contains(&allocation.time_ns))
+                    .then_some(Event::Allocation(row, allocation))
+            }
+            TimedRecord::Free(free) => Some(Event::Free(free)),
+            TimedRecord::Switch(switch) => {
+                let process = self.contents.threads[switch.thread as usize].process;
+                let is_wanted = selection
+                    .isolates
+                    .as_ref()
+                    .is_none_or(|wanted| wanted.contains(&(process, switch.isolate)));
+                (is_wanted && selection.threads[switch.thread as usize]).then_some(Event::Switch(switch))
+            }
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Gathering sampled addresses into regions, and naming them.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use tickscope_format::limits::Allowance;
+use tickscope_format::records::{INTERPRETED, Symbol};
+use tickscope_format::{Contents, ReadError};
+use tickscope_text::file_name;
+
+use super::resolve::{Holder, Place, Resolver};
+use super::{Call, CodeKind, Function, Location, Region, Site, Ticks};
+use crate::code_table::{FOREVER, intersect};
+
+/// Nameless addresses that are at most this far apart are taken for one piece of code.
+const NEIGHBOUR_BYTES: u64 = 256;
+/// Passing over this many inlined calls takes about as long as making a frame.
+const CALLS_PER_FRAME: usize = 32;
+/// Tables and trees hold a function's names up to so many times.
+const NAME_COPIES: u64 = 8;
+
+#[derive(Default)]
+pub(super) struct Named<'a> {
+    pub functions: Vec<Function<'a>>,
+    pub regions: Vec<Region<'a>>,
+    pub sites: Vec<Site>,
+    pub locations: Vec<Location<'a>>,
+}
+
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    /// With the nearest symbol that starts at or below the address.
+    Module {
+        module: u32,
+        bias: u64,
+        symbol: Option<&'a Symbol>,
+    },
+    Code(u32),
+    Interpreted(u32),
+    Nameless(CodeKind),
+}
+
+/// A site, with all that decides its region.
+struct PlacedCode<'a> {
+    site: usize,
+    place: Place,
+    origin: Origin<'a>,
+    times: Range<u64>,
+    /// The addresses of its function, if that is known.
+    extent: Option<Range<u64>>,
+}
+
+impl<'a> PlacedCode<'a> {
+    fn new(site: usize, place: Place, contents: &'a Contents, resolver: &Resolver<'_>) -> Self {
+        let tables = &resolver.tables[place.process as usize];
+        let (origin, times, extent) = match place.holder {
+            Holder::Mapping(span) => {
+                let span = &tables.mappings.spans()[span];
+                let (module, bias) = (span.value.module, span.value.bias);
+                let symbol = contents
+                    .symbols
+                    .range((module, 0)..=(module, place.address.wrapping_sub(bias)))
+                    .next_back();
+                let symbol = symbol.map(|(_, symbol)| symbol);
+                let extent = symbol.map(|symbol| {
+                    let start = symbol.start.wrapping_add(bias);
+                    intersect(&(start..start.saturating_add(symbol.length)), &span.addresses)
+                });
+                (
+                    Origin::Module { module, bias, symbol },
+                    span.times.clone(),
+                    extent.filter(|extent| extent.contains(&place.address)),
+                )
+            }
+            Holder::Code(span) => {
+                let span = &tables.code.spans()[span];
+                (Origin::Code(span.value), span.times.clone(), Some(span.addresses.clone()))
+            }
+            Holder::Interpreted { function } => (Origin::Interpreted(function), 0..FOREVER, Some(0..0)),
+            Holder::Hole { from, until, in_code_heap, .. } => (
+                Origin::Nameless(if in_code_heap { CodeKind::Collected } else { CodeKind::Unknown }),
+                from..until,
+                None,
+            ),
+        };
+        Self { site, place, origin, times, extent }
+    }
+
+    fn shares_region_with(&self, next: &Self) -> bool {
+        let symbol_start = |placed: &Self| match placed.origin {
+            Origin::Module { symbol, .. } => symbol.map(|symbol| symbol.start),
+            _ => None,
+        };
+        (self.place.process, self.place.holder, &self.extent)
+            == (next.place.process, next.place.holder, &next.extent)
+            && symbol_start(self) == symbol_start(next)
+            && (self.extent.is_some() || next.place.address - self.place.address <= NEIGHBOUR_BYTES)
+    }
+}
+
+struct Namer<'a, 'b> {
+    contents: &'a Contents,
+    split_tiers: bool,
+    allowance: &'b mut Allowance,
+    named: Named<'a>,
+    /// By module, file and name.
+    functions: FxHashMap<(Option<u32>, &'a str, String), u32>,
+    /// Those in modules, which processes share: by module and address.
+    locations: FxHashMap<(u32, u32, u64), u32>,
+}
+
+pub(super) fn name<'a>(
+    contents: &'a Contents,
+    resolver: &Resolver<'_>,
+    split_tiers: bool,
+    allowance: &mut Allowance,
+) -> Result<Named<'a>, ReadError> {
+    let places = resolver.places.iter().enumerate();
+    let mut placed: Vec<PlacedCode<'_>> =
+        places.map(|(site, &place)| PlacedCode::new(site, place, contents, resolver)).collect();
+    placed.sort_unstable_by_key(|placed| placed.place);
+    let mut groups: Vec<(Range<u64>, &[PlacedCode<'_>])> = Vec::new();
+    for group in placed.chunk_by(PlacedCode::shares_region_with) {
+        let sampled = group[0].place.address..group[group.len() - 1].place.address + 1;
+        groups.push((group[0].extent.clone().unwrap_or(sampled), group));
+    }
+    groups.sort_by_key(|(addresses, group)| (group[0].place.process, addresses.start, group[0].times.start));
+
+    let named = Named { sites: vec![Site::default(); placed.len()], ..Named::default() };
+    let mut namer = Namer {
+        contents,
+        split_tiers,
+        allowance,
+        named,
+        functions: FxHashMap::default(),
+        locations: FxHashMap::default(),
+    };
+    groups.into_iter().try_for_each(|(addresses, group)| namer.add_region(addresses, group))?;
+    Ok(namer.named)
+}
+
+impl<'a> Namer<'a, '_> {
+    fn add_region(&mut self, addresses: Range<u64>, group: &[PlacedCode<'a>]) -> Result<(), ReadError> {
+        let (contents, first) = (self.contents, &group[0]);
+        let process = first.place.process;
+        let by_range = |kind: CodeKind, file: &str, bias: u64| {
+            let [start, end] = [addresses.start, addresses.end].map(|address| address.wrapping_sub(bias));
+            Function::new(format!("[{} {file}{start:#x}-{end:#x}]", kind.name()), kind)
+        };
+        let (function, tier) = match first.origin {
+            Origin::Module { module, symbol: Some(symbol), .. } if first.extent.is_some() => {
+                let function = Function::new(contents.text(symbol.name).into(), CodeKind::Native);
+                (
+                    Function {
+                        module: Some(module),
+                        linkage_name: contents.text(symbol.linkage_name),
+                        ..function
+                    },
+                    "",
+                )
+            }
+            Origin::Module { module, bias, .. } => {
+                let file = format!("{}+", file_name(&contents.modules[module as usize].path));
+                (Function { module: Some(module), ..by_range(CodeKind::Native, &file, bias) }, "")
+            }
+            Origin::Code(number) => {
+                let (code, end) = &contents.code[number as usize];
+                let kind = if end.as_ref().is_some_and(|end| end.collected) {
+                    CodeKind::Collected
+                } else {
+                    CodeKind::Guest
+                };
+                (
+                    Function { file: &code.info.file, ..Function::new(code.info.name.clone(), kind) },
+                    &*code.info.tier,
+                )
+            }
+            Origin::Interpreted(id) => {
+                let name = contents.name_of(process, id.into()).unwrap_or("[unnamed]");
+                let file = contents.texts_of(process, id.into()).get(1).map_or("", String::as_str);
+                (Function { file, ..Function::new(name.into(), CodeKind::Guest) }, INTERPRETED)
+            }
+            Origin::Nameless(kind) => (by_range(kind, "", 0), ""),
+        };
+        let (kind, region, ticks) = (function.kind, self.named.regions.len() as u32, Ticks::default());
+        let function = self.function(function, tier)?;
+        self.named.regions.push(Region {
+            process,
+            kind,
+            tier,
+            addresses,
+            times: first.times.clone(),
+            code: if let Origin::Code(number) = first.origin { Some(number) } else { None },
+            function,
+            ticks,
+        });
+        for &PlacedCode { site, place: Place { address, .. }, origin, .. } in group {
+            let location = self.location(region, origin, address)?;
+            self.named.sites[site] = Site { region, address, location, ticks };
+        }
+        Ok(())
+    }
+
+    fn function(&mut self, mut new: Function<'a>, tier: &'a str) -> Result<u32, ReadError> {
+        let path = new.module.map_or("", |module| &self.contents.modules[module as usize].path);
+        let bytes = new.name.len() + new.file.len() + path.len() + tier.len();
+        self.allowance.spend(1 + bytes as u64 / Allowance::FRAME_BYTES)?;
+        if self.split_tiers && !tier.is_empty() {
+            new.name = format!("{} [{tier}]", new.name);
+        }
+        let (kind, known) = (new.kind, self.named.functions.len());
+        let number = *self.functions.entry((new.module, new.file, new.name.clone())).or_insert_with(|| {
+            self.named.functions.push(new);
+            self.named.functions.len() as u32 - 1
+        });
+        if number as usize == known {
+            self.allowance.spend(NAME_COPIES * bytes as u64 / Allowance::FRAME_BYTES)?;
+        }
+        let function = &mut self.named.functions[number as usize];
+        // It counts as collected only if all its code has been.
+        if kind == CodeKind::Guest {
+            function.kind = kind;
+        }
+        if let Err(place) = function.tiers.binary_search(&tier)
+            && !tier.is_empty()
+        {
+            function.tiers.insert(place, tier);
+        }
+        Ok(number)
+    }
+
+    fn location(&mut self, region: u32, origin: Origin<'a>, address: u64) -> Result<u32, ReadError> {
+        let (contents, Region { function, kind, tier, process, .. }) =
+            (self.contents, self.named.regions[region as usize].clone());
+        let next = self.named.locations.len() as u32;
+        let (module, address, lines) = match origin {
+            Origin::Module { module, bias, .. } => {
+                let address = address.wrapping_sub(bias);
+                let location = *self.locations.entry((module, function, address)).or_insert(next);
+                if location != next {
+                    return Ok(location);
+                }
+                let lines = contents.lines.get(&(module, address)).into_iter().flatten();
+                (
+                    Some(module),
+                    address,
+                    lines.map(|at| (contents.text(at.name), contents.text(at.file), at.line)).collect(),
+                )
+            }
+            Origin::Code(number) => {
+                let (code, _) = &contents.code[number as usize];
+                self.allowance.spend((code.info.inlined.len() / CALLS_PER_FRAME) as u64)?;
+                (None, address, code.info.calls_at(address - code.start))
+            }
+            Origin::Interpreted(id) => {
+                let first_line =
+                    contents.definitions.get(&(process, id.into())).map_or(0, |definition| definition.line);
+                let line = if address == 0 { first_line } else { address as u32 };
+                (None, 0, vec![("", self.named.functions[function as usize].file, line)])
+            }
+            Origin::Nameless(_) => (None, address, Vec::new()),
+        };
+        self.allowance.spend(lines.len() as u64)?;
+        let (_, file, line) = lines.first().copied().unwrap_or_default();
+        let mut calls = vec![Call { function, file, line }];
+        for &(name, file, line) in lines.iter().skip(1).filter(|(name, ..)| !name.is_empty()) {
+            let inlined = Function {
+                module,
+                file: if module.is_some() { "" } else { file },
+                ..Function::new(name.into(), kind)
+            };
+            calls.push(Call { function: self.function(inlined, tier)?, file, line });
+        }
+        self.named.locations.push(Location { module, address, calls });
+        Ok(next)
+    }
+}

@@ -1,0 +1,217 @@
+//! Finding, for each frame of each sample, the code that was at its address at its time.
+//!
+//! A stack's answer is kept with the times for which it holds, so most samples take one comparison.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use tickscope_format::Contents;
+use tickscope_wire::event::Frame;
+
+use super::Node;
+use crate::code_table::{CodeTable, History, intersect};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Mapping {
+    pub module: u32,
+    pub bias: u64,
+}
+
+/// What held an address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Holder {
+    /// These are indexes into the spans of the process's tables.
+    Mapping(usize),
+    Code(usize),
+    /// The place's address is the line.
+    Interpreted {
+        function: u32,
+    },
+    /// Nothing. Two equal holes have nothing between them either.
+    Hole {
+        slots: [usize; 3],
+        from: u64,
+        until: u64,
+        in_code_heap: bool,
+    },
+}
+
+/// A process's code, by address and time. Values other than mappings are numbers of `Code` records.
+pub(super) struct Tables {
+    pub mappings: CodeTable<Mapping>,
+    pub code: CodeTable<u32>,
+    heaps: CodeTable<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub process: u32,
+    pub holder: Holder,
+    pub address: u64,
+}
+
+pub(crate) struct Resolver<'a> {
+    contents: &'a Contents,
+    pub(super) tables: Vec<Tables>,
+    pub(super) nodes: Vec<Node>,
+    /// By site.
+    pub(super) places: Vec<Place>,
+    sites: FxHashMap<Place, u32>,
+    /// The last answers: for each frame its site, and for each of the recording's stacks its node.
+    by_frame: FxHashMap<(u32, Frame), (u32, Range<u64>)>,
+    by_stack: Vec<(u32, Range<u64>)>,
+    unresolved: Vec<u32>,
+}
+
+fn mapping_tables(contents: &Contents) -> Vec<CodeTable<Mapping>> {
+    let unloads = contents.unloads.iter().map(|unload| (unload.time_ns, unload.process, unload.start, None));
+    let loads = contents.loads.iter().map(|load| {
+        let module = &contents.modules[load.module as usize];
+        let [start, end] = [module.start, module.end].map(|address| address.wrapping_add(load.bias));
+        (load.time_ns, load.process, start, Some((end, Mapping { module: load.module, bias: load.bias })))
+    });
+    let mut events: Vec<_> = unloads.chain(loads).collect();
+    events.sort_by_key(|&(time, ..)| time);
+    let mut histories: Vec<History<Mapping>> =
+        contents.processes.iter().map(|_| History::default()).collect();
+    for (time, process, start, loaded) in events {
+        match loaded {
+            Some((end, mapping)) => histories[process as usize].add(time, start..end, mapping),
+            None => histories[process as usize].remove(time, start),
+        }
+    }
+    histories.into_iter().map(History::into_table).collect()
+}
+
+fn code_tables(contents: &Contents, of_heaps: bool) -> Vec<CodeTable<u32>> {
+    let wanted = (0..).zip(&contents.code).filter(|(_, (code, _))| code.info.is_heap == of_heaps);
+    // At one moment, ends come before beginnings.
+    let mut events: Vec<(u64, bool, u32)> = Vec::new();
+    for (number, (code, end)) in
+        wanted.filter(|(_, (code, end))| end.as_ref().is_none_or(|end| end.time_ns > code.time_ns))
+    {
+        events.push((code.time_ns, true, number));
+        events.extend(end.as_ref().map(|end| (end.time_ns, false, number)));
+    }
+    events.sort_unstable();
+    let mut histories: Vec<History<u32>> = contents.processes.iter().map(|_| History::default()).collect();
+    for (time, begins, number) in events {
+        let (code, _) = &contents.code[number as usize];
+        let history = &mut histories[code.process as usize];
+        if begins {
+            history.add(time, code.start..code.start.saturating_add(code.length), number);
+        } else if history.starting_at(code.start).is_some_and(|span| span.value == number) {
+            history.remove(time, code.start);
+        }
+    }
+    histories.into_iter().map(History::into_table).collect()
+}
+
+impl Tables {
+    fn of_all(contents: &Contents) -> Vec<Self> {
+        let all = mapping_tables(contents)
+            .into_iter()
+            .zip(code_tables(contents, false))
+            .zip(code_tables(contents, true));
+        all.map(|((mappings, code), heaps)| Self { mappings, code, heaps }).collect()
+    }
+
+    /// With the times for which the answer holds.
+    fn holder(&self, frame: Frame, time: u64) -> (Holder, u64, Range<u64>) {
+        if let Some((function, line)) = frame.as_interpreted() {
+            return (Holder::Interpreted { function }, line.into(), 0..u64::MAX);
+        }
+        let address = frame.address();
+        let code = self.code.find(address, time);
+        if let Some(span) = code.span {
+            return (Holder::Code(span), address, code.times);
+        }
+        let mapping = self.mappings.find(address, time);
+        let times = intersect(&code.times, &mapping.times);
+        // The probe's word goes first: we may not have heard of an unload.
+        if let Some(span) = mapping.span.filter(|_| frame.in_module()) {
+            return (Holder::Mapping(span), address, times);
+        }
+        let heap = self.heaps.find(address, time);
+        let (times, slots) = (intersect(&times, &heap.times), [code.slot, mapping.slot, heap.slot]);
+        (
+            Holder::Hole { slots, from: times.start, until: times.end, in_code_heap: heap.span.is_some() },
+            address,
+            times,
+        )
+    }
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(contents: &'a Contents) -> Self {
+        let mut nodes = Vec::with_capacity(contents.stacks.len());
+        nodes.push(Node { parent: 0, site: 0 });
+        Self {
+            contents,
+            tables: Tables::of_all(contents),
+            nodes,
+            places: Vec::new(),
+            sites: FxHashMap::default(),
+            by_frame: FxHashMap::default(),
+            by_stack: vec![(0, 0..0); contents.stacks.len()],
+            unresolved: Vec::new(),
+        }
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn span_count(&self) -> u64 {
+        self.tables
+            .iter()
+            .map(|tables| (tables.mappings.spans().len() + tables.code.spans().len()) as u64)
+            .sum()
+    }
+
+    /// The numbers of the code that has been resolved to, and of all code heaps.
+    pub fn code_met(&self) -> std::collections::BTreeSet<u32> {
+        let met = self.places.iter().filter_map(|place| match place.holder {
+            Holder::Code(span) => Some(self.tables[place.process as usize].code.spans()[span].value),
+            _ => None,
+        });
+        met.chain(self.tables.iter().flat_map(|tables| tables.heaps.spans()).map(|span| span.value)).collect()
+    }
+
+    /// The node for one of the recording's stacks at a time.
+    #[inline]
+    pub fn resolve(&mut self, mut stack: u32, time: u64) -> u32 {
+        while stack != 0 && !self.by_stack[stack as usize].1.contains(&time) {
+            self.unresolved.push(stack);
+            stack = self.contents.stacks[stack as usize].parent;
+        }
+        let (mut parent, mut times) =
+            if stack == 0 { (0, 0..u64::MAX) } else { self.by_stack[stack as usize].clone() };
+        while let Some(stack) = self.unresolved.pop() {
+            let frame = self.contents.stacks[stack as usize];
+            let (site, site_times) = self.site(frame.process, frame.frame, time);
+            let mut node = self.by_stack[stack as usize].0;
+            let last = self.nodes[node as usize];
+            if node == 0 || (last.parent, last.site) != (parent, site) {
+                node = self.nodes.len() as u32;
+                self.nodes.push(Node { parent, site });
+            }
+            (parent, times) = (node, intersect(&times, &site_times));
+            self.by_stack[stack as usize] = (node, times.clone());
+        }
+        parent
+    }
+
+    fn site(&mut self, process: u32, frame: Frame, time: u64) -> (u32, Range<u64>) {
+        let last = self.by_frame.entry((process, frame)).or_insert((0, 0..0));
+        if !last.1.contains(&time) {
+            let (holder, address, times) = self.tables[process as usize].holder(frame, time);
+            let site = *self.sites.entry(Place { process, holder, address }).or_insert_with_key(|&place| {
+                self.places.push(place);
+                self.places.len() as u32 - 1
+            });
+            *last = (site, times);
+        }
+        last.clone()
+    }
+}

@@ -1,0 +1,108 @@
+//! The text of source files that are on this machine now.
+//!
+//! Paths come from a recording, which anyone may have made. What goes into a page can travel, so there only source
+//! files inside chosen folders are read.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use tickscope_format::records::Start;
+use tickscope_os::this_maker;
+
+const MAX_FILE_BYTES: u64 = 32 << 20;
+/// No deeper tail of a path is looked for.
+const MAX_PARTS: usize = 64;
+const SUFFIXES: &str = "asm c c++ cc cjs clj cpp cr cs cu cxx d dart el erl ex exs f f90 fs go groovy h h++ hh hpp hs hxx inc inl ipp \
+    java jl js jsx kt kts l lisp lua m mjs ml mm mts nim odin php pl pm py pyx r rb rkt rs s scala scm swift tcc tcl ts tsx v wat wren y zig";
+
+/// Under each folder, the whole path and then ever shorter tails of it.
+fn places_under(folders: &[PathBuf], file: &str) -> Vec<PathBuf> {
+    let parts: Vec<&str> = file.split(['/', '\\']).filter(|part| !part.is_empty()).collect();
+    folders
+        .iter()
+        .flat_map(|folder| {
+            (parts.len().saturating_sub(MAX_PARTS)..parts.len())
+                .map(|from| folder.join(parts[from..].join("/")))
+        })
+        .collect()
+}
+
+/// For the user's own terminal: from these folders, or wherever the recording says.
+pub fn read_anywhere(folders: &[PathBuf], file: &str) -> Option<Vec<String>> {
+    places_under(folders, file).into_iter().chain([file.into()]).find_map(|path| read(&path))
+}
+
+/// The files that a page may show.
+#[derive(Clone, Debug, Default)]
+pub struct Allowed {
+    pub folders: Vec<PathBuf>,
+    /// Beyond those of well-known languages.
+    pub suffixes: Vec<String>,
+    /// A folder in which paths count only as they are written.
+    own_folder: Option<PathBuf>,
+}
+
+impl Allowed {
+    pub fn new(folders: Vec<PathBuf>, suffixes: Vec<String>) -> Self {
+        Self { folders, suffixes, own_folder: None }
+    }
+
+    /// Adds the current folder if this user made the recording here, unless it holds all of the user's files.
+    pub fn and_own_folder(self, start: &Start) -> Self {
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok()).unwrap_or("/".into());
+        let is_own = start.maker != 0 && start.maker == this_maker();
+        Self {
+            own_folder: std::env::current_dir().ok().filter(|folder| is_own && !home.starts_with(folder)),
+            ..self
+        }
+    }
+
+    /// Returns the file's lines, or why not.
+    pub fn read(&self, file: &str) -> Result<Vec<String>, &'static str> {
+        if !self.is_source(Path::new(file)) {
+            return Err("Its name is not that of a known kind of source file. --source-suffix adds one.");
+        }
+        let roots = Vec::from_iter(
+            self.folders.iter().chain(&self.own_folder).filter_map(|folder| folder.canonicalize().ok()),
+        );
+        let is_allowed = |path: &PathBuf| {
+            let is_in_sight =
+                |inside: &Path| inside.iter().all(|part| !part.as_encoded_bytes().starts_with(b"."));
+            self.is_source(path) && roots.iter().any(|root| path.strip_prefix(root).is_ok_and(is_in_sight))
+        };
+        let as_written = self.own_folder.iter().map(|folder| folder.join(file));
+        let places = places_under(&self.folders, file).into_iter().chain(as_written);
+        let found = places
+            .filter_map(|path| path.canonicalize().ok())
+            .filter(is_allowed)
+            .find_map(|path| read(&path));
+        found.ok_or("It is in no folder that may be shown. --source-dir names one.")
+    }
+
+    fn is_source(&self, path: &Path) -> bool {
+        let known = || {
+            SUFFIXES
+                .split_whitespace()
+                .chain(self.suffixes.iter().map(|suffix| suffix.trim_start_matches('.')))
+        };
+        path.extension().is_some_and(|suffix| known().any(|known| suffix.eq_ignore_ascii_case(known)))
+    }
+}
+
+/// The path could name a device or one of the kernel's files, which have no size.
+fn read(path: &Path) -> Option<Vec<String>> {
+    let length = path
+        .metadata()
+        .ok()
+        .filter(|metadata| metadata.is_file() && (1..=MAX_FILE_BYTES).contains(&metadata.len()))?
+        .len();
+    let mut bytes = Vec::new();
+    std::fs::File::open(path).ok()?.take(length).read_to_end(&mut bytes).ok()?;
+    Some(
+        String::from_utf8_lossy(&bytes)
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .map(|line| line.replace('\t', "    "))
+            .collect(),
+    )
+}

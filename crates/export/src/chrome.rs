@@ -1,0 +1,99 @@
+//! Trace Event JSON, for Perfetto and DevTools.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::io::{self, Write};
+
+use serde_json::json;
+use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::tree::{Grouping, Stacks};
+use tickscope_text::{json, open_json};
+
+use super::List;
+use super::activity::{Stay, distinct_ids, for_each_stay, usage};
+use super::spans::Layout;
+
+/// Slices of one track must nest, and a sample can straddle an isolate's entry. So a thread's stays in isolates have
+/// a track of their own, whose id is this much higher. No real id is.
+const ISOLATE_TRACKS: u64 = 5_000_000;
+
+struct Microseconds(u64);
+
+impl fmt::Display for Microseconds {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}.{:03}", self.0 / 1000, self.0 % 1000)
+    }
+}
+
+pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
+    let (contents, [pids, tids]) = (profile.contents, distinct_ids(profile.contents));
+    let about = json!({"command": profile.command, "start_unix_ns": contents.start.unix_time_ns, "metric": metric.name()});
+    write!(out, "{}", open_json(json!({"displayTimeUnit": "ms", "otherData": about})))?;
+    let mut events = List::begin(out, "traceEvents")?;
+    let ids = |thread: u32| (pids[contents.threads[thread as usize].process as usize], tids[thread as usize]);
+    let metadata = |kind: &str, (pid, tid): (u64, u64), name: &str| {
+        json(
+            json!({"name": kind, "cat": "__metadata", "ph": "M", "pid": pid, "tid": tid, "ts": 0, "args": {"name": name}}),
+        )
+    };
+    let scale = if metric.is_time() {
+        String::new()
+    } else {
+        format!(" (1 µs of a slice is 1 of {})", metric.name())
+    };
+
+    for process in profile.processes().into_iter().map(|process| process as usize) {
+        events.add(metadata(
+            "process_name",
+            (pids[process], pids[process]),
+            &(contents.processes[process].name.clone() + &scale),
+        ))?;
+    }
+    for thread in profile.threads() {
+        events.add(metadata("thread_name", ids(thread), &contents.threads[thread as usize].name))?;
+    }
+
+    let stacks = Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
+    let layout = Layout { profile, stacks: &stacks, metric };
+    let heads = stacks.labels.iter().map(|label| {
+        open_json(json!({"name": label.name, "cat": label.kind.map_or("mark", |kind| kind.name())}))
+    });
+    let heads = Vec::from_iter(heads.map(|head| ['B', 'E'].map(|phase| format!(r#"{head},"ph":"{phase}""#))));
+    // Thread after thread, because DevTools pairs beginnings with ends whatever their thread.
+    layout.for_each_thread(|thread, spans| {
+        let (pid, tid) = ids(thread);
+        let tail =
+            |at: u64| format!(r#","pid":{pid},"tid":{tid},"ts":{}}}"#, Microseconds(layout.nanoseconds(at)));
+        layout.write_edges(spans, &heads, tail, &mut events)
+    })?;
+
+    let mut named = BTreeSet::new();
+    for_each_stay(profile, |Stay { thread, isolate, times }| {
+        let (pid, tid) = (ids(thread).0, ids(thread).1 + ISOLATE_TRACKS);
+        if named.insert(thread) {
+            events.add(metadata(
+                "thread_name",
+                (pid, tid),
+                &format!("{} isolates", contents.threads[thread as usize].name),
+            ))?;
+        }
+        let (name, from, length) =
+            (json(isolate), Microseconds(times.start), Microseconds(times.end - times.start));
+        events.add(format_args!(
+            r#"{{"name":{name},"cat":"isolate","ph":"X","pid":{pid},"tid":{tid},"ts":{from},"dur":{length}}}"#
+        ))
+    })?;
+
+    for (process, usage) in usage(profile)? {
+        let pid = pids[process as usize];
+        let cores = usage.cores.iter().map(|&(at, cores)| ("CPU use", at, format!(r#""cores":{cores:.3}"#)));
+        let live =
+            usage.live_bytes.iter().map(|&(at, bytes)| ("Live heap", at, format!(r#""bytes":{bytes}"#)));
+        for (name, at, value) in cores.chain(live) {
+            let at = Microseconds(at);
+            events.add(format_args!(r#"{{"name":"{name}","cat":"counter","ph":"C","pid":{pid},"tid":{pid},"ts":{at},"args":{{{value}}}}}"#))?;
+        }
+    }
+    events.end()?;
+    writeln!(out, "}}")
+}

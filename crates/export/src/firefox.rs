@@ -1,0 +1,223 @@
+//! The Firefox Profiler's processed format, in its version 55. The profiler upgrades every older one as it loads.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+use tickscope_analysis::model::{CodeKind, Metric, Profile};
+use tickscope_analysis::tree::{Grouping, Label, Stacks};
+use tickscope_format::records::INTERPRETED;
+use tickscope_text::{json, open_json};
+
+use super::List;
+use super::activity::{Stay, distinct_ids, for_each_stay, usage};
+use super::spans::{Layout, Span};
+
+const CATEGORIES: [(&str, &str); 5] = [
+    ("Other", "grey"),
+    ("Native", "orange"),
+    ("Compiled", "green"),
+    ("Interpreted", "blue"),
+    ("Collected", "brown"),
+];
+/// More stays in isolates than this would swamp the profiler, so later ones get no marker.
+const MAX_MARKERS: usize = 1 << 20;
+
+fn category(label: &Label) -> usize {
+    match label.kind {
+        None | Some(CodeKind::Unknown) => 0,
+        Some(CodeKind::Native) => 1,
+        Some(CodeKind::Guest) => 2 + usize::from(label.tiers == [INTERPRETED]),
+        Some(CodeKind::Collected) => 4,
+    }
+}
+
+fn milliseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e6
+}
+
+/// Numbers things in the order in which they first come.
+struct Numbering<T> {
+    numbers: FxHashMap<T, usize>,
+    items: Vec<T>,
+}
+
+impl<T: Copy + Eq + std::hash::Hash> Numbering<T> {
+    fn new() -> Self {
+        Self { numbers: FxHashMap::default(), items: Vec::new() }
+    }
+
+    fn of(&mut self, item: T) -> usize {
+        *self.numbers.entry(item).or_insert_with(|| {
+            self.items.push(item);
+            self.items.len() - 1
+        })
+    }
+}
+
+pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
+    let (contents, stacks) =
+        (profile.contents, Stacks::new(profile, Grouping::Function, profile.rows_with(metric)));
+    let (layout, [pids, tids]) = (Layout { profile, stacks: &stacks, metric }, distinct_ids(contents));
+    let meta = json!({
+        "version": 24,
+        "preprocessedProfileVersion": 55,
+        "product": profile.command.join(" "),
+        "importedFrom": "Tickscope",
+        "startTime": milliseconds(contents.start.unix_time_ns),
+        "interval": if metric.is_time() { milliseconds(contents.start.period_ns.max(1000)) } else { 1.0 },
+        "processType": 0,
+        "stackwalk": 1,
+        "symbolicated": true,
+        "symbolicationNotSupported": true,
+        "sourceCodeIsNotOnSearchfox": true,
+        "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
+        "categories": CATEGORIES.map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})),
+        "markerSchema": [{"name": "Isolate", "display": ["marker-chart", "marker-table", "timeline-overview"], "fields": []}],
+    });
+    write!(out, "{}", open_json(json!({"meta": meta, "libs": [], "pages": []})))?;
+
+    let (mut stays, mut room) = (BTreeMap::<u32, Vec<Stay<'_>>>::new(), 0..MAX_MARKERS);
+    for_each_stay(profile, |stay| {
+        room.next()
+            .into_iter()
+            .zip([stay])
+            .for_each(|(_, stay)| stays.entry(stay.thread).or_default().push(stay));
+        Ok(())
+    })?;
+    let (mut threads, mut first_threads, mut written) = (List::begin(out, "threads")?, BTreeMap::new(), 0);
+    layout.for_each_thread(|number, spans| {
+        let thread = &contents.threads[number as usize];
+        let process = &contents.processes[thread.process as usize];
+        first_threads.entry(thread.process).or_insert(written);
+        written += 1;
+        let heading = json!({
+            "name": thread.name,
+            "tid": tids[number as usize],
+            "isMainThread": thread.tid == process.pid,
+            "pid": pids[thread.process as usize].to_string(),
+            "processName": process.name,
+            "processType": "default",
+            "processStartupTime": 0,
+            "processShutdownTime": null,
+            "registerTime": 0,
+            "unregisterTime": null,
+            "pausedRanges": [],
+            "showMarkersInTimeline": true,
+        });
+        write_thread(
+            &layout,
+            heading,
+            spans,
+            &stays.remove(&number).unwrap_or_default(),
+            threads.next_item()?,
+        )
+    })?;
+    threads.end()?;
+
+    let counters = usage(profile)?.into_iter().filter(|(_, usage)| !usage.live_bytes.is_empty()).filter_map(
+        |(process, usage)| {
+            let (times, heights): (Vec<f64>, Vec<u64>) =
+                usage.live_bytes.iter().map(|&(at, bytes)| (milliseconds(at), bytes)).unzip();
+            let changes = heights
+                .iter()
+                .scan(0, |last, &bytes| Some(bytes.wrapping_sub(std::mem::replace(last, bytes)) as i64));
+            Some(json(json!({
+                "name": "Live heap",
+                "category": "Memory",
+                "description": "Bytes that are allocated and not yet freed",
+                "pid": pids[process as usize].to_string(),
+                "mainThreadIndex": first_threads.get(&process)?,
+                "samples": {"length": times.len(), "time": times, "count": Vec::from_iter(changes)},
+            })))
+        },
+    );
+    List::begin(out, "counters")?.end_with(counters)?;
+    writeln!(out, "}}")
+}
+
+/// Each thread has tables of its own, with only what it uses. A function has one frame.
+fn write_thread(
+    layout: &Layout<'_>,
+    heading: Value,
+    spans: &[Span],
+    stays: &[Stay<'_>],
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let (stacks, paths) = (layout.stacks, &layout.stacks.paths);
+    let (mut nodes, mut labels, mut strings, mut modules) =
+        (Numbering::new(), Numbering::new(), Numbering::new(), Numbering::new());
+    for span in spans {
+        let callers = std::iter::successors(Some(span.node), |&node| Some(paths.parent(node)));
+        let new = Vec::from_iter(callers.take_while(|node| *node != 0 && !nodes.numbers.contains_key(node)));
+        new.into_iter().rev().for_each(|node| _ = nodes.of(node));
+    }
+    write!(out, r#"{},"stackTable":{{"length":{}"#, open_json(heading), nodes.items.len())?;
+    List::begin_dense(out, "prefix")?.end_with(
+        nodes.items.iter().map(|&node| Value::from(nodes.numbers.get(&paths.parent(node)).copied())),
+    )?;
+    List::begin_dense(out, "frame")?.end_with(nodes.items.iter().map(|&node| labels.of(paths.key(node))))?;
+
+    let count = labels.items.len();
+    let all = |value: Value| vec![value; count];
+    let column = |cell: &mut dyn FnMut(&'_ Label) -> Value| {
+        Vec::from_iter(labels.items.iter().map(|&label| cell(&stacks.labels[label as usize])))
+    };
+    let (mut names, mut files, mut lines, mut resources) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for &number in &labels.items {
+        let (label, (file, line)) = (&stacks.labels[number as usize], stacks.source(number));
+        names.push(strings.of(&*label.name));
+        files.push((file != label.module).then(|| strings.of(file)));
+        lines.push((line > 0).then_some(line));
+        resources.push(if label.kind == Some(CodeKind::Native) {
+            modules.of(strings.of(&*label.module)) as i64
+        } else {
+            -1
+        });
+    }
+    let tables = json!({
+        "frameTable": {
+            "length": count, "func": Vec::from_iter(0..count), "category": column(&mut |label| category(label).into()),
+            "subcategory": all(0.into()), "address": all((-1).into()), "inlineDepth": all(0.into()), "innerWindowID": all(0.into()),
+            "nativeSymbol": all(Value::Null), "line": all(Value::Null), "column": all(Value::Null),
+        },
+        "funcTable": {
+            "length": count, "name": names, "fileName": files, "lineNumber": lines, "resource": resources,
+            "isJS": column(&mut |label| (category(label) >= 2).into()), "relevantForJS": all(false.into()), "columnNumber": all(Value::Null),
+        },
+        "resourceTable": {
+            "length": modules.items.len(), "name": modules.items, "type": vec![0; modules.items.len()],
+            "lib": vec![(); modules.items.len()], "host": vec![(); modules.items.len()],
+        },
+        "nativeSymbols": {"length": 0, "address": [], "functionSize": [], "libIndex": [], "name": []},
+    });
+    write!(out, "}},{}", &open_json(tables)[1..])?;
+
+    write!(out, r#","markers":{{"length":{}"#, stays.len())?;
+    List::begin_dense(out, "name")?.end_with(stays.iter().map(|stay| strings.of(stay.isolate)))?;
+    List::begin_dense(out, "startTime")?.end_with(stays.iter().map(|stay| milliseconds(stay.times.start)))?;
+    List::begin_dense(out, "endTime")?.end_with(stays.iter().map(|stay| milliseconds(stay.times.end)))?;
+    for (key, cell) in [("phase", "1"), ("category", "0"), ("data", r#"{"type":"Isolate"}"#)] {
+        List::begin_dense(out, key)?.end_with(stays.iter().map(|_| cell))?;
+    }
+
+    let (kind, scale) = match layout.metric.unit() {
+        "nanoseconds" => ("tracing-ms", 1e6),
+        "bytes" => ("bytes", 1.0),
+        _ => ("samples", 1.0),
+    };
+    write!(out, r#"}},"samples":{{"length":{},"weightType":"{kind}""#, spans.len())?;
+    List::begin_dense(out, "stack")?.end_with(spans.iter().map(|span| nodes.numbers[&span.node]))?;
+    List::begin_dense(out, "time")?
+        .end_with(spans.iter().map(|span| milliseconds(layout.nanoseconds(span.end))))?;
+    List::begin_dense(out, "weight")?
+        .end_with(spans.iter().map(|span| (span.end - span.start) as f64 / scale))?;
+    if layout.metric == Metric::Cpu {
+        List::begin_dense(out, "threadCPUDelta")?
+            .end_with(spans.iter().map(|span| (span.end - span.start) / 1000))?;
+    }
+    write!(out, "}}")?;
+    List::begin_dense(out, "stringArray")?.end_with(strings.items.into_iter().map(json))?;
+    write!(out, "}}")
+}

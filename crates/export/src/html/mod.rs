@@ -1,0 +1,126 @@
+//! The viewer as one page, with the profile inside it.
+
+mod columns;
+mod history;
+mod listings;
+mod tables;
+
+use std::io::{self, Write};
+
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+use serde_json::json;
+use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::sources::Allowed;
+use tickscope_text::{inert, markup};
+
+use self::columns::Columns;
+use self::tables::Tables;
+
+#[derive(Default)]
+pub struct Page {
+    pub sources: Allowed,
+    /// Whether loading it again gives newer samples.
+    pub is_live: bool,
+    pub comparison: Option<Comparison>,
+}
+
+/// Of two recordings that were merged and kept apart.
+pub struct Comparison {
+    /// How many of the processes are the first recording's.
+    pub processes_before: usize,
+    pub names: [String; 2],
+}
+
+impl Page {
+    /// Returns how many source files it has lines of.
+    pub fn write(&self, profile: &Profile<'_>, metric: Metric, out: &mut dyn Write) -> io::Result<usize> {
+        let (contents, start) = (profile.contents, &profile.contents.start);
+        let command = inert(&profile.command.join(" ")).into_owned();
+        // A live page asks its server whether it is still there before it reloads.
+        let sources =
+            if self.is_live { "default-src 'none'; connect-src 'self'" } else { "default-src 'none'" };
+        let page = tickscope_viewer::PAGE.replacen("default-src 'none'", sources, 1);
+        let (head, body) = page.split_once("<title></title>").unwrap_or((&page, ""));
+        write!(
+            out,
+            "{head}<title>{} · Tickscope</title>\n<style>\n{}</style>{body}",
+            markup(&command),
+            tickscope_viewer::STYLE
+        )?;
+
+        let (mut tables, mut columns) = (Tables::new(profile), Columns::default());
+        let places = embed(out, "listings", |out| listings::write(profile, &mut tables.texts, out))?;
+        tables.put(&places, &mut columns);
+        history::put(profile, &tables, &mut columns)?;
+        let (sources, files_shown) = tables.sources(&self.sources);
+        let is_before = |process: u32| {
+            self.comparison
+                .as_ref()
+                .is_some_and(|comparison| (process as usize) < comparison.processes_before)
+        };
+        let in_use = profile.threads();
+        let threads = (0..).zip(&contents.threads).map(|(number, thread)| {
+            if !in_use.contains(&number) {
+                return json!({"name": "", "tid": 0, "process": "", "pid": 0, "isBefore": false});
+            }
+            let process = &contents.processes[thread.process as usize];
+            json!({"name": inert(&thread.name), "tid": thread.tid, "process": inert(&process.name), "pid": process.pid, "isBefore": is_before(thread.process)})
+        });
+        let tags = tables.tags.iter().map(|&tags| {
+            let [isolate, state, class] =
+                [contents.isolate_of(tags), contents.state_of(tags), contents.class_of(tags)]
+                    .map(|name| inert(name.unwrap_or_default()));
+            let labels =
+                contents.labels_of(tags).map(|(key, value)| inert(&format!("{key}={value}")).into_owned());
+            json!({"isolate": isolate, "state": state, "class": class, "labels": Vec::from_iter(labels)})
+        });
+        let metrics = Metric::ALL.into_iter().filter(|metric| metric.is_in(contents));
+        let is_empty = profile.quality.totals.stacks() == 0;
+        let about = json!({
+            "command": command,
+            "startUnixMs": start.unix_time_ns / 1_000_000,
+            "duration": contents.duration_ns(),
+            "period": start.period_ns.max(if start.engine == "cpu-timer" { start.kernel_tick_ns } else { 0 }),
+            "heapInterval": start.heap_interval,
+            "liveAt": profile.heap.live_at_ns.map(|time_ns| time_ns - start.time_ns),
+            "peakAt": profile.heap.peak_ns.saturating_sub(start.time_ns),
+            "metric": metric.name(),
+            "metrics": Vec::from_iter(metrics.map(|metric| json!({"name": metric.name(), "title": metric.title(), "unit": metric.unit()}))),
+            "quality": if is_empty { Vec::new() } else { profile.quality.summary(contents) },
+            "advice": profile.quality.advice(contents),
+            "counters": super::profile_json::counters(contents),
+            "whyEmpty": is_empty.then(|| profile.quality.why_empty(contents)),
+            "isLive": self.is_live,
+            "compared": self.comparison.as_ref().map(|comparison| comparison.names.each_ref().map(|name| inert(name))),
+            "threads": Vec::from_iter(threads),
+            "tags": Vec::from_iter(tags),
+            "sources": sources,
+            "texts": tables.texts.all,
+        });
+        embed(out, "about", |out| write!(out, "{about}"))?;
+        embed(out, "columns", |out| columns.write(out))?;
+
+        writeln!(out, r#"<script type="module">"#)?;
+        tickscope_viewer::write_script(out)?;
+        writeln!(out, "</script>")?;
+        out.flush().map(|()| files_shown)
+    }
+}
+
+/// Deflated and in base 64, in which no name can be markup.
+fn embed<T>(
+    out: &mut dyn Write,
+    id: &str,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<T> {
+    write!(out, r#"<script type="application/octet-stream" id="{id}">"#)?;
+    let mut packer =
+        io::BufWriter::new(ZlibEncoder::new(EncoderWriter::new(&mut *out, &STANDARD), Compression::new(2)));
+    let made = write(&mut packer)?;
+    packer.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.finish()?;
+    writeln!(out, "</script>")?;
+    Ok(made)
+}

@@ -1,0 +1,157 @@
+//! Laying samples out along each thread, for the formats that have an axis of time.
+//!
+//! A span is exactly as long as its sample's weight, so readers that add up lengths get the true totals. What is
+//! not time is laid end to end, stack by stack.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use tickscope_analysis::model::{Event, Metric, Profile, Totals};
+use tickscope_analysis::tree::{Grouping, Stacks, Visit};
+use tickscope_format::Limit;
+
+use super::List;
+
+/// A pass over the recording gathers as many threads as have this many samples together.
+const SPANS_PER_PASS: u64 = 1 << 21;
+
+/// In the metric's unit, from the recording's start.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub node: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
+pub(super) struct Layout<'a> {
+    pub profile: &'a Profile<'a>,
+    pub stacks: &'a Stacks<'a>,
+    pub metric: Metric,
+}
+
+impl Layout<'_> {
+    /// For formats that know only time, a byte or a count takes a microsecond.
+    pub fn nanoseconds(&self, position: u64) -> u64 {
+        if self.metric.is_time() { position } else { position.saturating_mul(1000) }
+    }
+
+    /// Visits the spans with their threads. Each thread's are in order and never overlap.
+    fn for_each_span(&self, mut visit: impl FnMut(u32, Span) -> io::Result<()>) -> io::Result<()> {
+        let &Self { profile, stacks, metric } = self;
+        let mut ends = vec![0_u64; profile.contents.threads.len()];
+        let mut lay = |thread: u32, node: Option<u32>, length: u64, sampled_at: u64| {
+            let (Some(node), end) = (node.filter(|_| length > 0), &mut ends[thread as usize]) else {
+                return Ok(());
+            };
+            // Timers jitter, and that is no pause.
+            let start = Some(sampled_at.saturating_sub(length))
+                .filter(|&start| start > end.saturating_add(length / 2))
+                .unwrap_or(*end);
+            *end = start.saturating_add(length);
+            visit(thread, Span { node, start, end: *end })
+        };
+        if !metric.is_time() {
+            let mut rows: Vec<_> = profile.rows.iter().collect();
+            let ranks = stacks.paths.ranks();
+            rows.sort_by_cached_key(|(row, _)| {
+                (row.thread, stacks.leaf(row).map(|node| ranks[node as usize]))
+            });
+            return rows
+                .into_iter()
+                .try_for_each(|(row, totals)| lay(row.thread, stacks.leaf(row), metric.of(totals), 0));
+        }
+        profile.for_each_event(|event| {
+            let Event::Sample(row, sample) = event else { return Ok(()) };
+            let elapsed = sample.time_ns.saturating_sub(profile.contents.start.time_ns);
+            lay(row.thread, stacks.leaf(row), metric.of(&Totals::of(sample)), elapsed)
+        })
+    }
+
+    /// The threads that have spans, heaviest first, each with how many if that can matter.
+    fn threads(&self) -> io::Result<Vec<(u32, u64)>> {
+        let mut sums = BTreeMap::<u32, Totals>::new();
+        self.profile.rows.iter().for_each(|&(row, totals)| *sums.entry(row.thread).or_default() += totals);
+        let mut threads = Vec::from_iter(sums.into_iter().filter(|(_, totals)| self.metric.of(totals) > 0));
+        threads.sort_by_key(|(_, totals)| std::cmp::Reverse(self.metric.of(totals)));
+        let mut counts = vec![0; self.profile.contents.threads.len()];
+        if self.metric.samples_of_kind(&self.profile.totals()) > SPANS_PER_PASS {
+            self.for_each_span(|thread, _| {
+                counts[thread as usize] += 1;
+                Ok(())
+            })?;
+        }
+        Ok(threads.into_iter().map(|(thread, _)| (thread, counts[thread as usize])).collect())
+    }
+
+    /// Heaviest first. Only a few threads' spans are in memory at once.
+    pub fn for_each_thread(&self, mut visit: impl FnMut(u32, &[Span]) -> io::Result<()>) -> io::Result<()> {
+        let threads = self.threads()?;
+        let mut rest = &threads[..];
+        while !rest.is_empty() {
+            let sums = rest.iter().scan(0_u64, |sum, &(_, count)| {
+                *sum = sum.saturating_add(count);
+                Some(*sum)
+            });
+            let batch;
+            (batch, rest) = rest.split_at(sums.take_while(|&sum| sum <= SPANS_PER_PASS).count().max(1));
+            let mut spans: BTreeMap<u32, Vec<Span>> =
+                batch.iter().map(|&(thread, _)| (thread, Vec::new())).collect();
+            self.for_each_span(|thread, span| {
+                spans.get_mut(&thread).into_iter().for_each(|spans| spans.push(span));
+                Ok(())
+            })?;
+            batch.iter().try_for_each(|(thread, _)| visit(*thread, &spans[thread]))?;
+        }
+        Ok(())
+    }
+
+    /// Writes an item for each frame that opens or closes over a thread's spans. There are many, so each is only
+    /// two texts joined: one of its label's two in `heads`, and what `tail` gives for its position.
+    pub fn write_edges(
+        &self,
+        spans: &[Span],
+        heads: &[[String; 2]],
+        tail: impl Fn(u64) -> String,
+        list: &mut List<'_, impl Write>,
+    ) -> io::Result<()> {
+        let (paths, mut open) = (&self.stacks.paths, 0);
+        let mut go = |to: u32, at: u64| {
+            let (steps, mut ending) = (paths.steps(std::mem::replace(&mut open, to), to), None);
+            steps.into_iter().try_for_each(|(edge, node)| {
+                let out = list.next_item()?;
+                out.write_all(heads[paths.key(node) as usize][usize::from(edge == Visit::Leave)].as_bytes())?;
+                out.write_all(ending.get_or_insert_with(|| tail(at)).as_bytes())
+            })
+        };
+        spans.chunk_by(|first, second| first.end == second.start).try_for_each(|unbroken| {
+            unbroken.iter().try_for_each(|span| go(span.node, span.start))?;
+            go(0, unbroken[unbroken.len() - 1].end)
+        })
+    }
+}
+
+/// Counts what [`Layout::write_edges`] would write, unless even the worst case is within the limit.
+pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(), Limit> {
+    let mut allowance = profile.spelling_allowance();
+    if allowance
+        .covers(profile.spelled_out(|totals| metric.samples_of_kind(totals).saturating_mul(2)) as usize)
+    {
+        return Ok(());
+    }
+    let stacks = &Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
+    let mut last = vec![Span { node: 0, start: 0, end: 0 }; profile.contents.threads.len()];
+    let counted = Layout { profile, stacks, metric }.for_each_span(|thread, span| {
+        let before = std::mem::replace(&mut last[thread as usize], span);
+        let from = if before.end == span.start { before.node } else { 0 };
+        // Every frame that opens also closes.
+        let edges =
+            2 * stacks.paths.steps(from, span.node).iter().filter(|(edge, _)| *edge == Visit::Enter).count();
+        allowance.spend(edges as u64).map_err(|_| io::ErrorKind::FileTooLarge.into())
+    });
+    // Any other error comes again in the export itself.
+    if counted.is_err_and(|error| error.kind() == io::ErrorKind::FileTooLarge) {
+        Err(Limit::SpelledOut)
+    } else {
+        Ok(())
+    }
+}

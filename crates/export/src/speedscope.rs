@@ -1,0 +1,54 @@
+//! speedscope's own format, with a profile for each thread.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::tree::{Grouping, Stacks};
+use tickscope_text::{json, open_json};
+
+use super::List;
+use super::spans::Layout;
+
+pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
+    let (contents, stacks) =
+        (profile.contents, Stacks::new(profile, Grouping::Function, profile.rows_with(metric)));
+    let frames = (0..).zip(&stacks.labels).map(|(number, label)| match stacks.source(number) {
+        ("", _) => json!({"name": label.name}),
+        (file, 0) => json!({"name": label.name, "file": file}),
+        (file, line) => json!({"name": label.name, "file": file, "line": line}),
+    });
+    let heading = json!({
+        "$schema": "https://www.speedscope.app/file-format-schema.json",
+        "exporter": concat!("tickscope@", env!("CARGO_PKG_VERSION")),
+        "name": profile.command.join(" "),
+        "shared": {"frames": Vec::from_iter(frames)},
+    });
+    write!(out, "{}", open_json(heading))?;
+    let (layout, mut profiles) = (Layout { profile, stacks: &stacks, metric }, List::begin(out, "profiles")?);
+    let heading = |name: &str, from: u64, until: u64| {
+        let unit = if metric.unit() == "count" { "none" } else { metric.unit() };
+        json!({"type": "evented", "name": name, "unit": unit, "startValue": from, "endValue": until})
+    };
+    let heads = Vec::from_iter(
+        (0..stacks.labels.len())
+            .map(|frame| ['O', 'C'].map(|kind| format!(r#"{{"type":"{kind}","frame":{frame},"at":"#))),
+    );
+    layout.for_each_thread(|thread, spans| {
+        let (thread, out) = (&contents.threads[thread as usize], profiles.next_item()?);
+        let process = &contents.processes[thread.process as usize];
+        let name = format!("{} (tid {}) in {} (pid {})", thread.name, thread.tid, process.name, process.pid);
+        let (from, until) =
+            spans.first().zip(spans.last()).map_or((0, 0), |(first, last)| (first.start, last.end));
+        write!(out, "{}", open_json(heading(&name, from, until)))?;
+        let mut events = List::begin(out, "events")?;
+        layout.write_edges(spans, &heads, |at| format!("{at}}}"), &mut events)?;
+        events.end()?;
+        write!(out, "}}")
+    })?;
+    // speedscope cannot show a file that has no profile.
+    let mut empty = heading("no samples", 0, 0);
+    empty["events"] = json!([]);
+    profiles.end_with(stacks.labels.is_empty().then(|| json(empty)))?;
+    writeln!(out, "}}")
+}

@@ -1,0 +1,57 @@
+//! What a process has mapped.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use crate::files;
+
+const DELETED: &[u8] = b" (deleted)";
+
+/// The path in a mapping's name, which the kernel marks if the file has been deleted.
+pub fn as_path(bytes: &[u8]) -> PathBuf {
+    files::path_from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Mapped {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    /// Empty for anonymous memory.
+    pub path: PathBuf,
+}
+
+impl Mapped {
+    pub fn new(addresses: Range<u64>, offset: u64, path: &[u8]) -> Self {
+        Self { addresses, offset, path: if path == b"//anon" { PathBuf::new() } else { as_path(path) } }
+    }
+
+    /// Whether it can be an executable's or a library's, as opposed to generated code.
+    pub fn is_of_a_file(&self) -> bool {
+        let path = self.path.to_string_lossy();
+        path == "[vdso]"
+            || (self.path.is_absolute()
+                && !["/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"]
+                    .iter()
+                    .any(|start| path.starts_with(start)))
+    }
+
+    /// The addresses at which `self` has the bytes that `other` maps as well, if it has them all.
+    pub fn original_of(&self, other: &Self) -> Option<Range<u64>> {
+        let start = self.addresses.start.checked_add(other.offset.checked_sub(self.offset)?)?;
+        let end = start.checked_add(other.addresses.end - other.addresses.start)?;
+        (self != other && self.path == other.path && self.is_of_a_file() && end <= self.addresses.end)
+            .then_some(start..end)
+    }
+}
+
+pub fn executable_mappings(pid: impl std::fmt::Display) -> Vec<Mapped> {
+    let text = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let number = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+    let parse = |line: &[u8]| {
+        let fields: Vec<&[u8]> = line.splitn(6, |&byte| byte == b' ').collect();
+        let &[addresses, [_, _, b'x', _], offset, _, _, name] = &fields[..] else { return None };
+        let mut ends = addresses.split(|&byte| byte == b'-').map(number);
+        Some(Mapped::new(ends.next()??..ends.next()??, number(offset)?, name.trim_ascii_start()))
+    };
+    text.split(|&byte| byte == b'\n').filter_map(parse).collect()
+}

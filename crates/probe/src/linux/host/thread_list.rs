@@ -1,0 +1,162 @@
+//! The threads of this process, for the library, which hooks nothing and so has to look for them.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use tickscope_wire::Counter;
+use tickscope_wire::event::ThreadKey;
+
+use super::super::{Thread, sys};
+use crate::count;
+
+/// Holds a record for each thread that it has seen, for as long as that thread lives: the thread
+/// may have the record's signal stack even after sampling has stopped.
+pub struct ThreadList {
+    threads: HashMap<u32, Entry>,
+    /// Threads of the profiler's own.
+    ignored: HashSet<u32>,
+}
+
+struct Entry {
+    record: &'static Thread,
+    armed: bool,
+}
+
+impl ThreadList {
+    /// # Safety
+    ///
+    /// This is the process's only thread list. A forked child makes its own, and never uses its parent's
+    /// thread list or sinks, nor drops them.
+    pub unsafe fn new() -> Self {
+        // A thread that forked is still attached to its record.
+        let inherited = Thread::survivor_of_fork().map(|record| (sys::pid(), Entry { record, armed: false }));
+        Self { threads: inherited.into_iter().collect(), ignored: HashSet::new() }
+    }
+
+    pub fn ignore(&mut self, tid: u32) {
+        // There are no scans during a pause, and each request to the server has a thread.
+        self.ignored.retain(|&earlier| sys::thread_exists(sys::pid(), earlier));
+        self.ignored.insert(tid);
+        // A scan may have found it first.
+        if let Some(entry) = self.threads.get_mut(&tid).filter(|entry| entry.armed) {
+            entry.record.disarm();
+            entry.armed = false;
+        }
+    }
+
+    /// Starts a thread's timer, unless it is running. A refusal is counted, once.
+    pub fn arm(&mut self, tid: u32) -> io::Result<()> {
+        if self.ignored.contains(&tid) {
+            return Ok(());
+        }
+        let entry = match self.threads.entry(tid) {
+            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
+            std::collections::hash_map::Entry::Vacant(entry) => {
+                let record = Thread::reserve()?;
+                // SAFETY: the record is new, and this thread list, the only one, had none for the thread.
+                unsafe { record.assign(tid) };
+                entry.insert(Entry { record, armed: false })
+            }
+        };
+        if std::mem::replace(&mut entry.armed, true) {
+            return Ok(());
+        }
+        match entry.record.arm(false) {
+            Err(error) if sys::thread_exists(sys::pid(), tid) => {
+                count(Counter::ThreadsWithoutTimer, 1);
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Arms and attaches the calling thread at once.
+    pub fn add_this_thread(&mut self) -> io::Result<()> {
+        let tid = sys::tid();
+        self.arm(tid)?;
+        self.threads.get(&tid).iter().for_each(|entry| entry.record.attach_early());
+        Ok(())
+    }
+
+    /// Each thread, with what the interrupter's signals to it have to carry.
+    pub fn threads(&self) -> impl Iterator<Item = (ThreadKey, u64)> {
+        self.threads.keys().filter_map(|&tid| self.thread(tid))
+    }
+
+    pub fn thread(&self, tid: u32) -> Option<(ThreadKey, u64)> {
+        let entry = self.threads.get(&tid).filter(|_| !self.ignored.contains(&tid))?;
+        Some((entry.record.key(), entry.record.signal_value()))
+    }
+
+    /// Whether a scan is known to be needed. Nothing here tells of a new thread.
+    pub fn has_news(&self) -> bool {
+        false
+    }
+
+    /// Arms the threads that have appeared, and lets go of those that have ended.
+    pub fn scan(&mut self) -> io::Result<()> {
+        let listed = list_threads()?;
+        // The listing can skip a live thread when another exits meanwhile.
+        let pid = sys::pid();
+        let lives = |tid: &u32| listed.contains(tid) || sys::thread_exists(pid, *tid);
+        self.ignored.retain(lives);
+        for (_, entry) in self.threads.extract_if(|tid, _| !lives(tid)) {
+            // SAFETY: the record is ours, and its thread is gone.
+            unsafe { entry.record.release() };
+        }
+        for tid in listed {
+            let _ = self.arm(tid);
+        }
+        Ok(())
+    }
+
+    /// Whether the main thread has called `pthread_exit`, and no other of the program's is left.
+    pub fn only_ours_are_left(&self) -> bool {
+        let pid = sys::pid();
+        sys::has_exited(pid)
+            && list_threads().is_ok_and(|listed| {
+                // The listing can skip a live thread, and the count cannot.
+                listed.iter().all(|tid| *tid == pid || self.ignored.contains(tid))
+                    && sys::thread_count() == Some(listed.len())
+            })
+    }
+
+    pub fn revive_silent_timers(&self) {
+        self.threads.values().for_each(|entry| entry.record.revive());
+    }
+
+    pub fn disarm_all(&mut self) {
+        for entry in self.threads.values_mut() {
+            entry.record.disarm();
+            entry.armed = false;
+        }
+    }
+}
+
+fn list_threads() -> io::Result<HashSet<u32>> {
+    let entries = std::fs::read_dir("/proc/self/task")
+        .map_err(|error| io::Error::new(error.kind(), format!("/proc/self/task: {error}")))?;
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ignored_threads_that_have_ended_are_forgotten_without_a_scan() {
+        let mut thread_list = ThreadList { threads: HashMap::new(), ignored: HashSet::new() };
+        let ended = std::thread::scope(|scope| {
+            let ignore_itself = || {
+                thread_list.ignore(sys::tid());
+                sys::tid()
+            };
+            scope.spawn(ignore_itself).join().unwrap()
+        });
+        while sys::thread_exists(sys::pid(), ended) {
+            std::thread::yield_now();
+        }
+        thread_list.ignore(sys::tid());
+        assert_eq!(thread_list.ignored, HashSet::from([sys::tid()]));
+    }
+}

@@ -1,0 +1,269 @@
+//! The generated code that a process has now, and had lately.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
+
+use tickscope_format::records::CodeInfo;
+
+use super::can_drop;
+
+/// Of code that is gone, no more than this many bytes are kept unless a collector needs them.
+const KEPT_BYTES: usize = 16 << 20;
+/// Bounds the searches through what is gone, so that a log that is out of order cannot take quadratic time.
+const MAX_LOOKED_AT: usize = 4096;
+
+const RECENT_BITS: u32 = 13;
+
+/// A piece of code at one address. Moving it makes another.
+#[derive(Debug)]
+pub struct PlacedCode {
+    /// No other has the same.
+    pub serial: u64,
+    pub id: u64,
+    pub addresses: Range<u64>,
+    pub from_ns: u64,
+    /// When it left the address, and whether it was collected rather than moved.
+    pub ended: OnceLock<(u64, bool)>,
+    pub info: Arc<CodeInfo>,
+    /// The names of the code that it calls, as of its first use.
+    pub targets: OnceLock<Vec<(u64, String)>>,
+    /// Who last had this in a recording, which saves them a lookup for each frame.
+    pub written_by: AtomicU64,
+}
+
+impl PlacedCode {
+    pub(super) fn until_ns(&self) -> u64 {
+        self.ended.get().map_or(u64::MAX, |&(time_ns, _)| time_ns)
+    }
+
+    fn was_there(&self, time_ns: u64) -> bool {
+        (self.from_ns..self.until_ns()).contains(&time_ns)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct CodeMap {
+    /// By start. They do not overlap.
+    live: BTreeMap<u64, Arc<PlacedCode>>,
+    /// Oldest first.
+    gone: VecDeque<Arc<PlacedCode>>,
+    gone_bytes: usize,
+    live_bytes: usize,
+    /// What has been placed lately, if anyone is to ask.
+    fresh: Option<Vec<Arc<PlacedCode>>>,
+    /// Covers all that has ever been placed, which rules out most native frames at once.
+    extent: Range<u64>,
+    /// The latest time at which any code came.
+    newest_ns: u64,
+    placements: u64,
+    /// Answers by a hash of the address. Empty until there is a need.
+    recent: Vec<Recent>,
+}
+
+#[derive(Clone)]
+enum Recent {
+    Found(Weak<PlacedCode>),
+    /// Nothing is at the address from that time on, as of so many placements.
+    Nothing {
+        address: u64,
+        since_ns: u64,
+        placements: u64,
+    },
+}
+
+impl CodeMap {
+    pub fn as_of(&self, time_ns: u64) -> Self {
+        let mut copy = Self::default();
+        for placed in self.live.values().chain(&self.gone).filter(|placed| placed.was_there(time_ns)) {
+            copy.place(placed.id, placed.addresses.clone(), placed.from_ns, Arc::clone(&placed.info));
+        }
+        copy
+    }
+
+    pub fn place(&mut self, id: u64, addresses: Range<u64>, from_ns: u64, info: Arc<CodeInfo>) {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        if addresses.is_empty() {
+            return;
+        }
+        // Logs can be out of order. Code that came later stays, and this was gone by then.
+        let replaced_ns =
+            self.overlapping(addresses.clone()).map(|old| old.from_ns).filter(|&since| since > from_ns).min();
+        let first_older = |map: &Self| {
+            map.overlapping(addresses.clone())
+                .find(|old| old.from_ns <= from_ns)
+                .map(|old| (old.id, old.addresses.start))
+        };
+        while let Some((id, start)) = first_older(self) {
+            self.remove(id, start, from_ns, true);
+        }
+        let start =
+            if self.extent.is_empty() { addresses.start } else { self.extent.start.min(addresses.start) };
+        self.extent = start..self.extent.end.max(addresses.end);
+        (self.newest_ns, self.placements) = (self.newest_ns.max(from_ns), self.placements + 1);
+        let (serial, ended, targets) = (SERIALS.fetch_add(1, Relaxed), OnceLock::new(), OnceLock::new());
+        let written_by = AtomicU64::new(u64::MAX);
+        let placed =
+            Arc::new(PlacedCode { serial, id, addresses, from_ns, ended, info, targets, written_by });
+        self.fresh.iter_mut().for_each(|fresh| fresh.push(Arc::clone(&placed)));
+        match replaced_ns {
+            Some(time_ns) => self.bury(placed, time_ns, true),
+            None => {
+                self.live_bytes += placed.info.bytes.len();
+                self.live.insert(placed.addresses.start, placed);
+            }
+        }
+    }
+
+    fn bury(&mut self, placed: Arc<PlacedCode>, time_ns: u64, collected: bool) {
+        placed.ended.get_or_init(|| (time_ns, collected));
+        self.gone_bytes += placed.info.bytes.len();
+        let later =
+            self.gone.iter().rev().take(MAX_LOOKED_AT).take_while(|other| other.until_ns() > time_ns).count();
+        self.gone.insert(self.gone.len() - later, placed);
+    }
+
+    /// The live code that has any of these addresses, highest first.
+    pub fn overlapping(&self, addresses: Range<u64>) -> impl Iterator<Item = &Arc<PlacedCode>> {
+        self.live
+            .range(..addresses.end)
+            .rev()
+            .map(|(_, placed)| placed)
+            .take_while(move |placed| placed.addresses.end > addresses.start)
+    }
+
+    pub fn starting_at(&self, start: u64) -> Option<&Arc<PlacedCode>> {
+        self.live.get(&start)
+    }
+
+    /// When the last code left these addresses, or `earliest_ns` if none has since then.
+    pub fn vacant_since(&self, addresses: &Range<u64>, earliest_ns: u64) -> u64 {
+        let mut lately =
+            self.gone.iter().rev().take(MAX_LOOKED_AT).take_while(|old| old.until_ns() > earliest_ns);
+        lately
+            .find(|old| old.addresses.start < addresses.end && addresses.start < old.addresses.end)
+            .map_or(earliest_ns, |old| old.until_ns())
+    }
+
+    pub fn live_count(&self) -> usize {
+        self.live.len()
+    }
+
+    pub fn live_bytes(&self) -> usize {
+        self.live_bytes
+    }
+
+    /// From now on all code is kept until [`Self::take_fresh`] is called, so someone has to go on calling it.
+    pub fn keep_fresh(&mut self) {
+        self.fresh.get_or_insert_default();
+    }
+
+    /// What has been placed since the last call, if that is kept.
+    pub fn take_fresh(&mut self) -> Vec<Arc<PlacedCode>> {
+        self.fresh.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub fn remove(&mut self, id: u64, start: u64, time_ns: u64, collected: bool) -> Option<Arc<PlacedCode>> {
+        let std::collections::btree_map::Entry::Occupied(entry) = self.live.entry(start) else { return None };
+        let placed = (entry.get().id == id).then(|| entry.remove())?;
+        self.live_bytes -= placed.info.bytes.len();
+        self.bury(Arc::clone(&placed), time_ns, collected);
+        Some(placed)
+    }
+
+    pub fn prune(&mut self, needed_from: Option<u64>) {
+        while let Some(oldest) = self.gone.front() {
+            let limit = if needed_from.is_some_and(|needed| oldest.until_ns() >= needed) {
+                8 * KEPT_BYTES
+            } else {
+                KEPT_BYTES
+            };
+            if self.gone_bytes <= limit && !can_drop(self.gone.len(), oldest.until_ns(), needed_from) {
+                return;
+            }
+            self.gone_bytes -= oldest.info.bytes.len();
+            self.gone.pop_front();
+        }
+    }
+
+    #[inline]
+    pub fn could_hold(&self, address: u64) -> bool {
+        self.extent.contains(&address)
+    }
+
+    /// [`Self::find`] for the frames of samples, which keep coming back.
+    #[inline]
+    pub fn find_again(&mut self, address: u64, time_ns: u64) -> Option<Arc<PlacedCode>> {
+        if !self.could_hold(address) {
+            return None;
+        }
+        self.recent.resize(1 << RECENT_BITS, Recent::Found(Weak::new()));
+        let slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
+        match self.recent[slot] {
+            Recent::Found(ref placed) => {
+                // Only live code is sure to overlap no other.
+                let holds = |placed: &Arc<PlacedCode>| {
+                    placed.addresses.contains(&address)
+                        && placed.from_ns <= time_ns
+                        && placed.ended.get().is_none()
+                };
+                if let Some(placed) = placed.upgrade().filter(holds) {
+                    return Some(placed);
+                }
+            }
+            Recent::Nothing { address: other, since_ns, placements } => {
+                if (other, placements) == (address, self.placements) && since_ns <= time_ns {
+                    return None;
+                }
+            }
+        }
+        let found = self.find(address, time_ns).cloned();
+        match &found {
+            Some(placed) => self.recent[slot] = Recent::Found(Arc::downgrade(placed)),
+            None if time_ns >= self.newest_ns => {
+                self.recent[slot] =
+                    Recent::Nothing { address, since_ns: time_ns, placements: self.placements }
+            }
+            None => {}
+        }
+        found
+    }
+
+    pub fn find(&self, address: u64, time_ns: u64) -> Option<&Arc<PlacedCode>> {
+        if !self.could_hold(address) {
+            return None;
+        }
+        let live = self.live.range(..=address).next_back().map(|(_, placed)| placed);
+        let gone_since =
+            || self.gone.range(self.gone.partition_point(|placed| placed.until_ns() <= time_ns)..);
+        let holds =
+            |placed: &&Arc<PlacedCode>| placed.addresses.contains(&address) && placed.was_there(time_ns);
+        live.filter(holds).or_else(|| gone_since().find(holds))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn remembered_answers_are_those_of_a_search(steps in proptest::collection::vec((0..6_u8, 0..24_u64, 1..8_u64, 0..40_u64), 0..200)) {
+            let mut map = CodeMap::default();
+            for (now, (what, address, length, lag)) in (40..).zip(steps) {
+                match what {
+                    0 => map.place(1, address..address + length, now - lag, Arc::default()),
+                    1 => _ = map.remove(1, address, now, true),
+                    _ => prop_assert_eq!(
+                        map.find_again(address, now - lag).map(|placed| placed.serial),
+                        map.find(address, now - lag).map(|placed| placed.serial)
+                    ),
+                }
+            }
+        }
+    }
+}

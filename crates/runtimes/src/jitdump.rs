@@ -1,0 +1,148 @@
+//! perf's jitdump: a header, and records that each begin with their kind, size and time.
+
+use tickscope_format::records::{CodeInfo, INTERPRETED};
+
+use super::names::{BASELINE, MAX_NAME_BYTES};
+use super::{Dialect, Logged, MAX_ENTRY_BYTES, Parser, Step, u32_at, u64_at};
+
+pub(super) const MAGIC: u32 = 0x4a69_5444;
+const HEADER_BYTES: usize = 40;
+const PREFIX_BYTES: usize = 16;
+/// The times are the processor's counter, which we cannot convert.
+const HAS_RAW_TIMES: u64 = 1;
+const LOAD: u32 = 0;
+const MOVE: u32 = 1;
+const DEBUG_INFO: u32 = 2;
+/// V8 and Dart add the size of an ELF header to the address of each line.
+const LINE_BIAS: u64 = 0x40;
+
+struct Line {
+    address: u64,
+    line: u32,
+    /// An index into the record's files.
+    file: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Jitdump {
+    /// With the flags.
+    pid: Option<(u32, u64)>,
+    /// These are for the next load.
+    lines: Vec<Line>,
+    files: Vec<Vec<u8>>,
+}
+
+fn take_c_string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let text = input.split_off(..input.iter().position(|&byte| byte == 0)?);
+    input.split_off_first();
+    text
+}
+
+/// The V8 of Node 18 and 24 often copies a file's name from memory that it has freed. The length is right, but there
+/// can be zeros within. So a name ends at the zero that the next entry's address follows, or with the record.
+fn take_v8_s_file<'a>(entries: &mut &'a [u8], code_start: u64, is_last: bool) -> Option<&'a [u8]> {
+    let is_in_code = |address: u64| address.wrapping_sub(code_start) < MAX_ENTRY_BYTES as u64;
+    let ends_name = |bytes: &[u8]| bytes[0] == 0 && u64_at(bytes, 1).is_some_and(is_in_code);
+    let length = if is_last { entries.len() } else { entries.windows(9).position(ends_name)? + 1 };
+    let name = entries.split_off(..length)?;
+    Some(&name[..name.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)])
+}
+
+impl Jitdump {
+    /// Keeps the entries before the first that makes no sense.
+    fn read_lines(&mut self, record: &[u8], dialect: Dialect) -> Option<()> {
+        (self.lines, self.files) = Default::default();
+        let (code_start, mut entries) = (u64_at(record, 16)?, record.get(32..)?);
+        for left in (0..u64_at(record, 24)?).rev() {
+            let fixed = entries.split_off(..16)?;
+            let name = match dialect {
+                Dialect::V8 => take_v8_s_file(&mut entries, code_start, left == 0)?,
+                _ => take_c_string(&mut entries)?,
+            };
+            let name = &name[..name.len().min(MAX_NAME_BYTES)];
+            // That byte stands for the file before.
+            if self.files.last().is_none_or(|last| name != b"\xff" && name != last) {
+                self.files.push(name.to_vec());
+            }
+            self.lines.push(Line {
+                address: u64_at(fixed, 0)?,
+                line: u32_at(fixed, 8)?,
+                file: self.files.len() - 1,
+            });
+        }
+        Some(())
+    }
+
+    fn attach_lines(&mut self, info: &mut CodeInfo, start: u64, length: u64, dialect: Dialect) {
+        let (lines, files) = (std::mem::take(&mut self.lines), std::mem::take(&mut self.files));
+        // For baseline code, V8 gives offsets in the bytecode as if they were in the instructions.
+        let Some(first) = lines.first().filter(|_| dialect != Dialect::V8 || info.tier != BASELINE) else {
+            return;
+        };
+        let is_biased = dialect == Dialect::V8 || files[first.file].ends_with(b".cmts");
+        let start = start.wrapping_add(if is_biased { LINE_BIAS } else { 0 });
+        let own_file = files[first.file].clone();
+        if info.file.is_empty() && info.line == 0 || own_file.ends_with(b".cmts") {
+            info.file = String::from_utf8_lossy(&own_file).into_owned();
+        }
+        // Code from another file has been inlined, and nothing says from which function.
+        let offsets = lines
+            .iter()
+            .map(|at| (at.address.wrapping_sub(start), if files[at.file] == own_file { at.line } else { 0 }));
+        info.lines = offsets
+            .filter(|&(offset, _)| offset < length)
+            .map(|(offset, line)| (offset as u32, line))
+            .collect();
+        info.lines.sort_by_key(|&(offset, _)| offset);
+        info.lines.dedup_by_key(|&mut (_, line)| line);
+    }
+
+    fn load(&mut self, record: &[u8], time_ns: Option<u64>, dialect: &mut Dialect) -> Option<Step> {
+        let (start, length, mut rest) = (u64_at(record, 32)?, u64_at(record, 40)?, record.get(56..)?);
+        let mut info = dialect.describe(take_c_string(&mut rest)?);
+        self.attach_lines(&mut info, start, length, *dialect);
+        // Some writers pad the name, and perf takes the record's last bytes. Some leave the code out.
+        let bytes = if rest.is_empty() {
+            rest
+        } else {
+            rest.get(rest.len().checked_sub(length.try_into().ok()?)?..)?
+        };
+        if info.tier != INTERPRETED {
+            info.bytes = bytes.to_vec();
+        }
+        Some(Logged::code(time_ns, start, length, info))
+    }
+}
+
+impl Parser for Jitdump {
+    fn next(&mut self, input: &mut &[u8], dialect: &mut Dialect, _: bool) -> Option<Step> {
+        let Some((_, flags)) = self.pid else {
+            let header = input.get(..HEADER_BYTES)?;
+            let size = u32_at(header, 8)? as usize;
+            if u32_at(header, 0)? != MAGIC || !(HEADER_BYTES..4096).contains(&size) {
+                return Some(Step::Fatal);
+            }
+            input.split_off(..size)?;
+            self.pid = u32_at(header, 20).zip(u64_at(header, 32));
+            return Some(Step::Nothing);
+        };
+        let (kind, size, time) = (u32_at(input, 0)?, u32_at(input, 4)? as usize, u64_at(input, 8)?);
+        if !(PREFIX_BYTES..=MAX_ENTRY_BYTES).contains(&size) {
+            return Some(Step::Fatal);
+        }
+        let (record, time_ns) = (input.split_off(..size)?, (flags & HAS_RAW_TIMES == 0).then_some(time));
+        let step = match kind {
+            LOAD => self.load(record, time_ns, dialect),
+            MOVE => u64_at(record, 32)
+                .zip(u64_at(record, 40))
+                .map(|(from, to)| Step::Found(Logged::Move { time_ns, from, to })),
+            DEBUG_INFO => self.read_lines(record, *dialect).map(|()| Step::Nothing),
+            _ => Some(Step::Nothing),
+        };
+        Some(step.unwrap_or(Step::Bad))
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.pid.map(|(pid, _)| pid)
+    }
+}

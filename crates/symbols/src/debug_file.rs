@@ -1,0 +1,72 @@
+//! Finding the separate files that hold a module's debug information, in the places where gdb looks.
+
+use std::io;
+use std::path::PathBuf;
+
+use object::Object;
+use tickscope_os::files::path_from_bytes;
+use tickscope_text::hex;
+
+use super::file::ModuleFile;
+
+/// `None` also where the module has its own.
+pub(super) fn find(module: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFile> {
+    module.with_elf(|elf| {
+        if elf.has_debug_symbols() {
+            return None;
+        }
+        let build_id = elf.build_id().ok().flatten();
+        build_id.and_then(|id| by_build_id(id, folders)).or_else(|| {
+            let (name, checksum) = elf.gnu_debuglink().ok()??;
+            let (name, home) = (&path_from_bytes(name), folder_of(module)?);
+            let below =
+                |folder: &PathBuf| [folder.join(home.strip_prefix("/").unwrap_or(&home)), folder.clone()];
+            let places =
+                [home.clone(), home.join(".debug")].into_iter().chain(folders.iter().flat_map(below));
+            let files = places.filter_map(|place| ModuleFile::open(&place.join(name)));
+            files.filter(|file| file.stamp() != module.stamp()).find(|file| {
+                build_id.is_some_and(|id| has_build_id(file, id)) || checksum_of(file) == Some(checksum)
+            })
+        })
+    })
+}
+
+/// The file in which `dwz` has put what several debug files share.
+pub(super) fn find_supplement(file: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFile> {
+    file.with_elf(|elf| {
+        let (path, build_id) = elf.gnu_debugaltlink().ok()??;
+        let by_path = folder_of(file).and_then(|home| ModuleFile::open(&home.join(path_from_bytes(path))));
+        by_path.filter(|file| has_build_id(file, build_id)).or_else(|| by_build_id(build_id, folders))
+    })
+}
+
+/// The compressed symbol table that Fedora and its kin leave in stripped files.
+pub(super) fn embedded_symbols(module: &ModuleFile) -> Option<ModuleFile> {
+    let (_, compressed) = module.with_elf(|elf| module.section(elf, ".gnu_debugdata"))?;
+    let mut bytes = Vec::new();
+    lzma_rs::xz_decompress(&mut &compressed[..], &mut bytes).ok()?;
+    Some(ModuleFile::in_memory(&module.path, bytes))
+}
+
+fn folder_of(file: &ModuleFile) -> Option<PathBuf> {
+    Some(file.path.canonicalize().unwrap_or_else(|_| file.path.clone()).parent()?.to_owned())
+}
+
+fn by_build_id(build_id: &[u8], folders: &[PathBuf]) -> Option<ModuleFile> {
+    let (first, rest) = build_id.split_at_checked(1)?;
+    let name = format!(".build-id/{}/{}.debug", hex(first), hex(rest));
+    folders
+        .iter()
+        .filter_map(|folder| ModuleFile::open(&folder.join(&name)))
+        .find(|file| has_build_id(file, build_id))
+}
+
+fn has_build_id(file: &ModuleFile, build_id: &[u8]) -> bool {
+    file.with_elf(|elf| Some(elf.build_id().ok()?? == build_id)) == Some(true)
+}
+
+fn checksum_of(file: &ModuleFile) -> Option<u32> {
+    let mut reader = flate2::CrcReader::new(file.cursor()?);
+    io::copy(&mut reader, &mut io::sink()).ok()?;
+    Some(reader.crc().sum())
+}

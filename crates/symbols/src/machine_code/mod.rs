@@ -1,0 +1,79 @@
+//! Finding the calls in machine code without disassembling it. Whoever asks keeps only the addresses at which it
+//! knows a function to begin, which rules out the bytes that only look like calls.
+
+pub mod aarch64;
+mod x86_64;
+
+use std::ops::Range;
+
+/// A recording from either can be read on any machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Target {
+    At(u64),
+    /// The address is read from here.
+    Through(u64),
+}
+
+impl Architecture {
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+
+    /// As a recording names it.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "x86_64" => Some(Self::X86_64),
+            "aarch64" => Some(Self::Aarch64),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn of_elf(architecture: object::Architecture) -> Option<Self> {
+        match architecture {
+            object::Architecture::X86_64 => Some(Self::X86_64),
+            object::Architecture::Aarch64 => Some(Self::Aarch64),
+            _ => None,
+        }
+    }
+
+    /// An ELF header's `e_machine`.
+    pub const fn elf_machine(self) -> u16 {
+        match self {
+            Self::X86_64 => 62,
+            Self::Aarch64 => 183,
+        }
+    }
+
+    /// Where the code at `start` may call or jump to, outside itself. Each comes once.
+    pub fn possible_targets(self, bytes: &[u8], start: u64) -> Vec<Target> {
+        let mut targets = match self {
+            Self::X86_64 => x86_64::possible_targets(bytes, start),
+            Self::Aarch64 => aarch64::possible_targets(bytes, start),
+        };
+        targets.retain(|target| !matches!(*target, Target::At(address) if address.wrapping_sub(start) < bytes.len() as u64));
+        targets.sort_unstable();
+        targets.dedup();
+        targets
+    }
+
+    /// Where the call that returns to `return_address` went, if it names that itself.
+    pub fn direct_callee(self, bytes: &[u8], start: u64, return_address: u64) -> Option<u64> {
+        let before = bytes.get(..return_address.checked_sub(start)?.try_into().ok()?)?;
+        match self {
+            Self::X86_64 => x86_64::callee_at_end(before, return_address),
+            Self::Aarch64 => aarch64::callee_at_end(before, return_address),
+        }
+    }
+
+    /// The stubs in a section of them, each after the word that it jumps through. `entry_bytes` is the section's own word.
+    pub(crate) fn stubs(self, code: &[u8], start: u64, entry_bytes: u64) -> Vec<(u64, Range<u64>)> {
+        match self {
+            Self::X86_64 => x86_64::stubs(code, start, entry_bytes),
+            Self::Aarch64 => aarch64::stubs(code, start),
+        }
+    }
+}
