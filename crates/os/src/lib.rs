@@ -4,6 +4,7 @@
 
 pub mod files;
 pub mod mappings;
+pub mod process;
 
 pub use tickscope_probe::host::*;
 
