@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use tickscope_format::records::HotSpotLayout;
 
 use super::java::{line_at, method_name};
-use super::{u32_at, u64_at};
+use crate::little_endian::{u32_at, u64_at};
 
 /// A class can be unloaded and its memory used again, so an answer is checked after this long.
 const FRESH_NS: u64 = 1_000_000_000;

@@ -2,7 +2,10 @@
 
 use tickscope_format::records::INTERPRETED;
 
-use super::{Dialect, Logged, MAX_ENTRY_BYTES, Parser, Step, u32_at, u64_at};
+use super::logged::Logged;
+use super::names::Dialect;
+use super::parser::{MAX_RECORD_BYTES, Parser, Step};
+use crate::little_endian::{u32_at, u64_at};
 
 const WIDE: [&str; 7] = ["x64", "arm64", "ppc64", "loong64", "s390x", "riscv64", "unknown"];
 const NARROW: [&str; 4] = ["ia32", "arm", "mips", "riscv32"];
@@ -37,7 +40,7 @@ impl Parser for LowLevelLog {
                 // The padding after each length is whatever was on V8's stack.
                 let [name_bytes, code_bytes] =
                     [u32_at(body, 0)?, u32_at(body, 2 * word)?].map(|length| length as usize);
-                if name_bytes + code_bytes > MAX_ENTRY_BYTES {
+                if name_bytes + code_bytes > MAX_RECORD_BYTES {
                     return Some(Step::Fatal);
                 }
                 let (name, code) = body.get(3 * word..)?.get(..name_bytes + code_bytes)?.split_at(name_bytes);
@@ -46,7 +49,7 @@ impl Parser for LowLevelLog {
                 if info.tier != INTERPRETED {
                     info.bytes = code.to_vec();
                 }
-                (3 * word + name_bytes + code_bytes, Logged::code(None, pointer(1)?, code_bytes as u64, info))
+                (3 * word + name_bytes + code_bytes, Step::code(None, pointer(1)?, code_bytes as u64, info))
             }
             b'M' => {
                 (2 * word, Step::Found(Logged::Move { time_ns: None, from: pointer(0)?, to: pointer(1)? }))

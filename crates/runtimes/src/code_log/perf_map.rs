@@ -1,6 +1,7 @@
 //! Lines of `START SIZE NAME`, with the numbers in hexadecimal.
 
-use super::{Dialect, Logged, Parser, Step};
+use super::names::Dialect;
+use super::parser::{Parser, Step};
 
 const MAX_LINE_BYTES: usize = 64 << 10;
 
@@ -37,7 +38,7 @@ impl Parser for PerfMap {
             return Some(Step::Nothing);
         }
         Some(match take_number(&mut line).zip(take_number(&mut line)) {
-            Some((start, length)) => Logged::code(None, start, length, dialect.describe(line)),
+            Some((start, length)) => Step::code(None, start, length, dialect.describe(line)),
             None => Step::Bad,
         })
     }

@@ -2,8 +2,10 @@
 
 use tickscope_format::records::{CodeInfo, INTERPRETED};
 
-use super::names::{BASELINE, MAX_NAME_BYTES};
-use super::{Dialect, Logged, MAX_ENTRY_BYTES, Parser, Step, u32_at, u64_at};
+use super::logged::Logged;
+use super::names::{BASELINE, Dialect, MAX_NAME_BYTES};
+use super::parser::{MAX_RECORD_BYTES, Parser, Step};
+use crate::little_endian::{u32_at, u64_at};
 
 pub(super) const MAGIC: u32 = 0x4a69_5444;
 const HEADER_BYTES: usize = 40;
@@ -41,7 +43,7 @@ fn take_c_string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 /// The V8 of Node 18 and 24 often copies a file's name from memory that it has freed. The length is right, but there
 /// can be zeros within. So a name ends at the zero that the next entry's address follows, or with the record.
 fn take_v8_s_file<'a>(entries: &mut &'a [u8], code_start: u64, is_last: bool) -> Option<&'a [u8]> {
-    let is_in_code = |address: u64| address.wrapping_sub(code_start) < MAX_ENTRY_BYTES as u64;
+    let is_in_code = |address: u64| address.wrapping_sub(code_start) < MAX_RECORD_BYTES as u64;
     let ends_name = |bytes: &[u8]| bytes[0] == 0 && u64_at(bytes, 1).is_some_and(is_in_code);
     let length = if is_last { entries.len() } else { entries.windows(9).position(ends_name)? + 1 };
     let name = entries.split_off(..length)?;
@@ -110,7 +112,7 @@ impl Jitdump {
         if info.tier != INTERPRETED {
             info.bytes = bytes.to_vec();
         }
-        Some(Logged::code(time_ns, start, length, info))
+        Some(Step::code(time_ns, start, length, info))
     }
 }
 
@@ -127,7 +129,7 @@ impl Parser for Jitdump {
             return Some(Step::Nothing);
         };
         let (kind, size, time) = (u32_at(input, 0)?, u32_at(input, 4)? as usize, u64_at(input, 8)?);
-        if !(PREFIX_BYTES..=MAX_ENTRY_BYTES).contains(&size) {
+        if !(PREFIX_BYTES..=MAX_RECORD_BYTES).contains(&size) {
             return Some(Step::Fatal);
         }
         let (record, time_ns) = (input.split_off(..size)?, (flags & HAS_RAW_TIMES == 0).then_some(time));

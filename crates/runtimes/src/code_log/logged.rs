@@ -1,0 +1,33 @@
+//! The events that a code log holds, whatever its format.
+
+use tickscope_format::records::CodeInfo;
+
+/// Times are on the monotonic clock, where the file has them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Logged {
+    Code {
+        time_ns: Option<u64>,
+        start: u64,
+        length: u64,
+        info: Box<CodeInfo>,
+    },
+    Move {
+        time_ns: Option<u64>,
+        from: u64,
+        to: u64,
+    },
+    Delete {
+        start: u64,
+    },
+    /// What follows happened after the next marker in perf's recording.
+    Marker,
+}
+
+impl Logged {
+    pub fn time_ns(&self) -> Option<u64> {
+        match *self {
+            Self::Code { time_ns, .. } | Self::Move { time_ns, .. } => time_ns,
+            Self::Delete { .. } | Self::Marker => None,
+        }
+    }
+}
