@@ -37,9 +37,12 @@
 #![warn(missing_docs)]
 
 mod allocator;
+mod diagnostics;
 mod engine;
 mod environment;
 mod error;
+mod format;
+mod ids;
 #[cfg(any(feature = "serve", feature = "push"))]
 mod live;
 mod locked;
@@ -58,24 +61,26 @@ pub mod guide {}
 
 pub use self::allocator::Allocator;
 pub use self::error::{Error, ErrorKind, Result};
+pub use self::format::{Format, Metric};
+pub use self::ids::{IsolateId, ThreadId};
 #[cfg(feature = "push")]
 pub use self::live::push::{Push, PushCounts, Pusher};
 #[cfg(feature = "serve")]
 pub use self::live::serve::{Listen, Response, Routes, Server};
 pub use self::observers::{CodeEvent, CodeLine, CodeLog, CodeObserver, Observer, set_code_log_output};
 pub use self::options::{Clock, Engine, Options};
-pub use self::profile::{Format, IsolateEvent, Metric, Profile};
+pub use self::profile::{IsolateEvent, Profile};
 pub use self::runtime::class::Class;
 pub use self::runtime::code::{Code, CodeBuilder, CodeHeap};
 pub use self::runtime::heap::{Countdown, Heap};
 pub use self::runtime::interpreter::{Function, InterpreterFrame, Walker, stack_position, with_walker};
-pub use self::runtime::isolate::{Isolate, IsolateGuard, IsolateId};
+pub use self::runtime::isolate::{Isolate, IsolateGuard};
 pub use self::runtime::labels::{Labels, LabelsGuard, label};
 pub use self::runtime::shadow::{FrameGuard, ShadowStack};
 pub use self::runtime::simulator::{Simulator, set_stack};
 pub use self::runtime::state::{State, StateGuard};
 pub use self::sample::{Allocation, Sample};
-pub use self::sampler::{Frame, Sampler, Stack, ThreadId};
+pub use self::sampler::{Frame, Sampler, Stack};
 pub use self::session::{Session, register_thread};
 pub use self::symbolizer::{CodeKind, Symbol, Symbolizer};
 pub use self::time::Timestamp;

@@ -8,9 +8,12 @@ use std::sync::Arc;
 
 use tickscope_os::files::create_private;
 use tickscope_probe::HAS_TIMERS;
+use tickscope_text::parse_size;
 use tickscope_wire::Settings;
 
-use crate::{Error, Format, Result, Session};
+use crate::environment::{choice, number, parsed, switch, variable};
+use crate::error::{Error, Result};
+use crate::format::Format;
 
 /// About 10 GiB of typical stacks.
 const MAX_WINDOW: usize = 1 << 24;
@@ -59,7 +62,7 @@ pub(crate) enum Destination {
     Writers(Arc<Open>),
 }
 
-/// How a [`Session`] samples and what it keeps.
+/// How a [`Session`](crate::Session) samples and what it keeps.
 ///
 /// ```
 /// let session = tickscope::Options::new().rate(4000).window(100_000).start()?;
@@ -198,11 +201,54 @@ impl Options {
         Self { format, ..self }
     }
 
-    /// Starts sampling every thread of the process.
+    /// Replaces each setting whose variable is set. A setuid program ignores the variables.
     ///
-    /// On a platform that has no port, it fails with [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported).
-    pub fn start(mut self) -> Result<Session> {
-        Error::unless_supported()?;
+    /// | Variable | Values |
+    /// |---|---|
+    /// | `TICKSCOPE_RATE`, `TICKSCOPE_DEPTH` | A number |
+    /// | `TICKSCOPE_CLOCK` | `cpu`, `wall` |
+    /// | `TICKSCOPE_ENGINE` | `auto`, `perf`, `cpu-timer`, `interrupter` |
+    /// | `TICKSCOPE_ISOLATES_ONLY` | `1`, `0` |
+    /// | `TICKSCOPE_HEAP_INTERVAL` | A number of bytes, such as `512K` |
+    /// | `TICKSCOPE_HEAP_BLOCKS` | A number |
+    /// | `TICKSCOPE_CPU` | `1`, `0` |
+    /// | `TICKSCOPE_WINDOW`, `TICKSCOPE_WINDOW_PER_ISOLATE` | A number of samples |
+    /// | `TICKSCOPE_DIR` | The [`directory`](Self::directory) |
+    /// | `TICKSCOPE_FORMAT` | `tks`, `folded`, `flamegraph`, `pprof`, `chrome`, `cpuprofile`, `speedscope`, `firefox`, `profile-json`, `html` |
+    pub fn with_env(self) -> Result<Self> {
+        let clocks = [("cpu", Clock::Cpu), ("wall", Clock::Wall)];
+        let engines = [
+            ("auto", Engine::Auto),
+            ("perf", Engine::Perf),
+            ("cpu-timer", Engine::CpuTimer),
+            ("interrupter", Engine::Interrupter),
+        ];
+        let formats = Format::ALL.map(|format| (format.name(), format));
+        let bytes = |name| parsed(name, "a number of bytes, such as 512K", parse_size);
+        Ok(self
+            .set_if_some(number("TICKSCOPE_RATE")?, Self::rate)
+            .set_if_some(number("TICKSCOPE_DEPTH")?, Self::depth)
+            .set_if_some(choice("TICKSCOPE_CLOCK", &clocks)?, Self::clock)
+            .set_if_some(choice("TICKSCOPE_ENGINE", &engines)?, Self::engine)
+            .set_if_some(switch("TICKSCOPE_ISOLATES_ONLY")?, Self::isolates_only)
+            .set_if_some(bytes("TICKSCOPE_HEAP_INTERVAL")?, Self::heap_interval)
+            .set_if_some(number("TICKSCOPE_HEAP_BLOCKS")?, Self::heap_blocks)
+            .set_if_some(switch("TICKSCOPE_CPU")?, Self::cpu)
+            .set_if_some(number("TICKSCOPE_WINDOW")?, Self::window)
+            .set_if_some(number("TICKSCOPE_WINDOW_PER_ISOLATE")?, Self::window_per_isolate)
+            .set_if_some(variable("TICKSCOPE_DIR"), Self::directory)
+            .set_if_some(choice("TICKSCOPE_FORMAT", &formats)?, Self::format))
+    }
+
+    fn set_if_some<T>(self, value: Option<T>, setter: fn(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => setter(self, value),
+            None => self,
+        }
+    }
+
+    /// Checks the settings, settles the engine as far as they decide it, and makes the directory.
+    pub(crate) fn validated(mut self) -> Result<Self> {
         if !self.samples_time
             && (self.heap_interval == 0 || self.clock != Clock::Cpu || self.engine != Engine::Auto)
         {
@@ -251,7 +297,7 @@ impl Options {
             *path = usable_directory(path)
                 .map_err(|error| Error::io(format_args!("profiles in {}", path.display()), &error))?;
         }
-        Session::with(self)
+        Ok(self)
     }
 }
 

@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::time::Duration;
 
 use tickscope_os as os;
-use tickscope_probe::{self as probe, Captured, RequestError, sys};
+use tickscope_probe::{self as probe, Captured, RequestError};
 use tickscope_wire::event::{self, WalkEnd};
 
-use crate::{Error, ErrorKind, Function, IsolateId, Result, State, Timestamp};
+use crate::{Error, ErrorKind, Function, IsolateId, Result, State, ThreadId, Timestamp};
 
 /// A frame of a sample on demand: an address, or an interpreter's function and line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,27 +27,6 @@ impl Frame {
     /// The function and line, if the frame is an interpreter's.
     pub fn interpreted(self) -> Option<(Function, u32)> {
         self.raw().as_interpreted().map(|(function, line)| (Function::from_raw(function), line))
-    }
-}
-
-/// A thread of this process, by the operating system's number for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ThreadId(u64);
-
-impl ThreadId {
-    /// A signal handler may call it.
-    pub fn current() -> Self {
-        Self(sys::tid().into())
-    }
-
-    /// From the number that `gettid` or `GetCurrentThreadId` gives.
-    pub const fn from_raw(id: u64) -> Self {
-        Self(id)
-    }
-
-    /// The number that `gettid` or `GetCurrentThreadId` gives.
-    pub const fn as_raw(self) -> u64 {
-        self.0
     }
 }
 
@@ -174,7 +153,7 @@ impl Sampler {
         Error::unless_supported()?;
         crate::engine::claim_signal()?;
         let (tid, timeout_ns) =
-            (thread.0.try_into().unwrap_or(0), timeout.as_nanos().try_into().unwrap_or(u64::MAX));
+            (thread.as_raw().try_into().unwrap_or(0), timeout.as_nanos().try_into().unwrap_or(u64::MAX));
         match probe::sample_thread(tid, timeout_ns, as_words(buffer)) {
             Ok(captured) => Ok(Stack::new(buffer, captured)),
             Err(RequestError::ThreadGone) => Err(Error::new(ErrorKind::ThreadGone, "the thread has ended")),

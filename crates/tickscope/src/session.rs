@@ -7,8 +7,9 @@ use tickscope_analysis::model::Stage;
 use tickscope_probe::heap::Quiet;
 use tickscope_symbols::SymbolReader;
 
+use crate::diagnostics::{say, trace};
 use crate::engine::{self, Pending, SessionId};
-use crate::environment::{self, say, trace};
+use crate::environment;
 use crate::options::{Destination, create_unique};
 use crate::{Error, Format, Options, Profile, Result};
 
@@ -31,6 +32,22 @@ pub struct Session {
 impl std::panic::UnwindSafe for Session {}
 impl std::panic::RefUnwindSafe for Session {}
 
+impl Options {
+    /// Starts sampling every thread of the process.
+    ///
+    /// On an unsupported platform, this fails with [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported).
+    pub fn start(self) -> Result<Session> {
+        Error::unless_supported()?;
+        let options = self.validated()?;
+        trace(format_args!("starting a session with {options:?}"));
+        Ok(Session {
+            id: Some(engine::start(options)?),
+            #[cfg(any(feature = "serve", feature = "push"))]
+            live: Default::default(),
+        })
+    }
+}
+
 impl Session {
     /// Starts with the default [`Options`].
     pub fn start() -> Result<Self> {
@@ -42,18 +59,12 @@ impl Session {
     /// It has the settings of [`Options::with_env`], and writes to the current directory unless another is given.
     /// Keep the result until the program ends.
     pub fn from_env() -> Result<Option<Self>> {
-        environment::asks_for_a_session()?
-            .then(|| Options::new().directory(".").with_env()?.start())
-            .transpose()
-    }
-
-    pub(crate) fn with(options: Options) -> Result<Self> {
-        trace(format_args!("starting a session with {options:?}"));
-        engine::start(options).map(|id| Self {
-            id: Some(id),
-            #[cfg(any(feature = "serve", feature = "push"))]
-            live: Default::default(),
-        })
+        let is_asked_for = environment::switch("TICKSCOPE_PROFILE")?
+            .unwrap_or_else(|| environment::variable("TICKSCOPE_DIR").is_some());
+        if !is_asked_for {
+            return Ok(None);
+        }
+        Options::new().directory(".").with_env()?.start().map(Some)
     }
 
     pub(crate) fn id(&self) -> SessionId {

@@ -9,7 +9,7 @@ use tickscope_probe::sys;
 use tickscope_recorder::Unsymbolized;
 
 use super::{SessionId, engine, snapshot};
-use crate::Result;
+use crate::error::Result;
 
 impl Host for SessionId {
     fn catch_up(&self) -> Status {

@@ -9,8 +9,8 @@ use tickscope_probe::{Sink, link, signal, sys};
 use tickscope_wire::Settings;
 
 use super::Subscribers;
+use crate::error::{Error, Result};
 use crate::runtime::registry::CATALOG;
-use crate::{Error, Result};
 
 /// The `si_fd` that marks our perf signals. It is out of the program's way, and differs from `tickscope record`'s.
 const PERF_DESCRIPTOR: i32 = 733;

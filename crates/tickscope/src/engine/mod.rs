@@ -22,10 +22,12 @@ use tickscope_recorder::{History, Update};
 use self::machine::{Demand, Machine};
 pub(crate) use self::store::Pending;
 use self::subscriber::Subscriber;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::IsolateId;
 use crate::locked::{self, Locked};
+use crate::options::{Engine as EngineChoice, Options};
 use crate::runtime::registry;
 use crate::session::Delivery;
-use crate::{Engine as EngineChoice, Error, ErrorKind, IsolateId, Options, Result};
 
 /// A program can pause and resume around each request, and stopping the timers each time would cost more than it saves.
 const IDLE_BEFORE_STOPPING: Duration = Duration::from_millis(100);
@@ -87,6 +89,7 @@ fn shared() -> &'static Shared {
         if let Some(shared) = unsafe { current.as_ref() }.filter(|shared| shared.pid == pid) {
             return shared;
         }
+        locked::ENGINE_LOCK.watch(is_held);
         let new = Box::new(Shared { pid, engine: Mutex::default(), changed: Condvar::new() });
         let _ = CURRENT.compare_exchange(current, Box::into_raw(new), AcqRel, Acquire);
     }
@@ -96,7 +99,7 @@ fn engine() -> Locked<'static, Engine> {
     Locked::new(&shared().engine)
 }
 
-pub(crate) fn is_held() -> bool {
+fn is_held() -> bool {
     locked::is_held(&shared().engine)
 }
 

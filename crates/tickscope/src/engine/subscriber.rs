@@ -16,10 +16,10 @@ use tickscope_wire::{Counter, Settings};
 
 use super::machine::Demand;
 use super::store::{Entry, Log, Pending, Window};
-use crate::environment::say;
-use crate::options::Keep;
+use crate::diagnostics::say;
+use crate::ids::IsolateId;
+use crate::options::{Clock, Engine, Keep, Options};
 use crate::session::Delivery;
-use crate::{Clock, Engine, IsolateId, Options};
 
 pub(super) struct Subscriber {
     pub options: Options,

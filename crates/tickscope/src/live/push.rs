@@ -8,7 +8,7 @@ use tickscope_live::push::{self, Client, Counts, Destination};
 use tickscope_probe::heap::Quiet;
 
 use super::cannot;
-use crate::environment::say;
+use crate::diagnostics::say;
 use crate::{Result, Session};
 
 /// Where and how a [`Pusher`] sends profiles.

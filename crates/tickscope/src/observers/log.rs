@@ -1,6 +1,7 @@
 //! The observers that come with the library, and their files.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -51,7 +52,7 @@ pub fn set_code_log_output<W: Write + Send + 'static>(
 }
 
 impl CodeLog {
-    pub(crate) const NAMED: [(&str, Self); 5] = [
+    const NAMED: [(&str, Self); 5] = [
         ("perf-map", Self::PerfMap),
         ("jitdump", Self::Jitdump),
         ("gdb", Self::Gdb),
@@ -69,8 +70,25 @@ impl CodeLog {
         Observer::with(self.open(Some(path.as_ref()))?, None)
     }
 
+    /// The logs that `TICKSCOPE_CODE_LOGS` lists, with an error in place of each unknown name.
+    pub(super) fn from_environment() -> Vec<Result<Self>> {
+        let list = environment::variable("TICKSCOPE_CODE_LOGS").unwrap_or_default();
+        let list = list.to_string_lossy().to_ascii_lowercase();
+        let names: BTreeSet<&str> = list.split([',', ' ']).filter(|name| !name.is_empty()).collect();
+        names.into_iter().map(Self::named).collect()
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        if let Some(&(_, log)) = Self::NAMED.iter().find(|(known, _)| *known == name) {
+            return Ok(log);
+        }
+        let known = Self::NAMED.map(|(name, _)| name).join(", ");
+        Err(Error::invalid(format!("TICKSCOPE_CODE_LOGS has '{name}'; give some of {known}")))
+    }
+
     fn usual_path(self) -> PathBuf {
-        let (pid, folder) = (sys::pid(), environment::code_log_folder());
+        let pid = sys::pid();
+        let folder = PathBuf::from(environment::variable("TICKSCOPE_CODE_LOG_DIR").unwrap_or_default());
         match self {
             Self::PerfMap => os::perf_map_folder().join(format!("perf-{pid}.map")),
             Self::Jitdump => folder.join(format!("jit-{pid}.dump")),

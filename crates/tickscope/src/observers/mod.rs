@@ -21,7 +21,7 @@ use tickscope_probe::sys;
 use tickscope_recorder::catalog::{Catalog, PlacedCode};
 
 pub use self::log::{CodeLog, set_code_log_output};
-use crate::environment::{self, say};
+use crate::diagnostics::say;
 use crate::locked::Locked;
 use crate::runtime::registry;
 use crate::{Error, Result, Timestamp};
@@ -159,7 +159,7 @@ static ARE_ANY: AtomicBool = AtomicBool::new(false);
 
 static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
 
-pub(crate) fn are_held() -> bool {
+fn are_held() -> bool {
     // SAFETY: it is null or a box that is never freed.
     unsafe { CURRENT.load(std::sync::atomic::Ordering::Acquire).as_ref() }
         .is_some_and(|shared| crate::locked::is_held(&shared.entries))
@@ -180,6 +180,7 @@ fn entries() -> MutexGuard<'static, Vec<Entry>> {
         .filter_map(|entry| Some((entry.number, entry.log?)))
         .collect();
     drop(parents);
+    crate::locked::OBSERVERS_LOCK.watch(are_held);
     let new: &'static Shared = Box::leak(Box::new(Shared { pid, entries: Mutex::default() }));
     let mut guard = lock(new);
     if CURRENT
@@ -294,7 +295,7 @@ impl Change {
     pub fn begin() -> Self {
         static FROM_ENVIRONMENT: Once = Once::new();
         FROM_ENVIRONMENT.call_once(|| {
-            environment::code_logs()
+            CodeLog::from_environment()
                 .into_iter()
                 .for_each(|log| log.and_then(CodeLog::start).map_or_else(say, Observer::keep))
         });

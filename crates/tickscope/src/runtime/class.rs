@@ -1,10 +1,14 @@
 //! The kinds of object that a runtime allocates, and those of which every one is recorded.
 
+use std::ffi::OsString;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::registry;
-use crate::{Error, Result, environment};
+use crate::diagnostics::say;
+use crate::environment;
+use crate::error::{Error, Result};
 
 /// Each is a class's id, or zero.
 static TRACED: [AtomicU32; 256] = [const { AtomicU32::new(0) }; 256];
@@ -20,12 +24,18 @@ pub(super) fn is_any_traced() -> bool {
     TRACED_END.load(Relaxed) != 0
 }
 
+fn is_traced_by_environment(name: &str) -> bool {
+    static NAMES: LazyLock<OsString> =
+        LazyLock::new(|| environment::variable("TICKSCOPE_TRACE_CLASSES").unwrap_or_default());
+    NAMES.to_string_lossy().lines().any(|line| line == name)
+}
+
 impl Class {
     /// The same name gives the same class. It is traced if it is on a line of `TICKSCOPE_TRACE_CLASSES`.
     pub fn new(name: &str) -> Self {
         let class = Self(registry::intern(vec![name.into()], 0));
-        if environment::traces_class(name) {
-            class.set_traced(true).unwrap_or_else(environment::say);
+        if is_traced_by_environment(name) {
+            class.set_traced(true).unwrap_or_else(say);
         }
         class
     }

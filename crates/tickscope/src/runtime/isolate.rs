@@ -1,15 +1,15 @@
 //! Units of execution that a runtime names.
 
 use std::marker::PhantomData;
-use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::{self as probe, context::signal_fence, link};
 
 use super::OnThisThread;
 use super::registry::Defined;
+use crate::diagnostics::trace;
 use crate::engine;
-use crate::environment::trace;
+use crate::ids::IsolateId;
 
 /// A VM instance, a tenant, an actor: whatever the runtime wants a profile of. Dropping it shuts it down.
 ///
@@ -24,25 +24,6 @@ use crate::environment::trace;
 /// ```
 #[derive(Debug)]
 pub struct Isolate(Defined);
-
-/// Tells an isolate from every other that the process has had, also after it has shut down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct IsolateId(NonZeroU64);
-
-impl IsolateId {
-    /// Undoes [`as_raw`](Self::as_raw). Zero is no isolate's.
-    pub const fn from_raw(id: u64) -> Option<Self> {
-        match NonZeroU64::new(id) {
-            Some(id) => Some(Self(id)),
-            None => None,
-        }
-    }
-
-    /// As a number.
-    pub const fn as_raw(self) -> u64 {
-        self.0.get()
-    }
-}
 
 /// Leaves the isolate when dropped, for the one that the thread was in before. Drop guards in reverse order.
 #[derive(Debug)]
@@ -69,7 +50,7 @@ impl Isolate {
 
     /// Its id, for [`Profile::isolate`](crate::Profile::isolate).
     pub fn id(&self) -> IsolateId {
-        IsolateId(NonZeroU64::new(self.0.0.id).unwrap_or(NonZeroU64::MAX))
+        IsolateId::from_raw(self.0.0.id).unwrap_or(IsolateId::MAX)
     }
 
     /// Enters it on this thread. Entries can nest.

@@ -19,10 +19,11 @@ static LASTING: LazyLock<Arc<Mutex<FxHashMap<Definition, u32>>>> = LazyLock::new
 pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
     // This can take the loader's lock, which a library's constructor may hold while it waits for ours.
     link::get();
-    let (catalog, _) = (Arc::default(), LazyLock::force(&LASTING));
+    LazyLock::force(&LASTING);
+    locked::CATALOG_LOCK.watch(|| locked::is_held(&CATALOG));
     // SAFETY: `in_child` is meant for just that.
     unsafe { os::in_forked_children(in_child) };
-    catalog
+    Arc::default()
 });
 
 /// A child that was forked while another thread was in the catalog starts with an empty one. Holding the lock across

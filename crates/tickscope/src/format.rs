@@ -1,0 +1,93 @@
+//! The formats in which a profile can be written, and the metrics that an export can measure.
+
+use tickscope_export as export;
+
+/// A form in which a [`Profile`](crate::Profile) can be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Tickscope's own `.tks`, which holds everything and which every `tickscope` command reads.
+    Recording,
+    /// Lines of `root;…;leaf WEIGHT`.
+    Folded,
+    /// An SVG flame graph.
+    Flamegraph,
+    /// A gzipped `profile.proto`.
+    Pprof,
+    /// Trace Event JSON, for Perfetto and Chrome's DevTools.
+    Chrome,
+    /// V8's `.cpuprofile`.
+    Cpuprofile,
+    /// speedscope's JSON.
+    Speedscope,
+    /// The Firefox Profiler's JSON.
+    Firefox,
+    /// JSON with each region of code and its ticks.
+    ProfileJson,
+    /// The viewer as one page. It has no source text, and disassembly only with the feature `serve`.
+    Html,
+}
+
+impl Format {
+    pub(crate) const ALL: [Self; 10] = [
+        Self::Recording,
+        Self::Folded,
+        Self::Flamegraph,
+        Self::Pprof,
+        Self::Chrome,
+        Self::Cpuprofile,
+        Self::Speedscope,
+        Self::Firefox,
+        Self::ProfileJson,
+        Self::Html,
+    ];
+
+    pub(crate) fn exporter(self) -> Option<export::Format> {
+        match self {
+            Self::Recording => None,
+            Self::Folded => Some(export::Format::Folded),
+            Self::Flamegraph => Some(export::Format::Flamegraph),
+            Self::Pprof => Some(export::Format::Pprof),
+            Self::Chrome => Some(export::Format::Chrome),
+            Self::Cpuprofile => Some(export::Format::Cpuprofile),
+            Self::Speedscope => Some(export::Format::Speedscope),
+            Self::Firefox => Some(export::Format::Firefox),
+            Self::ProfileJson => Some(export::Format::ProfileJson),
+            Self::Html => Some(export::Format::Html),
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.exporter().map_or("tks", export::Format::name)
+    }
+
+    pub(crate) fn extension(self) -> &'static str {
+        self.exporter().map_or("tks", export::Format::extension)
+    }
+}
+
+/// What an export measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Metric {
+    /// Nanoseconds on a processor.
+    Cpu,
+    /// Nanoseconds of threads' lives. It needs [`Clock::Wall`](crate::Clock::Wall).
+    Wall,
+    /// Wall time less CPU time.
+    OffCpu,
+    /// The number of samples of time.
+    Samples,
+    /// Bytes allocated. This and those below need [`Options::heap_interval`](crate::Options::heap_interval).
+    AllocBytes,
+    /// Objects allocated.
+    AllocObjects,
+    /// Bytes not freed by the profile's end. For another moment, take the profile [up to](crate::Profile::between) it.
+    LiveBytes,
+    /// Objects not freed by the profile's end.
+    LiveObjects,
+    /// Bytes that were live when the most were.
+    PeakBytes,
+    /// Objects that were live when the most bytes were.
+    PeakObjects,
+}
