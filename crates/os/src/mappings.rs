@@ -1,4 +1,4 @@
-//! What a process has mapped.
+//! Listing the code that a process has mapped, and the files that it comes from.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -25,14 +25,12 @@ impl Mapped {
         Self { addresses, offset, path: if path == b"//anon" { PathBuf::new() } else { as_path(path) } }
     }
 
-    /// Whether it can be an executable's or a library's, as opposed to generated code.
+    /// Whether the mapping can be part of an executable or a library, as opposed to generated code.
     pub fn is_of_a_file(&self) -> bool {
+        const ANONYMOUS: [&str; 4] = ["/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"];
         let path = self.path.to_string_lossy();
         path == "[vdso]"
-            || (self.path.is_absolute()
-                && !["/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"]
-                    .iter()
-                    .any(|start| path.starts_with(start)))
+            || (self.path.is_absolute() && !ANONYMOUS.iter().any(|start| path.starts_with(start)))
     }
 
     /// The addresses at which `self` has the bytes that `other` maps as well, if it has them all.
@@ -44,6 +42,7 @@ impl Mapped {
     }
 }
 
+/// `pid` can also be `self`. The list is empty if the process cannot be read.
 pub fn executable_mappings(pid: impl std::fmt::Display) -> Vec<Mapped> {
     let text = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let number = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();

@@ -1,7 +1,7 @@
 //! The part of Tickscope that runs inside the profiled process: threads, timers and the signal handler.
 //!
-//! Internal to Tickscope, with no stable API. Outside the `host` module nothing here takes a lock,
-//! allocates or panics; each public function says whether a signal handler may call it.
+//! Internal to Tickscope, with no stable API. Nothing on the signal path or the allocator's takes a lock, allocates or
+//! panics; each public function says whether a signal handler may call it.
 //!
 //! The files at this level serve every platform. They reach the operating system only through `os`, and the processor
 //! only through `arch`. `unsupported/` is the shortest list of what a port has to provide.
@@ -11,7 +11,7 @@
         target_os = "linux",
         target_env = "gnu",
         any(target_arch = "x86_64", target_arch = "aarch64"),
-        not(any(test, feature = "host"))
+        not(any(test, feature = "std"))
     ),
     no_std
 )]
@@ -63,6 +63,7 @@ cfg_if::cfg_if! {
 
 mod capture;
 pub mod context;
+mod errno;
 mod frameless;
 mod gaps;
 mod guest;
@@ -80,12 +81,10 @@ mod window;
 
 pub use arch::stack_position;
 pub use capture::{Captured, RequestError, sample_here};
+pub use errno::Errno;
+pub use mapping::Mapping;
 pub use os::*;
 pub use sink::{Sink, count, is_sampling, perf_fd, with_arena};
-
-/// A failure, by the operating system's number for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Errno(pub i32);
 
 /// Records that this thread enters or leaves an isolate. Returns false if a session does not know the thread yet.
 #[inline]

@@ -1,37 +1,35 @@
-//! Memory straight from the kernel: the probe never uses the program's allocator.
+//! Owning memory that comes straight from the kernel: the probe never uses the program's allocator.
 
 use core::sync::atomic::AtomicU64;
 
 use crate::Errno;
 use crate::os::pages;
 
-pub(crate) struct Mapping {
+/// Writable memory that is unmapped when this is dropped.
+pub struct Mapping {
     address: usize,
     length: usize,
 }
 
 impl Mapping {
-    /// # Safety
-    ///
-    /// It is a new, writable mapping of that length, which [`pages::unmap`] can remove.
-    pub unsafe fn adopt(address: usize, length: usize) -> Self {
-        Self { address, length }
+    /// Maps zeros, which cost nothing until they are touched.
+    pub fn private(length: usize) -> Result<Self, Errno> {
+        Ok(Self { address: pages::map(length)?, length })
     }
 
-    /// Zeros, which cost nothing until they are touched.
-    pub fn private(length: usize) -> Result<Self, Errno> {
-        // SAFETY: it has just been made.
-        pages::map(length).map(|address| unsafe { Self::adopt(address, length) })
+    /// Maps a file, which must keep at least `length` bytes, or a later access faults.
+    pub fn shared(descriptor: usize, length: usize) -> Result<Self, Errno> {
+        Ok(Self { address: pages::map_shared(descriptor, length)?, length })
     }
 
     /// Keeps the memory out of children and core dumps.
-    pub fn not_inherited(self) -> Self {
+    pub(crate) fn not_inherited(self) -> Self {
         pages::keep_from_children(self.address, self.length);
         self
     }
 
     /// Lets children have the first page after all, as zeros, if the kernel can do that.
-    pub fn first_page_wiped_in_children(self) -> Self {
+    pub(crate) fn first_page_wiped_in_children(self) -> Self {
         pages::wipe_in_children(self.address);
         self
     }
@@ -41,7 +39,7 @@ impl Mapping {
     /// # Safety
     ///
     /// They lie in this mapping, at a multiple of their size, and nothing refers to them.
-    pub unsafe fn guard(&self, offset: usize) {
+    pub(crate) unsafe fn guard(&self, offset: usize) {
         // SAFETY: passed on to the caller.
         unsafe { pages::guard(self.address.wrapping_add(offset)) };
     }
@@ -51,11 +49,11 @@ impl Mapping {
         self.address.wrapping_add(offset) as *mut u8
     }
 
-    pub fn addresses(&self) -> core::ops::Range<u64> {
+    pub(crate) fn addresses(&self) -> core::ops::Range<u64> {
         self.address as u64..self.address.saturating_add(self.length) as u64
     }
 
-    /// For mappings that are only ever used through this method.
+    /// The memory as atomic words. A mapping that is used in this way must be used in no other.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the memory is aligned and lives as long as `self`, and atomics may change at any time.
@@ -63,7 +61,7 @@ impl Mapping {
     }
 
     /// Keeps the memory for the life of the process.
-    pub fn leak(self) -> *mut u8 {
+    pub(crate) fn leak(self) -> *mut u8 {
         core::mem::ManuallyDrop::new(self).at(0)
     }
 }

@@ -1,10 +1,10 @@
-//! Files on Windows, and wherever else the standard library is all that there is.
+//! File operations on Windows, and wherever else the standard library is all that there is.
 
 use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Facts, Links};
+use super::types::{Facts, Links};
 
 pub fn facts(metadata: &Metadata) -> Facts {
     let created = metadata
@@ -33,8 +33,8 @@ pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize>
 pub fn read_at(mut file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
     use std::io::{Read, Seek};
     // Threads share a file's position.
-    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _turn = TURN.lock();
+    static POSITION_LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _guard = POSITION_LOCK.lock();
     file.seek(io::SeekFrom::Start(offset))?;
     file.read(buffer)
 }
@@ -43,7 +43,7 @@ pub fn open_without_waiting(path: &Path, _: Links) -> io::Result<File> {
     File::open(path)
 }
 
-/// A new file, with the rights that its folder gives.
+/// Creates a file, with the rights that its folder gives.
 pub fn create_private(path: &Path) -> io::Result<File> {
     File::create_new(path)
 }

@@ -1,4 +1,4 @@
-//! Files on Unix.
+//! File operations on Unix.
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata, OpenOptions, Permissions};
@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{Facts, Links};
+use super::types::{Facts, Links};
 
-/// Stacks and command lines tell a good deal about a program.
+/// The mode of our files. Stacks and command lines tell a good deal about a program.
 const OWNER_ONLY: u32 = 0o600;
 
 pub fn facts(metadata: &Metadata) -> Facts {
@@ -29,7 +29,7 @@ pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize>
     file.read_at(buffer, offset)
 }
 
-/// For reading. A pipe would otherwise wait for a writer.
+/// Opens a file for reading. A plain `open` of a pipe would wait for a writer.
 pub fn open_without_waiting(path: &Path, links: Links) -> io::Result<File> {
     OpenOptions::new()
         .read(true)
@@ -37,12 +37,12 @@ pub fn open_without_waiting(path: &Path, links: Links) -> io::Result<File> {
         .open(path)
 }
 
-/// A new file that only its owner can read.
+/// Creates a file that only its owner can read.
 pub fn create_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(path)
 }
 
-/// A new file that gives others no right that any of the `originals` denies them.
+/// Creates a file that gives others no right that any of the `originals` denies them.
 pub fn create_like(path: &Path, originals: &[Metadata]) -> io::Result<File> {
     let mode = originals.iter().fold(0o666, |mode, original| mode & (original.mode() | OWNER_ONLY));
     OpenOptions::new().write(true).create_new(true).mode(mode).open(path)
@@ -69,7 +69,7 @@ pub fn this_user() -> Option<u32> {
     Path::new("/proc/self").metadata().ok().map(|process| process.uid())
 }
 
-/// It differs for every machine and boot.
+/// An id that differs for every machine and boot.
 pub fn this_boot() -> Option<Vec<u8>> {
     std::fs::read("/proc/sys/kernel/random/boot_id").ok()
 }

@@ -10,6 +10,7 @@
 
 use tickscope_wire::event::Source;
 
+use super::timer::Clocks;
 use crate::sink::MAX_SHARE;
 
 /// Drift is worked off over about this much CPU time. Ticks are the noisy estimate, so they take most of it.
@@ -17,15 +18,6 @@ const TICK_HORIZON_NS: i64 = 32_000_000;
 const PERF_HORIZON_NS: i64 = 512_000_000;
 /// A thread that gains more user ticks than this between signals was not receiving them.
 const BLOCKED_TICKS: u64 = 3;
-/// A thread's CPU clocks, in nanoseconds.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Clocks {
-    /// User time, in whole ticks.
-    pub raw_user: u64,
-    /// User and kernel time, in whole ticks.
-    pub raw_total: u64,
-    pub exact: u64,
-}
 
 #[derive(Clone, Copy, Default, Debug, PartialEq, Eq)]
 pub(crate) struct Reading {

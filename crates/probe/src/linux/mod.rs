@@ -4,14 +4,13 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod abi;
 pub(crate) mod agent;
-mod connect;
 pub mod executable;
 pub mod footprint;
 pub mod go;
 mod handler;
+pub mod handover;
 pub mod held;
-#[cfg(feature = "host")]
-pub mod host;
+
 mod meter;
 pub mod modules;
 pub(crate) mod pages;
@@ -22,18 +21,19 @@ mod stack;
 mod switching;
 pub mod sys;
 mod thread;
-mod timer;
+pub mod timer;
 
 use core::ffi::c_void;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 pub(crate) use abi::{GUARD_BYTES, thread_block};
-pub use connect::Route;
+pub use handover::Route;
 pub use reader::{checked_copy, forgo_kernel_copies};
 pub(crate) use reader::{copy_code, copy_data};
 pub use request::{sample_context, sample_thread};
 pub(crate) use stack::Walked;
+pub(crate) use sys::with_signals_blocked;
 pub(crate) use thread::OfThread;
 pub use thread::Thread;
 
@@ -77,14 +77,6 @@ pub fn prepare(is_first: bool) {
 /// Installs the handler for good, unless it is in place. Call it after [`prepare`], and not from a signal handler.
 pub fn install(signal: i32) -> Result<(), Errno> {
     signal::install(signal)
-}
-
-#[inline]
-pub(crate) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
-    let mask = sys::change_mask(libc::SIG_SETMASK, u64::MAX);
-    let outcome = work();
-    sys::change_mask(libc::SIG_SETMASK, mask);
-    outcome
 }
 
 /// # Safety
@@ -137,4 +129,14 @@ pub unsafe fn after_fork() -> u32 {
     request::forget_parent();
     thread::forget_parent();
     HOME.swap(sys::pid(), Relaxed)
+}
+
+/// Has an `extern "C" fn()` called as the program or library is loaded.
+#[macro_export]
+macro_rules! at_load {
+    ($function:expr) => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static AT_LOAD: extern "C" fn() = $function;
+    };
 }

@@ -2,7 +2,6 @@
 
 use super::{GUARD_BYTES, footprint, sys};
 use crate::Errno;
-use crate::mapping::Mapping;
 
 const WRITABLE: usize = (libc::PROT_READ | libc::PROT_WRITE) as usize;
 
@@ -39,13 +38,8 @@ pub(crate) fn map(length: usize) -> Result<usize, Errno> {
     Ok(address)
 }
 
-impl Mapping {
-    /// The file must keep at least `length` bytes, or a later access faults.
-    pub(super) fn shared(descriptor: usize, length: usize) -> Result<Self, Errno> {
-        // SAFETY: it has just been made.
-        new(length, WRITABLE, libc::MAP_SHARED, descriptor)
-            .map(|address| unsafe { Self::adopt(address, length) })
-    }
+pub(crate) fn map_shared(descriptor: usize, length: usize) -> Result<usize, Errno> {
+    new(length, WRITABLE, libc::MAP_SHARED, descriptor)
 }
 
 pub(crate) fn keep_from_children(address: usize, length: usize) {
@@ -60,7 +54,7 @@ pub(crate) fn wipe_in_children(page: usize) {
 
 /// # Safety
 ///
-/// That of [`Mapping::guard`].
+/// The [`GUARD_BYTES`] at `address` are aligned and the caller's, and nothing refers to them.
 pub(crate) unsafe fn guard(address: usize) {
     // SAFETY: passed on to the caller.
     let _ = unsafe { sys::call(libc::SYS_mprotect, [address, GUARD_BYTES, libc::PROT_NONE as usize]) };

@@ -13,7 +13,7 @@ use crate::Errno;
 ///
 /// That of the call itself.
 #[inline]
-pub(crate) unsafe fn call<const N: usize>(number: libc::c_long, given: [usize; N]) -> Result<usize, Errno> {
+pub unsafe fn call<const N: usize>(number: libc::c_long, given: [usize; N]) -> Result<usize, Errno> {
     let mut arguments = [0; 6];
     arguments.iter_mut().zip(given).for_each(|(argument, value)| *argument = value);
     // SAFETY: passed on to the caller.
@@ -141,21 +141,12 @@ fn status_field<T>(tid: u32, name: &[u8], parse: impl FnOnce(&str) -> Option<T>)
 }
 
 /// A main thread that has exited can still be sent signals.
-pub(crate) fn has_exited(tid: u32) -> bool {
+pub fn has_exited(tid: u32) -> bool {
     status_field(tid, b"State:\t", |state| Some(state.starts_with('Z'))) == Some(true)
 }
 
-pub(crate) fn thread_count() -> Option<usize> {
+pub fn thread_count() -> Option<usize> {
     status_field(tid(), b"Threads:\t", |count| count.parse().ok())
-}
-
-/// True also if that cannot be told.
-#[cfg(feature = "host")]
-pub(crate) fn has_seccomp_filter() -> bool {
-    let mut buffer = [0; 4096];
-    let file = open_at(libc::AT_FDCWD, c"/proc/thread-self/status", libc::O_RDONLY).ok();
-    let status = file.and_then(|file| file.read(&mut buffer)).unwrap_or_default();
-    !status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0")
 }
 
 /// Whether the program has blocked a signal on a thread.
@@ -241,6 +232,14 @@ pub fn change_mask(how: i32, mask: u64) -> u64 {
     old
 }
 
+#[inline]
+pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let mask = change_mask(libc::SIG_SETMASK, u64::MAX);
+    let outcome = work();
+    change_mask(libc::SIG_SETMASK, mask);
+    outcome
+}
+
 /// Whether the word at `address` could be read just now.
 pub(crate) fn is_readable(address: u64) -> bool {
     // SAFETY: the kernel copies the mask in before it refuses the invalid `how`, and changes nothing.
@@ -250,7 +249,7 @@ pub(crate) fn is_readable(address: u64) -> bool {
 }
 
 /// Has the kernel copy our own memory, up to the first page that cannot be read. Returns how many bytes that was.
-pub(crate) fn copy_from(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, Errno> {
+pub fn copy_from(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, Errno> {
     let local = [buffer.as_mut_ptr() as usize, buffer.len()];
     let remote = [address as usize, buffer.len()];
     // The thread's id, because a main thread that has exited has no memory to read.

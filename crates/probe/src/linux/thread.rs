@@ -10,10 +10,11 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsiz
 
 use tickscope_wire::event::ThreadKey;
 
-use super::meter::{Clocks, Meter};
+use super::meter::Meter;
 use super::stack::StackBounds;
 use super::switching::SwitchBudget;
 use super::sys;
+use super::timer::Clocks;
 use super::{GUARD_BYTES, TICK_NS, handler, held, signal, timer};
 use crate::Errno;
 use crate::block::Block;

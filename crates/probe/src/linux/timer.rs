@@ -1,6 +1,5 @@
 //! A thread's CPU clocks, and the timer that fires on each kernel tick that the thread is running.
 
-use super::meter::Clocks;
 use super::sys;
 use crate::Errno;
 
@@ -10,18 +9,27 @@ const RAW_USER: i32 = 1;
 const EXACT: i32 = 2;
 const PER_THREAD: i32 = 4;
 
+/// A thread's CPU clocks, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct Clocks {
+    /// User time, in whole ticks.
+    pub raw_user: u64,
+    /// User and kernel time, in whole ticks.
+    pub raw_total: u64,
+    pub exact: u64,
+}
+
 /// Thread 0 is the caller.
 fn thread_clock(tid: u32, kind: i32) -> libc::clockid_t {
     (!tid << 3) as i32 | PER_THREAD | kind
 }
 
 /// The exact CPU clock of a whole process, which any other process may read.
-#[cfg(feature = "host")]
-pub(crate) fn process_clock(pid: u32) -> libc::clockid_t {
+pub fn process_clock(pid: u32) -> libc::clockid_t {
     (!pid << 3) as i32 | EXACT
 }
 
-pub(crate) fn read_clocks(tid: u32) -> Result<Clocks, Errno> {
+pub fn read_clocks(tid: u32) -> Result<Clocks, Errno> {
     let read = |kind: i32| sys::clock_ns(thread_clock(tid, kind));
     Ok(Clocks { raw_user: read(RAW_USER)?, raw_total: read(RAW_TOTAL)?, exact: read(EXACT)? })
 }
@@ -37,7 +45,7 @@ struct Notification {
 }
 
 /// Makes a timer that will send `signal`, carrying `value`, to a thread of this process.
-pub(crate) fn create(tid: u32, signal: i32, value: u64) -> Result<u32, Errno> {
+pub fn create(tid: u32, signal: i32, value: u64) -> Result<u32, Errno> {
     let notification = Notification { value, signal, how: libc::SIGEV_THREAD_ID, tid, padding: [0; 11] };
     let mut timer = 0_u32;
     let arguments =

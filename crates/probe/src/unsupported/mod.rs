@@ -1,7 +1,5 @@
 //! The probe where there is no port. Everything compiles, and nothing can be started.
 
-pub mod host;
-
 use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::mem::MaybeUninit;

@@ -34,7 +34,7 @@ fn measure_cycle() -> u64 {
         .unwrap_or(0) as u64
 }
 
-pub fn calibrate() {
+pub(super) fn calibrate() {
     let mut cycles = 0;
     // SAFETY: `cycles` is writable.
     if unsafe { QueryThreadCycleTime(sys::this_thread(), &mut cycles) } != 0 && cycles != 0 {
@@ -69,7 +69,11 @@ fn cpu_ns(read_cycles: ReadCycles, read_times: ReadTimes, handle: HANDLE) -> Opt
     }
 }
 
-pub fn of_thread(thread: HANDLE) -> Option<u64> {
+pub fn of_this_thread() -> Option<u64> {
+    of_thread(sys::this_thread())
+}
+
+pub(super) fn of_thread(thread: HANDLE) -> Option<u64> {
     cpu_ns(QueryThreadCycleTime, GetThreadTimes, thread)
 }
 
@@ -79,12 +83,12 @@ pub fn of_this_process() -> Option<u64> {
 }
 
 /// Tells a thread from earlier ones with its id, by when it was made. It is never zero.
-pub fn serial_of(thread: HANDLE) -> u32 {
+pub(super) fn serial_of(thread: HANDLE) -> u32 {
     times(GetThreadTimes, thread).map_or(0, |[created, ..]| created as u32).max(1)
 }
 
-/// Of a thread that has ended. Later ends give greater numbers.
-pub fn end_of(thread: HANDLE) -> u64 {
+/// When a thread ended. Later ends give greater numbers.
+pub(super) fn end_of(thread: HANDLE) -> u64 {
     times(GetThreadTimes, thread).map_or(0, |[_, exited, ..]| exited)
 }
 

@@ -1,20 +1,24 @@
 //! The probe on Windows. It has no signals: a thread is sampled by another, which suspends it.
 
-mod births;
-mod clocks;
-pub mod host;
+pub mod clocks;
 mod image;
 mod memory;
 pub mod modules;
+pub mod new_threads;
 mod ntdll;
 pub(crate) mod pages;
+mod session_sample;
+mod setup;
 mod suspend;
 pub mod sys;
 mod thread;
 
 pub use memory::checked_copy;
 pub(crate) use memory::{copy_code, copy_data};
-pub use suspend::{sample_context, sample_thread};
+pub use session_sample::{SessionState, sample_for_session};
+pub use setup::prepare;
+pub use suspend::{ThreadHandle, sample_context, sample_thread};
+pub use thread::attach_this_thread;
 pub(crate) use thread::{OfThread, Thread, Walked, thread_block};
 
 pub use crate::absent::signal;

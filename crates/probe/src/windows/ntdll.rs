@@ -40,7 +40,7 @@ unsafe extern "system" {
     ) -> i32;
     pub fn RtlAcquirePebLock();
     pub fn RtlReleasePebLock();
-    pub safe fn RtlDllShutdownInProgress() -> u8;
+
 }
 
 // Classes of `query_thread`.

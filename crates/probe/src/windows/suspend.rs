@@ -6,6 +6,7 @@ use core::ffi::c_void;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 
 use tickscope_unwind::Registers;
+use tickscope_wire::event::ThreadKey;
 use windows_sys::Win32::Foundation::{ERROR_INVALID_PARAMETER, HANDLE, WAIT_TIMEOUT};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     CONTEXT, CONTEXT_CONTROL_AMD64, CONTEXT_INTEGER_AMD64, GetThreadContext,
@@ -15,13 +16,13 @@ use windows_sys::Win32::System::Threading::{
     THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE, WaitForSingleObject,
 };
 
-use super::{Walked, ntdll, sys};
+use super::{Walked, clocks, ntdll, sys};
 use crate::capture::{self, Captured, Origin, RequestError};
 
 /// A thread of this process. No other gets its id while this lives.
-pub(super) struct Opened {
+pub struct ThreadHandle {
     handle: OwnedHandle,
-    pub tid: u32,
+    pub(super) tid: u32,
     environment: u64,
     /// Where its block was last found, or zero.
     block: u64,
@@ -41,9 +42,9 @@ fn registers(at: &CONTEXT) -> Registers {
 ///
 /// `ExitProcess` takes it before it ends all other threads, so it cannot end us with the exiting thread left suspended for
 /// good. It also keeps two threads from suspending each other.
-struct Turn;
+struct PebLock;
 
-impl Turn {
+impl PebLock {
     fn take() -> Self {
         // SAFETY: it has no requirements, and is released once.
         unsafe { ntdll::RtlAcquirePebLock() };
@@ -51,7 +52,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for PebLock {
     fn drop(&mut self) {
         // SAFETY: this thread has taken it.
         unsafe { ntdll::RtlReleasePebLock() };
@@ -68,7 +69,7 @@ impl Drop for Suspension {
     }
 }
 
-impl Opened {
+impl ThreadHandle {
     pub fn new(tid: u32) -> Result<Self, RequestError> {
         let rights =
             THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_QUERY_INFORMATION | THREAD_SYNCHRONIZE;
@@ -93,6 +94,33 @@ impl Opened {
         is_ours.then_some(Self { handle, tid, environment, block: 0 }).ok_or(RequestError::ThreadGone)
     }
 
+    /// `None` if the thread is gone, or another has its id now.
+    pub fn with_key(key: ThreadKey) -> Option<Self> {
+        Self::new(key.tid).ok().filter(|thread| thread.key() == key)
+    }
+
+    pub fn key(&self) -> ThreadKey {
+        ThreadKey { tid: self.tid, serial: clocks::serial_of(self.handle()) }
+    }
+
+    pub fn cpu_ns(&self) -> Option<u64> {
+        clocks::of_thread(self.handle())
+    }
+
+    /// When the thread ended. Later ends give greater numbers.
+    pub fn end_time(&self) -> u64 {
+        clocks::end_of(self.handle())
+    }
+
+    /// Whether the scheduler has the thread waiting. `None` if it does not say.
+    pub fn is_waiting(&self) -> Option<bool> {
+        const WAITING: u32 = 5;
+        let mut words = [0; 10];
+        ntdll::query_thread(self.handle(), ntdll::SCHEDULING, &mut words)?;
+        let [.., switches_and_state, _] = words;
+        Some((switches_and_state >> 32) as u32 == WAITING)
+    }
+
     pub fn handle(&self) -> HANDLE {
         self.handle.as_raw_handle()
     }
@@ -103,12 +131,15 @@ impl Opened {
     }
 
     /// Calls `walk` while the thread, which must not be the caller, is suspended. `walk` must not lock, allocate or wait.
-    pub fn while_suspended<T>(&mut self, walk: impl FnOnce(&Origin<'_>) -> T) -> Result<T, RequestError> {
+    pub(super) fn while_suspended<T>(
+        &mut self,
+        walk: impl FnOnce(&Origin<'_>) -> T,
+    ) -> Result<T, RequestError> {
         let mut context = Aligned(CONTEXT {
             ContextFlags: CONTEXT_CONTROL_AMD64 | CONTEXT_INTEGER_AMD64,
             ..CONTEXT::default()
         });
-        let (handle, _turn) = (self.handle(), Turn::take());
+        let (handle, _lock) = (self.handle(), PebLock::take());
         // SAFETY: the handle is open, and the context is aligned and writable. Suspending only asks, and it is the reading of the
         // context that waits until the thread has stopped. It stays so until `_suspension` is dropped.
         unsafe {
@@ -131,7 +162,7 @@ pub fn sample_thread(tid: u32, _timeout_ns: u64, frames: &mut [u64]) -> Result<C
     }
     // SAFETY: the thread is suspended at those registers.
     let walk = |origin: &Origin<'_>| unsafe { capture::on_demand(origin, frames) };
-    sys::keeping_errno(|| Opened::new(tid)?.while_suspended(walk))
+    sys::keeping_errno(|| ThreadHandle::new(tid)?.while_suspended(walk))
 }
 
 /// Samples the code that an exception interrupted.

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 use tickscope_wire::event::ThreadKey;
 
 use super::memory::{copy_exactly, readable_until};
-use super::{births, clocks, sys};
+use super::{clocks, new_threads, sys};
 use crate::block::{BLOCK_BYTES, Block};
 use crate::context::Context;
 use crate::memory::OwnStack;
@@ -53,7 +53,7 @@ extern "system" fn on_thread_event(_module: *mut c_void, reason: u32, _: *mut c_
     match reason {
         BEGINS => {
             mark.store(IN_USE | u64::from(sys::tid()), Relaxed);
-            births::note(sys::tid());
+            new_threads::note(sys::tid());
         }
         ENDS => mark.store(0, Relaxed),
         _ => {}
@@ -170,10 +170,6 @@ impl Thread {
         Some(&Block::current().os).filter(|thread| thread.serial.load(Relaxed) != 0)
     }
 
-    pub(super) fn attach() {
-        Block::current().os.serial.store(Self::key_without_record().serial, Relaxed);
-    }
-
     /// For the calling thread. Another that samples it finds the same.
     pub fn key_without_record() -> ThreadKey {
         ThreadKey { tid: sys::tid(), serial: clocks::serial_of(sys::this_thread()) }
@@ -189,4 +185,9 @@ impl Thread {
     pub fn home_lane(&self) -> u32 {
         sink::home_lane_for(sys::tid() / 4)
     }
+}
+
+/// Gives the calling thread its [`Thread`], so that its isolate events are recorded.
+pub fn attach_this_thread() {
+    Block::current().os.serial.store(Thread::key_without_record().serial, Relaxed);
 }

@@ -1,4 +1,4 @@
-//! Finding out whether an inherited seccomp filter punishes one of our system calls, without being punished.
+//! Finding out whether an inherited seccomp filter kills the caller of one of our system calls, without being killed.
 //!
 //! A filter cannot be read back without privileges. So a child makes the call, and we see whether it lives.
 
@@ -6,9 +6,9 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 
-use super::super::{sys, timer, with_signals_blocked};
+use tickscope_probe::{Mapping, sys, timer};
+
 use super::perf;
-use crate::mapping::Mapping;
 
 const CHILD_STACK_BYTES: usize = 64 << 10;
 
@@ -27,11 +27,13 @@ impl SeccompTrial {
         if self.is_punished() { Err(io::Error::other("a seccomp filter kills its callers")) } else { Ok(()) }
     }
 
+    /// Whether the call would kill or trap its caller.
     pub fn is_punished(self) -> bool {
-        sys::has_seccomp_filter() && self.kills_a_child() == Some(true)
+        may_have_filter() && self.kills_a_child() == Some(true)
     }
 
-    /// The child shares our memory, because copying a large program's page tables would stall it.
+    /// `None` if no child could be run. The child shares our memory, because copying a large program's page tables would
+    /// stall the program.
     fn kills_a_child(mut self) -> Option<bool> {
         extern "C" fn make_call(trial: *mut c_void) -> c_int {
             // SAFETY: the parent is suspended, with the trial on its stack. The last call is given a C string.
@@ -53,7 +55,7 @@ impl SeccompTrial {
         // No signal is sent as the child ends, so the program's own waits for children never see it.
         let flags = libc::CLONE_VM | libc::CLONE_VFORK;
         // SAFETY: the child has a stack of its own, runs no handler, and has ended by the time that `clone` returns.
-        with_signals_blocked(|| unsafe {
+        sys::with_signals_blocked(|| unsafe {
             // A core dump of the child would be one of us, and before Linux 5.16 would end all who share its memory.
             let was_dumpable = libc::prctl(libc::PR_GET_DUMPABLE) == 1;
             if was_dumpable {
@@ -69,4 +71,10 @@ impl SeccompTrial {
             has_ended.then(|| libc::WIFSIGNALED(status))
         })
     }
+}
+
+/// False only if the kernel says that this thread has no filter.
+fn may_have_filter() -> bool {
+    let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
+    !status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0")
 }

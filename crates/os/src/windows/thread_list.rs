@@ -1,19 +1,17 @@
-//! The threads of this process.
+//! Keeping a list of this process's threads for the interrupter.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::sync::Mutex;
 
+use tickscope_probe::{ThreadHandle, attach_this_thread, new_threads, sys};
 use tickscope_wire::event::ThreadKey;
 use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
 use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, TH32CS_SNAPTHREAD, THREADENTRY32, Thread32First, Thread32Next,
 };
 use windows_sys::Win32::System::Threading::GetExitCodeThread;
-
-use super::super::suspend::Opened;
-use super::super::{Thread, births, clocks, sys};
 
 /// When the last of the program's threads to end did so, and with what code.
 static LAST_EXIT: Mutex<(u64, u32)> = Mutex::new((0, 0));
@@ -22,23 +20,26 @@ pub(super) fn last_exit_code() -> i32 {
     LAST_EXIT.lock().map_or(0, |last| last.1 as i32)
 }
 
-/// Returns whether it has ended.
-fn note_end(thread: &Opened) -> bool {
-    let (has_ended, mut code) = (!thread.is_alive(), 0);
-    // SAFETY: the handle is open, and `code` is writable.
-    let has_code = has_ended && unsafe { GetExitCodeThread(thread.handle(), &mut code) } != 0;
-    if has_code && let Ok(mut last) = LAST_EXIT.lock() {
-        *last = (*last).max((clocks::end_of(thread.handle()), code));
+/// Returns whether the thread has ended, and if so notes its exit code.
+fn note_end(thread: &ThreadHandle) -> bool {
+    if thread.is_alive() {
+        return false;
     }
-    has_ended
+    let mut code = 0;
+    // SAFETY: the handle is open, and `code` is writable.
+    let has_code = unsafe { GetExitCodeThread(thread.handle(), &mut code) } != 0;
+    if has_code && let Ok(mut last) = LAST_EXIT.lock() {
+        *last = (*last).max((thread.end_time(), code));
+    }
+    true
 }
 
-/// It keeps each thread open, so that its id means the same until the thread is let go.
+/// Keeps each thread open, so that its id means the same until the thread is forgotten.
 pub struct ThreadList {
-    threads: HashMap<u32, (Opened, ThreadKey)>,
+    threads: HashMap<u32, (ThreadHandle, ThreadKey)>,
     /// Threads of the profiler's own.
     ignored: HashSet<u32>,
-    has_to_list: bool,
+    needs_full_listing: bool,
 }
 
 impl ThreadList {
@@ -46,18 +47,19 @@ impl ThreadList {
     ///
     /// This is the process's only thread list.
     pub unsafe fn new() -> Self {
-        Self { threads: HashMap::new(), ignored: HashSet::new(), has_to_list: true }
+        Self { threads: HashMap::new(), ignored: HashSet::new(), needs_full_listing: true }
     }
 
     fn add(&mut self, tid: u32) {
         if !self.threads.contains_key(&tid)
-            && let Ok(thread) = Opened::new(tid)
+            && let Ok(thread) = ThreadHandle::new(tid)
         {
-            let key = ThreadKey { tid, serial: clocks::serial_of(thread.handle()) };
+            let key = thread.key();
             self.threads.insert(tid, (thread, key));
         }
     }
 
+    /// Keeps one of the profiler's own threads from being sampled.
     pub fn ignore(&mut self, tid: u32) {
         // There are no scans during a pause, and each request to the server has a thread.
         let has_ended = |tid: &u32| self.threads.get(tid).is_none_or(|(thread, _)| !thread.is_alive());
@@ -70,30 +72,35 @@ impl ThreadList {
 
     pub fn add_this_thread(&mut self) -> io::Result<()> {
         self.add(sys::tid());
-        Thread::attach();
+        attach_this_thread();
         Ok(())
     }
 
-    /// With each comes the value that signals to it would carry.
+    /// Each thread, with a zero in place of the value that signals to it would carry.
     pub fn threads(&self) -> impl Iterator<Item = (ThreadKey, u64)> {
         self.threads.keys().filter_map(|&tid| self.thread(tid))
     }
 
     pub fn thread(&self, tid: u32) -> Option<(ThreadKey, u64)> {
-        self.threads.get(&tid).filter(|_| !self.ignored.contains(&tid)).map(|&(_, key)| (key, 0))
+        if self.ignored.contains(&tid) {
+            return None;
+        }
+        self.threads.get(&tid).map(|&(_, key)| (key, 0))
     }
 
     /// Whether a scan is known to be needed.
     pub fn has_news(&self) -> bool {
-        births::has_news()
+        new_threads::has_news()
     }
 
-    /// Takes in the threads that have appeared, and lets go of those that have ended.
+    /// Takes in the threads that have appeared, and forgets those that have ended.
     pub fn scan(&mut self) -> io::Result<()> {
-        self.has_to_list |= births::take(|tid| self.add(tid));
-        if self.has_to_list {
-            list_threads()?.into_iter().for_each(|tid| self.add(tid));
-            self.has_to_list = false;
+        self.needs_full_listing |= new_threads::take(|tid| self.add(tid));
+        if self.needs_full_listing {
+            for tid in list_threads()? {
+                self.add(tid);
+            }
+            self.needs_full_listing = false;
         }
         self.threads.retain(
             |tid, (thread, _)| if self.ignored.contains(tid) { thread.is_alive() } else { !note_end(thread) },
@@ -114,7 +121,7 @@ impl ThreadList {
     /// Closes the program's threads, which would otherwise linger after they have ended.
     pub fn disarm_all(&mut self) {
         self.threads.retain(|tid, _| self.ignored.contains(tid));
-        self.has_to_list = true;
+        self.needs_full_listing = true;
     }
 }
 
@@ -126,9 +133,12 @@ fn list_threads() -> io::Result<Vec<u32>> {
             INVALID_HANDLE_VALUE => return Err(io::Error::last_os_error()),
             handle => OwnedHandle::from_raw_handle(handle),
         };
-        let (mut listed, mut has_entry) = (Vec::new(), Thread32First(snapshot.as_raw_handle(), &mut entry));
+        let mut listed = Vec::new();
+        let mut has_entry = Thread32First(snapshot.as_raw_handle(), &mut entry);
         while has_entry != 0 {
-            listed.extend((entry.th32OwnerProcessID == sys::pid()).then_some(entry.th32ThreadID));
+            if entry.th32OwnerProcessID == sys::pid() {
+                listed.push(entry.th32ThreadID);
+            }
             has_entry = Thread32Next(snapshot.as_raw_handle(), &mut entry);
         }
         Ok(listed)

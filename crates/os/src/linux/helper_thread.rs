@@ -1,4 +1,4 @@
-//! A thread of the profiler's own in the profiled process.
+//! Running a thread of the profiler's own in the profiled process.
 //!
 //! Rust's threads take the loader's lock as they start, so one could not be started or joined from a library's constructor.
 
@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::super::sys;
+use tickscope_probe::sys;
 
-/// The mask of the program's thread that last started a helper.
+/// The signal mask of the program's thread that last started a helper.
 static PROGRAMS_MASK: AtomicU64 = AtomicU64::new(0);
 
-/// What libc does as the last thread ends. Exit handlers may join the caller, so it happens on a new thread.
+/// Exits, as libc does when the last thread ends. Exit handlers may join the caller, so it happens on a new thread.
 pub fn exit_for_the_program() -> io::Result<()> {
     fn exit() {
         sys::change_mask(libc::SIG_SETMASK, PROGRAMS_MASK.load(Acquire));
@@ -33,7 +33,13 @@ pub fn wait<'a, T>(
     changed.wait_timeout(guard, time).unwrap_or_else(PoisonError::into_inner).0
 }
 
-/// Threads that `start` makes have every signal blocked.
+/// Calls `work` with a thread-local. `None` once the thread's locals have been dropped.
+#[inline]
+pub fn with_local<T, R>(key: &'static std::thread::LocalKey<T>, work: impl FnOnce(&T) -> R) -> Option<R> {
+    key.try_with(work).ok()
+}
+
+/// Calls `start` so that the threads that it makes have every signal blocked.
 pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     // glibc needs 32 and 33 to reach every thread, or a `setuid` in the program never returns.
     let mask = sys::change_mask(libc::SIG_SETMASK, !(sys::signal_bit(32) | sys::signal_bit(33)));
@@ -48,7 +54,8 @@ pub struct Helper {
 }
 
 impl Helper {
-    /// It has every signal blocked, so that it never takes the program's. `run` must use no thread-local that has a destructor.
+    /// The thread has every signal blocked, so that it never takes the program's.
+    /// `run` must use no thread-local that has a destructor.
     pub fn start(run: fn()) -> io::Result<Self> {
         PROGRAMS_MASK.store(sys::change_mask(libc::SIG_BLOCK, 0), Release);
         Self::spawn(run)
@@ -71,12 +78,11 @@ impl Helper {
             let status = libc::pthread_create(&mut handle, std::ptr::null(), begin, run as *mut c_void);
             if status == 0 { libc::pthread_getcpuclockid(handle, &mut clock) } else { status }
         });
-        // A thread's id is part of its clock's.
-        if status == 0 {
-            Ok(Self { handle, tid: !(clock >> 3) as u32 })
-        } else {
-            Err(io::Error::from_raw_os_error(status))
+        if status != 0 {
+            return Err(io::Error::from_raw_os_error(status));
         }
+        // A thread's id is part of its clock's.
+        Ok(Self { handle, tid: !(clock >> 3) as u32 })
     }
 
     pub fn join(self) {

@@ -1,4 +1,4 @@
-//! The sockets on which profiled processes hand over their arenas.
+//! Listening on the sockets over which profiled processes hand over their arenas.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -10,18 +10,18 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tickscope_probe::handover::{Attachment, SOCKET_SUFFIX, SocketAddress, peer_pid};
+use tickscope_probe::{Mapping, Route};
 use tickscope_wire::{Arena, Geometry, Hello, Invitation};
 
-use super::super::connect::{Attachment, Route, SOCKET_SUFFIX, SocketAddress, peer_pid};
-use super::check;
-use crate::mapping::Mapping;
+use super::descriptor::check;
 
-/// Connections that have said nothing yet. Past this, the oldest is dropped: anyone can connect.
+/// The most connections that may have said nothing yet. Past this, the oldest is dropped: anyone can connect.
 const MAX_SILENT: usize = 256;
 
 pub struct Listener {
     sockets: Vec<OwnedFd>,
-    /// That of the socket in the file system, if one could be made.
+    /// The path of the socket in the file system, if one could be made.
     path: Option<PathBuf>,
     silent: Vec<OwnedFd>,
     invitation: Invitation,
@@ -39,8 +39,9 @@ impl RemoteArena {
     }
 }
 
+/// A process that has connected and said hello.
 pub struct Arrival {
-    /// The process's id in our namespace, by the kernel's word.
+    /// The process's id in our namespace, as the kernel reports it.
     pub pid: u32,
     pub hello: Hello,
     pub arena: Option<RemoteArena>,
@@ -58,7 +59,9 @@ impl Listener {
                 PathBuf::from(std::ffi::OsString::from_vec(bytes.take_while(|&byte| byte != 0).collect()));
             // A child may change its user. As on the other socket, only one that knows the token is heard.
             let _ = fs::set_permissions(&path, Permissions::from_mode(0o777));
-            let _ = path.parent().map(remove_stale_sockets);
+            if let Some(folder) = path.parent() {
+                let _ = remove_stale_sockets(folder);
+            }
             listener.sockets.push(socket);
             listener.path = Some(path);
         }
@@ -78,11 +81,9 @@ impl Listener {
             match receive(&connection) {
                 Ok((hello, file)) if hello.token == self.invitation.token => {
                     let arena = file.and_then(|file| map(&file, self.invitation.settings.geometry()));
-                    arrivals.extend(peer_pid(connection.as_raw_fd() as usize).map(|pid| Arrival {
-                        pid,
-                        hello,
-                        arena,
-                    }));
+                    if let Ok(pid) = peer_pid(connection.as_raw_fd() as usize) {
+                        arrivals.push(Arrival { pid, hello, arena });
+                    }
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     if self.silent.len() == MAX_SILENT {
@@ -116,7 +117,7 @@ fn listen_at(SocketAddress { address, length }: &SocketAddress) -> io::Result<Ow
     }
 }
 
-/// A collector that is killed leaves its socket behind.
+/// Removes the sockets that killed collectors have left behind.
 fn remove_stale_sockets(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -127,7 +128,7 @@ fn remove_stale_sockets(folder: &Path) -> io::Result<()> {
         {
             continue;
         }
-        // One that is in use refuses a stream with another error, and so its collector sees nothing.
+        // A socket that is in use refuses a stream with another error, and so its collector sees nothing.
         let is_refused = UnixStream::connect(entry.path())
             .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
         let age = entry.metadata()?.modified()?.elapsed().unwrap_or_default();

@@ -1,25 +1,32 @@
-//! A descriptor that is kept in a process that may close it and use its number for something else.
+//! Keeping a descriptor open inside a program that may close it, and use its number for something else.
 
 use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::unix::fs::MetadataExt;
 
-pub(super) struct Kept {
+/// Turns libc's -1 into its error.
+pub(super) fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// A file that is closed only if its descriptor still refers to it.
+pub(super) struct CheckedFile {
     file: ManuallyDrop<File>,
     identity: (u64, u64),
 }
 
+/// The file's device and inode.
 fn identity(file: &File) -> io::Result<(u64, u64)> {
     file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-impl Kept {
+impl CheckedFile {
     pub fn new(file: File) -> io::Result<Self> {
         Ok(Self { identity: identity(&file)?, file: ManuallyDrop::new(file) })
     }
 
-    /// For reading at an offset, which harms no file.
+    /// The descriptor, which may be another file's by now. Reading at an offset harms no file.
     pub fn unchecked(&self) -> &File {
         &self.file
     }
@@ -29,10 +36,10 @@ impl Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for CheckedFile {
     fn drop(&mut self) {
         if self.is_still_ours() {
-            // SAFETY: it is not used again.
+            // SAFETY: the file is not used again.
             unsafe { ManuallyDrop::drop(&mut self.file) };
         }
     }

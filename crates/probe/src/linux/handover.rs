@@ -43,12 +43,12 @@ impl Route<'_> {
     }
 
     /// Any change of root or of mounts leaves this one in reach, but each network namespace has its own.
-    pub(crate) fn abstract_address(self) -> SocketAddress {
+    pub fn abstract_address(self) -> SocketAddress {
         SocketAddress::of(&[b"\0", &self.invitation.socket_name()]).unwrap_or(SocketAddress::NONE)
     }
 
     /// For another network namespace. A process that has loaded the agent can see the agent's folder.
-    pub(crate) fn file_address(self) -> SocketAddress {
+    pub fn file_address(self) -> SocketAddress {
         let name = self.invitation.socket_name();
         let in_folder =
             |folder: &[u8]| SocketAddress::of(&[folder, b"/", &name, SOCKET_SUFFIX.as_bytes(), b"\0"]);
@@ -75,9 +75,9 @@ impl Route<'_> {
     }
 }
 
-pub(crate) const SOCKET_SUFFIX: &str = ".sock";
+pub const SOCKET_SUFFIX: &str = ".sock";
 
-pub(crate) struct SocketAddress {
+pub struct SocketAddress {
     pub address: libc::sockaddr_un,
     pub length: usize,
 }
@@ -101,7 +101,7 @@ impl SocketAddress {
 }
 
 /// The process at the other end, or zero if it is outside our namespace.
-pub(crate) fn peer_pid(socket: usize) -> Result<u32, Errno> {
+pub fn peer_pid(socket: usize) -> Result<u32, Errno> {
     let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as u32);
     let (level, option) = (libc::SOL_SOCKET as usize, libc::SO_PEERCRED as usize);
     // SAFETY: `peer` is writable, and given with its size.
@@ -135,7 +135,7 @@ fn make_arena(bytes: usize) -> Result<(Descriptor, Mapping), Errno> {
 
 /// A control message that carries one descriptor.
 #[repr(C)]
-pub(crate) struct Attachment {
+pub struct Attachment {
     pub header: libc::cmsghdr,
     pub descriptor: libc::c_int,
 }

@@ -1,18 +1,23 @@
-//! The collector's side, which is never started.
+//! A platform that has no port. Everything compiles, and no session can be started.
 
 use std::io;
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use tickscope_wire::event::ThreadKey;
+use tickscope_wire::Counter;
+use tickscope_wire::event::{ThreadKey, TimerChoice};
 
-pub use crate::absent::host::*;
+pub use crate::absent::*;
 
 fn unsupported<T>() -> io::Result<T> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
 pub fn prepare_once() {}
+
+pub fn claim_signal() -> io::Result<()> {
+    Ok(())
+}
 
 pub fn others_were_killed() -> bool {
     false
@@ -30,10 +35,6 @@ pub fn process_cpu_ns(_pid: u32) -> Option<u64> {
 
 pub fn own_cpu_ns() -> Option<u64> {
     None
-}
-
-pub(crate) fn is_alive(_: ThreadKey) -> bool {
-    false
 }
 
 pub fn wait<'a, T>(_: &Condvar, _: &'a Mutex<T>, guard: MutexGuard<'a, T>, _: Duration) -> MutexGuard<'a, T> {
@@ -119,4 +120,26 @@ impl ThreadList {
     pub fn revive_silent_timers(&self) {}
 
     pub fn disarm_all(&mut self) {}
+}
+
+pub struct PerfPool;
+
+impl PerfPool {
+    pub fn new(_pid: u32, _own_pid: u32, _signal: i32) -> Self {
+        Self
+    }
+
+    pub fn add(&mut self, key: ThreadKey, _wants_timer: bool) -> u32 {
+        key.tid
+    }
+
+    pub fn choose(&mut self, _: TimerChoice, _: impl FnMut(Counter)) {}
+
+    pub fn open_due(&mut self, _: Option<&mut PerfOpener>, _period_ns: u64, _: impl FnMut(Counter)) {}
+
+    pub fn sweep(&mut self) -> Vec<ThreadKey> {
+        Vec::new()
+    }
+
+    pub fn clear(&mut self) {}
 }

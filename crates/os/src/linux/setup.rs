@@ -1,10 +1,12 @@
-//! Setting the probe up inside a program that links it.
+//! Setting the probe up inside a program that links it, and the facts about that program that a session needs.
 
 use std::io;
 use std::sync::Once;
 
-use super::super::{after_fork, forgo_kernel_copies, install, prepare, signal};
-use super::SeccompTrial;
+use tickscope_probe::{after_fork, forgo_kernel_copies, install, prepare, signal};
+
+use super::fork::in_forked_children;
+use super::seccomp_trial::SeccompTrial;
 
 /// Makes samples on demand possible.
 pub fn prepare_once() {
@@ -28,7 +30,7 @@ pub fn check_timers_allowed() -> io::Result<()> {
     SeccompTrial::CpuTimer.check()
 }
 
-/// Also installs the signal handler, or puts it back if the program has replaced it.
+/// Prepares the probe and installs the signal handler, or puts it back if the program has replaced it.
 pub fn claim_signal() -> io::Result<()> {
     static PINNED: Once = Once::new();
     prepare_once();
@@ -50,18 +52,16 @@ fn stay_loaded() {
     }
 }
 
-/// # Safety
-///
-/// `run` is fit to be called in a child that has just been forked.
-pub unsafe fn in_forked_children(run: unsafe extern "C" fn()) {
-    // SAFETY: passed on to the caller.
-    unsafe { libc::pthread_atfork(None, None, Some(run)) };
-}
-
-/// In a library that is unloaded, it runs then.
+/// Has `run` called as the process exits, or as the library that holds this code is unloaded.
 pub fn at_exit(run: extern "C" fn()) {
     // SAFETY: the function is a safe one, and cannot unwind.
     unsafe { libc::atexit(run) };
+}
+
+/// Always false here: exit handlers run with all threads alive.
+#[inline]
+pub fn others_were_killed() -> bool {
+    false
 }
 
 /// Whether the process has rights that its caller lacks, as a setuid program does.
@@ -73,14 +73,4 @@ pub fn is_privileged() -> bool {
 pub fn process_name() -> String {
     let name = std::fs::read("/proc/self/comm").unwrap_or_default();
     String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned()
-}
-
-/// Has an `extern "C" fn()` called as the program or library is loaded.
-#[macro_export]
-macro_rules! at_load {
-    ($function:expr) => {
-        #[used]
-        #[unsafe(link_section = ".init_array")]
-        static AT_LOAD: extern "C" fn() = $function;
-    };
 }

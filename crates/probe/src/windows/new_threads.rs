@@ -9,7 +9,7 @@ static HAS_NEWS: AtomicBool = AtomicBool::new(false);
 static HAS_MISSED_ANY: AtomicBool = AtomicBool::new(true);
 
 /// It runs under the loader's lock, so it takes no other.
-pub fn note(tid: u32) {
+pub(super) fn note(tid: u32) {
     let is_taken = |slot: &AtomicU32| slot.compare_exchange(0, tid, Relaxed, Relaxed).is_ok();
     if HAS_MISSED_ANY.load(Relaxed) || !BORN.iter().any(is_taken) {
         HAS_MISSED_ANY.store(true, Release);

@@ -1,25 +1,31 @@
-//! The threads of this process, for the library, which hooks nothing and so has to look for them.
+//! Finding and arming the threads of this process. The library hooks nothing, and so has to look for them.
 
+use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::{HashMap, HashSet};
 use std::io;
 
+use tickscope_probe::{Thread, count, sys};
 use tickscope_wire::Counter;
 use tickscope_wire::event::ThreadKey;
-
-use super::super::{Thread, sys};
-use crate::count;
 
 /// Holds a record for each thread that it has seen, for as long as that thread lives: the thread
 /// may have the record's signal stack even after sampling has stopped.
 pub struct ThreadList {
-    threads: HashMap<u32, Entry>,
+    threads: HashMap<u32, ListedThread>,
     /// Threads of the profiler's own.
     ignored: HashSet<u32>,
 }
 
-struct Entry {
+struct ListedThread {
     record: &'static Thread,
     armed: bool,
+}
+
+impl ListedThread {
+    fn disarm(&mut self) {
+        self.record.disarm();
+        self.armed = false;
+    }
 }
 
 impl ThreadList {
@@ -29,39 +35,44 @@ impl ThreadList {
     /// thread list or sinks, nor drops them.
     pub unsafe fn new() -> Self {
         // A thread that forked is still attached to its record.
-        let inherited = Thread::survivor_of_fork().map(|record| (sys::pid(), Entry { record, armed: false }));
-        Self { threads: inherited.into_iter().collect(), ignored: HashSet::new() }
+        let mut threads = HashMap::new();
+        if let Some(record) = Thread::survivor_of_fork() {
+            threads.insert(sys::pid(), ListedThread { record, armed: false });
+        }
+        Self { threads, ignored: HashSet::new() }
     }
 
+    /// Keeps one of the profiler's own threads from being sampled.
     pub fn ignore(&mut self, tid: u32) {
         // There are no scans during a pause, and each request to the server has a thread.
         self.ignored.retain(|&earlier| sys::thread_exists(sys::pid(), earlier));
         self.ignored.insert(tid);
         // A scan may have found it first.
-        if let Some(entry) = self.threads.get_mut(&tid).filter(|entry| entry.armed) {
-            entry.record.disarm();
-            entry.armed = false;
+        if let Some(thread) = self.threads.get_mut(&tid)
+            && thread.armed
+        {
+            thread.disarm();
         }
     }
 
     /// Starts a thread's timer, unless it is running. A refusal is counted, once.
-    pub fn arm(&mut self, tid: u32) -> io::Result<()> {
+    fn arm(&mut self, tid: u32) -> io::Result<()> {
         if self.ignored.contains(&tid) {
             return Ok(());
         }
-        let entry = match self.threads.entry(tid) {
-            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
-            std::collections::hash_map::Entry::Vacant(entry) => {
+        let thread = match self.threads.entry(tid) {
+            Occupied(place) => place.into_mut(),
+            Vacant(place) => {
                 let record = Thread::reserve()?;
                 // SAFETY: the record is new, and this thread list, the only one, had none for the thread.
                 unsafe { record.assign(tid) };
-                entry.insert(Entry { record, armed: false })
+                place.insert(ListedThread { record, armed: false })
             }
         };
-        if std::mem::replace(&mut entry.armed, true) {
+        if std::mem::replace(&mut thread.armed, true) {
             return Ok(());
         }
-        match entry.record.arm(false) {
+        match thread.record.arm(false) {
             Err(error) if sys::thread_exists(sys::pid(), tid) => {
                 count(Counter::ThreadsWithoutTimer, 1);
                 Err(error.into())
@@ -74,7 +85,9 @@ impl ThreadList {
     pub fn add_this_thread(&mut self) -> io::Result<()> {
         let tid = sys::tid();
         self.arm(tid)?;
-        self.threads.get(&tid).iter().for_each(|entry| entry.record.attach_early());
+        if let Some(thread) = self.threads.get(&tid) {
+            thread.record.attach_early();
+        }
         Ok(())
     }
 
@@ -84,8 +97,11 @@ impl ThreadList {
     }
 
     pub fn thread(&self, tid: u32) -> Option<(ThreadKey, u64)> {
-        let entry = self.threads.get(&tid).filter(|_| !self.ignored.contains(&tid))?;
-        Some((entry.record.key(), entry.record.signal_value()))
+        if self.ignored.contains(&tid) {
+            return None;
+        }
+        let record = self.threads.get(&tid)?.record;
+        Some((record.key(), record.signal_value()))
     }
 
     /// Whether a scan is known to be needed. Nothing here tells of a new thread.
@@ -93,16 +109,16 @@ impl ThreadList {
         false
     }
 
-    /// Arms the threads that have appeared, and lets go of those that have ended.
+    /// Arms the threads that have appeared, and forgets those that have ended.
     pub fn scan(&mut self) -> io::Result<()> {
         let listed = list_threads()?;
         // The listing can skip a live thread when another exits meanwhile.
         let pid = sys::pid();
         let lives = |tid: &u32| listed.contains(tid) || sys::thread_exists(pid, *tid);
         self.ignored.retain(lives);
-        for (_, entry) in self.threads.extract_if(|tid, _| !lives(tid)) {
+        for (_, thread) in self.threads.extract_if(|tid, _| !lives(tid)) {
             // SAFETY: the record is ours, and its thread is gone.
-            unsafe { entry.record.release() };
+            unsafe { thread.record.release() };
         }
         for tid in listed {
             let _ = self.arm(tid);
@@ -122,13 +138,14 @@ impl ThreadList {
     }
 
     pub fn revive_silent_timers(&self) {
-        self.threads.values().for_each(|entry| entry.record.revive());
+        for thread in self.threads.values() {
+            thread.record.revive();
+        }
     }
 
     pub fn disarm_all(&mut self) {
-        for entry in self.threads.values_mut() {
-            entry.record.disarm();
-            entry.armed = false;
+        for thread in self.threads.values_mut() {
+            thread.disarm();
         }
     }
 }

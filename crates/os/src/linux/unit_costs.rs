@@ -6,14 +6,16 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::super::sys;
-use super::{check, perf};
+use tickscope_probe::sys;
+
+use super::descriptor::check;
+use super::perf;
 
 /// Each cost is the median of this many trials, which together take about two milliseconds.
 const TRIALS: usize = 15;
 const TRIAL_PERIOD_NS: u64 = 100_000;
 /// If a virtual machine loses its processor for longer than this, the trial is given up.
-const PATIENCE_NS: u64 = 100_000_000;
+const TIMEOUT_NS: u64 = 100_000_000;
 const PERF_EVENT_IOC_ENABLE: libc::c_ulong = 0x2400;
 const PERF_EVENT_IOC_DISABLE: libc::c_ulong = 0x2401;
 
@@ -23,19 +25,19 @@ extern "C" fn count_signal(_: libc::c_int) {
     SIGNALS_HANDLED.fetch_add(1, Relaxed);
 }
 
-/// In nanoseconds.
+/// What the kernel takes for one operation of each kind, in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct UnitCosts {
     /// Delivering a signal, and returning from its handler.
     pub signal: u64,
-    /// That, with the timer's interrupt and perf's work before it.
+    /// A signal, with the timer's interrupt and perf's work before it.
     pub perf_signal: u64,
     /// Stopping and starting a perf event's timer, as a context switch does.
     pub perf_switch: u64,
 }
 
 impl UnitCosts {
-    /// Measures them on the calling thread. It is for a process that has no use of its own for `SIGURG`.
+    /// Measures the costs on the calling thread. The process must have no use of its own for `SIGURG`.
     pub fn measure(with_perf: bool) -> Self {
         let (signal, pid, tid) = (libc::SIGURG, sys::pid(), sys::tid());
         // SAFETY: the handler only counts, and the action before it is put back.
@@ -74,17 +76,18 @@ fn perf_signal_ns(tid: u32, signal: i32) -> io::Result<u64> {
     perf::set_receiver(&event, tid, signal)?;
     // SAFETY: the descriptor is ours.
     check(unsafe { libc::fcntl(event.as_raw_fd(), libc::F_SETFL, libc::O_ASYNC) })?;
-    let (mut gaps, deadline) = (Vec::with_capacity(TRIALS), sys::now_ns() + PATIENCE_NS);
-    // The signal can come on either side of a reading of the clock, so a gap spans two turns.
-    let (mut two_turns_ago, mut last_turn) = (sys::now_ns(), sys::now_ns());
+    let mut gaps = Vec::with_capacity(TRIALS);
+    let deadline = sys::now_ns() + TIMEOUT_NS;
+    // The signal can come on either side of a reading of the clock, so a gap spans two iterations.
+    let (mut before_last, mut last) = (sys::now_ns(), sys::now_ns());
     let mut handled = SIGNALS_HANDLED.load(Relaxed);
-    while gaps.len() < TRIALS && last_turn < deadline {
+    while gaps.len() < TRIALS && last < deadline {
         let handled_before = std::mem::replace(&mut handled, SIGNALS_HANDLED.load(Relaxed));
         let now = sys::now_ns();
         if handled != handled_before {
-            gaps.push(now - two_turns_ago);
+            gaps.push(now - before_last);
         }
-        (two_turns_ago, last_turn) = (last_turn, now);
+        (before_last, last) = (last, now);
     }
     Ok(median(gaps))
 }

@@ -1,4 +1,4 @@
-//! The files through which perf learns of generated code.
+//! Making the files through which perf learns of generated code.
 
 use std::ffi::CStr;
 use std::fs::{File, OpenOptions};
@@ -7,9 +7,11 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::super::sys;
+use tickscope_probe::sys;
 
-/// perf looks nowhere else.
+use super::descriptor::check;
+
+/// The only folder in which perf looks for a map.
 pub fn perf_map_folder() -> PathBuf {
     "/tmp".into()
 }
@@ -23,7 +25,8 @@ fn is_stale(file: &File) -> Option<bool> {
     Some(file.metadata().ok()?.modified().ok()?.elapsed().ok()?.as_nanos() > lived_ns.into())
 }
 
-/// A perf map is shared with any other JIT in the process, so it is emptied only if it is an earlier process's.
+/// Opens a log for appending, and empties it. A perf map is shared with any other JIT in the process, so it is emptied
+/// only if it is an earlier process's.
 pub fn create_code_log(path: &Path, is_shared: bool) -> io::Result<File> {
     let refused = || io::Error::other("it is a link or belongs to another user; remove it");
     let opened = OpenOptions::new()
@@ -45,38 +48,28 @@ pub fn create_code_log(path: &Path, is_shared: bool) -> io::Result<File> {
     Ok(file)
 }
 
-/// Maps a file's first page as code, which makes perf record its name.
+/// A mapping of a file's first page as code, which makes perf record its name.
 pub struct Marker(usize);
 
 impl Marker {
     pub fn of_file(path: &Path) -> Option<Self> {
-        Self::map(
-            &OpenOptions::new()
-                .read(true)
-                .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-                .open(path)
-                .ok()?,
-        )
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        Self::map(&OpenOptions::new().read(true).custom_flags(flags).open(path).ok()?)
     }
 
+    /// Maps a file in memory that has this name.
     pub fn named(name: &CStr) -> Option<Self> {
         // SAFETY: the name is a C string, and the descriptor is new.
-        Self::map(&unsafe {
-            File::from_raw_fd(super::check(libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC)).ok()?)
-        })
+        let file =
+            unsafe { File::from_raw_fd(check(libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC)).ok()?) };
+        Self::map(&file)
     }
 
     fn map(file: &File) -> Option<Self> {
+        let protection = libc::PROT_READ | libc::PROT_EXEC;
         // SAFETY: the kernel picks the address, and nothing reads the page.
         let address = unsafe {
-            libc::mmap(
-                std::ptr::null_mut(),
-                1,
-                libc::PROT_READ | libc::PROT_EXEC,
-                libc::MAP_PRIVATE,
-                file.as_raw_fd(),
-                0,
-            )
+            libc::mmap(std::ptr::null_mut(), 1, protection, libc::MAP_PRIVATE, file.as_raw_fd(), 0)
         };
         (address != libc::MAP_FAILED).then(|| Self(address as usize))
     }

@@ -1,15 +1,15 @@
-//! The perf events of one process's threads.
+//! Deciding which of a process's threads have a perf event, and keeping those events.
 
 use std::collections::{HashMap, VecDeque};
 
+use tickscope_probe::sys;
 use tickscope_wire::Counter;
 use tickscope_wire::event::{ThreadKey, TimerChoice};
 
-use super::super::sys;
-use super::perf::{PerfEvent, PerfOpener};
+use super::perf_opener::{PerfEvent, PerfOpener};
 
-/// A thread has to live this long after we hear of it. An event would cost a brief one more than it gave.
-const PROBATION_NS: u64 = 2_500_000;
+/// A thread gets an event this long after we hear of it. An event would cost a brief thread more than it gave.
+const OPEN_DELAY_NS: u64 = 2_500_000;
 
 pub struct PerfPool {
     pid: u32,
@@ -17,20 +17,20 @@ pub struct PerfPool {
     /// The process has ids of its own, which are not the ones that we have to give the kernel.
     in_other_namespace: bool,
     threads: HashMap<ThreadKey, PooledThread>,
-    /// Each with the time at which it is due an event.
+    /// The threads that are to get an event, each with the time at which it is due.
     waiting: VecDeque<(u64, ThreadKey)>,
 }
 
 #[derive(Default)]
 struct PooledThread {
-    /// In our namespace.
+    /// The thread's id in our namespace.
     tid: u32,
     event: Option<PerfEvent>,
-    /// False while it is only known to allocate.
+    /// False while the thread is only known to allocate.
     is_timed: bool,
-    /// Its latest word on whether it switches too often for an event.
+    /// The thread's latest report of whether it switches too often for an event.
     choice: Option<TimerChoice>,
-    /// It has been counted as one that was given or refused an event.
+    /// The thread has been counted as one that was given or refused an event.
     is_counted: bool,
 }
 
@@ -44,7 +44,7 @@ impl PerfPool {
     fn thread(&mut self, key: ThreadKey) -> &mut PooledThread {
         self.threads.entry(key).or_insert_with(|| {
             let tid =
-                if self.in_other_namespace { translate(self.pid, key.tid).unwrap_or(0) } else { key.tid };
+                if self.in_other_namespace { outer_tid(self.pid, key.tid).unwrap_or(0) } else { key.tid };
             PooledThread { tid, ..PooledThread::default() }
         })
     }
@@ -54,7 +54,7 @@ impl PerfPool {
         let thread = self.thread(key);
         let tid = thread.tid;
         if wants_timer && !std::mem::replace(&mut thread.is_timed, true) {
-            self.waiting.push_back((sys::now_ns() + PROBATION_NS, key));
+            self.waiting.push_back((sys::now_ns() + OPEN_DELAY_NS, key));
         }
         tid
     }
@@ -113,7 +113,7 @@ impl PerfPool {
         }
     }
 
-    /// Lets go of the threads that have ended, and returns them.
+    /// Forgets the threads that have ended, and returns them.
     pub fn sweep(&mut self) -> Vec<ThreadKey> {
         let ended = self.threads.extract_if(|_, thread| !sys::thread_exists(self.pid, thread.tid));
         ended.map(|(key, _)| key).collect()
@@ -125,15 +125,21 @@ impl PerfPool {
 }
 
 /// Finds our id for the thread that a process in another namespace knows as `inner_tid`.
-fn translate(pid: u32, inner_tid: u32) -> Option<u32> {
-    std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.find_map(|task| {
-        let status = std::fs::read(task.ok()?.path().join("status")).ok()?;
+fn outer_tid(pid: u32, inner_tid: u32) -> Option<u32> {
+    let id_if_matching = |task: std::fs::DirEntry| {
+        let status = std::fs::read(task.path().join("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
+        // The line has the thread's id in each namespace, from ours inwards.
         let mut ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace();
-        (ids.clone().next_back()?.parse() == Ok(inner_tid)).then(|| ids.next()?.parse().ok())?
-    })
+        if ids.clone().next_back()?.parse() != Ok(inner_tid) {
+            return None;
+        }
+        ids.next()?.parse().ok()
+    };
+    std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().find_map(id_if_matching)
 }
 
+/// A thread that is exiting has no memory left.
 fn is_exiting(pid: u32, tid: u32) -> bool {
     std::fs::read(format!("/proc/{pid}/task/{tid}/statm")).is_ok_and(|sizes| sizes.starts_with(b"0 "))
 }

@@ -1,0 +1,33 @@
+//! Setting the probe up inside a program that links it, and following that program to its exit.
+
+use std::io;
+use std::sync::Once;
+
+/// Makes samples possible.
+pub fn prepare_once() {
+    static PREPARED: Once = Once::new();
+    PREPARED.call_once(tickscope_probe::prepare);
+}
+
+/// There is no signal to claim, so this only prepares the probe.
+pub fn claim_signal() -> io::Result<()> {
+    prepare_once();
+    Ok(())
+}
+
+/// Has the C library call `run` as the process exits. `ExitProcess` alone does not call it.
+pub fn at_exit(run: extern "C" fn()) {
+    unsafe extern "C" {
+        safe fn atexit(run: extern "C" fn()) -> i32;
+    }
+    atexit(run);
+}
+
+/// Whether the system has ended all other threads, wherever they were, as it does before it runs a library's destructors.
+pub fn others_were_killed() -> bool {
+    #[link(name = "ntdll", kind = "raw-dylib")]
+    unsafe extern "system" {
+        safe fn RtlDllShutdownInProgress() -> u8;
+    }
+    RtlDllShutdownInProgress() != 0
+}
