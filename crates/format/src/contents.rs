@@ -1,4 +1,4 @@
-//! All of a recording but its samples.
+//! Holds and checks all of a recording but its timed records, which are streamed instead.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use tickscope_wire::event::Frame;
 use super::limits::MAX_DEPTH;
 use super::records::*;
 
+/// How a file ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ending {
     Whole,
@@ -18,6 +19,7 @@ pub enum Ending {
     DamagedAt(u64),
 }
 
+/// A node in the tree of stacks. A stack is named by its leaf's node, and the parents are its callers.
 #[derive(Clone, Copy, Debug)]
 pub struct StackNode {
     pub parent: u32,
@@ -25,7 +27,8 @@ pub struct StackNode {
     pub frame: Frame,
 }
 
-/// Every number in here that refers to something else has been checked.
+/// The numbers by which these records refer to one another have been checked, and can be used as indexes. The exceptions
+/// are the processes of definitions and tags, and the modules of bodies and lines.
 #[derive(Default)]
 pub struct Contents {
     pub start: Start,
@@ -40,26 +43,26 @@ pub struct Contents {
     /// Node 0 stands for the empty stack.
     pub stacks: Vec<StackNode>,
     pub texts: Vec<String>,
-    /// By module and start.
+    /// Keyed by module and start, like `bodies`.
     pub symbols: BTreeMap<(u32, u64), Symbol>,
     pub bodies: FxHashMap<(u32, u64), Body>,
-    /// By module and address.
+    /// Keyed by module and address.
     pub lines: FxHashMap<(u32, u64), Vec<Line>>,
-    /// By process and id.
+    /// Keyed by process and id.
     pub definitions: FxHashMap<(u32, u64), Definition>,
     /// Number 0 stands for no tags.
     pub tags: Vec<Tags>,
     pub code: Vec<(Code, Option<CodeEnd>)>,
     pub sample_count: u64,
-    /// Without the pools' chunks.
+    /// The count leaves out the pools' chunks.
     pub allocation_count: u64,
     /// The numbers of the allocations that readers are never shown.
     pub(super) pool_chunks: FxHashSet<u64>,
     pub process_ends: Vec<ProcessEnd>,
 }
 
-fn has<T>(items: &[T], number: u32) -> Option<()> {
-    items.get(number as usize).map(drop)
+fn check_index<T>(items: &[T], index: u32) -> Option<()> {
+    items.get(index as usize).map(drop)
 }
 
 impl Contents {
@@ -68,17 +71,17 @@ impl Contents {
         Self { stacks, texts: vec![String::new()], tags: vec![Tags::default()], ..Self::default() }
     }
 
-    /// Returns `None` for a record that is malformed or refers to something that is not there.
+    /// Adds a record that is not timed. Returns `None` for one that is malformed or refers to something that is not there.
     #[inline]
     pub(super) fn add(&mut self, tag: u64, body: &[u8]) -> Option<()> {
         match tag {
             Stack::TAG => {
                 let Stack { process, mut parent, frame_steps } = Stack::parse(body)?;
-                has(&self.processes, process)?;
-                let above = self
-                    .stacks
-                    .get(parent as usize)
-                    .filter(|above| parent == 0 || above.process == process)?;
+                check_index(&self.processes, process)?;
+                let above = self.stacks.get(parent as usize)?;
+                if parent != 0 && above.process != process {
+                    return None;
+                }
                 let mut frame = above.frame;
                 for step in frame_steps {
                     frame = Frame(frame.0.wrapping_add_signed(step));
@@ -95,18 +98,20 @@ impl Contents {
             Process::TAG => self.processes.push(Process::parse(body)?),
             ProcessEnd::TAG => {
                 let end = ProcessEnd::parse(body)?;
-                has(&self.processes, end.process)?;
+                check_index(&self.processes, end.process)?;
                 self.process_ends.push(end);
             }
             PoolChunk::TAG => {
                 let PoolChunk { block } = PoolChunk::parse(body)?;
                 let written = self.allocation_count + self.pool_chunks.len() as u64;
-                ((1..=written).contains(&block) && self.pool_chunks.insert(block)).then_some(())?;
+                if !(1..=written).contains(&block) || !self.pool_chunks.insert(block) {
+                    return None;
+                }
                 self.allocation_count -= 1;
             }
             Thread::TAG => {
                 let thread = Thread::parse(body)?;
-                has(&self.processes, thread.process)?;
+                check_index(&self.processes, thread.process)?;
                 self.threads.push(thread);
             }
             ThreadName::TAG => {
@@ -116,29 +121,34 @@ impl Contents {
             Module::TAG => self.modules.push(Module::parse(body)?),
             Load::TAG => {
                 let load = Load::parse(body)?;
-                has(&self.processes, load.process).and(has(&self.modules, load.module))?;
+                check_index(&self.processes, load.process)?;
+                check_index(&self.modules, load.module)?;
                 self.loads.push(load);
             }
             Unload::TAG => {
                 let unload = Unload::parse(body)?;
-                has(&self.processes, unload.process)?;
+                check_index(&self.processes, unload.process)?;
                 self.unloads.push(unload);
             }
             Text::TAG => self.texts.push(Text::parse(body)?.text),
             Symbol::TAG => {
                 let symbol = Symbol::parse(body)?;
-                has(&self.modules, symbol.module)
-                    .and(has(&self.texts, symbol.name.max(symbol.linkage_name)))?;
+                check_index(&self.modules, symbol.module)?;
+                check_index(&self.texts, symbol.name.max(symbol.linkage_name))?;
                 self.symbols.insert((symbol.module, symbol.start), symbol);
             }
             Body::TAG => {
                 let body = Body::parse(body)?;
-                body.targets.iter().try_for_each(|&(_, name)| has(&self.texts, name))?;
+                for &(_, name) in &body.targets {
+                    check_index(&self.texts, name)?;
+                }
                 self.bodies.insert((body.module, body.start), body);
             }
             Lines::TAG => {
                 let Lines { module, address, lines } = Lines::parse(body)?;
-                lines.iter().try_for_each(|line| has(&self.texts, line.name.max(line.file)))?;
+                for line in &lines {
+                    check_index(&self.texts, line.name.max(line.file))?;
+                }
                 self.lines.insert((module, address), lines);
             }
             Definition::TAG => {
@@ -148,12 +158,13 @@ impl Contents {
             Tags::TAG => self.tags.push(Tags::parse(body)?),
             Code::TAG => {
                 let code = Code::parse(body)?;
-                has(&self.processes, code.process)?;
+                check_index(&self.processes, code.process)?;
                 self.code.push((code, None));
             }
             CodeEnd::TAG => {
                 let end = CodeEnd::parse(body)?;
-                self.code.get_mut(end.code as usize)?.1.replace(end);
+                let (_, code_end) = self.code.get_mut(end.code as usize)?;
+                *code_end = Some(end);
             }
             _ => {}
         }
@@ -162,17 +173,20 @@ impl Contents {
 
     pub(super) fn has_too_deep_a_stack(&self) -> bool {
         let mut depths = vec![0; self.stacks.len()];
-        self.stacks.iter().enumerate().skip(1).any(|(number, node)| {
+        for (number, node) in self.stacks.iter().enumerate().skip(1) {
             depths[number] = depths[node.parent as usize] + 1;
-            depths[number] > MAX_DEPTH
-        })
+            if depths[number] > MAX_DEPTH {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn text(&self, number: u32) -> &str {
         &self.texts[number as usize]
     }
 
-    /// Empty if the definition was lost.
+    /// A definition's texts, or none if the definition was lost.
     pub fn texts_of(&self, process: u32, id: u64) -> &[String] {
         self.definitions.get(&(process, id)).map_or(&[], |definition| &definition.texts)
     }

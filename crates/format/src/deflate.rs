@@ -1,9 +1,9 @@
-//! Compressing a chunk. Names and machine code, which outweigh the samples of a large program, shrink to about a third.
+//! Compresses chunks. Names and machine code, which outweigh the samples of a large program, shrink to about a third.
 
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 
-/// Less than this gains too little to be worth a compressor's memory.
-const LEAST_BYTES: usize = 1024;
+/// A smaller chunk gains too little to be worth a compressor's memory.
+const MIN_BYTES: usize = 1024;
 /// The first level has only fixed codes, and leaves a third more. Higher ones take longer and gain little.
 const LEVEL: u32 = 2;
 /// A chunk inflates to at most so many times its size, which keeps a small file from standing for a huge one.
@@ -13,9 +13,9 @@ const MAX_RATIO: usize = 8;
 pub(super) struct Deflater(Option<Compress>);
 
 impl Deflater {
-    /// Appends `records` deflated, unless that gains nothing.
+    /// Appends `records` deflated, and returns true, unless that gains nothing.
     pub fn append(&mut self, records: &[u8], out: &mut Vec<u8>) -> bool {
-        if records.len() < LEAST_BYTES {
+        if records.len() < MIN_BYTES {
             return false;
         }
         let compress = self.0.get_or_insert_with(|| Compress::new(Compression::new(LEVEL), false));
@@ -24,7 +24,7 @@ impl Deflater {
         out.resize(start + records.len() - 1, 0);
         let status = compress.compress(records, &mut out[start..], FlushCompress::Finish);
         let fits = matches!(status, Ok(Status::StreamEnd));
-        // What shrinks past the limit is padded.
+        // A chunk that shrinks past `MAX_RATIO` is padded.
         let length = (compress.total_out() as usize).max(records.len().div_ceil(MAX_RATIO));
         out.truncate(if fits { start + length } else { start });
         fits
@@ -38,11 +38,11 @@ pub(super) struct Inflater {
 }
 
 impl Inflater {
-    /// `None` if it is malformed, or comes to more than `most` bytes or than its size allows.
-    pub fn inflate(&mut self, stored: &[u8], most: usize) -> Option<&[u8]> {
+    /// Returns `None` if `stored` is malformed, or inflates past `max_bytes` or `MAX_RATIO`.
+    pub fn inflate(&mut self, stored: &[u8], max_bytes: usize) -> Option<&[u8]> {
         let state = self.state.get_or_insert_with(|| Decompress::new(false));
         state.reset(false);
-        let room = stored.len().saturating_mul(MAX_RATIO).min(most);
+        let room = stored.len().saturating_mul(MAX_RATIO).min(max_bytes);
         self.records.resize(room.max(self.records.len()), 0);
         let status = state.decompress(stored, &mut self.records[..room], FlushDecompress::Finish).ok()?;
         (status == Status::StreamEnd).then(|| &self.records[..state.total_out() as usize])
@@ -63,7 +63,7 @@ mod tests {
             for _ in 0..2 {
                 let mut out = vec![7];
                 let gained = deflater.append(&records, &mut out);
-                prop_assert!(gained || zeros < LEAST_BYTES);
+                prop_assert!(gained || zeros < MIN_BYTES);
                 let most = if gained { records.len() } else { 1 };
                 prop_assert!(out[0] == 7 && out.len() <= most);
                 if gained {

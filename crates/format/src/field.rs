@@ -1,4 +1,4 @@
-//! The few kinds of value that records are made of.
+//! Encodes and decodes the few kinds of value that records are made of.
 
 use super::limits::MAX_TEXT_BYTES;
 
@@ -9,7 +9,9 @@ pub trait Field: Sized {
     fn take(input: &mut &[u8]) -> Option<Self>;
 
     fn put_all(items: &[Self], out: &mut Vec<u8>) {
-        items.iter().for_each(|item| item.put(out));
+        for item in items {
+            item.put(out);
+        }
     }
 
     /// Every item takes at least a byte, so a count that lies runs out of input before it runs out of memory.
@@ -18,6 +20,7 @@ pub trait Field: Sized {
     }
 }
 
+/// Unsigned LEB128.
 impl Field for u64 {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {
@@ -55,6 +58,7 @@ impl Field for u32 {
     }
 }
 
+/// Zigzag encoding, which keeps small negative numbers short.
 impl Field for i64 {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {

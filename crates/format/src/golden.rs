@@ -1,13 +1,11 @@
-//! The recordings in `golden/` must between them have all that a file can hold. They never change: for a new kind of
-//! record or a new field, add another. The command's tests compare their reports.
+//! Checks that the recordings in `golden/` between them have all that a file can hold. They never change: for a new kind
+//! of record or a new field, add another. The command's tests compare their reports.
 
-use super::chunks::{self, Chunk, ChunkReader};
+use super::chunks::{Chunk, ChunkReader};
+use super::reader::read_header;
 use super::records::*;
 
-/// From here on, tags are those of notices, which no file holds.
-const FIRST_NOTICE: u64 = 100;
-
-/// The tags and bodies of their records.
+/// The tags and bodies of the golden recordings' records.
 fn records() -> Vec<(u64, Vec<u8>)> {
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/golden")).unwrap();
     let mut found = Vec::new();
@@ -15,8 +13,8 @@ fn records() -> Vec<(u64, Vec<u8>)> {
         folder.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("tks".as_ref()))
     {
         let mut file = std::fs::File::open(path).unwrap();
-        chunks::read_header(&mut file).unwrap();
-        while let Chunk::Whole(records, _) = ChunkReader::default().read(&mut file).unwrap() {
+        read_header(&mut file).unwrap();
+        while let Chunk::Whole { records, .. } = ChunkReader::default().read(&mut file).unwrap() {
             found.extend(records.flatten().map(|(tag, body)| (tag, body.to_vec())));
         }
     }
@@ -36,7 +34,7 @@ fn every_field_of_every_kind_of_record_is_set_somewhere() {
     let infos = || with_tag(Code::TAG).map(|body| Code::parse(body).unwrap().info);
     let lines = || with_tag(Lines::TAG).flat_map(|body| Lines::parse(body).unwrap().lines);
     let mut unset = Vec::new();
-    for &(kind, tag, fields) in KINDS.iter().filter(|&&(_, tag, _)| tag < FIRST_NOTICE) {
+    for &(kind, tag, fields) in KINDS {
         let bodies: Vec<Vec<u8>> = match kind {
             "Line" => lines().map(|line| body_of(&line)).collect(),
             "CodeInfo" => infos().map(|info| body_of(&info)).collect(),

@@ -1,4 +1,20 @@
-//! The `.tks` file. docs/format.md describes it byte by byte.
+//! Writes, reads and merges `.tks` files. docs/format.md describes the format byte by byte.
+//!
+//! A file is a header and then checksummed chunks of [`records`]. [`ChunkWriter`] writes one and [`Recording`] opens one.
+//! Most records are kept in memory, as [`Contents`]. Samples and other [`TimedRecord`]s can be too many for that, and are
+//! streamed from the file when they are wanted.
+//!
+//! # Adding a record or a field
+//!
+//! Neither changes [`VERSION`], because older readers skip the tags and the trailing fields that they do not know.
+//!
+//! 1. Declare it in `records/stored.rs`. A record takes the next free tag. A field goes at the end of its record, and its
+//!    zero must mean what older files meant, because a missing field reads as zero.
+//! 2. Read it. A record that is kept in memory needs a field in [`Contents`], and an arm in `Contents::add` that checks
+//!    every index in it. A timed record goes in `timed.rs` instead.
+//! 3. Copy it, with new numbers and times, where one recording is made from others: `merge/`, and `subset` in the
+//!    analysis crate.
+//! 4. Add a row to docs/format.md, and a new recording that uses it to `golden/`. A test fails until that is there.
 //!
 //! Internal to Tickscope, with no stable API.
 
@@ -7,62 +23,21 @@
 mod chunks;
 mod contents;
 mod deflate;
-mod entries;
+mod error;
 mod field;
 #[cfg(test)]
 mod golden;
+mod header;
 pub mod limits;
 mod merge;
 mod reader;
 pub mod records;
+mod timed;
 
-use std::{fmt, io};
-
-pub use chunks::Records;
-pub use chunks::{ChunkWriter, MAGIC, VERSION};
+pub use chunks::{ChunkWriter, Records};
 pub use contents::{Contents, Ending, StackNode};
-pub use entries::DeltaCoder;
-pub use entries::{AllocationAt, FreeAt, SampleAt, SwitchAt, TimedRecord};
-pub use limits::Limit;
+pub use error::{Limit, ReadError};
+pub use header::{MAGIC, VERSION};
 pub use merge::{MergeError, Runs};
 pub use reader::Recording;
-
-/// Why a recording could not be read.
-#[derive(Debug)]
-pub enum ReadError {
-    Io(io::Error),
-    NotARecording,
-    NewerVersion(u32),
-    /// It ends, or is damaged, before its first record.
-    NoStart,
-    PastLimit(Limit),
-}
-
-impl fmt::Display for ReadError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Io(error) => error.fmt(out),
-            Self::NotARecording => {
-                out.write_str("it is not a Tickscope recording; make one with `tickscope record`")
-            }
-            Self::NewerVersion(version) => {
-                write!(
-                    out,
-                    "it has format version {version} and this Tickscope reads up to {VERSION}; upgrade Tickscope"
-                )
-            }
-            Self::PastLimit(limit) => write!(out, "{limit}; record it again, with a smaller depth"),
-            Self::NoStart => {
-                out.write_str("it is cut short or damaged before its first record; copy or record it again")
-            }
-        }
-    }
-}
-
-impl std::error::Error for ReadError {}
-
-impl From<io::Error> for ReadError {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
-}
+pub use timed::{AllocationAt, DeltaCoder, FreeAt, SampleAt, SwitchAt, TimedRecord};

@@ -1,33 +1,25 @@
-//! How much a recording may ask of its reader. docs/format.md lists the limits.
+//! Limits the memory and time that a recording may ask of its reader. docs/input-limits.md lists the limits.
 
 use std::fmt;
 
 use tickscope_wire::Settings;
 
-use super::ReadError;
+use super::error::{Limit, ReadError};
 
 /// Twice the deepest stack that can be sampled.
 pub(super) const MAX_DEPTH: u32 = 2 * *Settings::DEPTHS.end();
 /// The names of one stack, end to end: 4 KiB for each frame of the deepest that can be sampled.
 pub const MAX_STACK_NAME_BYTES: u64 = 256 << 20;
-/// Longer texts are cut. A name is copied wherever it is shown.
+/// Longer texts are cut, because a name is copied wherever it is shown.
 pub(super) const MAX_TEXT_BYTES: usize = 64 << 10;
 /// A new frame takes a byte or more in the file, and seldom has ten calls inlined at it.
 const MAX_FRAMES_PER_BYTE: u64 = 32;
-/// So that a short recording of deep stacks in changing code opens too.
+/// Allowed whatever the size, so that a short recording of deep stacks in changing code opens too.
 const SPARE_FRAMES: u64 = 1 << 24;
 
 /// A distinct stack takes a dozen bytes or more, and seldom has a hundred frames.
 const MAX_SPELLED_PER_BYTE: u64 = 64;
 const SPARE_SPELLED: u64 = 1 << 26;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Limit {
-    Depth,
-    StackNames,
-    Expansion,
-    SpelledOut,
-}
 
 impl fmt::Display for Limit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -63,7 +55,7 @@ impl Allowance {
         Self(bytes.saturating_mul(MAX_FRAMES_PER_BYTE).saturating_add(SPARE_FRAMES))
     }
 
-    /// For work that goes through each stack in full. Its frames take time and no memory.
+    /// The allowance for work that goes through each stack in full, whose frames take time and no memory.
     pub fn for_spelling_out(bytes: u64) -> Self {
         Self(bytes.saturating_mul(MAX_SPELLED_PER_BYTE).saturating_add(SPARE_SPELLED))
     }

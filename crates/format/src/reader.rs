@@ -1,14 +1,15 @@
-//! Reading a recording: once for everything but the samples, then again for those, which are never all in memory.
+//! Reads a recording in two passes: once for its contents, then again for its timed records, which are never all in memory.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::chunks::{self, Chunk, ChunkReader, HEADER_BYTES};
+use super::chunks::{Chunk, ChunkReader, Records};
 use super::contents::{Contents, Ending};
-use super::entries::{DeltaCoder, TimedRecord, is_entry};
+use super::error::{Limit, ReadError};
+use super::header::{HEADER_BYTES, MAGIC, VERSION};
 use super::records::{Record, Start};
-use super::{Limit, ReadError};
+use super::timed::{DeltaCoder, TimedRecord, is_timed};
 
 enum Store {
     File(File),
@@ -16,15 +17,18 @@ enum Store {
 }
 
 /// Reads a store from a position of its own, so that several threads can read at once.
-struct Cursor<'a>(&'a Store, u64);
+struct Cursor<'a> {
+    store: &'a Store,
+    position: u64,
+}
 
 impl Read for Cursor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = match self.0 {
-            Store::File(file) => tickscope_os::files::read_at(file, buffer, self.1)?,
-            Store::Bytes(bytes) => bytes.get(self.1 as usize..).unwrap_or_default().read(buffer)?,
+        let count = match self.store {
+            Store::File(file) => tickscope_os::files::read_at(file, buffer, self.position)?,
+            Store::Bytes(bytes) => bytes.get(self.position as usize..).unwrap_or_default().read(buffer)?,
         };
-        self.1 += count as u64;
+        self.position += count as u64;
         Ok(count)
     }
 }
@@ -33,14 +37,14 @@ pub struct Recording {
     store: Store,
     length: u64,
     record_bytes: u64,
-    /// Where the chunks begin that have entries. Most of the others are names, which need not be inflated twice.
-    with_entries: Vec<u64>,
-    entry_count: u64,
+    /// The offsets of the chunks that have timed records. Most others hold names, which need not be inflated twice.
+    timed_chunks: Vec<u64>,
+    timed_count: u64,
     pub contents: Contents,
 }
 
 impl Recording {
-    /// `progress` is told the share that has been read.
+    /// Makes the first pass over a file. `progress` is told the share that has been read.
     pub fn open(path: &Path, progress: &mut dyn FnMut(f64)) -> Result<Self, ReadError> {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;
@@ -50,7 +54,7 @@ impl Recording {
         // A pipe cannot be read twice. The header comes first, or /dev/zero would fill the memory.
         let mut bytes = Vec::new();
         (&mut file).take(HEADER_BYTES).read_to_end(&mut bytes)?;
-        chunks::read_header(&mut &bytes[..])?;
+        read_header(&mut &bytes[..])?;
         file.read_to_end(&mut bytes)?;
         Self::from_bytes(bytes)
     }
@@ -61,97 +65,134 @@ impl Recording {
     }
 
     fn read(store: Store, length: u64, progress: &mut dyn FnMut(f64)) -> Result<Self, ReadError> {
-        let mut input = Cursor(&store, 0).take(length);
-        chunks::read_header(&mut input)?;
-        let mut contents = Contents::new();
-        let (mut chunks, mut offset, mut started) = (ChunkReader::default(), HEADER_BYTES, false);
-        let (mut steps, mut entry_count) = (DeltaCoder::default(), 0);
-        let (mut record_bytes, mut with_entries) = (0, Vec::new());
+        let mut input = Cursor { store: &store, position: 0 }.take(length);
+        read_header(&mut input)?;
+        let mut pass = FirstPass { contents: Contents::new(), ..FirstPass::default() };
+        let mut chunks = ChunkReader::default();
+        let mut offset = HEADER_BYTES;
         loop {
-            let (chunk, entries_before) = (chunks.read(&mut input)?, entry_count);
-            if let Chunk::Whole(records, _) = &chunk {
-                record_bytes += records.0.len() as u64;
-            }
-            let size = match chunk {
+            let chunk_bytes = match chunks.read(&mut input)? {
                 Chunk::End => break,
                 Chunk::Damaged => None,
-                Chunk::Whole(mut records, size) => records
-                    .try_for_each(|record| match (record?, started) {
-                        ((Start::TAG, body), false) => {
-                            contents.start = Start::parse(body)?;
-                            (contents.end_ns, started) = (contents.start.time_ns, true);
-                            Some(())
-                        }
-                        (_, false) => None,
-                        ((tag, body), true) if is_entry(tag) => {
-                            let entry = steps.decode(tag, body, &contents)?;
-                            contents.end_ns = contents.end_ns.max(entry.time_ns());
-                            match entry {
-                                TimedRecord::Sample(sample) => contents.sample_count += sample.count,
-                                TimedRecord::Allocation(_) => contents.allocation_count += 1,
-                                TimedRecord::Switch(_) | TimedRecord::Free(_) => {}
-                            }
-                            entry_count += 1;
-                            Some(())
-                        }
-                        ((tag, body), true) => contents.add(tag, body),
-                    })
-                    .map(|()| size),
+                Chunk::Whole { records, file_bytes } => pass.add_chunk(records, offset).then_some(file_bytes),
             };
-            with_entries.extend((entry_count > entries_before).then_some(offset));
-            let Some(size) = size else {
-                contents.ending = Ending::DamagedAt(offset);
+            let Some(chunk_bytes) = chunk_bytes else {
+                pass.contents.ending = Ending::DamagedAt(offset);
                 break;
             };
-            offset += size;
+            offset += chunk_bytes;
             progress(offset as f64 / length as f64);
         }
-        if contents.has_too_deep_a_stack() {
+        if pass.contents.has_too_deep_a_stack() {
             return Err(ReadError::PastLimit(Limit::Depth));
         }
-        started
-            .then_some(Self { store, length, record_bytes, with_entries, entry_count, contents })
-            .ok_or(ReadError::NoStart)
+        if !pass.has_start {
+            return Err(ReadError::NoStart);
+        }
+        let FirstPass { contents, record_bytes, timed_chunks, timed_count, .. } = pass;
+        Ok(Self { store, length, record_bytes, timed_chunks, timed_count, contents })
     }
 
     pub fn file_bytes(&self) -> u64 {
         self.length
     }
 
-    /// What its records come to when they are inflated.
+    /// The size of the records when they are inflated.
     pub fn record_bytes(&self) -> u64 {
         self.record_bytes
     }
 
     pub fn copy_to(&self, out: &mut impl io::Write) -> io::Result<()> {
-        io::copy(&mut Cursor(&self.store, 0).take(self.length), out).map(drop)
+        io::copy(&mut Cursor { store: &self.store, position: 0 }.take(self.length), out).map(drop)
     }
 
-    /// Visits the entries in the order of the file, which is roughly that of time.
+    /// Visits the timed records in the order of the file, which is roughly that of time.
     pub fn for_each(
         &self,
         progress: &mut dyn FnMut(f64),
         mut visit: impl FnMut(&TimedRecord),
     ) -> Result<(), ReadError> {
         let changed = || io::Error::other("the file changed while it was being read; try again");
-        let (mut chunks, mut decoder, mut left) =
-            (ChunkReader::default(), DeltaCoder::default(), self.entry_count);
-        for &offset in &self.with_entries {
-            let mut input = Cursor(&self.store, offset);
-            let Chunk::Whole(records, _) = chunks.read(&mut input)? else {
+        let mut chunks = ChunkReader::default();
+        let mut decoder = DeltaCoder::default();
+        let mut left = self.timed_count;
+        for &position in &self.timed_chunks {
+            let mut input = Cursor { store: &self.store, position };
+            let Chunk::Whole { records, .. } = chunks.read(&mut input)? else {
                 return Err(changed().into());
             };
-            let entries = records.map_while(|record| record).filter(|&(tag, _)| is_entry(tag));
-            for (tag, body) in entries.take(left as usize) {
+            let timed = records.map_while(|record| record).filter(|&(tag, _)| is_timed(tag));
+            for (tag, body) in timed.take(left as usize) {
                 match decoder.decode(tag, body, &self.contents).ok_or_else(changed)? {
                     TimedRecord::Allocation(allocation)
                         if self.contents.pool_chunks.contains(&allocation.block) => {}
-                    entry => visit(&entry),
+                    record => visit(&record),
                 }
                 left -= 1;
             }
-            progress(input.1 as f64 / self.length as f64);
+            progress(input.position as f64 / self.length as f64);
         }
         if left == 0 { Ok(()) } else { Err(changed().into()) }
+    }
+}
+
+pub(super) fn read_header(input: &mut impl Read) -> Result<(), ReadError> {
+    let mut header = Vec::new();
+    input.take(HEADER_BYTES).read_to_end(&mut header)?;
+    let version = header.strip_prefix(&MAGIC).ok_or(ReadError::NotARecording)?;
+    match u32::from_le_bytes(version.try_into().map_err(|_| ReadError::NoStart)?) {
+        0 => Err(ReadError::NotARecording),
+        1..=VERSION => Ok(()),
+        newer => Err(ReadError::NewerVersion(newer)),
+    }
+}
+
+/// What has been gathered so far while opening a file. Timed records are only checked and counted.
+#[derive(Default)]
+struct FirstPass {
+    contents: Contents,
+    has_start: bool,
+    decoder: DeltaCoder,
+    record_bytes: u64,
+    timed_chunks: Vec<u64>,
+    timed_count: u64,
+}
+
+impl FirstPass {
+    /// Returns false if a record is unusable. The records before that one are kept.
+    fn add_chunk(&mut self, mut records: Records<'_>, offset: u64) -> bool {
+        self.record_bytes += records.0.len() as u64;
+        let timed_before = self.timed_count;
+        let is_sound = records.all(|record| record.and_then(|(tag, body)| self.add(tag, body)).is_some());
+        if self.timed_count > timed_before {
+            self.timed_chunks.push(offset);
+        }
+        is_sound
+    }
+
+    #[inline]
+    fn add(&mut self, tag: u64, body: &[u8]) -> Option<()> {
+        let contents = &mut self.contents;
+        if !self.has_start {
+            if tag != Start::TAG {
+                return None;
+            }
+            contents.start = Start::parse(body)?;
+            contents.end_ns = contents.start.time_ns;
+            self.has_start = true;
+            return Some(());
+        }
+        if !is_timed(tag) {
+            return contents.add(tag, body);
+        }
+        let record = self.decoder.decode(tag, body, contents)?;
+        contents.end_ns = contents.end_ns.max(record.time_ns());
+        match record {
+            TimedRecord::Sample(sample) => contents.sample_count += sample.count,
+            TimedRecord::Allocation(_) => contents.allocation_count += 1,
+            TimedRecord::Switch(_) | TimedRecord::Free(_) => {}
+        }
+        self.timed_count += 1;
+        Some(())
     }
 }

@@ -1,24 +1,19 @@
-//! Several recordings as one.
+//! Merges several recordings, called its parts, into one. This file lays out their times, and combines their settings and
+//! counters; `merger` copies their records.
 
-mod part;
+mod merger;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use tickscope_wire::Counter;
 
-use self::part::Merger;
-use super::records::{Counters, End, Start};
-use super::{Contents, Ending, ReadError, Recording};
-
-/// What to do with recordings that are pieces of one run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Runs {
-    /// Their processes, threads and live blocks become the same ones again.
-    Join,
-    /// Each recording's processes come after those of the one before.
-    KeepApart,
-}
+use self::merger::Merger;
+pub use self::merger::Runs;
+use crate::contents::{Contents, Ending};
+use crate::error::ReadError;
+use crate::reader::Recording;
+use crate::records::{Counters, End, Start};
 
 #[derive(Debug)]
 pub enum MergeError {
@@ -38,36 +33,38 @@ impl fmt::Display for MergeError {
 }
 
 impl Recording {
-    /// Whether both have some of one isolate's time in one run, which a merge would count twice.
+    /// Whether both recordings have some of one isolate's time in one run, which a merge would count twice.
     pub fn overlaps(&self, other: &Self) -> bool {
         let [first, second] = [&self.contents, &other.contents];
         let isolates = |contents: &Contents| {
             BTreeSet::from_iter(contents.tags.iter().map(|tags| tags.isolate).filter(|&id| id != 0))
         };
-        let are_of_other_isolates = isolates(first).is_disjoint(&isolates(second))
-            && !isolates(first).is_empty()
-            && !isolates(second).is_empty();
+        let [ours, theirs] = [first, second].map(isolates);
+        let are_of_other_isolates = !ours.is_empty() && !theirs.is_empty() && ours.is_disjoint(&theirs);
         first.start.run() == second.start.run()
             && first.start.time_ns.max(second.start.time_ns) < first.end_ns.min(second.end_ns)
             && !are_of_other_isolates
     }
 
-    /// It has the metrics that they all have. They keep their order and overlap by the calendar, but the time
+    /// The result has the metrics that all the parts have. They keep their order and overlap by the calendar, but the time
     /// between runs is left out.
     pub fn merge(parts: &[Self], runs: Runs) -> Result<Self, MergeError> {
         let all: Vec<&Contents> = parts.iter().map(|part| &part.contents).collect();
         let mut order: Vec<usize> = (0..all.len()).collect();
         order.sort_by_key(|&index| all[index].start.unix_time_ns);
         let first = all[*order.first().ok_or(MergeError::NothingInCommon)?];
-        let (mut beginnings, mut end_ns, mut left_out) = (vec![0; all.len()], first.start.unix_time_ns, 0);
-        let mut runs_left_out = BTreeMap::new();
+        let mut beginnings = vec![0; all.len()];
+        let mut end_ns = first.start.unix_time_ns;
+        // Each run moves earlier by all the gaps before it.
+        let mut gaps_ns = 0;
+        let mut shifts = BTreeMap::new();
         for &index in &order {
             let start = &all[index].start;
-            let own = runs_left_out.entry(start.run()).or_insert_with(|| {
-                left_out += start.unix_time_ns.saturating_sub(left_out).saturating_sub(end_ns);
-                left_out
+            let shift_ns = *shifts.entry(start.run()).or_insert_with(|| {
+                gaps_ns += start.unix_time_ns.saturating_sub(gaps_ns).saturating_sub(end_ns);
+                gaps_ns
             });
-            beginnings[index] = start.unix_time_ns - *own;
+            beginnings[index] = start.unix_time_ns - shift_ns;
             end_ns = end_ns.max(beginnings[index].saturating_add(all[index].duration_ns()));
         }
         if runs == Runs::KeepApart {
@@ -88,7 +85,7 @@ impl Recording {
     }
 }
 
-/// Its times count from 1970, so that moving a recording's never makes one negative.
+/// The merged recording's first record. Its times count from 1970, so that moving a part's never makes one negative.
 fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
     let starts = || all.iter().map(|contents| &contents.start);
     let has_time = starts().all(|start| start.samples_time() && start.event == first.event);
@@ -101,7 +98,11 @@ fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
         engine: if has_time { first.engine.clone() } else { "none".into() },
         event: if has_time { first.event.clone() } else { String::new() },
         wall_clock: has_time && starts().all(|start| start.wall_clock),
-        heap_interval: starts().map(|start| start.heap_interval).max().filter(|_| has_heap).unwrap_or(0),
+        heap_interval: if has_heap {
+            starts().map(|start| start.heap_interval).max().unwrap_or(0)
+        } else {
+            0
+        },
         heap_since_ns: 0,
         rate_hz: starts().map(|start| start.rate_hz).min().unwrap_or(0),
         period_ns: starts().map(|start| start.period_ns).max().unwrap_or(0),
@@ -115,7 +116,8 @@ fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
 }
 
 fn summed_counters(all: &[&Contents]) -> Counters {
-    let (mut by_name, mut costs) = (BTreeMap::<&str, u64>::new(), BTreeMap::<u64, u64>::new());
+    let mut by_name = BTreeMap::<&str, u64>::new();
+    let mut costs = BTreeMap::<u64, u64>::new();
     let mut unsampled = BTreeMap::<(String, String), u64>::new();
     for Contents { counters, .. } in all {
         for (program, runs) in &counters.unsampled_programs {

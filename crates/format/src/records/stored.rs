@@ -1,82 +1,14 @@
-//! The records of a recording.
+//! Declares the records that a file can hold.
 //!
-//! Tags and the order of fields never change. A field may be added at a record's end: where it is
-//! absent it reads as zero. Things are numbered by the order of their records, and come before their uses.
+//! Tags and the order of fields never change. Processes, threads, modules and the like are numbered by the order of their
+//! records, and come before their uses. A field called `process`, `thread`, `module` or `code` holds such a number.
 
-use tickscope_wire::runtimes::notice;
-
-use super::field::{Field, put_with_length, take_bytes};
+use super::record::records;
 
 /// The tier of code that an interpreter runs.
 pub const INTERPRETED: &str = "interpreted";
 /// The tier of a runtime's own generated code.
 pub const BUILTIN: &str = "builtin";
-
-pub trait Record: Sized {
-    const TAG: u64;
-
-    fn put_fields(&self, out: &mut Vec<u8>);
-
-    fn parse(body: &[u8]) -> Option<Self>;
-
-    /// With its tag and length.
-    #[inline]
-    fn encode(&self, out: &mut Vec<u8>) {
-        Self::TAG.put(out);
-        put_with_length(out, |out| self.put_fields(out));
-    }
-}
-
-#[cfg(test)]
-type IsSet = fn(&[u8]) -> bool;
-
-macro_rules! records {
-    ($($(#[$doc:meta])* $name:ident = $tag:literal { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-        pub struct $name {
-            $($(#[$field_doc])* pub $field: $type,)*
-        }
-
-        impl Record for $name {
-            const TAG: u64 = $tag;
-
-            #[inline]
-            fn put_fields(&self, out: &mut Vec<u8>) {
-                let mut needed = out.len();
-                $(
-                    self.$field.put(out);
-                    if self.$field != <$type>::default() {
-                        needed = out.len();
-                    }
-                )*
-                out.truncate(needed);
-            }
-
-            #[inline]
-            fn parse(mut body: &[u8]) -> Option<Self> {
-                Some(Self { $($field: if body.is_empty() { Default::default() } else { Field::take(&mut body)? },)* })
-            }
-        }
-
-        impl Field for $name {
-            fn put(&self, out: &mut Vec<u8>) {
-                put_with_length(out, |out| self.put_fields(out));
-            }
-
-            fn take(input: &mut &[u8]) -> Option<Self> {
-                Self::parse(take_bytes(input)?)
-            }
-        }
-    )*
-
-        /// For each kind its name, its tag and its fields, with whether each is set in a record of that kind.
-        #[cfg(test)]
-        pub(super) const KINDS: &[(&str, u64, &[(&str, IsSet)])] = &[$((stringify!($name), $tag, &[$(
-            (stringify!($field), |body| $name::parse(body).is_some_and(|record| record.$field != <$type>::default())),
-        )*]),)*];
-    };
-}
 
 records! {
     /// The first record.
@@ -85,7 +17,7 @@ records! {
         time_ns: u64,
         /// The same moment, since 1970.
         unix_time_ns: u64,
-        /// The rate that was asked for.
+        /// The sampling rate that was asked for.
         rate_hz: u64,
         period_ns: u64,
         kernel_tick_ns: u64,
@@ -166,6 +98,7 @@ records! {
         bias: u64,
     }
 
+    /// The module whose code began at `start` in memory is unloaded.
     Unload = 9 {
         process: u32,
         time_ns: u64,
@@ -175,25 +108,27 @@ records! {
     /// New nodes of a process's tree of stacks, each the child of the one before. Nodes count from 1.
     Stack = 10 {
         process: u32,
-        /// The parent of the first, or 0.
+        /// The parent of the first node, or 0.
         parent: u32,
         /// Each frame less its parent's.
         frame_steps: Vec<i64>,
     }
 
+    /// A `SampleAt` as it is stored.
     Sample = 11 {
         thread: u32,
         /// The leaf's node, or 0 for an empty stack.
         stack: u32,
-        /// The time less that of the sample before, and likewise the weight.
+        /// Each step is the difference from the value in the sample before.
         time_step: i64,
+        /// The step of the CPU time.
         weight_step: i64,
         /// The source in the low three bits, and above them how the walk ended.
         flags: u8,
-        /// The number of its `Tags`, or 0.
+        /// The number of a `Tags` record, or 0.
         tags: u32,
         wall_step: i64,
-        /// It stands for this many more samples, of a thread that slept through them.
+        /// The sample stands for this many more, of a thread that slept through them.
         repeats: u32,
     }
 
@@ -207,6 +142,7 @@ records! {
         module: u32,
         start: u64,
         length: u64,
+        /// The number of a `Text`, like `linkage_name`.
         name: u32,
         /// The name before demangling, if that differs.
         linkage_name: u32,
@@ -230,7 +166,7 @@ records! {
         line: u32,
     }
 
-    /// The ids of definitions, or 0. These records count from 1.
+    /// What a sample or allocation is tagged with: the ids of definitions, or 0. These records count from 1.
     Tags = 16 {
         process: u32,
         isolate: u64,
@@ -258,10 +194,11 @@ records! {
         /// The names of the generated code that it calls, by address.
         targets: Vec<(u64, String)>,
     }
+
     CodeEnd = 19 {
         code: u32,
         time_ns: u64,
-        /// It was retired or overwritten, and not just moved.
+        /// The code was retired or overwritten, and not just moved.
         collected: bool,
     }
 
@@ -272,20 +209,22 @@ records! {
         /// The time less that of the allocation or free before.
         time_step: i64,
         size: u64,
-        /// It stands for this many bytes more than its size, and this many objects more than one.
+        /// The sample stands for this many bytes more than its size, and this many objects more than one.
         more_bytes: u64,
         more_objects: u64,
         tags: u32,
         /// How the walk ended.
         end: u8,
-        /// It is here only because it was still live, whatever its time.
+        /// The block is here only because it was still live, whatever its time.
         is_carried: bool,
     }
+
     Free = 21 {
         time_step: i64,
         /// How many allocations have been written since the block's own.
         distance: u64,
     }
+
     /// The process is gone, and with it the blocks that it never freed.
     ProcessEnd = 22 {
         process: u32,
@@ -306,8 +245,9 @@ records! {
         block: u64,
     }
 
-    // These are only ever parts of other records.
+    // The rest have no tag of their own, because they are only ever fields of other records.
 
+    /// One function at an address. `name` and `file` are the numbers of texts.
     Line = 0 {
         /// Empty for the outermost function, which its symbol names.
         name: u32,
@@ -315,8 +255,9 @@ records! {
         line: u32,
     }
 
+    /// What a runtime says about a piece of generated code.
     CodeInfo = 0 {
-        /// It is no code, but a heap in which addresses that no code claims count as collected.
+        /// The range is no code, but a heap in which addresses that no code claims count as collected.
         is_heap: bool,
         name: String,
         tier: String,
@@ -324,10 +265,10 @@ records! {
         line: u32,
         /// From each offset on, the line in the innermost function there. In rising order.
         lines: Vec<(u32, u32)>,
-        /// Outer ones first.
+        /// The inlined calls, outer ones first.
         inlined: Vec<Inlined>,
         bytes: Vec<u8>,
-        /// For code that was told of with no time, about when that was. It counts for earlier samples too.
+        /// About when the code was announced, if it came with no time. Such code counts for earlier samples too.
         told_ns: u64,
     }
 
@@ -337,80 +278,18 @@ records! {
         end: u32,
         name: String,
         file: String,
-        /// In the function that it is inlined into.
+        /// The line of the call, in the function that this one is inlined into.
         call_line: u32,
     }
 
-    // These are a runtime's notices to the collector, with `Definition`. No file holds them, but a program of
-    // one release sends them to the collector of another.
-
-    Forget = 100 {
-        id: u64,
-        time_ns: u64,
-    }
-
-    Register = 101 {
-        id: u64,
-        time_ns: u64,
-        start: u64,
-        length: u64,
-        info: CodeInfo,
-    }
-
-    Move = 102 {
-        id: u64,
-        time_ns: u64,
-        from: u64,
-        to: u64,
-    }
-
-    Retire = 103 {
-        id: u64,
-        time_ns: u64,
-        start: u64,
-    }
-    /// The process's perf map and jitdump only repeat its notices.
-    OwnLogs = 104 {
-        time_ns: u64,
-    }
-
-    // These come from the agent, which is always of the collector's own build.
-    HotSpotLayout = 110 {
-        /// Offsets by type and field, and sizes by type alone.
-        numbers: Vec<((String, String), u64)>,
-    }
-    JavaCode = 111 {
-        time_ns: u64,
-        start: u64,
-        bytes: Vec<u8>,
-        /// Only a stub has this.
-        name: String,
-        /// The compiled one is first.
-        methods: Vec<JavaMethod>,
-        /// The calls that the code up to each offset is for, innermost first: each a method's id and its bytecode.
-        places: Vec<(u64, Vec<(u64, u32)>)>,
-    }
-    JavaUnload = 112 {
-        time_ns: u64,
-        start: u64,
-    }
 }
-
-/// Its id, its class's signature, its name, its file, and the line from each bytecode on.
-pub type JavaMethod = ((u64, String), ((String, String), Vec<(u32, u32)>));
-
-const _: () = assert!(
-    HotSpotLayout::TAG == notice::HOTSPOT_LAYOUT
-        && JavaCode::TAG == notice::JAVA_CODE
-        && JavaUnload::TAG == notice::JAVA_UNLOAD
-);
 
 impl Start {
     pub fn samples_time(&self) -> bool {
         self.engine != "none"
     }
 
-    /// What whoever made the recording calls a setting.
+    /// A setting's name as the recording's maker knows it: a flag of the command, or a method of the library.
     pub fn option(&self, name: &str) -> String {
         if self.origin == "library" {
             format!("`Options::{}`", name.replace('-', "_"))
@@ -423,17 +302,17 @@ impl Start {
         self.heap_interval != 0
     }
 
-    /// The difference between its two clocks, which only the pieces of one run share.
+    /// Identifies the run, by the difference between the two clocks, which only the pieces of one run share.
     pub fn run(&self) -> u64 {
         self.unix_time_ns.wrapping_sub(self.time_ns)
     }
 
-    /// A time of this recording's, in nanoseconds since 1970.
+    /// Converts one of this recording's times to nanoseconds since 1970.
     pub fn to_unix(&self, time_ns: u64) -> u64 {
         self.unix_time_ns.saturating_add(time_ns).saturating_sub(self.time_ns)
     }
 
-    /// The same, beginning at `time_ns` if that is later.
+    /// A copy that begins at `time_ns` if that is later.
     pub fn moved_to(&self, time_ns: u64) -> Self {
         let later = time_ns.saturating_sub(self.time_ns);
         Self {
@@ -448,16 +327,21 @@ impl Start {
 impl CodeInfo {
     /// The name, file and line of the function at an offset, and then of each one inlined there.
     pub fn calls_at(&self, offset: u64) -> Vec<(&str, &str, u32)> {
-        let mut calls = vec![(&*self.name, &*self.file, 0)];
-        for inlined in
-            self.inlined.iter().filter(|inlined| (inlined.start.into()..inlined.end.into()).contains(&offset))
-        {
-            calls.last_mut().into_iter().for_each(|caller| caller.2 = inlined.call_line);
-            calls.push((&inlined.name, &inlined.file, 0));
+        let mut calls = Vec::new();
+        let (mut name, mut file) = (&*self.name, &*self.file);
+        for inlined in &self.inlined {
+            if (inlined.start.into()..inlined.end.into()).contains(&offset) {
+                calls.push((name, file, inlined.call_line));
+                (name, file) = (&inlined.name, &inlined.file);
+            }
         }
         let begun = &self.lines[..self.lines.partition_point(|&(from, _)| u64::from(from) <= offset)];
-        let line = begun.last().map_or(if calls.len() == 1 { self.line } else { 0 }, |&(_, line)| line);
-        calls.last_mut().into_iter().for_each(|innermost| innermost.2 = line);
+        let line = match begun.last() {
+            Some(&(_, line)) => line,
+            None if calls.is_empty() => self.line,
+            None => 0,
+        };
+        calls.push((name, file, line));
         calls
     }
 }

@@ -1,0 +1,11 @@
+//! Declares every kind of record: those that a file stores, and the notices that share their encoding.
+
+mod notices;
+mod record;
+mod stored;
+
+pub use self::notices::{
+    Forget, HotSpotLayout, JavaCode, JavaMethod, JavaUnload, Move, OwnLogs, Register, Retire,
+};
+pub use self::record::Record;
+pub use self::stored::*;
