@@ -1,26 +1,26 @@
-//! What a recording keeps of a sampled function, so that it can be annotated without its file.
+//! Reads the machine code of a sampled function and names what it calls, so that it can be annotated without its file.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::file::ModuleFile;
-use super::table::FunctionTable;
-use super::{Answer, demangle};
+use crate::demangle;
+use crate::file::ModuleFile;
 use crate::machine_code::{Architecture, Target};
+use crate::request::Answer;
+use crate::table::FunctionTable;
 
 /// Anything longer is most likely a label that has no size.
 const MAX_BODY_BYTES: u64 = 1 << 20;
 
-/// What is worth keeping from one function of a module to the next.
 #[derive(Default)]
-pub(super) struct Bodies {
+pub(super) struct BodyReader {
     architecture: Option<Architecture>,
-    /// The name of each target, if it has one.
+    /// The name of each target so far, if it has one. A module's functions mostly call the same ones.
     names: FxHashMap<Target, Option<String>>,
 }
 
-impl Bodies {
+impl BodyReader {
     pub fn new(architecture: Option<Architecture>) -> Self {
         Self { architecture, ..Self::default() }
     }
@@ -32,7 +32,10 @@ impl Bodies {
         file: &ModuleFile,
         functions: &mut FunctionTable,
     ) -> Option<Answer> {
-        let length = Some(addresses.end - addresses.start).filter(|&length| length <= MAX_BODY_BYTES)?;
+        let length = addresses.end - addresses.start;
+        if length > MAX_BODY_BYTES {
+            return None;
+        }
         let bytes = file.read_at(functions.file_offset(addresses.start, file)?, length)?;
         let named = |target: Target| {
             let (Target::At(address) | Target::Through(address)) = target;
@@ -45,13 +48,12 @@ impl Bodies {
             });
             Some((address, name.clone()?))
         };
-        let targets = self
-            .architecture
-            .into_iter()
-            .flat_map(|architecture| architecture.possible_targets(&bytes, addresses.start))
-            .filter_map(named)
-            .collect();
-
+        let targets = match self.architecture {
+            Some(architecture) => {
+                architecture.possible_targets(&bytes, addresses.start).into_iter().filter_map(named).collect()
+            }
+            None => Vec::new(),
+        };
         Some(Answer::Body { module, start: addresses.start, bytes: bytes.to_vec(), targets })
     }
 }

@@ -1,4 +1,4 @@
-//! Finding the separate files that hold a module's debug information, in the places where gdb looks.
+//! Finds the separate files that hold a module's debug information, in the places where gdb looks.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,26 +7,28 @@ use object::Object;
 use tickscope_os::files::path_from_bytes;
 use tickscope_text::hex;
 
-use super::file::ModuleFile;
+use crate::file::ModuleFile;
 
-/// `None` also where the module has its own.
+/// Returns `None` also if the module has debug information of its own.
 pub(super) fn find(module: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFile> {
     module.with_elf(|elf| {
         if elf.has_debug_symbols() {
             return None;
         }
         let build_id = elf.build_id().ok().flatten();
-        build_id.and_then(|id| by_build_id(id, folders)).or_else(|| {
-            let (name, checksum) = elf.gnu_debuglink().ok()??;
-            let (name, home) = (&path_from_bytes(name), folder_of(module)?);
-            let below =
-                |folder: &PathBuf| [folder.join(home.strip_prefix("/").unwrap_or(&home)), folder.clone()];
-            let places =
-                [home.clone(), home.join(".debug")].into_iter().chain(folders.iter().flat_map(below));
-            let files = places.filter_map(|place| ModuleFile::open(&place.join(name)));
-            files.filter(|file| file.stamp() != module.stamp()).find(|file| {
-                build_id.is_some_and(|id| has_build_id(file, id)) || checksum_of(file) == Some(checksum)
-            })
+        if let Some(file) = build_id.and_then(|id| by_build_id(id, folders)) {
+            return Some(file);
+        }
+        let (name, checksum) = elf.gnu_debuglink().ok()??;
+        let name = path_from_bytes(name);
+        let home = folder_of(module)?;
+        let mut places = vec![home.clone(), home.join(".debug")];
+        for folder in folders {
+            places.extend([folder.join(home.strip_prefix("/").unwrap_or(&home)), folder.clone()]);
+        }
+        let files = places.iter().filter_map(|place| ModuleFile::open(&place.join(&name)));
+        files.filter(|file| file.stamp() != module.stamp()).find(|file| {
+            build_id.is_some_and(|id| has_build_id(file, id)) || checksum_of(file) == Some(checksum)
         })
     })
 }

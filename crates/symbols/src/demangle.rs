@@ -1,4 +1,4 @@
-//! From a linker's name to the one that a programmer wrote.
+//! Turns a linker's name for a function into the one that a programmer wrote.
 
 /// What compilers append to the parts and copies of a function that they make.
 const CLONE_MARKS: [&str; 9] =
@@ -11,7 +11,7 @@ pub(super) fn readable(symbol: &str) -> String {
         return readable(target) + "@plt";
     }
     if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
-        return super::pe::demangle(symbol).unwrap_or_else(|| symbol.to_owned());
+        return msvc(symbol).unwrap_or_else(|| symbol.to_owned());
     }
     // Rust's older names are also valid C++ ones, and only their hash tells them apart.
     let rust = rustc_demangle::try_demangle(symbol).ok().map(|name| (format!("{name:#}"), name.to_string()));
@@ -26,6 +26,28 @@ fn cpp(symbol: &str) -> Option<String> {
     cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
 }
 
+#[cfg(windows)]
+fn msvc(symbol: &str) -> Option<String> {
+    use msvc_demangler::DemangleFlags;
+
+    if !symbol.starts_with('?') {
+        return None;
+    }
+    let flags = DemangleFlags::NO_FUNCTION_RETURNS
+        | DemangleFlags::NO_ACCESS_SPECIFIERS
+        | DemangleFlags::NO_MS_KEYWORDS
+        | DemangleFlags::NO_MEMBER_TYPE
+        | DemangleFlags::NO_CLASS_TYPE
+        | DemangleFlags::SPACE_AFTER_COMMA;
+    msvc_demangler::demangle(symbol, flags).ok()
+}
+
+#[cfg(not(windows))]
+fn msvc(_symbol: &str) -> Option<String> {
+    None
+}
+
+/// Drops a symbol's version, as in `@GLIBC_2.14`, and its clone marks, as in `.part.0`.
 fn without_suffixes(symbol: &str) -> &str {
     let is_mark = |part: &str| CLONE_MARKS.contains(&part);
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());

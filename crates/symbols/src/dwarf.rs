@@ -1,17 +1,19 @@
-//! Source lines and inlined calls.
+//! Reads source lines and inlined calls from DWARF.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use gimli::{EndianArcSlice, LittleEndian, SectionId};
 
-use super::file::ModuleFile;
-use super::{Source, SourceLine, debug_file, demangle};
+use crate::file::ModuleFile;
+use crate::lines::{DebugInfo, SourceLine};
+use crate::{debug_file, demangle};
 
 type Bytes = EndianArcSlice<LittleEndian>;
 
-/// Large, and of no use for lines.
+/// These sections are large, and of no use for lines.
 const UNUSED: [SectionId; 6] = [
     SectionId::DebugLoc,
     SectionId::DebugLocLists,
@@ -23,7 +25,7 @@ const UNUSED: [SectionId; 6] = [
 
 pub(super) struct Dwarf {
     context: addr2line::Context<Bytes>,
-    /// What its addresses have beyond the module's own.
+    /// What to add to a module's address to get DWARF's. On Windows that is the image's base.
     base: u64,
 }
 
@@ -43,8 +45,8 @@ impl Dwarf {
     }
 }
 
-impl Source for Dwarf {
-    fn row_starts(&self, addresses: &std::ops::Range<u64>) -> Vec<u64> {
+impl DebugInfo for Dwarf {
+    fn row_starts(&self, addresses: &Range<u64>) -> Vec<u64> {
         let [start, end] = [addresses.start, addresses.end].map(|address| address.wrapping_add(self.base));
         let mut rows: Vec<_> = self.context.find_location_range(start, end).into_iter().flatten().collect();
         rows.dedup_by_key(|(_, _, location)| (location.file, location.line));

@@ -1,11 +1,13 @@
-//! An executable or library that is read piece by piece.
+//! Reads an executable or library piece by piece, and notices when it has been replaced.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use object::read::elf::ElfFile64;
+use object::read::elf::{ElfFile64, ElfSegment64};
 use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ReadCache};
 use tickscope_os::files::{self, Links};
 
@@ -14,62 +16,80 @@ pub(super) type Elf<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<Cursor>>;
 /// More than any real section, and little enough that a length which lies is refused and not allocated.
 const MAX_SECTION_BYTES: u64 = 8 << 30;
 
-/// Differs between two versions of a file.
+/// Tells two versions of a file apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stamp([u64; 5]);
+pub struct Stamp {
+    /// The device and the inode.
+    identity: [u64; 2],
+    length: u64,
+    modified: Option<SystemTime>,
+}
 
 impl Stamp {
     fn of(metadata: &Metadata) -> Self {
-        let modified = metadata
-            .modified()
-            .ok()
-            .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok())
-            .unwrap_or_default();
-        let [device, number] = files::facts(metadata).identity;
-        Self([device, number, metadata.len(), modified.as_secs(), modified.subsec_nanos().into()])
+        Self {
+            identity: files::facts(metadata).identity,
+            length: metadata.len(),
+            modified: metadata.modified().ok(),
+        }
     }
 }
 
-/// In a program that profiles itself, the program may close it and use its number for something else.
-struct Held(Option<File>, Stamp);
+/// A file that is closed only if its descriptor still leads to it. A program that profiles itself may close the descriptor,
+/// and use its number for something else.
+struct OpenFile {
+    /// This is `None` only while being dropped.
+    file: Option<File>,
+    identity: [u64; 2],
+}
 
-impl Drop for Held {
+impl Drop for OpenFile {
     fn drop(&mut self) {
-        let is_same_file =
-            |file: &File| file.metadata().is_ok_and(|now| Stamp::of(&now).0[..2] == self.1.0[..2]);
-        let _ = std::mem::ManuallyDrop::new(self.0.take_if(|file| !is_same_file(file)));
+        if self.stamp_now().is_none_or(|now| now.identity != self.identity) {
+            std::mem::forget(self.file.take());
+        }
+    }
+}
+
+impl OpenFile {
+    fn stamp_now(&self) -> Option<Stamp> {
+        Some(Stamp::of(&self.file.as_ref()?.metadata().ok()?))
     }
 }
 
 #[derive(Clone)]
 enum Data {
-    File(Arc<Held>),
+    File(Arc<OpenFile>),
     Bytes(Arc<[u8]>),
 }
 
-/// It stays open, so it can still be read when it has been deleted or another has taken its name.
+/// An executable or library. It stays open, so it can still be read when it has been deleted or another has taken its name.
 #[derive(Clone)]
 pub struct ModuleFile {
     pub(super) path: PathBuf,
     data: Option<Data>,
     length: u64,
     stamp: Stamp,
+    /// Where in the file its code begins.
     pub(super) code_offset: u64,
 }
 
 impl ModuleFile {
     pub fn open(path: &Path) -> Option<Self> {
         // Opening a device can have effects, and opening a pipe can block.
-        path.metadata().ok().filter(Metadata::is_file)?;
+        if !path.is_file() {
+            return None;
+        }
         let file = files::open_without_waiting(path, Links::Follow).ok()?;
         let metadata = file.metadata().ok()?;
         let stamp = Stamp::of(&metadata);
-        let data = Some(Data::File(Arc::new(Held(Some(file), stamp))));
+        let data = Some(Data::File(Arc::new(OpenFile { file: Some(file), identity: stamp.identity })));
         Some(Self { path: path.to_owned(), data, length: metadata.len(), stamp, code_offset: 0 })
     }
 
     pub(super) fn in_memory(path: &Path, bytes: Vec<u8>) -> Self {
-        let (length, data) = (bytes.len() as u64, Some(Data::Bytes(bytes.into())));
+        let length = bytes.len() as u64;
+        let data = Some(Data::Bytes(bytes.into()));
         Self { path: path.to_owned(), data, length, stamp: Stamp::default(), code_offset: 0 }
     }
 
@@ -89,21 +109,24 @@ impl ModuleFile {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
+    /// What a function that has no name is called, as in `libc.so.6+0x1234`.
+    pub(super) fn label_at(&self, address: u64) -> String {
+        format!("{}+{address:#x}", self.name())
+    }
+
     pub fn is_open(&self) -> bool {
         matches!(self.data, Some(Data::File(_)))
     }
 
-    /// From now on it is opened by its path when needed.
+    /// Lets go of the file. From now on it is opened by its path when needed.
     pub fn close(&mut self) {
         self.data = None;
     }
 
-    /// `None` if the file has been overwritten: its names would be those of other code.
+    /// Returns `None` if the file has been overwritten: its names would be those of other code.
     pub(super) fn cursor(&self) -> Option<Cursor> {
         let is_unchanged = |data: &Data| match data {
-            Data::File(held) => {
-                held.0.iter().flat_map(File::metadata).any(|now| Stamp::of(&now) == self.stamp)
-            }
+            Data::File(open) => open.stamp_now() == Some(self.stamp),
             Data::Bytes(_) => true,
         };
         let data = self
@@ -119,35 +142,54 @@ impl ModuleFile {
     }
 
     pub(super) fn read_at(&self, offset: u64, length: u64) -> Option<Arc<[u8]>> {
-        offset.checked_add(length).filter(|&end| end <= self.length)?;
+        if offset.checked_add(length)? > self.length {
+            return None;
+        }
         let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, length as usize).collect();
         Cursor { position: offset, ..self.cursor()? }.read_exact(Arc::get_mut(&mut bytes)?).ok()?;
         Some(bytes)
     }
 
-    /// A section's address and contents, decompressed.
+    /// A section's address and contents, decompressed. An empty section counts as missing.
     pub(super) fn section(&self, elf: &Elf<'_>, name: &str) -> Option<(u64, Arc<[u8]>)> {
         let section = elf.section_by_name(name)?;
-        let range = section
-            .compressed_file_range()
-            .ok()
-            .filter(|range| range.uncompressed_size <= MAX_SECTION_BYTES)?;
+        let range = section.compressed_file_range().ok()?;
+        if range.uncompressed_size > MAX_SECTION_BYTES {
+            return None;
+        }
         let bytes = match range.format {
             CompressionFormat::None => self.read_at(range.offset, range.compressed_size)?,
             _ => section.uncompressed_data().ok()?.into(),
         };
-        Some((section.address(), bytes)).filter(|(_, bytes)| !bytes.is_empty())
+        if bytes.is_empty() { None } else { Some((section.address(), bytes)) }
     }
 }
 
-/// Where in the file the byte at `address` is.
-pub(super) fn file_offset(elf: &Elf<'_>, address: u64) -> Option<u64> {
-    elf.segments().find_map(|segment| {
-        let (offset, length) = segment.file_range();
-        offset.checked_add(address.checked_sub(segment.address()).filter(|&into| into < length)?)
-    })
+/// A range of addresses that is loaded from the file.
+pub(super) struct Segment {
+    pub addresses: Range<u64>,
+    pub file_offset: u64,
 }
 
+impl Segment {
+    pub fn all_of(elf: &Elf<'_>) -> Vec<Self> {
+        let convert = |segment: ElfSegment64<'_, '_, _, _>| {
+            let (file_offset, length) = segment.file_range();
+            Self { addresses: segment.address()..segment.address().saturating_add(length), file_offset }
+        };
+        elf.segments().map(convert).collect()
+    }
+
+    /// Where in the file the byte at `address` is, if it is in this segment.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        if !self.addresses.contains(&address) {
+            return None;
+        }
+        self.file_offset.checked_add(address - self.addresses.start)
+    }
+}
+
+/// Reads a module's file from a position of its own.
 pub(super) struct Cursor {
     data: Data,
     length: u64,
@@ -157,8 +199,8 @@ pub(super) struct Cursor {
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = match &self.data {
-            Data::File(held) => {
-                held.0.as_ref().map_or(Ok(0), |file| files::read_at(file, buffer, self.position))?
+            Data::File(open) => {
+                open.file.as_ref().map_or(Ok(0), |file| files::read_at(file, buffer, self.position))?
             }
             Data::Bytes(bytes) => bytes.get(self.position as usize..).unwrap_or_default().read(buffer)?,
         };

@@ -1,30 +1,31 @@
-//! Finding the file that a process loaded, and making sure that it is the same one.
+//! Finds the file that a process loaded, and makes sure that it is the same one.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::Path;
 
-use object::elf::{FileHeader64, PF_X, PT_LOAD};
+use object::elf::{FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_LOAD, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ReadCache};
 use rustc_hash::FxHashMap;
-use tickscope_os::files;
 use tickscope_os::mappings::{Mapped, as_path, executable_mappings};
+use tickscope_os::process::{Process, ProcessMemory};
 use tickscope_wire::event::Load;
 use tickscope_wire::fingerprint;
 
-use super::file::ModuleFile;
-use super::pe;
+use crate::file::ModuleFile;
+use crate::pe;
 
 const VDSO: &str = "linux-vdso.so.1";
 
 /// Files with a build id are kept open, up to this many, because processes mostly load the same ones.
 const MAX_REMEMBERED: usize = 128;
 
+/// Finds files, and remembers them by path and build id.
 #[derive(Default)]
 pub struct Locator(FxHashMap<(Vec<u8>, Vec<u8>), ModuleFile>);
 
 impl Locator {
-    /// `pid` is the process that loaded it, which may be gone.
+    /// `pid` is the process that loaded the file, which may be gone.
     pub fn locate(&mut self, load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
         let key = (load.path.clone(), load.build_id.clone());
         if let Some(file) = self.0.get(&key) {
@@ -34,13 +35,16 @@ impl Locator {
         if self.0.len() == MAX_REMEMBERED {
             self.0.clear();
         }
-        self.0.extend((!load.build_id.is_empty()).then(|| (key, file.clone())));
+        if !load.build_id.is_empty() {
+            self.0.insert(key, file.clone());
+        }
         Some(file)
     }
 }
 
 fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
-    let (path, process) = (&*as_path(&load.path), PathBuf::from(format!("/proc/{pid}")));
+    let path = &*as_path(&load.path);
+    let process = Process::new(pid);
     if path == Path::new(VDSO) {
         return verified(own_vdso()?, load);
     }
@@ -49,68 +53,62 @@ fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
         file.path = std::path::absolute(shown).ok()?;
         Some(file)
     };
-    let as_the_process_sees_it = |path: &Path| {
-        let place = match (path.strip_prefix("/proc/self"), path.strip_prefix("/")) {
-            (Ok(rest), _) => process.join(rest),
-            (_, Ok(rest)) => process.join("root").join(rest),
-            _ => return None,
-        };
-        open(path, path).or_else(|| open(&place, path))
+    let open_absolute = |path: &Path| {
+        let as_the_process_sees_it = process.resolve(path)?;
+        open(path, path).or_else(|| open(&as_the_process_sees_it, path))
     };
-    let mapped =
-        || executable_mappings(pid).into_iter().find(|mapped| mapped.addresses.contains(&load.start));
-    as_the_process_sees_it(path)
-        .or_else(|| open(&process.join("exe"), path))
-        .or_else(|| {
-            let Mapped { addresses, path: real_path, .. } = mapped()?;
-            // Only this reaches a library that has been deleted, and only for root.
-            let link = process.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
-            as_the_process_sees_it(&real_path).or_else(|| open(&link, &real_path))
-        })
+    let open_by_mapping = || {
+        let mapped =
+            executable_mappings(pid).into_iter().find(|mapped| mapped.addresses.contains(&load.start))?;
+        // Only the second way reaches a library that has been deleted, and only for root.
+        open_absolute(&mapped.path).or_else(|| open(&process.mapped_file(&mapped.addresses), &mapped.path))
+    };
+    open_absolute(path)
+        .or_else(|| open(&process.executable(), path))
+        .or_else(open_by_mapping)
         .or_else(|| open(path, path))
 }
 
-/// For an import: what it means that a file's bytes from `offset` on are mapped at `addresses`. The file is used only if
-/// it has the build id, where one is given.
+/// For an import: the load that is meant by a mapping of a file's bytes, from `offset` on, at `addresses`. The file is
+/// returned only if it has the build id, where one is given.
 pub fn load_of_mapping(
     path: &[u8],
-    addresses: std::ops::Range<u64>,
+    addresses: Range<u64>,
     offset: u64,
     build_id: &[u8],
 ) -> (Load<Vec<u8>>, Option<ModuleFile>) {
+    let mut load = Load {
+        time_ns: 0,
+        start: addresses.start,
+        end: addresses.end,
+        bias: addresses.start.wrapping_sub(offset),
+        headers: 0,
+        build_id: build_id.to_vec(),
+        path: path.to_vec(),
+    };
     let file = if path == b"[vdso]" { own_vdso() } else { ModuleFile::open(&as_path(path)) };
-    let described = file.as_ref().and_then(|file| {
-        file.with_elf(|elf| {
-            let own_id = elf.build_id().ok()?.unwrap_or_default();
-            // perf pads an id with zeros.
-            (build_id.is_empty() || build_id.starts_with(own_id)).then_some(())?;
-            let mut code = elf.elf_program_headers().iter().filter(|header| {
-                header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_X)
-            });
-            let header = code.find(|header| {
-                offset < header.p_offset(LittleEndian).saturating_add(header.p_filesz(LittleEndian))
-            })?;
-            Some((own_id.to_vec(), header.p_vaddr(LittleEndian).wrapping_sub(header.p_offset(LittleEndian))))
-        })
+    let Some(mut file) = file else { return (load, None) };
+    let found = file.with_elf(|elf| {
+        let own_id = elf.build_id().ok()?.unwrap_or_default();
+        // perf pads an id with zeros.
+        if !build_id.is_empty() && !build_id.starts_with(own_id) {
+            return None;
+        }
+        let header = elf.elf_program_headers().iter().find(|header| {
+            is_code(header)
+                && offset < header.p_offset(LittleEndian).saturating_add(header.p_filesz(LittleEndian))
+        })?;
+        Some((own_id.to_vec(), header.p_vaddr(LittleEndian).wrapping_sub(header.p_offset(LittleEndian))))
     });
-    let file = file.filter(|_| described.is_some()).map(|mut file| {
-        file.code_offset = offset;
-        file
-    });
-    let (build_id, shift) = described.unwrap_or((build_id.to_vec(), 0));
-    let bias = addresses.start.wrapping_sub(offset.wrapping_add(shift));
-    (
-        Load {
-            time_ns: 0,
-            start: addresses.start,
-            end: addresses.end,
-            bias,
-            headers: 0,
-            build_id,
-            path: path.to_vec(),
-        },
-        file,
-    )
+    let Some((own_id, address_less_offset)) = found else { return (load, None) };
+    load.build_id = own_id;
+    load.bias = load.bias.wrapping_sub(address_less_offset);
+    file.code_offset = offset;
+    (load, Some(file))
+}
+
+fn is_code(header: &ProgramHeader64<LittleEndian>) -> bool {
+    header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_X)
 }
 
 /// The path to put in the recording.
@@ -118,7 +116,7 @@ pub fn shown_path(load: &Load<Vec<u8>>, file: Option<&ModuleFile>) -> String {
     file.map_or_else(|| as_path(&load.path), |file| file.path.clone()).to_string_lossy().into_owned()
 }
 
-/// Reads only the headers, because the collector waits for it.
+/// Returns the file if it is the one that was loaded. Only its headers are read, because the collector waits meanwhile.
 fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
     if pe::fingerprint_of(&file).is_some_and(|headers| headers == load.headers) {
         return Some(file);
@@ -129,25 +127,23 @@ fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
     let notes = headers.iter().filter_map(|header| header.notes(LittleEndian, &data).ok()?).flatten();
     let build_id = notes
         .map_while(Result::ok)
-        .find(|note| note.name() == b"GNU" && note.n_type(LittleEndian) == object::elf::NT_GNU_BUILD_ID);
-    let same = match build_id.filter(|_| !load.build_id.is_empty()) {
-        Some(note) => note.desc() == load.build_id,
-        None => load.build_id.is_empty() && fingerprint(object::bytes_of_slice(headers)) == load.headers,
+        .find(|note| note.name() == b"GNU" && note.n_type(LittleEndian) == NT_GNU_BUILD_ID);
+    let is_same = if load.build_id.is_empty() {
+        fingerprint(object::bytes_of_slice(headers)) == load.headers
+    } else {
+        build_id.is_some_and(|note| note.desc() == load.build_id)
     };
-    let is_code = |header: &&object::elf::ProgramHeader64<LittleEndian>| {
-        header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_X)
-    };
-    file.code_offset = headers.iter().find(is_code)?.p_offset(LittleEndian);
-    same.then_some(file)
+    file.code_offset = headers.iter().find(|header| is_code(header))?.p_offset(LittleEndian);
+    is_same.then_some(file)
 }
 
-/// Every process on a kernel has the same one.
+/// A copy of this process's vDSO. Every process on a kernel has the same one.
 fn own_vdso() -> Option<ModuleFile> {
     let Mapped { addresses, .. } =
         executable_mappings("self").into_iter().find(|mapped| mapped.path == Path::new("[vdso]"))?;
     let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-    files::read_at(&File::open("/proc/self/mem").ok()?, &mut bytes, addresses.start)
-        .ok()
-        .filter(|&read| read == bytes.len())?;
+    if Process::current().open_memory()?.read(addresses.start, &mut bytes) != bytes.len() {
+        return None;
+    }
     Some(ModuleFile::in_memory(Path::new(VDSO), bytes))
 }

@@ -1,9 +1,10 @@
-//! The bits of aarch64's branches, and of the instructions that put a target in a register.
+//! Decodes aarch64's branches, and the instructions that put a branch's target in a register.
 
 use std::ops::Range;
 
-use super::Target;
+use super::target::Target;
 
+/// The landing pad for indirect calls.
 const BTI_C: u32 = 0xd503_245f;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,14 +21,17 @@ fn field(word: u32, low: u32, bits: u32) -> i64 {
     ((word << (32 - low - bits)) as i32 >> (32 - bits)).into()
 }
 
+fn is_adrp(word: u32) -> bool {
+    word & 0x9f00_0000 == 0x9000_0000
+}
+
 /// The address that an `adr`, an `adrp` or a load of a literal names.
 pub fn named_address(word: u32, address: u64) -> Option<u64> {
     let distance = field(word, 5, 19) << 2 | i64::from(word >> 29 & 3);
     match word {
+        // adr, adrp and ldr
         _ if word & 0x9f00_0000 == 0x1000_0000 => Some(address.wrapping_add_signed(distance)),
-        _ if word & 0x9f00_0000 == 0x9000_0000 => {
-            Some((address & !0xfff).wrapping_add_signed(distance << 12))
-        }
+        _ if is_adrp(word) => Some((address & !0xfff).wrapping_add_signed(distance << 12)),
         _ if word & 0x3b00_0000 == 0x1800_0000 => Some(address.wrapping_add_signed(distance & !3)),
         _ => None,
     }
@@ -35,14 +39,18 @@ pub fn named_address(word: u32, address: u64) -> Option<u64> {
 
 /// Reads instructions in order, and keeps what the last few put in registers.
 #[derive(Default)]
-pub struct Follower([Option<Target>; 32]);
+pub struct Follower {
+    registers: [Option<Target>; 32],
+}
 
 impl Follower {
+    /// Takes the next instruction, and returns it if it is a branch.
     pub fn step(&mut self, word: u32, address: u64) -> Option<Branch> {
         let is = |mask: u32, value: u32| word & mask == value;
-        let (target, base) = (word as usize & 31, self.0[word as usize >> 5 & 31]);
+        let base = self.registers[word as usize >> 5 & 31];
         let near = |low: u32, bits: u32| address.wrapping_add_signed(field(word, low, bits) << 2);
         let branch = match () {
+            // bl and b
             _ if is(0xfc00_0000, 0x9400_0000) => Branch::Call(Some(Target::At(near(0, 26)))),
             _ if is(0xfc00_0000, 0x1400_0000) => Branch::Jump(Some(Target::At(near(0, 26)))),
             // b.cond, cbz and cbnz; tbz and tbnz
@@ -58,24 +66,8 @@ impl Follower {
                 Branch::Stop
             }
             _ => {
-                let (shift, twelve) = ((word >> 21 & 3) * 16, u64::from(word >> 10 & 0xfff));
-                let sixteen = u64::from(word >> 5 & 0xffff) << shift;
-                self.0[target] = match (self.0[target], base) {
-                    _ if is(0x1f00_0000, 0x1000_0000) => named_address(word, address).map(Target::At),
-                    // movz and movk
-                    _ if is(0xff80_0000, 0xd280_0000) => Some(Target::At(sixteen)),
-                    (Some(Target::At(old)), _) if is(0xff80_0000, 0xf280_0000) => {
-                        Some(Target::At(old & !(0xffff << shift) | sixteen))
-                    }
-                    // add and ldr, with a constant
-                    (_, Some(Target::At(page))) if is(0xffc0_0000, 0x9100_0000) => {
-                        Some(Target::At(page.wrapping_add(twelve)))
-                    }
-                    (_, Some(Target::At(page))) if is(0xffc0_0000, 0xf940_0000) => {
-                        Some(Target::Through(page.wrapping_add(8 * twelve)))
-                    }
-                    _ => None,
-                };
+                let register = &mut self.registers[word as usize & 31];
+                *register = value_written(word, address, *register, base);
                 return None;
             }
         };
@@ -84,6 +76,32 @@ impl Follower {
     }
 }
 
+/// What an instruction leaves in its destination register, given what that and its base register held.
+fn value_written(word: u32, address: u64, old: Option<Target>, base: Option<Target>) -> Option<Target> {
+    let is = |mask: u32, value: u32| word & mask == value;
+    let shift = (word >> 21 & 3) * 16;
+    let imm16 = u64::from(word >> 5 & 0xffff) << shift;
+    let imm12 = u64::from(word >> 10 & 0xfff);
+    match (old, base) {
+        // adr and adrp
+        _ if is(0x1f00_0000, 0x1000_0000) => named_address(word, address).map(Target::At),
+        // movz and movk
+        _ if is(0xff80_0000, 0xd280_0000) => Some(Target::At(imm16)),
+        (Some(Target::At(old)), _) if is(0xff80_0000, 0xf280_0000) => {
+            Some(Target::At(old & !(0xffff << shift) | imm16))
+        }
+        // add and ldr, with a constant
+        (_, Some(Target::At(page))) if is(0xffc0_0000, 0x9100_0000) => {
+            Some(Target::At(page.wrapping_add(imm12)))
+        }
+        (_, Some(Target::At(page))) if is(0xffc0_0000, 0xf940_0000) => {
+            Some(Target::Through(page.wrapping_add(8 * imm12)))
+        }
+        _ => None,
+    }
+}
+
+/// Each instruction, with its address.
 pub fn words(bytes: &[u8], start: u64) -> impl Iterator<Item = (u32, u64)> {
     (0..)
         .zip(bytes.as_chunks().0)
@@ -114,13 +132,16 @@ pub fn callee_at_end(bytes: &[u8], end: u64) -> Option<u64> {
 
 /// A stub runs from its `adrp`, or a landing pad just before, to its `br`.
 pub fn stubs(code: &[u8], start: u64) -> Vec<(u64, Range<u64>)> {
-    let (mut follower, mut stubs, mut first, mut last_word) = (Follower::default(), Vec::new(), start, 0);
+    let mut follower = Follower::default();
+    let mut stubs = Vec::new();
+    let mut stub_start = start;
+    let mut last_word = 0;
     for (word, address) in words(code, start) {
-        if word & 0x9f00_0000 == 0x9000_0000 {
-            first = if last_word == BTI_C { address.wrapping_sub(4) } else { address };
+        if is_adrp(word) {
+            stub_start = if last_word == BTI_C { address.wrapping_sub(4) } else { address };
         }
         if let Some(Branch::Jump(Some(Target::Through(slot)))) = follower.step(word, address) {
-            stubs.push((slot, first..address.saturating_add(4)));
+            stubs.push((slot, stub_start..address.saturating_add(4)));
         }
         last_word = word;
     }

@@ -1,29 +1,25 @@
-//! Finding the calls in machine code without disassembling it. Whoever asks keeps only the addresses at which it
+//! Finds the calls in machine code without disassembling it. Whoever asks keeps only the addresses at which it
 //! knows a function to begin, which rules out the bytes that only look like calls.
 
 pub mod aarch64;
+mod target;
 mod x86_64;
 
 use std::ops::Range;
 
-/// A recording from either can be read on any machine.
+pub use self::target::Target;
+
+/// A recording from either architecture can be read on any machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Architecture {
     X86_64,
     Aarch64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Target {
-    At(u64),
-    /// The address is read from here.
-    Through(u64),
-}
-
 impl Architecture {
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
 
-    /// As a recording names it.
+    /// The architecture that a recording calls `name`.
     pub fn named(name: &str) -> Option<Self> {
         match name {
             "x86_64" => Some(Self::X86_64),
@@ -54,13 +50,14 @@ impl Architecture {
             Self::X86_64 => x86_64::possible_targets(bytes, start),
             Self::Aarch64 => aarch64::possible_targets(bytes, start),
         };
-        targets.retain(|target| !matches!(*target, Target::At(address) if address.wrapping_sub(start) < bytes.len() as u64));
+        let is_inside = |address: u64| address.wrapping_sub(start) < bytes.len() as u64;
+        targets.retain(|target| !matches!(*target, Target::At(address) if is_inside(address)));
         targets.sort_unstable();
         targets.dedup();
         targets
     }
 
-    /// Where the call that returns to `return_address` went, if it names that itself.
+    /// Where the call that returns to `return_address` went, if it was a direct call.
     pub fn direct_callee(self, bytes: &[u8], start: u64, return_address: u64) -> Option<u64> {
         let before = bytes.get(..return_address.checked_sub(start)?.try_into().ok()?)?;
         match self {
@@ -69,7 +66,8 @@ impl Architecture {
         }
     }
 
-    /// The stubs in a section of them, each after the word that it jumps through. `entry_bytes` is the section's own word.
+    /// For each stub in a PLT section, the address of the word that it jumps through, and its own addresses. `entry_bytes` is
+    /// the size of a stub according to the section's header.
     pub(crate) fn stubs(self, code: &[u8], start: u64, entry_bytes: u64) -> Vec<(u64, Range<u64>)> {
         match self {
             Self::X86_64 => x86_64::stubs(code, start, entry_bytes),

@@ -1,13 +1,15 @@
-//! The bytes of x86-64's calls.
+//! Recognises x86-64's calls and jumps by their bytes.
 
 use std::ops::Range;
 
-use super::Target;
+use super::target::Target;
 
+/// The destination of an instruction that ends at `end`.
 fn relative(end: u64, offset: [u8; 4]) -> u64 {
     end.wrapping_add_signed(i32::from_le_bytes(offset).into())
 }
 
+/// Tries every offset, since nothing says where instructions begin.
 pub fn possible_targets(bytes: &[u8], start: u64) -> Vec<Target> {
     let target_at = |index: usize| match (start.wrapping_add(index as u64), &bytes[index..]) {
         // call or jmp, and a conditional jump

@@ -1,28 +1,33 @@
-//! Windows' executables and libraries. Their addresses are offsets from the image's base.
+//! Reads Windows' executables and libraries. Their addresses are offsets from the image's base.
 
 mod pdb;
 
 use std::ops::Range;
 use std::path::PathBuf;
 
-use msvc_demangler::DemangleFlags;
 use object::read::pe::{Import, PeFile64};
 use object::{
     LittleEndian, Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SectionKind, SymbolKind,
 };
+use rustc_hash::FxHashMap;
 
-use super::body::Bodies;
-use super::dwarf::{Dwarf, load_sections};
-use super::file::Cursor;
-use super::table::FunctionTable;
-use super::{ModuleFile, Parsed, Source};
+use self::pdb::Pdb;
+use crate::body::BodyReader;
+use crate::dwarf::{Dwarf, load_sections};
+use crate::file::{Cursor, ModuleFile, Segment};
+use crate::lines::DebugInfo;
 use crate::machine_code::Architecture;
+use crate::parsed::Parsed;
+use crate::plt::Callee;
+use crate::symbol_list::{Rank, Symbol, SymbolList};
+use crate::table::FunctionTable;
 
 type Pe<'a> = PeFile64<'a, &'a ReadCache<Cursor>>;
 
+/// The flag, in the first byte of its unwind information, of a piece that continues another function.
 const IS_CHAINED: u8 = 4 << 3;
 
-/// As the probe makes it from the loaded image.
+/// The fingerprint of a file's headers, as the probe makes it from the loaded image.
 pub(super) fn fingerprint_of(file: &ModuleFile) -> Option<u64> {
     let offset = u32::from_le_bytes(*file.read_at(0x3c, 4)?.first_chunk()?);
     tickscope_wire::pe_fingerprint(
@@ -33,33 +38,66 @@ pub(super) fn fingerprint_of(file: &ModuleFile) -> Option<u64> {
 pub(super) fn parse(file: &ModuleFile, debug_folders: &[PathBuf]) -> Option<Parsed> {
     let data = ReadCache::new(file.cursor()?);
     let pe = Pe::parse(&data).ok()?;
-    let base = pe.relative_address_base();
-    let code = pe.sections().filter(|section| section.kind() == SectionKind::Text).filter_map(|section| {
-        let ((offset, length), start) = (section.file_range()?, section.address().wrapping_sub(base));
-        Some((start..start.saturating_add(length), offset))
-    });
-    let (mut labels, mut source) = (labels(&pe), None::<Box<dyn Source>>);
-    if let Some((found, functions)) = pdb::Pdb::find(file, &pe, debug_folders) {
-        (labels, source) = (functions, Some(Box::new(found) as _));
-    } else if pe.section_by_name(".debug_info").is_some() {
-        let sections = load_sections(|name| {
-            pe.section_by_name(name)?.file_range().and_then(|(offset, length)| file.read_at(offset, length))
-        });
-        source = sections.and_then(|sections| Dwarf::new(sections, base)).map(|dwarf| Box::new(dwarf) as _);
-    }
-    Some(Parsed {
-        functions: FunctionTable::of_labels(
-            labels,
-            unwind_ranges(&pe).unwrap_or_default(),
-            code.collect(),
-            imports(&pe).unwrap_or_default(),
-        ),
-        source,
-        bodies: Bodies::new(Some(Architecture::X86_64)),
-    })
+    let pdb = pe.pdb_info().ok().flatten().and_then(|wanted| Pdb::find(file, &wanted, debug_folders));
+    let (labels, debug_info) = match pdb {
+        Some((pdb, functions)) => (functions, Some(Box::new(pdb) as Box<dyn DebugInfo>)),
+        None => (labels(&pe), read_dwarf(file, &pe).map(|dwarf| Box::new(dwarf) as _)),
+    };
+    let segments = code_segments(&pe);
+    let unwind_ranges = unwind_ranges(&pe).unwrap_or_default();
+    let functions = FunctionTable {
+        symbols: symbols(labels, &segments, &unwind_ranges),
+        unwind_ranges: Some(unwind_ranges),
+        stubs: None,
+        pointers: Some(imports(&pe).unwrap_or_default()),
+        segments: Some(segments),
+    };
+    Some(Parsed { functions, debug_info, bodies: BodyReader::new(Some(Architecture::X86_64)) })
 }
 
-/// Its exports, and the symbols that GNU's linker leaves.
+/// GNU's tools write DWARF into the file itself.
+fn read_dwarf(file: &ModuleFile, pe: &Pe<'_>) -> Option<Dwarf> {
+    pe.section_by_name(".debug_info")?;
+    let sections = load_sections(|name| {
+        let (offset, length) = pe.section_by_name(name)?.file_range()?;
+        file.read_at(offset, length)
+    })?;
+    Dwarf::new(sections, pe.relative_address_base())
+}
+
+fn code_segments(pe: &Pe<'_>) -> Vec<Segment> {
+    let code = pe.sections().filter(|section| section.kind() == SectionKind::Text);
+    code.filter_map(|section| {
+        let (file_offset, length) = section.file_range()?;
+        let start = section.address().wrapping_sub(pe.relative_address_base());
+        Some(Segment { addresses: start..start.saturating_add(length), file_offset })
+    })
+    .collect()
+}
+
+/// Labels have no sizes. Each takes that of the unwind range that begins with it, if there is one.
+fn symbols(labels: Vec<(u64, String)>, segments: &[Segment], unwind_ranges: &[Range<u64>]) -> SymbolList {
+    let mut symbols = Vec::new();
+    let mut strings = Vec::new();
+    for (start, name) in labels {
+        let Some(segment) = segments.iter().find(|segment| segment.addresses.contains(&start)) else {
+            continue;
+        };
+        let range = unwind_ranges.binary_search_by_key(&start, |range| range.start).ok();
+        symbols.push(Symbol {
+            start,
+            end: range.map_or(segment.addresses.end, |index| unwind_ranges[index].end),
+            has_size: range.is_some(),
+            rank: Rank::of(name.as_bytes(), false),
+            string_table: 0,
+            name_offset: strings.len() as u32,
+        });
+        strings.extend(name.bytes().chain([0]));
+    }
+    SymbolList::new(symbols, vec![strings.into()])
+}
+
+/// The addresses and names of the file's exports, and of the symbols that GNU's linker leaves.
 fn labels(pe: &Pe<'_>) -> Vec<(u64, String)> {
     let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
     let exports =
@@ -68,7 +106,7 @@ fn labels(pe: &Pe<'_>) -> Vec<(u64, String)> {
         object::read::pe::ExportTarget::Address(address) => Some((address.into(), text(export.name?))),
         _ => None,
     });
-    // Others mark sections, and places in them.
+    // Other symbols mark sections, and places in them.
     let symbols = pe
         .symbols()
         .filter(|symbol| symbol.kind() == SymbolKind::Text || (symbol.is_global() && symbol.is_definition()));
@@ -78,7 +116,7 @@ fn labels(pe: &Pe<'_>) -> Vec<(u64, String)> {
     exports.chain(symbols).collect()
 }
 
-/// In order, and not overlapping. A function is one with the pieces that follow it.
+/// The extents of functions, in order and not overlapping. Each includes the chained pieces that directly follow it.
 fn unwind_ranges(pe: &Pe<'_>) -> Option<Vec<Range<u64>>> {
     let sections = pe.section_table();
     let table =
@@ -92,15 +130,17 @@ fn unwind_ranges(pe: &Pe<'_>) -> Option<Vec<Range<u64>>> {
         match ranges.last_mut() {
             Some(last) if last.end > start => {}
             Some(last) if last.end == start && is_piece() => last.end = last.end.max(end),
-            _ => ranges.extend((start < end).then_some(start..end)),
+            _ if start < end => ranges.push(start..end),
+            _ => {}
         }
     }
     Some(ranges)
 }
 
 /// The words that the loader fills in, each with the name of its function.
-fn imports(pe: &Pe<'_>) -> Option<Vec<(u64, String)>> {
-    let (table, mut found) = (pe.import_table().ok()??, Vec::new());
+fn imports(pe: &Pe<'_>) -> Option<FxHashMap<u64, Callee>> {
+    let table = pe.import_table().ok()??;
+    let mut found = FxHashMap::default();
     let mut libraries = table.descriptors().ok()?;
     while let Ok(Some(library)) = libraries.next() {
         let [names, slots] =
@@ -109,19 +149,9 @@ fn imports(pe: &Pe<'_>) -> Option<Vec<(u64, String)>> {
         let thunks = std::iter::from_fn(|| thunks.next::<object::pe::ImageNtHeaders64>().ok()?);
         for (slot, thunk) in (u64::from(slots)..).step_by(8).zip(thunks) {
             if let Ok(Import::Name(_, name)) = table.import::<object::pe::ImageNtHeaders64>(thunk) {
-                found.push((slot, String::from_utf8_lossy(name).into_owned()));
+                found.insert(slot, Callee::Named(String::from_utf8_lossy(name).into_owned()));
             }
         }
     }
     Some(found)
-}
-
-pub(super) fn demangle(symbol: &str) -> Option<String> {
-    let flags = DemangleFlags::NO_FUNCTION_RETURNS
-        | DemangleFlags::NO_ACCESS_SPECIFIERS
-        | DemangleFlags::NO_MS_KEYWORDS
-        | DemangleFlags::NO_MEMBER_TYPE
-        | DemangleFlags::NO_CLASS_TYPE
-        | DemangleFlags::SPACE_AFTER_COMMA;
-    symbol.starts_with('?').then(|| msvc_demangler::demangle(symbol, flags).ok())?
 }

@@ -1,0 +1,19 @@
+//! Source lines, and the interface to the kinds of debug information that give them: DWARF and PDB.
+
+use std::ops::Range;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceLine {
+    /// The inlined function's name. In an answer it is empty for the outermost function, which its symbol names.
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+}
+
+pub(crate) trait DebugInfo: Send {
+    /// The function at an address and those inlined there, outermost first.
+    fn lines_at(&self, address: u64) -> Vec<SourceLine>;
+
+    /// The addresses in a range at which the line changes.
+    fn row_starts(&self, addresses: &Range<u64>) -> Vec<u64>;
+}

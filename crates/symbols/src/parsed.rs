@@ -1,0 +1,32 @@
+//! What has been parsed from one module's files, and is kept from one request to the next.
+
+use std::path::PathBuf;
+
+use object::Object;
+
+use crate::body::BodyReader;
+use crate::debug_file;
+use crate::dwarf::Dwarf;
+use crate::file::ModuleFile;
+use crate::lines::DebugInfo;
+use crate::machine_code::Architecture;
+use crate::table::FunctionTable;
+
+#[derive(Default)]
+pub(crate) struct Parsed {
+    pub functions: FunctionTable,
+    pub debug_info: Option<Box<dyn DebugInfo>>,
+    pub bodies: BodyReader,
+}
+
+impl Parsed {
+    pub fn of_elf(file: &ModuleFile, debug_folders: &[PathBuf]) -> Self {
+        let debug_file = debug_file::find(file, debug_folders);
+        Self {
+            functions: FunctionTable::of_elf(file, debug_file.as_ref()),
+            debug_info: Dwarf::read(debug_file.as_ref().unwrap_or(file), debug_folders)
+                .map(|dwarf| Box::new(dwarf) as _),
+            bodies: BodyReader::new(file.with_elf(|elf| Architecture::of_elf(elf.architecture()))),
+        }
+    }
+}
