@@ -1,4 +1,4 @@
-//! perf's jitdump: a header, and records that each begin with their kind, size and time.
+//! Parses perf's jitdump: a header, and records that each begin with their kind, size and time.
 
 use tickscope_format::records::{CodeInfo, INTERPRETED};
 
@@ -10,8 +10,9 @@ use crate::little_endian::{u32_at, u64_at};
 pub(super) const MAGIC: u32 = 0x4a69_5444;
 const HEADER_BYTES: usize = 40;
 const PREFIX_BYTES: usize = 16;
-/// The times are the processor's counter, which we cannot convert.
+/// The header's flag for times that are the processor's counter, which we cannot convert.
 const HAS_RAW_TIMES: u64 = 1;
+// The kinds of record.
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
@@ -21,15 +22,20 @@ const LINE_BIAS: u64 = 0x40;
 struct Line {
     address: u64,
     line: u32,
-    /// An index into the record's files.
+    /// An index into `Jitdump::files`.
     file: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Header {
+    pid: u32,
+    flags: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Jitdump {
-    /// With the flags.
-    pid: Option<(u32, u64)>,
-    /// These are for the next load.
+    header: Option<Header>,
+    /// The lines and files of the last debug record, which describes the next load.
     lines: Vec<Line>,
     files: Vec<Vec<u8>>,
 }
@@ -42,7 +48,7 @@ fn take_c_string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 /// The V8 of Node 18 and 24 often copies a file's name from memory that it has freed. The length is right, but there
 /// can be zeros within. So a name ends at the zero that the next entry's address follows, or with the record.
-fn take_v8_s_file<'a>(entries: &mut &'a [u8], code_start: u64, is_last: bool) -> Option<&'a [u8]> {
+fn take_v8_file_name<'a>(entries: &mut &'a [u8], code_start: u64, is_last: bool) -> Option<&'a [u8]> {
     let is_in_code = |address: u64| address.wrapping_sub(code_start) < MAX_RECORD_BYTES as u64;
     let ends_name = |bytes: &[u8]| bytes[0] == 0 && u64_at(bytes, 1).is_some_and(is_in_code);
     let length = if is_last { entries.len() } else { entries.windows(9).position(ends_name)? + 1 };
@@ -51,18 +57,21 @@ fn take_v8_s_file<'a>(entries: &mut &'a [u8], code_start: u64, is_last: bool) ->
 }
 
 impl Jitdump {
-    /// Keeps the entries before the first that makes no sense.
+    /// Reads a debug record, keeping the entries before the first that makes no sense.
     fn read_lines(&mut self, record: &[u8], dialect: Dialect) -> Option<()> {
-        (self.lines, self.files) = Default::default();
-        let (code_start, mut entries) = (u64_at(record, 16)?, record.get(32..)?);
-        for left in (0..u64_at(record, 24)?).rev() {
+        self.lines.clear();
+        self.files.clear();
+        let code_start = u64_at(record, 16)?;
+        let count = u64_at(record, 24)?;
+        let mut entries = record.get(32..)?;
+        for left in (0..count).rev() {
             let fixed = entries.split_off(..16)?;
             let name = match dialect {
-                Dialect::V8 => take_v8_s_file(&mut entries, code_start, left == 0)?,
+                Dialect::V8 => take_v8_file_name(&mut entries, code_start, left == 0)?,
                 _ => take_c_string(&mut entries)?,
             };
             let name = &name[..name.len().min(MAX_NAME_BYTES)];
-            // That byte stands for the file before.
+            // A name of 0xff stands for the file before.
             if self.files.last().is_none_or(|last| name != b"\xff" && name != last) {
                 self.files.push(name.to_vec());
             }
@@ -76,21 +85,24 @@ impl Jitdump {
     }
 
     fn attach_lines(&mut self, info: &mut CodeInfo, start: u64, length: u64, dialect: Dialect) {
-        let (lines, files) = (std::mem::take(&mut self.lines), std::mem::take(&mut self.files));
+        let lines = std::mem::take(&mut self.lines);
+        let files = std::mem::take(&mut self.files);
+        let Some(first) = lines.first() else { return };
         // For baseline code, V8 gives offsets in the bytecode as if they were in the instructions.
-        let Some(first) = lines.first().filter(|_| dialect != Dialect::V8 || info.tier != BASELINE) else {
+        if dialect == Dialect::V8 && info.tier == BASELINE {
             return;
-        };
-        let is_biased = dialect == Dialect::V8 || files[first.file].ends_with(b".cmts");
+        }
+        let own_file = &files[first.file];
+        let is_dart = own_file.ends_with(b".cmts");
+        let is_biased = dialect == Dialect::V8 || is_dart;
         let start = start.wrapping_add(if is_biased { LINE_BIAS } else { 0 });
-        let own_file = files[first.file].clone();
-        if info.file.is_empty() && info.line == 0 || own_file.ends_with(b".cmts") {
-            info.file = String::from_utf8_lossy(&own_file).into_owned();
+        if is_dart || (info.file.is_empty() && info.line == 0) {
+            info.file = String::from_utf8_lossy(own_file).into_owned();
         }
         // Code from another file has been inlined, and nothing says from which function.
-        let offsets = lines
-            .iter()
-            .map(|at| (at.address.wrapping_sub(start), if files[at.file] == own_file { at.line } else { 0 }));
+        let offsets = lines.iter().map(|at| {
+            (at.address.wrapping_sub(start), if files[at.file] == *own_file { at.line } else { 0 })
+        });
         info.lines = offsets
             .filter(|&(offset, _)| offset < length)
             .map(|(offset, line)| (offset as u32, line))
@@ -100,7 +112,9 @@ impl Jitdump {
     }
 
     fn load(&mut self, record: &[u8], time_ns: Option<u64>, dialect: &mut Dialect) -> Option<Step> {
-        let (start, length, mut rest) = (u64_at(record, 32)?, u64_at(record, 40)?, record.get(56..)?);
+        let start = u64_at(record, 32)?;
+        let length = u64_at(record, 40)?;
+        let mut rest = record.get(56..)?;
         let mut info = dialect.describe(take_c_string(&mut rest)?);
         self.attach_lines(&mut info, start, length, *dialect);
         // Some writers pad the name, and perf takes the record's last bytes. Some leave the code out.
@@ -118,21 +132,24 @@ impl Jitdump {
 
 impl Parser for Jitdump {
     fn next(&mut self, input: &mut &[u8], dialect: &mut Dialect, _: bool) -> Option<Step> {
-        let Some((_, flags)) = self.pid else {
+        let Some(Header { flags, .. }) = self.header else {
             let header = input.get(..HEADER_BYTES)?;
             let size = u32_at(header, 8)? as usize;
             if u32_at(header, 0)? != MAGIC || !(HEADER_BYTES..4096).contains(&size) {
                 return Some(Step::Fatal);
             }
             input.split_off(..size)?;
-            self.pid = u32_at(header, 20).zip(u64_at(header, 32));
+            self.header = Some(Header { pid: u32_at(header, 20)?, flags: u64_at(header, 32)? });
             return Some(Step::Nothing);
         };
-        let (kind, size, time) = (u32_at(input, 0)?, u32_at(input, 4)? as usize, u64_at(input, 8)?);
+        let kind = u32_at(input, 0)?;
+        let size = u32_at(input, 4)? as usize;
+        let time = u64_at(input, 8)?;
         if !(PREFIX_BYTES..=MAX_RECORD_BYTES).contains(&size) {
             return Some(Step::Fatal);
         }
-        let (record, time_ns) = (input.split_off(..size)?, (flags & HAS_RAW_TIMES == 0).then_some(time));
+        let record = input.split_off(..size)?;
+        let time_ns = (flags & HAS_RAW_TIMES == 0).then_some(time);
         let step = match kind {
             LOAD => self.load(record, time_ns, dialect),
             MOVE => u64_at(record, 32)
@@ -145,6 +162,6 @@ impl Parser for Jitdump {
     }
 
     fn pid(&self) -> Option<u32> {
-        self.pid.map(|(pid, _)| pid)
+        self.header.map(|header| header.pid)
     }
 }

@@ -1,4 +1,4 @@
-//! V8's low-level log: an architecture's name, then records of a tag and a C struct, with no lengths and no times.
+//! Parses V8's low-level log: an architecture's name, then records of a tag and a C struct, with no lengths and no times.
 
 use tickscope_format::records::INTERPRETED;
 
@@ -7,28 +7,43 @@ use super::names::Dialect;
 use super::parser::{MAX_RECORD_BYTES, Parser, Step};
 use crate::little_endian::{u32_at, u64_at};
 
-const WIDE: [&str; 7] = ["x64", "arm64", "ppc64", "loong64", "s390x", "riscv64", "unknown"];
-const NARROW: [&str; 4] = ["ia32", "arm", "mips", "riscv32"];
+const NAMES_64_BIT: [&str; 7] = ["x64", "arm64", "ppc64", "loong64", "s390x", "riscv64", "unknown"];
+const NAMES_32_BIT: [&str; 4] = ["ia32", "arm", "mips", "riscv32"];
 
-/// The header's length, and that of a pointer.
-pub(super) fn architecture(head: &[u8]) -> Option<(usize, usize)> {
-    let name = str::from_utf8(&head[..head.iter().take(8).position(|&byte| byte == 0)?]).ok()?;
-    let pointer_bytes = WIDE.contains(&name).then_some(8).or(NARROW.contains(&name).then_some(4))?;
-    Some((name.len() + 1, pointer_bytes))
+/// A name and the zero after it take at most this much.
+const MAX_HEADER_BYTES: usize = 8;
+
+pub(super) struct Header {
+    length: usize,
+    pointer_bytes: usize,
+}
+
+impl Header {
+    pub fn parse(head: &[u8]) -> Option<Self> {
+        let end = head.iter().take(MAX_HEADER_BYTES).position(|&byte| byte == 0)?;
+        let pointer_bytes = match str::from_utf8(&head[..end]).ok()? {
+            name if NAMES_64_BIT.contains(&name) => 8,
+            name if NAMES_32_BIT.contains(&name) => 4,
+            _ => return None,
+        };
+        Some(Self { length: end + 1, pointer_bytes })
+    }
 }
 
 #[derive(Default)]
 pub(super) struct LowLevelLog {
+    /// This is `None` until the header has been read.
     pointer_bytes: Option<usize>,
 }
 
 impl Parser for LowLevelLog {
     fn next(&mut self, input: &mut &[u8], dialect: &mut Dialect, _: bool) -> Option<Step> {
         let Some(word) = self.pointer_bytes else {
-            let Some((length, word)) = architecture(input) else {
-                return (input.len() >= 8).then_some(Step::Fatal);
+            let Some(header) = Header::parse(input) else {
+                return (input.len() >= MAX_HEADER_BYTES).then_some(Step::Fatal);
             };
-            (*input, self.pointer_bytes) = (&input[length..], Some(word));
+            *input = &input[header.length..];
+            self.pointer_bytes = Some(header.pointer_bytes);
             return Some(Step::Nothing);
         };
         let (&tag, body) = input.split_first()?;
@@ -36,6 +51,7 @@ impl Parser for LowLevelLog {
             if word == 8 { u64_at(body, 8 * index) } else { u32_at(body, 4 * index).map(u64::from) }
         };
         let (size, step) = match tag {
+            // Code is created: the name's length, the address, the code's length, the name and the code.
             b'C' => {
                 // The padding after each length is whatever was on V8's stack.
                 let [name_bytes, code_bytes] =
@@ -45,7 +61,7 @@ impl Parser for LowLevelLog {
                 }
                 let (name, code) = body.get(3 * word..)?.get(..name_bytes + code_bytes)?.split_at(name_bytes);
                 let mut info = dialect.describe_marked(name);
-                // Such a record holds bytecode.
+                // An interpreted function's record holds bytecode.
                 if info.tier != INTERPRETED {
                     info.bytes = code.to_vec();
                 }
@@ -54,8 +70,10 @@ impl Parser for LowLevelLog {
             b'M' => {
                 (2 * word, Step::Found(Logged::Move { time_ns: None, from: pointer(0)?, to: pointer(1)? }))
             }
+            // A garbage collection that moves code.
             b'G' => (0, Step::Found(Logged::Marker)),
             b'D' => (word, Step::Found(Logged::Delete { start: pointer(0)? })),
+            // This record says nothing that we use.
             b'P' => (2 * word, Step::Nothing),
             _ => return Some(Step::Fatal),
         };

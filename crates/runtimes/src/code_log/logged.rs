@@ -2,7 +2,7 @@
 
 use tickscope_format::records::CodeInfo;
 
-/// Times are on the monotonic clock, where the file has them.
+/// One event of a code log. Times are on the monotonic clock, where the file has them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Logged {
     Code {
@@ -19,7 +19,7 @@ pub enum Logged {
     Delete {
         start: u64,
     },
-    /// What follows happened after the next marker in perf's recording.
+    /// The events that follow happened after the next marker in perf's recording.
     Marker,
 }
 

@@ -1,4 +1,4 @@
-//! Taking runtimes' names for code apart into function, file, line and tier.
+//! Takes runtimes' names for code apart into function, file, line and tier.
 
 use tickscope_format::records::{BUILTIN, CodeInfo, INTERPRETED};
 use tickscope_text::file_name;
@@ -8,7 +8,7 @@ const OPTIMIZED: &str = "optimized";
 /// Longer names are cut.
 pub(super) const MAX_NAME_BYTES: usize = 4096;
 
-/// Whose names a file has. Each runtime's first lines give it away.
+/// Which runtime's style of names a file has. The first names that a runtime writes give it away.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
     #[default]
@@ -22,7 +22,8 @@ fn plain(name: &str, tier: &str) -> CodeInfo {
 }
 
 impl Dialect {
-    pub fn describe(&mut self, name: &[u8]) -> CodeInfo {
+    /// Parses a name, and learns the dialect from it if that is still unknown.
+    pub(super) fn describe(&mut self, name: &[u8]) -> CodeInfo {
         let name = &*String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]);
         if *self == Self::Unknown && name.starts_with("Builtin:") {
             *self = Self::V8;
@@ -39,17 +40,20 @@ impl Dialect {
         }
     }
 
-    /// For the low-level log, in which a `*` marks anyone's optimised code.
-    pub fn describe_marked(&mut self, name: &[u8]) -> CodeInfo {
-        let Some(rest) = name.strip_prefix(b"*").filter(|_| *self != Self::Dart) else {
-            return self.describe(name);
-        };
-        let info = self.describe(rest);
-        if info.tier.is_empty() { CodeInfo { tier: OPTIMIZED.into(), ..info } } else { info }
+    /// Parses a name from the low-level log, in which a leading `*` marks any runtime's optimised code.
+    pub(super) fn describe_marked(&mut self, name: &[u8]) -> CodeInfo {
+        match name.strip_prefix(b"*") {
+            // Dart's own parser reads the mark.
+            Some(rest) if *self != Self::Dart => {
+                let info = self.describe(rest);
+                if info.tier.is_empty() { CodeInfo { tier: OPTIMIZED.into(), ..info } } else { info }
+            }
+            _ => self.describe(name),
+        }
     }
 }
 
-/// `JS:*name /path/file.js:line:column`, and its kin.
+/// Parses `JS:*name /path/file.js:line:column`, and its kin.
 fn v8(text: &str) -> Option<CodeInfo> {
     let (kind, rest) = text.split_once(':')?;
     match kind {
@@ -84,10 +88,9 @@ fn v8(text: &str) -> Option<CodeInfo> {
         .or(named.rfind(' '));
     let (name, file) = gap.map_or(("", named), |gap| (&named[..gap], &named[gap + 1..]));
     let file = file.strip_prefix("file://").unwrap_or(file);
+    let is_at_file_start = line == 1 && column.map_or(kind == "Function", |column| column == 1);
     let name = match name {
-        "" if matches!(kind, "Eval" | "Script")
-            || line == 1 && column.map_or(kind == "Function", |column| column == 1) =>
-        {
+        "" if matches!(kind, "Eval" | "Script") || is_at_file_start => {
             format!("(top level {})", file_name(file))
         }
         "" => format!("(anonymous {}:{line})", file_name(file)),
@@ -105,26 +108,26 @@ fn position(text: &str) -> Option<(&str, u32, Option<u32>)> {
     Some(last_number(rest).map_or((rest, last, None), |(rest, line)| (rest, line, Some(last))))
 }
 
-/// `name-index-tier`.
+/// Parses `name-index-tier`.
 fn webassembly(text: &str) -> Option<CodeInfo> {
     let (rest, tier) = text.rsplit_once('-').filter(|(_, tier)| ["liftoff", "turbofan"].contains(tier))?;
     Some(plain(rest.rsplit_once('-')?.0, tier))
 }
 
-/// `py::name:file`. The code is only a trampoline into the interpreter.
+/// Parses `py::name:file`. The code is only a trampoline into the interpreter.
 fn python(text: &str) -> Option<CodeInfo> {
     let (name, file) = text.strip_prefix("py::")?.split_once(':')?;
     Some(CodeInfo { file: file.into(), ..plain(name, INTERPRETED) })
 }
 
-/// `int java.lang.String.indexOf(int, int)`.
+/// Parses `int java.lang.String.indexOf(int, int)`.
 fn java(text: &str) -> Option<CodeInfo> {
     let (result, name) = text.strip_suffix(')')?.split_once('(')?.0.split_once(' ')?;
     (name.contains('.') && !name.contains([' ', ':']) && !result.contains(':'))
         .then(|| plain(name, "compiled"))
 }
 
-/// `name [tier]`, as our own code logs have it.
+/// Parses `name [tier]`, as our own code logs have it.
 fn with_tier(text: &str) -> Option<CodeInfo> {
     let (name, tier) = text.strip_suffix(']')?.rsplit_once(" [")?;
     tier.chars()
@@ -132,30 +135,28 @@ fn with_tier(text: &str) -> Option<CodeInfo> {
         .then(|| plain(name, tier))
 }
 
-/// `*library_Class_method`, with `::` for no class, and a number after each private name.
+/// Parses `*library_Class_method`, with `::` for no class, and a number after each private name.
 fn dart(text: &str) -> CodeInfo {
     let (text, tier) = text.strip_prefix('*').map_or((text, "unoptimized"), |rest| (rest, OPTIMIZED));
     if text.starts_with('[') || text.contains(' ') {
         return plain(text, BUILTIN);
     }
-    let starts = std::iter::once(0).chain(text.match_indices('_').map(|(at, _)| at + 1));
+    let mut starts = std::iter::once(0).chain(text.match_indices('_').map(|(at, _)| at + 1));
     let is_class = |&at: &usize| {
         text[at..].starts_with("::") || text[at..].trim_start_matches('_').starts_with(char::is_uppercase)
     };
-    let Some(class_at) = starts.into_iter().find(is_class) else { return plain(text, tier) };
-    let (library, rest) = (text[..class_at].trim_end_matches('_'), &text[class_at..]);
-    let first = rest.len() - rest.trim_start_matches('_').len();
-    let name = match rest[first..].split_once('_') {
+    let Some(class_at) = starts.find(is_class) else { return plain(text, tier) };
+    let library = text[..class_at].trim_end_matches('_');
+    let rest = &text[class_at..];
+    let underscores = rest.len() - rest.trim_start_matches('_').len();
+    let name = match rest[underscores..].split_once('_') {
         Some(("::", function)) => function.into(),
-        Some((class, method)) => format!("{}{class}.{method}", &rest[..first]),
+        Some((class, method)) => format!("{}{class}.{method}", &rest[..underscores]),
         None => rest.to_owned(),
     };
     let mut parts = name.split('@');
-    let name: String = parts
-        .next()
-        .into_iter()
-        .chain(parts.map(|part| part.trim_start_matches(|digit: char| digit.is_ascii_digit())))
-        .collect();
+    let mut name = parts.next().unwrap_or_default().to_owned();
+    name.extend(parts.map(|part| part.trim_start_matches(|digit: char| digit.is_ascii_digit())));
     CodeInfo { file: library.into(), ..plain(&name, tier) }
 }
 

@@ -1,4 +1,4 @@
-//! Lines of `START SIZE NAME`, with the numbers in hexadecimal.
+//! Parses a perf map: lines of `START SIZE NAME`, with the numbers in hexadecimal.
 
 use super::names::Dialect;
 use super::parser::{Parser, Step};
@@ -7,6 +7,7 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct PerfMap {
+    /// The start of an overlong line has been dropped, and its rest is still to come.
     is_in_long_line: bool,
 }
 
@@ -19,19 +20,20 @@ fn take_number(line: &mut &[u8]) -> Option<u64> {
 
 impl Parser for PerfMap {
     fn next(&mut self, input: &mut &[u8], dialect: &mut Dialect, is_last: bool) -> Option<Step> {
-        let end = input.iter().position(|byte| b"\r\n".contains(byte)).map(|end| end + 1);
-        let mut line = input.split_off(
-            ..end
-                .or((is_last || input.len() > MAX_LINE_BYTES).then_some(input.len()))
-                .filter(|&end| end > 0)?,
-        )?;
-        if std::mem::replace(&mut self.is_in_long_line, end.is_none()) {
+        let line_end = input.iter().position(|byte| b"\r\n".contains(byte));
+        let length = match line_end {
+            Some(end) => end + 1,
+            None if input.len() > MAX_LINE_BYTES || (is_last && !input.is_empty()) => input.len(),
+            None => return None,
+        };
+        let mut line = input.split_off(..length)?;
+        if std::mem::replace(&mut self.is_in_long_line, line_end.is_none()) {
             return Some(Step::Nothing);
         }
         if line.len() > MAX_LINE_BYTES {
             return Some(Step::Bad);
         }
-        // A file that is truncated under a writer has zeros up to where that goes on.
+        // A file that is truncated under a writer has zeros up to where the writer goes on.
         line = &line[line.iter().take_while(|&&byte| byte == 0).count()..];
         line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
         if line.is_empty() {

@@ -13,26 +13,26 @@ pub enum Format {
 }
 
 impl Format {
-    /// By a file's first bytes.
+    /// Recognises a format by a file's first bytes.
     pub fn of(head: &[u8]) -> Self {
-        match head {
-            _ if head.starts_with(&jitdump::MAGIC.to_le_bytes())
-                || head.starts_with(&jitdump::MAGIC.to_be_bytes()) =>
-            {
-                Self::Jitdump
-            }
-            _ if ll_log::architecture(head).is_some() => Self::LowLevelLog,
-            _ => Self::PerfMap,
+        if head.starts_with(&jitdump::MAGIC.to_le_bytes()) || head.starts_with(&jitdump::MAGIC.to_be_bytes())
+        {
+            Self::Jitdump
+        } else if ll_log::Header::parse(head).is_some() {
+            Self::LowLevelLog
+        } else {
+            Self::PerfMap
         }
     }
 }
 
 pub struct LogReader {
     parser: Box<dyn Parser>,
+    /// The start of a record that is not whole yet.
     pending: Vec<u8>,
     is_broken: bool,
     pub dialect: Dialect,
-    /// How many entries could not be used.
+    /// How many lines or records could not be used.
     pub skipped: u64,
 }
 
@@ -46,6 +46,7 @@ impl LogReader {
         Self { parser, pending: Vec::new(), is_broken: false, dialect, skipped: 0 }
     }
 
+    /// The process that the file says it describes.
     pub fn pid(&self) -> Option<u32> {
         self.parser.pid()
     }
