@@ -1,18 +1,21 @@
-//! Reading perf maps, jitdumps and low-level logs.
+//! Checks the readers of perf maps, jitdumps and low-level logs, and gives a seed for each.
 
 use tickscope_runtimes::{Dialect, Format, LogReader, Logged};
 
-use crate::words;
+use crate::bytes::words;
 
-/// What is found in a log that comes `piece` bytes at a time, and how many entries are skipped.
+/// What is found in a log that comes `piece` bytes at a time, and how many records are skipped.
 pub fn read(format: Format, bytes: &[u8], piece: usize) -> (Vec<Logged>, u64) {
-    let (mut reader, mut found) = (LogReader::new(format, Dialect::Unknown), Vec::new());
-    bytes.chunks(piece).for_each(|piece| reader.feed(piece, false, &mut found));
+    let mut reader = LogReader::new(format, Dialect::Unknown);
+    let mut found = Vec::new();
+    for piece in bytes.chunks(piece) {
+        reader.feed(piece, false, &mut found);
+    }
     reader.feed(&[], true, &mut found);
     (found, reader.skipped)
 }
 
-/// Returns how many entries were found.
+/// Checks that the events are sound, however the file is cut into pieces. Returns how many there were.
 fn check(format: Format, input: &[u8]) -> usize {
     let whole = read(format, input, usize::MAX);
     assert_eq!(read(format, input, input.len() % 61 + 1), whole, "it matters how the file grew");
@@ -41,10 +44,12 @@ pub fn perf_map() -> Vec<u8> {
     "8 1 py::f:/a.py\n0x10 0x20 JS:*f /a.js:1:2\r\n30 1 [Stub] x\n40 1 *a_::_b@1é\n50 1 Builtin:B".into()
 }
 
+/// A jitdump's record of any kind, at time 77.
 pub fn record(kind: u64, body: &[&[u8]]) -> Vec<u8> {
     [words(&[kind | (16 + body.concat().len() as u64) << 32, 77]), body.concat()].concat()
 }
 
+/// A jitdump's record of three bytes of code at 0x1000, which claims that there are `length`.
 pub fn load(name: &str, length: u64) -> Vec<u8> {
     record(0, &[&words(&[0, 0x1000, 0x1000, length, 0]), name.as_bytes(), b"\0\x90\x90\xc3"])
 }
@@ -58,6 +63,7 @@ pub fn jitdump() -> Vec<u8> {
     };
     let moved = record(1, &[&words(&[0, 0x2000, 0x1000, 0x2000, 3, 0])]);
     [
+        // The header: magic and version, size and machine, pid 9, time, flags.
         words(&[0x1_4a69_5444, 40 | 62 << 32, 9 << 32, 0, 0]),
         lines(0),
         load("f", 3),
@@ -72,6 +78,7 @@ pub fn jitdump() -> Vec<u8> {
 }
 
 pub fn low_level_log() -> Vec<u8> {
+    // The padding after each length is 0xbad.
     let create = |name: &str| {
         [
             b"C",

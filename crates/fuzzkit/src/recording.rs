@@ -1,4 +1,4 @@
-//! Opening a recording, and all that can then be done with it.
+//! Checks the reader of recordings, and all that can be done with one that has opened.
 
 use std::io;
 
@@ -11,12 +11,12 @@ use tickscope_format::{Ending, MergeError, ReadError, Recording, Runs};
 pub(crate) const HEADER_BYTES: usize = 12;
 const DEFLATED: u32 = 1 << 31;
 
-/// It has every kind of record, and none is deflated.
+/// The seed has every kind of record, and none is deflated.
 pub fn seed() -> Vec<u8> {
     include_bytes!("../../format/golden/version-1.tks").into()
 }
 
-/// Returns how many samples there were, if it opened.
+/// Returns how many samples there were, if the input opened.
 pub fn check(input: &[u8]) -> Option<u64> {
     let mut bytes = input.to_vec();
     reseal(&mut bytes);
@@ -29,26 +29,29 @@ pub fn check(input: &[u8]) -> Option<u64> {
 /// too great gets all that is left.
 pub(crate) fn reseal(bytes: &mut [u8]) {
     let mut rest = bytes.get_mut(HEADER_BYTES..).unwrap_or_default();
-    while let Some(([length, checksum], after)) =
-        rest.split_first_chunk_mut::<8>().map(|(frame, after)| (<[_; 2]>::from(frame.split_at_mut(4)), after))
-    {
-        let claimed = u32::from_le_bytes([length[0], length[1], length[2], length[3]]);
-        let records;
-        (records, rest) = after.split_at_mut(((claimed & !DEFLATED) as usize).min(after.len()));
-        length.copy_from_slice(&(records.len() as u32 | claimed & DEFLATED).to_le_bytes());
-        checksum.copy_from_slice(&crc32fast::hash(records).to_le_bytes());
+    while let Some((prefix, after)) = rest.split_first_chunk_mut::<8>() {
+        let claimed = u32::from_le_bytes(*prefix.first_chunk().unwrap());
+        let (records, after) = after.split_at_mut(((claimed & !DEFLATED) as usize).min(after.len()));
+        prefix[..4].copy_from_slice(&(records.len() as u32 | claimed & DEFLATED).to_le_bytes());
+        prefix[4..].copy_from_slice(&crc32fast::hash(records).to_le_bytes());
+        rest = after;
     }
 }
 
 /// Of a recording that has opened, only a limit may cause a refusal.
 pub(crate) fn within_limits<T>(outcome: Result<T, ReadError>) -> Option<T> {
-    outcome.inspect_err(|error| assert!(matches!(error, ReadError::PastLimit(_)), "{error}")).ok()
+    match outcome {
+        Ok(value) => Some(value),
+        Err(ReadError::PastLimit(_)) => None,
+        Err(error) => panic!("{error}"),
+    }
 }
 
 fn profile<'a>(recording: &'a Recording, filter: &Filter) -> Option<Profile<'a>> {
     within_limits(Profile::build(recording, filter, &mut |_| {}))
 }
 
+/// Analyses, exports, cuts and merges a recording.
 pub fn use_fully(recording: &Recording) {
     let contents = &recording.contents;
     if let Some(whole) = profile(recording, &Filter::default()) {
@@ -61,8 +64,13 @@ pub fn use_fully(recording: &Recording) {
     }
 
     let middle = contents.duration_ns() / 2;
-    let (from_ns, live_at_ns) = (Some(middle), Some(middle));
-    let filter = Filter { from_ns, live_at_ns, hide_native: true, split_tiers: true, ..Filter::default() };
+    let filter = Filter {
+        from_ns: Some(middle),
+        live_at_ns: Some(middle),
+        hide_native: true,
+        split_tiers: true,
+        ..Filter::default()
+    };
     if let Some(part) = profile(recording, &filter) {
         Format::Chrome.write(&part, Metric::natural(contents), &mut io::sink()).unwrap();
     }
@@ -71,7 +79,9 @@ pub fn use_fully(recording: &Recording) {
     let halves = [0..cut, cut..u64::MAX]
         .map(|times| within_limits(tickscope_analysis::subset(recording, times, |_, _| Some(0))));
     let halves = Vec::from_iter(halves.into_iter().flatten());
-    halves.iter().for_each(|half| assert_eq!(half.contents.ending, Ending::Whole));
+    for half in &halves {
+        assert_eq!(half.contents.ending, Ending::Whole);
+    }
     for runs in [Runs::Join, Runs::KeepApart] {
         let merged = match Recording::merge(&halves, runs) {
             Ok(merged) => Some(merged),
@@ -86,7 +96,9 @@ pub fn use_fully(recording: &Recording) {
 }
 
 fn show(profile: &Profile<'_>, metric: Metric) {
-    Format::ALL.iter().for_each(|format| format.write(profile, metric, &mut io::sink()).unwrap());
+    for format in Format::ALL {
+        format.write(profile, metric, &mut io::sink()).unwrap();
+    }
     for grouping in [Grouping::Line, Grouping::Module, Grouping::Size, Grouping::Label(None)] {
         let tree = CallTree::new(profile, grouping, metric);
         assert_eq!(tree.total(), sum(profile, metric));
