@@ -1,3 +1,5 @@
+//! Gives the agent the linker options that a preloaded library needs.
+
 fn main() {
     // Start before the program's other libraries, so that their constructors are sampled too.
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {

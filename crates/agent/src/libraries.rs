@@ -1,10 +1,11 @@
-//! Following the loading and unloading of libraries. `dlopen` is left alone: it searches by its caller's address.
+//! These interposers tell the probe when libraries come and go. `dlopen` is left alone, because it
+//! searches by its caller's address.
 
 use core::ffi::{c_int, c_void};
 
 use tickscope_probe::{self as probe, modules, sys};
 
-use crate::real;
+use crate::binding::real;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {

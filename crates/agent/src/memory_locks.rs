@@ -1,7 +1,7 @@
-//! `mlockall`, for the program's memory alone.
+//! This interposer makes `mlockall` lock the program's memory, and not ours.
 //!
-//! The kernel would count our address space toward `ulimit -l`, and refuse a program that fits by itself. For one that has
-//! no limit, it would make all of our tables and stacks resident.
+//! The kernel would count our address space toward `ulimit -l`, and refuse a program that fits by itself. For a program
+//! with no limit, it would make all of our tables and stacks resident.
 
 use core::ffi::c_int;
 use core::ops::Range;
@@ -9,11 +9,11 @@ use core::ops::Range;
 use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
 use tickscope_probe::{self as probe, footprint, sys};
 
-use crate::real;
+use crate::binding::real;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
-    // SAFETY: it takes no pointer.
+    // SAFETY: `mlockall` takes no pointer.
     let lock_all = |flags: c_int| unsafe { real::mlockall(flags) };
     if !probe::is_sampling() || !probe::is_home() {
         return lock_all(flags);
@@ -24,7 +24,7 @@ pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
     let mut programs_bytes = 0_u64;
     let is_valid = flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) == 0;
     let measure = |range: Range<u64>| programs_bytes = programs_bytes.saturating_add(length_of(&range));
-    if !is_valid || flags & MCL_CURRENT == 0 || for_each_of_the_programs(measure).is_none() {
+    if !is_valid || flags & MCL_CURRENT == 0 || for_each_program_mapping(measure).is_none() {
         return lock_all(flags);
     }
     if sys::soft_limit(libc::RLIMIT_MEMLOCK).is_none_or(|limit| programs_bytes > limit) {
@@ -42,7 +42,7 @@ pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
             lock_all(flags & !MCL_CURRENT);
         }
         let range_flags = if flags & MCL_ONFAULT != 0 { libc::MLOCK_ONFAULT } else { 0 };
-        for_each_of_the_programs(|range| {
+        for_each_program_mapping(|range| {
             let has_failed = real::mlock2(range.start, length_of(&range), range_flags) != 0;
             is_refused |= has_failed && ![libc::ENOMEM, libc::EAGAIN].contains(&*libc::__errno_location());
         });
@@ -51,9 +51,9 @@ pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
     if is_refused { lock_all(flags) } else { 0 }
 }
 
-/// The same, as `syscall` is called.
+/// Stands in for `syscall(SYS_mlockall, flags)`.
 pub unsafe extern "C" fn by_number(_number: libc::c_long, flags: c_int) -> libc::c_long {
-    // SAFETY: it takes no pointer.
+    // SAFETY: `mlockall` takes no pointer.
     unsafe { mlockall(flags) }.into()
 }
 
@@ -61,8 +61,8 @@ fn length_of(range: &Range<u64>) -> u64 {
     range.end.saturating_sub(range.start)
 }
 
-/// Visits the process's mappings, less ours. `None` if there is no /proc to list them.
-fn for_each_of_the_programs(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
+/// Visits the process's mappings, less ours. Returns `None` if there is no /proc to list them.
+fn for_each_program_mapping(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
     let agent = probe::modules::own_pages()?;
     // The kernel joins neighbouring mappings, so one that it lists can be partly ours.
     footprint::for_each_mapping(|mut rest| {

@@ -1,4 +1,4 @@
-//! Sampling each thread from its first instruction to its last destructor.
+//! These interposers have each thread sampled from its first instruction to its last destructor.
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
@@ -6,14 +6,17 @@ use core::sync::atomic::Ordering::Relaxed;
 use tickscope_probe::{self as probe, Thread, signal, sys};
 use tickscope_wire::Counter;
 
-use crate::once::Once;
-use crate::{arch, real, rebind, sandbox, signals};
+use crate::binding::{real, rebind};
+use crate::sandbox::withdrawal;
+use crate::support::Once;
+use crate::{arch, signals};
 
 /// POSIX promises four rounds of destructors. Ours asks to be called again until the third, to come after the program's.
 const LAST_ROUND: usize = 3;
 
 static EXIT_KEY: Once<libc::pthread_key_t> = Once::new();
 
+/// Starts sampling the main thread, which is the caller.
 pub fn start_main() {
     rebind::interpose_on_direct_lookups(real::pthread_create::NAME, real::pthread_create::address());
     let mut key = 0;
@@ -28,13 +31,15 @@ pub fn start_main() {
     }
 }
 
+/// Makes `record` the calling thread's, and starts its timer.
+///
 /// # Safety
 ///
-/// That of [`Thread::attach`].
+/// As for [`Thread::attach`].
 unsafe fn adopt(record: &'static Thread, is_main: bool, stack_size: usize, program_blocks: bool) {
     // SAFETY: passed on to the caller.
     unsafe { record.attach(is_main, stack_size) };
-    // SAFETY: it has no requirements.
+    // SAFETY: `pthread_self` has no requirements.
     record.handle.store(unsafe { libc::pthread_self() } as usize, Relaxed);
     call_at_exit(1);
     signals::take_over_mask(program_blocks);
@@ -42,6 +47,7 @@ unsafe fn adopt(record: &'static Thread, is_main: bool, stack_size: usize, progr
     arm(record, !is_main);
 }
 
+/// Starts the thread's timer, or counts the thread as having none.
 pub fn arm(record: &Thread, from_birth: bool) {
     if record.arm(from_birth).is_err() {
         probe::count(Counter::ThreadsWithoutTimer, 1);
@@ -58,26 +64,29 @@ fn call_at_exit(round: usize) {
 extern "C" fn on_exit(round: *mut c_void) {
     if (round as usize) < LAST_ROUND {
         call_at_exit((round as usize).wrapping_add(1));
-    } else if probe::is_home() && sandbox::begin_work() {
+    } else if probe::is_home() && withdrawal::begin_work() {
         probe::held::set_refusing(true);
         Thread::detach_current();
-        sandbox::end_work();
+        withdrawal::end_work();
     }
 }
 
-/// Returned in two registers, for [`arch::tickscope_thread_start`].
+/// The program's start routine. It is returned in two registers, for [`tickscope_thread_start`].
 #[repr(C)]
-pub struct Routine {
+struct Routine {
     function: usize,
     argument: usize,
 }
 
-pub unsafe extern "C" fn begin(record: &'static Thread) -> Routine {
+arch::thread_start!(tickscope_thread_start, begin);
+
+/// Runs first on a new thread, and ends the work that [`create_sampled`] began.
+unsafe extern "C" fn begin(record: &'static Thread) -> Routine {
     let [function, argument, stack_size, program_blocks] =
         record.mailbox.each_ref().map(|word| word.load(Relaxed));
     // SAFETY: the creator reserved the record for this thread, which is new.
     sys::keeping_errno(|| unsafe { adopt(record, false, stack_size, program_blocks != 0) });
-    sandbox::end_work();
+    withdrawal::end_work();
     Routine { function, argument }
 }
 
@@ -91,36 +100,35 @@ unsafe fn requested_stack_size(attributes: *const libc::pthread_attr_t) -> usize
     size
 }
 
-/// Calls `create` with a routine and its argument that start sampling first. It returns zero on success.
+/// Calls `create` with a routine and its argument that start sampling first. `create` returns zero on success.
 unsafe fn create_sampled(
     attributes: *const libc::pthread_attr_t,
     routine: usize,
     argument: *mut c_void,
     create: impl FnOnce(usize, *mut c_void) -> c_int,
 ) -> c_int {
-    if !probe::is_sampling() || !probe::is_home() || !sandbox::begin_work() {
+    if !probe::is_sampling() || !probe::is_home() || !withdrawal::begin_work() {
         return create(routine, argument);
     }
     let Ok(record) = Thread::reserve() else {
         probe::count(Counter::ThreadsWithoutTimer, 1);
-        sandbox::end_work();
+        withdrawal::end_work();
         return create(routine, argument);
     };
     // SAFETY: passed on to the caller.
     let stack_size = unsafe { requested_stack_size(attributes) };
     let message = [routine, argument as usize, stack_size, signal::program_blocks().into()];
-    record.mailbox.iter().zip(message).for_each(|(word, value)| word.store(value, Relaxed));
-    // Until the thread has read that, only its real mask keeps the signal from the program's handler.
+    for (word, value) in record.mailbox.iter().zip(message) {
+        word.store(value, Relaxed);
+    }
+    // Until the thread has read its mailbox, only its real mask keeps the signal from the program's handler.
     let status = signals::with_programs_mask(|| {
-        create(
-            arch::tickscope_thread_start as *const () as usize,
-            core::ptr::from_ref(record).cast_mut().cast(),
-        )
+        create(tickscope_thread_start as *const () as usize, core::ptr::from_ref(record).cast_mut().cast())
     });
     if status != 0 {
         // SAFETY: no thread was made, so the record is still ours alone.
         unsafe { record.release() };
-        sandbox::end_work();
+        withdrawal::end_work();
     }
     status
 }
@@ -140,7 +148,7 @@ pub unsafe extern "C" fn pthread_create(
     }
 }
 
-/// glibc's does not go through `pthread_create`'s symbol.
+/// glibc's `thrd_create` does not go through `pthread_create`'s symbol.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn thrd_create(
     thread: *mut libc::pthread_t,

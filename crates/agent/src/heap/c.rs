@@ -1,23 +1,31 @@
-//! The C library's allocation functions. glibc's `operator new` and `strdup` come through these too.
+//! These are the exported hooks for C's allocation functions. glibc's `operator new` and `strdup` come through them too.
 
 use core::ffi::c_int;
 use core::ptr::null_mut;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::heap::{self, NATIVE, may_be_sampled};
+use tickscope_probe::sys;
 
-use super::{Block, Function, Real, counts_down, hook, passes, resizing, resolve_once, sampling};
+use super::real::Real;
+use super::sampling::{Block, counts_down, passes, resizing, sampling};
 
+/// Every function here takes at most this many words. Those that it does not take are passed on unread.
+type Function = unsafe extern "C" fn(usize, usize, usize) -> usize;
+
+/// Defines a [`Real`] for each name, and the list `REAL`. `$failure` is the result of a call from inside the lookups.
 macro_rules! reals {
     ($($real:ident = $name:literal or $failure:expr;)*) => {
-        $(pub(super) static $real: Real = {
-            /// The loader allocates before any constructor has run.
+        $(pub static $real: Real = {
+            /// Serves the first call. The loader allocates before any constructor has run.
             unsafe extern "C" fn first(one: usize, two: usize, three: usize) -> usize {
                 // SAFETY: the program's arguments are passed on to the function that it meant.
                 if resolve_once() { unsafe { $real.get::<Function>()(one, two, three) } } else { $failure }
             }
             Real::new($name, first as *const ())
         };)*
-        pub(super) static REAL: &[&Real] = &[$(&$real),*];
+        pub static REAL: &[&Real] = &[$(&$real),*];
     };
 }
 
@@ -33,14 +41,50 @@ reals! {
     PVALLOC = c"pvalloc" or 0;
 }
 
+/// Looks up the real functions. Returns false to a call from inside the lookups, which cope with an allocation that fails.
+#[cold]
+pub fn resolve_once() -> bool {
+    static BEGUN: AtomicBool = AtomicBool::new(false);
+    let is_first = !BEGUN.swap(true, Relaxed);
+    if is_first {
+        sys::keeping_errno(|| {
+            for real in REAL {
+                real.resolve();
+            }
+        });
+    }
+    is_first
+}
+
+/// Defines a hook whose fast path, taken while `$is_fast` holds, is a jump to `$real`. Otherwise `$slow` runs, with
+/// `$call` standing for the call to the real function.
+macro_rules! hook {
+    ($name:ident($($argument:ident: $type:ty),*) -> $result:ty,
+     $real:expr, $is_fast:expr, |$call:ident| $slow:expr) => {
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+            type Signature = unsafe extern "C" fn($($type),*) -> $result;
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn slow($($argument: $type),*) -> $result {
+                // SAFETY: the program's arguments are passed on to the function that it meant.
+                let $call = || unsafe { $real.get::<Signature>()($($argument),*) };
+                $slow
+            }
+            let is_fast = $is_fast;
+            // SAFETY: as above.
+            unsafe { if is_fast { $real.get::<Signature>()($($argument),*) } else { slow($($argument),*) } }
+        }
+    };
+}
+
 macro_rules! allocating {
     ($($name:ident($($argument:ident),*) = $real:ident of $size:expr;)*) => {$(
-        hook!(#[unsafe(no_mangle)] $name($($argument: usize),*) -> Block, $real, passes($size), |call| sampling($size, call));
+        hook!($name($($argument: usize),*) -> Block, $real, passes($size), |call| sampling($size, call));
     )*};
 }
 
 allocating! {
-
     calloc(count, size) = CALLOC of count.saturating_mul(size);
     memalign(alignment, size) = MEMALIGN of size;
     aligned_alloc(alignment, size) = ALIGNED_ALLOC of size;
@@ -48,17 +92,17 @@ allocating! {
     pvalloc(size) = PVALLOC of size;
 }
 
-hook!(#[unsafe(no_mangle)] malloc(size: usize) -> Block, MALLOC, counts_down(size), |call| sampling(size, call));
+hook!(malloc(size: usize) -> Block, MALLOC, counts_down(size), |call| sampling(size, call));
 
-hook!(#[unsafe(no_mangle)] free(block: Block) -> (), FREE, !may_be_sampled(block as u64), |call| {
+hook!(free(block: Block) -> (), FREE, !may_be_sampled(block as u64), |call| {
     heap::freed(NATIVE, block as u64);
     call();
 });
 
-hook!(#[unsafe(no_mangle)] realloc(old: Block, size: usize) -> Block, REALLOC,
+hook!(realloc(old: Block, size: usize) -> Block, REALLOC,
     !may_be_sampled(old as u64) && passes(size), |call| resizing(old, size, call));
 
-hook!(#[unsafe(no_mangle)] posix_memalign(out: *mut Block, alignment: usize, size: usize) -> c_int, POSIX_MEMALIGN,
+hook!(posix_memalign(out: *mut Block, alignment: usize, size: usize) -> c_int, POSIX_MEMALIGN,
     passes(size), |call| {
     let mut status = 0;
     sampling(size, || {
@@ -69,14 +113,15 @@ hook!(#[unsafe(no_mangle)] posix_memalign(out: *mut Block, alignment: usize, siz
     status
 });
 
-/// Some allocators' own would call `realloc` and some would not, so it is not passed on.
+/// Some allocators' own `reallocarray` would call `realloc` and some would not, so this one does not call theirs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn reallocarray(old: Block, count: usize, size: usize) -> Block {
     // SAFETY: the program's block is passed on, and `errno` is this thread's own.
     unsafe {
-        count.checked_mul(size).map(|bytes| libc::realloc(old, bytes)).unwrap_or_else(|| {
+        let Some(bytes) = count.checked_mul(size) else {
             *libc::__errno_location() = libc::ENOMEM;
-            null_mut()
-        })
+            return null_mut();
+        };
+        libc::realloc(old, bytes)
     }
 }

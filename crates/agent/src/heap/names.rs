@@ -1,9 +1,29 @@
-//! The entry points of the common allocators, beyond those of C.
+//! These tables list the entry points of the common allocators, beyond those of C, each with its role.
 
-use super::Real;
-use super::extras::Role::*;
-use super::extras::Size::*;
-use super::extras::{Extra, extras, pass_on};
+use super::real::Real;
+use super::roles::Role::{self, *};
+use super::roles::Size::*;
+use super::roles::{Function, pass_on};
+
+pub struct Extra {
+    pub real: &'static Real,
+    pub hook: Function,
+    pub role: Role,
+}
+
+/// Makes the table `$table` of entry points, with a hook for each.
+macro_rules! extras {
+    ($table:ident: $($role:expr => $($name:literal)*;)*) => {
+        pub static $table: &[Extra] = &[$($({
+            static REAL: Real = Real::new($name, core::ptr::null());
+            unsafe extern "C" fn tickscope_hook(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+                // SAFETY: the program's arguments are passed on to the function that it meant.
+                unsafe { pass_on(&REAL, const { &$role }, [a, b, c, d, e, f]) }
+            }
+            Extra { real: &REAL, hook: tickscope_hook, role: $role }
+        },)*)*];
+    };
+}
 
 // Any allocator may have these. They are hooked only in the one that also has `malloc`.
 extras! { STANDARD:

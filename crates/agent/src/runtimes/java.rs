@@ -1,15 +1,15 @@
-//! Having the JVM load us as a JVMTI agent.
+//! This module has the JVM load us as a JVMTI agent.
 
 use core::ffi::CStr;
 
 use tickscope_probe::sys;
 use tickscope_wire::runtimes::{JAVA_OPTION, Runtime, SwitchedOn};
 
-use super::{set_variable, variable};
-use crate::buffer::Buffer;
-use crate::environment::agent_path;
-use crate::once::Once;
-use crate::real;
+use super::buffer::Buffer;
+use super::setup::{set_variable, variable};
+use crate::binding::real;
+use crate::invitation;
+use crate::support::Once;
 
 const JAVA_VARIABLE: &CStr = c"JAVA_TOOL_OPTIONS";
 /// A JVM that is to write an archive of its classes refuses to start with an agent.
@@ -68,9 +68,11 @@ unsafe fn will_archive<'a>(arguments: impl Iterator<Item = &'a [u8]>) -> bool {
 ///
 /// The JVM has not started, and nothing else is using the environment.
 pub(super) unsafe fn switch_on<'a>(arguments: impl Iterator<Item = &'a [u8]>) -> Option<SwitchedOn> {
-    // These would end the path, and a JVM that cannot load an agent does not start.
-    let path = agent_path()?.to_bytes();
-    path.iter().all(|byte| !b"='\"".contains(byte) && !byte.is_ascii_whitespace()).then_some(())?;
+    // These characters would end the path, and a JVM that cannot load an agent does not start.
+    let path = invitation::carried()?.agent_path.to_bytes();
+    if path.iter().any(|byte| b"='\"".contains(byte) || byte.is_ascii_whitespace()) {
+        return None;
+    }
     let mut options = Buffer::of([b"-agentpath:", path, b" ", JAVA_OPTION.as_bytes()]);
     // SAFETY: passed on to the caller.
     unsafe {

@@ -1,4 +1,4 @@
-//! The agent as a JVMTI agent: it tells the collector of compiled methods as they come, and how to read interpreted ones.
+//! As a JVMTI agent, the agent tells the collector of compiled methods as they come, and how to read interpreted ones.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null_mut;
@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use tickscope_probe::{self as probe, link, sys};
 use tickscope_wire::runtimes::notice;
 
-use crate::buffer::Buffer;
+use super::buffer::Buffer;
 
 /// A pointer to a pointer to a table of functions.
 #[derive(Clone, Copy)]
@@ -131,10 +131,10 @@ impl Interface {
                 [method as usize, &raw mut count as usize, &raw mut lines as usize, 0],
             );
             out.put_number(list(lines, count).len() as u64);
-            list(lines, count)
-                .iter()
-                .flat_map(|entry| [entry.bytecode as u64, entry.line as u64])
-                .for_each(|number| out.put_number(number));
+            for line in list(lines, count) {
+                out.put_number(line.bytecode as u64);
+                out.put_number(line.line as u64);
+            }
             self.call(DEALLOCATE, [lines as usize, 0, 0, 0]);
         }
     }
@@ -157,9 +157,11 @@ fn publish(tag: u64, fields: &Buffer) -> Option<()> {
 /// The code is readable.
 unsafe fn describe_code(name: &[u8], address: *const u8, length: c_int) -> Buffer {
     let mut fields = Buffer::new();
-    [sys::now_ns(), address as u64].into_iter().for_each(|number| fields.put_number(number));
+    fields.put_number(sys::now_ns());
+    fields.put_number(address as u64);
     // SAFETY: passed on to the caller.
-    [unsafe { list(address, length) }, name].into_iter().for_each(|text| fields.put_text(text));
+    fields.put_text(unsafe { list(address, length) });
+    fields.put_text(name);
     fields
 }
 
@@ -192,16 +194,18 @@ unsafe extern "C" fn on_load(
         }
         let (methods, _) = distinct.contents().unwrap_or_default().as_chunks();
         fields.put_number(methods.len() as u64);
-        methods.iter().for_each(|&id| jvmti.put_method(usize::from_ne_bytes(id) as Method, &mut fields));
+        for &id in methods {
+            jvmti.put_method(usize::from_ne_bytes(id) as Method, &mut fields);
+        }
         fields.put_number(places.len() as u64);
         for place in places {
             let calls = list(place.methods, place.depth).iter().zip(list(place.bytecodes, place.depth));
-            [place.pc.wrapping_sub(address as u64), calls.len() as u64]
-                .into_iter()
-                .for_each(|number| fields.put_number(number));
-            calls
-                .flat_map(|(&method, &bytecode)| [method as u64, bytecode.max(0) as u64])
-                .for_each(|number| fields.put_number(number));
+            fields.put_number(place.pc.wrapping_sub(address as u64));
+            fields.put_number(calls.len() as u64);
+            for (&method, &bytecode) in calls {
+                fields.put_number(method as u64);
+                fields.put_number(bytecode.max(0) as u64);
+            }
         }
         publish(notice::JAVA_CODE, &fields);
     }
@@ -209,7 +213,8 @@ unsafe extern "C" fn on_load(
 
 extern "C" fn on_unload(_: Interface, _: Method, address: u64) {
     let mut fields = Buffer::new();
-    [sys::now_ns(), address].into_iter().for_each(|number| fields.put_number(number));
+    fields.put_number(sys::now_ns());
+    fields.put_number(address);
     publish(notice::JAVA_UNLOAD, &fields);
 }
 
@@ -226,7 +231,8 @@ unsafe extern "C" fn on_stub(_: Interface, name: *const c_char, address: *const 
     }
 }
 
-/// One of the tables in which HotSpot describes its own types to debuggers. Each entry gives the words at the named offsets.
+/// One of the tables in which HotSpot describes its own types to debuggers. Each entry gives the words at the named
+/// offsets.
 ///
 /// # Safety
 ///
@@ -269,7 +275,8 @@ fn publish_layout() -> Option<()> {
         let all = fields.chain(sizes.map(|[kind, size]| [kind, 0, size]));
         out.put_number(all.clone().count() as u64);
         for [kind, field, value] in all {
-            [kind, field].into_iter().for_each(|name| out.put_text(text(name)));
+            out.put_text(text(kind));
+            out.put_text(text(field));
             out.put_number(value as u64);
         }
     }
@@ -288,7 +295,9 @@ pub unsafe extern "C" fn Agent_OnLoad(vm: Interface, _options: *const c_char, _:
     // SAFETY: the JVM is starting, and each call gets what it takes.
     let mut start = || unsafe {
         super::java::restore_options();
-        (probe::is_sampling() && !IS_LOADED.swap(true, Relaxed)).then_some(())?;
+        if !probe::is_sampling() || IS_LOADED.swap(true, Relaxed) {
+            return None;
+        }
         vm.call(GET_ENV, [&raw mut jvmti as usize, JVMTI_1_0 as usize, 0, 0])?;
         jvmti.call(ADD_CAPABILITIES, [CAPABILITIES.as_ptr() as usize, 0, 0, 0])?;
         jvmti.call(SET_EVENT_CALLBACKS, [callbacks.as_ptr() as usize, size_of_val(&callbacks), 0, 0])?;

@@ -1,11 +1,13 @@
-//! Switching on what a runtime needs to name its code, just before its `main`.
+//! The agent switches on what a runtime needs to name its code, just before its `main`.
 //!
 //! Doing it here, and not in `record`'s environment, reaches runtimes behind any wrapper, and no other program.
 
+mod buffer;
 mod java;
 mod jvmti;
 mod node;
 mod python;
+mod setup;
 pub mod v8_profiler;
 
 use core::ffi::{CStr, c_char, c_int};
@@ -17,12 +19,12 @@ use tickscope_probe::{self as probe, sys};
 use tickscope_wire::Invitation;
 use tickscope_wire::runtimes::{DART_OPTION, Runtime, SwitchedOn};
 
-use crate::buffer::Buffer;
-use crate::environment::entries;
-use crate::real::Strings;
+use self::setup::{claim, is_option};
+use crate::support::{Strings, c_strings};
 
 static SWITCHED_ON: AtomicU64 = AtomicU64::new(0);
 
+/// The program's `argc` and `argv`.
 #[repr(C)]
 pub struct Arguments {
     count: c_int,
@@ -33,7 +35,7 @@ pub struct Arguments {
 ///
 /// The arguments are the program's, libc has taken up the environment, and `main` has not begun.
 pub unsafe fn before_main(invitation: &Invitation, arguments: &mut Arguments) {
-    // The user may have switched them on.
+    // The user may have switched the trampolines on.
     if python::version().is_some() {
         probe::hints::expect_trampolines();
     }
@@ -50,7 +52,8 @@ unsafe fn prepare(arguments: &mut Arguments) {
             // The recording has ended, and nobody would remove the file.
             return python::switch_off();
         }
-        let (words, _quiet) = (entries(arguments.list).map(CStr::to_bytes), probe::heap::Quiet::begin());
+        let words = c_strings(arguments.list).map(CStr::to_bytes);
+        let _quiet = probe::heap::Quiet::begin();
         let name = probe::executable::base_name(words.clone().next().unwrap_or_default());
         let switched_on = if node::is_here() {
             node::switch_on(words)
@@ -76,69 +79,11 @@ pub fn tell_collector() {
     }
 }
 
-/// # Safety
-///
-/// The value is not used after the variable is changed.
-unsafe fn variable<'a>(name: &CStr) -> Option<&'a [u8]> {
-    // SAFETY: passed on to the caller.
-    unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value).to_bytes()) }
-}
-
-/// An empty value removes it.
-///
-/// # Safety
-///
-/// Nothing else is using the environment.
-unsafe fn set_variable(name: &CStr, mut value: Buffer) -> Option<()> {
-    let value = value.terminated()?;
-    // SAFETY: passed on to the caller.
-    (unsafe {
-        if value.is_empty() {
-            libc::unsetenv(name.as_ptr())
-        } else {
-            libc::setenv(name.as_ptr(), value.as_ptr(), 1)
-        }
-    } == 0)
-        .then_some(())
-}
-
-fn own_path(start: &[u8], end: &[u8]) -> Buffer {
-    let mut path = Buffer::of([start]);
-    path.put_decimal(sys::pid());
-    path.put(end);
-    path
-}
-
-/// Makes a file for this process that only we can write, in place of a stale one of ours. The runtime would write through
-/// whatever stood there.
-fn claim(start: &[u8], end: &[u8]) -> bool {
-    let mut path = own_path(start, end);
-    let Some(path) = path.terminated() else { return false };
-    let (status, path) = (sys::file_status(libc::AT_FDCWD, path, libc::AT_SYMLINK_NOFOLLOW), path.as_ptr());
-    // SAFETY: the path is a C string, and the descriptor is new.
-    unsafe {
-        if let Ok(status) = status
-            && status.st_uid == libc::geteuid()
-            && status.st_mode & libc::S_IFMT == libc::S_IFREG
-        {
-            libc::unlink(path);
-        }
-        let file = libc::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC, 0o600);
-        file >= 0 && libc::close(file) == 0
-    }
-}
-
-/// V8 and Dart read `_` as `-`.
-fn is_option(word: &[u8], option: &[u8]) -> bool {
-    let plain = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
-    word.iter().map(plain).eq(option.iter().map(plain))
-}
-
 /// Dart reads no options from the environment.
 unsafe fn dart(arguments: &mut Arguments) -> Option<SwitchedOn> {
     // SAFETY: passed on to the caller. The new list has room for all the pointers, and stays for good.
     unsafe {
-        let words = entries(arguments.list);
+        let words = c_strings(arguments.list);
         let is_users =
             |word: &CStr| word != DART_OPTION && is_option(word.to_bytes(), DART_OPTION.to_bytes());
         if words.clone().any(|word| is_users(word) || is_option(word.to_bytes(), b"--generate-perf-jitdump"))
@@ -151,7 +96,9 @@ unsafe fn dart(arguments: &mut Arguments) -> Option<SwitchedOn> {
         let count = all.clone().count();
         let list = core::ptr::NonNull::new(libc::calloc(count.checked_add(1)?, size_of::<usize>()))?
             .cast::<*const c_char>();
-        all.enumerate().for_each(|(index, word)| list.add(index).write(word.as_ptr()));
+        for (index, word) in all.enumerate() {
+            list.add(index).write(word.as_ptr());
+        }
         *arguments = Arguments { count: count as c_int, list: list.as_ptr() };
         Some(SwitchedOn {
             runtime: Some(Runtime::Dart),

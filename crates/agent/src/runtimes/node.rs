@@ -1,4 +1,4 @@
-//! Switching on V8's perf map and jitdump.
+//! This module switches on V8's perf map and jitdump.
 //!
 //! Left alone, V8 would put the jitdump and a log that nobody needs in the current folder, and where it cannot write
 //! there, would print that log to standard output. So in Node, and only there, its calls that open them come here.
@@ -10,15 +10,16 @@ use core::sync::atomic::Ordering::Relaxed;
 use tickscope_probe::modules::{Library, exported};
 use tickscope_wire::runtimes::{NODE_FLAGS, Runtime, SwitchedOn};
 
-use super::{claim, is_option, own_path, v8_profiler, variable};
-use crate::{real, rebind};
+use super::setup::{claim, is_option, own_path, variable};
+use super::v8_profiler;
+use crate::binding::{real, rebind};
 
 const SET_FLAGS: &CStr = c"_ZN2v82V818SetFlagsFromStringEPKc";
 
 static MOVES_JITDUMP: AtomicBool = AtomicBool::new(false);
 static DISCARDS_LOG: AtomicBool = AtomicBool::new(false);
 
-/// Versions before 12.22 lack the second, and would complain of a flag.
+/// Versions before 12.22 lack `napi_object_freeze`, and would complain of a flag.
 pub(super) fn is_here() -> bool {
     [c"_ZN4node5StartEiPPc", c"napi_object_freeze", SET_FLAGS]
         .into_iter()
@@ -44,7 +45,7 @@ fn starts_like(word: &[u8], start: &[u8]) -> bool {
     word.get(..start.len()).is_some_and(|word| is_option(word, start))
 }
 
-/// Its arguments are all the application's, and it can hold a snapshot.
+/// A single executable's arguments are all the application's, and it can hold a snapshot.
 fn is_single_executable() -> bool {
     exported(c"_ZN4node3sea18IsSingleExecutableEv").is_some_and(|function| {
         // SAFETY: this is `node::sea::IsSingleExecutable`, which reads one constant.
@@ -76,7 +77,7 @@ pub(super) unsafe fn switch_on<'a>(arguments: impl Iterator<Item = &'a [u8]> + C
         .clone()
         .any(|word| [&b"--prof"[..], b"--log", b"--ll"].iter().any(|start| starts_like(word, start)));
     let set_flags = exported(SET_FLAGS)?;
-    Library::find(|library| library.holds(set_flags as usize).then(|| hook_opens(library)))??;
+    rebind::with_library_at(set_flags as usize, hook_opens)??;
     v8_profiler::expect(set_flags as usize);
     let caused_perf_map = !own_map && claim(b"/tmp/perf-", b".map");
     let caused_jitdump = !own_dump && claim(b"/tmp/jit-", b".dump");

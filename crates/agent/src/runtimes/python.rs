@@ -1,4 +1,4 @@
-//! Switching on CPython's perf trampoline.
+//! This module switches on CPython's perf trampoline.
 
 use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::AtomicBool;
@@ -8,10 +8,10 @@ use tickscope_probe::modules::{Library, exported};
 use tickscope_wire::Counter;
 use tickscope_wire::runtimes::{PYTHON_PERF_SUPPORT, Runtime, SwitchedOn};
 
-use super::{claim, set_variable, variable};
-use crate::buffer::Buffer;
-use crate::once::Once;
-use crate::rebind;
+use super::buffer::Buffer;
+use super::setup::{claim, set_variable, variable};
+use crate::binding::rebind;
+use crate::support::Once;
 
 const VARIABLE: &CStr = c"PYTHONPERFSUPPORT";
 /// Through the trampoline, every call counts toward CPython's limit on recursion in C. Before 3.12.3, that allows
@@ -84,19 +84,20 @@ fn find_method(python: &Library<'_>, name: &CStr, flags: usize) -> Option<*mut u
     };
     python.initialised_data().find_map(|words| {
         // SAFETY: the words are the library's, and Python has not started.
-        let found = unsafe { &*words }.windows(3).position(|entry| matches!(*entry, [text, function, kind] if kind == flags && python.holds(function) && is_name(text)))?;
+        let found = unsafe { &*words }.windows(3).position(|method| {
+            matches!(*method, [text, function, kind] if kind == flags && python.holds(function) && is_name(text))
+        })?;
         Some(words.cast::<usize>().wrapping_add(found).wrapping_add(1))
     })
 }
 
-/// Python has not started.
+/// Hooks the functions that set the recursion limit and the stack size. Call it before Python starts.
 fn guard_recursion() -> Option<()> {
     const METH_VARARGS: usize = 1;
     const METH_NOARGS: usize = 4;
     const METH_O: usize = 8;
     let (limit, stack_size) = (exported(c"Py_GetRecursionLimit")?, exported(c"PyThread_get_stacksize")?);
-    Library::find(|python| {
-        python.holds(limit as usize).then_some(())?;
+    rebind::with_library_at(limit as usize, |python| {
         let place = find_method(&python, c"setrecursionlimit", METH_O)?;
         let size_place = find_method(&python, c"stack_size", METH_VARARGS)?;
         let deactivate = find_method(&python, c"deactivate_stack_trampoline", METH_NOARGS)?;
@@ -112,7 +113,7 @@ fn guard_recursion() -> Option<()> {
             rebind::overwrite(python, size_place, set_stack_size as *const () as usize)?;
             rebind::overwrite(python, place, set_limit as *const () as usize)
         }
-    })
+    })?
 }
 
 pub(super) fn version() -> Option<u64> {

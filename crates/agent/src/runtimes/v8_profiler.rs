@@ -1,4 +1,4 @@
-//! Keeping V8's own profiler from deadlocking in Node 21 and earlier.
+//! This module keeps V8's own profiler from deadlocking in Node 21 and earlier.
 //!
 //! Our `--interpreted-frames-native-stack` makes its signal handler look code up under a mutex. The interrupted thread may
 //! hold that, or hold the lock of `malloc`, which the mutex's holder needs. Later versions only try the mutex.
@@ -15,8 +15,8 @@ use tickscope_probe::modules::{Library, exported};
 use tickscope_probe::signal::with_mutex_note;
 use tickscope_probe::sys;
 
-use crate::once::Once;
-use crate::{real, rebind};
+use crate::binding::{real, rebind};
+use crate::support::Once;
 
 const OWN_CHECK: &CStr = c"_ZN2v88internal15ThreadIsolation31CanLookupStartOfJitAllocationAtEm";
 
@@ -42,8 +42,10 @@ pub(super) fn expect(in_v8: usize) {
 
 /// What to install instead, if this is V8's action and it needs a guard.
 pub fn guarded(signal: c_int, action: &libc::sigaction) -> Option<libc::sigaction> {
-    let &in_v8 =
-        IN_V8.get().filter(|_| signal == libc::SIGPROF && action.sa_flags & libc::SA_SIGINFO != 0)?;
+    let &in_v8 = IN_V8.get()?;
+    if signal != libc::SIGPROF || action.sa_flags & libc::SA_SIGINFO == 0 {
+        return None;
+    }
     let handler = action.sa_sigaction;
     if V8S_HANDLER.get().is_none() {
         let hook_if_v8s = |v8: Library<'_>| (v8.holds(in_v8) && v8.holds(handler)).then(|| hook_mutexes(v8));
@@ -77,7 +79,9 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
     set_note(IN_HANDLER);
     // V8 too drops a signal while another thread is handling one.
     if HANDLING.compare_exchange(0, sys::pid(), SeqCst, Relaxed).is_ok() {
-        if let Some(handler) = V8S_HANDLER.get().filter(|_| THREADS_INSIDE.load(SeqCst) == 0) {
+        if let Some(handler) = V8S_HANDLER.get()
+            && THREADS_INSIDE.load(SeqCst) == 0
+        {
             // SAFETY: the kernel's arguments are passed on.
             unsafe { handler(signal, info, context) };
         }
