@@ -1,9 +1,12 @@
-//! The profiles of a program that is still running: routes, a server for them, and pushing to Pyroscope.
+//! This crate gives out the profiles of a program that is still running. It has routes, a server for them, and pushing
+//! to Pyroscope.
 //!
 //! Internal to Tickscope, with no stable API. `tickscope record` and the library each give it a [`Host`].
 
 #![forbid(unsafe_code)]
+#![cfg_attr(not(any(feature = "serve", feature = "push")), allow(dead_code, reason = "only they use it"))]
 
+mod error;
 #[cfg(feature = "serve")]
 pub mod http;
 mod program;
@@ -15,4 +18,4 @@ pub mod secret;
 mod threads;
 
 pub use self::program::{Host, Isolate, Program, Status};
-pub use self::threads::{Latch, OwnWork, lock, on_own_thread};
+pub use self::threads::{OwnWork, lock};

@@ -1,4 +1,4 @@
-//! The running program, and making its samples into profiles.
+//! A `Program` is what the routes and the pusher know of the running program. It makes its samples into profiles.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -33,10 +33,10 @@ pub trait Host: Send + Sync {
     /// Brings the feed as near to this moment as it can.
     fn catch_up(&self) -> Status;
 
-    /// What has been kept so far.
+    /// The samples that have been kept so far, or `None` if profiling has ended.
     fn recent(&self) -> Option<Unsymbolized>;
 
-    /// Those that are known to be alive, sampled or not.
+    /// The isolates that are known to be alive, sampled or not.
     fn isolates(&self) -> Vec<Isolate> {
         Vec::new()
     }
@@ -47,15 +47,15 @@ pub struct Program {
     pub own_work: OwnWork,
     pub start: Start,
     feed: Arc<Mutex<Feed>>,
-    /// Whoever makes a profile holds this, so all of us together take at most one core and one profile's memory.
+    /// Whoever makes a profile holds this lock, so all our threads together take at most one core and one profile's memory.
     symbols: Mutex<SymbolReader>,
 }
 
-/// A gzipped pprof.
-pub struct Packed {
+/// A profile in pprof's format, gzipped.
+pub struct Pprof {
     pub bytes: Vec<u8>,
     pub is_empty: bool,
-    /// Since 1970.
+    /// The time that it covers, since 1970.
     pub from_ns: u64,
     pub until_ns: u64,
 }
@@ -71,59 +71,55 @@ impl Program {
         Arc::new(Self { host, own_work, start, feed, symbols: Mutex::new(symbols) })
     }
 
-    /// Acts on the feed at this moment, which it passes on. The collector waits meanwhile.
+    /// Brings the feed up to date, and calls `act` with it and the present time. The collector waits meanwhile.
     pub fn now<T>(&self, act: impl FnOnce(&mut Feed, u64) -> T) -> T {
         self.host.catch_up();
         act(&mut lock(&self.feed), sys::now_ns())
     }
 
-    /// Waits for its turn, and only then gets the recording.
-    pub fn with_named<T>(
-        &self,
-        get: impl FnOnce() -> Option<Unsymbolized>,
-        work: impl FnOnce(Recording) -> T,
-    ) -> io::Result<T> {
+    /// Calls `work` with the recent samples, symbolized. It waits for its turn, and only then fetches them.
+    /// `with_code` keeps the machine code of their functions.
+    pub fn with_recent<T>(&self, with_code: bool, work: impl FnOnce(Recording) -> T) -> io::Result<T> {
         let mut symbols = lock(&self.symbols);
-        let unnamed = get().ok_or_else(|| io::Error::other("profiling has ended"))?;
-        Ok(work(unnamed.name(&mut symbols).map_err(io::Error::other)?))
+        let recent = self.host.recent().ok_or_else(|| io::Error::other("profiling has ended"))?;
+        let recent = if with_code { recent } else { recent.without_code() };
+        Ok(work(recent.name(&mut symbols).map_err(io::Error::other)?))
     }
 
-    pub fn pack_time(&self, unnamed: Unsymbolized, limits: Limits) -> io::Result<Packed> {
-        self.with_named(
-            || Some(unnamed.without_code()),
-            |recording| {
-                let profile = whole(&recording)?;
-                packed(&Sums::of(&profile, Metric::clock(&recording.contents)), &recording, limits)
-            },
-        )?
+    pub fn time_pprof(&self, samples: Unsymbolized, limits: Limits) -> io::Result<Pprof> {
+        let mut symbols = lock(&self.symbols);
+        let recording = samples.without_code().name(&mut symbols).map_err(io::Error::other)?;
+        let profile = whole_profile(&recording)?;
+        encode(&Sums::of(&profile, Metric::clock(&recording.contents)), &recording, limits)
     }
 
-    pub fn pack_heap(&self, state: HeapState, metric: Metric, limits: Limits) -> io::Result<Packed> {
-        let (other, values) = (state.other, std::cell::OnceCell::new());
-        let encode = || {
-            let (unnamed, own) = state.into_unsymbolized();
-            values.set(own).ok().map(|()| unnamed.without_code())
-        };
-        self.with_named(encode, |recording| {
-            let (profile, values) = (whole(&recording)?, values.get_or_init(Vec::new));
-            let mut sums = Sums::empty(&profile, metric);
-            sums.other = other;
-            profile.for_each_event(|event| {
-                if let Event::Allocation(row, allocation) = event {
-                    sums.add(row, values.get(allocation.block as usize - 1).copied().unwrap_or_default());
-                }
-                Ok(())
-            })?;
-            packed(&sums, &recording, limits)
-        })?
+    pub fn heap_pprof(&self, state: HeapState, metric: Metric, limits: Limits) -> io::Result<Pprof> {
+        let mut symbols = lock(&self.symbols);
+        let other = state.other;
+        let (allocations, values) = state.into_unsymbolized();
+        let recording = allocations.without_code().name(&mut symbols).map_err(io::Error::other)?;
+        let profile = whole_profile(&recording)?;
+        let mut sums = Sums::empty(&profile, metric);
+        sums.other = other;
+        profile.for_each_event(|event| {
+            if let Event::Allocation(row, allocation) = event {
+                sums.add(row, values.get(allocation.block as usize - 1).copied().unwrap_or_default());
+            }
+            Ok(())
+        })?;
+        encode(&sums, &recording, limits)
     }
 }
 
-fn whole(recording: &Recording) -> io::Result<Profile<'_>> {
+pub fn whole_profile(recording: &Recording) -> io::Result<Profile<'_>> {
     Profile::build(recording, &Filter::default(), &mut |_| {}).map_err(io::Error::other)
 }
 
-fn packed(sums: &Sums<'_>, Recording { contents, .. }: &Recording, limits: Limits) -> io::Result<Packed> {
-    let (from_ns, until_ns) = (contents.start.unix_time_ns, contents.start.to_unix(contents.end_ns));
-    Ok(Packed { bytes: sums.gzipped(limits)?, is_empty: sums.is_empty(), from_ns, until_ns })
+fn encode(sums: &Sums<'_>, Recording { contents, .. }: &Recording, limits: Limits) -> io::Result<Pprof> {
+    Ok(Pprof {
+        bytes: sums.gzipped(limits)?,
+        is_empty: sums.is_empty(),
+        from_ns: contents.start.unix_time_ns,
+        until_ns: contents.start.to_unix(contents.end_ns),
+    })
 }

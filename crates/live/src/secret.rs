@@ -1,12 +1,14 @@
-//! Reading a token or a password from a file.
+//! Tokens and passwords can be given in files, which this module reads.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::error::invalid;
+
 const MAX_BYTES: u64 = 16 << 10;
 
-/// Without the space and the byte-order mark that editors add.
+/// Returns the file's one line, without the space and the byte-order mark that editors add.
 pub fn read(path: &Path) -> io::Result<String> {
     let mut text = String::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text));
@@ -19,8 +21,5 @@ pub fn read(path: &Path) -> io::Result<String> {
         }
         Ok(_) => return Ok(secret.into()),
     };
-    Err(io::Error::new(
-        io::ErrorKind::InvalidInput,
-        format!("cannot use {}: {why}; name a file with the secret on one line", path.display()),
-    ))
+    Err(invalid(format!("cannot use {}: {why}; name a file with the secret on one line", path.display())))
 }

@@ -1,5 +1,7 @@
-//! Threads of ours, in what may be someone else's process.
+//! Our threads may run in someone else's process. This module starts them so that they do not disturb it, and lets them
+//! wait for each other.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -11,24 +13,22 @@ const STACK_BYTES: usize = 64 << 20;
 /// Runs a piece of a thread's work, so that it is not taken for the program's.
 pub type OwnWork = fn(&mut dyn FnMut());
 
-/// Nothing behind these locks is left half changed in a way that matters.
+/// Ignores poisoning, because nothing behind these locks is left half changed in a way that matters.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Calls `step` on a new thread for as long as it returns true. The thread takes none of the program's signals.
-#[cfg(any(feature = "serve", feature = "push"))]
-pub(crate) fn repeat(
+pub fn repeat(
     name: &str,
-    own: OwnWork,
+    own_work: OwnWork,
     mut step: impl FnMut() -> bool + Send + 'static,
 ) -> std::io::Result<()> {
-    use std::panic::{AssertUnwindSafe, catch_unwind};
     let run = move || {
         let mut goes_on = true;
         while goes_on {
             // A fault of ours costs one answer or one interval.
-            own(&mut || match catch_unwind(AssertUnwindSafe(&mut step)) {
+            own_work(&mut || match catch_unwind(AssertUnwindSafe(&mut step)) {
                 Ok(wants_more) => goes_on = wants_more,
                 Err(_) => std::thread::sleep(Duration::from_secs(1)),
             });
@@ -41,11 +41,12 @@ fn builder(name: &str) -> std::thread::Builder {
     std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES)
 }
 
-/// For a caller whose stack may be small. It gives `None` if no thread can be started.
-pub fn on_own_thread<T: Send>(own: OwnWork, work: impl Fn() -> T + Sync) -> Option<T> {
+/// Runs `work` on a new thread, for a caller whose stack may be small. Returns `None` if no thread can be started.
+#[cfg(feature = "serve")]
+pub fn on_own_thread<T: Send>(own_work: OwnWork, work: impl Fn() -> T + Sync) -> Option<T> {
     let run = || {
         let mut outcome = None;
-        own(&mut || outcome = Some(work()));
+        own_work(&mut || outcome = Some(work()));
         outcome
     };
     std::thread::scope(|scope| {
@@ -53,20 +54,24 @@ pub fn on_own_thread<T: Send>(own: OwnWork, work: impl Fn() -> T + Sync) -> Opti
     })
 }
 
-/// A value that threads wait on.
+/// A value behind a lock, whose changes threads can wait for.
 #[derive(Default)]
-pub struct Latch<T>(Mutex<T>, Condvar);
+pub struct Monitor<T> {
+    value: Mutex<T>,
+    changed: Condvar,
+}
 
-impl<T> Latch<T> {
+impl<T> Monitor<T> {
+    /// Calls `change` with the value, and then wakes all who wait.
     pub fn change<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        let outcome = change(&mut lock(&self.0));
-        self.1.notify_all();
+        let outcome = change(&mut lock(&self.value));
+        self.changed.notify_all();
         outcome
     }
 
-    /// Returns whether it came to hold in time.
-    pub fn wait_for(&self, patience: Duration, holds: impl Fn(&T) -> bool) -> bool {
-        let waited = self.1.wait_timeout_while(lock(&self.0), patience, |value| !holds(value));
+    /// Returns whether the condition came to hold in time.
+    pub fn wait_for(&self, timeout: Duration, holds: impl Fn(&T) -> bool) -> bool {
+        let waited = self.changed.wait_timeout_while(lock(&self.value), timeout, |value| !holds(value));
         holds(&waited.unwrap_or_else(PoisonError::into_inner).0)
     }
 }

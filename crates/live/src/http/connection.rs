@@ -1,12 +1,13 @@
-//! One request and its answer, within bounds of size and time.
+//! A connection carries one request and its answer, within bounds of size and time.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::roll::{MAX_CONNECTIONS, Phase};
-use super::{Request, Response, Shared};
+use super::message::{Request, Response};
+use super::shared::Shared;
+use super::table::{MAX_CONNECTIONS, Phase};
 use crate::threads::{OwnWork, repeat};
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -20,7 +21,7 @@ const SLOWEST_BYTES_PER_SECOND: usize = 256 << 10;
 const PIECE_BYTES: usize = 64 << 10;
 const TIME_TO_CLOSE: Duration = Duration::from_millis(500);
 
-/// It is on the roll for as long as it lives, unless it has had to give way.
+/// A connection is in the table for as long as it lives, unless it has had to give way.
 struct Connection {
     number: u64,
     stream: Arc<TcpStream>,
@@ -29,7 +30,7 @@ struct Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.shared.state.change(|state| state.roll.close(self.number));
+        self.shared.state.change(|state| state.connections.close(self.number));
     }
 }
 
@@ -37,10 +38,11 @@ fn busy(why: String) -> Response {
     Response::error(503, "busy", why).with("Retry-After", "1")
 }
 
-pub(super) fn admit(stream: TcpStream, shared: &Arc<Shared>, own: OwnWork) {
+/// Gives a new connection a thread, or refuses it if the table is full.
+pub fn admit(stream: TcpStream, shared: &Arc<Shared>, own_work: OwnWork) {
     let stream = Arc::new(stream);
-    let number = shared.state.change(|state| state.roll.admit(&stream));
-    // No connection on the roll has the number zero.
+    let number = shared.state.change(|state| state.connections.admit(&stream));
+    // No connection in the table has the number zero.
     let connection = Connection { number: number.unwrap_or(0), stream, shared: Arc::clone(shared) };
     if number.is_none() {
         // This thread must not wait. The answer is far smaller than a new socket's buffer.
@@ -49,9 +51,12 @@ pub(super) fn admit(stream: TcpStream, shared: &Arc<Shared>, own: OwnWork) {
         let _ = (&*connection.stream).read(&mut [0; 4096]);
         return;
     }
+    // The connection is taken out, so that it is served once even if that panics.
     let mut connection = Some(connection);
-    let _ = repeat("tickscope-http", own, move || {
-        connection.take().map(|connection| connection.attend()).is_some()
+    let _ = repeat("tickscope-http", own_work, move || {
+        let Some(connection) = connection.take() else { return false };
+        connection.serve();
+        true
     });
 }
 
@@ -61,26 +66,29 @@ fn left_until(deadline: Instant) -> io::Result<Option<Duration>> {
 }
 
 impl Connection {
-    fn attend(&self) {
-        let _ = match self.read_request() {
+    fn serve(&self) {
+        let (response, with_body) = match self.read_request() {
             Ok(request) => {
                 let with_body = request.method != "HEAD";
-                self.answer(request).map_or(Ok(()), |response| self.send(&response, with_body))
+                (self.answer(request), with_body)
             }
-            Err(Some(refusal)) => self.send(&refusal, true),
-            Err(None) => Ok(()),
+            Err(refusal) => (refusal, true),
         };
+        if let Some(response) = response {
+            let _ = self.send(&response, with_body);
+        }
         self.set_phase(Phase::Idle);
         // Closing with input unread would reset the connection, and could cut the answer short.
-        let (deadline, _) = (Instant::now() + TIME_TO_CLOSE, self.stream.shutdown(Shutdown::Write));
+        let deadline = Instant::now() + TIME_TO_CLOSE;
+        let _ = self.stream.shutdown(Shutdown::Write);
         while self.receive(&mut [0; 4096], deadline).is_ok_and(|count| count > 0) {}
     }
 
     fn set_phase(&self, phase: Phase) -> Option<Phase> {
-        self.shared.state.change(|state| state.roll.set_phase(self.number, phase))
+        self.shared.state.change(|state| state.connections.set_phase(self.number, phase))
     }
 
-    /// `None` if the connection has had to give way.
+    /// Returns `None` if the connection has had to give way.
     fn answer(&self, request: Request) -> Option<Response> {
         // A scraper's answers are small and mostly waiting, so they do not queue.
         if request.is_for_pprof() {
@@ -90,14 +98,15 @@ impl Connection {
         self.set_phase(Phase::Queued(request))?;
         loop {
             self.shared.state.wait_for(TIME_IN_QUEUE, |state| {
-                matches!(state.roll.phase(self.number), None | Some(Phase::Answered(_)))
+                matches!(state.connections.phase(self.number), None | Some(Phase::Answered(_)))
             });
-            let outcome = self.shared.state.change(|state| match state.roll.phase(self.number)? {
+            // Leave the queue, unless the worker is at this request. The outcome is the previous phase.
+            let outcome = self.shared.state.change(|state| match state.connections.phase(self.number)? {
                 Phase::Working => Some(Phase::Working),
                 Phase::Answered(response) => {
-                    state.roll.set_phase(self.number, Phase::Sending(response.body.len()))
+                    state.connections.set_phase(self.number, Phase::Sending(response.body.len()))
                 }
-                _ => state.roll.set_phase(self.number, Phase::Sending(0)),
+                _ => state.connections.set_phase(self.number, Phase::Sending(0)),
             });
             match outcome? {
                 Phase::Working => {}
@@ -119,21 +128,24 @@ impl Connection {
 
     /// The error is what to answer, if anything. No route reads a body.
     fn read_request(&self) -> Result<Request, Option<Response>> {
-        let (mut head, mut filled, deadline) = (vec![0; MAX_HEAD_BYTES], 0, Instant::now() + TIME_TO_ASK);
         let too_large = || {
-            Response::error(
-                431,
-                "too-large",
-                "the request's head is too large; shorten its address or headers",
-            )
+            let advice = "the request's head is too large; shorten its address or headers";
+            Some(Response::error(431, "too-large", advice))
         };
+        let deadline = Instant::now() + TIME_TO_ASK;
+        let mut head = vec![0; MAX_HEAD_BYTES];
+        let mut filled = 0;
         while filled < head.len() {
             filled += match self.receive(&mut head[filled..], deadline) {
                 Ok(0) => return Err(None),
                 Ok(count) => count,
+                Err(_) if filled == 0 => return Err(None),
                 Err(_) => {
-                    return Err((filled > 0)
-                        .then(|| Response::error(408, "too-slow", "the request took too long to arrive")));
+                    return Err(Some(Response::error(
+                        408,
+                        "too-slow",
+                        "the request took too long to arrive",
+                    )));
                 }
             };
             let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
@@ -141,13 +153,10 @@ impl Connection {
             match parsed.parse(&head[..filled]) {
                 Ok(httparse::Status::Partial) => continue,
                 Ok(httparse::Status::Complete(_)) => {}
-                Err(httparse::Error::TooManyHeaders) => return Err(Some(too_large())),
+                Err(httparse::Error::TooManyHeaders) => return Err(too_large()),
                 Err(_) => {
-                    return Err(Some(Response::error(
-                        400,
-                        "bad-request",
-                        "this is not HTTP/1.1; use http://, and not https://",
-                    )));
+                    let advice = "this is not HTTP/1.1; use http://, and not https://";
+                    return Err(Some(Response::error(400, "bad-request", advice)));
                 }
             }
             let request = Request::new(parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default());
@@ -155,16 +164,15 @@ impl Connection {
                 let header = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
                 Some(str::from_utf8(header.value).unwrap_or_default())
             };
-            return self
-                .shared
-                .guard
-                .intercept(&request, header)
-                .map_or(Ok(request), |answer| Err(Some(answer)));
+            return match self.shared.guard.intercept(&request, header) {
+                Some(answer) => Err(Some(answer)),
+                None => Ok(request),
+            };
         }
-        Err(Some(too_large()))
+        Err(too_large())
     }
 
-    /// False once the client has gone or the server is stopping.
+    /// Returns false once the client has gone or the server is stopping.
     fn is_wanted(&self) -> bool {
         let peeked = self.stream.set_nonblocking(true).and_then(|()| self.stream.peek(&mut [0]));
         let is_there =
@@ -183,7 +191,8 @@ impl Connection {
         };
         let headers =
             String::from_iter(response.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
-        let (status, length) = (response.status, response.body.len());
+        let status = response.status;
+        let length = response.body.len();
         let head = format!(
             "HTTP/1.1 {status} {reason}\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
         );

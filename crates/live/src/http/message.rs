@@ -1,11 +1,11 @@
-//! Requests and responses, whoever's server carries them.
+//! These are the requests and responses of the routes, whether our server carries them or the program's own.
 
 use serde_json::json;
 use tickscope_text::{inert, json};
 
 pub struct Request {
     pub method: String,
-    /// Still percent-encoded.
+    /// The path is still percent-encoded.
     pub path: String,
     pub query: Vec<(String, String)>,
 }

@@ -1,4 +1,4 @@
-//! Where profiles go, and one attempt to get one there.
+//! The client checks where profiles are to go, and makes each attempt to send one there.
 
 use std::io::{self, Read};
 use std::net::IpAddr;
@@ -14,11 +14,12 @@ use ureq::http::{HeaderName, HeaderValue, Uri};
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 
 use super::remedies::explain;
-use crate::program::Packed;
+use crate::error::invalid;
+use crate::program::Pprof;
 
-/// A limit on the whole, or on looking up the name, would have the client start a thread and panic if it could not.
+/// A limit on the whole request, or on looking up the name, would have the client start a thread and panic if it could not.
 const TIME_FOR_EACH_STEP: Duration = Duration::from_secs(15);
-/// A series can have 30. The rest are for the server's own and for those of samples.
+/// A series can have 30 labels. The rest are for the server's own and for those of samples.
 const MAX_LABELS: usize = 12;
 const MAX_VALUE_BYTES: usize = 1024;
 
@@ -48,10 +49,8 @@ impl Destination {
     }
 
     pub fn add_basic_auth(&mut self, user: &str, password: &str) {
-        self.headers.push((
-            "Authorization".into(),
-            format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))),
-        ));
+        let credentials = STANDARD.encode(format!("{user}:{password}"));
+        self.headers.push(("Authorization".into(), format!("Basic {credentials}")));
     }
 
     pub fn add_bearer_token(&mut self, token: &str) {
@@ -59,8 +58,10 @@ impl Destination {
     }
 }
 
+/// Why a profile was not accepted.
 pub(super) struct Refusal {
     pub why: String,
+    /// Another try would not help.
     pub is_final: bool,
     /// The server may be well, and fail only on this profile.
     pub is_of_profile: bool,
@@ -70,19 +71,15 @@ pub(super) struct Refusal {
 /// A destination that has been checked.
 pub struct Client {
     agent: Agent,
-    /// Up to the parameters that differ from one profile to the next.
+    /// The URL, up to the parameters that differ from one profile to the next.
     address: String,
     headers: Vec<(HeaderName, HeaderValue)>,
-    /// With no credentials in it.
+    /// The scheme, host and port, for messages. It holds no credentials.
     pub server: String,
     pub interval: Duration,
 }
 
-fn invalid(message: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, message.into())
-}
-
-/// As in `service{key=value}`, which has no escapes.
+/// The series' name in the form `service{key=value}`, which has no escapes.
 fn series_name(Destination { service, labels, .. }: &Destination) -> io::Result<String> {
     let is_made_of = |text: &str, marks: &str| {
         (1..=128).contains(&text.len())
@@ -111,42 +108,70 @@ fn series_name(Destination { service, labels, .. }: &Destination) -> io::Result<
             )));
         }
     }
-    Ok(format!(
-        "{service}{{{}}}",
-        Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
-    ))
+    let labels = Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}")));
+    Ok(format!("{service}{{{}}}", labels.join(",")))
 }
 
-fn certificates(file: Option<&Path>) -> io::Result<Vec<Certificate<'static>>> {
-    let Some(file) = file else {
-        let found = rustls_native_certs::load_native_certs().certs;
-        let found = Vec::from_iter(found.iter().map(|der| Certificate::from_der(der).to_owned()));
-        return Some(found).filter(|found| !found.is_empty()).ok_or_else(|| {
-            invalid("the system has no trusted certificates; install them, or name a file of them")
-        });
-    };
-    let pem = file.is_file().then(|| std::fs::read(file).ok()).flatten().unwrap_or_default();
-    let found = parse_pem(&pem).filter_map(|item| {
-        if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
-    });
-    let found = Some(Vec::from_iter(found)).filter(|found| !found.is_empty());
-    found.ok_or_else(|| {
-        invalid(format!("no certificate can be read from {}; name a PEM file", file.display()))
-    })
+fn system_certificates() -> io::Result<Vec<Certificate<'static>>> {
+    let found = rustls_native_certs::load_native_certs().certs;
+    if found.is_empty() {
+        return Err(invalid("the system has no trusted certificates; install them, or name a file of them"));
+    }
+    Ok(found.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
+}
+
+fn certificates_in(file: &Path) -> io::Result<Vec<Certificate<'static>>> {
+    let pem = if file.is_file() { std::fs::read(file).unwrap_or_default() } else { Vec::new() };
+    let mut found = Vec::new();
+    for item in parse_pem(&pem) {
+        if let Ok(PemItem::Certificate(certificate)) = item {
+            found.push(certificate);
+        }
+    }
+    if found.is_empty() {
+        return Err(invalid(format!("no certificate can be read from {}; name a PEM file", file.display())));
+    }
+    Ok(found)
+}
+
+fn http_agent(host: &str, trusted: &[Certificate<'static>]) -> Agent {
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, but the provider that has that takes minutes to build"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::new_with_certs(trusted))
+        .unversioned_rustls_crypto_provider(Arc::new(provider));
+    // A redirect could take the profile or the credentials elsewhere.
+    let mut config = Agent::config_builder()
+        .tls_config(tls.build())
+        .timeout_connect(Some(TIME_FOR_EACH_STEP))
+        .timeout_send_request(Some(TIME_FOR_EACH_STEP))
+        .timeout_send_body(Some(TIME_FOR_EACH_STEP))
+        .timeout_recv_response(Some(TIME_FOR_EACH_STEP))
+        .timeout_recv_body(Some(TIME_FOR_EACH_STEP))
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .user_agent(concat!("tickscope/", env!("CARGO_PKG_VERSION")));
+    let host = host.trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        config = config.proxy(None);
+    }
+    config.build().into()
 }
 
 impl Client {
     /// Nothing is sent yet. A mistake has the kind `InvalidInput`, and never repeats a secret.
     pub fn new(destination: &Destination) -> io::Result<Self> {
-        let uri = destination
-            .url
-            .parse::<Uri>()
-            .ok()
-            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none());
-        let parts = uri.as_ref().and_then(|uri| Some((uri.scheme_str()?, uri.authority()?, uri.path())));
-        let parts = parts.filter(|(_, authority, _)| !authority.host().is_empty());
-        let (scheme, authority, path) = parts
-            .ok_or_else(|| invalid("the server's URL is wrong; give one such as http://localhost:4040"))?;
+        let wrong_url = || invalid("the server's URL is wrong; give one such as http://localhost:4040");
+        let uri = destination.url.parse::<Uri>().map_err(|_| wrong_url())?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+            return Err(wrong_url());
+        };
+        if uri.query().is_some() || authority.host().is_empty() {
+            return Err(wrong_url());
+        }
         if authority.as_str().contains('@') {
             return Err(invalid(
                 "the server's URL has credentials in it; give them apart, so that they stay out of logs",
@@ -163,13 +188,11 @@ impl Client {
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("name", &series_name(destination)?)
             .finish();
-        let address = format!(
-            "{server}{}/ingest?{query}&format=pprof&spyName=tickscope",
-            path.trim_end_matches('/').trim_end_matches("/ingest")
-        );
-
+        let path = uri.path().trim_end_matches('/').trim_end_matches("/ingest");
+        let address = format!("{server}{path}/ingest?{query}&format=pprof&spyName=tickscope");
         let trusted = match (scheme, destination.authorities.as_deref()) {
-            ("https", file) => certificates(file)?,
+            ("https", None) => system_certificates()?,
+            ("https", Some(file)) => certificates_in(file)?,
             (_, None) => Vec::new(),
             (_, Some(_)) => {
                 return Err(invalid(
@@ -177,31 +200,8 @@ impl Client {
                 ));
             }
         };
-        #[allow(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, but the provider that has that takes minutes to build"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&trusted))
-            .unversioned_rustls_crypto_provider(Arc::new(provider));
-        // A redirect could take the profile or the credentials elsewhere.
-        let mut config = Agent::config_builder()
-            .tls_config(tls.build())
-            .timeout_connect(Some(TIME_FOR_EACH_STEP))
-            .timeout_send_request(Some(TIME_FOR_EACH_STEP))
-            .timeout_send_body(Some(TIME_FOR_EACH_STEP))
-            .timeout_recv_response(Some(TIME_FOR_EACH_STEP))
-            .timeout_recv_body(Some(TIME_FOR_EACH_STEP))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .user_agent(concat!("tickscope/", env!("CARGO_PKG_VERSION")));
-        let host = authority.host().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-            config = config.proxy(None);
-        }
         Ok(Self {
-            agent: config.build().into(),
+            agent: http_agent(authority.host(), &trusted),
             address,
             headers: headers.collect::<io::Result<_>>()?,
             server,
@@ -209,25 +209,22 @@ impl Client {
         })
     }
 
-    pub(super) fn send(&self, profile: &Packed) -> Result<(), Refusal> {
+    pub(super) fn send(&self, profile: &Pprof) -> Result<(), Refusal> {
         let [from, until] = [profile.from_ns, profile.until_ns].map(|time_ns| time_ns / 1_000_000_000);
-        let request = self
-            .agent
-            .post(format!("{}&from={from}&until={until}", self.address))
-            .content_type("application/octet-stream");
-        let sent = self
-            .headers
-            .iter()
-            .fold(request, |request, (name, value)| request.header(name, value))
-            .send(&profile.bytes[..]);
-        let mut response = sent.map_err(|error| Refusal {
+        let url = format!("{}&from={from}&until={until}", self.address);
+        let mut request = self.agent.post(url).content_type("application/octet-stream");
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
+        let mut response = request.send(&profile.bytes[..]).map_err(|error| Refusal {
             why: explain(&error, self.server.starts_with("https")),
             is_final: false,
             is_of_profile: false,
             retry_after: None,
         })?;
-        let (status, mut words) = (response.status(), Vec::new());
-        let _ = response.body_mut().as_reader().take(200).read_to_end(&mut words);
+        let status = response.status();
+        let mut body = Vec::new();
+        let _ = response.body_mut().as_reader().take(200).read_to_end(&mut body);
         if status.is_success() {
             return Ok(());
         }
@@ -238,11 +235,9 @@ impl Client {
         };
         let retry_after =
             response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+        let answer = format!("{status} {}", inert(String::from_utf8_lossy(&body).trim()));
         Err(Refusal {
-            why: format!("{} {}", status, inert(String::from_utf8_lossy(&words).trim()))
-                .trim_end()
-                .to_owned()
-                + advice,
+            why: format!("{}{advice}", answer.trim_end()),
             is_final: !status.is_server_error() && !matches!(status.as_u16(), 408 | 429),
             is_of_profile: status == 500,
             retry_after: retry_after.map(Duration::from_secs),

@@ -1,5 +1,5 @@
-//! Pushing to Pyroscope. One thread cuts a profile at each interval, and another sends them, so a slow server
-//! delays nothing but the queue.
+//! This module pushes profiles to Pyroscope. One thread cuts a profile at each interval, and another sends them, so a
+//! slow server delays nothing but the queue.
 
 mod client;
 mod queue;
@@ -14,17 +14,18 @@ use tickscope_analysis::model::Metric;
 use tickscope_export::pprof::Limits;
 use tickscope_recorder::Tap;
 
+use self::client::Refusal;
 pub use self::client::{Client, Destination};
 pub use self::queue::Counts;
 use self::queue::Queue;
 use crate::program::{Program, Status};
-use crate::threads::{Latch, repeat};
+use crate::threads::{Monitor, repeat};
 
-/// Pyroscope's defaults. A sample's labels join those of its series.
+/// Pyroscope's default limits. A sample's labels join those of its series.
 const LIMITS: Limits = Limits { samples: 16_000, bytes: 4 << 20, depth: 1000, labels: 10, label_bytes: 1024 };
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// On stopping: for the last profiles to be made, and then for what waits to be sent.
+/// How long stopping waits for the last profiles to be made, and then for the queue to be sent.
 const TIME_TO_CUT: Duration = Duration::from_secs(20);
 const TIME_TO_FLUSH: Duration = Duration::from_secs(3);
 
@@ -32,47 +33,52 @@ const TIME_TO_FLUSH: Duration = Duration::from_secs(3);
 struct State {
     queue: Queue,
     is_stopping: bool,
+    /// The last profile has been made.
     has_cut_all: bool,
+    /// Stopping has ended, so nothing more is queued.
     is_given_up: bool,
 }
 
-/// It stops when it is dropped.
+/// Pushing stops when this is dropped.
 pub struct Pusher {
-    state: Arc<Latch<State>>,
+    state: Arc<Monitor<State>>,
     pid: u32,
 }
 
+/// The thread that makes a profile of each interval, and queues it.
 struct Cutter {
     program: Arc<Program>,
-    state: Arc<Latch<State>>,
-    of_time: Option<Tap>,
-    of_heap: Option<Tap>,
+    state: Arc<Monitor<State>>,
+    time_tap: Option<Tap>,
+    heap_tap: Option<Tap>,
     say: fn(&str),
     has_said_full: bool,
 }
 
 impl Drop for Cutter {
     fn drop(&mut self) {
-        self.program
-            .now(|feed, _| self.of_time.into_iter().chain(self.of_heap).for_each(|tap| feed.close(tap)));
+        self.program.now(|feed, _| {
+            for tap in [self.time_tap, self.heap_tap].into_iter().flatten() {
+                feed.close(tap);
+            }
+        });
         self.state.change(|state| state.has_cut_all = true);
     }
 }
 
 impl Cutter {
     fn cut(&mut self) {
-        let (of_time, of_heap) = self.program.now(|feed, now_ns| {
-            (
-                self.of_time.and_then(|tap| feed.cut_time(tap, now_ns)),
-                self.of_heap.and_then(|tap| feed.cut_heap(tap, now_ns)),
-            )
+        let (time, heap) = self.program.now(|feed, now_ns| {
+            let time = self.time_tap.and_then(|tap| feed.cut_time(tap, now_ns));
+            let heap = self.heap_tap.and_then(|tap| feed.cut_heap(tap, now_ns));
+            (time, heap)
         });
-        let of_time = of_time.map(|unnamed| self.program.pack_time(unnamed, LIMITS));
-        let of_heap = of_heap.map(|state| self.program.pack_heap(state, Metric::LiveBytes, LIMITS));
-        for packed in of_time.into_iter().chain(of_heap) {
-            let is_full = self.state.change(|state| match packed {
-                Ok(packed) if packed.is_empty => false,
-                Ok(packed) if !state.is_given_up => state.queue.add(packed),
+        let time = time.map(|samples| self.program.time_pprof(samples, LIMITS));
+        let heap = heap.map(|state| self.program.heap_pprof(state, Metric::LiveBytes, LIMITS));
+        for profile in [time, heap].into_iter().flatten() {
+            let is_full = self.state.change(|state| match profile {
+                Ok(profile) if profile.is_empty => false,
+                Ok(profile) if !state.is_given_up => state.queue.add(profile),
                 _ => {
                     state.queue.counts.dropped += 1;
                     false
@@ -87,12 +93,14 @@ impl Cutter {
     }
 }
 
+/// The thread that sends the queued profiles.
 struct Sender {
     client: Client,
-    state: Arc<Latch<State>>,
+    state: Arc<Monitor<State>>,
     say: fn(&str),
+    /// The pause after the next failure. It doubles at each.
     pause: Duration,
-    /// An outage is told of once.
+    /// The last attempt failed. The user is told of each outage only once.
     is_failing: bool,
 }
 
@@ -104,61 +112,67 @@ impl Sender {
         let unix_ns = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_nanos() as u64);
         let (profile, is_over) = self.state.change(|state| (state.queue.take(unix_ns), state.has_cut_all));
         let Some(profile) = profile else { return !is_over };
-        let refusal = self.client.send(&profile).err();
-        let is_retried = refusal.as_ref().is_some_and(|refusal| !refusal.is_final);
-        let was_failing = std::mem::replace(&mut self.is_failing, refusal.is_some());
-        // Before the queue is emptied, after which the process can exit.
-        if let Some(refusal) = refusal.as_ref().filter(|_| !was_failing) {
-            let fate = if is_retried { "Trying again" } else { "The profile is dropped" };
-            (self.say)(&format!("cannot push to {}: {}. {fate}.", self.client.server, refusal.why));
-        }
-        let was_stopping = self.state.change(|state| {
-            match &refusal {
-                Some(refusal) if is_retried => state.queue.put_back(refusal.is_of_profile),
-                _ => state.queue.settle(refusal.is_none()),
+        match self.client.send(&profile) {
+            Ok(()) => {
+                self.is_failing = false;
+                self.pause = FIRST_PAUSE;
+                self.state.change(|state| state.queue.settle(true));
             }
-            state.is_stopping
-        });
-        let Some(refusal) = refusal else {
-            self.pause = FIRST_PAUSE;
-            return true;
-        };
-        if is_retried {
-            // Spread out, so that a fleet does not come back all at once.
-            let spread = self.pause.mul_f64(0.75 + (RandomState::new().hash_one(0) % 500) as f64 / 1000.0);
-            let pause = if was_stopping {
-                4 * FIRST_PAUSE
-            } else {
-                spread.max(refusal.retry_after.unwrap_or_default()).min(LONGEST_PAUSE)
-            };
-            self.pause = (2 * self.pause).min(LONGEST_PAUSE);
-            self.state.wait_for(pause, |state| state.is_stopping != was_stopping || state.is_given_up);
+            Err(refusal) => self.handle_refusal(&refusal),
         }
         true
+    }
+
+    /// Drops the profile, or puts it back and pauses.
+    fn handle_refusal(&mut self, refusal: &Refusal) {
+        // The user is told before the queue is emptied, after which the process can exit.
+        if !self.is_failing {
+            self.is_failing = true;
+            let fate = if refusal.is_final { "The profile is dropped" } else { "Trying again" };
+            (self.say)(&format!("cannot push to {}: {}. {fate}.", self.client.server, refusal.why));
+        }
+        if refusal.is_final {
+            self.state.change(|state| state.queue.settle(false));
+            return;
+        }
+        let was_stopping = self.state.change(|state| {
+            state.queue.put_back(refusal.is_of_profile);
+            state.is_stopping
+        });
+        // The jitter keeps a fleet from coming back all at once.
+        let jittered = self.pause.mul_f64(0.75 + (RandomState::new().hash_one(0) % 500) as f64 / 1000.0);
+        let pause = if was_stopping {
+            4 * FIRST_PAUSE
+        } else {
+            jittered.max(refusal.retry_after.unwrap_or_default()).min(LONGEST_PAUSE)
+        };
+        self.pause = (2 * self.pause).min(LONGEST_PAUSE);
+        self.state.wait_for(pause, |state| state.is_stopping != was_stopping || state.is_given_up);
     }
 }
 
 impl Pusher {
     /// `say` tells the user of trouble.
     pub fn start(program: &Arc<Program>, client: Client, say: fn(&str)) -> io::Result<Self> {
-        let (state, start, interval) = (Arc::new(Latch::<State>::default()), &program.start, client.interval);
-        let (of_time, of_heap) = program.now(|feed, now_ns| {
-            (
-                start.samples_time().then(|| feed.open_time(now_ns)),
-                start.samples_heap().then(|| feed.open_heap(now_ns)),
-            )
+        let state = Arc::new(Monitor::<State>::default());
+        let interval = client.interval;
+        let (time_tap, heap_tap) = program.now(|feed, now_ns| {
+            let time_tap = program.start.samples_time().then(|| feed.open_time(now_ns));
+            let heap_tap = program.start.samples_heap().then(|| feed.open_heap(now_ns));
+            (time_tap, heap_tap)
         });
         let mut cutter = Cutter {
             program: Arc::clone(program),
             state: Arc::clone(&state),
-            of_time,
-            of_heap,
+            time_tap,
+            heap_tap,
             say,
             has_said_full: false,
         };
         let mut sender =
             Sender { client, state: Arc::clone(&state), say, pause: FIRST_PAUSE, is_failing: false };
-        let (mut due, mut is_last) = (Instant::now() + interval, false);
+        let mut due = Instant::now() + interval;
+        let mut is_last = false;
         repeat("tickscope-push", program.own_work, move || sender.send_one())?;
         repeat("tickscope-push", program.own_work, move || {
             if is_last {
@@ -168,17 +182,18 @@ impl Pusher {
                 .state
                 .wait_for(due.saturating_duration_since(Instant::now()), |state| state.is_stopping);
             is_last = is_stopping || cutter.program.host.catch_up() == Status::Ended;
+            due += interval;
             // After a stall, the next interval is a whole one.
-            due = Some(due + interval)
-                .filter(|&next| next > Instant::now() + interval / 2)
-                .unwrap_or(Instant::now() + interval);
+            if due <= Instant::now() + interval / 2 {
+                due = Instant::now() + interval;
+            }
             cutter.cut();
             true
         })?;
         Ok(Self { state, pid: std::process::id() })
     }
 
-    /// All zero in a forked child.
+    /// The counts are all zero in a forked child.
     pub fn counts(&self) -> Counts {
         if self.pid == std::process::id() {
             self.state.change(|state| state.queue.counts)

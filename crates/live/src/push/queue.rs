@@ -1,9 +1,9 @@
-//! Profiles that wait to be sent.
+//! Profiles wait in this queue to be sent. It is bounded, and the oldest give way.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::program::Packed;
+use crate::program::Pprof;
 
 /// Pyroscope refuses a profile that is an hour old.
 const MAX_AGE_NS: u64 = 55 * 60 * 1_000_000_000;
@@ -21,17 +21,18 @@ pub struct Counts {
 
 #[derive(Default)]
 pub(super) struct Queue {
-    profiles: VecDeque<Arc<Packed>>,
-    /// The first is being sent, and must stay.
+    profiles: VecDeque<Arc<Pprof>>,
+    /// The first profile is being sent, and must stay.
     is_first_taken: bool,
     pub counts: Counts,
 }
 
 impl Queue {
-    /// Returns whether older ones had to go.
-    pub fn add(&mut self, profile: Packed) -> bool {
+    /// Returns whether older profiles had to be dropped.
+    pub fn add(&mut self, profile: Pprof) -> bool {
         self.profiles.push_back(Arc::new(profile));
-        let (oldest, dropped) = (usize::from(self.is_first_taken), self.counts.dropped);
+        let oldest = usize::from(self.is_first_taken);
+        let dropped_before = self.counts.dropped;
         let bytes = |queue: &Self| queue.profiles.iter().map(|profile| profile.bytes.len()).sum::<usize>();
         while (self.profiles.len() > MAX_PROFILES || bytes(self) > MAX_BYTES)
             && self.profiles.remove(oldest).is_some()
@@ -39,10 +40,11 @@ impl Queue {
             self.counts.dropped += 1;
         }
         self.counts.waiting = self.profiles.len() as u64;
-        self.counts.dropped > dropped
+        self.counts.dropped > dropped_before
     }
 
-    pub fn take(&mut self, unix_ns: u64) -> Option<Arc<Packed>> {
+    /// Drops the profiles that are too old by now, and returns the next. That stays until it is put back or settled.
+    pub fn take(&mut self, unix_ns: u64) -> Option<Arc<Pprof>> {
         while self.profiles.front().is_some_and(|first| unix_ns.saturating_sub(first.from_ns) > MAX_AGE_NS) {
             self.settle(false);
         }
@@ -50,16 +52,24 @@ impl Queue {
         self.profiles.front().cloned()
     }
 
+    /// Keeps the profile that was taken, for another try.
     pub fn put_back(&mut self, behind_the_others: bool) {
-        self.profiles.rotate_left(usize::from(behind_the_others).min(self.profiles.len()));
+        if behind_the_others && !self.profiles.is_empty() {
+            self.profiles.rotate_left(1);
+        }
         self.is_first_taken = false;
         self.counts.retries += 1;
     }
 
+    /// Removes the first profile, and counts it as sent or as dropped.
     pub fn settle(&mut self, was_sent: bool) {
         self.is_first_taken = false;
         if self.profiles.pop_front().is_some() {
-            *(if was_sent { &mut self.counts.sent } else { &mut self.counts.dropped }) += 1;
+            if was_sent {
+                self.counts.sent += 1;
+            } else {
+                self.counts.dropped += 1;
+            }
             self.counts.waiting -= 1;
         }
     }
@@ -80,7 +90,7 @@ mod tests {
             let mut queue = Queue::default();
             for from_ns in 0..room + 5 {
                 assert_eq!(
-                    queue.add(Packed { bytes: vec![0; size], is_empty: false, from_ns, until_ns: 0 }),
+                    queue.add(Pprof { bytes: vec![0; size], is_empty: false, from_ns, until_ns: 0 }),
                     from_ns >= room
                 );
                 assert_eq!(queue.take(0).unwrap().from_ns, 0);

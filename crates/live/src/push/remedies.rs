@@ -1,10 +1,10 @@
-//! What to do about a connection that failed.
+//! This module tells the user what to do about a connection that failed.
 
 use std::io::ErrorKind;
 
 use rustls::CertificateError;
 
-fn of_certificate(error: &CertificateError) -> &'static str {
+fn certificate_remedy(error: &CertificateError) -> &'static str {
     match error {
         CertificateError::UnknownIssuer => {
             "nothing that is trusted has signed the server's certificate; name a CA file that holds its signer's"
@@ -21,15 +21,15 @@ fn of_certificate(error: &CertificateError) -> &'static str {
 }
 
 fn remedy(error: &ureq::Error, has_tls: bool) -> Option<&'static str> {
-    let of_tls = match error {
+    let tls_error = match error {
         ureq::Error::Rustls(error) => Some(error),
         ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
         _ => None,
     };
     let is_cut_off = matches!(error, ureq::Error::Io(error)
         if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe));
-    match of_tls {
-        Some(rustls::Error::InvalidCertificate(error)) => Some(of_certificate(error)),
+    match tls_error {
+        Some(rustls::Error::InvalidCertificate(error)) => Some(certificate_remedy(error)),
         Some(rustls::Error::InvalidMessage(_)) => {
             Some("if the server has no TLS, begin the URL with http://")
         }

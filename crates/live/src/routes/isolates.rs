@@ -1,15 +1,15 @@
-//! Listing isolates, and finding one.
+//! This module lists isolates for `/isolates`, and finds the one that a path names.
 
 use std::collections::BTreeMap;
-use std::{fmt, io};
+use std::fmt;
 
 use serde_json::json;
 use tickscope_analysis::model::Totals;
 use tickscope_format::{Recording, TimedRecord};
 
-use super::{Answer, Routes, failed};
+use super::errors::{Answer, failed};
 use crate::http::Response;
-use crate::program::{Isolate, Status};
+use crate::program::{Host, Isolate, Status};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct IsolateId {
@@ -23,63 +23,70 @@ impl fmt::Display for IsolateId {
     }
 }
 
-impl Routes {
-    /// Those that are alive or have samples.
-    fn isolates(&self, recording: &Recording) -> Result<BTreeMap<IsolateId, (String, Totals)>, Response> {
-        let living = self.program.host.isolates().into_iter();
-        let mut all = BTreeMap::from_iter(
-            living.map(|Isolate { pid, id, name }| (IsolateId { pid, id }, (name, Totals::default()))),
-        );
-        let contents = &recording.contents;
-        let visit = |entry: &TimedRecord| {
-            let (thread, id, totals) = match entry {
-                TimedRecord::Sample(sample) => {
-                    (sample.thread, contents.tags[sample.tags as usize].isolate, Totals::of(sample))
-                }
-                TimedRecord::Allocation(block) => (
-                    block.thread,
-                    contents.tags[block.tags as usize].isolate,
-                    Totals { blocks: 1, ..Totals::default() },
-                ),
-                TimedRecord::Switch(switch) => (switch.thread, switch.isolate, Totals::default()),
-                TimedRecord::Free(_) => return,
-            };
-            let process = contents.threads[thread as usize].process;
-            if let Some(name) = contents.name_of(process, id) {
-                let pid = contents.processes[process as usize].pid;
-                all.entry(IsolateId { pid, id }).or_insert_with(|| (name.into(), Totals::default())).1 +=
-                    totals;
+struct Summary {
+    name: String,
+    totals: Totals,
+}
+
+/// The isolates that are alive or have samples.
+fn summarize(host: &dyn Host, recording: &Recording) -> Result<BTreeMap<IsolateId, Summary>, Response> {
+    let mut all = BTreeMap::new();
+    for Isolate { pid, id, name } in host.isolates() {
+        all.insert(IsolateId { pid, id }, Summary { name, totals: Totals::default() });
+    }
+    let contents = &recording.contents;
+    let isolate_in = |tags: u32| contents.tags[tags as usize].isolate;
+    let visit = |record: &TimedRecord| {
+        let (thread, id, totals) = match record {
+            TimedRecord::Sample(sample) => (sample.thread, isolate_in(sample.tags), Totals::of(sample)),
+            TimedRecord::Allocation(block) => {
+                (block.thread, isolate_in(block.tags), Totals { blocks: 1, ..Totals::default() })
             }
+            TimedRecord::Switch(switch) => (switch.thread, switch.isolate, Totals::default()),
+            TimedRecord::Free(_) => return,
         };
-        recording.for_each(&mut |_| {}, visit).map_err(|error| failed(io::Error::other(error)))?;
-        Ok(all)
-    }
+        let process = contents.threads[thread as usize].process;
+        if let Some(name) = contents.name_of(process, id) {
+            let pid = contents.processes[process as usize].pid;
+            let empty = || Summary { name: name.into(), totals: Totals::default() };
+            all.entry(IsolateId { pid, id }).or_insert_with(empty).totals += totals;
+        }
+    };
+    recording.for_each(&mut |_| {}, visit).map_err(failed)?;
+    Ok(all)
+}
 
-    pub(super) fn list_isolates(&self, recording: &Recording, status: Status) -> Answer {
-        let isolates = self.isolates(recording)?.into_iter().map(|(id, (name, totals))| {
-            json!({"id": id.to_string(), "name": name, "pid": id.pid, "samples": totals.samples, "cpu_ns": totals.cpu_ns, "allocations": totals.blocks})
-        });
-        Ok(Response::json(
-            json!({"type": "Isolates", "paused": status == Status::Paused, "isolates": Vec::from_iter(isolates)}),
-        ))
-    }
+pub(super) fn list(host: &dyn Host, recording: &Recording, status: Status) -> Answer {
+    let isolates =
+        Vec::from_iter(summarize(host, recording)?.into_iter().map(|(id, Summary { name, totals })| {
+            json!({
+                "id": id.to_string(),
+                "name": name,
+                "pid": id.pid,
+                "samples": totals.samples,
+                "cpu_ns": totals.cpu_ns,
+                "allocations": totals.blocks,
+            })
+        }));
+    Ok(Response::json(json!({"type": "Isolates", "paused": status == Status::Paused, "isolates": isolates})))
+}
 
-    /// By its id, or by a name that only it has.
-    pub(super) fn find_isolate(&self, wanted: &str, recording: &Recording) -> Result<IsolateId, Response> {
-        let all = self.isolates(recording)?;
-        let named = Vec::from_iter(all.iter().filter(|(_, (name, _))| name == wanted).map(|(&id, _)| id));
-        match (all.keys().find(|id| id.to_string() == wanted), &named[..]) {
-            (Some(&id), _) | (None, &[id]) => Ok(id),
-            (None, []) => Err(Response::error(
-                404,
-                "unknown-isolate",
-                format!("there is no isolate '{wanted}'; /isolates lists them"),
-            )),
-            (None, several) => Err(Response::error(
-                400,
-                "ambiguous-isolate",
-                format!("{} isolates have that name; use an id from /isolates", several.len()),
-            )),
+/// Finds an isolate by its id, or by a name that only it has.
+pub(super) fn find(host: &dyn Host, recording: &Recording, wanted: &str) -> Result<IsolateId, Response> {
+    let all = summarize(host, recording)?;
+    if let Some(&id) = all.keys().find(|id| id.to_string() == wanted) {
+        return Ok(id);
+    }
+    let named = Vec::from_iter(all.iter().filter(|(_, summary)| summary.name == wanted).map(|(&id, _)| id));
+    match named[..] {
+        [id] => Ok(id),
+        [] => {
+            let why = format!("there is no isolate '{wanted}'; /isolates lists them");
+            Err(Response::error(404, "unknown-isolate", why))
+        }
+        _ => {
+            let why = format!("{} isolates have that name; use an id from /isolates", named.len());
+            Err(Response::error(400, "ambiguous-isolate", why))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Samples and allocations, one by one.
+//! `/samples` and `/allocations` list the newest events one by one, as JSON.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -11,24 +11,26 @@ use tickscope_export::List;
 use tickscope_format::Recording;
 use tickscope_text::{json, open_json};
 
-use super::query::{Query, check_sampled};
-use super::{Answer, failed, not_profiled};
+use super::errors::{Answer, check_sampled, failed, not_profiled};
+use super::query::Query;
 use crate::http::Response;
 
+/// Lists allocations if `of_heap` is set, and otherwise samples.
 pub(super) fn write(recording: &Recording, of_heap: bool, query: &Query) -> Answer {
-    check_sampled(if of_heap { Metric::AllocBytes } else { Metric::Samples }, &recording.contents.start)
-        .map_err(|why| not_profiled(&why))?;
+    let metric = if of_heap { Metric::AllocBytes } else { Metric::Samples };
+    check_sampled(metric, &recording.contents.start).map_err(not_profiled)?;
     let filter = Filter { classes: Vec::from_iter(query.class.clone()), ..Filter::default() };
-    let profile =
-        Profile::build(recording, &filter, &mut |_| {}).map_err(|error| failed(io::Error::other(error)))?;
+    let profile = Profile::build(recording, &filter, &mut |_| {}).map_err(failed)?;
     let mut body = Vec::new();
     write_newest(&profile, of_heap, query.limit, &mut body).map_err(failed)?;
     Ok(Response::new("application/json", body))
 }
 
 fn write_newest(profile: &Profile<'_>, of_heap: bool, limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
-    let (contents, mut left_out) = (profile.contents, 0_u64);
-    let (mut newest, mut frees) = (VecDeque::<(Row, Event)>::new(), FxHashMap::default());
+    let contents = profile.contents;
+    let mut left_out = 0_u64;
+    let mut newest = VecDeque::<(Row, Event)>::new();
+    let mut frees = FxHashMap::default();
     profile.for_each_event(|event| {
         match *event {
             Event::Sample(row, _) if !of_heap => newest.push_back((row, *event)),
@@ -36,7 +38,10 @@ fn write_newest(profile: &Profile<'_>, of_heap: bool, limit: usize, out: &mut Ve
             Event::Free(free) if of_heap => _ = frees.insert(free.block, free.time_ns),
             _ => {}
         }
-        left_out += newest.drain(..newest.len().saturating_sub(limit)).count() as u64;
+        if newest.len() > limit {
+            newest.pop_front();
+            left_out += 1;
+        }
         Ok(())
     })?;
     let unix_us = |time_ns: u64| contents.start.to_unix(time_ns) / 1000;
@@ -54,14 +59,11 @@ fn write_newest(profile: &Profile<'_>, of_heap: bool, limit: usize, out: &mut Ve
         json(json!({"name": label.name, "kind": label.kind.map(|kind| kind.name()), "module": label.module, "file": label.file, "line": label.line}))
     });
     List::begin(out, "frames")?.end_with(frames)?;
-    let nodes = stacks
-        .paths
-        .nodes
-        .iter()
-        .skip(1)
-        .map(|&(parent, frame)| json!({"frame": frame, "caller": parent.checked_sub(1)}));
+    // The root is left out, so each node's number is one less.
+    let nodes = stacks.paths.nodes.iter().skip(1);
+    let nodes = nodes.map(|&(parent, frame)| json!({"frame": frame, "caller": parent.checked_sub(1)}));
     List::begin(out, "stacks")?.end_with(nodes)?;
-    let entries = newest.iter().map(|(row, event)| {
+    let events = newest.iter().map(|(row, event)| {
         let thread = &contents.threads[row.thread as usize];
         let shared = json!({
             "time_us": unix_us(event.time_ns()),
@@ -84,8 +86,9 @@ fn write_newest(profile: &Profile<'_>, of_heap: bool, limit: usize, out: &mut Ve
             }),
             Event::Free(_) | Event::Switch(_) => Value::Null,
         };
+        // The two objects are joined as text, so that the shared fields come first.
         format!("{},{}", open_json(shared), &json(own)[1..])
     });
-    List::begin(out, key)?.end_with(entries)?;
+    List::begin(out, key)?.end_with(events)?;
     writeln!(out, "}}")
 }
