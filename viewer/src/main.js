@@ -1,39 +1,21 @@
 // Puts the page together, and shows it again whenever the state changes.
 
-import { about } from "./data.js";
-import { chosenCalls } from "./calls.js";
-import { prepareCode, showCode } from "./code.js";
-import { VIEWS, buildControls, focusView, showControls } from "./controls.js";
-import { showFlame } from "./flame.js";
-import { showGrid } from "./grid.js";
-import { isDark, prefersDark } from "./paint.js";
-import { followState, state } from "./state.js";
-import { byId, element, quantity } from "./text.js";
-import { showTimeline } from "./timeline.js";
-import { AMOUNT } from "./weights.js";
-
-function buildQuality() {
-  const list = (/** @type {[string, string][]} */ pairs) =>
-    element("dl", {}, ...pairs.flatMap(([term, text]) => [element("dt", {}, term), element("dd", {}, text)]));
-  const counters = Object.entries(about.counters).filter(([, total]) => total > 0);
-  const unitOf = (/** @type {string} */ name) =>
-    name.endsWith("_ns") ? "nanoseconds" : name.endsWith("_bytes") ? "bytes" : "count";
-  byId("quality").append(
-    element(
-      "p",
-      { class: "dim" },
-      `This describes ${about.compared ? "both recordings together" : "the whole recording"}, whatever the filters.`,
-    ),
-    element("h2", {}, "Summary"),
-    list(about.quality),
-    element("h2", {}, "Notes"),
-    ...(about.advice.length > 0
-      ? about.advice.map((advice) => element("p", { class: "note" }, advice))
-      : [element("p", {}, "Nothing fell short.")]),
-    element("h2", {}, counters.length > 0 ? "Counters" : ""),
-    list(counters.map(([name, total]) => [name, quantity(total, unitOf(name))])),
-  );
-}
+import { chosenCalls } from "./model/calls.js";
+import { about } from "./model/data.js";
+import { followState, state } from "./model/state.js";
+import { AMOUNT } from "./model/weights.js";
+import { prepareCode, showCode } from "./panes/code/code.js";
+import { buildFilters } from "./panes/filters.js";
+import { showFlame } from "./panes/flame/flame.js";
+import { showGrid } from "./panes/grid/grid.js";
+import { buildHeader, showHeader } from "./panes/header.js";
+import { buildQuality } from "./panes/quality.js";
+import { showTimeline } from "./panes/timeline/timeline.js";
+import { VIEWS, buildToolbar, focusView, showSearch } from "./panes/toolbar.js";
+import { pressKey } from "./shortcuts.js";
+import { byId } from "./util/dom.js";
+import { isDark, prefersDark } from "./widgets/colours.js";
+import { updateControls } from "./widgets/controls.js";
 
 function show() {
   if (!VIEWS.has(state.view)) state.view = "flame";
@@ -51,15 +33,20 @@ function show() {
   byId("empty").textContent = about.whyEmpty
     ? `There are no samples: ${about.whyEmpty}.`
     : "Nothing has this metric under these filters.";
-  showControls();
+  updateControls();
+  showSearch();
+  showHeader();
   if (shown.timeline) showTimeline();
   if (shown.code) showCode();
   if (shown["flame-view"]) showFlame();
   if (shown.grid) showGrid();
 }
 
-buildControls();
+buildHeader();
+buildFilters();
+buildToolbar();
 buildQuality();
+addEventListener("keydown", pressKey);
 followState(show);
 focusView();
 addEventListener("resize", show);

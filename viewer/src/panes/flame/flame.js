@@ -1,31 +1,44 @@
-// The flame graph. Only frames that are wide enough to see are ever made, and only rows in sight are drawn.
+// The flame graph. Only frames that are wide enough to see are ever made, and only levels in sight are drawn.
 
-import { bottomUp, choosing, chosenCalls, follow, found, heaviestBelow, pathOf, topDown } from "./calls.js";
-import { colourOf, describe, drawingOn, isDark, legendOf, showTip, tint } from "./paint.js";
-import { go, state } from "./state.js";
-import { byId, counted, remembering } from "./text.js";
-import { AMOUNT } from "./weights.js";
+import { bottomUp, followPath, heaviestBelow, pathOf, topDown } from "../../model/branches.js";
+import { chosenCalls } from "../../model/calls.js";
+import { searchCalls } from "../../model/search.js";
+import { changeState, state } from "../../model/state.js";
+import { stateForFunction } from "../../model/tree.js";
+import { AMOUNT } from "../../model/weights.js";
+import { byId } from "../../util/dom.js";
+import { counted } from "../../util/format.js";
+import { memoize } from "../../util/memoize.js";
+import { clearCanvas } from "../../widgets/canvas.js";
+import { colourOf, fillColour, isDark } from "../../widgets/colours.js";
+import { describeFunction } from "../../widgets/describe.js";
+import { hideTip, showTip } from "../../widgets/tooltip.js";
+import { legendOf } from "./legend.js";
 
-/** @typedef {import("./calls.js").Branch} Branch */
+/** @import { Branch } from "../../model/branches.js" */
+
 /** @typedef {{branch: Branch, x: number, width: number}} Box */
 
 const LEVEL_HEIGHT = 19;
-const NARROWEST = 0.75;
+const MIN_BOX_WIDTH = 0.75;
 const flameView = byId("flame");
 const [flameCanvas, flameSpacer] = /** @type {[HTMLCanvasElement, HTMLElement]} */ ([...flameView.children]);
 
 /** The frame that the keys act on. @type {Branch | undefined} */
-let focus;
-let isKeyed = false;
+let focusedBranch;
+/** Whether the keys have moved the focus since the last click. Only then is it outlined. */
+let isUsingKeys = false;
 /** @type {string | undefined} */
 let lastZoom;
 
-const zoomedIn = remembering(
-  (/** @type {Branch} */ root, /** @type {string} */ path) => (focus = follow(root, path, chosenCalls().tree)),
+/** The branch at a path. The focus moves there whenever the root or the path changes. */
+const zoomedBranch = memoize(
+  (/** @type {Branch} */ root, /** @type {string} */ path) =>
+    (focusedBranch = followPath(root, path, chosenCalls().tree)),
 );
 
 /** The boxes of each level, from the left. */
-const layOut = remembering((/** @type {Branch} */ zoomed, /** @type {number} */ width) => {
+const layOutFlame = memoize((/** @type {Branch} */ zoomed, /** @type {number} */ width) => {
   /** @type {Box[][]} */
   const levels = [];
   for (let /** @type {Branch | null} */ branch = zoomed; branch; branch = branch.parent)
@@ -38,7 +51,7 @@ const layOut = remembering((/** @type {Branch} */ zoomed, /** @type {number} */ 
     for (let { branch, x } of level) {
       for (const child of branch.children()) {
         const width = scale * child.total[AMOUNT];
-        if (width < NARROWEST) break;
+        if (width < MIN_BOX_WIDTH) break;
         below.push({ branch: child, x, width });
         x += width;
       }
@@ -49,14 +62,14 @@ const layOut = remembering((/** @type {Branch} */ zoomed, /** @type {number} */ 
   return levels;
 });
 
-function scene() {
+function flameScene() {
   const calls = chosenCalls();
-  const zoomed = zoomedIn((state.inverted ? bottomUp : topDown)(calls), state.zoom);
-  return { calls, zoomed, levels: layOut(zoomed, Math.max(flameView.clientWidth - 4, 1)) };
+  const zoomed = zoomedBranch((state.inverted ? bottomUp : topDown)(calls), state.zoom);
+  return { calls, zoomed, levels: layOutFlame(zoomed, Math.max(flameView.clientWidth - 4, 1)) };
 }
 
 /** @param {CanvasRenderingContext2D} context @param {string} name @param {number} room */
-function fitted(context, name, room) {
+function truncateToFit(context, name, room) {
   let text = name.slice(0, room / 3);
   for (let width; text && (width = context.measureText(text === name ? text : `${text}…`).width) > room; ) {
     text = text.slice(0, Math.min(text.length - 1, (text.length * room) / width));
@@ -65,15 +78,18 @@ function fitted(context, name, room) {
 }
 
 function drawFlame() {
-  const { calls, zoomed, levels } = scene();
-  const [width, height, top] = [flameView.clientWidth, flameView.clientHeight, flameView.scrollTop];
+  const { calls, zoomed, levels } = flameScene();
+  const width = flameView.clientWidth;
+  const height = flameView.clientHeight;
+  const top = flameView.scrollTop;
   Object.assign(flameCanvas.style, { width: `${width}px`, height: `${height}px` });
-  const [context, matches] = [drawingOn(flameCanvas, width, height), found(calls, state.search)?.matches];
-  const text = isDark() ? "#f4f5f7" : "#15171b";
+  const context = clearCanvas(flameCanvas, width, height);
+  const matches = searchCalls(calls, state.search)?.matches;
+  const textColour = isDark() ? "#f4f5f7" : "#15171b";
   Object.assign(context, {
     font: "12px system-ui, sans-serif",
     textBaseline: "middle",
-    strokeStyle: text,
+    strokeStyle: textColour,
     lineWidth: 2,
   });
   for (
@@ -85,25 +101,29 @@ function drawFlame() {
     for (const { branch, x, width } of levels[depth]) {
       const isMatch = matches?.[branch.name];
       context.globalAlpha = isMatch ? 1 : matches ? 0.4 : depth < zoomed.depth ? 0.55 : 1;
-      context.fillStyle = isMatch ? tint(320, 0.17, -1) : colourOf(branch, calls);
+      context.fillStyle = isMatch ? fillColour(320, 0.17, -1) : colourOf(branch, calls);
       context.fillRect(x, y, width - Math.min(1, width / 4), LEVEL_HEIGHT - 1);
       context.globalAlpha = Math.min(1, context.globalAlpha + 0.3);
-      context.fillStyle = text;
+      context.fillStyle = textColour;
       if (width > 24)
-        context.fillText(fitted(context, calls.tree.names[branch.name].name, width - 8), x + 4, y + LEVEL_HEIGHT / 2);
-      if (branch === focus && isKeyed && flameView.matches(":focus"))
+        context.fillText(
+          truncateToFit(context, calls.tree.names[branch.name].name, width - 8),
+          x + 4,
+          y + LEVEL_HEIGHT / 2,
+        );
+      if (branch === focusedBranch && isUsingKeys && flameView.matches(":focus"))
         context.strokeRect(x + 1, y + 1, Math.max(width - 3, 1), LEVEL_HEIGHT - 3);
     }
   }
   const above = Math.ceil(top / LEVEL_HEIGHT);
   Object.assign(byId("above"), { hidden: above === 0, textContent: `↑ ${counted(above, "more level")}` });
-  byId("focused").textContent = describe(focus ?? zoomed, calls)
+  byId("focused").textContent = describeFunction(focusedBranch ?? zoomed, calls)
     .filter(Boolean)
     .join(" · ");
 }
 
 export function showFlame() {
-  const { calls, zoomed, levels } = scene();
+  const { calls, zoomed, levels } = flameScene();
   byId("legend").replaceChildren(...legendOf(calls));
   flameSpacer.style.height = `${Math.max(0, levels.length * LEVEL_HEIGHT - flameView.clientHeight)}px`;
   flameCanvas.style.height = `${flameView.clientHeight}px`;
@@ -119,22 +139,22 @@ export function showFlame() {
 
 /** @param {MouseEvent} event */
 function branchAt({ offsetX, offsetY }) {
-  const level = scene().levels[Math.floor((offsetY + flameView.scrollTop) / LEVEL_HEIGHT)];
+  const level = flameScene().levels[Math.floor((offsetY + flameView.scrollTop) / LEVEL_HEIGHT)];
   return level?.find(({ x, width }) => x <= offsetX && offsetX < x + width)?.branch;
 }
 
 /** @param {Branch} branch */
 function zoomTo(branch) {
   const { tree } = chosenCalls();
-  focus = branch;
-  go({ zoom: pathOf(branch, tree), ...choosing(branch.name, tree) });
+  focusedBranch = branch;
+  changeState({ zoom: pathOf(branch, tree), ...stateForFunction(branch.name, tree) });
 }
 
 /** @param {KeyboardEvent} event */
 function moveFocus(event) {
-  const { calls, zoomed, levels } = scene();
+  const { calls, zoomed, levels } = flameScene();
   const firstInSight = levels[Math.ceil(flameView.scrollTop / LEVEL_HEIGHT)]?.[0].branch;
-  const at = !isKeyed && !state.zoom && firstInSight ? firstInSight : (focus ?? zoomed);
+  const at = !isUsingKeys && !state.zoom && firstInSight ? firstInSight : (focusedBranch ?? zoomed);
   const level = levels[at.depth] ?? [];
   const index = level.findIndex(({ branch }) => branch === at);
   const moves = new Map([
@@ -145,11 +165,11 @@ function moveFocus(event) {
   ]);
   if (event.altKey || event.ctrlKey || event.metaKey) return;
   if (event.key === "Enter" || event.key === " ") zoomTo(at);
-  else if (event.key === "Backspace") go({ zoom: pathOf(zoomed.parent ?? zoomed, calls.tree) });
+  else if (event.key === "Backspace") changeState({ zoom: pathOf(zoomed.parent ?? zoomed, calls.tree) });
   else if (moves.has(event.key)) {
-    focus = moves.get(event.key) ?? at;
-    isKeyed = true;
-    const y = focus.depth * LEVEL_HEIGHT;
+    focusedBranch = moves.get(event.key) ?? at;
+    isUsingKeys = true;
+    const y = focusedBranch.depth * LEVEL_HEIGHT;
     flameView.scrollTop = Math.min(y, Math.max(flameView.scrollTop, y + LEVEL_HEIGHT - flameView.clientHeight));
     drawFlame();
   } else return;
@@ -159,15 +179,16 @@ function moveFocus(event) {
 byId("above").onclick = () => flameView.scrollTo(0, 0);
 flameView.addEventListener("keydown", moveFocus);
 for (const kind of ["scroll", "focus", "blur"]) flameView.addEventListener(kind, drawFlame);
-flameCanvas.addEventListener("mouseleave", () => showTip([]));
+flameCanvas.addEventListener("mouseleave", hideTip);
 flameCanvas.addEventListener("mousemove", (event) => {
   const branch = branchAt(event);
   flameCanvas.style.cursor = branch ? "pointer" : "";
-  showTip(branch ? describe(branch, chosenCalls()) : [], event);
+  if (branch) showTip(describeFunction(branch, chosenCalls()), event);
+  else hideTip();
 });
 flameCanvas.addEventListener("click", (event) => {
   const branch = branchAt(event);
-  isKeyed = false;
-  showTip([]);
+  isUsingKeys = false;
+  hideTip();
   if (branch) zoomTo(branch);
 });

@@ -1,0 +1,125 @@
+// The profile that is embedded in the page, as tables with an array for each column.
+//
+// Times are nanoseconds from its start. A text is an index into `about.texts`, and text 0 is the empty one.
+
+import { readColumns, unpack } from "./decode.js";
+
+/**
+ * @typedef {{name: string, title: string, unit: string}} Metric
+ * @typedef {{name: string, tid: number, process: string, pid: number, isBefore: boolean}} Thread
+ * @typedef {{isolate: string, state: string, class: string, labels: string[]}} Tags
+ * @typedef {object} About
+ * @property {string} command
+ * @property {number} startUnixMs
+ * @property {number} duration
+ * @property {number} period
+ * @property {number} heapInterval
+ * @property {number | null} liveAt
+ * @property {number} peakAt
+ * @property {string} metric
+ * @property {Metric[]} metrics
+ * @property {[string, string][]} quality
+ * @property {string[]} advice
+ * @property {Record<string, number>} counters
+ * @property {string | null} whyEmpty
+ * @property {boolean} isLive
+ * @property {[string, string] | null} compared In a comparison, the names of the earlier and the later recording.
+ * @property {Thread[]} threads
+ * @property {Tags[]} tags
+ * @property {Record<number, string | Record<number, string>>} sources By file: its lines, or why it has none.
+ * @property {string[]} texts
+ *
+ * @typedef {[offset: number, length: number, text: string, target: string | null, file: number, line: number, inlined: number, loops: number]} Instruction
+ * @typedef {{name: string, kind: string, tier: string, start: string, from: number, until: number | null, missing: string | null, instructions: Instruction[]}} Listing
+ */
+
+const [aboutBody, columnsBody] = await Promise.all([unpack("about"), unpack("columns")]);
+const allColumns = readColumns(new Uint8Array(await columnsBody.arrayBuffer()));
+
+/** @param {string} name */
+const floatColumn = (name) => /** @type {Float64Array} */ (allColumns.get(name));
+/** @param {string} name */
+const integerColumn = (name) => new Int32Array(floatColumn(name));
+
+/** @type {About} */
+export const about = await aboutBody.json();
+
+/** Each column is a text. A stable name is the same in every build, and is what a comparison goes by. */
+export const functions = {
+  name: integerColumn("functions.name"),
+  stableName: integerColumn("functions.stableName"),
+  module: integerColumn("functions.module"),
+  file: integerColumn("functions.file"),
+};
+
+/** The meanings of `frames.kind`. A mark is no code, but a note such as `[truncated]`. */
+export const KINDS = ["guest", "collected", "native", "unknown", "mark"];
+
+/** A frame is a function at a sampled address. An inlined one's node is a child of its caller's. */
+export const frames = {
+  function: integerColumn("frames.function"),
+  kind: integerColumn("frames.kind"),
+  tier: integerColumn("frames.tier"),
+  file: integerColumn("frames.file"),
+  line: integerColumn("frames.line"),
+  isInlined: integerColumn("frames.isInlined"),
+  isRuntimesOwn: integerColumn("frames.isRuntimesOwn"),
+  listing: integerColumn("frames.listing"),
+  offset: floatColumn("frames.offset"),
+};
+
+/** For each node of a tree in preorder, the number after that of its last descendant. @param {Int32Array} parent */
+export function endsOf(parent) {
+  const end = new Int32Array(parent.length);
+  for (let node = parent.length - 1; node >= 0; node--) {
+    end[node] ||= node + 1;
+    end[parent[node]] = Math.max(end[parent[node]], end[node]);
+  }
+  return end;
+}
+
+const nodeParents = integerColumn("nodes.parent");
+
+/** The tree of stacks, in preorder. Node 0 is the empty stack. */
+export const nodes = { parent: nodeParents, frame: integerColumn("nodes.frame"), end: endsOf(nodeParents) };
+
+/** A row is what samples can have in common: a thread, tags and a stack. */
+export const rows = {
+  thread: integerColumn("rows.thread"),
+  tags: integerColumn("rows.tags"),
+  node: integerColumn("rows.node"),
+};
+
+/** A sleeping thread's sample covers all of its wall time, which ends at the sample's time. */
+export const samples = {
+  time: floatColumn("samples.time"),
+  row: integerColumn("samples.row"),
+  count: floatColumn("samples.count"),
+  cpu: floatColumn("samples.cpu"),
+  wall: floatColumn("samples.wall"),
+  isAsleep: integerColumn("samples.isAsleep"),
+};
+
+/** The changes to the heap, in order. Those with one time happen together. */
+export const heap = {
+  time: floatColumn("heap.time"),
+  row: integerColumn("heap.row"),
+  blocks: floatColumn("heap.blocks"),
+  bytes: floatColumn("heap.bytes"),
+  objects: floatColumn("heap.objects"),
+  liveBlocks: floatColumn("heap.liveBlocks"),
+  liveBytes: floatColumn("heap.liveBytes"),
+  liveObjects: floatColumn("heap.liveObjects"),
+  isProcessEnd: integerColumn("heap.isProcessEnd"),
+};
+
+allColumns.clear();
+
+/** @type {Promise<string[]> | undefined} */
+let listingLines;
+
+/** Gives a reader of disassembly, which is unpacked when first wanted. @returns {Promise<(number: number) => Listing>} */
+export async function loadListings() {
+  const lines = await (listingLines ??= unpack("listings").then(async (body) => (await body.text()).split("\n")));
+  return (number) => JSON.parse(lines[number]);
+}

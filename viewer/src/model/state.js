@@ -1,0 +1,84 @@
+// The settings that say what is shown. They are kept in the address after the #, and go by names and not by numbers,
+// so a link also suits a later profile of the program.
+
+/** All are texts. A switch is on unless it is empty. */
+const DEFAULTS = {
+  view: "flame",
+  metric: "",
+  from: "",
+  to: "",
+  span: "", // The seconds that the timeline covers, as FROM-TO.
+  process: "",
+  thread: "",
+  isolate: "",
+  state: "",
+  class: "",
+  label: "",
+  search: "",
+  inverted: "",
+  guest: "", // Hides native frames.
+  tiers: "", // Splits functions by tier.
+  shares: "", // Scales the earlier side of a comparison to the later one's total.
+  sort: "", // A column's id, with a minus sign for the opposite order.
+  zoom: "", // The path of the frame that fills the flame graph's width.
+  row: "", // The path of the grid's chosen row.
+  function: "", // The function in the code pane.
+  in: "", // That function's module or file.
+  version: "", // Which of its compiled versions is disassembled.
+  theme: "",
+  folded: "", // Hides the timeline.
+};
+
+/** @typedef {typeof DEFAULTS} State */
+/** @typedef {keyof State} Setting */
+
+/** @type {State} */
+export const state = { ...DEFAULTS };
+
+const STATE_NAMES = /** @type {Setting[]} */ (Object.keys(DEFAULTS));
+let onStateChange = () => {};
+/** The timer that will write the state to the address, or 0. */
+let pendingAddress = 0;
+
+function readAddress() {
+  clearTimeout(pendingAddress);
+  pendingAddress = 0;
+  const given = new URLSearchParams(location.hash.slice(1));
+  for (const name of STATE_NAMES) state[name] = given.get(name) ?? DEFAULTS[name];
+  onStateChange();
+}
+
+/** @param {"pushState" | "replaceState"} how */
+function writeAddress(how) {
+  clearTimeout(pendingAddress);
+  pendingAddress = 0;
+  const set = STATE_NAMES.filter((name) => state[name] !== DEFAULTS[name]);
+  const hash = `#${new URLSearchParams(set.map((name) => [name, state[name]]))}`;
+  if (hash !== (location.hash || "#")) history[how](null, "", hash);
+}
+
+/** Makes a change that Back undoes. @param {Partial<State>} changes */
+export function changeState(changes) {
+  if (pendingAddress) writeAddress("replaceState");
+  Object.assign(state, changes);
+  writeAddress("pushState");
+  onStateChange();
+}
+
+/**
+ * Makes one of many small changes, as in typing. The address follows later, because browsers limit how often it can
+ * change.
+ * @param {Partial<State>} changes
+ */
+export function adjustState(changes) {
+  Object.assign(state, changes);
+  pendingAddress ||= setTimeout(() => writeAddress("replaceState"), 350);
+  onStateChange();
+}
+
+/** Calls `show` now, and after each change. @param {() => void} show */
+export function followState(show) {
+  onStateChange = show;
+  addEventListener("hashchange", readAddress);
+  readAddress();
+}
