@@ -1,4 +1,4 @@
-//! Trace Event JSON, for Perfetto and DevTools.
+//! Writes Trace Event JSON, for Perfetto and DevTools.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,13 +9,13 @@ use tickscope_analysis::model::{Metric, Profile};
 use tickscope_analysis::tree::{Grouping, Stacks};
 use tickscope_text::{json, open_json};
 
-use super::List;
-use super::activity::{Stay, distinct_ids, for_each_stay, usage};
-use super::spans::Layout;
+use crate::activity::{DistinctIds, Stay, for_each_stay, usage};
+use crate::list::List;
+use crate::spans::Layout;
 
 /// Slices of one track must nest, and a sample can straddle an isolate's entry. So a thread's stays in isolates have
-/// a track of their own, whose id is this much higher. No real id is.
-const ISOLATE_TRACKS: u64 = 5_000_000;
+/// a track of their own, whose id is this much higher. No real id is so high.
+const ISOLATE_TRACK_OFFSET: u64 = 5_000_000;
 
 struct Microseconds(u64);
 
@@ -26,7 +26,8 @@ impl fmt::Display for Microseconds {
 }
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
-    let (contents, [pids, tids]) = (profile.contents, distinct_ids(profile.contents));
+    let contents = profile.contents;
+    let DistinctIds { pids, tids } = DistinctIds::new(contents);
     let about = json!({"command": profile.command, "start_unix_ns": contents.start.unix_time_ns, "metric": metric.name()});
     write!(out, "{}", open_json(json!({"displayTimeUnit": "ms", "otherData": about})))?;
     let mut events = List::begin(out, "traceEvents")?;
@@ -69,7 +70,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
 
     let mut named = BTreeSet::new();
     for_each_stay(profile, |Stay { thread, isolate, times }| {
-        let (pid, tid) = (ids(thread).0, ids(thread).1 + ISOLATE_TRACKS);
+        let (pid, tid) = (ids(thread).0, ids(thread).1 + ISOLATE_TRACK_OFFSET);
         if named.insert(thread) {
             events.add(metadata(
                 "thread_name",
@@ -77,8 +78,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
                 &format!("{} isolates", contents.threads[thread as usize].name),
             ))?;
         }
-        let (name, from, length) =
-            (json(isolate), Microseconds(times.start), Microseconds(times.end - times.start));
+        let name = json(isolate);
+        let (from, length) = (Microseconds(times.start), Microseconds(times.end - times.start));
         events.add(format_args!(
             r#"{{"name":{name},"cat":"isolate","ph":"X","pid":{pid},"tid":{tid},"ts":{from},"dur":{length}}}"#
         ))

@@ -1,4 +1,4 @@
-//! V8's `.cpuprofile`. It knows one thread, so several come one after another, each under a root of its name.
+//! Writes V8's `.cpuprofile`. The format knows one thread, so several follow each other, each under a root of its name.
 
 use std::io::{self, Write};
 
@@ -8,8 +8,8 @@ use tickscope_analysis::model::{Metric, Profile};
 use tickscope_analysis::tree::{Grouping, Stacks};
 use tickscope_text::{json, open_json};
 
-use super::List;
-use super::spans::Layout;
+use crate::list::List;
+use crate::spans::Layout;
 
 /// Some readers count samples and others add up their times. So that both are right, a long span is cut into
 /// samples of the usual length, up to this many.
@@ -20,34 +20,34 @@ const START_US: u64 = 1_000_000;
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
     let first = profile.rows_with(metric).next().map(|row| row.thread);
     let has_one_thread = profile.rows_with(metric).all(|row| Some(row.thread) == first);
-    let stacks = Stacks::new(
-        profile,
-        if has_one_thread { Grouping::Function } else { Grouping::Thread },
-        profile.rows_with(metric),
-    );
-    let (layout, idle) = (Layout { profile, stacks: &stacks, metric }, stacks.paths.nodes.len() as u32);
+    let grouping = if has_one_thread { Grouping::Function } else { Grouping::Thread };
+    let stacks = Stacks::new(profile, grouping, profile.rows_with(metric));
+    let layout = Layout { profile, stacks: &stacks, metric };
+    let idle = stacks.paths.nodes.len() as u32;
     let totals = profile.totals();
     let usual_ns = (layout.nanoseconds(metric.of(&totals)) / metric.samples(&totals).max(1)).max(1000);
 
     // Visits each sample's node, and the time at which it ends.
     let for_each_sample = |visit: &mut dyn FnMut(u32, u64) -> io::Result<()>| {
         let mut now_ns = 0_u64;
-        let mut lay = |node: u32, length_ns: u64| {
+        let mut add_span = |node: u32, length_ns: u64| {
             let pieces = (length_ns.saturating_add(usual_ns / 2) / usual_ns)
                 .clamp(u64::from(node != idle || length_ns > 0), MAX_PIECES);
             let began_ns = now_ns;
             now_ns = now_ns.saturating_add(length_ns);
-            (0..pieces)
-                .rev()
-                .try_for_each(|left| visit(node, (now_ns - (now_ns - began_ns) / pieces * left) / 1000))
+            for left in (0..pieces).rev() {
+                visit(node, (now_ns - (now_ns - began_ns) / pieces * left) / 1000)?;
+            }
+            io::Result::Ok(())
         };
         layout.for_each_thread(|_, spans| {
             let mut last_end = 0;
-            spans.iter().try_for_each(|span| {
-                let pause = span.start - std::mem::replace(&mut last_end, span.end);
-                lay(idle, if has_one_thread { pause } else { 0 })?;
-                lay(span.node, layout.nanoseconds(span.end - span.start))
-            })
+            for span in spans {
+                add_span(idle, if has_one_thread { span.start - last_end } else { 0 })?;
+                add_span(span.node, layout.nanoseconds(span.end - span.start))?;
+                last_end = span.end;
+            }
+            Ok(())
         })
     };
 
@@ -57,7 +57,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let mut samples = List::begin_dense(out, "samples")?;
     for_each_sample(&mut |node, _| samples.add(node + 1))?;
     samples.end_with([idle + 1])?;
-    let (mut deltas, mut last_us) = (List::begin_dense(out, "timeDeltas")?, 0);
+    let mut deltas = List::begin_dense(out, "timeDeltas")?;
+    let mut last_us = 0;
     deltas.add(0)?;
     for_each_sample(&mut |_, end_us| deltas.add(end_us - std::mem::replace(&mut last_us, end_us)))?;
     deltas.end()?;
@@ -73,13 +74,17 @@ fn write_nodes(stacks: &Stacks<'_>, out: &mut impl Write) -> io::Result<()> {
         )
     };
     let frames = (0..).zip(&stacks.labels).map(|(number, label)| {
-        let ((url, line), next) = (stacks.source(number), scripts.len());
+        let (url, line) = stacks.source(number);
+        let next = scripts.len();
         let name = label.tid.map_or_else(|| label.name.clone(), |tid| format!("{} (tid {tid})", label.name));
         frame(&name, *scripts.entry(url).or_insert(next), url, line)
     });
-    let (frames, count) = (Vec::from_iter(frames), stacks.paths.nodes.len());
+    let frames = Vec::from_iter(frames);
+    let count = stacks.paths.nodes.len();
     let mut children = vec![Vec::new(); count + 1];
-    (1..count).for_each(|node| children[stacks.paths.parent(node as u32) as usize].push(node + 1));
+    for node in 1..count {
+        children[stacks.paths.parent(node as u32) as usize].push(node + 1);
+    }
     children[0].push(count + 1);
     let [root, idle] = ["(root)", "(idle)"].map(|name| frame(name, 0, "", 0));
     let nodes = children.iter().enumerate().map(|(node, children)| {

@@ -1,4 +1,4 @@
-//! The Firefox Profiler's processed format, in its version 55. The profiler upgrades every older one as it loads.
+//! Writes version 55 of the Firefox Profiler's processed format. The profiler upgrades every older one as it loads.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -10,9 +10,9 @@ use tickscope_analysis::tree::{Grouping, Label, Stacks};
 use tickscope_format::records::INTERPRETED;
 use tickscope_text::{json, open_json};
 
-use super::List;
-use super::activity::{Stay, distinct_ids, for_each_stay, usage};
-use super::spans::{Layout, Span};
+use crate::activity::{DistinctIds, Stay, Usage, for_each_stay, usage};
+use crate::list::List;
+use crate::spans::{Layout, Span};
 
 const CATEGORIES: [(&str, &str); 5] = [
     ("Other", "grey"),
@@ -24,6 +24,7 @@ const CATEGORIES: [(&str, &str); 5] = [
 /// More stays in isolates than this would swamp the profiler, so later ones get no marker.
 const MAX_MARKERS: usize = 1 << 20;
 
+/// An index into [`CATEGORIES`].
 fn category(label: &Label) -> usize {
     match label.kind {
         None | Some(CodeKind::Unknown) => 0,
@@ -57,9 +58,10 @@ impl<T: Copy + Eq + std::hash::Hash> Numbering<T> {
 }
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
-    let (contents, stacks) =
-        (profile.contents, Stacks::new(profile, Grouping::Function, profile.rows_with(metric)));
-    let (layout, [pids, tids]) = (Layout { profile, stacks: &stacks, metric }, distinct_ids(contents));
+    let contents = profile.contents;
+    let stacks = Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
+    let layout = Layout { profile, stacks: &stacks, metric };
+    let DistinctIds { pids, tids } = DistinctIds::new(contents);
     let meta = json!({
         "version": 24,
         "preprocessedProfileVersion": 55,
@@ -78,15 +80,19 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     });
     write!(out, "{}", open_json(json!({"meta": meta, "libs": [], "pages": []})))?;
 
-    let (mut stays, mut room) = (BTreeMap::<u32, Vec<Stay<'_>>>::new(), 0..MAX_MARKERS);
+    let mut stays = BTreeMap::<u32, Vec<Stay<'_>>>::new();
+    let mut markers = 0;
     for_each_stay(profile, |stay| {
-        room.next()
-            .into_iter()
-            .zip([stay])
-            .for_each(|(_, stay)| stays.entry(stay.thread).or_default().push(stay));
+        if markers < MAX_MARKERS {
+            markers += 1;
+            stays.entry(stay.thread).or_default().push(stay);
+        }
         Ok(())
     })?;
-    let (mut threads, mut first_threads, mut written) = (List::begin(out, "threads")?, BTreeMap::new(), 0);
+    let mut threads = List::begin(out, "threads")?;
+    // For each process, the index of its first thread in the file.
+    let mut first_threads = BTreeMap::new();
+    let mut written = 0;
     layout.for_each_thread(|number, spans| {
         let thread = &contents.threads[number as usize];
         let process = &contents.processes[thread.process as usize];
@@ -106,35 +112,37 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
             "pausedRanges": [],
             "showMarkersInTimeline": true,
         });
-        write_thread(
-            &layout,
-            heading,
-            spans,
-            &stays.remove(&number).unwrap_or_default(),
-            threads.next_item()?,
-        )
+        let stays = stays.remove(&number).unwrap_or_default();
+        write_thread(&layout, heading, spans, &stays, threads.next_item()?)
     })?;
     threads.end()?;
 
-    let counters = usage(profile)?.into_iter().filter(|(_, usage)| !usage.live_bytes.is_empty()).filter_map(
-        |(process, usage)| {
-            let (times, heights): (Vec<f64>, Vec<u64>) =
-                usage.live_bytes.iter().map(|&(at, bytes)| (milliseconds(at), bytes)).unzip();
-            let changes = heights
-                .iter()
-                .scan(0, |last, &bytes| Some(bytes.wrapping_sub(std::mem::replace(last, bytes)) as i64));
-            Some(json(json!({
-                "name": "Live heap",
-                "category": "Memory",
-                "description": "Bytes that are allocated and not yet freed",
-                "pid": pids[process as usize].to_string(),
-                "mainThreadIndex": first_threads.get(&process)?,
-                "samples": {"length": times.len(), "time": times, "count": Vec::from_iter(changes)},
-            })))
-        },
-    );
-    List::begin(out, "counters")?.end_with(counters)?;
+    let usages = usage(profile)?;
+    let mut counters = List::begin(out, "counters")?;
+    for (process, Usage { live_bytes, .. }) in usages {
+        let Some(first_thread) = first_threads.get(&process) else { continue };
+        if !live_bytes.is_empty() {
+            counters.add(json(heap_counter(&live_bytes, pids[process as usize], *first_thread)))?;
+        }
+    }
+    counters.end()?;
     writeln!(out, "}}")
+}
+
+/// A counter holds the changes of its value.
+fn heap_counter(live_bytes: &[(u64, u64)], pid: u64, first_thread: usize) -> Value {
+    let times = Vec::from_iter(live_bytes.iter().map(|&(at, _)| milliseconds(at)));
+    let changes = live_bytes
+        .iter()
+        .scan(0, |last, &(_, bytes)| Some(bytes.wrapping_sub(std::mem::replace(last, bytes)) as i64));
+    json!({
+        "name": "Live heap",
+        "category": "Memory",
+        "description": "Bytes that are allocated and not yet freed",
+        "pid": pid.to_string(),
+        "mainThreadIndex": first_thread,
+        "samples": {"length": times.len(), "time": times, "count": Vec::from_iter(changes)},
+    })
 }
 
 /// Each thread has tables of its own, with only what it uses. A function has one frame.
@@ -151,7 +159,10 @@ fn write_thread(
     for span in spans {
         let callers = std::iter::successors(Some(span.node), |&node| Some(paths.parent(node)));
         let new = Vec::from_iter(callers.take_while(|node| *node != 0 && !nodes.numbers.contains_key(node)));
-        new.into_iter().rev().for_each(|node| _ = nodes.of(node));
+        // A node must come after its parent.
+        for node in new.into_iter().rev() {
+            nodes.of(node);
+        }
     }
     write!(out, r#"{},"stackTable":{{"length":{}"#, open_json(heading), nodes.items.len())?;
     List::begin_dense(out, "prefix")?.end_with(

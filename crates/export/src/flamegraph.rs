@@ -1,4 +1,4 @@
-//! A flame graph as one SVG file, with the roots at the top. Its script adds zoom and search.
+//! Writes a flame graph as one SVG file, with the roots at the top. flamegraph.js adds zoom and search.
 
 use std::io::{self, Write};
 
@@ -29,8 +29,8 @@ text { font: 12px system-ui, sans-serif; fill: #1d1d1f }
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
     let tree = CallTree::new(profile, Grouping::Function, metric);
-    let entries = tree.top_down((tree.total() / SMALLEST_PART).max(1), Order::ByName);
-    let rows = entries.iter().map(|entry| entry.depth + 2).max().unwrap_or(1);
+    let frames = tree.top_down((tree.total() / SMALLEST_PART).max(1), Order::ByName);
+    let rows = frames.iter().map(|frame| frame.depth + 2).max().unwrap_or(1);
     let top = HEADING_HEIGHT + if metric.is_of_heap() { CHART_HEIGHT + 28 } else { 0 };
     let chart = if metric.is_of_heap() { live_chart(profile) } else { String::new() };
     let height = top + rows * ROW_HEIGHT + 12;
@@ -56,39 +56,43 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
 {chart}<svg id="frames" x="1%" y="{top}" width="98%">
 "##
     )?;
-    let mut frame = |entry: &TreeRow<'_>, row: usize, start: u64| {
-        let [x, width] = [start, entry.total].map(|part| 100.0 * share(part, tree.total()));
-        let (name, y, colour) = (markup(&entry.label.name), row * ROW_HEIGHT, colour(entry.label));
-        let place = entry.label.place();
+    let mut write_frame = |frame: &TreeRow<'_>, row: usize, start: u64| {
+        let [x, width] = [start, frame.total].map(|part| 100.0 * share(part, tree.total()));
+        let name = markup(&frame.label.name);
+        let y = row * ROW_HEIGHT;
+        let colour = colour(frame.label);
+        let place = frame.label.place();
         let module = if place.is_empty() { place } else { format!(" in {}", markup(&place)) };
-        let amount = format!("{}, {}", metric.show(entry.total), percent(entry.total, tree.total()));
+        let amount = format!("{}, {}", metric.show(frame.total), percent(frame.total, tree.total()));
         writeln!(
             out,
             r#"<svg x="{x:.4}%" y="{y}" width="{width:.4}%" height="{ROW_HEIGHT}" data-start="{start}" data-total="{}"><title>{name}{module} ({amount})</title><rect width="100%" height="100%" fill="{colour}"/><text x="4" y="13">{name}</text></svg>"#,
-            entry.total
+            frame.total
         )
     };
-    frame(&TreeRow { label: &Label::plain("all"), depth: 0, own: 0, total: tree.total() }, 0, 0)?;
+    write_frame(&TreeRow { label: &Label::plain("all"), depth: 0, own: 0, total: tree.total() }, 0, 0)?;
     // Where the next frame of each row begins.
     let mut starts = vec![0];
-    for entry in &entries {
-        starts.truncate(entry.depth + 1);
-        let start = starts[entry.depth];
-        frame(entry, entry.depth + 1, start)?;
-        starts[entry.depth] = start.saturating_add(entry.total);
+    for frame in &frames {
+        starts.truncate(frame.depth + 1);
+        let start = starts[frame.depth];
+        write_frame(frame, frame.depth + 1, start)?;
+        starts[frame.depth] = start.saturating_add(frame.total);
         starts.push(start);
     }
     writeln!(out, "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flamegraph.js"))
 }
 
-/// Live bytes over time.
+/// Draws the live bytes over time.
 fn live_chart(profile: &Profile<'_>) -> String {
     let timeline = &profile.heap.timeline;
-    let (most, steps) = (timeline.iter().copied().max().unwrap_or(0), timeline.len().max(1));
+    let most = timeline.iter().copied().max().unwrap_or(0);
+    let steps = timeline.len().max(1);
     let outline: String =
         timeline.iter().map(|&bytes| format!("V{:.1}h1", 100.0 - 100.0 * share(bytes, most))).collect();
-    let (peak, length, below) =
-        (size(most), duration(profile.contents.duration_ns()), HEADING_HEIGHT + CHART_HEIGHT + 15);
+    let peak = size(most);
+    let length = duration(profile.contents.duration_ns());
+    let below = HEADING_HEIGHT + CHART_HEIGHT + 15;
     format!(
         r##"<svg x="1%" y="{HEADING_HEIGHT}" width="98%" height="{CHART_HEIGHT}" viewBox="0 0 {steps} 100" preserveAspectRatio="none"><rect width="{steps}" height="100" fill="#f4f5f7"/><path d="M0 100{outline}V100z" fill="#8fb4e8"/></svg>
 <text x="1%" y="{below}">Live bytes over time, up to {peak}</text><text x="99%" y="{below}" text-anchor="end">{length}</text>

@@ -1,4 +1,4 @@
-//! A JSON array that is written item by item.
+//! Writes a JSON array item by item, so that it is never whole in memory.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -10,24 +10,24 @@ pub struct List<'a, W: ?Sized> {
 }
 
 impl<'a, W: Write + ?Sized> List<'a, W> {
-    /// Begins a further member of an object that is open, with an item on each line.
+    /// Begins an array with an item on each line, as a member of an open object that already has others.
     pub fn begin(out: &'a mut W, key: &str) -> io::Result<Self> {
         writeln!(out, ",\"{key}\":[")?;
         Ok(Self { out, separator: ",\n", is_empty: true })
     }
 
-    /// The same, all on one line.
+    /// Like [`Self::begin`], but with all items on one line.
     pub fn begin_dense(out: &'a mut W, key: &str) -> io::Result<Self> {
         Ok(Self { separator: ",", ..Self::begin(out, key)? })
     }
 
-    /// The item is JSON already.
+    /// Adds an item that is JSON already.
     #[inline]
     pub fn add(&mut self, item: impl Display) -> io::Result<()> {
         write!(self.next_item()?, "{item}")
     }
 
-    /// For an item that is written in pieces.
+    /// Begins an item that the caller writes in pieces.
     #[inline]
     pub fn next_item(&mut self) -> io::Result<&mut W> {
         if !std::mem::take(&mut self.is_empty) {
@@ -37,7 +37,9 @@ impl<'a, W: Write + ?Sized> List<'a, W> {
     }
 
     pub fn end_with(mut self, items: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
-        items.into_iter().try_for_each(|item| self.add(item))?;
+        for item in items {
+            self.add(item)?;
+        }
         self.end()
     }
 

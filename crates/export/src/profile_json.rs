@@ -1,4 +1,4 @@
-//! Each region of code with its ticks. docs/exports.md describes it.
+//! Writes each region of code with its ticks, as JSON. docs/exports.md describes the format.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,7 @@ use tickscope_format::Contents;
 use tickscope_text::{address, json, open_json};
 use tickscope_wire::Counter;
 
-use super::List;
+use crate::list::List;
 
 pub fn counters(contents: &Contents) -> Map<String, Value> {
     Counter::ALL.iter().map(|&counter| (counter.name().into(), contents.counter(counter).into())).collect()
@@ -18,33 +18,34 @@ pub fn counters(contents: &Contents) -> Map<String, Value> {
 /// Describes a profile's regions. Ticks are samples of the metric's kind.
 pub struct Codes<'a> {
     profile: &'a Profile<'a>,
-    /// These two are of sites, and of regions.
-    ticks: [Vec<Ticks>; 2],
-    amounts: [Vec<Ticks>; 2],
-    /// Those that have ticks, by region and address.
+    site_ticks: Vec<Ticks>,
+    region_ticks: Vec<Ticks>,
+    /// In the unit of the metric.
+    region_amounts: Vec<Ticks>,
+    /// The sites that have ticks, sorted by region and address.
     sites: Vec<usize>,
 }
 
 impl<'a> Codes<'a> {
     pub fn new(profile: &'a Profile<'a>, metric: Metric) -> Self {
-        let (ticks, amounts) = (
-            profile.weigh_code(|totals| metric.samples(totals)),
-            profile.weigh_code(|totals| metric.of(totals)),
-        );
-        let mut sites = Vec::from_iter((0..profile.sites.len()).filter(|&site| ticks[0][site].inclusive > 0));
+        let [site_ticks, region_ticks] = profile.weigh_code(|totals| metric.samples(totals));
+        let [_, region_amounts] = profile.weigh_code(|totals| metric.of(totals));
+        let mut sites =
+            Vec::from_iter((0..profile.sites.len()).filter(|&site| site_ticks[site].inclusive > 0));
         sites.sort_unstable_by_key(|&site| (profile.sites[site].region, profile.sites[site].address));
-        Self { profile, ticks, amounts, sites }
+        Self { profile, site_ticks, region_ticks, region_amounts, sites }
     }
 
     pub fn describe(&self, number: u32) -> Value {
         let Profile { contents, regions, functions, sites, .. } = self.profile;
-        let (region, ticks, amounts) =
-            (&regions[number as usize], self.ticks[1][number as usize], self.amounts[1][number as usize]);
+        let region = &regions[number as usize];
+        let ticks = self.region_ticks[number as usize];
+        let amounts = self.region_amounts[number as usize];
         let function = &functions[region.function as usize];
         let elapsed = |time: u64| (time != FOREVER).then(|| time.saturating_sub(contents.start.time_ns));
         let own = self.sites[self.sites.partition_point(|&site| sites[site].region < number)..].iter();
         let addresses = own.take_while(|&&site| sites[site].region == number).map(|&site| {
-            let Ticks { exclusive, inclusive } = self.ticks[0][site];
+            let Ticks { exclusive, inclusive } = self.site_ticks[site];
             json!({"address": address(sites[site].address), "exclusive_ticks": exclusive, "inclusive_ticks": inclusive})
         });
         json!({
@@ -67,7 +68,9 @@ impl<'a> Codes<'a> {
 }
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
-    let (start, totals, codes) = (&profile.contents.start, profile.totals(), Codes::new(profile, metric));
+    let start = &profile.contents.start;
+    let totals = profile.totals();
+    let codes = Codes::new(profile, metric);
     let heading = json!({
         "command": profile.command,
         "start_unix_ns": start.unix_time_ns,
@@ -78,7 +81,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         "counters": counters(profile.contents),
     });
     write!(out, r#"{{"type":"Profile","samples":{},{}"#, metric.samples(&totals), &open_json(heading)[1..])?;
-    let sampled = (0..).zip(&codes.ticks[1]).filter(|(_, ticks)| ticks.inclusive > 0);
+    let sampled = (0..).zip(&codes.region_ticks).filter(|(_, ticks)| ticks.inclusive > 0);
     List::begin(out, "codes")?.end_with(sampled.map(|(region, _)| json(codes.describe(region))))?;
     writeln!(out, "}}")
 }

@@ -1,4 +1,4 @@
-//! Laying samples out along each thread, for the formats that have an axis of time.
+//! Lays samples out along each thread, for the formats that have an axis of time.
 //!
 //! A span is exactly as long as its sample's weight, so readers that add up lengths get the true totals. What is
 //! not time is laid end to end, stack by stack.
@@ -10,12 +10,12 @@ use tickscope_analysis::model::{Event, Metric, Profile, Totals};
 use tickscope_analysis::tree::{Grouping, Stacks, Visit};
 use tickscope_format::Limit;
 
-use super::List;
+use crate::list::List;
 
 /// A pass over the recording gathers as many threads as have this many samples together.
 const SPANS_PER_PASS: u64 = 1 << 21;
 
-/// In the metric's unit, from the recording's start.
+/// The stretch that one stack takes on a thread's axis, in the metric's unit and from the recording's start.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     pub node: u32,
@@ -39,14 +39,15 @@ impl Layout<'_> {
     fn for_each_span(&self, mut visit: impl FnMut(u32, Span) -> io::Result<()>) -> io::Result<()> {
         let &Self { profile, stacks, metric } = self;
         let mut ends = vec![0_u64; profile.contents.threads.len()];
-        let mut lay = |thread: u32, node: Option<u32>, length: u64, sampled_at: u64| {
-            let (Some(node), end) = (node.filter(|_| length > 0), &mut ends[thread as usize]) else {
+        let mut place = |thread: u32, node: Option<u32>, length: u64, sampled_at: u64| {
+            let Some(node) = node else { return Ok(()) };
+            if length == 0 {
                 return Ok(());
-            };
-            // Timers jitter, and that is no pause.
-            let start = Some(sampled_at.saturating_sub(length))
-                .filter(|&start| start > end.saturating_add(length / 2))
-                .unwrap_or(*end);
+            }
+            let end = &mut ends[thread as usize];
+            let began = sampled_at.saturating_sub(length);
+            // A gap of up to half a sample is the timer's jitter, and no pause.
+            let start = if began > end.saturating_add(length / 2) { began } else { *end };
             *end = start.saturating_add(length);
             visit(thread, Span { node, start, end: *end })
         };
@@ -56,21 +57,24 @@ impl Layout<'_> {
             rows.sort_by_cached_key(|(row, _)| {
                 (row.thread, stacks.leaf(row).map(|node| ranks[node as usize]))
             });
-            return rows
-                .into_iter()
-                .try_for_each(|(row, totals)| lay(row.thread, stacks.leaf(row), metric.of(totals), 0));
+            for (row, totals) in rows {
+                place(row.thread, stacks.leaf(row), metric.of(totals), 0)?;
+            }
+            return Ok(());
         }
         profile.for_each_event(|event| {
             let Event::Sample(row, sample) = event else { return Ok(()) };
             let elapsed = sample.time_ns.saturating_sub(profile.contents.start.time_ns);
-            lay(row.thread, stacks.leaf(row), metric.of(&Totals::of(sample)), elapsed)
+            place(row.thread, stacks.leaf(row), metric.of(&Totals::of(sample)), elapsed)
         })
     }
 
-    /// The threads that have spans, heaviest first, each with how many if that can matter.
+    /// The threads that have spans, heaviest first, each with its count of spans, or 0 if all fit in one pass.
     fn threads(&self) -> io::Result<Vec<(u32, u64)>> {
         let mut sums = BTreeMap::<u32, Totals>::new();
-        self.profile.rows.iter().for_each(|&(row, totals)| *sums.entry(row.thread).or_default() += totals);
+        for &(row, totals) in &self.profile.rows {
+            *sums.entry(row.thread).or_default() += totals;
+        }
         let mut threads = Vec::from_iter(sums.into_iter().filter(|(_, totals)| self.metric.of(totals) > 0));
         threads.sort_by_key(|(_, totals)| std::cmp::Reverse(self.metric.of(totals)));
         let mut counts = vec![0; self.profile.contents.threads.len()];
@@ -83,7 +87,7 @@ impl Layout<'_> {
         Ok(threads.into_iter().map(|(thread, _)| (thread, counts[thread as usize])).collect())
     }
 
-    /// Heaviest first. Only a few threads' spans are in memory at once.
+    /// Visits each thread with its spans, heaviest first. Only a few threads' spans are in memory at once.
     pub fn for_each_thread(&self, mut visit: impl FnMut(u32, &[Span]) -> io::Result<()>) -> io::Result<()> {
         let threads = self.threads()?;
         let mut rest = &threads[..];
@@ -97,10 +101,14 @@ impl Layout<'_> {
             let mut spans: BTreeMap<u32, Vec<Span>> =
                 batch.iter().map(|&(thread, _)| (thread, Vec::new())).collect();
             self.for_each_span(|thread, span| {
-                spans.get_mut(&thread).into_iter().for_each(|spans| spans.push(span));
+                if let Some(spans) = spans.get_mut(&thread) {
+                    spans.push(span);
+                }
                 Ok(())
             })?;
-            batch.iter().try_for_each(|(thread, _)| visit(*thread, &spans[thread]))?;
+            for (thread, _) in batch {
+                visit(*thread, &spans[thread])?;
+            }
         }
         Ok(())
     }
@@ -114,28 +122,33 @@ impl Layout<'_> {
         tail: impl Fn(u64) -> String,
         list: &mut List<'_, impl Write>,
     ) -> io::Result<()> {
-        let (paths, mut open) = (&self.stacks.paths, 0);
-        let mut go = |to: u32, at: u64| {
-            let (steps, mut ending) = (paths.steps(std::mem::replace(&mut open, to), to), None);
-            steps.into_iter().try_for_each(|(edge, node)| {
+        let paths = &self.stacks.paths;
+        let mut open = 0;
+        let mut move_to = |node: u32, at: u64| {
+            let mut ending = None;
+            for (edge, step) in paths.steps(open, node) {
                 let out = list.next_item()?;
-                out.write_all(heads[paths.key(node) as usize][usize::from(edge == Visit::Leave)].as_bytes())?;
-                out.write_all(ending.get_or_insert_with(|| tail(at)).as_bytes())
-            })
+                out.write_all(heads[paths.key(step) as usize][usize::from(edge == Visit::Leave)].as_bytes())?;
+                out.write_all(ending.get_or_insert_with(|| tail(at)).as_bytes())?;
+            }
+            open = node;
+            io::Result::Ok(())
         };
-        spans.chunk_by(|first, second| first.end == second.start).try_for_each(|unbroken| {
-            unbroken.iter().try_for_each(|span| go(span.node, span.start))?;
-            go(0, unbroken[unbroken.len() - 1].end)
-        })
+        for unbroken in spans.chunk_by(|first, second| first.end == second.start) {
+            for span in unbroken {
+                move_to(span.node, span.start)?;
+            }
+            move_to(0, unbroken[unbroken.len() - 1].end)?;
+        }
+        Ok(())
     }
 }
 
 /// Counts what [`Layout::write_edges`] would write, unless even the worst case is within the limit.
 pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(), Limit> {
     let mut allowance = profile.spelling_allowance();
-    if allowance
-        .covers(profile.spelled_out(|totals| metric.samples_of_kind(totals).saturating_mul(2)) as usize)
-    {
+    let worst_case = profile.spelled_out(|totals| metric.samples_of_kind(totals).saturating_mul(2));
+    if allowance.covers(worst_case as usize) {
         return Ok(());
     }
     let stacks = &Stacks::new(profile, Grouping::Function, profile.rows_with(metric));

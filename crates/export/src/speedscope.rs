@@ -1,4 +1,4 @@
-//! speedscope's own format, with a profile for each thread.
+//! Writes speedscope's own format, with a profile for each thread.
 
 use std::io::{self, Write};
 
@@ -7,12 +7,12 @@ use tickscope_analysis::model::{Metric, Profile};
 use tickscope_analysis::tree::{Grouping, Stacks};
 use tickscope_text::{json, open_json};
 
-use super::List;
-use super::spans::Layout;
+use crate::list::List;
+use crate::spans::Layout;
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
-    let (contents, stacks) =
-        (profile.contents, Stacks::new(profile, Grouping::Function, profile.rows_with(metric)));
+    let contents = profile.contents;
+    let stacks = Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
     let frames = (0..).zip(&stacks.labels).map(|(number, label)| match stacks.source(number) {
         ("", _) => json!({"name": label.name}),
         (file, 0) => json!({"name": label.name, "file": file}),
@@ -25,7 +25,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         "shared": {"frames": Vec::from_iter(frames)},
     });
     write!(out, "{}", open_json(heading))?;
-    let (layout, mut profiles) = (Layout { profile, stacks: &stacks, metric }, List::begin(out, "profiles")?);
+    let layout = Layout { profile, stacks: &stacks, metric };
+    let mut profiles = List::begin(out, "profiles")?;
     let heading = |name: &str, from: u64, until: u64| {
         let unit = if metric.unit() == "count" { "none" } else { metric.unit() };
         json!({"type": "evented", "name": name, "unit": unit, "startValue": from, "endValue": until})
@@ -35,7 +36,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
             .map(|frame| ['O', 'C'].map(|kind| format!(r#"{{"type":"{kind}","frame":{frame},"at":"#))),
     );
     layout.for_each_thread(|thread, spans| {
-        let (thread, out) = (&contents.threads[thread as usize], profiles.next_item()?);
+        let thread = &contents.threads[thread as usize];
+        let out = profiles.next_item()?;
         let process = &contents.processes[thread.process as usize];
         let name = format!("{} (tid {}) in {} (pid {})", thread.name, thread.tid, process.name, process.pid);
         let (from, until) =
@@ -47,8 +49,11 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         write!(out, "}}")
     })?;
     // speedscope cannot show a file that has no profile.
-    let mut empty = heading("no samples", 0, 0);
-    empty["events"] = json!([]);
-    profiles.end_with(stacks.labels.is_empty().then(|| json(empty)))?;
+    if stacks.labels.is_empty() {
+        let mut empty = heading("no samples", 0, 0);
+        empty["events"] = json!([]);
+        profiles.add(json(empty))?;
+    }
+    profiles.end()?;
     writeln!(out, "}}")
 }

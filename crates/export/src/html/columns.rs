@@ -1,4 +1,4 @@
-//! Tables of whole numbers, as viewer/data.js reads them.
+//! Encodes tables of whole numbers, which viewer/src/model/decode.js reads.
 //!
 //! A column is its name's length, its name, its count and then each number's difference from the one before, all
 //! as LEB128. A difference has its sign in the low bit.
@@ -12,7 +12,7 @@ struct Column {
     bytes: Vec<u8>,
 }
 
-fn put(mut number: u64, bytes: &mut Vec<u8>) {
+fn push_leb128(mut number: u64, bytes: &mut Vec<u8>) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
         number >>= 7;
@@ -36,7 +36,7 @@ impl<const N: usize> Table<N> {
     pub fn push(&mut self, row: [i64; N]) {
         for (column, number) in self.0.iter_mut().zip(row.map(|number| number.clamp(-LARGEST, LARGEST))) {
             let step = number - std::mem::replace(&mut column.last, number);
-            put(step.unsigned_abs() << 1 | u64::from(step < 0), &mut column.bytes);
+            push_leb128(step.unsigned_abs() << 1 | u64::from(step < 0), &mut column.bytes);
             column.count += 1;
         }
     }
@@ -45,7 +45,9 @@ impl<const N: usize> Table<N> {
 impl<const N: usize> FromIterator<[i64; N]> for Table<N> {
     fn from_iter<I: IntoIterator<Item = [i64; N]>>(rows: I) -> Self {
         let mut table = Self::default();
-        rows.into_iter().for_each(|row| table.push(row));
+        for row in rows {
+            table.push(row);
+        }
         table
     }
 }
@@ -59,11 +61,13 @@ impl Columns {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.0.iter().try_for_each(|(name, column)| {
+        for (name, column) in &self.0 {
             let mut heading = vec![name.len() as u8];
             heading.extend(name.as_bytes());
-            put(column.count, &mut heading);
-            out.write_all(&heading).and_then(|()| out.write_all(&column.bytes))
-        })
+            push_leb128(column.count, &mut heading);
+            out.write_all(&heading)?;
+            out.write_all(&column.bytes)?;
+        }
+        Ok(())
     }
 }

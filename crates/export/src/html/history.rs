@@ -1,4 +1,4 @@
-//! What the viewer knows of time: samples and changes to the heap, summed over steps.
+//! Makes the viewer's tables of samples and of changes to the heap, summed over steps of time.
 
 use std::cmp::Reverse;
 use std::io;
@@ -9,8 +9,9 @@ use tickscope_analysis::model::{Event, Profile};
 use super::columns::{Columns, Table};
 use super::tables::Tables;
 
-/// Up to so many samples, and blocks, each keeps its own time. Beyond, they are summed over steps to bound the page.
-const MANY: [u64; 2] = [2_000_000, 500_000];
+/// Up to so many samples, or blocks, each keeps its own time. More are summed over steps, to bound the page.
+const MAX_EXACT_SAMPLES: u64 = 2_000_000;
+const MAX_EXACT_BLOCKS: u64 = 500_000;
 const STEPS: u64 = 1 << 11;
 
 fn signed(amount: u64) -> i64 {
@@ -34,15 +35,13 @@ impl<const N: usize> Step<N> {
             self.sums.push((row, [0; N]));
             self.sums.len() - 1
         });
-        self.sums[index]
-            .1
-            .iter_mut()
-            .zip(amounts)
-            .for_each(|(sum, amount)| *sum = sum.saturating_add(amount));
+        for (sum, amount) in self.sums[index].1.iter_mut().zip(amounts) {
+            *sum = sum.saturating_add(amount);
+        }
         self.last_ns = time_ns;
     }
 
-    /// All count as of its last event.
+    /// Hands over each row's sums, all with the time of the step's last event.
     fn end(&mut self, mut accept: impl FnMut(i64, i64, [i64; N])) {
         for (row, sums) in self.sums.drain(..) {
             self.indexes.remove(&row);
@@ -51,12 +50,32 @@ impl<const N: usize> Step<N> {
     }
 }
 
+struct Samples {
+    table: Table<6>,
+    /// The count, the CPU time and the wall time.
+    step: Step<3>,
+}
+
+impl Samples {
+    fn end_step(&mut self) {
+        self.step.end(|time, row, [count, cpu, wall]| self.table.push([time, row, count, cpu, wall, 0]));
+    }
+}
+
+/// A sampled block that is live.
+struct Block {
+    process: u32,
+    row: u32,
+    bytes: i64,
+    objects: i64,
+}
+
 struct Heap {
     table: Table<9>,
     /// Blocks, bytes and objects allocated, and the change in how many of each are live.
     step: Step<6>,
-    blocks: FxHashMap<u64, (u32, [i64; 2])>,
-    /// What is live, by process and row.
+    blocks: FxHashMap<u64, Block>,
+    /// The blocks, bytes and objects that are live, by process and row.
     held: FxHashMap<u32, FxHashMap<u32, [i64; 3]>>,
 }
 
@@ -64,7 +83,9 @@ impl Heap {
     fn change(&mut self, time_ns: u64, process: u32, row: u32, amounts: [i64; 6]) {
         self.step.add(time_ns, row, amounts);
         let held = self.held.entry(process).or_default().entry(row).or_default();
-        held.iter_mut().zip(&amounts[3..]).for_each(|(held, &more)| *held = held.saturating_add(more));
+        for (held, &more) in held.iter_mut().zip(&amounts[3..]) {
+            *held = held.saturating_add(more);
+        }
     }
 
     fn end_step(&mut self) {
@@ -79,7 +100,7 @@ impl Heap {
             self.held.remove(&process).into_iter().flatten().filter(|(_, held)| *held != [0; 3]),
         );
         held.sort_unstable();
-        // A moment of its own, or it would hide a peak at the very end.
+        // The end gets a moment of its own, or it would hide a peak at the very end.
         let time = signed(time_ns.max(self.step.last_ns)) + 1;
         for (row, held) in held {
             let [blocks, bytes, objects] = held.map(i64::saturating_neg);
@@ -88,10 +109,16 @@ impl Heap {
     }
 }
 
-pub(super) fn put(profile: &Profile<'_>, tables: &Tables<'_>, columns: &mut Columns) -> io::Result<()> {
-    let (contents, totals) = (profile.contents, profile.totals());
-    let [sample_step_ns, heap_step_ns] = [(totals.samples, MANY[0]), (totals.blocks, MANY[1])]
-        .map(|(count, many)| if count > many { contents.duration_ns() / STEPS + 1 } else { 1 });
+pub(super) fn add_columns(
+    profile: &Profile<'_>,
+    tables: &Tables<'_>,
+    columns: &mut Columns,
+) -> io::Result<()> {
+    let contents = profile.contents;
+    let totals = profile.totals();
+    let long_step_ns = contents.duration_ns() / STEPS + 1;
+    let sample_step_ns = if totals.samples > MAX_EXACT_SAMPLES { long_step_ns } else { 1 };
+    let heap_step_ns = if totals.blocks > MAX_EXACT_BLOCKS { long_step_ns } else { 1 };
     let elapsed = |time_ns: u64| time_ns.saturating_sub(contents.start.time_ns);
     let mut ends =
         Vec::from_iter(contents.process_ends.iter().map(|end| (elapsed(end.time_ns), end.process)));
@@ -101,14 +128,13 @@ pub(super) fn put(profile: &Profile<'_>, tables: &Tables<'_>, columns: &mut Colu
         [Some(profile.heap.peak_ns), profile.heap.live_at_ns].map(|moment| moment.map_or(u64::MAX, elapsed));
     let heap_step_of = |time_ns: u64| (time_ns / heap_step_ns, moments.map(|moment| time_ns > moment));
 
-    let (mut samples, mut sample_step) = (Table::default(), Step::new());
+    let mut samples = Samples { table: Table::default(), step: Step::new() };
     let mut heap = Heap {
         table: Table::default(),
         step: Step::new(),
         blocks: FxHashMap::default(),
         held: FxHashMap::default(),
     };
-    let mut processes = FxHashMap::default();
     profile.for_each_event(|event| {
         let now = elapsed(event.time_ns());
         if matches!(event, Event::Allocation(..) | Event::Free(_)) {
@@ -121,51 +147,41 @@ pub(super) fn put(profile: &Profile<'_>, tables: &Tables<'_>, columns: &mut Colu
         }
         match event {
             Event::Sample(row, sample) => {
-                let (Some(&row), amounts) =
-                    (tables.row_numbers.get(row), [sample.count, sample.cpu_ns, sample.wall_ns].map(signed))
-                else {
-                    return Ok(());
-                };
-                if now / sample_step_ns != sample_step.last_ns / sample_step_ns {
-                    sample_step
-                        .end(|time, row, [count, cpu, wall]| samples.push([time, row, count, cpu, wall, 0]));
+                let Some(&row) = tables.row_numbers.get(row) else { return Ok(()) };
+                if now / sample_step_ns != samples.step.last_ns / sample_step_ns {
+                    samples.end_step();
                 }
-                match amounts {
-                    [count, cpu, wall] if count > 1 && wall > 0 => {
-                        samples.push([signed(now), row.into(), count, cpu, wall, 1])
-                    }
-                    _ => sample_step.add(now, row, amounts),
+                let [count, cpu, wall] = [sample.count, sample.cpu_ns, sample.wall_ns].map(signed);
+                // A sleeping thread's sample covers a stretch of time, so it is not summed with others.
+                if count > 1 && wall > 0 {
+                    samples.table.push([signed(now), row.into(), count, cpu, wall, 1]);
+                } else {
+                    samples.step.add(now, row, [count, cpu, wall]);
                 }
             }
             Event::Allocation(row, allocation) => {
-                let Some(&number) = tables.row_numbers.get(row) else { return Ok(()) };
-                let (process, [bytes, objects]) = (
-                    contents.threads[row.thread as usize].process,
-                    [allocation.bytes, allocation.objects].map(signed),
-                );
+                let process = contents.threads[row.thread as usize].process;
+                let Some(&row) = tables.row_numbers.get(row) else { return Ok(()) };
+                let [bytes, objects] = [allocation.bytes, allocation.objects].map(signed);
                 let is_new = i64::from(!allocation.is_carried);
-                processes.insert(number, process);
-                heap.blocks.insert(allocation.block, (number, [bytes, objects]));
-                heap.change(
-                    now,
-                    process,
-                    number,
-                    [is_new, is_new * bytes, is_new * objects, 1, bytes, objects],
-                );
+                heap.blocks.insert(allocation.block, Block { process, row, bytes, objects });
+                heap.change(now, process, row, [is_new, is_new * bytes, is_new * objects, 1, bytes, objects]);
             }
             Event::Free(free) => {
-                if let Some((row, [bytes, objects])) = heap.blocks.remove(&free.block) {
-                    heap.change(now, processes[&row], row, [0, 0, 0, -1, -bytes, -objects]);
+                if let Some(Block { process, row, bytes, objects }) = heap.blocks.remove(&free.block) {
+                    heap.change(now, process, row, [0, 0, 0, -1, -bytes, -objects]);
                 }
             }
             Event::Switch(_) => {}
         }
         Ok(())
     })?;
-    sample_step.end(|time, row, [count, cpu, wall]| samples.push([time, row, count, cpu, wall, 0]));
+    samples.end_step();
     heap.end_step();
-    ends.into_iter().rev().for_each(|(end_ns, process)| heap.end_process(end_ns, process));
-    columns.add("samples", ["time", "row", "count", "cpu", "wall", "isAsleep"], samples);
+    for (end_ns, process) in ends.into_iter().rev() {
+        heap.end_process(end_ns, process);
+    }
+    columns.add("samples", ["time", "row", "count", "cpu", "wall", "isAsleep"], samples.table);
     columns.add(
         "heap",
         [

@@ -1,11 +1,11 @@
-//! The viewer's disassembly: a line of JSON for each version of a function.
+//! Writes the viewer's disassembly: a line of JSON for each version of a function.
 
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use tickscope_analysis::model::Profile;
 
-use super::tables::Texts;
+use super::texts::Texts;
 
 /// For each site, the number of its listing and its offset there.
 pub(super) type Places = FxHashMap<u32, (u32, u64)>;

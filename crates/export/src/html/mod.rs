@@ -1,9 +1,11 @@
-//! The viewer as one page, with the profile inside it.
+//! Writes the viewer as one page, with the profile inside it in three parts: `about`, `columns` and `listings`.
 
 mod columns;
 mod history;
 mod listings;
+mod sources;
 mod tables;
+mod texts;
 
 use std::io::{self, Write};
 
@@ -11,7 +13,7 @@ use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tickscope_analysis::model::{Metric, Profile};
 use tickscope_analysis::sources::Allowed;
 use tickscope_text::{inert, markup};
@@ -27,22 +29,25 @@ pub struct Page {
     pub comparison: Option<Comparison>,
 }
 
-/// Of two recordings that were merged and kept apart.
+/// Describes a profile of two recordings that were merged and kept apart.
 pub struct Comparison {
     /// How many of the processes are the first recording's.
     pub processes_before: usize,
     pub names: [String; 2],
 }
 
+pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
+    Page::default().write(profile, metric, out).map(drop)
+}
+
 impl Page {
     /// Returns how many source files it has lines of.
     pub fn write(&self, profile: &Profile<'_>, metric: Metric, out: &mut dyn Write) -> io::Result<usize> {
-        let (contents, start) = (profile.contents, &profile.contents.start);
         let command = inert(&profile.command.join(" ")).into_owned();
         // A live page asks its server whether it is still there before it reloads.
-        let sources =
+        let policy =
             if self.is_live { "default-src 'none'; connect-src 'self'" } else { "default-src 'none'" };
-        let page = tickscope_viewer::PAGE.replacen("default-src 'none'", sources, 1);
+        let page = tickscope_viewer::PAGE.replacen("default-src 'none'", policy, 1);
         let (head, body) = page.split_once("<title></title>").unwrap_or((&page, ""));
         write!(
             out,
@@ -51,11 +56,35 @@ impl Page {
             tickscope_viewer::STYLE
         )?;
 
-        let (mut tables, mut columns) = (Tables::new(profile), Columns::default());
+        let mut tables = Tables::new(profile);
+        let mut columns = Columns::default();
         let places = embed(out, "listings", |out| listings::write(profile, &mut tables.texts, out))?;
-        tables.put(&places, &mut columns);
-        history::put(profile, &tables, &mut columns)?;
-        let (sources, files_shown) = tables.sources(&self.sources);
+        tables.add_columns(&places, &mut columns);
+        history::add_columns(profile, &tables, &mut columns)?;
+        let sources = sources::excerpts(tables.sampled_lines(), &self.sources, &mut tables.texts);
+        let files_shown = sources.values().filter(|lines| lines.is_object()).count();
+        let about = self.about(profile, metric, &command, &tables, sources);
+        embed(out, "about", |out| write!(out, "{about}"))?;
+        embed(out, "columns", |out| columns.write(out))?;
+
+        writeln!(out, r#"<script type="module">"#)?;
+        tickscope_viewer::write_script(out)?;
+        writeln!(out, "</script>")?;
+        out.flush()?;
+        Ok(files_shown)
+    }
+
+    /// All that is not in columns. viewer/src/model/data.js has its type.
+    fn about(
+        &self,
+        profile: &Profile<'_>,
+        metric: Metric,
+        command: &str,
+        tables: &Tables<'_>,
+        sources: Map<String, Value>,
+    ) -> Value {
+        let contents = profile.contents;
+        let start = &contents.start;
         let is_before = |process: u32| {
             self.comparison
                 .as_ref()
@@ -79,7 +108,7 @@ impl Page {
         });
         let metrics = Metric::ALL.into_iter().filter(|metric| metric.is_in(contents));
         let is_empty = profile.quality.totals.stacks() == 0;
-        let about = json!({
+        json!({
             "command": command,
             "startUnixMs": start.unix_time_ns / 1_000_000,
             "duration": contents.duration_ns(),
@@ -91,7 +120,7 @@ impl Page {
             "metrics": Vec::from_iter(metrics.map(|metric| json!({"name": metric.name(), "title": metric.title(), "unit": metric.unit()}))),
             "quality": if is_empty { Vec::new() } else { profile.quality.summary(contents) },
             "advice": profile.quality.advice(contents),
-            "counters": super::profile_json::counters(contents),
+            "counters": crate::profile_json::counters(contents),
             "whyEmpty": is_empty.then(|| profile.quality.why_empty(contents)),
             "isLive": self.is_live,
             "compared": self.comparison.as_ref().map(|comparison| comparison.names.each_ref().map(|name| inert(name))),
@@ -99,18 +128,11 @@ impl Page {
             "tags": Vec::from_iter(tags),
             "sources": sources,
             "texts": tables.texts.all,
-        });
-        embed(out, "about", |out| write!(out, "{about}"))?;
-        embed(out, "columns", |out| columns.write(out))?;
-
-        writeln!(out, r#"<script type="module">"#)?;
-        tickscope_viewer::write_script(out)?;
-        writeln!(out, "</script>")?;
-        out.flush().map(|()| files_shown)
+        })
     }
 }
 
-/// Deflated and in base 64, in which no name can be markup.
+/// Writes one part of the profile, deflated and in base 64, in which no name can be markup.
 fn embed<T>(
     out: &mut dyn Write,
     id: &str,

@@ -1,45 +1,35 @@
-//! What the viewer knows of code and stacks. viewer/data.js says what each column means.
+//! Makes the viewer's tables of functions, frames, stacks and rows. viewer/src/model/data.js describes them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value, json};
 use tickscope_analysis::diff::stable_name;
 use tickscope_analysis::model::{Call, CodeKind, Profile, Row};
-use tickscope_analysis::sources::Allowed;
 use tickscope_analysis::tree::Paths;
-use tickscope_text::inert;
 
 use super::columns::{Columns, Table};
 use super::listings::Places;
+use super::texts::Texts;
 
-/// A page has this many lines on each side of a sampled one, and no others.
-const CONTEXT_LINES: u32 = 12;
-const MAX_LINE_CHARACTERS: usize = 300;
 /// The kind of a marker, after those of code.
 const MARK: i64 = 4;
 
-/// Text 0 is the empty one.
-pub(super) struct Texts {
-    pub all: Vec<String>,
-    numbers: FxHashMap<String, u32>,
-}
-
-impl Texts {
-    pub fn number(&mut self, text: &str) -> u32 {
-        if let Some(&number) = self.numbers.get(text) {
-            return number;
-        }
-        self.all.push(inert(text).into_owned());
-        *self.numbers.entry(text.into()).or_insert(self.all.len() as u32 - 1)
-    }
-}
-
 #[derive(Clone, Copy)]
 enum Frame<'a> {
-    /// With its site, and whether it is inlined into the one before.
-    Code(Call<'a>, u32, bool),
+    /// An inlined call is inlined into the frame before it.
+    Code {
+        call: Call<'a>,
+        site: u32,
+        is_inlined: bool,
+    },
+    Marker(&'static str),
+}
+
+/// A marker has a row in the table of functions too.
+#[derive(PartialEq, Eq, Hash)]
+enum FunctionKey {
+    Code(u32),
     Marker(&'static str),
 }
 
@@ -47,9 +37,9 @@ pub(super) struct Tables<'a> {
     profile: &'a Profile<'a>,
     pub texts: Texts,
     frames: Vec<Frame<'a>>,
-    /// Its keys are numbers of frames.
+    /// The tree of stacks, whose keys are numbers of frames.
     paths: Paths,
-    /// Each with its thread, the number of its tags here, and its path.
+    /// Each row's thread, the number of its tags here, and its path.
     rows: Vec<[u32; 3]>,
     pub row_numbers: FxHashMap<Row, u32>,
     /// The recording's numbers of the tags that are in use. Nothing that a filter dropped gets into the page.
@@ -58,26 +48,32 @@ pub(super) struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     pub fn new(profile: &'a Profile<'a>) -> Self {
-        let (mut frames, mut paths, mut rows, mut tags) =
-            (Vec::new(), Paths::default(), Vec::new(), Vec::new());
-        let (mut of_sites, mut of_markers) =
-            (vec![None::<Range<u32>>; profile.sites.len()], FxHashMap::default());
-        let (mut row_numbers, mut tag_numbers) = (FxHashMap::default(), FxHashMap::default());
+        let mut frames = Vec::new();
+        let mut paths = Paths::default();
+        let mut frames_of_sites = vec![None::<Range<u32>>; profile.sites.len()];
+        let mut paths_of_markers = FxHashMap::default();
+        let (mut rows, mut row_numbers) = (Vec::new(), FxHashMap::default());
+        let (mut tags, mut tag_numbers) = (Vec::new(), FxHashMap::default());
         for (row, _) in &profile.rows {
             let top = profile.marker(row).map_or(0, |marker| {
-                *of_markers.entry(marker).or_insert_with(|| {
+                *paths_of_markers.entry(marker).or_insert_with(|| {
                     frames.push(Frame::Marker(marker));
                     paths.child(0, frames.len() as u32 - 1)
                 })
             });
             let path = paths.place(profile, top, row.node, |node| {
-                let (site, first) = (profile.nodes[node as usize].site, frames.len() as u32);
+                let site = profile.nodes[node as usize].site;
+                let first = frames.len() as u32;
                 let new = || {
                     let calls = profile.location_of(node).calls.iter().enumerate();
-                    frames.extend(calls.map(|(index, &call)| Frame::Code(call, site, index > 0)));
+                    frames.extend(calls.map(|(index, &call)| Frame::Code {
+                        call,
+                        site,
+                        is_inlined: index > 0,
+                    }));
                     first..frames.len() as u32
                 };
-                of_sites[site as usize].get_or_insert_with(new).clone()
+                frames_of_sites[site as usize].get_or_insert_with(new).clone()
             });
             let own_tags = *tag_numbers.entry(row.tags).or_insert_with(|| {
                 tags.push(row.tags);
@@ -88,37 +84,36 @@ impl<'a> Tables<'a> {
                 rows.len() as u32 - 1
             });
         }
-        let mut texts = Texts { all: Vec::new(), numbers: FxHashMap::default() };
-        texts.number("");
-        Self { profile, texts, frames, paths, rows, row_numbers, tags }
+        Self { profile, texts: Texts::new(), frames, paths, rows, row_numbers, tags }
     }
 
-    pub fn put(&mut self, places: &Places, columns: &mut Columns) {
-        let (profile, texts) = (self.profile, &mut self.texts);
-        let (mut functions, mut frames, mut numbers) =
-            (Table::default(), Table::default(), FxHashMap::default());
+    pub fn add_columns(&mut self, places: &Places, columns: &mut Columns) {
+        let profile = self.profile;
+        let (mut functions, mut frames) = (Table::default(), Table::default());
+        let mut function_numbers = FxHashMap::default();
         for &frame in &self.frames {
-            let mut text = |text: &str| i64::from(texts.number(text));
-            let next = numbers.len() as i64;
+            let mut text = |text: &str| i64::from(self.texts.number(text));
+            let next = function_numbers.len() as i64;
             frames.push(match frame {
                 Frame::Marker(name) => {
-                    numbers.insert(Err(name), next);
+                    function_numbers.insert(FunctionKey::Marker(name), next);
                     functions.push([text(name), text(name), 0, 0]);
                     [next, MARK, 0, 0, 0, 0, 0, -1, 0]
                 }
-                Frame::Code(call, site, is_inlined) => {
-                    let number = *numbers.entry(Ok(call.function)).or_insert_with(|| {
-                        let function = &profile.functions[call.function as usize];
-                        let module =
-                            if function.module.is_some() { profile.module_name(function) } else { "" };
-                        functions.push([
-                            text(&function.name),
-                            text(&stable_name(&function.name)),
-                            text(module),
-                            text(function.file),
-                        ]);
-                        next
-                    });
+                Frame::Code { call, site, is_inlined } => {
+                    let number =
+                        *function_numbers.entry(FunctionKey::Code(call.function)).or_insert_with(|| {
+                            let function = &profile.functions[call.function as usize];
+                            let module =
+                                if function.module.is_some() { profile.module_name(function) } else { "" };
+                            functions.push([
+                                text(&function.name),
+                                text(&stable_name(&function.name)),
+                                text(module),
+                                text(function.file),
+                            ]);
+                            next
+                        });
                     let region = &profile.regions[profile.sites[site as usize].region as usize];
                     let kind = match region.kind {
                         CodeKind::Guest => 0,
@@ -151,6 +146,7 @@ impl<'a> Tables<'a> {
             frames,
         );
 
+        // The viewer needs the nodes in preorder.
         let numbers = Vec::from_iter(self.paths.ranks().into_iter().map(i64::from));
         let mut nodes = vec![[0, 0]; numbers.len()];
         for (&(parent, frame), &number) in self.paths.nodes.iter().zip(&numbers) {
@@ -164,33 +160,14 @@ impl<'a> Tables<'a> {
         columns.add("rows", ["thread", "tags", "node"], rows.collect());
     }
 
-    /// By the number of each file's name, its lines by their numbers or why it has none; and how many have lines.
-    pub fn sources(&mut self, allowed: &Allowed) -> (Map<String, Value>, usize) {
+    /// The sampled lines of each source file.
+    pub fn sampled_lines(&self) -> BTreeMap<&'a str, BTreeSet<u32>> {
         let mut sampled = BTreeMap::<&str, BTreeSet<u32>>::new();
         for frame in &self.frames {
-            if let Frame::Code(Call { file, line: line @ 1.., .. }, ..) = *frame {
+            if let Frame::Code { call: Call { file, line: line @ 1.., .. }, .. } = *frame {
                 sampled.entry(file).or_default().insert(line);
             }
         }
-        let files = sampled.into_iter().map(|(file, sampled)| {
-            let shown = allowed.read(file).map(|lines| {
-                let near = sampled
-                    .into_iter()
-                    .flat_map(|line| line.saturating_sub(CONTEXT_LINES)..=line.saturating_add(CONTEXT_LINES));
-                let texts = BTreeSet::from_iter(near)
-                    .into_iter()
-                    .filter_map(|line| Some((line, lines.get((line as usize).checked_sub(1)?)?)));
-                Map::from_iter(texts.map(|(line, text)| {
-                    (
-                        line.to_string(),
-                        json!(inert(&String::from_iter(text.chars().take(MAX_LINE_CHARACTERS)))),
-                    )
-                }))
-            });
-            (self.texts.number(file).to_string(), shown.map_or_else(Value::from, Value::from))
-        });
-        let files = Map::from_iter(files);
-        let shown = files.values().filter(|lines| lines.is_object()).count();
-        (files, shown)
+        sampled
     }
 }

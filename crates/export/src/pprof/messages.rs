@@ -1,4 +1,4 @@
-//! The parts of `profile.proto` that we write.
+//! Declares the parts of `profile.proto` that we write.
 
 use prost::Message;
 

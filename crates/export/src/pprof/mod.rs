@@ -1,81 +1,25 @@
-//! pprof's `profile.proto`, gzipped. Its fields are written one at a time, so the message is never whole in memory.
+//! Writes pprof's `profile.proto`, gzipped. This file does so for an export, and `service` for a server.
 
+mod encoder;
 mod messages;
 mod service;
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use prost::encoding::{message, string, uint64};
-use rustc_hash::FxHashMap;
-use tickscope_analysis::model::{self, Metric, Profile, Row, Totals};
-use tickscope_text::{hex, inert};
+use tickscope_analysis::model::{Metric, Profile};
 
-use self::messages::*;
+pub use self::encoder::Values;
+use self::encoder::{Encoder, labels_of, values_of};
 pub use self::service::{Limits, Sums};
 
-/// One for each of a profile's sample types, and then zeros.
-pub type Values = [i64; 4];
-
-/// Ids run from 1 in the order of their tables, which Parca insists on.
-struct Encoder<'a> {
-    profile: &'a Profile<'a>,
-    metrics: Vec<Metric>,
-    pending: Vec<u8>,
-    strings: FxHashMap<String, u64>,
-    /// By name, linkage name and file.
-    functions: FxHashMap<[u64; 3], u64>,
-    mapping_ids: Vec<u64>,
-    /// Zero until written.
-    location_ids: Vec<u64>,
-    marker_ids: FxHashMap<&'static str, u64>,
-    locations_written: u64,
-}
-
-/// The sample types that go with a metric.
-fn metrics_with(metric: Metric, profile: &Profile<'_>) -> Vec<Metric> {
-    let metrics = match metric {
-        Metric::PeakBytes | Metric::PeakObjects => {
-            [Metric::AllocObjects, Metric::AllocBytes, Metric::PeakObjects, Metric::PeakBytes]
-        }
-        _ if metric.is_of_heap() => {
-            [Metric::AllocObjects, Metric::AllocBytes, Metric::LiveObjects, Metric::LiveBytes]
-        }
-        _ => [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu].map(|other| {
-            if other == Metric::Cpu && !other.is_in(profile.contents) { Metric::Events } else { other }
-        }),
-    };
-    metrics.into_iter().filter(|metric| metric.is_in(profile.contents)).collect()
-}
-
-fn values_of(totals: &Totals, metrics: &[Metric]) -> Values {
-    std::array::from_fn(|index| {
-        metrics.get(index).map_or(0, |metric| metric.of(totals).try_into().unwrap_or(i64::MAX))
-    })
-}
-
-/// What a runtime has said of a sample. A key is used once, and the runtime's own goes first.
-fn labels_of<'a>(profile: &Profile<'a>, row: &Row, ours: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
-    let contents = profile.contents;
-    let tags = [
-        ("process", &*contents.processes[contents.threads[row.thread as usize].process as usize].name),
-        ("isolate", contents.isolate_of(row.tags).unwrap_or_default()),
-        ("state", contents.state_of(row.tags).unwrap_or_default()),
-        ("class", contents.class_of(row.tags).unwrap_or_default()),
-    ];
-    let own = || contents.labels_of(row.tags);
-    let unclaimed =
-        ours.iter().copied().chain(tags).filter(|(key, _)| own().all(|(own_key, _)| own_key != *key));
-    unclaimed.chain(own()).filter(|(_, text)| !text.is_empty()).collect()
-}
-
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
-    let (mut out, mut encoder) = (GzEncoder::new(out, Compression::fast()), Encoder::new(profile, metric));
+    let mut out = GzEncoder::new(out, Compression::fast());
+    let mut encoder = Encoder::new(profile, metric);
     for (row, totals) in &profile.rows {
-        let (thread, values) =
-            (&profile.contents.threads[row.thread as usize], values_of(totals, &encoder.metrics));
+        let thread = &profile.contents.threads[row.thread as usize];
+        let values = values_of(totals, &encoder.metrics);
         if values == Values::default() {
             continue;
         }
@@ -95,191 +39,4 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     }
     out.write_all(&encoder.pending)?;
     out.finish().map(drop)
-}
-
-impl<'a> Encoder<'a> {
-    /// With all that comes before the samples.
-    fn new(profile: &'a Profile<'a>, metric: Metric) -> Self {
-        let mut encoder = Self {
-            profile,
-            metrics: metrics_with(metric, profile),
-            pending: Vec::new(),
-            strings: FxHashMap::default(),
-            functions: FxHashMap::default(),
-            mapping_ids: vec![0; profile.contents.modules.len()],
-            location_ids: vec![0; profile.locations.len()],
-            marker_ids: FxHashMap::default(),
-            locations_written: 0,
-        };
-        encoder.heading(metric);
-        encoder.mappings();
-        encoder
-    }
-
-    fn string(&mut self, text: &str) -> u64 {
-        if let Some(&index) = self.strings.get(text) {
-            return index;
-        }
-        // pprof prints names to the terminal as they are.
-        string::encode(STRING_TABLE, &inert(text).into_owned(), &mut self.pending);
-        self.strings.insert(text.to_owned(), self.strings.len() as u64);
-        self.strings.len() as u64 - 1
-    }
-
-    /// The heap's are Go's. Pyroscope refuses a hyphen.
-    fn type_name(&mut self, metric: Metric) -> u64 {
-        self.string(match metric {
-            Metric::OffCpu => "off_cpu",
-            Metric::AllocObjects => "alloc_objects",
-            Metric::AllocBytes => "alloc_space",
-            Metric::LiveObjects | Metric::PeakObjects => "inuse_objects",
-            Metric::LiveBytes | Metric::PeakBytes => "inuse_space",
-            Metric::Cpu | Metric::Wall | Metric::Samples | Metric::Events => metric.name(),
-        })
-    }
-
-    fn value_type(&mut self, field: u32, metric: Metric) {
-        let value_type = ValueType { kind: self.type_name(metric), unit: self.string(metric.unit()) };
-        message::encode(field, &value_type, &mut self.pending);
-    }
-
-    fn heading(&mut self, default: Metric) {
-        let contents = self.profile.contents;
-        self.string("");
-        self.metrics.clone().into_iter().for_each(|metric| self.value_type(SAMPLE_TYPE, metric));
-        let period = if default.is_of_heap() {
-            let space = ValueType { kind: self.string("space"), unit: self.string("bytes") };
-            message::encode(PERIOD_TYPE, &space, &mut self.pending);
-            contents.start.heap_interval
-        } else {
-            self.value_type(PERIOD_TYPE, Metric::clock(contents));
-            contents.start.period_ns
-        };
-        let mut numbers = vec![
-            (TIME_NANOS, contents.start.unix_time_ns),
-            (DURATION_NANOS, contents.duration_ns()),
-            (PERIOD, period),
-            (DEFAULT_SAMPLE_TYPE, self.type_name(default)),
-        ];
-        numbers.extend(
-            self.profile.quality.advice(contents).iter().map(|advice| (COMMENT, self.string(advice))),
-        );
-        numbers.into_iter().for_each(|(field, number)| uint64::encode(field, &number, &mut self.pending));
-    }
-
-    fn mappings(&mut self) {
-        let Profile { contents, nodes, .. } = self.profile;
-        // The first mapping is taken for the program. A main thread's root is in it, and other threads' in libc.
-        let roots = (1..nodes.len() as u32).filter(|&node| nodes[node as usize].parent == 0);
-        let is_library = |module: u32| contents.modules[module as usize].path.contains(".so");
-        let (processes, loads) = (self.profile.processes(), contents.loads.iter());
-        let loaded = BTreeSet::from_iter(
-            loads.filter(|load| processes.contains(&load.process)).map(|load| load.module),
-        );
-        let in_use =
-            roots.filter_map(|node| self.profile.location_of(node).module).chain(loaded.iter().copied());
-        let program = in_use.into_iter().find(|&module| loaded.contains(&module) && !is_library(module));
-        let others = loaded.iter().copied().filter(|&module| Some(module) != program);
-        for (id, number) in (1..).zip(program.into_iter().chain(others)) {
-            let module = &contents.modules[number as usize];
-            self.mapping_ids[number as usize] = id;
-            let mapping = Mapping {
-                id,
-                memory_start: module.start,
-                memory_limit: module.end,
-                file_offset: module.file_offset,
-                filename: self.string(&module.path),
-                build_id: self.string(&hex(&module.build_id)),
-                // All that the file could tell is here, and another file of that name would mislead.
-                has_functions: true,
-                has_filenames: true,
-                has_line_numbers: true,
-                has_inline_frames: true,
-            };
-            message::encode(MAPPING, &mapping, &mut self.pending);
-        }
-    }
-
-    fn function(&mut self, name: &str, linkage_name: &str, file: &str) -> u64 {
-        // Where the two names are equal, pprof takes them for C++ and cuts out everything in brackets.
-        let key =
-            [name, if linkage_name == name { "" } else { linkage_name }, file].map(|text| self.string(text));
-        let id = self.functions.len() as u64 + 1;
-        *self.functions.entry(key).or_insert_with(|| {
-            let [name, system_name, filename] = key;
-            message::encode(FUNCTION, &Function { id, name, system_name, filename }, &mut self.pending);
-            id
-        })
-    }
-
-    fn new_location(&mut self, mapping_id: u64, address: u64, line: Vec<Line>) -> u64 {
-        self.locations_written += 1;
-        message::encode(
-            LOCATION,
-            &Location { id: self.locations_written, mapping_id, address, line },
-            &mut self.pending,
-        );
-        self.locations_written
-    }
-
-    fn location(&mut self, number: u32) -> u64 {
-        if self.location_ids[number as usize] == 0 {
-            let Profile { functions, locations, .. } = self.profile;
-            let model::Location { module, address, calls } = &locations[number as usize];
-            let lines = calls.iter().rev().map(|call| {
-                let model::Function { name, linkage_name, .. } = &functions[call.function as usize];
-                let function_id = self.function(name, linkage_name, call.file);
-                Line { function_id, line: call.line.into() }
-            });
-            let lines = lines.collect();
-            let mapping_id = module.map_or(0, |module| self.mapping_ids[module as usize]);
-            self.location_ids[number as usize] = self.new_location(mapping_id, *address, lines);
-        }
-        self.location_ids[number as usize]
-    }
-
-    fn marker(&mut self, name: &'static str) -> u64 {
-        if !self.marker_ids.contains_key(name) {
-            let line = Line { function_id: self.function(name, "", ""), line: 0 };
-            let id = self.new_location(0, 0, vec![line]);
-            self.marker_ids.insert(name, id);
-        }
-        self.marker_ids[name]
-    }
-
-    /// The ids of a row's locations, leaf first. Of more than `depth`, the leaf end is kept and marked.
-    fn stack(&mut self, row: &Row, depth: usize) -> Vec<u64> {
-        let (profile, mut marker) = (self.profile, self.profile.marker(row));
-        let mut nodes: Vec<u32> = profile.stack(row.node).collect();
-        if nodes.len() + usize::from(marker.is_some()) > depth {
-            nodes.truncate(depth - 1);
-            marker = Some("[truncated]");
-        }
-        let mut ids: Vec<u64> =
-            nodes.into_iter().map(|node| self.location(profile.site_of(node).location)).collect();
-        ids.extend(marker.map(|marker| self.marker(marker)));
-        ids
-    }
-
-    fn sample(&mut self, location_id: Vec<u64>, labels: &[(impl AsRef<str>, &str)], values: Values) {
-        let mut label: Vec<Label> = labels
-            .iter()
-            .map(|(key, text)| Label {
-                key: self.string(key.as_ref()),
-                text: self.string(text),
-                ..Label::default()
-            })
-            .collect();
-        // Go gives each object's size. Those of one row are within a factor of two.
-        let mean_size =
-            values.chunks(2).find_map(|pair| pair[1].unsigned_abs().checked_div(pair[0].unsigned_abs()));
-        let is_of_heap = self.metrics.iter().any(|metric| metric.is_of_heap());
-        if let Some(number) =
-            mean_size.filter(|_| is_of_heap && labels.iter().all(|(key, _)| key.as_ref() != "bytes"))
-        {
-            label.push(Label { key: self.string("bytes"), text: 0, number, unit: self.string("bytes") });
-        }
-        let value = values[..self.metrics.len()].to_vec();
-        message::encode(SAMPLE, &Sample { location_id, value, label }, &mut self.pending);
-    }
 }

@@ -1,5 +1,5 @@
-//! pprof for a server that keeps a fleet's profiles. It makes a series of each set of labels, so nothing here names a
-//! thread or has an id, and it refuses a profile that is too large.
+//! Writes pprof for a server that keeps a fleet's profiles. Such a server makes a series of each set of labels, so
+//! nothing here names a thread or has an id. It also refuses a profile that is too large.
 
 use std::io::{self, Write};
 
@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 use tickscope_analysis::model::{Metric, Profile, Row};
 use tickscope_analysis::tree::Paths;
 
-use super::{Encoder, Values, labels_of, metrics_with, values_of};
+use super::encoder::{Encoder, Values, labels_of, metrics_with, values_of};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub samples: usize,
-    /// Before compression.
+    /// The size before compression.
     pub bytes: usize,
     pub depth: usize,
     pub labels: usize,
@@ -32,8 +32,16 @@ impl Limits {
 }
 
 type Labels<'a> = Vec<(&'a str, &'a str)>;
-/// A path of locations, its marker, its size and its labels.
-type Key<'a> = (u32, Option<&'static str>, Option<u8>, Labels<'a>);
+
+/// What makes two rows one sample.
+#[derive(PartialEq, Eq, Hash)]
+struct Key<'a> {
+    /// A path of locations.
+    path: u32,
+    marker: Option<&'static str>,
+    size_bits: Option<u8>,
+    labels: Labels<'a>,
+}
 
 /// A profile's stacks, with values that can differ from its own.
 pub struct Sums<'a> {
@@ -41,15 +49,17 @@ pub struct Sums<'a> {
     metric: Metric,
     paths: Paths,
     sums: FxHashMap<Key<'a>, (Row, Values)>,
-    /// Of stacks that are no longer known.
+    /// The values of stacks that are no longer known.
     pub other: Values,
 }
 
 fn add(sum: &mut Values, values: Values) {
-    sum.iter_mut().zip(values).for_each(|(sum, value)| *sum = sum.saturating_add(value));
+    for (sum, value) in sum.iter_mut().zip(values) {
+        *sum = sum.saturating_add(value);
+    }
 }
 
-/// As Prometheus has them. Those that begin with two underscores, and the service's name, are the server's.
+/// Spells a key as Prometheus requires. `service_name`, and names that begin with two underscores, are the server's.
 fn label_name(key: &str) -> String {
     let name: String = key
         .chars()
@@ -72,15 +82,19 @@ impl<'a> Sums<'a> {
     }
 
     pub fn of(profile: &'a Profile<'a>, metric: Metric) -> Self {
-        let (mut sums, metrics) = (Self::empty(profile, metric), metrics_with(metric, profile));
-        profile.rows.iter().for_each(|(row, totals)| sums.add(row, values_of(totals, &metrics)));
+        let mut sums = Self::empty(profile, metric);
+        let metrics = metrics_with(metric, profile);
+        for (row, totals) in &profile.rows {
+            sums.add(row, values_of(totals, &metrics));
+        }
         sums
     }
 
     pub fn add(&mut self, row: &Row, values: Values) {
         let profile = self.profile;
         let path = self.paths.place(profile, 0, row.node, |node| [profile.site_of(node).location]);
-        let key = (path, profile.marker(row), row.size_bits, labels_of(profile, row, &[]));
+        let labels = labels_of(profile, row, &[]);
+        let key = Key { path, marker: profile.marker(row), size_bits: row.size_bits, labels };
         add(&mut self.sums.entry(key).or_insert((*row, Values::default())).1, values);
     }
 
@@ -97,9 +111,11 @@ impl<'a> Sums<'a> {
         let mut stacks =
             Vec::from_iter(self.sums.iter().filter(|(_, (_, values))| *values != Values::default()));
         let mut wholes = [1.0; 4];
-        stacks.iter().for_each(|(_, (_, values))| {
-            wholes.iter_mut().zip(values).for_each(|(whole, value)| *whole += value.unsigned_abs() as f64)
-        });
+        for (_, (_, values)) in &stacks {
+            for (whole, value) in wholes.iter_mut().zip(values) {
+                *whole += value.unsigned_abs() as f64;
+            }
+        }
         let weight = |values: &Values| {
             values.iter().zip(wholes).map(|(value, whole)| value.unsigned_abs() as f64 / whole).sum::<f64>()
         };
@@ -108,8 +124,8 @@ impl<'a> Sums<'a> {
         });
         let mut kept = stacks.len().min(limits.samples - 1);
         loop {
-            let (mut encoder, mut other) = (Encoder::new(self.profile, self.metric), self.other);
-            for ((.., labels), (row, values)) in &stacks[..kept] {
+            let mut encoder = Encoder::new(self.profile, self.metric);
+            for (Key { labels, .. }, (row, values)) in &stacks[..kept] {
                 let mut labels = Vec::from_iter(
                     labels
                         .iter()
@@ -121,7 +137,10 @@ impl<'a> Sums<'a> {
                 let stack = encoder.stack(row, limits.depth);
                 encoder.sample(stack, &labels, *values);
             }
-            stacks[kept..].iter().for_each(|(_, (_, values))| add(&mut other, *values));
+            let mut other = self.other;
+            for (_, (_, values)) in &stacks[kept..] {
+                add(&mut other, *values);
+            }
             if other != Values::default() {
                 let stack = vec![encoder.marker("[other]")];
                 encoder.sample(stack, &Labels::new(), other);
@@ -136,6 +155,7 @@ impl<'a> Sums<'a> {
     }
 }
 
+/// The longest start of a text that is whole characters within so many bytes.
 fn cut(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
