@@ -7,7 +7,6 @@ mod failure;
 mod import;
 mod input;
 mod manuals;
-mod naming;
 #[cfg_attr(can_record, path = "os/linux.rs")]
 #[cfg_attr(not(can_record), path = "os/other.rs")]
 mod os;

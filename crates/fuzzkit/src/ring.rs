@@ -7,10 +7,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_analysis::model::{Filter, Profile};
+use tickscope_collector::inside::{ArenaEvent, ArenaReader};
 use tickscope_format::records::*;
 use tickscope_format::{Ending, Recording};
 use tickscope_recorder::catalog::Catalog;
-use tickscope_recorder::{Drain, Recorder, Update};
+use tickscope_recorder::{Recorder, Update};
 use tickscope_wire::event::{Frame, NoticePart};
 use tickscope_wire::ring::Writer;
 use tickscope_wire::{Arena, Geometry};
@@ -39,14 +40,15 @@ pub fn check(mut input: &[u8]) -> u64 {
 
     let mut recorder = Recorder::new(Vec::new(), &Start { heap_interval: 1, ..Start::default() });
     let process = recorder.add_process(1, 0, "scribbler".into());
-    let (catalog, mut drain) = (Mutex::new(Catalog::default().following()), Drain::default());
+    let (catalog, mut reader) = (Mutex::new(Catalog::default().for_other_process()), ArenaReader::default());
     let (mut buffer, mut samples) = (vec![0; 256], 0);
     let mut collect = || {
-        drain.drain(arena, &mut buffer, &catalog, 1000, |update| {
+        reader.read(arena, &mut buffer, &catalog, 1000, |event| {
+            let ArenaEvent::Update(update) = event else { return };
             samples += u64::from(matches!(update, Update::Sample(..)));
             recorder.apply(process, &update);
         });
-        recorder.catch_up();
+        recorder.write_counters();
     };
     while let [step, length, ref rest @ ..] = *input {
         let bytes;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tickscope_format::records::{CodeInfo, Start};
 use tickscope_fuzzkit::code_logs::{self, jitdump, low_level_log, record};
 use tickscope_fuzzkit::words;
-use tickscope_recorder::catalog::{Catalog, CodeSource, Date, Use};
+use tickscope_recorder::catalog::{Catalog, CodeSource, Date, Reference};
 use tickscope_recorder::{Recorder, Update};
 use tickscope_runtimes::{Format, Logged};
 use tickscope_wire::event::{Frame, Tags};
@@ -92,8 +92,10 @@ fn an_endless_line_is_one_bad_line() {
 #[test]
 fn code_that_is_told_of_late_and_out_of_order_finds_its_samples() {
     let (mut catalog, frame, mut uses) =
-        (Catalog::default().following(), Frame::new(0x1004, false), Vec::new());
-    [15, 25].into_iter().for_each(|time_ns| catalog.uses(Tags::default(), &[frame.0], time_ns, &mut uses));
+        (Catalog::default().for_other_process(), Frame::new(0x1004, false), Vec::new());
+    [15, 25]
+        .into_iter()
+        .for_each(|time_ns| catalog.find_references(Tags::default(), &[frame.0], time_ns, &mut uses));
     for (name, time_ns) in [("second", 20), ("first", 10), ("unsampled", 30)] {
         catalog.announce(
             CodeSource::Log,
@@ -102,10 +104,10 @@ fn code_that_is_told_of_late_and_out_of_order_finds_its_samples() {
             CodeInfo { name: name.into(), ..CodeInfo::default() },
         );
     }
-    catalog.late_uses(&mut uses);
+    catalog.find_late_code(&mut uses);
     let names: Vec<&str> = uses
         .iter()
-        .filter_map(|used| if let Use::Code(placed) = used { Some(&*placed.info.name) } else { None })
+        .filter_map(|used| if let Reference::Code(placed) = used { Some(&*placed.info.name) } else { None })
         .collect();
     assert_eq!(names, ["second", "first"]);
     assert_eq!(
@@ -116,15 +118,15 @@ fn code_that_is_told_of_late_and_out_of_order_finds_its_samples() {
 
 #[test]
 fn the_code_of_a_process_that_has_gone_is_let_go() {
-    let (mut catalog, mut uses) = (Catalog::default().following(), Vec::new());
+    let (mut catalog, mut uses) = (Catalog::default().for_other_process(), Vec::new());
     catalog.announce(CodeSource::Log, 0x1000..0x1010, Date::Exact(1), CodeInfo::default());
-    catalog.uses(Tags::default(), &[Frame::new(0x1004, false).0], 2, &mut uses);
+    catalog.find_references(Tags::default(), &[Frame::new(0x1004, false).0], 2, &mut uses);
     let placed = Arc::downgrade(catalog.code_in(0x1000..0x1010).next().unwrap());
     let mut recorder = Recorder::new(Vec::new(), &Start::default());
     let process = recorder.add_process(1, 0, String::new());
-    recorder.apply(process, &Update::Late(&uses));
+    recorder.apply(process, &Update::LateCode(&uses));
     drop((catalog, uses));
     assert_eq!(placed.strong_count(), 1);
-    recorder.forget_process(process);
+    recorder.apply(process, &Update::ProcessEnded(None));
     assert_eq!(placed.strong_count(), 0);
 }

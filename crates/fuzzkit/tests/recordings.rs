@@ -57,7 +57,7 @@ fn play(steps: &[Step]) -> (Vec<u8>, BTreeMap<String, [u64; 2]>) {
                     addresses.iter().map(|&address| Frame::new(address, false).0).collect::<Vec<_>>(),
                     Vec::new(),
                 );
-                catalog.uses(Tags::default(), &frames, time_ns, &mut uses);
+                catalog.find_references(Tags::default(), &frames, time_ns, &mut uses);
                 recorder.add_sample(
                     process,
                     &SampleHeader { time_ns, weight_ns: 1, ..SampleHeader::default() },

@@ -5,6 +5,7 @@
 //! The platform is chosen here. `linux/` and `windows/` have a file for each subject, under the same names, and
 //! `unsupported.rs` is the shortest list of what a port has to provide. Only Linux exports what `tickscope record` needs.
 
+pub mod background;
 pub mod files;
 mod maker;
 pub mod mappings;

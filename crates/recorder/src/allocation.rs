@@ -2,7 +2,7 @@
 
 use tickscope_wire::event::{Block, Tags, ThreadKey, WalkEnd};
 
-/// Apart from its stack.
+/// A sampled allocation, apart from its stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allocation {
     pub thread: ThreadKey,
@@ -13,9 +13,9 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    /// Bytes and objects: its own, divided by the chance that it had of being sampled. Each is rounded up or down at
-    /// random, so that sums of whole numbers stay unbiased.
-    pub(super) fn weights(&self) -> (u64, u64) {
+    /// The bytes and the objects that the block stands for: its own, divided by its chance of being sampled. Each is
+    /// rounded up or down at random, so that sums of whole numbers stay unbiased.
+    pub(crate) fn weights(&self) -> (u64, u64) {
         let Block { id, size, interval } = self.block;
         if interval <= 1 || size == 0 {
             return (size, 1);

@@ -1,108 +1,124 @@
-//! What the probe has said only once, kept for the recordings that begin later.
+//! The threads and modules of one process. It names each only once, so they are kept for recordings that begin later.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tickscope_format::records::Start;
-use tickscope_wire::event::{ThreadKey, Unload};
+use tickscope_symbols::ModuleFile;
+use tickscope_wire::event::{Load, ThreadKey, Unload};
 
-use super::Fact;
+use crate::update::{Metadata, Update};
 
-/// A window can hold samples of libraries that are gone. Those of older ones than these lose their names.
-const MAX_GONE: usize = 1024;
-/// The descriptors can be the program's own. Files beyond these are opened again by their paths, if they are unchanged.
-const MAX_GONE_OPEN: usize = 32;
+/// A window can hold samples of modules that have been unloaded. Samples of older ones than these lose their names.
+const MAX_UNLOADED: usize = 1024;
+/// In the library, descriptors are the program's own. Files beyond these are closed, and opened again by their paths
+/// if they are unchanged.
+const MAX_UNLOADED_OPEN: usize = 32;
+
+#[derive(Clone)]
+struct Module {
+    load: Load<Vec<u8>>,
+    file: Option<ModuleFile>,
+}
 
 #[derive(Clone, Default)]
 pub struct History {
     thread_names: FxHashMap<ThreadKey, Arc<str>>,
-    /// By start, with their ends.
-    loaded: BTreeMap<u64, (u64, Fact)>,
-    /// Each load with its unload.
-    gone: VecDeque<[Fact; 2]>,
+    /// By start address.
+    loaded: BTreeMap<u64, Module>,
+    /// Oldest first.
+    unloaded: VecDeque<(Module, Unload)>,
 }
 
 impl History {
-    pub fn add(&mut self, fact: &Fact) {
-        match fact {
-            Fact::Thread { key, name, .. } => _ = self.thread_names.insert(*key, name.as_str().into()),
-            Fact::Load(load, _) => {
-                if let Some((_, Fact::Load(old, _))) = self.loaded.get(&load.start)
-                    && (old.end, old.headers, &old.build_id, &old.path)
-                        == (load.end, load.headers, &load.build_id, &load.path)
-                    && old.time_ns <= load.time_ns
-                {
-                    return;
-                }
-                while let Some((&start, _)) =
-                    self.loaded.range(..load.end).next_back().filter(|(_, (end, _))| *end > load.start)
-                {
-                    self.unload(Unload { time_ns: load.time_ns, start });
-                }
-                self.loaded.insert(load.start, (load.end, fact.clone()));
+    pub fn apply(&mut self, update: &Update<'_>) {
+        match update {
+            Update::Metadata(Metadata::Thread { key, name }) => {
+                self.thread_names.insert(*key, name.as_str().into());
             }
-            Fact::Unload(unload) => self.unload(*unload),
+            Update::Metadata(Metadata::Load(load, file)) => self.load(load, file),
+            Update::Metadata(Metadata::Unload(unload)) => self.unload(*unload),
+            Update::ThreadsEnded(threads) => {
+                for thread in *threads {
+                    self.thread_names.remove(thread);
+                }
+            }
+            _ => {}
         }
     }
 
-    fn unload(&mut self, unload: Unload) {
-        self.gone.extend(self.loaded.remove(&unload.start).map(|(_, load)| [load, Fact::Unload(unload)]));
-        if self.gone.len() > MAX_GONE {
-            self.gone.pop_front();
+    fn load(&mut self, load: &Load<Vec<u8>>, file: &Option<ModuleFile>) {
+        // A probe that is started again announces the same modules again.
+        if let Some(Module { load: old, .. }) = self.loaded.get(&load.start)
+            && (old.end, old.headers, &old.build_id, &old.path)
+                == (load.end, load.headers, &load.build_id, &load.path)
+            && old.time_ns <= load.time_ns
+        {
+            return;
         }
-        if let Some([Fact::Load(_, Some(file)), _]) = self.gone.iter_mut().nth_back(MAX_GONE_OPEN)
+        while let Some((&start, overlapped)) = self.loaded.range(..load.end).next_back()
+            && overlapped.load.end > load.start
+        {
+            self.unload(Unload { time_ns: load.time_ns, start });
+        }
+        self.loaded.insert(load.start, Module { load: load.clone(), file: file.clone() });
+    }
+
+    fn unload(&mut self, unload: Unload) {
+        let Some(module) = self.loaded.remove(&unload.start) else { return };
+        self.unloaded.push_back((module, unload));
+        if self.unloaded.len() > MAX_UNLOADED {
+            self.unloaded.pop_front();
+        }
+        if let Some((Module { file: Some(file), .. }, _)) =
+            self.unloaded.iter_mut().nth_back(MAX_UNLOADED_OPEN)
             && file.is_open()
         {
             file.close();
         }
     }
 
-    /// When the library that holds an address was loaded.
-    pub fn loaded_at(&self, address: u64) -> Option<u64> {
-        match self.loaded.range(..=address).next_back()? {
-            (_, (end, Fact::Load(load, _))) if address < *end => Some(load.time_ns),
-            _ => None,
-        }
+    /// When the module that holds an address was loaded.
+    pub(crate) fn loaded_at(&self, address: u64) -> Option<u64> {
+        let (_, Module { load, .. }) = self.loaded.range(..=address).next_back()?;
+        (address < load.end).then_some(load.time_ns)
     }
 
-    pub fn forget_thread(&mut self, key: &ThreadKey) {
-        self.thread_names.remove(key);
-    }
-
-    pub fn thread_name(&self, key: &ThreadKey) -> Option<&Arc<str>> {
+    pub(crate) fn thread_name(&self, key: &ThreadKey) -> Option<&Arc<str>> {
         self.thread_names.get(key)
-    }
-
-    /// The libraries that a recording with this start can need. A live block can be older than any start.
-    pub fn modules_for(&self, start: &Start) -> impl Iterator<Item = &Fact> + use<'_> {
-        let time_ns = if start.samples_heap() { 0 } else { start.time_ns };
-        let gone_later = self
-            .gone
-            .iter()
-            .filter(move |[_, unload]| matches!(unload, Fact::Unload(unload) if unload.time_ns >= time_ns));
-        gone_later.flatten().chain(self.loaded.values().map(|(_, load)| load))
     }
 
     pub fn thread_keys(&self) -> impl Iterator<Item = ThreadKey> {
         self.thread_names.keys().copied()
     }
 
-    pub fn threads(&self) -> impl Iterator<Item = Fact> {
-        self.thread_names.iter().map(|(&key, name)| Fact::Thread {
-            key,
-            name: name.to_string(),
-            wants_timer: false,
-        })
+    pub(crate) fn threads(&self) -> impl Iterator<Item = Metadata> {
+        self.thread_names.iter().map(|(&key, name)| Metadata::Thread { key, name: name.to_string() })
+    }
+
+    /// The loads and unloads that a recording with this start can need.
+    pub(crate) fn modules_for(&self, start: &Start) -> Vec<Metadata> {
+        // A live block can be older than any start.
+        let since_ns = if start.samples_heap() { 0 } else { start.time_ns };
+        let load = |module: &Module| Metadata::Load(module.load.clone(), module.file.clone());
+        let mut metadata = Vec::new();
+        for (module, unload) in self.unloaded.iter().filter(|(_, unload)| unload.time_ns >= since_ns) {
+            metadata.extend([load(module), Metadata::Unload(*unload)]);
+        }
+        metadata.extend(self.loaded.values().map(load));
+        metadata
+    }
+
+    /// All that a recording with this start has to be told first.
+    pub fn metadata_for(&self, start: &Start) -> impl Iterator<Item = Metadata> {
+        self.modules_for(start).into_iter().chain(self.threads())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tickscope_wire::event::Load;
-
     use super::*;
-    use tickscope_symbols::ModuleFile;
 
     #[test]
     fn a_library_that_is_loaded_again_and_again_keeps_few_descriptors() {
@@ -110,13 +126,14 @@ mod tests {
         for time_ns in 0..100 {
             let load =
                 Load { time_ns, start: 1, end: 2, bias: 0, headers: 0, build_id: vec![], path: vec![] };
-            history.add(&Fact::Load(load, ModuleFile::open(&path)));
-            history.add(&Fact::Unload(Unload { time_ns, start: 1 }));
+            history.load(&load, &ModuleFile::open(&path));
+            history.unload(Unload { time_ns, start: 1 });
         }
-        let are_open = history.modules_for(&Start::default()).filter_map(|fact| match fact {
-            Fact::Load(_, file) => Some(file.as_ref().unwrap().is_open()),
-            _ => None,
-        });
+        let are_open =
+            history.modules_for(&Start::default()).into_iter().filter_map(|metadata| match metadata {
+                Metadata::Load(_, file) => Some(file.unwrap().is_open()),
+                _ => None,
+            });
         assert_eq!(Vec::from_iter(are_open), Vec::from_iter((0..100).map(|index| index >= 68)));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_format::records::{CodeInfo, Process, Register, Start};
 use tickscope_recorder::catalog::Catalog;
-use tickscope_recorder::{Allocation, Fact, Feed, History, ProcessId, SampleHeader, Update, start_record};
+use tickscope_recorder::{Allocation, Feed, Metadata, ProcessId, SampleHeader, Update, start_record};
 use tickscope_wire::event::{Block, Frame, Free, Tags, ThreadKey};
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
@@ -34,10 +34,10 @@ static ALLOCATOR: Counting = Counting;
 #[test]
 fn memory_stays_flat_while_threads_processes_code_and_stacks_never_repeat() {
     const INTERVALS: u64 = 8640;
-    let mut feed = Feed::new(Start { heap_interval: 1, ..start_record(0, 0, 1000, 64) });
+    let mut feed = Feed::new(Start { heap_interval: 1, ..start_record(0, 0, 1000, 64) }, true);
     let add_process = |feed: &mut Feed, pid: u64| {
         let id = ProcessId::unused();
-        feed.add_process(id, Process { pid: pid as u32, ..Process::default() }, History::default());
+        feed.apply(id, &Update::ProcessStarted(Process { pid: pid as u32, ..Process::default() }));
         id
     };
     let (main, mut catalog, mut uses) = (add_process(&mut feed, 1), Catalog::default(), Vec::new());
@@ -49,7 +49,7 @@ fn memory_stays_flat_while_threads_processes_code_and_stacks_never_repeat() {
         let worker = add_process(&mut feed, 2 + interval);
         feed.apply(
             main,
-            &Update::Fact(Fact::Thread { key: thread, name: format!("pool-{interval}"), wants_timer: true }),
+            &Update::Metadata(Metadata::Thread { key: thread, name: format!("pool-{interval}") }),
         );
         for step in 0..200 {
             let (id, process) = (200 * interval + step, if step == 0 { worker } else { main });
@@ -63,7 +63,7 @@ fn memory_stays_flat_while_threads_processes_code_and_stacks_never_repeat() {
             });
             let frames = [Frame::new(0x1000 + 16 * step, false).0, Frame::new(0x10_0000 + id, false).0];
             uses.clear();
-            catalog.uses(Tags::default(), &frames, time_ns + step, &mut uses);
+            catalog.find_references(Tags::default(), &frames, time_ns + step, &mut uses);
             feed.apply(
                 process,
                 &Update::Sample(
@@ -85,8 +85,9 @@ fn memory_stays_flat_while_threads_processes_code_and_stacks_never_repeat() {
                 feed.apply(process, &Update::Free(Free { id, time_ns, is_pool_chunk: false }));
             }
         }
-        feed.end_process(worker, time_ns);
-        feed.tidy(main, &[thread], time_ns);
+        feed.apply(worker, &Update::ProcessEnded(Some(time_ns)));
+        feed.apply(main, &Update::ThreadsEnded(&[thread]));
+        feed.tidy(time_ns);
         drop((feed.cut_time(of_time, time_ns).unwrap(), feed.cut_heap(of_heap, time_ns).unwrap()));
         let peak = &mut peaks[(4 * interval / INTERVALS) as usize];
         *peak = HELD.load(Relaxed).max(*peak);

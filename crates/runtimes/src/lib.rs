@@ -1,12 +1,21 @@
-//! What unmodified runtimes say about their code. Their files come torn, stale and wrong, and are read as they grow.
+//! Naming the code of runtimes that do not link Tickscope.
 //!
-//! Internal to Tickscope, with no stable API.
+//! A runtime that writes a perf map, a jitdump or a low-level log needs only [`LogReader`]. One whose own structures have
+//! to be read has a module here that implements [`Runtime`], and a line in [`all`].
+//!
+//! Internal to Tickscope, with no stable API. Logs come torn, stale and wrong, and any address may be garbage.
 
 #![forbid(unsafe_code)]
 
 mod code_log;
-pub mod hotspot;
-pub mod java;
+mod hotspot;
 mod little_endian;
+mod runtime;
 
 pub use self::code_log::{Dialect, Format, LogReader, Logged};
+pub use self::runtime::{CodeSink, Malformed, Runtime, SharedMemory};
+
+/// One of each runtime, for a new process. Each does nothing until the agent sends a notice that is meant for it.
+pub fn all() -> Vec<Box<dyn Runtime>> {
+    vec![Box::<hotspot::HotSpot>::default()]
+}

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tickscope_os::files::create_private;
 use tickscope_probe::HAS_TIMERS;
+use tickscope_recorder::memory::Keep;
 use tickscope_text::parse_size;
 use tickscope_wire::Settings;
 
@@ -45,13 +46,6 @@ pub enum Engine {
     /// It is the only engine on Windows, where it suspends threads and no call fails.
     /// On Windows it suspends threads, and no call fails.
     Interrupter,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Keep {
-    Everything,
-    Shared(usize),
-    PerIsolate(usize),
 }
 
 type Open = dyn Fn(&str) -> io::Result<Box<dyn Write>> + Send + Sync;

@@ -8,7 +8,7 @@ use tickscope_probe::heap::Quiet;
 use tickscope_symbols::SymbolReader;
 
 use crate::diagnostics::{say, trace};
-use crate::engine::{self, Pending, SessionId};
+use crate::engine::{self, Delivery, Pending, SessionId};
 use crate::environment;
 use crate::options::{Destination, create_unique};
 use crate::{Error, Format, Options, Profile, Result};
@@ -152,14 +152,6 @@ fn build(pending: Pending, symbols: &mut SymbolReader) -> Result<Profile> {
         &[(addresses, "lookup"), (recording.contents.sample_count, "sample")],
     ));
     Ok(Profile(recording))
-}
-
-/// An isolate's profile, to be built and written with no lock held.
-pub(crate) struct Delivery {
-    pub pending: Pending,
-    pub stem: String,
-    pub destination: Destination,
-    pub format: Format,
 }
 
 impl Delivery {

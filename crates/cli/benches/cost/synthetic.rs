@@ -52,7 +52,7 @@ pub fn recording(samples: u64, functions: u64, distinct_stacks: u64) -> Vec<u8> 
         let (thread, time_ns) = (ThreadKey { tid: 1 + index as u32 % 8, serial: 0 }, 125_000 * index + 1);
         uses.clear();
         if !std::mem::replace(&mut is_known[number], true) {
-            catalog.uses(Default::default(), stack, time_ns, &mut uses);
+            catalog.find_references(Default::default(), stack, time_ns, &mut uses);
         }
         let tick = SampleHeader {
             thread,

@@ -10,18 +10,6 @@ pub fn prepare() {
     heap::grow_in_strides();
 }
 
-/// It is for the calling thread alone.
-pub fn lower_priority() {
-    // SAFETY: it takes no pointer.
-    unsafe { libc::nice(5) };
-}
-
-/// A long run has many threads that read symbols, and glibc would keep each one's memory in its own arena.
-pub fn trim_heap() {
-    // SAFETY: it only gives free memory back.
-    unsafe { libc::malloc_trim(0) };
-}
-
 pub fn takes_colour() -> bool {
     true
 }

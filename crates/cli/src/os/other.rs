@@ -5,10 +5,6 @@ use std::process::Command;
 
 pub fn prepare() {}
 
-pub fn lower_priority() {}
-
-pub fn trim_heap() {}
-
 /// Windows' older console has to be asked.
 pub fn takes_colour() -> bool {
     anstyle_query::windows::enable_ansi_colors().unwrap_or(true)

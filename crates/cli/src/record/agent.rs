@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use tickscope_os::process::Process;
 use tickscope_text::reason;
 
 use crate::failure::Failure;
@@ -87,7 +88,7 @@ impl Agent {
                 descriptor => unsafe { File::from_raw_fd(descriptor) },
             };
         file.write_all(bytes)?;
-        let path = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+        let path = Process::new(std::process::id()).open_file(file.as_raw_fd());
         check_executable(&File::open(&path)?)?;
         Ok(Self { path, _held: Some(file) })
     }

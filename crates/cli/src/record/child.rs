@@ -15,7 +15,7 @@ use super::relay::Relay;
 use super::{agent, inherited};
 use crate::failure::Failure;
 
-/// That of the program and of the descendants that it waited for.
+/// What the program used, with the descendants that it waited for.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     pub pid: u32,
@@ -26,7 +26,7 @@ pub struct Usage {
 pub struct Child {
     pid: libc::pid_t,
     relay: Relay,
-    /// From `wait4`.
+    /// The status and the usage from `wait4`.
     ended: Option<(i32, libc::rusage)>,
 }
 
@@ -46,7 +46,9 @@ impl Child {
         // are safe after a fork. `Command::env` would sort the variables, which the program could see.
         unsafe {
             if let Some((agent, invitation)) = agent {
-                variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
+                for (name, value) in variables {
+                    std::env::set_var(name, value);
+                }
                 std::env::set_var("LD_PRELOAD", preload_with(agent));
                 std::env::set_var(OsStr::from_bytes(Invitation::VARIABLE.to_bytes()), invitation.to_string());
             }
@@ -115,7 +117,7 @@ impl Child {
         self.ended.filter(|&(status, _)| libc::WIFSIGNALED(status)).map(|(status, _)| libc::WTERMSIG(status))
     }
 
-    /// As a shell would give it, once the program has ended.
+    /// The exit status as a shell would give it, once the program has ended.
     pub fn status(&self) -> Option<u8> {
         self.ended.map(|(status, _)| {
             self.ending_signal().map_or(libc::WEXITSTATUS(status), |signal| 128 + signal) as u8
@@ -133,7 +135,7 @@ impl Child {
     }
 }
 
-/// The user's own preloads come after the agent. That of an outer `tickscope record` gives way.
+/// The user's own preloads come after the agent. The agent of an outer `tickscope record` gives way.
 fn preload_with(agent: &Path) -> OsString {
     let earlier = std::env::var_os("LD_PRELOAD").unwrap_or_default().into_vec();
     let others =

@@ -16,9 +16,9 @@ extern "C" fn note() {
         let mut action = std::mem::zeroed::<libc::sigaction>();
         libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action);
         PIPE_SIGNAL_WAS_IGNORED.store(action.sa_sigaction == libc::SIG_IGN, Relaxed);
-        (0..)
-            .zip(&STREAM_WAS_CLOSED)
-            .for_each(|(stream, closed)| closed.store(libc::fcntl(stream, libc::F_GETFD) < 0, Relaxed));
+        for (stream, closed) in (0..).zip(&STREAM_WAS_CLOSED) {
+            closed.store(libc::fcntl(stream, libc::F_GETFD) < 0, Relaxed);
+        }
     }
 }
 
@@ -32,9 +32,10 @@ pub unsafe fn restore() {
             libc::SIGPIPE,
             if PIPE_SIGNAL_WAS_IGNORED.load(Relaxed) { libc::SIG_IGN } else { libc::SIG_DFL },
         );
-        (0..)
-            .zip(&STREAM_WAS_CLOSED)
-            .filter(|(_, closed)| closed.load(Relaxed))
-            .for_each(|(stream, _)| _ = libc::close(stream));
+        for (stream, closed) in (0..).zip(&STREAM_WAS_CLOSED) {
+            if closed.load(Relaxed) {
+                libc::close(stream);
+            }
+        }
     }
 }

@@ -53,7 +53,8 @@ pub struct LiveArguments {
     push_ca_file: Option<PathBuf>,
 }
 
-/// All that can go wrong by the user's mistake has been done, and no thread has been started.
+/// The socket and the client, made before the program starts so that a mistake in the options stops it. No thread
+/// has been started yet.
 pub struct Prepared {
     bound: Option<Bound>,
     client: Option<Client>,
@@ -65,6 +66,7 @@ pub struct Live {
     pusher: Option<(Pusher, String)>,
 }
 
+/// What the server and the pusher see of the run.
 struct Collected {
     feed: Arc<Mutex<Feed>>,
     has_ended: Arc<AtomicBool>,
@@ -124,11 +126,13 @@ impl LiveArguments {
 }
 
 impl Prepared {
-    /// Before the program can write anything.
+    /// Call it before the program can write anything.
     pub fn announce(&self) {
         if let Some(bound) = &self.bound {
             say(&format!("listening on {}", bound.url()));
-            bound.further_reach().iter().for_each(|reach| say(reach));
+            for reach in bound.further_reach().iter() {
+                say(reach);
+            }
         }
     }
 
@@ -166,7 +170,7 @@ impl Prepared {
 }
 
 impl Live {
-    /// Once the feed has had everything.
+    /// Call it once the feed has had everything.
     pub fn stop(self, is_quiet: bool) {
         self.has_ended.store(true, Relaxed);
         drop(self.server);

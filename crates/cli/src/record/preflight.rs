@@ -12,7 +12,7 @@ use tickscope_wire::Obstacle;
 
 use crate::failure::Failure;
 
-// As a shell gives them.
+// Exit statuses, as a shell gives them.
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
@@ -36,7 +36,7 @@ pub fn check(name: &OsStr) -> Result<PathBuf, Failure> {
     Ok(program)
 }
 
-/// As far as can be told before it runs. The agent finds the other obstacles from inside.
+/// What keeps the agent out of the program, as far as can be told before it runs. The agent finds the other obstacles from inside.
 pub fn obstacle(program: &Path, needs_timers: bool) -> Option<Obstacle> {
     if SeccompTrial::SharedMemory.is_punished() || (needs_timers && SeccompTrial::CpuTimer.is_punished()) {
         return Some(Obstacle::Seccomp);

@@ -5,11 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
-use tickscope_recorder::Recorder;
+use tickscope_recorder::FileStore;
 
 use super::placement::Placement;
 use crate::failure::{Failure, cannot_write};
-use crate::naming::Naming;
 use crate::output::{earlier_piece, is_recording};
 use crate::terminal::say;
 
@@ -18,16 +17,15 @@ const PIECE_PERCENT: u64 = 45;
 
 pub struct Rotation {
     piece_bytes: u64,
-    /// What of this piece's records is live blocks and names, which the next would need again.
-    pub fixed_bytes: u64,
     has_said_tight: bool,
+    /// The thread that finishes the earlier piece.
     finishing: Option<JoinHandle<()>>,
     /// The piece before the newest, once there is one.
     pub earlier: Option<Placement>,
 }
 
 impl Rotation {
-    /// The recording has been created.
+    /// Call it once the recording has been created.
     pub fn new(path: &Path, max_bytes: u64) -> Result<Self, Failure> {
         let is_plain = path.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
         if !is_plain {
@@ -44,18 +42,18 @@ impl Rotation {
             )));
         }
         let piece_bytes = max_bytes / 100 * PIECE_PERCENT;
-        Ok(Self { piece_bytes, fixed_bytes: 0, has_said_tight: false, finishing: None, earlier: None })
+        Ok(Self { piece_bytes, has_said_tight: false, finishing: None, earlier: None })
     }
 
     /// Returns the file for the next piece if it is time for one, and makes `newest` stand for that.
-    pub fn turn_if_due(&mut self, recorder: &Recorder<File>, newest: &mut Placement) -> Option<File> {
-        if recorder.file_bytes() < self.piece_bytes
+    pub fn next_file_if_due(&mut self, store: &FileStore, newest: &mut Placement) -> Option<File> {
+        if store.recorder.file_bytes() < self.piece_bytes
             || !self.finishing.as_ref().is_none_or(JoinHandle::is_finished)
         {
             return None;
         }
-        // Otherwise it would turn over and over, and keep hardly any samples.
-        if self.fixed_bytes > recorder.record_bytes() / 4 * 3 {
+        // Otherwise it would rotate again and again, and keep hardly any samples.
+        if store.overhead_bytes > store.recorder.record_bytes() / 4 * 3 {
             if !std::mem::replace(&mut self.has_said_tight, true) {
                 say(
                     "names and live blocks alone nearly fill --max-size, so the recording will be larger; raise it",
@@ -63,7 +61,7 @@ impl Rotation {
             }
             return None;
         }
-        let next = self.turn(newest);
+        let next = self.rotate(newest);
         let nowhere = |error: io::Error| {
             say(&format!(
                 "{}. The recording stops at this point.",
@@ -75,7 +73,7 @@ impl Rotation {
         next.or_else(nowhere).ok()
     }
 
-    fn turn(&mut self, newest: &mut Placement) -> io::Result<File> {
+    fn rotate(&mut self, newest: &mut Placement) -> io::Result<File> {
         let was_lost = !newest.is_in_place();
         if !was_lost {
             fs::rename(&newest.path, earlier_piece(&newest.path))?;
@@ -90,20 +88,22 @@ impl Rotation {
     }
 
     /// Names can take a while, and the rings must not wait for them.
-    pub fn finish_piece(&mut self, mut recorder: Recorder<File>, mut naming: Naming, time_ns: u64) {
+    pub fn finish_piece(&mut self, mut store: FileStore, time_ns: u64) {
         let place = self.earlier.as_ref().map(|piece| piece.path.display().to_string()).unwrap_or_default();
-        recorder.flush();
-        naming.ask(recorder.take_requests());
+        store.recorder.flush();
         let finish = move || {
-            naming.finish_quietly(|answer| recorder.add_answer(answer));
-            recorder.finish(time_ns).err().iter().for_each(|error| say(&cannot_write(&place, error)));
+            if let Err(error) = store.finish_names(|_| {}).finish(time_ns) {
+                say(&cannot_write(&place, &error));
+            }
         };
         self.finishing = std::thread::Builder::new().spawn(finish).ok();
     }
 
     /// Returns where the earlier piece is, if there is one.
     pub fn finish(mut self) -> Option<PathBuf> {
-        self.finishing.take().map(JoinHandle::join);
+        if let Some(thread) = self.finishing.take() {
+            let _ = thread.join();
+        }
         self.earlier.as_mut().map(Placement::restore_or_say)
     }
 }

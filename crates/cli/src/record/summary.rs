@@ -5,15 +5,16 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use clap::ColorChoice;
-use tickscope_analysis::model::{Filter, Metric, Profile};
+use tickscope_analysis::model::{Filter, Metric, Profile, Stage};
 use tickscope_analysis::quality::store_full_advice;
 use tickscope_analysis::tree::{CallTree, Grouping};
+use tickscope_collector::inside::preloaded::{Outcome, RuntimeNote};
 use tickscope_format::Recording;
 use tickscope_text::{counted, size};
 use tickscope_wire::runtimes::{JAVA_OPTION, NODE_FLAGS, Runtime};
 
-use super::Arguments;
-use super::collector::{Met, Outcome};
+use super::arguments::Arguments;
+use super::recording::Written;
 use crate::failure::cannot_write;
 use crate::report::View;
 use crate::report::table::{DIM, Printer};
@@ -21,8 +22,14 @@ use crate::terminal::{Progress, Screen, say};
 
 const TOP_FUNCTIONS: usize = 5;
 
-pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>) {
-    let path = match &outcome.written {
+pub fn print(
+    arguments: &Arguments,
+    outcome: &Outcome,
+    written: &Written,
+    stages: &[Stage],
+    ending_signal: Option<i32>,
+) {
+    let path = match &written.outcome {
         Ok(restored) => restored.as_ref().unwrap_or(&arguments.output),
         Err(error) => {
             let failure = cannot_write(&arguments.output.display().to_string(), error);
@@ -35,7 +42,7 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
         );
     }
     if arguments.verbose {
-        outcome.stages.iter().for_each(|stage| say(&stage.to_string()));
+        say_stages(stages);
     }
     if !path.is_file() {
         return;
@@ -52,7 +59,7 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
     };
     drop(progress);
     if arguments.verbose {
-        profile.stages.iter().for_each(|stage| say(&stage.to_string()));
+        say_stages(&profile.stages);
     }
 
     let ending = ending_signal.map(|signal| format!("The program was ended by signal {signal}."));
@@ -60,11 +67,13 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
     let mut notes = profile.quality.advice(profile.contents);
     notes.retain(|advice| *advice != store_full_advice(&profile.contents.start));
     if arguments.quiet {
-        ending.iter().for_each(|ending| say(ending));
-        return notes.iter().for_each(|advice| say(advice));
+        for line in ending.iter().chain(&notes) {
+            say(line);
+        }
+        return;
     }
     notes.extend(ending);
-    if let Some(earlier) = &outcome.earlier_piece {
+    if let Some(earlier) = &written.earlier_piece {
         let here = std::env::current_dir().unwrap_or_default();
         let [earlier, newest] = [earlier.strip_prefix(here).unwrap_or(earlier), path].map(for_shell);
         notes.push(format!(
@@ -85,10 +94,16 @@ pub fn print(arguments: &Arguments, outcome: Outcome, ending_signal: Option<i32>
         .and_then(|()| io::stderr().write_all(&text));
 }
 
+fn say_stages(stages: &[Stage]) {
+    for stage in stages {
+        say(&stage.to_string());
+    }
+}
+
 fn write(
     mut printer: Printer<'_>,
     notes: &[String],
-    runtimes: &BTreeSet<Met>,
+    runtimes: &BTreeSet<RuntimeNote>,
     path: &Path,
     bytes: u64,
 ) -> io::Result<()> {
@@ -107,13 +122,17 @@ fn write(
         }
     }
     printer.summary()?;
-    runtimes.iter().try_for_each(|&met| printer.headed(DIM, "Set", &switched_on(met)))?;
-    notes.iter().try_for_each(|note| printer.note(note))?;
+    for &runtime in runtimes {
+        printer.headed(DIM, "Set", &switched_on(runtime))?;
+    }
+    for note in notes {
+        printer.note(note)?;
+    }
     printer.pointer("File", &format!("{} ({})", path.display(), size(bytes)))?;
     let argument =
         if path == Path::new(crate::DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
     printer.pointer("Next", &format!("tickscope report{argument}"))?;
-    if runtimes.iter().any(|met| matches!(met, Met::SwitchedOn(_))) {
+    if runtimes.iter().any(|note| matches!(note, RuntimeNote::SwitchedOn(_))) {
         printer.pointer("", &format!("tickscope report{argument} --hide-native"))?;
     }
     printer.pointer("", &format!("tickscope view{argument}"))?;
@@ -123,8 +142,8 @@ fn write(
     Ok(())
 }
 
-fn switched_on(met: Met) -> String {
-    let Met::SwitchedOn(runtime) = met else {
+fn switched_on(note: RuntimeNote) -> String {
+    let RuntimeNote::SwitchedOn(runtime) = note else {
         return "nothing for Python, whose functions have names only from 3.12.3 on".into();
     };
     let what = match runtime {

@@ -11,8 +11,8 @@ use std::time::Duration;
 use super::signals::{Received, SignalQueue};
 
 const NAME: &CStr = c"signal-witness";
-/// It answers at once, unless something has stopped it.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// The witness answers at once, unless something has stopped it.
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Witness {
     pid: libc::pid_t,
@@ -24,7 +24,7 @@ impl Witness {
     /// end of our command line are the program's.
     pub fn start(queue: &SignalQueue, program_words: usize) -> io::Result<Self> {
         let (socket, own_end) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         // SAFETY: there is no other thread, so the child can do anything. It never returns.
         match unsafe { libc::fork() } {
             ..0 => Err(io::Error::last_os_error()),

@@ -40,7 +40,7 @@ fn example() -> Scratch {
             let (frames, mut uses) =
                 (Vec::from_iter(addresses.iter().map(|&address| Frame::new(address, false).0)), Vec::new());
             for _ in 0..count {
-                catalog.uses(Tags::default(), &frames, recording.tick.time_ns, &mut uses);
+                catalog.find_references(Tags::default(), &frames, recording.tick.time_ns, &mut uses);
                 recording.recorder.add_sample(recording.process, &recording.tick, &frames, &uses);
                 recording.tick.time_ns += MS;
             }

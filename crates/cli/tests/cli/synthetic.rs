@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tickscope_format::records::{Definition, Start};
-use tickscope_recorder::catalog::Use;
-use tickscope_recorder::{Allocation, Fact, ProcessId, Recorder, SampleHeader, start_record};
+use tickscope_recorder::catalog::Reference;
+use tickscope_recorder::{Allocation, Metadata, ProcessId, Recorder, SampleHeader, start_record};
 use tickscope_symbols::{Answer, SourceLine};
 use tickscope_testkit::Scratch;
 use tickscope_wire::event::{Block, Frame, Free, Load, Source, Switch, Tags, ThreadKey, WalkEnd};
@@ -18,7 +18,7 @@ pub struct Synthetic {
     pub process: ProcessId,
     functions: Vec<String>,
     pub tick: SampleHeader,
-    uses: Vec<Use>,
+    uses: Vec<Reference>,
     pub file: &'static str,
 }
 
@@ -66,7 +66,7 @@ impl Synthetic {
             build_id: vec![0xab; 8],
             path,
         };
-        recorder.add_fact(process, &Fact::Load(load, None));
+        recorder.add_metadata(process, &Metadata::Load(load, None));
         process
     }
 
@@ -78,15 +78,13 @@ impl Synthetic {
 
     pub fn thread(&mut self, tid: u32, name: &str) {
         self.tick.thread.tid = tid;
-        self.recorder.add_fact(
-            self.process,
-            &Fact::Thread { key: self.tick.thread, name: name.into(), wants_timer: true },
-        );
+        self.recorder
+            .add_metadata(self.process, &Metadata::Thread { key: self.tick.thread, name: name.into() });
     }
 
     fn define(&mut self, texts: &[&str]) -> u64 {
         let id = self.uses.len() as u64 + 1;
-        self.uses.push(Use::Definition(Arc::new(Definition {
+        self.uses.push(Reference::Definition(Arc::new(Definition {
             id,
             texts: texts.iter().map(|&text| text.into()).collect(),
             ..Definition::default()

@@ -1,4 +1,5 @@
-//! The generated code that a process has now, and had lately.
+//! The generated code that a process has now, and had lately. Each piece of code holds a range of addresses for a range
+//! of time, and a lookup gives both an address and a time.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -8,20 +9,28 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use tickscope_format::records::CodeInfo;
 
-use super::can_drop;
-
+/// So many things that are gone are always kept, for naming samples on demand afterwards.
+const KEPT_FOR_NAMING: usize = 8192;
+/// So many are kept at most, for a collector that has fallen behind.
+const KEPT_FOR_COLLECTOR: usize = 1 << 18;
 /// Of code that is gone, no more than this many bytes are kept unless a collector needs them.
 const KEPT_BYTES: usize = 16 << 20;
 /// Bounds the searches through what is gone, so that a log that is out of order cannot take quadratic time.
 const MAX_LOOKED_AT: usize = 4096;
+const CACHE_BITS: u32 = 13;
 
-const RECENT_BITS: u32 = 13;
+/// Whether the oldest of `count` things that are gone, which went at `time_ns`, can be dropped.
+pub(super) fn can_drop(count: usize, time_ns: u64, needed_from: Option<u64>) -> bool {
+    count > KEPT_FOR_COLLECTOR
+        || (count > KEPT_FOR_NAMING && needed_from.is_none_or(|needed| time_ns < needed))
+}
 
 /// A piece of code at one address. Moving it makes another.
 #[derive(Debug)]
 pub struct PlacedCode {
-    /// No other has the same.
+    /// No other piece of code, in any catalog, has the same serial.
     pub serial: u64,
+    /// The id that the runtime gave to the code. It stays the same when the code moves.
     pub id: u64,
     pub addresses: Range<u64>,
     pub from_ns: u64,
@@ -30,7 +39,7 @@ pub struct PlacedCode {
     pub info: Arc<CodeInfo>,
     /// The names of the code that it calls, as of its first use.
     pub targets: OnceLock<Vec<(u64, String)>>,
-    /// Who last had this in a recording, which saves them a lookup for each frame.
+    /// The serial of the recorded process that this code was last written for.
     pub written_by: AtomicU64,
 }
 
@@ -46,25 +55,26 @@ impl PlacedCode {
 
 #[derive(Default)]
 pub(super) struct CodeMap {
-    /// By start. They do not overlap.
+    /// By start address. Live pieces do not overlap.
     live: BTreeMap<u64, Arc<PlacedCode>>,
-    /// Oldest first.
+    /// In the order in which they went.
     gone: VecDeque<Arc<PlacedCode>>,
     gone_bytes: usize,
     live_bytes: usize,
-    /// What has been placed lately, if anyone is to ask.
+    /// What has been placed since [`Self::take_fresh`], if that is kept.
     fresh: Option<Vec<Arc<PlacedCode>>>,
     /// Covers all that has ever been placed, which rules out most native frames at once.
     extent: Range<u64>,
     /// The latest time at which any code came.
     newest_ns: u64,
+    /// How many pieces have ever been placed.
     placements: u64,
-    /// Answers by a hash of the address. Empty until there is a need.
-    recent: Vec<Recent>,
+    /// Earlier lookups, by a hash of the address. It is empty until the first.
+    cache: Vec<CachedLookup>,
 }
 
 #[derive(Clone)]
-enum Recent {
+enum CachedLookup {
     Found(Weak<PlacedCode>),
     /// Nothing is at the address from that time on, as of so many placements.
     Nothing {
@@ -77,8 +87,8 @@ enum Recent {
 impl CodeMap {
     pub fn as_of(&self, time_ns: u64) -> Self {
         let mut copy = Self::default();
-        for placed in self.live.values().chain(&self.gone).filter(|placed| placed.was_there(time_ns)) {
-            copy.place(placed.id, placed.addresses.clone(), placed.from_ns, Arc::clone(&placed.info));
+        for code in self.live.values().chain(&self.gone).filter(|code| code.was_there(time_ns)) {
+            copy.place(code.id, code.addresses.clone(), code.from_ns, Arc::clone(&code.info));
         }
         copy
     }
@@ -91,38 +101,43 @@ impl CodeMap {
         // Logs can be out of order. Code that came later stays, and this was gone by then.
         let replaced_ns =
             self.overlapping(addresses.clone()).map(|old| old.from_ns).filter(|&since| since > from_ns).min();
-        let first_older = |map: &Self| {
-            map.overlapping(addresses.clone())
-                .find(|old| old.from_ns <= from_ns)
-                .map(|old| (old.id, old.addresses.start))
-        };
-        while let Some((id, start)) = first_older(self) {
+        let older = self.overlapping(addresses.clone()).filter(|old| old.from_ns <= from_ns);
+        for (id, start) in Vec::from_iter(older.map(|old| (old.id, old.addresses.start))) {
             self.remove(id, start, from_ns, true);
         }
         let start =
             if self.extent.is_empty() { addresses.start } else { self.extent.start.min(addresses.start) };
         self.extent = start..self.extent.end.max(addresses.end);
-        (self.newest_ns, self.placements) = (self.newest_ns.max(from_ns), self.placements + 1);
-        let (serial, ended, targets) = (SERIALS.fetch_add(1, Relaxed), OnceLock::new(), OnceLock::new());
-        let written_by = AtomicU64::new(u64::MAX);
-        let placed =
-            Arc::new(PlacedCode { serial, id, addresses, from_ns, ended, info, targets, written_by });
-        self.fresh.iter_mut().for_each(|fresh| fresh.push(Arc::clone(&placed)));
+        self.newest_ns = self.newest_ns.max(from_ns);
+        self.placements += 1;
+        let code = Arc::new(PlacedCode {
+            serial: SERIALS.fetch_add(1, Relaxed),
+            id,
+            addresses,
+            from_ns,
+            ended: OnceLock::new(),
+            info,
+            targets: OnceLock::new(),
+            written_by: AtomicU64::new(u64::MAX),
+        });
+        if let Some(fresh) = &mut self.fresh {
+            fresh.push(Arc::clone(&code));
+        }
         match replaced_ns {
-            Some(time_ns) => self.bury(placed, time_ns, true),
+            Some(time_ns) => self.add_gone(code, time_ns, true),
             None => {
-                self.live_bytes += placed.info.bytes.len();
-                self.live.insert(placed.addresses.start, placed);
+                self.live_bytes += code.info.bytes.len();
+                self.live.insert(code.addresses.start, code);
             }
         }
     }
 
-    fn bury(&mut self, placed: Arc<PlacedCode>, time_ns: u64, collected: bool) {
-        placed.ended.get_or_init(|| (time_ns, collected));
-        self.gone_bytes += placed.info.bytes.len();
+    fn add_gone(&mut self, code: Arc<PlacedCode>, time_ns: u64, collected: bool) {
+        code.ended.get_or_init(|| (time_ns, collected));
+        self.gone_bytes += code.info.bytes.len();
         let later =
             self.gone.iter().rev().take(MAX_LOOKED_AT).take_while(|other| other.until_ns() > time_ns).count();
-        self.gone.insert(self.gone.len() - later, placed);
+        self.gone.insert(self.gone.len() - later, code);
     }
 
     /// The live code that has any of these addresses, highest first.
@@ -130,8 +145,8 @@ impl CodeMap {
         self.live
             .range(..addresses.end)
             .rev()
-            .map(|(_, placed)| placed)
-            .take_while(move |placed| placed.addresses.end > addresses.start)
+            .map(|(_, code)| code)
+            .take_while(move |code| code.addresses.end > addresses.start)
     }
 
     pub fn starting_at(&self, start: u64) -> Option<&Arc<PlacedCode>> {
@@ -166,13 +181,16 @@ impl CodeMap {
     }
 
     pub fn remove(&mut self, id: u64, start: u64, time_ns: u64, collected: bool) -> Option<Arc<PlacedCode>> {
-        let std::collections::btree_map::Entry::Occupied(entry) = self.live.entry(start) else { return None };
-        let placed = (entry.get().id == id).then(|| entry.remove())?;
-        self.live_bytes -= placed.info.bytes.len();
-        self.bury(Arc::clone(&placed), time_ns, collected);
-        Some(placed)
+        if self.live.get(&start)?.id != id {
+            return None;
+        }
+        let code = self.live.remove(&start)?;
+        self.live_bytes -= code.info.bytes.len();
+        self.add_gone(Arc::clone(&code), time_ns, collected);
+        Some(code)
     }
 
+    /// Drops the code that went longest ago, as far as nothing needs it.
     pub fn prune(&mut self, needed_from: Option<u64>) {
         while let Some(oldest) = self.gone.front() {
             let limit = if needed_from.is_some_and(|needed| oldest.until_ns() >= needed) {
@@ -193,27 +211,25 @@ impl CodeMap {
         self.extent.contains(&address)
     }
 
-    /// [`Self::find`] for the frames of samples, which keep coming back.
+    /// [`Self::find`] with a cache, for the frames of samples, which keep coming back.
     #[inline]
-    pub fn find_again(&mut self, address: u64, time_ns: u64) -> Option<Arc<PlacedCode>> {
+    pub fn find_cached(&mut self, address: u64, time_ns: u64) -> Option<Arc<PlacedCode>> {
         if !self.could_hold(address) {
             return None;
         }
-        self.recent.resize(1 << RECENT_BITS, Recent::Found(Weak::new()));
-        let slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
-        match self.recent[slot] {
-            Recent::Found(ref placed) => {
+        self.cache.resize(1 << CACHE_BITS, CachedLookup::Found(Weak::new()));
+        let slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize;
+        match self.cache[slot] {
+            CachedLookup::Found(ref code) => {
                 // Only live code is sure to overlap no other.
-                let holds = |placed: &Arc<PlacedCode>| {
-                    placed.addresses.contains(&address)
-                        && placed.from_ns <= time_ns
-                        && placed.ended.get().is_none()
+                let holds = |code: &Arc<PlacedCode>| {
+                    code.addresses.contains(&address) && code.from_ns <= time_ns && code.ended.get().is_none()
                 };
-                if let Some(placed) = placed.upgrade().filter(holds) {
-                    return Some(placed);
+                if let Some(code) = code.upgrade().filter(holds) {
+                    return Some(code);
                 }
             }
-            Recent::Nothing { address: other, since_ns, placements } => {
+            CachedLookup::Nothing { address: other, since_ns, placements } => {
                 if (other, placements) == (address, self.placements) && since_ns <= time_ns {
                     return None;
                 }
@@ -221,10 +237,10 @@ impl CodeMap {
         }
         let found = self.find(address, time_ns).cloned();
         match &found {
-            Some(placed) => self.recent[slot] = Recent::Found(Arc::downgrade(placed)),
+            Some(code) => self.cache[slot] = CachedLookup::Found(Arc::downgrade(code)),
             None if time_ns >= self.newest_ns => {
-                self.recent[slot] =
-                    Recent::Nothing { address, since_ns: time_ns, placements: self.placements }
+                self.cache[slot] =
+                    CachedLookup::Nothing { address, since_ns: time_ns, placements: self.placements }
             }
             None => {}
         }
@@ -235,11 +251,9 @@ impl CodeMap {
         if !self.could_hold(address) {
             return None;
         }
-        let live = self.live.range(..=address).next_back().map(|(_, placed)| placed);
-        let gone_since =
-            || self.gone.range(self.gone.partition_point(|placed| placed.until_ns() <= time_ns)..);
-        let holds =
-            |placed: &&Arc<PlacedCode>| placed.addresses.contains(&address) && placed.was_there(time_ns);
+        let live = self.live.range(..=address).next_back().map(|(_, code)| code);
+        let gone_since = || self.gone.range(self.gone.partition_point(|code| code.until_ns() <= time_ns)..);
+        let holds = |code: &&Arc<PlacedCode>| code.addresses.contains(&address) && code.was_there(time_ns);
         live.filter(holds).or_else(|| gone_since().find(holds))
     }
 }
@@ -259,8 +273,8 @@ mod tests {
                     0 => map.place(1, address..address + length, now - lag, Arc::default()),
                     1 => _ = map.remove(1, address, now, true),
                     _ => prop_assert_eq!(
-                        map.find_again(address, now - lag).map(|placed| placed.serial),
-                        map.find(address, now - lag).map(|placed| placed.serial)
+                        map.find_cached(address, now - lag).map(|code| code.serial),
+                        map.find(address, now - lag).map(|code| code.serial)
                     ),
                 }
             }

@@ -1,4 +1,4 @@
-//! Counting allocations by site, in memory that does not follow their number.
+//! Counting allocations by site, in memory that does not grow with their number.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,157 +7,184 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tickscope_format::records::Start;
 use tickscope_wire::Counter;
-use tickscope_wire::event::{Block, Frame};
+use tickscope_wire::event::Frame;
 
-use super::Known;
-use crate::catalog::Use;
-use crate::kept::{Event, Kept};
-use crate::{Allocation, History, ProcessId, Recorder, Unsymbolized, Update};
+use super::process::{ProcessInfo, RunningProcess};
+use crate::catalog::Reference;
+use crate::encoding::{Recorder, Unsymbolized};
+use crate::history::History;
+use crate::start::heap_only;
+use crate::stored::{Event, StoredUpdate};
+use crate::update::ProcessId;
 
-/// Allocated objects and bytes, then live objects and bytes.
+/// Past so many sites, those that have been idle longest are counted without their stacks.
+const MAX_SITES: usize = 1 << 16;
+/// Past so many processes that have ended, the sites of the oldest are counted without their stacks.
+const MAX_ENDED_PROCESSES: usize = 64;
+
+/// The values of a sample in a pprof heap profile: allocated objects and bytes, then live objects and bytes.
 type Values = [i64; 4];
 
-/// Past these, those that have been idle longest are counted without their stacks.
-const MAX_SITES: usize = 1 << 16;
-const MAX_DEPARTED: usize = 64;
-
-/// The same for allocations that have the same stack, in the same code, with the same tags and a like size.
-pub(super) fn site(kept: &Kept, history: &History) -> u64 {
+/// A hash that is the same for allocations with the same stack, in the same code, with the same tags and a like size.
+pub(super) fn site_of(stored: &StoredUpdate, history: &History) -> u64 {
     let mut hasher = DefaultHasher::new();
-    if let Event::Allocation(allocation, frames) = &kept.event {
-        (allocation.tags, allocation.end as u8, allocation.block.size.leading_zeros(), frames)
-            .hash(&mut hasher);
-        frames.iter().for_each(|&frame| history.loaded_at(Frame(frame).address()).hash(&mut hasher));
+    if let Event::Allocation(allocation) = &stored.event {
+        (allocation.tags, allocation.end as u8, allocation.block.size.leading_zeros()).hash(&mut hasher);
     }
-    for used in &kept.uses {
-        if let Use::Code(placed) = used {
-            placed.serial.hash(&mut hasher);
+    for &frame in &stored.frames {
+        (frame, history.loaded_at(Frame(frame).address())).hash(&mut hasher);
+    }
+    for reference in &stored.references {
+        if let Reference::Code(code) = reference {
+            code.serial.hash(&mut hasher);
         }
     }
     hasher.finish()
 }
 
-/// Objects and bytes.
-fn amounts(kept: &Kept) -> [i64; 2] {
-    let Event::Allocation(allocation, _) = &kept.event else { return [0; 2] };
-    let (bytes, objects) = allocation.weights();
-    [objects, bytes].map(|amount| amount.try_into().unwrap_or(i64::MAX))
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    objects: i64,
+    bytes: i64,
 }
 
-fn add(sum: &mut [i64; 2], [objects, bytes]: [i64; 2]) {
-    *sum = [sum[0].saturating_add(objects), sum[1].saturating_add(bytes)];
+impl Amount {
+    fn of(stored: &StoredUpdate) -> Self {
+        let Event::Allocation(allocation) = &stored.event else { return Self::default() };
+        let (bytes, objects) = allocation.weights();
+        Self { objects: objects.try_into().unwrap_or(i64::MAX), bytes: bytes.try_into().unwrap_or(i64::MAX) }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.objects = self.objects.saturating_add(other.objects);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
 }
 
 struct Site {
-    /// It stands for the others.
-    latest: Arc<Kept>,
-    sum: [i64; 2],
+    /// The stack of the latest allocation stands for them all.
+    latest: Arc<StoredUpdate>,
+    total: Amount,
 }
 
-pub(super) struct Tally {
+/// What has been allocated at each site since a start.
+pub(super) struct SiteTotals {
     start: Start,
     sites: FxHashMap<(ProcessId, u64), Site>,
-    other: [i64; 2],
-    departed: VecDeque<(ProcessId, Known)>,
+    without_stacks: Amount,
+    /// The processes that have ended and still have sites, oldest first.
+    ended_processes: VecDeque<(ProcessId, ProcessInfo)>,
 }
 
-impl Tally {
+impl SiteTotals {
     pub fn new(start: Start) -> Self {
-        Self { start, sites: FxHashMap::default(), other: [0; 2], departed: VecDeque::new() }
+        Self {
+            start,
+            sites: FxHashMap::default(),
+            without_stacks: Amount::default(),
+            ended_processes: VecDeque::new(),
+        }
     }
 
-    pub fn add(&mut self, process: ProcessId, site: u64, kept: &Arc<Kept>) {
-        let site = self
-            .sites
-            .entry((process, site))
-            .or_insert_with(|| Site { latest: Arc::clone(kept), sum: [0; 2] });
-        site.latest = Arc::clone(kept);
-        add(&mut site.sum, amounts(kept));
+    pub fn add(&mut self, process: ProcessId, site: u64, allocation: &Arc<StoredUpdate>) {
+        let new_site = || Site { latest: Arc::clone(allocation), total: Amount::default() };
+        let site = self.sites.entry((process, site)).or_insert_with(new_site);
+        site.latest = Arc::clone(allocation);
+        site.total.add(Amount::of(allocation));
         if self.sites.len() > MAX_SITES {
             let mut times = Vec::from_iter(self.sites.values().map(|site| site.latest.time_ns()));
-            let cut_ns = *times.select_nth_unstable(MAX_SITES / 4).1;
-            self.forget(|_, site| site.latest.time_ns() <= cut_ns);
+            let (_, &mut first_quartile_ns, _) = times.select_nth_unstable(MAX_SITES / 4);
+            self.forget_stacks(|_, site| site.latest.time_ns() <= first_quartile_ns);
         }
     }
 
-    /// Takes a block off again, as far as this tally has counted it.
-    pub fn withdraw(&mut self, process: ProcessId, site: u64, kept: &Kept) {
-        if let Some(Site { sum, .. }) = self.sites.get_mut(&(process, site)) {
-            let [objects, bytes] = amounts(kept);
-            *sum = [(sum[0] - objects).max(0), (sum[1] - bytes).max(0)];
-            if sum[0] == 0 {
-                self.sites.remove(&(process, site));
-            }
+    /// Takes a block off again, as far as it has been counted here.
+    pub fn withdraw(&mut self, process: ProcessId, site: u64, allocation: &StoredUpdate) {
+        let Some(Site { total, .. }) = self.sites.get_mut(&(process, site)) else { return };
+        let amount = Amount::of(allocation);
+        total.objects = (total.objects - amount.objects).max(0);
+        total.bytes = (total.bytes - amount.bytes).max(0);
+        if total.objects == 0 {
+            self.sites.remove(&(process, site));
         }
     }
 
-    fn forget(&mut self, is_forgotten: impl Fn(ProcessId, &Site) -> bool) {
-        self.sites
-            .extract_if(|&(process, _), site| is_forgotten(process, site))
-            .for_each(|(_, site)| add(&mut self.other, site.sum));
+    fn forget_stacks(&mut self, is_chosen: impl Fn(ProcessId, &Site) -> bool) {
+        for (_, site) in self.sites.extract_if(|&(process, _), site| is_chosen(process, site)) {
+            self.without_stacks.add(site.total);
+        }
     }
 
-    pub fn note_departure(&mut self, process: ProcessId, known: &Known) {
+    pub fn note_ended_process(&mut self, process: ProcessId, info: &ProcessInfo) {
         if self.sites.keys().any(|&(other, _)| other == process) {
-            self.departed.push_back((process, known.clone()));
+            self.ended_processes.push_back((process, info.clone()));
         }
-        if self.departed.len() > MAX_DEPARTED
-            && let Some((oldest, _)) = self.departed.pop_front()
+        if self.ended_processes.len() > MAX_ENDED_PROCESSES
+            && let Some((oldest, _)) = self.ended_processes.pop_front()
         {
-            self.forget(|process, _| process == oldest);
+            self.forget_stacks(|process, _| process == oldest);
         }
     }
 
     pub fn state(&self, end_ns: u64, counters: BTreeMap<Counter, u64>) -> HeapState {
-        let sites = self
-            .sites
-            .iter()
-            .map(|(&(process, _), site)| (process, Arc::clone(&site.latest), Part::Allocated(site.sum)));
+        let rows = self.sites.iter().map(|(&(process, _), site)| Row {
+            process,
+            allocation: Arc::clone(&site.latest),
+            role: Role::Allocated(site.total),
+        });
         HeapState {
             start: self.start.clone(),
             end_ns,
-            processes: self.departed.iter().cloned().collect(),
-            parts: sites.collect(),
-            other: [self.other[0], self.other[1], 0, 0],
+            processes: self.ended_processes.iter().cloned().collect(),
+            rows: rows.collect(),
+            other: [self.without_stacks.objects, self.without_stacks.bytes, 0, 0],
             counters,
         }
     }
 }
 
+/// One stack of a heap profile.
+struct Row {
+    process: ProcessId,
+    allocation: Arc<StoredUpdate>,
+    role: Role,
+}
+
 #[derive(Clone, Copy)]
-enum Part {
-    Allocated([i64; 2]),
+enum Role {
+    /// The row stands for all that was allocated at its site.
+    Allocated(Amount),
     Live,
+    /// The block was live in an earlier state, which is subtracted.
     WasLive,
 }
 
-/// The heap over a stretch of time, to be made a recording with no lock held.
+/// The heap over a stretch of time. It is cheap to make, and becomes a recording once the feed's lock is released.
 pub struct HeapState {
     start: Start,
     end_ns: u64,
-    processes: BTreeMap<ProcessId, Known>,
-    parts: Vec<(ProcessId, Arc<Kept>, Part)>,
-    /// What has no stack.
+    processes: BTreeMap<ProcessId, ProcessInfo>,
+    rows: Vec<Row>,
+    /// What was counted without a stack.
     pub other: Values,
     counters: BTreeMap<Counter, u64>,
 }
 
 impl HeapState {
-    pub(super) fn add_live<'a>(
-        &mut self,
-        process: ProcessId,
-        known: &Known,
-        live: impl Iterator<Item = &'a Arc<Kept>>,
-    ) {
-        self.processes.insert(process, known.clone());
-        self.parts.extend(live.map(|kept| (process, Arc::clone(kept), Part::Live)));
+    pub(super) fn add_live(&mut self, id: ProcessId, process: &RunningProcess) {
+        self.processes.insert(id, process.info.clone());
+        for allocation in process.live_allocations() {
+            self.rows.push(Row { process: id, allocation: Arc::clone(allocation), role: Role::Live });
+        }
     }
 
     /// Makes what is live a difference from what was live earlier.
     pub fn less_live_in(mut self, earlier: Self) -> Self {
-        earlier.processes.into_iter().for_each(|(id, known)| _ = self.processes.entry(id).or_insert(known));
-        let live = earlier.parts.into_iter().filter(|(.., part)| matches!(part, Part::Live));
-        self.parts.extend(live.map(|(process, kept, _)| (process, kept, Part::WasLive)));
+        for (id, info) in earlier.processes {
+            self.processes.entry(id).or_insert(info);
+        }
+        let live = earlier.rows.into_iter().filter(|row| matches!(row.role, Role::Live));
+        self.rows.extend(live.map(|row| Row { role: Role::WasLive, ..row }));
         self
     }
 
@@ -168,23 +195,28 @@ impl HeapState {
 
     /// A recording that has the stacks, and for each of its allocations the values that it stands for.
     pub fn into_unsymbolized(mut self) -> (Unsymbolized, Vec<Values>) {
-        let start =
-            Start { engine: "none".into(), wall_clock: false, perf_refusal: String::new(), ..self.start };
+        let start = heap_only(self.start);
         let mut recorder = Recorder::new(Vec::new(), &start);
-        self.processes.iter().for_each(|(&id, known)| known.introduce(id, &start, &mut recorder));
-        self.counters.iter().for_each(|(&counter, &total)| recorder.set_counter(counter, total));
-        self.parts.sort_by_key(|(_, kept, _)| kept.time_ns());
-        let values = (0..).zip(&self.parts).filter_map(|(id, (process, kept, part))| {
-            let Event::Allocation(allocation, frames) = &kept.event else { return None };
-            let allocation = Allocation { block: Block { id, ..allocation.block }, ..*allocation };
-            recorder.apply(*process, &Update::Allocation(allocation, frames, &kept.uses));
-            Some(match (*part, amounts(kept)) {
-                (Part::Allocated([objects, bytes]), _) => [objects, bytes, 0, 0],
-                (Part::Live, [objects, bytes]) => [0, 0, objects, bytes],
-                (Part::WasLive, [objects, bytes]) => [0, 0, -objects, -bytes],
-            })
-        });
-        let values = values.collect();
+        for (&id, info) in &self.processes {
+            info.introduce(id, &start, &mut recorder);
+        }
+        for (&counter, &total) in &self.counters {
+            recorder.set_counter(counter, total);
+        }
+        self.rows.sort_by_key(|row| row.allocation.time_ns());
+        let mut values = Vec::new();
+        for Row { process, allocation: stored, role } in &self.rows {
+            let Event::Allocation(mut allocation) = stored.event else { continue };
+            // One block can be in several rows.
+            allocation.block.id = values.len() as u64;
+            recorder.add_allocation(*process, &allocation, &stored.frames, &stored.references);
+            let Amount { objects, bytes } = Amount::of(stored);
+            values.push(match role {
+                Role::Allocated(total) => [total.objects, total.bytes, 0, 0],
+                Role::Live => [0, 0, objects, bytes],
+                Role::WasLive => [0, 0, -objects, -bytes],
+            });
+        }
         (recorder.snapshot(self.end_ns), values)
     }
 }

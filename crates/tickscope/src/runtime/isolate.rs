@@ -89,6 +89,6 @@ impl Drop for Isolate {
     /// If a session has a [directory](crate::Options::directory), this writes the isolate's profile.
     fn drop(&mut self) {
         trace(format_args!("isolate '{}' shuts down", self.name()));
-        engine::remove_isolate(self.id()).into_iter().for_each(crate::session::Delivery::make);
+        engine::remove_isolate(self.id()).into_iter().for_each(engine::Delivery::make);
     }
 }

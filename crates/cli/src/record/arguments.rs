@@ -1,0 +1,138 @@
+//! The command line of `tickscope record`.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use tickscope_text::parse_size;
+use tickscope_wire::Settings;
+
+use super::live::LiveArguments;
+use crate::input::seconds;
+
+#[derive(clap::Args)]
+#[command(override_usage = "tickscope record [OPTIONS] -- PROGRAM [ARGS]...")]
+pub struct Arguments {
+    /// The recording to write; an earlier one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    pub output: PathBuf,
+    /// Keep only about this much of the newest samples on disk, as FILE and FILE.earlier
+    #[arg(long, value_name = "BYTES", value_parser = max_size)]
+    pub max_size: Option<u64>,
+    /// Samples per second of each thread's time, up to 10000
+    #[arg(long, value_name = "HZ", default_value_t = Settings::DEFAULT_RATE, allow_negative_numbers = true,
+        value_parser = |text: &str| whole_number(text, Settings::RATES))]
+    pub rate: u32,
+    /// The most frames in a stack; a deeper one keeps its leaf end, and is marked
+    #[arg(long, value_name = "N", default_value_t = Settings::DEFAULT_DEPTH, allow_negative_numbers = true,
+        value_parser = |text: &str| whole_number(text, Settings::DEPTHS))]
+    pub depth: u32,
+    /// The time to sample
+    #[arg(long, value_enum, default_value_t = Clock::Cpu)]
+    pub clock: Clock,
+    /// What triggers samples
+    #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
+    pub engine: EngineChoice,
+    /// Also sample allocations, one in this many bytes on average; 1 records them all [default: 512K]
+    #[arg(long, value_name = "BYTES", num_args = 0..=1, require_equals = true, default_missing_value = "512K", value_parser = heap_interval, help_heading = "Memory")]
+    pub heap: Option<u64>,
+    /// How many sampled allocations of a process can be live at once [default: enough for a 128 GiB heap, or 16 million]
+    #[arg(long, value_name = "N", requires = "heap", allow_negative_numbers = true, value_parser = |text: &str| whole_number(text, Settings::HEAP_BLOCKS), help_heading = "Memory")]
+    pub heap_blocks: Option<u32>,
+    /// Record every allocation of this class, in a runtime that links Tickscope; may be repeated
+    #[arg(long, value_name = "NAME", requires = "heap", help_heading = "Memory")]
+    pub trace_class: Vec<String>,
+    /// Sample allocations alone, with no timer and no signal
+    #[arg(long, requires = "heap", conflicts_with_all = ["rate", "clock", "engine", "signal"], help_heading = "Memory")]
+    pub no_cpu: bool,
+    /// Stop sampling after this long; the program runs on, and is waited for
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = positive_seconds)]
+    pub duration: Option<u64>,
+    /// Sample threads only while they are inside an isolate of a runtime that links Tickscope
+    #[arg(long)]
+    pub isolates_only: bool,
+    /// Go on until every descendant has ended too, as for a program that turns itself into a daemon
+    #[arg(long)]
+    pub wait_all: bool,
+    /// Switch nothing on in Node, Java, Python or Dart; perf maps and jitdumps are still read
+    #[arg(long)]
+    pub no_runtime_options: bool,
+    /// The signal that samples are taken in
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Signal::Auto)]
+    pub signal: Signal,
+    /// Also look here for separate debug files; may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub debug_dir: Vec<PathBuf>,
+    /// Print no summary, only what went wrong
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// Print each stage's time and counts
+    #[arg(short, long)]
+    pub verbose: bool,
+    /// What users of perf try first.
+    #[arg(short, long, hide = true, value_parser = no_attaching)]
+    pid: Option<u32>,
+    #[command(flatten)]
+    pub live: LiveArguments,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Clock {
+    /// Time on a processor, in the program or in the kernel for it
+    Cpu,
+    /// All of each thread's time, asleep too; it uses the interrupter
+    Wall,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum EngineChoice {
+    /// perf where it is allowed, and otherwise cpu-timer
+    Auto,
+    /// A perf event for user time and a CPU timer for kernel time
+    Perf,
+    /// A CPU timer alone, which is held to the kernel's tick
+    CpuTimer,
+    /// Signals sent on a schedule: any rate without perf, but system calls can fail with EINTR
+    Interrupter,
+}
+
+/// Only signals that are ignored by default will do: one can arrive after an `exec` has reset the handler.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Signal {
+    /// urg, or winch in a process that has Go's runtime
+    Auto,
+    #[value(alias = "sigurg")]
+    Urg,
+    #[value(alias = "sigwinch")]
+    Winch,
+}
+
+fn whole_number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("give a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn heap_interval(text: &str) -> Result<u64, &'static str> {
+    parse_size(text)
+        .filter(|bytes| Settings::HEAP_INTERVALS.contains(bytes))
+        .ok_or("give a number of bytes from 1 to 1024G, such as 4096 or 64K")
+}
+
+fn no_attaching(_: &str) -> Result<u32, &'static str> {
+    Err("a running process cannot be profiled; start it with `tickscope record -- PROGRAM`")
+}
+
+fn max_size(text: &str) -> Result<u64, &'static str> {
+    parse_size(text).filter(|&bytes| bytes >= 64 << 10).ok_or("give a number of bytes from 64K, such as 500M")
+}
+
+fn positive_seconds(text: &str) -> Result<u64, &'static str> {
+    seconds(text)
+        .ok()
+        .filter(|&nanoseconds| nanoseconds > 0)
+        .ok_or("give a number of seconds above 0, such as 30")
+}

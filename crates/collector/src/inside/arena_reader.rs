@@ -1,0 +1,247 @@
+//! Reading what the probe has written into one process's arena: its lanes, its ring of notices and its counters.
+//!
+//! The process can write anything there, so whatever does not decode is counted as corrupt and passed over.
+
+use std::sync::Mutex;
+
+use tickscope_recorder::catalog::{Catalog, Reference};
+use tickscope_recorder::{Allocation, Metadata, SampleHeader, Update, lock};
+use tickscope_wire::event::{Event, Frame, Free, Load, NoticePart, Sample, Tags, ThreadKey, TimerChoice};
+use tickscope_wire::ring::{Corrupt, Reader};
+use tickscope_wire::{Arena, Counter, Settings};
+
+/// A notice is refused at its source well before it is this long.
+const MAX_NOTICE_BYTES: usize = 200 << 20;
+/// A free that is dated further than this after a read began has had its time overwritten.
+const LONGEST_READ_NS: u64 = 3_600_000_000_000;
+
+pub enum ArenaEvent<'a> {
+    Update(Update<'a>),
+    /// These two are for the engine, which gives threads their perf events.
+    NewThread {
+        key: ThreadKey,
+        wants_timer: bool,
+    },
+    TimerChoice(TimerChoice),
+}
+
+#[derive(Default)]
+pub struct ArenaReader {
+    lanes: Vec<Lane>,
+    notices: NoticeReader,
+    decoder: Decoder,
+    /// The arena's counters as of the last read.
+    counted: Vec<u64>,
+}
+
+#[derive(Default)]
+struct Lane {
+    reader: Reader,
+    /// The last sample's frames, root first. Corruption empties it, so that no later sample builds on it.
+    stack: Vec<u64>,
+}
+
+impl ArenaReader {
+    /// Hands over all that has been written since the last call, and returns the share of the fullest ring that was in use.
+    /// `began_ns` is a time before the call, and `buffer` is scratch space that any number of readers can share.
+    pub fn read(
+        &mut self,
+        arena: Arena<'_>,
+        buffer: &mut Vec<u64>,
+        catalog: &Mutex<Catalog>,
+        began_ns: u64,
+        mut accept: impl FnMut(ArenaEvent<'_>),
+    ) -> f64 {
+        let lane_words = arena.geometry().lane_words;
+        buffer.resize(buffer.len().max(lane_words), 0);
+        self.lanes.resize_with(self.lanes.len().max(arena.lanes_used()), Lane::default);
+        // The lanes' ends are fixed first, so that every notice that came before one of their samples is read before it.
+        let rings = || (0..).map_while(|index| arena.ring(index));
+        for (lane, ring) in self.lanes.iter_mut().zip(rings()) {
+            lane.reader.catch_up(ring);
+        }
+        let mut fullest = self.notices.read(arena, buffer, catalog, &mut accept);
+        let mut late_code = Vec::new();
+        lock(catalog).find_late_code(&mut late_code);
+        if !late_code.is_empty() {
+            accept(ArenaEvent::Update(Update::LateCode(&late_code)));
+        }
+        for (lane, ring) in self.lanes.iter_mut().zip(rings()) {
+            let mut words_read = 0;
+            while let Some(record) = lane.reader.next(ring, buffer).transpose() {
+                let outcome = record.and_then(|(kind, words)| {
+                    words_read += words.len() + 1;
+                    let event = Event::decode(kind, words).ok_or(Corrupt)?;
+                    self.decoder.decode(event, &mut lane.stack, catalog, &mut accept)
+                });
+                if outcome.is_err() {
+                    lane.stack.clear();
+                    accept(ArenaEvent::Update(Update::Count(Counter::LostCorrupt, 1)));
+                }
+            }
+            fullest = fullest.max(words_read as f64 / lane_words as f64);
+        }
+        self.decoder.end_read(began_ns, &mut accept);
+        self.counted.resize(Counter::ALL.len(), 0);
+        for (&counter, counted) in Counter::ALL.iter().zip(&mut self.counted) {
+            let total = arena.counter(counter);
+            if total > *counted {
+                accept(ArenaEvent::Update(Update::Count(counter, total - *counted)));
+                *counted = total;
+            }
+        }
+        fullest
+    }
+}
+
+/// Puts notices together from their parts, and applies them to the catalog.
+#[derive(Default)]
+struct NoticeReader {
+    reader: Reader,
+    /// The parts so far of a notice. `None` between notices, and after a part was lost.
+    partial: Option<Vec<u8>>,
+}
+
+impl NoticeReader {
+    /// Returns the share of the ring that was in use.
+    fn read(
+        &mut self,
+        arena: Arena<'_>,
+        buffer: &mut [u64],
+        catalog: &Mutex<Catalog>,
+        accept: &mut impl FnMut(ArenaEvent<'_>),
+    ) -> f64 {
+        let Some(ring) = arena.notices() else { return 0.0 };
+        self.reader.catch_up(ring);
+        let mut words_read = 0;
+        while let Some(record) = self.reader.next(ring, buffer).transpose() {
+            let outcome = record.ok().and_then(|(kind, words)| {
+                words_read += words.len() + 1;
+                self.add_part(Event::decode(kind, words)?, catalog)
+            });
+            if outcome.is_none() {
+                self.partial = None;
+                accept(ArenaEvent::Update(Update::Count(Counter::LostCorrupt, 1)));
+            }
+        }
+        words_read as f64 / ring.capacity() as f64
+    }
+
+    /// Returns `None` if the part or its notice is corrupt.
+    fn add_part(&mut self, event: Event<'_>, catalog: &Mutex<Catalog>) -> Option<()> {
+        let Event::Notice(NoticePart { is_first, is_last, bytes }) = event else { return None };
+        let mut notice = if is_first { Vec::new() } else { self.partial.take()? };
+        notice.extend(bytes.iter());
+        self.partial = (notice.len() <= MAX_NOTICE_BYTES).then_some(notice);
+        if is_last { lock(catalog).apply_notice(&self.partial.take()?) } else { Some(()) }
+    }
+}
+
+/// Turns the events in lanes into updates.
+#[derive(Default)]
+struct Decoder {
+    /// Scratch space for what one event refers to.
+    references: Vec<Reference>,
+    /// Scratch space for a stack whose hints have been turned into frames.
+    without_hints: Vec<u64>,
+    /// A free can be in an earlier lane than its allocation, so it waits until that is sure to have been read.
+    waiting_frees: Vec<Free>,
+}
+
+impl Decoder {
+    /// `stack` is that of the lane's last sample.
+    fn decode(
+        &mut self,
+        event: Event<'_>,
+        stack: &mut Vec<u64>,
+        catalog: &Mutex<Catalog>,
+        accept: &mut impl FnMut(ArenaEvent<'_>),
+    ) -> Result<(), Corrupt> {
+        self.references.clear();
+        let update = match event {
+            Event::Sample { sample, cost_ns } => {
+                let shared = sample.shared_frames as usize;
+                if shared > stack.len() || shared + sample.new_frames.len() > *Settings::DEPTHS.end() as usize
+                {
+                    return Err(Corrupt);
+                }
+                stack.truncate(shared);
+                stack.extend(sample.new_frames.iter().rev());
+                let Sample { thread, time_ns, weight_ns, tags, source, end, rule_misses, block, .. } = sample;
+                let mut catalog = lock(catalog);
+                let mut frames = &stack[..];
+                if frames.iter().any(|&frame| Frame(frame).is_hint()) {
+                    catalog.follow_hints(frames, time_ns, &mut self.without_hints);
+                    frames = &self.without_hints;
+                }
+                catalog.find_references(tags, frames, time_ns, &mut self.references);
+                if let Some(block) = block {
+                    Update::Allocation(
+                        Allocation { thread, time_ns, tags, end, block },
+                        frames,
+                        &self.references,
+                    )
+                } else {
+                    let (wall_ns, repeats) = (0, 0);
+                    let header = SampleHeader {
+                        thread,
+                        time_ns,
+                        weight_ns,
+                        wall_ns,
+                        repeats,
+                        tags,
+                        source,
+                        end,
+                        cost_ns,
+                        rule_misses,
+                    };
+                    Update::Sample(header, frames, &self.references)
+                }
+            }
+            Event::Switch(switch) => {
+                let tags = Tags { isolate: switch.isolate, ..Tags::default() };
+                lock(catalog).find_references(tags, &[], switch.time_ns, &mut self.references);
+                Update::Switch(switch, &self.references)
+            }
+            Event::Thread(thread) => {
+                accept(ArenaEvent::NewThread { key: thread.key, wants_timer: thread.wants_timer });
+                Update::Metadata(Metadata::Thread { key: thread.key, name: padded_name(&thread.name) })
+            }
+            Event::Load(Load { time_ns, start, end, bias, headers, build_id, path }) => {
+                let (build_id, path) = (build_id.iter().collect(), path.iter().collect());
+                Update::Metadata(Metadata::Load(
+                    Load { time_ns, start, end, bias, headers, build_id, path },
+                    None,
+                ))
+            }
+            Event::Unload(unload) => Update::Metadata(Metadata::Unload(unload)),
+            Event::Free(free) => {
+                self.waiting_frees.push(free);
+                return Ok(());
+            }
+            Event::TimerChoice(choice) => {
+                accept(ArenaEvent::TimerChoice(choice));
+                return Ok(());
+            }
+            Event::Notice(_) => return Err(Corrupt),
+        };
+        accept(ArenaEvent::Update(update));
+        Ok(())
+    }
+
+    /// Hands over the frees from before the read began, whose allocations it has therefore seen.
+    fn end_read(&mut self, began_ns: u64, accept: &mut impl FnMut(ArenaEvent<'_>)) {
+        self.references.clear();
+        // A block is withdrawn as a pool's chunk before it is freed, whichever lanes the two came by.
+        self.waiting_frees.sort_by_key(|free| !free.is_pool_chunk);
+        let during_read = began_ns + 1..=began_ns + LONGEST_READ_NS;
+        for free in self.waiting_frees.extract_if(.., |free| !during_read.contains(&free.time_ns)) {
+            accept(ArenaEvent::Update(Update::Free(free)));
+        }
+    }
+}
+
+/// The text in a name that the kernel pads with zeros.
+pub(super) fn padded_name(name: &[u8]) -> String {
+    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}

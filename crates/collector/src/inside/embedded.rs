@@ -1,0 +1,208 @@
+//! The engine of the library, which samples the process that it is in.
+//!
+//! The library hooks nothing, so the engine has to look for new threads. It serves one combination of settings, and is
+//! replaced when the sessions need another.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tickscope_os::{PerfOpener, ThreadList};
+use tickscope_probe::{Sink, link, signal, sys};
+use tickscope_recorder::catalog::Catalog;
+use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, lock};
+use tickscope_wire::Settings;
+use tickscope_wire::event::ThreadKey;
+
+use super::intake::{Intake, Target};
+use crate::driver::Engine;
+
+/// The `si_fd` that marks our perf signals. It is out of the program's way, and differs from `tickscope record`'s.
+const PERF_DESCRIPTOR: i32 = 733;
+const SCAN_INTERVAL: Duration = Duration::from_millis(20);
+
+/// What a session needs of the engine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct EmbeddedSettings {
+    pub samples_time: bool,
+    pub period_ns: u64,
+    pub depth: u32,
+    pub perf: bool,
+    pub interrupter: bool,
+    pub wall_clock: bool,
+    pub isolates_only: bool,
+}
+
+impl EmbeddedSettings {
+    /// The settings that serve both sessions.
+    pub fn merge(self, other: Self) -> Self {
+        let interrupter = self.interrupter || other.interrupter;
+        Self {
+            samples_time: self.samples_time || other.samples_time,
+            period_ns: self.period_ns.min(other.period_ns),
+            depth: self.depth.max(other.depth),
+            perf: (self.perf || other.perf) && !interrupter,
+            interrupter,
+            wall_clock: self.wall_clock || other.wall_clock,
+            isolates_only: self.isolates_only && other.isolates_only,
+        }
+    }
+}
+
+/// Something that the system would not let the engine do.
+pub struct Refusal {
+    /// It completes "cannot ...".
+    pub action: &'static str,
+    pub error: io::Error,
+}
+
+fn refused<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Refusal {
+    move |error| Refusal { action, error: error.into() }
+}
+
+pub struct EmbeddedEngine {
+    pub settings: EmbeddedSettings,
+    sink: Sink,
+    intake: Intake,
+    target: Target,
+    /// It outlives engines, because threads keep their signal stacks.
+    threads: Arc<Mutex<ThreadList>>,
+    next_scan_ns: u64,
+    /// When a new thread is known of, the next scan is as early as this.
+    earliest_scan_ns: u64,
+    last_scan_took_ns: u64,
+    revival_timer: PeriodicTimer,
+}
+
+impl EmbeddedEngine {
+    pub fn start(
+        settings: EmbeddedSettings,
+        id: ProcessId,
+        threads: Arc<Mutex<ThreadList>>,
+        catalog: Arc<Mutex<Catalog>>,
+    ) -> Result<Self, Refusal> {
+        let perf = settings.perf.then(|| PerfOpener::new(PERF_DESCRIPTOR));
+        let perf = perf.transpose().map_err(refused("open a descriptor"))?;
+        // Two of one signal merge, so under `tickscope record` ours must not keep step with the agent's.
+        let skew_ns = if link::agent().is_some() { settings.period_ns / 37 } else { 0 };
+        let probe_settings = Settings {
+            period_ns: settings.period_ns - skew_ns,
+            depth: settings.depth,
+            lanes: Settings::lanes_for(std::thread::available_parallelism().map_or(1, usize::from)),
+            signal: signal::number(),
+            perf: settings.perf,
+            // A late signal from the last engine must still be known for ours.
+            perf_fd: perf.as_ref().map_or(tickscope_probe::perf_fd(), PerfOpener::number),
+            interrupter: settings.interrupter,
+            isolates_only: settings.isolates_only,
+            samples_time: settings.samples_time,
+            // The table of blocks outlives the engine, and is the library's to set up.
+            heap_interval: 0,
+            heap_blocks: 0,
+        };
+        let sink = Sink::private(probe_settings).map_err(refused("map memory"))?;
+        sink.activate();
+        let mut intake = Intake::new(probe_settings, settings.wall_clock, perf);
+        let target = intake.new_target(id, sys::pid(), sys::pid(), probe_settings.signal, catalog);
+        let mut engine = Self {
+            settings,
+            sink,
+            intake,
+            target,
+            threads,
+            next_scan_ns: 0,
+            earliest_scan_ns: 0,
+            last_scan_took_ns: 0,
+            revival_timer: PeriodicTimer::every_ms(250),
+        };
+        if settings.samples_time
+            && let Err(refusal) = engine.add_this_thread().and_then(|()| engine.scan())
+        {
+            lock(&engine.threads).disarm_all();
+            return Err(refusal);
+        }
+        Ok(engine)
+    }
+
+    pub fn add_this_thread(&mut self) -> Result<(), Refusal> {
+        let mut threads = lock(&self.threads);
+        let added = threads.add_this_thread();
+        if let Some((key, value)) = threads.thread(sys::tid()) {
+            self.intake.watch(&mut self.target, key, value);
+        }
+        added.map_err(refused("make a CPU timer"))
+    }
+
+    pub fn stop_interrupting(&mut self, tid: u32) {
+        self.target.interrupter.forget(tid);
+    }
+
+    /// Has a sweep tell of the end of a thread that announced itself to an earlier engine.
+    pub fn await_end(&mut self, key: ThreadKey) {
+        self.target.threads.add(key, false);
+    }
+
+    /// Hands over everything up to this moment, also what is otherwise put off.
+    pub fn catch_up(&mut self, subscriber: &mut dyn Subscriber) {
+        self.target.audit.hurry();
+        self.intake.drain(&mut self.target, self.sink.arena(), subscriber);
+        self.target.flush_sleepers(subscriber);
+    }
+
+    /// Looks for new threads.
+    fn scan(&mut self) -> Result<(), Refusal> {
+        let began_ns = sys::now_ns();
+        let mut threads = lock(&self.threads);
+        let scanned = threads.scan();
+        for (key, value) in threads.threads() {
+            self.intake.watch(&mut self.target, key, value);
+        }
+        // With thousands of threads, looking for more still takes no more than a fiftieth of a core.
+        // One slow scan says little: the first lists all threads, and any can be preempted.
+        let took_ns = sys::now_ns() - began_ns;
+        self.earliest_scan_ns = began_ns + 50 * took_ns.min(self.last_scan_took_ns);
+        self.last_scan_took_ns = took_ns;
+        self.next_scan_ns = self.earliest_scan_ns.max(began_ns + SCAN_INTERVAL.as_nanos() as u64);
+        scanned.map_err(refused("list the threads"))
+    }
+}
+
+impl Engine for EmbeddedEngine {
+    type Error = Infallible;
+
+    const SWEEP_INTERVAL_MS: u64 = 250;
+
+    fn poll(&mut self, subscriber: &mut dyn Subscriber) -> Result<(), Infallible> {
+        let scan_ns = if lock(&self.threads).has_news() { self.earliest_scan_ns } else { self.next_scan_ns };
+        if sys::now_ns() >= scan_ns {
+            // The program may have put a handler of its own in our place. What fails here is tried at the next scan.
+            if self.settings.samples_time {
+                let _ = tickscope_os::claim_signal();
+            }
+            let _ = self.scan();
+        }
+        self.intake.drain(&mut self.target, self.sink.arena(), subscriber);
+        if self.revival_timer.is_due() {
+            lock(&self.threads).revive_silent_timers();
+        }
+        self.intake.end_poll([&mut self.target].into_iter(), subscriber);
+        Ok(())
+    }
+
+    fn next_poll(&self) -> Option<Duration> {
+        Some(self.intake.wait().min(SCAN_INTERVAL))
+    }
+
+    fn sweep(&mut self, subscriber: &mut dyn Subscriber) {
+        self.intake.sweep_threads(&mut self.target, self.sink.arena(), subscriber);
+    }
+
+    fn stop(&mut self, subscriber: &mut dyn Subscriber) {
+        lock(&self.threads).disarm_all();
+        self.target.threads.clear();
+        self.sink.arena().close();
+        self.sink.retire();
+        self.catch_up(subscriber);
+    }
+}

@@ -1,0 +1,212 @@
+//! Serving the probe in a process: draining its arena, giving its threads perf events, and interrupting them.
+
+use std::mem::take;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use tickscope_os::process::{Process, RemoteMemory};
+use tickscope_os::{PerfOpener, PerfPool};
+use tickscope_probe::{heap, signal, sys};
+use tickscope_recorder::catalog::Catalog;
+use tickscope_recorder::{Metadata, ProcessId, Subscriber, Update, lock};
+use tickscope_symbols::Locator;
+use tickscope_wire::event::ThreadKey;
+use tickscope_wire::{Arena, Settings};
+
+use super::arena_reader::{ArenaEvent, ArenaReader};
+use super::audit::Audit;
+use super::code_logs::CodeLogs;
+use super::interrupter::{Interrupter, Rounds};
+use super::pace::Pace;
+
+/// A handler that is preempted can publish its sample this long after it was taken.
+const SAMPLE_DELAY_NS: u64 = 100_000_000;
+
+/// What an engine keeps for all of its processes together.
+pub(super) struct Intake {
+    pub settings: Settings,
+    wall_clock: bool,
+    perf: Option<PerfOpener>,
+    locator: Locator,
+    buffer: Vec<u64>,
+    pace: Pace,
+    rounds: Rounds,
+    /// Whether this poll has met a new process or thread, or code that replaces other code.
+    met_something_new: bool,
+    /// The largest share of a ring that this poll has found in use.
+    fullest: f64,
+}
+
+/// What an engine keeps for each process.
+pub(super) struct Target {
+    pub id: ProcessId,
+    pid: u32,
+    pub catalog: Arc<Mutex<Catalog>>,
+    reader: ArenaReader,
+    pub threads: PerfPool,
+    pub interrupter: Interrupter,
+    pub audit: Audit,
+    is_closed: bool,
+    /// Only another process's logs are read.
+    pub code_logs: Option<CodeLogs>,
+    memory: OnceLock<Option<Arc<RemoteMemory>>>,
+}
+
+impl Target {
+    /// Opened at the first call. `None` if we may not read it.
+    pub fn memory(&self) -> Option<Arc<RemoteMemory>> {
+        self.memory.get_or_init(|| Process::new(self.pid).open_memory().map(Arc::new)).clone()
+    }
+
+    /// Hands over the time of sleeping threads, which is otherwise gathered for a while first.
+    pub fn flush_sleepers(&mut self, subscriber: &mut dyn Subscriber) {
+        self.interrupter.flush_sleepers(&mut |update| subscriber.accept(self.id, &update));
+    }
+}
+
+impl Intake {
+    pub fn new(settings: Settings, wall_clock: bool, perf: Option<PerfOpener>) -> Self {
+        Self {
+            settings,
+            wall_clock,
+            perf,
+            locator: Locator::default(),
+            buffer: Vec::new(),
+            pace: Pace::default(),
+            rounds: Rounds::new(settings.period_ns, sys::now_ns()),
+            met_something_new: false,
+            fullest: 0.0,
+        }
+    }
+
+    /// `own_pid` is what the process takes its id to be, which differs in a pid namespace.
+    pub fn new_target(
+        &mut self,
+        id: ProcessId,
+        pid: u32,
+        own_pid: u32,
+        signal: i32,
+        catalog: Arc<Mutex<Catalog>>,
+    ) -> Target {
+        self.met_something_new = true;
+        Target {
+            id,
+            pid,
+            catalog,
+            reader: ArenaReader::default(),
+            threads: PerfPool::new(pid, own_pid, signal),
+            interrupter: Interrupter::new(pid, signal, self.wall_clock),
+            audit: Audit::default(),
+            is_closed: false,
+            code_logs: None,
+            memory: OnceLock::new(),
+        }
+    }
+
+    /// Hands over what the target has written. Once its arena is closed, none of its threads is signalled.
+    pub fn drain(&mut self, target: &mut Target, arena: Arena<'_>, subscriber: &mut dyn Subscriber) {
+        let began_ns = sys::now_ns();
+        let id = target.id;
+        let mut accept = |update: Update<'_>| subscriber.accept(id, &update);
+        if let Some(mut logs) = target.code_logs.take() {
+            let mut count = |counter, amount| accept(Update::Count(counter, amount));
+            self.met_something_new |=
+                logs.poll(arena, &mut lock(&target.catalog), || target.memory(), &mut count);
+            target.code_logs = Some(logs);
+        }
+        // A program that profiles itself keeps its table of blocks outside the arena.
+        let blocks = arena.blocks().or(heap::blocks());
+        if let Some(blocks) = blocks {
+            target.audit.take_counts(blocks, &mut accept);
+        }
+        self.read_arena(target, arena, began_ns, &mut accept);
+        if let Some(blocks) = blocks {
+            target.audit.run_if_due(blocks, arena.is_closed(), &mut accept);
+        }
+        target.is_closed = arena.is_closed();
+        let mut opener = self.perf.as_mut();
+        if target.is_closed {
+            // The process itself may have closed it, and given its signal back to the program.
+            target.threads.clear();
+            opener = None;
+        }
+        target.threads.open_due(opener, self.settings.period_ns, |counter| accept(Update::Count(counter, 1)));
+        lock(&target.catalog).needed_from = Some(began_ns.saturating_sub(SAMPLE_DELAY_NS));
+    }
+
+    fn read_arena(
+        &mut self,
+        target: &mut Target,
+        arena: Arena<'_>,
+        began_ns: u64,
+        accept: &mut impl FnMut(Update<'_>),
+    ) {
+        let fullest =
+            target.reader.read(arena, &mut self.buffer, &target.catalog, began_ns, |event| match event {
+                ArenaEvent::NewThread { key, wants_timer } => {
+                    self.met_something_new |= wants_timer;
+                    let tid = target.threads.add(key, wants_timer);
+                    if self.settings.interrupter && wants_timer {
+                        target.interrupter.watch(key, tid, signal::FROM_COLLECTOR, self.rounds.last_ns());
+                    }
+                }
+                ArenaEvent::TimerChoice(choice) => {
+                    target.threads.choose(choice, |counter| accept(Update::Count(counter, 1)))
+                }
+                ArenaEvent::Update(Update::Metadata(Metadata::Load(load, _))) => {
+                    let file = self.locator.locate(&load, target.pid);
+                    accept(Update::Metadata(Metadata::Load(load, file)));
+                }
+                ArenaEvent::Update(Update::Sample(sample, frames, references))
+                    if self.settings.interrupter =>
+                {
+                    if let Some(sample) = target.interrupter.weigh(&sample, frames, references) {
+                        accept(Update::Sample(sample, frames, references));
+                    }
+                }
+                ArenaEvent::Update(update) => {
+                    target.audit.note(&update);
+                    accept(update);
+                }
+            });
+        self.fullest = self.fullest.max(fullest);
+    }
+
+    /// Lets go of the threads that have ended, and says so after their last samples.
+    pub fn sweep_threads(&mut self, target: &mut Target, arena: Arena<'_>, subscriber: &mut dyn Subscriber) {
+        let ended = target.threads.sweep();
+        if !ended.is_empty() {
+            self.drain(target, arena, subscriber);
+            subscriber.accept(target.id, &Update::ThreadsEnded(&ended));
+        }
+    }
+
+    /// Has the interrupter sample a thread that it would not otherwise hear of. Its signals will carry `value`.
+    pub fn watch(&self, target: &mut Target, key: ThreadKey, value: u64) {
+        if self.settings.interrupter {
+            target.interrupter.watch(key, key.tid, value, self.rounds.last_ns());
+        }
+    }
+
+    /// Call it once all targets have been drained. It sets the pace, and interrupts their threads if a round is due.
+    pub fn end_poll<'a>(
+        &mut self,
+        targets: impl Iterator<Item = &'a mut Target>,
+        subscriber: &mut dyn Subscriber,
+    ) {
+        self.pace.adjust(take(&mut self.met_something_new), take(&mut self.fullest));
+        if !self.settings.interrupter {
+            return;
+        }
+        self.rounds.run_if_due(|now_ns| {
+            for target in targets.filter(|target| !target.is_closed) {
+                target.interrupter.round(now_ns, &mut |update| subscriber.accept(target.id, &update));
+            }
+        });
+    }
+
+    /// How long to wait before the next poll.
+    pub fn wait(&self) -> Duration {
+        if self.settings.interrupter { self.pace.wait().min(self.rounds.wait()) } else { self.pace.wait() }
+    }
+}

@@ -1,0 +1,16 @@
+//! Sampling from inside: the probe in each process walks its own stacks, and writes them into shared memory.
+//!
+//! The two engines differ in how they find processes and threads. For the rest, both use an `Intake`.
+
+mod arena_reader;
+mod audit;
+mod code_logs;
+mod embedded;
+mod intake;
+mod interrupter;
+mod pace;
+#[cfg(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub mod preloaded;
+
+pub use arena_reader::{ArenaEvent, ArenaReader};
+pub use embedded::{EmbeddedEngine, EmbeddedSettings, Refusal};

@@ -1,0 +1,251 @@
+//! The engine of `tickscope record`. The agent in each process connects to our socket and hands over its arena.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tickscope_format::records;
+use tickscope_os::process::Process;
+use tickscope_os::{Arrival, Listener, PerfOpener, RemoteArena, process_cpu_ns, sleep_precisely};
+use tickscope_probe::{signal, sys};
+use tickscope_recorder::catalog::Catalog;
+use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, Update, lock};
+use tickscope_wire::runtimes::Runtime;
+use tickscope_wire::{Counter, Hello, Obstacle, Settings};
+
+use super::arena_reader::padded_name;
+use super::code_logs::CodeLogs;
+use super::intake::{Intake, Target};
+use crate::driver::Engine;
+
+pub struct PreloadedEngine {
+    intake: Intake,
+    listener: Listener,
+    /// By pid.
+    processes: BTreeMap<u32, Profiled>,
+    /// The CPU time of the processes that are gone, as last seen.
+    ended_cpu_ns: u64,
+    zombie_timer: PeriodicTimer,
+    /// The process whose exit ends the recording. Its live blocks are what the program left, and stay in the profile.
+    pub exited_program: Option<u32>,
+    outcome: Outcome,
+}
+
+/// What the summary tells of a run, beyond what is in the recording.
+#[derive(Default)]
+pub struct Outcome {
+    /// How many processes handed over their arenas.
+    pub reached: u64,
+    /// How many of them were still running when the engine stopped.
+    pub running: u64,
+    /// Some program could not host the agent, and the recording says why.
+    pub met_obstacle: bool,
+    pub runtimes: BTreeSet<RuntimeNote>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RuntimeNote {
+    /// The agent switched on what this runtime needs in order to name its code.
+    SwitchedOn(Runtime),
+    /// A Python was too old to have such a switch.
+    OldPython,
+}
+
+struct Profiled {
+    pid: u32,
+    own_pid: u32,
+    arena: RemoteArena,
+    target: Target,
+    /// As of the last sweep.
+    cpu_ns: u64,
+    /// When the process was last known to have its memory.
+    seen_ns: u64,
+}
+
+impl Profiled {
+    fn drain(&mut self, intake: &mut Intake, subscriber: &mut dyn Subscriber) {
+        // Only the heap's peak needs to know when a process ends.
+        if intake.settings.heap_interval != 0 && self.has_memory() {
+            self.seen_ns = sys::now_ns();
+        }
+        intake.drain(&mut self.target, self.arena.view(), subscriber);
+    }
+
+    fn has_memory(&self) -> bool {
+        match self.target.memory() {
+            Some(memory) => !memory.is_gone(),
+            None => Process::new(self.pid).is_running(),
+        }
+    }
+
+    fn current_cpu_ns(&self) -> u64 {
+        process_cpu_ns(self.pid).unwrap_or(self.cpu_ns)
+    }
+}
+
+impl PreloadedEngine {
+    pub fn new(listener: Listener, settings: Settings, wall_clock: bool, perf: Option<PerfOpener>) -> Self {
+        if settings.interrupter {
+            sleep_precisely();
+        }
+        Self {
+            intake: Intake::new(settings, wall_clock, perf),
+            listener,
+            processes: BTreeMap::new(),
+            ended_cpu_ns: 0,
+            zombie_timer: PeriodicTimer::every_ms(1000),
+            exited_program: None,
+            outcome: Outcome::default(),
+        }
+    }
+
+    /// Also closes the socket, so that no later process hands over an arena that nobody would drain.
+    pub fn into_outcome(self) -> Outcome {
+        self.outcome
+    }
+
+    pub fn has_running_process(&self) -> bool {
+        self.processes.keys().any(|&pid| Process::new(pid).is_running())
+    }
+
+    /// `name` is as the kernel has it, padded with zeros.
+    pub fn add_unsampled_program(
+        &mut self,
+        name: &[u8],
+        obstacle: Obstacle,
+        subscriber: &mut dyn Subscriber,
+    ) {
+        subscriber.accept(ProcessId::NONE, &Update::Unsampled(padded_name(name), obstacle));
+        self.outcome.met_obstacle = true;
+    }
+
+    fn admit_arrivals(&mut self, subscriber: &mut dyn Subscriber) {
+        for Arrival { pid, hello, arena } in self.listener.arrivals() {
+            if let Some(obstacle) = hello.obstacle {
+                self.add_unsampled_program(&hello.name, obstacle, subscriber);
+                // The sender is about to start that program, and may live on as it is.
+                if !obstacle.is_found_inside() {
+                    continue;
+                }
+            }
+            // After an `exec` the CPU clock runs on, so what it showed for the last program is not added.
+            let before_exec = self.processes.remove(&pid);
+            let earlier_logs =
+                before_exec.and_then(|process| self.retire(process, Some(hello.time_ns), subscriber));
+            if let Some(arena) = arena {
+                self.admit(pid, &hello, arena, earlier_logs, subscriber);
+            } else if hello.obstacle.is_none() {
+                subscriber.accept(ProcessId::NONE, &Update::Count(Counter::ProcessesUnreached, 1));
+            }
+        }
+    }
+
+    fn admit(
+        &mut self,
+        pid: u32,
+        hello: &Hello,
+        arena: RemoteArena,
+        earlier_logs: Option<CodeLogs>,
+        subscriber: &mut dyn Subscriber,
+    ) {
+        let id = ProcessId::unused();
+        let record = records::Process { pid, time_ns: hello.time_ns, name: padded_name(&hello.name) };
+        subscriber.accept(id, &Update::ProcessStarted(record));
+        let catalog = self.inherited_catalog(hello, subscriber).unwrap_or_default().for_other_process();
+        // Whatever the process says, it must not make us send a signal that kills.
+        let signal = if signal::CHOICES.contains(&hello.signal) { hello.signal } else { signal::CHOICES[0] };
+        let mut target = self.intake.new_target(id, pid, hello.pid, signal, Arc::new(Mutex::new(catalog)));
+        target.code_logs = Some(CodeLogs::new(pid, hello.pid, hello.time_ns, earlier_logs));
+        self.processes.insert(
+            pid,
+            Profiled { pid, own_pid: hello.pid, arena, target, cpu_ns: 0, seen_ns: hello.time_ns },
+        );
+        self.outcome.reached += 1;
+    }
+
+    /// A forked child has its parent's generated code and names.
+    fn inherited_catalog(&mut self, hello: &Hello, subscriber: &mut dyn Subscriber) -> Option<Catalog> {
+        let parent = self.processes.values_mut().find(|process| process.own_pid == hello.forked_from)?;
+        parent.drain(&mut self.intake, subscriber);
+        Some(lock(&parent.target.catalog).as_of(hello.time_ns))
+    }
+
+    /// Takes the last of a process. `ended_ns` is `None` if it lasted to the end of the recording. Returns its code logs,
+    /// which remove the files that we caused when they are dropped.
+    fn retire(
+        &mut self,
+        mut process: Profiled,
+        ended_ns: Option<u64>,
+        subscriber: &mut dyn Subscriber,
+    ) -> Option<CodeLogs> {
+        // The last samples can be the first to show that there is a perf map to look for.
+        process.drain(&mut self.intake, subscriber);
+        process.arena.view().close();
+        process.drain(&mut self.intake, subscriber);
+        process.target.flush_sleepers(subscriber);
+        subscriber.accept(process.target.id, &Update::ProcessEnded(ended_ns));
+        let logs = process.target.code_logs?;
+        if logs.switched_on.is_old_python {
+            self.outcome.runtimes.insert(RuntimeNote::OldPython);
+        } else if !logs.switched_on.was_blocked {
+            self.outcome.runtimes.extend(logs.switched_on.runtime.map(RuntimeNote::SwitchedOn));
+        }
+        Some(logs)
+    }
+}
+
+impl Engine for PreloadedEngine {
+    type Error = Infallible;
+
+    fn poll(&mut self, subscriber: &mut dyn Subscriber) -> Result<(), Infallible> {
+        self.admit_arrivals(subscriber);
+        for process in self.processes.values_mut() {
+            process.drain(&mut self.intake, subscriber);
+        }
+        self.intake.end_poll(self.processes.values_mut().map(|process| &mut process.target), subscriber);
+        Ok(())
+    }
+
+    fn next_poll(&self) -> Option<Duration> {
+        Some(self.intake.wait())
+    }
+
+    fn sweep(&mut self, subscriber: &mut dyn Subscriber) {
+        let looks_for_zombies = self.zombie_timer.is_due();
+        for (pid, mut process) in std::mem::take(&mut self.processes) {
+            // A process's clock answers until it is waited for, which may be never.
+            let is_zombie = |cpu_ns: u64| {
+                looks_for_zombies && cpu_ns == process.cpu_ns && Process::new(pid).is_zombie() == Some(true)
+            };
+            if let Some(cpu_ns) = process_cpu_ns(pid)
+                && !is_zombie(cpu_ns)
+            {
+                process.cpu_ns = cpu_ns;
+                self.intake.sweep_threads(&mut process.target, process.arena.view(), subscriber);
+                self.processes.insert(pid, process);
+            } else {
+                self.ended_cpu_ns += process.cpu_ns;
+                let ended_ns = (self.exited_program != Some(pid)).then_some(process.seen_ns);
+                self.retire(process, ended_ns, subscriber);
+            }
+        }
+    }
+
+    fn stop(&mut self, subscriber: &mut dyn Subscriber) {
+        self.admit_arrivals(subscriber);
+        self.sweep(subscriber);
+        for (pid, process) in std::mem::take(&mut self.processes) {
+            let is_running = Process::new(pid).is_running();
+            self.outcome.running += u64::from(is_running);
+            self.ended_cpu_ns += process.current_cpu_ns();
+            let ended_ns = (!is_running).then_some(process.seen_ns);
+            self.retire(process, ended_ns, subscriber);
+        }
+    }
+
+    /// The clocks are read anew, because a piece of the recording can be shorter than the time between sweeps.
+    fn cpu_ns(&self) -> u64 {
+        self.ended_cpu_ns + self.processes.values().map(Profiled::current_cpu_ns).sum::<u64>()
+    }
+}

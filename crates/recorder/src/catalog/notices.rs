@@ -1,0 +1,83 @@
+//! Taking the notices that another process sends about its code: from a runtime that links the library, or from the
+//! agent on behalf of one that does not.
+
+use std::ops::Range;
+
+use tickscope_format::Records;
+use tickscope_format::records::{CodeInfo, Definition, Forget, Move, OwnLogs, Record, Register, Retire};
+use tickscope_runtimes::{CodeSink, Malformed, Runtime, SharedMemory};
+
+use super::announce::{CodeSource, Date};
+use super::table::Catalog;
+
+/// The ids of the functions that a [`Runtime`] names begin far above those that the library hands out.
+const FIRST_FUNCTION_ID: u32 = 0x7000_0000;
+
+impl Catalog {
+    /// Returns `None` for a notice that is malformed. One of an unknown kind is ignored.
+    pub fn apply_notice(&mut self, notice: &[u8]) -> Option<()> {
+        let (tag, body) = Records(notice).next()??;
+        match tag {
+            Definition::TAG => _ = self.define(Definition::parse(body)?),
+            Forget::TAG => self.forget(&Forget::parse(body)?),
+            Register::TAG => self.register(Register::parse(body)?),
+            Move::TAG => _ = self.relocate(&Move::parse(body)?),
+            Retire::TAG => _ = self.retire(&Retire::parse(body)?),
+            OwnLogs::TAG => self.ignore_code_logs(),
+            _ => {
+                if let Some(Malformed) =
+                    self.ask_runtimes(|runtime, catalog| runtime.take_notice(tag, body, catalog).err())
+                {
+                    return None;
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Returns the first answer that any runtime gives.
+    pub(super) fn ask_runtimes<T>(
+        &mut self,
+        mut ask: impl FnMut(&mut dyn Runtime, &mut Self) -> Option<T>,
+    ) -> Option<T> {
+        // They are taken out meanwhile, because they change the catalog.
+        let mut runtimes = std::mem::take(&mut self.external.as_mut()?.runtimes);
+        let answer = runtimes.iter_mut().find_map(|runtime| ask(runtime.as_mut(), self));
+        self.external.as_mut()?.runtimes = runtimes;
+        answer
+    }
+}
+
+impl CodeSink for Catalog {
+    fn memory(&self) -> Option<SharedMemory> {
+        self.external.as_ref()?.memory.clone()
+    }
+
+    fn ignore_code_logs(&mut self) {
+        if let Some(external) = &mut self.external {
+            external.has_own_notices = true;
+        }
+    }
+
+    fn add_code(&mut self, addresses: Range<u64>, earliest_ns: u64, likely_ns: u64, info: CodeInfo) {
+        self.announce(CodeSource::Log, addresses, Date::Unknown { earliest_ns, likely_ns }, info);
+    }
+
+    fn remove_code(&mut self, start: u64, time_ns: u64) {
+        self.displace(start, None, time_ns);
+    }
+
+    fn define_function(&mut self, name: &str, file: &str) -> u32 {
+        let ids = &mut self.external.get_or_insert_default().function_ids;
+        let unused_id = FIRST_FUNCTION_ID + ids.len() as u32;
+        let id = *ids.entry((name.into(), file.into())).or_insert(unused_id);
+        if id == unused_id {
+            self.define(Definition {
+                id: id.into(),
+                texts: vec![name.into(), file.into()],
+                ..Definition::default()
+            });
+        }
+        id
+    }
+}

@@ -1,0 +1,8 @@
+//! Locking what the collector shares with other threads.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Ignores poisoning, because a panic leaves no catalog or feed half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
