@@ -1,12 +1,13 @@
-//! The memory that one process shares with the collector: a header, a ring for each lane,
-//! one for a runtime's notices, and the table of sampled blocks.
+//! The arena is the memory that one process shares with the collector. It holds a header, a ring for each lane,
+//! a ring for a runtime's notices, and the table of sampled blocks.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::atomic::AtomicU64;
 use crate::blocks::Blocks;
+use crate::counter::Counter;
 use crate::ring::Ring;
 use crate::runtimes::SwitchedOn;
-use crate::{AtomicU64, Counter};
 
 // Word offsets. Fields with different writers are a cache line apart.
 /// Written by the collector.
@@ -19,25 +20,27 @@ const COUNTERS: usize = 16;
 const POSITIONS: usize = 64;
 const LINE_WORDS: usize = 8;
 const PAGE_WORDS: usize = 512;
-/// 1 MiB: what a compiler can register between two of the collector's looks without having to wait.
+/// 1 MiB: what a compiler can register between two of the collector's reads without having to wait.
 const NOTICE_WORDS: usize = 1 << 17;
 
 /// The size of an arena. Each side derives it from [`crate::Settings`], never from shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     pub lanes: usize,
-    /// A power of two.
+    /// The capacity of each lane's ring: a power of two.
     pub lane_words: usize,
     /// The capacity of the table of blocks, or zero if there is none.
     pub blocks: u32,
 }
 
 impl Geometry {
+    /// The offset of a lane's `head`. The ring of notices counts as one more lane, here and in [`Self::ring_at`].
     #[inline]
     fn head_at(lane: usize) -> usize {
         lane.saturating_mul(2 * LINE_WORDS).saturating_add(POSITIONS)
     }
 
+    /// The offset of a lane's ring. The header before the first is padded to whole pages.
     #[inline]
     fn ring_at(&self, lane: usize) -> usize {
         let header =
@@ -77,7 +80,7 @@ impl<'a> Arena<'a> {
 
     #[inline]
     pub fn ring(&self, lane: usize) -> Option<Ring<'a>> {
-        self.ring_of(lane, self.geometry.lane_words).filter(|_| lane < self.geometry.lanes)
+        if lane < self.geometry.lanes { self.ring_of(lane, self.geometry.lane_words) } else { None }
     }
 
     pub fn blocks(&self) -> Option<Blocks<'a>> {

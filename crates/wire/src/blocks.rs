@@ -1,4 +1,4 @@
-//! The sampled blocks that are still allocated. This table is the authority: an event can be lost, an entry cannot.
+//! The table of sampled blocks that are still allocated. It is the authority: an event can be lost, a slot cannot.
 //!
 //! # Protocol
 //!
@@ -13,16 +13,19 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::{AtomicU64, Counter};
+use crate::atomic::AtomicU64;
+use crate::counter::Counter;
 
 const EMPTY: u64 = 0;
 const HELD: u64 = 1;
+/// An address's key is the address plus this.
 const FIRST_KEY: u64 = 2;
 
 // Word offsets.
 const OUTSTANDING: usize = 0;
 const LAST_ID: usize = 1;
 const FIRST_LATE_FREE: usize = 2;
+/// The largest level that has been opened.
 const TOP_LEVEL: usize = 8;
 const COUNTERS: usize = 16;
 const HEADER_WORDS: usize = 512;
@@ -49,7 +52,7 @@ impl Tag {
     }
 }
 
-/// A block that has been taken, and has to be put back or ended.
+/// A block that has been taken, by the offset of its slot's key. It has to be put back or ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Taken(pub usize);
 
@@ -67,8 +70,8 @@ fn level_at(level: u32) -> usize {
     buckets.wrapping_mul(BUCKET_WORDS).wrapping_add(HEADER_WORDS)
 }
 
-/// About four slots for each block, and at least four buckets for an address to choose from, so that it is the count
-/// that runs out and not the buckets.
+/// The largest level that may be opened. It gives about four slots for each block, and at least four buckets for an
+/// address to choose from, so that the count runs out before the buckets do.
 #[inline]
 fn last_level(capacity: u32) -> u32 {
     let first_levels = (capacity.saturating_sub(1) as usize / BUCKET_SLOTS) >> FIRST_LEVEL_BITS;
@@ -92,6 +95,7 @@ impl<'a> Blocks<'a> {
         self.capacity
     }
 
+    /// The number of blocks in the table, taken ones included.
     pub fn outstanding(&self) -> u64 {
         self.words.get(OUTSTANDING).map_or(0, |word| word.load(Relaxed))
     }
@@ -108,8 +112,8 @@ impl<'a> Blocks<'a> {
         let mixed = address.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let hash = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         (0..=top_level).rev().flat_map(move |level| {
-            let own = hash.rotate_left(level.wrapping_mul(23)).wrapping_mul(0x94d0_49bb_1331_11eb);
-            let bucket = own.wrapping_shr((64 - FIRST_LEVEL_BITS).wrapping_sub(level)) as usize;
+            let level_hash = hash.rotate_left(level.wrapping_mul(23)).wrapping_mul(0x94d0_49bb_1331_11eb);
+            let bucket = level_hash.wrapping_shr((64 - FIRST_LEVEL_BITS).wrapping_sub(level)) as usize;
             let at = level_at(level).wrapping_add(bucket.wrapping_mul(BUCKET_WORDS));
             (at..).zip(words.get(at..).unwrap_or_default().iter().take(BUCKET_SLOTS))
         })
@@ -120,13 +124,16 @@ impl<'a> Blocks<'a> {
         self.words.get(key_at.wrapping_add(BUCKET_SLOTS))
     }
 
+    /// Fills a free slot, and opens more levels until there is one.
     fn place(&self, address: u64, tag: Tag) -> Option<()> {
         let key = address.checked_add(FIRST_KEY)?;
         for top_level in self.top_level()..=last_level(self.capacity) {
-            let is_won = |(_, word): &(usize, &AtomicU64)| {
-                word.load(Relaxed) == EMPTY && word.compare_exchange(EMPTY, HELD, Acquire, Relaxed).is_ok()
-            };
-            if let Some((at, word)) = self.keys_for(address, top_level).find(is_won) {
+            for (at, word) in self.keys_for(address, top_level) {
+                if word.load(Relaxed) != EMPTY
+                    || word.compare_exchange(EMPTY, HELD, Acquire, Relaxed).is_err()
+                {
+                    continue;
+                }
                 if top_level > self.top_level() {
                     self.words.get(TOP_LEVEL)?.fetch_max(top_level.into(), Release);
                 }
@@ -138,7 +145,7 @@ impl<'a> Blocks<'a> {
         None
     }
 
-    /// Returns the block's id, or `None` if the table is full.
+    /// Adds a block. Returns its id, or `None` if the table is full.
     pub fn insert(&self, heap: u32, address: u64) -> Option<u64> {
         let outstanding = self.words.get(OUTSTANDING)?;
         let has_room = |count: u64| count.checked_add(1).filter(|&count| count <= self.capacity.into());
@@ -151,15 +158,16 @@ impl<'a> Blocks<'a> {
         Some(id)
     }
 
+    /// Takes the block at this address of this heap, if it was sampled.
     #[inline]
     pub fn take(&self, heap: u32, address: u64) -> Option<Taken> {
         let key = address.checked_add(FIRST_KEY)?;
-        let is_won = |&(at, word): &(usize, &AtomicU64)| {
+        let try_to_hold = |&(at, word): &(usize, &AtomicU64)| {
             word.load(Acquire) == key
                 && self.tag_of(at).is_some_and(|tag| Tag(tag.load(Relaxed)).heap() == heap)
                 && word.compare_exchange(key, HELD, Acquire, Relaxed).is_ok()
         };
-        self.keys_for(address, self.top_level()).find(is_won).map(|(at, _)| Taken(at))
+        self.keys_for(address, self.top_level()).find(try_to_hold).map(|(at, _)| Taken(at))
     }
 
     /// Whether the block with this id is at this address, and has not been taken.
@@ -170,14 +178,18 @@ impl<'a> Blocks<'a> {
         })
     }
 
+    /// The tag of a taken block, or `None` if no such slot is held.
     fn held(&self, Taken(at): Taken) -> Option<Tag> {
-        self.words.get(at).filter(|key| at >= HEADER_WORDS && key.load(Relaxed) == HELD)?;
+        if at < HEADER_WORDS || self.words.get(at)?.load(Relaxed) != HELD {
+            return None;
+        }
         Some(Tag(self.tag_of(at)?.load(Relaxed)))
     }
 
     fn vacate(&self, Taken(at): Taken) -> Option<()> {
         self.tag_of(at)?.store(0, Relaxed);
-        self.words.get(at).map(|key| key.store(EMPTY, Release))
+        self.words.get(at)?.store(EMPTY, Release);
+        Some(())
     }
 
     /// Gives the block an address again. If that fails, it is still taken.
@@ -186,7 +198,7 @@ impl<'a> Blocks<'a> {
         self.vacate(taken)
     }
 
-    /// Returns the block's id.
+    /// Removes a taken block, and returns its id.
     pub fn end(&self, taken: Taken) -> Option<u64> {
         let tag = self.held(taken)?;
         self.vacate(taken)?;
@@ -201,9 +213,9 @@ impl<'a> Blocks<'a> {
         let slots = in_use
             .chunks_exact(BUCKET_WORDS)
             .flat_map(|bucket| bucket.iter().zip(bucket.iter().skip(BUCKET_SLOTS)));
-        slots.filter_map(|(key, tag)| {
-            let key = Some(key.load(Acquire)).filter(|&key| key != EMPTY)?;
-            Some((Tag(tag.load(Relaxed)), key.checked_sub(FIRST_KEY)))
+        slots.filter_map(|(key, tag)| match key.load(Acquire) {
+            EMPTY => None,
+            key => Some((Tag(tag.load(Relaxed)), key.checked_sub(FIRST_KEY))),
         })
     }
 
@@ -214,19 +226,24 @@ impl<'a> Blocks<'a> {
         }
     }
 
+    /// Notes the time of a free whose event was lost, unless an earlier one is still noted.
     pub fn note_late_free(&self, time_ns: u64) {
-        let _ =
-            self.words.get(FIRST_LATE_FREE).map(|word| word.compare_exchange(0, time_ns, Relaxed, Relaxed));
+        if let Some(word) = self.words.get(FIRST_LATE_FREE) {
+            let _ = word.compare_exchange(0, time_ns, Relaxed, Relaxed);
+        }
     }
 
     /// The time of the first late free since the last call.
     pub fn take_first_late_free(&self) -> Option<u64> {
-        self.words.get(FIRST_LATE_FREE).map(|word| word.swap(0, Relaxed)).filter(|&time_ns| time_ns != 0)
+        let time_ns = self.words.get(FIRST_LATE_FREE)?.swap(0, Relaxed);
+        (time_ns != 0).then_some(time_ns)
     }
 
     /// What has been counted since the last call.
     pub fn take_count(&self, counter: Counter) -> u64 {
-        let word = self.words.get(COUNTERS.wrapping_add(counter as usize));
-        word.filter(|word| word.load(Relaxed) != 0).map_or(0, |word| word.swap(0, Relaxed))
+        match self.words.get(COUNTERS.wrapping_add(counter as usize)) {
+            Some(word) if word.load(Relaxed) != 0 => word.swap(0, Relaxed),
+            _ => 0,
+        }
     }
 }

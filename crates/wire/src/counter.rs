@@ -1,4 +1,4 @@
-//! Everything that is counted beside the samples.
+//! The counters say what was lost, skipped or spent while the samples were taken.
 
 macro_rules! counters {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
@@ -67,17 +67,17 @@ counters! {
     UnrecordedStoreFull = "unrecorded_store_full",
     /// Sampled allocations that were left out because the collector did not take them in time.
     UnrecordedRingFull = "unrecorded_ring_full",
-    /// About how many bytes both stood for.
+    /// About how many bytes the unrecorded allocations of both kinds stood for.
     UnrecordedBytes = "unrecorded_bytes",
     /// Frees that the collector did not take in time, and learned of later from the table.
     LateFrees = "late_frees",
     /// Threads that were seen to allocate, whether or not any allocation of theirs was sampled.
     ThreadsAllocating = "threads_allocating",
-    /// The most memory that any one process had resident, by the kernel's word.
+    /// The most memory that any one process had resident, as the kernel reports it.
     PeakResidentBytes = "peak_resident_bytes",
     /// Lines and records of perf maps and code logs that made no sense, or were past a limit.
     CodeLogEntriesSkipped = "code_log_entries_skipped",
-    /// Such files that were links or belonged to another user.
+    /// Perf maps and code logs that were links or belonged to another user.
     CodeLogsRefused = "code_logs_refused",
     /// Lines of an imported perf map that took an earlier line's addresses, at a time that is not known.
     CodeLogEntriesUndated = "code_log_entries_undated",
@@ -93,14 +93,14 @@ counters! {
     PerfSwitches = "perf_switches",
     /// The kernel's time for delivering the signals, by what one took in the collector.
     DeliveryNs = "delivery_ns",
-    /// Its time for reprogramming those timers, measured in the same way.
+    /// The kernel's time for reprogramming perf events' timers, by what one switch took in the collector.
     SwitchesNs = "switches_ns",
     /// The CPU time of `tickscope record` itself.
     CollectorNs = "collector_ns",
 }
 
 impl Counter {
-    /// Those that are kept in the table of blocks.
+    /// The counters that are kept in the table of blocks.
     pub const OF_HEAP: [Self; 5] = [
         Self::UnrecordedStoreFull,
         Self::UnrecordedRingFull,

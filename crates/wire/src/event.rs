@@ -1,8 +1,10 @@
-//! The records in a ring. Times are `CLOCK_MONOTONIC` nanoseconds.
+//! Events are the records in a ring. The probe writes each with its `write`, and the collector reads them all with
+//! [`Event::decode`]. Times are `CLOCK_MONOTONIC` nanoseconds.
 
 pub use crate::frame::{Frame, Source, Tags, WalkEnd};
 use crate::ring::{Ring, Writer};
 
+// The kinds of record.
 const SAMPLE: u32 = 1;
 const THREAD: u32 = 2;
 const LOAD: u32 = 3;
@@ -11,6 +13,10 @@ const SWITCH: u32 = 5;
 const NOTICE: u32 = 6;
 const FREE: u32 = 7;
 const TIMER_CHOICE: u32 = 8;
+
+// A sample's flags. The low two bytes are its source and its walk's end.
+const HAS_TAGS: u32 = 1 << 16;
+const HAS_BLOCK: u32 = 1 << 17;
 
 pub const MAX_PATH: usize = 4096;
 pub const MAX_BUILD_ID: usize = 64;
@@ -48,10 +54,10 @@ fn unpack(word: u64) -> (u32, u32) {
 /// What a sample of an allocation has in place of a weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Block {
-    /// From the process's table.
+    /// The block's id in the process's table.
     pub id: u64,
     pub size: u64,
-    /// The mean gap at which it was sampled, or 1 if it was certain to be.
+    /// The mean sampling interval in bytes when the block was sampled, or 1 if it was certain to be.
     pub interval: u64,
 }
 
@@ -77,6 +83,7 @@ impl Sample<'_> {
     #[inline]
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>, cost_ns: impl FnOnce() -> u32) -> Option<()> {
         let is_tagged = self.tags != Tags::default();
+        // Five words are always there. Tags take three more, and so does a block.
         let fixed = match (is_tagged, self.block.is_some()) {
             (false, false) => 5,
             (true, true) => 11,
@@ -85,8 +92,8 @@ impl Sample<'_> {
         let mut draft = writer.begin(ring, SAMPLE, self.new_frames.len().checked_add(fixed)?)?;
         let flags = self.source as u32
             | (self.end as u32) << 8
-            | u32::from(is_tagged) << 16
-            | u32::from(self.block.is_some()) << 17;
+            | if is_tagged { HAS_TAGS } else { 0 }
+            | if self.block.is_some() { HAS_BLOCK } else { 0 };
         draft.put_all(&[
             self.time_ns,
             self.weight_ns,
@@ -111,7 +118,8 @@ impl Sample<'_> {
 pub struct Free {
     pub id: u64,
     pub time_ns: u64,
-    /// It has rather turned out to hold a pool's objects. They are counted, so it is as if it had never been sampled.
+    /// The block was not freed, but has turned out to hold a pool's objects. Those are counted instead, so it is as if the
+    /// block had never been sampled.
     pub is_pool_chunk: bool,
 }
 
@@ -130,9 +138,9 @@ impl Free {
 pub struct Thread {
     pub key: ThreadKey,
     pub time_ns: u64,
-    /// Padded with zeros.
+    /// The name is padded with zeros.
     pub name: [u8; 16],
-    /// False if it is only known to allocate. It then needs no perf event yet.
+    /// False if the thread is only known to allocate. It then needs no perf event yet.
     pub wants_timer: bool,
 }
 
@@ -255,7 +263,10 @@ pub struct PackedBytes<'a> {
 
 impl<'a> PackedBytes<'a> {
     fn split_from(words: &'a [u64], length: u32, limit: usize) -> Option<(Self, &'a [u64])> {
-        let length = Some(length as usize).filter(|&length| length <= limit)?;
+        let length = length as usize;
+        if length > limit {
+            return None;
+        }
         let (words, rest) = words.split_at_checked(length.div_ceil(8))?;
         Some((Self { words, length }, rest))
     }
@@ -281,35 +292,7 @@ impl<'a> Event<'a> {
     /// Returns `None` for a record that the probe cannot have written.
     pub fn decode(kind: u32, words: &'a [u64]) -> Option<Self> {
         match (kind, words) {
-            (SAMPLE, &[time_ns, weight_ns, thread, shape, ref rest @ .., costs]) => {
-                let ((shared_frames, flags), (rule_misses, cost_ns)) = (unpack(shape), unpack(costs));
-                let (tags, rest) = match (flags >> 16 & 1, rest) {
-                    (0, _) => (Tags::default(), rest),
-                    (_, &[isolate, labels, word, ref rest @ ..]) => {
-                        let (state, class) = unpack(word);
-                        (Tags { isolate, labels, state, class }, rest)
-                    }
-                    _ => return None,
-                };
-                let (block, new_frames) = match (flags >> 17, rest) {
-                    (0, _) => (None, rest),
-                    (1, &[id, size, interval, ref rest @ ..]) => (Some(Block { id, size, interval }), rest),
-                    _ => return None,
-                };
-                let sample = Sample {
-                    time_ns,
-                    weight_ns,
-                    thread: ThreadKey::from_word(thread),
-                    source: Source::from_number(flags as u8)?,
-                    end: WalkEnd::from_number((flags >> 8) as u8)?,
-                    tags,
-                    block,
-                    shared_frames,
-                    new_frames,
-                    rule_misses,
-                };
-                Some(Self::Sample { sample, cost_ns })
-            }
+            (SAMPLE, _) => Self::decode_sample(words),
             (FREE, &[id, time_ns, flag]) => Some(Self::Free(Free { id, time_ns, is_pool_chunk: flag != 0 })),
             (THREAD, &[key, time_ns, wants_timer, low, high]) => {
                 let name = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
@@ -345,5 +328,39 @@ impl<'a> Event<'a> {
             (UNLOAD, &[time_ns, start]) => Some(Self::Unload(Unload { time_ns, start })),
             _ => None,
         }
+    }
+
+    fn decode_sample(words: &'a [u64]) -> Option<Self> {
+        let &[time_ns, weight_ns, thread, shape, ref rest @ .., costs] = words else { return None };
+        let mut rest = rest;
+        let (shared_frames, flags) = unpack(shape);
+        let (rule_misses, cost_ns) = unpack(costs);
+        if flags >= HAS_BLOCK << 1 {
+            return None;
+        }
+        let mut tags = Tags::default();
+        if flags & HAS_TAGS != 0 {
+            let &[isolate, labels, word] = rest.split_off(..3)? else { return None };
+            let (state, class) = unpack(word);
+            tags = Tags { isolate, labels, state, class };
+        }
+        let mut block = None;
+        if flags & HAS_BLOCK != 0 {
+            let &[id, size, interval] = rest.split_off(..3)? else { return None };
+            block = Some(Block { id, size, interval });
+        }
+        let sample = Sample {
+            time_ns,
+            weight_ns,
+            thread: ThreadKey::from_word(thread),
+            source: Source::from_number(flags as u8)?,
+            end: WalkEnd::from_number((flags >> 8) as u8)?,
+            tags,
+            block,
+            shared_frames,
+            new_frames: rest,
+            rule_misses,
+        };
+        Some(Self::Sample { sample, cost_ns })
     }
 }

@@ -11,6 +11,7 @@ impl Frame {
     /// No loaded executable or library held the address when the sample was taken.
     const OUTSIDE_MODULES: u64 = 1 << 63;
 
+    /// With [`Self::OUTSIDE_MODULES`], the frame is an interpreter's. Alone, it is a hint.
     const INTERPRETED: u64 = 1 << 62;
     const VALUE: u64 = Self::INTERPRETED - 1;
 
@@ -40,7 +41,7 @@ impl Frame {
         self.0 & !Self::VALUE == Self::INTERPRETED
     }
 
-    /// The function and the line.
+    /// The function and the line of an interpreter's frame.
     #[inline]
     pub fn as_interpreted(self) -> Option<(u32, u32)> {
         (self.0 & Self::INTERPRETED != 0).then_some((self.0 as u32, (self.address() >> 32) as u32))
@@ -60,10 +61,10 @@ impl Frame {
 /// Why a walk ended. Recordings store these numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WalkEnd {
-    /// It reached the thread's first frame.
+    /// The walk reached the thread's first frame.
     #[default]
     Root = 0,
-    /// It reached the depth limit.
+    /// The walk reached the depth limit.
     Depth = 1,
     /// Code had no unwind table, and its frame pointer led nowhere.
     NoUnwindInfo = 2,
@@ -71,7 +72,7 @@ pub enum WalkEnd {
     Unreadable = 3,
     /// A rule could not be evaluated, or gave an impossible frame.
     BadRule = 4,
-    /// It came to generated code in a state that the runtime had declared unsafe to walk.
+    /// The walk came to generated code in a state that the runtime had declared unsafe to walk.
     Withheld = 5,
 }
 
@@ -119,7 +120,7 @@ pub struct Tags {
     pub isolate: u64,
     pub labels: u64,
     pub state: u32,
-    /// Of an allocation.
+    /// The class of an allocated object.
     pub class: u32,
 }
 

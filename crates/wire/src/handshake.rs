@@ -5,11 +5,14 @@
 
 use core::fmt;
 
-use crate::{Obstacle, Settings};
+use crate::obstacle::Obstacle;
+use crate::settings::Settings;
 
 /// Raised when anything in this crate changes its layout.
 const PROTOCOL: u64 = 2;
 
+/// What `record` tells each process. In the environment it is decimal numbers between colons, of which the first is
+/// the version of the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Invitation {
     /// Names the socket. Any user can list socket names, so this is no secret.
@@ -17,7 +20,7 @@ pub struct Invitation {
     /// Proves that a process inherited the environment.
     pub token: u64,
     pub collector_pid: u32,
-    /// Whether to switch on what the runtimes that we know need, to name their code.
+    /// Whether to switch on the options that make known runtimes name their code.
     pub runtime_options: bool,
     /// False under a seccomp filter that punishes `process_vm_readv`.
     pub kernel_may_copy: bool,
@@ -33,7 +36,9 @@ impl Invitation {
         if next()? != PROTOCOL {
             return None;
         }
-        let (socket, token, collector_pid) = (next()?, next()?, next()?.try_into().ok()?);
+        let socket = next()?;
+        let token = next()?;
+        let collector_pid = next()?.try_into().ok()?;
         let settings = Settings {
             period_ns: next()?,
             depth: next()?.try_into().ok()?,
@@ -47,15 +52,12 @@ impl Invitation {
             heap_interval: next()?,
             heap_blocks: next()?.try_into().ok()?,
         };
-        let (runtime_options, kernel_may_copy) = (next()? != 0, next()? != 0);
-        settings.is_valid().then_some(Self {
-            socket,
-            token,
-            collector_pid,
-            runtime_options,
-            kernel_may_copy,
-            settings,
-        })
+        let runtime_options = next()? != 0;
+        let kernel_may_copy = next()? != 0;
+        if !settings.is_valid() {
+            return None;
+        }
+        Some(Self { socket, token, collector_pid, runtime_options, kernel_may_copy, settings })
     }
 
     /// The name of the collector's two sockets: one in the abstract namespace, and one in the file system.
@@ -79,7 +81,9 @@ impl fmt::Display for Invitation {
             "{PROTOCOL}:{socket}:{token}:{collector_pid}:{period_ns}:{depth}:{lanes}:{signal}:{perf_fd}"
         )?;
         let switches = [settings.perf, settings.interrupter, settings.isolates_only, settings.samples_time];
-        switches.into_iter().try_for_each(|switch| write!(out, ":{}", u8::from(switch)))?;
+        for switch in switches {
+            write!(out, ":{}", u8::from(switch))?;
+        }
         write!(
             out,
             ":{heap_interval}:{heap_blocks}:{}:{}",
@@ -102,7 +106,7 @@ pub struct Hello {
     pub name: [u8; 16],
     /// The signal that its samples are taken in.
     pub signal: i32,
-    /// If there is one, the message only says that the program of that name goes unsampled.
+    /// With an obstacle, the message only says that the program called `name` goes unsampled.
     pub obstacle: Option<Obstacle>,
 }
 
@@ -121,15 +125,15 @@ impl Hello {
         ]
     }
 
-    pub fn from_words([token, time_ns, pid, low, high, choices]: [u64; Self::WORDS]) -> Self {
+    pub fn from_words([token, time_ns, pids, low, high, signal_and_obstacle]: [u64; Self::WORDS]) -> Self {
         Self {
             token,
             time_ns,
-            pid: pid as u32,
-            forked_from: (pid >> 32) as u32,
+            pid: pids as u32,
+            forked_from: (pids >> 32) as u32,
             name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes(),
-            signal: choices as i32,
-            obstacle: Obstacle::ALL.get((choices >> 32) as usize).copied(),
+            signal: signal_and_obstacle as i32,
+            obstacle: Obstacle::ALL.get((signal_and_obstacle >> 32) as usize).copied(),
         }
     }
 }

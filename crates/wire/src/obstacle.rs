@@ -2,23 +2,23 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
-    /// It has no loader to preload anything, or links no library.
+    /// The program has no loader to preload anything, or links no library.
     Static,
-    /// It is a 32-bit program, or one for another processor.
+    /// The program is 32-bit, or for another processor.
     OtherProcessor,
-    /// It is setuid or setgid, or has file capabilities, so the loader ignores `LD_PRELOAD`.
+    /// The program is setuid or setgid, or has file capabilities, so the loader ignores `LD_PRELOAD`.
     Privileged,
-    /// The agent's file cannot be read by its user, or from its root folder.
+    /// The agent's file cannot be read by the process's user, or from its root folder.
     AgentUnreadable,
-    /// Its C library is not glibc.
+    /// The program's C library is not glibc.
     OtherLibc,
-    /// Its glibc lacks functions that the agent needs.
+    /// The program's glibc lacks functions that the agent needs.
     OldGlibc,
-    /// A sanitizer stands between it and libc, and takes over its threads and signals.
+    /// A sanitizer stands between the program and libc, and takes over its threads and signals.
     Sanitizer,
-    /// It sets up its threads and signals without libc, as Go does without cgo.
+    /// The program sets up its threads and signals without libc, as Go does without cgo.
     BypassesLibc,
-    /// It inherits a seccomp filter that punishes the agent's system calls.
+    /// The process inherits a seccomp filter that punishes the agent's system calls.
     Seccomp,
 }
 
@@ -35,7 +35,7 @@ impl Obstacle {
         Self::Seccomp,
     ];
 
-    /// Recordings store this, so it never changes.
+    /// Recordings store the name, so it never changes.
     pub fn name(self) -> &'static str {
         match self {
             Self::Static => "static",
@@ -50,7 +50,7 @@ impl Obstacle {
         }
     }
 
-    /// Whether the agent finds it from inside the process. The others are found before the `exec`.
+    /// Whether the agent finds this obstacle from inside the process. The others are found before the `exec`.
     pub fn is_found_inside(self) -> bool {
         matches!(self, Self::OtherLibc | Self::OldGlibc | Self::Sanitizer | Self::BypassesLibc)
     }

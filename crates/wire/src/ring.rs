@@ -15,7 +15,7 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::AtomicU64;
+use crate::atomic::AtomicU64;
 
 /// The shared part of a ring.
 #[derive(Clone, Copy)]
@@ -97,7 +97,9 @@ impl Draft<'_> {
     /// Appends a word. Words past the length given to [`Writer::begin`] are ignored.
     #[inline]
     pub fn put(&mut self, value: u64) {
-        if let Some(word) = self.ring.word(self.next).filter(|_| self.next != self.end) {
+        if self.next != self.end
+            && let Some(word) = self.ring.word(self.next)
+        {
             word.store(value, Relaxed);
             self.next = self.next.wrapping_add(1);
         }
@@ -105,7 +107,9 @@ impl Draft<'_> {
 
     #[inline]
     pub fn put_all(&mut self, values: &[u64]) {
-        values.iter().for_each(|&value| self.put(value));
+        for &value in values {
+            self.put(value);
+        }
     }
 
     /// Appends bytes in little-endian order, padded with zeros to a whole word.

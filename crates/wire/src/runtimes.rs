@@ -4,7 +4,7 @@ use core::ffi::CStr;
 
 pub const NODE_FLAGS: [&CStr; 3] =
     [c"--interpreted-frames-native-stack", c"--perf-basic-prof", c"--perf-prof"];
-/// This and Dart's option are spelled in a way of our own, so that a child's agent can tell them from the user's.
+/// This value and Dart's option are spelled in a way of our own, so that a child's agent can tell them from the user's.
 pub const PYTHON_PERF_SUPPORT: &str = "01";
 pub const JAVA_OPTION: &str = "-XX:+PreserveFramePointer";
 pub const DART_OPTION: &CStr = c"--generate-perf_events-symbols";
@@ -21,32 +21,37 @@ pub enum Runtime {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SwitchedOn {
     pub runtime: Option<Runtime>,
-    /// These files exist only because of us, and so are ours to remove.
+    /// The perf map, or the jitdump, exists only because of us, and so is ours to remove.
     pub caused_perf_map: bool,
     pub caused_jitdump: bool,
-    /// A file could not be made, or another's stood in its place, so that one was not switched on.
+    /// A file could not be made, or another's stood in its place, so the runtime was not told to write it.
     pub was_blocked: bool,
-    /// It is a CPython that cannot safely name its functions, and so has no `runtime`.
+    /// The process is a CPython that cannot safely name its functions, and so has no `runtime`.
     pub is_old_python: bool,
 }
 
 impl SwitchedOn {
     pub fn to_word(self) -> u64 {
-        let flags = [self.is_old_python, self.caused_perf_map, self.caused_jitdump, self.was_blocked];
-        flags.into_iter().fold(0, |word, flag| word << 1 | u64::from(flag)) << 8
-            | self.runtime.map_or(0, |runtime| runtime as u64)
+        self.runtime.map_or(0, |runtime| runtime as u64)
+            | u64::from(self.was_blocked) << 8
+            | u64::from(self.caused_jitdump) << 9
+            | u64::from(self.caused_perf_map) << 10
+            | u64::from(self.is_old_python) << 11
     }
 
     pub fn from_word(word: u64) -> Self {
         let all = [Runtime::Node, Runtime::Python, Runtime::Java, Runtime::Dart];
-        let [is_old_python, caused_perf_map, caused_jitdump, was_blocked] =
-            [0x800, 0x400, 0x200, 0x100].map(|bit| word & bit != 0);
-        let runtime = all.into_iter().find(|&runtime| runtime as u64 == word & 0xff);
-        Self { runtime, caused_perf_map, caused_jitdump, was_blocked, is_old_python }
+        Self {
+            runtime: all.into_iter().find(|&runtime| runtime as u64 == word & 0xff),
+            was_blocked: word & 1 << 8 != 0,
+            caused_jitdump: word & 1 << 9 != 0,
+            caused_perf_map: word & 1 << 10 != 0,
+            is_old_python: word & 1 << 11 != 0,
+        }
     }
 }
 
-/// The tags of the notices that only the agent sends. `records.rs` of the profile crate has their fields.
+/// The tags of the notices that only the agent sends. `records.rs` of the format crate has their fields.
 pub mod notice {
     pub const HOTSPOT_LAYOUT: u64 = 110;
     pub const JAVA_CODE: u64 = 111;

@@ -2,7 +2,7 @@
 
 use core::ops::RangeInclusive;
 
-use crate::Geometry;
+use crate::arena::Geometry;
 use crate::event::MAX_OVERHEAD_WORDS;
 
 /// 64 KiB: a tenth of a second of typical samples at 10 kHz, before a thread spills into the next lane.
@@ -16,8 +16,9 @@ pub struct Settings {
     pub period_ns: u64,
     /// The most frames in one sample.
     pub depth: u32,
+    /// How many rings the process's threads share.
     pub lanes: u32,
-    /// Zero lets each process choose one that it does not use.
+    /// The sampling signal. Zero lets each process choose one that it does not use.
     pub signal: i32,
     /// Threads are given perf events.
     pub perf: bool,
@@ -46,7 +47,7 @@ impl Settings {
     pub const HEAP_BLOCKS: RangeInclusive<u32> = 1..=1 << 28;
     pub const DEFAULT_HEAP_INTERVAL: u64 = 512 << 10;
 
-    /// Enough for a live heap of 128 GiB at the default interval, or for 16 million blocks at the finest.
+    /// The table's capacity: enough for a live heap of 128 GiB at the default interval, or for 16 million blocks at the finest.
     pub fn heap_blocks_for(interval: u64) -> u32 {
         (1_u64 << 37).checked_div(interval).map_or(0, |blocks| blocks.clamp(1 << 18, 1 << 24) as u32)
     }
@@ -57,8 +58,8 @@ impl Settings {
         983_771_000_u64.checked_div(u64::from(rate_hz)).unwrap_or(u64::MAX)
     }
 
-    /// A lane is held only while a handler runs, so a few for each core serve any number of threads. The rest
-    /// are room for the time in which the collector is kept off a core.
+    /// The number of lanes. One is held only while a handler runs, so a few for each core serve any number of threads.
+    /// The rest are room for the time in which the collector is kept off a core.
     pub fn lanes_for(cores: usize) -> u32 {
         cores.saturating_mul(4).clamp(64, Self::MAX_LANES as usize) as u32
     }
@@ -77,13 +78,16 @@ impl Settings {
         }
     }
 
-    /// As a recording has it.
+    /// The engine's name in a recording.
     pub fn engine_name(&self) -> &'static str {
-        match (self.interrupter, self.perf) {
-            _ if !self.samples_time => "none",
-            (true, _) => "interrupter",
-            (false, true) => "perf",
-            (false, false) => "cpu-timer",
+        if !self.samples_time {
+            "none"
+        } else if self.interrupter {
+            "interrupter"
+        } else if self.perf {
+            "perf"
+        } else {
+            "cpu-timer"
         }
     }
 
