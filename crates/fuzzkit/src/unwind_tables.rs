@@ -1,12 +1,13 @@
 //! Walking a stack when the unwind tables, the registers and the stack itself can be anything.
 //!
 //! The input is the registers, `.eh_frame_hdr`, `.eh_frame` and the stack. The first three have fixed sizes, so that
-//! damage to one does not move the others.
+//! damage to one does not move the others. The registers are in the host's order, and every processor's walk is run on them.
 
 use tickscope_unwind::arch::{FP, PC, REGISTER_COUNT, SP};
 use tickscope_unwind::{
-    EhTables, Guest, Hint, Memory, Module, Modules, Registers, RuleCache, TableSource, Tables, Trail, Trust,
-    Unwinder, eh_frame_address,
+    Aarch64, EhTables, FrameRegisters, ListedModule, Memory, Module, ModuleList, NoGuest, PeTables,
+    ProcessMemory, Processor, Region, RuleCache, Snapshot, TableSource, Tables, Trail, Unwinder, X86_64,
+    eh_frame_address,
 };
 use tickscope_wire::event::{Frame, WalkEnd};
 
@@ -47,120 +48,89 @@ impl Memory for Stack<'_> {
     }
 }
 
-/// An `.eh_frame_hdr` and an `.eh_frame`, each with its address.
+/// A module's `.eh_frame_hdr` and `.eh_frame`. The probe may read them in place, so a read outside them is a fault.
 #[derive(Clone, Copy)]
-pub struct Sections<'a>(pub [(u64, &'a [u8]); 2]);
-
-impl Sections<'_> {
-    pub fn tables(self) -> EhTables<Self> {
-        let [index, frames] = self.0.map(|(start, bytes)| start..start + bytes.len() as u64);
-        EhTables { source: self, index, frames }
-    }
-}
+struct Sections<'a>(Snapshot<'a>);
 
 impl TableSource for Sections<'_> {
     fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let within = |&(start, bytes): &(u64, &'_ [u8])| {
-            buffer.copy_from_slice(bytes.get(address.checked_sub(start)? as usize..)?.get(..buffer.len())?);
-            Some(())
-        };
-        let copied = self.0.iter().find_map(within);
-        assert!(copied.is_some(), "{address:#x} is outside the tables");
-        copied
+        assert_eq!(self.0.read(address, buffer), buffer.len(), "{address:#x} is outside the tables");
+        Some(())
     }
 }
 
-struct OneModule<T>(Module, T);
-
-impl<T: Tables + Clone> Modules for OneModule<T> {
-    type Tables = T;
-
-    fn find(&mut self, address: u64, _: Trust) -> Option<Module> {
-        self.0.contains(address).then_some(self.0)
-    }
-
-    fn tables(&self, _: &Module) -> Option<T> {
-        Some(self.1.clone())
-    }
-}
-
-pub struct NoRuntime;
-
-impl Guest for NoRuntime {
-    fn rewind(&mut self) {}
-
-    fn next_position(&self) -> u64 {
-        u64::MAX
-    }
-
-    fn take(&mut self) -> Frame {
-        panic!("there is no interpreter frame to take")
-    }
-
-    fn is_walkable(&self) -> bool {
-        true
-    }
-
-    fn is_frameless(&self, _: u64) -> bool {
-        false
-    }
-
-    fn has_trampolines(&self) -> bool {
-        false
-    }
-
-    fn hints(&self, _: u64, _: u64, _: bool) -> [Option<Hint>; 2] {
-        [None; 2]
-    }
-}
-
-/// Returns the walk's depth and its end, unless the input is too short.
+/// Returns the depth and the end of x86-64's walk by `.eh_frame`, unless the input is too short.
 pub fn check(mut input: &[u8]) -> Option<(usize, WalkEnd)> {
-    let values: [u64; REGISTER_COUNT] = to_words(input.split_off(..8 * REGISTER_COUNT)?).try_into().unwrap();
-    let (index, frames) = (input.split_off(..INDEX_BYTES)?, input.split_off(..FRAMES_BYTES)?);
+    let values = to_words(input.split_off(..8 * REGISTER_COUNT)?);
+    let index = input.split_off(..INDEX_BYTES)?;
+    let frames = input.split_off(..FRAMES_BYTES)?;
+    let stack = input;
     eh_frame_address(INDEX, *index.first_chunk()?);
+
     // The same stack serves as a Windows module: its first 48 bytes list the functions.
-    #[cfg(target_arch = "x86_64")]
-    walk(
-        values,
-        input,
-        STACK,
-        tickscope_unwind::arch::PeTables { base: STACK, functions: STACK..STACK + 48, root: 0 },
-    );
-    Some(walk(values, input, CODE, Sections([(INDEX, index), (FRAMES, frames)]).tables()))
+    walk::<X86_64>(&values, stack, STACK, PeTables { base: STACK, functions: STACK..STACK + 48, root: 0 });
+
+    let regions = [Region { address: INDEX, bytes: index }, Region { address: FRAMES, bytes: frames }];
+    let tables = EhTables {
+        source: Sections(Snapshot(&regions)),
+        index: INDEX..INDEX + INDEX_BYTES as u64,
+        frames: FRAMES..FRAMES + FRAMES_BYTES as u64,
+    };
+    walk::<Aarch64>(&values, stack, CODE, tables.clone());
+    Some(walk::<X86_64>(&values, stack, CODE, tables))
 }
 
-fn walk(
-    values: [u64; REGISTER_COUNT],
-    input: &[u8],
-    start: u64,
-    tables: impl Tables + Clone,
+/// The host's register values as those of `P`. Each keeps its number, but for pc, sp and fp, which keep their roles.
+fn registers_for<P: Processor>(values: &[u64]) -> FrameRegisters<P> {
+    let mut registers = FrameRegisters::all(P::ZEROS);
+    for (number, &value) in (0..).zip(values.iter().cycle().take(P::REGISTER_COUNT)) {
+        registers.set(number, value);
+    }
+    for (number, hosts_number) in [(P::PC, PC), (P::SP, SP), (P::FP, FP)] {
+        registers.set(number, values[usize::from(hosts_number)]);
+    }
+    registers
+}
+
+fn walk<P: Processor>(
+    values: &[u64],
+    stack: &[u8],
+    module_start: u64,
+    tables: impl Tables<P> + Clone,
 ) -> (usize, WalkEnd) {
-    let module = Module { start, end: MODULE_END, cache_id: 1 };
-    let (cache, mut trail) = (RuleCache::new(), Trail::default());
-    // The second walk finds the first one's rules in the cache, and the third follows the second's trail.
-    let [first, second, third] = [(); 3].map(|()| {
-        let (memory, modules, mut stack) =
-            (&mut Stack(input), &mut OneModule(module, tables.clone()), [0; DEPTH]);
-        let unwinder =
-            Unwinder { memory, modules, guest: &mut NoRuntime, cache: &cache, trail: Some(&mut trail) };
-        let walk = unwinder.walk(&Registers::all(values), 0, &mut stack);
+    let module = Module { start: module_start, end: MODULE_END, cache_id: 1 };
+    let modules = [ListedModule { module, tables: Some(tables) }];
+    let registers = registers_for::<P>(values);
+    let cache = RuleCache::new();
+    let mut trail = Trail::default();
+    let mut walk_once = || {
+        let unwinder = Unwinder {
+            memory: &mut Stack(stack),
+            modules: &mut ModuleList(&modules),
+            guest: &mut NoGuest,
+            cache: &cache,
+            trail: Some(&mut trail),
+        };
+        let mut frames = [0; DEPTH];
+        let walk = unwinder.walk(&registers, 0, &mut frames);
         assert!((1..=DEPTH).contains(&walk.depth) && (walk.end != WalkEnd::Depth || walk.depth == DEPTH));
-        assert_eq!(Frame(stack[0]).address(), Frame::new(values[usize::from(PC)], true).address());
-        ((walk.depth, walk.end), stack)
-    });
-    assert_eq!(second, third);
-    first.0
+        assert_eq!(Frame(frames[0]).address(), Frame::new(values[usize::from(PC)], true).address());
+        (walk.depth, walk.end, frames)
+    };
+    let (depth, end, _) = walk_once();
+    // The second walk finds the first one's rules in the cache, and the third follows the second's trail.
+    assert_eq!(walk_once(), walk_once());
+    (depth, end)
 }
 
-/// Five functions of 256 bytes, each called by the next.
+/// Five x86-64 functions of 256 bytes, each called by the next.
 pub fn seed() -> Vec<u8> {
     let programs: [&[u8]; 5] = [
         // After a byte the frame is 16 bytes, with rbp in it. Then remember, change and restore that.
         b"\x41\x0e\x10\x86\x02\x41\x0a\x0e\x08\x41\x0b",
         // From rbp, with rbx saved.
         b"\x0c\x06\x10\x83\x02",
-        // From rbx, which takes the thorough walk.
+        // From rbx, which takes the walk's second pass.
         b"\x0c\x03\x08",
         // Expressions: the frame ends at rsp + 4 + 4, and the return address is 8 below that.
         b"\x0f\x04\x77\x04\x34\x22\x16\x10\x03\x38\x1c\x06",

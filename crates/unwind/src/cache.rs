@@ -10,7 +10,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::Module;
+use crate::modules::Module;
 use crate::rule::Rule;
 
 /// A key's 48 bits are split between the choice of set and the tag kept in the entry.
@@ -25,7 +25,8 @@ struct Table([[AtomicU64; 2]; 1 << SET_BITS]);
 pub struct RuleCache {
     near: Table,
     far: Table,
-    clearings: AtomicU64,
+    /// How often the cache has been cleared.
+    generation: AtomicU64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,22 +39,23 @@ impl Key {
     /// Addresses in the same 256 bytes of code share a cache line, and those in 16 KiB mostly share a page.
     #[inline]
     pub fn new(module: &Module, address: u64) -> Option<Self> {
-        let offset =
-            u32::try_from(address.wrapping_sub(module.start)).ok().filter(|_| module.cache_id != 0)?;
-        let (id, offset) = (u64::from(module.cache_id), u64::from(offset));
+        if module.cache_id == 0 {
+            return None;
+        }
+        let offset = u64::from(u32::try_from(address.wrapping_sub(module.start)).ok()?);
         // The tag holds every bit but 6..20 of the offset, and given the tag the set determines those.
-        let (low, middle, high) = (offset & 63, offset >> 6, id << 12 | offset >> 20);
-        let set = middle.wrapping_add(high.wrapping_mul(0x9e4));
-        Some(Self { set: set as usize & ((1 << SET_BITS) - 1), tag: high << 6 | low })
+        let high = u64::from(module.cache_id) << 12 | offset >> 20;
+        let set = (offset >> 6).wrapping_add(high.wrapping_mul(0x9e4));
+        Some(Self { set: set as usize & ((1 << SET_BITS) - 1), tag: high << 6 | offset & 63 })
     }
 
-    /// For all the code in a page that lies in no module.
+    /// The key for all the code in a page that lies in no module.
     #[inline]
     pub fn of_page(address: u64) -> Option<Self> {
         Self::new(&Module { start: 0, end: 0, cache_id: u16::MAX }, address >> 12 & u64::from(u32::MAX))
     }
 
-    /// Multiplying by an odd number maps different keys to different keys.
+    /// The key in the far table. Multiplying by an odd number maps different keys to different keys.
     #[inline]
     fn scattered(self) -> Self {
         let mixed = (self.tag << SET_BITS | self.set as u64).wrapping_mul(0x9e37_79b9_7f4b) << 16 >> 16;
@@ -80,15 +82,14 @@ impl Table {
     /// The newest rule goes first, and the oldest is returned. A race can only lose an entry.
     fn insert(&self, key: Key, rule: Rule) -> Option<(Key, Rule)> {
         let [first, second] = self.0.get(key.set)?;
-        let oldest =
-            second.swap(first.swap(key.tag << Rule::BITS | u64::from(rule.to_bits()), Relaxed), Relaxed);
+        let oldest = second.swap(first.swap(key.tag << Rule::BITS | u64::from(rule.0), Relaxed), Relaxed);
         Some((Key { set: key.set, tag: oldest >> Rule::BITS }, rule_in(oldest)?))
     }
 }
 
 impl RuleCache {
     pub const fn new() -> Self {
-        Self { near: Table::new(), far: Table::new(), clearings: AtomicU64::new(0) }
+        Self { near: Table::new(), far: Table::new(), generation: AtomicU64::new(0) }
     }
 
     #[inline]
@@ -104,14 +105,16 @@ impl RuleCache {
 
     /// A cache id means the same for as long as this does not change.
     #[inline]
-    pub(crate) fn clearings(&self) -> u64 {
-        self.clearings.load(Relaxed)
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Relaxed)
     }
 
     /// Call this before cache ids are used a second time.
     pub fn clear(&self) {
-        self.clearings.fetch_add(1, Relaxed);
-        self.near.0.iter().chain(&self.far.0).flatten().for_each(|entry| entry.store(0, Relaxed));
+        self.generation.fetch_add(1, Relaxed);
+        for entry in self.near.0.iter().chain(&self.far.0).flatten() {
+            entry.store(0, Relaxed);
+        }
     }
 }
 
@@ -156,7 +159,9 @@ mod tests {
         static CACHE: RuleCache = RuleCache::new();
         let rule = |offset: u32| Rule(Kind::FromSp as u32 | offset << 3);
         let offsets = (0..8192).step_by(4);
-        offsets.clone().for_each(|offset| CACHE.insert(key(1, offset), rule(offset)));
+        for offset in offsets.clone() {
+            CACHE.insert(key(1, offset), rule(offset));
+        }
         assert_eq!(offsets.filter(|&offset| CACHE.get(key(1, offset)) != Some(rule(offset))).count(), 0);
     }
 }

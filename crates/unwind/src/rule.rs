@@ -1,17 +1,18 @@
-//! The unwind rules of ordinary frames, packed small enough to cache.
+//! A rule says how to get from a frame to its caller, packed small enough to cache.
+//!
+//! The canonical frame address (CFA) is the caller's stack pointer. Saved registers are found relative to it.
 
-/// How to get from a frame to its caller. CFA is the caller's stack pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rule(pub(crate) u32);
 
-// The kind is in bits 0..3. Each architecture's `packing.rs` has the rest.
+/// The kind is in bits 0..3. Each processor's `packing.rs` has the rest.
 const KIND_MASK: u32 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// CFA = sp + offset; pc = \[CFA - one slot\]; fp = \[CFA - another\], or unchanged.
     FromSp = 1,
-    /// CFA = fp + offset; the rest as for `FromSp`.
+    /// CFA = fp + offset; pc and fp are as for `FromSp`.
     FromFp = 2,
     /// No table covers the code. Guess CFA = fp + 16; pc = \[fp + 8\]; fp = \[fp\].
     Guess = 3,
@@ -37,9 +38,10 @@ impl Rule {
         self.0 & KIND_MASK == kind as u32
     }
 
+    /// Whether the return address is on the stack, at a fixed offset from sp or fp.
     #[inline]
-    pub(crate) fn to_bits(self) -> u32 {
-        self.0
+    pub(crate) fn is_ordinary(self) -> bool {
+        self.is(Kind::FromSp) || self.is(Kind::FromFp)
     }
 
     /// No rule is all zeros, so that stands for an empty cache entry.

@@ -1,66 +1,48 @@
 //! Finding the row of a module's `.eh_frame` that covers an address.
 //!
-//! A library can be unloaded at any moment, so its tables are never borrowed. The few entries that a lookup needs are
+//! Each function has a frame description entry (FDE), which refers to a common information entry (CIE) that many share.
+//!
+//! A library can be unloaded at any moment, so its tables are never borrowed. The two entries that a lookup needs are
 //! copied through a [`TableSource`], and `gimli` sees only those copies.
 
 use core::ops::Range;
 
-use gimli::{
-    BaseAddresses, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, LittleEndian, Register, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
-};
+use gimli::{BaseAddresses, EhFrame, EhFrameOffset, LittleEndian, UnwindContext, UnwindSection};
 
-use crate::arch::{self, MAX_RULES};
-use crate::eh_index::SearchTable;
+use super::evaluate;
+use super::index::SearchTable;
+use crate::cfi::{CfiRow, OnStack};
+use crate::memory::Memory;
+use crate::processor::Processor;
+use crate::registers::FrameRegisters;
 use crate::rule::{Kind, Rule};
-use crate::tables::{Evaluated, Miss, TableSource};
-use crate::{Memory, Registers, Tables, evaluate};
+use crate::tables::{Evaluated, LookupError, TableSource, Tables};
 
-/// Room for the entry that functions share (the CIE). Compilers write under 40 bytes.
-const COMMON_BYTES: usize = 128;
-/// Room for that and a function's own entry (the FDE): enough for nearly all functions, and for the largest known.
+/// Room for a CIE. Compilers write under 40 bytes.
+const CIE_BYTES: usize = 128;
+/// Room for a CIE and an FDE: enough for nearly all functions, and for the largest known.
 const USUAL_BYTES: usize = 512;
 const LARGEST_BYTES: usize = 12 << 10;
-
-pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
-pub(crate) type Row = UnwindTableRow<usize, OnStack>;
-
-/// Fixed storage, so that `gimli` does not allocate.
-pub(crate) struct OnStack;
-
-impl UnwindContextStorage<usize> for OnStack {
-    type Rules = [(Register, RegisterRule<usize>); MAX_RULES];
-    type Stack = [Row; 4];
-}
 
 #[derive(Clone)]
 pub struct EhTables<S> {
     pub source: S,
     /// The addresses of `.eh_frame_hdr`.
     pub index: Range<u64>,
-    /// Those of `.eh_frame`. They may run on past the section's end, which the loaded image does not record.
+    /// The addresses of `.eh_frame`. They may run on past the section's end, which the loaded image does not record.
     pub frames: Range<u64>,
 }
 
-/// A row, with what is needed to evaluate it.
-pub(crate) struct Found<'a, 'row> {
-    pub row: &'row Row,
-    pub section: EhFrame<Bytes<'a>>,
-    pub encoding: gimli::Encoding,
-    pub return_address: Register,
-    pub is_signal_frame: bool,
-}
-
-impl<S: TableSource> Tables for EhTables<S> {
-    fn rule(&self, address: u64, is_interrupted: bool, _: &mut impl Memory) -> Result<Rule, Miss> {
-        match self.with_row(address, arch::condense) {
-            Err(Miss::Unreadable) => Err(Miss::Unreadable),
+impl<P: Processor, S: TableSource> Tables<P> for EhTables<S> {
+    fn rule(&self, address: u64, is_interrupted: bool, _: &mut impl Memory) -> Result<Rule, LookupError> {
+        match self.with_row::<P, _>(address, P::rule_from_row) {
+            Err(LookupError::Unreadable) => Err(LookupError::Unreadable),
             found if is_interrupted => found,
             // No call leaves the link register as it was, so this is no return address.
             Ok(rule) if !rule.is(Kind::Linked) => Ok(rule),
             // Before Linux 5.8, the table of aarch64's signal trampoline begins right at its return address.
-            _ => self.with_row(address.wrapping_add(1), |found| {
-                if found.is_signal_frame && arch::LINK.is_some() { Rule::GUESS } else { Rule::PLANTED }
+            _ => self.with_row::<P, _>(address.wrapping_add(1), |row| {
+                if row.is_signal_frame && P::LINK.is_some() { Rule::GUESS } else { Rule::PLANTED }
             }),
         }
     }
@@ -69,115 +51,112 @@ impl<S: TableSource> Tables for EhTables<S> {
         &self,
         address: u64,
         is_interrupted: bool,
-        callee: &Registers,
+        callee: &FrameRegisters<P>,
         memory: &mut impl Memory,
-    ) -> Option<Evaluated> {
-        self.with_row(address, |found| Evaluated {
-            caller: evaluate::caller(found, is_interrupted, callee, memory),
-            is_signal_frame: found.is_signal_frame,
+    ) -> Option<Evaluated<P>> {
+        self.with_row::<P, _>(address, |row| Evaluated {
+            caller: evaluate::caller(row, is_interrupted, callee, memory),
+            is_signal_frame: row.is_signal_frame,
         })
         .ok()
     }
 }
 
-/// Where the `.eh_frame` begins, given the address and first bytes of its `.eh_frame_hdr`.
-pub fn eh_frame_address(index_address: u64, mut head: [u8; 16]) -> Option<u64> {
-    // Marks the search table as absent, because it is not among these bytes.
-    head[2] = gimli::DW_EH_PE_omit.0;
-    let bases = BaseAddresses::default().set_eh_frame_hdr(index_address);
-    EhFrameHdr::new(&head, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()
-}
-
-/// The first two words of a function's entry.
-struct EntryHead {
-    /// Of the whole entry.
+/// What the first two 32-bit words of an FDE say.
+struct FdeHeader {
+    /// The length of the whole FDE.
     length: usize,
-    /// The address of the common entry that it refers to.
-    common: u64,
+    /// The address of its CIE.
+    cie: u64,
 }
 
 impl<S: TableSource> EhTables<S> {
     /// Calls `use_row` with the row for `address`.
-    fn with_row<T>(&self, address: u64, use_row: impl FnOnce(&Found<'_, '_>) -> T) -> Result<T, Miss> {
-        let entry = SearchTable::at(&self.source, &self.index)?.entry_for(address)?;
+    fn with_row<P: Processor, T>(
+        &self,
+        address: u64,
+        use_row: impl FnOnce(&CfiRow<'_>) -> T,
+    ) -> Result<T, LookupError> {
+        let fde = SearchTable::at(&self.source, &self.index)?.fde_for(address)?;
         let mut buffer = [0; USUAL_BYTES];
-        let head = self.copy_entry(entry, &mut buffer)?;
-        if head.length > const { USUAL_BYTES - COMMON_BYTES } {
-            return self.with_row_of_long_entry(entry, address, use_row);
+        let header = self.copy_fde(fde, &mut buffer)?;
+        if header.length > const { USUAL_BYTES - CIE_BYTES } {
+            return self.with_row_of_long_fde::<P, _>(fde, address, use_row);
         }
-        self.with_row_in_copy(&mut buffer, entry, &head, address, use_row)
+        self.with_row_in_copy::<P, _>(&mut buffer, fde, &header, address, use_row)
     }
 
     #[cold]
     #[inline(never)]
-    fn with_row_of_long_entry<T>(
+    fn with_row_of_long_fde<P: Processor, T>(
         &self,
-        entry: u64,
+        fde: u64,
         address: u64,
-        use_row: impl FnOnce(&Found<'_, '_>) -> T,
-    ) -> Result<T, Miss> {
+        use_row: impl FnOnce(&CfiRow<'_>) -> T,
+    ) -> Result<T, LookupError> {
         let mut buffer = [0; LARGEST_BYTES];
-        let head = self.copy_entry(entry, &mut buffer)?;
-        self.with_row_in_copy(&mut buffer, entry, &head, address, use_row)
+        let header = self.copy_fde(fde, &mut buffer)?;
+        self.with_row_in_copy::<P, _>(&mut buffer, fde, &header, address, use_row)
     }
 
     /// Fills `buffer` from `address`, or as much of it as `.eh_frame` has.
-    fn copy_frames(&self, address: u64, buffer: &mut [u8]) -> Result<(), Miss> {
+    fn copy_frames(&self, address: u64, buffer: &mut [u8]) -> Result<(), LookupError> {
         if !self.frames.contains(&address) {
-            return Err(Miss::NoEntry);
+            return Err(LookupError::NotCovered);
         }
         let length = self.frames.end.wrapping_sub(address).min(buffer.len() as u64) as usize;
-        self.source.copy(address, buffer.get_mut(..length).unwrap_or_default()).ok_or(Miss::Unreadable)
+        self.source.copy(address, buffer.get_mut(..length).unwrap_or_default()).ok_or(LookupError::Unreadable)
     }
 
-    /// Copies the function's entry at `entry` into `buffer`, after the room for the common one.
-    fn copy_entry(&self, entry: u64, buffer: &mut [u8]) -> Result<EntryHead, Miss> {
-        let room = buffer.get_mut(COMMON_BYTES..).unwrap_or_default();
-        self.copy_frames(entry, room)?;
-        let words = u64::from_le_bytes(*room.first_chunk().ok_or(Miss::NoEntry)?);
+    /// Copies the FDE at address `fde` into `buffer`, after the room for the CIE.
+    fn copy_fde(&self, fde: u64, buffer: &mut [u8]) -> Result<FdeHeader, LookupError> {
+        let room = buffer.get_mut(CIE_BYTES..).unwrap_or_default();
+        self.copy_frames(fde, room)?;
+        let words = u64::from_le_bytes(*room.first_chunk().ok_or(LookupError::NotCovered)?);
         // Neither number counts the first word.
-        Ok(EntryHead {
+        Ok(FdeHeader {
             length: (words as u32 as usize).saturating_add(4),
-            common: entry.wrapping_add(4).wrapping_sub(words >> 32),
+            cie: fde.wrapping_add(4).wrapping_sub(words >> 32),
         })
     }
 
-    /// Makes `buffer` a section of two entries, and looks the row up there.
-    fn with_row_in_copy<T>(
+    /// Copies the CIE before the FDE, which makes `buffer` a section of two entries, and looks the row up there.
+    fn with_row_in_copy<P: Processor, T>(
         &self,
         buffer: &mut [u8],
-        entry: u64,
-        head: &EntryHead,
+        fde: u64,
+        header: &FdeHeader,
         address: u64,
-        use_row: impl FnOnce(&Found<'_, '_>) -> T,
-    ) -> Result<T, Miss> {
-        let (common, own) = buffer.split_at_mut_checked(COMMON_BYTES).ok_or(Miss::NoEntry)?;
-        self.copy_frames(head.common, common)?;
-        let length = head.length.min(own.len());
-        let new_head = length.wrapping_sub(4) as u64 | const { (COMMON_BYTES as u64 + 4) << 32 };
-        *own.first_chunk_mut().ok_or(Miss::NoEntry)? = new_head.to_le_bytes();
+        use_row: impl FnOnce(&CfiRow<'_>) -> T,
+    ) -> Result<T, LookupError> {
+        let (cie_copy, fde_copy) = buffer.split_at_mut_checked(CIE_BYTES).ok_or(LookupError::NotCovered)?;
+        self.copy_frames(header.cie, cie_copy)?;
+        let length = header.length.min(fde_copy.len());
+        // The copy gets its own length, and the distance to the copy of the CIE.
+        let new_header = length.wrapping_sub(4) as u64 | const { (CIE_BYTES as u64 + 4) << 32 };
+        *fde_copy.first_chunk_mut().ok_or(LookupError::NotCovered)? = new_header.to_le_bytes();
 
         // Addresses in an entry are relative to its place.
-        let bases = BaseAddresses::default().set_eh_frame(entry.wrapping_sub(COMMON_BYTES as u64));
+        let bases = BaseAddresses::default().set_eh_frame(fde.wrapping_sub(CIE_BYTES as u64));
         let mut section = EhFrame::new(buffer, LittleEndian);
         section.set_address_size(8);
-        section.set_vendor(arch::VENDOR);
+        section.set_vendor(P::VENDOR);
         let function = section
-            .fde_from_offset(&bases, EhFrameOffset(COMMON_BYTES), EhFrame::cie_from_offset)
-            .or(Err(Miss::NoEntry))?;
+            .fde_from_offset(&bases, EhFrameOffset(CIE_BYTES), EhFrame::cie_from_offset)
+            .or(Err(LookupError::NotCovered))?;
         if !function.contains(address) {
-            return Err(Miss::NoEntry);
+            return Err(LookupError::NotCovered);
         }
         let mut context = UnwindContext::<usize, OnStack>::new_in();
         let row = function
             .unwind_info_for_address(&section, &bases, &mut context, address)
-            .or(Err(Miss::NoEntry))?;
+            .or(Err(LookupError::NotCovered))?;
         // The last row of an entry that was cut short only seems to reach the function's end.
-        if length < head.length && row.end_address() == function.end_address() {
-            return Err(Miss::NoEntry);
+        if length < header.length && row.end_address() == function.end_address() {
+            return Err(LookupError::NotCovered);
         }
-        Ok(use_row(&Found {
-            row,
+        Ok(use_row(&CfiRow {
+            rules: row,
             section,
             encoding: function.cie().encoding(),
             return_address: function.cie().return_address_register(),

@@ -1,20 +1,28 @@
-//! Searching `.eh_frame_hdr`, the sorted list of a module's functions and their entries in `.eh_frame`.
+//! Searching `.eh_frame_hdr`, the sorted list of a module's functions and their entries (FDEs) in `.eh_frame`.
 
 use core::ops::Range;
 
-use gimli::DwEhPe;
+use gimli::{BaseAddresses, DwEhPe, EhFrameHdr, LittleEndian};
 
-use crate::tables::{Miss, TableSource};
+use crate::tables::{LookupError, TableSource};
 
 /// A copy can cost a system call, so the search ends by copying this much at once.
 const BATCH_BYTES: usize = 1024;
+
+/// Where the `.eh_frame` begins, given the address and first bytes of its `.eh_frame_hdr`.
+pub fn eh_frame_address(index_address: u64, mut head: [u8; 16]) -> Option<u64> {
+    // Marks the search table as absent, because it is not among these bytes.
+    head[2] = gimli::DW_EH_PE_omit.0;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(index_address);
+    EhFrameHdr::new(&head, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()
+}
 
 /// How a number in the index is stored.
 #[derive(Clone, Copy)]
 struct Encoding {
     bytes: usize,
     is_signed: bool,
-    /// It is a distance from the start of the index.
+    /// The number is a distance from the start of the index.
     is_relative: bool,
 }
 
@@ -41,7 +49,7 @@ impl Encoding {
     }
 }
 
-/// Pairs of addresses: a function's, and its entry's.
+/// Pairs of addresses: a function's, and its FDE's.
 pub(crate) struct SearchTable<'a, S> {
     source: &'a S,
     index_start: u64,
@@ -51,44 +59,44 @@ pub(crate) struct SearchTable<'a, S> {
 }
 
 impl<'a, S: TableSource> SearchTable<'a, S> {
-    pub fn at(source: &'a S, index: &Range<u64>) -> Result<Self, Miss> {
+    pub fn at(source: &'a S, index: &Range<u64>) -> Result<Self, LookupError> {
         // The shortest index with a function in it is as long as the longest header.
         let mut header = [0; 20];
         if index.end.saturating_sub(index.start) < header.len() as u64 {
-            return Err(Miss::NoEntry);
+            return Err(LookupError::NotCovered);
         }
-        source.copy(index.start, &mut header).ok_or(Miss::Unreadable)?;
-        Self::from_header(source, index, &header).ok_or(Miss::NoEntry)
+        source.copy(index.start, &mut header).ok_or(LookupError::Unreadable)?;
+        Self::from_header(source, index, &header).ok_or(LookupError::NotCovered)
     }
 
     /// After a version and three encodings come the address of `.eh_frame`, the number of pairs, and the pairs.
     fn from_header(source: &'a S, index: &Range<u64>, header: &[u8]) -> Option<Self> {
         let &[1, pointer, count, pair, ..] = header else { return None };
-        let (count, encoding) = (Encoding::new(count)?, Encoding::new(pair)?);
+        let count = Encoding::new(count)?;
+        let encoding = Encoding::new(pair)?;
         let count_at = Encoding::new(pointer)?.bytes.wrapping_add(4);
         let pairs = count.decode(header.get(count_at..)?, index.start)?;
         let first_pair = index.start.checked_add(count_at.wrapping_add(count.bytes) as u64)?;
         let end = pairs.checked_mul((encoding.bytes as u64) << 1)?.checked_add(first_pair)?;
-        (end <= index.end).then_some(Self {
-            source,
-            index_start: index.start,
-            first_pair,
-            pairs: pairs as usize,
-            encoding,
-        })
+        if end > index.end {
+            return None;
+        }
+        Some(Self { source, index_start: index.start, first_pair, pairs: pairs as usize, encoding })
     }
 
-    /// The address of the entry of the last function that begins at or before `address`.
-    pub fn entry_for(&self, address: u64) -> Result<u64, Miss> {
+    /// The address of the FDE of the last function that begins at or before `address`.
+    pub fn fde_for(&self, address: u64) -> Result<u64, LookupError> {
         let pair_bytes = self.encoding.bytes << 1;
         let mut buffer = [0; BATCH_BYTES];
         // The answer is among `count` pairs from `first` on, if there is one.
-        let (mut first, mut count) = (0_usize, self.pairs);
+        let mut first = 0_usize;
+        let mut count = self.pairs;
         while count.saturating_mul(pair_bytes) > BATCH_BYTES {
             let half = count / 2;
             let middle = self.copy_pairs(first.wrapping_add(half), 1, &mut buffer)?;
             if self.address_in(middle)? <= address {
-                (first, count) = (first.wrapping_add(half), count.wrapping_sub(half));
+                first = first.wrapping_add(half);
+                count = count.wrapping_sub(half);
             } else {
                 count = half;
             }
@@ -98,19 +106,24 @@ impl<'a, S: TableSource> SearchTable<'a, S> {
                 return self.address_in(pair.get(self.encoding.bytes..).unwrap_or_default());
             }
         }
-        Err(Miss::NoEntry)
+        Err(LookupError::NotCovered)
     }
 
-    fn copy_pairs<'b>(&self, first: usize, count: usize, buffer: &'b mut [u8]) -> Result<&'b [u8], Miss> {
+    fn copy_pairs<'b>(
+        &self,
+        first: usize,
+        count: usize,
+        buffer: &'b mut [u8],
+    ) -> Result<&'b [u8], LookupError> {
         let pair_bytes = self.encoding.bytes << 1;
-        let bytes = buffer.get_mut(..count.wrapping_mul(pair_bytes)).ok_or(Miss::NoEntry)?;
+        let bytes = buffer.get_mut(..count.wrapping_mul(pair_bytes)).ok_or(LookupError::NotCovered)?;
         let address = self.first_pair.wrapping_add(first.wrapping_mul(pair_bytes) as u64);
-        self.source.copy(address, bytes).ok_or(Miss::Unreadable)?;
+        self.source.copy(address, bytes).ok_or(LookupError::Unreadable)?;
         Ok(bytes)
     }
 
     #[inline]
-    fn address_in(&self, bytes: &[u8]) -> Result<u64, Miss> {
-        self.encoding.decode(bytes, self.index_start).ok_or(Miss::NoEntry)
+    fn address_in(&self, bytes: &[u8]) -> Result<u64, LookupError> {
+        self.encoding.decode(bytes, self.index_start).ok_or(LookupError::NotCovered)
     }
 }

@@ -1,73 +1,34 @@
-//! Making packed rules, from a table's row or from the code itself.
+//! Rules for x86-64 code that no table covers. Each function recognises the eight bytes at an instruction.
 
-use gimli::{CfaRule, Register, RegisterRule};
-
-use super::{FP, SP};
-use crate::Memory;
-use crate::eh_frame::Found;
-use crate::rule::{Kind, Rule};
-
-pub(crate) fn condense(found: &Found<'_, '_>) -> Rule {
-    match found.row.register(found.return_address) {
-        None | Some(RegisterRule::Undefined) => return Rule::ROOT,
-        Some(RegisterRule::Offset(-8)) if !found.is_signal_frame => {}
-        Some(_) => return Rule::COMPLEX,
-    }
-    let fp_below_cfa = match found.row.register(Register(FP)) {
-        None | Some(RegisterRule::SameValue) => None,
-        Some(RegisterRule::Offset(offset)) if offset < 0 => Some(offset.wrapping_neg()),
-        Some(_) => return Rule::COMPLEX,
-    };
-    match (found.row.cfa(), found.row.register(Register(SP))) {
-        (&CfaRule::RegisterAndOffset { register: Register(SP), offset }, None) => {
-            Rule::offsets(Kind::FromSp, offset, fp_below_cfa)
-        }
-        (&CfaRule::RegisterAndOffset { register: Register(FP), offset }, None) => {
-            Rule::offsets(Kind::FromFp, offset, fp_below_cfa)
-        }
-        _ => Rule::COMPLEX,
-    }
-}
+use super::packing::above_sp;
+use crate::rule::Rule;
 
 /// The return address is at the top of the stack.
-pub(crate) const NO_FRAME: Rule = Rule::above_sp(1);
-
-/// The rule for an interrupted instruction of generated code.
-#[inline]
-pub(crate) fn generated_leaf(pc: u64, memory: &mut impl Memory) -> Rule {
-    memory.read_code(pc).map_or(Rule::GUESS, at_edge)
-}
-
-/// The same for a module's code that no table covers.
-pub(crate) fn leaf_without_table(pc: u64, memory: &mut impl Memory) -> Rule {
-    memory.read_code(pc).map_or(Rule::GUESS, in_stub)
-}
+pub const NO_FRAME: Rule = above_sp(1);
 
 /// The rule for an interrupted instruction of CPython's older trampoline: `sub rsp, 8; call rcx; add rsp, 8; ret`.
-pub(crate) fn trampoline_leaf(pc: u64, memory: &mut impl Memory) -> Option<Rule> {
-    match memory.read_code(pc)?.to_le_bytes() {
+pub fn in_python_trampoline(code: u64) -> Option<Rule> {
+    match code.to_le_bytes() {
         // The first instruction, alone or after endbr64
         [0x48, 0x83, 0xec, 8, 0xff, 0xd1, 0x48, 0x83] | [0xf3, 0x0f, 0x1e, 0xfa, 0x48, 0x83, 0xec, 8] => {
             Some(NO_FRAME)
         }
-        [0xff, 0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, _] | [0x48, 0x83, 0xc4, 8, 0xc3, ..] => {
-            Some(Rule::above_sp(2))
-        }
+        [0xff, 0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, _] | [0x48, 0x83, 0xc4, 8, 0xc3, ..] => Some(above_sp(2)),
         _ => None,
     }
 }
 
-/// The rule for a return address in that trampoline, or in the newer one, which ends `call rcx; pop rbp; ret`.
-pub(crate) fn trampoline_caller(pc: u64, memory: &mut impl Memory) -> Option<Rule> {
-    match memory.read_code(pc.wrapping_sub(2))?.to_le_bytes() {
-        [0xff, 0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, _] => Some(Rule::above_sp(2)),
+/// The rule at the call in the older trampoline, or in the newer one, which ends `call rcx; pop rbp; ret`.
+pub fn at_python_trampoline_call(code: u64) -> Option<Rule> {
+    match code.to_le_bytes() {
+        [0xff, 0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, _] => Some(above_sp(2)),
         [0xff, 0xd1, 0x5d, 0xc3, ..] => Some(Rule::GUESS),
         _ => None,
     }
 }
 
-/// From the eight bytes at the instruction. The frame pointer is still the caller's at a function's edges.
-fn at_edge(code: u64) -> Rule {
+/// In a function's first and last instructions, the frame pointer is the caller's.
+pub fn at_function_edge(code: u64) -> Rule {
     match code.to_le_bytes() {
         // ret; ret n; rep ret
         [0xc3 | 0xc2, ..] | [0xf3, 0xc3, ..] => NO_FRAME,
@@ -82,13 +43,13 @@ fn at_edge(code: u64) -> Rule {
         // endbr64, then push rbp
         [0xf3, 0x0f, 0x1e, 0xfa, 0x55, ..] => NO_FRAME,
         // mov rbp, rsp
-        [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..] => Rule::above_sp(2),
+        [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..] => above_sp(2),
         _ => Rule::GUESS,
     }
 }
 
 /// Some linkers write no tables for PLT stubs.
-fn in_stub(code: u64) -> Rule {
+pub fn in_stub(code: u64) -> Rule {
     match code.to_le_bytes() {
         // endbr64
         [0xf3, 0x0f, 0x1e, 0xfa, ..] => NO_FRAME,
@@ -98,6 +59,6 @@ fn in_stub(code: u64) -> Rule {
         [0x41, 0xbb, _, _, _, _, 0xff, 0x25] => NO_FRAME,
         // test rax, rax; jl; jz; ret: glibc's clone, whose table ends before the system call
         [0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3] => NO_FRAME,
-        _ => at_edge(code),
+        _ => at_function_edge(code),
     }
 }

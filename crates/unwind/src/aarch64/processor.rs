@@ -1,0 +1,125 @@
+//! The registers of aarch64, the rows of its tables that fit in a rule, and its signal frame.
+
+use gimli::{CfaRule, Register, RegisterRule};
+
+use super::{code, packing};
+use crate::cfi::CfiRow;
+use crate::memory::Memory;
+use crate::processor::Processor;
+use crate::rule::{Kind, Rule};
+
+/// `mov x8, #139; svc #0`: `rt_sigreturn`.
+const SIGNAL_TRAMPOLINE: u64 = 0xd400_0001_d280_1168;
+/// Where the registers are in the kernel's signal frame. They are in DWARF's order.
+const SIGNAL_REGISTERS_AT: u64 = 312;
+const MIN_SIGNAL_FRAME_BYTES: u64 = 4688;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Aarch64;
+
+impl Processor for Aarch64 {
+    /// x0 to x30, sp, pc.
+    type RegisterValues = [u64; 33];
+    const ZEROS: Self::RegisterValues = [0; 33];
+
+    const FP: u16 = 29;
+    const SP: u16 = 31;
+    const PC: u16 = 32;
+    const LINK: Option<u16> = Some(30);
+    const CALLEE_SAVED: &[u16] = &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, Self::FP];
+    const RED_ZONE: u64 = 0;
+    /// Its tables have an operation of their own, for signed return addresses.
+    const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
+    const NO_FRAME: Rule = packing::guessed_link(0);
+
+    #[inline]
+    fn could_be_code(address: u64) -> bool {
+        (4096..1 << 52).contains(&address) && address & 3 == 0
+    }
+
+    #[inline]
+    fn cfa_offset(rule: Rule) -> u64 {
+        packing::cfa_offset(rule)
+    }
+
+    #[inline]
+    fn pc_below_cfa(rule: Rule) -> u64 {
+        packing::pc_below_cfa(rule)
+    }
+
+    #[inline]
+    fn fp_below_cfa(rule: Rule) -> Option<u64> {
+        packing::fp_below_cfa(rule)
+    }
+
+    #[inline]
+    fn cfa_may_be_low(rule: Rule) -> bool {
+        packing::cfa_may_be_low(rule)
+    }
+
+    fn rule_from_row(row: &CfiRow<'_>) -> Rule {
+        // Kernels before 5.8 have a table for the trampoline that leaves the interrupted function out.
+        if row.is_signal_frame {
+            return Rule::GUESS;
+        }
+        let changed = |register| row.rules.register(register).filter(|rule| *rule != RegisterRule::SameValue);
+        let (kind, offset) = match (row.rules.cfa(), changed(row.return_address), changed(Register(Self::SP)))
+        {
+            (_, Some(RegisterRule::Undefined), _) => return Rule::ROOT,
+            (&CfaRule::RegisterAndOffset { register: Register(Self::SP), offset }, _, None) => {
+                (Kind::FromSp, offset)
+            }
+            (&CfaRule::RegisterAndOffset { register: Register(Self::FP), offset }, _, None) => {
+                (Kind::FromFp, offset)
+            }
+            _ => return Rule::COMPLEX,
+        };
+        match (changed(row.return_address), changed(Register(Self::FP))) {
+            (None, None) if kind == Kind::FromSp => packing::pack(Kind::Linked, offset, 0, false),
+            // glibc's table for lazy binding leaves out what the PLT has pushed. A frame holds its own return address.
+            (Some(RegisterRule::Offset(pc @ 0..)), None) => {
+                packing::pack(kind, offset.saturating_add(pc).saturating_add(8), 8, false)
+            }
+            (Some(RegisterRule::Offset(pc)), None) => packing::pack(kind, offset, pc.wrapping_neg(), false),
+            (Some(RegisterRule::Offset(pc)), Some(RegisterRule::Offset(fp))) if fp.wrapping_add(8) == pc => {
+                packing::pack(kind, offset, pc.wrapping_neg(), true)
+            }
+            _ => Rule::COMPLEX,
+        }
+    }
+
+    /// This serves CPython's trampolines too, which here build a frame record as other generated code does.
+    #[inline]
+    fn rule_in_generated_code(pc: u64, memory: &mut impl Memory) -> Rule {
+        code::rule_at(pc, false, memory)
+    }
+
+    fn rule_in_module_code(pc: u64, memory: &mut impl Memory) -> Rule {
+        code::rule_at(pc, true, memory)
+    }
+
+    #[inline]
+    fn registers_in_signal_frame(
+        pc: u64,
+        sp: u64,
+        fp: u64,
+        memory: &mut impl Memory,
+    ) -> Option<Self::RegisterValues> {
+        // The kernel points the frame pointer above its frame. Few others are as large, which spares reading their code.
+        if fp.checked_sub(sp)? < MIN_SIGNAL_FRAME_BYTES {
+            return None;
+        }
+        if memory.read(pc) != Some(SIGNAL_TRAMPOLINE)
+            && memory.read(pc.wrapping_sub(4)) != Some(SIGNAL_TRAMPOLINE)
+        {
+            return None;
+        }
+        let mut values = Self::ZEROS;
+        for (value, address) in
+            values.iter_mut().zip((sp.checked_add(SIGNAL_REGISTERS_AT)?..u64::MAX).step_by(8))
+        {
+            *value = memory.read(address)?;
+        }
+        Some(values)
+    }
+}

@@ -1,0 +1,93 @@
+//! The registers of x86-64, and the rows of its tables that fit in a rule.
+
+use gimli::{CfaRule, Register, RegisterRule};
+
+use super::{code, packing};
+use crate::cfi::CfiRow;
+use crate::memory::Memory;
+use crate::processor::Processor;
+use crate::rule::{Kind, Rule};
+
+#[derive(Clone, Copy, Debug)]
+pub struct X86_64;
+
+impl Processor for X86_64 {
+    /// rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip.
+    type RegisterValues = [u64; 17];
+    const ZEROS: Self::RegisterValues = [0; 17];
+
+    const FP: u16 = 6;
+    const SP: u16 = 7;
+    const PC: u16 = 16;
+    const LINK: Option<u16> = None;
+    const CALLEE_SAVED: &[u16] = &[3, Self::FP, 12, 13, 14, 15];
+    const RED_ZONE: u64 = 128;
+    const VENDOR: gimli::Vendor = gimli::Vendor::Default;
+    const NO_FRAME: Rule = code::NO_FRAME;
+
+    /// Five-level paging gives 56 bits.
+    #[inline]
+    fn could_be_code(address: u64) -> bool {
+        (4096..1 << 56).contains(&address)
+    }
+
+    #[inline]
+    fn cfa_offset(rule: Rule) -> u64 {
+        packing::cfa_offset(rule)
+    }
+
+    #[inline]
+    fn pc_below_cfa(_: Rule) -> u64 {
+        8
+    }
+
+    #[inline]
+    fn fp_below_cfa(rule: Rule) -> Option<u64> {
+        packing::fp_below_cfa(rule)
+    }
+
+    /// A frame record always ends at the CFA, because a call pushed its return address.
+    #[inline]
+    fn cfa_may_be_low(_: Rule) -> bool {
+        false
+    }
+
+    fn rule_from_row(row: &CfiRow<'_>) -> Rule {
+        match row.rules.register(row.return_address) {
+            None | Some(RegisterRule::Undefined) => return Rule::ROOT,
+            Some(RegisterRule::Offset(-8)) if !row.is_signal_frame => {}
+            Some(_) => return Rule::COMPLEX,
+        }
+        let fp_below_cfa = match row.rules.register(Register(Self::FP)) {
+            None | Some(RegisterRule::SameValue) => None,
+            Some(RegisterRule::Offset(offset)) if offset < 0 => Some(offset.wrapping_neg()),
+            Some(_) => return Rule::COMPLEX,
+        };
+        match (row.rules.cfa(), row.rules.register(Register(Self::SP))) {
+            (&CfaRule::RegisterAndOffset { register: Register(Self::SP), offset }, None) => {
+                packing::pack(Kind::FromSp, offset, fp_below_cfa)
+            }
+            (&CfaRule::RegisterAndOffset { register: Register(Self::FP), offset }, None) => {
+                packing::pack(Kind::FromFp, offset, fp_below_cfa)
+            }
+            _ => Rule::COMPLEX,
+        }
+    }
+
+    #[inline]
+    fn rule_in_generated_code(pc: u64, memory: &mut impl Memory) -> Rule {
+        memory.read_code(pc).map_or(Rule::GUESS, code::at_function_edge)
+    }
+
+    fn rule_in_module_code(pc: u64, memory: &mut impl Memory) -> Rule {
+        memory.read_code(pc).map_or(Rule::GUESS, code::in_stub)
+    }
+
+    fn rule_in_python_trampoline(pc: u64, memory: &mut impl Memory) -> Option<Rule> {
+        code::in_python_trampoline(memory.read_code(pc)?)
+    }
+
+    fn rule_for_return_to_python_trampoline(pc: u64, memory: &mut impl Memory) -> Option<Rule> {
+        code::at_python_trampoline_call(memory.read_code(pc.wrapping_sub(2))?)
+    }
+}
