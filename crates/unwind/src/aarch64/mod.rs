@@ -3,5 +3,6 @@
 mod code;
 mod packing;
 mod processor;
+mod signal_frame;
 
 pub use processor::Aarch64;

@@ -1,18 +1,12 @@
-//! The registers of aarch64, the rows of its tables that fit in a rule, and its signal frame.
+//! The registers of aarch64, and the rows of its tables that fit in a rule.
 
 use gimli::{CfaRule, Register, RegisterRule};
 
-use super::{code, packing};
+use super::{code, packing, signal_frame};
 use crate::cfi::CfiRow;
 use crate::memory::Memory;
 use crate::processor::Processor;
 use crate::rule::{Kind, Rule};
-
-/// `mov x8, #139; svc #0`: `rt_sigreturn`.
-const SIGNAL_TRAMPOLINE: u64 = 0xd400_0001_d280_1168;
-/// Where the registers are in the kernel's signal frame. They are in DWARF's order.
-const SIGNAL_REGISTERS_AT: u64 = 312;
-const MIN_SIGNAL_FRAME_BYTES: u64 = 4688;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Aarch64;
@@ -105,21 +99,6 @@ impl Processor for Aarch64 {
         fp: u64,
         memory: &mut impl Memory,
     ) -> Option<Self::RegisterValues> {
-        // The kernel points the frame pointer above its frame. Few others are as large, which spares reading their code.
-        if fp.checked_sub(sp)? < MIN_SIGNAL_FRAME_BYTES {
-            return None;
-        }
-        if memory.read(pc) != Some(SIGNAL_TRAMPOLINE)
-            && memory.read(pc.wrapping_sub(4)) != Some(SIGNAL_TRAMPOLINE)
-        {
-            return None;
-        }
-        let mut values = Self::ZEROS;
-        for (value, address) in
-            values.iter_mut().zip((sp.checked_add(SIGNAL_REGISTERS_AT)?..u64::MAX).step_by(8))
-        {
-            *value = memory.read(address)?;
-        }
-        Some(values)
+        signal_frame::saved_registers(pc, sp, fp, memory)
     }
 }

@@ -3,6 +3,8 @@
 //! The first pass follows only pc, sp and fp, by cached rules. A rare row of the tables needs some other register of a
 //! frame that is not the leaf. The walk then makes a second pass, which recovers every register of every frame.
 
+use core::convert::Infallible;
+
 use tickscope_wire::event::{Frame, WalkEnd};
 
 use super::cursor::Cursor;
@@ -80,13 +82,13 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
         (stop, frames.depth())
     }
 
-    /// Loops until something stops it, be that the root.
+    /// The loop ends only with a [`Stop`]. Reaching the root is one too.
     #[inline(always)]
     fn take_frames<const ALL_REGISTERS: bool>(
         &mut self,
         frames: &mut FrameWriter<'_>,
         trail: &mut TrailUpdate<'_>,
-    ) -> Result<core::convert::Infallible, Stop> {
+    ) -> Result<Infallible, Stop> {
         let mut cursor = self.stepper.start();
         self.guest.rewind();
         let mut last_module = Module { start: 0, end: 0, cache_id: 0 };
