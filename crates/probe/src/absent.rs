@@ -1,25 +1,4 @@
-//! What only Linux has, for the other platforms: an agent, forks, signals and perf.
-
-pub(crate) mod agent {
-    use crate::block::Block;
-    use crate::context::Context;
-    use crate::link::Table;
-
-    pub fn find() -> Option<&'static Table> {
-        None
-    }
-
-    pub extern "C" fn context_offset() -> usize {
-        0
-    }
-
-    pub fn share_contexts(_: &Table) {}
-
-    #[inline]
-    pub fn context<'a>() -> &'a Context {
-        &Block::current().context
-    }
-}
+//! Stand-ins, on the other platforms, for what only Linux has: forks and signals.
 
 pub mod signal {
     pub const FROM_COLLECTOR: u64 = 0;
@@ -30,15 +9,16 @@ pub mod signal {
 }
 
 /// A walk runs on the stack of the thread that makes it.
-pub(crate) const STACK_BYTES: usize = 0;
-pub(crate) const GUARD_BYTES: usize = 4096;
+pub(crate) mod walk_stack {
+    pub const STACK_BYTES: usize = 0;
 
-/// # Safety
-///
-/// It has no requirements here.
-#[inline]
-pub(crate) unsafe fn run_on_stack(_: *mut u8, work: &mut impl FnMut()) {
-    work();
+    /// # Safety
+    ///
+    /// It has no requirements here.
+    #[inline]
+    pub unsafe fn run_on_stack(_: *mut u8, work: &mut impl FnMut()) {
+        work();
+    }
 }
 
 #[inline]
@@ -47,7 +27,9 @@ pub(crate) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
 }
 
 pub(crate) mod pages {
-    use crate::Errno;
+    use crate::errno::Errno;
+
+    pub const GUARD_BYTES: usize = 4096;
 
     pub fn map_shared(_descriptor: usize, _length: usize) -> Result<usize, Errno> {
         Err(Errno(0))

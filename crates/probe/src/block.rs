@@ -1,40 +1,44 @@
-//! What each thread keeps in its own storage.
+//! The block of thread-local storage in which the probe keeps all its state for a thread.
 
+use core::cell::Cell;
+
+use tickscope_wire::event::ThreadKey;
+
+use crate::block_symbol::BLOCK_BYTES;
 use crate::context::Context;
-use crate::{heap, os};
-
-/// Room for a [`Block`]. A shared library gets it from a small reserve of the loader's.
-pub(crate) const BLOCK_BYTES: usize = 192;
+use crate::heap::countdown::Countdown;
+use crate::os::tls::{self, PlatformState};
 
 /// All zeros is valid.
 #[repr(C)]
 pub(crate) struct Block {
-    pub heap: heap::OfThread,
+    pub heap: HeapState,
     #[allow(dead_code, reason = "a platform may keep nothing here")]
-    pub os: os::OfThread,
+    pub os: PlatformState,
     pub context: Context,
 }
 
 const _: () = assert!(size_of::<Block>() <= BLOCK_BYTES);
 
 impl Block {
-    /// The reference must not leave the thread.
+    /// The calling thread's block. The reference must not leave the thread.
     #[inline(always)]
     pub fn current<'a>() -> &'a Self {
         // SAFETY: the block is aligned, large enough and valid as zeros, and lives as long as the thread.
-        unsafe { &*os::thread_block().cast() }
+        unsafe { &*tls::thread_block().cast() }
     }
 }
 
-/// The name of the thread-local symbol. The version keeps two copies of this crate in one program apart.
-#[allow(unused_macros, reason = "a platform may need no symbol")]
-macro_rules! block_symbol {
-    () => {
-        concat!(
-            "tickscope_thread_block_",
-            env!("CARGO_PKG_VERSION_MAJOR"),
-            "_",
-            env!("CARGO_PKG_VERSION_MINOR")
-        )
-    };
+/// What a thread keeps for sampling allocations. All zeros is valid.
+#[repr(C)]
+pub(crate) struct HeapState {
+    pub countdown: Countdown,
+    /// How many `Quiet` guards the thread holds.
+    pub quiet: Cell<u16>,
+    pub has_allocated: Cell<bool>,
+    pub samples: Cell<u32>,
+    /// The sink that has been told of the thread.
+    pub announced_to: Cell<u32>,
+    /// The thread's key, if it has needed one while it had no record.
+    pub key: Cell<ThreadKey>,
 }

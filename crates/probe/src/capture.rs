@@ -5,21 +5,29 @@ use core::mem::MaybeUninit;
 use tickscope_unwind::{Registers, Trail, Unwinder, Walk, walk_simulated};
 use tickscope_wire::event::{Tags, WalkEnd};
 
+use crate::address_space::PAGE;
+use crate::announce::ModuleAnnouncer;
+use crate::arch;
+use crate::errno::Errno;
 use crate::guest::Interpreter;
-use crate::memory::{PAGE, StackMemory};
-use crate::os::modules::{Finder, RULES};
-use crate::os::{Walked, sys};
-use crate::{Errno, arch};
-
-/// By DWARF number.
-pub(crate) type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
+use crate::memory::StackMemory;
+use crate::os::modules::{ModuleFinder, RULES};
+use crate::os::stack::TargetThread;
+use crate::os::sys;
 
 /// Where a walk begins.
-pub(crate) struct Origin<'a> {
-    pub thread: &'a Walked,
+pub(crate) struct WalkStart<'a> {
+    pub thread: &'a TargetThread,
     pub registers: &'a Registers,
-    /// So many machine frames are left out.
+    /// How many of the innermost machine frames are left out.
     pub skip: usize,
+}
+
+impl WalkStart<'_> {
+    #[inline]
+    pub fn pc(&self) -> u64 {
+        self.registers.get(tickscope_unwind::arch::PC).unwrap_or(0)
+    }
 }
 
 /// Why another thread could not be sampled.
@@ -40,20 +48,20 @@ pub struct Captured {
     pub time_ns: u64,
 }
 
+/// Fills `frames` with the thread's native and guest frames, innermost first.
+///
 /// # Safety
 ///
 /// The registers are those of a live frame of the thread, which is the caller or is suspended.
 #[inline]
 pub(crate) unsafe fn walk(
-    &Origin { thread, registers, skip }: &Origin<'_>,
-    modules: &mut Finder<'_>,
+    &WalkStart { thread, registers, skip }: &WalkStart<'_>,
+    modules: &mut ModuleFinder<'_>,
     copy_buffer: &mut [MaybeUninit<u8>],
     trail: Option<&mut Trail>,
     frames: &mut [u64],
 ) -> Walk {
     let sp = registers.get(tickscope_unwind::arch::SP).unwrap_or(0);
-    #[cfg(target_os = "linux")]
-    modules.interrupted_at(registers.get(tickscope_unwind::arch::PC).unwrap_or(0));
     let memory = &mut StackMemory::new(thread, sp, copy_buffer);
     // SAFETY: nothing else runs on the thread until the walk is over.
     let guest = &mut unsafe { Interpreter::new(thread.context()) };
@@ -63,17 +71,18 @@ pub(crate) unsafe fn walk(
     }
 }
 
+/// Takes a sample that goes to the caller, and not to a sink.
+///
 /// # Safety
 ///
-/// That of [`walk`].
+/// As for [`walk`].
 #[inline(never)]
-pub(crate) unsafe fn on_demand(origin: &Origin<'_>, frames: &mut [u64]) -> Captured {
-    let (time_ns, tags) = (sys::now_ns(), origin.thread.context().tags());
-    let mut modules = Finder::silent();
+pub(crate) unsafe fn on_demand(walk_start: &WalkStart<'_>, frames: &mut [u64]) -> Captured {
+    let (time_ns, tags) = (sys::now_ns(), walk_start.thread.context().tags());
+    let mut modules = ModuleFinder::new(ModuleAnnouncer::default(), walk_start.pc());
     let mut copy_buffer = [MaybeUninit::uninit(); PAGE as usize];
     // SAFETY: passed on to the caller.
-    let walked = unsafe { walk(origin, &mut modules, &mut copy_buffer, None, frames) };
-    modules.finish();
+    let walked = unsafe { walk(walk_start, &mut modules, &mut copy_buffer, None, frames) };
     Captured { depth: walked.depth, end: walked.end, tags, time_ns }
 }
 
@@ -82,6 +91,8 @@ pub(crate) unsafe fn on_demand(origin: &Origin<'_>, frames: &mut [u64]) -> Captu
 #[inline(always)]
 pub fn sample_here(skip: usize, frames: &mut [u64]) -> Captured {
     let registers = Registers::all(arch::register_values_here());
-    // SAFETY: they are of this very frame, which the borrow keeps alive.
-    unsafe { on_demand(&Origin { thread: &Walked::this_thread(), registers: &registers, skip }, frames) }
+    // SAFETY: the registers are of this very frame, which the borrow keeps alive.
+    unsafe {
+        on_demand(&WalkStart { thread: &TargetThread::this_thread(), registers: &registers, skip }, frames)
+    }
 }

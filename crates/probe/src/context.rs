@@ -15,11 +15,11 @@ pub struct Context {
     pub isolate: AtomicU64,
     pub labels: AtomicU64,
     pub state: AtomicU32,
-    /// So many frames of `shadow` are set, outermost first.
+    /// How many frames of `shadow` are set, outermost first.
     pub shadow_depth: AtomicU32,
     pub shadow_capacity: AtomicU32,
     spare: AtomicU32,
-    /// From `malloc`.
+    /// The shadow stack, whose memory is from `malloc`.
     pub shadow: AtomicPtr<InterpreterFrame>,
     pub walker: AtomicPtr<Walker>,
     pub simulator: AtomicPtr<Simulator>,
@@ -39,6 +39,7 @@ pub struct InterpreterFrame {
     pub position: u64,
 }
 
+/// An interpreter's own way to list its frames.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Walker {
@@ -49,6 +50,7 @@ pub struct Walker {
     pub position: u64,
 }
 
+/// The registers and the stack of a processor that the runtime simulates.
 #[repr(C)]
 #[derive(Debug, Default)]
 pub struct Simulator {
@@ -92,12 +94,13 @@ impl Context {
     }
 
     pub(crate) fn set_last_sampled_block(&self, address: u64, size: u64) {
-        self.last_sampled_block
-            .iter()
-            .zip([address, size])
-            .for_each(|(word, value)| word.store(value, Relaxed));
+        let [last_address, last_size] = &self.last_sampled_block;
+        last_address.store(address, Relaxed);
+        last_size.store(size, Relaxed);
     }
 
+    /// Declares a stack that the runtime has switched to. A signal in the middle finds none.
+    ///
     /// # Safety
     ///
     /// All of `stack` is readable whenever the stack pointer is in it, until this is called again.

@@ -1,9 +1,9 @@
-//! One bit for each byte of generated code: whether its function has no frame there.
+//! A bitmap with one bit for each byte of generated code, which says whether its function has no frame there.
 //!
 //! It is a three-level table whose parts are mapped when first needed and never unmapped, so a handler can read
 //! it at any time. It takes an eighth of the address space that code with such places has ever been in.
 
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicPtr, AtomicU64};
 
 use crate::mapping::Mapping;
@@ -18,18 +18,16 @@ type Top = [AtomicPtr<Middle>; 1 << (ADDRESS_BITS - MIDDLE_SHIFT)];
 
 static TOP: AtomicPtr<Top> = AtomicPtr::new(core::ptr::null_mut());
 
-/// `T` is an array of atomics.
+/// The part of the table that `slot` points to, which with `make` is mapped if need be. `T` is an array of atomics.
 fn part<T>(slot: &AtomicPtr<T>, make: bool) -> Option<&'static T> {
-    if make && slot.load(Acquire).is_null() {
-        let memory = Mapping::private(size_of::<T>()).ok()?;
-        if slot.compare_exchange(core::ptr::null_mut(), memory.at(0).cast(), AcqRel, Acquire).is_ok() {
-            memory.leak();
-        }
+    if make {
+        Mapping::leak_once(slot, size_of::<T>()).ok()?;
     }
     // SAFETY: a published part is valid as zeros, and stays for good.
     unsafe { slot.load(Acquire).as_ref() }
 }
 
+/// The word of the bitmap that has the bit for `address`.
 fn word(address: u64, make: bool) -> Option<&'static AtomicU64> {
     let middle = part(part(&TOP, make)?.get((address >> MIDDLE_SHIFT) as usize)?, make)?;
     let leaf = part(middle.get(((address & ((1 << MIDDLE_SHIFT) - 1)) >> LEAF_SHIFT) as usize)?, make)?;

@@ -1,4 +1,4 @@
-//! An interpreter's frames, from the shadow stack and from its own walker, as one sequence.
+//! Merging an interpreter's frames, from the shadow stack and from its own walker, into one sequence for the walk.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -6,16 +6,23 @@ use tickscope_unwind::{Guest, Hint, SimulatedCpu};
 use tickscope_wire::event::{Frame, Tags};
 
 use crate::context::{Context, InterpreterFrame, Walker};
+use crate::hints;
+use crate::link::table;
 
+/// Stands in for the next frame when there is none. Its position is above every other.
 const NONE: InterpreterFrame = InterpreterFrame { function: 0, line: 0, position: u64::MAX };
 
 pub(crate) struct Interpreter<'a> {
     context: &'a Context,
     is_walkable: bool,
+    /// How many frames of the shadow stack are still to be read.
     shadow_left: usize,
+    /// The next frame of the shadow stack.
     from_shadow: InterpreterFrame,
+    /// The walker's own word, and its next frame.
     cursor: usize,
     from_walker: InterpreterFrame,
+    /// The lesser position of the two frames.
     next_position: u64,
 }
 
@@ -40,8 +47,11 @@ impl<'a> Interpreter<'a> {
 
     #[inline]
     pub fn simulated_cpu(&self) -> Option<SimulatedCpu> {
-        // SAFETY: promised to `new`.
-        let cpu = unsafe { self.context.simulator.load(Relaxed).as_ref() }.filter(|_| self.is_walkable)?;
+        // SAFETY: the caller of `new` promised that the pointer is null or valid.
+        let cpu = unsafe { self.context.simulator.load(Relaxed).as_ref() }?;
+        if !self.is_walkable {
+            return None;
+        }
         let [pc, sp, fp, link] =
             [&cpu.pc, &cpu.sp, &cpu.fp, &cpu.link].map(|register| register.load(Relaxed));
         Some(SimulatedCpu {
@@ -56,27 +66,30 @@ impl<'a> Interpreter<'a> {
 
     #[inline]
     fn advance_shadow(&mut self) {
-        self.from_shadow = self.shadow_left.checked_sub(1).map_or(NONE, |index| {
-            self.shadow_left = index;
-            // SAFETY: the frames below the depth are set.
-            unsafe { self.context.shadow.load(Relaxed).add(index).read() }
-        });
+        let Some(index) = self.shadow_left.checked_sub(1) else {
+            self.from_shadow = NONE;
+            return;
+        };
+        self.shadow_left = index;
+        // SAFETY: the frames below the depth are set.
+        self.from_shadow = unsafe { self.context.shadow.load(Relaxed).add(index).read() };
     }
 
     #[inline]
     fn advance_walker(&mut self) {
-        // SAFETY: promised to `new`.
+        // SAFETY: the caller of `new` promised that the pointer is null or valid.
         let Some(&Walker { next, data, position }) = (unsafe { self.context.walker.load(Relaxed).as_ref() })
         else {
             return;
         };
         let mut frame = InterpreterFrame::default();
         // SAFETY: whoever set the walker promised that a signal handler may call it in this way.
-        self.from_walker = match unsafe { next(data, &mut self.cursor, &mut frame) } {
-            true if frame.position == 0 => InterpreterFrame { position, ..frame },
-            true => frame,
-            false => NONE,
-        };
+        if !unsafe { next(data, &mut self.cursor, &mut frame) } {
+            frame = NONE;
+        } else if frame.position == 0 {
+            frame.position = position;
+        }
+        self.from_walker = frame;
     }
 }
 
@@ -84,7 +97,8 @@ impl Guest for Interpreter<'_> {
     #[inline]
     fn rewind(&mut self) {
         if self.is_walkable {
-            (self.shadow_left, self.cursor) = (self.context.shadow_depth.load(Relaxed) as usize, 0);
+            self.shadow_left = self.context.shadow_depth.load(Relaxed) as usize;
+            self.cursor = 0;
             self.advance_shadow();
             self.advance_walker();
             self.next_position = self.from_shadow.position.min(self.from_walker.position);
@@ -116,15 +130,15 @@ impl Guest for Interpreter<'_> {
 
     #[inline]
     fn hints(&self, pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2] {
-        crate::hints::places(pc, fp, is_leaf)
+        hints::for_frame(pc, fp, is_leaf)
     }
 
     #[inline]
     fn has_trampolines(&self) -> bool {
-        crate::hints::has_trampolines()
+        hints::has_trampolines()
     }
 
     fn is_frameless(&self, pc: u64) -> bool {
-        (crate::link::get().is_frameless)(pc)
+        table::chosen().is_some_and(|table| (table.is_frameless)(pc))
     }
 }

@@ -1,4 +1,5 @@
-//! What a walk knows of an unmodified runtime, and the words of its frames that a collector needs to tell what they are.
+//! What a walk knows of an unmodified runtime. A *hint* is a word from a frame that the walk adds to the stack, because
+//! the collector needs it to tell what that frame is.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
@@ -10,14 +11,15 @@ use crate::arch::HOTSPOT_SLOTS;
 
 static ARE_WANTED: AtomicBool = AtomicBool::new(false);
 static HAS_TRAMPOLINES: AtomicBool = AtomicBool::new(false);
+/// The start and the end of HotSpot's interpreter.
 static INTERPRETER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// It is only for a copy of the probe that takes no samples on demand.
+/// Turns on the hint for leaf frames. Only a copy of the probe that takes no samples on demand may do so.
 pub fn want() {
     ARE_WANTED.store(true, Relaxed);
 }
 
-/// This process is CPython.
+/// Says that this process is CPython, some builds of which call each function through a trampoline.
 pub fn expect_trampolines() {
     HAS_TRAMPOLINES.store(true, Relaxed);
 }
@@ -28,18 +30,18 @@ pub(crate) fn has_trampolines() -> bool {
 }
 
 pub fn set_hotspot_interpreter(addresses: Range<u64>) {
-    INTERPRETER
-        .iter()
-        .zip([addresses.start, addresses.end])
-        .for_each(|(word, value)| word.store(value, Relaxed));
+    let [start, end] = &INTERPRETER;
+    start.store(addresses.start, Relaxed);
+    end.store(addresses.end, Relaxed);
 }
 
-/// Other code's leaf may have no frame, which hides its caller.
+/// The hints to add for the generated frame at `pc`.
 #[inline]
-pub(crate) fn places(pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2] {
+pub(crate) fn for_frame(pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2] {
     let [start, end] = INTERPRETER.each_ref().map(|word| word.load(Relaxed));
-    match (start..end).contains(&pc) {
-        true => HOTSPOT_SLOTS.map(|below| Some(Hint::At(fp.wrapping_sub(below)))),
-        false => [(is_leaf && ARE_WANTED.load(Relaxed)).then_some(Hint::WayBack), None],
+    if (start..end).contains(&pc) {
+        return HOTSPOT_SLOTS.map(|below| Some(Hint::At(fp.wrapping_sub(below))));
     }
+    // A leaf outside the interpreter may have no frame, which hides its caller.
+    [(is_leaf && ARE_WANTED.load(Relaxed)).then_some(Hint::WayBack), None]
 }

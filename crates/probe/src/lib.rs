@@ -5,6 +5,9 @@
 //!
 //! The files at this level serve every platform. They reach the operating system only through `os`, and the processor
 //! only through `arch`. `unsupported/` is the shortest list of what a port has to provide.
+//!
+//! On Linux, a signal arrives in `linux/signal/dispatch.rs`. Then `linux/handler.rs` weighs the sample and takes a lane
+//! from `sink.rs`, `capture.rs` walks the stack, and `stacks.rs` writes it into the lane's ring.
 
 #![cfg_attr(
     all(
@@ -31,7 +34,7 @@
 )]
 
 #[macro_use]
-mod block;
+mod block_symbol;
 
 cfg_if::cfg_if! {
     if #[cfg(all(
@@ -48,12 +51,14 @@ cfg_if::cfg_if! {
         mod os;
     } else if #[cfg(all(windows, target_arch = "x86_64"))] {
         mod absent;
+        mod no_agent;
         #[path = "arch/x86_64.rs"]
         mod arch;
         #[path = "windows/mod.rs"]
         mod os;
     } else {
         mod absent;
+        mod no_agent;
         #[path = "unsupported/arch.rs"]
         mod arch;
         #[path = "unsupported/mod.rs"]
@@ -61,11 +66,13 @@ cfg_if::cfg_if! {
     }
 }
 
+mod address_space;
+mod announce;
+mod block;
 mod capture;
 pub mod context;
 mod errno;
 mod frameless;
-mod gaps;
 mod guest;
 pub mod heap;
 pub mod hints;
@@ -73,7 +80,7 @@ pub mod link;
 mod mapping;
 mod memory;
 mod notices;
-mod patience;
+mod retry;
 mod seq_cell;
 mod sink;
 mod stacks;
@@ -83,11 +90,6 @@ pub use arch::stack_position;
 pub use capture::{Captured, RequestError, sample_here};
 pub use errno::Errno;
 pub use mapping::Mapping;
+pub use notices::switch_isolate;
 pub use os::*;
-pub use sink::{Sink, count, is_sampling, perf_fd, with_arena};
-
-/// Records that this thread enters or leaves an isolate. Returns false if a session does not know the thread yet.
-#[inline]
-pub fn switch_isolate(isolate: u64, entered: bool) -> bool {
-    notices::switch_isolate(isolate, entered)
-}
+pub use sink::{MAX_SHARE, Sink, count, is_sampling, perf_fd, with_arena};

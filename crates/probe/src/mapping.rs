@@ -1,8 +1,9 @@
 //! Owning memory that comes straight from the kernel: the probe never uses the program's allocator.
 
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::sync::atomic::{AtomicPtr, AtomicU64};
 
-use crate::Errno;
+use crate::errno::Errno;
 use crate::os::pages;
 
 /// Writable memory that is unmapped when this is dropped.
@@ -20,6 +21,25 @@ impl Mapping {
     /// Maps a file, which must keep at least `length` bytes, or a later access faults.
     pub fn shared(descriptor: usize, length: usize) -> Result<Self, Errno> {
         Ok(Self { address: pages::map_shared(descriptor, length)?, length })
+    }
+
+    /// Points `slot` to that many zeros for good, unless it is set or another thread sets it first.
+    pub(crate) fn leak_once<T>(slot: &AtomicPtr<T>, bytes: usize) -> Result<(), Errno> {
+        if slot.load(Acquire).is_null() {
+            let memory = Self::private(bytes)?;
+            if slot.compare_exchange(core::ptr::null_mut(), memory.at(0).cast(), AcqRel, Acquire).is_ok() {
+                memory.leak();
+            }
+        }
+        Ok(())
+    }
+
+    /// Maps a stack for good, with a guard below it, and returns its lowest address.
+    pub(crate) fn leak_stack(bytes: usize) -> Result<usize, Errno> {
+        let stack = Self::private(bytes.wrapping_add(pages::GUARD_BYTES))?;
+        // SAFETY: the mapping is new.
+        unsafe { stack.guard(0) };
+        Ok(stack.leak().wrapping_add(pages::GUARD_BYTES) as usize)
     }
 
     /// Keeps the memory out of children and core dumps.

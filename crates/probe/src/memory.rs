@@ -15,12 +15,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use tickscope_unwind::arch::RED_ZONE;
 use tickscope_unwind::{Memory, Trust};
 
+use crate::address_space::{CopyRefused, PAGE, page_of};
 use crate::arch;
-use crate::os::{self, Walked};
+use crate::os::memory::{copy_code, copy_data};
+use crate::os::stack::TargetThread;
 use crate::window::Window;
-
-/// The smallest page: a part of memory that is all readable or not at all.
-pub(crate) const PAGE: u64 = 4096;
 
 /// On a stack whose bounds are unknown, a frame larger than this is taken for garbage.
 const MAX_FOREIGN_FRAME: u64 = 1 << 20;
@@ -35,47 +34,35 @@ const FIBER_TOP_SLACK: u64 = 64;
 /// load, and a wrong unwind table could lead there. So from then on the kernel copies every stack.
 static STACKS_HAVE_GUARDS: AtomicBool = AtomicBool::new(false);
 
-/// The stack that the operating system gave a thread.
-pub(crate) struct OwnStack {
-    /// Words that start from the stack pointer up to here are on it. Zero if the thread is on another stack.
-    pub words_end: u64,
-    pub top: u64,
-}
-
-/// The kernel will not copy this process's memory for it.
-pub(crate) struct CopyRefused;
-
 /// Has the kernel fill the start of a buffer from an address, and returns how many bytes could be read.
 type Copier = fn(u64, &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused>;
 
-#[inline]
-pub(crate) fn page_of(address: u64) -> u64 {
-    address & !(PAGE - 1)
-}
-
+/// The memory that one walk reads.
 pub(crate) struct StackMemory<'a> {
     /// Where words of the live stack start.
     live: Range<u64>,
     top: u64,
     top_slack: u64,
-    /// Of the thread's own stack, also while it is on another.
+    /// The top of the thread's own stack, also while the thread is on another.
     thread_top: u64,
     trust: Trust,
     /// What was read last, and so is tried first, and what was read before that.
     windows: [Window; 2],
-    /// At least a page.
+    /// Where the kernel's copies go. It holds at least a page.
     buffer: &'a mut [MaybeUninit<u8>],
 }
 
 impl<'a> StackMemory<'a> {
-    /// `sp` is where the thread was interrupted. It has to stay there for as long as this is used.
+    /// `sp` is where the thread was interrupted. The thread has to stay there for as long as this is used.
     #[inline]
-    pub fn new(thread: &Walked, sp: u64, buffer: &'a mut [MaybeUninit<u8>]) -> Self {
+    pub fn new(thread: &TargetThread, sp: u64, buffer: &'a mut [MaybeUninit<u8>]) -> Self {
         let declared = thread.context().stack();
-        let own = thread.stack(Some(sp).filter(|sp| !declared.contains(sp)));
-        let (words_end, top, top_slack) = match declared.contains(&sp) {
-            true => (declared.end.saturating_sub(7), declared.end, FIBER_TOP_SLACK),
-            false => (own.words_end, own.top, THREAD_TOP_SLACK),
+        let is_on_declared = declared.contains(&sp);
+        let own = thread.stack(if is_on_declared { None } else { Some(sp) });
+        let (words_end, top, top_slack) = if is_on_declared {
+            (declared.end.saturating_sub(7), declared.end, FIBER_TOP_SLACK)
+        } else {
+            (own.words_end, own.top, THREAD_TOP_SLACK)
         };
         Self {
             live: sp.saturating_sub(RED_ZONE).max(page_of(sp))..words_end,
@@ -88,25 +75,27 @@ impl<'a> StackMemory<'a> {
         }
     }
 
+    /// Reads a word that neither window has.
     #[inline(never)]
     fn read_elsewhere(&mut self, address: u64) -> Option<u64> {
         let may_load =
             self.trust == Trust::Certain && self.live.contains(&address) && !STACKS_HAVE_GUARDS.load(Relaxed);
         if !may_load || self.open_stack_in_place(address).is_none() {
-            self.open_copy(address, os::copy_data)?;
+            self.open_copy(address, copy_data)?;
         }
         self.read_directly(address)
     }
 
-    /// One check serves two pages, because it can straddle them.
+    /// Opens a window on the live stack. One check serves two pages, because it can straddle them.
     fn open_stack_in_place(&mut self, address: u64) -> Option<()> {
         let next_page = page_of(address).checked_add(PAGE)?;
         let stack_end = self.live.end.saturating_add(7);
-        let (checked, end) = match next_page < stack_end {
-            true => (next_page.wrapping_sub(4), next_page.saturating_add(PAGE)),
-            false => (address, next_page),
+        let (checked, end) = if next_page < stack_end {
+            (next_page.wrapping_sub(4), next_page.saturating_add(PAGE))
+        } else {
+            (address, next_page)
         };
-        if !Walked::is_readable(checked) {
+        if !TargetThread::is_readable(checked) {
             STACKS_HAVE_GUARDS.store(true, Relaxed);
             return None;
         }
@@ -117,9 +106,11 @@ impl<'a> StackMemory<'a> {
         Some(())
     }
 
+    /// Opens a window on a copy of the memory around `address`.
     #[cold]
     fn open_copy(&mut self, address: u64, copy: Copier) -> Option<()> {
-        let (word_end, room) = (address.checked_add(8)?, self.buffer.len() as u64);
+        let word_end = address.checked_add(8)?;
+        let room = self.buffer.len() as u64;
         let start = page_of(address).max(word_end.saturating_sub(room));
         let pages_end = word_end.checked_next_multiple_of(PAGE)?;
         // The frames to come lie above, and more pages cost little beside the call.
@@ -131,7 +122,7 @@ impl<'a> StackMemory<'a> {
             // SAFETY: that much has been written, and both windows are emptied before the buffer is written again.
             Ok(length) => unsafe { Window::over_copy(start, buffer.get(..length)?) },
             Err(CopyRefused)
-                if (is_on_stack || self.trust == Trust::Certain) && Walked::is_readable(address) =>
+                if (is_on_stack || self.trust == Trust::Certain) && TargetThread::is_readable(address) =>
             {
                 // SAFETY: the word's pages were readable just now, and the thread is using them.
                 unsafe { Window::in_place(page_of(address)..pages_end) }
@@ -142,7 +133,7 @@ impl<'a> StackMemory<'a> {
     }
 
     fn read_code_word(&mut self, address: u64) -> Option<u64> {
-        self.open_copy(address, os::copy_code)?;
+        self.open_copy(address, copy_code)?;
         self.read_directly(address)
     }
 }

@@ -1,4 +1,4 @@
-//! What a runtime writes to the rings from ordinary code.
+//! Writing a runtime's events from ordinary code: its notices of names and code, and its switches of isolate.
 
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -7,14 +7,18 @@ use tickscope_wire::event::{self, MAX_NOTICE_PART, NoticePart, Switch};
 use tickscope_wire::ring::Writer;
 use tickscope_wire::{Arena, Counter};
 
-use crate::os::{Thread, sys};
-use crate::patience::Patience;
+use crate::os::sys;
+use crate::os::thread::Thread;
+use crate::retry::BoundedRetry;
 use crate::sink::NoLane;
 use crate::{arch, sink};
 
+/// The lock on the ring of notices.
 static PUBLISHING: AtomicBool = AtomicBool::new(false);
-static PATIENCE: Patience = Patience::new();
+static RETRY: BoundedRetry = BoundedRetry::new();
 
+/// Sends one notice to the collector, in as many parts as it takes.
+///
 /// # Safety
 ///
 /// `bytes` points to `length` readable bytes.
@@ -26,13 +30,12 @@ pub(crate) unsafe extern "C" fn publish(bytes: *const u8, length: usize) {
     }
     let send = |arena: Arena<'_>, writer: &mut Writer| {
         let last = parts.len().wrapping_sub(1);
-        let mut parts = parts.enumerate().map(|(index, bytes)| NoticePart {
-            is_first: index == 0,
-            is_last: index == last,
-            bytes,
-        });
-        if parts.try_for_each(|part| write_patiently(&part, arena, writer)).is_none() {
-            arena.count(Counter::LostNotices, 1);
+        for (index, bytes) in parts.enumerate() {
+            let part = NoticePart { is_first: index == 0, is_last: index == last, bytes };
+            if write_part(&part, arena, writer).is_none() {
+                arena.count(Counter::LostNotices, 1);
+                break;
+            }
         }
     };
     // SAFETY: `PUBLISHING` is ours.
@@ -40,39 +43,42 @@ pub(crate) unsafe extern "C" fn publish(bytes: *const u8, length: usize) {
     PUBLISHING.store(false, Release);
 }
 
-fn write_patiently(part: &NoticePart<&[u8]>, arena: Arena<'_>, writer: &mut Writer) -> Option<()> {
+fn write_part(part: &NoticePart<&[u8]>, arena: Arena<'_>, writer: &mut Writer) -> Option<()> {
     let ring = arena.notices()?;
     let write = || {
         if arena.is_closed() { Err(NoLane::Stopped) } else { part.write(writer, ring).ok_or(NoLane::Full) }
     };
-    PATIENCE.retry(write).ok()?;
+    RETRY.run(write).ok()?;
     // A small notice can fit where a large one did not.
     if writer.has_room(ring, (ring.capacity() / 2) as usize) {
-        PATIENCE.renew();
+        RETRY.reset();
     }
     Some(())
 }
 
+/// Records that this thread enters or leaves an isolate. Returns false if a session does not know the thread yet.
 #[inline]
-pub(crate) extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
+pub extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
     if !sink::is_sampling() {
         return true;
     }
     let Some(thread) = Thread::current() else { return false };
     let switch = Switch { thread: thread.key(), time_ns: sys::now_ns(), isolate, entered };
-    let written = sink::with_spare_room(thread.home_lane(), 4, |lane| {
-        if thread.switches_known_to.load(Relaxed) != lane.sink_serial {
-            let introduction = event::Thread {
+    let written = sink::with_spare_room(thread.preferred_lane(), 4, |lane| {
+        if thread.switches_announced_to.load(Relaxed) != lane.sink_serial {
+            let announcement = event::Thread {
                 key: switch.thread,
                 time_ns: switch.time_ns,
                 name: sys::thread_name(),
                 wants_timer: true,
             };
-            introduction.write(&mut lane.state.writer, lane.ring);
-            thread.switches_known_to.store(lane.sink_serial, Relaxed);
+            announcement.write(&mut lane.state.writer, lane.ring);
+            thread.switches_announced_to.store(lane.sink_serial, Relaxed);
         }
         // The collector has read these lines, and the next lock would wait for them to come back.
-        lane.state.writer.ahead(lane.ring, 32).into_iter().for_each(arch::prefetch_for_writing);
+        if let Some(word) = lane.state.writer.ahead(lane.ring, 32) {
+            arch::prefetch_for_writing(word);
+        }
         switch.write(&mut lane.state.writer, lane.ring)
     });
     if written.is_err() {
@@ -83,5 +89,5 @@ pub(crate) extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
 
 pub(crate) fn forget_parent() {
     PUBLISHING.store(false, Relaxed);
-    PATIENCE.renew();
+    RETRY.reset();
 }

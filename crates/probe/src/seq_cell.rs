@@ -1,4 +1,4 @@
-//! A few words that are read and written as one, by code that must never wait.
+//! A sequence lock: a few words that are read and written as one, by code that must never wait.
 //!
 //! The sequence number is odd during a write. A reader that meets a write gets nothing, and so does
 //! a second writer: the first may be the very code that the signal interrupted.
@@ -38,7 +38,9 @@ impl<const N: usize> SeqCell<N> {
             return false;
         }
         fence(Release);
-        self.words.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        for (cell, word) in self.words.iter().zip(words) {
+            cell.store(word, Relaxed);
+        }
         self.sequence.store(before.wrapping_add(2), Release);
         true
     }

@@ -1,4 +1,5 @@
-//! Where samples go: an arena, and private working memory for each of its lanes.
+//! A sink is where samples go: an arena of rings, and private working memory for each ring. A ring with its working
+//! memory is a *lane*.
 //!
 //! # Protocol
 //!
@@ -10,7 +11,6 @@
 //! current and each lock has been seen free, nobody is using it.
 
 use core::cell::UnsafeCell;
-
 use core::mem::MaybeUninit;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
@@ -20,10 +20,13 @@ use tickscope_unwind::Trail;
 use tickscope_wire::ring::{Ring, Writer};
 use tickscope_wire::{Arena, Counter, Geometry, Settings};
 
-use crate::Errno;
+use crate::errno::Errno;
 use crate::mapping::Mapping;
-use crate::os::{self, GUARD_BYTES, STACK_BYTES, sys};
+use crate::os::pages::GUARD_BYTES;
+use crate::os::sys;
+use crate::os::walk_stack::{STACK_BYTES, run_on_stack};
 
+// A lane's working memory is a guard, a stack, its state, a copy buffer, a trail and two frame buffers.
 /// A lane's state shares a page with the top of its stack.
 const STATE_AT: usize = GUARD_BYTES + STACK_BYTES;
 const COPY_BUFFER_AT: usize = STATE_AT + 1024;
@@ -33,18 +36,18 @@ const TRAIL_AT: usize = COPY_BUFFER_AT + COPY_BUFFER_BYTES;
 const FRAMES_AT: usize = TRAIL_AT + size_of::<Trail>();
 
 /// Samples take at most one part in this many of a thread's time.
-pub(crate) const MAX_SHARE: u64 = 4;
+pub const MAX_SHARE: u64 = 4;
 
-const RETIRE_PATIENCE_NS: u64 = 2_000_000_000;
+const RETIRE_TIMEOUT_NS: u64 = 2_000_000_000;
 
 #[repr(align(64))]
 struct Lock(AtomicBool);
 
 static LOCKS: [Lock; Settings::MAX_LANES as usize] =
     [const { Lock(AtomicBool::new(false)) }; Settings::MAX_LANES as usize];
-static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
-/// How many are using the sink without a lane.
-static COUNTING: AtomicU32 = AtomicU32::new(0);
+static CURRENT: AtomicPtr<SinkData> = AtomicPtr::new(null_mut());
+/// How many threads are using the sink without a lane.
+static LANELESS_USERS: AtomicU32 = AtomicU32::new(0);
 static SERIALS: AtomicU32 = AtomicU32::new(0);
 // Copies of the current settings, for use without a lock.
 static LANES: AtomicU32 = AtomicU32::new(0);
@@ -54,8 +57,8 @@ static PERF: AtomicBool = AtomicBool::new(false);
 static INTERRUPTER: AtomicBool = AtomicBool::new(false);
 static ISOLATES_ONLY: AtomicBool = AtomicBool::new(false);
 
-/// Lies in the first page of `work`, and the lanes follow.
-struct Shared {
+/// What a sink is made of. It lies in the first page of `work`, and the lanes follow.
+struct SinkData {
     arena: Mapping,
     work: Mapping,
     settings: Settings,
@@ -65,9 +68,10 @@ struct Shared {
     notice_writer: UnsafeCell<Writer>,
 }
 
-/// All zeros is valid.
+/// What a lane keeps from one writer to the next. All zeros is valid.
 pub(crate) struct LaneState {
     pub writer: Writer,
+    /// The stack's guard is in place, and the collector knows that the lane is in use.
     prepared: bool,
     /// Which frame buffer holds the last sample, and how deep that was.
     pub last_in_second: bool,
@@ -88,11 +92,14 @@ pub(crate) struct Lane<'a> {
     pub frames: [&'a mut [u64]; 2],
 }
 
+/// Why a writer got no lane.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum NoLane {
     /// There is no sink, or nobody reads it any more.
     Stopped,
+    /// The lanes that were free had no room.
     Full,
+    /// Other writers held every lane.
     Busy,
 }
 
@@ -105,9 +112,9 @@ pub(crate) enum Room {
 }
 
 /// Owns a sink. Dropping it waits for the handlers that are using it.
-pub struct Sink(*mut Shared);
+pub struct Sink(*mut SinkData);
 
-// SAFETY: `Shared` is not changed after it is made, and lanes are guarded by their locks.
+// SAFETY: `SinkData` is not changed after it is made, and lanes are guarded by their locks.
 unsafe impl Send for Sink {}
 
 impl Sink {
@@ -121,8 +128,8 @@ impl Sink {
         let lane_bytes = lane_bytes.next_multiple_of(GUARD_BYTES);
         let work =
             Mapping::private(lane_bytes.saturating_mul(settings.lanes as usize).saturating_add(GUARD_BYTES))?;
-        let place = work.at(0).cast::<Shared>();
-        let shared = Shared {
+        let place = work.at(0).cast::<SinkData>();
+        let data = SinkData {
             arena: arena.not_inherited(),
             work: work.not_inherited().first_page_wiped_in_children(),
             settings,
@@ -131,23 +138,23 @@ impl Sink {
             serial: SERIALS.fetch_add(1, Relaxed).wrapping_add(1),
             notice_writer: UnsafeCell::default(),
         };
-        // SAFETY: the page is new, aligned and larger than `Shared`.
-        unsafe { place.write(shared) };
+        // SAFETY: the page is new, aligned and larger than `SinkData`.
+        unsafe { place.write(data) };
         Ok(Self(place))
     }
 
-    fn shared(&self) -> &Shared {
+    fn data(&self) -> &SinkData {
         // SAFETY: it lives until this value is dropped.
         unsafe { &*self.0 }
     }
 
     pub fn arena(&self) -> Arena<'_> {
-        self.shared().arena()
+        self.data().arena()
     }
 
     /// Sends samples here from now on, in place of any other sink. Threads keep the period that they were armed with.
     pub fn activate(&self) {
-        let settings = self.shared().settings;
+        let settings = self.data().settings;
         LANES.store(settings.lanes, Relaxed);
         PERIOD_NS.store(if settings.samples_time { settings.period_ns } else { 0 }, Relaxed);
         ISOLATES_ONLY.store(settings.isolates_only, Relaxed);
@@ -162,7 +169,7 @@ impl Sink {
     /// It gives up on a lane whose holder a debugger has stopped, or a signal handler has jumped out of.
     pub fn retire(&self) -> bool {
         let _ = CURRENT.compare_exchange(self.0, null_mut(), SeqCst, SeqCst);
-        let deadline = sys::now_ns().saturating_add(RETIRE_PATIENCE_NS);
+        let deadline = sys::now_ns().saturating_add(RETIRE_TIMEOUT_NS);
         let wait_until = |is_free: &dyn Fn() -> bool| {
             while !is_free() {
                 if sys::now_ns() > deadline {
@@ -173,7 +180,7 @@ impl Sink {
             true
         };
         LOCKS.iter().all(|Lock(held)| wait_until(&|| !held.load(SeqCst)))
-            && wait_until(&|| COUNTING.load(SeqCst) == 0)
+            && wait_until(&|| LANELESS_USERS.load(SeqCst) == 0)
     }
 }
 
@@ -186,18 +193,19 @@ impl Drop for Sink {
     }
 }
 
-/// A forked child can get here before its fork handler has run, or with none run at all. It finds zeros.
+/// The current sink. A forked child can get here before its fork handler has run, or with none run at all. It finds
+/// zeros, and so no sink.
 ///
 /// # Safety
 ///
-/// The caller holds a lane's lock, or has raised `COUNTING`, for as long as it uses the sink.
+/// The caller holds a lane's lock, or has raised `LANELESS_USERS`, for as long as it uses the sink.
 #[inline]
-unsafe fn current<'a>() -> Option<&'a Shared> {
-    // SAFETY: a sink outlives such a hold, and zeros are a valid `Shared`.
+unsafe fn current<'a>() -> Option<&'a SinkData> {
+    // SAFETY: a sink outlives such a hold, and zeros are a valid `SinkData`.
     unsafe { CURRENT.load(SeqCst).as_ref() }.filter(|sink| sink.serial != 0)
 }
 
-impl Shared {
+impl SinkData {
     #[inline]
     fn arena(&self) -> Arena<'_> {
         Arena::new(self.arena.words(), self.geometry)
@@ -216,7 +224,8 @@ impl Shared {
         }
         let ring = arena.ring(index).ok_or(NoLane::Busy)?;
         let offset = index.wrapping_mul(self.lane_bytes).wrapping_add(GUARD_BYTES);
-        let (base, depth) = (self.work.at(offset), self.settings.depth as usize);
+        let base = self.work.at(offset);
+        let depth = self.settings.depth as usize;
         // SAFETY: these are separate, aligned parts of the lane's memory, valid as zeros, and ours by the lock.
         let (state, copy_buffer, trail, frames) = unsafe {
             let frames = base.add(FRAMES_AT).cast::<u64>();
@@ -236,10 +245,8 @@ impl Shared {
         if !state.writer.has_room(ring, self.settings.sample_words().max(kept)) {
             return Err(NoLane::Full);
         }
-        Ok((
-            Lane { arena, ring, sink_serial: self.serial, state, copy_buffer, trail, frames },
-            base.wrapping_add(STATE_AT),
-        ))
+        let lane = Lane { arena, ring, sink_serial: self.serial, state, copy_buffer, trail, frames };
+        Ok((lane, base.wrapping_add(STATE_AT)))
     }
 }
 
@@ -256,11 +263,12 @@ pub(crate) unsafe fn with_lane(
 ) -> Result<(), NoLane> {
     try_lanes(first, usize::MAX, room, |lane, stack_top| {
         // SAFETY: the stack is the lane's, and so ours alone.
-        unsafe { os::run_on_stack(stack_top, &mut || work(lane)) };
+        unsafe { run_on_stack(stack_top, &mut || work(lane)) };
         Some(())
     })
 }
 
+/// Tries at most `most` lanes from `first` on, until `work` finds room in one. It is given the top of the lane's stack.
 #[inline]
 fn try_lanes(
     first: u32,
@@ -273,7 +281,10 @@ fn try_lanes(
     let first = if (first as usize) < lanes { first as usize } else { 0 };
     let mut outcome = Err(if lanes == 0 { NoLane::Stopped } else { NoLane::Busy });
     for index in (first..lanes).chain(0..first).take(most) {
-        let Some(Lock(held)) = LOCKS.get(index).filter(|lock| !lock.0.swap(true, SeqCst)) else { continue };
+        let Some(Lock(held)) = LOCKS.get(index) else { continue };
+        if held.swap(true, SeqCst) {
+            continue;
+        }
         // SAFETY: a sink that is current while we hold a lock outlives that hold.
         let lane = unsafe { current().ok_or(NoLane::Stopped).and_then(|sink| sink.lane(index, room)) };
         let result = lane.and_then(|(mut lane, stack_top)| work(&mut lane, stack_top).ok_or(NoLane::Full));
@@ -287,42 +298,47 @@ fn try_lanes(
     outcome
 }
 
-/// Runs `write` in one of `most` lanes from `home` on that has [`Room::Spare`]. Signals need not be blocked, because
+/// Runs `write` in one of `most` lanes from `first` on that has [`Room::Spare`]. Signals need not be blocked, because
 /// a handler that finds the lane taken uses another.
 #[inline]
 pub(crate) fn with_spare_room(
-    home: u32,
+    first: u32,
     most: usize,
     mut write: impl FnMut(&mut Lane<'_>) -> Option<()>,
 ) -> Result<(), NoLane> {
-    try_lanes(home, most, Room::Spare, |lane, _| write(lane))
+    try_lanes(first, most, Room::Spare, |lane, _| write(lane))
 }
 
 /// [`with_lane`] for use outside the handler.
-pub(crate) fn with_lane_masked_from(
+pub(crate) fn with_lane_masked(
     first: u32,
     room: Room,
     work: impl FnMut(&mut Lane<'_>),
 ) -> Result<(), NoLane> {
     // SAFETY: signals have just been blocked.
-    os::with_signals_blocked(|| unsafe { with_lane(first, room, work) })
+    sys::with_signals_blocked(|| unsafe { with_lane(first, room, work) })
 }
 
-pub(crate) fn with_lane_masked(work: impl FnMut(&mut Lane<'_>)) {
-    let _ = with_lane_masked_from(0, Room::Any, work);
+/// Writes an event that may be lost, from outside the handler.
+pub(crate) fn write_event(mut write: impl FnMut(&mut Writer, Ring<'_>) -> Option<()>) {
+    let _ = with_lane_masked(0, Room::Any, |lane| _ = write(&mut lane.state.writer, lane.ring));
 }
 
-fn without_lane(work: impl FnOnce(&Shared)) {
-    COUNTING.fetch_add(1, SeqCst);
-    // SAFETY: a sink that is current while `COUNTING` is raised outlives that.
+/// Runs `work` on the current sink, if there is one.
+fn without_lane(work: impl FnOnce(&SinkData)) {
+    LANELESS_USERS.fetch_add(1, SeqCst);
+    // SAFETY: a sink that is current while `LANELESS_USERS` is raised outlives that.
     if let Some(sink) = unsafe { current() } {
         work(sink);
     }
-    COUNTING.fetch_sub(1, Release);
+    LANELESS_USERS.fetch_sub(1, Release);
 }
 
 pub(crate) fn for_each_mapping(visit: &mut impl FnMut(core::ops::Range<u64>)) {
-    without_lane(|sink| [&sink.arena, &sink.work].into_iter().for_each(|mapping| visit(mapping.addresses())));
+    without_lane(|sink| {
+        visit(sink.arena.addresses());
+        visit(sink.work.addresses());
+    });
 }
 
 pub fn with_arena(work: impl FnOnce(Arena<'_>)) {
@@ -369,32 +385,36 @@ pub fn is_sampling() -> bool {
     !CURRENT.load(Relaxed).is_null()
 }
 
-/// Zero if time is not sampled.
+/// The sampling period, or zero if time is not sampled.
 pub(crate) fn period_ns() -> u64 {
     PERIOD_NS.load(Relaxed)
 }
 
-/// It keeps its value after the last sink, so that a late signal is still known for ours.
+/// The descriptor number that perf's signals carry. It outlasts the sink, so that a late signal is still known for ours.
 #[inline]
 pub fn perf_fd() -> i32 {
     PERF_FD.load(Relaxed)
 }
 
 /// Spreads threads over as many lanes as there are cores, roughly, and leaves the others untouched as spare room.
-pub(crate) fn next_home_lane() -> u32 {
+pub(crate) fn next_preferred_lane() -> u32 {
     static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
-    home_lane_for(HANDED_OUT.fetch_add(1, Relaxed))
+    preferred_lane_for(HANDED_OUT.fetch_add(1, Relaxed))
 }
 
-pub(crate) fn home_lane_for(number: u32) -> u32 {
+pub(crate) fn preferred_lane_for(number: u32) -> u32 {
     number.checked_rem(LANES.load(Relaxed) / 4).unwrap_or(0)
 }
 
 pub(crate) fn forget_parent() {
     CURRENT.store(null_mut(), SeqCst);
     // Only locks that are held are written, which spares the child copying the pages.
-    LOCKS.iter().filter(|lock| lock.0.load(Relaxed)).for_each(|lock| lock.0.store(false, Relaxed));
-    COUNTING.store(0, Relaxed);
+    for Lock(held) in &LOCKS {
+        if held.load(Relaxed) {
+            held.store(false, Relaxed);
+        }
+    }
+    LANELESS_USERS.store(0, Relaxed);
 }
 
 /// Sends nothing more to the sink, which stays where it is.

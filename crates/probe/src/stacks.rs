@@ -1,50 +1,53 @@
 //! Walking a stack into a lane, for samples of time and of allocations.
 
+use core::cell::Cell;
 use core::ops::Range;
 
 use tickscope_unwind::Walk;
 use tickscope_wire::event::{Sample, WalkEnd};
 
-use crate::capture::{self, Origin};
-use crate::os::modules::Finder;
+use crate::announce::ModuleAnnouncer;
+use crate::capture::{self, WalkStart};
+use crate::os::modules::ModuleFinder;
 use crate::sink::{self, Lane};
 
 /// Every so many samples a lane repeats no frames, so that a reader that lost its place finds it again.
 const WHOLE_STACK_EVERY: u32 = 256;
 
-/// Returns how many frames are left.
+/// Moves the frames that are not hidden to the front, and returns how many they are.
 fn remove_hidden(frames: &mut [u64], hidden: &Range<u64>) -> usize {
-    let frames = core::cell::Cell::from_mut(frames).as_slice_of_cells();
-    let shown = frames.iter().map(core::cell::Cell::get).filter(|frame| !hidden.contains(frame));
-    shown.zip(frames).map(|(frame, place)| place.set(frame)).count()
+    let frames = Cell::from_mut(frames).as_slice_of_cells();
+    let shown = frames.iter().map(Cell::get).filter(|frame| !hidden.contains(frame));
+    let mut count = 0_usize;
+    for (frame, place) in shown.zip(frames) {
+        place.set(frame);
+        count = count.wrapping_add(1);
+    }
+    count
 }
 
+/// How many outermost frames two stacks share. It compares eight at a time, and then the rest one by one.
 #[inline]
 fn common_ending(new: &[u64], old: &[u64]) -> usize {
     let differ = |(new, old): (&[u64; 8], &[u64; 8])| {
         new.iter().zip(old).fold(0, |bits, (new, old)| bits | new ^ old) != 0
     };
-    let eights = new
-        .as_rchunks()
-        .1
-        .iter()
-        .rev()
-        .zip(old.as_rchunks().1.iter().rev())
-        .take_while(|&pair| !differ(pair));
-    let known = eights.count().wrapping_mul(8);
+    let eights = new.as_rchunks().1.iter().rev().zip(old.as_rchunks().1.iter().rev());
+    let known = eights.take_while(|&pair| !differ(pair)).count().wrapping_mul(8);
     let rest = new.iter().rev().skip(known).zip(old.iter().rev().skip(known));
     known.wrapping_add(rest.take_while(|(new, old)| new == old).count())
 }
 
-/// Writes `sample` with its stack filled in, less the frames in `hidden`. `cost_ns` is given the time at which the sample began.
+/// Writes `sample` with its stack filled in, less the frames in `hidden`.
+/// `cost_ns` is given the time at which the sample began.
 ///
 /// # Safety
 ///
-/// That of [`capture::walk`].
+/// As for [`capture::walk`].
 #[inline]
 pub(crate) unsafe fn write(
     lane: &mut Lane<'_>,
-    origin: &Origin<'_>,
+    walk_start: &WalkStart<'_>,
     hidden: Range<u64>,
     sample: Sample<'_>,
     cost_ns: impl FnOnce(u64) -> u32,
@@ -52,13 +55,20 @@ pub(crate) unsafe fn write(
     let Lane { ring, state, .. } = lane;
     let [first, second] = &mut lane.frames;
     let (frames, last) = if state.last_in_second { (first, second) } else { (second, first) };
-    let mut modules = Finder::new(&mut state.writer, *ring, lane.sink_serial, sample.time_ns);
-    let mut walked = match sink::isolates_only() && sample.tags.isolate == 0 {
-        true => Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
-        // SAFETY: passed on to the caller.
-        false => unsafe { capture::walk(origin, &mut modules, lane.copy_buffer, Some(lane.trail), frames) },
+    let announcer = ModuleAnnouncer {
+        lane: Some((&mut state.writer, *ring)),
+        sink_serial: lane.sink_serial,
+        began_ns: sample.time_ns,
+        valid_ns: Some(sample.time_ns),
     };
-    let time_ns = modules.finish()?;
+    let mut modules = ModuleFinder::new(announcer, walk_start.pc());
+    let mut walked = if sink::isolates_only() && sample.tags.isolate == 0 {
+        Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 }
+    } else {
+        // SAFETY: passed on to the caller.
+        unsafe { capture::walk(walk_start, &mut modules, lane.copy_buffer, Some(lane.trail), frames) }
+    };
+    let time_ns = modules.announcer.valid_ns?;
     if !hidden.is_empty() {
         walked.depth = remove_hidden(frames.get_mut(..walked.depth)?, &hidden);
     }

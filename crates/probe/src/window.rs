@@ -1,4 +1,5 @@
-//! The only plain loads that a walk makes from a stack. A [`Window`] has two constructors, and each proves its memory readable.
+//! A window makes the only plain loads from a stack. Each of its two constructors requires proof that its memory is
+//! readable.
 
 use core::mem::MaybeUninit;
 use core::ops::Range;

@@ -4,7 +4,9 @@ use tickscope_probe::{sys, timer};
 
 /// The CPU time of all a process's threads, dead or alive. `None` once the process has been reaped.
 pub fn process_cpu_ns(pid: u32) -> Option<u64> {
-    sys::clock_ns(timer::process_clock(pid)).ok()
+    // The id of the process's exact clock, from the kernel's `posix-timers_types.h`. Any other process may read it.
+    const EXACT: libc::clockid_t = 2;
+    sys::clock_ns((!pid << 3) as libc::clockid_t | EXACT).ok()
 }
 
 /// The CPU time of a thread of this process.

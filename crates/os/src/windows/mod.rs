@@ -6,6 +6,7 @@ mod helper_thread;
 mod perf_pool;
 mod setup;
 mod thread_list;
+mod waits;
 
 pub use activity::Activity;
 pub use clocks::{own_cpu_ns, process_cpu_ns};

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use tickscope_probe::ThreadHandle;
 use tickscope_wire::Counter;
 use tickscope_wire::event::{ThreadKey, TimerChoice};
 
+use super::thread_list::open_thread;
 use crate::absent::PerfOpener;
 
 pub struct PerfPool(HashSet<ThreadKey>);
@@ -25,7 +25,7 @@ impl PerfPool {
     pub fn open_due(&mut self, _: Option<&mut PerfOpener>, _period_ns: u64, _: impl FnMut(Counter)) {}
 
     pub fn sweep(&mut self) -> Vec<ThreadKey> {
-        let is_alive = |key| ThreadHandle::with_key(key).is_some_and(|thread| thread.is_alive());
+        let is_alive = |key| open_thread(key).is_some_and(|thread| thread.is_alive());
         self.0.extract_if(|&key| !is_alive(key)).collect()
     }
 

@@ -13,11 +13,18 @@ use windows_sys::Win32::System::Diagnostics::ToolHelp::{
 };
 use windows_sys::Win32::System::Threading::GetExitCodeThread;
 
+use super::clocks;
+
 /// When the last of the program's threads to end did so, and with what code.
 static LAST_EXIT: Mutex<(u64, u32)> = Mutex::new((0, 0));
 
 pub(super) fn last_exit_code() -> i32 {
     LAST_EXIT.lock().map_or(0, |last| last.1 as i32)
+}
+
+/// `None` if the thread is gone, or another has its id now.
+pub(super) fn open_thread(key: ThreadKey) -> Option<ThreadHandle> {
+    ThreadHandle::new(key.tid).ok().filter(|thread| thread.key() == key)
 }
 
 /// Returns whether the thread has ended, and if so notes its exit code.
@@ -29,7 +36,7 @@ fn note_end(thread: &ThreadHandle) -> bool {
     // SAFETY: the handle is open, and `code` is writable.
     let has_code = unsafe { GetExitCodeThread(thread.handle(), &mut code) } != 0;
     if has_code && let Ok(mut last) = LAST_EXIT.lock() {
-        *last = (*last).max((thread.end_time(), code));
+        *last = (*last).max((clocks::end_time(thread.handle()), code));
     }
     true
 }

@@ -2,7 +2,8 @@
 
 use core::arch::asm;
 
-use crate::capture::RegisterValues;
+/// The value of each register, by its DWARF number.
+pub type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
 
 /// How far below the frame pointer HotSpot's interpreter keeps the bytecode's address, and the method's.
 pub const HOTSPOT_SLOTS: [u64; 2] = [72, 24];
@@ -36,7 +37,7 @@ pub fn stack_position() -> u64 {
     sp
 }
 
-/// Only the processor knows how many of the upper bits are the signature.
+/// Strips a return address of its signature. Only the processor knows how many of the upper bits that is.
 #[inline]
 pub fn unsigned(mut return_address: u64) -> u64 {
     // SAFETY: this is `xpaclri`, which only changes that register, and does nothing where nothing is signed.
@@ -44,16 +45,17 @@ pub fn unsigned(mut return_address: u64) -> u64 {
     return_address
 }
 
+/// The value of a register that is the same in every frame.
 /// The size of a frame that holds scalable vectors depends on their length, in units of 64 bits.
 pub fn fixed_register(number: u16) -> Option<u64> {
     const VECTOR_GRANULES: u16 = 46;
     const HAS_SVE: u64 = 1 << 22;
-    // SAFETY: `getauxval` has no requirements. The instruction is `cntd x0`, which the processor has been seen to have.
-    unsafe {
-        (number == VECTOR_GRANULES && libc::getauxval(libc::AT_HWCAP) & HAS_SVE != 0).then(|| {
-            let granules: u64;
-            asm!(".inst 0x04e0e3e0", out("x0") granules, options(nomem, nostack, preserves_flags));
-            granules
-        })
+    // SAFETY: `getauxval` has no requirements.
+    if number != VECTOR_GRANULES || unsafe { libc::getauxval(libc::AT_HWCAP) } & HAS_SVE == 0 {
+        return None;
     }
+    let granules: u64;
+    // SAFETY: the instruction is `cntd x0`, which the processor has been seen to have.
+    unsafe { asm!(".inst 0x04e0e3e0", out("x0") granules, options(nomem, nostack, preserves_flags)) };
+    Some(granules)
 }

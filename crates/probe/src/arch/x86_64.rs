@@ -2,7 +2,8 @@
 
 use core::arch::asm;
 
-use crate::capture::RegisterValues;
+/// The value of each register, by its DWARF number.
+pub type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
 
 /// How far below the frame pointer HotSpot's interpreter keeps the bytecode's address, and the method's.
 pub const HOTSPOT_SLOTS: [u64; 2] = [64, 24];
@@ -36,6 +37,7 @@ pub fn stack_position() -> u64 {
     sp
 }
 
+/// Return addresses are never signed here.
 #[inline]
 pub fn unsigned(return_address: u64) -> u64 {
     return_address

@@ -21,7 +21,8 @@ static CELLS: [[SeqCell<3>; 1 << CELL_BITS]; 2] = [const { [const { SeqCell::new
 /// A bit for each order of size that has been seen.
 static ORDERS: AtomicU64 = AtomicU64::new(0);
 
-/// A block of this order is at least two to that power long, so no other of its order begins in the same slice.
+/// A block's *order* is the binary logarithm of its size, and its *slice* is its address shifted down by that. A block
+/// is at least a slice long, so no other of its order begins in the same one.
 fn cell(order: u32, slice: u64) -> Option<&'static SeqCell<3>> {
     let hash = (slice << 6 | u64::from(order)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CELL_BITS);
     CELLS.get(usize::from(order >= LARGE_ORDER))?.get(hash as usize)

@@ -1,4 +1,4 @@
-//! A count of the sampled blocks at each class of address, so that most frees look at nothing else.
+//! A counting filter of the sampled blocks' addresses, so that most frees look at nothing else.
 //!
 //! Neighbouring addresses share a cache line, and pages with no count are never written, so they cost no memory.
 
@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 const CELLS: usize = 1 << 18;
 /// A count that gets here stays here.
-const STUCK: u8 = u8::MAX;
+const SATURATED: u8 = u8::MAX;
 
 static COUNTS: [AtomicU8; CELLS] = [const { AtomicU8::new(0) }; CELLS];
 
@@ -23,15 +23,23 @@ pub fn may_be_sampled(address: u64) -> bool {
 }
 
 pub(super) fn add(address: u64) {
-    let _ = cell(address).map(|count| count.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1)));
+    if let Some(cell) = cell(address) {
+        let _ = cell.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
+    }
 }
 
 pub(super) fn remove(address: u64) {
-    let less = |count: u8| count.checked_sub(1).filter(|_| count != STUCK);
-    let _ = cell(address).map(|count| count.fetch_update(Relaxed, Relaxed, less));
+    let decrement = |count: u8| if count == SATURATED { None } else { count.checked_sub(1) };
+    if let Some(cell) = cell(address) {
+        let _ = cell.fetch_update(Relaxed, Relaxed, decrement);
+    }
 }
 
 /// Only counts that are set are written, which spares a forked child copying the pages.
 pub(super) fn clear() {
-    COUNTS.iter().filter(|count| count.load(Relaxed) != 0).for_each(|count| count.store(0, Relaxed));
+    for count in &COUNTS {
+        if count.load(Relaxed) != 0 {
+            count.store(0, Relaxed);
+        }
+    }
 }

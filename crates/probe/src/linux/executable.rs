@@ -49,6 +49,7 @@ pub fn interpreter_in(head: &[u8]) -> Option<&[u8]> {
     Some(words.find(|word| !word.is_empty()).unwrap_or_default())
 }
 
+/// What would keep the agent out of this program, if anything.
 /// `path` is relative to the descriptor `folder`. If it is empty, that descriptor is the file.
 pub fn obstacle(folder: c_int, path: &CStr, Buffers { head, interpreter }: &mut Buffers) -> Option<Obstacle> {
     let (mut folder, mut path) = (folder, path);
@@ -90,7 +91,8 @@ fn obstacle_in_elf(header: &[u8; 64], file: usize, path: &CStr, buffer: &mut [u8
         return Some(Obstacle::OtherProcessor);
     }
     let table = (header.e_phoff, usize::from(header.e_phnum).wrapping_mul(PROGRAM_HEADER_BYTES));
-    let (mut has_loader, mut dynamic) = (false, (0, 0));
+    let mut has_loader = false;
+    let mut dynamic = (0, 0);
     for_each_entry(file, table, buffer, |entry: &[u8; PROGRAM_HEADER_BYTES]| {
         // SAFETY: the entry is that long, and any bytes are a valid one.
         let entry = unsafe { entry.as_ptr().cast::<libc::Elf64_Phdr>().read_unaligned() };
@@ -112,7 +114,7 @@ fn obstacle_in_elf(header: &[u8; 64], file: usize, path: &CStr, buffer: &mut [u8
     (!links_a_library).then_some(Obstacle::Static)
 }
 
-/// Reads a table in the file, as much at a time as `buffer` holds.
+/// Visits the entries of a table in the file, reading as much at a time as `buffer` holds.
 fn for_each_entry<const ENTRY_BYTES: usize>(
     file: usize,
     (offset, bytes): (u64, usize),
@@ -129,6 +131,7 @@ fn for_each_entry<const ENTRY_BYTES: usize>(
     Some(())
 }
 
+/// Whether the file is setuid or setgid to somebody else, or has capabilities.
 fn gains_privileges(status: &libc::stat, file: Option<usize>) -> bool {
     // SAFETY: these only ask, and the name is a C string.
     unsafe {

@@ -1,22 +1,10 @@
-//! The probe's share of the process's address space, which is not the program's to lock.
+//! Telling the probe's mappings from the program's, because ours are not the program's to lock.
 
 use core::ops::Range;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
 
+pub use super::pages::expect_locked_mappings;
 use super::{sys, thread};
 use crate::sink;
-
-static NEW_MAPPINGS_ARE_LOCKED: AtomicBool = AtomicBool::new(false);
-
-/// The program is about to have the kernel lock whatever is mapped from now on.
-pub fn expect_locked_mappings() {
-    NEW_MAPPINGS_ARE_LOCKED.store(true, Relaxed);
-}
-
-pub(super) fn are_new_mappings_locked() -> bool {
-    NEW_MAPPINGS_ARE_LOCKED.load(Relaxed)
-}
 
 /// Visits the rings, the lanes and the threads' records and stacks. The few single pages are left out.
 pub fn for_each_own_mapping(visit: &mut impl FnMut(Range<u64>)) {
@@ -28,7 +16,9 @@ pub fn for_each_own_mapping(visit: &mut impl FnMut(Range<u64>)) {
 pub fn for_each_mapping(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
     let maps = sys::open_at(libc::AT_FDCWD, c"/proc/thread-self/maps", libc::O_RDONLY).ok()?;
     // Each line begins with two numbers in hexadecimal, with a hyphen between them.
-    let (mut numbers, mut field, mut buffer) = ([0_u64; 2], 0_usize, [0; 512]);
+    let mut numbers = [0_u64; 2];
+    let mut field = 0_usize;
+    let mut buffer = [0; 512];
     loop {
         let text = maps.read(&mut buffer)?;
         if text.is_empty() {

@@ -13,12 +13,12 @@ const NT_GO_BUILD_ID: u32 = 4;
 
 static HANDLES_OUR_SIGNAL: AtomicBool = AtomicBool::new(false);
 
-/// `-buildid=` leaves the note out, and only cgo exports the function.
+/// Whether a library holds Go's runtime. `-buildid=` leaves the note out, and only cgo exports the function.
 pub fn is_in(library: &Library<'_>) -> bool {
     library.has_note(b"Go\0\0", NT_GO_BUILD_ID) || library.definition(c"_cgo_topofstack").is_some()
 }
 
-/// It takes the loader's lock, so it is not for signal handlers.
+/// Whether the process has Go's runtime. It takes the loader's lock, so it is not for signal handlers.
 pub(super) fn is_loaded() -> bool {
     Library::find(|library| is_in(&library).then_some(())).is_some()
 }
@@ -34,7 +34,8 @@ pub fn note_action(action: &libc::sigaction) {
     }
 }
 
-/// From then on only the kernel knows which threads block the signal. A signal handler may call it.
+/// Whether Go has installed a handler for our signal. From then on only the kernel knows which threads block it.
+/// A signal handler may call it.
 #[inline]
 pub fn handles_our_signal() -> bool {
     HANDLES_OUR_SIGNAL.load(Relaxed)

@@ -1,11 +1,11 @@
-//! Handing a new arena to the collector in another process.
+//! Handing a new arena to the collector in another process. The collector's end is `os/src/linux/listener.rs`.
 
 use core::mem::zeroed;
 
 use tickscope_wire::{Hello, Invitation, Obstacle};
 
 use super::sys::{self, Descriptor};
-use crate::Errno;
+use crate::errno::Errno;
 use crate::mapping::Mapping;
 use crate::sink::Sink;
 
@@ -21,7 +21,8 @@ impl Route<'_> {
     /// Returns a sink that the collector will read. It never waits, and leaves no descriptor open.
     /// A signal handler may call it.
     pub fn connect(self, forked_from: u32, signal: i32) -> Result<Sink, Errno> {
-        let (socket, settings) = (self.dial()?, self.invitation.settings);
+        let socket = self.dial()?;
+        let settings = self.invitation.settings;
         let hello = Hello { forked_from, signal, ..self.hello(sys::thread_name()) };
         let made = make_arena(settings.geometry().bytes())
             .and_then(|(file, arena)| Ok((file, Sink::new(settings, arena)?)));
@@ -42,12 +43,13 @@ impl Route<'_> {
         Hello { token, time_ns, pid, forked_from: 0, name, signal: 0, obstacle: None }
     }
 
-    /// Any change of root or of mounts leaves this one in reach, but each network namespace has its own.
+    /// The abstract socket. Any change of root or of mounts leaves it in reach, but each network namespace has its own.
     pub fn abstract_address(self) -> SocketAddress {
         SocketAddress::of(&[b"\0", &self.invitation.socket_name()]).unwrap_or(SocketAddress::NONE)
     }
 
-    /// For another network namespace. A process that has loaded the agent can see the agent's folder.
+    /// The socket in the file system, for another network namespace. A process that has loaded the agent can see the
+    /// agent's folder.
     pub fn file_address(self) -> SocketAddress {
         let name = self.invitation.socket_name();
         let in_folder =
@@ -158,8 +160,8 @@ fn send(socket: &Descriptor, hello: &Hello, file: Option<&Descriptor>) -> Result
                 cmsg_type: libc::SCM_RIGHTS,
             };
             attachment.descriptor = file.0 as libc::c_int;
-            (message.msg_control, message.msg_controllen) =
-                ((&raw mut attachment).cast(), size_of::<Attachment>());
+            message.msg_control = (&raw mut attachment).cast();
+            message.msg_controllen = size_of::<Attachment>();
         }
         sys::call(libc::SYS_sendmsg, [socket.0, &raw const message as usize, libc::MSG_NOSIGNAL as usize])
             .map(drop)

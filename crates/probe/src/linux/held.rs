@@ -7,67 +7,20 @@
 //! Whoever fills a slot then looks at the threads, and a thread that changes its mind then looks at the slots.
 //! A signal handler may call all of this.
 
-use core::ffi::c_int;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use libc::siginfo_t;
 
+use super::held_slot::Slot;
+use super::signal::program::{number as signal_number, program_blocks, program_handles};
+use super::sys;
 use super::thread::Thread;
-use super::{signal, sys};
+use crate::block::Block;
 
-const EMPTY: u8 = 0;
-const IN_USE: u8 = 1;
-const FULL: u8 = 2;
-
-static OF_PROCESS: Slot = Slot { state: AtomicU8::new(EMPTY), info: [const { AtomicU64::new(0) }; 6] };
-/// A `signalfd` sees only what the kernel holds.
+static OF_PROCESS: Slot = Slot::new();
+/// Set once the program uses a `signalfd`, which sees only what the kernel holds.
 static KERNEL_HOLDS: AtomicBool = AtomicBool::new(false);
-
-/// Like the kernel, it keeps the first of several. All zeros is empty.
-struct Slot {
-    state: AtomicU8,
-    /// The part of a `siginfo_t` that the kernel keeps.
-    info: [AtomicU64; 6],
-}
-
-impl Slot {
-    #[inline]
-    fn is_full(&self) -> bool {
-        self.state.load(SeqCst) == FULL
-    }
-
-    fn put(&self, info: &siginfo_t) {
-        if self.state.compare_exchange(EMPTY, IN_USE, SeqCst, SeqCst).is_ok() {
-            // SAFETY: a `siginfo_t` is that many words.
-            let words = unsafe { &*core::ptr::from_ref(info).cast::<[u64; 16]>() };
-            self.info.iter().zip(words).for_each(|(word, &value)| word.store(value, Relaxed));
-            self.state.store(FULL, SeqCst);
-        }
-    }
-
-    fn take(&self) -> Option<siginfo_t> {
-        self.state.compare_exchange(FULL, IN_USE, SeqCst, SeqCst).ok()?;
-        let mut words = [0; 16];
-        words.iter_mut().zip(&self.info).for_each(|(value, word)| *value = word.load(Relaxed));
-        self.state.store(EMPTY, SeqCst);
-        // SAFETY: a `siginfo_t` is that many words.
-        Some(unsafe { core::mem::transmute::<[u64; 16], siginfo_t>(words) })
-    }
-}
-
-/// What other threads need to know of one. All zeros is valid.
-pub(crate) struct OfThread {
-    slot: Slot,
-    /// It blocks the signal and is not waiting for it.
-    refuses: AtomicBool,
-}
-
-impl OfThread {
-    pub fn clear(&self) {
-        self.slot.state.store(EMPTY, SeqCst);
-    }
-}
 
 fn own_slot() -> Option<&'static Slot> {
     Thread::current().map(|thread| &thread.held.slot)
@@ -84,18 +37,29 @@ pub fn take() -> Option<siginfo_t> {
 }
 
 fn wake(tid: u32) -> bool {
-    tid != 0 && sys::send_signal(sys::pid(), tid, signal::number(), Thread::request_value()).is_ok()
+    tid != 0 && sys::send_signal(sys::pid(), tid, signal_number(), Thread::request_value()).is_ok()
 }
 
+/// Wakes the first thread that can take the process's signal.
 fn wake_a_taker() {
-    Thread::all().any(|thread| !thread.held.refuses.load(SeqCst) && wake(thread.key().tid));
+    for thread in Thread::all() {
+        if !thread.held.refuses.load(SeqCst) && wake(thread.key().tid) {
+            return;
+        }
+    }
+}
+
+/// Records whether the program believes that this thread blocks our signal.
+pub fn set_program_blocks(blocks: bool) {
+    Block::current().os.program_blocks.store(blocks, Relaxed);
+    set_refusing(blocks);
 }
 
 /// Says whether this thread would now leave a signal pending.
 pub fn set_refusing(refuses: bool) {
     let changed =
         Thread::current().is_some_and(|thread| thread.held.refuses.swap(refuses, SeqCst) != refuses);
-    // It may have been the one that was woken.
+    // This thread may have been the one that was woken.
     if changed && refuses && OF_PROCESS.is_full() {
         wake_a_taker();
     }
@@ -103,18 +67,19 @@ pub fn set_refusing(refuses: bool) {
 
 /// Holds a signal that the kernel has given to this thread.
 pub fn hold(info: &siginfo_t) {
-    match own_slot().filter(|_| info.si_code == libc::SI_TKILL) {
-        Some(slot) => slot.put(info),
-        None => {
-            OF_PROCESS.put(info);
-            wake_a_taker();
-        }
+    if let Some(slot) = own_slot()
+        && info.si_code == libc::SI_TKILL
+    {
+        slot.put(info);
+    } else {
+        OF_PROCESS.put(info);
+        wake_a_taker();
     }
 }
 
 /// Sends the program's signal to a thread, where it cannot merge with one of ours.
 pub fn send(thread: &Thread, info: &siginfo_t) {
-    if !thread.held.refuses.load(SeqCst) && !signal::program_handles() && !thread.is_waiting.load(SeqCst) {
+    if !thread.held.refuses.load(SeqCst) && !program_handles() && !thread.is_waiting.load(SeqCst) {
         return;
     }
     thread.held.slot.put(info);
@@ -126,23 +91,24 @@ pub fn send(thread: &Thread, info: &siginfo_t) {
 /// Has what is held delivered, as soon as this thread's real mask allows.
 #[inline]
 pub fn deliver_if_due() {
-    if is_any() && !signal::program_blocks() {
+    if is_any() && !program_blocks() {
         wake(sys::tid());
     }
 }
 
-/// What ignoring a signal does to those that are pending.
+/// Drops every held signal, as ignoring a signal drops those that are pending.
 pub fn discard_all() {
     OF_PROCESS.take();
-    Thread::all().for_each(|thread| _ = thread.held.slot.take());
+    for thread in Thread::all() {
+        thread.held.slot.take();
+    }
 }
 
 pub(crate) fn forget_parent() {
-    // Only what is in use is written, which spares the child copying the page.
-    if OF_PROCESS.state.load(Relaxed) != EMPTY {
-        OF_PROCESS.state.store(EMPTY, Relaxed);
+    OF_PROCESS.clear_after_fork();
+    if let Some(thread) = Thread::current() {
+        thread.held.clear();
     }
-    Thread::current().iter().for_each(|thread| thread.held.clear());
 }
 
 #[inline]
@@ -157,15 +123,19 @@ pub fn leave_to_kernel() {
 
 /// Makes what is held pending in the kernel. The caller has really blocked the signal.
 pub fn hand_to_kernel() {
-    own_slot().and_then(Slot::take).iter().for_each(|info| send_again(info, true));
-    OF_PROCESS.take().iter().for_each(|info| send_again(info, false));
+    if let Some(info) = own_slot().and_then(Slot::take) {
+        send_again(&info, true);
+    }
+    if let Some(info) = OF_PROCESS.take() {
+        send_again(&info, false);
+    }
 }
 
 /// Sends a signal with its origin, to this thread or to the process.
 pub fn send_again(info: &siginfo_t, to_thread: bool) {
-    let signal: c_int = info.si_signo;
-    let [pid, tid, signal, info] =
-        [sys::pid() as usize, sys::tid() as usize, signal as usize, core::ptr::from_ref(info) as usize];
+    let (pid, tid) = (sys::pid() as usize, sys::tid() as usize);
+    let signal = info.si_signo as usize;
+    let info = core::ptr::from_ref(info) as usize;
     // SAFETY: these only read `info`, and signal this process.
     let _ = unsafe {
         if to_thread {

@@ -1,4 +1,5 @@
-//! How much CPU time each of a thread's signals stands for.
+//! Working out how much CPU time each of a thread's signals stands for. A *tick* here is a signal of the thread's CPU
+//! timer, which fires at the kernel tick.
 //!
 //! - A perf signal stands for one period of user time. Its clock runs on while a hypervisor has the processor,
 //!   so whatever perf charges beyond the exact clock is taken off its very next samples.
@@ -19,20 +20,26 @@ const PERF_HORIZON_NS: i64 = 512_000_000;
 /// A thread that gains more user ticks than this between signals was not receiving them.
 const BLOCKED_TICKS: u64 = 3;
 
+/// What one signal stands for.
 #[derive(Clone, Copy, Default, Debug, PartialEq, Eq)]
 pub(crate) struct Reading {
-    /// The sample to take, if any.
+    /// The weight and the source of the sample to take, if any.
     pub charge: Option<(u64, Source)>,
+    /// CPU time that passed while the signal was blocked, and so belongs to no stack.
     pub blocked_ns: u64,
+    /// The tick landed in the delivery of a perf signal, whose time is already counted.
     pub echo: bool,
+    /// The sample was skipped to bound the overhead.
     pub throttled: bool,
 }
 
 /// All zeros is a valid meter.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Meter {
+    /// The sampling period and the length of a kernel tick. All times are in nanoseconds.
     period: u64,
     tick: u64,
+    /// The clocks at the last tick.
     last: Clocks,
     /// The exact clock at the last tick, less everything charged.
     uncharged: i64,
@@ -65,7 +72,8 @@ impl Meter {
         // Ticks have covered the time up to the first signal. Its half period makes up for the one,
         // on average, that will be left over when the thread ends.
         let nominal = if self.perf_running { self.period } else { self.period / 2 };
-        (self.perf_running, self.user_since_perf) = (true, 0);
+        self.perf_running = true;
+        self.user_since_perf = 0;
         // Up to a period is only where the signals happened to fall.
         let repaid = self.perf_excess.saturating_sub(self.period).min(nominal.saturating_sub(nominal / 8));
         self.perf_excess = self.perf_excess.saturating_sub(repaid);
@@ -108,7 +116,7 @@ impl Meter {
         self.drift = self.uncharged;
 
         let source = if self.perf_running || kernel > user { Source::KernelTick } else { Source::UserTick };
-        let weight = self.thin(weight);
+        let weight = self.whole_periods(weight);
         Reading { echo, ..self.throttle(weight, source) }
     }
 
@@ -128,6 +136,7 @@ impl Meter {
         self.rest = cost_ns.saturating_mul(MAX_SHARE);
     }
 
+    /// Charges `nominal`, made a little heavier or lighter so as to work `drift` off, and returns that weight.
     #[inline]
     fn steer(&mut self, nominal: u64, drift: i64, horizon: i64) -> u64 {
         // Up to two ticks, or a period, is only the grain of the clocks. Steering on it would shortchange brief threads.
@@ -136,16 +145,18 @@ impl Meter {
         if excess > 0 {
             let share =
                 excess.saturating_mul(nominal).checked_div(horizon.unsigned_abs()).unwrap_or(0).min(excess);
-            weight = match drift > 0 {
-                true => nominal.saturating_add(share.min(nominal)),
-                false => nominal.saturating_sub(share.min(nominal / 2)),
+            weight = if drift > 0 {
+                nominal.saturating_add(share.min(nominal))
+            } else {
+                nominal.saturating_sub(share.min(nominal / 2))
             };
         }
         self.uncharged = self.uncharged.saturating_sub_unsigned(weight);
         weight
     }
 
-    fn thin(&mut self, weight: u64) -> u64 {
+    /// Where a period is longer than a tick, gathers weight and lets only whole periods through.
+    fn whole_periods(&mut self, weight: u64) -> u64 {
         if self.period <= self.tick || weight == 0 {
             return weight;
         }
@@ -154,6 +165,7 @@ impl Meter {
         gathered.saturating_sub(self.credit)
     }
 
+    /// Holds weight back until it is worth the cost of a sample.
     #[inline]
     fn throttle(&mut self, weight: u64, source: Source) -> Reading {
         if weight == 0 {
@@ -257,7 +269,9 @@ mod tests {
     #[test]
     fn a_silent_timer_does_not_make_perfs_samples_lighter() {
         let mut thread = Thread::new(MS, 0);
-        (0..400).for_each(|_| _ = thread.meter.on_perf());
+        for _ in 0..400 {
+            thread.meter.on_perf();
+        }
         assert_eq!(thread.tick(100, 0, 100 * TICK, false).blocked_ns, MS / 2);
         thread.tick(1, 0, TICK, false);
         assert_eq!(weight(thread.meter.on_perf()), MS);

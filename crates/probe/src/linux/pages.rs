@@ -1,9 +1,20 @@
-//! Mapping memory.
+//! Mapping memory, and saying what becomes of it in forks and core dumps.
 
-use super::{GUARD_BYTES, footprint, sys};
-use crate::Errno;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use super::abi::GUARD_BYTES;
+use super::sys;
+use crate::errno::Errno;
 
 const WRITABLE: usize = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+
+static NEW_MAPPINGS_ARE_LOCKED: AtomicBool = AtomicBool::new(false);
+
+/// The program is about to have the kernel lock whatever is mapped from now on.
+pub fn expect_locked_mappings() {
+    NEW_MAPPINGS_ARE_LOCKED.store(true, Relaxed);
+}
 
 fn new(length: usize, protection: usize, flags: i32, descriptor: usize) -> Result<usize, Errno> {
     // SAFETY: the kernel picks the address, so nothing is overwritten.
@@ -15,23 +26,27 @@ fn advise(address: usize, length: usize, advice: i32) -> bool {
     unsafe { sys::call(libc::SYS_madvise, [address, length, advice as usize]) }.is_ok()
 }
 
-/// The kernel makes a locked mapping resident only once it can be accessed.
+/// Maps memory that stays unlocked. The kernel makes a locked mapping resident only once it can be accessed.
 #[cold]
-fn new_unlocked(length: usize, flags: i32) -> Result<usize, Errno> {
+fn map_unlocked(length: usize, flags: i32) -> Result<usize, Errno> {
     let address = new(length, libc::PROT_NONE as usize, flags, usize::MAX)?;
     // SAFETY: the mapping is new, and ours alone.
     unsafe {
         let _ = sys::call(libc::SYS_munlock, [address, length]);
-        sys::call(libc::SYS_mprotect, [address, length, WRITABLE]).inspect_err(|_| unmap(address, length))?;
+        if let Err(error) = sys::call(libc::SYS_mprotect, [address, length, WRITABLE]) {
+            unmap(address, length);
+            return Err(error);
+        }
     }
     Ok(address)
 }
 
 pub(crate) fn map(length: usize) -> Result<usize, Errno> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    let address = match footprint::are_new_mappings_locked() {
-        true => new_unlocked(length, flags)?,
-        false => new(length, WRITABLE, flags, usize::MAX)?,
+    let address = if NEW_MAPPINGS_ARE_LOCKED.load(Relaxed) {
+        map_unlocked(length, flags)?
+    } else {
+        new(length, WRITABLE, flags, usize::MAX)?
     };
     // One touched byte must not make two megabytes resident.
     advise(address, length, libc::MADV_NOHUGEPAGE);
@@ -47,9 +62,11 @@ pub(crate) fn keep_from_children(address: usize, length: usize) {
     advise(address, length, libc::MADV_DONTDUMP);
 }
 
-/// The kernel rounds the length up to a page.
+/// Gives children one page as zeros, where the kernel can. It rounds the length up to a page.
 pub(crate) fn wipe_in_children(page: usize) {
-    let _ = advise(page, 1, libc::MADV_WIPEONFORK) && advise(page, 1, libc::MADV_DOFORK);
+    if advise(page, 1, libc::MADV_WIPEONFORK) {
+        advise(page, 1, libc::MADV_DOFORK);
+    }
 }
 
 /// # Safety

@@ -1,4 +1,4 @@
-//! Samples on demand that are taken inside a signal handler: of another thread, or from a signal's context.
+//! Taking samples on demand inside a signal handler: of another thread, or from a signal's context.
 //!
 //! # Protocol
 //!
@@ -13,10 +13,13 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use super::signal::program::number as signal_number;
+use super::stack::TargetThread;
 use super::thread::Thread;
-use super::{GUARD_BYTES, STACK_BYTES, Walked, abi, run_on_stack, signal, sys, with_signals_blocked};
-use crate::Errno;
-use crate::capture::{self, Captured, Origin, RequestError};
+use super::walk_stack::{STACK_BYTES, run_on_stack};
+use super::{sys, ucontext};
+use crate::capture::{self, Captured, RequestError, WalkStart};
+use crate::errno::Errno;
 use crate::mapping::Mapping;
 
 const FREE: u32 = 0;
@@ -32,29 +35,34 @@ struct Slot {
     state: AtomicU32,
     /// The top of a stack for the walk, or zero: a handler may be on a small one.
     stack_top: AtomicUsize,
-    errand: UnsafeCell<Option<(*mut [u64], Captured)>>,
+    request: UnsafeCell<Option<Request>>,
 }
 
-// SAFETY: the protocol above gives `errand` to one thread at a time.
+struct Request {
+    /// The requester's buffer.
+    frames: *mut [u64],
+    captured: Captured,
+}
+
+// SAFETY: the protocol above gives `request` to one thread at a time.
 unsafe impl Sync for Slot {}
 
 static SLOTS: [Slot; 32] = [const {
-    Slot { state: AtomicU32::new(FREE), stack_top: AtomicUsize::new(0), errand: UnsafeCell::new(None) }
+    Slot { state: AtomicU32::new(FREE), stack_top: AtomicUsize::new(0), request: UnsafeCell::new(None) }
 }; 32];
+/// How many requests are under way.
 static WAITING: AtomicU32 = AtomicU32::new(0);
 
+/// Ownership of a slot, which is freed when this is dropped.
 struct Claim(&'static Slot);
 
 impl Claim {
+    /// `None` if every slot is taken.
     fn any() -> Result<Option<Self>, Errno> {
         let is_won = |slot: &&Slot| slot.state.compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok();
         let Some(claim) = SLOTS.iter().find(is_won).map(Self) else { return Ok(None) };
         if claim.0.stack_top.load(Relaxed) == 0 {
-            let bytes = const { STACK_BYTES + GUARD_BYTES };
-            let stack = Mapping::private(bytes)?;
-            // SAFETY: the mapping is new.
-            unsafe { stack.guard(0) };
-            claim.0.stack_top.store(stack.leak().wrapping_add(bytes) as usize, Relaxed);
+            claim.0.stack_top.store(Mapping::leak_stack(STACK_BYTES)?.wrapping_add(STACK_BYTES), Relaxed);
         }
         Ok(Some(claim))
     }
@@ -75,7 +83,7 @@ unsafe fn capture_on(slot: &Slot, context: &libc::ucontext_t, frames: &mut [u64]
     unsafe {
         run_on_stack(slot.stack_top.load(Relaxed) as *mut u8, &mut || {
             captured = capture::on_demand(
-                &Origin { thread: &Walked, registers: &abi::registers(context), skip: 0 },
+                &WalkStart { thread: &TargetThread, registers: &ucontext::registers(context), skip: 0 },
                 frames,
             );
         });
@@ -87,9 +95,9 @@ unsafe fn capture_on(slot: &Slot, context: &libc::ucontext_t, frames: &mut [u64]
 ///
 /// # Safety
 ///
-/// `context` is null or that of a handler that is running on this thread, and [`super::prepare`] has been called.
+/// `context` is null or that of a handler that is running on this thread, and [`crate::prepare`] has been called.
 pub unsafe fn sample_context(context: *const core::ffi::c_void, frames: &mut [u64]) -> Option<Captured> {
-    with_signals_blocked(|| {
+    sys::with_signals_blocked(|| {
         sys::keeping_errno(|| {
             let claim = Claim::any().ok()??;
             // SAFETY: signals are blocked, the slot is ours, and the caller answers for the context.
@@ -98,7 +106,7 @@ pub unsafe fn sample_context(context: *const core::ffi::c_void, frames: &mut [u6
     })
 }
 
-/// Samples a thread of this process. [`super::install`] must have been called.
+/// Samples a thread of this process. [`crate::install`] must have been called.
 pub fn sample_thread(tid: u32, timeout_ns: u64, frames: &mut [u64]) -> Result<Captured, RequestError> {
     let deadline = sys::now_ns().saturating_add(timeout_ns);
     if !(1..DONE).contains(&tid) || tid > i32::MAX as u32 {
@@ -113,17 +121,21 @@ pub fn sample_thread(tid: u32, timeout_ns: u64, frames: &mut [u64]) -> Result<Ca
     };
     let slot = claim.0;
     // SAFETY: the slot is ours until it is made pending.
-    unsafe { *slot.errand.get() = Some((frames, Captured::default())) };
+    unsafe { *slot.request.get() = Some(Request { frames, captured: Captured::default() }) };
     WAITING.fetch_add(1, SeqCst);
     slot.state.store(tid, SeqCst);
     let outcome = wait_for(slot, tid, deadline);
     let _ = WAITING.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
-    // SAFETY: it is done or withdrawn, and so ours again.
-    outcome.map(|()| unsafe { (*slot.errand.get()).take() }.map(|(_, captured)| captured).unwrap_or_default())
+    outcome?;
+    // SAFETY: the request is done, and so the slot is ours again.
+    let request = unsafe { (*slot.request.get()).take() };
+    Ok(request.map(|request| request.captured).unwrap_or_default())
 }
 
+/// Signals the thread again and again, until it has answered or the request has been withdrawn.
 fn wait_for(slot: &Slot, tid: u32, deadline: u64) -> Result<(), RequestError> {
-    let (pid, mut pause) = (sys::pid(), FIRST_RETRY_NS);
+    let pid = sys::pid();
+    let mut pause = FIRST_RETRY_NS;
     loop {
         let state = slot.state.load(Acquire);
         if state == DONE {
@@ -131,15 +143,15 @@ fn wait_for(slot: &Slot, tid: u32, deadline: u64) -> Result<(), RequestError> {
         }
         let mut left = pause;
         if state == tid {
-            let sent = sys::send_signal(pid, tid, signal::number(), Thread::request_value());
+            let sent = sys::send_signal(pid, tid, signal_number(), Thread::request_value());
             left = deadline.saturating_sub(sys::now_ns());
             let failure = match sent {
                 Err(Errno(libc::ESRCH)) => Some(RequestError::ThreadGone),
                 Err(error) if error.0 != libc::EAGAIN => Some(RequestError::Refused(error)),
                 _ => (left == 0).then(|| why_silent(tid)),
             };
-            if let Some(failure) =
-                failure.filter(|_| slot.state.compare_exchange(tid, CLAIMED, AcqRel, Relaxed).is_ok())
+            if let Some(failure) = failure
+                && slot.state.compare_exchange(tid, CLAIMED, AcqRel, Relaxed).is_ok()
             {
                 return Err(failure);
             }
@@ -151,10 +163,12 @@ fn wait_for(slot: &Slot, tid: u32, deadline: u64) -> Result<(), RequestError> {
 
 #[cold]
 fn why_silent(tid: u32) -> RequestError {
-    match sys::has_exited(tid) {
-        true => RequestError::ThreadGone,
-        false if sys::is_blocked_on(tid, signal::number()) => RequestError::SignalBlocked,
-        false => RequestError::TimedOut,
+    if sys::has_exited(tid) {
+        RequestError::ThreadGone
+    } else if sys::is_blocked_on(tid, signal_number()) {
+        RequestError::SignalBlocked
+    } else {
+        RequestError::TimedOut
     }
 }
 
@@ -169,13 +183,15 @@ pub(crate) unsafe fn serve(context: &libc::ucontext_t) {
         return;
     }
     let tid = sys::tid();
-    let is_taken = |slot: &&Slot| {
-        slot.state.load(Relaxed) == tid && slot.state.compare_exchange(tid, RUNNING, Acquire, Relaxed).is_ok()
-    };
-    for slot in SLOTS.iter().filter(is_taken) {
+    for slot in &SLOTS {
+        if slot.state.load(Relaxed) != tid
+            || slot.state.compare_exchange(tid, RUNNING, Acquire, Relaxed).is_err()
+        {
+            continue;
+        }
         // SAFETY: the slot is ours while it is running, and the requester waits with its buffer borrowed.
         unsafe {
-            if let Some((frames, captured)) = &mut *slot.errand.get() {
+            if let Some(Request { frames, captured }) = &mut *slot.request.get() {
                 *captured = capture_on(slot, context, &mut **frames);
             }
         }
@@ -185,9 +201,10 @@ pub(crate) unsafe fn serve(context: &libc::ucontext_t) {
 }
 
 pub(crate) fn forget_parent() {
-    SLOTS
-        .iter()
-        .filter(|slot| slot.state.load(Relaxed) != FREE)
-        .for_each(|slot| slot.state.store(FREE, Relaxed));
+    for slot in &SLOTS {
+        if slot.state.load(Relaxed) != FREE {
+            slot.state.store(FREE, Relaxed);
+        }
+    }
     WAITING.store(0, Relaxed);
 }

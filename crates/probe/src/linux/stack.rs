@@ -1,17 +1,18 @@
-//! Where a thread's stack is.
+//! Finding where a thread's stack is, without asking libc, which would take a lock.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{abi, sys};
+use super::{abi, agent, sys};
+use crate::address_space::{OwnStack, PAGE};
 use crate::block::Block;
 use crate::context::{Context, signal_fence};
-use crate::memory::{OwnStack, PAGE};
 
 /// The kernel keeps at least this much address space free below the main stack.
 const MAIN_STACK_GAP: u64 = 128 << 20;
 /// A stack pointer further than this below a thread's top is taken to be on another stack.
 const MAX_PROBED: u64 = 256 << 20;
+
 static MAIN_TOP: AtomicU64 = AtomicU64::new(0);
 static MAIN_SIZE: AtomicU64 = AtomicU64::new(0);
 
@@ -48,7 +49,7 @@ impl StackBounds {
         Self { low, top, floor: top.saturating_sub(reach) }
     }
 
-    /// Keeps them in the calling thread's block. A signal in the middle finds nothing, or bounds that are all true.
+    /// Keeps the bounds in the calling thread's block. A signal in the middle finds nothing, or bounds that are all true.
     pub fn remember(self) {
         let [low, top, floor] = &Block::current().os.stack;
         for (word, value) in [(top, 0), (low, self.low), (floor, self.floor), (top, self.top)] {
@@ -70,6 +71,7 @@ impl StackBounds {
         bounds
     }
 
+    /// Whether `sp` is on this stack. Finding that out can tighten the bounds.
     #[inline]
     fn holds(&mut self, sp: u64) -> bool {
         if (self.floor..self.low).contains(&sp) {
@@ -79,7 +81,7 @@ impl StackBounds {
         (self.low..=self.top).contains(&sp)
     }
 
-    /// A guard page lies between any other stack and this one.
+    /// Checks each page from `sp` up to the known part. A guard page lies between any other stack and this one.
     #[cold]
     fn probe_from(&mut self, sp: u64) {
         let first = sp & !(PAGE - 1);
@@ -91,9 +93,9 @@ impl StackBounds {
 }
 
 /// The thread whose stack is walked. Here that is always the one that walks.
-pub(crate) struct Walked;
+pub(crate) struct TargetThread;
 
-impl Walked {
+impl TargetThread {
     #[inline]
     pub fn this_thread() -> Self {
         Self
@@ -101,7 +103,7 @@ impl Walked {
 
     #[inline]
     pub fn context(&self) -> &Context {
-        crate::link::context()
+        agent::context()
     }
 
     /// Whether the word at `address` could be read just now.

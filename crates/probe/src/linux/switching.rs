@@ -11,19 +11,19 @@ const BURST_SWITCHES: u64 = 64;
 /// A thread that has calmed down gets its event back after at most this much CPU time.
 const MAX_DEBT_NS: u64 = 48_000_000;
 
-/// All zeros is a valid one.
+/// All zeros is valid.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SwitchBudget {
-    /// The thread's switches and CPU time as of its last tick, or zeros before its first.
+    /// The thread's switches and CPU time as of its last kernel tick, or zeros before its first.
     switches: u64,
     cpu_ns: u64,
-    /// How long it would have to run without a switch to be within the budget again.
+    /// How long the thread would have to run without a switch to be within the budget again.
     debt_ns: u64,
     is_exceeded: bool,
 }
 
 impl SwitchBudget {
-    /// Takes the thread's totals at a tick, and returns the switches since the last.
+    /// Takes the thread's totals at a kernel tick, and returns the switches since the last.
     pub fn on_tick(&mut self, switches: u64, cpu_ns: u64) -> u64 {
         let new_switches = switches.saturating_sub(core::mem::replace(&mut self.switches, switches));
         let ran_ns = cpu_ns.saturating_sub(core::mem::replace(&mut self.cpu_ns, cpu_ns));

@@ -1,4 +1,4 @@
-//! The system calls that the probe makes. A signal handler may call all but `learn_clock`, and none changes `errno`.
+//! The system calls that the probe makes. A signal handler may call them all, and none changes `errno`.
 
 use core::ffi::{CStr, c_int};
 use core::mem::MaybeUninit;
@@ -6,16 +6,19 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::abi;
-use super::modules::Library;
-use crate::Errno;
+use crate::errno::Errno;
 
+/// Makes a system call, with zeros for the arguments that are not given.
+///
 /// # Safety
 ///
-/// That of the call itself.
+/// The arguments are valid for this system call, and its effects are sound.
 #[inline]
 pub unsafe fn call<const N: usize>(number: libc::c_long, given: [usize; N]) -> Result<usize, Errno> {
     let mut arguments = [0; 6];
-    arguments.iter_mut().zip(given).for_each(|(argument, value)| *argument = value);
+    for (argument, value) in arguments.iter_mut().zip(given) {
+        *argument = value;
+    }
     // SAFETY: passed on to the caller.
     match unsafe { abi::syscall(number, arguments) } {
         error @ -4095..0 => Err(Errno((error as i32).wrapping_neg())),
@@ -50,15 +53,11 @@ fn nanoseconds(time: libc::timespec) -> u64 {
 /// The vDSO's `clock_gettime`, or zero.
 static FAST_CLOCK: AtomicUsize = AtomicUsize::new(0);
 
-/// The function of libc's name may be one of the program's, such as libfaketime's, which takes a lock and tells another time.
-pub(super) fn learn_clock() {
-    let names = [c"__vdso_clock_gettime", c"__kernel_clock_gettime"];
-    // SAFETY: `getauxval` has no requirements.
-    let vdso = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as usize;
-    let found = Library::find(|library| {
-        library.holds(vdso).then(|| names.into_iter().find_map(|name| library.plain_function(name)))
-    });
-    FAST_CLOCK.store(found.flatten().unwrap_or(0), Relaxed);
+/// # Safety
+///
+/// `function` is zero, or the address of the vDSO's `clock_gettime`.
+pub(super) unsafe fn set_fast_clock(function: usize) {
+    FAST_CLOCK.store(function, Relaxed);
 }
 
 /// The clock of every timestamp.
@@ -110,37 +109,30 @@ pub(crate) fn wait_while(word: &AtomicU32, value: u32, timeout_ns: u64) {
     };
 }
 
+/// Wakes one thread that is in [`wait_while`].
 pub(crate) fn wake(word: &AtomicU32) {
+    let operation = (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize;
     // SAFETY: it only wakes a thread.
-    let _ = unsafe {
-        call(
-            libc::SYS_futex,
-            [word.as_ptr() as usize, (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG) as usize, 1],
-        )
-    };
+    let _ = unsafe { call(libc::SYS_futex, [word.as_ptr() as usize, operation, 1]) };
 }
 
 /// Sends a signal that carries `value`, with the code `SI_QUEUE`, to one thread.
 pub fn send_signal(pid: u32, tid: u32, signal: i32, value: u64) -> Result<(), Errno> {
     let mut info = [0_u64; 16];
     [info[0], info[1], info[3]] = [signal as u64, u64::from(libc::SI_QUEUE as u32), value];
+    let arguments = [pid as usize, tid as usize, signal as usize, info.as_ptr() as usize];
     // SAFETY: `info` has the size and layout of a `siginfo_t`.
-    unsafe {
-        call(
-            libc::SYS_rt_tgsigqueueinfo,
-            [pid as usize, tid as usize, signal as usize, info.as_ptr() as usize],
-        )
-    }
-    .map(drop)
+    unsafe { call(libc::SYS_rt_tgsigqueueinfo, arguments) }.map(drop)
 }
 
+/// Parses the line of `/proc/TID/status` that begins with `name`.
 fn status_field<T>(tid: u32, name: &[u8], parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let mut buffer = [0; 4096];
     let mut lines = read_thread_status(tid, &mut buffer)?.split(|&byte| byte == b'\n');
     parse(core::str::from_utf8(lines.find_map(|line| line.strip_prefix(name))?).ok()?)
 }
 
-/// A main thread that has exited can still be sent signals.
+/// Whether the thread is a zombie. A main thread that has exited can still be sent signals.
 pub fn has_exited(tid: u32) -> bool {
     status_field(tid, b"State:\t", |state| Some(state.starts_with('Z'))) == Some(true)
 }
@@ -157,16 +149,19 @@ pub fn is_blocked_on(tid: u32, signal: i32) -> bool {
 }
 
 fn read_thread_status(tid: u32, buffer: &mut [u8]) -> Option<&[u8]> {
+    // `format!` would allocate.
     let digits =
         (0..=tid.checked_ilog10()?).rev().map(|place| tid.checked_div(10_u32.pow(place)).unwrap_or(0) % 10);
     let mut path = [0_u8; 32];
     let text = b"/proc/".iter().copied().chain(digits.map(|digit| b'0' | digit as u8)).chain(*b"/status");
-    path.iter_mut().zip(text).for_each(|(place, byte)| *place = byte);
+    for (place, byte) in path.iter_mut().zip(text) {
+        *place = byte;
+    }
     let file = open_at(libc::AT_FDCWD, CStr::from_bytes_until_nul(&path).ok()?, libc::O_RDONLY).ok()?;
     file.read(buffer)
 }
 
-/// The descriptor is closed by an `exec`.
+/// Opens a file, with a descriptor that an `exec` closes.
 pub(crate) fn open_at(folder: c_int, path: &CStr, flags: c_int) -> Result<Descriptor, Errno> {
     let flags = flags | libc::O_CLOEXEC | libc::O_NOCTTY;
     // SAFETY: the path is a C string, and the descriptor is new.
@@ -184,7 +179,7 @@ pub fn file_status(folder: c_int, path: &CStr, flags: c_int) -> Result<libc::sta
     }
 }
 
-/// Whether this process's real user may do so with the file.
+/// Whether this process's real user may use the file in that mode.
 pub fn may_access(path: &CStr, mode: c_int) -> bool {
     // SAFETY: the path is a C string.
     unsafe { call(libc::SYS_faccessat, [libc::AT_FDCWD as usize, path.as_ptr() as usize, mode as usize]) }
@@ -222,6 +217,19 @@ pub fn signal_bit(signal: i32) -> u64 {
     1_u64.wrapping_shl((signal as u32).wrapping_sub(1))
 }
 
+/// The part of a signal set that the kernel uses.
+#[inline]
+pub fn first_word(set: &libc::sigset_t) -> u64 {
+    // SAFETY: a `sigset_t` is an array of such words.
+    unsafe { core::ptr::from_ref(set).cast::<u64>().read() }
+}
+
+#[inline]
+pub fn set_first_word(set: &mut libc::sigset_t, word: u64) {
+    // SAFETY: a `sigset_t` is an array of such words.
+    unsafe { core::ptr::from_mut(set).cast::<u64>().write(word) }
+}
+
 /// Changes this thread's signal mask and returns the old one.
 pub fn change_mask(how: i32, mask: u64) -> u64 {
     let mut old = 0_u64;
@@ -232,6 +240,7 @@ pub fn change_mask(how: i32, mask: u64) -> u64 {
     old
 }
 
+/// Runs `work` with every signal blocked on this thread.
 #[inline]
 pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     let mask = change_mask(libc::SIG_SETMASK, u64::MAX);
@@ -267,7 +276,7 @@ pub(crate) fn alternate_stack() -> Option<libc::stack_t> {
     unsafe { call(libc::SYS_sigaltstack, [0, &raw mut stack as usize]) }.ok().map(|_| stack)
 }
 
-/// Returns the one before.
+/// Installs an alternate signal stack, and returns the one before.
 ///
 /// # Safety
 ///

@@ -2,27 +2,30 @@
 //!
 //! Records and their signal stacks are never unmapped, only reused, so a late signal can always look at one.
 //! A record is *attached* when its thread's block points to it. The agent attaches a thread as it starts;
-//! a thread that the library found attaches itself at its first tick.
+//! a thread that the library found attaches itself at its first signal.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
 
-use tickscope_wire::event::ThreadKey;
+use tickscope_wire::event::{self, ThreadKey};
 
+use super::handler_state::HandlerState;
+use super::held_slot::HeldState;
 use super::meter::Meter;
+use super::pages::GUARD_BYTES;
+use super::signal::program::number as signal_number;
 use super::stack::StackBounds;
-use super::switching::SwitchBudget;
 use super::sys;
-use super::timer::Clocks;
-use super::{GUARD_BYTES, TICK_NS, handler, held, signal, timer};
-use crate::Errno;
+use super::timer::{self, Clocks, KERNEL_TICK_NS};
 use crate::block::Block;
+use crate::errno::Errno;
 use crate::mapping::Mapping;
 use crate::seq_cell::SeqCell;
 use crate::sink;
 
 const CHUNK_RECORDS: usize = 256;
+const CHUNK_BYTES: usize = CHUNK_RECORDS * size_of::<Thread>();
 /// Room for a million threads at once.
 const MAX_CHUNKS: usize = 4096;
 /// Our handler needs under a page beyond the kernel's frame. The rest is for the program's own
@@ -35,48 +38,14 @@ static RECORDS_MADE: AtomicU32 = AtomicU32::new(0);
 /// A stack of free records: the top one's number, below a count of changes that defeats ABA.
 static FREE: AtomicU64 = AtomicU64::new(0);
 static SERIALS: AtomicU32 = AtomicU32::new(1);
+/// The number of the record whose thread forked this process.
 static SURVIVOR: AtomicU32 = AtomicU32::new(0);
-
-/// Its part of the thread's block.
-pub(crate) struct OfThread {
-    record: AtomicPtr<Thread>,
-    /// The program believes that this thread blocks our signal.
-    pub program_blocks: AtomicBool,
-    /// A signal of ours has ended a wait that unblocked it, and no handler of the program's ran.
-    pub woke_in_vain: AtomicBool,
-    pub mutex_note: AtomicU32,
-    /// For [`StackBounds`].
-    pub stack: [AtomicU64; 3],
-}
-
-/// State that only the thread's own handler uses. All zeros is valid.
-#[derive(Default)]
-pub(crate) struct Own {
-    pub meter: Meter,
-    pub budget: SwitchBudget,
-    /// The collector has been told that the thread wants no perf event.
-    pub has_declined_perf: bool,
-    /// Since the last tick.
-    pub perf_signals: u32,
-    /// The value of `armings` for which the meter was made.
-    pub arming: u32,
-    pub ticks: u32,
-    /// The interrupter gets no answer before this time.
-    pub rest_until: u64,
-    /// The sink that has been told of this thread, and under what name.
-    pub known_to: u32,
-    pub name: [u8; 16],
-    /// The registers at the last perf signal, and when its handler began.
-    pub perf_context: u64,
-    pub perf_time: u64,
-    pub last_cost_ns: u64,
-}
 
 /// All zeros is a valid, unused record.
 #[repr(align(128))]
 pub struct Thread {
     // Written by whoever owns the record.
-    /// From 1.
+    /// The record's number, from 1.
     number: AtomicU32,
     next_free: AtomicU32,
     tid: AtomicU32,
@@ -84,31 +53,33 @@ pub struct Thread {
     signal_stack: AtomicUsize,
     /// The timer's id plus one. Whoever swaps it out deletes it.
     timer: AtomicU32,
+    /// How often the timer has been armed.
     armings: AtomicU32,
     clocks_when_armed: SeqCell<3>,
     /// What a creating thread has to tell the new one.
     pub mailbox: [AtomicUsize; 4],
     /// The start and size of the alternate stack that the program believes is installed while ours is.
     pub programs_stack: [AtomicUsize; 2],
-    pub(crate) held: held::OfThread,
-    /// It is in `sigtimedwait` for our signal.
+    pub(crate) held: HeldState,
+    /// The thread is in `sigtimedwait` for our signal.
     pub is_waiting: AtomicBool,
     /// What a child that shares or has copied this thread has told the agent.
     pub child_note: AtomicU64,
-    /// Its `pthread_t`, if the agent has said.
+    /// The thread's `pthread_t`, if the agent has said.
     pub handle: AtomicUsize,
     // Written by the thread, or its handler.
-    ticked: AtomicBool,
-    /// A tick that comes now was due before the timer was started.
+    /// A signal has come for this record since the last call of `revive`.
+    was_signalled: AtomicBool,
+    /// A kernel tick that comes now was due before the timer was started.
     pub(crate) is_catching_up: AtomicBool,
-    /// The lane that it tries first, plus one.
+    /// The lane that the thread tries first, plus one.
     lane: AtomicU32,
     /// The sink that has been told of the thread along with an entry to an isolate.
-    pub(crate) switches_known_to: AtomicU32,
-    own: UnsafeCell<Own>,
+    pub(crate) switches_announced_to: AtomicU32,
+    state: UnsafeCell<HandlerState>,
 }
 
-// SAFETY: `own` is used only by the attached thread, in its handler or with the record detached.
+// SAFETY: `state` is used only by the attached thread, in its handler or with the record detached.
 unsafe impl Sync for Thread {}
 
 impl Thread {
@@ -117,16 +88,14 @@ impl Thread {
         let record = Self::pop_free().map_or_else(Self::make, Ok)?;
         record.serial.store(Self::next_serial(), Relaxed);
         if record.signal_stack.load(Relaxed) == 0
-            && let Ok(stack) = Mapping::private(const { SIGNAL_STACK_BYTES + GUARD_BYTES })
+            && let Ok(base) = Mapping::leak_stack(SIGNAL_STACK_BYTES)
         {
-            // SAFETY: the mapping is new.
-            unsafe { stack.guard(0) };
-            record.signal_stack.store(stack.leak().wrapping_add(GUARD_BYTES) as usize, Relaxed);
+            record.signal_stack.store(base, Relaxed);
         }
         Ok(record)
     }
 
-    /// For the calling thread, if it has none.
+    /// A new key for the calling thread, which has no record.
     pub(crate) fn key_without_record() -> ThreadKey {
         ThreadKey { tid: sys::tid(), serial: Self::next_serial() }
     }
@@ -142,7 +111,7 @@ impl Thread {
         (!chunk.is_null()).then(|| unsafe { &*chunk.add(index % CHUNK_RECORDS) })
     }
 
-    /// Those that name a thread. After a fork, that can be one of the parent's. A signal handler may call it.
+    /// The records that name a thread. After a fork, that can be one of the parent's. A signal handler may call it.
     pub fn all() -> impl Iterator<Item = &'static Self> {
         (1..=RECORDS_MADE.load(Acquire))
             .filter_map(Self::numbered)
@@ -152,18 +121,14 @@ impl Thread {
     fn make() -> Result<&'static Self, Errno> {
         let index = RECORDS_MADE.fetch_add(1, Relaxed);
         let chunk = CHUNKS.get(index as usize / CHUNK_RECORDS).ok_or(Errno(libc::EAGAIN))?;
-        if chunk.load(Acquire).is_null() {
-            let memory = Mapping::private(const { CHUNK_RECORDS * size_of::<Self>() })?;
-            if chunk.compare_exchange(core::ptr::null_mut(), memory.at(0).cast(), AcqRel, Acquire).is_ok() {
-                memory.leak();
-            }
-        }
+        Mapping::leak_once(chunk, CHUNK_BYTES)?;
         let number = index.wrapping_add(1);
         let record = Self::numbered(number).ok_or(Errno(libc::ENOMEM))?;
         record.number.store(number, Relaxed);
         Ok(record)
     }
 
+    /// The next value of `FREE`, with record `number` on top.
     fn with_top(free: u64, number: u32) -> u64 {
         (free >> 32).wrapping_add(1) << 32 | u64::from(number)
     }
@@ -195,7 +160,7 @@ impl Thread {
     #[inline]
     pub fn current() -> Option<&'static Self> {
         // SAFETY: the block holds null or a record, and records are never unmapped.
-        unsafe { Block::current().os.record.load(Relaxed).as_ref() }
+        unsafe { Block::current().os.record.load(Relaxed).cast::<Self>().as_ref() }
     }
 
     /// The record of the thread that forked this process, if it had one.
@@ -216,22 +181,28 @@ impl Thread {
         // SAFETY: ours is the record's, which is this thread's until `detach`, and the other was installed just now.
         unsafe {
             // Few threads have one of their own, so asking first would mostly be a call too many.
-            let before = self.signal_stack().and_then(|ours| sys::swap_alternate_stack(&ours).ok());
-            before.filter(|before| before.ss_size != 0).map(|before| sys::swap_alternate_stack(&before));
+            if let Some(ours) = self.signal_stack()
+                && let Ok(before) = sys::swap_alternate_stack(&ours)
+                && before.ss_size != 0
+            {
+                let _ = sys::swap_alternate_stack(&before);
+            }
         }
     }
 
     /// # Safety
     ///
-    /// Nothing else is using `own`.
+    /// Nothing else is using `state`.
     unsafe fn become_current(&'static self, is_main: bool, stack_size: u64) {
         // SAFETY: passed on to the caller.
-        unsafe { *self.own.get() = Own::default() };
+        unsafe { *self.state.get() = HandlerState::default() };
         StackBounds::of_this_thread(is_main, stack_size).remember();
-        self.switches_known_to.store(0, Relaxed);
-        self.programs_stack.iter().for_each(|word| word.store(0, Relaxed));
+        self.switches_announced_to.store(0, Relaxed);
+        for word in &self.programs_stack {
+            word.store(0, Relaxed);
+        }
         compiler_fence(SeqCst);
-        Block::current().os.record.store(core::ptr::from_ref(self).cast_mut(), Relaxed);
+        Block::current().os.record.store(core::ptr::from_ref(self).cast_mut().cast(), Relaxed);
     }
 
     pub fn signal_stack(&self) -> Option<libc::stack_t> {
@@ -243,10 +214,6 @@ impl Thread {
         })
     }
 
-    fn replacement_for(&self, present: &libc::stack_t) -> Option<libc::stack_t> {
-        self.signal_stack().filter(|_| present.ss_size == 0)
-    }
-
     /// Ends the sampling of the calling thread, which is about to exit, and gives its record back.
     pub fn detach_current() {
         let Some(record) = Self::current() else { return };
@@ -256,8 +223,15 @@ impl Thread {
         compiler_fence(SeqCst);
         Block::current().os.record.store(core::ptr::null_mut(), Relaxed);
         compiler_fence(SeqCst);
-        // SAFETY: the record is detached, so the handler no longer uses `own`.
-        handler::announce_last_name(key, unsafe { &*record.own.get() });
+        // SAFETY: the record is detached, so the handler no longer uses `state`.
+        let state = unsafe { &*record.state.get() };
+        // The thread may have been renamed since its last signal.
+        if state.other_signals != 0 {
+            let name = sys::thread_name();
+            if name != state.announcer.name {
+                announce(key, name);
+            }
+        }
 
         // SAFETY: a stack of the program's is put back. The record is reused only if its stack is no longer installed.
         unsafe {
@@ -276,7 +250,7 @@ impl Thread {
         }
     }
 
-    /// Names the thread that will attach itself to this record at its first tick.
+    /// Names the thread that will attach itself to this record at its first signal.
     ///
     /// # Safety
     ///
@@ -285,10 +259,10 @@ impl Thread {
         self.tid.store(tid, Relaxed);
     }
 
-    /// Attaches the calling thread now, if this record names it and it has not yet had a tick.
+    /// Attaches the calling thread now, if this record names it and it has not yet had a signal.
     pub fn attach_early(&'static self) {
         let tid = sys::tid();
-        super::with_signals_blocked(|| {
+        sys::with_signals_blocked(|| {
             if Self::current().is_none() && self.tid.load(Relaxed) == tid {
                 // SAFETY: only the thread that the record names uses it, and its signals are blocked.
                 unsafe { self.attach(tid == sys::pid(), 0) };
@@ -306,7 +280,7 @@ impl Thread {
         if sink::uses_interrupter() {
             // A collector in another process has no other way to learn of a thread at once.
             if Self::current().is_some_and(|current| core::ptr::eq(current, self)) {
-                handler::announce_now(self.key(), sys::thread_name());
+                announce(self.key(), sys::thread_name());
             }
             return Ok(());
         }
@@ -314,7 +288,7 @@ impl Thread {
         let start = if from_birth { Clocks::default() } else { timer::read_clocks(tid)? };
         self.clocks_when_armed.store([start.raw_user, start.raw_total, start.exact]);
         self.armings.fetch_add(1, Release);
-        let timer = timer::create(tid, signal::number(), self.signal_value())?;
+        let timer = timer::create(tid, signal_number(), self.signal_value())?;
         self.timer.store(timer.wrapping_add(1), Release);
         self.is_catching_up.store(from_birth, SeqCst);
         let started = timer::start(timer, start.raw_total);
@@ -329,10 +303,10 @@ impl Thread {
         }
     }
 
-    /// Restarts the timer if no tick has come since the last call. Before Linux 6.13, one moment
+    /// Restarts the timer if no signal has come since the last call. Before Linux 6.13, one moment
     /// in which the signal is ignored stops a timer for good.
     pub fn revive(&self) {
-        if !self.ticked.swap(false, Relaxed)
+        if !self.was_signalled.swap(false, Relaxed)
             && let Some(timer) = self.timer.load(Acquire).checked_sub(1)
             && let Ok(now) = timer::read_clocks(self.tid.load(Relaxed))
         {
@@ -355,13 +329,15 @@ impl Thread {
         Self::cookie()
     }
 
+    /// The lane that the thread tries first.
     #[inline]
-    pub(crate) fn home_lane(&self) -> u32 {
-        self.lane.load(Relaxed).checked_sub(1).unwrap_or_else(|| {
-            let lane = sink::next_home_lane();
-            self.lane.store(lane.wrapping_add(1), Relaxed);
-            lane
-        })
+    pub(crate) fn preferred_lane(&self) -> u32 {
+        if let Some(lane) = self.lane.load(Relaxed).checked_sub(1) {
+            return lane;
+        }
+        let lane = sink::next_preferred_lane();
+        self.lane.store(lane.wrapping_add(1), Relaxed);
+        lane
     }
 
     /// The record whose signals carry `value`, or `None` for a signal that is not ours.
@@ -376,20 +352,22 @@ impl Thread {
     ///
     /// The caller is our handler, and `context` is its own.
     #[inline]
-    pub(crate) unsafe fn claim_tick(&'static self, context: &mut libc::ucontext_t) -> bool {
+    pub(crate) unsafe fn claim_signal(&'static self, context: &mut libc::ucontext_t) -> bool {
         if !Self::current().is_some_and(|current| core::ptr::eq(current, self)) {
             let tid = sys::tid();
             if self.tid.load(Relaxed) != tid {
                 return false;
             }
-            // SAFETY: only the thread that the record names uses `own`, and its handler does not nest.
+            // SAFETY: only the thread that the record names uses `state`, and its handler does not nest.
             unsafe { self.become_current(tid == sys::pid(), 0) };
             // Returning from the handler installs this, and would undo a call of `sigaltstack`.
-            if let Some(stack) = self.replacement_for(&context.uc_stack) {
+            if let Some(stack) = self.signal_stack()
+                && context.uc_stack.ss_size == 0
+            {
                 context.uc_stack = stack;
             }
         }
-        self.ticked.store(true, Relaxed);
+        self.was_signalled.store(true, Relaxed);
         true
     }
 
@@ -400,19 +378,21 @@ impl Thread {
     /// The caller is our handler, on the attached thread, and calls this once.
     #[inline]
     #[allow(clippy::mut_from_ref)]
-    pub(crate) unsafe fn own(&self, now_ns: u64) -> Option<&mut Own> {
-        // SAFETY: the handler does not nest, and no other thread uses `own`.
-        let own = unsafe { &mut *self.own.get() };
+    pub(crate) unsafe fn handler_state(&self, now_ns: u64) -> Option<&mut HandlerState> {
+        // SAFETY: the handler does not nest, and no other thread uses `state`.
+        let state = unsafe { &mut *self.state.get() };
         let arming = self.armings.load(Acquire);
-        if own.arming != arming {
+        if state.arming != arming {
             let [raw_user, raw_total, exact] = self.clocks_when_armed.load()?;
             let random = now_ns.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
             let start = Clocks { raw_user, raw_total, exact };
-            own.meter = Meter::new(sink::period_ns(), TICK_NS.load(Relaxed), start, random);
-            (own.budget, own.has_declined_perf, own.perf_signals) = Default::default();
-            own.arming = arming;
+            state.meter = Meter::new(sink::period_ns(), KERNEL_TICK_NS.load(Relaxed), start, random);
+            state.budget = Default::default();
+            state.has_declined_perf = false;
+            state.perf_signals = 0;
+            state.arming = arming;
         }
-        Some(own)
+        Some(state)
     }
 
     #[inline]
@@ -421,11 +401,17 @@ impl Thread {
     }
 }
 
+/// Tells the collector of a thread and its name. Not for the handler.
+fn announce(key: ThreadKey, name: [u8; 16]) {
+    let thread = event::Thread { key, time_ns: sys::now_ns(), name, wants_timer: true };
+    sink::write_event(|writer, ring| thread.write(writer, ring));
+}
+
 /// Visits the memory of all the records that have been made, and of their signal stacks.
 pub(super) fn for_each_mapping(visit: &mut impl FnMut(core::ops::Range<u64>)) {
     let mut visit = |start: usize, bytes: usize| visit(start as u64..start.saturating_add(bytes) as u64);
     for chunk in CHUNKS.iter().map(|chunk| chunk.load(Acquire)).take_while(|chunk| !chunk.is_null()) {
-        visit(chunk as usize, const { CHUNK_RECORDS * size_of::<Thread>() });
+        visit(chunk as usize, CHUNK_BYTES);
     }
     for stack in
         (1..=RECORDS_MADE.load(Acquire)).filter_map(|number| Thread::numbered(number)?.signal_stack())
@@ -446,5 +432,9 @@ pub(crate) fn forget_parent() {
 /// Deletes every timer. After a fork, the ids in the parent's records could be those of the program's own timers.
 pub(crate) fn disarm_all() {
     let pid = sys::pid();
-    Thread::all().filter(|record| sys::thread_exists(pid, record.key().tid)).for_each(Thread::disarm);
+    for record in Thread::all() {
+        if sys::thread_exists(pid, record.key().tid) {
+            record.disarm();
+        }
+    }
 }

@@ -1,7 +1,12 @@
 //! A thread's CPU clocks, and the timer that fires on each kernel tick that the thread is running.
 
+use core::sync::atomic::AtomicU64;
+
 use super::sys;
-use crate::Errno;
+use crate::errno::Errno;
+
+/// The length of the kernel tick, once the probe has been prepared.
+pub(super) static KERNEL_TICK_NS: AtomicU64 = AtomicU64::new(0);
 
 // The low bits of a CPU clock's id, from the kernel's `posix-timers_types.h`.
 const RAW_TOTAL: i32 = 0;
@@ -12,23 +17,19 @@ const PER_THREAD: i32 = 4;
 /// A thread's CPU clocks, in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Clocks {
-    /// User time, in whole ticks.
+    /// User time, in whole kernel ticks.
     pub raw_user: u64,
-    /// User and kernel time, in whole ticks.
+    /// User and kernel time, in whole kernel ticks.
     pub raw_total: u64,
     pub exact: u64,
 }
 
-/// Thread 0 is the caller.
+/// The id of one of a thread's clocks. Thread 0 is the caller.
 fn thread_clock(tid: u32, kind: i32) -> libc::clockid_t {
     (!tid << 3) as i32 | PER_THREAD | kind
 }
 
-/// The exact CPU clock of a whole process, which any other process may read.
-pub fn process_clock(pid: u32) -> libc::clockid_t {
-    (!pid << 3) as i32 | EXACT
-}
-
+/// Thread 0 is the caller.
 pub fn read_clocks(tid: u32) -> Result<Clocks, Errno> {
     let read = |kind: i32| sys::clock_ns(thread_clock(tid, kind));
     Ok(Clocks { raw_user: read(RAW_USER)?, raw_total: read(RAW_TOTAL)?, exact: read(EXACT)? })
@@ -55,7 +56,7 @@ pub fn create(tid: u32, signal: i32, value: u64) -> Result<u32, Errno> {
     Ok(timer)
 }
 
-/// Makes the timer due at the first tick after the raw clock read `raw_total`, and at each one after that.
+/// Makes the timer due at the first kernel tick after the raw clock read `raw_total`, and at each one after that.
 pub(crate) fn start(timer: u32, raw_total: u64) -> Result<(), Errno> {
     let time = |ns: u64| libc::timespec {
         tv_sec: (ns / 1_000_000_000) as i64,

@@ -1,6 +1,6 @@
-//! A processor whose registers are never read.
+//! The stand-in for a processor whose registers are never read.
 
-use crate::capture::RegisterValues;
+pub type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
 
 pub const HOTSPOT_SLOTS: [u64; 2] = [0; 2];
 

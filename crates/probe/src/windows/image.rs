@@ -1,4 +1,4 @@
-//! What a loaded executable or library says about itself in its headers. Another thread may be unloading it.
+//! Reading the headers of a loaded executable or library, which another thread may be unloading.
 
 use core::ops::Range;
 
@@ -6,12 +6,14 @@ use tickscope_wire::{PE_HEADER_BYTES, pe_fingerprint};
 
 use super::memory::copy_exactly;
 
-/// From the PE signature.
+/// The offset of the data directories from the PE signature.
 const DIRECTORIES_AT: usize = 136;
 
+// The numbers of two directories.
 const EXCEPTIONS: usize = 3;
 const DEBUG: usize = 6;
 const DEBUG_ENTRY_BYTES: usize = 28;
+/// The type of the debug entry that names a PDB.
 const CODE_VIEW: u32 = 2;
 
 pub(super) struct Image {
@@ -25,7 +27,7 @@ fn read<const N: usize>(address: u64) -> Option<[u8; N]> {
     copy_exactly(address, &mut bytes).map(|()| bytes)
 }
 
-fn number(bytes: &[u8], at: usize) -> Option<u32> {
+fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
     bytes.get(at..)?.first_chunk().copied().map(u32::from_le_bytes)
 }
 
@@ -38,10 +40,10 @@ impl Image {
 
     fn directory(&self, index: usize) -> Option<Range<u64>> {
         let at = DIRECTORIES_AT.wrapping_add(index << 3);
-        let start = self.base.wrapping_add(number(&self.headers, at)?.into());
-        let count = number(&self.headers, DIRECTORIES_AT - 4)? as usize;
+        let start = self.base.wrapping_add(u32_at(&self.headers, at)?.into());
+        let count = u32_at(&self.headers, DIRECTORIES_AT - 4)? as usize;
         (index < count)
-            .then_some(start..start.saturating_add(number(&self.headers, at.wrapping_add(4))?.into()))
+            .then_some(start..start.saturating_add(u32_at(&self.headers, at.wrapping_add(4))?.into()))
     }
 
     /// Where `.pdata` is.
@@ -53,9 +55,9 @@ impl Image {
     pub fn build_id(&self) -> Option<[u8; 20]> {
         let mut entries =
             self.directory(DEBUG)?.step_by(DEBUG_ENTRY_BYTES).take(16).map_while(read::<DEBUG_ENTRY_BYTES>);
-        let entry = entries.find(|entry| number(entry, 12) == Some(CODE_VIEW))?;
+        let entry = entries.find(|entry| u32_at(entry, 12) == Some(CODE_VIEW))?;
         let [b'R', b'S', b'D', b'S', id @ ..] =
-            read::<24>(self.base.wrapping_add(number(&entry, 20)?.into()))?
+            read::<24>(self.base.wrapping_add(u32_at(&entry, 20)?.into()))?
         else {
             return None;
         };

@@ -1,7 +1,8 @@
-//! Reading memory without ever faulting.
+//! Reading this process's memory without ever faulting.
 
 use core::mem::MaybeUninit;
 
+use tickscope_unwind::ProcessMemory;
 use windows_sys::Win32::Foundation::ERROR_ACCESS_DENIED;
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::Memory::{
@@ -10,8 +11,8 @@ use windows_sys::Win32::System::Memory::{
 use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
 use super::sys;
-use crate::Errno;
-use crate::memory::{CopyRefused, PAGE};
+use crate::address_space::{CopyRefused, PAGE};
+use crate::errno::Errno;
 
 /// Where the readable memory that holds `address` ends, or at least a run of it.
 pub(super) fn readable_until(address: u64) -> Option<u64> {
@@ -47,22 +48,43 @@ pub unsafe fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
     copy_exactly(address, buffer)
 }
 
+/// This process's memory. Reading it takes no lock and allocates nothing.
+pub struct OwnMemory;
+
+impl ProcessMemory for OwnMemory {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let length = readable_length(address, buffer.len());
+        let part = buffer.get_mut(..length).unwrap_or_default();
+        match copy_by_kernel(address, part) {
+            Ok(()) => length,
+            Err(Errno(code)) if code as u32 == ERROR_ACCESS_DENIED && length > 0 => {
+                // SAFETY: every page was readable a moment ago. Only another thread unmapping one since could make this
+                // fault. Wine refuses the copy where it may not trace the process, and there is no closer check.
+                unsafe { core::ptr::copy(address as *const u8, part.as_mut_ptr(), length) };
+                length
+            }
+            Err(_) => 0,
+        }
+    }
+}
+
 /// Fills `buffer` from `address`, unless that would fault.
 pub(super) fn copy_exactly(address: u64, buffer: &mut [u8]) -> Option<()> {
-    // Even the kernel's read would use up the guard page by which a thread's stack grows.
-    let (mut checked, end) = (address, address.checked_add(buffer.len() as u64)?);
-    while checked < end {
-        checked = readable_until(checked).filter(|&until| until > checked)?;
+    (OwnMemory.read(address, buffer) == buffer.len()).then_some(())
+}
+
+/// How many of the `wanted` bytes from `address` can be read. This has to be asked first, because even the kernel's
+/// read would use up the guard page by which a thread's stack grows.
+fn readable_length(address: u64, wanted: usize) -> usize {
+    let end = address.saturating_add(wanted as u64);
+    let mut checked = address;
+    while checked < end
+        && let Some(until) = readable_until(checked)
+        && until > checked
+    {
+        checked = until;
     }
-    match copy_by_kernel(address, buffer) {
-        // SAFETY: every page was readable a moment ago. Only another thread unmapping one since could make this fault.
-        // Wine refuses the copy where it may not trace the process, and there is no closer check.
-        Err(Errno(code)) if code as u32 == ERROR_ACCESS_DENIED => unsafe {
-            core::ptr::copy(address as *const u8, buffer.as_mut_ptr(), buffer.len());
-        },
-        outcome => outcome.ok()?,
-    }
-    Some(())
+    checked.min(end).wrapping_sub(address) as usize
 }
 
 fn zeroed(buffer: &mut [MaybeUninit<u8>]) -> &mut [u8] {
@@ -73,17 +95,10 @@ fn zeroed(buffer: &mut [MaybeUninit<u8>]) -> &mut [u8] {
 
 /// Fills the start of `buffer` from `address`, and returns how many bytes could be read.
 pub(crate) fn copy_data(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused> {
-    let bytes = zeroed(buffer);
-    let in_first_page = PAGE.wrapping_sub(address % PAGE) as usize;
-    for length in [bytes.len(), in_first_page] {
-        if bytes.get_mut(..length).and_then(|part| copy_exactly(address, part)).is_some() {
-            return Ok(length);
-        }
-    }
-    Ok(0)
+    Ok(OwnMemory.read(address, zeroed(buffer)))
 }
 
-/// The same for code. Asking about a large heap of code is slow, and no stack's guard page lies there.
+/// [`copy_data`] for code. Asking about a large heap of code is slow, and no stack's guard page lies there.
 pub(crate) fn copy_code(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused> {
     if buffer.len() as u64 <= PAGE && copy_by_kernel(address, zeroed(buffer)).is_ok() {
         return Ok(buffer.len());

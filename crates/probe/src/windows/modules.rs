@@ -11,12 +11,13 @@ use std::sync::{Mutex, PoisonError};
 use tickscope_unwind::arch::PeTables;
 use tickscope_unwind::{Module, Modules, RuleCache, Trust};
 use tickscope_wire::event::{Load, MAX_PATH, Unload};
-use tickscope_wire::ring::{Ring, Writer};
+
 use windows_sys::Win32::Foundation::UNICODE_STRING;
 
 use super::image::Image;
 use super::memory::copy_exactly;
 use super::{ntdll, sys};
+use crate::announce::ModuleAnnouncer;
 use crate::seq_cell::SeqCell;
 use crate::sink;
 
@@ -36,25 +37,28 @@ static SLOTS: [Slot; 2048] = [const {
 static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
 /// How many modules have been listed. Only those who change the list take it.
 static SERIALS: Mutex<u32> = Mutex::new(0);
-static ROOT: AtomicU64 = AtomicU64::new(0);
+/// The address of the function at the root of every thread's stack.
+static THREAD_START: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy)]
-struct Listed {
+struct ListedModule {
     start: u64,
     end: u64,
-    /// The address and the length of the loader's own text, in UTF-16.
-    path: (u64, usize),
+    /// Where the loader's own copy of the path is, in UTF-16.
+    path: u64,
+    path_bytes: usize,
     serial: u32,
     loaded_ns: u64,
 }
 
-impl Listed {
+impl ListedModule {
     fn in_slot(slot: &Slot) -> Option<Self> {
         let [start, end, path, path_bytes, serial, loaded_ns] = slot.listed.load()?;
         (start != 0).then_some(Self {
             start,
             end,
-            path: (path, path_bytes as usize),
+            path,
+            path_bytes: path_bytes as usize,
             serial: serial as u32,
             loaded_ns,
         })
@@ -74,9 +78,10 @@ impl Listed {
 
     #[cold]
     fn with_load<T>(&self, accept: impl FnOnce(Load<&[u8]>) -> T) -> Option<T> {
-        let (image, mut wide, mut path) = (Image::at(self.start)?, [0; MAX_PATH], [0; MAX_PATH]);
-        let wide = wide.get_mut(..self.path.1).unwrap_or_default();
-        copy_exactly(self.path.0, wide)?;
+        let image = Image::at(self.start)?;
+        let (mut wide, mut path) = ([0; MAX_PATH], [0; MAX_PATH]);
+        let wide = wide.get_mut(..self.path_bytes).unwrap_or_default();
+        copy_exactly(self.path, wide)?;
         Some(accept(Load {
             time_ns: self.loaded_ns,
             start: self.start,
@@ -94,13 +99,13 @@ fn slots() -> impl Iterator<Item = &'static Slot> {
 }
 
 /// Takes out whatever lies at these addresses, and with a path lists a module in its place.
-fn replace(start: u64, bytes: u32, path: Option<&UNICODE_STRING>, time_ns: u64) {
-    let (mut serials, end) =
-        (SERIALS.lock().unwrap_or_else(PoisonError::into_inner), start.saturating_add(bytes.into()));
-    for (slot, old) in slots()
-        .filter_map(|slot| Some((slot, Listed::in_slot(slot)?)))
-        .filter(|(_, old)| old.start < end && start < old.end)
-    {
+fn update_list(start: u64, bytes: u32, path: Option<&UNICODE_STRING>, time_ns: u64) {
+    let mut serials = SERIALS.lock().unwrap_or_else(PoisonError::into_inner);
+    let end = start.saturating_add(bytes.into());
+    for slot in slots() {
+        let Some(old) = ListedModule::in_slot(slot).filter(|old| old.start < end && start < old.end) else {
+            continue;
+        };
         slot.listed.store([0; _]);
         if slot.announced.swap(0, Relaxed) != 0 {
             let [start, time] = &slot.unloaded;
@@ -117,25 +122,21 @@ fn replace(start: u64, bytes: u32, path: Option<&UNICODE_STRING>, time_ns: u64) 
     }
 }
 
-/// Call it once, when this module can no longer be unloaded.
-pub(super) fn learn() {
+/// Lists the modules, and has the loader tell us of changes. Call it once, when this module can no longer be unloaded.
+pub fn learn() {
     unsafe extern "system" fn on_change(reason: u32, module: *const ntdll::Notification, _: *mut c_void) {
         const LOADED: u32 = 1;
         // SAFETY: the loader gives a valid notice.
         unsafe {
-            replace(
-                (*module).base,
-                (*module).bytes,
-                (*module).path.as_ref().filter(|_| reason == LOADED),
-                sys::now_ns(),
-            )
+            let path = if reason == LOADED { (*module).path.as_ref() } else { None };
+            update_list((*module).base, (*module).bytes, path, sys::now_ns());
         };
     }
-    unsafe extern "system" fn on_present(module: *const ntdll::LoaderEntry, _: *mut c_void, _: *mut u8) {
+    unsafe extern "system" fn on_present(module: *const ntdll::LoadedModule, _: *mut c_void, _: *mut u8) {
         // SAFETY: the loader gives a valid entry.
-        unsafe { replace((*module).base, (*module).bytes, Some(&(*module).path), 0) };
+        unsafe { update_list((*module).base, (*module).bytes, Some(&(*module).path), 0) };
     }
-    ROOT.store(ntdll::export(c"ntdll.dll", c"RtlUserThreadStart"), Relaxed);
+    THREAD_START.store(ntdll::export(c"ntdll.dll", c"RtlUserThreadStart"), Relaxed);
     // SAFETY: the functions are of the right types, and stay loaded.
     unsafe {
         ntdll::LdrRegisterDllNotification(0, on_change, core::ptr::null_mut(), &mut core::ptr::null_mut());
@@ -150,49 +151,37 @@ pub fn refresh_list() {}
 pub fn report_unloaded() {
     for [start, time] in slots().map(|slot| &slot.unloaded).filter(|[start, _]| start.load(Relaxed) != 0) {
         let unload = Unload { start: start.swap(0, Acquire), time_ns: time.load(Relaxed) };
-        sink::with_lane_masked(|lane| _ = unload.write(&mut lane.state.writer, lane.ring));
+        sink::write_event(|writer, ring| unload.write(writer, ring));
     }
 }
 
 /// Describes the module that holds `address` now.
 pub fn describe(address: u64, accept: impl FnMut(Load<&[u8]>)) {
-    Listed::holding(address).and_then(|(_, listed)| listed.with_load(accept));
+    if let Some((_, listed)) = ListedModule::holding(address) {
+        listed.with_load(accept);
+    }
 }
 
 /// The modules, as one walk sees them.
-pub(crate) struct Finder<'a> {
-    /// `None` for a sample on demand, which no collector hears of.
-    lane: Option<(&'a mut Writer, Ring<'a>)>,
-    sink_serial: u32,
-    /// `None` if a module could not be announced.
-    valid_ns: Option<u64>,
+pub(crate) struct ModuleFinder<'a> {
+    pub announcer: ModuleAnnouncer<'a>,
 }
 
-impl<'a> Finder<'a> {
-    pub fn new(writer: &'a mut Writer, ring: Ring<'a>, sink_serial: u32, began_ns: u64) -> Self {
-        Self { lane: Some((writer, ring)), sink_serial, valid_ns: Some(began_ns) }
-    }
-
-    pub fn silent() -> Self {
-        Self { lane: None, sink_serial: 0, valid_ns: None }
-    }
-
-    /// Ends the walk, and returns the time to give its sample.
-    pub fn finish(self) -> Option<u64> {
-        self.valid_ns
+impl<'a> ModuleFinder<'a> {
+    pub fn new(announcer: ModuleAnnouncer<'a>, _interrupted_pc: u64) -> Self {
+        Self { announcer }
     }
 }
 
-impl Modules for Finder<'_> {
+impl Modules for ModuleFinder<'_> {
     type Tables = PeTables;
 
     fn find(&mut self, address: u64, _: Trust) -> Option<Module> {
-        let (slot, listed) = Listed::holding(address)?;
-        let told = u64::from(listed.serial) << 32 | u64::from(self.sink_serial);
-        if let Some((writer, ring)) = self.lane.as_mut().filter(|_| slot.announced.load(Relaxed) != told) {
-            let written = listed.with_load(|load| load.write(writer, *ring))?;
-            self.valid_ns = written.and(self.valid_ns);
-            written.map(|()| slot.announced.store(told, Relaxed))?;
+        let (slot, listed) = ListedModule::holding(address)?;
+        let told = u64::from(listed.serial) << 32 | u64::from(self.announcer.sink_serial);
+        if self.announcer.lane.is_some() && slot.announced.load(Relaxed) != told {
+            listed.with_load(|load| self.announcer.write(load))??;
+            slot.announced.store(told, Relaxed);
         }
         Some(listed.module())
     }
@@ -201,7 +190,7 @@ impl Modules for Finder<'_> {
         Some(PeTables {
             base: module.start,
             functions: Image::at(module.start)?.functions(),
-            root: ROOT.load(Relaxed),
+            root: THREAD_START.load(Relaxed),
         })
     }
 }

@@ -17,7 +17,7 @@ pub struct Notification {
 
 /// The start of the loader's record of a module.
 #[repr(C)]
-pub struct LoaderEntry {
+pub struct LoadedModule {
     links: [usize; 6],
     pub base: u64,
     entry_point: u64,
@@ -35,7 +35,7 @@ unsafe extern "system" {
     ) -> i32;
     pub fn LdrEnumerateLoadedModules(
         flags: u32,
-        visit: unsafe extern "system" fn(*const LoaderEntry, data: *mut c_void, stop: *mut u8),
+        visit: unsafe extern "system" fn(*const LoadedModule, data: *mut c_void, stop: *mut u8),
         data: *mut c_void,
     ) -> i32;
     pub fn RtlAcquirePebLock();
@@ -48,7 +48,7 @@ pub const BASIC_INFORMATION: i32 = 0;
 pub const NAME: i32 = 38;
 pub const SCHEDULING: i32 = 40;
 
-/// It is only a system call.
+/// Asks for one class of facts about a thread. It is only a system call, and takes no lock.
 pub fn query_thread(thread: HANDLE, class: i32, words: &mut [u64]) -> Option<()> {
     use windows_sys::Wdk::System::Threading::NtQueryInformationThread;
     // SAFETY: the buffer is given with its length.
@@ -68,9 +68,10 @@ pub fn query_thread(thread: HANDLE, class: i32, words: &mut [u64]) -> Option<()>
 pub fn export(library: &CStr, name: &CStr) -> u64 {
     // SAFETY: both are C strings, and the system's libraries are never unloaded.
     unsafe {
-        let module = Some(GetModuleHandleA(library.as_ptr().cast())).filter(|module| !module.is_null());
-        module
-            .and_then(|module| GetProcAddress(module, name.as_ptr().cast()))
-            .map_or(0, |function| function as usize as u64)
+        let module = GetModuleHandleA(library.as_ptr().cast());
+        if module.is_null() {
+            return 0;
+        }
+        GetProcAddress(module, name.as_ptr().cast()).map_or(0, |function| function as usize as u64)
     }
 }

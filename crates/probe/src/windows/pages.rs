@@ -5,17 +5,14 @@ use windows_sys::Win32::System::Memory::{
 };
 
 use super::sys;
-use crate::Errno;
 pub use crate::absent::pages::*;
+use crate::errno::Errno;
 
 pub fn map(length: usize) -> Result<usize, Errno> {
     // SAFETY: the system picks the address, so nothing is overwritten.
-    match unsafe { VirtualAlloc(core::ptr::null(), length, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE) }
-        as usize
-    {
-        0 => Err(sys::last_error()),
-        address => Ok(address),
-    }
+    let address =
+        unsafe { VirtualAlloc(core::ptr::null(), length, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE) };
+    if address.is_null() { Err(sys::last_error()) } else { Ok(address as usize) }
 }
 
 /// # Safety

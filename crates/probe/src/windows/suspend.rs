@@ -16,16 +16,20 @@ use windows_sys::Win32::System::Threading::{
     THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE, WaitForSingleObject,
 };
 
-use super::{Walked, clocks, ntdll, sys};
-use crate::capture::{self, Captured, Origin, RequestError};
+use super::stack::TargetThread;
+use super::{ntdll, sys};
+use crate::announce::ThreadAnnouncer;
+use crate::capture::{self, Captured, RequestError, WalkStart};
 
 /// A thread of this process. No other gets its id while this lives.
 pub struct ThreadHandle {
     handle: OwnedHandle,
-    pub(super) tid: u32,
+    tid: u32,
+    /// The address of the thread's environment block.
     environment: u64,
-    /// Where its block was last found, or zero.
+    /// Where the thread's block was last found, or zero.
     block: u64,
+    pub(super) announcer: ThreadAnnouncer,
 }
 
 #[repr(C, align(16))]
@@ -73,43 +77,32 @@ impl ThreadHandle {
     pub fn new(tid: u32) -> Result<Self, RequestError> {
         let rights =
             THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_QUERY_INFORMATION | THREAD_SYNCHRONIZE;
-        // SAFETY: it takes no pointer, and the handle is new.
-        let handle = match unsafe { OpenThread(rights, 0, tid) } {
-            null if null.is_null() => {
-                let error = sys::last_error();
-                return Err(if error.0 as u32 == ERROR_INVALID_PARAMETER {
-                    RequestError::ThreadGone
-                } else {
-                    RequestError::Refused(error)
-                });
-            }
-            // SAFETY: nothing else owns it.
-            handle => unsafe { OwnedHandle::from_raw_handle(handle) },
-        };
+        // SAFETY: it takes no pointer.
+        let handle = unsafe { OpenThread(rights, 0, tid) };
+        if handle.is_null() {
+            let error = sys::last_error();
+            let is_gone = error.0 as u32 == ERROR_INVALID_PARAMETER;
+            return Err(if is_gone { RequestError::ThreadGone } else { RequestError::Refused(error) });
+        }
+        // SAFETY: the handle is new, and nothing else owns it.
+        let handle = unsafe { OwnedHandle::from_raw_handle(handle) };
         let mut basics = [0; 6];
         let _ = ntdll::query_thread(handle.as_raw_handle(), ntdll::BASIC_INFORMATION, &mut basics);
         // The id may have gone to another process's thread. The system ignores its lowest bits.
         let [_, environment, pid, own_tid, ..] = basics;
         let is_ours = pid == sys::pid().into() && own_tid == tid.into() && environment != 0;
-        is_ours.then_some(Self { handle, tid, environment, block: 0 }).ok_or(RequestError::ThreadGone)
-    }
-
-    /// `None` if the thread is gone, or another has its id now.
-    pub fn with_key(key: ThreadKey) -> Option<Self> {
-        Self::new(key.tid).ok().filter(|thread| thread.key() == key)
+        if !is_ours {
+            return Err(RequestError::ThreadGone);
+        }
+        Ok(Self { handle, tid, environment, block: 0, announcer: ThreadAnnouncer::default() })
     }
 
     pub fn key(&self) -> ThreadKey {
-        ThreadKey { tid: self.tid, serial: clocks::serial_of(self.handle()) }
+        ThreadKey { tid: self.tid, serial: sys::serial_of(self.handle()) }
     }
 
-    pub fn cpu_ns(&self) -> Option<u64> {
-        clocks::of_thread(self.handle())
-    }
-
-    /// When the thread ended. Later ends give greater numbers.
-    pub fn end_time(&self) -> u64 {
-        clocks::end_of(self.handle())
+    pub fn name(&self) -> [u8; 16] {
+        sys::name_of(self.handle())
     }
 
     /// Whether the scheduler has the thread waiting. `None` if it does not say.
@@ -133,24 +126,27 @@ impl ThreadHandle {
     /// Calls `walk` while the thread, which must not be the caller, is suspended. `walk` must not lock, allocate or wait.
     pub(super) fn while_suspended<T>(
         &mut self,
-        walk: impl FnOnce(&Origin<'_>) -> T,
+        walk: impl FnOnce(&WalkStart<'_>) -> T,
     ) -> Result<T, RequestError> {
         let mut context = Aligned(CONTEXT {
             ContextFlags: CONTEXT_CONTROL_AMD64 | CONTEXT_INTEGER_AMD64,
             ..CONTEXT::default()
         });
-        let (handle, _lock) = (self.handle(), PebLock::take());
+        let handle = self.handle();
+        let _lock = PebLock::take();
         // SAFETY: the handle is open, and the context is aligned and writable. Suspending only asks, and it is the reading of the
         // context that waits until the thread has stopped. It stays so until `_suspension` is dropped.
         unsafe {
             // It fails for a thread that has begun to end.
-            (SuspendThread(handle) != u32::MAX).then_some(()).ok_or(RequestError::ThreadGone)?;
+            if SuspendThread(handle) == u32::MAX {
+                return Err(RequestError::ThreadGone);
+            }
             let _suspension = Suspension(handle);
-            (GetThreadContext(handle, &mut context.0) != 0 && self.is_alive())
-                .then_some(())
-                .ok_or(RequestError::ThreadGone)?;
-            let thread = &Walked::suspended(self.tid, self.environment, &mut self.block);
-            Ok(walk(&Origin { thread, registers: &registers(&context.0), skip: 0 }))
+            if GetThreadContext(handle, &mut context.0) == 0 || !self.is_alive() {
+                return Err(RequestError::ThreadGone);
+            }
+            let thread = &TargetThread::suspended(self.tid, self.environment, &mut self.block);
+            Ok(walk(&WalkStart { thread, registers: &registers(&context.0), skip: 0 }))
         }
     }
 }
@@ -161,7 +157,7 @@ pub fn sample_thread(tid: u32, _timeout_ns: u64, frames: &mut [u64]) -> Result<C
         return Ok(capture::sample_here(0, frames));
     }
     // SAFETY: the thread is suspended at those registers.
-    let walk = |origin: &Origin<'_>| unsafe { capture::on_demand(origin, frames) };
+    let walk = |walk_start: &WalkStart<'_>| unsafe { capture::on_demand(walk_start, frames) };
     sys::keeping_errno(|| ThreadHandle::new(tid)?.while_suspended(walk))
 }
 
@@ -174,6 +170,9 @@ pub unsafe fn sample_context(context: *const c_void, frames: &mut [u64]) -> Opti
     // SAFETY: passed on to the caller.
     unsafe {
         let registers = &registers(context.cast::<CONTEXT>().as_ref()?);
-        Some(capture::on_demand(&Origin { thread: &Walked::this_thread(), registers, skip: 0 }, frames))
+        Some(capture::on_demand(
+            &WalkStart { thread: &TargetThread::this_thread(), registers, skip: 0 },
+            frames,
+        ))
     }
 }

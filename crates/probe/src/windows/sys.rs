@@ -1,13 +1,14 @@
 //! The calls that the probe makes. None takes a lock or allocates, so they are safe while another thread is suspended.
 
-use windows_sys::Win32::Foundation::{GetLastError, HANDLE, SetLastError};
+use windows_sys::Win32::Foundation::{FILETIME, GetLastError, HANDLE, SetLastError};
 use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerformanceFrequency};
 use windows_sys::Win32::System::Threading::{
-    GetCurrentProcessId, GetCurrentThread, GetCurrentThreadId, Sleep,
+    GetCurrentProcessId, GetCurrentThread, GetCurrentThreadId, GetThreadTimes, Sleep,
 };
 
 use super::ntdll;
-use crate::Errno;
+pub(crate) use crate::absent::with_signals_blocked;
+use crate::errno::Errno;
 
 pub fn pid() -> u32 {
     // SAFETY: it has no arguments and no effect.
@@ -20,10 +21,18 @@ pub fn tid() -> u32 {
     unsafe { GetCurrentThreadId() }
 }
 
-/// It stands for whichever thread uses it.
+/// A handle that stands for whichever thread uses it.
 pub(super) fn this_thread() -> HANDLE {
     // SAFETY: it has no arguments and no effect.
     unsafe { GetCurrentThread() }
+}
+
+/// Tells a thread from earlier ones with its id, by when it was made. It is never zero.
+pub(super) fn serial_of(thread: HANDLE) -> u32 {
+    let [created, exited, kernel, user] = &mut [FILETIME::default(); 4];
+    // SAFETY: all four are writable.
+    let is_known = keeping_errno(|| unsafe { GetThreadTimes(thread, created, exited, kernel, user) }) != 0;
+    if is_known { created.dwLowDateTime.max(1) } else { 1 }
 }
 
 /// The clock of every timestamp.
@@ -50,10 +59,11 @@ pub(crate) fn thread_name() -> [u8; 16] {
     name_of(this_thread())
 }
 
-/// The start of its description, padded with zeros.
+/// The start of a thread's description, padded with zeros.
 pub(super) fn name_of(thread: HANDLE) -> [u8; 16] {
     // A counted string, and then its text.
-    let (mut words, mut name) = ([0_u64; 66], [0; 16]);
+    let mut words = [0_u64; 66];
+    let mut name = [0; 16];
     let _ = ntdll::query_thread(thread, ntdll::NAME, &mut words);
     let [lengths, _, text @ ..] = words;
     let units =
@@ -62,7 +72,7 @@ pub(super) fn name_of(thread: HANDLE) -> [u8; 16] {
     name
 }
 
-/// Returns as many whole characters as fit.
+/// Converts from UTF-16 as many whole characters as fit.
 pub(super) fn to_utf8(units: impl Iterator<Item = u16>, buffer: &mut [u8]) -> &[u8] {
     let mut length = 0_usize;
     for character in

@@ -1,19 +1,23 @@
-//! What a loaded executable or library says about itself in its program headers.
+//! Reading the program headers of a loaded executable or library.
 
-use tickscope_unwind::{EhTables, eh_frame_address};
-use tickscope_wire::event::MAX_BUILD_ID;
+use tickscope_unwind::{EhTables, TableSource, eh_frame_address};
+use tickscope_wire::event::{Load, MAX_BUILD_ID, MAX_PATH};
 use tickscope_wire::fingerprint;
 
-use super::super::reader::Reader;
-use crate::memory::PAGE;
+use crate::address_space::PAGE;
+use crate::os::memory::Reader;
 
 /// Linkers write about a dozen.
 const MAX_HEADERS: usize = 64;
 const HEADER_BYTES: usize = size_of::<libc::Elf64_Phdr>();
 const NT_GNU_BUILD_ID: u32 = 3;
 
-/// A start address and a length.
-pub(super) type Span = (u64, u64);
+/// A run of bytes in memory.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    pub start: u64,
+    pub length: u64,
+}
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Image {
@@ -23,7 +27,9 @@ pub(super) struct Image {
     pub bias: u64,
     pub headers: Span,
     pub build_id: Span,
+    /// `.eh_frame_hdr`.
     pub index: Span,
+    /// From `.eh_frame` to the end of its segment.
     pub frames: Span,
 }
 
@@ -39,12 +45,8 @@ impl Image {
         let count = u16::from_le_bytes([count_low, count_high]);
         let in_first_page =
             offset.saturating_add(u64::from(count).saturating_mul(HEADER_BYTES as u64)) <= PAGE;
-        Self::from_headers(
-            base.wrapping_add(offset),
-            count,
-            bias,
-            if in_first_page { reader } else { &Reader::BY_KERNEL },
-        )
+        let reader = if in_first_page { reader } else { &Reader::BY_KERNEL };
+        Self::from_headers(base.wrapping_add(offset), count, bias, reader)
     }
 
     pub fn from_headers(address: u64, count: u16, bias: u64, reader: &Reader) -> Option<Self> {
@@ -63,17 +65,17 @@ impl Image {
         let loaded_with =
             |flag: u32| of_type(libc::PT_LOAD).filter(move |header| header.p_flags & flag != 0).map(range);
         let readable_from = |start: u64| {
-            loaded_with(libc::PF_R)
-                .find(|load| load.contains(&start))
-                .map(|load| (start, load.end.wrapping_sub(start)))
+            let load = loaded_with(libc::PF_R).find(|load| load.contains(&start))?;
+            Some(Span { start, length: load.end.wrapping_sub(start) })
         };
         let readable = |header: libc::Elf64_Phdr| {
-            readable_from(range(header).start).map(|(start, length)| (start, length.min(header.p_filesz)))
+            let Span { start, length } = readable_from(range(header).start)?;
+            Some(Span { start, length: length.min(header.p_filesz) })
         };
 
         let index = of_type(libc::PT_GNU_EH_FRAME).find_map(readable).unwrap_or_default();
-        let frames = (index.1 >= 16).then(|| reader.array::<16>(index.0)).flatten();
-        let frames = frames.and_then(|head| eh_frame_address(index.0, head));
+        let index_head = if index.length >= 16 { reader.array::<16>(index.start) } else { None };
+        let frames = index_head.and_then(|head| eh_frame_address(index.start, head));
         let mut notes = of_type(libc::PT_NOTE).filter_map(|note| Some((readable(note)?, note.p_align)));
         let build_id =
             notes.find_map(|(span, align)| find_note(span, align, (b"GNU\0", NT_GNU_BUILD_ID), reader));
@@ -81,41 +83,57 @@ impl Image {
             start: loaded_with(libc::PF_X).map(|code| code.start).min()?,
             end: loaded_with(libc::PF_X).map(|code| code.end).max()?,
             bias,
-            headers: (address, bytes.len() as u64),
-            build_id: build_id.filter(|&(_, length)| length <= MAX_BUILD_ID as u64).unwrap_or_default(),
+            headers: Span { start: address, length: bytes.len() as u64 },
+            build_id: build_id.filter(|id| id.length <= MAX_BUILD_ID as u64).unwrap_or_default(),
             index,
             frames: frames.and_then(readable_from).unwrap_or_default(),
         })
     }
 
-    pub fn headers_fingerprint(&self, reader: &Reader) -> Option<u64> {
-        let mut buffer = [0; MAX_HEADERS * HEADER_BYTES];
-        let bytes = buffer.get_mut(..self.headers.1 as usize)?;
-        reader.copy(self.headers.0, bytes).map(|()| fingerprint(bytes))
+    /// Gives `accept` the event that announces this module. `path` is the address of its path.
+    pub fn with_load<T>(
+        &self,
+        path: u64,
+        time_ns: u64,
+        reader: &Reader,
+        accept: impl FnOnce(Load<&[u8]>) -> T,
+    ) -> Option<T> {
+        let (mut build_id, mut path_buffer) = ([0; MAX_BUILD_ID], [0; MAX_PATH]);
+        Some(accept(Load {
+            time_ns,
+            start: self.start,
+            end: self.end,
+            bias: self.bias,
+            headers: self.headers_fingerprint(reader)?,
+            build_id: self.read_build_id(reader, &mut build_id)?,
+            path: reader.path(path, &mut path_buffer).unwrap_or_default(),
+        }))
     }
 
-    pub fn read_build_id<'a>(&self, reader: &Reader, buffer: &'a mut [u8; MAX_BUILD_ID]) -> Option<&'a [u8]> {
-        let bytes = buffer.get_mut(..self.build_id.1 as usize)?;
+    fn headers_fingerprint(&self, reader: &Reader) -> Option<u64> {
+        let mut buffer = [0; MAX_HEADERS * HEADER_BYTES];
+        let bytes = buffer.get_mut(..self.headers.length as usize)?;
+        reader.copy(self.headers.start, bytes).map(|()| fingerprint(bytes))
+    }
+
+    fn read_build_id<'a>(&self, reader: &Reader, buffer: &'a mut [u8; MAX_BUILD_ID]) -> Option<&'a [u8]> {
+        let bytes = buffer.get_mut(..self.build_id.length as usize)?;
         if !bytes.is_empty() {
-            reader.copy(self.build_id.0, bytes)?;
+            reader.copy(self.build_id.start, bytes)?;
         }
         Some(bytes)
     }
 
     pub fn tables(&self, source: Reader) -> EhTables<Reader> {
-        let range = |(start, length): Span| start..start.saturating_add(length);
+        let range = |Span { start, length }| start..start.saturating_add(length);
         EhTables { source, index: range(self.index), frames: range(self.frames) }
     }
 }
 
 /// The contents of the note that has this owner and type.
-pub(super) fn find_note(
-    (mut note, length): Span,
-    align: u64,
-    wanted: (&[u8; 4], u32),
-    reader: &Reader,
-) -> Option<Span> {
-    let end = note.checked_add(length)?;
+pub(super) fn find_note(notes: Span, align: u64, wanted: (&[u8; 4], u32), reader: &Reader) -> Option<Span> {
+    let mut note = notes.start;
+    let end = note.checked_add(notes.length)?;
     let aligned = |address: u64| address.checked_next_multiple_of(if align == 8 { 8 } else { 4 });
     while note.checked_add(16)? <= end {
         let header = u128::from_le_bytes(reader.array(note)?);
@@ -123,7 +141,7 @@ pub(super) fn find_note(
         let contents = aligned(note.checked_add(12)?.checked_add(name_size.into())?)?;
         let contents_end = contents.checked_add(size.into())?;
         if (&name.to_le_bytes(), kind) == wanted {
-            return (contents_end <= end).then_some((contents, size.into()));
+            return (contents_end <= end).then_some(Span { start: contents, length: size.into() });
         }
         note = aligned(contents_end)?;
     }

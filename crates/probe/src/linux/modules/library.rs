@@ -7,9 +7,10 @@ use core::ops::Range;
 
 use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_LOAD, PT_NOTE, PT_PHDR};
 
-use super::super::reader::Reader;
-use super::super::sys;
-use super::{image, loader, table};
+use super::image::{self, Span};
+use super::{loader, table};
+use crate::os::memory::Reader;
+use crate::os::sys;
 
 // Tags in the dynamic section.
 const HASH: usize = 4;
@@ -22,7 +23,7 @@ const VERSIONS: usize = 0x6fff_fff0;
 const NOT_DEFAULT_VERSION: u16 = 0x8000;
 pub const INDIRECT_FUNCTION: u8 = 10;
 
-/// The loader has checked its tables.
+/// A loaded executable or library. The loader has checked its tables, so they are read in place.
 #[derive(Clone, Copy)]
 pub struct Library<'a> {
     pub bias: usize,
@@ -39,8 +40,9 @@ pub fn exported(name: &CStr) -> Option<*mut c_void> {
         let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
         if address.is_null() {
             libc::dlerror();
+            return None;
         }
-        Some(address).filter(|address| !address.is_null())
+        Some(address)
     }
 }
 
@@ -73,11 +75,12 @@ impl Library<'_> {
         // SAFETY: a library stays loaded for as long as there is a `Library` for it.
         let reader = unsafe { Reader::in_place() };
         self.headers.iter().filter(|header| header.p_type == PT_NOTE).any(|notes| {
-            let span = ((self.bias as u64).wrapping_add(notes.p_vaddr), notes.p_filesz);
+            let span = Span { start: (self.bias as u64).wrapping_add(notes.p_vaddr), length: notes.p_filesz };
             image::find_note(span, notes.p_align, (owner, kind), &reader).is_some()
         })
     }
 
+    /// The segment of this type that holds `address`.
     pub fn segment(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
         let offset = address.wrapping_sub(self.bias) as u64;
         self.headers
@@ -96,17 +99,17 @@ impl Library<'_> {
         })
     }
 
-    /// The loader lists a library that another thread is opening before it has bound the library's references, and tells
-    /// `_dl_find_object` of it only afterwards.
+    /// Whether the loader has bound the library's references. It lists a library that another thread is opening before
+    /// that, and tells `_dl_find_object` of it only afterwards.
     pub fn is_relocated(&self) -> bool {
         let Some(first) = self.headers.iter().find(|header| header.p_type == PT_LOAD) else { return false };
         let start = (self.bias as u64).wrapping_add(first.p_vaddr);
         if loader::is_live() {
             return loader::locate(start).is_some();
         }
-        let is_starting = super::own_pages().is_none();
+        let is_starting = table::own_pages().is_none();
         is_starting
-            || super::permanent_extent(start).is_some()
+            || table::permanent_extent(start).is_some()
             || table::is_from_start(start.wrapping_sub(first.p_offset))
             || sys::thread_count() == Some(1)
     }
@@ -115,6 +118,7 @@ impl Library<'_> {
         self.segment(PT_LOAD, address).is_some()
     }
 
+    /// The value of a tag in the dynamic section.
     pub fn value(&self, tag: usize) -> Option<usize> {
         let header = self.headers.iter().find(|header| header.p_type == PT_DYNAMIC)?;
         let start = self.bias.wrapping_add(header.p_vaddr as usize) as *const [usize; 2];
@@ -127,7 +131,7 @@ impl Library<'_> {
             .map(|&[_, value]| value)
     }
 
-    /// The loader adds the bias only where the dynamic section is writable.
+    /// The table that a tag points to. The loader adds the bias only where the dynamic section is writable.
     pub fn table<T>(&self, tag: usize) -> Option<*mut T> {
         let value = self.value(tag)?;
         [value, value.wrapping_add(self.bias)]
@@ -136,6 +140,8 @@ impl Library<'_> {
             .map(|address| address as *mut T)
     }
 
+    /// A dynamic symbol and its name.
+    ///
     /// # Safety
     ///
     /// The library has a symbol of that number.

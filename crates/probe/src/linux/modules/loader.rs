@@ -6,24 +6,25 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, AtomicUsize};
 
-use super::super::reader::Reader;
-use super::Library;
+use crate::os::memory::Reader;
 use crate::seq_cell::SeqCell;
 
 const MAX_LISTED: usize = 2048;
 
+/// The address of `_dl_find_object`, or zero.
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
+/// The fields of a [`Located`] for each module, where there is no `_dl_find_object`.
 static LIST: [SeqCell<4>; MAX_LISTED] = [const { SeqCell::new() }; MAX_LISTED];
 static LISTED: AtomicUsize = AtomicUsize::new(0);
 /// The loader's count of loads and unloads when the list was made.
 static LISTED_AT: AtomicU64 = AtomicU64::new(0);
+/// The lock on the list.
 static LISTING: AtomicBool = AtomicBool::new(false);
 
 static LOCK_MAY_BE_LOST: AtomicBool = AtomicBool::new(false);
 static DEBUG_STATE: AtomicPtr<DebugState> = AtomicPtr::new(core::ptr::null_mut());
 
-/// The tag in a program's dynamic section under which the loader puts the address of its [`DebugState`].
-const DT_DEBUG: usize = 21;
+/// The loader's state while it unloads a library.
 const RT_DELETE: i32 = 2;
 
 /// glibc's `struct r_debug_extended`, through which the loader tells debuggers what it is doing in one namespace.
@@ -55,19 +56,20 @@ pub(super) struct Located {
     pub base: u64,
     pub end: u64,
     pub bias: u64,
-    /// The address of its path.
+    /// The address of the module's path.
     pub name: u64,
 }
 
-pub(super) fn learn() {
-    FIND_OBJECT.store(super::exported(c"_dl_find_object").map_or(0, |function| function as usize), Relaxed);
+/// # Safety
+///
+/// Each is zero, or else the address of `_dl_find_object` and that of the loader's [`DebugState`].
+pub(super) unsafe fn learn(find_object: usize, debug_state: impl FnOnce() -> usize) {
+    FIND_OBJECT.store(find_object, Relaxed);
     // A function of that name that cannot find this very code is not the loader's.
-    if locate(learn as *const () as u64).is_none() {
+    if locate(refresh_list as *const () as u64).is_none() {
         FIND_OBJECT.store(0, Relaxed);
     }
-    // The program comes first.
-    let debug_state = Library::find(|program| Some(program.value(DT_DEBUG))).flatten();
-    DEBUG_STATE.store(debug_state.unwrap_or(0) as *mut DebugState, Relaxed);
+    DEBUG_STATE.store(debug_state() as *mut DebugState, Relaxed);
     refresh_list();
 }
 
@@ -101,12 +103,12 @@ pub(super) fn is_live() -> bool {
 
 /// The loader's answer, of which nothing has been read yet.
 #[derive(Clone, Copy)]
-pub(super) enum Answer {
+pub(super) enum Lookup {
     Live { base: u64, end: u64, link_map: u64 },
     Listed(Located),
 }
 
-impl Answer {
+impl Lookup {
     /// From the ELF header to the end of the module.
     #[inline]
     pub fn extent(self) -> core::ops::Range<u64> {
@@ -127,27 +129,24 @@ impl Answer {
 }
 
 #[inline]
-pub(super) fn locate(address: u64) -> Option<Answer> {
+pub(super) fn locate(address: u64) -> Option<Lookup> {
     let function = FIND_OBJECT.load(Relaxed);
     if function == 0 {
         let entries = LIST.iter().take(LISTED.load(Acquire)).filter(|entry| entry.peek() <= address);
         let holds = |&[base, end, ..]: &[u64; 4]| (base..end).contains(&address);
         let [base, end, bias, name] = entries.filter_map(SeqCell::load).find(holds)?;
-        return Some(Answer::Listed(Located { base, end, bias, name }));
+        return Some(Lookup::Listed(Located { base, end, bias, name }));
     }
     let mut found = FoundObject::default();
+    type FindObject = extern "C" fn(u64, *mut FoundObject) -> c_int;
     // SAFETY: this is `_dl_find_object`, which takes any address and is safe in a signal handler.
-    let status = unsafe {
-        core::mem::transmute::<usize, extern "C" fn(u64, *mut FoundObject) -> c_int>(function)(
-            address, &mut found,
-        )
-    };
-    (status == 0).then_some(Answer::Live { base: found.start, end: found.end, link_map: found.link_map })
+    let status = unsafe { core::mem::transmute::<usize, FindObject>(function)(address, &mut found) };
+    (status == 0).then_some(Lookup::Live { base: found.start, end: found.end, link_map: found.link_map })
 }
 
 /// Calls `visit` for each module, with the loader's lock held, until it returns false.
 pub(super) fn for_each<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
-    unsafe extern "C" fn one<F: FnMut(&libc::dl_phdr_info) -> bool>(
+    unsafe extern "C" fn visit_one<F: FnMut(&libc::dl_phdr_info) -> bool>(
         info: *mut libc::dl_phdr_info,
         _size: usize,
         visit: *mut c_void,
@@ -156,7 +155,7 @@ pub(super) fn for_each<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
         c_int::from(!unsafe { (*visit.cast::<F>())(&*info) })
     }
     // SAFETY: the closure outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(one::<F>), (&raw mut visit).cast()) };
+    unsafe { libc::dl_iterate_phdr(Some(visit_one::<F>), (&raw mut visit).cast()) };
 }
 
 /// All the addresses that a module takes up.
@@ -181,11 +180,11 @@ pub fn refresh_list() {
             return false;
         }
         let extent = extent(info);
-        let stored = LIST
-            .get(count)
-            .map(|entry| entry.store([extent.start, extent.end, info.dlpi_addr, info.dlpi_name as u64]));
+        let slot = LIST.get(count);
         count = count.saturating_add(1);
-        stored.is_some()
+        let Some(slot) = slot else { return false };
+        slot.store([extent.start, extent.end, info.dlpi_addr, info.dlpi_name as u64]);
+        true
     });
     if count > 0 {
         LISTED.store(count, Release);
@@ -198,8 +197,8 @@ pub fn lock_may_be_lost() -> bool {
     LOCK_MAY_BE_LOST.load(Relaxed)
 }
 
-pub(super) fn forget_parent() {
-    LOCK_MAY_BE_LOST.fetch_or(crate::Thread::all().nth(1).is_some(), Relaxed);
+pub(crate) fn forget_parent(had_other_threads: bool) {
+    LOCK_MAY_BE_LOST.fetch_or(had_other_threads, Relaxed);
     if LISTING.swap(false, Relaxed) {
         LISTED_AT.store(0, Relaxed);
     }

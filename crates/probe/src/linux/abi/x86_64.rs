@@ -1,9 +1,7 @@
-//! What the probe needs to know about Linux on x86-64.
+//! System calls, thread-local storage and stack switching for Linux on x86-64.
 
 use core::arch::{asm, naked_asm};
 use core::ffi::c_void;
-
-use tickscope_unwind::Registers;
 
 pub const ELF_MACHINE: u16 = libc::EM_X86_64;
 
@@ -17,7 +15,7 @@ pub const ABOVE_THREAD_POINTER: u64 = 8192;
 ///
 /// # Safety
 ///
-/// That of the call itself.
+/// The arguments are valid for this system call, and its effects are sound.
 #[inline]
 pub unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> isize {
     let [first, second, third, fourth, fifth, sixth] = arguments;
@@ -40,7 +38,7 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
-/// Zeros at first.
+/// The calling thread's block, which is zeros at first.
 #[inline]
 pub fn thread_block() -> *const c_void {
     let offset: usize;
@@ -77,40 +75,4 @@ pub unsafe extern "C" fn call_on_stack(
         "ret",
         ".cfi_endproc",
     )
-}
-
-#[inline]
-fn register(context: &libc::ucontext_t, index: libc::c_int) -> u64 {
-    context.uc_mcontext.gregs.get(index as usize).map_or(0, |&value| value as u64)
-}
-
-#[inline]
-pub fn registers(context: &libc::ucontext_t) -> Registers {
-    use libc::*;
-    let dwarf_order = [
-        REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10,
-        REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP,
-    ];
-    Registers::all(dwarf_order.map(|index| register(context, index)))
-}
-
-/// Whether the signal cut short a system call, or made the kernel step back to start it again.
-#[inline]
-pub fn was_waiting(context: &libc::ucontext_t) -> bool {
-    let [result, returns_to, pc] =
-        [libc::REG_RAX, libc::REG_RCX, libc::REG_RIP].map(|index| register(context, index));
-    returns_to == pc.wrapping_add(2) || (returns_to == pc && result.wrapping_neg() == libc::EINTR as u64)
-}
-
-/// The same for two signals if the thread ran no instruction between them.
-#[inline]
-pub fn context_digest(context: &libc::ucontext_t) -> u64 {
-    (0..=libc::REG_RIP)
-        .fold(0_u64, |digest, index| digest.rotate_left(7).wrapping_add(register(context, index)))
-}
-
-/// `syscall` leaves its return address in rcx.
-#[inline]
-pub fn is_system_call_return(context: &libc::ucontext_t) -> bool {
-    register(context, libc::REG_RCX) == register(context, libc::REG_RIP)
 }

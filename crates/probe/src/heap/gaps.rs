@@ -1,4 +1,4 @@
-//! The random gaps, in bytes, between samples of allocations.
+//! Drawing the random gaps, in bytes, between samples of allocations.
 //!
 //! It is all integers: floating point would set exception flags that the program can read.
 
@@ -17,17 +17,19 @@ pub(crate) fn next_random(state: &mut u64) -> u64 {
 fn negated_log2(value: u64) -> u64 {
     let zeros = (value | 1).leading_zeros();
     // From 1 up to 2, with 31 bits after the point. Each squaring gives the next bit of its logarithm.
-    let (mut mantissa, mut fraction) = ((value | 1).wrapping_shl(zeros) >> 32, 0_u64);
+    let mut mantissa = (value | 1).wrapping_shl(zeros) >> 32;
+    let mut fraction = 0_u64;
     for _ in 0..24 {
         let square = mantissa.wrapping_mul(mantissa);
         let bit = square >> 63;
-        (mantissa, fraction) = ((square >> 31).wrapping_shr(bit as u32), fraction << 1 | bit);
+        mantissa = (square >> 31).wrapping_shr(bit as u32);
+        fraction = fraction << 1 | bit;
     }
     (u64::from(zeros).wrapping_add(1) << 24).wrapping_sub(fraction)
 }
 
-/// The allocation that brings the bytes since now to this number or more is to be sampled. So one of `size` bytes
-/// is sampled with probability `1 - exp(-size / interval)`, whatever came before it. At an interval of 1, all are.
+/// Draws a gap. The allocation that brings the bytes since now to this number or more is to be sampled. So one of `size`
+/// bytes is sampled with probability `1 - exp(-size / interval)`, whatever came before it. At an interval of 1, all are.
 pub(crate) fn draw(interval: u64, random: &mut u64) -> u64 {
     match interval {
         0 => u64::MAX,

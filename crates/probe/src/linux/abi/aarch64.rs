@@ -1,12 +1,7 @@
-//! What the probe needs to know about Linux on aarch64.
+//! System calls, thread-local storage and stack switching for Linux on aarch64.
 
 use core::arch::{asm, naked_asm};
 use core::ffi::c_void;
-
-use tickscope_unwind::Registers;
-
-use super::reader::{Reader, kernel_copies};
-use crate::memory::PAGE;
 
 pub const ELF_MACHINE: u16 = libc::EM_AARCH64;
 
@@ -16,14 +11,11 @@ pub const GUARD_BYTES: usize = 64 << 10;
 /// All of a program's thread-locals count toward a stack's size and lie above the thread pointer, so there is no bound.
 pub const ABOVE_THREAD_POINTER: u64 = u64::MAX;
 
-/// `svc #0`.
-const SYSTEM_CALL: u32 = 0xd400_0001;
-
 /// A system call that leaves `errno` alone and that no other library can interpose.
 ///
 /// # Safety
 ///
-/// That of the call itself.
+/// The arguments are valid for this system call, and its effects are sound.
 #[inline]
 pub unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> isize {
     let [first, second, third, fourth, fifth, sixth] = arguments;
@@ -47,7 +39,7 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
-/// Zeros at first.
+/// The calling thread's block, which is zeros at first.
 #[inline]
 pub fn thread_block() -> *const c_void {
     let offset: usize;
@@ -91,45 +83,4 @@ pub unsafe extern "C" fn call_on_stack(
         "ret",
         ".cfi_endproc",
     )
-}
-
-#[inline]
-fn values(context: &libc::ucontext_t) -> impl Iterator<Item = u64> {
-    let machine = &context.uc_mcontext;
-    machine.regs.iter().copied().chain([machine.sp, machine.pc])
-}
-
-#[inline]
-pub fn registers(context: &libc::ucontext_t) -> Registers {
-    let mut all = [0; _];
-    all.iter_mut().zip(values(context)).for_each(|(place, value)| *place = value);
-    Registers::all(all)
-}
-
-/// Whether the signal cut short a system call, or made the kernel step back to start it again.
-#[inline]
-pub fn was_waiting(context: &libc::ucontext_t) -> bool {
-    let [result, ..] = context.uc_mcontext.regs;
-    is_system_call(context.uc_mcontext.pc)
-        || (result.wrapping_neg() == libc::EINTR as u64 && is_system_call_return(context))
-}
-
-/// The same for two signals if the thread ran no instruction between them.
-#[inline]
-pub fn context_digest(context: &libc::ucontext_t) -> u64 {
-    values(context).fold(0_u64, |digest, value| digest.rotate_left(7).wrapping_add(value))
-}
-
-/// No register tells, so it looks at the code.
-#[inline]
-pub fn is_system_call_return(context: &libc::ucontext_t) -> bool {
-    is_system_call(context.uc_mcontext.pc.wrapping_sub(4))
-}
-
-/// For the instruction that the thread is about to run, or the one before it.
-fn is_system_call(address: u64) -> bool {
-    let may_be_another_mapping = address % PAGE == PAGE - 4 && kernel_copies();
-    // SAFETY: the thread is running this code, so the program keeps it mapped.
-    let reader = if may_be_another_mapping { Reader::BY_KERNEL } else { unsafe { Reader::in_place() } };
-    reader.array(address).map(u32::from_le_bytes) == Some(SYSTEM_CALL)
 }

@@ -5,15 +5,15 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_unwind::TableSource;
+use tickscope_unwind::{ProcessMemory, TableSource};
 
 use super::sys;
-use crate::Errno;
-use crate::memory::{CopyRefused, PAGE, page_of};
+use crate::address_space::{CopyRefused, PAGE, page_of};
+use crate::errno::Errno;
 
 static COPY_IS_REFUSED: AtomicBool = AtomicBool::new(false);
 
-/// For a process whose seccomp filter would punish `process_vm_readv`.
+/// Stops using `process_vm_readv`, as a process must whose seccomp filter kills that call's callers.
 pub fn forgo_kernel_copies() {
     COPY_IS_REFUSED.store(true, Relaxed);
 }
@@ -38,7 +38,20 @@ pub(crate) fn copy_data(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<
 
 pub(crate) use copy_data as copy_code;
 
-/// Fills `buffer` from `address`, unless that would fault.
+/// This process's memory, as the kernel copies it. A signal handler may read it, at any address. Nothing can be read
+/// where a sandbox refuses the copy.
+pub struct OwnMemory;
+
+impl ProcessMemory for OwnMemory {
+    #[inline]
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        // SAFETY: the kernel writes only initialised bytes.
+        let room = unsafe { core::slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), buffer.len()) };
+        copy_data(address, room).unwrap_or(0)
+    }
+}
+
+/// Fills `buffer` from `address`, unless that would fault. Unlike [`OwnMemory`], it works where the kernel will not copy.
 ///
 /// # Safety
 ///
@@ -48,7 +61,7 @@ pub unsafe fn checked_copy(address: u64, buffer: &mut [u8]) -> Option<()> {
     Reader::BY_KERNEL.copy(address, buffer).or_else(|| unsafe { Reader::in_place() }.copy(address, buffer))
 }
 
-/// A way to read a module. Both ways check every address.
+/// Reads a module, either in place or through [`OwnMemory`]. Both ways check every address.
 #[derive(Clone)]
 pub(crate) struct Reader {
     /// The last page that was found readable, or `None` if the kernel copies.
@@ -60,31 +73,13 @@ impl Reader {
     #[allow(clippy::declare_interior_mutable_const, reason = "it holds no cell")]
     pub const BY_KERNEL: Self = Self { readable_page: None };
 
-    /// It asks the kernel whether each page is readable, which costs a seventh of a copy.
+    /// A reader that asks the kernel whether each page is readable, which costs a seventh of a copy.
     ///
     /// # Safety
     ///
     /// While the reader is used, no other thread unmaps the memory that it is asked for.
     pub unsafe fn in_place() -> Self {
         Self { readable_page: Some(Cell::new(u64::MAX)) }
-    }
-
-    pub fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let length = buffer.len();
-        let Some(readable_page) = &self.readable_page else {
-            // SAFETY: the kernel writes only initialised bytes.
-            let room = unsafe { core::slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), length) };
-            return (copy_data(address, room).ok()? == length).then_some(());
-        };
-        for page in (page_of(address)..address.checked_add(length as u64)?).step_by(PAGE as usize) {
-            if page != readable_page.get() && !sys::is_readable(page) {
-                return None;
-            }
-            readable_page.set(page);
-        }
-        // SAFETY: every page has been found readable, and the reader's maker promised that it stays so.
-        unsafe { core::ptr::copy_nonoverlapping(address as *const u8, buffer.as_mut_ptr(), length) };
-        Some(())
     }
 
     #[inline]
@@ -100,7 +95,8 @@ impl Reader {
 
     /// Reads a C string, never past the page in which it ends.
     pub fn path<'a>(&self, address: u64, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-        let (mut length, room) = (0, buffer.len());
+        let room = buffer.len();
+        let mut length = 0;
         while length < room {
             let next = address.wrapping_add(length as u64);
             let step = PAGE.wrapping_sub(next % PAGE).min(256) as usize;
@@ -116,9 +112,20 @@ impl Reader {
 }
 
 impl TableSource for Reader {
-    #[inline]
     fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        Self::copy(self, address, buffer)
+        let length = buffer.len();
+        let Some(readable_page) = &self.readable_page else {
+            return (OwnMemory.read(address, buffer) == length).then_some(());
+        };
+        for page in (page_of(address)..address.checked_add(length as u64)?).step_by(PAGE as usize) {
+            if page != readable_page.get() && !sys::is_readable(page) {
+                return None;
+            }
+            readable_page.set(page);
+        }
+        // SAFETY: every page has been found readable, and the reader's maker promised that it stays so.
+        unsafe { core::ptr::copy_nonoverlapping(address as *const u8, buffer.as_mut_ptr(), length) };
+        Some(())
     }
 }
 
@@ -126,7 +133,8 @@ impl TableSource for Reader {
 mod tests {
     use tickscope_unwind::Memory;
 
-    use super::super::{Walked, abi};
+    use super::super::abi;
+    use super::super::stack::TargetThread;
     use super::*;
     use crate::mapping::Mapping;
     use crate::memory::StackMemory;
@@ -140,10 +148,12 @@ mod tests {
             mapping.guard(abi::GUARD_BYTES);
         }
         let last_word = mapping.at(abi::GUARD_BYTES - 8) as u64;
+        // A read that runs into the guard gives the bytes before it.
+        assert_eq!(OwnMemory.read(last_word, &mut [0; 16]), if kernel_copies() { 8 } else { 0 });
         for refused in [false, true] {
             COPY_IS_REFUSED.store(refused, Relaxed);
             let mut buffer = [MaybeUninit::uninit(); PAGE as usize];
-            let mut memory = StackMemory::new(&Walked, 0, &mut buffer);
+            let mut memory = StackMemory::new(&TargetThread, 0, &mut buffer);
             // SAFETY: the mapping outlives the reader.
             let in_place = unsafe { Reader::in_place() };
             assert_eq!([memory.read(last_word), in_place.word(last_word)], [Some(42 << 56); 2]);

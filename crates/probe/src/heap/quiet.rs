@@ -1,0 +1,30 @@
+//! Keeping the profiler's own allocations out of the profile.
+
+use core::marker::PhantomData;
+
+use crate::block::Block;
+
+/// While a thread holds this guard, its allocations are not sampled and its frees never wait. That is for the profiler's
+/// own work, and for code that the collector may be waiting for.
+pub struct Quiet(PhantomData<*const ()>);
+
+impl Quiet {
+    #[inline]
+    pub fn begin() -> Self {
+        let count = &Block::current().heap.quiet;
+        count.set(count.get().wrapping_add(1));
+        Self(PhantomData)
+    }
+
+    pub(super) fn is_held() -> bool {
+        Block::current().heap.quiet.get() != 0
+    }
+}
+
+impl Drop for Quiet {
+    #[inline]
+    fn drop(&mut self) {
+        let count = &Block::current().heap.quiet;
+        count.set(count.get().wrapping_sub(1));
+    }
+}
