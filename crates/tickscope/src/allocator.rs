@@ -1,4 +1,4 @@
-//! Sampling what Rust code allocates.
+//! The [`Allocator`] wrapper samples what Rust code allocates. Nothing here may lock, allocate or panic.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 use tickscope_probe::heap::{self, Pending, RUST, Sampled};
 use tickscope_probe::link;
 
-/// Wraps any allocator, so that a session with [`Options::heap_interval`](crate::Options::heap_interval), or `tickscope record --heap`,
-/// sees what goes through it. Otherwise it does nothing but count bytes.
+/// Wraps any allocator, so that a session with [`Options::heap_interval`](crate::Options::heap_interval), or
+/// `tickscope record --heap`, sees what goes through it. While neither is sampling, the wrapper only counts bytes.
 ///
 /// ```
 /// #[global_allocator]
@@ -29,13 +29,13 @@ impl<A> Allocator<A> {
         Self(inner)
     }
 
-    /// The allocator that it wraps.
+    /// Returns the allocator that is wrapped.
     pub const fn inner(&self) -> &A {
         &self.0
     }
 }
 
-/// For an allocation that the countdown did not let pass. `allocate` gets the other arguments back, and so captures
+/// The slow path, for an allocation that may be sampled. `allocate` gets the other arguments back, and so captures
 /// nothing: a closure that did would be built in memory on the fast path too.
 #[cold]
 #[inline(never)]
@@ -51,37 +51,39 @@ fn sampling<A>(
     let mallocs = heap::agents_mallocs();
     let block = allocate();
     if !block.is_null() {
-        let (address, size, came_from_malloc) =
-            (block as u64, size as u64, heap::agents_mallocs() != mallocs);
+        let came_from_malloc = heap::agents_mallocs() != mallocs;
+        let (address, size) = (block as u64, size as u64);
         heap::record(Sampled { heap: RUST, class: 0, address, size, interval, came_from_malloc }, 1);
     }
     block
 }
 
+/// Allocates a new block, and counts its bytes toward the next sample.
 #[inline(always)]
 fn counting<A>(
     inner: &A,
     layout: Layout,
     allocate: impl FnOnce(&A, *mut u8, Layout, usize) -> *mut u8,
 ) -> *mut u8 {
-    match heap::countdown().passes(layout.size() as u64) {
-        true => allocate(inner, null_mut(), layout, layout.size()),
-        false => sampling(inner, null_mut(), layout, layout.size(), allocate),
+    if heap::countdown().passes(layout.size() as u64) {
+        allocate(inner, null_mut(), layout, layout.size())
+    } else {
+        sampling(inner, null_mut(), layout, layout.size(), allocate)
     }
 }
 
-// SAFETY: each call is passed on as it is, once. The sampling round it neither allocates nor unwinds.
+// SAFETY: each call goes to the inner allocator unchanged, once. The sampling around it neither allocates nor unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps this method's contract, which is also the inner allocator's.
         let allocate = |inner: &A, _, layout, _| unsafe { inner.alloc(layout) };
         counting(&self.0, layout, allocate)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps this method's contract, which is also the inner allocator's.
         let allocate = |inner: &A, _, layout, _| unsafe { inner.alloc_zeroed(layout) };
         counting(&self.0, layout, allocate)
     }
@@ -89,20 +91,24 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         heap::freed(RUST, block as u64);
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps this method's contract, which is also the inner allocator's.
         unsafe { self.0.dealloc(block, layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps this method's contract, which is also the inner allocator's.
         let resize = |inner: &A, old, layout, size| unsafe { inner.realloc(old, layout, size) };
         if !heap::may_be_sampled(old as u64) && heap::countdown().passes(size as u64) {
             return resize(&self.0, old, layout, size);
         }
         sampling(&self.0, old, layout, size, move |inner, old, layout, size| {
-            let (pending, block) = (Pending::take(RUST, old as u64), resize(inner, old, layout, size));
-            pending.into_iter().for_each(|pending| pending.settle(block.is_null().then_some(old as u64)));
+            let pending = Pending::take(RUST, old as u64);
+            let block = resize(inner, old, layout, size);
+            if let Some(pending) = pending {
+                // The old block stays live only if resizing failed.
+                pending.settle(block.is_null().then_some(old as u64));
+            }
             block
         })
     }

@@ -1,4 +1,4 @@
-//! The messages that the library prints on standard error.
+//! Prints the library's own messages on standard error.
 
 use std::fmt;
 use std::io::{self, Write};

@@ -1,4 +1,4 @@
-//! The crate's one error type.
+//! Every call of this crate that can fail returns the [`Error`] that is defined here.
 
 use std::borrow::Cow;
 use std::{fmt, io};
@@ -8,7 +8,7 @@ use tickscope_format::ReadError;
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Its text says what to do.
+/// The reason that a call failed. Its message says what to do about it.
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -23,9 +23,9 @@ pub enum ErrorKind {
     InvalidInput,
     /// The operating system refused something that sampling needs.
     Refused,
-    /// A file or a writer failed.
+    /// Reading or writing a file, or writing to a writer, failed.
     Io,
-    /// A file is no recording, or is from a later version.
+    /// A file is not a recording, or was written by a later version.
     NotARecording,
     /// The session belongs to the process that this one was forked from.
     Forked,
@@ -37,7 +37,7 @@ pub enum ErrorKind {
     TimedOut,
     /// Too many samples are being taken in signal handlers at once.
     Busy,
-    /// This platform, or this build of the crate, does not have it.
+    /// The feature is missing on this platform, or from this build of the crate.
     Unsupported,
 }
 
@@ -54,7 +54,7 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    /// Fails where there is no port.
+    /// Fails on a platform that Tickscope cannot profile.
     pub(crate) fn unless_supported() -> Result<()> {
         const MESSAGE: &str = "this platform is unsupported; Tickscope profiles on Linux with glibc (x86-64 and aarch64) and on Windows (x86-64)";
         if tickscope_probe::IS_SUPPORTED { Ok(()) } else { Err(Self::unsupported(MESSAGE)) }
@@ -67,6 +67,16 @@ impl Error {
         )
     }
 
+    /// The error for a server or a pusher that could not start.
+    #[cfg(any(feature = "serve", feature = "push"))]
+    pub(crate) fn cannot(what: impl fmt::Display, error: &io::Error) -> Self {
+        let kind = match error.kind() {
+            io::ErrorKind::InvalidInput => ErrorKind::InvalidInput,
+            _ => ErrorKind::Refused,
+        };
+        Self::new(kind, format!("cannot {what}: {error}"))
+    }
+
     pub(crate) fn io(what: impl fmt::Display, error: &io::Error) -> Self {
         Self::new(ErrorKind::Io, format!("cannot write {what}: {error}"))
     }
@@ -76,7 +86,7 @@ impl Error {
         Self::new(kind, format!("cannot read {what}: {error}"))
     }
 
-    /// What kind of failure it is.
+    /// Returns the kind of failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

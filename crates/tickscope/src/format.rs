@@ -1,14 +1,14 @@
-//! The formats in which a profile can be written, and the metrics that an export can measure.
+//! A profile can be written in one of several formats, and an export measures one metric.
 
 use tickscope_export as export;
 
-/// A form in which a [`Profile`](crate::Profile) can be written.
+/// A format in which a [`Profile`](crate::Profile) can be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Format {
     /// Tickscope's own `.tks`, which holds everything and which every `tickscope` command reads.
     Recording,
-    /// Lines of `root;…;leaf WEIGHT`.
+    /// Folded stacks: lines of `root;…;leaf WEIGHT`.
     Folded,
     /// An SVG flame graph.
     Flamegraph,
@@ -22,7 +22,7 @@ pub enum Format {
     Speedscope,
     /// The Firefox Profiler's JSON.
     Firefox,
-    /// JSON with each region of code and its ticks.
+    /// JSON with each region of code and the samples counted against it.
     ProfileJson,
     /// The viewer as one page. It has no source text, and disassembly only with the feature `serve`.
     Html,
@@ -66,19 +66,19 @@ impl Format {
     }
 }
 
-/// What an export measures.
+/// The quantity that an export measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Metric {
     /// Nanoseconds on a processor.
     Cpu,
-    /// Nanoseconds of threads' lives. It needs [`Clock::Wall`](crate::Clock::Wall).
+    /// Nanoseconds of threads' lives, running or not. This needs [`Clock::Wall`](crate::Clock::Wall).
     Wall,
     /// Wall time less CPU time.
     OffCpu,
     /// The number of samples of time.
     Samples,
-    /// Bytes allocated. This and those below need [`Options::heap_interval`](crate::Options::heap_interval).
+    /// Bytes allocated. This metric and the ones below need [`Options::heap_interval`](crate::Options::heap_interval).
     AllocBytes,
     /// Objects allocated.
     AllocObjects,
@@ -86,8 +86,8 @@ pub enum Metric {
     LiveBytes,
     /// Objects not freed by the profile's end.
     LiveObjects,
-    /// Bytes that were live when the most were.
+    /// Bytes that were live at the peak, which is the moment when the most bytes were live.
     PeakBytes,
-    /// Objects that were live when the most bytes were.
+    /// Objects that were live at the peak.
     PeakObjects,
 }

@@ -1,4 +1,4 @@
-//! The ids by which samples refer to isolates and threads.
+//! Samples refer to isolates and threads by these ids.
 
 use std::num::NonZeroU64;
 

@@ -14,8 +14,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A language runtime can also say what it is doing. All of this works with or without a session, and also
-//! under `tickscope record`.
+//! A language runtime can also tell the profiler what it is doing. Everything below works with or without a session,
+//! and also under `tickscope record`.
 //!
 //! | To | Use |
 //! |---|---|
@@ -29,22 +29,27 @@
 //! | Take a sample now | [`Sampler`], [`Symbolizer`] |
 //! | Serve or push profiles, with the features `serve` and `push` | `Session::listen`, `Session::routes`, `Session::push` |
 //!
-//! The [`guide`] goes through these in order. Nothing may be called from a signal handler unless it says so.
+//! The [`guide`] goes through these in order. A signal handler may call only the functions whose documentation says so.
 //!
-//! It profiles on Linux with glibc (x86-64 and aarch64) and on Windows (x86-64). On any other target it compiles, tags
-//! and registrations do nothing, and starting a session or an observer fails with [`ErrorKind::Unsupported`].
+//! The crate profiles on Linux with glibc (x86-64 and aarch64) and on Windows (x86-64). On any other target it
+//! compiles, tags and registrations do nothing, and starting a session or an observer fails with
+//! [`ErrorKind::Unsupported`].
 
 #![warn(missing_docs)]
 
 mod allocator;
+mod delivery;
 mod diagnostics;
 mod engine;
 mod environment;
 mod error;
+mod files;
 mod format;
 mod ids;
 #[cfg(any(feature = "serve", feature = "push"))]
 mod live;
+#[cfg(any(feature = "serve", feature = "push"))]
+mod live_state;
 mod locked;
 mod observers;
 mod options;
@@ -53,6 +58,7 @@ mod runtime;
 mod sample;
 mod sampler;
 mod session;
+mod symbol;
 mod symbolizer;
 mod time;
 
@@ -82,5 +88,6 @@ pub use self::runtime::state::{State, StateGuard};
 pub use self::sample::{Allocation, Sample};
 pub use self::sampler::{Frame, Sampler, Stack};
 pub use self::session::{Session, register_thread};
-pub use self::symbolizer::{CodeKind, Symbol, Symbolizer};
+pub use self::symbol::{CodeKind, Symbol};
+pub use self::symbolizer::Symbolizer;
 pub use self::time::Timestamp;

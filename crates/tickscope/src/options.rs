@@ -1,12 +1,11 @@
-//! A session's settings.
+//! [`Options`] holds a session's settings, reads them from the environment, and checks them.
 
-use std::fs::{self, File};
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use tickscope_os::files::create_private;
 use tickscope_probe::HAS_TIMERS;
 use tickscope_recorder::memory::Keep;
 use tickscope_text::parse_size;
@@ -14,23 +13,25 @@ use tickscope_wire::Settings;
 
 use crate::environment::{choice, number, parsed, switch, variable};
 use crate::error::{Error, Result};
+use crate::files::usable_directory;
 use crate::format::Format;
 
-/// About 10 GiB of typical stacks.
+/// The largest window, in samples. It holds about 10 GiB of typical stacks.
 const MAX_WINDOW: usize = 1 << 24;
 
-/// The time that is sampled.
+/// The kind of time that a session samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Clock {
     /// Time on a processor, in the program or in the kernel for it.
     #[default]
     Cpu,
-    /// All of each thread's time, with what was on a processor told apart. It needs [`Engine::Interrupter`].
+    /// All of each thread's time, with the time on a processor told apart from the rest. This needs
+    /// [`Engine::Interrupter`].
     Wall,
 }
 
-/// What triggers samples.
+/// The mechanism that triggers samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Engine {
@@ -40,23 +41,23 @@ pub enum Engine {
     Auto,
     /// A perf event for each thread's user time, and a CPU timer for its kernel time.
     Perf,
-    /// A CPU timer alone, which is held to the kernel's tick: usually 250 samples a second.
+    /// A CPU timer alone, which fires only at the kernel tick: usually 250 samples a second.
     CpuTimer,
-    /// Signals sent on a schedule. It reaches any rate without perf, but system calls can fail with `EINTR`.
+    /// Signals sent on a schedule. This engine reaches any rate without perf, but system calls can fail with `EINTR`.
     /// It is the only engine on Windows, where it suspends threads and no call fails.
-    /// On Windows it suspends threads, and no call fails.
     Interrupter,
 }
 
 type Open = dyn Fn(&str) -> io::Result<Box<dyn Write>> + Send + Sync;
 
+/// Where profiles are written when an isolate shuts down or the session ends.
 #[derive(Clone)]
 pub(crate) enum Destination {
     Directory(PathBuf),
     Writers(Arc<Open>),
 }
 
-/// How a [`Session`](crate::Session) samples and what it keeps.
+/// The settings of a [`Session`](crate::Session): how it samples, and what it keeps.
 ///
 /// ```
 /// let session = tickscope::Options::new().rate(4000).window(100_000).start()?;
@@ -86,9 +87,10 @@ impl Default for Options {
 
 impl std::fmt::Debug for Options {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut fields = out.debug_struct("Options");
-        fields.field("rate", &self.rate).field("depth", &self.depth).field("clock", &self.clock);
-        fields
+        out.debug_struct("Options")
+            .field("rate", &self.rate)
+            .field("depth", &self.depth)
+            .field("clock", &self.clock)
             .field("heap", &self.heap_interval)
             .field("engine", &self.engine)
             .field("keep", &self.keep)
@@ -100,7 +102,8 @@ impl Options {
     /// An interval for [`heap_interval`](Self::heap_interval) that is cheap enough to leave on: 512 KiB.
     pub const DEFAULT_HEAP_INTERVAL: u64 = Settings::DEFAULT_HEAP_INTERVAL;
 
-    /// CPU time at 1,000 samples a second, 1,024 frames deep, all kept in memory at about 12 bytes a sample.
+    /// Returns the defaults: CPU time at 1,000 samples a second, 1,024 frames deep, all kept in memory at about 12
+    /// bytes a sample.
     pub fn new() -> Self {
         Self {
             rate: Settings::DEFAULT_RATE,
@@ -117,23 +120,24 @@ impl Options {
         }
     }
 
-    /// Samples per second of each thread's time, from 1 to 10,000.
+    /// Sets the number of samples per second of each thread's time, from 1 to 10,000.
     pub fn rate(self, hertz: u32) -> Self {
         Self { rate: hertz, ..self }
     }
 
-    /// The most frames in a stack, from 1 to 65,536. A deeper one keeps its leaf end, and is marked.
+    /// Sets the most frames in a stack, from 1 to 65,536. A deeper stack keeps its leaf end, and is marked as
+    /// truncated.
     pub fn depth(self, frames: u32) -> Self {
         Self { depth: frames, ..self }
     }
 
-    /// The time to sample.
+    /// Sets the kind of time to sample.
     pub fn clock(self, clock: Clock) -> Self {
         Self { clock, ..self }
     }
 
-    /// What triggers samples. Sessions that overlap share one engine: the interrupter if any uses it,
-    /// and otherwise perf if any uses that.
+    /// Sets what triggers samples. Sessions that overlap share one engine: the interrupter if any of them uses it,
+    /// and otherwise perf if any of them uses perf.
     pub fn engine(self, engine: Engine) -> Self {
         Self { engine, ..self }
     }
@@ -143,45 +147,48 @@ impl Options {
         Self { isolates_only: only, ..self }
     }
 
-    /// Also samples allocations, one in this many bytes on average. At 1 it records them all, and at 0 none.
+    /// Also samples allocations, once in `interval` bytes on average. 1 records every allocation, and 0 none.
     ///
-    /// It sees those that go through an [`Allocator`](crate::Allocator) or are reported to a [`Heap`](crate::Heap).
-    /// Sessions that overlap all get the smallest of their intervals.
+    /// The session sees the allocations that go through an [`Allocator`](crate::Allocator) or are reported to a
+    /// [`Heap`](crate::Heap). Sessions that overlap all get the smallest of their intervals.
     pub fn heap_interval(self, interval: u64) -> Self {
         Self { heap_interval: interval, ..self }
     }
 
-    /// How many sampled allocations can be live at once. Only those that are take memory. The default is enough for a
-    /// heap of 128 GiB, or 16 million. Sessions that overlap share the first one's.
+    /// Sets how many sampled allocations can be live at once. Only the live ones take memory. The default is enough for
+    /// a heap of 128 GiB, up to 16 million allocations. Sessions that overlap share the first session's limit.
     pub fn heap_blocks(self, blocks: u32) -> Self {
         Self { heap_blocks: Some(blocks), ..self }
     }
 
-    /// Whether to sample time. Without that, a session samples allocations alone, with no timer and no signal.
+    /// Sets whether to sample time. With this off, a session samples allocations alone, with no timer and no signal.
     pub fn cpu(self, on: bool) -> Self {
         Self { samples_time: on, ..self }
     }
 
-    /// Keeps only the newest so many samples, for a session that is always on. Each takes about 200 bytes and 8 a frame.
+    /// Keeps only a window of the newest samples, for a session that is always on. Each sample takes about 200 bytes,
+    /// and 8 more for each frame.
     ///
-    /// As many freed allocations are kept besides, and all the live ones.
+    /// The session also keeps that many freed allocations, and all the live ones.
     pub fn window(self, samples: usize) -> Self {
         Self { keep: Keep::Shared(samples), ..self }
     }
 
     /// Gives each isolate a window of its own, so that a busy one cannot push out another's samples.
-    /// Samples outside isolates have one too. An isolate's window goes when the isolate does.
+    /// Samples outside isolates have a window too. An isolate's window is dropped when the isolate shuts down.
     pub fn window_per_isolate(self, samples: usize) -> Self {
         Self { keep: Keep::PerIsolate(samples), ..self }
     }
 
-    /// Writes each isolate's profile here when it shuts down, as `PROCESS-PID-ISOLATE-NUMBER.tks`. When the session
-    /// ends, the remaining isolates' are written too, and the whole as `PROCESS-PID.tks`. No file is ever replaced.
+    /// Writes each isolate's profile to this directory when the isolate shuts down, as
+    /// `PROCESS-PID-ISOLATE-NUMBER.tks`. When the session ends, it writes the profiles of the remaining isolates, and
+    /// the whole profile as `PROCESS-PID.tks`. No file is ever replaced.
     pub fn directory(self, path: impl Into<PathBuf>) -> Self {
         Self { destination: Some(Destination::Directory(path.into())), ..self }
     }
 
-    /// Like [`directory`](Self::directory), but each profile goes to the writer that `open` gives for its file name.
+    /// Works like [`directory`](Self::directory), but each profile goes to the writer that `open` gives for its file
+    /// name.
     pub fn output<W: Write + 'static>(
         self,
         open: impl Fn(&str) -> io::Result<W> + Send + Sync + 'static,
@@ -190,7 +197,7 @@ impl Options {
         Self { destination: Some(Destination::Writers(Arc::new(open))), ..self }
     }
 
-    /// The format of the profiles that are written at shutdown.
+    /// Sets the format of the profiles that are written at shutdown.
     pub fn format(self, format: Format) -> Self {
         Self { format, ..self }
     }
@@ -250,21 +257,10 @@ impl Options {
                 "with `cpu` off only allocations are sampled; set `heap_interval`, and no clock or engine",
             ));
         }
-        let wide = |range: RangeInclusive<u32>| u64::from(*range.start())..=u64::from(*range.end());
-        for (name, value, range) in [
-            ("rate", self.rate.into(), wide(Settings::RATES)),
-            ("depth", self.depth.into(), wide(Settings::DEPTHS)),
-            ("heap's interval", self.heap_interval.max(1), Settings::HEAP_INTERVALS),
-            ("number of heap blocks", self.heap_blocks.unwrap_or(1).into(), wide(Settings::HEAP_BLOCKS)),
-        ] {
-            if !range.contains(&value) {
-                return Err(Error::invalid(format!(
-                    "the {name} is {value}; give one from {} to {}",
-                    range.start(),
-                    range.end()
-                )));
-            }
-        }
+        check_range("rate", self.rate, Settings::RATES)?;
+        check_range("depth", self.depth, Settings::DEPTHS)?;
+        check_range("heap's interval", self.heap_interval.max(1), Settings::HEAP_INTERVALS)?;
+        check_range("number of heap blocks", self.heap_blocks.unwrap_or(1), Settings::HEAP_BLOCKS)?;
         if let Keep::Shared(samples) | Keep::PerIsolate(samples) = self.keep
             && !(1..=MAX_WINDOW).contains(&samples)
         {
@@ -295,23 +291,9 @@ impl Options {
     }
 }
 
-/// Absolute, because the program may change its directory.
-fn usable_directory(path: &Path) -> io::Result<PathBuf> {
-    fs::create_dir_all(path)?;
-    let (trial, _) = create_unique(path, &format!(".tickscope-{}", std::process::id()), "tmp")?;
-    fs::remove_file(trial)?;
-    path.canonicalize()
-}
-
-pub(crate) fn create_unique(folder: &Path, stem: &str, extension: &str) -> io::Result<(PathBuf, File)> {
-    let mut path = folder.join(format!("{stem}.{extension}"));
-    for attempt in 2_u64.. {
-        match create_private(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                path = folder.join(format!("{stem}.{attempt}.{extension}"))
-            }
-            outcome => return Ok((path, outcome?)),
-        }
+fn check_range<T: PartialOrd + Display>(name: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
     }
-    Err(io::ErrorKind::AlreadyExists.into())
+    Err(Error::invalid(format!("the {name} is {value}; give one from {} to {}", range.start(), range.end())))
 }

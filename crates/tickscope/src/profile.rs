@@ -1,7 +1,8 @@
-//! What a session gives.
+//! A [`Profile`] is a recording that the program can save, export, narrow down and iterate over.
 
 use std::fmt;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 use std::time::Instant;
@@ -14,27 +15,29 @@ use tickscope_text::{counted, duration, size};
 use tickscope_wire::Counter;
 
 use crate::diagnostics::trace;
+use crate::error::{Error, Result};
+use crate::files::create_unique;
 use crate::format::{Format, Metric};
-use crate::options::create_unique;
-use crate::sample::sample_of;
-use crate::{Allocation, Error, IsolateId, Result, Sample, ThreadId, Timestamp};
+use crate::ids::{IsolateId, ThreadId};
+use crate::sample::{Allocation, Sample, sample_of};
+use crate::time::Timestamp;
 
-/// Samples with all their names. It depends on nothing else, not even the program's files.
+/// A set of samples with all their names. A profile depends on nothing else, not even the program's files.
 ///
-/// Displaying it gives a summary of its quality.
+/// Displaying a profile gives a summary of its quality.
 pub struct Profile(pub(crate) Recording);
 
 /// A thread entered or left an isolate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IsolateEvent {
-    /// When.
+    /// The time of the event.
     pub time: Timestamp,
-    /// On which thread.
+    /// The thread that entered or left.
     pub thread: ThreadId,
-    /// Which isolate.
+    /// The isolate that was entered or left.
     pub isolate: IsolateId,
-    /// False if it left.
+    /// True if the thread entered the isolate, and false if it left.
     pub entered: bool,
 }
 
@@ -51,30 +54,33 @@ impl Profile {
             .map_err(|error| Error::unreadable(path.display(), &error))
     }
 
-    /// Writes a recording that only its owner can read, or on Windows with its folder's rights.
+    /// Writes the profile as a recording that only its owner can read. On Windows the file has its folder's rights.
     /// A file at that path is replaced only once the new one is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let save = || {
-            if path.exists() && !path.is_file() {
-                return self.0.copy_to(&mut std::fs::File::create(&path)?);
-            }
-            let (draft, mut file) = create_unique(path.parent().unwrap_or(&path), ".tickscope", "tmp")?;
-            self.0
-                .copy_to(&mut file)
-                .and_then(|()| std::fs::rename(&draft, &path))
-                .inspect_err(|_| _ = std::fs::remove_file(&draft))
-        };
-        save().map_err(|error| Error::io(path.display(), &error))
+        self.save_to(&path).map_err(|error| Error::io(path.display(), &error))
     }
 
-    /// Writes it in a format, measuring the time that was sampled, or failing that the bytes.
+    fn save_to(&self, path: &Path) -> io::Result<()> {
+        // A pipe or a device is written in place.
+        if path.exists() && !path.is_file() {
+            return self.0.copy_to(&mut File::create(path)?);
+        }
+        let (draft, mut file) = create_unique(path.parent().unwrap_or(path), ".tickscope", "tmp")?;
+        let saved = self.0.copy_to(&mut file).and_then(|()| fs::rename(&draft, path));
+        if saved.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        saved
+    }
+
+    /// Writes the profile in a format. The export measures the time that was sampled, or bytes if no time was.
     pub fn export(&self, format: Format, mut out: impl Write) -> Result<()> {
         self.write(format, model::Metric::natural(&self.0.contents), &mut out)
     }
 
-    /// Writes it in a format, measuring something else.
+    /// Writes the profile in a format, measuring `metric`. This fails if the session did not sample that metric.
     pub fn export_metric(&self, format: Format, metric: Metric, mut out: impl Write) -> Result<()> {
         let metric = match metric {
             Metric::Cpu => model::Metric::Cpu,
@@ -103,7 +109,10 @@ impl Profile {
     }
 
     fn write(&self, format: Format, metric: model::Metric, out: &mut dyn Write) -> Result<()> {
-        let model = format.exporter().map(|exporter| Ok((exporter, self.model(|_, _| {})?))).transpose()?;
+        let model = match format.exporter() {
+            Some(exporter) => Some((exporter, self.model(|_, _| {})?)),
+            None => None,
+        };
         let mut began = Instant::now();
         let written = match model {
             Some((exporter, model)) => exporter.write(&model, metric, out),
@@ -113,95 +122,108 @@ impl Profile {
         written.map_err(|error| Error::io("the profile", &error))
     }
 
+    /// Resolves the recording. `visit` gets each record with the node of its stack.
     fn model(&self, visit: impl FnMut(&TimedRecord, u32)) -> Result<model::Profile<'_>> {
         let _quiet = Quiet::begin();
         let model = model::Profile::build_visiting(&self.0, &Filter::default(), &mut |_| {}, visit)
             .map_err(unreadable)?;
-        model.stages.iter().for_each(trace);
+        for stage in &model.stages {
+            trace(stage);
+        }
         Ok(model)
     }
 
-    /// Only what happened in one isolate, which may have shut down.
+    /// Returns a profile of only what happened in one isolate, which may have shut down.
     pub fn isolate(&self, isolate: IsolateId) -> Result<Self> {
         tickscope_analysis::subset(&self.0, 0..u64::MAX, |_, id| (id == isolate.as_raw()).then_some(0))
             .map(Self)
             .map_err(unreadable)
     }
 
-    /// Only what happened in a range of time, and the earlier allocations that were still live in it.
+    /// Returns a profile of only what happened in a range of time, and the earlier allocations that were still live in
+    /// it.
     pub fn between(&self, times: impl RangeBounds<Timestamp>) -> Result<Self> {
-        let edge = |bound: Bound<&Timestamp>, is_end: bool| match bound {
-            Bound::Included(time) => time.as_nanos().saturating_add(is_end.into()),
-            Bound::Excluded(time) => time.as_nanos().saturating_add((!is_end).into()),
-            Bound::Unbounded if is_end => u64::MAX,
+        let start = match times.start_bound() {
+            Bound::Included(time) => time.as_nanos(),
+            Bound::Excluded(time) => time.as_nanos().saturating_add(1),
             Bound::Unbounded => 0,
         };
-        tickscope_analysis::subset(
-            &self.0,
-            edge(times.start_bound(), false)..edge(times.end_bound(), true),
-            |_, _| Some(0),
-        )
-        .map(Self)
-        .map_err(unreadable)
+        let end = match times.end_bound() {
+            Bound::Included(time) => time.as_nanos().saturating_add(1),
+            Bound::Excluded(time) => time.as_nanos(),
+            Bound::Unbounded => u64::MAX,
+        };
+        tickscope_analysis::subset(&self.0, start..end, |_, _| Some(0)).map(Self).map_err(unreadable)
     }
 
-    /// How many samples of time it has.
+    /// Returns the number of samples of time. Allocations are not counted.
     pub fn sample_count(&self) -> u64 {
         self.0.contents.sample_count
     }
 
-    /// How many samples newer ones have pushed out of the session's [windows](crate::Options::window).
+    /// Returns the number of samples that newer ones have pushed out of the session's
+    /// [windows](crate::Options::window).
     pub fn overwritten(&self) -> u64 {
         self.0.contents.counter(Counter::Overwritten)
     }
 
-    /// Visits the samples of time, in order.
+    /// Visits the samples of time, oldest first.
     pub fn for_each_sample(&self, mut visit: impl FnMut(Sample<'_>)) -> Result<()> {
         let mut samples = Vec::new();
-        let model = self.model(|entry, node| {
-            if let TimedRecord::Sample(sample) = entry {
+        let model = self.model(|record, node| {
+            if let TimedRecord::Sample(sample) = record {
                 samples.push((*sample, node))
             }
         })?;
         samples.sort_by_key(|(sample, _)| sample.time_ns);
-        samples.iter().for_each(|(at, node)| visit(Sample { model: &model, at, node: *node }));
+        for (at, node) in &samples {
+            visit(Sample { model: &model, at, node: *node });
+        }
         Ok(())
     }
 
-    /// Visits the sampled allocations, in order of time.
+    /// Visits the sampled allocations, oldest first.
     pub fn for_each_allocation(&self, mut visit: impl FnMut(Sample<'_>, Allocation<'_>)) -> Result<()> {
-        let (mut allocations, mut frees) = (Vec::new(), FxHashMap::default());
-        let mut model = self.model(|entry, node| match entry {
+        let mut allocations = Vec::new();
+        let mut frees = FxHashMap::default();
+        let mut model = self.model(|record, node| match record {
             TimedRecord::Allocation(allocation) => allocations.push((*allocation, node)),
             TimedRecord::Free(free) => _ = frees.insert(free.block, Timestamp::from_nanos(free.time_ns)),
             TimedRecord::Sample(_) | TimedRecord::Switch(_) => {}
         })?;
         allocations.sort_by_key(|(allocation, _)| allocation.time_ns);
-        allocations.iter_mut().for_each(|(_, node)| *node = model.without_plumbing(*node));
+        for (_, node) in &mut allocations {
+            *node = model.without_plumbing(*node);
+        }
         for (at, node) in allocations {
-            let (class, freed) = (model.contents.class_of(at.tags), frees.get(&at.block).copied());
+            let class = model.contents.class_of(at.tags);
+            let freed = frees.get(&at.block).copied();
             let allocation = Allocation { size: at.size, bytes: at.bytes, objects: at.objects, class, freed };
             visit(Sample { model: &model, at: &sample_of(&at), node }, allocation);
         }
         Ok(())
     }
 
-    /// Visits the entries to and exits from isolates, in order of time.
-    pub fn for_each_isolate_event(&self, visit: impl FnMut(IsolateEvent)) -> Result<()> {
+    /// Visits each event of a thread entering or leaving an isolate, oldest first.
+    pub fn for_each_isolate_event(&self, mut visit: impl FnMut(IsolateEvent)) -> Result<()> {
         let mut events = Vec::new();
-        let collect = |entry: &TimedRecord| {
-            if let TimedRecord::Switch(switch) = entry {
-                events.extend(IsolateId::from_raw(switch.isolate).map(|isolate| IsolateEvent {
+        let collect = |record: &TimedRecord| {
+            if let TimedRecord::Switch(switch) = record
+                && let Some(isolate) = IsolateId::from_raw(switch.isolate)
+            {
+                events.push(IsolateEvent {
                     time: Timestamp::from_nanos(switch.time_ns),
                     thread: ThreadId::from_raw(self.0.contents.threads[switch.thread as usize].tid.into()),
                     isolate,
                     entered: switch.entered,
-                }));
+                });
             }
         };
         self.0.for_each(&mut |_| {}, collect).map_err(unreadable)?;
         events.sort_by_key(|event| event.time);
-        events.into_iter().for_each(visit);
+        for event in events {
+            visit(event);
+        }
         Ok(())
     }
 }
@@ -213,24 +235,19 @@ impl fmt::Display for Profile {
             Err(error) => return error.fmt(out),
         };
         let Totals { samples, cpu_ns, allocated, live, .. } = quality.totals;
-        let of_time = format!("{} of CPU time in {}", duration(cpu_ns), counted(samples, "sample"));
-        let of_heap = format!("{} allocated and {} live", size(allocated.bytes), size(live.bytes));
-        let parts = [
-            contents.start.samples_time().then_some(of_time),
-            contents.start.samples_heap().then_some(of_heap),
-        ];
-        write!(
-            out,
-            "{}, over {}",
-            Vec::from_iter(parts.into_iter().flatten()).join("; "),
-            duration(contents.duration_ns())
-        )?;
+        let mut totals = Vec::new();
+        if contents.start.samples_time() {
+            totals.push(format!("{} of CPU time in {}", duration(cpu_ns), counted(samples, "sample")));
+        }
+        if contents.start.samples_heap() {
+            totals.push(format!("{} allocated and {} live", size(allocated.bytes), size(live.bytes)));
+        }
+        write!(out, "{}, over {}", totals.join("; "), duration(contents.duration_ns()))?;
         let notes = quality.advice(contents).into_iter().map(|advice| ("Note", advice));
-        quality
-            .summary(contents)
-            .into_iter()
-            .chain(notes)
-            .try_for_each(|(heading, text)| write!(out, "\n{heading:9}{text}"))
+        for (heading, text) in quality.summary(contents).into_iter().chain(notes) {
+            write!(out, "\n{heading:9}{text}")?;
+        }
+        Ok(())
     }
 }
 

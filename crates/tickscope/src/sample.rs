@@ -1,4 +1,4 @@
-//! What a profile is made of.
+//! A profile shows its contents to the program as [`Sample`]s and [`Allocation`]s.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,7 +7,9 @@ use tickscope_analysis::model;
 use tickscope_format::{AllocationAt, SampleAt};
 use tickscope_wire::event::WalkEnd;
 
-use crate::{IsolateId, Symbol, ThreadId, Timestamp};
+use crate::ids::{IsolateId, ThreadId};
+use crate::symbol::Symbol;
+use crate::time::Timestamp;
 
 /// One stack of one thread at one moment.
 #[derive(Clone, Copy)]
@@ -21,19 +23,19 @@ pub struct Sample<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Allocation<'a> {
-    /// The bytes that were asked for.
+    /// The number of bytes that the program asked for.
     pub size: u64,
-    /// The bytes that it stands for, its own among them.
+    /// The number of bytes that this sample stands for, including its own.
     pub bytes: u64,
-    /// The objects that it stands for, itself among them.
+    /// The number of objects that this sample stands for, including itself.
     pub objects: u64,
-    /// The name of its class, if it was reported to a [`Heap`](crate::Heap).
+    /// The name of the object's class, if the object was reported to a [`Heap`](crate::Heap).
     pub class: Option<&'a str>,
-    /// When it was freed, unless it was still live at the profile's end.
+    /// The time when the object was freed, or `None` if it was still live at the profile's end.
     pub freed: Option<Timestamp>,
 }
 
-/// The sample that comes with an allocation, which stands for no time.
+/// Makes the sample that comes with an allocation. It stands for no time.
 pub(crate) fn sample_of(&AllocationAt { thread, stack, time_ns, end, tags, .. }: &AllocationAt) -> SampleAt {
     SampleAt {
         thread,
@@ -49,62 +51,63 @@ pub(crate) fn sample_of(&AllocationAt { thread, stack, time_ns, end, tags, .. }:
 }
 
 impl<'a> Sample<'a> {
-    /// When it was taken.
+    /// Returns the time when the sample was taken.
     pub fn time(&self) -> Timestamp {
         Timestamp::from_nanos(self.at.time_ns)
     }
 
-    /// The CPU time that it stands for.
+    /// Returns the CPU time that the sample stands for.
     pub fn cpu_time(&self) -> Duration {
         Duration::from_nanos(self.at.cpu_ns)
     }
 
-    /// The wall time that it stands for, which is zero unless that was sampled.
+    /// Returns the wall time that the sample stands for, which is zero unless the session sampled wall time.
     pub fn wall_time(&self) -> Duration {
         Duration::from_nanos(self.at.wall_ns)
     }
 
-    /// How many samples it stands for. That is one, except for a thread that slept through several.
+    /// Returns the number of samples that this one stands for. The number is one, except for a thread that slept
+    /// through several.
     pub fn count(&self) -> u64 {
         self.at.count
     }
 
-    /// Its thread.
+    /// Returns the thread that was sampled.
     pub fn thread(&self) -> ThreadId {
         ThreadId::from_raw(self.model.contents.threads[self.at.thread as usize].tid.into())
     }
 
-    /// The last name that its thread had.
+    /// Returns the last name that the thread had.
     pub fn thread_name(&self) -> &'a str {
         &self.model.contents.threads[self.at.thread as usize].name
     }
 
-    /// The isolate that the thread was in.
+    /// Returns the isolate that the thread was in.
     pub fn isolate(&self) -> Option<IsolateId> {
         IsolateId::from_raw(self.model.contents.tags[self.at.tags as usize].isolate)
     }
 
-    /// That isolate's name.
+    /// Returns the name of the isolate that the thread was in.
     pub fn isolate_name(&self) -> Option<&'a str> {
         self.model.contents.isolate_of(self.at.tags)
     }
 
-    /// The name of the thread's state.
+    /// Returns the name of the thread's state.
     pub fn state(&self) -> Option<&'a str> {
         self.model.contents.state_of(self.at.tags)
     }
 
-    /// Keys and values, in order of key.
+    /// Returns the thread's labels as keys and values, in order of key.
     pub fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         self.model.contents.labels_of(self.at.tags)
     }
 
-    /// Whether the stack reaches the thread's first frame.
+    /// Returns whether the stack reaches the thread's first frame.
     pub fn is_whole(&self) -> bool {
         self.at.end == WalkEnd::Root
     }
 
-    /// Its frames, leaf first, with those of inlined functions among them.
+    /// Returns the stack's frames, leaf first, including those of inlined functions.
     pub fn frames(&self) -> impl Iterator<Item = Symbol> + use<'a> {
         let model = self.model;
         model.stack(self.node).flat_map(move |node| Symbol::all_at(model, node))

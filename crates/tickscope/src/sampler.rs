@@ -1,4 +1,4 @@
-//! Samples on demand.
+//! A [`Sampler`] takes one sample on demand, without a session.
 
 use std::ffi::c_void;
 use std::time::Duration;
@@ -7,7 +7,11 @@ use tickscope_os as os;
 use tickscope_probe::{self as probe, Captured, RequestError};
 use tickscope_wire::event::{self, WalkEnd};
 
-use crate::{Error, ErrorKind, Function, IsolateId, Result, State, ThreadId, Timestamp};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{IsolateId, ThreadId};
+use crate::runtime::interpreter::Function;
+use crate::runtime::state::State;
+use crate::time::Timestamp;
 
 /// A frame of a sample on demand: an address, or an interpreter's function and line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,12 +23,12 @@ impl Frame {
         event::Frame(self.0)
     }
 
-    /// An address in the instruction that was running or calling, unless the frame is an interpreter's.
+    /// Returns an address in the instruction that was running or calling, or `None` for an interpreter's frame.
     pub fn address(self) -> Option<u64> {
         self.interpreted().is_none().then(|| self.raw().address())
     }
 
-    /// The function and line, if the frame is an interpreter's.
+    /// Returns the function and line, if the frame is an interpreter's.
     pub fn interpreted(self) -> Option<(Function, u32)> {
         self.raw().as_interpreted().map(|(function, line)| (Function::from_raw(function), line))
     }
@@ -43,38 +47,38 @@ impl<'a> Stack<'a> {
         Self { frames: buffer.get(..captured.depth).unwrap_or_default(), captured }
     }
 
-    /// Leaf first.
+    /// Returns the frames, leaf first.
     pub fn frames(&self) -> &'a [Frame] {
         self.frames
     }
 
-    /// Whether it reaches the thread's first frame.
+    /// Returns whether the stack reaches the thread's first frame.
     pub fn is_whole(&self) -> bool {
         self.captured.end == WalkEnd::Root
     }
 
-    /// Whether it was cut because the buffer was full.
+    /// Returns whether the stack was cut short because the buffer was full.
     pub fn is_truncated(&self) -> bool {
         self.captured.end == WalkEnd::Depth
     }
 
-    /// When it was taken.
+    /// Returns the time when the sample was taken.
     pub fn time(&self) -> Timestamp {
         Timestamp::from_nanos(self.captured.time_ns)
     }
 
-    /// The isolate that the thread was in.
+    /// Returns the isolate that the thread was in.
     pub fn isolate(&self) -> Option<IsolateId> {
         IsolateId::from_raw(self.captured.tags.isolate)
     }
 
-    /// The thread's state.
+    /// Returns the state that the thread was in.
     pub fn state(&self) -> State {
         State::from_raw(self.captured.tags.state)
     }
 }
 
-/// Takes samples now, straight into the caller's buffer. It needs no session, and disturbs none.
+/// Takes samples on demand, straight into the caller's buffer. A sampler needs no session, and disturbs none.
 ///
 /// No method allocates, and none touches more of the buffer than the frames that it writes.
 ///
@@ -98,12 +102,13 @@ impl Default for Sampler {
 
 #[inline(always)]
 fn as_words(frames: &mut [Frame]) -> &mut [u64] {
-    // SAFETY: a `Frame` is a transparent `u64`, of any value.
+    // SAFETY: a `Frame` is a transparent `u64`, and any value is valid.
     unsafe { std::slice::from_raw_parts_mut(frames.as_mut_ptr().cast(), frames.len()) }
 }
 
 impl Sampler {
-    /// Makes the process ready. Call it outside signal handlers; after the first time it costs next to nothing.
+    /// Prepares the process for sampling. Make the first call outside any signal handler; later calls cost next to
+    /// nothing.
     pub fn new() -> Self {
         os::prepare_once();
         Self(())
@@ -112,19 +117,20 @@ impl Sampler {
     /// Samples the calling thread from the caller up, leaving out the first `skip` machine frames.
     /// Inlined calls and an interpreter's frames do not count toward `skip`.
     ///
-    /// A signal handler may call it. It needs up to 24 KiB of stack.
+    /// A signal handler may call this. The call needs up to 24 KiB of stack.
     #[inline(never)]
     pub fn this_thread<'a>(&self, skip: usize, buffer: &'a mut [Frame]) -> Stack<'a> {
-        let captured = match probe::IS_SUPPORTED {
-            true => probe::sample_here(skip.saturating_add(1), as_words(buffer)),
-            false => Captured { end: WalkEnd::NoUnwindInfo, ..Captured::default() },
+        let captured = if probe::IS_SUPPORTED {
+            probe::sample_here(skip.saturating_add(1), as_words(buffer))
+        } else {
+            Captured { end: WalkEnd::NoUnwindInfo, ..Captured::default() }
         };
         Stack::new(buffer, captured)
     }
 
-    /// Samples the code that a signal or an exception interrupted. On Linux it runs on a stack of its own, so the
-    /// handler's can be small, and fails with [`ErrorKind::Busy`] if more than 32 such samples are being taken at once.
-    /// On Windows it needs up to 24 KiB of stack. Its errors allocate nothing.
+    /// Samples the code that a signal or an exception interrupted. On Linux the walk runs on a stack of its own, so the
+    /// handler's stack can be small, and the call fails with [`ErrorKind::Busy`] if more than 32 such samples are being
+    /// taken at once. On Windows the call needs up to 24 KiB of stack. Its errors allocate nothing.
     ///
     /// # Safety
     ///
@@ -132,7 +138,7 @@ impl Sampler {
     /// `ContextRecord` of an exception that this thread is handling.
     pub unsafe fn context<'a>(&self, context: *const c_void, buffer: &'a mut [Frame]) -> Result<Stack<'a>> {
         Error::unless_supported()?;
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller promises that `context` belongs to a handler that is running on this thread.
         let captured = unsafe { probe::sample_context(context, as_words(buffer)) };
         captured
             .map(|captured| Stack::new(buffer, captured))
@@ -143,7 +149,7 @@ impl Sampler {
     /// If the thread is waiting in a system call, that call can fail with `EINTR`. On Windows the thread is
     /// suspended instead: no call fails, and there is no timeout.
     ///
-    /// It fails with [`ErrorKind::ThreadGone`], [`ErrorKind::SignalBlocked`] or [`ErrorKind::TimedOut`].
+    /// The call can fail with [`ErrorKind::ThreadGone`], [`ErrorKind::SignalBlocked`] or [`ErrorKind::TimedOut`].
     pub fn thread<'a>(
         &self,
         thread: ThreadId,
@@ -152,8 +158,8 @@ impl Sampler {
     ) -> Result<Stack<'a>> {
         Error::unless_supported()?;
         crate::engine::claim_signal()?;
-        let (tid, timeout_ns) =
-            (thread.as_raw().try_into().unwrap_or(0), timeout.as_nanos().try_into().unwrap_or(u64::MAX));
+        let tid = thread.as_raw().try_into().unwrap_or(0);
+        let timeout_ns = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
         match probe::sample_thread(tid, timeout_ns, as_words(buffer)) {
             Ok(captured) => Ok(Stack::new(buffer, captured)),
             Err(RequestError::ThreadGone) => Err(Error::new(ErrorKind::ThreadGone, "the thread has ended")),

@@ -1,23 +1,18 @@
-//! Starting and stopping.
+//! A [`Session`] is the program's handle on the engine: it starts, pauses and stops sampling, and returns profiles.
 
-use std::sync::Mutex;
-use std::time::Instant;
+use crate::diagnostics::trace;
+use crate::engine::{self, SessionId};
+use crate::error::{Error, Result};
+use crate::options::Options;
+use crate::profile::Profile;
+use crate::{delivery, environment};
 
-use tickscope_analysis::model::Stage;
-use tickscope_probe::heap::Quiet;
-use tickscope_symbols::SymbolReader;
-
-use crate::diagnostics::{say, trace};
-use crate::engine::{self, Delivery, Pending, SessionId};
-use crate::environment;
-use crate::options::{Destination, create_unique};
-use crate::{Error, Format, Options, Profile, Result};
-
-/// Samples every thread of the process until it is stopped or dropped.
+/// A session samples every thread of the process until it is stopped or dropped.
 ///
-/// Sessions can overlap, each with its own settings. While any runs there is one thread of ours. On Linux the
-/// first installs a handler for `SIGURG` (`SIGWINCH` if the process has Go), which passes other such signals to the
-/// handler that it found. It stays for good, and does nothing else once the last session has ended.
+/// Sessions can overlap, each with its own settings. While any runs, the library has one thread of its own. On Linux
+/// the first session installs a handler for `SIGURG` (`SIGWINCH` if the process has Go), which passes other such
+/// signals to the handler that was there before. The new handler is never removed, and does nothing else once the last
+/// session has ended.
 ///
 /// A forked child is not sampled until it starts a session of its own.
 #[derive(Debug)]
@@ -25,10 +20,10 @@ use crate::{Error, Format, Options, Profile, Result};
 pub struct Session {
     id: Option<SessionId>,
     #[cfg(any(feature = "serve", feature = "push"))]
-    pub(crate) live: crate::live::Live,
+    pub(crate) live: crate::live_state::Live,
 }
 
-// The features would otherwise take these away. All that it shares is behind locks.
+// The features `serve` and `push` would otherwise remove these traits. All that a session shares is behind locks.
 impl std::panic::UnwindSafe for Session {}
 impl std::panic::RefUnwindSafe for Session {}
 
@@ -49,15 +44,15 @@ impl Options {
 }
 
 impl Session {
-    /// Starts with the default [`Options`].
+    /// Starts a session with the default [`Options`].
     pub fn start() -> Result<Self> {
         Options::new().start()
     }
 
     /// Starts a session if the program's user has asked for one, by setting `TICKSCOPE_DIR` or `TICKSCOPE_PROFILE=1`.
     ///
-    /// It has the settings of [`Options::with_env`], and writes to the current directory unless another is given.
-    /// Keep the result until the program ends.
+    /// The session has the settings of [`Options::with_env`], and writes to the current directory unless another is
+    /// given. Keep the result until the program ends.
     pub fn from_env() -> Result<Option<Self>> {
         let is_asked_for = environment::switch("TICKSCOPE_PROFILE")?
             .unwrap_or_else(|| environment::variable("TICKSCOPE_DIR").is_some());
@@ -68,29 +63,29 @@ impl Session {
     }
 
     pub(crate) fn id(&self) -> SessionId {
-        self.id.expect("it is taken only when the session is consumed")
+        self.id.expect("the id is taken only when the session is consumed")
     }
 
-    /// Leaves out what happens from now on, except for frees. Timers stop too, once every session has been paused for
-    /// a moment and none samples allocations.
+    /// Stops recording anything but frees, until [`resume`](Self::resume) is called. Timers stop too, once every
+    /// session has been paused for a moment and none samples allocations.
     pub fn pause(&self) -> Result<()> {
         engine::set_paused(self.id(), true)
     }
 
-    /// Undoes [`pause`](Self::pause), however often that was called.
+    /// Records again after [`pause`](Self::pause). One call undoes any number of pauses.
     pub fn resume(&self) -> Result<()> {
         engine::set_paused(self.id(), false)
     }
 
-    /// What the session has kept so far. Sampling goes on.
+    /// Returns a profile of what the session has kept so far. Sampling goes on.
     pub fn snapshot(&self) -> Result<Profile> {
-        build(engine::snapshot(self.id())?, &mut take_symbols())
+        delivery::build(engine::snapshot(self.id())?, &mut delivery::take_symbols())
     }
 
-    /// Only the sampled allocations that are live now, which is quick however long the session has run.
-    /// It needs [`Options::heap_interval`].
+    /// Returns a profile of only the sampled allocations that are live now. This is quick however long the session has
+    /// run. The session needs [`Options::heap_interval`].
     pub fn live_heap(&self) -> Result<Profile> {
-        build(engine::live_heap(self.id())?, &mut take_symbols())
+        delivery::build(engine::live_heap(self.id())?, &mut delivery::take_symbols())
     }
 
     /// Forgets what the session has kept so far, except for allocations that are still live. Sampling goes on.
@@ -98,7 +93,8 @@ impl Session {
         engine::clear(self.id())
     }
 
-    /// Ends the session. It reads the symbols of the code that was sampled, which can take a moment.
+    /// Ends the session and returns its profile. This reads the symbols of the code that was sampled, which can take a
+    /// moment.
     ///
     /// Profiles for a [directory](Options::directory) are written first. A failure to write one is reported on
     /// standard error, as it is at an isolate's shutdown.
@@ -111,73 +107,30 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let _ = self.id.take().map(|id| finish(id, false));
+        if let Some(id) = self.id.take() {
+            let _ = finish(id, false);
+        }
     }
 }
 
+/// Ends a session and writes its profiles. The whole profile is built if it is wanted or has a destination.
 fn finish(id: SessionId, wants_profile: bool) -> Result<Option<Profile>> {
     let (whole, options, isolates) = engine::stop(id, wants_profile)?;
-    isolates.into_iter().for_each(Delivery::make);
-    let mut symbols = take_symbols();
-    let profile = whole.map(|whole| build(whole, &mut symbols)).transpose()?;
-    if let Some((profile, destination)) = profile.as_ref().zip(options.destination.as_ref()) {
-        write(profile, destination, &engine::process_stem(), options.format);
+    for isolate in isolates {
+        isolate.deliver();
     }
-    Ok(profile)
+    // Taking the symbols frees them at the end of the session, even if there is no profile to build.
+    let mut symbols = delivery::take_symbols();
+    let Some(whole) = whole else { return Ok(None) };
+    let profile = delivery::build(whole, &mut symbols)?;
+    if let Some(destination) = &options.destination {
+        delivery::write(&profile, destination, &engine::process_stem(), options.format);
+    }
+    Ok(Some(profile))
 }
 
 /// Starts sampling the calling thread at once. A session finds a new thread within about 20 ms by itself, which
-/// is too late for a brief one. Entering an [`Isolate`](crate::Isolate) does this too.
+/// is too late for a short-lived one. Entering an [`Isolate`](crate::Isolate) does this too.
 pub fn register_thread() {
     engine::register_thread();
-}
-
-/// Symbols are kept from one isolate's shutdown to the next, until a session ends. Nobody waits for the lock.
-static KEPT_SYMBOLS: Mutex<Option<SymbolReader>> = Mutex::new(None);
-
-fn take_symbols() -> SymbolReader {
-    KEPT_SYMBOLS.try_lock().ok().and_then(|mut kept| kept.take()).unwrap_or_else(environment::symbol_reader)
-}
-
-fn build(pending: Pending, symbols: &mut SymbolReader) -> Result<Profile> {
-    let (mut began, _quiet) = (Instant::now(), Quiet::begin());
-    let unnamed = pending.into_unsymbolized();
-    trace(Stage::since(&mut began, "encode samples", &[]));
-    let addresses = unnamed.request_count();
-    let recording =
-        unnamed.name(symbols).map_err(|error| Error::unreadable("the session's recording", &error))?;
-    trace(Stage::since(
-        &mut began,
-        "read symbols",
-        &[(addresses, "lookup"), (recording.contents.sample_count, "sample")],
-    ));
-    Ok(Profile(recording))
-}
-
-impl Delivery {
-    pub fn make(self) {
-        let mut symbols = take_symbols();
-        let built = build(self.pending, &mut symbols);
-        if let Ok(mut kept) = KEPT_SYMBOLS.try_lock() {
-            *kept = Some(symbols);
-        }
-        match built {
-            Ok(profile) => write(&profile, &self.destination, &self.stem, self.format),
-            Err(error) => say(error),
-        }
-    }
-}
-
-fn write(profile: &Profile, destination: &Destination, stem: &str, format: Format) {
-    let name = format!("{stem}.{}", format.extension());
-    let opened = match destination {
-        Destination::Directory(folder) => {
-            create_unique(folder, stem, format.extension()).map(|(_, file)| Box::new(file) as _)
-        }
-        Destination::Writers(open) => open(&name),
-    };
-    match opened.map_err(|error| Error::io("it", &error)).and_then(|out| profile.export(format, out)) {
-        Ok(()) => trace(format_args!("wrote {name}")),
-        Err(error) => say(format_args!("the profile {name} is lost: {error}")),
-    }
 }

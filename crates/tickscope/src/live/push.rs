@@ -1,4 +1,4 @@
-//! Pushing to Pyroscope.
+//! A [`Pusher`] sends a session's profiles to a Pyroscope server at intervals.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,9 +7,9 @@ use std::time::Duration;
 use tickscope_live::push::{self, Client, Counts, Destination};
 use tickscope_probe::heap::Quiet;
 
-use super::cannot;
 use crate::diagnostics::say;
-use crate::{Result, Session};
+use crate::error::{Error, Result};
+use crate::session::Session;
 
 /// Where and how a [`Pusher`] sends profiles.
 #[derive(Clone)]
@@ -17,18 +17,19 @@ use crate::{Result, Session};
 pub struct Push(Destination);
 
 impl Push {
-    /// To a Pyroscope server, as in `https://profiles.example.com`, every ten seconds.
+    /// Pushes to the Pyroscope server at `url`, such as `https://profiles.example.com`, under the name `service`. The
+    /// interval is ten seconds unless another is set.
     pub fn to(url: impl Into<String>, service: impl Into<String>) -> Self {
         Self(Destination::new(url.into(), service.into()))
     }
 
-    /// Adds a label to every profile. There can be twelve.
+    /// Adds a label to every profile. There can be up to twelve labels.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.0.labels.push((key.into(), value.into()));
         self
     }
 
-    /// How long each profile covers, from a second to ten minutes.
+    /// Sets how long each profile covers, from a second to ten minutes.
     pub fn interval(self, interval: Duration) -> Self {
         Self(Destination { interval, ..self.0 })
     }
@@ -57,43 +58,46 @@ impl Push {
     }
 }
 
-/// Sends a session's profiles on threads of its own, until it is stopped or dropped. The first failure of each outage is
-/// told on standard error.
+/// Sends a session's profiles on threads of its own, until it is stopped or dropped. The first failure of each outage
+/// is reported on standard error.
 #[must_use = "pushing stops when the pusher is dropped"]
 pub struct Pusher(push::Pusher);
 
-/// What has become of a [`Pusher`]'s profiles. An interval gives one of time and one of the heap, unless they are empty.
+/// Counts of what has become of a [`Pusher`]'s profiles. An interval gives one profile of time and one of the heap,
+/// unless they are empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PushCounts {
-    /// The server took them.
+    /// The profiles that the server accepted.
     pub sent: u64,
-    /// The server refused them, or they waited too long.
+    /// The profiles that the server refused, or that waited too long.
     pub dropped: u64,
-    /// They are in the queue.
+    /// The profiles that are in the queue.
     pub waiting: u64,
-    /// How many attempts failed and were to be made again.
+    /// The attempts that failed and were to be made again.
     pub retries: u64,
 }
 
-fn public(Counts { sent, dropped, waiting, retries }: Counts) -> PushCounts {
+fn push_counts(Counts { sent, dropped, waiting, retries }: Counts) -> PushCounts {
     PushCounts { sent, dropped, waiting, retries }
 }
 
 impl Pusher {
-    /// So far.
+    /// Returns the counts so far.
     pub fn counts(&self) -> PushCounts {
-        public(self.0.counts())
+        push_counts(self.0.counts())
     }
 
-    /// Sends the last, shorter interval, and gives the server three seconds to take what waits. Dropping it does the same.
+    /// Sends the last, shorter interval, gives the server three seconds to take the queued profiles, and returns the
+    /// final counts. Dropping the pusher stops it in the same way.
     pub fn stop(self) -> PushCounts {
-        public(self.0.stop())
+        push_counts(self.0.stop())
     }
 }
 
 impl Session {
-    /// Pushes everything that is sampled from now on. For a session that is always on, set a [window](crate::Options::window).
+    /// Pushes everything that is sampled from now on. For a session that is always on, set a
+    /// [window](crate::Options::window).
     ///
     /// ```no_run
     /// let session = tickscope::Options::new().window(1).start()?;
@@ -101,9 +105,11 @@ impl Session {
     /// # Ok::<(), tickscope::Error>(())
     /// ```
     pub fn push(&self, Push(destination): Push) -> Result<Pusher> {
-        let (refused, _quiet) = (|error| cannot(format_args!("push"), &error), Quiet::begin());
+        let _quiet = Quiet::begin();
+        let refused = |error| Error::cannot("push", &error);
         let client = Client::new(&destination).map_err(refused)?;
-        push::Pusher::start(self.program()?, client, |message| say(message)).map(Pusher).map_err(refused)
+        let program = self.live.program(self.id())?;
+        push::Pusher::start(program, client, |message| say(message)).map(Pusher).map_err(refused)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The viewer and the other routes, in a server of ours or of the host's.
+//! Serves a session's viewer and other routes, from a server of ours or from the host program's own.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -9,8 +9,8 @@ use tickscope_live::http::{self, Access, Bound, Request, Token};
 use tickscope_live::{lock, routes};
 use tickscope_probe::heap::Quiet;
 
-use super::cannot;
-use crate::{Result, Session};
+use crate::error::{Error, Result};
+use crate::session::Session;
 
 /// Where a [`Server`] listens, and whom it answers.
 #[derive(Clone)]
@@ -21,28 +21,29 @@ pub struct Listen {
 }
 
 impl Listen {
-    /// `HOST:PORT`, or a port alone for loopback. Port 0 is any that is free. Clients need a random token.
+    /// Listens on `HOST:PORT`, or on loopback if given a port alone. Port 0 picks a free port. By default, clients need
+    /// a random token.
     pub fn on(address: impl ToString) -> Self {
         Self { address: address.to_string(), access: Access::default() }
     }
 
-    fn with(self, token: Token) -> Self {
+    fn with_token(self, token: Token) -> Self {
         Self { access: Access { token, ..self.access }, ..self }
     }
 
-    /// The token that clients need.
+    /// Sets the token that clients need.
     pub fn token(self, token: impl Into<String>) -> Self {
-        self.with(Token::Given(token.into()))
+        self.with_token(Token::Given(token.into()))
     }
 
-    /// A file that holds the token.
+    /// Reads the token that clients need from a file.
     pub fn token_file(self, path: impl Into<PathBuf>) -> Self {
-        self.with(Token::InFile(path.into()))
+        self.with_token(Token::InFile(path.into()))
     }
 
-    /// Answers every user of the machine. It is refused unless the address is loopback.
+    /// Answers every user of the machine, with no token. Listening then fails unless the address is loopback.
     pub fn no_token(self) -> Self {
-        self.with(Token::Off)
+        self.with_token(Token::Off)
     }
 
     /// Also answers to this host name. `localhost` and addresses always work.
@@ -60,12 +61,12 @@ pub struct Server {
 }
 
 impl Server {
-    /// The viewer's. It has the token if that is a random one.
+    /// Returns the viewer's URL. The URL includes the token if the token is a random one.
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// Where it listens.
+    /// Returns the address that the server listens on.
     pub fn address(&self) -> SocketAddr {
         self.server.address()
     }
@@ -78,59 +79,58 @@ pub struct Routes(Arc<routes::Routes>);
 impl Routes {
     /// Answers a request. `target` is the path below where the routes are mounted, with its query.
     ///
-    /// It blocks while the profile is made, and for `/debug/pprof/profile` during the seconds that were asked for.
-    /// Any number of threads can call it at once.
+    /// The call blocks while the profile is made, and for `/debug/pprof/profile` during the seconds that were asked
+    /// for. Any number of threads can call this at once.
     pub fn respond(&self, method: &str, target: &str) -> Response {
         let _quiet = Quiet::begin();
         Response(self.0.respond_for_host(&Request::new(method, target)))
     }
 
-    /// Lets the viewer show source files that are in this folder. It shows none otherwise.
+    /// Lets the viewer show source files that are in this folder. By default it shows none.
     pub fn allow_source_dir(&self, folder: impl Into<PathBuf>) {
         lock(&self.0.sources).folders.push(folder.into());
     }
 
-    /// Lets it show those whose names end like this, as in `tiny`, beside those of well-known languages.
+    /// Lets the viewer show source files with this suffix, such as `tiny`, besides the files of well-known languages.
     pub fn allow_source_suffix(&self, suffix: impl Into<String>) {
         lock(&self.0.sources).suffixes.push(suffix.into());
     }
 }
 
-/// What [`Routes`] answer.
+/// The answer that [`Routes`] give to a request.
 #[derive(Clone)]
 pub struct Response(http::Response);
 
 impl Response {
-    /// The HTTP status.
+    /// Returns the HTTP status code.
     pub fn status(&self) -> u16 {
         self.0.status
     }
 
-    /// Names and values, without the length.
+    /// Returns the names and values of the headers. `Content-Length` is not among them.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.headers.iter().map(|(name, value)| (*name, &**value))
     }
 
-    /// The body.
+    /// Returns the body.
     pub fn body(&self) -> &[u8] {
         &self.0.body
     }
 
-    /// The body, without a copy.
+    /// Takes the body, without copying it.
     pub fn into_body(self) -> Vec<u8> {
         self.0.body
     }
 }
 
 impl Session {
-    /// The routes, which show what the session keeps. For a session that is always on, set a [window](crate::Options::window).
+    /// Returns the routes, which show what the session keeps. For a session that is always on, set a
+    /// [window](crate::Options::window).
     pub fn routes(&self) -> Result<Routes> {
-        let (program, _quiet) = (self.program()?, Quiet::begin());
-        Ok(self
-            .live
-            .routes
-            .get_or_init(|| Routes(Arc::new(routes::Routes::new(Arc::clone(program)))))
-            .clone())
+        let program = self.live.program(self.id())?;
+        let _quiet = Quiet::begin();
+        let routes = self.live.routes.get_or_init(|| Arc::new(routes::Routes::new(Arc::clone(program))));
+        Ok(Routes(Arc::clone(routes)))
     }
 
     /// Serves the [routes](Self::routes) over HTTP.
@@ -142,9 +142,11 @@ impl Session {
     /// # Ok::<(), tickscope::Error>(())
     /// ```
     pub fn listen(&self, Listen { address, access }: Listen) -> Result<Server> {
-        let refused = |error| cannot(format_args!("listen on {address}"), &error);
-        let (bound, own_work) = (Bound::new(&address, &access).map_err(refused)?, self.program()?.own_work);
-        let (url, routes) = (bound.url(), self.routes()?);
+        let refused = |error| Error::cannot(format_args!("listen on {address}"), &error);
+        let bound = Bound::new(&address, &access).map_err(refused)?;
+        let own_work = self.live.program(self.id())?.own_work;
+        let url = bound.url();
+        let routes = self.routes()?;
         let server = bound
             .serve(own_work, move |request, is_wanted| routes.0.respond(request, is_wanted))
             .map_err(refused)?;
@@ -152,7 +154,7 @@ impl Session {
     }
 }
 
-// None of these shows a token.
+// These are written out so that none of them shows a token.
 impl fmt::Debug for Listen {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Listen").field("address", &self.address).finish_non_exhaustive()

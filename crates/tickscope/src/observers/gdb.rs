@@ -1,4 +1,5 @@
-//! GDB's JIT interface: a list of ELF images that the debugger reads, and a function on which it sets a breakpoint.
+//! Implements GDB's JIT interface: a list of ELF images that the debugger reads, and a function on which it sets a
+//! breakpoint.
 
 use std::io;
 use std::ptr::null_mut;
@@ -6,20 +7,23 @@ use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::log::name_with_tier;
-use super::{CodeEvent, CodeObserver, elf};
+use super::elf;
+use super::event::{CodeEvent, CodeObserver};
+use super::output::name_with_tier;
 
 const REGISTER: u32 = 1;
 const UNREGISTER: u32 = 2;
 
+/// GDB's `jit_descriptor`.
 #[repr(C)]
 struct Descriptor {
     version: u32,
     action: u32,
-    concerned: *mut Link,
+    relevant: *mut Link,
     first: *mut Link,
 }
 
+/// GDB's `jit_code_entry`.
 #[repr(C)]
 struct Link {
     next: *mut Link,
@@ -28,7 +32,7 @@ struct Link {
     image_bytes: u64,
 }
 
-// They are weak, so that a program still links if another JIT defines them.
+// The symbols are weak, so that a program still links if another JIT defines them.
 std::arch::global_asm!(
     ".pushsection .data.__jit_debug_descriptor,\"aw\",@progbits",
     ".weak __jit_debug_descriptor",
@@ -54,27 +58,28 @@ unsafe extern "C" {
 /// Guards the list.
 static LIST: Mutex<()> = Mutex::new(());
 
-/// In the list for as long as it lives.
-struct Listed {
+/// An ELF image that is in the debugger's list until it is dropped.
+struct ListedImage {
     link: *mut Link,
     _image: Vec<u8>,
 }
 
 // SAFETY: it owns its link, which is used only with the list locked.
-unsafe impl Send for Listed {}
+unsafe impl Send for ListedImage {}
 
 /// # Safety
 ///
 /// The list is locked.
-unsafe fn tell(action: u32, link: *mut Link) {
-    // SAFETY: passed on to the caller.
+unsafe fn notify_debugger(action: u32, link: *mut Link) {
+    // SAFETY: the caller holds the lock that guards the descriptor.
     unsafe {
-        (__jit_debug_descriptor.action, __jit_debug_descriptor.concerned) = (action, link);
+        __jit_debug_descriptor.action = action;
+        __jit_debug_descriptor.relevant = link;
         __jit_debug_register_code();
     }
 }
 
-impl Listed {
+impl ListedImage {
     fn new(image: Vec<u8>) -> Self {
         let _list = LIST.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the list is locked, and its links are alive.
@@ -86,37 +91,42 @@ impl Listed {
                 image: image.as_ptr(),
                 image_bytes: image.len() as u64,
             }));
-            next.as_mut().into_iter().for_each(|next| next.previous = link);
+            if let Some(next) = next.as_mut() {
+                next.previous = link;
+            }
             __jit_debug_descriptor.first = link;
-            tell(REGISTER, link);
+            notify_debugger(REGISTER, link);
             Self { link, _image: image }
         }
     }
 }
 
-impl Drop for Listed {
+impl Drop for ListedImage {
     fn drop(&mut self) {
         let _list = LIST.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the list is locked, its links are alive, and this one is freed only once it has left.
         unsafe {
             let Link { next, previous, .. } = *self.link;
-            next.as_mut().into_iter().for_each(|next| next.previous = previous);
+            if let Some(next) = next.as_mut() {
+                next.previous = previous;
+            }
             match previous.as_mut() {
                 Some(previous) => previous.next = next,
                 None => __jit_debug_descriptor.first = next,
             }
-            tell(UNREGISTER, self.link);
+            notify_debugger(UNREGISTER, self.link);
             drop(Box::from_raw(self.link));
         }
     }
 }
 
+/// The observer, which holds the image of each piece of live code by its id.
 #[derive(Default)]
-pub(super) struct Gdb(FxHashMap<u64, Listed>);
+pub(super) struct Gdb(FxHashMap<u64, ListedImage>);
 
 impl CodeObserver for Gdb {
     fn created(&mut self, code: CodeEvent<'_>) -> io::Result<()> {
-        self.0.insert(code.id(), Listed::new(elf::image(&[(code.addresses(), name_with_tier(code))])));
+        self.0.insert(code.id(), ListedImage::new(elf::image(&[(code.addresses(), name_with_tier(code))])));
         Ok(())
     }
 

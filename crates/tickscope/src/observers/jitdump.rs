@@ -1,4 +1,4 @@
-//! perf's jitdump.
+//! Writes a jitdump, from which `perf inject --jit` takes generated code, its lines and its moves.
 
 use std::io;
 use std::path::Path;
@@ -9,12 +9,14 @@ use tickscope_probe::sys;
 use tickscope_text::inert;
 
 use super::elf::MACHINE;
-use super::log::{Out, machine_code, name_with_tier, write_record};
-use super::{CodeEvent, CodeObserver};
+use super::event::{CodeEvent, CodeObserver};
+use super::output::{Out, machine_code, name_with_tier, write_record};
 
 const MAGIC: u32 = 0x4a69_5444;
 /// perf refuses the 2 that the specification has in its title.
 const VERSION: u32 = 1;
+const FILE_HEADER_BYTES: u32 = 40;
+const RECORD_HEADER_BYTES: u32 = 16;
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
@@ -22,28 +24,31 @@ const CLOSE: u32 = 3;
 
 pub(super) struct Jitdump {
     out: Out,
+    /// perf finds the file by this mapping of it.
     _marker: Option<Marker>,
-    /// Of the live code, by id.
+    /// The index of the load record of each piece of live code, by the code's id.
     indexes: FxHashMap<u64, u64>,
     loads: u64,
 }
 
-fn words(values: &[u64]) -> Vec<u8> {
+fn u64s(values: &[u64]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_ne_bytes()).collect()
 }
 
-fn halves(values: &[u32]) -> Vec<u8> {
+fn u32s(values: &[u32]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_ne_bytes()).collect()
 }
 
 fn record(kind: u32, time_ns: u64, parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
-    [halves(&[kind, 16 + body.len() as u32]), words(&[time_ns]), body].concat()
+    [u32s(&[kind, RECORD_HEADER_BYTES + body.len() as u32]), u64s(&[time_ns]), body].concat()
 }
 
-/// It has to come just before its code's record.
+/// Returns the record of the code's lines, which is empty if there are none. It has to come just before the load
+/// record.
 fn debug_info(code: CodeEvent<'_>) -> Vec<u8> {
-    let (addresses, (file, first_line)) = (code.addresses(), code.source());
+    let addresses = code.addresses();
+    let (file, first_line) = code.source();
     let mut lines: Vec<(u64, &str, u32)> =
         code.lines().map(|at| (addresses.start + u64::from(at.offset), at.file, at.line)).collect();
     if lines.first().is_none_or(|&(address, ..)| address > addresses.start) {
@@ -53,46 +58,40 @@ fn debug_info(code: CodeEvent<'_>) -> Vec<u8> {
     // perf ends the table at its last entry.
     let Some(&(_, file, line)) = lines.last() else { return Vec::new() };
     lines.push((addresses.end, file, line));
-    let entries = lines.iter().flat_map(|&(address, file, line)| {
-        [&words(&[address])[..], &halves(&[line, 0]), inert(file).as_bytes(), &[0]].concat()
-    });
-    record(
-        DEBUG_INFO,
-        code.time_ns,
-        &[&words(&[addresses.start, lines.len() as u64]), &Vec::from_iter(entries)],
-    )
+    let mut body = u64s(&[addresses.start, lines.len() as u64]);
+    for (address, file, line) in lines {
+        body.extend([&u64s(&[address])[..], &u32s(&[line, 0]), inert(file).as_bytes(), &[0]].concat());
+    }
+    record(DEBUG_INFO, code.time_ns, &[&body])
 }
 
 impl Jitdump {
     pub fn begin(mut out: Out, path: &Path) -> io::Result<Self> {
-        write_record(
-            &mut out,
-            &[&halves(&[MAGIC, VERSION, 40, MACHINE.into(), 0, sys::pid()]), &words(&[sys::now_ns(), 0])],
-        )?;
+        let header = u32s(&[MAGIC, VERSION, FILE_HEADER_BYTES, MACHINE.into(), 0, sys::pid()]);
+        write_record(&mut out, &[&header, &u64s(&[sys::now_ns(), 0])])?;
         Ok(Self { out, _marker: Marker::of_file(path), indexes: FxHashMap::default(), loads: 0 })
     }
 }
 
 impl CodeObserver for Jitdump {
     fn created(&mut self, code: CodeEvent<'_>) -> io::Result<()> {
-        let (start, bytes) = (code.addresses().start, machine_code(code)?);
+        let start = code.addresses().start;
+        let bytes = machine_code(code)?;
         self.loads += 1;
         self.indexes.insert(code.id(), self.loads);
         let fields =
-            [halves(&[sys::pid(), sys::tid()]), words(&[start, start, bytes.len() as u64, self.loads])]
-                .concat();
+            [u32s(&[sys::pid(), sys::tid()]), u64s(&[start, start, bytes.len() as u64, self.loads])].concat();
         // perf takes the record's last bytes for the code, so there must be no padding.
         let load = record(LOAD, code.time_ns, &[&fields, name_with_tier(code).as_bytes(), &[0], &bytes]);
         write_record(&mut self.out, &[&debug_info(code), &load])
     }
 
     fn moved(&mut self, code: CodeEvent<'_>, from: u64) -> io::Result<()> {
-        let (to, index) = (code.addresses(), self.indexes.get(&code.id()).copied().unwrap_or(0));
-        let fields = words(&[to.start, from, to.start, to.end - to.start, index]);
-        write_record(
-            &mut self.out,
-            &[&record(MOVE, code.time_ns, &[&halves(&[sys::pid(), sys::tid()]), &fields])],
-        )
+        let to = code.addresses();
+        let index = self.indexes.get(&code.id()).copied().unwrap_or(0);
+        let fields = u64s(&[to.start, from, to.start, to.end - to.start, index]);
+        let moved = record(MOVE, code.time_ns, &[&u32s(&[sys::pid(), sys::tid()]), &fields]);
+        write_record(&mut self.out, &[&moved])
     }
 
     fn retired(&mut self, code: CodeEvent<'_>) -> io::Result<()> {

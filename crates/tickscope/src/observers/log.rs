@@ -1,6 +1,5 @@
-//! The observers that come with the library, and their files.
+//! [`CodeLog`] lists the observers that come with the library, and opens their files.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -8,23 +7,24 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tickscope_format::records::OwnLogs;
 use tickscope_os as os;
-use tickscope_probe::{checked_copy, sys};
-use tickscope_text::inert;
+use tickscope_probe::sys;
 
 use super::elf::SymbolFile;
+use super::event::CodeObserver;
 use super::jitdump::Jitdump;
-use super::ll_log::LowLevelLog;
+use super::low_level::LowLevelLog;
+use super::output::Out;
 use super::perf_map::PerfMap;
-use super::{CodeEvent, CodeObserver, Observer};
+use crate::environment;
+use crate::error::{Error, Result};
 use crate::runtime::registry;
-use crate::{Error, Result, environment};
 
-pub(super) type Out = Box<dyn Write + Send>;
 type Open = dyn Fn(&Path) -> io::Result<Out> + Send + Sync;
 
 static OPEN: Mutex<Option<Arc<Open>>> = Mutex::new(None);
 
-/// The ways of telling other tools of generated code. `TICKSCOPE_CODE_LOGS` starts them too, by the names given here.
+/// The built-in ways of telling other tools of generated code. `TICKSCOPE_CODE_LOGS` starts them too, by the names
+/// given here.
 ///
 /// Files go to `TICKSCOPE_CODE_LOG_DIR` or the current directory, unless a path is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,12 +38,13 @@ pub enum CodeLog {
     Gdb,
     /// `low-level`: V8's low-level log, in `code-PID.log.ll`. Code whose tier begins with `opt` is marked `*`.
     LowLevel,
-    /// `elf-symbols`: one symbol file, `code-PID.elf`, written at the end. It has all the code that nothing has replaced.
+    /// `elf-symbols`: one symbol file, `code-PID.elf`, written at the end. It has all the code that nothing has
+    /// replaced.
     ElfSymbols,
 }
 
-/// From now on, code logs write to what `open` gives for their paths. Each record is one write, followed by a flush,
-/// and the writer is dropped at the end.
+/// Redirects the code logs that start from now on: each writes to the writer that `open` returns for its path. Each
+/// record is one write, followed by a flush, and the writer is dropped at the end.
 pub fn set_code_log_output<W: Write + Send + 'static>(
     open: impl Fn(&Path) -> io::Result<W> + Send + Sync + 'static,
 ) {
@@ -59,16 +60,6 @@ impl CodeLog {
         ("low-level", Self::LowLevel),
         ("elf-symbols", Self::ElfSymbols),
     ];
-
-    /// Starts it with its usual file. A forked child gets one of its own.
-    pub fn start(self) -> Result<Observer> {
-        Observer::with(self.open(None)?, Some(self))
-    }
-
-    /// Starts it with this file. perf finds a perf map and a jitdump only by their usual names.
-    pub fn start_at(self, path: impl AsRef<Path>) -> Result<Observer> {
-        Observer::with(self.open(Some(path.as_ref()))?, None)
-    }
 
     /// The logs that `TICKSCOPE_CODE_LOGS` lists, with an error in place of each unknown name.
     pub(super) fn from_environment() -> Vec<Result<Self>> {
@@ -97,16 +88,18 @@ impl CodeLog {
         }
     }
 
+    /// Makes the observer that writes this log, at `path` or else at its usual path.
     pub(super) fn open(self, path: Option<&Path>) -> Result<Box<dyn CodeObserver>> {
         Error::unless_supported()?;
         let path = path.map_or_else(|| self.usual_path(), Path::to_owned);
-        let out = || {
+        let out = || -> io::Result<Out> {
             let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            open.map_or_else(
-                || Ok(Box::new(os::create_code_log(&path, self == Self::PerfMap)?) as Out),
-                |open| open(&path),
-            )
+            match open {
+                Some(open) => open(&path),
+                None => Ok(Box::new(os::create_code_log(&path, self == Self::PerfMap)?)),
+            }
         };
+        // This tells `tickscope record` that the logs are ours, and only repeat the catalog.
         if matches!(self, Self::PerfMap | Self::Jitdump) {
             let _catalog = registry::catalog();
             registry::publish(&OwnLogs { time_ns: sys::now_ns() });
@@ -135,31 +128,4 @@ impl CodeLog {
         };
         opened.map_err(|error| Error::io(path.display(), &error))
     }
-}
-
-pub(super) fn write_record(out: &mut Out, parts: &[&[u8]]) -> io::Result<()> {
-    out.write_all(&parts.concat()).and_then(|()| out.flush())
-}
-
-/// On one line, and with no zero byte.
-pub(super) fn name_with_tier(code: CodeEvent<'_>) -> String {
-    let name = Some(inert(code.name())).filter(|name| !name.trim().is_empty()).unwrap_or("[unnamed]".into());
-    if code.tier().is_empty() { name.into_owned() } else { format!("{name} [{}]", inert(code.tier())) }
-}
-
-/// Those that were given, or else a copy by the kernel, or else zeros.
-pub(super) fn machine_code<'a>(code: CodeEvent<'a>) -> io::Result<Cow<'a, [u8]>> {
-    let addresses = code.addresses();
-    if addresses.end - addresses.start > 1 << 30 {
-        return Err(io::Error::other("a piece of code is over 1 GiB"));
-    }
-    if !code.bytes().is_empty() {
-        return Ok(code.bytes().into());
-    }
-    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-    // SAFETY: a runtime does not unmap code while it is registered.
-    if unsafe { checked_copy(addresses.start, &mut bytes) }.is_none() {
-        bytes.fill(0);
-    }
-    Ok(bytes.into())
 }

@@ -1,4 +1,4 @@
-//! The kinds of object that a runtime allocates, and those of which every one is recorded.
+//! A [`Class`] is a kind of object that a runtime allocates. Tracing a class records every one of its objects.
 
 use std::ffi::OsString;
 use std::sync::LazyLock;
@@ -10,12 +10,12 @@ use crate::diagnostics::say;
 use crate::environment;
 use crate::error::{Error, Result};
 
-/// Each is a class's id, or zero.
+/// The ids of the traced classes. A free slot is zero.
 static TRACED: [AtomicU32; 256] = [const { AtomicU32::new(0) }; 256];
-/// None from this index on is in use.
+/// No slot of `TRACED` from this index on is in use.
 static TRACED_END: AtomicUsize = AtomicUsize::new(0);
 
-/// A kind of object, or a pool's name for its blocks. It lasts for good.
+/// A kind of object, or a pool's name for its blocks. A class is never freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Class(u32);
 
@@ -31,19 +31,22 @@ fn is_traced_by_environment(name: &str) -> bool {
 }
 
 impl Class {
-    /// The same name gives the same class. It is traced if it is on a line of `TICKSCOPE_TRACE_CLASSES`.
+    /// Makes a class. The same name gives the same class. The class is traced if its name is a line of
+    /// `TICKSCOPE_TRACE_CLASSES`.
     pub fn new(name: &str) -> Self {
         let class = Self(registry::intern(vec![name.into()], 0));
-        if is_traced_by_environment(name) {
-            class.set_traced(true).unwrap_or_else(say);
+        if is_traced_by_environment(name)
+            && let Err(error) = class.set_traced(true)
+        {
+            say(error);
         }
         class
     }
 
-    /// While a class is traced, a session that samples allocations records every one of it. It fails only if 256
-    /// classes are traced already.
+    /// Starts or stops tracing the class. While a class is traced, a session that samples allocations records every
+    /// object of it. This fails only if 256 classes are traced already.
     pub fn set_traced(self, traced: bool) -> Result<()> {
-        // Its lock makes this the only writer.
+        // The catalog's lock makes this thread the only writer.
         let _catalog = registry::catalog();
         let holding = |id: u32| TRACED.iter().find(|slot| slot.load(Relaxed) == id);
         let full = || Error::invalid("256 classes are traced already; stop tracing one of them");
@@ -52,25 +55,23 @@ impl Class {
             (None, true) => holding(0).ok_or_else(full)?.store(self.0, Relaxed),
             _ => {}
         }
-        TRACED_END.store(
-            TRACED.iter().rposition(|slot| slot.load(Relaxed) != 0).map_or(0, |last| last + 1),
-            Relaxed,
-        );
+        let last_used = TRACED.iter().rposition(|slot| slot.load(Relaxed) != 0);
+        TRACED_END.store(last_used.map_or(0, |last| last + 1), Relaxed);
         Ok(())
     }
 
-    /// Whether it is [traced](Self::set_traced).
+    /// Returns whether the class is [traced](Self::set_traced).
     #[inline]
     pub fn is_traced(self) -> bool {
         self.0 != 0 && TRACED.iter().take(TRACED_END.load(Relaxed)).any(|slot| slot.load(Relaxed) == self.0)
     }
 
-    /// Undoes [`as_raw`](Self::as_raw). Any other number gives a class with no name.
+    /// Converts a number from [`as_raw`](Self::as_raw) back to a class. Any other number gives a class with no name.
     pub const fn from_raw(raw: u32) -> Self {
         Self(raw)
     }
 
-    /// As a number, which is never zero and is the C API's.
+    /// Returns the class as a number, which is never zero. The C API uses the same number.
     pub const fn as_raw(self) -> u32 {
         self.0
     }

@@ -1,4 +1,4 @@
-//! Generated code.
+//! A runtime registers, moves and retires its generated [`Code`] here, so that samples in that code get names.
 
 use std::ops::Range;
 
@@ -6,10 +6,11 @@ use tickscope_format::records::{CodeInfo, Inlined, Move, Register, Retire};
 use tickscope_probe::{IS_SUPPORTED, link, sys};
 
 use super::registry;
-use crate::observers::{Change, What};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::locked;
+use crate::observers::{CodeChange, EventKind};
 
-/// These keep one piece of code, with its tables, within what a recording can hold.
+/// These limits keep one piece of code, with its tables, within what a recording can hold.
 const MAX_CODE_BYTES: u64 = 1 << 32;
 const MAX_DESCRIPTION_BYTES: usize = 128 << 20;
 /// Frames use the top bits of an address for themselves.
@@ -17,9 +18,9 @@ const MAX_ADDRESS: u64 = 1 << 62;
 
 /// Generated code that samples are charged to. Dropping it retires the code: earlier samples keep its name.
 ///
-/// Its frames are walked by the frame pointer, so it has to begin `push rbp; mov rbp, rsp` (on aarch64,
-/// `stp x29, x30, [sp, -N]!; mov x29, sp`), or say where it does
-/// not with [`CodeBuilder::prologue_offset`] and [`CodeBuilder::frameless`].
+/// Its frames are walked by the frame pointer, so the code has to begin with `push rbp; mov rbp, rsp` (on aarch64,
+/// `stp x29, x30, [sp, -N]!; mov x29, sp`). Where it does not, say so with [`CodeBuilder::prologue_offset`] and
+/// [`CodeBuilder::frameless`].
 ///
 /// ```
 /// # let memory = [0x55, 0x48, 0x89, 0xe5, 0x5d, 0xc3];
@@ -35,11 +36,12 @@ const MAX_ADDRESS: u64 = 1 << 62;
 #[must_use = "the code is retired when this is dropped; `keep` it if it lasts for good"]
 pub struct Code {
     id: u64,
+    /// This is empty after `keep`, so that dropping retires nothing.
     addresses: Range<u64>,
     frameless: Vec<Range<u32>>,
 }
 
-/// Describes [`Code`]. Offsets are from its first byte.
+/// The description of a piece of [`Code`] that is to be registered. Offsets are from the code's first byte.
 #[derive(Clone, Debug)]
 #[must_use = "nothing happens until `register` is called"]
 pub struct CodeBuilder {
@@ -50,16 +52,16 @@ pub struct CodeBuilder {
 }
 
 /// Memory from which a runtime allocates code. An address in it that no [`Code`] claims shows as collected.
-/// Dropping it ends that.
+/// Dropping this value withdraws the declaration.
 #[derive(Debug)]
 #[must_use = "the heap is forgotten when this is dropped"]
 pub struct CodeHeap(#[allow(dead_code, reason = "it acts when dropped")] Code);
 
 fn checked_range(address: u64, length: u64) -> Result<Range<u64>> {
+    if length == 0 {
+        return Err(Error::invalid("the range of addresses is empty; give a length of at least 1"));
+    }
     match address.checked_add(length) {
-        _ if length == 0 => {
-            Err(Error::invalid("the range of addresses is empty; give a length of at least 1"))
-        }
         Some(end @ ..=MAX_ADDRESS) => Ok(address..end),
         _ => Err(Error::invalid(format!(
             "{length} bytes at {address:#x} are outside the address space; check both"
@@ -67,12 +69,13 @@ fn checked_range(address: u64, length: u64) -> Result<Range<u64>> {
     }
 }
 
+/// Updates the bitmap that the signal handler reads, so that exactly these offsets of `addresses` are frameless.
 fn mark_frameless(addresses: &Range<u64>, offsets: &[Range<u32>]) {
     let mark = link::get().mark_frameless;
     mark(addresses.start, addresses.end, false);
-    offsets.iter().for_each(|range| {
-        mark(addresses.start + u64::from(range.start), addresses.start + u64::from(range.end), true)
-    });
+    for range in offsets {
+        mark(addresses.start + u64::from(range.start), addresses.start + u64::from(range.end), true);
+    }
 }
 
 impl Code {
@@ -83,28 +86,29 @@ impl Code {
         CodeBuilder { address, length: length as u64, info, frameless: Vec::new() }
     }
 
-    /// Where it is.
+    /// Returns the addresses that the code occupies.
     pub fn addresses(&self) -> Range<u64> {
         self.addresses.clone()
     }
 
-    /// Says that it is now at another address. Call it before the code runs there. Code that it lands on is retired.
+    /// Reports that the code has moved to `address`. Call this before the code runs there. Any code that it now
+    /// overlaps is retired.
     ///
-    /// It fails if other code has been registered over this.
+    /// This fails if other code has been registered over this code.
     pub fn move_to(&mut self, address: u64) -> Result<()> {
         let addresses = checked_range(address, self.addresses.end - self.addresses.start)?;
         if !IS_SUPPORTED {
             self.addresses = addresses;
             return Ok(());
         }
-        let mut change = Change::begin();
+        let mut change = CodeChange::begin();
         let notice = Move { id: self.id, time_ns: sys::now_ns(), from: self.addresses.start, to: address };
         if change.catalog().code_in(self.addresses.clone()).all(|placed| placed.id != self.id) {
             return Err(Error::invalid("other code has been registered over this code; register it anew"));
         }
-        change.note(addresses.clone(), |id| id != self.id, notice.time_ns, What::Retired);
+        change.queue_events(addresses.clone(), |id| id != self.id, notice.time_ns, EventKind::Retired);
         change.catalog().relocate(&notice);
-        change.note(addresses.clone(), |_| true, notice.time_ns, What::MovedFrom(notice.from));
+        change.queue_events(addresses.clone(), |_| true, notice.time_ns, EventKind::MovedFrom(notice.from));
         registry::publish(&notice);
         mark_frameless(&self.addresses, &[]);
         mark_frameless(&addresses, &self.frameless);
@@ -112,7 +116,7 @@ impl Code {
         Ok(())
     }
 
-    /// Leaves it registered until other code is registered over it.
+    /// Leaves the code registered until other code is registered over it.
     pub fn keep(mut self) {
         self.addresses = 0..0;
     }
@@ -120,12 +124,12 @@ impl Code {
 
 impl Drop for Code {
     fn drop(&mut self) {
-        if self.addresses.is_empty() || !IS_SUPPORTED || crate::locked::are_abandoned() {
+        if self.addresses.is_empty() || !IS_SUPPORTED || locked::are_abandoned() {
             return;
         }
-        let mut change = Change::begin();
+        let mut change = CodeChange::begin();
         let notice = Retire { id: self.id, time_ns: sys::now_ns(), start: self.addresses.start };
-        change.note(self.addresses.clone(), |id| id == self.id, notice.time_ns, What::Retired);
+        change.queue_events(self.addresses.clone(), |id| id == self.id, notice.time_ns, EventKind::Retired);
         if change.catalog().retire(&notice) {
             registry::publish(&notice);
             if !self.frameless.is_empty() {
@@ -136,44 +140,50 @@ impl Drop for Code {
 }
 
 impl CodeBuilder {
-    /// The compiler that made it, such as `baseline`. Reports merge the tiers of a function unless asked not to.
+    /// Names the compiler that made the code, such as `baseline`. Reports merge the tiers of a function unless asked
+    /// not to.
     pub fn tier(mut self, tier: &str) -> Self {
         tier.clone_into(&mut self.info.tier);
         self
     }
 
-    /// Its source file and first line. Code and [`Function`](crate::Function)s of one name and file are one function.
+    /// Sets the code's source file and first line. Code and [`Function`](crate::Function)s that have the same name and
+    /// file count as one function.
     pub fn source(mut self, file: &str, line: u32) -> Self {
-        (self.info.file, self.info.line) = (file.into(), line);
+        self.info.file = file.into();
+        self.info.line = line;
         self
     }
 
-    /// Its machine code, which is copied. A recording keeps it if the code is sampled.
+    /// Gives the machine code, which is copied. A recording keeps the bytes if the code is sampled.
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.info.bytes = bytes.into();
         self
     }
 
-    /// Where its `push rbp` or `stp x29, x30` is, if other instructions come first.
+    /// Gives the offset of the code's `push rbp` or `stp x29, x30`, if other instructions come first.
     pub fn prologue_offset(self, offset: u32) -> Self {
         self.frameless(0..offset)
     }
 
-    /// Instructions at which it has no frame, and its return address is at the top of the stack, or on aarch64 in
-    /// `x30`: all of a stub, or what lies between `pop rbp` and a tail call. The prologue and `ret` are recognised without this.
+    /// Marks instructions at which the code has no frame, and its return address is at the top of the stack, or on
+    /// aarch64 in `x30`: all of a stub, or what lies between `pop rbp` and a tail call. The prologue and `ret` are
+    /// recognised without this.
     pub fn frameless(mut self, offsets: Range<u32>) -> Self {
-        self.frameless.extend((!offsets.is_empty()).then_some(offsets));
+        if !offsets.is_empty() {
+            self.frameless.push(offsets);
+        }
         self
     }
 
-    /// From `offset` up to the next, the code is for this line of the innermost function there.
+    /// Maps the code from `offset` up to the next mapped offset to a line of the innermost function there.
     pub fn line(mut self, offset: u32, line: u32) -> Self {
         self.info.lines.push((offset, line));
         self
     }
 
-    /// A function that is inlined at these offsets, and the line that calls it. Ranges can nest; of two equal
-    /// ones, the first given is the outer.
+    /// Declares a function that is inlined at these offsets, and the line that calls it. Ranges can nest; of two equal
+    /// ranges, the one given first is the outer.
     pub fn inlined(mut self, offsets: Range<u32>, name: &str, file: &str, call_line: u32) -> Self {
         self.info.inlined.push(Inlined {
             start: offsets.start,
@@ -185,7 +195,7 @@ impl CodeBuilder {
         self
     }
 
-    /// Call it before the code runs. Any code that it overlaps is retired.
+    /// Registers the code. Call this before the code runs. Any code that it overlaps is retired.
     pub fn register(mut self) -> Result<Code> {
         let addresses = checked_range(self.address, self.length)?;
         self.info.lines.sort_by_key(|&(offset, _)| offset);
@@ -194,20 +204,22 @@ impl CodeBuilder {
             Error::invalid(format!("cannot register '{:.80}': {problem}", self.info.name))
         })?;
 
-        let (id, Self { address: start, length, info, frameless }) = (registry::next_id(), self);
+        let Self { address: start, length, info, frameless } = self;
+        let id = registry::next_id();
         if !IS_SUPPORTED {
             return Ok(Code { id, addresses, frameless });
         }
-        let (mut change, is_code) = (Change::begin(), !info.is_heap);
+        let mut change = CodeChange::begin();
+        let is_code = !info.is_heap;
         if is_code {
             mark_frameless(&addresses, &frameless);
         }
         let notice = Register { id, time_ns: sys::now_ns(), start, length, info };
         registry::publish(&notice);
         let time_ns = notice.time_ns;
-        change.note(addresses.clone(), |_| is_code, time_ns, What::Retired);
+        change.queue_events(addresses.clone(), |_| is_code, time_ns, EventKind::Retired);
         change.catalog().register(notice);
-        change.note(addresses.clone(), |_| is_code, time_ns, What::Created);
+        change.queue_events(addresses.clone(), |_| is_code, time_ns, EventKind::Created);
         Ok(Code { id, addresses, frameless })
     }
 
@@ -231,6 +243,7 @@ impl CodeBuilder {
         if ends.chain(lines.last().map(|&(offset, _)| offset)).any(|end| u64::from(end) > self.length) {
             return Err("an offset is beyond its end; give offsets from its first byte");
         }
+        // The ends of the inlined ranges that enclose the current one, outermost first.
         let mut open_ends = Vec::new();
         for &Inlined { start, end, .. } in inlined {
             open_ends.truncate(open_ends.partition_point(|&open| open > start));
@@ -244,7 +257,7 @@ impl CodeBuilder {
 }
 
 impl CodeHeap {
-    /// A heap that it overlaps is forgotten.
+    /// Declares `length` bytes at `address` to be a code heap. Any code heap that they overlap is forgotten.
     pub fn declare(address: u64, length: usize) -> Result<Self> {
         let mut builder = Code::builder("", address, length);
         builder.info.is_heap = true;

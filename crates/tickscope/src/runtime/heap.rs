@@ -1,4 +1,4 @@
-//! Managed heaps, pools and arenas.
+//! A runtime reports the objects of its managed heaps, pools and arenas to a [`Heap`].
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -11,15 +11,15 @@ use tickscope_wire::blocks::Tag;
 
 use super::class::{Class, is_any_traced};
 
-/// A runtime comes back to us at least this often, and so notices a session that has started.
+/// A runtime calls us again after at most this many bytes, and so notices a session that has started.
 const MAX_ROOM: u64 = 256 << 10;
 
-/// Those of heaps that are gone. Nobody waits for the lock, which a forked child may find held for good.
+/// The numbers of heaps that have been dropped. Nobody waits for the lock, which a forked child may find held for good.
 static SPARE_NUMBERS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 
-/// Memory that a runtime or a pool hands out itself. Dropping it frees all its objects.
+/// Memory that a runtime or a pool hands out itself. Dropping a heap frees all its objects.
 ///
-/// Only what is sampled is remembered, so each call costs about a nanosecond for any other object. Addresses are
+/// Only sampled objects are remembered, so each call costs about a nanosecond for any other object. Addresses are
 /// never read, and two heaps can use the same ones.
 ///
 /// ```
@@ -49,17 +49,18 @@ impl Default for Heap {
 }
 
 impl Heap {
-    /// An empty one.
+    /// Makes an empty heap.
     pub fn new() -> Self {
         let spare = SPARE_NUMBERS.try_lock().ok().and_then(|mut spare| spare.pop());
-        // These ids are unique among the copies of this library in a process, and begin above the built-in heaps' numbers.
+        // These ids are unique among the copies of this library in a process, and begin above the built-in heaps'
+        // numbers.
         let number = spare.unwrap_or_else(|| (link::get().next_id)(true) as u32 % Tag::HEAPS);
         Self { number, has_sampled: AtomicBool::new(false) }
     }
 
     /// Reports an allocation. Its stack begins at the caller, less `skip` machine frames.
     ///
-    /// It takes no lock and allocates nothing, like [`freed`](Self::freed) and [`moved`](Self::moved).
+    /// This takes no lock and allocates nothing, like [`freed`](Self::freed) and [`moved`](Self::moved).
     #[inline(always)]
     pub fn allocated(&self, address: u64, size: usize, class: Class, skip: usize) {
         self.count(heap::countdown(), address, size, class, skip);
@@ -70,7 +71,7 @@ impl Heap {
         heap::note_object(address);
         if is_any_traced() || !countdown.passes(size as u64) {
             self.sample(countdown, address, size as u64, class, skip);
-            // As a tail call, that would take the caller's frame with it.
+            // This keeps `sample` from being a tail call, which would remove the caller's frame from the stack.
             std::hint::black_box(());
         }
     }
@@ -79,7 +80,8 @@ impl Heap {
     #[inline(never)]
     fn sample(&self, countdown: &heap::Countdown, address: u64, size: u64, class: Class, skip: usize) {
         let chosen = countdown.decide(size);
-        let Some(interval) = (class.is_traced() && countdown.is_on()).then_some(1).or(chosen) else { return };
+        let interval = if class.is_traced() && countdown.is_on() { Some(1) } else { chosen };
+        let Some(interval) = interval else { return };
         let sampled = Sampled {
             heap: self.number,
             class: class.as_raw(),
@@ -93,7 +95,7 @@ impl Heap {
         }
     }
 
-    /// Reports that an object is gone. Call it before the address is used again.
+    /// Reports that an object is gone. Call this before the address is used again.
     #[inline]
     pub fn freed(&self, address: u64) {
         heap::freed(self.number, address);
@@ -127,46 +129,57 @@ impl Heap {
         if !self.has_sampled.load(Relaxed) {
             return;
         }
-        let (mut addresses, quiet) = (Vec::new(), Quiet::begin());
+        let quiet = Quiet::begin();
+        let mut addresses = Vec::new();
         heap::for_each_sampled(self.number, |address| addresses.push(address));
         addresses.sort_unstable();
         addresses.dedup();
         let mut moves = Vec::with_capacity(addresses.len());
         drop(quiet);
-        let changed = addresses
-            .into_iter()
-            .map(|address| (address, fate(address)))
-            .filter(|&(from, to)| to != Some(from));
-        // All leave before any arrives, because one object can move to where another was.
-        moves.extend(
-            changed.filter_map(|(from, to)| Some(Leaving(Some(Pending::take(self.number, from)?), to))),
-        );
+        // Every object leaves its address before any arrives, because one can move to where another was.
+        for from in addresses {
+            let to = fate(from);
+            if to != Some(from)
+                && let Some(pending) = Pending::take(self.number, from)
+            {
+                moves.push(Move { pending: Some(pending), to });
+            }
+        }
     }
 }
 
-/// Arrives when dropped, so that no object is stranded if `fate` panics.
-struct Leaving(Option<Pending>, Option<u64>);
+/// An object that has left its address. It arrives at `to`, or is freed, when this is dropped, so that no object is
+/// stranded if `fate` panics.
+struct Move {
+    pending: Option<Pending>,
+    to: Option<u64>,
+}
 
-impl Drop for Leaving {
+impl Drop for Move {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(|pending| pending.settle(self.1));
+        if let Some(pending) = self.pending.take() {
+            pending.settle(self.to);
+        }
     }
 }
 
 impl Drop for Heap {
     fn drop(&mut self) {
         self.freed_range(0..u64::MAX);
-        SPARE_NUMBERS.try_lock().into_iter().for_each(|mut spare| spare.push(self.number));
+        if let Ok(mut spare) = SPARE_NUMBERS.try_lock() {
+            spare.push(self.number);
+        }
     }
 }
 
 impl Countdown {
-    /// It starts with no room.
+    /// Makes a countdown, which starts with no room.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// How many bytes can be allocated without a word to us. It is zero while any class is traced.
+    /// Returns how many bytes the runtime can allocate without reporting them. The room is zero while any class is
+    /// traced.
     #[inline]
     pub fn room(&mut self) -> usize {
         let room = self.0.room().min(MAX_ROOM);
@@ -179,7 +192,8 @@ impl Countdown {
         self.0.skip(bytes as u64);
     }
 
-    /// Like [`Heap::allocated`], for the object that did not fit in the room. Call [`passed`](Self::passed) first.
+    /// Works like [`Heap::allocated`], for the object that did not fit in the room. Call [`passed`](Self::passed)
+    /// first.
     #[inline(always)]
     pub fn allocated(&mut self, heap: &Heap, address: u64, size: usize, class: Class, skip: usize) {
         heap.count(&self.0, address, size, class, skip);

@@ -1,19 +1,20 @@
-//! Units of execution that a runtime names.
+//! An [`Isolate`] is a unit of execution that a runtime names, and that samples are tagged with.
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::{self as probe, context::signal_fence, link};
 
-use super::OnThisThread;
 use super::registry::Defined;
+use super::thread_context::OnThisThread;
 use crate::diagnostics::trace;
 use crate::engine;
 use crate::ids::IsolateId;
 
-/// A VM instance, a tenant, an actor: whatever the runtime wants a profile of. Dropping it shuts it down.
+/// A unit of execution that the runtime wants a profile of, such as a VM instance, a tenant or an actor. Dropping an
+/// isolate shuts it down.
 ///
-/// Any number of threads can be inside it, at once or in turn.
+/// Any number of threads can be inside an isolate, at once or in turn.
 ///
 /// ```
 /// let isolate = tickscope::Isolate::new("worker");
@@ -25,7 +26,8 @@ use crate::ids::IsolateId;
 #[derive(Debug)]
 pub struct Isolate(Defined);
 
-/// Leaves the isolate when dropped, for the one that the thread was in before. Drop guards in reverse order.
+/// Leaves the isolate when dropped, and returns the thread to the isolate that it was in before. Drop guards in reverse
+/// order.
 #[derive(Debug)]
 #[must_use = "the thread leaves the isolate when the guard is dropped"]
 pub struct IsolateGuard<'a> {
@@ -35,7 +37,7 @@ pub struct IsolateGuard<'a> {
 }
 
 impl Isolate {
-    /// Names need not be unique. Reports group isolates of one name together.
+    /// Makes an isolate. Names need not be unique. Reports group isolates of one name together.
     pub fn new(name: &str) -> Self {
         let isolate = Self(Defined::new(vec![name.into()]));
         trace(format_args!("isolate '{name}' is set up"));
@@ -43,20 +45,21 @@ impl Isolate {
         isolate
     }
 
-    /// Its name.
+    /// Returns the isolate's name.
     pub fn name(&self) -> &str {
-        &self.0.0.texts[0]
+        &self.0.texts()[0]
     }
 
-    /// Its id, for [`Profile::isolate`](crate::Profile::isolate).
+    /// Returns the isolate's id, for [`Profile::isolate`](crate::Profile::isolate).
     pub fn id(&self) -> IsolateId {
-        IsolateId::from_raw(self.0.0.id).unwrap_or(IsolateId::MAX)
+        IsolateId::from_raw(self.0.id()).unwrap_or(IsolateId::MAX)
     }
 
-    /// Enters it on this thread. Entries can nest.
+    /// Enters the isolate on this thread, until the guard is dropped. Calls can nest.
     #[inline]
     pub fn enter(&self) -> IsolateGuard<'_> {
-        let (id, current) = (self.0.0.id, &link::context().isolate);
+        let id = self.0.id();
+        let current = &link::context().isolate;
         record_switch(id, true);
         let outer = current.load(Relaxed);
         current.store(id, Relaxed);
@@ -65,6 +68,8 @@ impl Isolate {
     }
 }
 
+/// Tells the agent and our own probe that this thread entered or left an isolate. A thread that the engine has not
+/// found yet is registered first.
 #[inline]
 fn record_switch(id: u64, entered: bool) {
     if let Some(agent) = link::agent() {
@@ -81,7 +86,7 @@ impl Drop for IsolateGuard<'_> {
     fn drop(&mut self) {
         signal_fence();
         link::context().isolate.store(self.outer, Relaxed);
-        record_switch(self.isolate.0.0.id, false);
+        record_switch(self.isolate.0.id(), false);
     }
 }
 
@@ -89,6 +94,8 @@ impl Drop for Isolate {
     /// If a session has a [directory](crate::Options::directory), this writes the isolate's profile.
     fn drop(&mut self) {
         trace(format_args!("isolate '{}' shuts down", self.name()));
-        engine::remove_isolate(self.id()).into_iter().for_each(engine::Delivery::make);
+        for delivery in engine::remove_isolate(self.id()) {
+            delivery.deliver();
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Keys and values that samples carry.
+//! [`Labels`] are keys and values that a thread sets, and that its samples carry.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -10,8 +10,8 @@ use tickscope_os::with_local;
 use tickscope_probe::context::signal_fence;
 use tickscope_probe::link;
 
-use super::OnThisThread;
 use super::registry::Defined;
+use super::thread_context::OnThisThread;
 
 thread_local! {
     static CURRENT: Cell<Labels> = const { Cell::new(Labels(None)) };
@@ -22,12 +22,12 @@ thread_local! {
 #[derive(Clone, Debug, Default)]
 pub struct Labels(Option<Arc<Defined>>);
 
-/// Goes back to the labels before when dropped.
+/// Restores the thread's earlier labels when dropped.
 #[derive(Debug)]
 #[must_use = "the labels end when the guard is dropped"]
 pub struct LabelsGuard(Labels, OnThisThread);
 
-/// Adds a label to this thread's until the guard is dropped.
+/// Adds a label to the calling thread's labels until the guard is dropped.
 ///
 /// ```
 /// let _tenant = tickscope::label("tenant", "acme");
@@ -37,12 +37,12 @@ pub fn label(key: &str, value: &str) -> LabelsGuard {
 }
 
 impl Labels {
-    /// Of two pairs with one key, the later counts.
+    /// Makes a set of labels. If two pairs have the same key, the later one counts.
     pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         Self(None).with(pairs)
     }
 
-    /// This thread's.
+    /// Returns the calling thread's labels.
     pub fn current() -> Self {
         let peek = |current: &Cell<Self>| {
             let labels = current.take();
@@ -52,27 +52,30 @@ impl Labels {
         with_local(&CURRENT, peek).unwrap_or_default()
     }
 
-    /// These with some more, which replace any of the same key.
+    /// Returns these labels with `pairs` added. A pair replaces any label that has the same key.
     #[must_use]
     pub fn with<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let texts = self.0.as_ref().map_or(&[][..], |defined| &defined.0.texts);
+        // The texts are keys and values in turn, in order of key.
+        let texts = self.0.as_ref().map_or(&[][..], |defined| defined.texts());
         let mut by_key: BTreeMap<&str, &str> =
             texts.chunks_exact(2).map(|pair| (&*pair[0], &*pair[1])).collect();
-        pairs.into_iter().for_each(|(key, value)| _ = by_key.insert(key, value));
+        for (key, value) in pairs {
+            by_key.insert(key, value);
+        }
         let texts: Vec<String> =
             by_key.into_iter().flat_map(|(key, value)| [key.to_owned(), value.to_owned()]).collect();
         Self((!texts.is_empty()).then(|| Arc::new(Defined::new(texts))))
     }
 
-    /// Makes these this thread's, in place of any others, until the guard is dropped.
+    /// Replaces the calling thread's labels with these, until the guard is dropped.
     pub fn enter(&self) -> LabelsGuard {
         LabelsGuard(self.clone().set(), PhantomData)
     }
 
-    /// Makes these this thread's, and returns those before.
+    /// Replaces the calling thread's labels with these, and returns its earlier labels.
     pub fn set(self) -> Self {
         signal_fence();
-        link::context().labels.store(self.0.as_ref().map_or(0, |defined| defined.0.id), Relaxed);
+        link::context().labels.store(self.0.as_ref().map_or(0, |defined| defined.id()), Relaxed);
         signal_fence();
         with_local(&CURRENT, |current| current.replace(self)).unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! What a language runtime tells the profiler.
+//! A language runtime uses these modules to tell the profiler what it is doing.
 
 pub mod class;
 pub mod code;
@@ -10,6 +10,4 @@ pub mod registry;
 pub mod shadow;
 pub mod simulator;
 pub mod state;
-
-/// Keeps a guard on the thread whose context it has changed.
-type OnThisThread = std::marker::PhantomData<*const ()>;
+mod thread_context;

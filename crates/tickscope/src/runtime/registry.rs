@@ -1,4 +1,5 @@
-//! The process's catalog. Under `tickscope record`, each change also goes to that collector's copy.
+//! The catalog holds the names and the generated code that the runtime has registered in this process. Under
+//! `tickscope record`, each change also goes to that collector's copy.
 
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -10,18 +11,18 @@ use tickscope_recorder::catalog::Catalog;
 
 use crate::locked::{self, Locked};
 
-/// The id of every name, where there is no port. It is above those of the built-in states.
-const UNKEPT: u32 = 63;
+/// The id of every name on an unsupported platform. It is above the ids of the built-in states.
+const UNSUPPORTED_ID: u32 = 63;
 
-/// Ids of what lasts, by its definition with no id. It is locked only after the catalog.
-static LASTING: LazyLock<Arc<Mutex<FxHashMap<Definition, u32>>>> = LazyLock::new(Arc::default);
+/// The ids of interned names, by their definitions with the id left zero. This lock is taken only after the catalog's.
+static INTERNED: LazyLock<Arc<Mutex<FxHashMap<Definition, u32>>>> = LazyLock::new(Arc::default);
 
 pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
     // This can take the loader's lock, which a library's constructor may hold while it waits for ours.
     link::get();
-    LazyLock::force(&LASTING);
+    LazyLock::force(&INTERNED);
     locked::CATALOG_LOCK.watch(|| locked::is_held(&CATALOG));
-    // SAFETY: `in_child` is meant for just that.
+    // SAFETY: `in_child` is written to run in a child just after a fork.
     unsafe { os::in_forked_children(in_child) };
     Arc::default()
 });
@@ -33,7 +34,7 @@ unsafe extern "C" fn in_child() {
         // SAFETY: this is the only thread, and it is not in the catalog. What is overwritten is leaked.
         unsafe {
             Arc::as_ptr(&CATALOG).cast_mut().write(Mutex::default());
-            Arc::as_ptr(&LASTING).cast_mut().write(Mutex::default());
+            Arc::as_ptr(&INTERNED).cast_mut().write(Mutex::default());
         }
     }
     // The parent's collector, for which retired code was being kept, is not here.
@@ -44,7 +45,8 @@ pub fn catalog() -> Locked<'static, Catalog> {
     Locked::new(&CATALOG)
 }
 
-/// Call it with the catalog locked, so that notices go out in the order of their times.
+/// Sends a change to the collector of `tickscope record`, if there is one. Call this with the catalog locked, so that
+/// notices go out in the order of their times.
 pub fn publish(notice: &impl Record) {
     if let Some(agent) = link::agent() {
         let mut bytes = Vec::new();
@@ -58,23 +60,23 @@ pub fn next_id() -> u64 {
     (link::get().next_id)(false)
 }
 
-/// Names something for good. The same texts and line always get the same id.
+/// Defines a name that is never freed. The same texts and line always get the same id.
 pub fn intern(texts: Vec<String>, line: u32) -> u32 {
     if !IS_SUPPORTED {
-        return UNKEPT;
+        return UNSUPPORTED_ID;
     }
     let mut catalog = catalog();
-    let mut lasting = LASTING.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-    *lasting.entry(Definition { texts, line, ..Definition::default() }).or_insert_with_key(|definition| {
+    let mut interned = INTERNED.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    *interned.entry(Definition { texts, line, ..Definition::default() }).or_insert_with_key(|definition| {
         let id = (link::get().next_id)(true);
         publish(&*catalog.define(Definition { id, ..definition.clone() }));
         id as u32
     })
 }
 
-/// A name that lasts until this is dropped, and for samples that were taken by then.
+/// A name that is defined until this value is dropped. Samples that were taken by then keep the name.
 #[derive(Debug)]
-pub struct Defined(pub Arc<Definition>);
+pub struct Defined(Arc<Definition>);
 
 impl Defined {
     pub fn new(texts: Vec<String>) -> Self {
@@ -86,6 +88,15 @@ impl Defined {
         let definition = catalog.define(definition);
         publish(&*definition);
         Self(definition)
+    }
+
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub fn texts(&self) -> &[String] {
+        &self.0.texts
     }
 }
 

@@ -1,4 +1,6 @@
-//! A ready-made stack of interpreter frames for each thread.
+//! Each thread has a [`ShadowStack`] of interpreter frames, for an interpreter that has no walker of its own.
+//!
+//! The signal handler can read the stack between any two instructions, so the order of the stores here matters.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::marker::PhantomData;
@@ -8,16 +10,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use tickscope_probe::context::{Context, InterpreterFrame, signal_fence};
 use tickscope_probe::link;
 
-use super::OnThisThread;
-use crate::{Function, stack_position};
+use super::interpreter::{Function, stack_position};
+use super::thread_context::OnThisThread;
 
 const FIRST_CAPACITY: u32 = 256;
 
 /// The frames that an interpreter pushes and pops as it calls and returns. Samples show them among the native
 /// and generated frames, in true order.
 ///
-/// Each thread has one, which the associated functions work on and which grows as needed. A value of this type is
-/// one that is set aside, for a coroutine that is not running.
+/// Each thread has a shadow stack, which grows as needed. The associated functions work on the calling thread's. A
+/// value of this type is a shadow stack that is set aside, for a coroutine that is not running.
 ///
 /// ```
 /// let function = tickscope::Function::new("fib", "fib.lua", 1);
@@ -26,15 +28,15 @@ const FIRST_CAPACITY: u32 = 256;
 /// ```
 #[derive(Debug)]
 pub struct ShadowStack {
-    /// From the system's allocator, because another copy of this library may be the one to free it.
+    /// This memory is from the system's allocator, because another copy of this library may be the one to free it.
     frames: *mut InterpreterFrame,
     depth: u32,
     capacity: u32,
 }
 
-// SAFETY: it owns its memory, and nothing reads that through a shared reference.
+// SAFETY: a shadow stack that is set aside owns its memory.
 unsafe impl Send for ShadowStack {}
-// SAFETY: as above.
+// SAFETY: nothing reads the frames through a shared reference.
 unsafe impl Sync for ShadowStack {}
 
 /// Pops its frame, and any above it, when dropped.
@@ -61,6 +63,7 @@ fn layout(capacity: u32) -> Layout {
     Layout::array::<InterpreterFrame>(capacity as usize).unwrap_or_else(|_| std::process::abort())
 }
 
+/// Frees the thread's shadow stack when the thread exits.
 struct FreeAtExit;
 
 impl Drop for FreeAtExit {
@@ -77,19 +80,20 @@ fn free_at_exit() {
 }
 
 impl ShadowStack {
-    /// An empty one. It allocates nothing.
+    /// Makes an empty shadow stack, without allocating.
     pub const fn new() -> Self {
         Self { frames: null_mut(), depth: 0, capacity: 0 }
     }
 
-    /// Pushes a frame, and returns the depth before. Call it from the machine function that runs the frame, or
-    /// from one that calls that: the frame is shown as its callee.
+    /// Pushes a frame, and returns the depth before the push. Call this from the machine function that runs the frame,
+    /// or from a caller of that function. The frame is shown as a callee of the function that pushed it.
     #[inline(always)]
     pub fn push(function: Function) -> usize {
         Self::push_at(function, stack_position())
     }
 
-    /// The same from somewhere else, such as a hook, with the [`stack_position`] of that machine function.
+    /// Works like [`push`](Self::push) from somewhere else, such as a hook. `position` is the [`stack_position`] of the
+    /// machine function that runs the frame.
     #[inline(always)]
     pub fn push_at(function: Function, position: usize) -> usize {
         let context = link::context();
@@ -123,7 +127,7 @@ impl ShadowStack {
         signal_fence();
     }
 
-    /// How many frames this thread has.
+    /// Returns the number of frames on this thread's shadow stack.
     #[inline]
     pub fn depth() -> usize {
         link::context().shadow_depth.load(Relaxed) as usize
@@ -138,18 +142,17 @@ impl ShadowStack {
         }
     }
 
-    /// Exchanges this one with the thread's, when switching coroutines.
+    /// Exchanges this shadow stack with the calling thread's, when switching coroutines.
     pub fn swap(&mut self) {
         free_at_exit();
         self.exchange(link::context());
     }
 
     fn exchange(&mut self, context: &Context) {
-        let (frames, depth, capacity) = (
-            context.shadow.load(Relaxed),
-            context.shadow_depth.load(Relaxed),
-            context.shadow_capacity.load(Relaxed),
-        );
+        let frames = context.shadow.load(Relaxed);
+        let depth = context.shadow_depth.load(Relaxed);
+        let capacity = context.shadow_capacity.load(Relaxed);
+        // A sample that lands in the middle of the exchange sees an empty stack.
         context.shadow_depth.store(0, Relaxed);
         signal_fence();
         context.shadow.store(self.frames, Relaxed);
@@ -162,7 +165,8 @@ impl ShadowStack {
 
     #[cold]
     fn grow(context: &Context) {
-        let (old, depth) = (context.shadow.load(Relaxed), context.shadow_depth.load(Relaxed));
+        let old = context.shadow.load(Relaxed);
+        let depth = context.shadow_depth.load(Relaxed);
         let capacity = depth.checked_mul(2).unwrap_or_else(|| std::process::abort()).max(FIRST_CAPACITY);
         let old_capacity = context.shadow_capacity.load(Relaxed);
         // SAFETY: the new memory is larger than the old, which is freed only after the context has left it.
@@ -193,7 +197,7 @@ impl Default for ShadowStack {
 impl Drop for ShadowStack {
     fn drop(&mut self) {
         if !self.frames.is_null() {
-            // SAFETY: it was allocated with that layout, and is in no context.
+            // SAFETY: the memory was allocated with that layout, and is in no context.
             unsafe { System.dealloc(self.frames.cast(), layout(self.capacity)) };
         }
     }

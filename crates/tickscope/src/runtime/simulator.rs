@@ -1,14 +1,14 @@
-//! Stacks other than the thread's own: a fiber's, and a simulated processor's.
+//! A runtime can declare stacks other than the thread's own: a fiber's, and a simulated processor's.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::{context, link};
 
-use super::interpreter::point_at;
+use super::thread_context::point_at;
 
 /// Declares the stack that this thread is about to switch to, or with `None` that it is going back to its own.
-/// Returns the one declared before.
+/// Returns the stack that was declared before.
 ///
 /// Samples on a stack that is not declared are safe too, but cost a system call for each page of it, and cannot
 /// tell where it ends.
@@ -20,7 +20,7 @@ use super::interpreter::point_at;
 pub unsafe fn set_stack(bounds: Option<Range<usize>>) -> Option<Range<usize>> {
     let context = link::context();
     let before = context.stack();
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller promises that the live part of this stack is readable.
     unsafe { context.set_stack(bounds.map_or(0..0, |bounds| bounds.start as u64..bounds.end as u64)) };
     (!before.is_empty()).then_some(before.start as usize..before.end as usize)
 }
@@ -33,20 +33,20 @@ pub unsafe fn set_stack(bounds: Option<Range<usize>>) -> Option<Range<usize>> {
 pub struct Simulator(context::Simulator);
 
 impl Simulator {
-    /// `stack` is in simulated addresses, and `memory` is where its start really is. Samples read only there, and
-    /// only through the kernel, so a wrong address does no harm.
+    /// Makes a simulator. `stack` is in simulated addresses, and `memory` is the host's address of the start of that
+    /// stack. Samples read only there, and only through the kernel, so a wrong address does no harm.
     pub fn new(stack: Range<u64>, memory: *const u8) -> Self {
-        let (size, host_address) = (size_of::<context::Simulator>(), memory as u64);
         Self(context::Simulator {
-            size,
+            size: size_of::<context::Simulator>(),
             stack_start: stack.start,
             stack_end: stack.end,
-            host_address,
+            host_address: memory as u64,
             ..Default::default()
         })
     }
 
-    /// Call it for each instruction, or at least at each call and return.
+    /// Sets the program counter, stack pointer and frame pointer. Call this for each instruction, or at least at each
+    /// call and return.
     #[inline]
     pub fn set(&self, pc: u64, sp: u64, fp: u64) {
         self.0.pc.store(pc, Relaxed);
@@ -54,14 +54,16 @@ impl Simulator {
         self.0.fp.store(fp, Relaxed);
     }
 
-    /// For a processor with a link register: the return address in code that is
-    /// [frameless](crate::CodeBuilder::frameless). While it is zero, that is taken from the top of the stack.
+    /// Sets the link register, if the processor has one. It holds the return address in code that is
+    /// [frameless](crate::CodeBuilder::frameless). While it is zero, the return address is taken from the top of the
+    /// stack.
     #[inline]
     pub fn set_link(&self, return_address: u64) {
         self.0.link.store(return_address, Relaxed);
     }
 
-    /// Runs `simulate` with this thread's samples taken from these registers. It must end on the thread that it began on.
+    /// Runs `simulate` with this thread's samples taken from these registers. `simulate` must end on the thread that it
+    /// began on.
     pub fn run<T>(&self, simulate: impl FnOnce() -> T) -> T {
         let _installed = point_at(&link::context().simulator, &self.0);
         simulate()

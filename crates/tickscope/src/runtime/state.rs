@@ -1,4 +1,4 @@
-//! What a thread is doing, in the runtime's terms.
+//! A [`State`] tags samples with what their thread is doing, in the runtime's terms.
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,10 +7,11 @@ use tickscope_probe::context::signal_fence;
 use tickscope_probe::link;
 use tickscope_wire::event::Tags;
 
-use super::{OnThisThread, registry};
+use super::registry;
+use super::thread_context::OnThisThread;
 
-/// A tag that each of a thread's samples carries. Setting one is a single store, and a signal handler may do it
-/// once any state has been set outside one.
+/// A tag for what a thread is doing, which each of its samples carries. Setting a state is a single store. A signal
+/// handler may set one once any state has been set outside a handler.
 ///
 /// ```
 /// use tickscope::State;
@@ -21,43 +22,45 @@ use super::{OnThisThread, registry};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct State(u32);
 
-/// Goes back to the state before when dropped.
+/// Restores the thread's earlier state when dropped.
 #[derive(Debug)]
 #[must_use = "the state ends when the guard is dropped"]
 pub struct StateGuard(State, OnThisThread);
 
 impl State {
-    /// That of a thread for which none has been set.
+    /// The state of a thread that has not set one.
     pub const NONE: Self = Self(0);
-    /// Running guest code.
+    /// The thread is running guest code.
     pub const RUNNING: Self = Self(1);
-    /// Parsing or generating code.
+    /// The thread is parsing or generating code.
     pub const COMPILING: Self = Self(2);
-    /// In the garbage collector.
+    /// The thread is in the garbage collector.
     pub const COLLECTING_GARBAGE: Self = Self(3);
-    /// Waiting for work.
+    /// The thread is waiting for work.
     pub const IDLE: Self = Self(4);
 
-    /// A state of the runtime's own, which lasts for good. The same name gives the same state.
+    /// Makes a state of the runtime's own, which is never freed. The same name gives the same state.
     pub fn new(name: &str) -> Self {
-        let built_in = (1..).zip(Tags::BUILT_IN_STATES).find(|&(_, built_in)| built_in == name);
-        Self(built_in.map_or_else(|| registry::intern(vec![name.into()], 0), |(id, _)| id))
+        match Tags::BUILT_IN_STATES.iter().position(|&built_in| built_in == name) {
+            Some(index) => Self(index as u32 + 1),
+            None => Self(registry::intern(vec![name.into()], 0)),
+        }
     }
 
-    /// The same state, in which guest frames cannot be trusted. Its samples keep their time, their tags and their
-    /// native frames up to the first generated one. No shadow stack, walker or simulator is read.
+    /// Returns this state, marked as one in which guest frames cannot be trusted. Its samples keep their time, their
+    /// tags and their native frames up to the first generated one. No shadow stack, walker or simulator is read.
     #[must_use]
     pub const fn unsafe_to_walk(self) -> Self {
         Self(self.0 | Tags::UNSAFE_TO_WALK)
     }
 
-    /// This thread's.
+    /// Returns the calling thread's state.
     #[inline]
     pub fn current() -> Self {
         Self(link::context().state.load(Relaxed))
     }
 
-    /// Makes it this thread's, and returns the one before.
+    /// Sets the calling thread's state, and returns its earlier state.
     #[inline]
     pub fn set(self) -> Self {
         let state = &link::context().state;
@@ -68,18 +71,18 @@ impl State {
         Self(before)
     }
 
-    /// Makes it this thread's until the guard is dropped.
+    /// Sets the calling thread's state until the guard is dropped.
     #[inline]
     pub fn enter(self) -> StateGuard {
         StateGuard(self.set(), PhantomData)
     }
 
-    /// Undoes [`as_raw`](Self::as_raw). Any other number gives a state with no name.
+    /// Converts a number from [`as_raw`](Self::as_raw) back to a state. Any other number gives a state with no name.
     pub const fn from_raw(raw: u32) -> Self {
         Self(raw)
     }
 
-    /// As a number, which is the C API's.
+    /// Returns the state as a number. The C API uses the same number.
     pub const fn as_raw(self) -> u32 {
         self.0
     }
