@@ -1,34 +1,44 @@
-//! Reading what C passes. Each function here is unsafe because its pointers have to be null or valid.
+//! Checks and converts the arguments that C passes. The unsafe functions need pointers that are null or valid.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 use std::path::PathBuf;
 
 use tickscope_os::files::path_from_bytes;
 
-use crate::status::{Outcome, invalid};
+use crate::status::{Failure, Outcome, invalid};
 
 /// No struct will ever be this large, so a greater size is one that was never set.
 const MAX_STRUCT_BYTES: usize = 4096;
 
-/// Null reads as empty.
+/// Reads a text that can be null, which counts as empty.
 pub unsafe fn optional_text<'a>(text: *const c_char) -> Cow<'a, str> {
-    // SAFETY: it is a C string.
+    // SAFETY: a pointer that is not null is a C string.
     if text.is_null() { "".into() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy() }
 }
 
-pub fn present<T>(pointer: *const T, name: &str) -> Outcome {
-    if pointer.is_null() { Err(invalid(format!("`{name}` is null; it is required"))) } else { Ok(()) }
+fn missing(name: &str) -> Failure {
+    invalid(format!("`{name}` is null; it is required"))
+}
+
+fn present<T>(pointer: *const T, name: &str) -> Outcome {
+    if pointer.is_null() { Err(missing(name)) } else { Ok(()) }
+}
+
+/// Unwraps a callback that must not be null.
+pub fn required<F>(callback: Option<F>, name: &str) -> Outcome<F> {
+    callback.ok_or_else(|| missing(name))
 }
 
 pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Outcome<Cow<'a, str>> {
-    // SAFETY: passed on to the caller.
-    present(text, name).map(|()| unsafe { optional_text(text) })
+    present(text, name)?;
+    // SAFETY: the caller gives a C string.
+    Ok(unsafe { optional_text(text) })
 }
 
 pub unsafe fn path(path: *const c_char) -> Outcome<PathBuf> {
     present(path, "path")?;
-    // SAFETY: it is a C string.
+    // SAFETY: a pointer that is not null is a C string.
     Ok(path_from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()))
 }
 
@@ -40,14 +50,14 @@ pub unsafe fn list<'a, T>(items: *const T, count: usize, name: &str) -> Outcome<
     if count > u32::MAX as usize {
         return Err(invalid(format!("`{name}` has {count} items; check the count")));
     }
-    // SAFETY: there are that many.
+    // SAFETY: the caller gives `count` items at this pointer, which is not null.
     Ok(unsafe { std::slice::from_raw_parts(items, count) })
 }
 
-/// Makes a value only if there is somewhere to put it, and leaves zeros there on failure.
+/// Writes the result of `make` to `out`, or zeros if it fails. If `out` is null, `make` is not called.
 pub unsafe fn deliver<T: Default>(out: *mut T, make: impl FnOnce() -> Outcome<T>) -> Outcome {
     present(out, "out")?;
-    // SAFETY: it is writable.
+    // SAFETY: `out` is not null, so it is writable.
     unsafe {
         out.write(T::default());
         out.write(make()?);
@@ -55,17 +65,18 @@ pub unsafe fn deliver<T: Default>(out: *mut T, make: impl FnOnce() -> Outcome<T>
     Ok(())
 }
 
-/// Whether a struct that begins with its size has all of `T`.
+/// Whether a struct that begins with its size is large enough to be a `T`.
 pub unsafe fn has_size_of<T>(pointer: *const T) -> bool {
-    // SAFETY: it begins with its size.
+    // SAFETY: a struct that is not null begins with its size.
     !pointer.is_null()
         && (size_of::<T>()..=MAX_STRUCT_BYTES).contains(&unsafe { pointer.cast::<usize>().read() })
 }
 
-/// A struct that begins with its size. One from a later header is accepted if the fields that we lack are zero.
+/// Checks a struct that begins with its size. A struct from a later header is accepted if the fields that we lack are
+/// zero.
 pub unsafe fn sized<'a, T>(pointer: *const T, name: &str) -> Outcome<&'a T> {
     present(pointer, name)?;
-    // SAFETY: it has as many bytes as it says.
+    // SAFETY: the struct has as many bytes as its size says.
     unsafe {
         if !has_size_of(pointer) {
             return Err(invalid(format!("the size in `{name}` is wrong; set it to the struct's sizeof")));
@@ -78,8 +89,4 @@ pub unsafe fn sized<'a, T>(pointer: *const T, name: &str) -> Outcome<&'a T> {
         }
         Ok(&*pointer)
     }
-}
-
-pub fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }

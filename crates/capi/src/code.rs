@@ -1,4 +1,4 @@
-//! Generated code.
+//! Exports the functions that register, move and retire generated code.
 
 use std::ffi::c_char;
 use std::sync::{Mutex, PoisonError};
@@ -6,38 +6,39 @@ use std::sync::{Mutex, PoisonError};
 use library::{Code, CodeHeap};
 
 use crate::arguments::{deliver, list, optional_text, sized, text};
-use crate::handles::Handles;
+use crate::handles::{CODE, CODE_HEAPS};
 use crate::status::{Outcome, guarded, tickscope_status};
 
-pub(crate) static CODE: Handles<Mutex<Code>> = Handles::new("code");
-pub(crate) static HEAPS: Handles<CodeHeap> = Handles::new("code heap");
-
+/// A piece of generated code that samples are charged to.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct tickscope_code {
     pub id: u64,
 }
 
+/// Memory from which a runtime allocates code.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct tickscope_code_heap {
     pub id: u64,
 }
 
-/// From `offset` up to the next, the code is for this line of the innermost function there.
+/// Maps the code from `offset` up to the next mapped offset to a line of the innermost function there.
 #[repr(C)]
 pub struct tickscope_line {
     pub offset: u32,
     pub line: u32,
 }
 
+/// The offsets from `start` up to, but not including, `end`, counted from the code's first byte.
 #[repr(C)]
 pub struct tickscope_offsets {
     pub start: u32,
     pub end: u32,
 }
 
-/// Ranges can nest. Of two equal ones, the first is the outer.
+/// A function that is inlined at these offsets, and the line that calls it. Ranges can nest. Of two equal ranges, the
+/// first is the outer.
 #[repr(C)]
 pub struct tickscope_inlined {
     pub offsets: tickscope_offsets,
@@ -46,29 +47,31 @@ pub struct tickscope_inlined {
     pub call_line: u32,
 }
 
-/// Frames are walked by the frame pointer. Only the name, address and length are required.
+/// The description of a piece of generated code. Its frames are walked by the frame pointer. Only the name, address and
+/// length are required.
 #[repr(C)]
 pub struct tickscope_code_info {
     pub size: usize,
     pub name: *const c_char,
-    /// The memory there is read only by a code log that needs the bytes and was not given them, and never faults.
+    /// The code's address. Only a code log that needs the bytes and was not given them reads the memory there, in a way
+    /// that cannot fault.
     pub address: u64,
     pub length: usize,
-    /// The compiler that made it, such as "baseline".
+    /// The compiler that made the code, such as "baseline".
     pub tier: *const c_char,
-    /// Code and interpreted functions of one name and file are one function.
+    /// The source file. Code and interpreted functions that have the same name and file count as one function.
     pub file: *const c_char,
     pub line: u32,
-    /// Where its `push rbp` or `stp x29, x30` is, if other instructions come first.
+    /// The offset of the code's `push rbp` or `stp x29, x30`, if other instructions come first.
     pub prologue_offset: u32,
-    /// Its machine code: `length` bytes.
+    /// The machine code, which is `length` bytes.
     pub bytes: *const u8,
     pub lines: *const tickscope_line,
     pub line_count: usize,
     pub inlined: *const tickscope_inlined,
     pub inlined_count: usize,
-    /// Where else it has no frame: all of a stub, or between `pop rbp` and a tail call. `ret` needs no entry.
-    /// Its return address is then at the top of the stack, or on aarch64 in `x30`.
+    /// The other ranges in which the code has no frame: all of a stub, or what lies between `pop rbp` and a tail call.
+    /// `ret` needs no range. In them the return address is at the top of the stack, or on aarch64 in `x30`.
     pub frameless: *const tickscope_offsets,
     pub frameless_count: usize,
 }
@@ -85,15 +88,10 @@ unsafe fn register(info: *const tickscope_code_info) -> Outcome<Code> {
         for line in list(info.lines, info.line_count, "lines")? {
             code = code.line(line.offset, line.line);
         }
-        for tickscope_inlined { offsets, name, file, call_line } in
-            list(info.inlined, info.inlined_count, "inlined")?
-        {
-            code = code.inlined(
-                offsets.start..offsets.end,
-                &text(*name, "name")?,
-                &optional_text(*file),
-                *call_line,
-            );
+        for inlined in list(info.inlined, info.inlined_count, "inlined")? {
+            let offsets = inlined.offsets.start..inlined.offsets.end;
+            let name = text(inlined.name, "name")?;
+            code = code.inlined(offsets, &name, &optional_text(inlined.file), inlined.call_line);
         }
         for offsets in list(info.frameless, info.frameless_count, "frameless")? {
             code = code.frameless(offsets.start..offsets.end);
@@ -102,8 +100,9 @@ unsafe fn register(info: *const tickscope_code_info) -> Outcome<Code> {
     }
 }
 
-/// Call it before the code runs. Any code that it overlaps is retired, though its handle still has to be.
-/// If `out` is null, the code stays until other code is registered over it.
+/// Registers generated code. Call this before the code runs. Any code that it overlaps is retired, though that code's
+/// handle still has to be freed with `tickscope_code_retire`. If `out` is null, the code stays until other code is
+/// registered over it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_code_register(
     info: *const tickscope_code_info,
@@ -111,14 +110,16 @@ pub unsafe extern "C" fn tickscope_code_register(
 ) -> tickscope_status {
     // SAFETY: the pointers are null or valid.
     guarded(|| unsafe {
-        match out.is_null() {
-            true => register(info).map(Code::keep),
-            false => deliver(out, || Ok(tickscope_code { id: CODE.add(Mutex::new(register(info)?)) })),
+        if out.is_null() {
+            register(info)?.keep();
+            return Ok(());
         }
+        deliver(out, || Ok(tickscope_code { id: CODE.add(Mutex::new(register(info)?)) }))
     })
 }
 
-/// Call it before the code runs at its new address. Code that it lands on is retired.
+/// Reports that the code has moved. Call this before the code runs at its new address. Any code that it now overlaps is
+/// retired.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_code_move(code: tickscope_code, address: u64) -> tickscope_status {
     guarded(|| Ok(CODE.get(code.id)?.lock().unwrap_or_else(PoisonError::into_inner).move_to(address)?))
@@ -130,7 +131,7 @@ pub extern "C" fn tickscope_code_retire(code: tickscope_code) -> tickscope_statu
     guarded(|| CODE.remove(code.id).map(drop))
 }
 
-/// From now on, an address in this range that no code claims shows as collected.
+/// Declares a code heap. From now on, an address in this range that no code claims shows as collected.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_code_heap_declare(
     address: u64,
@@ -139,11 +140,12 @@ pub unsafe extern "C" fn tickscope_code_heap_declare(
 ) -> tickscope_status {
     // SAFETY: the pointer is null or valid.
     guarded(|| unsafe {
-        deliver(out, || Ok(tickscope_code_heap { id: HEAPS.add(CodeHeap::declare(address, length)?) }))
+        deliver(out, || Ok(tickscope_code_heap { id: CODE_HEAPS.add(CodeHeap::declare(address, length)?) }))
     })
 }
 
+/// Withdraws the declaration, and frees the handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_code_heap_free(heap: tickscope_code_heap) -> tickscope_status {
-    guarded(|| HEAPS.remove(heap.id).map(drop))
+    guarded(|| CODE_HEAPS.remove(heap.id).map(drop))
 }

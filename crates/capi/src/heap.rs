@@ -1,18 +1,18 @@
-//! Managed heaps, pools and arenas.
+//! Exports the functions through which a runtime reports the objects of its managed heaps, pools and arenas.
 
 use std::ffi::{c_char, c_void};
 
 use library::{Class, Countdown};
 
-use crate::arguments::{deliver, text};
+use crate::arguments::{deliver, required, text};
 use crate::handles::stale;
-use crate::heap_list as list;
+use crate::heap_list;
 use crate::status::{guarded, invalid, tickscope_status};
 
-/// A kind of object, or a pool's name for its blocks. A number that is none shows as `[unnamed]`.
+/// A kind of object, or a pool's name for its blocks. A number that is not a class shows as `[unnamed]`.
 pub type tickscope_class = u32;
 
-/// It lasts for good, and the same name gives the same class.
+/// Makes a class, which is never freed. The same name gives the same class.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_class_new(
     name: *const c_char,
@@ -22,7 +22,8 @@ pub unsafe extern "C" fn tickscope_class_new(
     guarded(|| unsafe { deliver(out, || Ok(Class::new(&text(name, "name")?).as_raw())) })
 }
 
-/// While a class is traced, a session that samples allocations records every one of it. Up to 256 can be.
+/// Starts or stops tracing a class. While a class is traced, a session that samples allocations records every object of
+/// it. Up to 256 classes can be traced at once.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_class_set_traced(
     object_class: tickscope_class,
@@ -39,25 +40,25 @@ pub struct tickscope_heap {
     pub id: u64,
 }
 
+/// Makes an empty heap.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_heap_new(out: *mut tickscope_heap) -> tickscope_status {
     let make = || {
-        Ok(tickscope_heap {
-            id: list::add().ok_or_else(|| invalid("there are too many heaps; destroy some"))?,
-        })
+        let id = heap_list::add().ok_or_else(|| invalid("there are too many heaps; destroy some"))?;
+        Ok(tickscope_heap { id })
     };
     // SAFETY: the pointer is null or valid.
     guarded(|| unsafe { deliver(out, make) })
 }
 
-/// Frees all its objects, and the handle.
+/// Frees all the heap's objects, and the handle.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_heap_destroy(heap: tickscope_heap) -> tickscope_status {
-    guarded(|| list::remove(heap.id).ok_or_else(|| stale("heap")))
+    guarded(|| heap_list::remove(heap.id).ok_or_else(|| stale("heap")))
 }
 
-/// Reports an allocation. Its stack begins at the caller, less `skip` machine frames. This and the next three take no
-/// lock and allocate nothing, and a signal handler may call them.
+/// Reports an allocation. Its stack begins at the caller, less `skip` machine frames. This function and the next three
+/// take no lock and allocate nothing, and a signal handler may call them.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_heap_allocated(
     heap: tickscope_heap,
@@ -66,33 +67,38 @@ pub extern "C" fn tickscope_heap_allocated(
     object_class: tickscope_class,
     skip: usize,
 ) {
-    if let Some(heap) = list::get(heap.id) {
+    if let Some(heap) = heap_list::get(heap.id) {
         heap.allocated(address, size, Class::from_raw(object_class), skip.saturating_add(1));
     }
 }
 
-/// Call it before the address is used again.
+/// Reports that an object is gone. Call this before the address is used again.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_heap_freed(heap: tickscope_heap, address: u64) {
-    list::get(heap.id).into_iter().for_each(|heap| heap.freed(address));
+    if let Some(heap) = heap_list::get(heap.id) {
+        heap.freed(address);
+    }
 }
 
-/// All the objects that begin in the range are gone, as when an arena is reset.
+/// Reports that all the objects that begin in the range are gone, as when an arena is reset.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_heap_freed_range(heap: tickscope_heap, address: u64, length: usize) {
-    list::get(heap.id)
-        .into_iter()
-        .for_each(|heap| heap.freed_range(address..address.saturating_add(length as u64)));
+    if let Some(heap) = heap_list::get(heap.id) {
+        heap.freed_range(address..address.saturating_add(length as u64));
+    }
 }
 
-/// Any object that began at `to` is gone.
+/// Reports that an object has moved. Any object that began at `to` is gone.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_heap_moved(heap: tickscope_heap, from: u64, to: u64) {
-    list::get(heap.id).into_iter().for_each(|heap| heap.moved(from, to));
+    if let Some(heap) = heap_list::get(heap.id) {
+        heap.moved(from, to);
+    }
 }
 
 /// Reports a whole collection at once. `survives` is called only for the few objects that are sampled. It returns false
-/// for a dead one, and changes `*address` for one that has moved. No other thread may move or free them meanwhile.
+/// for a dead object, and changes `*address` for one that has moved. No other thread may move or free this heap's
+/// objects meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_heap_sweep(
     heap: tickscope_heap,
@@ -100,17 +106,17 @@ pub unsafe extern "C" fn tickscope_heap_sweep(
     data: *mut c_void,
 ) -> tickscope_status {
     guarded(|| {
-        let survives = survives.ok_or_else(|| invalid("`survives` is null; it is required"))?;
-        // SAFETY: the caller gave it for us to call in this way.
-        list::get(heap.id)
-            .ok_or_else(|| stale("heap"))?
-            .sweep(|mut address| unsafe { survives(data, &mut address) }.then_some(address));
+        let survives = required(survives, "survives")?;
+        let heap = heap_list::get(heap.id).ok_or_else(|| stale("heap"))?;
+        // SAFETY: the caller gave `survives` to be called with `data`, and the address outlives the call.
+        heap.sweep(|mut address| unsafe { survives(data, &mut address) }.then_some(address));
         Ok(())
     })
 }
 
-/// The bytes until the next sample, for a runtime that folds them into its bump pointer's limit. Keep one with each bump
-/// pointer, set to zeros at first. In the slow path call `passed`, then `allocated`, and make the new limit from `room`.
+/// The bytes until the next sample, for a runtime that folds them into its bump pointer's limit. Keep one with each
+/// bump pointer, set to zeros at first. In the slow path call `passed`, then `allocated`, and make the new limit from
+/// `room`.
 #[repr(C)]
 pub struct tickscope_countdown {
     pub opaque: [u64; 6],
@@ -123,21 +129,23 @@ unsafe fn open<'a>(countdown: *mut tickscope_countdown) -> Option<&'a mut Countd
     unsafe { countdown.cast::<Countdown>().as_mut() }
 }
 
-/// How many bytes can be allocated without a call to us. It is zero while any class is traced.
+/// Returns how many bytes the runtime can allocate without reporting them. The room is zero while any class is traced.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_countdown_room(countdown: *mut tickscope_countdown) -> usize {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the pointer is null or valid.
     unsafe { open(countdown) }.map_or(0, Countdown::room)
 }
 
 /// Counts the bytes that were allocated within the last room.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_countdown_passed(countdown: *mut tickscope_countdown, bytes: usize) {
-    // SAFETY: passed on to the caller.
-    unsafe { open(countdown) }.into_iter().for_each(|countdown| countdown.passed(bytes));
+    // SAFETY: the pointer is null or valid.
+    if let Some(countdown) = unsafe { open(countdown) } {
+        countdown.passed(bytes);
+    }
 }
 
-/// Like `tickscope_heap_allocated`, for the object that did not fit in the room.
+/// Works like `tickscope_heap_allocated`, for the object that did not fit in the room.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_countdown_allocated(
     countdown: *mut tickscope_countdown,
@@ -147,8 +155,8 @@ pub unsafe extern "C" fn tickscope_countdown_allocated(
     object_class: tickscope_class,
     skip: usize,
 ) {
-    // SAFETY: passed on to the caller.
-    if let Some((countdown, heap)) = unsafe { open(countdown) }.zip(list::get(heap.id)) {
+    // SAFETY: the pointer is null or valid.
+    if let Some((countdown, heap)) = unsafe { open(countdown) }.zip(heap_list::get(heap.id)) {
         countdown.allocated(heap, address, size, Class::from_raw(object_class), skip.saturating_add(1));
     }
 }

@@ -1,4 +1,4 @@
-//! Interpreters, fibers and simulators.
+//! Exports the functions that show the frames of interpreters, fibers and simulated processors.
 
 use std::cell::UnsafeCell;
 use std::ffi::{c_char, c_void};
@@ -11,15 +11,13 @@ use tickscope_probe::context::{self, signal_fence};
 use tickscope_probe::link;
 
 use crate::arguments::{deliver, optional_text, sized, text};
-use crate::handles::Handles;
+use crate::handles::SHADOW_STACKS;
 use crate::status::{guarded, tickscope_status};
 
-pub(crate) static SHADOW_STACKS: Handles<Mutex<ShadowStack>> = Handles::new("shadow stack");
-
-/// A function that an interpreter runs. A number that is none shows as `[unnamed]`.
+/// A function that an interpreter runs. A number that is not a function shows as `[unnamed]`.
 pub type tickscope_function = u32;
 
-/// It lasts for good, and the same arguments give the same function. `file` can be null.
+/// Makes a function, which is never freed. The same arguments give the same function. `file` can be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_function_new(
     name: *const c_char,
@@ -33,8 +31,8 @@ pub unsafe extern "C" fn tickscope_function_new(
     })
 }
 
-/// Pushes a frame on this thread's shadow stack, and returns the depth before. The frame is shown as the callee of the
-/// machine function that `position` is in: usually `TICKSCOPE_HERE`. The position is never read.
+/// Pushes a frame on this thread's shadow stack, and returns the depth before the push. The frame is shown as the
+/// callee of the machine function that `position` is in: usually `TICKSCOPE_HERE`. The position is never read.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_shadow_stack_push(
     function: tickscope_function,
@@ -55,6 +53,7 @@ pub extern "C" fn tickscope_shadow_stack_truncate(depth: usize) {
     ShadowStack::truncate(depth);
 }
 
+/// Returns the number of frames on this thread's shadow stack.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_shadow_stack_depth() -> usize {
     ShadowStack::depth()
@@ -73,6 +72,7 @@ pub struct tickscope_shadow_stack {
     pub id: u64,
 }
 
+/// Makes an empty shadow stack, to swap with a thread's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_shadow_stack_new(out: *mut tickscope_shadow_stack) -> tickscope_status {
     // SAFETY: the pointer is null or valid.
@@ -81,11 +81,12 @@ pub unsafe extern "C" fn tickscope_shadow_stack_new(out: *mut tickscope_shadow_s
     })
 }
 
-/// Exchanges its frames with this thread's.
+/// Exchanges the frames of `stack` with those of this thread's shadow stack.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_shadow_stack_swap(stack: tickscope_shadow_stack) -> tickscope_status {
     guarded(|| {
-        SHADOW_STACKS.get(stack.id).map(|stack| stack.lock().unwrap_or_else(PoisonError::into_inner).swap())
+        SHADOW_STACKS.get(stack.id)?.lock().unwrap_or_else(PoisonError::into_inner).swap();
+        Ok(())
     })
 }
 
@@ -94,12 +95,14 @@ pub extern "C" fn tickscope_shadow_stack_free(stack: tickscope_shadow_stack) -> 
     guarded(|| SHADOW_STACKS.remove(stack.id).map(drop))
 }
 
+/// One frame of an interpreter, as a walker gives it.
 #[repr(C)]
 pub struct tickscope_interpreter_frame {
     pub function: tickscope_function,
-    /// Zero stands for the function's first.
+    /// The line that is running. Zero stands for the function's first line.
     pub line: u32,
-    /// As for `tickscope_shadow_stack_push`. Zero stands for the one given to `tickscope_set_walker`.
+    /// The frame's position, as for `tickscope_shadow_stack_push`. Zero stands for the position given to
+    /// `tickscope_set_walker`.
     pub position: u64,
 }
 
@@ -107,9 +110,10 @@ const _: () = assert!(
     offset_of!(tickscope_interpreter_frame, position) == offset_of!(context::InterpreterFrame, position)
 );
 
-/// Gives an interpreter's next frame, innermost first, or returns false. `*cursor` is zero for the first, and otherwise
-/// as it was left. It runs while the interpreter's thread is stopped at any instruction: in a signal handler, or on
-/// Windows on another thread. So it may not lock, allocate or use thread-local storage. Reach everything through `data`.
+/// A callback that gives an interpreter's next frame, innermost first, or returns false if there is none. `*cursor` is
+/// zero for the first frame, and otherwise as the callback left it. The callback runs while the interpreter's thread is
+/// stopped at any instruction: in a signal handler, or on Windows on another thread. So it may not lock, allocate or
+/// use thread-local storage. Reach everything through `data`.
 pub type tickscope_walker = Option<
     unsafe extern "C" fn(
         data: *mut c_void,
@@ -126,24 +130,27 @@ pub unsafe extern "C" fn tickscope_set_walker(
     position: *const c_void,
 ) {
     type Next = unsafe extern "C" fn(*mut c_void, *mut usize, *mut context::InterpreterFrame) -> bool;
-    /// With MinGW it is on the heap, and is freed while the thread can still be sampled.
-    struct Kept(UnsafeCell<MaybeUninit<context::Walker>>);
-    impl Drop for Kept {
+    /// Removes the walker when dropped. With MinGW, thread-local storage is on the heap, and is freed while the thread
+    /// can still be sampled.
+    struct WalkerStorage(UnsafeCell<MaybeUninit<context::Walker>>);
+    impl Drop for WalkerStorage {
         fn drop(&mut self) {
             link::context().walker.store(std::ptr::null_mut(), Relaxed);
             signal_fence();
         }
     }
     thread_local! {
-        static WALKER: Kept = const { Kept(UnsafeCell::new(MaybeUninit::uninit())) };
+        static WALKER: WalkerStorage = const { WalkerStorage(UnsafeCell::new(MaybeUninit::uninit())) };
     }
-    let Some(place) = tickscope_os::with_local(&WALKER, |kept| kept.0.get().cast::<context::Walker>()) else {
+    let Some(place) = tickscope_os::with_local(&WALKER, |storage| storage.0.get().cast::<context::Walker>())
+    else {
         return;
     };
     let slot = &link::context().walker;
     slot.store(std::ptr::null_mut(), Relaxed);
     signal_fence();
-    // SAFETY: the two frame types have one layout. The place is this thread's until it is dropped, and no handler is reading it.
+    // SAFETY: the two frame types have one layout. The place is this thread's until it is dropped, and no handler is
+    // reading it.
     unsafe {
         if let Some(next) = std::mem::transmute::<tickscope_walker, Option<Next>>(next) {
             place.write(context::Walker { next, data, position: position as u64 });
@@ -153,11 +160,12 @@ pub unsafe extern "C" fn tickscope_set_walker(
     }
 }
 
-/// Declares the stack that this thread is about to switch to, all of which has to be readable while the thread is on it.
-/// A length of zero says that it is going back to its own. A signal handler may call it after `tickscope_prepare`.
+/// Declares the stack that this thread is about to switch to, all of which has to be readable while the thread is on
+/// it. A length of zero says that the thread is going back to its own stack. A signal handler may call this after
+/// `tickscope_prepare`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_set_stack(start: *const c_void, length: usize) {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller promises that this stack is readable while the thread is on it.
     unsafe { library::set_stack((start as usize).checked_add(length).map(|end| start as usize..end)) };
 }
 
@@ -171,17 +179,17 @@ pub struct tickscope_simulator {
     pub fp: u64,
     /// The return address in frameless code, or zero if that is at the top of the stack.
     pub link: u64,
-    /// In simulated addresses. Samples read only here, and a wrong address does no harm.
+    /// The stack's bounds, in simulated addresses. Samples read only here, and a wrong address does no harm.
     pub stack_start: u64,
     pub stack_end: u64,
-    /// Where `stack_start` really is.
+    /// The host's address of `stack_start`.
     pub memory: *const c_void,
 }
 
 const _: () =
     assert!(offset_of!(tickscope_simulator, memory) == offset_of!(context::Simulator, host_address));
 
-/// Has this thread's samples use these registers in place of the host's, until it is called with null.
+/// Makes this thread's samples use these registers in place of the host's, until this is called with null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_set_simulator(simulator: *mut tickscope_simulator) -> tickscope_status {
     guarded(|| {

@@ -1,18 +1,19 @@
-//! Profiles.
+//! Exports the functions that open, write, narrow down and iterate over profiles.
 
-use std::ffi::{CString, c_char, c_void};
-use std::io::{self, Write};
+use std::ffi::{c_char, c_void};
+use std::io::Write;
 
-use library::{Allocation, Format, IsolateId, Metric, Profile, Sample, Timestamp};
+use library::{Format, IsolateId, Metric, Profile, Sample, Timestamp};
 
-use crate::arguments::{c_string, deliver, path};
-use crate::handles::Handles;
+use crate::arguments::{deliver, path, required};
+use crate::handles::{ISOLATES, PROFILES};
 use crate::sampler::{CSymbol, tickscope_symbol};
 use crate::status::{Failure, Outcome, TICKSCOPE_IO, guarded, invalid, tickscope_status};
-use crate::tags::{tickscope_isolate, tickscope_label};
+use crate::strings::c_string;
+use crate::tags::{CLabels, tickscope_isolate, tickscope_label};
+use crate::writer::{CallbackWriter, tickscope_write};
 
-pub(crate) static PROFILES: Handles<Profile> = Handles::new("profile");
-
+/// A set of samples with all their names.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct tickscope_profile {
@@ -31,7 +32,7 @@ pub const TICKSCOPE_FORMAT_FIREFOX: u32 = 7;
 pub const TICKSCOPE_FORMAT_PROFILE_JSON: u32 = 8;
 pub const TICKSCOPE_FORMAT_HTML: u32 = 9;
 
-/// The time that was sampled, or failing that the bytes.
+/// The time that was sampled, or bytes if no time was.
 pub const TICKSCOPE_METRIC_DEFAULT: u32 = 0;
 pub const TICKSCOPE_METRIC_CPU: u32 = 1;
 pub const TICKSCOPE_METRIC_WALL: u32 = 2;
@@ -44,19 +45,14 @@ pub const TICKSCOPE_METRIC_LIVE_OBJECTS: u32 = 8;
 pub const TICKSCOPE_METRIC_PEAK_BYTES: u32 = 9;
 pub const TICKSCOPE_METRIC_PEAK_OBJECTS: u32 = 10;
 
-/// Writes all the bytes, or returns false.
-pub type tickscope_write =
-    Option<unsafe extern "C" fn(stream: *mut c_void, bytes: *const u8, length: usize) -> bool>;
-
-/// It is valid only during the visit. Texts are empty where there is none.
+/// One stack of one thread at one moment. It is valid only during the visit. Texts are empty where there is none.
 #[repr(C)]
 pub struct tickscope_sample {
     pub size: usize,
-
     pub time_ns: u64,
     pub cpu_ns: u64,
     pub wall_ns: u64,
-    /// It is 1, except for a thread that slept through several samples.
+    /// The number of samples that this one stands for: 1, except for a thread that slept through several.
     pub count: u64,
     pub thread: u64,
     pub thread_name: *const c_char,
@@ -65,87 +61,49 @@ pub struct tickscope_sample {
     pub state: *const c_char,
     pub labels: *const tickscope_label,
     pub label_count: usize,
-    /// Leaf first.
+    /// The frames, leaf first.
     pub frames: *const *const tickscope_symbol,
     pub frame_count: usize,
     pub is_whole: bool,
     pub reserved: [u8; 7],
 }
 
-/// It is valid only during the visit.
+/// A sampled allocation. It is valid only during the visit.
 #[repr(C)]
 pub struct tickscope_allocation {
     pub size: usize,
-    /// The bytes that were asked for.
+    /// The number of bytes that the program asked for.
     pub object_size: u64,
-    /// What it stands for, itself included.
+    /// The bytes and the objects that this sample stands for, including its own.
     pub bytes: u64,
     pub objects: u64,
     pub class_name: *const c_char,
-    /// Zero if it was still live at the profile's end.
+    /// The time when the object was freed, or zero if it was still live at the profile's end.
     pub freed_ns: u64,
 }
 
-pub struct CallbackWriter {
-    pub write: unsafe extern "C" fn(*mut c_void, *const u8, usize) -> bool,
-    pub stream: *mut c_void,
-    pub close: Option<unsafe extern "C" fn(*mut c_void)>,
-}
-
-impl CallbackWriter {
-    fn new(write: tickscope_write, stream: *mut c_void) -> Outcome<Self> {
-        Ok(Self {
-            write: write.ok_or_else(|| invalid("`write` is null; it is required"))?,
-            stream,
-            close: None,
-        })
-    }
-}
-
-impl Write for CallbackWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // SAFETY: the caller gave it for us to call in this way.
-        let written = unsafe { (self.write)(self.stream, bytes.as_ptr(), bytes.len()) };
-        written.then_some(bytes.len()).ok_or_else(|| io::Error::other("the write callback failed"))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Drop for CallbackWriter {
-    fn drop(&mut self) {
-        if let Some(close) = self.close {
-            // SAFETY: the caller gave it for us to call, once for each stream.
-            unsafe { close(self.stream) };
-        }
-    }
-}
-
-pub fn keep_profile(profile: Profile) -> tickscope_profile {
+pub(crate) fn keep_profile(profile: Profile) -> tickscope_profile {
     tickscope_profile { id: PROFILES.add(profile) }
 }
 
-pub fn format_of(number: u32) -> Outcome<Format> {
-    let formats = [
-        Format::Recording,
-        Format::Folded,
-        Format::Flamegraph,
-        Format::Pprof,
-        Format::Chrome,
-        Format::Cpuprofile,
-        Format::Speedscope,
-        Format::Firefox,
-        Format::ProfileJson,
-        Format::Html,
-    ];
-    formats
-        .get(number as usize)
-        .copied()
-        .ok_or_else(|| invalid("the format is unknown; use a TICKSCOPE_FORMAT_ constant"))
+/// The format for a `TICKSCOPE_FORMAT_` constant.
+pub(crate) fn format_of(number: u32) -> Outcome<Format> {
+    Ok(match number {
+        TICKSCOPE_FORMAT_RECORDING => Format::Recording,
+        TICKSCOPE_FORMAT_FOLDED => Format::Folded,
+        TICKSCOPE_FORMAT_FLAMEGRAPH => Format::Flamegraph,
+        TICKSCOPE_FORMAT_PPROF => Format::Pprof,
+        TICKSCOPE_FORMAT_CHROME => Format::Chrome,
+        TICKSCOPE_FORMAT_CPUPROFILE => Format::Cpuprofile,
+        TICKSCOPE_FORMAT_SPEEDSCOPE => Format::Speedscope,
+        TICKSCOPE_FORMAT_FIREFOX => Format::Firefox,
+        TICKSCOPE_FORMAT_PROFILE_JSON => Format::ProfileJson,
+        TICKSCOPE_FORMAT_HTML => Format::Html,
+        _ => return Err(invalid("the format is unknown; use a TICKSCOPE_FORMAT_ constant")),
+    })
 }
 
+/// Opens a recording.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_open(
     file: *const c_char,
@@ -155,7 +113,7 @@ pub unsafe extern "C" fn tickscope_profile_open(
     guarded(|| unsafe { deliver(out, || Ok(keep_profile(Profile::open(path(file)?)?))) })
 }
 
-/// Writes a recording that only its owner can read, or on Windows with its folder's rights.
+/// Writes the profile as a recording that only its owner can read. On Windows the file has its folder's rights.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_save(
     profile: tickscope_profile,
@@ -165,6 +123,7 @@ pub unsafe extern "C" fn tickscope_profile_save(
     guarded(|| unsafe { Ok(PROFILES.get(profile.id)?.save(path(file)?)?) })
 }
 
+/// Writes the profile through `write`, in a `TICKSCOPE_FORMAT_` format and measuring a `TICKSCOPE_METRIC_` metric.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_export(
     profile: tickscope_profile,
@@ -174,32 +133,28 @@ pub unsafe extern "C" fn tickscope_profile_export(
     stream: *mut c_void,
 ) -> tickscope_status {
     guarded(|| {
-        let (profile, format, out) =
-            (PROFILES.get(profile.id)?, format_of(format)?, CallbackWriter::new(write, stream)?);
-        let metrics = [
-            None,
-            Some(Metric::Cpu),
-            Some(Metric::Wall),
-            Some(Metric::OffCpu),
-            Some(Metric::Samples),
-            Some(Metric::AllocBytes),
-            Some(Metric::AllocObjects),
-            Some(Metric::LiveBytes),
-            Some(Metric::LiveObjects),
-            Some(Metric::PeakBytes),
-            Some(Metric::PeakObjects),
-        ];
-        match metrics
-            .get(metric as usize)
-            .ok_or_else(|| invalid("the metric is unknown; use a TICKSCOPE_METRIC_ constant"))?
-        {
-            Some(metric) => Ok(profile.export_metric(format, *metric, out)?),
-            None => Ok(profile.export(format, out)?),
-        }
+        let profile = PROFILES.get(profile.id)?;
+        let format = format_of(format)?;
+        let out = CallbackWriter::new(write, stream)?;
+        let metric = match metric {
+            TICKSCOPE_METRIC_DEFAULT => return Ok(profile.export(format, out)?),
+            TICKSCOPE_METRIC_CPU => Metric::Cpu,
+            TICKSCOPE_METRIC_WALL => Metric::Wall,
+            TICKSCOPE_METRIC_OFF_CPU => Metric::OffCpu,
+            TICKSCOPE_METRIC_SAMPLES => Metric::Samples,
+            TICKSCOPE_METRIC_ALLOC_BYTES => Metric::AllocBytes,
+            TICKSCOPE_METRIC_ALLOC_OBJECTS => Metric::AllocObjects,
+            TICKSCOPE_METRIC_LIVE_BYTES => Metric::LiveBytes,
+            TICKSCOPE_METRIC_LIVE_OBJECTS => Metric::LiveObjects,
+            TICKSCOPE_METRIC_PEAK_BYTES => Metric::PeakBytes,
+            TICKSCOPE_METRIC_PEAK_OBJECTS => Metric::PeakObjects,
+            _ => return Err(invalid("the metric is unknown; use a TICKSCOPE_METRIC_ constant")),
+        };
+        Ok(profile.export_metric(format, metric, out)?)
     })
 }
 
-/// Writes a few lines on its quality.
+/// Writes a few lines on the profile's quality.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_summary(
     profile: tickscope_profile,
@@ -214,7 +169,7 @@ pub unsafe extern "C" fn tickscope_profile_summary(
     })
 }
 
-/// Only what happened in one isolate, which may have shut down.
+/// Makes a profile of only what happened in one isolate, which may have shut down.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_isolate(
     profile: tickscope_profile,
@@ -222,14 +177,14 @@ pub unsafe extern "C" fn tickscope_profile_isolate(
     out: *mut tickscope_profile,
 ) -> tickscope_status {
     let make = || {
-        let id = IsolateId::from_raw(isolate.id).ok_or_else(|| crate::tags::ISOLATES.stale())?;
+        let id = IsolateId::from_raw(isolate.id).ok_or_else(|| ISOLATES.stale())?;
         Ok(keep_profile(PROFILES.get(profile.id)?.isolate(id)?))
     };
     // SAFETY: the pointer is null or valid.
     guarded(|| unsafe { deliver(out, make) })
 }
 
-/// Only what happened from one time up to another.
+/// Makes a profile of only what happened from `from_ns` up to, but not including, `until_ns`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_between(
     profile: tickscope_profile,
@@ -242,6 +197,7 @@ pub unsafe extern "C" fn tickscope_profile_between(
     guarded(|| unsafe { deliver(out, || Ok(keep_profile(PROFILES.get(profile.id)?.between(times)?))) })
 }
 
+/// Gives the number of samples of time. Allocations are not counted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_sample_count(
     profile: tickscope_profile,
@@ -251,7 +207,7 @@ pub unsafe extern "C" fn tickscope_profile_sample_count(
     guarded(|| unsafe { deliver(out, || Ok(PROFILES.get(profile.id)?.sample_count())) })
 }
 
-/// How many samples newer ones have pushed out of the session's windows.
+/// Gives the number of samples that newer ones have pushed out of the session's windows.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_overwritten(
     profile: tickscope_profile,
@@ -262,13 +218,10 @@ pub unsafe extern "C" fn tickscope_profile_overwritten(
 }
 
 fn with_c_sample(sample: Sample<'_>, visit: impl FnOnce(&tickscope_sample)) {
-    let names = [Some(sample.thread_name()), sample.isolate_name(), sample.state()]
-        .map(|name| c_string(name.unwrap_or_default()));
-    let texts: Vec<[CString; 2]> = sample.labels().map(|(key, value)| [key, value].map(c_string)).collect();
-    let labels: Vec<_> = texts
-        .iter()
-        .map(|[key, value]| tickscope_label { key: key.as_ptr(), value: value.as_ptr() })
-        .collect();
+    let thread_name = c_string(sample.thread_name());
+    let isolate_name = c_string(sample.isolate_name().unwrap_or_default());
+    let state = c_string(sample.state().unwrap_or_default());
+    let labels = CLabels::new(sample.labels());
     let symbols: Vec<CSymbol> = sample.frames().map(CSymbol::from).collect();
     let frames: Vec<*const tickscope_symbol> = symbols.iter().map(CSymbol::as_ptr).collect();
     visit(&tickscope_sample {
@@ -278,12 +231,12 @@ fn with_c_sample(sample: Sample<'_>, visit: impl FnOnce(&tickscope_sample)) {
         wall_ns: sample.wall_time().as_nanos() as u64,
         count: sample.count(),
         thread: sample.thread().as_raw(),
-        thread_name: names[0].as_ptr(),
+        thread_name: thread_name.as_ptr(),
         isolate: tickscope_isolate { id: sample.isolate().map_or(0, IsolateId::as_raw) },
-        isolate_name: names[1].as_ptr(),
-        state: names[2].as_ptr(),
-        labels: labels.as_ptr(),
-        label_count: labels.len(),
+        isolate_name: isolate_name.as_ptr(),
+        state: state.as_ptr(),
+        labels: labels.list.as_ptr(),
+        label_count: labels.list.len(),
         frames: frames.as_ptr(),
         frame_count: frames.len(),
         is_whole: sample.is_whole(),
@@ -291,7 +244,7 @@ fn with_c_sample(sample: Sample<'_>, visit: impl FnOnce(&tickscope_sample)) {
     });
 }
 
-/// Visits the samples in order of time.
+/// Visits the samples of time, oldest first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_for_each_sample(
     profile: tickscope_profile,
@@ -299,14 +252,14 @@ pub unsafe extern "C" fn tickscope_profile_for_each_sample(
     data: *mut c_void,
 ) -> tickscope_status {
     guarded(|| {
-        let visit = visit.ok_or_else(|| invalid("`visit` is null; it is required"))?;
-        // SAFETY: the caller gave it for us to call in this way.
+        let visit = required(visit, "visit")?;
+        // SAFETY: the caller gave `visit` to be called with `data`, and the arguments outlive the call.
         let visit = |sample: &tickscope_sample| unsafe { visit(data, sample) };
         Ok(PROFILES.get(profile.id)?.for_each_sample(|sample| with_c_sample(sample, visit))?)
     })
 }
 
-/// Visits the sampled allocations in order of time, each with a sample that has its thread, tags and frames.
+/// Visits the sampled allocations, oldest first. Each comes with a sample that has its thread, tags and frames.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_for_each_allocation(
     profile: tickscope_profile,
@@ -320,27 +273,24 @@ pub unsafe extern "C" fn tickscope_profile_for_each_allocation(
     data: *mut c_void,
 ) -> tickscope_status {
     guarded(|| {
-        let visit = visit.ok_or_else(|| invalid("`visit` is null; it is required"))?;
-        Ok(PROFILES.get(profile.id)?.for_each_allocation(
-            |sample, Allocation { size, bytes, objects, class, freed, .. }| {
-                let (class, freed_ns) =
-                    (c_string(class.unwrap_or_default()), freed.map_or(0, Timestamp::as_nanos));
-                let allocation = tickscope_allocation {
-                    size: size_of::<tickscope_allocation>(),
-                    object_size: size,
-                    bytes,
-                    objects,
-                    class_name: class.as_ptr(),
-                    freed_ns,
-                };
-                // SAFETY: the caller gave it for us to call in this way.
-                with_c_sample(sample, |sample| unsafe { visit(data, sample, &allocation) });
-            },
-        )?)
+        let visit = required(visit, "visit")?;
+        Ok(PROFILES.get(profile.id)?.for_each_allocation(|sample, allocation| {
+            let class_name = c_string(allocation.class.unwrap_or_default());
+            let allocation = tickscope_allocation {
+                size: size_of::<tickscope_allocation>(),
+                object_size: allocation.size,
+                bytes: allocation.bytes,
+                objects: allocation.objects,
+                class_name: class_name.as_ptr(),
+                freed_ns: allocation.freed.map_or(0, Timestamp::as_nanos),
+            };
+            // SAFETY: the caller gave `visit` to be called with `data`, and the arguments outlive the call.
+            with_c_sample(sample, |sample| unsafe { visit(data, sample, &allocation) });
+        })?)
     })
 }
 
-/// A thread entered or left an isolate. It is valid only during the visit.
+/// A thread entered or left an isolate. The event is valid only during the visit.
 #[repr(C)]
 pub struct tickscope_isolate_event {
     pub size: usize,
@@ -351,7 +301,7 @@ pub struct tickscope_isolate_event {
     pub reserved: [u8; 7],
 }
 
-/// Visits the entries to and exits from isolates, in order of time.
+/// Visits each event of a thread entering or leaving an isolate, oldest first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_profile_for_each_isolate_event(
     profile: tickscope_profile,
@@ -359,7 +309,7 @@ pub unsafe extern "C" fn tickscope_profile_for_each_isolate_event(
     data: *mut c_void,
 ) -> tickscope_status {
     guarded(|| {
-        let visit = visit.ok_or_else(|| invalid("`visit` is null; it is required"))?;
+        let visit = required(visit, "visit")?;
         Ok(PROFILES.get(profile.id)?.for_each_isolate_event(|event| {
             let event = tickscope_isolate_event {
                 size: size_of::<tickscope_isolate_event>(),
@@ -369,7 +319,7 @@ pub unsafe extern "C" fn tickscope_profile_for_each_isolate_event(
                 entered: event.entered,
                 reserved: [0; _],
             };
-            // SAFETY: the caller gave it for us to call in this way.
+            // SAFETY: the caller gave `visit` to be called with `data`, and the arguments outlive the call.
             unsafe { visit(data, &event) };
         })?)
     })

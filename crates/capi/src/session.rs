@@ -1,18 +1,18 @@
-//! Sessions.
+//! Exports the functions that start, control and stop sessions.
 
 use std::ffi::{c_char, c_void};
-use std::io;
-use std::sync::{PoisonError, RwLock};
+use std::sync::RwLock;
 
 use library::{Clock, Engine, Options, Session};
 
-use crate::arguments::{c_string, deliver, path, sized};
-use crate::handles::Handles;
-use crate::profile::{CallbackWriter, format_of, keep_profile, tickscope_profile, tickscope_write};
+use crate::arguments::{deliver, path, sized};
+use crate::handles::SESSIONS;
+use crate::profile::{format_of, keep_profile, tickscope_profile};
 use crate::status::{Outcome, guarded, invalid, tickscope_status};
+use crate::strings::c_string;
+use crate::writer::{Output, tickscope_write};
 
-pub(crate) static SESSIONS: Handles<RwLock<Option<Session>>> = Handles::new("session");
-
+/// A session samples every thread of the process until it is stopped.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct tickscope_session {
@@ -20,13 +20,14 @@ pub struct tickscope_session {
 }
 
 pub const TICKSCOPE_CLOCK_CPU: u32 = 0;
-/// All of each thread's time. It uses the interrupter.
+/// All of each thread's time. This clock uses the interrupter.
 pub const TICKSCOPE_CLOCK_WALL: u32 = 1;
 
 pub const TICKSCOPE_ENGINE_AUTO: u32 = 0;
 pub const TICKSCOPE_ENGINE_PERF: u32 = 1;
 pub const TICKSCOPE_ENGINE_CPU_TIMER: u32 = 2;
-/// Any rate without perf, but system calls can fail with EINTR. It is the only engine on Windows, where none does.
+/// This engine reaches any rate without perf, but system calls can fail with EINTR. It is the only engine on Windows,
+/// where no call fails.
 pub const TICKSCOPE_ENGINE_INTERRUPTER: u32 = 3;
 
 /// Sample threads only while they are inside an isolate.
@@ -42,6 +43,7 @@ pub const TICKSCOPE_OPTION_NO_CPU: u64 = 8;
 pub const TICKSCOPE_DEFAULT_HEAP_INTERVAL: u64 = 524288;
 const _: () = assert!(TICKSCOPE_DEFAULT_HEAP_INTERVAL == Options::DEFAULT_HEAP_INTERVAL);
 
+/// The settings of a session. A field that is zero has its default.
 #[repr(C)]
 pub struct tickscope_options {
     pub size: usize,
@@ -49,24 +51,30 @@ pub struct tickscope_options {
     pub rate: u32,
     /// The most frames in a stack, up to 65,536. The default is 1,024.
     pub depth: u32,
+    /// A `TICKSCOPE_CLOCK_` constant.
     pub clock: u32,
+    /// A `TICKSCOPE_ENGINE_` constant.
     pub engine: u32,
+    /// Any `TICKSCOPE_OPTION_` flags.
     pub flags: u64,
-    /// Keep only the newest so many samples. The default is to keep all.
+    /// Keep only this many of the newest samples. The default is to keep all.
     pub window: usize,
-    /// Write each isolate's profile here when it shuts down, and the whole when the session ends.
+    /// Write each isolate's profile to this directory when the isolate shuts down, and the whole profile when the
+    /// session ends.
     pub directory: *const c_char,
-    /// Or write them through these, which any thread can call. `open` is given `data` and a file name, and returns
-    /// what `write` and `close` are given, or null if it fails. `close` can be null.
+    /// In place of a directory, write the profiles through these callbacks, which any thread can call. `open` is given
+    /// `data` and a file name, and returns the stream that `write` and `close` are given, or null if it fails. `close`
+    /// can be null.
     pub open: Option<unsafe extern "C" fn(data: *mut c_void, name: *const c_char) -> *mut c_void>,
     pub write: tickscope_write,
     pub close: Option<unsafe extern "C" fn(stream: *mut c_void)>,
     pub data: *mut c_void,
-    /// Sample the allocations that are reported to heaps, one in this many bytes on average. 1 records them all.
+    /// Sample the allocations that are reported to heaps, once in this many bytes on average. 1 records them all.
     pub heap_interval: u64,
-    /// How many sampled allocations can be live at once. The default is enough for 128 GiB, or 16 million.
+    /// How many sampled allocations can be live at once. The default is enough for a heap of 128 GiB, up to 16 million
+    /// allocations.
     pub heap_blocks: u32,
-    /// Of the profiles that are written at shutdown.
+    /// The `TICKSCOPE_FORMAT_` format of the profiles that are written at shutdown.
     pub format: u32,
 }
 
@@ -74,10 +82,18 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
     let unknown = |field: &str| {
         invalid(format!("`{field}` has a value that this library does not know; use the header's constants"))
     };
-    let clock =
-        [Clock::Cpu, Clock::Wall].get(given.clock as usize).copied().ok_or_else(|| unknown("clock"))?;
-    let engines = [Engine::Auto, Engine::Perf, Engine::CpuTimer, Engine::Interrupter];
-    let engine = engines.get(given.engine as usize).copied().ok_or_else(|| unknown("engine"))?;
+    let clock = match given.clock {
+        TICKSCOPE_CLOCK_CPU => Clock::Cpu,
+        TICKSCOPE_CLOCK_WALL => Clock::Wall,
+        _ => return Err(unknown("clock")),
+    };
+    let engine = match given.engine {
+        TICKSCOPE_ENGINE_AUTO => Engine::Auto,
+        TICKSCOPE_ENGINE_PERF => Engine::Perf,
+        TICKSCOPE_ENGINE_CPU_TIMER => Engine::CpuTimer,
+        TICKSCOPE_ENGINE_INTERRUPTER => Engine::Interrupter,
+        _ => return Err(unknown("engine")),
+    };
     let has = |flag: u64| given.flags & flag != 0;
     if has(!(TICKSCOPE_OPTION_ISOLATES_ONLY
         | TICKSCOPE_OPTION_WINDOW_PER_ISOLATE
@@ -93,26 +109,28 @@ unsafe fn options_from(given: &tickscope_options) -> Outcome<Options> {
         .heap_interval(given.heap_interval)
         .cpu(!has(TICKSCOPE_OPTION_NO_CPU))
         .isolates_only(has(TICKSCOPE_OPTION_ISOLATES_ONLY));
-    options = if given.heap_blocks == 0 { options } else { options.heap_blocks(given.heap_blocks) };
-    options = if given.rate == 0 { options } else { options.rate(given.rate) };
-    options = if given.depth == 0 { options } else { options.depth(given.depth) };
-    options = match (given.window, has(TICKSCOPE_OPTION_WINDOW_PER_ISOLATE)) {
-        (0, false) => options,
-        (samples, false) => options.window(samples),
-        (samples, true) => options.window_per_isolate(samples),
-    };
-    let (data, close) = (given.data as usize, given.close);
+    if given.heap_blocks != 0 {
+        options = options.heap_blocks(given.heap_blocks);
+    }
+    if given.rate != 0 {
+        options = options.rate(given.rate);
+    }
+    if given.depth != 0 {
+        options = options.depth(given.depth);
+    }
+    if has(TICKSCOPE_OPTION_WINDOW_PER_ISOLATE) {
+        options = options.window_per_isolate(given.window);
+    } else if given.window != 0 {
+        options = options.window(given.window);
+    }
     options = match (given.directory.is_null(), given.open, given.write) {
         (true, None, None) => options,
-        // SAFETY: it is a C string.
+        // SAFETY: a directory that is not null is a C string.
         (false, None, None) => options.directory(unsafe { path(given.directory) }?),
-        (true, Some(open), Some(write)) => options.output(move |name| {
-            // SAFETY: the caller gave these for us to call in this way.
-            let stream = unsafe { open(data as *mut c_void, c_string(name).as_ptr()) };
-            (!stream.is_null())
-                .then(|| CallbackWriter { write, stream, close })
-                .ok_or_else(|| io::Error::other("the open callback failed"))
-        }),
+        (true, Some(open), Some(write)) => {
+            let output = Output { open, write, close: given.close, data: given.data as usize };
+            options.output(move |name| output.open(&c_string(name)))
+        }
         _ => return Err(invalid("give either `directory`, or both `open` and `write`")),
     };
     Ok(if has(TICKSCOPE_OPTION_USE_ENVIRONMENT) { options.with_env()? } else { options })
@@ -126,9 +144,7 @@ pub(crate) fn with_session<T>(
     session: tickscope_session,
     work: impl FnOnce(&Session) -> library::Result<T>,
 ) -> Outcome<T> {
-    let slot = SESSIONS.get(session.id)?;
-    let session = slot.read().unwrap_or_else(PoisonError::into_inner);
-    Ok(work(session.as_ref().ok_or_else(|| SESSIONS.stale())?)?)
+    Ok(SESSIONS.with(session.id, work)??)
 }
 
 /// Starts sampling every thread of the process. `options` can be null. Sessions can overlap.
@@ -154,11 +170,13 @@ pub unsafe extern "C" fn tickscope_session_start_from_env(out: *mut tickscope_se
     guarded(|| unsafe { deliver(out, || Ok(Session::from_env()?.map(keep).unwrap_or_default())) })
 }
 
+/// Stops recording anything but frees, until the session is resumed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_session_pause(session: tickscope_session) -> tickscope_status {
     guarded(|| with_session(session, Session::pause))
 }
 
+/// Records again. One call undoes any number of pauses.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickscope_session_resume(session: tickscope_session) -> tickscope_status {
     guarded(|| with_session(session, Session::resume))
@@ -170,7 +188,7 @@ pub extern "C" fn tickscope_session_clear(session: tickscope_session) -> ticksco
     guarded(|| with_session(session, Session::clear))
 }
 
-/// What the session has kept so far. Sampling goes on.
+/// Makes a profile of what the session has kept so far. Sampling goes on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_session_snapshot(
     session: tickscope_session,
@@ -180,7 +198,7 @@ pub unsafe extern "C" fn tickscope_session_snapshot(
     guarded(|| unsafe { deliver(out, || with_session(session, Session::snapshot).map(keep_profile)) })
 }
 
-/// Only the sampled allocations that are live now.
+/// Makes a profile of only the sampled allocations that are live now.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_session_live_heap(
     session: tickscope_session,
@@ -190,20 +208,13 @@ pub unsafe extern "C" fn tickscope_session_live_heap(
     guarded(|| unsafe { deliver(out, || with_session(session, Session::live_heap).map(keep_profile)) })
 }
 
-/// Ends and frees the session. `out` can be null.
+/// Ends and frees the session, and gives its profile unless `out` is null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_session_stop(
     session: tickscope_session,
     out: *mut tickscope_profile,
 ) -> tickscope_status {
-    let take = || {
-        SESSIONS
-            .remove(session.id)?
-            .write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
-            .ok_or_else(|| SESSIONS.stale())
-    };
+    let take = || SESSIONS.take(session.id);
     // SAFETY: the pointer is null or valid.
     guarded(|| unsafe {
         if out.is_null() { take().map(drop) } else { deliver(out, || Ok(keep_profile(take()?.stop()?))) }

@@ -1,20 +1,18 @@
-//! What is behind the functions for pushing. Each is unsafe because its pointers have to be null or valid.
+//! Implements the functions for pushing. Each is unsafe because its pointers have to be null or valid.
 
-use std::sync::{PoisonError, RwLock};
+use std::sync::RwLock;
 use std::time::Duration;
 
 use library::{Push, PushCounts, Pusher};
 
-use super::{tickscope_push_counts, tickscope_push_options, tickscope_pusher};
+use super::types::{tickscope_push_counts, tickscope_push_options, tickscope_pusher};
 use crate::arguments::{has_size_of, list, optional_text, path, sized, text};
-use crate::handles::Handles;
+use crate::handles::PUSHERS;
 use crate::session::{tickscope_session, with_session};
 use crate::status::{Outcome, invalid};
 
-pub(crate) static PUSHERS: Handles<RwLock<Option<Pusher>>> = Handles::new("pusher");
-
 unsafe fn push_from(given: &tickscope_push_options) -> Outcome<Push> {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the pointers are null or valid.
     unsafe {
         let mut push = Push::to(text(given.url, "url")?, text(given.service, "service")?);
         for label in list(given.labels, given.label_count, "labels")? {
@@ -23,12 +21,12 @@ unsafe fn push_from(given: &tickscope_push_options) -> Outcome<Push> {
         for header in list(given.headers, given.header_count, "headers")? {
             push = push.header(text(header.key, "key")?, text(header.value, "value")?);
         }
-        push = if given.interval_ns == 0 {
-            push
-        } else {
-            push.interval(Duration::from_nanos(given.interval_ns))
-        };
-        push = if given.ca_file.is_null() { push } else { push.ca_file(path(given.ca_file)?) };
+        if given.interval_ns != 0 {
+            push = push.interval(Duration::from_nanos(given.interval_ns));
+        }
+        if !given.ca_file.is_null() {
+            push = push.ca_file(path(given.ca_file)?);
+        }
         match [given.user, given.password, given.bearer_token].map(|pointer| !pointer.is_null()) {
             [false, false, false] => Ok(push),
             [true, true, false] => {
@@ -44,16 +42,15 @@ pub(super) unsafe fn start(
     session: tickscope_session,
     options: *const tickscope_push_options,
 ) -> Outcome<tickscope_pusher> {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the pointers are null or valid.
     let push = unsafe { push_from(sized(options, "options")?)? };
-    Ok(tickscope_pusher {
-        id: PUSHERS.add(RwLock::new(Some(with_session(session, |session| session.push(push))?))),
-    })
+    let pusher = with_session(session, |session| session.push(push))?;
+    Ok(tickscope_pusher { id: PUSHERS.add(RwLock::new(Some(pusher))) })
 }
 
-/// Gets the counts only if there is somewhere to put them.
+/// Writes the counts to `out`. If `out` is unusable, `get` is not called.
 unsafe fn fill(out: *mut tickscope_push_counts, get: impl FnOnce() -> Outcome<PushCounts>) -> Outcome {
-    // SAFETY: it is null or valid, and is written only if it says that it has room.
+    // SAFETY: `out` is null or valid, and is written only if it says that it has room.
     unsafe {
         if !has_size_of(out) {
             return Err(invalid("`out` is null or its size is wrong; set that to the struct's sizeof"));
@@ -65,29 +62,12 @@ unsafe fn fill(out: *mut tickscope_push_counts, get: impl FnOnce() -> Outcome<Pu
 }
 
 pub(super) unsafe fn counts(pusher: tickscope_pusher, out: *mut tickscope_push_counts) -> Outcome {
-    let get = || {
-        PUSHERS
-            .get(pusher.id)?
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .as_ref()
-            .map(Pusher::counts)
-            .ok_or_else(|| PUSHERS.stale())
-    };
-    // SAFETY: passed on to the caller.
-    unsafe { fill(out, get) }
+    // SAFETY: the pointers are null or valid.
+    unsafe { fill(out, || PUSHERS.with(pusher.id, Pusher::counts)) }
 }
 
 pub(super) unsafe fn stop(pusher: tickscope_pusher, out: *mut tickscope_push_counts) -> Outcome {
-    let stop = || {
-        PUSHERS
-            .remove(pusher.id)?
-            .write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
-            .map(Pusher::stop)
-            .ok_or_else(|| PUSHERS.stale())
-    };
-    // SAFETY: passed on to the caller.
+    let stop = || PUSHERS.take(pusher.id).map(Pusher::stop);
+    // SAFETY: the pointers are null or valid.
     if out.is_null() { stop().map(drop) } else { unsafe { fill(out, stop) } }
 }

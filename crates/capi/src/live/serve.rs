@@ -1,27 +1,26 @@
-//! What is behind the functions for serving. Each is unsafe because its pointers have to be null or valid.
+//! Implements the functions for serving. Each is unsafe because its pointers have to be null or valid.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{c_char, c_void};
 
-use library::{Listen, Server, Session};
+use library::{Listen, Session};
 
-use super::{
+use super::types::{
     TICKSCOPE_LISTEN_NO_TOKEN, tickscope_listen_options, tickscope_response, tickscope_server,
     tickscope_visit_response,
 };
-use crate::arguments::{c_string, list, optional_text, path, sized, text};
-use crate::handles::Handles;
+use crate::arguments::{list, optional_text, path, required, sized, text};
+use crate::handles::SERVERS;
 use crate::session::{tickscope_session, with_session};
 use crate::status::{Outcome, invalid};
-use crate::tags::tickscope_label;
-
-pub(crate) static SERVERS: Handles<(Server, CString)> = Handles::new("server");
+use crate::strings::c_string;
+use crate::tags::CLabels;
 
 unsafe fn listen_from(given: &tickscope_listen_options) -> Outcome<Listen> {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the pointers are null or valid.
     unsafe {
         let listen =
             if given.address.is_null() { Listen::on(0) } else { Listen::on(optional_text(given.address)) };
-        let listen = match (given.token.is_null(), given.token_file.is_null(), given.flags) {
+        let mut listen = match (given.token.is_null(), given.token_file.is_null(), given.flags) {
             (true, true, 0) => listen,
             (false, true, 0) => listen.token(optional_text(given.token)),
             (true, false, 0) => listen.token_file(path(given.token_file)?),
@@ -32,9 +31,10 @@ unsafe fn listen_from(given: &tickscope_listen_options) -> Outcome<Listen> {
                 ));
             }
         };
-        list(given.hosts, given.host_count, "hosts")?
-            .iter()
-            .try_fold(listen, |listen, &host| Ok(listen.allow_host(text(host, "hosts")?)))
+        for &host in list(given.hosts, given.host_count, "hosts")? {
+            listen = listen.allow_host(text(host, "hosts")?);
+        }
+        Ok(listen)
     }
 }
 
@@ -42,12 +42,11 @@ pub(super) unsafe fn listen(
     session: tickscope_session,
     options: *const tickscope_listen_options,
 ) -> Outcome<tickscope_server> {
-    // SAFETY: passed on to the caller.
-    let listen = unsafe {
-        match options.is_null() {
-            true => Listen::on(0),
-            false => listen_from(sized(options, "options")?)?,
-        }
+    let listen = if options.is_null() {
+        Listen::on(0)
+    } else {
+        // SAFETY: the options are valid, and the pointers in them are null or valid.
+        unsafe { listen_from(sized(options, "options")?)? }
     };
     let server = with_session(session, |session| session.listen(listen))?;
     let url = c_string(server.url());
@@ -60,28 +59,26 @@ pub(super) fn url(server: tickscope_server) -> Outcome<*const c_char> {
 
 pub(super) unsafe fn respond(
     session: tickscope_session,
-    [method, target]: [*const c_char; 2],
+    method: *const c_char,
+    target: *const c_char,
     visit: tickscope_visit_response,
     data: *mut c_void,
 ) -> Outcome {
-    let visit = visit.ok_or_else(|| invalid("`visit` is null; it is required"))?;
-    // SAFETY: passed on to the caller.
+    let visit = required(visit, "visit")?;
+    // SAFETY: the pointers are null or valid.
     let (method, target) = unsafe { (text(method, "method")?, text(target, "target")?) };
-    // The session's lock is let go first, so that a long request does not hold up its end.
+    // The session's lock is released first, so that a long request does not hold up stopping the session.
     let response = with_session(session, Session::routes)?.respond(&method, &target);
-    let texts = Vec::from_iter(response.headers().map(|(name, value)| [name, value].map(c_string)));
-    let headers = Vec::from_iter(
-        texts.iter().map(|[key, value]| tickscope_label { key: key.as_ptr(), value: value.as_ptr() }),
-    );
+    let headers = CLabels::new(response.headers());
     let shown = tickscope_response {
         size: size_of::<tickscope_response>(),
         status: response.status().into(),
-        headers: headers.as_ptr(),
-        header_count: headers.len(),
+        headers: headers.list.as_ptr(),
+        header_count: headers.list.len(),
         body: response.body().as_ptr(),
         body_length: response.body().len(),
     };
-    // SAFETY: the caller gave it for us to call, and all that it is shown outlives the call.
+    // SAFETY: the caller gave `visit` to be called with `data`, and the response outlives the call.
     unsafe { visit(data, &shown) };
     Ok(())
 }
@@ -92,10 +89,14 @@ pub(super) unsafe fn allow_source(
     suffix: *const c_char,
 ) -> Outcome {
     let routes = with_session(session, Session::routes)?;
-    // SAFETY: passed on to the caller.
+    // SAFETY: the pointers are null or valid.
     unsafe {
-        path(folder).into_iter().for_each(|folder| routes.allow_source_dir(folder));
-        text(suffix, "suffix").into_iter().for_each(|suffix| routes.allow_source_suffix(suffix));
+        if !folder.is_null() {
+            routes.allow_source_dir(path(folder)?);
+        }
+        if !suffix.is_null() {
+            routes.allow_source_suffix(optional_text(suffix));
+        }
     }
     Ok(())
 }
