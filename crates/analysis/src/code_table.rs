@@ -1,6 +1,7 @@
-//! What was at an address at a time.
+//! A [`CodeTable`] says what was at an address at a time.
 //!
-//! A [`History`] turns loads and unloads into spans: rectangles of address and time that never overlap.
+//! A [`History`] turns loads and unloads into spans. Each holds a range of addresses for a range of time, and no
+//! two hold one address at once.
 //!
 //! The spans' distinct starts cut the addresses into slots. All the spans over a slot's first address are
 //! apart in time, so a lookup is one search for the slot and another for the time. Listing a wide span in
@@ -12,7 +13,7 @@ use std::ops::Range;
 use crate::ranks::Ranks;
 
 const FANOUT_BITS: u32 = 4;
-/// Until the end of the recording.
+/// The end of a span that lasts until the end of the recording.
 pub const FOREVER: u64 = u64::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub struct Span<T> {
     pub value: T,
 }
 
-/// Takes events in order of time.
+/// Collects spans from loads and unloads, which must come in order of time.
 pub struct History<T> {
     /// In order of their beginnings.
     spans: Vec<Span<T>>,
@@ -75,6 +76,7 @@ pub struct CodeTable<T> {
     starts: Ranks,
     /// For each slot, the latest span that begins there. Most lookups need no other.
     latest: Vec<Latest>,
+    /// The lists of single slots, then those of runs of 16, and so on.
     levels: Vec<Level>,
 }
 
@@ -124,28 +126,31 @@ impl<T> CodeTable<T> {
         let mut starts: Vec<u64> = spans.iter().map(|span| span.addresses.start).collect();
         starts.sort_unstable();
         starts.dedup();
-        let (slots, starts) = (starts.len(), Ranks::new(starts));
+        let slots = starts.len();
+        let starts = Ranks::new(starts);
         let mut latest = vec![Latest::default(); slots];
-        // For each level, each list and span.
-        let mut entries: Vec<Vec<(u32, u32)>> = Vec::new();
+        // For each level, the pairs of a list and a span that belongs in it.
+        let mut members: Vec<Vec<(u32, u32)>> = Vec::new();
         for (index, span) in (0..).zip(&spans) {
             let slot = |address: u64| starts.below(address) as u32;
             let (mut lists, mut level) = (slot(span.addresses.start)..slot(span.addresses.end), 0);
             latest[lists.start as usize] = Latest::of(&spans, index);
             while !lists.is_empty() {
                 let runs = lists.start.div_ceil(1 << FANOUT_BITS)..lists.end >> FANOUT_BITS;
-                let (left, right) = match runs.is_empty() {
-                    true => (lists, 0..0),
-                    false => (lists.start..runs.start << FANOUT_BITS, runs.end << FANOUT_BITS..lists.end),
+                // Whole runs go up to the next level, and only the lists on either side of them stay on this one.
+                let (left, right) = if runs.is_empty() {
+                    (lists, 0..0)
+                } else {
+                    (lists.start..runs.start << FANOUT_BITS, runs.end << FANOUT_BITS..lists.end)
                 };
-                entries.resize_with(entries.len().max(level + 1), Vec::new);
-                entries[level].extend(left.chain(right).map(|list| (list, index)));
+                members.resize_with(members.len().max(level + 1), Vec::new);
+                members[level].extend(left.chain(right).map(|list| (list, index)));
                 (lists, level) = (runs, level + 1);
             }
         }
         let list_count = |level: u32| (slots >> (level * FANOUT_BITS)) + 1;
         let levels =
-            (0..).zip(entries).map(|(level, entries)| Level::new(&entries, list_count(level))).collect();
+            (0..).zip(members).map(|(level, members)| Level::new(&members, list_count(level))).collect();
         Self { spans, starts, latest, levels }
     }
 
@@ -176,9 +181,9 @@ impl<T> CodeTable<T> {
                 }
                 times.start = times.start.max(span.times.end);
             }
-            times.end = later
-                .first()
-                .map_or(times.end, |&index| times.end.min(self.spans[index as usize].times.start));
+            if let Some(&index) = later.first() {
+                times.end = times.end.min(self.spans[index as usize].times.start);
+            }
             list >>= FANOUT_BITS;
         }
         Lookup { span: None, times, slot }
@@ -187,14 +192,16 @@ impl<T> CodeTable<T> {
 
 impl Level {
     /// A counting sort, which keeps each list's spans in the order given.
-    fn new(entries: &[(u32, u32)], list_count: usize) -> Self {
+    fn new(members: &[(u32, u32)], list_count: usize) -> Self {
         let mut bounds = vec![0; list_count + 1];
-        entries.iter().for_each(|&(list, _)| bounds[list as usize] += 1);
+        for &(list, _) in members {
+            bounds[list as usize] += 1;
+        }
         for list in 1..bounds.len() {
             bounds[list] += bounds[list - 1];
         }
-        let mut spans = vec![0; entries.len()];
-        for &(list, span) in entries.iter().rev() {
+        let mut spans = vec![0; members.len()];
+        for &(list, span) in members.iter().rev() {
             bounds[list as usize] -= 1;
             spans[bounds[list as usize] as usize] = span;
         }

@@ -1,4 +1,4 @@
-//! What grew and shrank between two profiles, and which of that is more than sampling alone would give.
+//! This file finds what grew and shrank between two profiles, and which of that is more than sampling alone would give.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::model::{Metric, Profile, Totals};
-use crate::tree::{Grouping, Stacks, Visit, depth_first};
+use crate::traverse::{Nesting, Visit, depth_first};
+use crate::tree::{Grouping, Stacks};
 
 /// The chance that, between two samplings of the same behaviour, any function at all is said to have changed.
 const FALSE_ALARMS: f64 = 0.01;
@@ -15,6 +16,13 @@ const FALSE_ALARMS: f64 = 0.01;
 struct Estimate {
     amount: f64,
     variance: f64,
+}
+
+/// A function's estimates, by itself and with its callees.
+#[derive(Clone, Copy, Default)]
+struct Estimates {
+    own: Estimate,
+    total: Estimate,
 }
 
 impl std::ops::AddAssign for Estimate {
@@ -28,15 +36,15 @@ impl Estimate {
     fn of(totals: &Totals, metric: Metric, heap_interval: u64) -> Self {
         let amount = metric.of(totals) as f64;
         let held = [totals.allocated, totals.live, totals.at_peak].into_iter().find(|held| held.objects > 0);
-        let per_unit = match held.filter(|_| metric.is_of_heap()) {
-            None => amount / totals.samples.max(1) as f64,
-            Some(_) if heap_interval <= 1 => 0.0,
-            Some(held) => {
+        let per_unit = match held {
+            Some(_) if metric.is_of_heap() && heap_interval <= 1 => 0.0,
+            Some(held) if metric.is_of_heap() => {
                 let size = (held.bytes as f64 / held.objects as f64).max(1.0);
                 // The odds against a block's being sampled.
                 let odds = 1.0 / (size / heap_interval as f64).exp_m1();
                 if metric.unit() == "bytes" { odds * size } else { odds }
             }
+            _ => amount / totals.samples.max(1) as f64,
         };
         Self { amount, variance: amount * per_unit }
     }
@@ -55,6 +63,7 @@ impl Change {
         self.after - self.before
     }
 
+    /// Whether the change is more than noise.
     pub fn is_real(&self) -> bool {
         // Half a unit is more than rounding can give.
         self.growth().abs() > self.noise.max(0.5)
@@ -78,76 +87,77 @@ pub fn stable_name(name: &str) -> Cow<'_, str> {
     if !name.contains("0x") && !name.contains("$$Lambda$") {
         return name.into();
     }
-    let without = |text: &str, mark: &str, is_part: fn(char) -> bool| {
-        let mut pieces = text.split(mark);
-        let first = pieces.next().unwrap_or_default().to_owned();
-        pieces.fold(first, |stable, piece| {
-            let begins_a_word =
-                mark != "0x" || !stable.ends_with(|last: char| last.is_alphanumeric() || last == '_');
-            let rest = piece.trim_start_matches(is_part);
-            if begins_a_word && rest.len() < piece.len() {
-                stable + mark + "…" + rest
-            } else {
-                stable + mark + piece
-            }
-        })
-    };
-    without(&without(name, "0x", |digit| digit.is_ascii_hexdigit()), "$$Lambda$", |digit| {
-        digit.is_ascii_digit()
-    })
-    .into()
+    let name = elide_digits(name, "0x", 16);
+    elide_digits(&name, "$$Lambda$", 10).into()
 }
 
-/// The whole, and each name's own and total.
-fn estimates(profile: &Profile<'_>, metric: Metric) -> (Estimate, FxHashMap<String, [Estimate; 2]>) {
+/// Puts "…" for the digits after each `mark`. A "0x" in the middle of a word is no mark.
+fn elide_digits(text: &str, mark: &str, radix: u32) -> String {
+    let mut pieces = text.split(mark);
+    let mut stable = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let is_mark = mark != "0x" || !stable.ends_with(|last: char| last.is_alphanumeric() || last == '_');
+        let rest = piece.trim_start_matches(|next: char| next.is_digit(radix));
+        if is_mark && rest.len() < piece.len() {
+            stable.extend([mark, "…", rest]);
+        } else {
+            stable.extend([mark, piece]);
+        }
+    }
+    stable
+}
+
+/// The estimate of the whole, and those of each stable name.
+fn estimates(profile: &Profile<'_>, metric: Metric) -> (Estimate, FxHashMap<String, Estimates>) {
     let stacks = Stacks::new(profile, Grouping::Name, profile.rows_with(metric));
-    let (paths, mut numbers) = (&stacks.paths, FxHashMap::default());
-    let names = stacks.labels.iter().map(|label| {
+    let paths = &stacks.paths;
+    // Several labels can have one stable name.
+    let mut numbers = FxHashMap::default();
+    let mut name_of_label = Vec::new();
+    for label in &stacks.labels {
         let next = numbers.len();
-        *numbers.entry(stable_name(&label.name)).or_insert(next)
-    });
-    let (names, mut own) = (Vec::from_iter(names), vec![Estimate::default(); paths.nodes.len()]);
+        name_of_label.push(*numbers.entry(stable_name(&label.name)).or_insert(next));
+    }
+    let mut own = vec![Estimate::default(); paths.nodes.len()];
     for (row, totals) in &profile.rows {
-        stacks.leaf(row).into_iter().for_each(|leaf| {
-            own[leaf as usize] += Estimate::of(totals, metric, profile.contents.start.heap_interval)
-        });
+        if let Some(leaf) = stacks.leaf(row) {
+            own[leaf as usize] += Estimate::of(totals, metric, profile.contents.start.heap_interval);
+        }
     }
     let mut below = own.clone();
     for node in (1..below.len()).rev() {
         let sum = below[node];
         below[paths.parent(node as u32) as usize] += sum;
     }
-    let (mut sums, mut open) = (vec![[Estimate::default(); 2]; numbers.len()], vec![0_u32; numbers.len()]);
-    depth_first(
-        paths.nodes.len(),
-        |node| paths.parent(node),
-        |visit, node| {
-            let name = names[paths.key(node) as usize];
-            if visit == Visit::Enter {
-                sums[name][0] += own[node as usize];
-                sums[name][1] += if open[name] == 0 { below[node as usize] } else { Estimate::default() };
-            }
-            open[name] = if visit == Visit::Enter { open[name] + 1 } else { open[name] - 1 };
-        },
-    );
+    let mut sums = vec![Estimates::default(); numbers.len()];
+    let mut nesting = Nesting::new(numbers.len());
+    for (visit, node) in depth_first(paths.nodes.len(), |node| paths.parent(node)) {
+        let name = name_of_label[paths.key(node) as usize];
+        if visit == Visit::Enter {
+            sums[name].own += own[node as usize];
+        }
+        if nesting.step(visit, name) {
+            sums[name].total += below[node as usize];
+        }
+    }
     (below[0], numbers.into_iter().map(|(name, number)| (name.into_owned(), sums[number])).collect())
 }
 
 impl Diff {
     /// With `as_shares`, the first profile is scaled to the second's total.
     pub fn between(before: &Profile<'_>, after: &Profile<'_>, metric: Metric, as_shares: bool) -> Self {
-        let [(whole_before, before), (whole_after, after)] =
-            [estimates(before, metric), estimates(after, metric)];
+        let (whole_before, before) = estimates(before, metric);
+        let (whole_after, after) = estimates(after, metric);
         let scale = if as_shares && whole_before.amount > 0.0 {
             whole_after.amount / whole_before.amount
         } else {
             1.0
         };
-        let mut both = BTreeMap::<String, [[Estimate; 2]; 2]>::new();
+        let mut both = BTreeMap::<String, [Estimates; 2]>::new();
         for (side, estimates) in [before, after].into_iter().enumerate() {
-            estimates
-                .into_iter()
-                .for_each(|(name, estimates)| both.entry(name).or_default()[side] = estimates);
+            for (name, estimates) in estimates {
+                both.entry(name).or_default()[side] = estimates;
+            }
         }
         // The more functions are looked at, the further one of them strays by chance.
         let deviations = (2.0 * (both.len().max(1) as f64 / FALSE_ALARMS).ln()).sqrt();
@@ -158,8 +168,8 @@ impl Diff {
         };
         let functions = both.into_iter().map(|(name, [before, after])| Changed {
             name,
-            own: change(before[0], after[0]),
-            total: change(before[1], after[1]),
+            own: change(before.own, after.own),
+            total: change(before.total, after.total),
         });
         Self { whole: change(whole_before, whole_after), functions: functions.collect() }
     }

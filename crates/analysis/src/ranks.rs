@@ -1,4 +1,4 @@
-//! Finding an address's place among many.
+//! [`Ranks`] finds an address's place among many sorted ones, faster than a binary search does.
 //!
 //! Code lies in a few clusters, and fairly evenly in each. So a cluster is cut into about as many equal buckets as it has
 //! addresses, and only one bucket is searched. At worst that is still a binary search.
@@ -18,7 +18,7 @@ struct Cluster {
 }
 
 pub struct Ranks {
-    /// Followed by `AT_ONCE` that are below nothing.
+    /// The addresses, and then `AT_ONCE` times `u64::MAX`, so that no comparison runs off the end.
     sorted: Vec<u64>,
     clusters: Vec<Cluster>,
     /// For each bucket, how many addresses come before it.
@@ -27,7 +27,8 @@ pub struct Ranks {
 
 impl Ranks {
     pub fn new(mut sorted: Vec<u64>) -> Self {
-        let (mut clusters, mut bounds, mut before) = (Vec::new(), Vec::new(), 0);
+        let (mut clusters, mut bounds) = (Vec::new(), Vec::new());
+        let mut before = 0;
         for cluster in sorted.chunk_by(|lower, higher| higher - lower < CLUSTER_GAP) {
             let (first, at) = (cluster[0], bounds.len());
             let shift = ((cluster[cluster.len() - 1] - first) / cluster.len() as u64).max(1).ilog2();
@@ -58,6 +59,7 @@ impl Ranks {
         }
     }
 
+    /// How many of the addresses are at or below this one.
     #[inline]
     pub fn up_to(&self, address: u64) -> usize {
         address.checked_add(1).map_or(self.sorted.len() - AT_ONCE, |next| self.below(next))

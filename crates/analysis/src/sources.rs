@@ -1,4 +1,4 @@
-//! The text of source files that are on this machine now.
+//! This file reads the text of source files that are on this machine now.
 //!
 //! Paths come from a recording, which anyone may have made. What goes into a page can travel, so there only source
 //! files inside chosen folders are read.
@@ -15,19 +15,15 @@ const MAX_PARTS: usize = 64;
 const SUFFIXES: &str = "asm c c++ cc cjs clj cpp cr cs cu cxx d dart el erl ex exs f f90 fs go groovy h h++ hh hpp hs hxx inc inl ipp \
     java jl js jsx kt kts l lisp lua m mjs ml mm mts nim odin php pl pm py pyx r rb rkt rs s scala scm swift tcc tcl ts tsx v wat wren y zig";
 
-/// Under each folder, the whole path and then ever shorter tails of it.
+/// The paths to try: under each folder, the whole path and then ever shorter tails of it.
 fn places_under(folders: &[PathBuf], file: &str) -> Vec<PathBuf> {
     let parts: Vec<&str> = file.split(['/', '\\']).filter(|part| !part.is_empty()).collect();
-    folders
-        .iter()
-        .flat_map(|folder| {
-            (parts.len().saturating_sub(MAX_PARTS)..parts.len())
-                .map(|from| folder.join(parts[from..].join("/")))
-        })
-        .collect()
+    let starts = parts.len().saturating_sub(MAX_PARTS)..parts.len();
+    let tails = Vec::from_iter(starts.map(|start| parts[start..].join("/")));
+    folders.iter().flat_map(|folder| tails.iter().map(|tail| folder.join(tail))).collect()
 }
 
-/// For the user's own terminal: from these folders, or wherever the recording says.
+/// Reads a file for the user's own terminal, from these folders, or wherever the recording says.
 pub fn read_anywhere(folders: &[PathBuf], file: &str) -> Option<Vec<String>> {
     places_under(folders, file).into_iter().chain([file.into()]).find_map(|path| read(&path))
 }
@@ -36,7 +32,7 @@ pub fn read_anywhere(folders: &[PathBuf], file: &str) -> Option<Vec<String>> {
 #[derive(Clone, Debug, Default)]
 pub struct Allowed {
     pub folders: Vec<PathBuf>,
-    /// Beyond those of well-known languages.
+    /// The suffixes of source files, beyond those of well-known languages.
     pub suffixes: Vec<String>,
     /// A folder in which paths count only as they are written.
     own_folder: Option<PathBuf>,
@@ -66,9 +62,9 @@ impl Allowed {
             self.folders.iter().chain(&self.own_folder).filter_map(|folder| folder.canonicalize().ok()),
         );
         let is_allowed = |path: &PathBuf| {
-            let is_in_sight =
+            let is_not_hidden =
                 |inside: &Path| inside.iter().all(|part| !part.as_encoded_bytes().starts_with(b"."));
-            self.is_source(path) && roots.iter().any(|root| path.strip_prefix(root).is_ok_and(is_in_sight))
+            self.is_source(path) && roots.iter().any(|root| path.strip_prefix(root).is_ok_and(is_not_hidden))
         };
         let as_written = self.own_folder.iter().map(|folder| folder.join(file));
         let places = places_under(&self.folders, file).into_iter().chain(as_written);
@@ -80,29 +76,20 @@ impl Allowed {
     }
 
     fn is_source(&self, path: &Path) -> bool {
-        let known = || {
-            SUFFIXES
-                .split_whitespace()
-                .chain(self.suffixes.iter().map(|suffix| suffix.trim_start_matches('.')))
-        };
-        path.extension().is_some_and(|suffix| known().any(|known| suffix.eq_ignore_ascii_case(known)))
+        let Some(suffix) = path.extension() else { return false };
+        let added = self.suffixes.iter().map(|suffix| suffix.trim_start_matches('.'));
+        SUFFIXES.split_whitespace().chain(added).any(|known| suffix.eq_ignore_ascii_case(known))
     }
 }
 
 /// The path could name a device or one of the kernel's files, which have no size.
 fn read(path: &Path) -> Option<Vec<String>> {
-    let length = path
-        .metadata()
-        .ok()
-        .filter(|metadata| metadata.is_file() && (1..=MAX_FILE_BYTES).contains(&metadata.len()))?
-        .len();
+    let metadata = path.metadata().ok()?;
+    if !metadata.is_file() || !(1..=MAX_FILE_BYTES).contains(&metadata.len()) {
+        return None;
+    }
     let mut bytes = Vec::new();
-    std::fs::File::open(path).ok()?.take(length).read_to_end(&mut bytes).ok()?;
-    Some(
-        String::from_utf8_lossy(&bytes)
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(|line| line.replace('\t', "    "))
-            .collect(),
-    )
+    std::fs::File::open(path).ok()?.take(metadata.len()).read_to_end(&mut bytes).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    Some(text.trim_start_matches('\u{feff}').lines().map(|line| line.replace('\t', "    ")).collect())
 }

@@ -1,18 +1,18 @@
-//! A new recording with only some of another's samples.
+//! This file makes a new recording with only some of another's samples.
 
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use tickscope_format::limits::Allowance;
+use tickscope_format::records::{CodeEnd, End, Lines, Record, Stack, Text};
+use tickscope_format::{
+    AllocationAt, ChunkWriter, Contents, DeltaCoder, FreeAt, ReadError, Recording, SampleAt, TimedRecord,
+};
 use tickscope_wire::Counter;
 
 use crate::model::Resolver;
-use tickscope_format::limits::Allowance;
-use tickscope_format::records::{CodeEnd, End, Lines, Stack, Text};
-use tickscope_format::{
-    AllocationAt, ChunkWriter, DeltaCoder, FreeAt, ReadError, Recording, SampleAt, TimedRecord,
-};
 
-/// These describe all of a recording, and would be false of a part.
+/// These counters describe all of a recording, and would be false of a part.
 const OF_THE_WHOLE: [Counter; 5] = [
     Counter::PeakResidentBytes,
     Counter::ProcessCpuNs,
@@ -21,6 +21,8 @@ const OF_THE_WHOLE: [Counter; 5] = [
     Counter::OutsideIsolatesNs,
 ];
 
+/// Copies the samples of some times and some isolates.
+///
 /// Nothing of the runtime's that only other samples used is copied: one tenant's profile must not name another's code.
 /// Blocks that were allocated earlier and were still live are carried over.
 /// `since` is given a process and an isolate, and says from when that is wanted, if at all.
@@ -30,125 +32,62 @@ pub fn subset(
     since: impl Fn(u32, u64) -> Option<u64>,
 ) -> Result<Recording, ReadError> {
     let contents = &recording.contents;
-    let mut out = ChunkWriter::new(Vec::new());
-    let time_ns = times.start.clamp(contents.start.time_ns, contents.end_ns);
-    out.put(&contents.start.moved_to(time_ns));
-    copy_native_code(recording, &mut out);
-
-    // The new numbers, which are zero until written.
-    let (mut stacks, mut tags) = (vec![0; contents.stacks.len()], vec![0; contents.tags.len()]);
-    let (mut threads, mut made) = (vec![None; contents.threads.len()], [0; 3]);
-    let (mut ids, mut steps) = (FxHashSet::default(), DeltaCoder::default());
-    let (mut resolver, mut allowance) =
-        (Resolver::new(contents), Allowance::for_file(recording.record_bytes()));
     let since = |thread: u32, isolate: u64| {
         Some(since(contents.threads[thread as usize].process, isolate)?.max(times.start))
     };
-    let (carried, mut blocks) = (
-        live_at(recording, |block| since(block.thread, contents.tags[block.tags as usize].isolate))?,
-        FxHashMap::default(),
-    );
-    recording.for_each(&mut |_| {}, |entry| {
-        let mut entry = match entry {
-            TimedRecord::Sample(sample) => sample.within(&times).map(TimedRecord::Sample),
-            &TimedRecord::Allocation(allocation) if carried.contains_key(&allocation.block) => {
-                Some(TimedRecord::Allocation(AllocationAt { is_carried: true, ..allocation }))
-            }
-            _ => times.contains(&entry.time_ns()).then_some(*entry),
-        };
-        let Some(entry) = &mut entry else { return };
-        let (time_ns, is_carried) = (
-            entry.time_ns(),
-            matches!(entry, TimedRecord::Allocation(block) if carried.contains_key(&block.block)),
-        );
-        let (thread, isolate) = match entry {
-            TimedRecord::Sample(SampleAt { thread, tags, .. })
-            | TimedRecord::Allocation(AllocationAt { thread, tags, .. }) => {
-                (thread, contents.tags[*tags as usize].isolate)
-            }
-            TimedRecord::Switch(switch) => (&mut switch.thread, switch.isolate),
-            &mut TimedRecord::Free(free) => {
-                let known =
-                    blocks.remove(&free.block).map(|block| TimedRecord::Free(FreeAt { block, ..free }));
-                return known.iter().for_each(|entry| steps.encode(entry, &mut out));
-            }
-        };
-        let record = &contents.threads[*thread as usize];
-        if since(*thread, isolate).is_none_or(|since_ns| time_ns < since_ns && !is_carried) {
-            return;
-        }
-        let mut next = |kind: usize| {
-            made[kind] += 1;
-            made[kind]
-        };
-        *thread = *threads[*thread as usize].get_or_insert_with(|| {
-            out.put(record);
-            next(0) - 1
-        });
-        ids.insert((record.process, isolate));
-        if let TimedRecord::Allocation(allocation) = entry {
-            blocks.insert(allocation.block, steps.last_block + 1);
-        }
-        if let TimedRecord::Sample(SampleAt { stack, tags: own_tags, .. })
-        | TimedRecord::Allocation(AllocationAt { stack, tags: own_tags, .. }) = entry
-        {
-            if *own_tags != 0 && tags[*own_tags as usize] == 0 {
-                let record = &contents.tags[*own_tags as usize];
-                out.put(record);
-                ids.extend([record.state, record.labels, record.class].map(|id| (record.process, id)));
-                tags[*own_tags as usize] = next(1);
-            }
-            let callers = std::iter::successors(Some(*stack as usize), |&node| {
-                Some(contents.stacks[node].parent as usize)
-            });
-            let unwritten: Vec<usize> = callers.take_while(|&node| node != 0 && stacks[node] == 0).collect();
-            for &number in unwritten.iter().rev() {
-                let node = contents.stacks[number];
-                let step = node.frame.0.wrapping_sub(contents.stacks[node.parent as usize].frame.0) as i64;
-                out.put(&Stack {
-                    process: node.process,
-                    parent: stacks[node.parent as usize],
-                    frame_steps: vec![step],
-                });
-                stacks[number] = next(2);
-                ids.extend(node.frame.as_interpreted().map(|(function, _)| (node.process, function.into())));
-            }
-            if allowance.covers(resolver.node_count()) {
-                resolver.resolve(*stack, time_ns);
-            }
-            (*stack, *own_tags) = (stacks[*stack as usize], tags[*own_tags as usize]);
-        }
-        steps.encode(entry, &mut out);
-    })?;
-    allowance.spend(resolver.node_count() as u64)?;
+    let is_wanted = |thread: u32, isolate: u64, time_ns: u64| {
+        since(thread, isolate).is_some_and(|since| time_ns >= since)
+    };
+    let isolate_of = |tags: u32| contents.tags[tags as usize].isolate;
+    let carried = live_at(recording, |block| since(block.thread, isolate_of(block.tags)))?;
 
-    ids.iter().filter_map(|key| contents.definitions.get(key)).for_each(|definition| out.put(definition));
-    for (number, used) in (0..).zip(resolver.code_met()) {
-        let (code, end) = &contents.code[used as usize];
-        out.put(code);
-        end.iter().for_each(|end| out.put(&CodeEnd { code: number, ..*end }));
-    }
-    contents.process_ends.iter().filter(|end| end.time_ns < times.end).for_each(|end| out.put(end));
+    let start_ns = times.start.clamp(contents.start.time_ns, contents.end_ns);
+    let mut copier = Copier::new(recording);
+    copier.out.put(&contents.start.moved_to(start_ns));
+    copier.copy_native_code();
+    recording.for_each(&mut |_| {}, |record| match *record {
+        TimedRecord::Sample(sample) => {
+            if let Some(part) = sample.within(&times)
+                && is_wanted(part.thread, isolate_of(part.tags), part.time_ns)
+            {
+                copier.copy(TimedRecord::Sample(part));
+            }
+        }
+        TimedRecord::Allocation(block) if carried.contains_key(&block.block) => {
+            copier.copy(TimedRecord::Allocation(AllocationAt { is_carried: true, ..block }));
+        }
+        _ if !times.contains(&record.time_ns()) => {}
+        TimedRecord::Allocation(block) if !is_wanted(block.thread, isolate_of(block.tags), block.time_ns) => {
+        }
+        TimedRecord::Switch(switch) if !is_wanted(switch.thread, switch.isolate, switch.time_ns) => {}
+        _ => copier.copy(*record),
+    })?;
+    copier.copy_guest_code()?;
+
+    let mut out = copier.out;
+    put_all(&mut out, contents.process_ends.iter().filter(|end| end.time_ns < times.end));
     let mut counters = contents.counters.clone();
     counters.by_name.retain(|(name, _)| OF_THE_WHOLE.iter().all(|counter| counter.name() != name));
     out.put(&counters);
-    out.put(&End { time_ns: times.end.clamp(time_ns, contents.end_ns) });
+    out.put(&End { time_ns: times.end.clamp(start_ns, contents.end_ns) });
     Recording::from_bytes(out.finish()?)
 }
 
-/// The blocks that were live, each at a time of its own.
+/// The blocks that were live at the moment that `moment` gives for each, with that moment.
 fn live_at(
     recording: &Recording,
     moment: impl Fn(&AllocationAt) -> Option<u64>,
 ) -> Result<FxHashMap<u64, u64>, ReadError> {
     let mut live = FxHashMap::default();
     if recording.contents.allocation_count > 0 {
-        recording.for_each(&mut |_| {}, |entry| match entry {
+        recording.for_each(&mut |_| {}, |record| match record {
             TimedRecord::Allocation(block) => {
-                live.extend(moment(block).filter(|&at| block.time_ns < at).map(|at| (block.block, at)))
+                if let Some(at) = moment(block).filter(|&at| block.time_ns < at) {
+                    live.insert(block.block, at);
+                }
             }
             TimedRecord::Free(free) if live.get(&free.block).is_some_and(|&at| free.time_ns < at) => {
-                _ = live.remove(&free.block)
+                live.remove(&free.block);
             }
             _ => {}
         })?;
@@ -156,16 +95,166 @@ fn live_at(
     Ok(live)
 }
 
-fn copy_native_code(recording: &Recording, out: &mut ChunkWriter<Vec<u8>>) {
-    let contents = &recording.contents;
-    contents.processes.iter().for_each(|record| out.put(record));
-    contents.modules.iter().for_each(|record| out.put(record));
-    contents.loads.iter().for_each(|record| out.put(record));
-    contents.unloads.iter().for_each(|record| out.put(record));
-    contents.texts.iter().skip(1).for_each(|text| out.put(&Text { text: text.clone() }));
-    contents.symbols.values().for_each(|record| out.put(record));
-    contents.bodies.values().for_each(|record| out.put(record));
-    for (&(module, address), lines) in &contents.lines {
-        out.put(&Lines { module, address, lines: lines.clone() });
+/// The numbers that one kind of record has in the new recording, by those in the old one.
+struct Renumbering {
+    numbers: Vec<Option<u32>>,
+    next: u32,
+}
+
+impl Renumbering {
+    fn new(count: usize) -> Self {
+        Self { numbers: vec![None; count], next: 0 }
+    }
+
+    /// For a kind whose number 0 means none, and has no record.
+    fn with_zero(count: usize) -> Self {
+        let mut renumbering = Self::new(count);
+        renumbering.add(0);
+        renumbering
+    }
+
+    fn get(&self, old: u32) -> Option<u32> {
+        self.numbers[old as usize]
+    }
+
+    fn add(&mut self, old: u32) -> u32 {
+        self.numbers[old as usize] = Some(self.next);
+        self.next += 1;
+        self.next - 1
+    }
+}
+
+/// Writes the new recording. A thread, a stack or a set of tags is copied when a record first needs it.
+struct Copier<'a> {
+    contents: &'a Contents,
+    out: ChunkWriter<Vec<u8>>,
+    coder: DeltaCoder,
+    threads: Renumbering,
+    tags: Renumbering,
+    stacks: Renumbering,
+    /// The new numbers of the blocks that have been copied and not freed.
+    blocks: FxHashMap<u64, u64>,
+    /// The processes and ids of the runtime's definitions that the copies use.
+    ids: FxHashSet<(u32, u64)>,
+    /// The copied stacks are resolved only to learn which generated code they use.
+    resolver: Resolver<'a>,
+    allowance: Allowance,
+}
+
+impl<'a> Copier<'a> {
+    fn new(recording: &'a Recording) -> Self {
+        let contents = &recording.contents;
+        Self {
+            contents,
+            out: ChunkWriter::new(Vec::new()),
+            coder: DeltaCoder::default(),
+            threads: Renumbering::new(contents.threads.len()),
+            tags: Renumbering::with_zero(contents.tags.len()),
+            stacks: Renumbering::with_zero(contents.stacks.len()),
+            blocks: FxHashMap::default(),
+            ids: FxHashSet::default(),
+            resolver: Resolver::new(contents),
+            allowance: Allowance::for_file(recording.record_bytes()),
+        }
+    }
+
+    /// A free is copied only if its block was.
+    fn copy(&mut self, mut record: TimedRecord) {
+        if let TimedRecord::Allocation(allocation) = record {
+            self.blocks.insert(allocation.block, self.coder.last_block + 1);
+        }
+        match &mut record {
+            TimedRecord::Sample(SampleAt { thread, tags, stack, time_ns, .. })
+            | TimedRecord::Allocation(AllocationAt { thread, tags, stack, time_ns, .. }) => {
+                if self.allowance.covers(self.resolver.node_count()) {
+                    self.resolver.resolve(*stack, *time_ns);
+                }
+                *thread = self.copy_thread(*thread, self.contents.tags[*tags as usize].isolate);
+                *tags = self.copy_tags(*tags);
+                *stack = self.copy_stack(*stack);
+            }
+            TimedRecord::Switch(switch) => switch.thread = self.copy_thread(switch.thread, switch.isolate),
+            TimedRecord::Free(FreeAt { block, .. }) => {
+                let Some(new) = self.blocks.remove(block) else { return };
+                *block = new;
+            }
+        }
+        self.coder.encode(&record, &mut self.out);
+    }
+
+    fn copy_thread(&mut self, old: u32, isolate: u64) -> u32 {
+        let thread = &self.contents.threads[old as usize];
+        self.ids.insert((thread.process, isolate));
+        if let Some(new) = self.threads.get(old) {
+            return new;
+        }
+        self.out.put(thread);
+        self.threads.add(old)
+    }
+
+    fn copy_tags(&mut self, old: u32) -> u32 {
+        if let Some(new) = self.tags.get(old) {
+            return new;
+        }
+        let tags = &self.contents.tags[old as usize];
+        self.out.put(tags);
+        self.ids.extend([tags.state, tags.labels, tags.class].map(|id| (tags.process, id)));
+        self.tags.add(old)
+    }
+
+    fn copy_stack(&mut self, mut old: u32) -> u32 {
+        let stacks = &self.contents.stacks;
+        let mut uncopied = Vec::new();
+        let mut parent = loop {
+            if let Some(new) = self.stacks.get(old) {
+                break new;
+            }
+            uncopied.push(old);
+            old = stacks[old as usize].parent;
+        };
+        while let Some(old) = uncopied.pop() {
+            let node = stacks[old as usize];
+            let step = node.frame.0.wrapping_sub(stacks[node.parent as usize].frame.0) as i64;
+            self.out.put(&Stack { process: node.process, parent, frame_steps: vec![step] });
+            self.ids.extend(node.frame.as_interpreted().map(|(function, _)| (node.process, function.into())));
+            parent = self.stacks.add(old);
+        }
+        parent
+    }
+
+    fn copy_native_code(&mut self) {
+        let Self { contents, out, .. } = self;
+        put_all(out, &contents.processes);
+        put_all(out, &contents.modules);
+        put_all(out, &contents.loads);
+        put_all(out, &contents.unloads);
+        for text in contents.texts.iter().skip(1) {
+            out.put(&Text { text: text.clone() });
+        }
+        put_all(out, contents.symbols.values());
+        put_all(out, contents.bodies.values());
+        for (&(module, address), lines) in &contents.lines {
+            out.put(&Lines { module, address, lines: lines.clone() });
+        }
+    }
+
+    /// Copies the runtime's definitions and code, as far as the copied records use them.
+    fn copy_guest_code(&mut self) -> Result<(), ReadError> {
+        self.allowance.spend(self.resolver.node_count() as u64)?;
+        put_all(&mut self.out, self.ids.iter().filter_map(|key| self.contents.definitions.get(key)));
+        for (number, used) in (0..).zip(self.resolver.code_in_use()) {
+            let (code, end) = &self.contents.code[used as usize];
+            self.out.put(code);
+            if let Some(end) = end {
+                self.out.put(&CodeEnd { code: number, ..*end });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn put_all<'r, R: Record + 'r>(out: &mut ChunkWriter<Vec<u8>>, records: impl IntoIterator<Item = &'r R>) {
+    for record in records {
+        out.put(record);
     }
 }

@@ -1,11 +1,11 @@
-//! Disassembling aarch64.
+//! This file disassembles aarch64.
 
 use tickscope_symbols::machine_code::Target;
 use tickscope_symbols::machine_code::aarch64::{Branch, Follower, named_address, words};
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::InstDecoder;
 
-use super::{Flow, Instruction};
+use super::version::{Flow, Instruction};
 
 pub(super) fn disassemble<'a>(
     bytes: &[u8],
@@ -14,14 +14,15 @@ pub(super) fn disassemble<'a>(
 ) -> Vec<Instruction<'a>> {
     let (decoder, mut follower) = (InstDecoder::default(), Follower::default());
     let decode = |(word, address): (u32, u64)| {
-        let (bytes, branch) = (word.to_le_bytes(), follower.step(word, address));
+        let bytes = word.to_le_bytes();
+        let branch = follower.step(word, address);
         let target =
             branch.and_then(Branch::target).map(|(Target::At(address) | Target::Through(address))| address);
         // The decoder lacks some extensions, such as SVE. Their instructions run on like any other.
         let mut text = decoder
             .decode(&mut U8Reader::new(&bytes))
             .map_or_else(|_| format!(".inst {word:#010x}"), |decoded| decoded.to_string());
-        // It writes a distance as its last operand.
+        // The decoder writes a distance as the last operand, and the address reads better.
         if let Some((at, absolute)) = text.find('$').zip(target.or(named_address(word, address))) {
             text.replace_range(at.., &format!("{absolute:#x}"));
         }

@@ -1,8 +1,8 @@
-//! Finding the function that a user means.
+//! This file finds the function that a user means.
 
 use std::cmp::Reverse;
 
-use crate::model::{Metric, Profile};
+use crate::model::{Function, Metric, Profile};
 
 const MAX_SUGGESTED: usize = 8;
 
@@ -11,7 +11,7 @@ pub struct Candidate<'a> {
     pub name: &'a str,
     /// Its source file, or else its module's path.
     pub place: &'a str,
-    /// With its callees.
+    /// Its amount with that of its callees.
     pub amount: u64,
 }
 
@@ -19,7 +19,7 @@ pub struct Candidate<'a> {
 pub enum Lookup<'a> {
     One(u32),
     Several(Vec<Candidate<'a>>),
-    /// With the names that are most like it, or failing that the heaviest.
+    /// Nothing matches. These are the names that are most like it, or failing that the heaviest.
     None(Vec<Candidate<'a>>),
 }
 
@@ -33,32 +33,38 @@ fn likeness(name: &str, other: &str) -> usize {
         .count()
 }
 
+#[derive(Clone, Copy, Default)]
+struct Amounts {
+    own: u64,
+    total: u64,
+    /// The last row that counted toward the total, which under recursion must not count again.
+    last_row: Option<usize>,
+}
+
 impl<'a> Profile<'a> {
     /// The functions that were sampled, each with the amount at the leaf.
     pub fn candidates(&'a self, metric: Metric) -> Vec<(Candidate<'a>, u64)> {
-        // Each with the last row that counted for it.
-        let mut amounts = vec![(0_u64, 0_u64, usize::MAX); self.functions.len()];
-        for (index, (row, totals)) in
-            self.rows.iter().enumerate().filter(|(_, (_, totals))| metric.of(totals) > 0)
-        {
+        let mut amounts = vec![Amounts::default(); self.functions.len()];
+        for (index, (row, totals)) in self.sums_with(metric).enumerate() {
+            let amount = metric.of(totals);
             let calls = self.stack(row.node).flat_map(|node| self.location_of(node).calls.iter().rev());
             for (depth, call) in calls.enumerate() {
-                let (total, own, last) = &mut amounts[call.function as usize];
-                *own = own.saturating_add(if depth == 0 { metric.of(totals) } else { 0 });
-                *total = total.saturating_add(if std::mem::replace(last, index) == index {
-                    0
-                } else {
-                    metric.of(totals)
-                });
+                let Amounts { own, total, last_row } = &mut amounts[call.function as usize];
+                if depth == 0 {
+                    *own = own.saturating_add(amount);
+                }
+                if *last_row != Some(index) {
+                    *last_row = Some(index);
+                    *total = total.saturating_add(amount);
+                }
             }
         }
-        let described =
-            (0..).zip(&self.functions).zip(amounts).map(|((function, own), (amount, at_leaf, _))| {
-                let place =
-                    own.module.map_or(own.file, |module| &self.contents.modules[module as usize].path);
-                (Candidate { function, name: &own.name, place, amount }, at_leaf)
-            });
-        let mut candidates: Vec<_> = described.filter(|(candidate, _)| candidate.amount > 0).collect();
+        let mut candidates = Vec::new();
+        for (function, sums) in (0..).zip(amounts).filter(|(_, sums)| sums.total > 0) {
+            let Function { name, module, file, .. } = &self.functions[function as usize];
+            let place = module.map_or(*file, |module| &self.contents.modules[module as usize].path);
+            candidates.push((Candidate { function, name, place, amount: sums.total }, sums.own));
+        }
         candidates.sort_by_key(|&(ref candidate, at_leaf)| Reverse((at_leaf, candidate.amount)));
         candidates
     }

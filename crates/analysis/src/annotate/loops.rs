@@ -1,14 +1,15 @@
-//! Telling loops from other backward jumps, such as those that return from code placed out of line.
+//! This file finds loops. It tells them from other backward jumps, such as those that return from code placed out of line.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{Flow, Instruction};
+use super::version::{Flow, Instruction};
 
 /// Each backward jump costs a search of the function, and past this many steps no more loops are marked.
 const MAX_STEPS: usize = 50_000_000;
 
 struct Graph {
+    /// For each instruction, the next one if control falls through to it, and the target of its jump.
     successors: Vec<[Option<usize>; 2]>,
     /// The first instruction, and those that only an indirect jump can lead to.
     entries: Vec<usize>,
@@ -40,8 +41,10 @@ pub(super) fn find(instructions: &[Instruction<'_>]) -> Vec<RangeInclusive<usize
     };
     let successors: Vec<_> = instructions.iter().enumerate().map(follow).collect();
     let mut is_led_to = vec![false; instructions.len()];
-    successors.iter().flatten().flatten().for_each(|&index| is_led_to[index] = true);
-    // Padding runs into code that it is no way into.
+    for &index in successors.iter().flatten().flatten() {
+        is_led_to[index] = true;
+    }
+    // Nothing leads to padding either, but it is no way into the code that follows it.
     let is_padding =
         |index: usize| ["nop", "xchg", "int3"].iter().any(|name| instructions[index].text.contains(name));
     let entries = (0..instructions.len())
@@ -66,7 +69,8 @@ pub(super) fn find(instructions: &[Instruction<'_>]) -> Vec<RangeInclusive<usize
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Syntax, x86_64::disassemble};
+    use super::super::version::Syntax;
+    use super::super::x86_64::disassemble;
 
     #[test]
     fn loops_are_marked_and_a_return_from_out_of_line_is_not() {

@@ -1,8 +1,10 @@
-//! Disassembling x86-64.
+//! This file disassembles x86-64.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, IntelFormatter, OpKind};
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, IntelFormatter, OpKind, Register,
+};
 
-use super::{Flow, Instruction, Syntax};
+use super::version::{Flow, Instruction, Syntax};
 
 fn formatter(syntax: Syntax) -> Box<dyn Formatter> {
     let mut formatter: Box<dyn Formatter> = match syntax {
@@ -20,6 +22,29 @@ fn formatter(syntax: Syntax) -> Box<dyn Formatter> {
     formatter
 }
 
+fn flow_of(decoded: &iced_x86::Instruction) -> Flow {
+    let target = decoded.near_branch_target();
+    match decoded.flow_control() {
+        FlowControl::ConditionalBranch if target != 0 => Flow::Branch(target),
+        FlowControl::UnconditionalBranch if target != 0 => Flow::Jump(target),
+        FlowControl::Return | FlowControl::IndirectBranch | FlowControl::Exception => Flow::Stop,
+        _ => Flow::Next,
+    }
+}
+
+/// The address that a call or a jump goes to or through. `loaded` is the register that the instruction before it filled
+/// with a constant, and that constant.
+fn target_of(decoded: &iced_x86::Instruction, loaded: Option<(Register, u64)>) -> Option<u64> {
+    if !matches!(decoded.flow_control(), FlowControl::IndirectCall | FlowControl::IndirectBranch) {
+        return Some(decoded.near_branch_target()).filter(|&target| target != 0);
+    }
+    if decoded.is_ip_rel_memory_operand() {
+        return Some(decoded.ip_rel_memory_address());
+    }
+    let (register, value) = loaded?;
+    (decoded.op0_kind() == OpKind::Register && decoded.op0_register() == register).then_some(value)
+}
+
 /// `starts` are offsets, in order, at which instructions are known to begin.
 pub(super) fn disassemble<'a>(
     bytes: &[u8],
@@ -28,52 +53,29 @@ pub(super) fn disassemble<'a>(
     syntax: Syntax,
     name_of: &dyn Fn(u64) -> Option<String>,
 ) -> Vec<Instruction<'a>> {
-    let (mut formatter, mut instructions, mut offset) = (formatter(syntax), Vec::new(), 0);
+    let mut formatter = formatter(syntax);
     let mut decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
-    // The register that the last instruction filled with a constant.
+    let mut instructions = Vec::new();
     let mut loaded = None;
+    let mut offset = 0;
     while offset < bytes.len() && decoder.set_position(offset).is_ok() {
         decoder.set_ip(address.wrapping_add(offset as u64));
-        let (decoded, limit) =
-            (decoder.decode(), starts.get(starts.partition_point(|&start| start <= offset)));
+        let decoded = decoder.decode();
+        let next_start = starts.get(starts.partition_point(|&start| start <= offset));
+        let room = next_start.map_or(usize::MAX, |start| start - offset);
         let mut instruction = Instruction { address: decoded.ip(), ..Instruction::default() };
-        let length = match limit.map(|limit| limit - offset).filter(|&room| room < decoded.len()) {
-            None if !decoded.is_invalid() => {
-                formatter.format(&decoded, &mut instruction.text);
-                let near = Some(decoded.near_branch_target()).filter(|&target| target != 0);
-                instruction.flow = match (decoded.flow_control(), near) {
-                    (FlowControl::ConditionalBranch, Some(target)) => Flow::Branch(target),
-                    (FlowControl::UnconditionalBranch, Some(target)) => Flow::Jump(target),
-                    (FlowControl::Return | FlowControl::IndirectBranch | FlowControl::Exception, _) => {
-                        Flow::Stop
-                    }
-                    _ => Flow::Next,
-                };
-                let through = match decoded.flow_control() {
-                    FlowControl::IndirectCall | FlowControl::IndirectBranch
-                        if decoded.is_ip_rel_memory_operand() =>
-                    {
-                        Some(decoded.ip_rel_memory_address())
-                    }
-                    FlowControl::IndirectCall | FlowControl::IndirectBranch
-                        if decoded.op0_kind() == OpKind::Register =>
-                    {
-                        loaded
-                            .filter(|&(register, _)| register == decoded.op0_register())
-                            .map(|(_, value)| value)
-                    }
-                    _ => None,
-                };
-                instruction.is_call =
-                    matches!(decoded.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
-                instruction.target = near.or(through).and_then(name_of);
-                decoded.len()
-            }
-            room => {
-                (instruction.text, instruction.flow) = ("(data)".into(), Flow::Stop);
-                room.filter(|_| !decoded.is_invalid()).unwrap_or(1)
-            }
-        };
+        // What runs over the start of an instruction was none itself.
+        if decoded.is_invalid() || decoded.len() > room {
+            instruction.text = "(data)".into();
+            instruction.flow = Flow::Stop;
+        } else {
+            formatter.format(&decoded, &mut instruction.text);
+            instruction.flow = flow_of(&decoded);
+            instruction.is_call =
+                matches!(decoded.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
+            instruction.target = target_of(&decoded, loaded).and_then(name_of);
+        }
+        let length = if decoded.is_invalid() { 1 } else { decoded.len().min(room) };
         loaded = (decoded.op_count() == 2 && decoded.op1_kind() == OpKind::Immediate64)
             .then(|| (decoded.op0_register(), decoded.immediate64()));
         instruction.bytes = bytes[offset..offset + length].to_vec();

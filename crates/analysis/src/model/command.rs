@@ -1,8 +1,8 @@
-//! The part of a command line that is safe to share: the program, and the script that it runs.
+//! This file finds the part of a command line that is safe to share: the program, and the script that it runs.
 //!
 //! Any other word can be a password, so a word is kept only where it can be nothing but a script's name.
 
-/// By the start of their file's name, which a version may follow.
+/// How the names of interpreters' files begin. A version may follow.
 const INTERPRETERS: [&str; 22] = [
     "python", "pypy", "node", "nodejs", "deno", "bun", "ruby", "perl", "php", "lua", "luajit", "java",
     "dart", "sh", "bash", "dash", "zsh", "ksh", "tclsh", "julia", "Rscript", "dotnet",
@@ -19,7 +19,7 @@ fn is_interpreter(program: &str) -> bool {
     INTERPRETERS.iter().any(|interpreter| name.strip_prefix(interpreter).is_some_and(is_version))
 }
 
-/// Not a setting, an address or a piece of code.
+/// Whether a word is a name, and not a setting, an address or a piece of code.
 fn is_plain_name(word: &str) -> bool {
     !word.starts_with('-') && word.chars().all(|next| next.is_alphanumeric() || "/\\._-+~ ".contains(next))
 }

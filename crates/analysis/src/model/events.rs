@@ -1,23 +1,25 @@
-//! A profile's samples one by one, in order of time, in memory that does not follow their number.
+//! This file replays a profile's samples one by one, in order of time, in memory that does not follow their number.
 
 use std::io;
 use std::ops::Range;
 
 use tickscope_format::{AllocationAt, FreeAt, SampleAt, SwitchAt, TimedRecord};
 
-use super::{Profile, Resolver, Row};
+use super::profile::Profile;
+use super::resolve::Resolver;
+use super::row::Row;
 
 /// Events are put in order within a window of this many. That is more than a collector takes at once.
 const WINDOW: usize = 1 << 17;
 
-/// Each row is one of the profile's.
+/// A record that passed the filter. A sample or an allocation comes with its row in the profile.
 #[derive(Clone, Copy)]
 pub enum Event {
     Sample(Row, SampleAt),
     Allocation(Row, AllocationAt),
-    /// Also of blocks that the filter dropped.
+    /// Frees come also for blocks that the filter dropped.
     Free(FreeAt),
-    /// Also outside the filter's times.
+    /// Switches of isolate come also from outside the filter's times.
     Switch(SwitchAt),
 }
 
@@ -41,15 +43,17 @@ impl Profile<'_> {
 
     /// Reads the recording again. An event that was written very late can be out of order.
     pub fn for_each_event(&self, mut visit: impl FnMut(&Event) -> io::Result<()>) -> io::Result<()> {
-        // Given the same entries, it numbers the nodes as the first one did.
-        let (mut resolver, mut waiting, mut outcome) = (Resolver::new(self.contents), Vec::new(), Ok(()));
+        // Given the same records, this resolver numbers the nodes as the one that built the profile did.
+        let mut resolver = Resolver::new(self.contents);
+        let mut waiting = Vec::new();
+        let mut outcome = Ok(());
         let mut hand_over = |waiting: &mut Vec<Event>, count: usize| {
             waiting.sort_by_key(Event::time_ns);
             waiting.drain(..count).try_for_each(|event| visit(&event))
         };
-        let read = self.recording.for_each(&mut |_| {}, |entry| {
+        let read = self.recording.for_each(&mut |_| {}, |record| {
             if outcome.is_ok() {
-                waiting.extend(self.event_of(entry, &mut resolver));
+                waiting.extend(self.event_of(record, &mut resolver));
                 if waiting.len() == 2 * WINDOW {
                     outcome = hand_over(&mut waiting, WINDOW);
                 }
@@ -61,27 +65,23 @@ impl Profile<'_> {
     }
 
     #[inline]
-    fn event_of(&self, entry: &TimedRecord, resolver: &mut Resolver<'_>) -> Option<Event> {
+    fn event_of(&self, record: &TimedRecord, resolver: &mut Resolver<'_>) -> Option<Event> {
         let selection = &self.selection;
         let shown = |node: u32| *selection.nodes.get(node as usize)?;
-        match *entry {
+        match *record {
             TimedRecord::Sample(sample) => {
                 let row = Row::of_sample(&sample, shown(resolver.resolve(sample.stack, sample.time_ns))?);
-                Some(Event::Sample(row, sample.within(&selection.times).filter(|_| selection.has(&row))?))
+                Some(Event::Sample(row, selection.part_of(&sample, &row)?))
             }
             TimedRecord::Allocation(allocation) => {
-                let leaf = self.trimmer.trimmed(resolver.resolve(allocation.stack, allocation.time_ns))?;
-                let row = Row::of_allocation(&allocation, shown(leaf)?);
-                (selection.has(&row) && selection.times.contains(&allocation.time_ns))
-                    .then_some(Event::Allocation(row, allocation))
+                let leaf = self.trimmed_nodes.get(&resolver.resolve(allocation.stack, allocation.time_ns))?;
+                let row = Row::of_allocation(&allocation, shown(*leaf)?);
+                selection.has_allocation(&allocation, &row).then_some(Event::Allocation(row, allocation))
             }
             TimedRecord::Free(free) => Some(Event::Free(free)),
             TimedRecord::Switch(switch) => {
-                let process = self.contents.threads[switch.thread as usize].process;
-                let is_wanted = selection
-                    .isolates
-                    .as_ref()
-                    .is_none_or(|wanted| wanted.contains(&(process, switch.isolate)));
+                let isolate = (self.contents.threads[switch.thread as usize].process, switch.isolate);
+                let is_wanted = selection.isolates.as_ref().is_none_or(|wanted| wanted.contains(&isolate));
                 (is_wanted && selection.threads[switch.thread as usize]).then_some(Event::Switch(switch))
             }
         }

@@ -1,13 +1,14 @@
-//! Choosing which samples count, and how their frames are shown.
+//! A [`Filter`] chooses which samples count and how their frames are shown. A `Selection` is what it keeps of one
+//! recording.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
-use tickscope_format::Contents;
+use tickscope_format::{AllocationAt, Contents, SampleAt};
 
-use super::{Profile, Row};
+use super::row::Row;
 
-/// Stands for the class of what `malloc` and Rust's allocator give.
+/// The class that is shown for what `malloc` and Rust's allocator give.
 pub const NATIVE_CLASS: &str = "[native]";
 
 pub type NameTest = Box<dyn Fn(&str) -> bool>;
@@ -24,10 +25,10 @@ pub struct Filter {
     pub classes: Vec<String>,
     /// Keys and values. For each key that is named, one has to match.
     pub labels: Vec<(String, String)>,
-    /// Since the recording began: from this time, and up to but not including that one.
+    /// Times since the recording began. `from_ns` is included, and `to_ns` is not.
     pub from_ns: Option<u64>,
     pub to_ns: Option<u64>,
-    /// The moment that live amounts are of, in place of the end.
+    /// The time since the recording began at which live amounts are taken, in place of its end.
     pub live_at_ns: Option<u64>,
     /// Some function of the stack has to pass it.
     pub focus: Option<NameTest>,
@@ -39,21 +40,49 @@ pub struct Filter {
     pub hide_native: bool,
 }
 
-/// What a filter keeps of one recording.
+/// A sum over everything, and the same sum over what the filter keeps.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Filtered<T> {
+    pub all: T,
+    pub wanted: T,
+}
+
 pub(super) struct Selection {
     pub threads: Vec<bool>,
     tags: Vec<bool>,
     pub times: Range<u64>,
-    /// Processes and the ids of their isolates, unless all are kept.
+    /// Under a filter of tags or functions, the processes and ids of the isolates that have a sample left.
     pub isolates: Option<FxHashSet<(u32, u64)>>,
     /// For each leaf that is kept, the node that it is shown at.
     pub nodes: Vec<Option<u32>>,
 }
 
 impl Selection {
+    /// The isolates and nodes are filled in later, once functions have names.
+    pub fn new(filter: &Filter, contents: &Contents) -> Self {
+        Self {
+            threads: filter.wanted_threads(contents),
+            tags: filter.wanted_tags(contents),
+            times: filter.wanted_times(contents),
+            isolates: None,
+            nodes: Vec::new(),
+        }
+    }
+
     #[inline]
-    pub fn has(&self, row: &Row) -> bool {
+    fn has(&self, row: &Row) -> bool {
         self.threads[row.thread as usize] && self.tags[row.tags as usize]
+    }
+
+    /// The part of a sample that is kept, which is less than all of it where it spans an end of the times.
+    #[inline]
+    pub fn part_of(&self, sample: &SampleAt, row: &Row) -> Option<SampleAt> {
+        if self.has(row) { sample.within(&self.times) } else { None }
+    }
+
+    #[inline]
+    pub fn has_allocation(&self, allocation: &AllocationAt, row: &Row) -> bool {
+        self.has(row) && self.times.contains(&allocation.time_ns)
     }
 }
 
@@ -66,24 +95,11 @@ fn is_chosen(choices: &[String], id: u32, name: &str) -> bool {
 }
 
 impl Filter {
-    /// Its isolates and nodes are left to be filled in from the profile.
-    pub(super) fn select(&self, contents: &Contents) -> Selection {
-        Selection {
-            threads: self.wanted_threads(contents),
-            tags: self.wanted_tags(contents),
-            times: self.wanted_times(contents),
-            isolates: None,
-            nodes: Vec::new(),
-        }
-    }
-
-    /// Under a filter of tags or functions, only those that have a sample left.
-    pub(super) fn wanted_isolates(&self, profile: &Profile<'_>) -> Option<FxHashSet<(u32, u64)>> {
-        let has_tags = [&self.isolates, &self.states, &self.classes].iter().any(|names| !names.is_empty())
-            || !self.labels.is_empty();
-        let tags = profile.rows.iter().map(|(row, _)| &profile.contents.tags[row.tags as usize]);
-        (has_tags || self.focus.is_some() || self.ignore.is_some())
-            .then(|| tags.map(|tags| (tags.process, tags.isolate)).collect())
+    pub(super) fn tests_tags_or_functions(&self) -> bool {
+        [&self.isolates, &self.states, &self.classes].iter().any(|names| !names.is_empty())
+            || !self.labels.is_empty()
+            || self.focus.is_some()
+            || self.ignore.is_some()
     }
 
     fn wanted_threads(&self, contents: &Contents) -> Vec<bool> {
@@ -99,17 +115,15 @@ impl Filter {
         let is_among = |choices: &[String], name: Option<&str>| {
             choices.is_empty() || choices.iter().any(|choice| Some(&**choice) == name)
         };
+        let is_allowed =
+            |label: (&str, &str)| self.labels.iter().any(|(key, value)| (&**key, &**value) == label);
         let is_wanted = |tags: u32| {
-            let is_allowed = |(key, value): (&str, &str)| {
-                self.labels.iter().any(|wanted| wanted.0 == key && wanted.1 == value)
-            };
+            let has_allowed =
+                |key: &str| contents.labels_of(tags).any(|label| label.0 == key && is_allowed(label));
             is_among(&self.isolates, contents.isolate_of(tags))
                 && is_among(&self.states, contents.state_of(tags))
                 && is_among(&self.classes, contents.class_of(tags).or(Some(NATIVE_CLASS)))
-                && self
-                    .labels
-                    .iter()
-                    .all(|(key, _)| contents.labels_of(tags).any(|label| label.0 == key && is_allowed(label)))
+                && self.labels.iter().all(|(key, _)| has_allowed(key))
         };
         (0..contents.tags.len() as u32).map(is_wanted).collect()
     }
@@ -117,21 +131,5 @@ impl Filter {
     fn wanted_times(&self, contents: &Contents) -> Range<u64> {
         let moment = |elapsed: u64| contents.start.time_ns.saturating_add(elapsed);
         self.from_ns.filter(|&from| from > 0).map_or(0, moment)..self.to_ns.map_or(u64::MAX, moment)
-    }
-
-    pub(super) fn wanted_nodes(&self, profile: &Profile<'_>) -> Vec<bool> {
-        let mut wanted = vec![true; profile.nodes.len()];
-        for (test, must_pass) in [(&self.focus, true), (&self.ignore, false)] {
-            let Some(test) = test else { continue };
-            let passes: Vec<bool> = profile.functions.iter().map(|function| test(&function.name)).collect();
-            let mut passed = vec![false; profile.nodes.len()];
-            for (number, node) in (0..).zip(&profile.nodes).skip(1) {
-                let here =
-                    profile.location_of(number).calls.iter().any(|call| passes[call.function as usize]);
-                passed[number as usize] = here || passed[node.parent as usize];
-            }
-            wanted.iter_mut().zip(passed).for_each(|(wanted, passed)| *wanted &= passed == must_pass);
-        }
-        wanted
     }
 }

@@ -1,9 +1,12 @@
-//! Replaying allocations and frees in order of time, to find what each stack held at the end, at a moment and at the peak.
+//! The ledger replays allocations and frees in order of time, to find what each row held at the end, at a chosen
+//! moment and at the peak.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::{AllocationAt, Contents, FreeAt};
 
-use super::{Amount, Row, Totals};
+use super::filter::Filtered;
+use super::row::Row;
+use crate::totals::{Amount, Totals};
 
 /// Events are put in order within a window of this many. That is more than a collector takes from a process at once.
 const WINDOW: usize = 1 << 18;
@@ -13,11 +16,26 @@ const TIMELINE_STEPS: u64 = 500;
 #[derive(Clone, Debug, Default)]
 pub struct HeapHistory {
     pub peak_ns: u64,
-    /// The moment that live amounts are of, if that is not the end.
+    /// The moment at which live amounts are taken, if that is not the end.
     pub live_at_ns: Option<u64>,
     /// For equal steps from the recording's start, the most bytes that were live in each.
     pub timeline: Vec<u64>,
     pub step_ns: u64,
+}
+
+/// What the ledger found.
+pub(super) struct HeapSums {
+    pub rows: FxHashMap<Row, Filtered<Totals>>,
+    pub history: HeapHistory,
+    /// The peak, whatever the filters.
+    pub whole_peak: Amount,
+}
+
+/// What a sampled allocation stands for, and the account that it is charged to.
+#[derive(Clone, Copy)]
+struct Charge {
+    account: u32,
+    amount: Amount,
 }
 
 #[derive(Clone, Copy)]
@@ -25,73 +43,79 @@ struct Event {
     time_ns: u64,
     block: u64,
     /// `None` for a free.
-    allocated: Option<(u32, Amount)>,
+    charge: Option<Charge>,
 }
 
+/// The allocations of one row that the filter keeps, or those that it drops.
 struct Account {
     row: Row,
     is_wanted: bool,
-    /// Until the moment for them has passed, `live` follows the blocks that are not freed.
+    /// Until the moment for live amounts has passed, `live` follows the blocks that are not freed.
     totals: Totals,
-    /// It differs from that once the process has ended.
+    /// What it holds now. Unlike `totals.live`, this drops to nothing when the process ends.
     now: Amount,
-    /// How many peaks there had been when `at_peak` was brought up to date.
+    /// How many peaks there had been when `totals.at_peak` was brought up to date.
     peaks: u64,
 }
 
 pub(super) struct Ledger<'a> {
     contents: &'a Contents,
     accounts: Vec<Account>,
+    /// The accounts' numbers, by row and by whether the filter keeps them.
     numbers: FxHashMap<(Row, bool), u32>,
     /// The accounts that have allocated since the process last ended.
     by_process: FxHashMap<u32, FxHashSet<u32>>,
     waiting: Vec<Event>,
-    /// Times and processes, latest first.
+    /// The ends of processes that are still to come, as times and processes, latest first.
     ends: Vec<(u64, u32)>,
-    blocks: FxHashMap<u64, (u32, Amount)>,
+    live_blocks: FxHashMap<u64, Charge>,
+    /// Whether the moment for live amounts has passed.
     is_live_settled: bool,
-    /// Of the wanted accounts, and of all.
-    now: [Amount; 2],
-    peak: [Amount; 2],
+    now: Filtered<Amount>,
+    peak: Filtered<Amount>,
+    /// How many times the wanted accounts have reached a new peak.
     peaks: u64,
     history: HeapHistory,
 }
 
 impl Account {
+    /// A new peak would have to visit every account, so each notes its share only just before it next changes.
     fn catch_up(&mut self, peaks: u64) {
-        if std::mem::replace(&mut self.peaks, peaks) != peaks && self.is_wanted {
+        if self.peaks != peaks && self.is_wanted {
             self.totals.at_peak = self.now;
         }
+        self.peaks = peaks;
     }
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(contents: &'a Contents, live_at_ns: Option<u64>) -> Self {
+    /// `live_after_ns` is the time into the recording at which live amounts are taken, if that is not the end.
+    pub fn new(contents: &'a Contents, live_after_ns: Option<u64>) -> Self {
         let mut ends: Vec<_> = contents.process_ends.iter().map(|end| (end.time_ns, end.process)).collect();
         ends.sort_unstable_by_key(|&end| std::cmp::Reverse(end));
-        let step_ns = contents.duration_ns() / TIMELINE_STEPS + 1;
-        let (accounts, numbers, by_process, waiting, blocks, now, peak) = Default::default();
-        let history =
-            HeapHistory { peak_ns: contents.start.time_ns, live_at_ns, timeline: Vec::new(), step_ns };
         Self {
             contents,
-            accounts,
-            numbers,
-            by_process,
-            waiting,
+            accounts: Vec::new(),
+            numbers: FxHashMap::default(),
+            by_process: FxHashMap::default(),
+            waiting: Vec::new(),
             ends,
-            blocks,
+            live_blocks: FxHashMap::default(),
             is_live_settled: false,
-            now,
-            peak,
+            now: Filtered::default(),
+            peak: Filtered::default(),
             peaks: 0,
-            history,
+            history: HeapHistory {
+                peak_ns: contents.start.time_ns,
+                live_at_ns: live_after_ns.map(|elapsed| contents.start.time_ns.saturating_add(elapsed)),
+                timeline: Vec::new(),
+                step_ns: contents.duration_ns() / TIMELINE_STEPS + 1,
+            },
         }
     }
 
     pub fn allocate(&mut self, allocation: &AllocationAt, row: Row, is_wanted: bool) {
-        let number = *self.numbers.entry((row, is_wanted)).or_insert_with(|| {
-            let number = self.accounts.len() as u32;
+        let account = *self.numbers.entry((row, is_wanted)).or_insert_with(|| {
             self.accounts.push(Account {
                 row,
                 is_wanted,
@@ -99,20 +123,20 @@ impl<'a> Ledger<'a> {
                 now: Amount::default(),
                 peaks: 0,
             });
-            number
+            self.accounts.len() as u32 - 1
         });
         let &AllocationAt { block, time_ns, bytes, objects, .. } = allocation;
-        let (totals, amount) =
-            (&mut self.accounts[number as usize].totals, Amount { bytes, objects, blocks: 1 });
+        let amount = Amount { bytes, objects, blocks: 1 };
+        let totals = &mut self.accounts[account as usize].totals;
         totals.blocks += 1;
         if !allocation.is_carried {
             totals.allocated += amount;
         }
-        self.add(Event { time_ns, block, allocated: Some((number, amount)) });
+        self.add(Event { time_ns, block, charge: Some(Charge { account, amount }) });
     }
 
     pub fn free(&mut self, &FreeAt { block, time_ns }: &FreeAt) {
-        self.add(Event { time_ns, block, allocated: None });
+        self.add(Event { time_ns, block, charge: None });
     }
 
     fn add(&mut self, event: Event) {
@@ -125,24 +149,25 @@ impl<'a> Ledger<'a> {
     fn replay(&mut self, count: usize) {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.sort_by_key(|event| event.time_ns);
-        for Event { time_ns, block, allocated } in waiting.drain(..count) {
+        for Event { time_ns, block, charge } in waiting.drain(..count) {
             self.advance_to(time_ns);
-            if let Some((number, amount)) = allocated {
-                let Account { row, now, .. } = self.accounts[number as usize];
+            if let Some(charge) = charge {
+                let Account { row, now, .. } = self.accounts[charge.account as usize];
                 if now == Amount::default() {
                     let process = self.contents.threads[row.thread as usize].process;
-                    self.by_process.entry(process).or_default().insert(number);
+                    self.by_process.entry(process).or_default().insert(charge.account);
                 }
-                self.blocks.insert(block, (number, amount));
-                self.change(number, |sum| *sum += amount);
-                self.note_height(time_ns);
-            } else if let Some((number, amount)) = self.blocks.remove(&block) {
-                self.change(number, |sum| *sum -= amount);
+                self.live_blocks.insert(block, charge);
+                self.change(charge.account, |sum| *sum += charge.amount);
+                self.note_peaks(time_ns);
+            } else if let Some(charge) = self.live_blocks.remove(&block) {
+                self.change(charge.account, |sum| *sum -= charge.amount);
             }
         }
         self.waiting = waiting;
     }
 
+    /// Applies a change to an account, and to every sum that it is part of.
     fn change(&mut self, number: u32, change: impl Fn(&mut Amount)) {
         let account = &mut self.accounts[number as usize];
         account.catch_up(self.peaks);
@@ -150,50 +175,67 @@ impl<'a> Ledger<'a> {
         if !self.is_live_settled {
             change(&mut account.totals.live);
         }
-        self.now[usize::from(!account.is_wanted)..].iter_mut().for_each(change);
+        if account.is_wanted {
+            change(&mut self.now.wanted);
+        }
+        change(&mut self.now.all);
     }
 
-    fn note_height(&mut self, time_ns: u64) {
-        if self.now[0].bytes > self.peak[0].bytes {
-            (self.peak[0], self.history.peak_ns) = (self.now[0], time_ns.max(self.contents.start.time_ns));
+    fn note_peaks(&mut self, time_ns: u64) {
+        if self.now.wanted.bytes > self.peak.wanted.bytes {
+            self.peak.wanted = self.now.wanted;
+            self.history.peak_ns = time_ns.max(self.contents.start.time_ns);
             self.peaks += 1;
         }
-        if self.now[1].bytes > self.peak[1].bytes {
-            self.peak[1] = self.now[1];
+        if self.now.all.bytes > self.peak.all.bytes {
+            self.peak.all = self.now.all;
         }
-        self.history.timeline.last_mut().into_iter().for_each(|most| *most = self.now[0].bytes.max(*most));
+        if let Some(most) = self.history.timeline.last_mut() {
+            *most = self.now.wanted.bytes.max(*most);
+        }
     }
 
-    /// Does all that comes before an event at this time.
+    /// Does all that comes before an event at this time, such as taking away the memory of processes that ended.
     fn advance_to(&mut self, time_ns: u64) {
-        loop {
-            let end = self.ends.pop_if(|&mut (end_ns, _)| end_ns < time_ns);
-            let until = end.map_or(time_ns, |(end_ns, _)| end_ns);
-            if !self.is_live_settled && self.history.live_at_ns.is_some_and(|moment| moment < until) {
-                self.is_live_settled = true;
-                self.accounts.iter_mut().for_each(|account| account.totals.live = account.now);
-            }
-            let steps = until.min(self.contents.end_ns).saturating_sub(self.contents.start.time_ns)
-                / self.history.step_ns
-                + 1;
-            self.history.timeline.resize(self.history.timeline.len().max(steps as usize), self.now[0].bytes);
-            let Some((_, process)) = end else { return };
+        while let Some((end_ns, process)) = self.ends.pop_if(|&mut (end_ns, _)| end_ns < time_ns) {
+            self.pass_time(end_ns);
             for number in self.by_process.remove(&process).unwrap_or_default() {
+                // What a process never freed still counts as live, but is no part of a later peak.
                 let Account { now: held, totals: Totals { live, .. }, .. } = self.accounts[number as usize];
                 self.change(number, |sum| *sum -= held);
                 self.accounts[number as usize].totals.live = live;
             }
         }
+        self.pass_time(time_ns);
     }
 
-    /// Hands over each row with whether it is wanted. Returns the history, and the peak whatever the filters.
-    pub fn finish(mut self, mut accept: impl FnMut(Row, bool, Totals)) -> (HeapHistory, Amount) {
+    /// Extends the timeline over a time in which nothing changes, and settles live amounts if their moment is in it.
+    #[inline]
+    fn pass_time(&mut self, until_ns: u64) {
+        let HeapHistory { live_at_ns, timeline, step_ns, .. } = &mut self.history;
+        if !self.is_live_settled && live_at_ns.is_some_and(|moment| moment < until_ns) {
+            self.is_live_settled = true;
+            for account in &mut self.accounts {
+                account.totals.live = account.now;
+            }
+        }
+        let elapsed = until_ns.min(self.contents.end_ns).saturating_sub(self.contents.start.time_ns);
+        let steps = (elapsed / *step_ns + 1) as usize;
+        timeline.resize(timeline.len().max(steps), self.now.wanted.bytes);
+    }
+
+    pub fn finish(mut self) -> HeapSums {
         self.replay(self.waiting.len());
         self.advance_to(u64::MAX);
+        let mut rows = FxHashMap::<Row, Filtered<Totals>>::default();
         for mut account in self.accounts {
             account.catch_up(self.peaks);
-            accept(account.row, account.is_wanted, account.totals);
+            let sums = rows.entry(account.row).or_default();
+            sums.all += account.totals;
+            if account.is_wanted {
+                sums.wanted += account.totals;
+            }
         }
-        (self.history, self.peak[1])
+        HeapSums { rows, history: self.history, whole_peak: self.peak.all }
     }
 }

@@ -1,11 +1,12 @@
-//! Ending an allocation's stack at the code that asked for the memory, and not in the layers that only pass the request on.
+//! This file ends an allocation's stack at the code that asked for the memory. It trims the *plumbing*, which is the
+//! allocator's layers that only pass the request on.
 
-use rustc_hash::FxHashMap;
 use tickscope_text::file_name;
 
-use super::{Location, Node, Profile, Site, Ticks};
+use super::code::{Call, Location, Node, Site, Ticks};
+use super::profile::Profile;
 
-/// How their names begin: ours, Rust's and C++'s.
+/// How the names of such functions begin: ours, Rust's and C++'s.
 const PLUMBING: [&str; 14] = [
     "tickscope::allocator::",
     "tickscope::runtime::heap::",
@@ -34,66 +35,54 @@ fn is_plumbing(name: &str, file: &str) -> bool {
         || PLUMBING.iter().any(|start| name.trim_start_matches('<').starts_with(start))
 }
 
-#[derive(Default)]
-pub(super) struct Trimmer {
-    nodes: FxHashMap<u32, u32>,
-    /// `None` for a site that is plumbing throughout.
-    sites: FxHashMap<u32, Option<u32>>,
-}
-
 impl Profile<'_> {
     /// The node at which an allocation's stack is shown to end.
     pub fn without_plumbing(&mut self, leaf: u32) -> u32 {
-        let mut trimmer = std::mem::take(&mut self.trimmer);
-        let node = trimmer.trim(self, leaf);
-        self.trimmer = trimmer;
+        if let Some(&node) = self.trimmed_nodes.get(&leaf) {
+            return node;
+        }
+        let node = self.trim_stack(leaf);
+        self.trimmed_nodes.insert(leaf, node);
         node
     }
-}
 
-impl Trimmer {
-    /// Only for a leaf that has been trimmed before.
-    pub fn trimmed(&self, leaf: u32) -> Option<u32> {
-        self.nodes.get(&leaf).copied()
-    }
-
-    fn trim(&mut self, profile: &mut Profile<'_>, leaf: u32) -> u32 {
-        *self.nodes.entry(leaf).or_insert_with(|| {
-            let mut node = leaf;
-            while node != 0 {
-                let Node { parent, site } = profile.nodes[node as usize];
-                match *self.sites.entry(site).or_insert_with(|| trim_site(profile, site)) {
-                    None => node = parent,
-                    Some(same) if same == site => return node,
-                    Some(site) => {
-                        profile.nodes.push(Node { parent, site });
-                        return profile.nodes.len() as u32 - 1;
-                    }
+    /// A stack that is plumbing throughout stays whole.
+    fn trim_stack(&mut self, leaf: u32) -> u32 {
+        let mut node = leaf;
+        while node != 0 {
+            let Node { parent, site } = self.nodes[node as usize];
+            match self.trim_site(site) {
+                None => node = parent,
+                Some(same) if same == site => return node,
+                Some(site) => {
+                    self.nodes.push(Node { parent, site });
+                    return self.nodes.len() as u32 - 1;
                 }
             }
-            leaf
-        })
-    }
-}
-
-fn trim_site(profile: &mut Profile<'_>, number: u32) -> Option<u32> {
-    let site = profile.sites[number as usize];
-    let location = &profile.locations[site.location as usize];
-    match location
-        .calls
-        .iter()
-        .position(|call| is_plumbing(&profile.functions[call.function as usize].name, call.file))
-    {
-        None => Some(number),
-        Some(0) => None,
-        Some(kept) => {
-            profile.locations.push(Location { calls: location.calls[..kept].to_vec(), ..*location });
-            profile.sites.push(Site {
-                location: profile.locations.len() as u32 - 1,
-                ticks: Ticks::default(),
-                ..site
-            });
-            Some(profile.sites.len() as u32 - 1)
         }
+        leaf
+    }
+
+    /// A site that has plumbing inlined into it gets a copy without those calls.
+    fn trim_site(&mut self, number: u32) -> Option<u32> {
+        if let Some(&trimmed) = self.trimmed_sites.get(&number) {
+            return trimmed;
+        }
+        let site = self.sites[number as usize];
+        let location = &self.locations[site.location as usize];
+        let passes_on =
+            |call: &Call<'_>| is_plumbing(&self.functions[call.function as usize].name, call.file);
+        let trimmed = match location.calls.iter().position(passes_on) {
+            None => Some(number),
+            Some(0) => None,
+            Some(kept) => {
+                self.locations.push(Location { calls: location.calls[..kept].to_vec(), ..*location });
+                let location = self.locations.len() as u32 - 1;
+                self.sites.push(Site { location, ticks: Ticks::default(), ..site });
+                Some(self.sites.len() as u32 - 1)
+            }
+        };
+        self.trimmed_sites.insert(number, trimmed);
+        trimmed
     }
 }

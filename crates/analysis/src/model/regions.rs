@@ -1,4 +1,4 @@
-//! Gathering sampled addresses into regions, and naming them.
+//! This file gathers the sampled addresses into regions, and finds their functions and source lines.
 
 use std::ops::Range;
 
@@ -8,8 +8,8 @@ use tickscope_format::records::{INTERPRETED, Symbol};
 use tickscope_format::{Contents, ReadError};
 use tickscope_text::file_name;
 
+use super::code::{Call, CodeKind, Function, Location, Region, Site, Ticks};
 use super::resolve::{Holder, Place, Resolver};
-use super::{Call, CodeKind, Function, Location, Region, Site, Ticks};
 use crate::code_table::{FOREVER, intersect};
 
 /// Nameless addresses that are at most this far apart are taken for one piece of code.
@@ -27,9 +27,10 @@ pub(super) struct Named<'a> {
     pub locations: Vec<Location<'a>>,
 }
 
+/// What a site's name comes from.
 #[derive(Clone, Copy)]
 enum Origin<'a> {
-    /// With the nearest symbol that starts at or below the address.
+    /// `symbol` is the nearest one that starts at or below the address.
     Module {
         module: u32,
         bias: u64,
@@ -41,7 +42,7 @@ enum Origin<'a> {
 }
 
 /// A site, with all that decides its region.
-struct PlacedCode<'a> {
+struct PlacedSite<'a> {
     site: usize,
     place: Place,
     origin: Origin<'a>,
@@ -50,38 +51,31 @@ struct PlacedCode<'a> {
     extent: Option<Range<u64>>,
 }
 
-impl<'a> PlacedCode<'a> {
+impl<'a> PlacedSite<'a> {
     fn new(site: usize, place: Place, contents: &'a Contents, resolver: &Resolver<'_>) -> Self {
         let tables = &resolver.tables[place.process as usize];
         let (origin, times, extent) = match place.holder {
             Holder::Mapping(span) => {
                 let span = &tables.mappings.spans()[span];
                 let (module, bias) = (span.value.module, span.value.bias);
-                let symbol = contents
-                    .symbols
-                    .range((module, 0)..=(module, place.address.wrapping_sub(bias)))
-                    .next_back();
-                let symbol = symbol.map(|(_, symbol)| symbol);
+                let up_to_address = (module, 0)..=(module, place.address.wrapping_sub(bias));
+                let symbol = contents.symbols.range(up_to_address).next_back().map(|(_, symbol)| symbol);
                 let extent = symbol.map(|symbol| {
                     let start = symbol.start.wrapping_add(bias);
                     intersect(&(start..start.saturating_add(symbol.length)), &span.addresses)
                 });
-                (
-                    Origin::Module { module, bias, symbol },
-                    span.times.clone(),
-                    extent.filter(|extent| extent.contains(&place.address)),
-                )
+                let extent = extent.filter(|extent| extent.contains(&place.address));
+                (Origin::Module { module, bias, symbol }, span.times.clone(), extent)
             }
             Holder::Code(span) => {
                 let span = &tables.code.spans()[span];
                 (Origin::Code(span.value), span.times.clone(), Some(span.addresses.clone()))
             }
             Holder::Interpreted { function } => (Origin::Interpreted(function), 0..FOREVER, Some(0..0)),
-            Holder::Hole { from, until, in_code_heap, .. } => (
-                Origin::Nameless(if in_code_heap { CodeKind::Collected } else { CodeKind::Unknown }),
-                from..until,
-                None,
-            ),
+            Holder::Hole { from, until, in_code_heap, .. } => {
+                let kind = if in_code_heap { CodeKind::Collected } else { CodeKind::Unknown };
+                (Origin::Nameless(kind), from..until, None)
+            }
         };
         Self { site, place, origin, times, extent }
     }
@@ -103,9 +97,9 @@ struct Namer<'a, 'b> {
     split_tiers: bool,
     allowance: &'b mut Allowance,
     named: Named<'a>,
-    /// By module, file and name.
+    /// The functions' numbers, by module, file and name.
     functions: FxHashMap<(Option<u32>, &'a str, String), u32>,
-    /// Those in modules, which processes share: by module and address.
+    /// The numbers of locations in modules, which processes share, by module, function and address.
     locations: FxHashMap<(u32, u32, u64), u32>,
 }
 
@@ -116,11 +110,11 @@ pub(super) fn name<'a>(
     allowance: &mut Allowance,
 ) -> Result<Named<'a>, ReadError> {
     let places = resolver.places.iter().enumerate();
-    let mut placed: Vec<PlacedCode<'_>> =
-        places.map(|(site, &place)| PlacedCode::new(site, place, contents, resolver)).collect();
+    let mut placed: Vec<PlacedSite<'_>> =
+        places.map(|(site, &place)| PlacedSite::new(site, place, contents, resolver)).collect();
     placed.sort_unstable_by_key(|placed| placed.place);
-    let mut groups: Vec<(Range<u64>, &[PlacedCode<'_>])> = Vec::new();
-    for group in placed.chunk_by(PlacedCode::shares_region_with) {
+    let mut groups: Vec<(Range<u64>, &[PlacedSite<'_>])> = Vec::new();
+    for group in placed.chunk_by(PlacedSite::shares_region_with) {
         let sampled = group[0].place.address..group[group.len() - 1].place.address + 1;
         groups.push((group[0].extent.clone().unwrap_or(sampled), group));
     }
@@ -135,29 +129,48 @@ pub(super) fn name<'a>(
         functions: FxHashMap::default(),
         locations: FxHashMap::default(),
     };
-    groups.into_iter().try_for_each(|(addresses, group)| namer.add_region(addresses, group))?;
+    for (addresses, group) in groups {
+        namer.add_region(addresses, group)?;
+    }
     Ok(namer.named)
 }
 
 impl<'a> Namer<'a, '_> {
-    fn add_region(&mut self, addresses: Range<u64>, group: &[PlacedCode<'a>]) -> Result<(), ReadError> {
-        let (contents, first) = (self.contents, &group[0]);
-        let process = first.place.process;
+    fn add_region(&mut self, addresses: Range<u64>, group: &[PlacedSite<'a>]) -> Result<(), ReadError> {
+        let first = &group[0];
+        let (function, tier) = self.describe(first, &addresses);
+        let kind = function.kind;
+        let function = self.intern_function(function, tier)?;
+        let region = self.named.regions.len() as u32;
+        self.named.regions.push(Region {
+            process: first.place.process,
+            kind,
+            tier,
+            addresses,
+            times: first.times.clone(),
+            code: if let Origin::Code(number) = first.origin { Some(number) } else { None },
+            function,
+            ticks: Ticks::default(),
+        });
+        for &PlacedSite { site, place: Place { address, .. }, origin, .. } in group {
+            let location = self.intern_location(region, origin, address)?;
+            self.named.sites[site] = Site { region, address, location, ticks: Ticks::default() };
+        }
+        Ok(())
+    }
+
+    /// The function and the tier of a region. Code without a name is called by its addresses.
+    fn describe(&self, first: &PlacedSite<'a>, addresses: &Range<u64>) -> (Function<'a>, &'a str) {
+        let contents = self.contents;
         let by_range = |kind: CodeKind, file: &str, bias: u64| {
             let [start, end] = [addresses.start, addresses.end].map(|address| address.wrapping_sub(bias));
             Function::new(format!("[{} {file}{start:#x}-{end:#x}]", kind.name()), kind)
         };
-        let (function, tier) = match first.origin {
+        match first.origin {
             Origin::Module { module, symbol: Some(symbol), .. } if first.extent.is_some() => {
                 let function = Function::new(contents.text(symbol.name).into(), CodeKind::Native);
-                (
-                    Function {
-                        module: Some(module),
-                        linkage_name: contents.text(symbol.linkage_name),
-                        ..function
-                    },
-                    "",
-                )
+                let linkage_name = contents.text(symbol.linkage_name);
+                (Function { module: Some(module), linkage_name, ..function }, "")
             }
             Origin::Module { module, bias, .. } => {
                 let file = format!("{}+", file_name(&contents.modules[module as usize].path));
@@ -165,59 +178,39 @@ impl<'a> Namer<'a, '_> {
             }
             Origin::Code(number) => {
                 let (code, end) = &contents.code[number as usize];
-                let kind = if end.as_ref().is_some_and(|end| end.collected) {
-                    CodeKind::Collected
-                } else {
-                    CodeKind::Guest
-                };
-                (
-                    Function { file: &code.info.file, ..Function::new(code.info.name.clone(), kind) },
-                    &*code.info.tier,
-                )
+                let is_collected = end.as_ref().is_some_and(|end| end.collected);
+                let kind = if is_collected { CodeKind::Collected } else { CodeKind::Guest };
+                let function = Function::new(code.info.name.clone(), kind);
+                (Function { file: &code.info.file, ..function }, &code.info.tier)
             }
             Origin::Interpreted(id) => {
-                let name = contents.name_of(process, id.into()).unwrap_or("[unnamed]");
-                let file = contents.texts_of(process, id.into()).get(1).map_or("", String::as_str);
+                let name = contents.name_of(first.place.process, id.into()).unwrap_or("[unnamed]");
+                let file =
+                    contents.texts_of(first.place.process, id.into()).get(1).map_or("", String::as_str);
                 (Function { file, ..Function::new(name.into(), CodeKind::Guest) }, INTERPRETED)
             }
             Origin::Nameless(kind) => (by_range(kind, "", 0), ""),
-        };
-        let (kind, region, ticks) = (function.kind, self.named.regions.len() as u32, Ticks::default());
-        let function = self.function(function, tier)?;
-        self.named.regions.push(Region {
-            process,
-            kind,
-            tier,
-            addresses,
-            times: first.times.clone(),
-            code: if let Origin::Code(number) = first.origin { Some(number) } else { None },
-            function,
-            ticks,
-        });
-        for &PlacedCode { site, place: Place { address, .. }, origin, .. } in group {
-            let location = self.location(region, origin, address)?;
-            self.named.sites[site] = Site { region, address, location, ticks };
         }
-        Ok(())
     }
 
-    fn function(&mut self, mut new: Function<'a>, tier: &'a str) -> Result<u32, ReadError> {
+    fn intern_function(&mut self, mut new: Function<'a>, tier: &'a str) -> Result<u32, ReadError> {
         let path = new.module.map_or("", |module| &self.contents.modules[module as usize].path);
         let bytes = new.name.len() + new.file.len() + path.len() + tier.len();
         self.allowance.spend(1 + bytes as u64 / Allowance::FRAME_BYTES)?;
         if self.split_tiers && !tier.is_empty() {
             new.name = format!("{} [{tier}]", new.name);
         }
-        let (kind, known) = (new.kind, self.named.functions.len());
+        let kind = new.kind;
+        let next = self.named.functions.len() as u32;
         let number = *self.functions.entry((new.module, new.file, new.name.clone())).or_insert_with(|| {
             self.named.functions.push(new);
-            self.named.functions.len() as u32 - 1
+            next
         });
-        if number as usize == known {
+        if number == next {
             self.allowance.spend(NAME_COPIES * bytes as u64 / Allowance::FRAME_BYTES)?;
         }
         let function = &mut self.named.functions[number as usize];
-        // It counts as collected only if all its code has been.
+        // A function counts as collected only if all its code has been.
         if kind == CodeKind::Guest {
             function.kind = kind;
         }
@@ -229,10 +222,11 @@ impl<'a> Namer<'a, '_> {
         Ok(number)
     }
 
-    fn location(&mut self, region: u32, origin: Origin<'a>, address: u64) -> Result<u32, ReadError> {
-        let (contents, Region { function, kind, tier, process, .. }) =
-            (self.contents, self.named.regions[region as usize].clone());
+    fn intern_location(&mut self, region: u32, origin: Origin<'a>, address: u64) -> Result<u32, ReadError> {
+        let contents = self.contents;
+        let Region { function, kind, tier, process, .. } = self.named.regions[region as usize];
         let next = self.named.locations.len() as u32;
+        // Each line is a name, a file and a number, for the function itself and then for each that is inlined.
         let (module, address, lines) = match origin {
             Origin::Module { module, bias, .. } => {
                 let address = address.wrapping_sub(bias);
@@ -241,11 +235,8 @@ impl<'a> Namer<'a, '_> {
                     return Ok(location);
                 }
                 let lines = contents.lines.get(&(module, address)).into_iter().flatten();
-                (
-                    Some(module),
-                    address,
-                    lines.map(|at| (contents.text(at.name), contents.text(at.file), at.line)).collect(),
-                )
+                let lines = lines.map(|at| (contents.text(at.name), contents.text(at.file), at.line));
+                (Some(module), address, lines.collect())
             }
             Origin::Code(number) => {
                 let (code, _) = &contents.code[number as usize];
@@ -269,7 +260,7 @@ impl<'a> Namer<'a, '_> {
                 file: if module.is_some() { "" } else { file },
                 ..Function::new(name.into(), kind)
             };
-            calls.push(Call { function: self.function(inlined, tier)?, file, line });
+            calls.push(Call { function: self.intern_function(inlined, tier)?, file, line });
         }
         self.named.locations.push(Location { module, address, calls });
         Ok(next)

@@ -1,4 +1,4 @@
-//! Finding, for each frame of each sample, the code that was at its address at its time.
+//! The resolver finds, for each frame of each sample, the code that was at its address at its time.
 //!
 //! A stack's answer is kept with the times for which it holds, so most samples take one comparison.
 
@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use tickscope_format::Contents;
 use tickscope_wire::event::Frame;
 
-use super::Node;
-use crate::code_table::{CodeTable, History, intersect};
+use super::code::Node;
+use crate::code_table::{CodeTable, FOREVER, History, intersect};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Mapping {
@@ -20,10 +20,10 @@ pub(super) struct Mapping {
 /// What held an address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Holder {
-    /// These are indexes into the spans of the process's tables.
+    /// This and the next hold an index into the spans of the process's table.
     Mapping(usize),
     Code(usize),
-    /// The place's address is the line.
+    /// An interpreted function, for which the place's address is the line.
     Interpreted {
         function: u32,
     },
@@ -43,6 +43,7 @@ pub(super) struct Tables {
     heaps: CodeTable<u32>,
 }
 
+/// What makes two sampled addresses one site.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Place {
     pub process: u32,
@@ -50,16 +51,24 @@ pub(super) struct Place {
     pub address: u64,
 }
 
+/// The number of a site or a node, with the times for which that answer holds.
+#[derive(Clone, Default)]
+struct Answer {
+    number: u32,
+    times: Range<u64>,
+}
+
 pub(crate) struct Resolver<'a> {
     contents: &'a Contents,
     pub(super) tables: Vec<Tables>,
     pub(super) nodes: Vec<Node>,
-    /// By site.
+    /// The place of each site.
     pub(super) places: Vec<Place>,
     sites: FxHashMap<Place, u32>,
     /// The last answers: for each frame its site, and for each of the recording's stacks its node.
-    by_frame: FxHashMap<(u32, Frame), (u32, Range<u64>)>,
-    by_stack: Vec<(u32, Range<u64>)>,
+    by_frame: FxHashMap<(u32, Frame), Answer>,
+    by_stack: Vec<Answer>,
+    /// Room for the frames that `resolve` has yet to look up, kept to save allocations.
     unresolved: Vec<u32>,
 }
 
@@ -84,14 +93,13 @@ fn mapping_tables(contents: &Contents) -> Vec<CodeTable<Mapping>> {
 }
 
 fn code_tables(contents: &Contents, of_heaps: bool) -> Vec<CodeTable<u32>> {
-    let wanted = (0..).zip(&contents.code).filter(|(_, (code, _))| code.info.is_heap == of_heaps);
-    // At one moment, ends come before beginnings.
+    // Each is a time, whether the code begins or ends, and its number. At one moment, ends sort before beginnings.
     let mut events: Vec<(u64, bool, u32)> = Vec::new();
-    for (number, (code, end)) in
-        wanted.filter(|(_, (code, end))| end.as_ref().is_none_or(|end| end.time_ns > code.time_ns))
-    {
-        events.push((code.time_ns, true, number));
-        events.extend(end.as_ref().map(|end| (end.time_ns, false, number)));
+    for (number, (code, end)) in (0..).zip(&contents.code) {
+        if code.info.is_heap == of_heaps && end.as_ref().is_none_or(|end| end.time_ns > code.time_ns) {
+            events.push((code.time_ns, true, number));
+            events.extend(end.as_ref().map(|end| (end.time_ns, false, number)));
+        }
     }
     events.sort_unstable();
     let mut histories: Vec<History<u32>> = contents.processes.iter().map(|_| History::default()).collect();
@@ -109,17 +117,15 @@ fn code_tables(contents: &Contents, of_heaps: bool) -> Vec<CodeTable<u32>> {
 
 impl Tables {
     fn of_all(contents: &Contents) -> Vec<Self> {
-        let all = mapping_tables(contents)
-            .into_iter()
-            .zip(code_tables(contents, false))
-            .zip(code_tables(contents, true));
+        let (code, heaps) = (code_tables(contents, false), code_tables(contents, true));
+        let all = mapping_tables(contents).into_iter().zip(code).zip(heaps);
         all.map(|((mappings, code), heaps)| Self { mappings, code, heaps }).collect()
     }
 
-    /// With the times for which the answer holds.
+    /// Returns what held the frame's address, that address, and the times for which the answer holds.
     fn holder(&self, frame: Frame, time: u64) -> (Holder, u64, Range<u64>) {
         if let Some((function, line)) = frame.as_interpreted() {
-            return (Holder::Interpreted { function }, line.into(), 0..u64::MAX);
+            return (Holder::Interpreted { function }, line.into(), 0..FOREVER);
         }
         let address = frame.address();
         let code = self.code.find(address, time);
@@ -128,17 +134,17 @@ impl Tables {
         }
         let mapping = self.mappings.find(address, time);
         let times = intersect(&code.times, &mapping.times);
-        // The probe's word goes first: we may not have heard of an unload.
-        if let Some(span) = mapping.span.filter(|_| frame.in_module()) {
+        // The probe has to agree that it is in a module, because we may not have heard of an unload.
+        if let Some(span) = mapping.span
+            && frame.in_module()
+        {
             return (Holder::Mapping(span), address, times);
         }
         let heap = self.heaps.find(address, time);
-        let (times, slots) = (intersect(&times, &heap.times), [code.slot, mapping.slot, heap.slot]);
-        (
-            Holder::Hole { slots, from: times.start, until: times.end, in_code_heap: heap.span.is_some() },
-            address,
-            times,
-        )
+        let times = intersect(&times, &heap.times);
+        let slots = [code.slot, mapping.slot, heap.slot];
+        let in_code_heap = heap.span.is_some();
+        (Holder::Hole { slots, from: times.start, until: times.end, in_code_heap }, address, times)
     }
 }
 
@@ -153,7 +159,7 @@ impl<'a> Resolver<'a> {
             places: Vec::new(),
             sites: FxHashMap::default(),
             by_frame: FxHashMap::default(),
-            by_stack: vec![(0, 0..0); contents.stacks.len()],
+            by_stack: vec![Answer::default(); contents.stacks.len()],
             unresolved: Vec::new(),
         }
     }
@@ -163,14 +169,12 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn span_count(&self) -> u64 {
-        self.tables
-            .iter()
-            .map(|tables| (tables.mappings.spans().len() + tables.code.spans().len()) as u64)
-            .sum()
+        let spans = |tables: &Tables| tables.mappings.spans().len() + tables.code.spans().len();
+        self.tables.iter().map(spans).sum::<usize>() as u64
     }
 
     /// The numbers of the code that has been resolved to, and of all code heaps.
-    pub fn code_met(&self) -> std::collections::BTreeSet<u32> {
+    pub fn code_in_use(&self) -> std::collections::BTreeSet<u32> {
         let met = self.places.iter().filter_map(|place| match place.holder {
             Holder::Code(span) => Some(self.tables[place.process as usize].code.spans()[span].value),
             _ => None,
@@ -181,36 +185,40 @@ impl<'a> Resolver<'a> {
     /// The node for one of the recording's stacks at a time.
     #[inline]
     pub fn resolve(&mut self, mut stack: u32, time: u64) -> u32 {
-        while stack != 0 && !self.by_stack[stack as usize].1.contains(&time) {
+        // Go toward the root until a frame's last answer still holds, and then resolve the frames on the way back.
+        while stack != 0 && !self.by_stack[stack as usize].times.contains(&time) {
             self.unresolved.push(stack);
             stack = self.contents.stacks[stack as usize].parent;
         }
-        let (mut parent, mut times) =
-            if stack == 0 { (0, 0..u64::MAX) } else { self.by_stack[stack as usize].clone() };
+        let mut parent = if stack == 0 {
+            Answer { number: 0, times: 0..FOREVER }
+        } else {
+            self.by_stack[stack as usize].clone()
+        };
         while let Some(stack) = self.unresolved.pop() {
             let frame = self.contents.stacks[stack as usize];
-            let (site, site_times) = self.site(frame.process, frame.frame, time);
-            let mut node = self.by_stack[stack as usize].0;
+            let site = self.site(frame.process, frame.frame, time);
+            let mut node = self.by_stack[stack as usize].number;
             let last = self.nodes[node as usize];
-            if node == 0 || (last.parent, last.site) != (parent, site) {
+            if node == 0 || (last.parent, last.site) != (parent.number, site.number) {
                 node = self.nodes.len() as u32;
-                self.nodes.push(Node { parent, site });
+                self.nodes.push(Node { parent: parent.number, site: site.number });
             }
-            (parent, times) = (node, intersect(&times, &site_times));
-            self.by_stack[stack as usize] = (node, times.clone());
+            parent = Answer { number: node, times: intersect(&parent.times, &site.times) };
+            self.by_stack[stack as usize] = parent.clone();
         }
-        parent
+        parent.number
     }
 
-    fn site(&mut self, process: u32, frame: Frame, time: u64) -> (u32, Range<u64>) {
-        let last = self.by_frame.entry((process, frame)).or_insert((0, 0..0));
-        if !last.1.contains(&time) {
+    fn site(&mut self, process: u32, frame: Frame, time: u64) -> Answer {
+        let last = self.by_frame.entry((process, frame)).or_default();
+        if !last.times.contains(&time) {
             let (holder, address, times) = self.tables[process as usize].holder(frame, time);
-            let site = *self.sites.entry(Place { process, holder, address }).or_insert_with_key(|&place| {
+            let number = *self.sites.entry(Place { process, holder, address }).or_insert_with_key(|&place| {
                 self.places.push(place);
                 self.places.len() as u32 - 1
             });
-            *last = (site, times);
+            *last = Answer { number, times };
         }
         last.clone()
     }

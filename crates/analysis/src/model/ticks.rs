@@ -1,42 +1,57 @@
-//! Counting samples against addresses and regions.
+//! This file counts samples against sites and regions.
 
-use super::{Profile, Ticks, Totals};
-use crate::tree::{Visit, depth_first};
+use super::code::Ticks;
+use super::profile::Profile;
+use crate::totals::Totals;
+use crate::traverse::{Nesting, depth_first};
+
+fn add(sum: &mut u64, amount: u64) {
+    *sum = sum.saturating_add(amount);
+}
 
 impl Profile<'_> {
+    pub(super) fn count_ticks(&mut self) {
+        let [of_sites, of_regions] = self.weigh_code(|totals| totals.samples);
+        for (site, ticks) in self.sites.iter_mut().zip(of_sites) {
+            site.ticks = ticks;
+        }
+        for (region, ticks) in self.regions.iter_mut().zip(of_regions) {
+            region.ticks = ticks;
+        }
+    }
+
     /// Sums a weight for each site, and for each region.
     pub fn weigh_code(&self, weight: impl Fn(&Totals) -> u64) -> [Vec<Ticks>; 2] {
         let Self { nodes, sites, regions, rows, .. } = self;
-        let mut sums = [sites.len(), regions.len()].map(|count| vec![Ticks::default(); count]);
-        let holders = |node: u32| {
+        let site_and_region = |node: u32| {
             let site = nodes[node as usize].site as usize;
-            [(0, site), (1, sites[site].region as usize)]
+            (site, sites[site].region as usize)
         };
-        let add = |sum: &mut u64, amount: u64| *sum = sum.saturating_add(amount);
-        let mut below = vec![0; nodes.len()];
+        let mut of_sites = vec![Ticks::default(); sites.len()];
+        let mut of_regions = vec![Ticks::default(); regions.len()];
+        // For each node, the weight of the stacks that go through it.
+        let mut through = vec![0; nodes.len()];
         for (row, totals) in rows.iter().filter(|(row, _)| row.node != 0) {
-            add(&mut below[row.node as usize], weight(totals));
-            for (kind, holder) in holders(row.node) {
-                add(&mut sums[kind][holder].exclusive, weight(totals));
-            }
+            let (site, region) = site_and_region(row.node);
+            let amount = weight(totals);
+            add(&mut through[row.node as usize], amount);
+            add(&mut of_sites[site].exclusive, amount);
+            add(&mut of_regions[region].exclusive, amount);
         }
         for (number, node) in nodes.iter().enumerate().skip(1).rev() {
-            let amount = below[number];
-            add(&mut below[node.parent as usize], amount);
+            let amount = through[number];
+            add(&mut through[node.parent as usize], amount);
         }
-        // Under recursion only the outermost frame counts, and it has all the samples of the inner ones.
-        let mut open = [sites.len(), regions.len()].map(|count| vec![0_u32; count]);
-        depth_first(
-            nodes.len(),
-            |node| nodes[node as usize].parent,
-            |visit, node| {
-                for (kind, holder) in holders(node) {
-                    let open = &mut open[kind][holder];
-                    add(&mut sums[kind][holder].inclusive, if *open == 0 { below[node as usize] } else { 0 });
-                    *open = if visit == Visit::Enter { *open + 1 } else { *open - 1 };
-                }
-            },
-        );
-        sums
+        let (mut in_sites, mut in_regions) = (Nesting::new(sites.len()), Nesting::new(regions.len()));
+        for (visit, node) in depth_first(nodes.len(), |node| nodes[node as usize].parent) {
+            let (site, region) = site_and_region(node);
+            if in_sites.step(visit, site) {
+                add(&mut of_sites[site].inclusive, through[node as usize]);
+            }
+            if in_regions.step(visit, region) {
+                add(&mut of_regions[region].inclusive, through[node as usize]);
+            }
+        }
+        [of_sites, of_regions]
     }
 }

@@ -1,4 +1,4 @@
-//! What profiling cost the program.
+//! This file says what profiling cost the program.
 
 use tickscope_format::Contents;
 use tickscope_text::{duration, share};
@@ -8,11 +8,13 @@ use tickscope_wire::Counter;
 pub fn handler_cost_ns(contents: &Contents, quantile: f64) -> Option<u64> {
     let costs = &contents.counters.handler_costs;
     let mut left = quantile * costs.iter().map(|&(_, samples)| samples as f64).sum::<f64>();
-    let reaches = |&&(_, samples): &&(u64, u64)| {
+    for &(cost, samples) in costs {
         left -= samples as f64;
-        left <= 0.0
-    };
-    costs.iter().find(reaches).map(|&(cost, _)| cost)
+        if left <= 0.0 {
+            return Some(cost);
+        }
+    }
+    None
 }
 
 /// The CPU time that was added, as far as it was measured, and what that leaves out.
@@ -28,19 +30,19 @@ pub(super) fn summary(contents: &Contents, sampled_ns: u64) -> Option<String> {
     let plain_ns = counter(Counter::ProcessCpuNs).max(sampled_ns).saturating_sub(ours_ns);
     let percent = |ns: u64| format!("{:.1}%", 100.0 * share(ns, plain_ns));
     let mut left_out = Vec::new();
-    let mut text = if counter(Counter::CollectorNs) == 0 {
+    let mut text = String::new();
+    if counter(Counter::CollectorNs) == 0 {
         left_out.extend([
             "the kernel's delivery of signals, which costs more",
             "context switches",
             "the collector",
         ]);
-        String::new()
     } else {
         let parts = in_program.into_iter().chain([("in the collector", counter(Counter::CollectorNs))]);
         let parts = Vec::from_iter(parts.map(|(what, ns)| format!("{} {what}", percent(ns))));
         let all_ns = ours_ns.saturating_add(counter(Counter::CollectorNs));
-        format!("{} more CPU time: {}. ", percent(all_ns), parts.join(", "))
-    };
+        text = format!("{} more CPU time: {}. ", percent(all_ns), parts.join(", "));
+    }
     left_out.push("colder caches");
     if contents.start.origin == "record" {
         left_out.push("starting each process and thread");

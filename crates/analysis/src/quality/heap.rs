@@ -1,11 +1,11 @@
-//! How far the sampling of allocations can be trusted.
+//! This file says how far the sampling of allocations can be trusted.
 
 use tickscope_format::Contents;
 use tickscope_format::records::Start;
 use tickscope_text::{counted, size};
 use tickscope_wire::Counter;
 
-use crate::model::Totals;
+use crate::totals::Totals;
 
 const OWN_ALLOCATOR: &str = "wrap it in `tickscope::Allocator` if the program is in Rust, or report its blocks with `tickscope_heap_allocated`";
 /// A process that had no more than this resident gives no reason to look for memory that was not seen.
@@ -45,7 +45,8 @@ pub(super) fn summary(contents: &Contents, totals: &Totals) -> String {
 }
 
 pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
-    let (start, mut advice) = (&contents.start, Vec::new());
+    let start = &contents.start;
+    let mut advice = Vec::new();
     let counter = |counter: Counter| contents.counter(counter);
     if counter(Counter::UnrecordedStoreFull) > 0 {
         advice.push(store_full_advice(start));
@@ -63,9 +64,11 @@ pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
         ));
     }
     let resident = counter(Counter::PeakResidentBytes);
-    let is_part = start.heap_since_ns > 0;
+    // A recording that covers only a part of a run says nothing about what was never seen.
+    if !start.samples_heap() || start.heap_since_ns > 0 {
+        return advice;
+    }
     match totals.blocks.saturating_add(unrecorded(contents)) {
-        _ if !start.samples_heap() || is_part => {}
         0 if counter(Counter::ThreadsAllocating) == 0 && start.origin == "library" => advice.push(
             "No allocation was seen. Make `tickscope::Allocator` the global allocator, or report blocks to a `Heap`.".into(),
         ),

@@ -1,10 +1,10 @@
-//! Naming the programs that could not host the agent.
+//! This file names the programs that could not host the agent, and says what would let them.
 
 use tickscope_format::Contents;
 use tickscope_text::{count, inert};
 use tickscope_wire::Obstacle;
 
-/// So many names stand in one sentence.
+/// The most programs that one sentence names.
 const MAX_NAMES: usize = 5;
 
 /// Why a program goes unsampled, and what would mend that.

@@ -1,4 +1,4 @@
-//! What the nodes of a call tree stand for.
+//! A [`Label`] is what a node of a tree stands for, and a [`Grouping`] decides which frames share one.
 
 use rustc_hash::FxHashMap;
 use tickscope_text::{file_name, size};
@@ -18,7 +18,7 @@ pub enum Grouping<'a> {
     Process,
     Isolate,
     State,
-    /// These two are of allocations.
+    /// This and the next are only for allocations.
     Class,
     Size,
     /// By the value of one key, or by all labels together.
@@ -40,6 +40,7 @@ pub struct Label {
     identity: Option<u64>,
 }
 
+/// Makes the labels of one grouping, and numbers them.
 pub(super) struct Labeller<'a> {
     profile: &'a Profile<'a>,
     grouping: Grouping<'a>,
@@ -85,10 +86,6 @@ impl<'a> Labeller<'a> {
         }
     }
 
-    pub fn plain(&mut self, name: &str) -> u32 {
-        self.intern(Label::plain(name))
-    }
-
     fn intern(&mut self, label: Label) -> u32 {
         *self.numbers.entry(label).or_insert_with_key(|label| {
             self.labels.push(label.clone());
@@ -107,10 +104,16 @@ impl<'a> Labeller<'a> {
         }
     }
 
-    pub fn root_of(&mut self, row: &Row) -> Option<u32> {
-        let thread = &self.profile.contents.threads[row.thread as usize];
-        let process = &self.profile.contents.processes[thread.process as usize];
+    /// The labels that stand above a row's stack: its group's, and the marker of a stack that is not whole.
+    pub fn above(&mut self, row: &Row) -> impl Iterator<Item = u32> + use<> {
+        let labels = [self.root_of(row), self.profile.marker(row).map(Label::plain)];
+        labels.map(|label| Some(self.intern(label?))).into_iter().flatten()
+    }
+
+    fn root_of(&self, row: &Row) -> Option<Label> {
         let contents = self.profile.contents;
+        let thread = &contents.threads[row.thread as usize];
+        let process = &contents.processes[thread.process as usize];
         let label = match self.grouping {
             Grouping::Thread => {
                 Label { pid: Some(process.pid), tid: Some(thread.tid), ..Label::plain(&thread.name) }
@@ -134,10 +137,10 @@ impl<'a> Labeller<'a> {
             }
             Grouping::Function | Grouping::Name | Grouping::Line | Grouping::Module => return None,
         };
-        Some(self.intern(label))
+        Some(label)
     }
 
-    /// Outermost first.
+    /// The labels of a location's calls, outermost first.
     pub fn of_location(&mut self, location: &Location<'a>) -> Vec<u32> {
         location.calls.iter().map(|&call| self.of_call(call)).collect()
     }
@@ -147,14 +150,16 @@ impl<'a> Labeller<'a> {
         if let Some(&number) = self.by_call.get(&call) {
             return number;
         }
-        let (contents, function) = (self.profile.contents, &self.profile.functions[call.function as usize]);
-        let (name, module) = (function.name.clone(), self.profile.module_name(function).to_owned());
+        let function = &self.profile.functions[call.function as usize];
+        let name = function.name.clone();
+        let module = self.profile.module_name(function).to_owned();
         let code =
             Label { kind: Some(function.kind), identity: function.module.map(u64::from), ..Label::default() };
         let label = match self.grouping {
             Grouping::Name => Label { name, ..Label::default() },
             Grouping::Module => {
-                let file = function.module.map(|module| contents.modules[module as usize].path.clone());
+                let file =
+                    function.module.map(|module| self.profile.contents.modules[module as usize].path.clone());
                 let kind =
                     Some(if function.kind == CodeKind::Collected { CodeKind::Guest } else { function.kind });
                 Label { name: module, file: file.unwrap_or_default(), kind, ..code }
@@ -165,7 +170,7 @@ impl<'a> Labeller<'a> {
                 Label { name, module, file, line: call.line, tiers, ..code }
             }
         };
-        // No two functions have the same name, module and file.
+        // No two functions have the same name, module and file, so a whole function's label is always new.
         let number = if matches!(self.grouping, Grouping::Name | Grouping::Module | Grouping::Line) {
             self.intern(label)
         } else {

@@ -1,17 +1,17 @@
-//! Stacks as paths in a tree, for those who want each sample's and not only sums.
+//! This file keeps stacks as paths in a tree, for callers that want each sample's stack and not only sums.
 
 use rustc_hash::FxHashMap;
 
-use super::labels::Labeller;
-use super::{Grouping, Label, Visit, depth_first};
+use super::labels::{Grouping, Label, Labeller};
 use crate::model::{Profile, Row};
+use crate::traverse::{Visit, depth_first};
 
 /// A tree in which a node's children differ by a key. Node 0 is the empty path, and a parent comes before its children.
 pub struct Paths {
-    /// Each one's parent and key.
+    /// Each node's parent and key.
     pub nodes: Vec<(u32, u32)>,
     children: FxHashMap<(u32, u32), u32>,
-    /// By top and the profile's node.
+    /// Where each of the profile's nodes went, by the top that it was put under and its number.
     placed: FxHashMap<(u32, u32), u32>,
 }
 
@@ -58,17 +58,11 @@ impl Paths {
 
     /// Each node's place in a walk of the tree.
     pub fn ranks(&self) -> Vec<u32> {
-        let (mut ranks, mut next) = (vec![0; self.nodes.len()], 0);
-        depth_first(
-            self.nodes.len(),
-            |node| self.parent(node),
-            |visit, node| {
-                if visit == Visit::Enter {
-                    next += 1;
-                    ranks[node as usize] = next;
-                }
-            },
-        );
+        let mut ranks = vec![0; self.nodes.len()];
+        let walk = depth_first(self.nodes.len(), |node| self.parent(node));
+        for (rank, (_, node)) in (1..).zip(walk.filter(|&(visit, _)| visit == Visit::Enter)) {
+            ranks[node as usize] = rank;
+        }
         ranks
     }
 
@@ -99,17 +93,18 @@ pub struct Stacks<'a> {
 }
 
 impl<'a> Stacks<'a> {
-    /// Of these rows of the profile's.
+    /// Makes the stacks of some of the profile's rows.
     pub fn new<'r>(
         profile: &'a Profile<'a>,
         grouping: Grouping<'a>,
         rows: impl Iterator<Item = &'r Row>,
     ) -> Self {
-        let (mut labeller, mut paths) = (Labeller::new(profile, grouping), Paths::default());
+        let mut labeller = Labeller::new(profile, grouping);
+        let mut paths = Paths::default();
         let mut sources = FxHashMap::<u32, (&str, u32)>::default();
-        let leaves = rows.map(|row| {
-            let above = [labeller.root_of(row), profile.marker(row).map(|marker| labeller.plain(marker))];
-            let top = above.into_iter().flatten().fold(0, |parent, label| paths.child(parent, label));
+        let mut leaves = FxHashMap::with_capacity_and_hasher(rows.size_hint().0, Default::default());
+        for row in rows {
+            let top = labeller.above(row).fold(0, |parent, label| paths.child(parent, label));
             let keys = |node: u32| {
                 let location = profile.location_of(node);
                 let labels = labeller.of_location(location);
@@ -119,16 +114,15 @@ impl<'a> Stacks<'a> {
                 }
                 labels
             };
-            (*row, paths.place(profile, top, row.node, keys))
-        });
-        let leaves = leaves.collect();
+            leaves.insert(*row, paths.place(profile, top, row.node, keys));
+        }
         let sources = (0..labeller.labels.len() as u32)
             .map(|label| sources.get(&label).copied().unwrap_or_default())
             .collect();
         Self { paths, labels: labeller.labels, sources, leaves }
     }
 
-    /// `None` for a row that was not given.
+    /// The last node of a row's path, or `None` for a row that was not given.
     #[inline]
     pub fn leaf(&self, row: &Row) -> Option<u32> {
         self.leaves.get(row).copied()
@@ -136,8 +130,8 @@ impl<'a> Stacks<'a> {
 
     /// A label's file, or failing that its module, and its line or 0.
     pub fn source(&self, label: u32) -> (&str, u32) {
-        let (Label { file, module, .. }, (sampled, line)) =
-            (&self.labels[label as usize], self.sources[label as usize]);
+        let Label { file, module, .. } = &self.labels[label as usize];
+        let (sampled, line) = self.sources[label as usize];
         ([sampled, file, module].into_iter().find(|place| !place.is_empty()).unwrap_or_default(), line)
     }
 }

@@ -1,11 +1,11 @@
-//! The sites that still hold memory.
+//! This file finds the stacks that still hold memory.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Call, Profile, Totals};
-use crate::tree::Paths;
+use super::paths::Paths;
+use crate::model::{Call, Profile, Totals};
 
 /// All the allocations of one class from one stack of source lines.
 pub struct Leak<'a> {
@@ -18,9 +18,11 @@ pub struct Leak<'a> {
 }
 
 impl<'a> Profile<'a> {
-    /// Those that hold at least so many bytes, largest first.
+    /// The leaks that hold at least `least_bytes`, largest first.
     pub fn leaks(&self, least_bytes: u64) -> Vec<Leak<'a>> {
-        let (mut paths, mut calls, mut numbers) = (Paths::default(), Vec::new(), FxHashMap::default());
+        let mut paths = Paths::default();
+        // The keys of the paths are indexes into `calls`.
+        let (mut calls, mut numbers) = (Vec::new(), FxHashMap::default());
         let mut by_path = FxHashMap::<_, Totals>::default();
         for (row, totals) in self.rows.iter().filter(|(_, totals)| totals.blocks > 0) {
             let path = paths.place(self, 0, row.node, |node| {
@@ -32,21 +34,17 @@ impl<'a> Profile<'a> {
                 };
                 Vec::from_iter(self.location_of(node).calls.iter().map(number))
             });
-            *by_path.entry((path, self.contents.class_of(row.tags), self.marker(row))).or_default() +=
-                *totals;
+            let key = (path, self.contents.class_of(row.tags), self.marker(row));
+            *by_path.entry(key).or_default() += *totals;
         }
-        let holding = by_path
-            .into_iter()
-            .filter(|(_, totals)| totals.live.objects > 0 && totals.live.bytes >= least_bytes);
-        let mut leaks = Vec::from_iter(holding.map(|((path, class, marker), totals)| {
-            let outward = paths.steps(path, 0).into_iter();
-            Leak {
-                calls: outward.map(|(_, node)| calls[paths.key(node) as usize]).collect(),
-                class,
-                marker,
-                totals,
+        let mut leaks = Vec::new();
+        for ((path, class, marker), totals) in by_path {
+            if totals.live.objects > 0 && totals.live.bytes >= least_bytes {
+                let outward = paths.steps(path, 0).into_iter();
+                let calls = outward.map(|(_, node)| calls[paths.key(node) as usize]).collect();
+                leaks.push(Leak { calls, class, marker, totals });
             }
-        }));
+        }
         leaks.sort_unstable_by(|first, second| {
             let key =
                 |leak: &Leak<'a>| (Reverse((leak.totals.live.bytes, leak.totals.live.objects)), leak.class);

@@ -1,0 +1,227 @@
+//! This file builds a [`Profile`] in one pass over a recording's samples, and then a few over its distinct stacks.
+//!
+//! The first pass runs millions of times, so it only resolves a sample's stack and adds to that stack's sums.
+
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+use tickscope_format::limits::Allowance;
+use tickscope_format::{ReadError, Recording, TimedRecord};
+
+use super::code::CodeKind;
+use super::filter::{Filter, Filtered, NameTest, Selection};
+use super::ledger::Ledger;
+use super::profile::Profile;
+use super::resolve::Resolver;
+use super::row::Row;
+use super::{command, expansion, regions};
+use crate::quality::Quality;
+use crate::stage::Stage;
+use crate::totals::{Times, Totals};
+
+impl<'a> Profile<'a> {
+    /// `progress` is told the share that is done.
+    pub fn build(
+        recording: &'a Recording,
+        filter: &Filter,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Self, ReadError> {
+        Self::build_visiting(recording, filter, progress, |_, _| {})
+    }
+
+    /// Like [`Self::build`], and hands `visit` every record whatever the filter, with its node if it has a stack.
+    pub fn build_visiting(
+        recording: &'a Recording,
+        filter: &Filter,
+        progress: &mut dyn FnMut(f64),
+        mut visit: impl FnMut(&TimedRecord, u32),
+    ) -> Result<Self, ReadError> {
+        let contents = &recording.contents;
+        let mut began = Instant::now();
+        let mut allowance = Allowance::for_file(recording.record_bytes());
+        expansion::allow_for_listings(contents, &mut allowance)?;
+        let mut resolver = Resolver::new(contents);
+        let mut stages =
+            vec![Stage::since(&mut began, "build code tables", &[(resolver.span_count(), "span")])];
+
+        // Samples that the filter drops are resolved too, so that no name depends on the filter.
+        let selection = Selection::new(filter, contents);
+        let mut times = FxHashMap::<Row, Filtered<Times>>::default();
+        let mut ledger = Ledger::new(contents, filter.live_at_ns);
+        recording.for_each(progress, |record| match record {
+            _ if !allowance.covers(resolver.node_count()) => {}
+            TimedRecord::Sample(sample) => {
+                let node = resolver.resolve(sample.stack, sample.time_ns);
+                visit(record, node);
+                let row = Row::of_sample(sample, node);
+                let sums = times.entry(row).or_default();
+                sums.all.add(sample);
+                if let Some(part) = selection.part_of(sample, &row) {
+                    sums.wanted.add(&part);
+                }
+            }
+            TimedRecord::Allocation(allocation) => {
+                let node = resolver.resolve(allocation.stack, allocation.time_ns);
+                visit(record, node);
+                let row = Row::of_allocation(allocation, node);
+                ledger.allocate(allocation, row, selection.has_allocation(allocation, &row));
+            }
+            TimedRecord::Free(free) => {
+                visit(record, 0);
+                ledger.free(free);
+            }
+            TimedRecord::Switch(_) => visit(record, 0),
+        })?;
+        allowance.spend(resolver.node_count() as u64)?;
+        let heap = ledger.finish();
+        // Sorted, the rows lead the passes below through the nodes from first to last.
+        let mut times = Vec::from_iter(times);
+        times.sort_unstable_by_key(|&(row, _)| row);
+        let counts = [(contents.sample_count, "sample"), (resolver.nodes.len() as u64 - 1, "distinct frame")];
+        stages.push(Stage::since(&mut began, "resolve samples", &counts));
+
+        let regions::Named { functions, regions, sites, locations } =
+            regions::name(contents, &resolver, filter.split_tiers, &mut allowance)?;
+        let mut profile = Self {
+            contents,
+            command: command::program_and_script(&contents.start.command),
+            functions,
+            regions,
+            sites,
+            locations,
+            nodes: resolver.nodes,
+            rows: Vec::new(),
+            quality: Quality::default(),
+            heap: heap.history,
+            stages,
+            recording,
+            selection,
+            hides_native: filter.hide_native,
+            in_goroutine: Vec::new(),
+            trimmed_nodes: FxHashMap::default(),
+            trimmed_sites: FxHashMap::default(),
+        };
+        let sums = || {
+            let of_time = times.iter().map(|&(row, Filtered { all, wanted })| {
+                (row, Filtered { all: Totals::from(all), wanted: Totals::from(wanted) })
+            });
+            of_time.chain(heap.rows.iter().map(|(&row, &sums)| (row, sums)))
+        };
+        profile.in_goroutine = profile.find_goroutines();
+        profile.allow_for_trees(times.iter().map(|(row, _)| row).chain(heap.rows.keys()), &mut allowance)?;
+        profile.quality = profile.assess(sums().map(|(row, sums)| (row, sums.all)));
+        profile.quality.totals.at_peak = heap.whole_peak;
+
+        profile.rows.reserve(times.len() + heap.rows.len());
+        for (mut row, sums) in sums().filter(|(_, sums)| sums.wanted.stacks() > 0) {
+            if row.size_bits.is_some() {
+                row.node = profile.without_plumbing(row.node);
+            }
+            profile.rows.push((row, sums.wanted));
+        }
+        drop((times, heap.rows));
+        profile.filter_stacks(filter);
+        profile.rows.sort_unstable_by_key(|&(row, _)| row);
+        let counts = [(profile.regions.len() as u64, "region"), (profile.functions.len() as u64, "function")];
+        profile.stages.push(Stage::since(&mut began, "name regions", &counts));
+
+        profile.count_ticks();
+        let counts = [
+            (profile.totals().samples, "sample"),
+            (profile.count_frames(|_| 1, |totals| totals.samples), "frame"),
+            (profile.sites.len() as u64, "address"),
+        ];
+        profile.stages.push(Stage::since(&mut began, "count ticks", &counts));
+        Ok(profile)
+    }
+
+    fn find_goroutines(&self) -> Vec<bool> {
+        let mut found = vec![false; self.nodes.len()];
+        for (number, node) in (0..).zip(&self.nodes).skip(1) {
+            found[number as usize] = match node.parent {
+                0 => matches!(&*self.function_of(number).name, "runtime.goexit" | "runtime.goexit.abi0"),
+                parent => found[parent as usize],
+            };
+        }
+        found
+    }
+
+    /// Measures the quality of these rows, which are all of the recording's.
+    fn assess(&self, rows: impl Iterator<Item = (Row, Totals)>) -> Quality {
+        let mut outermost = vec![0; self.nodes.len()];
+        for (number, node) in (0..).zip(&self.nodes) {
+            outermost[number as usize] =
+                if node.parent == 0 { number } else { outermost[node.parent as usize] };
+        }
+        let mut quality = Quality::default();
+        let mut dead_ends = FxHashMap::<&str, u64>::default();
+        for (row, totals) in rows {
+            quality.totals += totals;
+            if row.in_kernel {
+                quality.kernel_ns = quality.kernel_ns.saturating_add(totals.cpu_ns);
+            }
+            let end = self.end_of(&row);
+            quality.ends[end as usize] += totals.stacks();
+            if row.node != 0 && self.function_of(row.node).kind == CodeKind::Unknown {
+                quality.unknown_leaves += totals.samples;
+            }
+            if row.node != 0 && end.is_failure() {
+                let name = &self.function_of(outermost[row.node as usize]).name;
+                *dead_ends.entry(name).or_default() += totals.stacks();
+            }
+        }
+        let commonest = dead_ends.into_iter().max_by_key(|&(name, samples)| (samples, name));
+        Quality { commonest_dead_end: commonest.map(|(name, _)| name.to_owned()), ..quality }
+    }
+
+    /// Applies the parts of the filter that need the names of functions, and completes the selection.
+    fn filter_stacks(&mut self, filter: &Filter) {
+        let focused = filter.focus.as_ref().map(|test| self.stacks_through(test));
+        let ignored = filter.ignore.as_ref().map(|test| self.stacks_through(test));
+        let mut shown: Vec<Option<u32>> = if filter.hide_native {
+            self.skip_native_frames().into_iter().map(Some).collect()
+        } else {
+            (0..self.nodes.len() as u32).map(Some).collect()
+        };
+        for (node, shown) in shown.iter_mut().enumerate() {
+            if focused.as_ref().is_some_and(|focused| !focused[node])
+                || ignored.as_ref().is_some_and(|ignored| ignored[node])
+            {
+                *shown = None;
+            }
+        }
+        self.rows.retain_mut(|(row, _)| {
+            let Some(node) = shown[row.node as usize] else { return false };
+            row.node = node;
+            true
+        });
+        self.selection.nodes = shown;
+        if filter.tests_tags_or_functions() {
+            let tags = self.rows.iter().map(|(row, _)| &self.contents.tags[row.tags as usize]);
+            self.selection.isolates = Some(tags.map(|tags| (tags.process, tags.isolate)).collect());
+        }
+    }
+
+    /// For each node, whether some function of its stack passes the test.
+    fn stacks_through(&self, test: &NameTest) -> Vec<bool> {
+        let passes: Vec<bool> = self.functions.iter().map(|function| test(&function.name)).collect();
+        let mut through = vec![false; self.nodes.len()];
+        for (number, node) in (0..).zip(&self.nodes).skip(1) {
+            let here = self.location_of(number).calls.iter().any(|call| passes[call.function as usize]);
+            through[number as usize] = here || through[node.parent as usize];
+        }
+        through
+    }
+
+    /// Unlinks the runtime's own frames. Returns for each node itself, or the nearest one above it that is shown.
+    fn skip_native_frames(&mut self) -> Vec<u32> {
+        let mut shown = vec![0; self.nodes.len()];
+        for number in 1..self.nodes.len() {
+            let parent = shown[self.nodes[number].parent as usize];
+            self.nodes[number].parent = parent;
+            shown[number] =
+                if self.function_of(number as u32).is_runtimes_own() { parent } else { number as u32 };
+        }
+        shown
+    }
+}

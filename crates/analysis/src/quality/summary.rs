@@ -1,0 +1,85 @@
+//! This file writes the lines on a recording's quality that end a report: its rate, stacks, losses and cost.
+
+use tickscope_format::Contents;
+use tickscope_text::{count, counted, duration, percent};
+use tickscope_wire::Counter;
+use tickscope_wire::event::WalkEnd;
+
+use super::figures::Quality;
+use super::{cost, heap};
+
+/// Each count that is not zero, followed by its reason.
+fn reasons(counts: &[(u64, &str)]) -> Vec<String> {
+    let in_use = counts.iter().filter(|(amount, _)| *amount > 0);
+    in_use.map(|(amount, why)| format!("{} {why}", count(*amount))).collect()
+}
+
+impl Quality {
+    /// A heading and a line for each aspect.
+    pub fn summary(&self, contents: &Contents) -> Vec<(&'static str, String)> {
+        if contents.start.origin == "import" {
+            let lost = counted(contents.counter(Counter::LostRingFull), "sample");
+            return vec![("Source", format!("perf, which walked the stacks and lost {lost}"))];
+        }
+        let mut lines = vec![("Stacks", self.stacks_line())];
+        if self.totals.samples > 0 {
+            lines.insert(0, ("Rate", self.rate_line(contents)));
+            lines.push(("Lost", self.lost_line(contents)));
+        }
+        if contents.start.samples_heap() {
+            lines.push(("Heap", heap::summary(contents, &self.totals)));
+        }
+        let skipped = reasons(&[
+            (contents.counter(Counter::SkippedThrottled), "to bound the handler's cost"),
+            (contents.counter(Counter::SkippedEcho), "that fell in the delivery of a signal"),
+        ]);
+        if !skipped.is_empty() {
+            lines.push(("Skipped", skipped.join(", ") + "; the others carry their weight"));
+        }
+        if let Some(text) = cost::summary(contents, self.totals.cpu_ns) {
+            lines.push(("Cost", text));
+        }
+        lines
+    }
+
+    fn rate_line(&self, contents: &Contents) -> String {
+        let engine = match &*contents.start.engine {
+            "perf" => "perf events and CPU timers",
+            "interrupter" => "the interrupter",
+            _ => "CPU timers alone",
+        };
+        let second = if contents.start.wall_clock { "thread-second" } else { "CPU-second" };
+        let rate = count(self.rate(contents).round() as u64);
+        format!("{rate} samples per {second} ({} asked), by {engine}", count(contents.start.rate_hz))
+    }
+
+    fn stacks_line(&self) -> String {
+        let end = |end: WalkEnd| self.ends[end as usize];
+        let mut parts = vec![format!("{} whole", percent(self.whole_stacks(), self.totals.stacks()))];
+        parts.extend(reasons(&[
+            (end(WalkEnd::Depth), "cut at the depth limit"),
+            (end(WalkEnd::NoUnwindInfo), "stopped at code with no unwind table"),
+            (end(WalkEnd::Unreadable), "stopped at unreadable memory"),
+            (end(WalkEnd::BadRule), "stopped at a bad unwind rule"),
+            (end(WalkEnd::Withheld), "in a state that is unsafe to walk"),
+        ]));
+        parts.join(", ")
+    }
+
+    fn lost_line(&self, contents: &Contents) -> String {
+        let lost = reasons(&[
+            (contents.counter(Counter::LostRingFull), "to full rings"),
+            (contents.counter(Counter::LostLanesBusy), "to busy lanes"),
+            (contents.counter(Counter::LostCorrupt), "to overwritten memory"),
+            (contents.counter(Counter::Overwritten), "pushed out of the window"),
+        ]);
+        let mut line = if lost.is_empty() { "no samples".into() } else { lost.join(", ") };
+        let whole = contents.counter(Counter::ProcessCpuNs);
+        if whole > 0 {
+            let unsampled = self.unsampled_ns(contents);
+            line +=
+                &format!("; {} of CPU time unsampled ({})", duration(unsampled), percent(unsampled, whole));
+        }
+        line
+    }
+}
