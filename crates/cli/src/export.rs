@@ -1,4 +1,4 @@
-//! `tickscope export`.
+//! `tickscope export` writes a recording in another tool's format, or as the viewer's page.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, IsTerminal};
@@ -11,15 +11,16 @@ use tickscope_os::files::{create_like, limit_readers};
 use tickscope_text::counted;
 
 use crate::failure::{Failure, finish_output, too_large};
-use crate::input::{Input, one_of};
-use crate::output::is_recording;
+use crate::input::Input;
+use crate::output::{DEFAULT_FILE, is_recording};
 use crate::page::PageArguments;
 use crate::terminal;
+use crate::values::one_of;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The recording; several are merged
-    #[arg(value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    #[arg(value_name = "FILE", default_value = DEFAULT_FILE)]
     files: Vec<PathBuf>,
 
     /// The format to write
@@ -41,17 +42,14 @@ pub fn run(
     Arguments { files, format, output, keep_arguments, page, input }: &Arguments,
 ) -> Result<(), Failure> {
     let output = output.as_deref().filter(|&path| path != Path::new("-"));
-    match output {
-        None if format.is_binary() && io::stdout().is_terminal() => {
-            return Err(Failure::usage(format!("{} is a binary format; name a file with -o", format.name())));
-        }
-        Some(path) if is_recording(path) => {
-            return Err(Failure::new(format!(
-                "{} is a recording, which would be lost; choose another file with -o",
-                path.display()
-            )));
-        }
-        _ => {}
+    if output.is_none() && format.is_binary() && io::stdout().is_terminal() {
+        return Err(Failure::usage(format!("{} is a binary format; name a file with -o", format.name())));
+    }
+    if let Some(path) = output.filter(|path| is_recording(path)) {
+        return Err(Failure::new(format!(
+            "{} is a recording, which would be lost; choose another file with -o",
+            path.display()
+        )));
     }
     if *format != Format::Html && page.is_used() {
         return Err(Failure::usage(
@@ -60,30 +58,31 @@ pub fn run(
     }
     let recordings = Vec::from_iter(files.iter().chain(page.base()).filter_map(|path| path.metadata().ok()));
     let (recording, page) = page.open(input, files)?;
-    let (metric, mut profile) = (input.metric(&recording, None)?, input.profile(&recording)?);
+    let metric = input.metric(&recording, None)?;
+    let mut profile = input.profile(&recording)?;
     if *keep_arguments {
         profile.command.clone_from(&recording.contents.start.command);
     }
     format.allow_for(&profile, metric).map_err(too_large)?;
     if profile.rows.is_empty() {
-        terminal::say(&format!(
-            "the export is empty, with no samples: {}",
-            profile.quality.why_empty(profile.contents)
-        ));
+        let why = profile.quality.why_empty(profile.contents);
+        terminal::say(&format!("the export is empty, with no samples: {why}"));
     }
-    profile.quality.advice(profile.contents).iter().for_each(|advice| terminal::say(advice));
+    for advice in profile.quality.advice(profile.contents) {
+        terminal::say(&advice);
+    }
 
     let mut began = Instant::now();
-    let write = |out: &mut dyn io::Write| match format {
-        Format::Html => page.write(&profile, metric, &mut io::BufWriter::new(out)).map(|files| {
-            if files > 0 {
-                terminal::say(&format!(
-                    "the page has lines of {}; --no-source leaves them out",
-                    counted(files as u64, "source file")
-                ));
-            }
-        }),
-        _ => format.write(&profile, metric, out),
+    let write = |out: &mut dyn io::Write| {
+        if *format != Format::Html {
+            return format.write(&profile, metric, out);
+        }
+        let files = page.write(&profile, metric, &mut io::BufWriter::new(out))?;
+        if files > 0 {
+            let files = counted(files as u64, "source file");
+            terminal::say(&format!("the page has lines of {files}; --no-source leaves them out"));
+        }
+        Ok(())
     };
     match output {
         Some(path) => finish_output(&path.display().to_string(), replace_file(path, &recordings, write))?,
@@ -119,7 +118,8 @@ fn replace_file(
     let draft = path.with_file_name(format!(".tickscope-{}.tmp", std::process::id()));
     let can_be_replaced =
         earlier.as_ref().is_none_or(|earlier| earlier.is_file() && !earlier.permissions().readonly());
-    let Some(mut file) = can_be_replaced.then(|| create_like(&draft, recordings).ok()).flatten() else {
+    let created = if can_be_replaced { create_like(&draft, recordings).ok() } else { None };
+    let Some(mut file) = created else {
         let mut file = File::create(path)?;
         // A file of another user's keeps the rights that they gave it.
         let _ = limit_readers(&file, recordings);
@@ -127,5 +127,9 @@ fn replace_file(
     };
     // Some file systems have no rights to change.
     let _ = limit_readers(&file, &[recordings, earlier.as_slice()].concat());
-    write(&mut file).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+    let outcome = write(&mut file).and_then(|()| fs::rename(&draft, path));
+    if outcome.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    outcome
 }

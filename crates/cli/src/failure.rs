@@ -1,6 +1,6 @@
-//! How a command fails: one line that says what to do, and a status.
+//! A [`Failure`] is how a command fails: with one line that says what to do, and an exit status.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use tickscope_text::{inert, reason};
 
@@ -30,15 +30,17 @@ impl Failure {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
-    /// With lines to show below it.
+    /// Adds lines to show below the message.
     pub fn with_list(self, list: Vec<String>) -> Self {
         Self { list, ..self }
     }
 
-    /// Returns the exit status.
+    /// Prints the failure, and returns the exit status.
     pub fn report(self) -> u8 {
         terminal::say(&self.message);
-        self.list.iter().for_each(|line| _ = writeln!(io::stderr(), "{}", inert(line)));
+        for line in &self.list {
+            let _ = writeln!(io::stderr(), "{}", inert(line));
+        }
         self.status
     }
 }
@@ -64,6 +66,12 @@ pub fn finish_output(place: &str, outcome: io::Result<()>) -> Result<(), Failure
         }
         _ => Ok(()),
     }
+}
+
+/// Runs `write` on buffered standard output, and turns its error into a failure.
+pub fn to_standard_output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    finish_output("standard output", write(&mut out).and_then(|()| out.flush()))
 }
 
 pub fn too_large(limit: tickscope_format::Limit) -> Failure {

@@ -1,17 +1,22 @@
-//! What the commands that read a recording have in common: the files, the metric and the filters.
+//! [`Input`] is what the commands that read a recording have in common: it opens the files, chooses the metric and
+//! applies the filters.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tickscope_analysis::model::{Filter, Metric, NameTest, Profile, Stage};
-use tickscope_format::{Ending, ReadError, Recording, Runs};
+use tickscope_analysis::model::{Filter, Metric, Profile, Sampled, Stage};
+use tickscope_format::{Contents, Ending, ReadError, Recording, Runs};
 use tickscope_text::{counted, duration, reason};
 
 use crate::failure::Failure;
 use crate::terminal::{self, Progress};
+pub use crate::values::{key_and_value, seconds};
+use crate::values::{name_test, one_of};
+
+/// The most names that a hint lists when the filters leave nothing.
+const MAX_HINTED: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -62,35 +67,6 @@ pub struct Input {
     ignore: Option<String>,
 }
 
-/// Parses the name of one of `choices`.
-pub fn one_of<T: Copy + Send + Sync + 'static>(
-    choices: &'static [T],
-    name: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(choices.iter().map(|&choice| name(choice)))
-        .try_map(move |given| choices.iter().copied().find(|&choice| name(choice) == given).ok_or("unknown"))
-}
-
-/// Returns nanoseconds.
-pub fn seconds(text: &str) -> Result<u64, &'static str> {
-    let seconds = text.parse::<f64>().ok().filter(|seconds| (0.0..1e9).contains(seconds));
-    seconds.map(|seconds| (seconds * 1e9).round() as u64).ok_or("give a number of seconds, such as 2 or 0.5")
-}
-
-pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(key, value)| (key.into(), value.into()))
-        .ok_or("give a key and a value, as in tenant=acme")
-}
-
-/// Names are full of brackets and stars, so a pattern also matches as plain text.
-pub fn name_test(pattern: &str) -> NameTest {
-    let (text, expression) = (pattern.to_owned(), regex_lite::Regex::new(pattern).ok());
-    Box::new(move |name| {
-        name.contains(&text) || expression.as_ref().is_some_and(|expression| expression.is_match(name))
-    })
-}
-
 fn unreadable(file: &dyn std::fmt::Display, error: ReadError) -> Failure {
     let why = match error {
         ReadError::Io(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -102,15 +78,27 @@ fn unreadable(file: &dyn std::fmt::Display, error: ReadError) -> Failure {
     Failure::new(format!("cannot read {file}: {why}"))
 }
 
+/// Why a recording lacks a metric, and what to do about it.
+fn why_missing(metric: Metric, contents: &Contents) -> String {
+    match metric.needs() {
+        Sampled::WallTime => {
+            format!("has no {} time; make one with `tickscope record --clock wall`", metric.name())
+        }
+        Sampled::PerfEvent => "is no import of a perf event; leave out --metric".into(),
+        Sampled::CpuTime if !contents.start.event.is_empty() => {
+            "counts events and not time; leave out --metric".into()
+        }
+        Sampled::CpuTime | Sampled::AnyClock => "has only allocations; make one without --no-cpu".into(),
+        Sampled::Heap => "has no allocations; make one with `tickscope record --heap`".into(),
+    }
+}
+
 impl Input {
     /// `implied` is the metric that the command's other options call for.
     pub fn metric(&self, recording: &Recording, implied: Option<Metric>) -> Result<Metric, Failure> {
         let contents = &recording.contents;
-        let implied = self
-            .at
-            .map(|_| Metric::LiveBytes)
-            .or(implied)
-            .or((!self.class.is_empty()).then_some(Metric::AllocBytes));
+        let of_class = (!self.class.is_empty()).then_some(Metric::AllocBytes);
+        let implied = if self.at.is_some() { Some(Metric::LiveBytes) } else { implied.or(of_class) };
         let metric = self.metric.or(implied).unwrap_or(Metric::natural(contents));
         if self.at.is_some() && !matches!(metric, Metric::LiveBytes | Metric::LiveObjects) {
             return Err(Failure::usage(
@@ -123,22 +111,14 @@ impl Input {
                 metric.name()
             )));
         }
-        let missing = match metric {
-            _ if self.at.is_some_and(|at| at > contents.duration_ns()) => {
-                format!("lasts only {}; give an earlier --at", duration(contents.duration_ns()))
-            }
-            _ if metric.is_in(contents) => return Ok(metric),
-            Metric::Wall | Metric::OffCpu => {
-                format!("has no {} time; make one with `tickscope record --clock wall`", metric.name())
-            }
-            Metric::Events => "is no import of a perf event; leave out --metric".into(),
-            Metric::Cpu if !contents.start.event.is_empty() => {
-                "counts events and not time; leave out --metric".into()
-            }
-            Metric::Cpu | Metric::Samples => "has only allocations; make one without --no-cpu".into(),
-            _ => "has no allocations; make one with `tickscope record --heap`".into(),
-        };
-        Err(Failure::new(format!("the recording {missing}")))
+        if self.at.is_some_and(|at| at > contents.duration_ns()) {
+            let length = duration(contents.duration_ns());
+            return Err(Failure::new(format!("the recording lasts only {length}; give an earlier --at")));
+        }
+        if !metric.is_in(contents) {
+            return Err(Failure::new(format!("the recording {}", why_missing(metric, contents))));
+        }
+        Ok(metric)
     }
 
     pub fn trace(&self, stage: &Stage) {
@@ -147,7 +127,7 @@ impl Input {
         }
     }
 
-    /// Several are merged.
+    /// Opens the files, and merges them if there are several.
     pub fn open(&self, files: &[PathBuf]) -> Result<Recording, Failure> {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(Failure::usage("--from must be less than --to"));
@@ -167,7 +147,8 @@ impl Input {
     }
 
     fn open_one(&self, file: &Path) -> Result<Recording, Failure> {
-        let (mut began, mut progress) = (Instant::now(), Progress::new("Reading"));
+        let mut began = Instant::now();
+        let mut progress = Progress::new("Reading");
         let recording = Recording::open(file, &mut |done| progress.set(done))
             .map_err(|error| unreadable(&file.display(), error))?;
         drop(progress);
@@ -197,6 +178,7 @@ impl Input {
         Ok(merged)
     }
 
+    /// Fails if the filters leave none of the samples.
     pub fn profile<'a>(&self, recording: &'a Recording) -> Result<Profile<'a>, Failure> {
         let profile = self.maybe_empty_profile(recording)?;
         if profile.rows.is_empty() && profile.quality.totals.stacks() > 0 {
@@ -225,55 +207,49 @@ impl Input {
         let profile = Profile::build(recording, &filter, &mut |done| progress.set(done))
             .map_err(|error| unreadable(&"the recording", error))?;
         drop(progress);
-        profile.stages.iter().for_each(|stage| self.trace(stage));
+        for stage in &profile.stages {
+            self.trace(stage);
+        }
         Ok(profile)
     }
 
     fn nothing_passes(&self, recording: &Recording) -> Failure {
         let contents = &recording.contents;
-        let some_of = |names: BTreeSet<&str>| {
-            let more = if names.len() > 8 { ", …" } else { "" };
-            names.into_iter().take(8).collect::<Vec<_>>().join(", ") + more
-        };
         let mut hints = Vec::new();
+        let mut list = |what: &str, names: BTreeSet<&str>| {
+            let more = if names.len() > MAX_HINTED { ", …" } else { "" };
+            let names = Vec::from_iter(names.into_iter().take(MAX_HINTED)).join(", ");
+            if !names.is_empty() {
+                hints.push(format!("its {what} are {names}{more}"));
+            }
+        };
+        let threads = || contents.threads.iter();
+        let all_tags = || 0..contents.tags.len() as u32;
         if !self.thread.is_empty() {
-            hints.push(format!(
-                "its threads are {}",
-                some_of(contents.threads.iter().map(|thread| &*thread.name).collect())
-            ));
+            list("threads", threads().map(|thread| &*thread.name).collect());
         }
         if !self.process.is_empty() {
-            let names =
-                contents.threads.iter().map(|thread| &*contents.processes[thread.process as usize].name);
-            hints.push(format!("its processes are {}", some_of(names.collect())));
+            list(
+                "processes",
+                threads().map(|thread| &*contents.processes[thread.process as usize].name).collect(),
+            );
         }
-        let all_tags = || 0..contents.tags.len() as u32;
         if !self.isolate.is_empty() {
-            hints.push(format!(
-                "its isolates are {}",
-                some_of(all_tags().filter_map(|tags| contents.isolate_of(tags)).collect())
-            ));
+            list("isolates", all_tags().filter_map(|tags| contents.isolate_of(tags)).collect());
         }
         if !self.state.is_empty() {
-            hints.push(format!(
-                "its states are {}",
-                some_of(all_tags().filter_map(|tags| contents.state_of(tags)).collect())
-            ));
+            list("states", all_tags().filter_map(|tags| contents.state_of(tags)).collect());
         }
         if !self.class.is_empty() {
-            hints.push(format!(
-                "its classes are {}",
-                some_of(all_tags().filter_map(|tags| contents.class_of(tags)).collect())
-            ));
+            list("classes", all_tags().filter_map(|tags| contents.class_of(tags)).collect());
         }
         if !self.label.is_empty() {
-            let keys = all_tags().flat_map(|tags| contents.labels_of(tags)).map(|(key, _)| key);
-            hints.push(format!("its labels' keys are {}", some_of(keys.collect())));
+            let labels = all_tags().flat_map(|tags| contents.labels_of(tags));
+            list("labels' keys", labels.map(|(key, _)| key).collect());
         }
         if self.from.or(self.to).is_some() {
             hints.push(format!("it lasts {}", duration(contents.duration_ns())));
         }
-        hints.retain(|hint| !hint.ends_with("are "));
         hints.push("loosen the filters".into());
         let kinds = [(contents.sample_count, "sample"), (contents.allocation_count, "sampled allocation")];
         let present =

@@ -1,4 +1,4 @@
-//! The `tickscope` command.
+//! This is the `tickscope` command. Each subcommand has a module with its `Arguments` and its `run`.
 
 mod annotate;
 mod diff;
@@ -17,6 +17,7 @@ mod record;
 mod report;
 mod serving;
 mod terminal;
+mod values;
 mod view;
 
 use std::process::ExitCode;
@@ -25,9 +26,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::failure::Failure;
-
-/// Where a recording is written and read unless another file is named.
-const DEFAULT_FILE: &str = "tickscope.tks";
+use crate::output::DEFAULT_FILE;
 
 /// A sampling profiler for language runtimes and native programs.
 #[derive(Parser)]
@@ -66,16 +65,7 @@ enum Command {
 fn main() -> ExitCode {
     os::prepare();
     let outcome = match Arguments::try_parse() {
-        Ok(Arguments { command: Command::Record(arguments) }) => record::run(&arguments),
-        Ok(Arguments { command: Command::Report(arguments) }) => report::run(&arguments).map(|()| 0),
-        Ok(Arguments { command: Command::Export(arguments) }) => export::run(&arguments).map(|()| 0),
-        Ok(Arguments { command: Command::Annotate(arguments) }) => annotate::run(arguments).map(|()| 0),
-        Ok(Arguments { command: Command::View(arguments) }) => view::run(&arguments).map(|()| 0),
-        Ok(Arguments { command: Command::Diff(arguments) }) => diff::run(&arguments).map(|()| 0),
-        Ok(Arguments { command: Command::Import(arguments) }) => import::run(&arguments).map(|()| 0),
-        Ok(Arguments { command: Command::WriteManuals { prefix } }) => {
-            manuals::write(Arguments::command(), &prefix).map(|()| 0)
-        }
+        Ok(arguments) => run(arguments.command),
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             let message = error.to_string();
             Err(Failure::usage(message.lines().next().unwrap_or_default().trim_start_matches("error: ")))
@@ -83,4 +73,19 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     ExitCode::from(outcome.unwrap_or_else(Failure::report))
+}
+
+/// Returns the exit status, which for `record` is the program's.
+fn run(command: Command) -> Result<u8, Failure> {
+    match command {
+        Command::Record(arguments) => return record::run(&arguments),
+        Command::Report(arguments) => report::run(&arguments)?,
+        Command::Export(arguments) => export::run(&arguments)?,
+        Command::Annotate(arguments) => annotate::run(arguments)?,
+        Command::View(arguments) => view::run(&arguments)?,
+        Command::Diff(arguments) => diff::run(&arguments)?,
+        Command::Import(arguments) => import::run(&arguments)?,
+        Command::WriteManuals { prefix } => manuals::write(Arguments::command(), &prefix)?,
+    }
+    Ok(0)
 }

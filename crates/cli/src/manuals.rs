@@ -1,4 +1,4 @@
-//! Man pages and shell completions, made from the flags' own definitions.
+//! This file makes the man pages and shell completions from the flags' own definitions.
 
 use std::path::Path;
 use std::{fs, io};
@@ -23,11 +23,12 @@ pub fn write(all: Command, prefix: &Path) -> Result<(), Failure> {
     let folder = |name: &str| fs::create_dir_all(prefix.join(name)).map(|()| prefix.join(name));
     let mut write_all = || -> io::Result<()> {
         clap_mangen::generate_to(shown.clone(), folder("share/man/man1")?)?;
-        COMPLETIONS.iter().try_for_each(|&(shell, place, name)| {
+        for (shell, place, name) in COMPLETIONS {
             let mut text = Vec::new();
             generate(shell, &mut shown, "tickscope", &mut text);
-            fs::write(folder(place)?.join(name), text)
-        })
+            fs::write(folder(place)?.join(name), text)?;
+        }
+        Ok(())
     };
     write_all().map_err(|error| Failure::new(cannot_write(&prefix.display().to_string(), &error)))
 }

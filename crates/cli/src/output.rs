@@ -1,4 +1,4 @@
-//! Creating the recording without losing what was at its path.
+//! This file creates a recording's file without losing what was at its path.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
@@ -9,6 +9,9 @@ use tickscope_os::files::{create_private, facts, make_private};
 
 use crate::terminal::say;
 
+/// Where a recording is written and read unless another file is named.
+pub const DEFAULT_FILE: &str = "tickscope.tks";
+
 pub fn is_recording(path: &Path) -> bool {
     let mut magic = [0; MAGIC.len()];
     path.is_file()
@@ -16,7 +19,8 @@ pub fn is_recording(path: &Path) -> bool {
         && magic == MAGIC
 }
 
-/// Dropping it puts everything back as it was, for when the program could not be started.
+/// A newly created recording. Unless `keep` is called, dropping it puts everything back as it was, for when
+/// the program could not be started.
 #[derive(Default)]
 pub struct Output {
     created: Option<PathBuf>,
@@ -51,7 +55,8 @@ impl Output {
         if path == Path::new("-") {
             return Err(io::Error::other("standard output belongs to the program"));
         }
-        let (mut output, mut path) = (Self::default(), path.to_owned());
+        let mut output = Self::default();
+        let mut path = path.to_owned();
         match path.metadata() {
             Ok(earlier) if !earlier.is_file() || earlier.len() == 0 => {
                 let file = OpenOptions::new().write(true).open(&path)?;
@@ -83,6 +88,7 @@ impl Output {
         Ok((output, file))
     }
 
+    /// Keeps the new file for good, and the earlier one under the suffix `.old`.
     pub fn keep(mut self) {
         self.created = None;
         let Some((aside, path)) = self.set_aside.take() else { return };
@@ -99,7 +105,11 @@ impl Output {
 
 impl Drop for Output {
     fn drop(&mut self) {
-        self.created.iter().for_each(|path| _ = fs::remove_file(path));
-        self.set_aside.iter().for_each(|(aside, path)| _ = fs::rename(aside, path));
+        if let Some(path) = &self.created {
+            let _ = fs::remove_file(path);
+        }
+        if let Some((aside, path)) = &self.set_aside {
+            let _ = fs::rename(aside, path);
+        }
     }
 }

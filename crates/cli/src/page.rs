@@ -1,4 +1,4 @@
-//! What goes into the viewer's page, for `view`, `export` and `record --listen`.
+//! These options say what goes into the viewer's page, for `view`, `export` and `record --listen`.
 
 use std::path::{Path, PathBuf};
 use std::slice::from_ref;
@@ -58,17 +58,22 @@ impl PageArguments {
     }
 
     fn allowed(&self, start: &Start, files: &[PathBuf]) -> Allowed {
+        if self.no_source {
+            return Allowed::default();
+        }
         // Another user of this machine could forge the mark in a recording, but not its owner.
         let owner = |path: &Path| path.metadata().ok().map(|metadata| facts(&metadata).owner);
-        match files.iter().chain(&self.base).all(|file| owner(file) == this_user()) {
-            _ if self.no_source => Allowed::default(),
-            true => self.sources.allowed().and_own_folder(start),
-            false => self.sources.allowed(),
+        if files.iter().chain(&self.base).all(|file| owner(file) == this_user()) {
+            self.sources.allowed().and_own_folder(start)
+        } else {
+            self.sources.allowed()
         }
     }
 
+    /// Opens the recordings. With `--base`, the one that is returned holds both sides.
     pub fn open(&self, input: &Input, files: &[PathBuf]) -> Result<(Recording, Page), Failure> {
-        let (mut recording, mut comparison) = (input.open(files)?, None);
+        let mut recording = input.open(files)?;
+        let mut comparison = None;
         if let Some(base) = &self.base {
             let before = input.open(from_ref(base))?;
             let names = [from_ref(base), files]

@@ -1,4 +1,4 @@
-//! Who may use a server, for `view` and `record --listen`.
+//! These options say who may use a server, for `view` and `record --listen`.
 
 use std::io;
 use std::path::PathBuf;

@@ -1,13 +1,14 @@
-//! Fitting output to whoever reads it: colour, width and progress.
+//! This file fits output to whoever reads it: colour, width and progress.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use anstyle::Style;
+use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
 use indicatif::{ProgressBar, ProgressStyle};
-use tickscope_text::inert;
+use tickscope_format::Contents;
+use tickscope_text::{counted, inert};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 #[cfg(unix)]
@@ -16,9 +17,22 @@ use std::os::fd::AsFd as Stream;
 use std::os::windows::io::AsHandle as Stream;
 
 /// Work that is done sooner than this shows no progress.
-const PATIENCE: Duration = Duration::from_millis(400);
+const PROGRESS_DELAY: Duration = Duration::from_millis(400);
 
-/// One line on standard error. A closed stream is no reason to stop.
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+
+/// The style of a figure that is this share of the whole.
+pub fn heat(share: f64) -> Style {
+    match share {
+        0.2.. => AnsiColor::Red.on_default(),
+        0.05.. => AnsiColor::Yellow.on_default(),
+        0.005.. => Style::new(),
+        _ => DIM,
+    }
+}
+
+/// Writes one line on standard error. A closed stream is no reason to stop.
 pub fn say(message: &str) {
     let _ = io::stderr().write_all(format!("tickscope: {}\n", inert(message)).as_bytes());
 }
@@ -68,17 +82,30 @@ impl Screen {
 /// Cuts the middle out of text that is too wide: both ends of a name tell more than one.
 pub fn fit(text: &str, width: usize) -> String {
     fn leading(characters: impl Iterator<Item = char>, mut room: usize) -> Vec<char> {
-        let fits = |character: &char| {
-            room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some()
-        };
-        characters.take_while(fits).collect()
+        let mut kept = Vec::new();
+        for character in characters {
+            let Some(left) = room.checked_sub(character.width().unwrap_or(0)) else { break };
+            room = left;
+            kept.push(character);
+        }
+        kept
     }
     if text.width() <= width {
         return text.to_owned();
     }
-    let (head, tail) =
-        (leading(text.chars(), width / 2), leading(text.chars().rev(), width.saturating_sub(1) / 2));
+    let head = leading(text.chars(), width / 2);
+    let tail = leading(text.chars().rev(), width.saturating_sub(1) / 2);
     head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// A time of the recording, as seconds since it began.
+pub fn moment(contents: &Contents, time_ns: u64) -> String {
+    format!("{:.3} s", time_ns.saturating_sub(contents.start.time_ns) as f64 / 1e9)
+}
+
+/// The line that ends a table whose last rows were left out.
+pub fn more_rows(count: usize) -> String {
+    format!("… and {}; `-n 0` shows all", counted(count as u64, "more row"))
 }
 
 /// A bar on standard error, if that is a terminal and the work takes long.
@@ -94,7 +121,7 @@ impl Progress {
     }
 
     pub fn set(&mut self, share_done: f64) {
-        if self.bar.is_none() && self.began.elapsed() < PATIENCE {
+        if self.bar.is_none() && self.began.elapsed() < PROGRESS_DELAY {
             return;
         }
         let bar = self.bar.get_or_insert_with(|| {
@@ -108,6 +135,8 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }

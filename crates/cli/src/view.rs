@@ -1,4 +1,4 @@
-//! `tickscope view`.
+//! `tickscope view` serves the viewer's page for a recording, and opens it in a browser.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -10,6 +10,7 @@ use tickscope_live::http::Response;
 use crate::failure::Failure;
 use crate::input::Input;
 use crate::os::{self, Stop};
+use crate::output::DEFAULT_FILE;
 use crate::page::PageArguments;
 use crate::serving::{AccessArguments, cannot};
 use crate::terminal::say;
@@ -17,7 +18,7 @@ use crate::terminal::say;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The recording; several are merged
-    #[arg(value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    #[arg(value_name = "FILE", default_value = DEFAULT_FILE)]
     files: Vec<PathBuf>,
     /// Only print the address, and start no browser
     #[arg(long)]
@@ -40,13 +41,17 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { files, no_open, listen, access, page, input }: &Arguments) -> Result<(), Failure> {
-    let (mut bound, mut html) = (access.bind(listen)?, Vec::new());
+    let mut bound = access.bind(listen)?;
+    let mut html = Vec::new();
+    // The recording and its profile are freed before the server starts.
     {
         let (recording, page) = page.open(input, files)?;
-        let (metric, profile) = (input.metric(&recording, None)?, input.profile(&recording)?);
+        let metric = input.metric(&recording, None)?;
+        let profile = input.profile(&recording)?;
         page.write(&profile, metric, &mut html).map_err(|error| cannot("make the page", &error))?;
     }
-    let (url, ticket) = (bound.url(), bound.ticket_url().map_err(|error| cannot("make a token", &error))?);
+    let url = bound.url();
+    let ticket = bound.ticket_url().map_err(|error| cannot("make a token", &error))?;
     let further_reach = bound.further_reach();
     let page = Response::new(Format::Html.media_type(), html);
     let server = bound.serve(
@@ -60,27 +65,31 @@ pub fn run(Arguments { files, no_open, listen, access, page, input }: &Arguments
     let is_opened = !no_open && open_browser(&ticket);
     let stop = Stop::catch();
     let _ = writeln!(io::stdout(), "{url}");
-    let how = match is_opened {
-        true => "the viewer is opening in your browser",
-        false if access.has_own_token() => "open this address in a browser, with ?token=TOKEN after it",
-        false => "open this address in a browser",
+    let how = if is_opened {
+        "the viewer is opening in your browser"
+    } else if access.has_own_token() {
+        "open this address in a browser, with ?token=TOKEN after it"
+    } else {
+        "open this address in a browser"
     };
     say(&format!("{how}. Ctrl-C stops the server."));
-    further_reach.iter().for_each(|reach| say(reach));
+    if let Some(reach) = further_reach {
+        say(&reach);
+    }
     stop.wait();
     Ok(())
 }
 
-/// Unless the user has named one, only at a desktop's terminal.
+/// Starts the browser that the user has named, or else the desktop's if we run in a terminal. Returns whether one began.
 fn open_browser(url: &str) -> bool {
     let named = std::env::var_os("BROWSER").filter(|browser| !browser.is_empty());
-    named.into_iter().chain(os::opener().filter(|_| io::stderr().is_terminal())).any(|browser| {
-        os::browser(&browser)
-            .arg(url)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .is_ok()
-    })
+    let of_desktop = if io::stderr().is_terminal() { os::opener() } else { None };
+    for browser in [named, of_desktop].into_iter().flatten() {
+        let mut command = os::browser(&browser);
+        command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        if command.spawn().is_ok() {
+            return true;
+        }
+    }
+    false
 }

@@ -1,8 +1,8 @@
-//! An annotation as JSON. docs/annotate.md describes it.
+//! This file writes an annotation as JSON, which docs/annotate.md describes.
 
 use std::io::{self, Write};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tickscope_analysis::annotate::{Counts, Missing, SourceLine, Version};
 use tickscope_analysis::code_table::FOREVER;
 use tickscope_analysis::model::{Metric, Profile};
@@ -17,21 +17,16 @@ pub(super) fn write(
 ) -> io::Result<()> {
     let whole = metric.of(&profile.totals());
     let versions: Vec<Value> = versions.iter().map(|version| describe(profile, version, whole)).collect();
-    let all = json!({"function": profile.functions[function as usize].name, "metric": metric.name(), "total": whole, "versions": versions});
+    let name = &profile.functions[function as usize].name;
+    let all = json!({"function": name, "metric": metric.name(), "total": whole, "versions": versions});
     writeln!(out, "{}", json(all))
 }
 
 fn with_counts(mut fields: Value, counts: &Counts, whole: u64) -> Value {
-    let more = [
-        ("ticks", json!(counts.own.ticks)),
-        ("share", json!(share(counts.own.amount, whole))),
-        ("call_ticks", json!(counts.called.ticks)),
-        ("call_share", json!(share(counts.called.amount, whole))),
-    ];
-    fields
-        .as_object_mut()
-        .unwrap_or(&mut Map::new())
-        .extend(more.map(|(key, value)| (key.to_owned(), value)));
+    fields["ticks"] = counts.own.ticks.into();
+    fields["share"] = share(counts.own.amount, whole).into();
+    fields["call_ticks"] = counts.called.ticks.into();
+    fields["call_share"] = share(counts.called.amount, whole).into();
     fields
 }
 
@@ -40,7 +35,8 @@ fn source(at: &SourceLine<'_>) -> Value {
 }
 
 fn describe(profile: &Profile<'_>, version: &Version<'_>, whole: u64) -> Value {
-    let (function, own) = (&profile.functions[version.function as usize], version.counts.amount());
+    let function = &profile.functions[version.function as usize];
+    let own = version.counts.amount();
     let elapsed = |time: u64| (time != FOREVER).then(|| time.saturating_sub(profile.contents.start.time_ns));
 
     let instructions = version.instructions.iter().map(|instruction| {

@@ -1,10 +1,12 @@
-//! `tickscope annotate`.
+//! `tickscope annotate` shows a function's instructions, with the samples at each.
 
+mod gutter;
+mod hot_parts;
 mod json;
 mod listing;
 mod sources;
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::{ColorChoice, ValueEnum};
@@ -14,10 +16,11 @@ use tickscope_text::{counted, inert, percent};
 
 use self::listing::Listing;
 use self::sources::Sources;
-use crate::failure::{Failure, finish_output};
-use crate::input::{Input, name_test};
-use crate::output::is_recording;
+use crate::failure::{Failure, to_standard_output, too_large};
+use crate::input::Input;
+use crate::output::{DEFAULT_FILE, is_recording};
 use crate::terminal::{Screen, fit};
+use crate::values::name_test;
 
 const MAX_LISTED: usize = 20;
 
@@ -25,7 +28,7 @@ const MAX_LISTED: usize = 20;
 #[command(override_usage = "tickscope annotate [OPTIONS] [FILE] [FUNCTION]")]
 pub struct Arguments {
     /// The recording
-    #[arg(default_value = crate::DEFAULT_FILE)]
+    #[arg(default_value = DEFAULT_FILE)]
     file: PathBuf,
     /// A function's name, its last parts, or a pattern [default: the hottest]
     function: Option<String>,
@@ -66,38 +69,43 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         |path: &Path| is_recording(path) || path.extension().is_some_and(|ending| ending == "tks");
     let other = arguments.function.as_deref().map(PathBuf::from);
     if !names_recording(&arguments.file) && other.as_deref().is_none_or(names_recording) {
-        let word = std::mem::replace(&mut arguments.file, other.unwrap_or(crate::DEFAULT_FILE.into()));
+        let word = std::mem::replace(&mut arguments.file, other.unwrap_or(DEFAULT_FILE.into()));
         arguments.function = Some(word.to_string_lossy().into_owned());
     }
     let recording = arguments.input.open(std::slice::from_ref(&arguments.file))?;
-    let (metric, profile) = (arguments.input.metric(&recording, None)?, arguments.input.profile(&recording)?);
-    profile.allow_for_whole_stacks(Some(metric)).map_err(crate::failure::too_large)?;
+    let metric = arguments.input.metric(&recording, None)?;
+    let profile = arguments.input.profile(&recording)?;
+    profile.allow_for_whole_stacks(Some(metric)).map_err(too_large)?;
     let function = choose(&profile, &arguments, metric)?;
     let syntax = match arguments.syntax {
         SyntaxName::Intel => Syntax::Intel,
         SyntaxName::Att => Syntax::Att,
     };
     let versions = profile.annotate(function, metric, syntax);
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = if arguments.json {
-        json::write(&profile, function, metric, &versions, &mut out)
-    } else {
-        let (screen, sources) =
-            (Screen::of(io::stdout(), arguments.color, None), Sources::new(arguments.source_dir));
-        let (shows_all, shows_bytes) = (arguments.all, arguments.bytes);
-        Listing { profile: &profile, metric, screen, sources, shows_all, shows_bytes, out: &mut out }
-            .write(function, &versions)
-    };
-    finish_output("standard output", written.and_then(|()| out.flush()))
+    to_standard_output(|out| {
+        if arguments.json {
+            return json::write(&profile, function, metric, &versions, out);
+        }
+        let mut listing = Listing {
+            profile: &profile,
+            metric,
+            screen: Screen::of(io::stdout(), arguments.color, None),
+            sources: Sources::new(arguments.source_dir),
+            shows_all: arguments.all,
+            shows_bytes: arguments.bytes,
+            out,
+        };
+        listing.write(function, &versions)
+    })
 }
 
+/// Finds the function that the arguments mean, or fails with a list to choose from.
 fn choose(profile: &Profile<'_>, arguments: &Arguments, metric: Metric) -> Result<u32, Failure> {
-    let (place, whole) = (arguments.place.as_deref().unwrap_or_default(), metric.of(&profile.totals()));
+    let place = arguments.place.as_deref().unwrap_or_default();
+    let whole = metric.of(&profile.totals());
     if whole == 0 {
-        return Err(Failure::new(format!(
-            "there is nothing to annotate: {}",
-            profile.quality.why_empty(profile.contents)
-        )));
+        let why = profile.quality.why_empty(profile.contents);
+        return Err(Failure::new(format!("there is nothing to annotate: {why}")));
     }
     let Some(name) = &arguments.function else {
         let hottest =
@@ -106,38 +114,28 @@ fn choose(profile: &Profile<'_>, arguments: &Arguments, metric: Metric) -> Resul
             .map(|(candidate, _)| candidate.function)
             .ok_or_else(|| Failure::new(format!("no sampled function is in '{place}'; check --in")));
     };
-    let listed = |heading: String, candidates: &[Candidate<'_>]| {
-        let line = |candidate: &Candidate<'_>| {
-            format!(
-                "{:>7}  {}  {}",
-                percent(candidate.amount, whole),
-                fit(&inert(candidate.name), 200),
-                candidate.place
-            )
-        };
-        let more = candidates
-            .get(MAX_LISTED..)
-            .filter(|rest| !rest.is_empty())
-            .map(|rest| format!("         … and {}", counted(rest.len() as u64, "other")));
-        Failure::new(heading).with_list(candidates.iter().take(MAX_LISTED).map(line).chain(more).collect())
-    };
-    match profile.look_up(name, &name_test(name), place, metric) {
-        Lookup::One(function) => Ok(function),
-        Lookup::Several(found) => Err(listed(
-            format!(
-                "'{name}' matches {}; give a whole name, or choose a file with --in:",
-                counted(found.len() as u64, "function")
-            ),
-            &found,
-        )),
-        Lookup::None(others) => {
-            let message = match place {
-                "" => format!("no sampled function matches '{name}'; these were sampled:"),
-                _ => format!(
-                    "no sampled function matches '{name}' with '{place}' in its path; check --in against these:"
-                ),
-            };
-            Err(listed(message, &others))
+    let (message, candidates) = match profile.look_up(name, &name_test(name), place, metric) {
+        Lookup::One(function) => return Ok(function),
+        Lookup::Several(found) => {
+            let several = counted(found.len() as u64, "function");
+            (format!("'{name}' matches {several}; give a whole name, or choose a file with --in:"), found)
         }
+        Lookup::None(others) if place.is_empty() => {
+            (format!("no sampled function matches '{name}'; these were sampled:"), others)
+        }
+        Lookup::None(others) => (
+            format!(
+                "no sampled function matches '{name}' with '{place}' in its path; check --in against these:"
+            ),
+            others,
+        ),
+    };
+    let mut list = Vec::new();
+    for &Candidate { name, place, amount, .. } in candidates.iter().take(MAX_LISTED) {
+        list.push(format!("{:>7}  {}  {place}", percent(amount, whole), fit(&inert(name), 200)));
     }
+    if candidates.len() > MAX_LISTED {
+        list.push(format!("         … and {}", counted((candidates.len() - MAX_LISTED) as u64, "other")));
+    }
+    Err(Failure::new(message).with_list(list))
 }

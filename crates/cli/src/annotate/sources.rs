@@ -1,4 +1,4 @@
-//! The text of source lines, from files that are on this machine now.
+//! [`Sources`] has the text of source lines, from files that are on this machine now. It reads each file once.
 
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -1,26 +1,22 @@
-//! A comparison as text.
+//! This file writes a comparison as text.
 
 use std::io::{self, Write};
 
 use anstyle::AnsiColor;
-use tickscope_analysis::diff::{Change, Changed};
+use tickscope_analysis::diff::{Change, Diff};
 use tickscope_analysis::model::{Metric, Profile};
 use tickscope_text::{counted, inert};
 
-use super::Arguments;
-use crate::report::Sort;
-use crate::report::table::{BOLD, DIM};
-use crate::terminal::{Screen, fit};
+use super::arguments::Arguments;
+use crate::terminal::{BOLD, DIM, Screen, fit, more_rows};
+use crate::values::{Sort, most_rows};
 
 const DEFAULT_ROWS: usize = 30;
 const COLUMN: usize = 11;
 
 fn signed(change: &Change, metric: Metric) -> String {
-    format!(
-        "{}{}",
-        if change.growth() < 0.0 { '-' } else { '+' },
-        metric.show(change.growth().abs().round() as u64)
-    )
+    let sign = if change.growth() < 0.0 { '-' } else { '+' };
+    format!("{sign}{}", metric.show(change.growth().abs().round() as u64))
 }
 
 fn ratio(change: &Change) -> String {
@@ -33,29 +29,27 @@ fn ratio(change: &Change) -> String {
 
 pub(super) fn write(
     arguments: &Arguments,
-    screen: Screen,
     metric: Metric,
     profiles: &[Profile<'_>; 2],
-    whole: &Change,
-    functions: &[Changed],
+    Diff { whole, functions }: &Diff,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let screen = Screen::of(io::stdout(), arguments.color, None);
     let show = |amount: f64| metric.show(amount.round() as u64);
-    for ((heading, file), profile) in
-        [("Before", &arguments.before), ("After", &arguments.after)].into_iter().zip(profiles)
-    {
-        let (totals, file) = (profile.totals(), inert(&file.to_string_lossy()).into_owned());
-        let (amount, samples) = (metric.show(metric.of(&totals)), counted(metric.samples(&totals), "sample"));
-        writeln!(
-            out,
-            "{}{amount} in {samples}, from {file}",
-            screen.paint(DIM, format_args!("{heading:9}"))
-        )?;
+    let sides = [("Before", &arguments.before), ("After", &arguments.after)];
+    for ((heading, file), profile) in sides.into_iter().zip(profiles) {
+        let totals = profile.totals();
+        let heading = screen.paint(DIM, format_args!("{heading:9}"));
+        let amount = metric.show(metric.of(&totals));
+        let samples = counted(metric.samples(&totals), "sample");
+        writeln!(out, "{heading}{amount} in {samples}, from {}", inert(&file.to_string_lossy()))?;
     }
-    let verdict = match whole.is_real() {
-        _ if arguments.relative => "as shares, with the earlier recording scaled to the later".into(),
-        true => format!("{} ({})", signed(whole, metric), ratio(whole)),
-        false => format!("{}, which is within the noise of ±{}", signed(whole, metric), show(whole.noise)),
+    let verdict = if arguments.relative {
+        "as shares, with the earlier recording scaled to the later".into()
+    } else if whole.is_real() {
+        format!("{} ({})", signed(whole, metric), ratio(whole))
+    } else {
+        format!("{}, which is within the noise of ±{}", signed(whole, metric), show(whole.noise))
     };
     writeln!(out, "{}{}: {verdict}\n", screen.paint(DIM, "Change   "), metric.title())?;
 
@@ -63,8 +57,7 @@ pub(super) fn write(
         Vec::from_iter(functions.iter().filter(|function| arguments.ranked(function).growth() != 0.0));
     let real = differ.iter().take_while(|function| arguments.ranked(function).is_real()).count();
     let wanted = if arguments.all { differ.len() } else { real };
-    let shown = wanted
-        .min(Some(arguments.limit.unwrap_or(DEFAULT_ROWS)).filter(|&limit| limit > 0).unwrap_or(usize::MAX));
+    let shown = wanted.min(most_rows(arguments.limit.unwrap_or(DEFAULT_ROWS)));
     let line = |cells: [String; 5], name: &str| {
         let room = screen.width.map_or(usize::MAX, |width| width.saturating_sub(5 * COLUMN + 2).max(20));
         format!("{}  {}", cells.map(|cell| format!("{cell:>COLUMN$}")).concat(), fit(&inert(name), room))
@@ -72,11 +65,8 @@ pub(super) fn write(
     if shown > 0 {
         let heading =
             if arguments.sort == Sort::Own { "Function, by itself" } else { "Function, with its callees" };
-        writeln!(
-            out,
-            "{}",
-            screen.paint(BOLD, line(["Change", "", "Noise", "Before", "After"].map(String::from), heading))
-        )?;
+        let cells = ["Change", "", "Noise", "Before", "After"].map(String::from);
+        writeln!(out, "{}", screen.paint(BOLD, line(cells, heading)))?;
     }
     for function in &differ[..shown] {
         let change = arguments.ranked(function);
@@ -87,20 +77,20 @@ pub(super) fn write(
             show(change.before),
             show(change.after),
         ];
-        let style = match change.is_real() {
-            true if change.growth() > 0.0 => AnsiColor::Red.on_default(),
-            true => AnsiColor::Blue.on_default(),
-            false => DIM,
-        };
+        let colour = if change.growth() > 0.0 { AnsiColor::Red } else { AnsiColor::Blue };
+        let style = if change.is_real() { colour.on_default() } else { DIM };
         writeln!(out, "{}", screen.paint(style, line(cells, &function.name)))?;
     }
-    let notes = [
-        (real == 0).then(|| "No function changed by more than sampling noise.".to_owned()),
-        (shown < wanted)
-            .then(|| format!("… and {}; `-n 0` shows all", counted((wanted - shown) as u64, "more row"))),
-        (wanted < differ.len()).then(|| {
-            format!("Within noise: {}; --all shows them", counted((differ.len() - wanted) as u64, "function"))
-        }),
-    ];
-    notes.into_iter().flatten().try_for_each(|note| writeln!(out, "{}", screen.paint(DIM, note)))
+    let mut note = |text: &str| writeln!(out, "{}", screen.paint(DIM, text));
+    if real == 0 {
+        note("No function changed by more than sampling noise.")?;
+    }
+    if shown < wanted {
+        note(&more_rows(wanted - shown))?;
+    }
+    if wanted < differ.len() {
+        let rest = counted((differ.len() - wanted) as u64, "function");
+        note(&format!("Within noise: {rest}; --all shows them"))?;
+    }
+    Ok(())
 }

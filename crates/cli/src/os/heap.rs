@@ -1,5 +1,5 @@
-//! The command's own heap. A large profile is a few big tables that are read at random, so its time goes to page faults
-//! and to misses of the TLB.
+//! This is the command's own allocator. A large profile is a few big tables that are read at random, so its time goes
+//! to page faults and to misses of the TLB. Huge pages save both.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -13,17 +13,18 @@ static ALLOCATOR: HugePages = HugePages;
 /// glibc otherwise grows its heaps a few pages at a time, and maps each large table anew.
 pub fn grow_in_strides() {
     for setting in [libc::M_TOP_PAD, libc::M_MMAP_THRESHOLD] {
-        // SAFETY: it only changes a setting.
+        // SAFETY: `mallopt` takes no pointer, and only changes a setting.
         unsafe { libc::mallopt(setting, 16 << 20) };
     }
 }
 
+/// Asks for huge pages behind a large block, and returns the block.
 #[inline]
 fn advised(block: *mut u8, size: usize) -> *mut u8 {
     if size >= 2 * HUGE_PAGE && !block.is_null() {
         // SAFETY: the block is `malloc`'s, and the advice changes no contents.
         unsafe {
-            // All of its pages, because the kernel cannot grow a mapping that has been split.
+            // The advice covers all of its pages, because the kernel cannot grow a mapping that has been split.
             let before = block as usize % libc::sysconf(libc::_SC_PAGESIZE) as usize;
             libc::madvise(
                 block.wrapping_sub(before).cast(),
@@ -38,22 +39,22 @@ fn advised(block: *mut u8, size: usize) -> *mut u8 {
 // SAFETY: every call is passed on to the system's allocator.
 unsafe impl GlobalAlloc for HugePages {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller's promises are those that `System` needs.
         advised(unsafe { System.alloc(layout) }, layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller's promises are those that `System` needs.
         advised(unsafe { System.alloc_zeroed(layout) }, layout.size())
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller's promises are those that `System` needs.
         advised(unsafe { System.realloc(block, layout, size) }, size)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller's promises are those that `System` needs.
         unsafe { System.dealloc(block, layout) }
     }
 }

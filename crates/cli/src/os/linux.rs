@@ -1,4 +1,4 @@
-//! What the commands that read recordings need of Linux.
+//! This file has what the commands that read recordings need of Linux. `other.rs` has the same names.
 
 #[path = "heap.rs"]
 mod heap;
@@ -23,7 +23,7 @@ pub fn opener() -> Option<OsString> {
         .then(|| "xdg-open".into())
 }
 
-/// In a group of its own, so that Ctrl-C leaves it running.
+/// The browser runs in a process group of its own, so that Ctrl-C leaves it running.
 pub fn browser(program: &OsStr) -> Command {
     let mut command = Command::new(program);
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
@@ -39,9 +39,8 @@ impl Stop {
         // SAFETY: zeros are an empty signal set, and every pointer is to a local or null.
         unsafe {
             let mut signals = std::mem::zeroed();
-            [libc::SIGINT, libc::SIGTERM]
-                .into_iter()
-                .for_each(|signal| _ = libc::sigaddset(&mut signals, signal));
+            libc::sigaddset(&mut signals, libc::SIGINT);
+            libc::sigaddset(&mut signals, libc::SIGTERM);
             libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
             Self(signals)
         }

@@ -1,4 +1,4 @@
-//! What the commands that read recordings need of any other system.
+//! This file has what the commands that read recordings need of any system but Linux.
 
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
@@ -21,7 +21,9 @@ pub fn opener() -> Option<OsString> {
 
 pub fn browser(program: &OsStr) -> Command {
     let mut command = Command::new(program);
-    command.args((program == "rundll32").then_some("url.dll,FileProtocolHandler"));
+    if program == "rundll32" {
+        command.arg("url.dll,FileProtocolHandler");
+    }
     command
 }
 

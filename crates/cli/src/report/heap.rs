@@ -1,20 +1,22 @@
-//! The parts of a text report that only allocations have.
+//! This file writes the parts of a text report that only allocations have.
 
 use std::io;
 
-use tickscope_analysis::model::{Leak, Profile, Totals};
+use tickscope_analysis::model::{Call, Totals};
+use tickscope_analysis::tree::Leak;
 use tickscope_text::{counted, duration, file_name, inert, percent, share, size};
 use unicode_width::UnicodeWidthStr;
 
-use super::table::{BOLD, DIM, HEADING_WIDTH, Printer, heat};
-use crate::terminal::fit;
+use super::table::{HEADING_WIDTH, Printer};
+use crate::terminal::{BOLD, DIM, fit, heat};
 
 const LEAK_FRAMES: usize = 8;
+const LEAK_INDENT: &str = "       ";
 const LEAK_NAME_WIDTH: usize = 48;
 const TIMELINE_ROWS: usize = 25;
 const CHART_WIDTH: usize = 50;
 
-/// The most in each of about `parts` runs of steps, with how many steps a run has.
+/// Cuts the timeline into about `parts` runs of steps. Returns the most in each, and how many steps a run has.
 fn coarsened(timeline: &[u64], parts: usize) -> (Vec<u64>, usize) {
     let run = timeline.len().div_ceil(parts).max(1);
     (timeline.chunks(run).map(|steps| steps.iter().copied().max().unwrap_or(0)).collect(), run)
@@ -25,12 +27,13 @@ impl Printer<'_> {
         duration(time_ns.saturating_sub(self.profile.contents.start.time_ns))
     }
 
-    pub(super) fn live_moment(&self) -> String {
+    fn live_moment(&self) -> String {
         self.profile.heap.live_at_ns.map_or("the end".into(), |time_ns| self.elapsed(time_ns))
     }
 
     pub(super) fn heap_overview(&self) -> String {
         let Totals { allocated, live, at_peak, .. } = self.profile.quality.totals;
+        // The time of the peak is known only for what passed the filters.
         let is_whole_peak = self.profile.heap.timeline.iter().max() == Some(&at_peak.bytes);
         let when = if is_whole_peak {
             format!(" at {}", self.elapsed(self.profile.heap.peak_ns))
@@ -47,7 +50,7 @@ impl Printer<'_> {
         )
     }
 
-    /// Live bytes over time, in one line.
+    /// Writes live bytes over time, in one line.
     pub(super) fn sparkline(&mut self) -> io::Result<()> {
         let room = self
             .screen
@@ -75,48 +78,51 @@ impl Printer<'_> {
     }
 
     pub(super) fn leaks(&mut self, leaks: &[Leak<'_>]) -> io::Result<()> {
-        let Profile { functions, .. } = self.profile;
         let whole = self.profile.totals().live.bytes;
         if leaks.is_empty() {
             writeln!(self.out, "No sampled allocation was live at {}.", self.live_moment())?;
         }
-        for (index, Leak { calls, class, marker, totals: Totals { live, allocated, .. } }) in
-            leaks.iter().enumerate()
-        {
-            let mut rest = format!("in {}", counted(live.objects, "object"));
-            rest.extend(class.map(|class| format!(" of {}", inert(class))));
-            rest.extend(
-                (allocated.bytes >= live.bytes)
-                    .then(|| format!(", of {} allocated here", size(allocated.bytes))),
-            );
+        for (index, leak) in leaks.iter().enumerate() {
+            if index > 0 {
+                writeln!(self.out)?;
+            }
+            let Totals { live, allocated, .. } = leak.totals;
             let held = format!("{:>6} {}", percent(live.bytes, whole), size(live.bytes));
             let held = self.screen.paint(heat(share(live.bytes, whole)).bold(), held);
-            writeln!(self.out, "{}{held} {rest}", if index > 0 { "\n" } else { "" })?;
-            let room = self.screen.width.map(|width| width.saturating_sub(7));
-            let cut = |text: &str, width: Option<usize>| {
-                width.map_or(inert(text).into_owned(), |width| fit(&inert(text), width))
+            write!(self.out, "{held} in {}", counted(live.objects, "object"))?;
+            if let Some(class) = leak.class {
+                write!(self.out, " of {}", inert(class))?;
+            }
+            if allocated.bytes >= live.bytes {
+                write!(self.out, ", of {} allocated here", size(allocated.bytes))?;
+            }
+            writeln!(self.out)?;
+            let (shown, more) = leak.calls.split_at(leak.calls.len().min(LEAK_FRAMES));
+            self.leak_frames(shown)?;
+            let more = (!more.is_empty()).then(|| format!("… {}", counted(more.len() as u64, "more frame")));
+            if let Some(ending) = more.as_deref().or(leak.marker) {
+                writeln!(self.out, "{LEAK_INDENT}{}", self.screen.paint(DIM, ending))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn leak_frames(&mut self, calls: &[Call<'_>]) -> io::Result<()> {
+        let function_of = |call: &Call<'_>| &self.profile.functions[call.function as usize];
+        let room = self.screen.width.map(|width| width.saturating_sub(LEAK_INDENT.len()));
+        let cut = |text: &str, width: Option<usize>| fit(&inert(text), width.unwrap_or(usize::MAX));
+        let name_room = room.map(|room| room * 2 / 3);
+        let names = Vec::from_iter(calls.iter().map(|call| cut(&function_of(call).name, name_room)));
+        let name_width = names.iter().map(|name| name.width()).max().unwrap_or(0).min(LEAK_NAME_WIDTH);
+        for (call, name) in calls.iter().zip(names) {
+            let place = match (file_name(call.file), call.line) {
+                ("", _) => self.profile.module_name(function_of(call)).to_owned(),
+                (file, 0) => file.to_owned(),
+                (file, line) => format!("{file}:{line}"),
             };
-            let shown = &calls[..calls.len().min(LEAK_FRAMES)];
-            let names: Vec<String> = shown
-                .iter()
-                .map(|call| cut(&functions[call.function as usize].name, room.map(|room| room * 2 / 3)))
-                .collect();
-            let name_width = names.iter().map(|name| name.width()).max().unwrap_or(0).min(LEAK_NAME_WIDTH);
-            for (call, name) in shown.iter().zip(names) {
-                let place = match (file_name(call.file), call.line) {
-                    ("", _) => self.profile.module_name(&functions[call.function as usize]).to_owned(),
-                    (file, 0) => file.to_owned(),
-                    (file, line) => format!("{file}:{line}"),
-                };
-                let gap = name_width.saturating_sub(name.width()) + 2;
-                let place = cut(&place, room.map(|room| room.saturating_sub(name.width() + gap)));
-                writeln!(self.out, "{:7}{name}{:gap$}{}", "", "", self.screen.paint(DIM, place))?;
-            }
-            let more = (calls.len() > shown.len())
-                .then(|| format!("… {}", counted((calls.len() - shown.len()) as u64, "more frame")));
-            if let Some(ending) = more.as_deref().or(*marker) {
-                writeln!(self.out, "{:7}{}", "", self.screen.paint(DIM, ending))?;
-            }
+            let gap = name_width.saturating_sub(name.width()) + 2;
+            let place = cut(&place, room.map(|room| room.saturating_sub(name.width() + gap)));
+            writeln!(self.out, "{LEAK_INDENT}{name}{:gap$}{}", "", self.screen.paint(DIM, place))?;
         }
         Ok(())
     }

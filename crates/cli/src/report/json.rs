@@ -1,19 +1,20 @@
-//! A report as JSON. docs/reports.md describes it. Trees are lists with depths, so that no reader has to recurse.
+//! This file writes a report as JSON, which docs/reports.md describes. Trees are lists with depths, so that no reader
+//! has to recurse.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use tickscope_analysis::model::{Leak, Metric, Profile, Totals};
+use tickscope_analysis::model::{Metric, Profile, Totals};
 use tickscope_analysis::quality::handler_cost_ns;
-use tickscope_analysis::tree::{Label, TreeRow};
+use tickscope_analysis::tree::{Label, Leak, TreeRow};
 use tickscope_export::List;
 use tickscope_export::profile_json::{Codes, counters};
-use tickscope_format::{self, Ending, Recording};
+use tickscope_format::{Ending, Recording, TimedRecord};
 use tickscope_text::{json, open_json, share};
 use tickscope_wire::event::WalkEnd;
 
-use super::{Body, View};
+use super::body::{Body, View};
 
 pub(super) fn write(
     recording: &Recording,
@@ -22,7 +23,8 @@ pub(super) fn write(
     body: &Body<'_>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let (start, totals) = (&profile.contents.start, profile.totals());
+    let start = &profile.contents.start;
+    let totals = profile.totals();
     let heading = json!({
         "command": start.command,
         "start_unix_ns": start.unix_time_ns,
@@ -39,9 +41,7 @@ pub(super) fn write(
     let mut rows = List::begin(out, "rows")?;
     let mut write_row = |row: Value| rows.add(json(row));
     match body {
-        Body::Entries(view, _, entries) => {
-            entries.iter().try_for_each(|entry| write_row(row(entry, *view)))?
-        }
+        Body::Calls(view, _, rows) => rows.iter().try_for_each(|row| write_row(call_row(row, *view)))?,
         Body::Leaks(leaks) => leaks.iter().try_for_each(|leak| write_row(leak_row(profile, leak)))?,
         Body::Timeline => timeline(profile).into_iter().try_for_each(write_row)?,
         Body::Regions(regions) => {
@@ -53,8 +53,8 @@ pub(super) fn write(
     writeln!(out, "}}")
 }
 
-fn row(entry: &TreeRow<'_>, view: View) -> Value {
-    let Label { name, module, file, line, tiers, kind, pid, tid, .. } = entry.label;
+fn call_row(row: &TreeRow<'_>, view: View) -> Value {
+    let Label { name, module, file, line, tiers, kind, pid, tid, .. } = row.label;
     let text = |text: &str| (!text.is_empty()).then(|| json!(text));
     let fields = [
         ("name", Some(json!(name))),
@@ -65,9 +65,9 @@ fn row(entry: &TreeRow<'_>, view: View) -> Value {
         ("tiers", (!tiers.is_empty()).then(|| json!(tiers))),
         ("pid", pid.map(Value::from)),
         ("tid", tid.map(Value::from)),
-        ("depth", (view != View::Flat).then(|| json!(entry.depth))),
-        ("self", Some(json!(entry.own))),
-        ("total", Some(json!(entry.total))),
+        ("depth", (view != View::Flat).then(|| json!(row.depth))),
+        ("self", Some(json!(row.own))),
+        ("total", Some(json!(row.total))),
     ];
     fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }
@@ -77,13 +77,15 @@ fn timeline(profile: &Profile<'_>) -> Vec<Value> {
     steps.map(|(step, bytes)| json!({"from_ns": step * profile.heap.step_ns, "live_bytes": bytes})).collect()
 }
 
+/// Every metric of the heap, by its name.
 fn amounts(totals: &Totals) -> Map<String, Value> {
     let metrics = Metric::ALL.into_iter().filter(|metric| metric.is_of_heap());
     metrics.map(|metric| (metric.name().replace('-', "_"), metric.of(totals).into())).collect()
 }
 
 fn heap(profile: &Profile<'_>, totals: &Totals) -> Map<String, Value> {
-    let (start, mut fields) = (&profile.contents.start, amounts(totals));
+    let start = &profile.contents.start;
+    let mut fields = amounts(totals);
     fields.insert("peak_at_ns".into(), profile.heap.peak_ns.saturating_sub(start.time_ns).into());
     fields.insert("interval".into(), start.heap_interval.into());
     fields.insert("samples".into(), totals.blocks.into());
@@ -105,10 +107,12 @@ fn leak_row(profile: &Profile<'_>, leak: &Leak<'_>) -> Value {
 
 /// How often each isolate was entered and left.
 fn isolates(recording: &Recording) -> Vec<Value> {
-    let (contents, mut counts) = (&recording.contents, BTreeMap::<(u32, u64), [u64; 2]>::new());
+    let contents = &recording.contents;
+    // The exits and the entries, by process and isolate.
+    let mut counts = BTreeMap::<(u32, u64), [u64; 2]>::new();
     if !contents.definitions.is_empty() {
-        let _ = recording.for_each(&mut |_| {}, |entry| {
-            if let tickscope_format::TimedRecord::Switch(switch) = entry {
+        let _ = recording.for_each(&mut |_| {}, |record| {
+            if let TimedRecord::Switch(switch) = record {
                 let process = contents.threads[switch.thread as usize].process;
                 counts.entry((process, switch.isolate)).or_default()[usize::from(switch.entered)] += 1;
             }

@@ -1,21 +1,28 @@
-//! `tickscope report`.
+//! `tickscope report` shows a recording as a table or a tree. This file chooses the rows, and `text` or `json` writes them.
 
+mod body;
 mod heap;
 mod json;
 pub mod table;
+mod text;
 
-use std::io::{self, BufWriter, Write};
+use std::cmp::Reverse;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{ColorChoice, ValueEnum};
-use tickscope_analysis::model::{Leak, Metric, Profile, Region, Stage};
+use tickscope_analysis::model::{Metric, Profile, Region, Stage};
 use tickscope_analysis::tree::{CallTree, Grouping, Order, TreeRow};
 
+use self::body::Body;
+pub use self::body::View;
 use self::table::Printer;
-use crate::failure::{Failure, finish_output, too_large};
-use crate::input::{Input, name_test};
+use crate::failure::{Failure, to_standard_output, too_large};
+use crate::input::Input;
+use crate::output::DEFAULT_FILE;
 use crate::terminal::Screen;
+use crate::values::{Sort, most_rows, name_test};
 
 const DEFAULT_ROWS: usize = 30;
 const DEFAULT_LEAKS: usize = 10;
@@ -24,7 +31,7 @@ const DEFAULT_TREE_PERCENT: f64 = 1.0;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The recording; several are merged
-    #[arg(value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    #[arg(value_name = "FILE", default_value = DEFAULT_FILE)]
     files: Vec<PathBuf>,
 
     /// Show the call tree from the roots down
@@ -86,70 +93,24 @@ enum By {
     Region,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Sort {
-    #[value(name = "self")]
-    Own,
-    Total,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum View {
-    Flat,
-    Tree,
-    Callers,
-}
-
-/// The rows of a report.
-enum Body<'a> {
-    Entries(View, Grouping<'a>, Vec<TreeRow<'a>>),
-    Regions(Vec<(u32, &'a Region<'a>)>),
-    Leaks(Vec<Leak<'a>>),
-    Timeline,
-}
-
 fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse().ok();
     number.filter(|number| (0.0..=100.0).contains(number)).ok_or("give a number from 0 to 100")
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let view = match (arguments.tree, &arguments.callers) {
-        (true, _) => View::Tree,
-        (_, Some(_)) => View::Callers,
-        _ => View::Flat,
-    };
-    let grouping = match arguments.by {
-        By::Region if view != View::Flat => {
-            return Err(Failure::usage("regions make no tree; leave out --tree and --callers"));
-        }
-        By::Label => Grouping::Label(arguments.key.as_deref()),
-        _ if arguments.key.is_some() => return Err(Failure::usage("--key needs --by label")),
-        By::Function | By::Region => Grouping::Function,
-        By::Line => Grouping::Line,
-        By::Module => Grouping::Module,
-        By::Thread => Grouping::Thread,
-        By::Process => Grouping::Process,
-        By::Isolate => Grouping::Isolate,
-        By::State => Grouping::State,
-        By::Class => Grouping::Class,
-        By::Size => Grouping::Size,
-    };
     let input = &arguments.input;
-    let stray = arguments.files.iter().find(|file| !file.exists() && file.extension().is_none());
-    if let Some(name) = stray.filter(|_| arguments.callers == Some(None)) {
+    let grouping = arguments.grouping()?;
+    if arguments.callers == Some(None)
+        && let Some(name) = arguments.files.iter().find(|file| !file.exists() && file.extension().is_none())
+    {
         let name = name.display();
         return Err(Failure::usage(format!(
             "there is no recording {name}; for a function's callers, write --callers={name}"
         )));
     }
     let recording = input.open(&arguments.files)?;
-    let implied = match arguments.by {
-        _ if arguments.leaks || arguments.timeline => Some(Metric::LiveBytes),
-        By::Class | By::Size => Some(Metric::AllocBytes),
-        _ => None,
-    };
-    let metric = input.metric(&recording, implied)?;
+    let metric = input.metric(&recording, arguments.implied_metric())?;
     if metric.is_of_heap() && arguments.by == By::Region {
         return Err(Failure::usage("regions count samples of time; for allocations, try --by line"));
     }
@@ -158,35 +119,26 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut began = Instant::now();
     let tree = CallTree::new(&profile, grouping, metric);
     input.trace(&Stage::since(&mut began, "build call tree", &[(tree.node_count(), "node")]));
-    let mut body = match arguments.by {
-        _ if arguments.leaks => {
-            profile.allow_for_whole_stacks(Some(metric)).map_err(too_large)?;
-            Body::Leaks(profile.leaks(arguments.least(tree.total(), view) - 1))
-        }
-        _ if arguments.timeline => Body::Timeline,
-        By::Region => Body::Regions(arguments.regions(&profile)),
-        _ => Body::Entries(view, grouping, arguments.entries(&tree, view)?),
+    let mut body = if arguments.leaks {
+        profile.allow_for_whole_stacks(Some(metric)).map_err(too_large)?;
+        Body::Leaks(profile.leaks(arguments.least(tree.total()) - 1))
+    } else if arguments.timeline {
+        Body::Timeline
+    } else if arguments.by == By::Region {
+        Body::Regions(arguments.regions(&profile))
+    } else {
+        Body::Calls(arguments.view(), grouping, arguments.rows(&tree)?)
     };
+    let left_out = body.truncate(most_rows(arguments.limit.unwrap_or(arguments.default_limit())));
 
     let screen = Screen::of(io::stdout(), arguments.color, arguments.width.map(usize::from));
-    let is_for_a_glance = view == View::Flat && !arguments.json && io::IsTerminal::is_terminal(&io::stdout());
-    let limit = arguments
-        .limit
-        .or(is_for_a_glance.then_some(if arguments.leaks { DEFAULT_LEAKS } else { DEFAULT_ROWS }))
-        .filter(|&limit| limit > 0)
-        .unwrap_or(usize::MAX);
-    let left_out = match &mut body {
-        Body::Entries(_, _, entries) => entries.drain(limit.min(entries.len())..).count(),
-        Body::Leaks(leaks) => leaks.drain(limit.min(leaks.len())..).count(),
-        Body::Timeline => 0,
-        Body::Regions(regions) => regions.drain(limit.min(regions.len())..).count(),
-    };
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = match arguments.json {
-        true => json::write(&recording, &profile, metric, &body, &mut out),
-        false => Printer { profile: &profile, metric, screen, out: &mut out }.report(&body, left_out),
-    };
-    finish_output("standard output", written.and_then(|()| out.flush()))?;
+    to_standard_output(|out| {
+        if arguments.json {
+            json::write(&recording, &profile, metric, &body, out)
+        } else {
+            Printer { profile: &profile, metric, screen, out }.report(&body, left_out)
+        }
+    })?;
     input.trace(&Stage::since(&mut began, "write", &[]));
     // The process is about to end, and freeing a large profile piece by piece takes a tenth of its time.
     std::mem::forget(body);
@@ -196,49 +148,92 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 impl Arguments {
-    fn least(&self, total: u64, view: View) -> u64 {
-        let default = if view == View::Flat || self.json { 0.0 } else { DEFAULT_TREE_PERCENT };
+    fn view(&self) -> View {
+        if self.tree {
+            View::Tree
+        } else if self.callers.is_some() {
+            View::Callers
+        } else {
+            View::Flat
+        }
+    }
+
+    fn grouping(&self) -> Result<Grouping<'_>, Failure> {
+        if self.by == By::Region && self.view() != View::Flat {
+            return Err(Failure::usage("regions make no tree; leave out --tree and --callers"));
+        }
+        if self.key.is_some() && self.by != By::Label {
+            return Err(Failure::usage("--key needs --by label"));
+        }
+        Ok(match self.by {
+            By::Function | By::Region => Grouping::Function,
+            By::Line => Grouping::Line,
+            By::Module => Grouping::Module,
+            By::Thread => Grouping::Thread,
+            By::Process => Grouping::Process,
+            By::Isolate => Grouping::Isolate,
+            By::State => Grouping::State,
+            By::Class => Grouping::Class,
+            By::Size => Grouping::Size,
+            By::Label => Grouping::Label(self.key.as_deref()),
+        })
+    }
+
+    fn implied_metric(&self) -> Option<Metric> {
+        if self.leaks || self.timeline {
+            return Some(Metric::LiveBytes);
+        }
+        matches!(self.by, By::Class | By::Size).then_some(Metric::AllocBytes)
+    }
+
+    /// Only a flat table on a terminal is cut short. As with `--limit`, 0 means all rows.
+    fn default_limit(&self) -> usize {
+        if self.view() != View::Flat || self.json || !io::stdout().is_terminal() {
+            return 0;
+        }
+        if self.leaks { DEFAULT_LEAKS } else { DEFAULT_ROWS }
+    }
+
+    /// The least part of `total` that gets a row.
+    fn least(&self, total: u64) -> u64 {
+        let default = if self.view() == View::Flat || self.json { 0.0 } else { DEFAULT_TREE_PERCENT };
         ((total as f64 * self.min_percent.unwrap_or(default) / 100.0).ceil() as u64).max(1)
     }
 
-    fn entries<'a>(&self, tree: &'a CallTree, view: View) -> Result<Vec<TreeRow<'a>>, Failure> {
-        let least = self.least(tree.total(), view);
-        Ok(match (view, &self.callers) {
+    fn rows<'a>(&self, tree: &'a CallTree) -> Result<Vec<TreeRow<'a>>, Failure> {
+        let least = self.least(tree.total());
+        Ok(match (self.view(), &self.callers) {
             (View::Tree, _) => tree.top_down(least, Order::HeaviestFirst),
-            (View::Callers, Some(Some(name))) => {
-                let is_exact = |other: &str| other == name;
-                let test = if tree.callers_of(is_exact, 0, 1).is_empty() {
-                    name_test(name)
-                } else {
-                    let name = name.clone();
-                    Box::new(move |other: &str| other == name)
-                };
-                let heaviest = tree.callers_of(&test, 0, 1).first().map(|entry| entry.total);
-                let missing = || {
-                    Failure::new(format!(
-                        "no sampled function matches '{name}'; `tickscope report` lists them"
-                    ))
-                };
-                tree.callers_of(&test, self.least(heaviest.ok_or_else(missing)?, view), usize::MAX)
-            }
+            (View::Callers, Some(Some(name))) => self.callers_of(tree, name)?,
             (View::Callers, _) => tree.bottom_up(least),
             (View::Flat, _) => {
-                let mut entries = tree.flat();
-                entries.retain(|entry| entry.total >= least);
+                let mut rows = tree.flat();
+                rows.retain(|row| row.total >= least);
                 if self.sort == Sort::Total {
-                    entries.sort_by_key(|entry| std::cmp::Reverse(entry.total));
+                    rows.sort_by_key(|row| Reverse(row.total));
                 }
-                entries
+                rows
             }
         })
     }
 
+    /// The callers of the function with exactly this name, or else of those that match it.
+    fn callers_of<'a>(&self, tree: &'a CallTree, name: &str) -> Result<Vec<TreeRow<'a>>, Failure> {
+        let is_exact = |other: &str| other == name;
+        for test in [&is_exact as &dyn Fn(&str) -> bool, &name_test(name)] {
+            if let Some(heaviest) = tree.callers_of(test, 0, 1).first() {
+                return Ok(tree.callers_of(test, self.least(heaviest.total), usize::MAX));
+            }
+        }
+        Err(Failure::new(format!("no sampled function matches '{name}'; `tickscope report` lists them")))
+    }
+
     fn regions<'a>(&self, profile: &'a Profile<'a>) -> Vec<(u32, &'a Region<'a>)> {
-        let least = self.least(profile.totals().samples, View::Flat);
+        let least = self.least(profile.totals().samples);
         let mut regions: Vec<_> =
             (0..).zip(&profile.regions).filter(|(_, region)| region.ticks.inclusive >= least).collect();
         regions.sort_by_key(|(_, Region { ticks, .. })| {
-            std::cmp::Reverse((if self.sort == Sort::Own { ticks.exclusive } else { 0 }, ticks.inclusive))
+            Reverse((if self.sort == Sort::Own { ticks.exclusive } else { 0 }, ticks.inclusive))
         });
         regions
     }
