@@ -6,7 +6,7 @@ use tickscope_analysis::model::{self, Profile};
 use tickscope_collector::Driver;
 use tickscope_collector::import::{CodeLogs, ImportEngine, ImportError, PerfData};
 use tickscope_format::Recording;
-use tickscope_recorder::{Feed, FileStore, Filter, Pipeline, Recorder};
+use tickscope_recorder::{FileStore, Filter, Pipeline, Recorder};
 use tickscope_text::counted;
 
 use crate::failure::{Failure, cannot_write};
@@ -43,10 +43,7 @@ impl From<ImportError> for Failure {
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let data = PerfData::survey(&arguments.perf_data, arguments.event.as_deref())?;
-    let logs = CodeLogs::read(&data, &arguments.code_log, arguments.pid)?;
-    for warning in &logs.warnings {
-        say(warning);
-    }
+    let logs = CodeLogs::read(&data, &arguments.code_log, arguments.pid, say)?;
     let mut inputs = arguments.code_log.iter().chain([&arguments.perf_data]);
     if let Ok(output) = arguments.output.canonicalize()
         && inputs.any(|input| input.canonicalize().is_ok_and(|input| input == output))
@@ -56,8 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let unwritable = |error| Failure::new(cannot_write(&arguments.output.display().to_string(), &error));
     let (output, file) = Output::create(&arguments.output).map_err(unwritable)?;
     let store = FileStore::new(Recorder::new(file, &data.start), &arguments.debug_dir);
-    let mut pipeline =
-        Pipeline::new(Filter::new(&data.start, false), store, Feed::new(data.start.clone(), false));
+    let mut pipeline = Pipeline::new(Filter::new(&data.start, false), store, None);
     let mut driver = Driver::new(ImportEngine::new(&data, logs));
     while driver.step(&mut pipeline)?.is_some() {}
     driver.stop(&mut pipeline);

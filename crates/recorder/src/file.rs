@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use crate::encoding::Recorder;
-use crate::feed::Feed;
 use crate::pipeline::Store;
 use crate::symbolizer::SymbolizerThread;
 use crate::timer::PeriodicTimer;
@@ -42,8 +41,12 @@ impl FileStore {
 }
 
 impl Store for FileStore {
-    fn accept(&mut self, process: ProcessId, update: &Update<'_>, _: &Feed) {
+    fn accept(&mut self, process: ProcessId, update: &Update<'_>) {
         self.recorder.apply(process, update);
+    }
+
+    fn live_blocks(&self, process: ProcessId) -> Vec<u64> {
+        self.recorder.live_blocks(process)
     }
 
     fn maintain(&mut self) {

@@ -34,7 +34,7 @@ static ALLOCATOR: Counting = Counting;
 #[test]
 fn memory_stays_flat_while_threads_processes_code_and_stacks_never_repeat() {
     const INTERVALS: u64 = 8640;
-    let mut feed = Feed::new(Start { heap_interval: 1, ..start_record(0, 0, 1000, 64) }, true);
+    let mut feed = Feed::new(Start { heap_interval: 1, ..start_record(0, 0, 1000, 64) });
     let add_process = |feed: &mut Feed, pid: u64| {
         let id = ProcessId::unused();
         feed.apply(id, &Update::ProcessStarted(Process { pid: pid as u32, ..Process::default() }));

@@ -1,14 +1,14 @@
 //! Injected updates, through a pipeline, into each kind of store.
 
 use std::io::{Read, Seek};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 
 use tickscope_format::records::{Process, Start};
 use tickscope_format::{Recording, TimedRecord};
 use tickscope_recorder::memory::{Keep, MemoryStore};
 use tickscope_recorder::{
     Allocation, Feed, FileStore, Filter, Pipeline, ProcessId, Recorder, SampleHeader, Store, Subscriber,
-    Update, lock, start_record,
+    Update, start_record,
 };
 use tickscope_symbols::SymbolReader;
 use tickscope_wire::Counter;
@@ -20,25 +20,33 @@ fn start() -> Start {
     Start { heap_interval: 1, period_ns: PERIOD_NS, ..start_record(0, 0, 1000, 2) }
 }
 
-fn started<S: Store>(id: ProcessId, store: S, isolates_only: bool, keeps_history: bool) -> Pipeline<S> {
-    let mut pipeline =
-        Pipeline::new(Filter::new(&start(), isolates_only), store, Feed::new(start(), keeps_history));
+fn started<S: Store>(
+    id: ProcessId,
+    store: S,
+    isolates_only: bool,
+    feed: Option<Arc<Mutex<Feed>>>,
+) -> Pipeline<S> {
+    let mut pipeline = Pipeline::new(Filter::new(&start(), isolates_only), store, feed);
     pipeline.accept(id, &Update::ProcessStarted(Process::default()));
     pipeline
+}
+
+fn in_memory(id: ProcessId, keep: Keep, isolates_only: bool) -> Pipeline<MemoryStore> {
+    let feed = Arc::new(Mutex::new(Feed::new(start())));
+    started(id, MemoryStore::new(start(), id, Arc::clone(&feed), keep, false), isolates_only, Some(feed))
 }
 
 /// The recordings that a file, a log in memory and a window make of the same updates.
 fn recordings(isolates_only: bool, send: impl Fn(ProcessId, &mut dyn Subscriber)) -> Vec<Recording> {
     let id = ProcessId::unused();
     let store = FileStore::new(Recorder::new(tempfile::tempfile().unwrap(), &start()), &[]);
-    let mut pipeline = started(id, store, isolates_only, false);
+    let mut pipeline = started(id, store, isolates_only, None);
     send(id, &mut pipeline);
     let (mut file, mut bytes) = (pipeline.store.finish_names(|_| {}).finish(100).unwrap(), Vec::new());
     file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
     let mut recordings = vec![Recording::from_bytes(bytes).unwrap()];
     for keep in [Keep::Everything, Keep::Shared(100)] {
-        let mut pipeline =
-            started(id, MemoryStore::new(start(), id, Process::default(), keep, false), isolates_only, true);
+        let mut pipeline = in_memory(id, keep, isolates_only);
         send(id, &mut pipeline);
         recordings.push(snapshot(&mut pipeline));
     }
@@ -46,7 +54,7 @@ fn recordings(isolates_only: bool, send: impl Fn(ProcessId, &mut dyn Subscriber)
 }
 
 fn snapshot(pipeline: &mut Pipeline<MemoryStore>) -> Recording {
-    let pending = pipeline.store.snapshot(&lock(&pipeline.feed));
+    let pending = pipeline.store.snapshot();
     pending.into_unsymbolized().name(&mut SymbolReader::new(Vec::new())).unwrap()
 }
 
@@ -104,8 +112,7 @@ fn every_store_counts_the_time_outside_isolates_without_its_samples() {
 #[test]
 fn a_session_takes_its_own_rate_and_depth_from_a_shared_engine_and_nothing_while_paused() {
     let id = ProcessId::unused();
-    let store = MemoryStore::new(start(), id, Process::default(), Keep::Everything, false);
-    let mut pipeline = started(id, store, false, true);
+    let mut pipeline = in_memory(id, Keep::Everything, false);
     pipeline.filter.shared_engine_period_ns = Some(PERIOD_NS / 4);
     for is_paused in [false, true] {
         pipeline.filter.is_paused = is_paused;
@@ -119,8 +126,8 @@ fn a_session_takes_its_own_rate_and_depth_from_a_shared_engine_and_nothing_while
 #[test]
 fn a_full_table_of_blocks_is_warned_of_once() {
     let (id, (warn, warnings)) = (ProcessId::unused(), mpsc::channel());
-    let store = MemoryStore::new(start(), id, Process::default(), Keep::Everything, false);
-    let mut pipeline = started(id, store, false, true).on_block_table_full(move || warn.send(()).unwrap());
+    let mut pipeline = in_memory(id, Keep::Everything, false);
+    pipeline.on_block_table_full(move || warn.send(()).unwrap());
     pipeline.accept(id, &Update::Count(Counter::LateFrees, 1));
     assert_eq!(warnings.try_iter().count(), 0);
     for _ in 0..2 {

@@ -159,8 +159,11 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     output.keep();
 
     let mut recording = OpenRecording::new(recorder, &start, arguments, rotation, placement);
-    let feed = &recording.pipeline.feed;
-    let live = arguments.live.is_used().then(|| prepared.start(&arguments.live, feed, &arguments.debug_dir));
+    let live = recording
+        .pipeline
+        .feed
+        .as_ref()
+        .map(|feed| prepared.start(&arguments.live, feed, &arguments.debug_dir));
     let mut engine = PreloadedEngine::new(listener, settings, start.wall_clock, perf);
     if let Some(obstacle) = obstacle {
         let name = executable::process_name(program.as_os_str().as_bytes());

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use tickscope_analysis::quality::store_full_advice;
 use tickscope_format::records::Start;
@@ -44,11 +45,13 @@ impl OpenRecording {
         placement: Option<Placement>,
     ) -> Self {
         let store = FileStore::new(recorder, &arguments.debug_dir);
-        let feed = Feed::new(start.clone(), rotation.is_some() || arguments.live.is_used());
+        let needs_feed = rotation.is_some() || arguments.live.is_used();
+        let feed = needs_feed.then(|| Arc::new(Mutex::new(Feed::new(start.clone()))));
+        let mut pipeline = Pipeline::new(Filter::new(start, arguments.isolates_only), store, feed);
         let advice = store_full_advice(start);
+        pipeline.on_block_table_full(move || say(&advice));
         Self {
-            pipeline: Pipeline::new(Filter::new(start, arguments.isolates_only), store, feed)
-                .on_block_table_full(move || say(&advice)),
+            pipeline,
             rotation,
             placement,
             cost: CostMeter::new(start.engine == "perf"),
@@ -72,11 +75,12 @@ impl OpenRecording {
     fn rotate_if_due(&mut self, cpu_ns: &dyn Fn() -> u64) {
         let (Some(rotation), Some(newest)) = (&mut self.rotation, &mut self.placement) else { return };
         let Some(file) = rotation.next_file_if_due(&self.pipeline.store, newest) else { return };
+        let Some(feed) = self.pipeline.feed.clone() else { return };
         let (now_ns, cpu_ns) = (sys::now_ns(), cpu_ns());
         self.note_cpu(cpu_ns);
         self.earlier_cpu_ns = cpu_ns;
         self.cost.begin_piece();
-        let next = FileStore::new(lock(&self.pipeline.feed).resume(file, now_ns), &self.debug_folders);
+        let next = FileStore::new(lock(&feed).resume(file, now_ns), &self.debug_folders);
         let full = std::mem::replace(&mut self.pipeline.store, next);
         if let Some(rotation) = &mut self.rotation {
             rotation.finish_piece(full, now_ns);

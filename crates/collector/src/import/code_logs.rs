@@ -17,14 +17,13 @@ const BATCH_BYTES: u64 = 1 << 20;
 /// V8 maps a file of this name at each marker in its low-level log, so that perf dates the marker.
 const MARKER_NAME: &str = "__v8_gc__";
 
-#[derive(Default)]
 pub struct CodeLogs {
     /// By pid, in order of time.
     pub(super) entries: BTreeMap<u32, VecDeque<DatedEntry>>,
     pub(super) skipped_entries: u64,
     pub(super) refused_logs: u64,
-    /// What the user should be told.
-    pub warnings: Vec<String>,
+    /// Tells the user of something that does not stop the import.
+    warn: fn(&str),
 }
 
 pub(super) struct DatedEntry {
@@ -44,8 +43,13 @@ struct Log {
 
 impl CodeLogs {
     /// Reads the logs that the user has named, or if there are none, those that perf itself would use.
-    pub fn read(data: &PerfData, paths: &[PathBuf], given_pid: Option<u32>) -> Result<Self, ImportError> {
-        let mut logs = Self::default();
+    pub fn read(
+        data: &PerfData,
+        paths: &[PathBuf],
+        given_pid: Option<u32>,
+        warn: fn(&str),
+    ) -> Result<Self, ImportError> {
+        let mut logs = Self { entries: BTreeMap::new(), skipped_entries: 0, refused_logs: 0, warn };
         for path in paths {
             let log = read_log(path)?;
             let pid = given_pid.or(log.pid).unwrap_or_else(|| guess_pid(data, path));
@@ -83,7 +87,7 @@ impl CodeLogs {
             }
             match read_log(&path) {
                 Ok(log) => self.add(data, pid, process, log),
-                Err(ImportError(message)) => self.warnings.push(message),
+                Err(ImportError(message)) => (self.warn)(&message),
             }
         }
     }
@@ -93,7 +97,7 @@ impl CodeLogs {
         let marker_count = log.entries.iter().filter(|entry| **entry == Logged::Marker).count();
         let marker_times = if marker_count > 0 { marker_times(process, marker_count) } else { &[] };
         if marker_times.len() != marker_count {
-            self.warnings.push(format!(
+            (self.warn)(&format!(
                 "the log has {marker_count} markers and perf saw {}, so code that moved may be misnamed; run the program under `perf record` from its start",
                 marker_times.len()
             ));
@@ -103,9 +107,8 @@ impl CodeLogs {
         if !data.is_monotonic
             && let Some(first_ns) = log.entries.iter().filter_map(Logged::time_ns).min()
         {
-            self.warnings.push(
-                "perf's clock is not the jitdump's, so code is dated only roughly; record with -k mono"
-                    .into(),
+            (self.warn)(
+                "perf's clock is not the jitdump's, so code is dated only roughly; record with -k mono",
             );
             // The runtime mapped the file just before its first record.
             let jitdump = process.markers.iter().find(|(path, _)| path.extension() == Some("dump".as_ref()));

@@ -9,7 +9,13 @@ mod embedded;
 mod intake;
 mod interrupter;
 mod pace;
-#[cfg(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    target_pointer_width = "64",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 pub mod preloaded;
 
 pub use arena_reader::{ArenaEvent, ArenaReader};

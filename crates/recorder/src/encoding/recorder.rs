@@ -254,6 +254,10 @@ impl<W: Write> Recorder<W> {
         self.deltas.encode(&TimedRecord::Free(FreeAt { block: block.number, time_ns }), &mut self.out);
     }
 
+    pub(crate) fn live_blocks(&self, id: ProcessId) -> Vec<u64> {
+        self.processes.get(&id).map_or(Vec::new(), |process| process.blocks.keys().copied().collect())
+    }
+
     pub fn add_switch(&mut self, id: ProcessId, switch: &Switch, references: &[Reference]) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         let Switch { thread: key, time_ns, isolate, entered } = *switch;

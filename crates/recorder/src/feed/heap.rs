@@ -173,7 +173,7 @@ pub struct HeapState {
 impl HeapState {
     pub(super) fn add_live(&mut self, id: ProcessId, process: &RunningProcess) {
         self.processes.insert(id, process.info.clone());
-        for allocation in process.live_allocations() {
+        for allocation in process.live_blocks.values() {
             self.rows.push(Row { process: id, allocation: Arc::clone(allocation), role: Role::Live });
         }
     }

@@ -43,9 +43,8 @@ impl ProcessInfo {
 
 pub(crate) struct RunningProcess {
     pub info: ProcessInfo,
-    /// The one table of the sampled blocks that have not been freed, by id. Their allocations are kept only if a
-    /// recording can begin later.
-    pub live_blocks: FxHashMap<u64, Option<Arc<StoredUpdate>>>,
+    /// The allocations of the sampled blocks that have not been freed, by id.
+    pub live_blocks: FxHashMap<u64, Arc<StoredUpdate>>,
 }
 
 impl RunningProcess {
@@ -54,17 +53,13 @@ impl RunningProcess {
         Self { info, live_blocks: FxHashMap::default() }
     }
 
-    pub fn live_allocations(&self) -> impl Iterator<Item = &Arc<StoredUpdate>> {
-        self.live_blocks.values().flatten()
-    }
-
     /// Tells a new recording of the process, and of its live blocks if the recording has the heap.
     pub fn introduce(&self, id: ProcessId, start: &Start, recorder: &mut Recorder<impl Write>) {
         self.info.introduce(id, start, recorder);
         if !start.samples_heap() {
             return;
         }
-        let mut allocations = Vec::from_iter(self.live_allocations());
+        let mut allocations = Vec::from_iter(self.live_blocks.values());
         allocations.sort_unstable_by_key(|allocation| allocation.time_ns());
         for allocation in allocations {
             allocation.replay(|update| recorder.apply(id, update));

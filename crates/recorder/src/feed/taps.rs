@@ -5,10 +5,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 
-use rustc_hash::FxHashSet;
 use tickscope_format::records::Start;
 use tickscope_wire::Counter;
-use tickscope_wire::event::Free;
 
 use super::heap::{HeapState, SiteTotals, site_of};
 use super::process::RunningProcess;
@@ -35,8 +33,6 @@ struct RecentPiece {
 
 pub struct Feed {
     start: Start,
-    /// Whether a recording can begin later. If none can, only the ids of the live blocks are kept.
-    keeps_history: bool,
     processes: BTreeMap<ProcessId, RunningProcess>,
     time_taps: BTreeMap<Tap, Recorder<Vec<u8>>>,
     heap_taps: BTreeMap<Tap, SiteTotals>,
@@ -47,10 +43,9 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(start: Start, keeps_history: bool) -> Self {
+    pub fn new(start: Start) -> Self {
         Self {
             start,
-            keeps_history,
             processes: BTreeMap::new(),
             time_taps: BTreeMap::new(),
             heap_taps: BTreeMap::new(),
@@ -68,13 +63,6 @@ impl Feed {
         self.processes.get(&id)
     }
 
-    /// The frees that must have been lost, if only the blocks in `live` are left.
-    pub(crate) fn lost_frees(&self, process: ProcessId, live: &FxHashSet<u64>, time_ns: u64) -> Vec<Free> {
-        let Some(process) = self.processes.get(&process) else { return Vec::new() };
-        let gone = process.live_blocks.keys().filter(|id| !live.contains(id));
-        gone.map(|&id| Free { id, time_ns, is_pool_chunk: false }).collect()
-    }
-
     pub fn apply(&mut self, id: ProcessId, update: &Update<'_>) {
         if let Update::ProcessStarted(record) = update {
             self.processes.insert(id, RunningProcess::new(record.clone()));
@@ -82,25 +70,25 @@ impl Feed {
         let Some(process) = self.processes.get_mut(&id) else { return };
         match *update {
             // A process that lasts to the end is still there for the last profiles.
-            Update::ProcessEnded(None) if self.keeps_history => return,
+            Update::ProcessEnded(None) => return,
             Update::ProcessEnded(_) => {
                 for totals in self.heap_taps.values_mut() {
                     totals.note_ended_process(id, &process.info);
                 }
                 self.processes.remove(&id);
             }
-            Update::Allocation(allocation, ..) if !self.keeps_history => {
-                process.live_blocks.insert(allocation.block.id, None);
-            }
             Update::Allocation(allocation, ..) => {
                 let Some(stored) = StoredUpdate::new(update, &process.info.history) else { return };
-                for totals in self.heap_taps.values_mut() {
-                    totals.add(id, site_of(&stored, &process.info.history), &stored);
+                if !self.heap_taps.is_empty() {
+                    let site = site_of(&stored, &process.info.history);
+                    for totals in self.heap_taps.values_mut() {
+                        totals.add(id, site, &stored);
+                    }
                 }
-                process.live_blocks.insert(allocation.block.id, Some(stored));
+                process.live_blocks.insert(allocation.block.id, stored);
             }
             Update::Free(free) => {
-                if let Some(Some(stored)) = process.live_blocks.remove(&free.id)
+                if let Some(stored) = process.live_blocks.remove(&free.id)
                     && free.is_pool_chunk
                 {
                     for totals in self.heap_taps.values_mut() {
@@ -108,7 +96,6 @@ impl Feed {
                     }
                 }
             }
-            _ if !self.keeps_history => {}
             Update::LateCode(code) if self.start.samples_heap() => process.info.add_late_code(code),
             Update::Count(counter, amount) if counter.is_of_heap() => {
                 *self.heap_counters.entry(counter).or_default() += amount;
@@ -212,7 +199,7 @@ impl Feed {
         let tap = self.new_tap();
         let mut totals = SiteTotals::new(self.start_at(now_ns));
         for (&id, process) in &self.processes {
-            for allocation in process.live_allocations() {
+            for allocation in process.live_blocks.values() {
                 totals.add(id, site_of(allocation, &process.info.history), allocation);
             }
         }

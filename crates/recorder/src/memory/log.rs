@@ -1,6 +1,7 @@
 //! Keeping every update of one process, encoded as in a file.
 
-use tickscope_format::records::{Process, Start};
+use tickscope_format::records::Start;
+use tickscope_probe::sys;
 use tickscope_wire::Counter;
 
 use crate::encoding::{Recorder, Unsymbolized};
@@ -12,9 +13,9 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub fn new(start: &Start, process: &Process, metadata: impl IntoIterator<Item = Metadata>) -> Box<Self> {
+    pub fn new(start: &Start, metadata: impl IntoIterator<Item = Metadata>) -> Box<Self> {
         let mut recorder = Recorder::new(Vec::new(), start);
-        let process = recorder.add_process(process.pid, start.time_ns, process.name.clone());
+        let process = recorder.add_process(sys::pid(), start.time_ns, tickscope_os::process_name());
         for metadata in metadata {
             recorder.add_metadata(process, &metadata);
         }

@@ -1,6 +1,6 @@
 //! A profile that has been taken from a store. Its slow parts are done later, with no lock held.
 
-use tickscope_format::records::{Process, Start};
+use tickscope_format::records::Start;
 use tickscope_wire::Counter;
 
 use super::log::Log;
@@ -17,7 +17,6 @@ pub enum Pending {
 /// What was in some windows, and the blocks that were live.
 pub struct Unencoded {
     pub(super) start: Start,
-    pub(super) process: Process,
     pub(super) modules: Vec<Metadata>,
     pub(super) items: Vec<WindowItem>,
     pub(super) counters: Vec<(Counter, u64)>,
@@ -51,7 +50,7 @@ impl Unencoded {
             }
         }
         timeline.sort_by_key(|&(time_ns, ..)| time_ns);
-        let mut log = Log::new(&self.start, &self.process, self.modules);
+        let mut log = Log::new(&self.start, self.modules);
         for (_, update, free) in timeline {
             match free {
                 Some(free) => log.accept(&Update::Free(free)),

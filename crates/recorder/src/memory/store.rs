@@ -1,10 +1,10 @@
 //! What a session of the library keeps: a log or a window for the whole process, and perhaps one for each isolate.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
-use tickscope_format::records::{Process, Start};
+use tickscope_format::records::Start;
 use tickscope_probe::sys;
 use tickscope_wire::Counter;
 use tickscope_wire::event::Free;
@@ -17,6 +17,7 @@ use crate::history::History;
 use crate::pipeline::Store;
 use crate::start::heap_only;
 use crate::stored::StoredUpdate;
+use crate::sync::lock;
 use crate::timer::PeriodicTimer;
 use crate::update::{ProcessId, Update};
 
@@ -33,7 +34,8 @@ pub enum Keep {
 pub struct MemoryStore {
     start: Start,
     id: ProcessId,
-    process: Process,
+    /// The feed has the process's threads, modules and live blocks, so the store keeps no copy of them.
+    feed: Arc<Mutex<Feed>>,
     keep: Keep,
     /// Whether each isolate's profile will be asked for when it shuts down.
     profiles_isolates: bool,
@@ -51,9 +53,9 @@ enum Buffer {
 }
 
 impl Buffer {
-    fn new(keep: Keep, start: &Start, process: &Process, history: &History) -> Self {
+    fn new(keep: Keep, start: &Start, history: &History) -> Self {
         match keep {
-            Keep::Everything => Self::Log(Log::new(start, process, history.metadata_for(start))),
+            Keep::Everything => Self::Log(Log::new(start, history.metadata_for(start))),
             Keep::Shared(capacity) | Keep::PerIsolate(capacity) => Self::Window(Window::new(capacity)),
         }
     }
@@ -76,18 +78,28 @@ impl Buffer {
 }
 
 impl MemoryStore {
-    pub fn new(start: Start, id: ProcessId, process: Process, keep: Keep, profiles_isolates: bool) -> Self {
+    pub fn new(
+        start: Start,
+        id: ProcessId,
+        feed: Arc<Mutex<Feed>>,
+        keep: Keep,
+        profiles_isolates: bool,
+    ) -> Self {
         Self {
-            whole: Buffer::new(keep, &start, &process, &History::default()),
+            whole: Buffer::new(keep, &start, &History::default()),
             start,
             id,
-            process,
+            feed,
             keep,
             profiles_isolates,
             counters: BTreeMap::new(),
             isolates: FxHashMap::default(),
             tidy_timer: PeriodicTimer::every_ms(250),
         }
+    }
+
+    pub fn feed(&self) -> &Arc<Mutex<Feed>> {
+        &self.feed
     }
 
     fn logs(&mut self) -> impl Iterator<Item = &mut Box<Log>> {
@@ -112,7 +124,7 @@ impl MemoryStore {
                 let log = own.get_or_insert_with(|| {
                     // An isolate's profile begins when it is first entered.
                     let entered_ns = if let Update::Switch(switch, _) = update { switch.time_ns } else { 0 };
-                    Buffer::new(self.keep, &self.start.moved_to(entered_ns), &self.process, history)
+                    Buffer::new(self.keep, &self.start.moved_to(entered_ns), history)
                 });
                 log.add(update, &item);
             }
@@ -130,7 +142,7 @@ impl MemoryStore {
     }
 
     /// Returns the isolate's profile, if that was to be kept.
-    pub fn remove_isolate(&mut self, isolate: u64, feed: &Feed) -> Option<Pending> {
+    pub fn remove_isolate(&mut self, isolate: u64) -> Option<Pending> {
         let mut own = self.isolates.remove(&isolate)?;
         if !self.profiles_isolates {
             return None;
@@ -143,22 +155,15 @@ impl MemoryStore {
         }
         let Some(window) = own.as_ref().unwrap_or(&self.whole).as_window() else {
             // The isolate was never entered.
-            return Some(self.pending(self.start.clone(), sys::now_ns(), Vec::new(), counters, feed));
+            return Some(self.pending(self.start.clone(), sys::now_ns(), Vec::new(), counters));
         };
         counters.push((Counter::Overwritten, window.overwritten));
-        let items =
-            window.items().chain(self.live_items(feed)).filter(|item| item.update.isolate() == isolate);
-        Some(self.pending(
-            self.heap_since(window.heap_since_ns),
-            sys::now_ns(),
-            items.collect(),
-            counters,
-            feed,
-        ))
+        let items = window.items().chain(self.live_items()).filter(|item| item.update.isolate() == isolate);
+        Some(self.pending(self.heap_since(window.heap_since_ns), sys::now_ns(), items.collect(), counters))
     }
 
     /// The profile of all that is kept.
-    pub fn snapshot(&mut self, feed: &Feed) -> Pending {
+    pub fn snapshot(&mut self) -> Pending {
         let mut counters = self.counters();
         if let Buffer::Log(log) = &mut self.whole {
             return Pending::Encoded(Box::new(log.snapshot(&counters, sys::now_ns())));
@@ -172,30 +177,32 @@ impl MemoryStore {
         }
         counters.push((Counter::Overwritten, overwritten));
         let start = self.heap_since(windows.iter().map(|window| window.heap_since_ns).max().unwrap_or(0));
-        let items = windows.into_iter().flat_map(Window::items).chain(self.live_items(feed));
-        self.pending(start, sys::now_ns(), items.collect(), counters, feed)
+        let items = windows.into_iter().flat_map(Window::items).chain(self.live_items());
+        self.pending(start, sys::now_ns(), items.collect(), counters)
     }
 
     /// A profile of this one moment, with the blocks that are live.
-    pub fn live_heap(&self, feed: &Feed) -> Pending {
+    pub fn live_heap(&self) -> Pending {
         let start = heap_only(self.heap_since(u64::MAX).moved_to(sys::now_ns()));
         let mut counters = self.counters();
         counters.retain(|(counter, _)| counter.is_of_heap());
         let end_ns = start.time_ns;
-        self.pending(start, end_ns, self.live_items(feed).collect(), counters, feed)
+        self.pending(start, end_ns, self.live_items(), counters)
     }
 
     /// Forgets all but the blocks that are live.
-    pub fn clear(&mut self, feed: &Feed) {
+    pub fn clear(&mut self) {
+        let feed = Arc::clone(&self.feed);
+        let feed = lock(&feed);
         let Some(process) = feed.process(self.id) else { return };
         let history = &process.info.history;
         self.start = self.start.moved_to(sys::now_ns());
         self.counters.clear();
-        self.whole = Buffer::new(self.keep, &self.start, &self.process, history);
+        self.whole = Buffer::new(self.keep, &self.start, history);
         for isolate in Vec::from_iter(self.isolates.keys().copied()) {
             self.add_isolate(isolate);
         }
-        for allocation in process.live_allocations() {
+        for allocation in process.live_blocks.values() {
             allocation.replay(|update| self.add(allocation.isolate(), update, history, || None));
         }
     }
@@ -209,9 +216,10 @@ impl MemoryStore {
         Start { heap_since_ns: self.start.heap_since_ns.max(time_ns), ..self.start.clone() }
     }
 
-    fn live_items<'a>(&self, feed: &'a Feed) -> impl Iterator<Item = WindowItem> + use<'a> {
-        let allocations = feed.process(self.id).into_iter().flat_map(|process| process.live_allocations());
-        allocations.map(|allocation| WindowItem { update: Arc::clone(allocation), free: None })
+    fn live_items(&self) -> Vec<WindowItem> {
+        let feed = lock(&self.feed);
+        let allocations = feed.process(self.id).into_iter().flat_map(|process| process.live_blocks.values());
+        allocations.map(|allocation| WindowItem { update: Arc::clone(allocation), free: None }).collect()
     }
 
     fn pending(
@@ -220,18 +228,19 @@ impl MemoryStore {
         end_ns: u64,
         items: Vec<WindowItem>,
         counters: Vec<(Counter, u64)>,
-        feed: &Feed,
     ) -> Pending {
         start.heap_since_ns = start.heap_since_ns.min(end_ns);
+        let feed = lock(&self.feed);
         let modules =
             feed.process(self.id).map_or(Vec::new(), |process| process.info.history.modules_for(&start));
-        let process = self.process.clone();
-        Pending::Unencoded(Box::new(Unencoded { start, process, modules, items, counters, end_ns }))
+        Pending::Unencoded(Box::new(Unencoded { start, modules, items, counters, end_ns }))
     }
 }
 
 impl Store for MemoryStore {
-    fn accept(&mut self, id: ProcessId, update: &Update<'_>, feed: &Feed) {
+    fn accept(&mut self, id: ProcessId, update: &Update<'_>) {
+        let feed = Arc::clone(&self.feed);
+        let feed = lock(&feed);
         let Some(process) = feed.process(id) else { return };
         let history = &process.info.history;
         let stored = || Some(WindowItem { update: StoredUpdate::new(update, history)?, free: None });
@@ -240,7 +249,7 @@ impl Store for MemoryStore {
             Update::Switch(switch, _) => self.add(switch.isolate, update, history, stored),
             Update::Allocation(allocation, ..) => self.add(allocation.tags.isolate, update, history, || None),
             Update::Free(free) => {
-                let Some(Some(allocation)) = process.live_blocks.get(&free.id) else { return };
+                let Some(allocation) = process.live_blocks.get(&free.id) else { return };
                 let free = Free { time_ns: free.time_ns.max(allocation.time_ns()), ..free };
                 let item = || Some(WindowItem { update: Arc::clone(allocation), free: Some(free) });
                 self.add(allocation.isolate(), &Update::Free(free), history, item);
@@ -252,6 +261,12 @@ impl Store for MemoryStore {
                 }
             }
         }
+    }
+
+    fn live_blocks(&self, id: ProcessId) -> Vec<u64> {
+        lock(&self.feed)
+            .process(id)
+            .map_or(Vec::new(), |process| process.live_blocks.keys().copied().collect())
     }
 
     fn maintain(&mut self) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tickscope_os::{self as os, Helper, PerfOpener, ThreadList};
 use tickscope_probe::{heap, modules, sys};
 use tickscope_recorder::History;
-use tickscope_recorder::memory::{MemoryStore, Pending};
+use tickscope_recorder::memory::Pending;
 
 use super::collector_thread;
 use super::delivery::Delivery;
@@ -111,7 +111,7 @@ pub(crate) fn set_paused(id: SessionId, paused: bool) -> Result<()> {
 }
 
 pub(crate) fn snapshot(id: SessionId) -> Result<Pending> {
-    Ok(state().session(id)?.with_store(MemoryStore::snapshot))
+    Ok(state().session(id)?.pipeline.store.snapshot())
 }
 
 pub(crate) fn live_heap(id: SessionId) -> Result<Pending> {
@@ -120,11 +120,11 @@ pub(crate) fn live_heap(id: SessionId) -> Result<Pending> {
     if !session.start.samples_heap() {
         return Err(Error::invalid("the session does not sample allocations; start it with `heap_interval`"));
     }
-    Ok(session.with_store(|store, feed| store.live_heap(feed)))
+    Ok(session.pipeline.store.live_heap())
 }
 
 pub(crate) fn clear(id: SessionId) -> Result<()> {
-    state().session(id)?.with_store(MemoryStore::clear);
+    state().session(id)?.pipeline.store.clear();
     Ok(())
 }
 
@@ -140,8 +140,7 @@ pub(crate) fn stop(id: SessionId, wants_profile: bool) -> Result<(Option<Pending
     let isolates = state.isolates.clone();
     let session = state.session(id)?;
     let options = session.options.clone();
-    let whole =
-        (wants_profile || options.destination.is_some()).then(|| session.with_store(MemoryStore::snapshot));
+    let whole = (wants_profile || options.destination.is_some()).then(|| session.pipeline.store.snapshot());
     let deliveries =
         isolates.iter().filter_map(|(&id, isolate)| session.remove_isolate(id, isolate)).collect();
     remove(state, id);

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::{Arc, Mutex};
 
 use tickscope_analysis::quality::store_full_advice;
 use tickscope_collector::inside::EmbeddedSettings;
 use tickscope_format::records::{Process, Start};
 use tickscope_probe::sys;
 use tickscope_recorder::memory::MemoryStore;
-use tickscope_recorder::{
-    Feed, Filter, History, Pipeline, ProcessId, Subscriber, Update, lock, start_record,
-};
+use tickscope_recorder::{Feed, Filter, History, Pipeline, ProcessId, Subscriber, Update, start_record};
 use tickscope_text::reason;
 use tickscope_wire::Settings;
 
@@ -68,12 +67,19 @@ impl SessionState {
         let start = start_of(&options, perf_refusal);
         let id = subscribers.process;
         let process = Process { pid: sys::pid(), time_ns: start.time_ns, name: tickscope_os::process_name() };
-        let store =
-            MemoryStore::new(start.clone(), id, process.clone(), options.keep, options.destination.is_some());
-        let advice = store_full_advice(&start);
-        let filter = Filter::new(&start, options.isolates_only);
-        let mut pipeline =
-            Pipeline::new(filter, store, Feed::new(start.clone(), true)).on_block_table_full(|| say(advice));
+        let feed = Arc::new(Mutex::new(Feed::new(start.clone())));
+        let store = MemoryStore::new(
+            start.clone(),
+            id,
+            Arc::clone(&feed),
+            options.keep,
+            options.destination.is_some(),
+        );
+        let mut pipeline = Pipeline::new(Filter::new(&start, options.isolates_only), store, Some(feed));
+        if start.samples_heap() {
+            let advice = store_full_advice(&start);
+            pipeline.on_block_table_full(|| say(advice));
+        }
         pipeline.accept(id, &Update::ProcessStarted(process));
         for metadata in subscribers.history.metadata_for(&start) {
             pipeline.accept(id, &Update::Metadata(metadata));
@@ -97,14 +103,9 @@ impl SessionState {
         self.pipeline.filter.is_paused
     }
 
-    /// The store keeps no live blocks and no modules of its own, so it is used together with the feed.
-    pub fn with_store<T>(&mut self, work: impl FnOnce(&mut MemoryStore, &Feed) -> T) -> T {
-        work(&mut self.pipeline.store, &lock(&self.pipeline.feed))
-    }
-
     /// Returns the isolate's profile, if that has somewhere to go.
     pub fn remove_isolate(&mut self, id: IsolateId, isolate: &LivingIsolate) -> Option<Delivery> {
-        let pending = self.with_store(|store, feed| store.remove_isolate(id.as_raw(), feed))?;
+        let pending = self.pipeline.store.remove_isolate(id.as_raw())?;
         Some(Delivery {
             pending,
             stem: isolate_stem(&isolate.name, isolate.number),

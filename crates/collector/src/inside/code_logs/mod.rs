@@ -57,6 +57,7 @@ pub(super) struct CodeLogs {
 
 impl CodeLogs {
     /// `earlier` is of the same process before its `exec`.
+    #[allow(dead_code, reason = "only the preloaded engine calls it, and other platforms have none")]
     pub fn new(pid: u32, own_pid: u32, began_ns: u64, earlier: Option<Self>) -> Self {
         let mut logs = Self::default();
         logs.began_ns = began_ns;
