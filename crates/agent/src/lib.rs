@@ -21,6 +21,7 @@
 mod arch;
 mod binding;
 mod exec;
+mod handover;
 #[cfg(feature = "heap")]
 mod heap;
 mod invitation;

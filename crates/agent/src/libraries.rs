@@ -11,7 +11,7 @@ use crate::binding::real;
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the program's argument is passed on.
     let status = unsafe { real::dlclose(handle) };
-    if probe::is_sampling() && probe::is_home() {
+    if probe::is_sampling() && probe::is_owner_process() {
         sys::keeping_errno(modules::report_unloaded);
     }
     status

@@ -15,7 +15,7 @@ use crate::binding::real;
 pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
     // SAFETY: `mlockall` takes no pointer.
     let lock_all = |flags: c_int| unsafe { real::mlockall(flags) };
-    if !probe::is_sampling() || !probe::is_home() {
+    if !probe::is_sampling() || !probe::is_owner_process() {
         return lock_all(flags);
     }
     if flags & MCL_FUTURE != 0 {
@@ -65,7 +65,7 @@ fn length_of(range: &Range<u64>) -> u64 {
 fn for_each_program_mapping(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
     let agent = probe::modules::own_pages()?;
     // The kernel joins neighbouring mappings, so one that it lists can be partly ours.
-    footprint::for_each_mapping(|mut rest| {
+    for_each_mapping(|mut rest| {
         while !rest.is_empty() {
             let mut next_of_ours = rest.end..rest.end;
             let mut consider = |ours: Range<u64>| {
@@ -81,4 +81,33 @@ fn for_each_program_mapping(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
             rest.start = next_of_ours.end;
         }
     })
+}
+
+/// Visits every mapping of the process. `None` if they cannot be listed.
+fn for_each_mapping(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
+    let maps = sys::open_at(libc::AT_FDCWD, c"/proc/thread-self/maps", libc::O_RDONLY).ok()?;
+    // Each line begins with two numbers in hexadecimal, with a hyphen between them.
+    let mut numbers = [0_u64; 2];
+    let mut field = 0_usize;
+    let mut buffer = [0; 512];
+    loop {
+        let text = maps.read(&mut buffer)?;
+        if text.is_empty() {
+            return Some(());
+        }
+        for &byte in text {
+            match (char::from(byte).to_digit(16), numbers.get_mut(field)) {
+                (Some(digit), Some(number)) => *number = *number << 4 | u64::from(digit),
+                _ if byte != b'\n' => field = field.saturating_add(1),
+                _ => {
+                    let [start, end] = core::mem::take(&mut numbers);
+                    // The page for old system calls is the kernel's own.
+                    if end < 1 << 63 {
+                        visit(start..end);
+                    }
+                    field = 0;
+                }
+            }
+        }
+    }
 }

@@ -64,7 +64,7 @@ fn call_at_exit(round: usize) {
 extern "C" fn on_exit(round: *mut c_void) {
     if (round as usize) < LAST_ROUND {
         call_at_exit((round as usize).wrapping_add(1));
-    } else if probe::is_home() && withdrawal::begin_work() {
+    } else if probe::is_owner_process() && withdrawal::begin_work() {
         probe::held::set_refusing(true);
         Thread::detach_current();
         withdrawal::end_work();
@@ -83,7 +83,7 @@ arch::thread_start!(tickscope_thread_start, begin);
 /// Runs first on a new thread, and ends the work that [`create_sampled`] began.
 unsafe extern "C" fn begin(record: &'static Thread) -> Routine {
     let [function, argument, stack_size, program_blocks] =
-        record.mailbox.each_ref().map(|word| word.load(Relaxed));
+        record.start_arguments.each_ref().map(|word| word.load(Relaxed));
     // SAFETY: the creator reserved the record for this thread, which is new.
     sys::keeping_errno(|| unsafe { adopt(record, false, stack_size, program_blocks != 0) });
     withdrawal::end_work();
@@ -107,7 +107,7 @@ unsafe fn create_sampled(
     argument: *mut c_void,
     create: impl FnOnce(usize, *mut c_void) -> c_int,
 ) -> c_int {
-    if !probe::is_sampling() || !probe::is_home() || !withdrawal::begin_work() {
+    if !probe::is_sampling() || !probe::is_owner_process() || !withdrawal::begin_work() {
         return create(routine, argument);
     }
     let Ok(record) = Thread::reserve() else {
@@ -118,10 +118,10 @@ unsafe fn create_sampled(
     // SAFETY: passed on to the caller.
     let stack_size = unsafe { requested_stack_size(attributes) };
     let message = [routine, argument as usize, stack_size, signal::program_blocks().into()];
-    for (word, value) in record.mailbox.iter().zip(message) {
+    for (word, value) in record.start_arguments.iter().zip(message) {
         word.store(value, Relaxed);
     }
-    // Until the thread has read its mailbox, only its real mask keeps the signal from the program's handler.
+    // Until the thread has read its arguments, only its real mask keeps the signal from the program's handler.
     let status = signals::with_programs_mask(|| {
         create(tickscope_thread_start as *const () as usize, core::ptr::from_ref(record).cast_mut().cast())
     });

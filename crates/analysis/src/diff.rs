@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Metric, Profile, Totals};
+use crate::metric::Metric;
+use crate::model::Profile;
+use crate::totals::Totals;
 use crate::traverse::{Nesting, Visit, depth_first};
 use crate::tree::{Grouping, Stacks};
 
@@ -64,13 +66,13 @@ impl Change {
     }
 
     /// Whether the change is more than noise.
-    pub fn is_real(&self) -> bool {
+    pub fn is_significant(&self) -> bool {
         // Half a unit is more than rounding can give.
         self.growth().abs() > self.noise.max(0.5)
     }
 }
 
-pub struct Changed {
+pub struct FunctionChange {
     pub name: String,
     pub own: Change,
     pub total: Change,
@@ -79,7 +81,7 @@ pub struct Changed {
 pub struct Diff {
     pub whole: Change,
     /// In order of name.
-    pub functions: Vec<Changed>,
+    pub functions: Vec<FunctionChange>,
 }
 
 /// A name without the addresses and serial numbers that differ from one build or run to the next.
@@ -166,7 +168,7 @@ impl Diff {
             let variance = scale * (before.variance + after.variance);
             Change { before: scale * before.amount, after: after.amount, noise: deviations * variance.sqrt() }
         };
-        let functions = both.into_iter().map(|(name, [before, after])| Changed {
+        let functions = both.into_iter().map(|(name, [before, after])| FunctionChange {
             name,
             own: change(before.own, after.own),
             total: change(before.total, after.total),

@@ -16,14 +16,14 @@
 pub mod annotate;
 pub mod code_table;
 pub mod diff;
-mod metric;
+pub mod metric;
 pub mod model;
 pub mod quality;
 mod ranks;
 pub mod sources;
-mod stage;
+pub mod stage;
 mod subset;
-mod totals;
+pub mod totals;
 mod traverse;
 pub mod tree;
 

@@ -107,7 +107,7 @@ impl Metric {
     }
 
     /// The metric that a recording was made for.
-    pub fn natural(contents: &Contents) -> Self {
+    pub fn default_for(contents: &Contents) -> Self {
         if contents.start.samples_time() {
             Self::clock(contents)
         } else if contents.start.heap_since_ns >= contents.end_ns {

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use tickscope_format::records::Start;
-use tickscope_os::this_maker;
+use tickscope_os::origin_id;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 /// No deeper tail of a path is looked for.
@@ -30,7 +30,7 @@ pub fn read_anywhere(folders: &[PathBuf], file: &str) -> Option<Vec<String>> {
 
 /// The files that a page may show.
 #[derive(Clone, Debug, Default)]
-pub struct Allowed {
+pub struct AllowedSources {
     pub folders: Vec<PathBuf>,
     /// The suffixes of source files, beyond those of well-known languages.
     pub suffixes: Vec<String>,
@@ -38,7 +38,7 @@ pub struct Allowed {
     own_folder: Option<PathBuf>,
 }
 
-impl Allowed {
+impl AllowedSources {
     pub fn new(folders: Vec<PathBuf>, suffixes: Vec<String>) -> Self {
         Self { folders, suffixes, own_folder: None }
     }
@@ -46,7 +46,7 @@ impl Allowed {
     /// Adds the current folder if this user made the recording here, unless it holds all of the user's files.
     pub fn and_own_folder(self, start: &Start) -> Self {
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok()).unwrap_or("/".into());
-        let is_own = start.maker != 0 && start.maker == this_maker();
+        let is_own = start.maker != 0 && start.maker == origin_id();
         Self {
             own_folder: std::env::current_dir().ok().filter(|folder| is_own && !home.starts_with(folder)),
             ..self

@@ -45,7 +45,7 @@ pub fn subset(
     let mut copier = Copier::new(recording);
     copier.out.put(&contents.start.moved_to(start_ns));
     copier.copy_native_code();
-    recording.for_each(&mut |_| {}, |record| match *record {
+    recording.for_each_timed(&mut |_| {}, |record| match *record {
         TimedRecord::Sample(sample) => {
             if let Some(part) = sample.within(&times)
                 && is_wanted(part.thread, isolate_of(part.tags), part.time_ns)
@@ -80,7 +80,7 @@ fn live_at(
 ) -> Result<FxHashMap<u64, u64>, ReadError> {
     let mut live = FxHashMap::default();
     if recording.contents.allocation_count > 0 {
-        recording.for_each(&mut |_| {}, |record| match record {
+        recording.for_each_timed(&mut |_| {}, |record| match record {
             TimedRecord::Allocation(block) => {
                 if let Some(at) = moment(block).filter(|&at| block.time_ns < at) {
                     live.insert(block.block, at);

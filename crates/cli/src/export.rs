@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tickscope_analysis::model::Stage;
+use tickscope_analysis::stage::Stage;
 use tickscope_export::Format;
 use tickscope_os::files::{create_like, limit_readers};
 use tickscope_text::counted;

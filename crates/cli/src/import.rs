@@ -10,7 +10,7 @@ use tickscope_recorder::{FileStore, Filter, Pipeline, Recorder};
 use tickscope_text::counted;
 
 use crate::failure::{Failure, cannot_write};
-use crate::output::Output;
+use crate::output::{DEFAULT_FILE, Output};
 use crate::terminal::{Progress, say};
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
     /// The recording to write; an earlier one is kept as FILE.old
-    #[arg(short, long, value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
 }
 

@@ -6,13 +6,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tickscope_analysis::model::{Filter, Metric, Profile, Sampled, Stage};
+use tickscope_analysis::metric::{Metric, Sampled};
+use tickscope_analysis::model::{Filter, Profile};
+use tickscope_analysis::stage::Stage;
 use tickscope_format::{Contents, Ending, ReadError, Recording, Runs};
 use tickscope_text::{counted, duration, reason};
 
 use crate::failure::Failure;
 use crate::terminal::{self, Progress};
-pub use crate::values::{key_and_value, seconds};
+use crate::values::{key_and_value, seconds};
 use crate::values::{name_test, one_of};
 
 /// The most names that a hint lists when the filters leave nothing.
@@ -99,7 +101,7 @@ impl Input {
         let contents = &recording.contents;
         let of_class = (!self.class.is_empty()).then_some(Metric::AllocBytes);
         let implied = if self.at.is_some() { Some(Metric::LiveBytes) } else { implied.or(of_class) };
-        let metric = self.metric.or(implied).unwrap_or(Metric::natural(contents));
+        let metric = self.metric.or(implied).unwrap_or(Metric::default_for(contents));
         if self.at.is_some() && !matches!(metric, Metric::LiveBytes | Metric::LiveObjects) {
             return Err(Failure::usage(
                 "--at shows what was live; choose --metric live-bytes or live-objects",

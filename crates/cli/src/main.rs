@@ -26,7 +26,6 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::failure::Failure;
-use crate::output::DEFAULT_FILE;
 
 /// A sampling profiler for language runtimes and native programs.
 #[derive(Parser)]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::slice::from_ref;
 
-use tickscope_analysis::sources::Allowed;
+use tickscope_analysis::sources::AllowedSources;
 use tickscope_export::html::{Comparison, Page};
 use tickscope_format::records::Start;
 use tickscope_format::{Recording, Runs};
@@ -43,8 +43,8 @@ impl SourceArguments {
         !self.source_dir.is_empty() || !self.source_suffix.is_empty()
     }
 
-    pub fn allowed(&self) -> Allowed {
-        Allowed::new(self.source_dir.clone(), self.source_suffix.clone())
+    pub fn allowed(&self) -> AllowedSources {
+        AllowedSources::new(self.source_dir.clone(), self.source_suffix.clone())
     }
 }
 
@@ -57,9 +57,9 @@ impl PageArguments {
         self.base.as_ref()
     }
 
-    fn allowed(&self, start: &Start, files: &[PathBuf]) -> Allowed {
+    fn allowed(&self, start: &Start, files: &[PathBuf]) -> AllowedSources {
         if self.no_source {
-            return Allowed::default();
+            return AllowedSources::default();
         }
         // Another user of this machine could forge the mark in a recording, but not its owner.
         let owner = |path: &Path| path.metadata().ok().map(|metadata| facts(&metadata).owner);

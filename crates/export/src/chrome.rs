@@ -5,12 +5,12 @@ use std::fmt;
 use std::io::{self, Write};
 
 use serde_json::json;
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_analysis::tree::{Grouping, Stacks};
-use tickscope_text::{json, open_json};
 
 use crate::activity::{DistinctIds, Stay, for_each_stay, usage};
-use crate::list::List;
+use crate::json::{List, json, open_json};
 use crate::spans::Layout;
 
 /// Slices of one track must nest, and a sample can straddle an isolate's entry. So a thread's stays in isolates have

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use serde_json::json;
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_analysis::tree::{Grouping, Stacks};
-use tickscope_text::{json, open_json};
 
-use crate::list::List;
+use crate::json::{List, json, open_json};
 use crate::spans::Layout;
 
 /// Some readers count samples and others add up their times. So that both are right, a long span is cut into

@@ -5,13 +5,13 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-use tickscope_analysis::model::{CodeKind, Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{CodeKind, Profile};
 use tickscope_analysis::tree::{Grouping, Label, Stacks};
 use tickscope_format::records::INTERPRETED;
-use tickscope_text::{json, open_json};
 
 use crate::activity::{DistinctIds, Stay, Usage, for_each_stay, usage};
-use crate::list::List;
+use crate::json::{List, json, open_json};
 use crate::spans::{Layout, Span};
 
 const CATEGORIES: [(&str, &str); 5] = [

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use tickscope_analysis::model::{CodeKind, Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{CodeKind, Profile};
 use tickscope_analysis::tree::{CallTree, Grouping, Label, Order, TreeRow};
 use tickscope_format::records::INTERPRETED;
 use tickscope_text::{counted, duration, markup, percent, share, size};

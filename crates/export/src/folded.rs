@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_analysis::tree::{CallTree, Grouping, Order};
 use tickscope_text::inert;
 

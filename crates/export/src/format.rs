@@ -2,7 +2,8 @@
 
 use std::io::{self, BufWriter, Write};
 
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_format::Limit;
 
 use crate::spans;

@@ -5,7 +5,7 @@
 //! APIs have enums of their own, which change only when a format is added to them too.
 //!
 //! The formats share `spans`, which lays samples along an axis of time, `activity`, which gives what goes beside
-//! them, and `list`, which writes long JSON arrays.
+//! them, and `json`, which writes long documents in pieces.
 //!
 //! Internal to Tickscope, with no stable API.
 
@@ -19,11 +19,11 @@ mod flamegraph;
 mod folded;
 mod format;
 pub mod html;
-mod list;
+mod json;
 pub mod pprof;
 pub mod profile_json;
 mod spans;
 mod speedscope;
 
 pub use self::format::Format;
-pub use self::list::List;
+pub use self::json::{List, json, open_json};

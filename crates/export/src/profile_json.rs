@@ -4,12 +4,13 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 use tickscope_analysis::code_table::FOREVER;
-use tickscope_analysis::model::{Metric, Profile, Ticks};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Profile, Ticks};
 use tickscope_format::Contents;
-use tickscope_text::{address, json, open_json};
+use tickscope_text::address;
 use tickscope_wire::Counter;
 
-use crate::list::List;
+use crate::json::{List, json, open_json};
 
 pub fn counters(contents: &Contents) -> Map<String, Value> {
     Counter::ALL.iter().map(|&counter| (counter.name().into(), contents.counter(counter).into())).collect()

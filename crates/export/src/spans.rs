@@ -6,11 +6,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use tickscope_analysis::model::{Event, Metric, Profile, Totals};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Event, Profile};
+use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::{Grouping, Stacks, Visit};
 use tickscope_format::Limit;
 
-use crate::list::List;
+use crate::json::List;
 
 /// A pass over the recording gathers as many threads as have this many samples together.
 const SPANS_PER_PASS: u64 = 1 << 21;
@@ -163,7 +165,7 @@ pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(
     });
     // Any other error comes again in the export itself.
     if counted.is_err_and(|error| error.kind() == io::ErrorKind::FileTooLarge) {
-        Err(Limit::SpelledOut)
+        Err(Limit::FullStacks)
     } else {
         Ok(())
     }

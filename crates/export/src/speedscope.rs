@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use serde_json::json;
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_analysis::tree::{Grouping, Stacks};
-use tickscope_text::{json, open_json};
 
-use crate::list::List;
+use crate::json::{List, json, open_json};
 use crate::spans::Layout;
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {

@@ -14,7 +14,7 @@ pub enum Limit {
     /// What is built from the file is out of proportion to its size.
     Expansion,
     /// So are its stacks, when each is written out in full.
-    SpelledOut,
+    FullStacks,
 }
 
 /// Why a recording could not be read.

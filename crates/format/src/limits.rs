@@ -36,7 +36,7 @@ impl fmt::Display for Limit {
                 out,
                 "its stacks, names and code expand past the limit of {MAX_FRAMES_PER_BYTE} frames for each of its bytes"
             ),
-            Self::SpelledOut => write!(
+            Self::FullStacks => write!(
                 out,
                 "its stacks, written out in full, are past the limit of {MAX_SPELLED_PER_BYTE} frames for each of its bytes"
             ),
@@ -56,7 +56,7 @@ impl Allowance {
     }
 
     /// The allowance for work that goes through each stack in full, whose frames take time and no memory.
-    pub fn for_spelling_out(bytes: u64) -> Self {
+    pub fn for_full_stacks(bytes: u64) -> Self {
         Self(bytes.saturating_mul(MAX_SPELLED_PER_BYTE).saturating_add(SPARE_SPELLED))
     }
 

@@ -107,7 +107,7 @@ impl Recording {
     }
 
     /// Visits the timed records in the order of the file, which is roughly that of time.
-    pub fn for_each(
+    pub fn for_each_timed(
         &self,
         progress: &mut dyn FnMut(f64),
         mut visit: impl FnMut(&TimedRecord),

@@ -1,11 +1,11 @@
 //! Checks the readers of perf maps, jitdumps and low-level logs, and gives a seed for each.
 
-use tickscope_runtimes::{Dialect, Format, LogReader, Logged};
+use tickscope_runtimes::{Dialect, LogEvent, LogFormat, LogReader};
 
 use crate::bytes::words;
 
 /// What is found in a log that comes `piece` bytes at a time, and how many records are skipped.
-pub fn read(format: Format, bytes: &[u8], piece: usize) -> (Vec<Logged>, u64) {
+pub fn read(format: LogFormat, bytes: &[u8], piece: usize) -> (Vec<LogEvent>, u64) {
     let mut reader = LogReader::new(format, Dialect::Unknown);
     let mut found = Vec::new();
     for piece in bytes.chunks(piece) {
@@ -16,11 +16,11 @@ pub fn read(format: Format, bytes: &[u8], piece: usize) -> (Vec<Logged>, u64) {
 }
 
 /// Checks that the events are sound, however the file is cut into pieces. Returns how many there were.
-fn check(format: Format, input: &[u8]) -> usize {
+fn check(format: LogFormat, input: &[u8]) -> usize {
     let whole = read(format, input, usize::MAX);
     assert_eq!(read(format, input, input.len() % 61 + 1), whole, "it matters how the file grew");
     for logged in &whole.0 {
-        if let Logged::Code { start, length, info, .. } = logged {
+        if let LogEvent::Code { start, length, info, .. } = logged {
             assert!(*length > 0 && start + length <= 1 << 62 && info.bytes.len() as u64 <= *length);
             assert!(info.lines.is_sorted_by_key(|&(offset, _)| offset));
         }
@@ -29,15 +29,15 @@ fn check(format: Format, input: &[u8]) -> usize {
 }
 
 pub fn check_perf_map(input: &[u8]) -> usize {
-    check(Format::PerfMap, input)
+    check(LogFormat::PerfMap, input)
 }
 
 pub fn check_jitdump(input: &[u8]) -> usize {
-    check(Format::Jitdump, input)
+    check(LogFormat::Jitdump, input)
 }
 
 pub fn check_low_level_log(input: &[u8]) -> usize {
-    check(Format::LowLevelLog, input)
+    check(LogFormat::LowLevelLog, input)
 }
 
 pub fn perf_map() -> Vec<u8> {

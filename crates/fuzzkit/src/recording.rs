@@ -3,7 +3,8 @@
 use std::io;
 
 use tickscope_analysis::annotate::Syntax;
-use tickscope_analysis::model::{Filter, Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Filter, Profile};
 use tickscope_analysis::tree::{CallTree, Grouping};
 use tickscope_export::Format;
 use tickscope_format::{Ending, MergeError, ReadError, Recording, Runs};
@@ -72,7 +73,7 @@ pub fn use_fully(recording: &Recording) {
         ..Filter::default()
     };
     if let Some(part) = profile(recording, &filter) {
-        Format::Chrome.write(&part, Metric::natural(contents), &mut io::sink()).unwrap();
+        Format::Chrome.write(&part, Metric::default_for(contents), &mut io::sink()).unwrap();
     }
 
     let cut = contents.start.time_ns + middle;

@@ -14,13 +14,13 @@ use tickscope_recorder::catalog::Catalog;
 use tickscope_recorder::{Recorder, Update};
 use tickscope_wire::event::{Frame, NoticePart};
 use tickscope_wire::ring::Writer;
-use tickscope_wire::{Arena, Geometry};
+use tickscope_wire::{Arena, ArenaLayout};
 
 use crate::recording::within_limits;
 use crate::{to_words, words};
 
 /// The lanes are small, so that they wrap.
-const GEOMETRY: Geometry = Geometry { lanes: 2, lane_words: 64, blocks: 0 };
+const GEOMETRY: ArenaLayout = ArenaLayout { lanes: 2, lane_words: 64, blocks: 0 };
 /// The header, the lanes and the start of the notices.
 const SCRIBBLED_WORDS: usize = 1024;
 

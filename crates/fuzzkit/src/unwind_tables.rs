@@ -3,9 +3,8 @@
 //! The input is the registers, `.eh_frame_hdr`, `.eh_frame` and the stack. The first three have fixed sizes, so that
 //! damage to one does not move the others. The registers are in the host's order, and every processor's walk is run on them.
 
-use tickscope_unwind::arch::{FP, PC, REGISTER_COUNT, SP};
 use tickscope_unwind::{
-    Aarch64, EhTables, FrameRegisters, ListedModule, Memory, Module, ModuleList, NoGuest, PeTables,
+    Aarch64, EhTables, FrameRegisters, Host, ListedModule, Memory, Module, ModuleList, NoGuest, PeTables,
     ProcessMemory, Processor, Region, RuleCache, Snapshot, TableSource, Tables, Trail, Unwinder, X86_64,
     eh_frame_address,
 };
@@ -61,7 +60,7 @@ impl TableSource for Sections<'_> {
 
 /// Returns the depth and the end of x86-64's walk by `.eh_frame`, unless the input is too short.
 pub fn check(mut input: &[u8]) -> Option<(usize, WalkEnd)> {
-    let values = to_words(input.split_off(..8 * REGISTER_COUNT)?);
+    let values = to_words(input.split_off(..8 * Host::REGISTER_COUNT)?);
     let index = input.split_off(..INDEX_BYTES)?;
     let frames = input.split_off(..FRAMES_BYTES)?;
     let stack = input;
@@ -86,7 +85,7 @@ fn registers_for<P: Processor>(values: &[u64]) -> FrameRegisters<P> {
     for (number, &value) in (0..).zip(values.iter().cycle().take(P::REGISTER_COUNT)) {
         registers.set(number, value);
     }
-    for (number, hosts_number) in [(P::PC, PC), (P::SP, SP), (P::FP, FP)] {
+    for (number, hosts_number) in [(P::PC, Host::PC), (P::SP, Host::SP), (P::FP, Host::FP)] {
         registers.set(number, values[usize::from(hosts_number)]);
     }
     registers
@@ -114,7 +113,7 @@ fn walk<P: Processor>(
         let mut frames = [0; DEPTH];
         let walk = unwinder.walk(&registers, 0, &mut frames);
         assert!((1..=DEPTH).contains(&walk.depth) && (walk.end != WalkEnd::Depth || walk.depth == DEPTH));
-        assert_eq!(Frame(frames[0]).address(), Frame::new(values[usize::from(PC)], true).address());
+        assert_eq!(Frame(frames[0]).address(), Frame::new(values[usize::from(Host::PC)], true).address());
         (walk.depth, walk.end, frames)
     };
     let (depth, end, _) = walk_once();
@@ -151,8 +150,8 @@ pub fn seed() -> Vec<u8> {
     }
     index.resize(INDEX_BYTES, 0);
     frames.resize(FRAMES_BYTES, 0);
-    let mut registers = [0; REGISTER_COUNT];
-    for (number, value) in [(PC, CODE + 8), (SP, STACK), (FP, 0)] {
+    let mut registers = [0; Host::REGISTER_COUNT];
+    for (number, value) in [(Host::PC, CODE + 8), (Host::SP, STACK), (Host::FP, 0)] {
         registers[usize::from(number)] = value;
     }
     let inside = |function: u64| CODE + 256 * function + 8;

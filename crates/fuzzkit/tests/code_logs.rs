@@ -7,16 +7,16 @@ use tickscope_fuzzkit::code_logs::{self, jitdump, low_level_log, record};
 use tickscope_fuzzkit::words;
 use tickscope_recorder::catalog::{Catalog, CodeSource, Date, Reference};
 use tickscope_recorder::{Recorder, Update};
-use tickscope_runtimes::{Format, Logged};
+use tickscope_runtimes::{LogEvent, LogFormat};
 use tickscope_wire::event::{Frame, Tags};
 
-fn read(bytes: &[u8], piece: usize) -> (Vec<Logged>, u64) {
-    code_logs::read(Format::of(bytes), bytes, piece)
+fn read(bytes: &[u8], piece: usize) -> (Vec<LogEvent>, u64) {
+    code_logs::read(LogFormat::of(bytes), bytes, piece)
 }
 
-fn described(found: &[Logged]) -> Vec<String> {
-    let describe = |logged: &Logged| match logged {
-        Logged::Code { info, .. } => {
+fn described(found: &[LogEvent]) -> Vec<String> {
+    let describe = |logged: &LogEvent| match logged {
+        LogEvent::Code { info, .. } => {
             format!("{} {} {:?} {}", info.name, info.tier, info.lines, info.bytes.len())
         }
         other => format!("{other:x?}"),
@@ -46,7 +46,7 @@ fn v8_s_lines_outlast_a_file_s_name_from_freed_memory_and_its_baseline_code_has_
         };
         let lines = record(2, &[&words(&[start, 3]), &entry(0), &entry(1), &entry(2), &[0; 5]]);
         let (mut found, skipped) = read(&[jitdump(), lines, load].concat(), 7);
-        let Some(Logged::Code { info, .. }) = found.pop() else { panic!("{found:?}") };
+        let Some(LogEvent::Code { info, .. }) = found.pop() else { panic!("{found:?}") };
         assert_eq!(skipped, read(&jitdump(), 7).1);
         format!("{} {:?}", info.file, info.lines)
     };

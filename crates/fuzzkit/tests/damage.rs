@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, TestRunner};
 use tickscope_fuzzkit::{code_logs, extremes, recording, ring, unwind_tables};
-use tickscope_unwind::arch::REGISTER_COUNT;
+use tickscope_unwind::{Host, Processor};
 use tickscope_wire::event::WalkEnd;
 
 /// Extreme numbers, as words and in LEB128. Chance would hardly ever make them.
@@ -82,7 +82,7 @@ fn low_level_logs() {
 #[test]
 fn an_index_of_unwind_tables_that_claims_more_entries_than_memory_has_is_not_used() {
     let mut input = unwind_tables::seed();
-    let index = &mut input[8 * REGISTER_COUNT..];
+    let index = &mut input[8 * Host::REGISTER_COUNT..];
     // The count becomes eight bytes long.
     index[2] = 4;
     index[8..16].fill(0xff);

@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use tickscope_analysis::model::{Event, Filter, Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Event, Filter, Profile};
 use tickscope_export::pprof::{Limits, Sums};
 use tickscope_format::Recording;
 use tickscope_format::records::Start;

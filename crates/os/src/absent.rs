@@ -45,9 +45,9 @@ pub fn create_code_log(path: &Path, _is_shared: bool) -> io::Result<File> {
     File::create(path)
 }
 
-pub enum Marker {}
+pub enum PerfMarker {}
 
-impl Marker {
+impl PerfMarker {
     pub fn of_file(_: &Path) -> Option<Self> {
         None
     }
@@ -57,9 +57,9 @@ impl Marker {
     }
 }
 
-pub struct Unforked;
+pub struct CloseOnFork;
 
-impl Unforked {
+impl CloseOnFork {
     pub fn new(_: &TcpListener) -> Self {
         Self
     }
@@ -83,4 +83,4 @@ impl PerfOpener {
 
 /// There is never a value. No thread is known to be still asleep, so the interrupter visits each in every round of wall time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {}
+pub enum SchedulerTotals {}

@@ -7,11 +7,11 @@
 
 pub mod background;
 pub mod files;
-mod maker;
 pub mod mappings;
+mod origin;
 pub mod process;
 
-pub use maker::this_maker;
+pub use origin::origin_id;
 
 // These are the probe's conditions.
 cfg_if::cfg_if! {

@@ -41,11 +41,11 @@ pub fn wait<'a, T>(_: &Condvar, _: &'a Mutex<T>, guard: MutexGuard<'a, T>, _: Du
     guard
 }
 
-pub struct Helper {
+pub struct ProfilerThread {
     pub tid: u32,
 }
 
-impl Helper {
+impl ProfilerThread {
     pub fn start(_: fn()) -> io::Result<Self> {
         unsupported()
     }
@@ -64,7 +64,7 @@ impl Activity {
         false
     }
 
-    pub fn blocks(&self, _signal: i32) -> bool {
+    pub fn blocks_signal(&self, _signal: i32) -> bool {
         false
     }
 
@@ -72,11 +72,11 @@ impl Activity {
         None
     }
 
-    pub fn turns(&mut self) -> Option<u64> {
+    pub fn timeslices(&mut self) -> Option<u64> {
         None
     }
 
-    pub fn mark(&mut self) -> Option<Mark> {
+    pub fn scheduler_totals(&mut self) -> Option<SchedulerTotals> {
         None
     }
 }
@@ -105,7 +105,7 @@ impl ThreadList {
         None
     }
 
-    pub fn has_news(&self) -> bool {
+    pub fn has_new_threads(&self) -> bool {
         false
     }
 

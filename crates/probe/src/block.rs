@@ -33,8 +33,8 @@ impl Block {
 #[repr(C)]
 pub(crate) struct HeapState {
     pub countdown: Countdown,
-    /// How many `Quiet` guards the thread holds.
-    pub quiet: Cell<u16>,
+    /// How many `NoSampling` guards the thread holds.
+    pub no_sampling: Cell<u16>,
     pub has_allocated: Cell<bool>,
     pub samples: Cell<u32>,
     /// The sink that has been told of the thread.

@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use tickscope_unwind::{Registers, Trail, Unwinder, Walk, walk_simulated};
+use tickscope_unwind::{Host, Processor, Registers, Trail, Unwinder, Walk, walk_simulated};
 use tickscope_wire::event::{Tags, WalkEnd};
 
 use crate::address_space::PAGE;
@@ -26,7 +26,7 @@ pub(crate) struct WalkStart<'a> {
 impl WalkStart<'_> {
     #[inline]
     pub fn pc(&self) -> u64 {
-        self.registers.get(tickscope_unwind::arch::PC).unwrap_or(0)
+        self.registers.get(Host::PC).unwrap_or(0)
     }
 }
 
@@ -61,7 +61,7 @@ pub(crate) unsafe fn walk(
     trail: Option<&mut Trail>,
     frames: &mut [u64],
 ) -> Walk {
-    let sp = registers.get(tickscope_unwind::arch::SP).unwrap_or(0);
+    let sp = registers.get(Host::SP).unwrap_or(0);
     let memory = &mut StackMemory::new(thread, sp, copy_buffer);
     // SAFETY: nothing else runs on the thread until the walk is over.
     let guest = &mut unsafe { Interpreter::new(thread.context()) };

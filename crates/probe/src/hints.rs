@@ -43,5 +43,5 @@ pub(crate) fn for_frame(pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2] {
         return HOTSPOT_SLOTS.map(|below| Some(Hint::At(fp.wrapping_sub(below))));
     }
     // A leaf outside the interpreter may have no frame, which hides its caller.
-    [(is_leaf && ARE_WANTED.load(Relaxed)).then_some(Hint::WayBack), None]
+    [(is_leaf && ARE_WANTED.load(Relaxed)).then_some(Hint::FramelessReturnAddress), None]
 }

@@ -12,8 +12,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_unwind::arch::RED_ZONE;
-use tickscope_unwind::{Memory, Trust};
+use tickscope_unwind::{Host, Memory, Processor, Trust};
 
 use crate::address_space::{CopyRefused, PAGE, page_of};
 use crate::arch;
@@ -65,7 +64,7 @@ impl<'a> StackMemory<'a> {
             (own.words_end, own.top, THREAD_TOP_SLACK)
         };
         Self {
-            live: sp.saturating_sub(RED_ZONE).max(page_of(sp))..words_end,
+            live: sp.saturating_sub(Host::RED_ZONE).max(page_of(sp))..words_end,
             top,
             top_slack,
             thread_top: own.top,
@@ -193,7 +192,7 @@ impl Memory for StackMemory<'_> {
     }
 
     #[inline]
-    fn unsigned(&self, return_address: u64) -> u64 {
-        arch::unsigned(return_address)
+    fn strip_signature(&self, return_address: u64) -> u64 {
+        arch::strip_signature(return_address)
     }
 }

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use tickscope_wire::event::{self, MAX_NOTICE_PART, NoticePart, Switch};
+use tickscope_wire::event::{self, IsolateSwitch, MAX_NOTICE_PART, NoticePart};
 use tickscope_wire::ring::Writer;
 use tickscope_wire::{Arena, Counter};
 
@@ -63,7 +63,7 @@ pub extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
         return true;
     }
     let Some(thread) = Thread::current() else { return false };
-    let switch = Switch { thread: thread.key(), time_ns: sys::now_ns(), isolate, entered };
+    let switch = IsolateSwitch { thread: thread.key(), time_ns: sys::now_ns(), isolate, entered };
     let written = sink::with_spare_room(thread.preferred_lane(), 4, |lane| {
         if thread.switches_announced_to.load(Relaxed) != lane.sink_serial {
             let announcement = event::Thread {

@@ -18,7 +18,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64}
 
 use tickscope_unwind::Trail;
 use tickscope_wire::ring::{Ring, Writer};
-use tickscope_wire::{Arena, Counter, Geometry, Settings};
+use tickscope_wire::{Arena, ArenaLayout, Counter, Settings};
 
 use crate::errno::Errno;
 use crate::mapping::Mapping;
@@ -62,7 +62,7 @@ struct SinkData {
     arena: Mapping,
     work: Mapping,
     settings: Settings,
-    geometry: Geometry,
+    layout: ArenaLayout,
     lane_bytes: usize,
     serial: u32,
     notice_writer: UnsafeCell<Writer>,
@@ -120,10 +120,10 @@ unsafe impl Send for Sink {}
 impl Sink {
     /// A sink for a collector in this process.
     pub fn private(settings: Settings) -> Result<Self, Errno> {
-        Self::new(settings, Mapping::private(settings.geometry().bytes())?)
+        Self::new(settings, Mapping::private(settings.layout().bytes())?)
     }
 
-    pub(crate) fn new(settings: Settings, arena: Mapping) -> Result<Self, Errno> {
+    pub fn new(settings: Settings, arena: Mapping) -> Result<Self, Errno> {
         let lane_bytes = (settings.depth as usize).saturating_mul(16).saturating_add(FRAMES_AT);
         let lane_bytes = lane_bytes.next_multiple_of(GUARD_BYTES);
         let work =
@@ -133,7 +133,7 @@ impl Sink {
             arena: arena.not_inherited(),
             work: work.not_inherited().first_page_wiped_in_children(),
             settings,
-            geometry: settings.geometry(),
+            layout: settings.layout(),
             lane_bytes,
             serial: SERIALS.fetch_add(1, Relaxed).wrapping_add(1),
             notice_writer: UnsafeCell::default(),
@@ -208,7 +208,7 @@ unsafe fn current<'a>() -> Option<&'a SinkData> {
 impl SinkData {
     #[inline]
     fn arena(&self) -> Arena<'_> {
-        Arena::new(self.arena.words(), self.geometry)
+        Arena::new(self.arena.words(), self.layout)
     }
 
     /// Returns the lane and the top of its stack, if it has room for a sample.
@@ -241,7 +241,7 @@ impl SinkData {
             unsafe { self.work.guard(offset) };
             arena.mark_lane_used(index);
         }
-        let kept = if room == Room::Spare { self.geometry.lane_words / 2 } else { 0 };
+        let kept = if room == Room::Spare { self.layout.lane_words / 2 } else { 0 };
         if !state.writer.has_room(ring, self.settings.sample_words().max(kept)) {
             return Err(NoLane::Full);
         }

@@ -20,7 +20,7 @@ pub fn start_record(time_ns: u64, kernel_tick_ns: u64, rate_hz: u32, depth: u32)
         architecture: std::env::consts::ARCH.into(),
         system: std::env::consts::OS.into(),
         tickscope_version: env!("CARGO_PKG_VERSION").into(),
-        maker: tickscope_os::this_maker(),
+        maker: tickscope_os::origin_id(),
         ..Start::default()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tickscope_wire::event::{Switch, ThreadKey};
+use tickscope_wire::event::{IsolateSwitch, ThreadKey};
 
 use crate::allocation::Allocation;
 use crate::catalog::Reference;
@@ -11,7 +11,7 @@ use crate::update::{Metadata, SampleHeader, Update};
 
 pub enum Event {
     Sample(SampleHeader),
-    Switch(Switch),
+    Switch(IsolateSwitch),
     Allocation(Allocation),
 }
 

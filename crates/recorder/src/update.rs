@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashSet;
 use tickscope_format::records::Process;
 use tickscope_symbols::ModuleFile;
-use tickscope_wire::event::{Free, Load, Source, Switch, Tags, ThreadKey, Unload, WalkEnd};
+use tickscope_wire::event::{Free, IsolateSwitch, Load, Source, Tags, ThreadKey, Unload, WalkEnd};
 use tickscope_wire::{Counter, Obstacle};
 
 use crate::allocation::Allocation;
@@ -72,7 +72,7 @@ pub enum Update<'a> {
     ThreadsEnded(&'a [ThreadKey]),
     Sample(SampleHeader, &'a [u64], &'a [Reference]),
     /// A thread entered or left an isolate.
-    Switch(Switch, &'a [Reference]),
+    Switch(IsolateSwitch, &'a [Reference]),
     Allocation(Allocation, &'a [u64], &'a [Reference]),
     Free(Free),
     /// Every block whose id is not among these counts as freed at this time. It makes up for frees that were lost.

@@ -66,7 +66,7 @@ fn described(recording: &Recording) -> Vec<String> {
         TimedRecord::Free(free) => format!("free {} at {}", free.block, free.time_ns),
         TimedRecord::Switch(_) => "switch".into(),
     };
-    recording.for_each(&mut |_| {}, |record| lines.push(describe(record))).unwrap();
+    recording.for_each_timed(&mut |_| {}, |record| lines.push(describe(record))).unwrap();
     lines
 }
 

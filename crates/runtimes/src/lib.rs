@@ -12,7 +12,7 @@ mod hotspot;
 mod little_endian;
 mod runtime;
 
-pub use self::code_log::{Dialect, Format, LogReader, Logged};
+pub use self::code_log::{Dialect, LogEvent, LogFormat, LogReader};
 pub use self::runtime::{CodeSink, Malformed, Runtime, SharedMemory};
 
 /// One of each runtime, for a new process. Each does nothing until the agent sends a notice that is meant for it.

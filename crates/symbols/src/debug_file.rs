@@ -27,7 +27,7 @@ pub(super) fn find(module: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFil
             places.extend([folder.join(home.strip_prefix("/").unwrap_or(&home)), folder.clone()]);
         }
         let files = places.iter().filter_map(|place| ModuleFile::open(&place.join(&name)));
-        files.filter(|file| file.stamp() != module.stamp()).find(|file| {
+        files.filter(|file| file.version() != module.version()).find(|file| {
             build_id.is_some_and(|id| has_build_id(file, id)) || checksum_of(file) == Some(checksum)
         })
     })

@@ -18,14 +18,14 @@ const MAX_SECTION_BYTES: u64 = 8 << 30;
 
 /// Tells two versions of a file apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stamp {
+pub struct FileVersion {
     /// The device and the inode.
     identity: [u64; 2],
     length: u64,
     modified: Option<SystemTime>,
 }
 
-impl Stamp {
+impl FileVersion {
     fn of(metadata: &Metadata) -> Self {
         Self {
             identity: files::facts(metadata).identity,
@@ -45,15 +45,15 @@ struct OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        if self.stamp_now().is_none_or(|now| now.identity != self.identity) {
+        if self.version_now().is_none_or(|now| now.identity != self.identity) {
             std::mem::forget(self.file.take());
         }
     }
 }
 
 impl OpenFile {
-    fn stamp_now(&self) -> Option<Stamp> {
-        Some(Stamp::of(&self.file.as_ref()?.metadata().ok()?))
+    fn version_now(&self) -> Option<FileVersion> {
+        Some(FileVersion::of(&self.file.as_ref()?.metadata().ok()?))
     }
 }
 
@@ -69,7 +69,7 @@ pub struct ModuleFile {
     pub(super) path: PathBuf,
     data: Option<Data>,
     length: u64,
-    stamp: Stamp,
+    version: FileVersion,
     /// Where in the file its code begins.
     pub(super) code_offset: u64,
 }
@@ -82,19 +82,19 @@ impl ModuleFile {
         }
         let file = files::open_without_waiting(path, Links::Follow).ok()?;
         let metadata = file.metadata().ok()?;
-        let stamp = Stamp::of(&metadata);
-        let data = Some(Data::File(Arc::new(OpenFile { file: Some(file), identity: stamp.identity })));
-        Some(Self { path: path.to_owned(), data, length: metadata.len(), stamp, code_offset: 0 })
+        let version = FileVersion::of(&metadata);
+        let data = Some(Data::File(Arc::new(OpenFile { file: Some(file), identity: version.identity })));
+        Some(Self { path: path.to_owned(), data, length: metadata.len(), version, code_offset: 0 })
     }
 
     pub(super) fn in_memory(path: &Path, bytes: Vec<u8>) -> Self {
         let length = bytes.len() as u64;
         let data = Some(Data::Bytes(bytes.into()));
-        Self { path: path.to_owned(), data, length, stamp: Stamp::default(), code_offset: 0 }
+        Self { path: path.to_owned(), data, length, version: FileVersion::default(), code_offset: 0 }
     }
 
-    pub fn stamp(&self) -> Stamp {
-        self.stamp
+    pub fn version(&self) -> FileVersion {
+        self.version
     }
 
     pub(super) fn length(&self) -> u64 {
@@ -126,7 +126,7 @@ impl ModuleFile {
     /// Returns `None` if the file has been overwritten: its names would be those of other code.
     pub(super) fn cursor(&self) -> Option<Cursor> {
         let is_unchanged = |data: &Data| match data {
-            Data::File(open) => open.stamp_now() == Some(self.stamp),
+            Data::File(open) => open.version_now() == Some(self.version),
             Data::Bytes(_) => true,
         };
         let data = self

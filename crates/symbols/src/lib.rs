@@ -28,7 +28,7 @@ mod request;
 mod symbol_list;
 mod table;
 
-pub use self::file::{ModuleFile, Stamp};
+pub use self::file::{FileVersion, ModuleFile};
 pub use self::lines::SourceLine;
 pub use self::locate::{Locator, load_of_mapping, shown_path};
 pub use self::reader::SymbolReader;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
-use crate::file::{ModuleFile, Stamp};
+use crate::file::{FileVersion, ModuleFile};
 use crate::parsed::Parsed;
 use crate::request::{Answer, Request};
 use crate::{demangle, pe};
@@ -23,7 +23,7 @@ pub struct SymbolReader {
     debug_folders: Vec<PathBuf>,
     modules: FxHashMap<u32, Module>,
     /// What was parsed for the recording before this one.
-    spare: FxHashMap<(PathBuf, Stamp), Parsed>,
+    spare: FxHashMap<(PathBuf, FileVersion), Parsed>,
     /// Counts requests, to tell which module was used longest ago.
     clock: u64,
 }
@@ -70,7 +70,7 @@ impl SymbolReader {
         }
         for (_, Module { file, parsed, .. }) in self.modules.drain() {
             if let Some(parsed) = parsed {
-                self.spare.insert((file.path.clone(), file.stamp()), parsed);
+                self.spare.insert((file.path.clone(), file.version()), parsed);
             }
         }
     }
@@ -90,7 +90,7 @@ impl SymbolReader {
         if let Some(oldest) = self.oldest_beyond(MAX_OPEN, |module| module.file.is_open()) {
             oldest.file.close();
         }
-        let parsed = self.spare.remove(&(file.path.clone(), file.stamp()));
+        let parsed = self.spare.remove(&(file.path.clone(), file.version()));
         self.modules.insert(
             number,
             Module { file, parsed, last_used: self.clock, leaf_counts: FxHashMap::default() },

@@ -1,10 +1,10 @@
-//! Escapes names for terminals, markup and JSON. A name is the user's text, and must stay inert wherever it is written.
+//! Escapes names for terminals and markup. A name is the user's text, and must stay inert wherever it is written.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
 /// Whether a character could move the cursor, end a line, reorder text, or be refused by XML.
-fn is_active(character: char) -> bool {
+pub fn is_active(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
@@ -37,25 +37,6 @@ pub fn markup(text: &str) -> String {
     escaped
 }
 
-/// Compact JSON in which active characters are escaped too, so that it can be shown on a terminal.
-pub fn json(value: impl Into<serde_json::Value>) -> String {
-    let text = value.into().to_string();
-    if !text.contains(is_active) {
-        return text;
-    }
-    let escaped = |character: char| {
-        if is_active(character) { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
-    };
-    text.chars().map(escaped).collect()
-}
-
-/// An object as [`json`] writes it, but without its closing brace, so that more can be streamed into it.
-pub fn open_json(object: serde_json::Value) -> String {
-    let mut text = json(object);
-    text.pop();
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -64,6 +45,5 @@ mod tests {
     fn control_characters_are_spelled_out() {
         assert_eq!(inert("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
         assert_eq!(markup("<a&'\">"), "&#60;a&#38;&#39;&#34;&#62;");
-        assert_eq!(json("\"\x1b\x7f\u{9b}\u{202e}é"), r#""\"\u001b\u007f\u009b\u202eé""#);
     }
 }

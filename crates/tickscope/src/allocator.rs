@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
 
-use tickscope_probe::heap::{self, Pending, RUST, Sampled};
+use tickscope_probe::heap::{self, RUST, Sampled, TakenBlock};
 use tickscope_probe::link;
 
 /// Wraps any allocator, so that a session with [`Options::heap_interval`](crate::Options::heap_interval), or
@@ -48,10 +48,10 @@ fn sampling<A>(
 ) -> *mut u8 {
     let allocate = || allocate(inner, old, layout, size);
     let Some(interval) = heap::countdown().decide(size as u64) else { return allocate() };
-    let mallocs = heap::agents_mallocs();
+    let mallocs = heap::agent_activity();
     let block = allocate();
     if !block.is_null() {
-        let came_from_malloc = heap::agents_mallocs() != mallocs;
+        let came_from_malloc = heap::agent_activity() != mallocs;
         let (address, size) = (block as u64, size as u64);
         heap::record(Sampled { heap: RUST, class: 0, address, size, interval, came_from_malloc }, 1);
     }
@@ -103,7 +103,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             return resize(&self.0, old, layout, size);
         }
         sampling(&self.0, old, layout, size, move |inner, old, layout, size| {
-            let pending = Pending::take(RUST, old as u64);
+            let pending = TakenBlock::take(RUST, old as u64);
             let block = resize(inner, old, layout, size);
             if let Some(pending) = pending {
                 // The old block stays live only if resizing failed.

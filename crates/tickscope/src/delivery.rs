@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use tickscope_analysis::model::Stage;
-use tickscope_probe::heap::Quiet;
+use tickscope_analysis::stage::Stage;
+use tickscope_probe::heap::NoSampling;
 use tickscope_symbols::SymbolReader;
 
 use crate::diagnostics::{say, trace};
@@ -26,7 +26,7 @@ pub(crate) fn take_symbols() -> SymbolReader {
 
 pub(crate) fn build(pending: Pending, symbols: &mut SymbolReader) -> Result<Profile> {
     let mut began = Instant::now();
-    let _quiet = Quiet::begin();
+    let _no_sampling = NoSampling::begin();
     let unnamed = pending.into_unsymbolized();
     trace(Stage::since(&mut began, "encode samples", &[]));
     let addresses = unnamed.request_count();

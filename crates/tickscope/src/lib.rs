@@ -54,6 +54,7 @@ mod locked;
 mod observers;
 mod options;
 mod profile;
+mod registry;
 mod runtime;
 mod sample;
 mod sampler;

@@ -8,20 +8,23 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-use tickscope_probe::heap::Quiet;
+use tickscope_probe::heap::NoSampling;
 
 /// A guard whose holder's allocations are not sampled, so that the holder never waits for a collector that is
 /// waiting for it.
 pub(crate) struct Locked<'a, T> {
     guard: MutexGuard<'a, T>,
-    _quiet: Quiet,
+    _no_sampling: NoSampling,
 }
 
 impl<'a, T> Locked<'a, T> {
     /// Ignores poisoning, because a panic leaves nothing behind these locks half changed.
     #[inline]
     pub fn new(mutex: &'a Mutex<T>) -> Self {
-        Self { _quiet: Quiet::begin(), guard: mutex.lock().unwrap_or_else(PoisonError::into_inner) }
+        Self {
+            _no_sampling: NoSampling::begin(),
+            guard: mutex.lock().unwrap_or_else(PoisonError::into_inner),
+        }
     }
 }
 

@@ -8,9 +8,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use tickscope_analysis::model::{self, Filter, Stage, Totals};
+use tickscope_analysis::metric;
+use tickscope_analysis::model::{self, Filter};
+use tickscope_analysis::stage::Stage;
+use tickscope_analysis::totals::Totals;
 use tickscope_format::{ReadError, Recording, TimedRecord};
-use tickscope_probe::heap::Quiet;
+use tickscope_probe::heap::NoSampling;
 use tickscope_text::{counted, duration, size};
 use tickscope_wire::Counter;
 
@@ -77,29 +80,29 @@ impl Profile {
 
     /// Writes the profile in a format. The export measures the time that was sampled, or bytes if no time was.
     pub fn export(&self, format: Format, mut out: impl Write) -> Result<()> {
-        self.write(format, model::Metric::natural(&self.0.contents), &mut out)
+        self.write(format, metric::Metric::default_for(&self.0.contents), &mut out)
     }
 
     /// Writes the profile in a format, measuring `metric`. This fails if the session did not sample that metric.
     pub fn export_metric(&self, format: Format, metric: Metric, mut out: impl Write) -> Result<()> {
         let metric = match metric {
-            Metric::Cpu => model::Metric::Cpu,
-            Metric::Wall => model::Metric::Wall,
-            Metric::OffCpu => model::Metric::OffCpu,
-            Metric::Samples => model::Metric::Samples,
-            Metric::AllocBytes => model::Metric::AllocBytes,
-            Metric::AllocObjects => model::Metric::AllocObjects,
-            Metric::LiveBytes => model::Metric::LiveBytes,
-            Metric::LiveObjects => model::Metric::LiveObjects,
-            Metric::PeakBytes => model::Metric::PeakBytes,
-            Metric::PeakObjects => model::Metric::PeakObjects,
+            Metric::Cpu => metric::Metric::Cpu,
+            Metric::Wall => metric::Metric::Wall,
+            Metric::OffCpu => metric::Metric::OffCpu,
+            Metric::Samples => metric::Metric::Samples,
+            Metric::AllocBytes => metric::Metric::AllocBytes,
+            Metric::AllocObjects => metric::Metric::AllocObjects,
+            Metric::LiveBytes => metric::Metric::LiveBytes,
+            Metric::LiveObjects => metric::Metric::LiveObjects,
+            Metric::PeakBytes => metric::Metric::PeakBytes,
+            Metric::PeakObjects => metric::Metric::PeakObjects,
         };
         if !metric.is_in(&self.0.contents) {
             return Err(Error::invalid(match metric {
-                model::Metric::Wall | model::Metric::OffCpu => {
+                metric::Metric::Wall | metric::Metric::OffCpu => {
                     "the profile has no wall time; start its session with the wall clock"
                 }
-                model::Metric::Cpu | model::Metric::Samples => {
+                metric::Metric::Cpu | metric::Metric::Samples => {
                     "the profile has only allocations; leave its session's `cpu` on"
                 }
                 _ => "the profile has no allocations; start its session with `heap_interval`",
@@ -108,7 +111,7 @@ impl Profile {
         self.write(format, metric, &mut out)
     }
 
-    fn write(&self, format: Format, metric: model::Metric, out: &mut dyn Write) -> Result<()> {
+    fn write(&self, format: Format, metric: metric::Metric, out: &mut dyn Write) -> Result<()> {
         let model = match format.exporter() {
             Some(exporter) => Some((exporter, self.model(|_, _| {})?)),
             None => None,
@@ -124,7 +127,7 @@ impl Profile {
 
     /// Resolves the recording. `visit` gets each record with the node of its stack.
     fn model(&self, visit: impl FnMut(&TimedRecord, u32)) -> Result<model::Profile<'_>> {
-        let _quiet = Quiet::begin();
+        let _no_sampling = NoSampling::begin();
         let model = model::Profile::build_visiting(&self.0, &Filter::default(), &mut |_| {}, visit)
             .map_err(unreadable)?;
         for stage in &model.stages {
@@ -219,7 +222,7 @@ impl Profile {
                 });
             }
         };
-        self.0.for_each(&mut |_| {}, collect).map_err(unreadable)?;
+        self.0.for_each_timed(&mut |_| {}, collect).map_err(unreadable)?;
         events.sort_by_key(|event| event.time);
         for event in events {
             visit(event);

@@ -9,11 +9,10 @@ use tickscope_symbols::{Answer, Locator, Request, SourceLine, SymbolReader, show
 use tickscope_text::file_name;
 use tickscope_wire::event::Load;
 
-use crate::environment;
-use crate::runtime::registry;
 use crate::sampler::{Frame, Stack};
 use crate::symbol::{CodeKind, Symbol};
 use crate::time::Timestamp;
+use crate::{environment, registry};
 
 /// Each library that has been named holds a descriptor and its symbols. Once this many of them have been unloaded, the
 /// symbolizer starts afresh.

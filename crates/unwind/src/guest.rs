@@ -30,7 +30,7 @@ pub trait Guest {
 pub enum Hint {
     At(u64),
     /// Where the return address would be, if the code had no frame.
-    WayBack,
+    FramelessReturnAddress,
 }
 
 /// The guest of a thread that runs only native code.

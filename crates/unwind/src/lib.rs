@@ -20,11 +20,11 @@
 )]
 
 mod aarch64;
-pub mod arch;
 mod cache;
 mod cfi;
 mod eh;
 mod guest;
+mod host;
 mod memory;
 mod modules;
 mod process_memory;
@@ -38,10 +38,10 @@ mod walk;
 mod x86_64;
 
 pub use aarch64::Aarch64;
-pub use arch::Registers;
 pub use cache::RuleCache;
 pub use eh::{EhTables, eh_frame_address};
 pub use guest::{Guest, Hint, NoGuest};
+pub use host::{Host, Registers};
 pub use memory::{Memory, Trust};
 pub use modules::{ListedModule, Module, ModuleList, Modules};
 pub use process_memory::ProcessMemory;

@@ -43,7 +43,7 @@ pub trait Memory {
 
     /// A return address without the signature that the processor may have put in its upper bits.
     #[inline]
-    fn unsigned(&self, return_address: u64) -> u64 {
+    fn strip_signature(&self, return_address: u64) -> u64 {
         return_address
     }
 }

@@ -47,7 +47,7 @@ impl<M: ProcessMemory + ?Sized> Memory for ProcessStack<'_, M> {
         sp.abs_diff(self.bounds.end) <= TOP_SLACK
     }
 
-    fn unsigned(&self, return_address: u64) -> u64 {
+    fn strip_signature(&self, return_address: u64) -> u64 {
         return_address & !self.signature_mask
     }
 }

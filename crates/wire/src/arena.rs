@@ -25,7 +25,7 @@ const NOTICE_WORDS: usize = 1 << 17;
 
 /// The size of an arena. Each side derives it from [`crate::Settings`], never from shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Geometry {
+pub struct ArenaLayout {
     pub lanes: usize,
     /// The capacity of each lane's ring: a power of two.
     pub lane_words: usize,
@@ -33,7 +33,7 @@ pub struct Geometry {
     pub blocks: u32,
 }
 
-impl Geometry {
+impl ArenaLayout {
     /// The offset of a lane's `head`. The ring of notices counts as one more lane, here and in [`Self::ring_at`].
     #[inline]
     fn head_at(lane: usize) -> usize {
@@ -65,36 +65,36 @@ impl Geometry {
 #[derive(Clone, Copy)]
 pub struct Arena<'a> {
     words: &'a [AtomicU64],
-    geometry: Geometry,
+    layout: ArenaLayout,
 }
 
 impl<'a> Arena<'a> {
     /// Parts that lie beyond the end of `words` read as absent.
-    pub fn new(words: &'a [AtomicU64], geometry: Geometry) -> Self {
-        Self { words, geometry }
+    pub fn new(words: &'a [AtomicU64], layout: ArenaLayout) -> Self {
+        Self { words, layout }
     }
 
-    pub fn geometry(&self) -> Geometry {
-        self.geometry
+    pub fn layout(&self) -> ArenaLayout {
+        self.layout
     }
 
     #[inline]
     pub fn ring(&self, lane: usize) -> Option<Ring<'a>> {
-        if lane < self.geometry.lanes { self.ring_of(lane, self.geometry.lane_words) } else { None }
+        if lane < self.layout.lanes { self.ring_of(lane, self.layout.lane_words) } else { None }
     }
 
     pub fn blocks(&self) -> Option<Blocks<'a>> {
-        Blocks::new(self.words.get(self.geometry.blocks_at()..)?, self.geometry.blocks)
+        Blocks::new(self.words.get(self.layout.blocks_at()..)?, self.layout.blocks)
     }
 
     pub fn notices(&self) -> Option<Ring<'a>> {
-        self.ring_of(self.geometry.lanes, NOTICE_WORDS)
+        self.ring_of(self.layout.lanes, NOTICE_WORDS)
     }
 
     #[inline]
     fn ring_of(&self, lane: usize, words: usize) -> Option<Ring<'a>> {
-        let head = Geometry::head_at(lane);
-        let words = self.words.get(self.geometry.ring_at(lane)..)?.get(..words)?;
+        let head = ArenaLayout::head_at(lane);
+        let words = self.words.get(self.layout.ring_at(lane)..)?.get(..words)?;
         Ring::new(self.words.get(head)?, self.words.get(head.checked_add(LINE_WORDS)?)?, words)
     }
 
@@ -133,7 +133,7 @@ impl<'a> Arena<'a> {
 
     /// Lanes from this number up have never been written.
     pub fn lanes_used(&self) -> usize {
-        (self.load(LANES_USED) as usize).min(self.geometry.lanes)
+        (self.load(LANES_USED) as usize).min(self.layout.lanes)
     }
 
     pub fn count(&self, counter: Counter, amount: u64) {

@@ -193,13 +193,13 @@ impl<'a> Blocks<'a> {
     }
 
     /// Gives the block an address again. If that fails, it is still taken.
-    pub fn put(&self, taken: Taken, address: u64) -> Option<()> {
+    pub fn put_back(&self, taken: Taken, address: u64) -> Option<()> {
         self.place(address, self.held(taken)?)?;
         self.vacate(taken)
     }
 
     /// Removes a taken block, and returns its id.
-    pub fn end(&self, taken: Taken) -> Option<u64> {
+    pub fn remove(&self, taken: Taken) -> Option<u64> {
         let tag = self.held(taken)?;
         self.vacate(taken)?;
         self.words.get(OUTSTANDING)?.fetch_sub(1, Relaxed);

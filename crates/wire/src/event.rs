@@ -217,14 +217,14 @@ impl Unload {
 
 /// A thread enters or leaves an isolate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Switch {
+pub struct IsolateSwitch {
     pub thread: ThreadKey,
     pub time_ns: u64,
     pub isolate: u64,
     pub entered: bool,
 }
 
-impl Switch {
+impl IsolateSwitch {
     #[inline]
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
         let mut draft = writer.begin(ring, SWITCH, 3)?;
@@ -284,7 +284,7 @@ pub enum Event<'a> {
     TimerChoice(TimerChoice),
     Load(Load<PackedBytes<'a>>),
     Unload(Unload),
-    Switch(Switch),
+    Switch(IsolateSwitch),
     Notice(NoticePart<PackedBytes<'a>>),
 }
 
@@ -314,7 +314,7 @@ impl<'a> Event<'a> {
                 let (path, _) = PackedBytes::split_from(rest, path_length, MAX_PATH)?;
                 Some(Self::Load(Load { time_ns, start, end, bias, headers, build_id, path }))
             }
-            (SWITCH, &[thread, time_ns, word]) => Some(Self::Switch(Switch {
+            (SWITCH, &[thread, time_ns, word]) => Some(Self::Switch(IsolateSwitch {
                 thread: ThreadKey::from_word(thread),
                 time_ns,
                 isolate: word >> 1,

@@ -29,7 +29,7 @@ pub mod ring;
 pub mod runtimes;
 mod settings;
 
-pub use arena::{Arena, Geometry};
+pub use arena::{Arena, ArenaLayout};
 pub use counter::Counter;
 pub use fingerprint::{PE_HEADER_BYTES, fingerprint, pe_fingerprint};
 pub use handshake::{Hello, Invitation};

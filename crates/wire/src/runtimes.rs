@@ -51,7 +51,7 @@ impl SwitchedOn {
     }
 }
 
-/// The tags of the notices that only the agent sends. `records.rs` of the format crate has their fields.
+/// The tags of the notices that only the agent sends. `format/src/records/notices.rs` has their fields.
 pub mod notice {
     pub const HOTSPOT_LAYOUT: u64 = 110;
     pub const JAVA_CODE: u64 = 111;

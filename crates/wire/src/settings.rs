@@ -2,7 +2,7 @@
 
 use core::ops::RangeInclusive;
 
-use crate::arena::Geometry;
+use crate::arena::ArenaLayout;
 use crate::event::MAX_OVERHEAD_WORDS;
 
 /// 64 KiB: a tenth of a second of typical samples at 10 kHz, before a thread spills into the next lane.
@@ -69,9 +69,9 @@ impl Settings {
         (self.depth as usize).saturating_add(MAX_OVERHEAD_WORDS)
     }
 
-    pub fn geometry(&self) -> Geometry {
+    pub fn layout(&self) -> ArenaLayout {
         let words = self.sample_words().saturating_add(self.depth as usize / 2).max(MIN_LANE_WORDS);
-        Geometry {
+        ArenaLayout {
             lanes: self.lanes as usize,
             lane_words: words.checked_next_power_of_two().unwrap_or(0),
             blocks: self.heap_blocks,

@@ -24,7 +24,7 @@ fn it_holds_exactly_its_capacity_in_memory_that_follows_the_count() {
             }
         }
         assert_eq!((blocks.insert(0, 8), blocks.iter().count()), (None, capacity as usize));
-        blocks.end(blocks.take(0, 0).unwrap()).unwrap();
+        blocks.remove(blocks.take(0, 0).unwrap()).unwrap();
         assert!(blocks.insert(0, 8).is_some());
     }
 }
@@ -41,7 +41,7 @@ fn threads_never_get_each_others_blocks() {
                         (0..1000).map(|address| blocks.insert(heap, address).unwrap()).collect();
                     assert!(
                         (0..1000)
-                            .map(|address| blocks.end(blocks.take(heap, address).unwrap()).unwrap())
+                            .map(|address| blocks.remove(blocks.take(heap, address).unwrap()).unwrap())
                             .eq(ids)
                     );
                 }
@@ -59,8 +59,8 @@ proptest! {
         for (heap, address, to) in steps {
             match (blocks.take(heap, address), model.remove(&(heap, address)), to.filter(|&to| !model.contains_key(&(heap, to)))) {
                 (None, None, _) => _ = model.insert((heap, address), blocks.insert(heap, address).unwrap()),
-                (Some(taken), Some(id), Some(to)) => _ = blocks.put(taken, to).map(|()| model.insert((heap, to), id)),
-                (Some(taken), id, _) => prop_assert_eq!(blocks.end(taken), id),
+                (Some(taken), Some(id), Some(to)) => _ = blocks.put_back(taken, to).map(|()| model.insert((heap, to), id)),
+                (Some(taken), id, _) => prop_assert_eq!(blocks.remove(taken), id),
                 (None, ..) => prop_assert!(false, "it is missing"),
             }
         }

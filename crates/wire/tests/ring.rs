@@ -97,8 +97,8 @@ fn an_unpublished_record_is_invisible() {
 
 #[test]
 fn events_come_back_as_written() {
-    let memory = zeros(SETTINGS.geometry().words());
-    let ring = Arena::new(&memory, SETTINGS.geometry()).ring(31).unwrap();
+    let memory = zeros(SETTINGS.layout().words());
+    let ring = Arena::new(&memory, SETTINGS.layout()).ring(31).unwrap();
     let (mut writer, mut reader, mut buffer) = (Writer::default(), Reader::default(), [0; 64]);
     let key = ThreadKey { tid: 4_000_000, serial: 3 };
     let sample = Sample {
@@ -138,7 +138,7 @@ fn events_come_back_as_written() {
 fn every_depth_fits_a_lane() {
     for depth in [1, 1024, 4778, 4779, 7168, 7169, *Settings::DEPTHS.end()] {
         let settings = Settings { depth, ..SETTINGS };
-        assert!(settings.geometry().lane_words > settings.sample_words(), "depth {depth}");
+        assert!(settings.layout().lane_words > settings.sample_words(), "depth {depth}");
     }
 }
 

@@ -11,8 +11,8 @@ use tickscope_wire::{Invitation, Obstacle};
 use super::next_program::{NextProgram, SearchScratch};
 use crate::invitation::{self, ADDED, ADDED_WITH_PRELOAD, Carried, PRELOAD};
 use crate::sandbox::withdrawal;
-use crate::signals;
 use crate::support::{Strings, Text, c_strings, value_of};
+use crate::{handover, signals};
 
 /// A larger environment is left as it is.
 const MAX_VARIABLES: usize = 8192;
@@ -42,7 +42,7 @@ pub unsafe fn carrying_agent<T>(program: NextProgram, variables: Strings, start:
     let start = |variables: Strings| {
         signals::with_programs_mask(|| {
             // A pending signal outlives an `exec`.
-            if held::is_any() && signal::program_blocks() && probe::is_home() {
+            if held::is_any() && signal::program_blocks() && probe::is_owner_process() {
                 held::hand_to_kernel();
             }
             start(variables)
@@ -93,7 +93,7 @@ unsafe fn predict_loader(program: NextProgram, carried: &Carried, scratch: &mut 
     if let Some((name, obstacle)) = found
         && let Some(route) = route
     {
-        route.report(name, obstacle);
+        handover::report(route, name, obstacle);
     }
     if !can_read_agent {
         return Loader::Complains;

@@ -4,7 +4,7 @@
 use core::ffi::{CStr, c_char};
 use core::ptr::null_mut;
 
-use tickscope_probe::heap::{self, NATIVE, Pending, may_be_sampled};
+use tickscope_probe::heap::{self, NATIVE, TakenBlock, may_be_sampled};
 
 use super::real::Real;
 use super::sampling::{Block, passes, resizing, sampling, sampling_unsized};
@@ -158,7 +158,7 @@ unsafe fn slow_path(
 }
 
 fn resized_in_place(block: usize, size: usize) {
-    if let Some(pending) = Pending::take(NATIVE, block as u64) {
+    if let Some(pending) = TakenBlock::take(NATIVE, block as u64) {
         pending.settle(None);
     }
     sampling(size, || block as Block);

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_probe::heap::{self, NATIVE, Pending, Sampled};
+use tickscope_probe::heap::{self, NATIVE, Sampled, TakenBlock};
 
 pub type Block = *mut c_void;
 
@@ -61,7 +61,7 @@ pub fn sampling_unsized(allocate: impl FnOnce() -> Block, size_of: impl FnOnce(B
 /// block lives on.
 #[inline(always)]
 pub fn resizing(old: Block, size: usize, resize: impl FnOnce() -> Block) -> Block {
-    let pending = Pending::take(NATIVE, old as u64);
+    let pending = TakenBlock::take(NATIVE, old as u64);
     sampling(size, || {
         let block = resize();
         // Asked for no bytes, glibc and jemalloc free the block and return null.

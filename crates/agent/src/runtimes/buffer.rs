@@ -2,7 +2,7 @@
 
 use core::ffi::CStr;
 
-use tickscope_probe::heap::Quiet;
+use tickscope_probe::heap::NoSampling;
 
 /// A buffer that has once failed to grow gives no contents.
 pub struct Buffer {
@@ -10,7 +10,7 @@ pub struct Buffer {
     length: usize,
     capacity: usize,
     has_failed: bool,
-    _quiet: Quiet,
+    _no_sampling: NoSampling,
 }
 
 impl Buffer {
@@ -20,7 +20,7 @@ impl Buffer {
             length: 0,
             capacity: 0,
             has_failed: false,
-            _quiet: Quiet::begin(),
+            _no_sampling: NoSampling::begin(),
         }
     }
 

@@ -53,7 +53,7 @@ unsafe fn prepare(arguments: &mut Arguments) {
             return python::switch_off();
         }
         let words = c_strings(arguments.list).map(CStr::to_bytes);
-        let _quiet = probe::heap::Quiet::begin();
+        let _no_sampling = probe::heap::NoSampling::begin();
         let name = probe::executable::base_name(words.clone().next().unwrap_or_default());
         let switched_on = if node::is_here() {
             node::switch_on(words)

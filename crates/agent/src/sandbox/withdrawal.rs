@@ -54,7 +54,7 @@ pub(super) fn withdraw() {
     if invitation::get().is_none() || has_withdrawn() {
         return;
     }
-    if !probe::is_home() {
+    if !probe::is_owner_process() {
         vfork_child::note(Change::HarmfulFilter);
     } else if !HAS_WITHDRAWN.swap(true, SeqCst) {
         let began_ns = sys::now_ns();

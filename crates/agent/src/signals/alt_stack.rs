@@ -28,7 +28,7 @@ pub unsafe extern "C" fn sigaltstack(stack: *const stack_t, old: *mut stack_t) -
     // SAFETY: the program's arguments are null or valid, and may be the same. Our stack is this thread's own.
     unsafe {
         let Some(thread) = Thread::current() else { return real::sigaltstack(stack, old) };
-        let ours = if probe::is_home() { thread.signal_stack() } else { None };
+        let ours = if probe::is_owner_process() { thread.signal_stack() } else { None };
         let Some(ours) = ours else { return real::sigaltstack(stack, old) };
         let [start, size] = &thread.programs_stack;
         let mut before = core::mem::zeroed::<stack_t>();

@@ -33,7 +33,7 @@ unsafe fn before_jumping(buffer: *mut c_void) {
         buffer.byte_add(JUMP_BUFFER_SPARE_AT).cast::<u64>().read()
     };
     let opposite = if ours::program_blocks() { UNBLOCKED } else { BLOCKED };
-    if note == opposite && ours::number() != 0 && probe::is_home() {
+    if note == opposite && ours::number() != 0 && probe::is_owner_process() {
         ours::set_program_blocks(note == BLOCKED);
         held::deliver_if_due();
     }

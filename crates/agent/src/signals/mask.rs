@@ -60,7 +60,8 @@ unsafe fn change_mask(
         (libc::SIG_SETMASK, Some(has_ours)) => has_ours,
         _ => blocked_before,
     };
-    let is_childs_change = keeps_mask_aside() && blocked_after != blocked_before && !probe::is_home();
+    let is_childs_change =
+        keeps_mask_aside() && blocked_after != blocked_before && !probe::is_owner_process();
     if is_childs_change {
         vfork_child::note(Change::Mask);
     }

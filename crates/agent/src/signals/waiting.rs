@@ -35,13 +35,13 @@ unsafe fn with_mask(mask: *const sigset_t, wait: impl Fn() -> c_int) -> c_int {
     sys::change_mask(libc::SIG_BLOCK, bit);
     ours::set_program_blocks(false);
     // Reading the flag clears it.
-    ours::woke_in_vain();
+    ours::woke_spuriously();
     let status = loop {
         held::deliver_if_due();
         let before = errno();
         let status = wait();
         // A timer's signal can only be one that was pending on entry, so the timeout is still right.
-        if !ours::woke_in_vain() || status != -1 || errno() != libc::EINTR || uses_interrupter() {
+        if !ours::woke_spuriously() || status != -1 || errno() != libc::EINTR || uses_interrupter() {
             break status;
         }
         // SAFETY: `errno` is this thread's own.

@@ -13,7 +13,7 @@ use crate::binding::{imports, real};
 use crate::heap;
 use crate::sandbox::withdrawal;
 use crate::support::{Once, environ};
-use crate::{arch, exec, invitation, runtimes, threads};
+use crate::{arch, exec, handover, invitation, runtimes, threads};
 
 /// Set if the constructor has left its work until just before `main`.
 static AWAITS_SANITIZER: Once<()> = Once::new();
@@ -73,7 +73,7 @@ unsafe fn stand_aside(variables: *mut *mut c_char, obstacle: Obstacle) {
     unsafe { invitation::accept(variables) };
     real::resolve_all();
     if let Some(route) = invitation::route() {
-        route.report(sys::thread_name(), obstacle);
+        handover::report(route, sys::thread_name(), obstacle);
     }
     #[cfg(feature = "heap")]
     heap::note_started();
@@ -113,7 +113,7 @@ unsafe extern "C" {
 fn start_sampling(route: Route<'_>, is_first_constructor: bool) -> Option<()> {
     let invitation = route.invitation;
     let signal = if invitation.settings.signal == 0 { signal::choose() } else { invitation.settings.signal };
-    let sink = route.connect(0, signal).ok()?;
+    let sink = handover::connect(route, 0, signal).ok()?;
     if !invitation.kernel_may_copy {
         probe::forgo_kernel_copies();
     }
@@ -156,7 +156,7 @@ extern "C" fn in_child() {
     let parent = unsafe { probe::after_fork() };
     if let Some(route) = invitation::route()
         && was_sampling
-        && let Ok(sink) = route.connect(parent, signal::number())
+        && let Ok(sink) = handover::connect(route, parent, signal::number())
     {
         activate(sink, route.invitation, || match Thread::current() {
             Some(thread) => threads::arm(thread, true),

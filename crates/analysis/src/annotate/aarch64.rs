@@ -1,7 +1,7 @@
 //! This file disassembles aarch64.
 
 use tickscope_symbols::machine_code::Target;
-use tickscope_symbols::machine_code::aarch64::{Branch, Follower, named_address, words};
+use tickscope_symbols::machine_code::aarch64::{Branch, RegisterTracker, named_address, words};
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::InstDecoder;
 
@@ -12,10 +12,10 @@ pub(super) fn disassemble<'a>(
     start: u64,
     name_of: &dyn Fn(u64) -> Option<String>,
 ) -> Vec<Instruction<'a>> {
-    let (decoder, mut follower) = (InstDecoder::default(), Follower::default());
+    let (decoder, mut tracker) = (InstDecoder::default(), RegisterTracker::default());
     let decode = |(word, address): (u32, u64)| {
         let bytes = word.to_le_bytes();
-        let branch = follower.step(word, address);
+        let branch = tracker.step(word, address);
         let target =
             branch.and_then(Branch::target).map(|(Target::At(address) | Target::Through(address))| address);
         // The decoder lacks some extensions, such as SVE. Their instructions run on like any other.

@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::records::{CodeInfo, INTERPRETED};
 
 use super::version::{Counts, Tally};
-use crate::model::{CodeKind, Location, Metric, Profile, Region};
+use crate::metric::Metric;
+use crate::model::{CodeKind, Location, Profile, Region};
 
 /// What makes two regions one version.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -11,7 +11,8 @@ use tickscope_symbols::machine_code::Architecture;
 use super::groups::{self, Group};
 use super::version::{Counts, Instruction, Missing, SourceLine, Syntax, Version};
 use super::{aarch64, loops, x86_64};
-use crate::model::{Call, CodeKind, Function, Metric, Profile, Region};
+use crate::metric::Metric;
+use crate::model::{Call, CodeKind, Function, Profile, Region};
 
 impl<'a> Profile<'a> {
     /// The versions of a function, heaviest first.
@@ -65,14 +66,14 @@ impl<'a> Annotator<'a> {
             self.name_callee(instruction);
         }
         let Group { kind, counts, ref times, .. } = self.group;
-        let told_ns = self.code.map_or(0, |code| code.info.told_ns);
+        let announced_ns = self.code.map_or(0, |code| code.info.announced_ns);
         let process = &self.profile.contents.processes[self.region.process as usize];
         Version {
             function: self.region.function,
             kind,
             tier: self.region.tier,
             pid: self.function.module.is_none().then_some(process.pid),
-            times: times.start.max(told_ns).min(times.end)..times.end,
+            times: times.start.max(announced_ns).min(times.end)..times.end,
             counts,
             missing,
             loops: loops::find(&instructions),
@@ -156,7 +157,7 @@ impl<'a> Annotator<'a> {
     /// Names the target of a call after the function that was most often sampled under it.
     fn name_callee(&self, instruction: &mut Instruction<'a>) {
         // Generated code's calls are patched after we have its bytes, so there the samples know better.
-        let may_be_patched = self.code.is_some_and(|code| code.info.told_ns != 0);
+        let may_be_patched = self.code.is_some_and(|code| code.info.announced_ns != 0);
         if instruction.is_call && (instruction.target.is_none() || may_be_patched) {
             let offset = instruction.address.wrapping_sub(self.addresses.start);
             let end = offset.saturating_add(instruction.bytes.len() as u64);

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use crate::model::{Function, Metric, Profile};
+use crate::metric::Metric;
+use crate::model::{Function, Profile};
 
 const MAX_SUGGESTED: usize = 8;
 

@@ -48,7 +48,7 @@ impl<'a> Profile<'a> {
         let selection = Selection::new(filter, contents);
         let mut times = FxHashMap::<Row, Filtered<Times>>::default();
         let mut ledger = Ledger::new(contents, filter.live_at_ns);
-        recording.for_each(progress, |record| match record {
+        recording.for_each_timed(progress, |record| match record {
             _ if !allowance.covers(resolver.node_count()) => {}
             TimedRecord::Sample(sample) => {
                 let node = resolver.resolve(sample.stack, sample.time_ns);
@@ -220,7 +220,7 @@ impl<'a> Profile<'a> {
             let parent = shown[self.nodes[number].parent as usize];
             self.nodes[number].parent = parent;
             shown[number] =
-                if self.function_of(number as u32).is_runtimes_own() { parent } else { number as u32 };
+                if self.function_of(number as u32).is_runtime_code() { parent } else { number as u32 };
         }
         shown
     }

@@ -41,7 +41,7 @@ pub struct Function<'a> {
 
 impl Function<'_> {
     /// Whether it is native, or one of a runtime's stubs.
-    pub fn is_runtimes_own(&self) -> bool {
+    pub fn is_runtime_code(&self) -> bool {
         self.kind == CodeKind::Native || self.tiers == [tickscope_format::records::BUILTIN]
     }
 

@@ -51,7 +51,7 @@ impl Profile<'_> {
             waiting.sort_by_key(Event::time_ns);
             waiting.drain(..count).try_for_each(|event| visit(&event))
         };
-        let read = self.recording.for_each(&mut |_| {}, |record| {
+        let read = self.recording.for_each_timed(&mut |_| {}, |record| {
             if outcome.is_ok() {
                 waiting.extend(self.event_of(record, &mut resolver));
                 if waiting.len() == 2 * WINDOW {

@@ -28,14 +28,14 @@ impl Profile<'_> {
     }
 
     pub fn spelling_allowance(&self) -> Allowance {
-        Allowance::for_spelling_out(self.recording.record_bytes())
+        Allowance::for_full_stacks(self.recording.record_bytes())
     }
 
     /// Call this before work that goes through every distinct stack in full: those of one metric, or all.
     pub fn allow_for_whole_stacks(&self, metric: Option<Metric>) -> Result<(), Limit> {
         self.spelling_allowance()
             .spend(self.spelled_out(|totals| metric.map_or(1, |metric| metric.of(totals).min(1))))
-            .map_err(|_| Limit::SpelledOut)
+            .map_err(|_| Limit::FullStacks)
     }
 
     pub(super) fn allow_for_trees<'r>(

@@ -23,6 +23,3 @@ pub use self::ledger::HeapHistory;
 pub use self::profile::Profile;
 pub(crate) use self::resolve::Resolver;
 pub use self::row::Row;
-pub use crate::metric::{Metric, Sampled};
-pub use crate::stage::Stage;
-pub use crate::totals::{Amount, Totals};

@@ -38,7 +38,7 @@ impl Quality {
                 "perf_event_open was refused ({}), so the kernel's tick held the rate to {}. For more, allow that call in the container, set kernel.perf_event_paranoid to 2, or choose the interrupter with {}.",
                 inert(&start.perf_refusal),
                 count(tick_rate),
-                start.option("engine")
+                start.option_name("engine")
             ));
         }
         if contents.counter(Counter::ThreadsWithoutPerf) > 0 {
@@ -57,7 +57,7 @@ impl Quality {
                     counted(contents.counter(Counter::ThreadsSwitchingOften), "thread")
                 ),
                 "perf" => format!("The rate fell short because kernel time and brief threads are sampled at the kernel's tick of {tick_rate}. Their samples weigh more."),
-                _ => format!("CPU timers are held to the kernel's tick of {tick_rate}. For more, choose another {}.", start.option("engine")),
+                _ => format!("CPU timers are held to the kernel's tick of {tick_rate}. For more, choose another {}.", start.option_name("engine")),
             });
         }
     }
@@ -68,7 +68,7 @@ impl Quality {
             advice.push(format!(
                 "Stacks under [truncated] have more than {}. Raise {}.",
                 counted(start.depth, "frame"),
-                start.option("depth")
+                start.option_name("depth")
             ));
         }
         if matters(self.incomplete_stacks(), self.totals.stacks()) {
@@ -98,7 +98,7 @@ impl Quality {
             advice.push(format!(
                 "The collector fell behind, and {} of CPU time was dropped. Lower {}.",
                 duration(contents.counter(Counter::LostNs)),
-                start.option("rate")
+                start.option_name("rate")
             ));
         }
         if contents.counter(Counter::LostCorrupt) > 0 {
@@ -109,8 +109,8 @@ impl Quality {
         if matters(contents.counter(Counter::SkippedThrottled), self.totals.samples) {
             advice.push(format!(
                 "Walks took so long that samples were spaced out. Lower {} or {}.",
-                start.option("rate"),
-                start.option("depth")
+                start.option_name("rate"),
+                start.option_name("depth")
             ));
         }
         if contents.counter(Counter::LostNotices) > 0 {

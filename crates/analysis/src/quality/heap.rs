@@ -16,8 +16,8 @@ pub fn store_full_advice(start: &Start) -> String {
         "{} outstanding, which is all that there is room for. New ones are not recorded until some are freed. Raise {}, or sample less often with {}.",
         counted(start.heap_blocks.into(), "sampled allocation")
             + if start.heap_blocks == 1 { " was" } else { " were" },
-        start.option("heap-blocks"),
-        start.option("heap"),
+        start.option_name("heap-blocks"),
+        start.option_name("heap"),
     )
 }
 
@@ -77,7 +77,7 @@ pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
         }
         0 => advice.push(format!(
             "No allocation was sampled, because too few bytes were seen. Try a smaller {}. If the program has an allocator of its own, {OWN_ALLOCATOR}.",
-            start.option("heap")
+            start.option_name("heap")
         )),
         _ if resident > SMALL_PROCESS_BYTES && resident / 8 > totals.at_peak.bytes && unrecorded(contents) == 0 => advice.push(format!(
             "A process had {} resident, far more than the heap's peak. The rest is mapped files, a managed heap, or an allocator of the program's own. For the last, {OWN_ALLOCATOR}.",

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::labels::{Grouping, Label, Labeller};
-use crate::model::{self, Metric, Profile};
+use crate::metric::Metric;
+use crate::model::{self, Profile};
 use crate::traverse::{Nesting, Visit, depth_first};
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::paths::Paths;
-use crate::model::{Call, Profile, Totals};
+use crate::model::{Call, Profile};
+use crate::totals::Totals;
 
 /// All the allocations of one class from one stack of source lines.
 pub struct Leak<'a> {

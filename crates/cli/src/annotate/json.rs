@@ -5,8 +5,10 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 use tickscope_analysis::annotate::{Counts, Missing, SourceLine, Version};
 use tickscope_analysis::code_table::FOREVER;
-use tickscope_analysis::model::{Metric, Profile};
-use tickscope_text::{address, hex, json, share};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
+use tickscope_export::json;
+use tickscope_text::{address, hex, share};
 
 pub(super) fn write(
     profile: &Profile<'_>,

@@ -7,7 +7,8 @@ use std::ops::Range;
 use anstyle::{AnsiColor, Style};
 use tickscope_analysis::annotate::{Counts, Flow, Instruction, Missing, SourceLine, Tally, Version};
 use tickscope_analysis::code_table::FOREVER;
-use tickscope_analysis::model::{CodeKind, Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{CodeKind, Profile};
 use tickscope_text::{count, counted, file_name, hex, inert, percent, share};
 
 use super::gutter::{Gutter, MAX_LOOP_COLUMNS};

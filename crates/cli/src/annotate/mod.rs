@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{ColorChoice, ValueEnum};
 use tickscope_analysis::annotate::{Candidate, Lookup, Syntax};
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_text::{counted, inert, percent};
 
 use self::listing::Listing;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ColorChoice;
-use tickscope_analysis::diff::{Change, Changed};
+use tickscope_analysis::diff::{Change, FunctionChange};
 
 use crate::input::Input;
 use crate::values::Sort;
@@ -46,7 +46,7 @@ fn threshold(text: &str) -> Result<f64, &'static str> {
 
 impl Arguments {
     /// The change that a function is ranked by.
-    pub fn ranked<'a>(&self, function: &'a Changed) -> &'a Change {
+    pub fn ranked<'a>(&self, function: &'a FunctionChange) -> &'a Change {
         if self.sort == Sort::Own { &function.own } else { &function.total }
     }
 }

@@ -3,10 +3,9 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use tickscope_analysis::diff::{Change, Changed, Diff};
-use tickscope_analysis::model::Metric;
-use tickscope_export::List;
-use tickscope_text::{json, open_json};
+use tickscope_analysis::diff::{Change, Diff, FunctionChange};
+use tickscope_analysis::metric::Metric;
+use tickscope_export::{List, json, open_json};
 
 use super::arguments::Arguments;
 use crate::values::most_rows;
@@ -26,7 +25,7 @@ pub(super) fn write(
         "over_threshold": is_over_threshold,
     });
     write!(out, "{}", open_json(heading))?;
-    let row = |Changed { name, own, total }: &Changed| {
+    let row = |FunctionChange { name, own, total }: &FunctionChange| {
         json(json!({"name": name, "self": describe(own), "total": describe(total)}))
     };
     let shown = diff.functions.iter().take(most_rows(arguments.limit.unwrap_or(0)));
@@ -37,5 +36,5 @@ pub(super) fn write(
 fn describe(change: &Change) -> Value {
     let [before, after, growth, noise] =
         [change.before, change.after, change.growth(), change.noise].map(|amount| amount.round() as i64);
-    json!({"before": before, "after": after, "change": growth, "noise": noise, "significant": change.is_real()})
+    json!({"before": before, "after": after, "change": growth, "noise": noise, "significant": change.is_significant()})
 }

@@ -8,8 +8,8 @@ use std::cmp::Ordering;
 use std::path::PathBuf;
 use std::slice::from_ref;
 
-use tickscope_analysis::diff::{Change, Changed, Diff};
-use tickscope_analysis::model::Metric;
+use tickscope_analysis::diff::{Change, Diff, FunctionChange};
+use tickscope_analysis::metric::Metric;
 use tickscope_format::Recording;
 use tickscope_text::counted;
 
@@ -42,9 +42,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         }
     }
     let mut diff = Diff::between(&profiles[0], &profiles[1], metric, arguments.relative);
-    let rank = |function: &Changed| {
+    let rank = |function: &FunctionChange| {
         let change = arguments.ranked(function);
-        (change.is_real(), change.growth().abs())
+        (change.is_significant(), change.growth().abs())
     };
     diff.functions.sort_by(|first, second| rank(second).partial_cmp(&rank(first)).unwrap_or(Ordering::Equal));
     let verdict = check_threshold(arguments, &diff);
@@ -60,7 +60,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
 fn check_threshold(arguments: &Arguments, Diff { whole, functions }: &Diff) -> Result<(), Failure> {
     let Some(percent) = arguments.threshold else { return Ok(()) };
-    let is_over = |change: &Change| change.is_real() && change.growth() > percent / 100.0 * whole.before;
+    let is_over =
+        |change: &Change| change.is_significant() && change.growth() > percent / 100.0 * whole.before;
     let over = Vec::from_iter(functions.iter().filter(|function| is_over(arguments.ranked(function))));
     let culprit = match &over[..] {
         [] if is_over(whole) => "the whole".into(),

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use anstyle::AnsiColor;
 use tickscope_analysis::diff::{Change, Diff};
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_text::{counted, inert};
 
 use super::arguments::Arguments;
@@ -46,7 +47,7 @@ pub(super) fn write(
     }
     let verdict = if arguments.relative {
         "as shares, with the earlier recording scaled to the later".into()
-    } else if whole.is_real() {
+    } else if whole.is_significant() {
         format!("{} ({})", signed(whole, metric), ratio(whole))
     } else {
         format!("{}, which is within the noise of ±{}", signed(whole, metric), show(whole.noise))
@@ -55,7 +56,7 @@ pub(super) fn write(
 
     let differ =
         Vec::from_iter(functions.iter().filter(|function| arguments.ranked(function).growth() != 0.0));
-    let real = differ.iter().take_while(|function| arguments.ranked(function).is_real()).count();
+    let real = differ.iter().take_while(|function| arguments.ranked(function).is_significant()).count();
     let wanted = if arguments.all { differ.len() } else { real };
     let shown = wanted.min(most_rows(arguments.limit.unwrap_or(DEFAULT_ROWS)));
     let line = |cells: [String; 5], name: &str| {
@@ -78,7 +79,7 @@ pub(super) fn write(
             show(change.after),
         ];
         let colour = if change.growth() > 0.0 { AnsiColor::Red } else { AnsiColor::Blue };
-        let style = if change.is_real() { colour.on_default() } else { DIM };
+        let style = if change.is_significant() { colour.on_default() } else { DIM };
         writeln!(out, "{}", screen.paint(style, line(cells, &function.name)))?;
     }
     let mut note = |text: &str| writeln!(out, "{}", screen.paint(DIM, text));

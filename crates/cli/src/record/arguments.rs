@@ -9,13 +9,14 @@ use tickscope_text::parse_size;
 use tickscope_wire::Settings;
 
 use super::live::LiveArguments;
-use crate::input::seconds;
+use crate::output::DEFAULT_FILE;
+use crate::values::seconds;
 
 #[derive(clap::Args)]
 #[command(override_usage = "tickscope record [OPTIONS] -- PROGRAM [ARGS]...")]
 pub struct Arguments {
     /// The recording to write; an earlier one is kept as FILE.old
-    #[arg(short, long, value_name = "FILE", default_value = crate::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     pub output: PathBuf,
     /// Keep only about this much of the newest samples on disk, as FILE and FILE.earlier
     #[arg(long, value_name = "BYTES", value_parser = max_size)]

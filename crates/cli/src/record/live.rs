@@ -16,10 +16,10 @@ use tickscope_symbols::SymbolReader;
 use tickscope_text::counted;
 
 use crate::failure::Failure;
-use crate::input::{key_and_value, seconds};
 use crate::page::SourceArguments;
 use crate::serving::{AccessArguments, cannot};
 use crate::terminal::say;
+use crate::values::{key_and_value, seconds};
 
 #[derive(clap::Args)]
 pub struct LiveArguments {

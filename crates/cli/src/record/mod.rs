@@ -22,7 +22,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tickscope_analysis::model::Stage;
+use tickscope_analysis::stage::Stage;
 use tickscope_collector::inside::preloaded::PreloadedEngine;
 use tickscope_collector::{Driver, Engine};
 use tickscope_format::records::Start;
@@ -113,7 +113,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         token,
         collector_pid: std::process::id(),
         runtime_options: !arguments.no_runtime_options,
-        kernel_may_copy: !SeccompTrial::KernelCopy.is_punished(),
+        kernel_may_copy: !SeccompTrial::KernelCopy.is_fatal(),
         settings,
     };
     let route = Route { invitation: &invitation, agent_path: agent.path().as_os_str().as_bytes() };

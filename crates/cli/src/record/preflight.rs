@@ -38,7 +38,7 @@ pub fn check(name: &OsStr) -> Result<PathBuf, Failure> {
 
 /// What keeps the agent out of the program, as far as can be told before it runs. The agent finds the other obstacles from inside.
 pub fn obstacle(program: &Path, needs_timers: bool) -> Option<Obstacle> {
-    if SeccompTrial::SharedMemory.is_punished() || (needs_timers && SeccompTrial::CpuTimer.is_punished()) {
+    if SeccompTrial::SharedMemory.is_fatal() || (needs_timers && SeccompTrial::CpuTimer.is_fatal()) {
         return Some(Obstacle::Seccomp);
     }
     executable::obstacle(libc::AT_FDCWD, &c_path(program), &mut Buffers::default())

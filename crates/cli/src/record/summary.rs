@@ -5,8 +5,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use clap::ColorChoice;
-use tickscope_analysis::model::{Filter, Metric, Profile, Stage};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Filter, Profile};
 use tickscope_analysis::quality::store_full_advice;
+use tickscope_analysis::stage::Stage;
 use tickscope_analysis::tree::{CallTree, Grouping};
 use tickscope_collector::inside::preloaded::{Outcome, RuntimeNote};
 use tickscope_format::Recording;
@@ -16,9 +18,10 @@ use tickscope_wire::runtimes::{JAVA_OPTION, NODE_FLAGS, Runtime};
 use super::arguments::Arguments;
 use super::recording::Written;
 use crate::failure::cannot_write;
+use crate::output::DEFAULT_FILE;
 use crate::report::View;
-use crate::report::table::{DIM, Printer};
-use crate::terminal::{Progress, Screen, say};
+use crate::report::table::Printer;
+use crate::terminal::{DIM, Progress, Screen, say};
 
 const TOP_FUNCTIONS: usize = 5;
 
@@ -89,7 +92,7 @@ pub fn print(
     let mut text = b"\n".to_vec();
     let screen = Screen::of(io::stderr(), ColorChoice::Auto, None);
     let printer =
-        Printer { profile: &profile, metric: Metric::natural(profile.contents), screen, out: &mut text };
+        Printer { profile: &profile, metric: Metric::default_for(profile.contents), screen, out: &mut text };
     let _ = write(printer, &notes, &outcome.runtimes, path, recording.file_bytes())
         .and_then(|()| io::stderr().write_all(&text));
 }
@@ -118,7 +121,7 @@ fn write(
             tree.flat().into_iter().take_while(|entry| entry.own > 0).take(TOP_FUNCTIONS).collect();
         printer.metric = metric;
         if !top.is_empty() {
-            printer.entries(View::Flat, Grouping::Function, &top)?;
+            printer.call_table(View::Flat, Grouping::Function, &top)?;
         }
     }
     printer.summary()?;
@@ -128,16 +131,16 @@ fn write(
     for note in notes {
         printer.note(note)?;
     }
-    printer.pointer("File", &format!("{} ({})", path.display(), size(bytes)))?;
+    printer.headed_unwrapped("File", &format!("{} ({})", path.display(), size(bytes)))?;
     let argument =
-        if path == Path::new(crate::DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
-    printer.pointer("Next", &format!("tickscope report{argument}"))?;
+        if path == Path::new(DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
+    printer.headed_unwrapped("Next", &format!("tickscope report{argument}"))?;
     if runtimes.iter().any(|note| matches!(note, RuntimeNote::SwitchedOn(_))) {
-        printer.pointer("", &format!("tickscope report{argument} --hide-native"))?;
+        printer.headed_unwrapped("", &format!("tickscope report{argument} --hide-native"))?;
     }
-    printer.pointer("", &format!("tickscope view{argument}"))?;
+    printer.headed_unwrapped("", &format!("tickscope view{argument}"))?;
     if contents.allocation_count > 0 {
-        printer.pointer("", &format!("tickscope report{argument} --leaks"))?;
+        printer.headed_unwrapped("", &format!("tickscope report{argument} --leaks"))?;
     }
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use tickscope_analysis::model::{Call, Totals};
+use tickscope_analysis::model::Call;
+use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::Leak;
 use tickscope_text::{counted, duration, file_name, inert, percent, share, size};
 use unicode_width::UnicodeWidthStr;
@@ -61,7 +62,7 @@ impl Printer<'_> {
         let bars = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
         let line: String =
             heights.iter().map(|&bytes| bars[(8.0 * share(bytes, most)).ceil() as usize]).collect();
-        self.pointer("Live", &format!("{line} up to {}", size(most)))
+        self.headed_unwrapped("Live", &format!("{line} up to {}", size(most)))
     }
 
     pub(super) fn timeline(&mut self) -> io::Result<()> {

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use tickscope_analysis::model::{Metric, Profile, Totals};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_analysis::quality::handler_cost_ns;
+use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::{Label, Leak, TreeRow};
-use tickscope_export::List;
 use tickscope_export::profile_json::{Codes, counters};
+use tickscope_export::{List, json, open_json};
 use tickscope_format::{Ending, Recording, TimedRecord};
-use tickscope_text::{json, open_json, share};
+use tickscope_text::share;
 use tickscope_wire::event::WalkEnd;
 
 use super::body::{Body, View};
@@ -111,7 +113,7 @@ fn isolates(recording: &Recording) -> Vec<Value> {
     // The exits and the entries, by process and isolate.
     let mut counts = BTreeMap::<(u32, u64), [u64; 2]>::new();
     if !contents.definitions.is_empty() {
-        let _ = recording.for_each(&mut |_| {}, |record| {
+        let _ = recording.for_each_timed(&mut |_| {}, |record| {
             if let TimedRecord::Switch(switch) = record {
                 let process = contents.threads[switch.thread as usize].process;
                 counts.entry((process, switch.isolate)).or_default()[usize::from(switch.entered)] += 1;

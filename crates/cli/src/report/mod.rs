@@ -12,7 +12,9 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{ColorChoice, ValueEnum};
-use tickscope_analysis::model::{Metric, Profile, Region, Stage};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Profile, Region};
+use tickscope_analysis::stage::Stage;
 use tickscope_analysis::tree::{CallTree, Grouping, Order, TreeRow};
 
 use self::body::Body;

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_text::{inert, percent, share};
 use unicode_width::UnicodeWidthStr;
 
-pub use crate::terminal::DIM;
-use crate::terminal::{BOLD, Screen, fit, heat};
+use crate::terminal::{BOLD, DIM, Screen, fit, heat};
 
 const NOTE: Style = AnsiColor::Yellow.on_default();
 pub const HEADING_WIDTH: usize = 9;
@@ -39,7 +39,7 @@ impl Printer<'_> {
     }
 
     /// Like [`Self::headed`], for a path or a command, which must not be broken.
-    pub fn pointer(&mut self, heading: &str, text: &str) -> io::Result<()> {
+    pub fn headed_unwrapped(&mut self, heading: &str, text: &str) -> io::Result<()> {
         let heading = self.screen.paint(DIM, format_args!("{heading:HEADING_WIDTH$}"));
         writeln!(self.out, "{heading}{}", inert(text))
     }

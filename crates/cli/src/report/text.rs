@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 
 use tickscope_analysis::code_table::FOREVER;
-use tickscope_analysis::model::{Metric, Profile, Region, Totals};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Profile, Region};
+use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::{Grouping, Label, TreeRow};
 use tickscope_text::{count, counted, duration, inert, percent};
 
@@ -26,7 +28,7 @@ impl Printer<'_> {
             match body {
                 Body::Leaks(leaks) => self.leaks(leaks)?,
                 Body::Timeline => self.timeline()?,
-                Body::Calls(view, grouping, rows) => self.entries(*view, *grouping, rows)?,
+                Body::Calls(view, grouping, rows) => self.call_table(*view, *grouping, rows)?,
                 Body::Regions(regions) => self.regions(regions)?,
             }
         }
@@ -48,7 +50,7 @@ impl Printer<'_> {
         if all.blocks > 0 {
             writeln!(self.out, "{}", self.screen.wrap(&self.heap_overview(), 0))?;
         }
-        if self.metric != Metric::natural(contents) {
+        if self.metric != Metric::default_for(contents) {
             writeln!(self.out, "Shown: {}", self.metric.title())?;
         }
         if shown.stacks() != all.stacks() {
@@ -71,7 +73,7 @@ impl Printer<'_> {
     }
 
     /// Writes the rows of a call tree as a table. A function that only calls itself takes one line, with a count.
-    pub fn entries(&mut self, view: View, grouping: Grouping<'_>, rows: &[TreeRow<'_>]) -> io::Result<()> {
+    pub fn call_table(&mut self, view: View, grouping: Grouping<'_>, rows: &[TreeRow<'_>]) -> io::Result<()> {
         let is_of_samples = view == View::Flat && grouping.is_of_samples();
         let headings: &[&str] = match view {
             View::Flat if !is_of_samples => &["Self", "Total"],

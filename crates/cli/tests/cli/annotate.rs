@@ -26,7 +26,7 @@ fn example() -> Scratch {
                 lines: vec![(7, 9), (10, 3)],
                 inlined,
                 bytes: CODE.into(),
-                told_ns: 0,
+                announced_ns: 0,
                 is_heap: false,
             };
             catalog.announce(

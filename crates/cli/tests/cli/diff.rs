@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use tickscope_analysis::diff::Diff;
-use tickscope_analysis::model::{Filter, Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Filter, Profile};
 use tickscope_format::Recording;
 use tickscope_testkit::{Run, Scratch};
 
@@ -105,7 +106,10 @@ fn two_samplings_of_one_behaviour_rarely_differ_and_a_real_change_is_found() {
             .map(|recording| Profile::build(recording, &Filter::default(), &mut |_| {}).unwrap());
         let functions = Diff::between(&before, &after, Metric::Cpu, false).functions;
         Vec::from_iter(
-            functions.into_iter().filter(|function| function.own.is_real()).map(|function| function.name),
+            functions
+                .into_iter()
+                .filter(|function| function.own.is_significant())
+                .map(|function| function.name),
         )
     };
     assert!((0..200).filter(|_| !changed(0).is_empty()).count() <= 2);

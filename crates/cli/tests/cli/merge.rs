@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use tickscope_analysis::model::Metric;
+use tickscope_analysis::metric::Metric;
 use tickscope_format::Recording;
 use tickscope_testkit::{Run, assert_near, wait_until};
 

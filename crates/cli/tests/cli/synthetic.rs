@@ -7,7 +7,7 @@ use tickscope_recorder::catalog::Reference;
 use tickscope_recorder::{Allocation, Metadata, ProcessId, Recorder, SampleHeader, start_record};
 use tickscope_symbols::{Answer, SourceLine};
 use tickscope_testkit::Scratch;
-use tickscope_wire::event::{Block, Frame, Free, Load, Source, Switch, Tags, ThreadKey, WalkEnd};
+use tickscope_wire::event::{Block, Frame, Free, IsolateSwitch, Load, Source, Tags, ThreadKey, WalkEnd};
 
 pub const MS: u64 = 1_000_000;
 const BIAS: u64 = 0x5000_0000;
@@ -97,8 +97,12 @@ impl Synthetic {
         let (isolate, labels, state) =
             (self.define(&[isolate]), self.define(&["tenant", isolate]), self.define(&[state]) as u32);
         let switch = |synthetic: &mut Self, entered: bool| {
-            let switch =
-                Switch { thread: synthetic.tick.thread, time_ns: synthetic.tick.time_ns, isolate, entered };
+            let switch = IsolateSwitch {
+                thread: synthetic.tick.thread,
+                time_ns: synthetic.tick.time_ns,
+                isolate,
+                entered,
+            };
             synthetic.recorder.add_switch(synthetic.process, &switch, &synthetic.uses);
         };
         self.tick.tags = Tags { isolate, labels, state, class: 0 };

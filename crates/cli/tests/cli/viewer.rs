@@ -5,8 +5,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Stdio;
 
 use serde_json::{Value, json};
-use tickscope_analysis::model::Metric;
-use tickscope_analysis::sources::Allowed;
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::sources::AllowedSources;
 use tickscope_testkit::{Client, Run, Scratch, program, signal, tool, wait_until};
 use tickscope_text::{inert, percent};
 
@@ -211,7 +211,7 @@ fn only_source_files_inside_the_allowed_folders_can_be_shown() {
     symlink("secrets.yaml", scratch.path("project/renamed.c")).unwrap();
     symlink("/dev/zero", scratch.path("project/device.c")).unwrap();
     let (allowed, outside) =
-        (Allowed::new(vec![scratch.path("project")], vec![".tiny".into()]), scratch.path("outside.c"));
+        (AllowedSources::new(vec![scratch.path("project")], vec![".tiny".into()]), scratch.path("outside.c"));
     for file in ["src/a.c", "/built/elsewhere/src/a.c", r"C:\built\src\a.c", "b.tiny"] {
         assert_eq!(allowed.read(file), Ok(vec!["text".into()]));
     }

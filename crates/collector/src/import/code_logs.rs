@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use tickscope_os::files::{facts, this_user};
-use tickscope_runtimes::{Dialect, Format, LogReader, Logged};
+use tickscope_runtimes::{Dialect, LogEvent, LogFormat, LogReader};
 use tickscope_text::reason;
 
 use super::perf_data::{ImportError, PerfData, ProcessSurvey, unreadable};
@@ -29,15 +29,15 @@ pub struct CodeLogs {
 pub(super) struct DatedEntry {
     /// On perf's clock.
     pub time_ns: u64,
-    pub entry: Logged,
+    pub entry: LogEvent,
     pub is_from_perf_map: bool,
 }
 
 struct Log {
-    format: Format,
+    format: LogFormat,
     /// The process that the file says it is of.
     pid: Option<u32>,
-    entries: Vec<Logged>,
+    entries: Vec<LogEvent>,
     skipped: u64,
 }
 
@@ -94,7 +94,7 @@ impl CodeLogs {
 
     fn add(&mut self, data: &PerfData, pid: u32, process: &ProcessSurvey, log: Log) {
         self.skipped_entries += log.skipped;
-        let marker_count = log.entries.iter().filter(|entry| **entry == Logged::Marker).count();
+        let marker_count = log.entries.iter().filter(|entry| **entry == LogEvent::Marker).count();
         let marker_times = if marker_count > 0 { marker_times(process, marker_count) } else { &[] };
         if marker_times.len() != marker_count {
             (self.warn)(&format!(
@@ -105,7 +105,7 @@ impl CodeLogs {
         // What turns the log's times into perf's, or `None` if they are of no use.
         let mut shift_ns = data.is_monotonic.then_some(0);
         if !data.is_monotonic
-            && let Some(first_ns) = log.entries.iter().filter_map(Logged::time_ns).min()
+            && let Some(first_ns) = log.entries.iter().filter_map(LogEvent::time_ns).min()
         {
             (self.warn)(
                 "perf's clock is not the jitdump's, so code is dated only roughly; record with -k mono",
@@ -118,14 +118,18 @@ impl CodeLogs {
         let mut marker_times = marker_times.iter().copied();
         let mut last_marker_ns = 0;
         for entry in log.entries {
-            if entry == Logged::Marker {
+            if entry == LogEvent::Marker {
                 last_marker_ns = marker_times.next().unwrap_or(last_marker_ns);
             }
             let time_ns = match (entry.time_ns(), shift_ns) {
                 (Some(time_ns), Some(shift_ns)) => time_ns.wrapping_add(shift_ns),
                 _ => last_marker_ns,
             };
-            entries.push_back(DatedEntry { time_ns, entry, is_from_perf_map: log.format == Format::PerfMap });
+            entries.push_back(DatedEntry {
+                time_ns,
+                entry,
+                is_from_perf_map: log.format == LogFormat::PerfMap,
+            });
         }
     }
 }
@@ -143,7 +147,7 @@ fn read_log(path: &Path) -> Result<Log, ImportError> {
         Ok(batch)
     };
     let mut batch = next_batch()?;
-    let format = Format::of(&batch);
+    let format = LogFormat::of(&batch);
     let mut reader = LogReader::new(format, Dialect::Unknown);
     let mut entries = Vec::new();
     while !batch.is_empty() {
@@ -151,7 +155,7 @@ fn read_log(path: &Path) -> Result<Log, ImportError> {
         batch = next_batch()?;
     }
     reader.feed(&[], true, &mut entries);
-    if entries.is_empty() && format == Format::PerfMap && total_bytes > 0 {
+    if entries.is_empty() && format == LogFormat::PerfMap && total_bytes > 0 {
         return Err(unreadable(
             path,
             "it is no low-level log, jitdump or perf map in UTF-8; check --code-log",

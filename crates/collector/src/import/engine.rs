@@ -7,7 +7,7 @@ use tickscope_format::records;
 use tickscope_os::mappings::Mapped;
 use tickscope_recorder::catalog::{Catalog, CodeSource, Date, Reference};
 use tickscope_recorder::{Metadata, ProcessId, SampleHeader, Subscriber, Update};
-use tickscope_runtimes::Logged;
+use tickscope_runtimes::LogEvent;
 use tickscope_symbols::{ModuleFile, load_of_mapping};
 use tickscope_wire::Counter;
 use tickscope_wire::event::{Frame, Load, Source, Tags, ThreadKey};
@@ -185,7 +185,7 @@ impl<'a> ImportEngine<'a> {
         let due = entries.partition_point(|entry| entry.time_ns <= until_ns);
         for DatedEntry { time_ns, entry, is_from_perf_map } in entries.drain(..due) {
             match entry {
-                Logged::Code { start, length, info, .. } => {
+                LogEvent::Code { start, length, info, .. } => {
                     if is_from_perf_map && catalog.holds_any(&(start..start + length)) {
                         subscriber.accept(ProcessId::NONE, &Update::Count(Counter::CodeLogEntriesUndated, 1));
                     }
@@ -194,9 +194,9 @@ impl<'a> ImportEngine<'a> {
                         self.logs.skipped_entries += 1;
                     }
                 }
-                Logged::Move { from, to, .. } => catalog.displace(from, Some(to), time_ns),
-                Logged::Delete { start } => catalog.displace(start, None, time_ns),
-                Logged::Marker => {}
+                LogEvent::Move { from, to, .. } => catalog.displace(from, Some(to), time_ns),
+                LogEvent::Delete { start } => catalog.displace(start, None, time_ns),
+                LogEvent::Marker => {}
             }
         }
     }

@@ -52,7 +52,7 @@ impl ArenaReader {
         began_ns: u64,
         mut accept: impl FnMut(ArenaEvent<'_>),
     ) -> f64 {
-        let lane_words = arena.geometry().lane_words;
+        let lane_words = arena.layout().lane_words;
         buffer.resize(buffer.len().max(lane_words), 0);
         self.lanes.resize_with(self.lanes.len().max(arena.lanes_used()), Lane::default);
         // The lanes' ends are fixed first, so that every notice that came before one of their samples is read before it.

@@ -174,7 +174,8 @@ impl Engine for EmbeddedEngine {
     const SWEEP_INTERVAL_MS: u64 = 250;
 
     fn poll(&mut self, subscriber: &mut dyn Subscriber) -> Result<(), Infallible> {
-        let scan_ns = if lock(&self.threads).has_news() { self.earliest_scan_ns } else { self.next_scan_ns };
+        let scan_ns =
+            if lock(&self.threads).has_new_threads() { self.earliest_scan_ns } else { self.next_scan_ns };
         if sys::now_ns() >= scan_ns {
             // The program may have put a handler of its own in our place. What fails here is tried at the next scan.
             if self.settings.samples_time {

@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tickscope_os::{Activity, Mark};
+use tickscope_os::{Activity, SchedulerTotals};
 use tickscope_probe::sys;
 use tickscope_recorder::catalog::Reference;
 use tickscope_recorder::{SampleHeader, Update};
@@ -90,7 +90,7 @@ struct Silence {
     /// The time of the signal, or of the last check since then.
     checked_ns: u64,
     /// As of the last round.
-    mark: Option<Mark>,
+    mark: Option<SchedulerTotals>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,7 +105,7 @@ enum State {
     },
     /// It has slept through this many rounds that are not yet in a sample, the last at `seen_ns`.
     Resting {
-        mark: Mark,
+        mark: SchedulerTotals,
         rounds: u32,
         seen_ns: u64,
     },
@@ -198,13 +198,15 @@ impl Watched {
     fn sleeps_on(&mut self, now_ns: u64, accept: &mut dyn FnMut(Update<'_>)) -> bool {
         let resting = match self.state {
             State::Resting { mark, rounds, .. } => {
-                (self.activity.mark() == Some(mark)).then_some((mark, rounds))
+                (self.activity.scheduler_totals() == Some(mark)).then_some((mark, rounds))
             }
-            State::Confirmed { turns } => self.activity.mark().map(|mark| (mark, 0)).filter(|_| {
-                // Where the kernel does not count turns, the two equal stacks have to do.
-                self.activity.is_awake() == Some(false)
-                    && self.activity.turns() == turns.map(|turns| turns + 1)
-            }),
+            State::Confirmed { turns } => {
+                self.activity.scheduler_totals().map(|mark| (mark, 0)).filter(|_| {
+                    // Where the kernel does not count turns, the two equal stacks have to do.
+                    self.activity.is_awake() == Some(false)
+                        && self.activity.timeslices() == turns.map(|turns| turns + 1)
+                })
+            }
             State::Active | State::Confirming { .. } => None,
         };
         if let Some((mark, rounds)) = resting {
@@ -219,7 +221,7 @@ impl Watched {
             self.asleep_at = None;
         }
         self.state = if self.asleep_at.is_some() {
-            State::Confirming { turns: self.activity.turns() }
+            State::Confirming { turns: self.activity.timeslices() }
         } else {
             State::Active
         };
@@ -240,7 +242,7 @@ impl Watched {
 
     /// When only CPU time is sampled, a sleeper is never woken.
     fn is_running(&mut self, now_ns: u64) -> bool {
-        let mark = self.activity.mark();
+        let mark = self.activity.scheduler_totals();
         let has_not_run = matches!(self.state, State::Resting { mark: last, .. } if mark == Some(last));
         let is_awake = if has_not_run { Some(false) } else { self.activity.is_awake() };
         if is_awake == Some(false) {
@@ -261,10 +263,10 @@ impl Watched {
         if waited_ns < CHECK_RUNNING_NS {
             return;
         }
-        let last_mark = std::mem::replace(&mut silence.mark, self.activity.mark());
+        let last_mark = std::mem::replace(&mut silence.mark, self.activity.scheduler_totals());
         if last_mark.is_some_and(|last| silence.mark != Some(last)) || waited_ns >= CHECK_ANY_NS {
             silence.checked_ns = now_ns;
-            if self.activity.blocks(signal) {
+            if self.activity.blocks_signal(signal) {
                 accept(Update::Count(Counter::BlockedNs, now_ns.saturating_sub(self.accounted_ns)));
                 (self.accounted_ns, self.charged_cpu_ns) = (now_ns, None);
             }

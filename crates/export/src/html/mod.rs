@@ -14,8 +14,9 @@ use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use serde_json::{Map, Value, json};
-use tickscope_analysis::model::{Metric, Profile};
-use tickscope_analysis::sources::Allowed;
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
+use tickscope_analysis::sources::AllowedSources;
 use tickscope_text::{inert, markup};
 
 use self::columns::Columns;
@@ -23,7 +24,7 @@ use self::tables::Tables;
 
 #[derive(Default)]
 pub struct Page {
-    pub sources: Allowed,
+    pub sources: AllowedSources,
     /// Whether loading it again gives newer samples.
     pub is_live: bool,
     pub comparison: Option<Comparison>,

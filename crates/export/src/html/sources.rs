@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
-use tickscope_analysis::sources::Allowed;
+use tickscope_analysis::sources::AllowedSources;
 use tickscope_text::inert;
 
 use super::texts::Texts;
@@ -15,7 +15,7 @@ const MAX_LINE_CHARACTERS: usize = 300;
 /// For the number of each file's name, an object of its lines by their numbers, or a text that says why it has none.
 pub(super) fn excerpts(
     sampled: BTreeMap<&str, BTreeSet<u32>>,
-    allowed: &Allowed,
+    allowed: &AllowedSources,
     texts: &mut Texts,
 ) -> Map<String, Value> {
     let mut files = Map::new();

@@ -121,7 +121,7 @@ impl<'a> Tables<'a> {
                         CodeKind::Native => 2,
                         CodeKind::Unknown => 3,
                     };
-                    let is_runtimes_own = profile.functions[region.function as usize].is_runtimes_own();
+                    let is_runtime_code = profile.functions[region.function as usize].is_runtime_code();
                     let (listing, offset) = places
                         .get(&site)
                         .map_or((-1, 0), |&(listing, offset)| (listing.into(), offset as i64));
@@ -132,7 +132,7 @@ impl<'a> Tables<'a> {
                         text(call.file),
                         call.line.into(),
                         is_inlined.into(),
-                        is_runtimes_own.into(),
+                        is_runtime_code.into(),
                         listing,
                         offset,
                     ]

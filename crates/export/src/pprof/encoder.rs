@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 
 use prost::encoding::{message, string, uint64};
 use rustc_hash::FxHashMap;
-use tickscope_analysis::model::{self, Metric, Profile, Row, Totals};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{self, Profile, Row};
+use tickscope_analysis::totals::Totals;
 use tickscope_text::{hex, inert};
 
 use super::messages::*;

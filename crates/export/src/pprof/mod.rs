@@ -8,7 +8,8 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use tickscope_analysis::model::{Metric, Profile};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 
 pub use self::encoder::Values;
 use self::encoder::{Encoder, labels_of, values_of};

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use rustc_hash::FxHashMap;
-use tickscope_analysis::model::{Metric, Profile, Row};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Profile, Row};
 use tickscope_analysis::tree::Paths;
 
 use super::encoder::{Encoder, Values, labels_of, metrics_with, values_of};

@@ -183,7 +183,7 @@ impl Merger {
             earlier: self.written,
         };
         let run = match self.runs {
-            Runs::Join => contents.start.run(),
+            Runs::Join => contents.start.run_id(),
             Runs::KeepApart => self.part_count,
         };
         // A recording's own processes stay apart, however alike they are.
@@ -214,7 +214,7 @@ impl Merger {
     ) -> Result<FxHashSet<Owner>, ReadError> {
         let mut owners = FxHashSet::default();
         let mut carried = FxHashSet::default();
-        part.for_each(&mut |_| {}, |record| match record {
+        part.for_each_timed(&mut |_| {}, |record| match record {
             TimedRecord::Sample(sample) => _ = owners.insert(new.owner(sample.thread, sample.tags)),
             TimedRecord::Allocation(block) => {
                 owners.insert(new.owner(block.thread, block.tags));
@@ -240,7 +240,7 @@ impl Merger {
         let owners = self.free_between_pieces(part, new)?;
         // The key and the new number of each live block, by its number in the part.
         let mut live = FxHashMap::default();
-        part.for_each(&mut |_| {}, |record| {
+        part.for_each_timed(&mut |_| {}, |record| {
             let time_ns = new.time(record.time_ns());
             let record = match *record {
                 TimedRecord::Sample(sample) => {
@@ -344,8 +344,8 @@ fn copy_process_records(contents: &Contents, new: &Translation<'_>, out: &mut Ou
         let mut code = code.clone();
         code.process = new.process(code.process);
         code.time_ns = new.time(code.time_ns);
-        if code.info.told_ns != 0 {
-            code.info.told_ns = new.time(code.info.told_ns);
+        if code.info.announced_ns != 0 {
+            code.info.announced_ns = new.time(code.info.announced_ns);
         }
         out.put(&code);
         if let Some(end) = end {

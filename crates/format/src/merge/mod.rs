@@ -41,7 +41,7 @@ impl Recording {
         };
         let [ours, theirs] = [first, second].map(isolates);
         let are_of_other_isolates = !ours.is_empty() && !theirs.is_empty() && ours.is_disjoint(&theirs);
-        first.start.run() == second.start.run()
+        first.start.run_id() == second.start.run_id()
             && first.start.time_ns.max(second.start.time_ns) < first.end_ns.min(second.end_ns)
             && !are_of_other_isolates
     }
@@ -60,7 +60,7 @@ impl Recording {
         let mut shifts = BTreeMap::new();
         for &index in &order {
             let start = &all[index].start;
-            let shift_ns = *shifts.entry(start.run()).or_insert_with(|| {
+            let shift_ns = *shifts.entry(start.run_id()).or_insert_with(|| {
                 gaps_ns += start.unix_time_ns.saturating_sub(gaps_ns).saturating_sub(end_ns);
                 gaps_ns
             });

@@ -269,7 +269,7 @@ records! {
         inlined: Vec<Inlined>,
         bytes: Vec<u8>,
         /// About when the code was announced, if it came with no time. Such code counts for earlier samples too.
-        told_ns: u64,
+        announced_ns: u64,
     }
 
     Inlined = 0 {
@@ -290,7 +290,7 @@ impl Start {
     }
 
     /// A setting's name as the recording's maker knows it: a flag of the command, or a method of the library.
-    pub fn option(&self, name: &str) -> String {
+    pub fn option_name(&self, name: &str) -> String {
         if self.origin == "library" {
             format!("`Options::{}`", name.replace('-', "_"))
         } else {
@@ -303,7 +303,7 @@ impl Start {
     }
 
     /// Identifies the run, by the difference between the two clocks, which only the pieces of one run share.
-    pub fn run(&self) -> u64 {
+    pub fn run_id(&self) -> u64 {
         self.unix_time_ns.wrapping_sub(self.time_ns)
     }
 

@@ -1,7 +1,8 @@
 //! These are the requests and responses of the routes, whether our server carries them or the program's own.
 
 use serde_json::json;
-use tickscope_text::{inert, json};
+use tickscope_export::json;
+use tickscope_text::inert;
 
 pub struct Request {
     pub method: String,

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, T
 use std::sync::Arc;
 use std::time::Duration;
 
-use tickscope_os::Unforked;
+use tickscope_os::CloseOnFork;
 
 use super::connection;
 use super::guard::{Access, Guard};
@@ -100,7 +100,7 @@ impl Bound {
         let worker = Arc::clone(&shared);
         repeat("tickscope-http", own_work, move || worker.work())?;
         let acceptor = Arc::clone(&shared);
-        let unforked = Unforked::new(&self.listener);
+        let unforked = CloseOnFork::new(&self.listener);
         // The port is closed before `is_listening` is cleared, so it is free when a `Server` has been dropped.
         let mut listener = Some((self.listener, unforked));
         let accept = move || {

@@ -10,7 +10,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tickscope_analysis::model::Metric;
+use tickscope_analysis::metric::Metric;
 use tickscope_export::pprof::Limits;
 use tickscope_recorder::Tap;
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use tickscope_analysis::model::Metric;
+use tickscope_analysis::metric::Metric;
 use tickscope_format::records::Start;
 
 use crate::http::Response;
@@ -33,10 +33,10 @@ pub fn check_sampled(metric: Metric, start: &Start) -> Result<(), String> {
     match metric {
         _ if metric.is_sampled_by(start) => Ok(()),
         _ if metric.is_of_heap() => {
-            Err(format!("allocations are not being sampled; start with {}", start.option("heap")))
+            Err(format!("allocations are not being sampled; start with {}", start.option_name("heap")))
         }
         Metric::Wall | Metric::OffCpu => {
-            Err(format!("wall time is not being sampled; choose it with {}", start.option("clock")))
+            Err(format!("wall time is not being sampled; choose it with {}", start.option_name("clock")))
         }
         Metric::Events => Err("only an import has events; leave out the metric".into()),
         _ => Err("only allocations are being sampled".into()),

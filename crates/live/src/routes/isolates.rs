@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde_json::json;
-use tickscope_analysis::model::Totals;
+use tickscope_analysis::totals::Totals;
 use tickscope_format::{Recording, TimedRecord};
 
 use super::errors::{Answer, failed};
@@ -52,7 +52,7 @@ fn summarize(host: &dyn Host, recording: &Recording) -> Result<BTreeMap<IsolateI
             all.entry(IsolateId { pid, id }).or_insert_with(empty).totals += totals;
         }
     };
-    recording.for_each(&mut |_| {}, visit).map_err(failed)?;
+    recording.for_each_timed(&mut |_| {}, visit).map_err(failed)?;
     Ok(all)
 }
 

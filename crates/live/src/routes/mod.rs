@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use serde_json::json;
-use tickscope_analysis::model::Metric;
-use tickscope_analysis::sources::Allowed;
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::sources::AllowedSources;
 use tickscope_export::{Format, html};
 use tickscope_format::Recording;
 
@@ -40,7 +40,7 @@ enum Route {
 pub struct Routes {
     program: Arc<Program>,
     /// The source files that the viewer may show.
-    pub sources: Mutex<Allowed>,
+    pub sources: Mutex<AllowedSources>,
     pprof: PprofRoutes,
     /// When each isolate's samples were last cleared, and under `None` all samples. The recording and the session keep
     /// theirs.
@@ -155,7 +155,7 @@ impl Routes {
     /// With no format, the answer is the recording itself.
     fn export(&self, recording: &Recording, format: Option<Format>, query: &Query) -> Answer {
         let mut body = Vec::new();
-        let metric = query.metric.unwrap_or(Metric::natural(&recording.contents));
+        let metric = query.metric.unwrap_or(Metric::default_for(&recording.contents));
         let Some(format) = format else {
             recording.copy_to(&mut body).map_err(failed)?;
             return Ok(Response::new("application/octet-stream", body));

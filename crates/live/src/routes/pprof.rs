@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tickscope_analysis::model::Metric;
+use tickscope_analysis::metric::Metric;
 use tickscope_export::pprof::Limits;
 use tickscope_recorder::{Feed, Tap};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tickscope_analysis::model::Metric;
+use tickscope_analysis::metric::Metric;
 use tickscope_export::Format;
 use tickscope_format::Contents;
 use tickscope_format::records::Start;

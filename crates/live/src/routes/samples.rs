@@ -5,11 +5,11 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
-use tickscope_analysis::model::{Event, Filter, Metric, Profile, Row};
+use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::{Event, Filter, Profile, Row};
 use tickscope_analysis::tree::{Grouping, Stacks};
-use tickscope_export::List;
+use tickscope_export::{List, json, open_json};
 use tickscope_format::Recording;
-use tickscope_text::{json, open_json};
 
 use super::errors::{Answer, check_sampled, failed, not_profiled};
 use super::query::Query;

@@ -29,7 +29,7 @@ pub struct Activity {
 
 /// The scheduler's totals for a thread, which change whenever the thread has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
+pub struct SchedulerTotals {
     /// From `schedstat`, this is as of the last kernel tick or context switch.
     cpu_ns: u64,
     /// How often the thread has been given a processor.
@@ -92,7 +92,7 @@ impl Activity {
     }
 
     /// Whether the program has blocked the signal on this thread.
-    pub fn blocks(&self, signal: i32) -> bool {
+    pub fn blocks_signal(&self, signal: i32) -> bool {
         sys::is_blocked_on(self.tid, signal)
     }
 
@@ -105,7 +105,7 @@ impl Activity {
         Some(*line.get(line.iter().rposition(|&byte| byte == b')')? + 2)? == b'R')
     }
 
-    fn read_schedstat(&mut self) -> Option<Mark> {
+    fn read_schedstat(&mut self) -> Option<SchedulerTotals> {
         let mut buffer = [0; 80];
         let path = || format!("/proc/{}/task/{}/schedstat", self.pid, self.tid);
         let line = self.schedstat.read(path, self.is_own, &mut buffer)?;
@@ -113,17 +113,17 @@ impl Activity {
         let cpu_ns = fields.next()?.parse().ok()?;
         let timeslices = fields.nth(1)?.parse().ok()?;
         // A kernel that does not keep the totals shows zeros.
-        (timeslices > 0).then_some(Mark { cpu_ns, timeslices })
+        (timeslices > 0).then_some(SchedulerTotals { cpu_ns, timeslices })
     }
 
     /// How often the thread has been given a processor.
-    pub fn turns(&mut self) -> Option<u64> {
+    pub fn timeslices(&mut self) -> Option<u64> {
         Some(self.read_schedstat()?.timeslices)
     }
 
-    pub fn mark(&mut self) -> Option<Mark> {
+    pub fn scheduler_totals(&mut self) -> Option<SchedulerTotals> {
         if self.is_own {
-            Some(Mark { cpu_ns: thread_cpu_ns(self.tid)?, timeslices: 0 })
+            Some(SchedulerTotals { cpu_ns: thread_cpu_ns(self.tid)?, timeslices: 0 })
         } else {
             self.read_schedstat()
         }

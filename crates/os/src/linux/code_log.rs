@@ -49,9 +49,9 @@ pub fn create_code_log(path: &Path, is_shared: bool) -> io::Result<File> {
 }
 
 /// A mapping of a file's first page as code, which makes perf record its name.
-pub struct Marker(usize);
+pub struct PerfMarker(usize);
 
-impl Marker {
+impl PerfMarker {
     pub fn of_file(path: &Path) -> Option<Self> {
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
         Self::map(&OpenOptions::new().read(true).custom_flags(flags).open(path).ok()?)
@@ -75,7 +75,7 @@ impl Marker {
     }
 }
 
-impl Drop for Marker {
+impl Drop for PerfMarker {
     fn drop(&mut self) {
         // SAFETY: the mapping is this value's own.
         unsafe { libc::munmap(self.0 as *mut _, 1) };

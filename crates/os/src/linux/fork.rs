@@ -43,9 +43,9 @@ unsafe extern "C" fn close_sockets() {
 }
 
 /// While this lives, a child closes the socket as it is forked. Both have to belong to a thread that never forks.
-pub struct Unforked(Option<&'static AtomicU64>);
+pub struct CloseOnFork(Option<&'static AtomicU64>);
 
-impl Unforked {
+impl CloseOnFork {
     pub fn new(socket: &TcpListener) -> Self {
         static WATCHING: Once = Once::new();
         // SAFETY: `close_sockets` makes only calls that are safe after a fork.
@@ -60,7 +60,7 @@ impl Unforked {
     }
 }
 
-impl Drop for Unforked {
+impl Drop for CloseOnFork {
     fn drop(&mut self) {
         if let Some(slot) = self.0 {
             slot.store(0, SeqCst);

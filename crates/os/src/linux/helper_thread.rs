@@ -20,7 +20,7 @@ pub fn exit_for_the_program() -> io::Result<()> {
         sys::change_mask(libc::SIG_SETMASK, PROGRAMS_MASK.load(Acquire));
         std::process::exit(0)
     }
-    Helper::spawn(exit).map(drop)
+    ProfilerThread::spawn(exit).map(drop)
 }
 
 /// Lets go of the lock until the time is up, or perhaps until `changed` is notified.
@@ -48,12 +48,12 @@ pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     started
 }
 
-pub struct Helper {
+pub struct ProfilerThread {
     handle: libc::pthread_t,
     pub tid: u32,
 }
 
-impl Helper {
+impl ProfilerThread {
     /// The thread has every signal blocked, so that it never takes the program's.
     /// `run` must use no thread-local that has a destructor.
     pub fn start(run: fn()) -> io::Result<Self> {

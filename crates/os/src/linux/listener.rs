@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tickscope_probe::handover::{Attachment, SOCKET_SUFFIX, SocketAddress, peer_pid};
 use tickscope_probe::{Mapping, Route};
-use tickscope_wire::{Arena, Geometry, Hello, Invitation};
+use tickscope_wire::{Arena, ArenaLayout, Hello, Invitation};
 
 use super::descriptor::check;
 
@@ -30,12 +30,12 @@ pub struct Listener {
 /// Another process's arena.
 pub struct RemoteArena {
     mapping: Mapping,
-    geometry: Geometry,
+    layout: ArenaLayout,
 }
 
 impl RemoteArena {
     pub fn view(&self) -> Arena<'_> {
-        Arena::new(self.mapping.words(), self.geometry)
+        Arena::new(self.mapping.words(), self.layout)
     }
 }
 
@@ -80,7 +80,7 @@ impl Listener {
         for connection in earlier.into_iter().chain(accepted) {
             match receive(&connection) {
                 Ok((hello, file)) if hello.token == self.invitation.token => {
-                    let arena = file.and_then(|file| map(&file, self.invitation.settings.geometry()));
+                    let arena = file.and_then(|file| map(&file, self.invitation.settings.layout()));
                     if let Ok(pid) = peer_pid(connection.as_raw_fd() as usize) {
                         arrivals.push(Arrival { pid, hello, arena });
                     }
@@ -171,15 +171,12 @@ fn receive(connection: &OwnedFd) -> io::Result<(Hello, Option<File>)> {
     Ok((Hello::from_words(words), file))
 }
 
-fn map(file: &File, geometry: Geometry) -> Option<RemoteArena> {
+fn map(file: &File, layout: ArenaLayout) -> Option<RemoteArena> {
     // SAFETY: it only asks about our own descriptor.
     let seals = check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) }).ok()?;
     // A file that shrank under us would kill the collector with SIGBUS.
-    if seals & libc::F_SEAL_SHRINK == 0 || file.metadata().ok()?.len() < geometry.bytes() as u64 {
+    if seals & libc::F_SEAL_SHRINK == 0 || file.metadata().ok()?.len() < layout.bytes() as u64 {
         return None;
     }
-    Some(RemoteArena {
-        mapping: Mapping::shared(file.as_raw_fd() as usize, geometry.bytes()).ok()?,
-        geometry,
-    })
+    Some(RemoteArena { mapping: Mapping::shared(file.as_raw_fd() as usize, layout.bytes()).ok()?, layout })
 }

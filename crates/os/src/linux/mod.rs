@@ -15,11 +15,11 @@ mod setup;
 mod thread_list;
 mod unit_costs;
 
-pub use activity::{Activity, Mark};
+pub use activity::{Activity, SchedulerTotals};
 pub use clocks::{own_cpu_ns, process_cpu_ns, sleep_precisely};
-pub use code_log::{Marker, create_code_log, perf_map_folder};
-pub use fork::{Unforked, in_forked_children};
-pub use helper_thread::{Helper, exit_for_the_program, wait, with_local, without_signals};
+pub use code_log::{PerfMarker, create_code_log, perf_map_folder};
+pub use fork::{CloseOnFork, in_forked_children};
+pub use helper_thread::{ProfilerThread, exit_for_the_program, wait, with_local, without_signals};
 pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf_opener::PerfOpener;
 pub use perf_pool::PerfPool;

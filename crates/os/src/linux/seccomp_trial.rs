@@ -24,11 +24,11 @@ pub enum SeccompTrial {
 impl SeccompTrial {
     /// Fails if the call would kill or trap its caller. A call that merely fails passes.
     pub fn check(self) -> io::Result<()> {
-        if self.is_punished() { Err(io::Error::other("a seccomp filter kills its callers")) } else { Ok(()) }
+        if self.is_fatal() { Err(io::Error::other("a seccomp filter kills its callers")) } else { Ok(()) }
     }
 
     /// Whether the call would kill or trap its caller.
-    pub fn is_punished(self) -> bool {
+    pub fn is_fatal(self) -> bool {
         may_have_filter() && self.kills_a_child() == Some(true)
     }
 

@@ -17,7 +17,7 @@ pub fn prepare_once() {
     static PREPARED: Once = Once::new();
     PREPARED.call_once(|| {
         prepare(false);
-        if SeccompTrial::KernelCopy.is_punished() {
+        if SeccompTrial::KernelCopy.is_fatal() {
             forgo_kernel_copies();
         }
         // SAFETY: `in_child` does only what a signal handler may.

@@ -105,7 +105,7 @@ impl ThreadList {
     }
 
     /// Whether a scan is known to be needed. Nothing here tells of a new thread.
-    pub fn has_news(&self) -> bool {
+    pub fn has_new_threads(&self) -> bool {
         false
     }
 
@@ -139,7 +139,7 @@ impl ThreadList {
 
     pub fn revive_silent_timers(&self) {
         for thread in self.threads.values() {
-            thread.record.revive();
+            thread.record.restart_if_silent();
         }
     }
 

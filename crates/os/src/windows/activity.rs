@@ -7,7 +7,7 @@ use tickscope_wire::event::ThreadKey;
 use super::clocks::thread_cpu_ns;
 use super::thread_list::open_thread;
 use super::waits::is_in_a_wait;
-use crate::absent::Mark;
+use crate::absent::SchedulerTotals;
 
 /// A thread's name is read at samples 1, 2, 4 and so on, and then at this interval.
 const NAME_EVERY: u32 = 256;
@@ -49,16 +49,16 @@ impl Activity {
         Some(now_ns - self.moved_at_ns < 2 * sys::kernel_tick_ns())
     }
 
-    pub fn turns(&mut self) -> Option<u64> {
+    pub fn timeslices(&mut self) -> Option<u64> {
         None
     }
 
     /// Suspending a sleeper moves its clock, so nothing shows that it has slept on.
-    pub fn mark(&mut self) -> Option<Mark> {
+    pub fn scheduler_totals(&mut self) -> Option<SchedulerTotals> {
         None
     }
 
-    pub fn blocks(&self, _signal: i32) -> bool {
+    pub fn blocks_signal(&self, _signal: i32) -> bool {
         false
     }
 

@@ -13,7 +13,7 @@ use super::thread_list;
 
 /// Exits, as the system does when the last thread ends. Exit handlers may join the caller, so it happens on a new thread.
 pub fn exit_for_the_program() -> io::Result<()> {
-    Helper::start(|| std::process::exit(thread_list::last_exit_code())).map(drop)
+    ProfilerThread::start(|| std::process::exit(thread_list::last_exit_code())).map(drop)
 }
 
 /// Lets go of the lock until the time is up, or perhaps until `changed` is notified.
@@ -33,11 +33,11 @@ pub fn wait<'a, T>(
 }
 
 /// A thread of the profiler's own.
-pub struct Helper {
+pub struct ProfilerThread {
     pub tid: u32,
 }
 
-impl Helper {
+impl ProfilerThread {
     pub fn start(run: fn()) -> io::Result<Self> {
         let handle = thread::Builder::new().name("tickscope".into()).spawn(run)?;
         // SAFETY: the handle is open. A thread that has another suspended should not be kept waiting for a processor.

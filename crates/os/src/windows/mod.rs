@@ -10,7 +10,7 @@ mod waits;
 
 pub use activity::Activity;
 pub use clocks::{own_cpu_ns, process_cpu_ns};
-pub use helper_thread::{Helper, exit_for_the_program, wait};
+pub use helper_thread::{ProfilerThread, exit_for_the_program, wait};
 pub use perf_pool::PerfPool;
 pub use setup::{at_exit, claim_signal, others_were_killed, prepare_once};
 pub use thread_list::ThreadList;

@@ -96,8 +96,8 @@ impl ThreadList {
     }
 
     /// Whether a scan is known to be needed.
-    pub fn has_news(&self) -> bool {
-        new_threads::has_news()
+    pub fn has_new_threads(&self) -> bool {
+        new_threads::are_waiting()
     }
 
     /// Takes in the threads that have appeared, and forgets those that have ended.

@@ -2,8 +2,10 @@
 
 use core::arch::asm;
 
+use tickscope_unwind::{Host, Processor};
+
 /// The value of each register, by its DWARF number.
-pub type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
+pub type RegisterValues = [u64; Host::REGISTER_COUNT];
 
 /// How far below the frame pointer HotSpot's interpreter keeps the bytecode's address, and the method's.
 pub const HOTSPOT_SLOTS: [u64; 2] = [72, 24];
@@ -39,7 +41,7 @@ pub fn stack_position() -> u64 {
 
 /// Strips a return address of its signature. Only the processor knows how many of the upper bits that is.
 #[inline]
-pub fn unsigned(mut return_address: u64) -> u64 {
+pub fn strip_signature(mut return_address: u64) -> u64 {
     // SAFETY: this is `xpaclri`, which only changes that register, and does nothing where nothing is signed.
     unsafe { asm!("hint #7", inout("lr") return_address, options(pure, nomem, nostack, preserves_flags)) };
     return_address

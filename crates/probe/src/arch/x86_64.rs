@@ -2,8 +2,10 @@
 
 use core::arch::asm;
 
+use tickscope_unwind::{Host, Processor};
+
 /// The value of each register, by its DWARF number.
-pub type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
+pub type RegisterValues = [u64; Host::REGISTER_COUNT];
 
 /// How far below the frame pointer HotSpot's interpreter keeps the bytecode's address, and the method's.
 pub const HOTSPOT_SLOTS: [u64; 2] = [64, 24];
@@ -39,7 +41,7 @@ pub fn stack_position() -> u64 {
 
 /// Return addresses are never signed here.
 #[inline]
-pub fn unsigned(return_address: u64) -> u64 {
+pub fn strip_signature(return_address: u64) -> u64 {
     return_address
 }
 

@@ -5,8 +5,8 @@ use core::ffi::c_void;
 use super::countdown::{Countdown, epoch, redraw_gaps};
 use super::filter::{self, may_be_sampled};
 use super::gaps;
+use super::no_sampling::NoSampling;
 use super::own_store::{self, OWN, blocks, withdraw_chunk};
-use super::quiet::Quiet;
 use super::store::{Allocation, BlockHandle, Store};
 use crate::arch::{self, RegisterValues};
 use crate::block::Block;
@@ -64,7 +64,7 @@ impl Countdown {
         let address = core::ptr::from_ref(self) as u64;
         self.random.set(self.random.get() ^ sys::now_ns() ^ address.rotate_left(32));
         self.redraw();
-        if !Quiet::is_held() {
+        if !NoSampling::is_held() {
             for store in stores().into_iter().flatten() {
                 (store.note_allocating)();
             }
@@ -105,7 +105,7 @@ pub struct Sampled {
 }
 
 /// A number that changes whenever this thread allocates through the agent.
-pub fn agents_mallocs() -> u64 {
+pub fn agent_activity() -> u64 {
     link::known_agent().map_or(0, |agent| (agent.heap.activity)())
 }
 
@@ -120,7 +120,7 @@ pub fn record(sampled: Sampled, skip: usize) -> bool {
 #[inline(never)]
 fn record_from(sampled: &Sampled, registers: &RegisterValues, skip: usize) -> bool {
     let &Sampled { heap, class, address, size, interval, came_from_malloc } = sampled;
-    if Quiet::is_held() {
+    if NoSampling::is_held() {
         return false;
     }
     // Whatever is still listed at this address was freed in some way that we did not see.
@@ -175,19 +175,19 @@ fn free_in(store: &Store, heap: u32, address: u64) {
     let handle = (store.take)(heap, address);
     if handle != BlockHandle::NONE {
         filter::remove(address);
-        (store.end)(handle, 0, Quiet::is_held());
+        (store.end)(handle, 0, NoSampling::is_held());
     }
 }
 
 /// A sampled block that may be about to move or be freed, as in `realloc`. Its address can be used again meanwhile.
 #[must_use]
-pub struct Pending {
+pub struct TakenBlock {
     handles: [BlockHandle; 2],
     heap: u32,
     time_ns: u64,
 }
 
-impl Pending {
+impl TakenBlock {
     /// Returns `None` unless the block was sampled.
     #[inline(always)]
     pub fn take(heap: u32, address: u64) -> Option<Self> {
@@ -220,7 +220,7 @@ impl Pending {
             {
                 match address {
                     Some(address) if (store.put)(handle, address) => filter::add(address),
-                    _ => (store.end)(handle, self.time_ns, Quiet::is_held()),
+                    _ => (store.end)(handle, self.time_ns, NoSampling::is_held()),
                 }
             }
         }

@@ -8,17 +8,18 @@ pub(crate) mod countdown;
 mod filter;
 mod gaps;
 mod hooks;
+mod no_sampling;
 pub(crate) mod own_store;
-mod quiet;
 pub(crate) mod store;
 
 pub use countdown::Countdown;
 pub use filter::may_be_sampled;
 pub use hooks::{
-    Pending, Sampled, agents_mallocs, countdown, for_each_sampled, freed, note_object, record, set_interval,
+    Sampled, TakenBlock, agent_activity, countdown, for_each_sampled, freed, note_object, record,
+    set_interval,
 };
 #[allow(unused_imports, reason = "only Linux has an agent and forks")]
 pub(crate) use hooks::{forget_parent, stop_sampling};
+pub use no_sampling::NoSampling;
 pub use own_store::{activity, blocks, hide_frames_in, open_in_arena, open_private};
-pub use quiet::Quiet;
 pub use store::{NATIVE, RUST, Store};

@@ -10,7 +10,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::blocks::{Blocks, Taken};
 use tickscope_wire::event::{self, Free, Sample, Tags, ThreadKey};
 
-use super::quiet::Quiet;
+use super::no_sampling::NoSampling;
 use super::store::{Allocation, BlockHandle, RUST, Store};
 use super::{chunks, gaps};
 use crate::address_space::PAGE;
@@ -164,7 +164,7 @@ unsafe extern "C" fn add(allocation: &Allocation<'_>) -> bool {
     }
     if written.is_err() {
         if let Some(taken) = blocks.take(heap, address) {
-            blocks.end(taken);
+            blocks.remove(taken);
         }
         count_unrecorded(Counter::UnrecordedRingFull);
     }
@@ -222,12 +222,12 @@ extern "C" fn take(heap: u32, address: u64) -> BlockHandle {
 }
 
 extern "C" fn put(BlockHandle(at): BlockHandle, address: u64) -> bool {
-    blocks().and_then(|blocks| blocks.put(Taken(at), address)).is_some()
+    blocks().and_then(|blocks| blocks.put_back(Taken(at), address)).is_some()
 }
 
 extern "C" fn end(BlockHandle(at): BlockHandle, time_ns: u64, must_not_wait: bool) {
     let Some(blocks) = blocks() else { return };
-    let Some(id) = blocks.end(Taken(at)) else { return };
+    let Some(id) = blocks.remove(Taken(at)) else { return };
     let free = Free { id, time_ns: if time_ns == 0 { sys::now_ns() } else { time_ns }, is_pool_chunk: false };
     if interval() != 0 && write_free(free, must_not_wait).is_err() {
         blocks.note_late_free(free.time_ns);
@@ -250,7 +250,7 @@ pub(crate) extern "C" fn withdraw_chunk(address: u64) {
         && interval() != 0
         && let Some(id) = chunks::take_holder(address, |id, start| blocks.has(id, start))
     {
-        let _ = write_free(Free { id, time_ns: sys::now_ns(), is_pool_chunk: true }, Quiet::is_held());
+        let _ = write_free(Free { id, time_ns: sys::now_ns(), is_pool_chunk: true }, NoSampling::is_held());
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) mod walk_stack;
 
 pub use handover::Route;
 pub use memory::{OwnMemory, checked_copy, forgo_kernel_copies};
-pub use owner::is_home;
+pub use owner::is_owner_process;
 pub use request::{sample_context, sample_thread};
 pub use setup::{after_fork, prepare, withdraw};
 pub use signal::install::install;

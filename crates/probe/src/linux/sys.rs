@@ -162,7 +162,7 @@ fn read_thread_status(tid: u32, buffer: &mut [u8]) -> Option<&[u8]> {
 }
 
 /// Opens a file, with a descriptor that an `exec` closes.
-pub(crate) fn open_at(folder: c_int, path: &CStr, flags: c_int) -> Result<Descriptor, Errno> {
+pub fn open_at(folder: c_int, path: &CStr, flags: c_int) -> Result<Descriptor, Errno> {
     let flags = flags | libc::O_CLOEXEC | libc::O_NOCTTY;
     // SAFETY: the path is a C string, and the descriptor is new.
     unsafe { call(libc::SYS_openat, [folder as usize, path.as_ptr() as usize, flags as usize]) }
@@ -302,7 +302,7 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// A descriptor that is closed when dropped.
-pub(crate) struct Descriptor(pub usize);
+pub struct Descriptor(pub usize);
 
 impl Descriptor {
     pub fn read<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {

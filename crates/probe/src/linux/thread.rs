@@ -57,7 +57,7 @@ pub struct Thread {
     armings: AtomicU32,
     clocks_when_armed: SeqCell<3>,
     /// What a creating thread has to tell the new one.
-    pub mailbox: [AtomicUsize; 4],
+    pub start_arguments: [AtomicUsize; 4],
     /// The start and size of the alternate stack that the program believes is installed while ours is.
     pub programs_stack: [AtomicUsize; 2],
     pub(crate) held: HeldState,
@@ -68,7 +68,7 @@ pub struct Thread {
     /// The thread's `pthread_t`, if the agent has said.
     pub handle: AtomicUsize,
     // Written by the thread, or its handler.
-    /// A signal has come for this record since the last call of `revive`.
+    /// A signal has come for this record since the last call of `restart_if_silent`.
     was_signalled: AtomicBool,
     /// A kernel tick that comes now was due before the timer was started.
     pub(crate) is_catching_up: AtomicBool,
@@ -305,7 +305,7 @@ impl Thread {
 
     /// Restarts the timer if no signal has come since the last call. Before Linux 6.13, one moment
     /// in which the signal is ignored stops a timer for good.
-    pub fn revive(&self) {
+    pub fn restart_if_silent(&self) {
         if !self.was_signalled.swap(false, Relaxed)
             && let Some(timer) = self.timer.load(Acquire).checked_sub(1)
             && let Ok(now) = timer::read_clocks(self.tid.load(Relaxed))

@@ -25,7 +25,7 @@ pub(crate) struct PlatformState {
     /// The program believes that this thread blocks our signal.
     pub program_blocks: AtomicBool,
     /// A signal of ours has ended a wait that unblocked it, and no handler of the program's ran.
-    pub woke_in_vain: AtomicBool,
+    pub woke_spuriously: AtomicBool,
     /// The word in which the agent tells a runtime's signal handler that a mutex may be held.
     pub mutex_note: AtomicU32,
     /// The fields of `StackBounds`.

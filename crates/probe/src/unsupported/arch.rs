@@ -1,6 +1,8 @@
 //! The stand-in for a processor whose registers are never read.
 
-pub type RegisterValues = [u64; tickscope_unwind::arch::REGISTER_COUNT];
+use tickscope_unwind::{Host, Processor};
+
+pub type RegisterValues = [u64; Host::REGISTER_COUNT];
 
 pub const HOTSPOT_SLOTS: [u64; 2] = [0; 2];
 
@@ -15,7 +17,7 @@ pub fn stack_position() -> u64 {
     0
 }
 
-pub fn unsigned(return_address: u64) -> u64 {
+pub fn strip_signature(return_address: u64) -> u64 {
     return_address
 }
 

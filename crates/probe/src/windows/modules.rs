@@ -8,8 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 
-use tickscope_unwind::arch::PeTables;
-use tickscope_unwind::{Module, Modules, RuleCache, Trust};
+use tickscope_unwind::{Module, Modules, PeTables, RuleCache, Trust};
 use tickscope_wire::event::{Load, MAX_PATH, Unload};
 
 use windows_sys::Win32::Foundation::UNICODE_STRING;

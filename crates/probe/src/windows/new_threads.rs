@@ -22,7 +22,7 @@ pub(super) fn note(tid: u32) {
     HAS_MISSED_ANY.store(true, Release);
 }
 
-pub fn has_news() -> bool {
+pub fn are_waiting() -> bool {
     HAS_NEWS.load(Relaxed)
 }
 

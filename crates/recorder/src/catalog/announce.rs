@@ -60,7 +60,7 @@ impl Catalog {
         let from_ns = match date {
             Date::Exact(time_ns) => time_ns,
             Date::Unknown { earliest_ns, likely_ns } => {
-                info.told_ns = likely_ns;
+                info.announced_ns = likely_ns;
                 if self.holds_any(&addresses) {
                     likely_ns
                 } else {

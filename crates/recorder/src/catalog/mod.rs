@@ -14,5 +14,3 @@ pub use announce::{CodeSource, Date};
 pub use code_map::PlacedCode;
 pub use external::ExternalRuntime;
 pub use table::{Catalog, Reference};
-
-pub use crate::sync::lock;

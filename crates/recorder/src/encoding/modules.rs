@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::records::Module;
-use tickscope_symbols::{ModuleFile, Request, Stamp, shown_path};
+use tickscope_symbols::{FileVersion, ModuleFile, Request, shown_path};
 use tickscope_wire::event::Load;
 
 /// Two loads are of one module, and share its names, if these are equal.
@@ -20,7 +20,7 @@ struct Identity {
     /// A file can be mapped in part.
     extent: [u64; 2],
     /// Without a build id, only this tells a rebuilt file from the old one.
-    stamp: Option<Stamp>,
+    version: Option<FileVersion>,
 }
 
 /// The modules of all processes.
@@ -53,13 +53,13 @@ impl Modules {
     /// Returns the module's number, and its record if it is new.
     pub fn identify(&mut self, load: &Load<Vec<u8>>, file: Option<&ModuleFile>) -> (u32, Option<Module>) {
         let Load { path, build_id, headers, .. } = load.clone();
-        let stamp = if build_id.is_empty() { file.map(ModuleFile::stamp) } else { None };
+        let version = if build_id.is_empty() { file.map(ModuleFile::version) } else { None };
         let identity = Identity {
             path,
             build_id,
             headers,
             extent: [load.start, load.end].map(|address| address.wrapping_sub(load.bias)),
-            stamp,
+            version,
         };
         let (number, record) = match self.numbers.get(&identity).copied() {
             Some(number) => (number, None),

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use tickscope_format::records::{self, Counters, End, Start};
 use tickscope_format::{AllocationAt, ChunkWriter, DeltaCoder, FreeAt, SampleAt, SwitchAt, TimedRecord};
 use tickscope_symbols::{Answer, Request};
-use tickscope_wire::event::{Frame, Free, Switch, Tags, ThreadKey};
+use tickscope_wire::event::{Frame, Free, IsolateSwitch, Tags, ThreadKey};
 use tickscope_wire::{Counter, Obstacle};
 
 use super::histogram::Histogram;
@@ -258,9 +258,9 @@ impl<W: Write> Recorder<W> {
         self.processes.get(&id).map_or(Vec::new(), |process| process.blocks.keys().copied().collect())
     }
 
-    pub fn add_switch(&mut self, id: ProcessId, switch: &Switch, references: &[Reference]) {
+    pub fn add_switch(&mut self, id: ProcessId, switch: &IsolateSwitch, references: &[Reference]) {
         let Some(process) = self.processes.get_mut(&id) else { return };
-        let Switch { thread: key, time_ns, isolate, entered } = *switch;
+        let IsolateSwitch { thread: key, time_ns, isolate, entered } = *switch;
         process.write_references(references, &mut self.counts, &mut self.out);
         let thread = process.threads.entry(key).or_default();
         let thread = thread.number(process.number, key, &mut self.counts, &mut self.out);

@@ -2,7 +2,7 @@
 
 use tickscope_format::records::{CodeInfo, INTERPRETED};
 
-use super::logged::Logged;
+use super::event::LogEvent;
 use super::names::{BASELINE, Dialect, MAX_NAME_BYTES};
 use super::parser::{MAX_RECORD_BYTES, Parser, Step};
 use crate::little_endian::{u32_at, u64_at};
@@ -154,7 +154,7 @@ impl Parser for Jitdump {
             LOAD => self.load(record, time_ns, dialect),
             MOVE => u64_at(record, 32)
                 .zip(u64_at(record, 40))
-                .map(|(from, to)| Step::Found(Logged::Move { time_ns, from, to })),
+                .map(|(from, to)| Step::Found(LogEvent::Move { time_ns, from, to })),
             DEBUG_INFO => self.read_lines(record, *dialect).map(|()| Step::Nothing),
             _ => Some(Step::Nothing),
         };

@@ -2,7 +2,7 @@
 
 use tickscope_format::records::INTERPRETED;
 
-use super::logged::Logged;
+use super::event::LogEvent;
 use super::names::Dialect;
 use super::parser::{MAX_RECORD_BYTES, Parser, Step};
 use crate::little_endian::{u32_at, u64_at};
@@ -68,11 +68,11 @@ impl Parser for LowLevelLog {
                 (3 * word + name_bytes + code_bytes, Step::code(None, pointer(1)?, code_bytes as u64, info))
             }
             b'M' => {
-                (2 * word, Step::Found(Logged::Move { time_ns: None, from: pointer(0)?, to: pointer(1)? }))
+                (2 * word, Step::Found(LogEvent::Move { time_ns: None, from: pointer(0)?, to: pointer(1)? }))
             }
             // A garbage collection that moves code.
-            b'G' => (0, Step::Found(Logged::Marker)),
-            b'D' => (word, Step::Found(Logged::Delete { start: pointer(0)? })),
+            b'G' => (0, Step::Found(LogEvent::Marker)),
+            b'D' => (word, Step::Found(LogEvent::Delete { start: pointer(0)? })),
             // This record says nothing that we use.
             b'P' => (2 * word, Step::Nothing),
             _ => return Some(Step::Fatal),

@@ -2,7 +2,7 @@
 
 use tickscope_format::records::CodeInfo;
 
-use super::logged::Logged;
+use super::event::LogEvent;
 use super::names::Dialect;
 
 /// The longest record that is accepted, since each is held in memory until it is whole.
@@ -13,7 +13,7 @@ const MAX_CODE_BYTES: u64 = 1 << 32;
 
 /// What one line or record turned out to be.
 pub(super) enum Step {
-    Found(Logged),
+    Found(LogEvent),
     /// The record is sound, but yields no event.
     Nothing,
     /// The record is unusable, but the next can be read.
@@ -31,7 +31,7 @@ impl Step {
         if length > MAX_CODE_BYTES || start.saturating_add(length) > MAX_ADDRESS {
             return Self::Bad;
         }
-        Self::Found(Logged::Code { time_ns, start, length, info: info.into() })
+        Self::Found(LogEvent::Code { time_ns, start, length, info: info.into() })
     }
 }
 

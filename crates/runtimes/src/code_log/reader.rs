@@ -1,18 +1,18 @@
 //! Recognises a code log's format, and reads the file piece by piece as it grows.
 
-use super::logged::Logged;
+use super::event::LogEvent;
 use super::names::Dialect;
 use super::parser::{Parser, Step};
 use super::{jitdump, ll_log, perf_map};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum LogFormat {
     PerfMap,
     Jitdump,
     LowLevelLog,
 }
 
-impl Format {
+impl LogFormat {
     /// Recognises a format by a file's first bytes.
     pub fn of(head: &[u8]) -> Self {
         if head.starts_with(&jitdump::MAGIC.to_le_bytes()) || head.starts_with(&jitdump::MAGIC.to_be_bytes())
@@ -37,11 +37,11 @@ pub struct LogReader {
 }
 
 impl LogReader {
-    pub fn new(format: Format, dialect: Dialect) -> Self {
+    pub fn new(format: LogFormat, dialect: Dialect) -> Self {
         let parser: Box<dyn Parser> = match format {
-            Format::PerfMap => Box::<perf_map::PerfMap>::default(),
-            Format::Jitdump => Box::<jitdump::Jitdump>::default(),
-            Format::LowLevelLog => Box::<ll_log::LowLevelLog>::default(),
+            LogFormat::PerfMap => Box::<perf_map::PerfMap>::default(),
+            LogFormat::Jitdump => Box::<jitdump::Jitdump>::default(),
+            LogFormat::LowLevelLog => Box::<ll_log::LowLevelLog>::default(),
         };
         Self { parser, pending: Vec::new(), is_broken: false, dialect, skipped: 0 }
     }
@@ -52,7 +52,7 @@ impl LogReader {
     }
 
     /// Takes the file's next bytes. `is_last` says that no more will come.
-    pub fn feed(&mut self, bytes: &[u8], is_last: bool, found: &mut Vec<Logged>) {
+    pub fn feed(&mut self, bytes: &[u8], is_last: bool, found: &mut Vec<LogEvent>) {
         if self.is_broken {
             return;
         }

@@ -39,11 +39,11 @@ pub fn named_address(word: u32, address: u64) -> Option<u64> {
 
 /// Reads instructions in order, and keeps what the last few put in registers.
 #[derive(Default)]
-pub struct Follower {
+pub struct RegisterTracker {
     registers: [Option<Target>; 32],
 }
 
-impl Follower {
+impl RegisterTracker {
     /// Takes the next instruction, and returns it if it is a branch.
     pub fn step(&mut self, word: u32, address: u64) -> Option<Branch> {
         let is = |mask: u32, value: u32| word & mask == value;
@@ -119,12 +119,12 @@ impl Branch {
 }
 
 pub fn possible_targets(bytes: &[u8], start: u64) -> Vec<Target> {
-    let mut follower = Follower::default();
-    words(bytes, start).filter_map(|(word, address)| follower.step(word, address)?.target()).collect()
+    let mut tracker = RegisterTracker::default();
+    words(bytes, start).filter_map(|(word, address)| tracker.step(word, address)?.target()).collect()
 }
 
 pub fn callee_at_end(bytes: &[u8], end: u64) -> Option<u64> {
-    match Follower::default().step(u32::from_le_bytes(*bytes.last_chunk()?), end.wrapping_sub(4))? {
+    match RegisterTracker::default().step(u32::from_le_bytes(*bytes.last_chunk()?), end.wrapping_sub(4))? {
         Branch::Call(Some(Target::At(address))) => Some(address),
         _ => None,
     }
@@ -132,7 +132,7 @@ pub fn callee_at_end(bytes: &[u8], end: u64) -> Option<u64> {
 
 /// A stub runs from its `adrp`, or a landing pad just before, to its `br`.
 pub fn stubs(code: &[u8], start: u64) -> Vec<(u64, Range<u64>)> {
-    let mut follower = Follower::default();
+    let mut tracker = RegisterTracker::default();
     let mut stubs = Vec::new();
     let mut stub_start = start;
     let mut last_word = 0;
@@ -140,7 +140,7 @@ pub fn stubs(code: &[u8], start: u64) -> Vec<(u64, Range<u64>)> {
         if is_adrp(word) {
             stub_start = if last_word == BTI_C { address.wrapping_sub(4) } else { address };
         }
-        if let Some(Branch::Jump(Some(Target::Through(slot)))) = follower.step(word, address) {
+        if let Some(Branch::Jump(Some(Target::Through(slot)))) = tracker.step(word, address) {
             stubs.push((slot, stub_start..address.saturating_add(4)));
         }
         last_word = word;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tickscope_os as os;
-use tickscope_probe::heap::Quiet;
+use tickscope_probe::heap::NoSampling;
 use tickscope_probe::{modules, sys};
 use tickscope_recorder::{PeriodicTimer, lock};
 
@@ -16,7 +16,7 @@ const SHORTEST_WAIT: Duration = Duration::from_micros(10);
 /// Runs until the state names another thread, or none.
 pub(super) fn run() {
     os::sleep_precisely();
-    let _quiet = Quiet::begin();
+    let _no_sampling = NoSampling::begin();
     let tid = sys::tid();
     let mut counted_cpu_ns = 0;
     let mut housekeeping_timer = PeriodicTimer::every_ms(20);

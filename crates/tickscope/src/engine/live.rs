@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tickscope_live::{Host, Isolate, Program, Status};
-use tickscope_probe::heap::Quiet;
+use tickscope_probe::heap::NoSampling;
 use tickscope_probe::sys;
 use tickscope_recorder::Unsymbolized;
 
@@ -41,7 +41,7 @@ impl Host for SessionId {
 
 /// Like the collector thread's, this work is neither sampled nor counted as the program's.
 fn own_work(work: &mut dyn FnMut()) {
-    let _quiet = Quiet::begin();
+    let _no_sampling = NoSampling::begin();
     state().ignore_thread(sys::tid());
     let cpu_ns = || tickscope_os::own_cpu_ns().unwrap_or(0);
     let began_ns = cpu_ns();

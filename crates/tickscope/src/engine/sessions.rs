@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use tickscope_os::{self as os, Helper, PerfOpener, ThreadList};
+use tickscope_os::{self as os, PerfOpener, ProfilerThread, ThreadList};
 use tickscope_probe::{heap, modules, sys};
 use tickscope_recorder::History;
 use tickscope_recorder::memory::Pending;
@@ -15,7 +15,7 @@ use super::subscribers::SessionState;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locked::{self, Locked};
 use crate::options::{Engine, Options};
-use crate::runtime::registry;
+use crate::registry;
 
 pub(crate) fn claim_signal() -> Result<()> {
     os::claim_signal().map_err(|error| Error::refused("install the signal handler", error))
@@ -77,8 +77,8 @@ pub(crate) fn start(mut options: Options) -> Result<SessionId> {
 
 fn start_collector_thread(state: &mut State) -> Result<()> {
     if state.collector_thread.is_none() {
-        let thread =
-            Helper::start(collector_thread::run).map_err(|error| Error::refused("start a thread", error))?;
+        let thread = ProfilerThread::start(collector_thread::run)
+            .map_err(|error| Error::refused("start a thread", error))?;
         state.ignore_thread(thread.tid);
         state.collector_thread = Some(thread);
     }

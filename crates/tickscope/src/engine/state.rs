@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tickscope_collector::Driver;
 use tickscope_collector::inside::{EmbeddedEngine, EmbeddedSettings, Refusal};
-use tickscope_os::{self as os, Helper, ThreadList};
+use tickscope_os::{self as os, ProfilerThread, ThreadList};
 use tickscope_probe::{heap, sys};
 use tickscope_recorder::{Subscriber, Update, lock};
 use tickscope_wire::Counter;
@@ -17,7 +17,7 @@ use super::subscribers::{LivingIsolate, SessionState, Subscribers};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::IsolateId;
 use crate::locked::{self, Locked};
-use crate::runtime::registry;
+use crate::registry;
 
 /// A program can pause and resume around each request, and stopping the timers each time would cost more than it saves.
 const IDLE_BEFORE_STOPPING: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ pub(super) struct State {
     /// `None` while no session needs samples.
     pub driver: Option<Driver<EmbeddedEngine>>,
     pub subscribers: Subscribers,
-    pub collector_thread: Option<Helper>,
+    pub collector_thread: Option<ProfilerThread>,
     /// The CPU time of our own threads so far, which is no part of the program's.
     pub own_cpu_ns: u64,
     /// The program's CPU time when the sessions were last told of it.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tickscope_live::push::{self, Client, Counts, Destination};
-use tickscope_probe::heap::Quiet;
+use tickscope_probe::heap::NoSampling;
 
 use crate::diagnostics::say;
 use crate::error::{Error, Result};
@@ -105,7 +105,7 @@ impl Session {
     /// # Ok::<(), tickscope::Error>(())
     /// ```
     pub fn push(&self, Push(destination): Push) -> Result<Pusher> {
-        let _quiet = Quiet::begin();
+        let _no_sampling = NoSampling::begin();
         let refused = |error| Error::cannot("push", &error);
         let client = Client::new(&destination).map_err(refused)?;
         let program = self.live.program(self.id())?;

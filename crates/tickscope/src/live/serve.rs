@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tickscope_live::http::{self, Access, Bound, Request, Token};
 use tickscope_live::{lock, routes};
-use tickscope_probe::heap::Quiet;
+use tickscope_probe::heap::NoSampling;
 
 use crate::error::{Error, Result};
 use crate::session::Session;
@@ -82,7 +82,7 @@ impl Routes {
     /// The call blocks while the profile is made, and for `/debug/pprof/profile` during the seconds that were asked
     /// for. Any number of threads can call this at once.
     pub fn respond(&self, method: &str, target: &str) -> Response {
-        let _quiet = Quiet::begin();
+        let _no_sampling = NoSampling::begin();
         Response(self.0.respond_for_host(&Request::new(method, target)))
     }
 
@@ -128,7 +128,7 @@ impl Session {
     /// [window](crate::Options::window).
     pub fn routes(&self) -> Result<Routes> {
         let program = self.live.program(self.id())?;
-        let _quiet = Quiet::begin();
+        let _no_sampling = NoSampling::begin();
         let routes = self.live.routes.get_or_init(|| Arc::new(routes::Routes::new(Arc::clone(program))));
         Ok(Routes(Arc::clone(routes)))
     }

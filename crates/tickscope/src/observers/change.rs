@@ -11,7 +11,7 @@ use super::log::CodeLog;
 use super::running::{ARE_ANY, IS_NOTIFYING, Running, lock_list, write_error};
 use crate::diagnostics::say;
 use crate::locked::Locked;
-use crate::runtime::registry;
+use crate::registry;
 
 /// The sole right to change generated code. Dropping it unlocks the catalog, and then notifies the observers.
 pub(crate) struct CodeChange {

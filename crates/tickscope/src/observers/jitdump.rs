@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
-use tickscope_os::Marker;
+use tickscope_os::PerfMarker;
 use tickscope_probe::sys;
 use tickscope_text::inert;
 
@@ -25,7 +25,7 @@ const CLOSE: u32 = 3;
 pub(super) struct Jitdump {
     out: Out,
     /// perf finds the file by this mapping of it.
-    _marker: Option<Marker>,
+    _marker: Option<PerfMarker>,
     /// The index of the load record of each piece of live code, by the code's id.
     indexes: FxHashMap<u64, u64>,
     loads: u64,
@@ -69,7 +69,7 @@ impl Jitdump {
     pub fn begin(mut out: Out, path: &Path) -> io::Result<Self> {
         let header = u32s(&[MAGIC, VERSION, FILE_HEADER_BYTES, MACHINE.into(), 0, sys::pid()]);
         write_record(&mut out, &[&header, &u64s(&[sys::now_ns(), 0])])?;
-        Ok(Self { out, _marker: Marker::of_file(path), indexes: FxHashMap::default(), loads: 0 })
+        Ok(Self { out, _marker: PerfMarker::of_file(path), indexes: FxHashMap::default(), loads: 0 })
     }
 }
 

@@ -15,9 +15,8 @@ use super::jitdump::Jitdump;
 use super::low_level::LowLevelLog;
 use super::output::Out;
 use super::perf_map::PerfMap;
-use crate::environment;
 use crate::error::{Error, Result};
-use crate::runtime::registry;
+use crate::{environment, registry};
 
 type Open = dyn Fn(&Path) -> io::Result<Out> + Send + Sync;
 

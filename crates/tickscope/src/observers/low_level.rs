@@ -3,7 +3,7 @@
 
 use std::io;
 
-use tickscope_os::Marker;
+use tickscope_os::PerfMarker;
 use tickscope_symbols::machine_code::Architecture;
 use tickscope_text::inert;
 
@@ -29,7 +29,7 @@ impl LowLevelLog {
 
     /// Puts a marker in perf's recording, and returns the log's tag for it. The tag is empty if that failed.
     fn mark() -> &'static [u8] {
-        if Marker::named(c"__v8_gc__").is_some() { b"G" } else { b"" }
+        if PerfMarker::named(c"__v8_gc__").is_some() { b"G" } else { b"" }
     }
 }
 

@@ -17,8 +17,7 @@ use super::event::{CodeEvent, CodeObserver};
 use super::log::CodeLog;
 use crate::diagnostics::say;
 use crate::error::{Error, Result};
-use crate::locked;
-use crate::runtime::registry;
+use crate::{locked, registry};
 
 /// A running [`CodeObserver`]. An observer needs no session, and stops when this value is dropped.
 ///

@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::registry;
 use crate::diagnostics::say;
-use crate::environment;
 use crate::error::{Error, Result};
+use crate::{environment, registry};
 
 /// The ids of the traced classes. A free slot is zero.
 static TRACED: [AtomicU32; 256] = [const { AtomicU32::new(0) }; 256];

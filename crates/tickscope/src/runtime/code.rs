@@ -5,10 +5,9 @@ use std::ops::Range;
 use tickscope_format::records::{CodeInfo, Inlined, Move, Register, Retire};
 use tickscope_probe::{IS_SUPPORTED, link, sys};
 
-use super::registry;
 use crate::error::{Error, Result};
-use crate::locked;
 use crate::observers::{CodeChange, EventKind};
+use crate::{locked, registry};
 
 /// These limits keep one piece of code, with its tables, within what a recording can hold.
 const MAX_CODE_BYTES: u64 = 1 << 32;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tickscope_probe::heap::{self, Pending, Quiet, Sampled};
+use tickscope_probe::heap::{self, NoSampling, Sampled, TakenBlock};
 use tickscope_probe::link;
 use tickscope_wire::blocks::Tag;
 
@@ -104,7 +104,7 @@ impl Heap {
     /// Reports that an object has moved. Any object that began at `to` is gone.
     #[inline]
     pub fn moved(&self, from: u64, to: u64) {
-        match Pending::take(self.number, from) {
+        match TakenBlock::take(self.number, from) {
             Some(pending) => pending.settle(Some(to)),
             None => self.freed(to),
         }
@@ -129,18 +129,18 @@ impl Heap {
         if !self.has_sampled.load(Relaxed) {
             return;
         }
-        let quiet = Quiet::begin();
+        let no_sampling = NoSampling::begin();
         let mut addresses = Vec::new();
         heap::for_each_sampled(self.number, |address| addresses.push(address));
         addresses.sort_unstable();
         addresses.dedup();
         let mut moves = Vec::with_capacity(addresses.len());
-        drop(quiet);
+        drop(no_sampling);
         // Every object leaves its address before any arrives, because one can move to where another was.
         for from in addresses {
             let to = fate(from);
             if to != Some(from)
-                && let Some(pending) = Pending::take(self.number, from)
+                && let Some(pending) = TakenBlock::take(self.number, from)
             {
                 moves.push(Move { pending: Some(pending), to });
             }
@@ -151,7 +151,7 @@ impl Heap {
 /// An object that has left its address. It arrives at `to`, or is freed, when this is dropped, so that no object is
 /// stranded if `fate` panics.
 struct Move {
-    pending: Option<Pending>,
+    pending: Option<TakenBlock>,
     to: Option<u64>,
 }
 

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 
 use tickscope_probe::{context, link};
 
-use super::registry;
 use super::thread_context::point_at;
+use crate::registry;
 
 /// A function that an interpreter runs. It is never freed, so make one when the function is defined, not each time that
 /// it is called.

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::{self as probe, context::signal_fence, link};
 
-use super::registry::Defined;
 use super::thread_context::OnThisThread;
 use crate::diagnostics::trace;
 use crate::engine;
 use crate::ids::IsolateId;
+use crate::registry::Defined;
 
 /// A unit of execution that the runtime wants a profile of, such as a VM instance, a tenant or an actor. Dropping an
 /// isolate shuts it down.

@@ -10,8 +10,8 @@ use tickscope_os::with_local;
 use tickscope_probe::context::signal_fence;
 use tickscope_probe::link;
 
-use super::registry::Defined;
 use super::thread_context::OnThisThread;
+use crate::registry::Defined;
 
 thread_local! {
     static CURRENT: Cell<Labels> = const { Cell::new(Labels(None)) };

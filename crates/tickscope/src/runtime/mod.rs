@@ -6,7 +6,6 @@ pub mod heap;
 pub mod interpreter;
 pub mod isolate;
 pub mod labels;
-pub mod registry;
 pub mod shadow;
 pub mod simulator;
 pub mod state;

@@ -7,8 +7,8 @@ use tickscope_probe::context::signal_fence;
 use tickscope_probe::link;
 use tickscope_wire::event::Tags;
 
-use super::registry;
 use super::thread_context::OnThisThread;
+use crate::registry;
 
 /// A tag for what a thread is doing, which each of its samples carries. Setting a state is a single store. A signal
 /// handler may set one once any state has been set outside a handler.

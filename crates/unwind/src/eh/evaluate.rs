@@ -50,7 +50,7 @@ pub fn caller<P: Processor>(
         }
     }
     let pc = evaluator.recover(row.return_address.0, &return_rule, cfa)?;
-    caller.set(P::PC, memory.unsigned(pc));
+    caller.set(P::PC, memory.strip_signature(pc));
     Ok(Some(caller))
 }
 

@@ -93,7 +93,8 @@ impl<M: Memory> FastPath<'_, M> {
     #[inline(always)]
     fn caller<P: Processor>(&self, rule: Rule, Cursor { sp, fp, .. }: Cursor) -> Option<Cursor> {
         let cfa = if rule.is(Kind::FromSp) { sp } else { fp }.wrapping_add(P::cfa_offset(rule));
-        let pc = self.memory.unsigned(self.memory.read_directly(cfa.wrapping_sub(P::pc_below_cfa(rule)))?);
+        let pc =
+            self.memory.strip_signature(self.memory.read_directly(cfa.wrapping_sub(P::pc_below_cfa(rule)))?);
         let fp = match P::fp_below_cfa(rule) {
             None => fp,
             Some(below) => self.memory.read_directly(cfa.wrapping_sub(below))?,

@@ -84,7 +84,7 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
     #[inline]
     fn cursor_at(&mut self, registers: &FrameRegisters<P>, is_interrupted: bool) -> Cursor {
         if let Some(link) = P::LINK {
-            self.link = self.memory.unsigned(registers.get(link).unwrap_or(0));
+            self.link = self.memory.strip_signature(registers.get(link).unwrap_or(0));
         }
         Cursor::from_registers(registers, is_interrupted)
     }
@@ -128,8 +128,8 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
     pub fn read_hint(&mut self, hint: Hint, cursor: Cursor) -> u64 {
         match hint {
             Hint::At(address) => self.memory.read(address).unwrap_or(0),
-            Hint::WayBack if P::LINK.is_some() => self.link,
-            Hint::WayBack => self.memory.read(cursor.sp).unwrap_or(0),
+            Hint::FramelessReturnAddress if P::LINK.is_some() => self.link,
+            Hint::FramelessReturnAddress => self.memory.read(cursor.sp).unwrap_or(0),
         }
     }
 
@@ -201,7 +201,7 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
             None => cursor.fp,
             Some(below) => self.memory.read(cfa.wrapping_sub(below)).unwrap_or(0),
         };
-        Ok(Cursor::caller(self.memory.unsigned(pc), cfa, fp))
+        Ok(Cursor::caller(self.memory.strip_signature(pc), cfa, fp))
     }
 
     /// Takes the frame pointer to point at a frame record: the caller's frame pointer, and then the return address.
@@ -215,7 +215,7 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
         }
         let callers_fp = self.memory.read(fp).ok_or(WalkEnd::NoUnwindInfo)?;
         let pc = self.memory.read(fp.wrapping_add(8)).ok_or(WalkEnd::NoUnwindInfo)?;
-        Ok(Cursor::caller(self.memory.unsigned(pc), fp.wrapping_add(16), callers_fp))
+        Ok(Cursor::caller(self.memory.strip_signature(pc), fp.wrapping_add(16), callers_fp))
     }
 
     /// Has the tables recover all that they can of the caller's registers. Sets `address` if this is a signal frame.

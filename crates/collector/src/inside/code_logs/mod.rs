@@ -15,7 +15,7 @@ use tickscope_format::records::INTERPRETED;
 use tickscope_os::process::RemoteMemory;
 use tickscope_probe::sys;
 use tickscope_recorder::catalog::{Catalog, CodeSource, Date};
-use tickscope_runtimes::{Dialect, Logged, SharedMemory};
+use tickscope_runtimes::{Dialect, LogEvent, SharedMemory};
 use tickscope_wire::runtimes::{Runtime, SwitchedOn};
 use tickscope_wire::{Arena, Counter};
 
@@ -147,13 +147,14 @@ impl CodeLogs {
             let (mut entries, has_more) = jitdump.read(is_last);
             let now_ns = sys::now_ns();
             // The file's times may be on another clock, or an earlier process's.
-            let credible_time =
-                |entry: &Logged| entry.time_ns().filter(|time_ns| (self.began_ns..=now_ns).contains(time_ns));
+            let credible_time = |entry: &LogEvent| {
+                entry.time_ns().filter(|time_ns| (self.began_ns..=now_ns).contains(time_ns))
+            };
             entries.sort_by_key(|entry| credible_time(entry).unwrap_or(now_ns));
             for entry in entries {
                 let time_ns = credible_time(&entry);
                 match entry {
-                    Logged::Code { start, length, info, .. } => {
+                    LogEvent::Code { start, length, info, .. } => {
                         if self.perf_map.is_some()
                             && self.only_in_jitdump.len() < MAX_ONLY_IN_JITDUMP
                             && !catalog.is_from_map(start, &info.name)
@@ -168,10 +169,10 @@ impl CodeLogs {
                             self.skipped += 1;
                         }
                     }
-                    Logged::Move { from, to, .. } => {
+                    LogEvent::Move { from, to, .. } => {
                         catalog.displace(from, Some(to), time_ns.unwrap_or(now_ns))
                     }
-                    Logged::Delete { .. } | Logged::Marker => {}
+                    LogEvent::Delete { .. } | LogEvent::Marker => {}
                 }
             }
             if !(has_more && is_last) {
@@ -190,12 +191,12 @@ impl CodeLogs {
             let span_ns = u128::from(perf_map.modified_ns.saturating_sub(self.last_read_ns));
             let mut last_line_at = HashMap::new();
             for (line, entry) in (1..).zip(&entries) {
-                if let Logged::Code { start, .. } = entry {
+                if let LogEvent::Code { start, .. } = entry {
                     last_line_at.insert(*start, line);
                 }
             }
             for (line, entry) in (1..).zip(entries) {
-                let Logged::Code { start, length, mut info, .. } = entry else { continue };
+                let LogEvent::Code { start, length, mut info, .. } = entry else { continue };
                 if self.only_in_jitdump.remove(&self.hasher.hash_one((start, length, &info.name))) {
                     continue;
                 }

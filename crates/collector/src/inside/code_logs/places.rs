@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tickscope_os::files::facts;
 use tickscope_os::mappings::{Mapped, executable_mappings};
 use tickscope_os::process::Process;
-use tickscope_runtimes::{Dialect, Format};
+use tickscope_runtimes::{Dialect, LogFormat};
 
 use super::tail::{Tail, Untrusted};
 
@@ -77,7 +77,7 @@ impl Places {
     }
 
     pub fn open_perf_map(&mut self, dialect: Dialect) -> Option<Tail> {
-        self.open(self.perf_map_path(), Format::PerfMap, dialect)
+        self.open(self.perf_map_path(), LogFormat::PerfMap, dialect)
     }
 
     pub fn open_jitdump(&mut self, dialect: Dialect) -> Option<Tail> {
@@ -87,10 +87,10 @@ impl Places {
         let mut paths = Vec::from_iter(mapped.cloned());
         paths.push(Path::new("/tmp").join(&name));
         paths.extend(self.folders.iter().map(|folder| folder.join(&name)));
-        paths.into_iter().find_map(|path| self.open(path, Format::Jitdump, dialect))
+        paths.into_iter().find_map(|path| self.open(path, LogFormat::Jitdump, dialect))
     }
 
-    fn open(&mut self, path: PathBuf, format: Format, dialect: Dialect) -> Option<Tail> {
+    fn open(&mut self, path: PathBuf, format: LogFormat, dialect: Dialect) -> Option<Tail> {
         match Tail::open(&self.as_we_see_it(&path), format, dialect, &self.trusted_users, self.began_ns) {
             Ok(tail) => tail,
             Err(Untrusted) => {

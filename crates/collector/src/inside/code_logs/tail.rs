@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use tickscope_format::records::BUILTIN;
 use tickscope_os::files::{Links, facts, open_without_waiting, read_at};
 use tickscope_probe::sys;
-use tickscope_runtimes::{Dialect, Format, LogReader, Logged};
+use tickscope_runtimes::{Dialect, LogEvent, LogFormat, LogReader};
 
 /// So much is read at a time, so that the rings never wait for a large file.
 const BATCH_BYTES: u64 = 4 << 20;
@@ -21,7 +21,7 @@ pub(super) struct Untrusted;
 pub(super) struct Tail {
     path: PathBuf,
     file: File,
-    format: Format,
+    format: LogFormat,
     pub reader: LogReader,
     position: u64,
     /// The bytes before `position`. If they have changed, the file has been written anew.
@@ -47,7 +47,7 @@ impl Tail {
     /// What was written before `began_ns` is an earlier process's, and is passed over.
     pub fn open(
         path: &Path,
-        format: Format,
+        format: LogFormat,
         dialect: Dialect,
         users: &[u32],
         began_ns: u64,
@@ -61,7 +61,7 @@ impl Tail {
         };
         let metadata = file.metadata().ok().filter(|opened| is_trusted(opened, users)).ok_or(Untrusted)?;
         let is_stale = modified_ns(&metadata) + CLOCK_SLACK_NS < began_ns;
-        if is_stale && format == Format::Jitdump {
+        if is_stale && format == LogFormat::Jitdump {
             return Ok(None);
         }
         let mut tail = Self {
@@ -91,7 +91,7 @@ impl Tail {
     }
 
     /// Returns the next batch, and whether there is more. `is_last` says that the writer is gone.
-    pub fn read(&mut self, is_last: bool) -> (Vec<Logged>, bool) {
+    pub fn read(&mut self, is_last: bool) -> (Vec<LogEvent>, bool) {
         let mut found = Vec::new();
         let Ok(metadata) = self.file.metadata() else { return (found, false) };
         let stamp = (metadata.len(), metadata.modified().ok());
@@ -109,7 +109,7 @@ impl Tail {
             self.modified_ns = modified_ns(&metadata);
         }
         self.is_past_builtins |=
-            found.iter().any(|logged| matches!(logged, Logged::Code { info, .. } if info.tier != BUILTIN));
+            found.iter().any(|logged| matches!(logged, LogEvent::Code { info, .. } if info.tier != BUILTIN));
         (found, has_more)
     }
 

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::cause::SignalInfo;
 use super::program::{program_action, program_blocks, program_handles, set_program_action};
 use crate::block::Block;
-use crate::os::owner::is_home;
+use crate::os::owner::is_owner_process;
 use crate::os::sys::{self, first_word, set_first_word};
 use crate::os::thread::Thread;
 use crate::os::{go, handler, held, request};
@@ -51,7 +51,7 @@ unsafe fn deliver_held(signal: c_int, context: &mut libc::ucontext_t) {
         // Our signal can come with the signal that really ended the wait, whose handler then runs as we return.
         let another_is_due = sys::pending_signals() & !first_word(&context.uc_sigmask) != 0;
         let is_spurious = !another_is_due && (info.is_none() || !program_handles());
-        Block::current().os.woke_in_vain.store(is_spurious, Relaxed);
+        Block::current().os.woke_spuriously.store(is_spurious, Relaxed);
     }
     if let Some(info) = &mut info {
         // SAFETY: passed on to the caller.
@@ -70,7 +70,7 @@ unsafe fn on_foreign(signal: c_int, info: *mut libc::siginfo_t, context: *mut li
     if let Some((info, context)) = unsafe { info.as_ref().zip(context.as_mut()) }
         && program_blocks()
     {
-        if !held::kernel_holds() && is_home() {
+        if !held::kernel_holds() && is_owner_process() {
             held::hold(info);
         } else {
             let mask = first_word(&context.uc_sigmask) | sys::signal_bit(signal);

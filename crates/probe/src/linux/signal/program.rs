@@ -87,8 +87,8 @@ pub fn program_blocks() -> bool {
 }
 
 /// Whether, since the last call, a signal of ours alone has ended a wait that had unblocked it.
-pub fn woke_in_vain() -> bool {
-    Block::current().os.woke_in_vain.swap(false, Relaxed)
+pub fn woke_spuriously() -> bool {
+    Block::current().os.woke_spuriously.swap(false, Relaxed)
 }
 
 /// A word of this thread's, in which the agent tells a runtime's signal handler that a mutex may be held.

@@ -4,7 +4,7 @@ use tickscope_format::records::CodeInfo;
 
 /// One event of a code log. Times are on the monotonic clock, where the file has them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Logged {
+pub enum LogEvent {
     Code {
         time_ns: Option<u64>,
         start: u64,
@@ -23,7 +23,7 @@ pub enum Logged {
     Marker,
 }
 
-impl Logged {
+impl LogEvent {
     pub fn time_ns(&self) -> Option<u64> {
         match *self {
             Self::Code { time_ns, .. } | Self::Move { time_ns, .. } => time_ns,

@@ -38,7 +38,7 @@ unsafe extern "C" fn in_child() {
         }
     }
     // The parent's collector, for which retired code was being kept, is not here.
-    tickscope_recorder::catalog::lock(&CATALOG).needed_from = None;
+    tickscope_recorder::lock(&CATALOG).needed_from = None;
 }
 
 pub fn catalog() -> Locked<'static, Catalog> {

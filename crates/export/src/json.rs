@@ -1,8 +1,30 @@
-//! Writes a JSON array item by item, so that it is never whole in memory.
+//! Writes JSON that is safe to show, in pieces, so that a long document is never whole in memory.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use tickscope_text::is_active;
+
+/// Compact JSON in which active characters are escaped too, so that it can be shown on a terminal.
+pub fn json(value: impl Into<serde_json::Value>) -> String {
+    let text = value.into().to_string();
+    if !text.contains(is_active) {
+        return text;
+    }
+    let escaped = |character: char| {
+        if is_active(character) { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
+    };
+    text.chars().map(escaped).collect()
+}
+
+/// An object as [`json`] writes it, but without its closing brace, so that more can be streamed into it.
+pub fn open_json(object: serde_json::Value) -> String {
+    let mut text = json(object);
+    text.pop();
+    text
+}
+
+/// An array that is written item by item.
 pub struct List<'a, W: ?Sized> {
     out: &'a mut W,
     separator: &'static str,
@@ -45,5 +67,15 @@ impl<'a, W: Write + ?Sized> List<'a, W> {
 
     pub fn end(self) -> io::Result<()> {
         self.out.write_all(b"]")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(json("\"\x1b\x7f\u{9b}\u{202e}é"), r#""\"\u001b\u007f\u009b\u202eé""#);
     }
 }
