@@ -102,12 +102,12 @@ static void lifetimes(void) {
 }
 
 KEEP void small_and_huge(void) {
-  for (long turn = 0; turn < 1000; turn++) {
-    for (int small = 0; small < 65536; small++) free(kept(malloc(16)));
+  for (long turn = 0; turn < 4000; turn++) {
+    for (int small = 0; small < 16384; small++) free(kept(malloc(64)));
     free(kept(malloc(4 * MIB)));
   }
-  TRUTH(5000 * MIB, 0);
-  truth("objects", 1000 * 65537L);
+  TRUTH(20000 * MIB, 0);
+  truth("objects", 4000 * 16385L);
 }
 
 KEEP void first_part(void) { free(kept(malloc(MIB / 2 - 65536))); }
@@ -115,9 +115,9 @@ KEEP void second_part(void) { free(kept(malloc(65536))); }
 
 static void mixed(void) {
   small_and_huge();
-  for (long turn = 0; turn < 20000; turn++) first_part(), second_part();
-  heap_truth("first_part", 20000 * (MIB / 2 - 65536), 0);
-  heap_truth("second_part", 20000 * 65536L, 0);
+  for (long turn = 0; turn < 80000; turn++) first_part(), second_part();
+  heap_truth("first_part", 80000 * (MIB / 2 - 65536), 0);
+  heap_truth("second_part", 80000 * 65536L, 0);
 }
 
 KEEP void *once(void *unused) { return kept(malloc(120000)), unused; }
@@ -194,8 +194,8 @@ int main(int count, char **words) {
   } else if (!strcmp(mode, "mixed")) {
     mixed();
   } else if (!strcmp(mode, "brief")) {
-    for (int batch = 0; batch < 2000; batch++) run_threads(4, once);
-    heap_truth("once", 8000 * 120000L, 8000 * 120000L);
+    for (int batch = 0; batch < 4000; batch++) run_threads(4, once);
+    heap_truth("once", 16000 * 120000L, 16000 * 120000L);
   } else if (!strcmp(mode, "relay")) {
     run_threads(4, relayed), free_slots(), the_leak();
   } else if (!strcmp(mode, "killed")) {

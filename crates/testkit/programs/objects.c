@@ -41,10 +41,10 @@ static bool survives(void *data, uint64_t *address) {
 KEEP void pairs(void) {
   long visited = 0;
   for (long turn = 0; turn < 2000000; turn++) allocate(32, pair_class);
-  CHECK(slow_calls < 20000);
+  CHECK(slow_calls < 40000);
   TRY(tickscope_heap_sweep(managed, survives, &visited));
   TRY(tickscope_heap_sweep(managed, survives, &visited));
-  CHECK(visited < 30000);
+  CHECK(visited < 60000);
   TRUTH(64000000, 16000000);
 }
 
@@ -63,7 +63,7 @@ static void add_rare(void *sum, const tickscope_sample *sample, const tickscope_
 }
 
 int main(int count, char **words) {
-  tickscope_options options = {.size = sizeof options, .heap_interval = 4096, .flags = TICKSCOPE_OPTION_NO_CPU};
+  tickscope_options options = {.size = sizeof options, .heap_interval = 2048, .flags = TICKSCOPE_OPTION_NO_CPU};
   tickscope_session session;
   tickscope_profile profile;
   tickscope_heap brief;

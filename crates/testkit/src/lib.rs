@@ -16,9 +16,13 @@ pub mod recording;
 mod sandbox;
 #[cfg(unix)]
 mod scratch;
+#[cfg(unix)]
+mod skips;
+#[cfg(unix)]
+mod tools;
+#[cfg(unix)]
+mod turn;
 
-use std::io::Write;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use folded::Folded;
@@ -33,38 +37,15 @@ pub use pyroscope::{Pushed, Pyroscope, Stream};
 #[cfg(unix)]
 pub use sandbox::Sandbox;
 #[cfg(unix)]
-pub use scratch::{Ran, Run, Scratch, old_loader, program};
-
-/// Skips loudly, or fails under CI. Returns `None`, for the test to return on.
-pub fn skip<T>(why: &str) -> Option<T> {
-    assert!(std::env::var_os("CI").is_none(), "under CI nothing may be skipped: {why}");
-    // The test harness does not capture this, as it would `eprintln!`.
-    let _ =
-        writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or_default());
-    None
-}
-
-/// The folder in `TEST_TOOLS` goes first, and then the system's own copy: version managers put shell scripts in `PATH`.
-pub fn tool(name: &str) -> Option<PathBuf> {
-    let search = std::env::var_os("PATH").unwrap_or_default();
-    let chosen = std::env::var_os("TEST_TOOLS").map(PathBuf::from);
-    let folders = chosen
-        .into_iter()
-        .chain(["/usr/bin".into(), "/usr/sbin".into()])
-        .chain(std::env::split_paths(&search));
-    let found = folders.map(|folder: PathBuf| folder.join(name)).find(|path| path.is_file());
-    found.or_else(|| skip(&format!("{name} is not installed")))
-}
-
+pub use scratch::{Ran, Run, SAMPLED_HEAP_TOLERANCE, Scratch, old_loader, program};
+#[cfg(unix)]
+pub use skips::{print_skipped, skip};
 #[cfg(target_os = "linux")]
-pub fn needs_perf() -> Option<()> {
-    // A user-only task clock on this thread, in the first published form of `perf_event_attr`.
-    let attributes: [u64; 8] = [1 | 64 << 32, 1, 1 << 32, 0, 0, 3 << 5, 0, 0];
-    // SAFETY: the attributes are as long as they say, and the descriptor is ours.
-    let closed =
-        unsafe { libc::close(libc::syscall(libc::SYS_perf_event_open, &attributes, 0, -1, -1, 0) as i32) };
-    if closed == 0 { Some(()) } else { skip("perf_event_open is refused here") }
-}
+pub use tools::needs_perf;
+#[cfg(unix)]
+pub use tools::{copies, library, needs_cc_flags, tool, unprivileged_tool};
+#[cfg(unix)]
+pub use turn::in_parallel;
 
 #[track_caller]
 pub fn assert_near(what: &str, measured: u64, truth: u64, tolerance: f64) {
@@ -125,8 +106,9 @@ pub fn thread_cpu_ns() -> u64 {
 pub fn burn(milliseconds: u64) -> u64 {
     let began = thread_cpu_ns();
     while thread_cpu_ns() - began < milliseconds * 1_000_000 {
-        (0..if cfg!(windows) { 4_000_000 } else { 200_000 })
-            .for_each(|round| _ = std::hint::black_box(round));
+        for round in 0..if cfg!(windows) { 4_000_000 } else { 200_000 } {
+            std::hint::black_box(round);
+        }
     }
     thread_cpu_ns() - began
 }

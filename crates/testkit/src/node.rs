@@ -14,8 +14,8 @@ impl Scratch {
         let packages =
             Some(root.join("../../.ci/node_modules")).filter(|folder| folder.join("speedscope").is_dir());
         let packages =
-            packages.or_else(|| skip("the readers are not installed; run `npm install --prefix .ci`"))?;
-        let mut node = self.command(tool("node")?);
+            packages.or_else(|| skip("the Node modules are not installed", "npm install --prefix .ci"))?;
+        let mut node = self.helper(tool("node")?);
         node.arg(root.join(name)).env("NODE_PATH", packages);
         Some(node)
     }
@@ -41,11 +41,9 @@ impl Scratch {
         } else {
             format!("file://{}", self.path(page).display())
         };
-        let ran = self
-            .script("viewer/drive.js")?
-            .arg(tool("chromium")?)
-            .args([scenario, &url, &given.to_string()])
-            .succeeds();
+        let mut driver = self.script("viewer/drive.js")?;
+        driver.arg(tool("chromium")?).args([scenario, &url, &given.to_string()]);
+        let ran = driver.succeeds();
         Some(serde_json::from_str(&ran.stdout).expect("JSON"))
     }
 }

@@ -1,16 +1,22 @@
 //! A folder in which a test builds programs and runs `tickscope` on them.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::{File, Permissions};
-use std::os::fd::AsRawFd;
+use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
 
-use crate::{Folded, Pause};
+use crate::folded::Folded;
+use crate::pause::Pause;
+use crate::turn::Turn;
+
+/// How far a sampled heap may be from the truth. The tests take enough samples that this is over four standard errors.
+pub const SAMPLED_HEAP_TOLERANCE: f64 = 0.05;
 
 /// The source of one of the test programs.
 pub fn program(name: &str) -> PathBuf {
@@ -22,14 +28,10 @@ pub fn old_loader() -> String {
     format!("-rdynamic {}", program("old_loader.c").display())
 }
 
-/// With a lock that all tests share, in any process, unless one wants the processors to itself.
-pub struct Scratch(tempfile::TempDir, File, Option<Pause>);
-
-fn lock(file: &File, kind: i32) {
-    // SAFETY: the descriptor is ours.
-    while unsafe { libc::flock(file.as_raw_fd(), kind) } != 0 {
-        assert_eq!(std::io::Error::last_os_error().kind(), std::io::ErrorKind::Interrupted);
-    }
+/// A temporary folder. While it lives, the test that made it has its turn among the others: see `turn.rs`.
+pub struct Scratch {
+    folder: tempfile::TempDir,
+    turn: Arc<Turn>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -114,7 +116,7 @@ impl Scratch {
         let scratch = Self::empty();
         if std::fs::hard_link(&tickscope, scratch.path("tickscope")).is_err() {
             // A copy made here could be open in another test's child just as we come to run it.
-            scratch.command("cp").arg(tickscope.as_ref()).arg("tickscope").succeeds();
+            scratch.helper("cp").arg(tickscope.as_ref()).arg("tickscope").succeeds();
         }
         scratch
     }
@@ -122,28 +124,26 @@ impl Scratch {
     pub fn empty() -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         std::fs::set_permissions(&folder, Permissions::from_mode(0o777)).expect("our own folder");
-        let shared = File::open(program("common.h")).expect("a file of this crate's");
-        lock(&shared, libc::LOCK_SH);
-        Self(folder, shared, None)
+        Self { folder, turn: Turn::current() }
     }
 
-    /// Waits until no other test is running, and keeps them waiting.
+    /// Waits until no other test is running, and keeps them and CI's builds waiting.
     ///
     /// When threads outnumber processors, the scheduler ties where a thread is to when the kernel ticks and when the
     /// interrupter runs. Tests of their accuracy call this, and run [ahead of other work](crate::Sandbox::favoured).
-    pub fn alone(mut self) -> Self {
-        lock(&self.1, libc::LOCK_EX);
-        self.2.get_or_insert_with(Pause::begin);
+    /// So does a test that profiles its own process.
+    pub fn alone(self) -> Self {
+        self.turn.alone();
         self
     }
 
-    /// Lets other tests run again.
+    /// Ends [`Self::alone`].
     pub fn share(&self) {
-        lock(&self.1, libc::LOCK_SH);
+        self.turn.share();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -154,9 +154,16 @@ impl Scratch {
         std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
+    /// From here on the test has the machine to itself, unless it runs [in parallel](crate::in_parallel).
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.turn.before_running_a_program();
+        self.helper(program)
+    }
+
+    /// A command that is never profiled, and so may run beside other tests.
+    pub(crate) fn helper(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.0).env("XDG_CACHE_HOME", self.path("cache")).stdin(Stdio::null());
+        command.current_dir(&self.folder).env("XDG_CACHE_HOME", self.path("cache")).stdin(Stdio::null());
         command
     }
 
@@ -168,24 +175,38 @@ impl Scratch {
     }
 
     /// Builds a test program, optimised and with no frame pointers. Its warnings are the C code's lint.
+    ///
+    /// A source is compiled once for each set of flags, so any file that they name must be the same in every test.
     #[track_caller]
     pub fn build(&self, source: &str, flags: &str) {
-        self.build_by(if source.ends_with(".cc") { "c++" } else { "cc" }, source, flags);
+        static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<Vec<u8>>>>> = Mutex::new(BTreeMap::new());
+        let output = named_output(flags).unwrap_or(stem(source));
+        let built =
+            BUILT.lock().expect("no panic under it").entry(format!("{source} {flags}")).or_default().clone();
+        let bytes = built.get_or_init(|| {
+            self.build_by(if source.ends_with(".cc") { "c++" } else { "cc" }, source, flags);
+            self.read(output)
+        });
+        // A file that is written here could be open in another test's child just as we come to run it.
+        self.write("built", bytes);
+        self.helper("install").args(["built", output]).succeeds();
     }
 
     #[track_caller]
     pub fn build_by(&self, compiler: &str, source: &str, flags: &str) {
-        let (mut compiler, (stem, _)) =
-            (self.command(compiler), source.rsplit_once('.').expect("a source file"));
+        let mut compiler = self.helper(compiler);
         compiler.args(["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]).arg(program(source));
-        if !flags.split_whitespace().any(|flag| flag == "-o") {
-            compiler.args(["-o", stem]);
+        if named_output(flags).is_none() {
+            compiler.args(["-o", stem(source)]);
         }
         compiler.args(flags.split_whitespace()).succeeds();
     }
 
     pub fn tickscope(&self, words: &str) -> Command {
-        let mut command = self.command(self.path("tickscope"));
+        if words.contains("record") {
+            self.turn.before_running_a_program();
+        }
+        let mut command = self.helper(self.path("tickscope"));
         command.args(words.split_whitespace());
         command
     }
@@ -203,9 +224,20 @@ impl Scratch {
         Folded::parse(&self.tickscope(&format!("export --format folded {words}")).succeeds().stdout)
     }
 
-    /// Checks each site's own allocated and live bytes against what the program says. Returns how many sites there are.
+    /// Checks that each site's own allocated and live bytes are what the program says. Returns how many sites there are.
     #[track_caller]
-    pub fn assert_heap_true(&self, words: &str, ran: &Ran, tolerance: f64) -> usize {
+    pub fn assert_heap_exact(&self, ran: &Ran) -> usize {
+        self.assert_heap_within("", ran, 0.0)
+    }
+
+    /// Like [`Self::assert_heap_exact`], for a sampled heap.
+    #[track_caller]
+    pub fn assert_heap_true(&self, words: &str, ran: &Ran) -> usize {
+        self.assert_heap_within(words, ran, SAMPLED_HEAP_TOLERANCE)
+    }
+
+    #[track_caller]
+    fn assert_heap_within(&self, words: &str, ran: &Ran, tolerance: f64) -> usize {
         for (index, metric) in ["alloc-bytes", "live-bytes"].into_iter().enumerate() {
             let folded = self.folded(&format!("--metric {metric} {words}"));
             for (site, truth) in ran.heap_truths() {
@@ -242,4 +274,12 @@ impl Scratch {
     pub fn quality(&self) -> Value {
         self.report("-n 1")["quality"].take()
     }
+}
+
+fn named_output(flags: &str) -> Option<&str> {
+    flags.split_whitespace().skip_while(|&flag| flag != "-o").nth(1)
+}
+
+fn stem(source: &str) -> &str {
+    source.rsplit_once('.').expect("a source file").0
 }

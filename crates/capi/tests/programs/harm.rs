@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use tickscope_testkit::{Ran, Run, Sandbox, Scratch, tool};
+use tickscope_testkit::{Ran, Run, SAMPLED_HEAP_TOLERANCE, Sandbox, Scratch, needs_cc_flags, tool};
 
 use crate::linked;
 
@@ -95,6 +95,8 @@ fn prepared(source: &str, flags: &str) -> Scratch {
 enum Shows<'a> {
     /// So many milliseconds in each of these paths, which are functions with `>` between them.
     Time(&'a [&'a str], RangeInclusive<u64>),
+    /// The time that the program says it spent in this function, give or take a quarter, and at least 250 ms.
+    Truth(&'a str),
     /// At this interval, each site's bytes as the program gives them, within this share.
     Heap(&'a str, f64),
 }
@@ -114,6 +116,10 @@ impl Shows<'_> {
                     .filter(|(_, ms)| !expected.contains(ms))
                     .map(|(path, ms)| format!("{path} has {ms} ms"))
                     .collect()
+            }
+            &Self::Truth(function) => {
+                let ms = ran.truth(function) / 1_000_000;
+                Shows::Time(&[function], (ms - ms / 4).max(250)..=ms + ms / 4).faults(scratch, ran)
             }
             &Self::Heap(_, tolerance) => {
                 let folded =
@@ -141,36 +147,53 @@ impl Shows<'_> {
 #[track_caller]
 fn check(scratch: &Scratch, program: &str, cases: &str, shows: Shows<'_>) {
     let (for_both, for_agent) = cases.split_once('|').unwrap();
-    let cases = [(for_both, true), (for_agent, false)]
-        .into_iter()
-        .flat_map(|(list, suits)| list.split_whitespace().map(move |case| (case, suits)));
+    let shared_cases = for_both.split_whitespace().count();
+    let cases = Vec::from_iter(for_both.split_whitespace().chain(for_agent.split_whitespace()));
+    let plain_runs = run_unprofiled(scratch, program, &cases);
     let mut faults = Vec::new();
-    for (case, suits_library) in cases {
+    for (index, (case, plain)) in cases.into_iter().zip(plain_runs).enumerate() {
         let words = Vec::from_iter([program].into_iter().chain(case.split(',')));
-        let plain = scratch.command(program).args(&words[1..]).run();
         assert!(![2, 99].contains(&plain.status), "{case}: {plain:?}");
         remove_perf_map(&plain);
         let turn = *TURN + program.bytes().chain(case.bytes()).map(usize::from).sum::<usize>();
-        let counts = if std::env::var_os("ALL_SETUPS").is_some() { [16, 8] } else { [1, 1] };
-        let by_agent = (0..counts[0]).map(|step| Setup::numbered(turn + step, false));
-        let by_library =
-            (0..counts[1]).map(|step| Setup::numbered(turn + step, true)).filter(|_| suits_library);
-        for mut setup in by_agent.chain(by_library) {
+        let [agent_setups, library_setups] =
+            if std::env::var_os("ALL_SETUPS").is_some() { [16, 8] } else { [1, 1] };
+        let mut setups = Vec::from_iter((0..agent_setups).map(|step| Setup::numbered(turn + step, false)));
+        if index < shared_cases {
+            setups.extend((0..library_setups).map(|step| Setup::numbered(turn + step, true)));
+        }
+        for mut setup in setups {
             let _ = std::fs::remove_file(scratch.path("tickscope.tks"));
-            let interval = match shows {
-                Shows::Heap(interval, _) => (setup.heap = true, interval).1,
-                Shows::Time(..) => "64K",
-            };
+            let mut interval = "64K";
+            if let Shows::Heap(needed, _) = shows {
+                setup.heap = true;
+                interval = needed;
+            }
             let profiled = setup.command(scratch, &words, &format!("--heap={interval}")).run();
             remove_perf_map(&profiled);
-            let found = match profiled.behaviour() == plain.behaviour() {
-                true => shows.faults(scratch, &profiled),
-                false => vec![format!("\n  {plain:?}\n  {profiled:?}")],
+            let found = if profiled.behaviour() == plain.behaviour() {
+                shows.faults(scratch, &profiled)
+            } else {
+                vec![format!("\n  {plain:?}\n  {profiled:?}")]
             };
             faults.extend(found.into_iter().map(|fault| format!("{case} under {setup:?}: {fault}")));
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// These runs measure no time, so each processor takes one.
+fn run_unprofiled(scratch: &Scratch, program: &str, cases: &[&str]) -> Vec<Ran> {
+    let mut runs = Vec::new();
+    for batch in cases.chunks(std::thread::available_parallelism().unwrap().get()) {
+        std::thread::scope(|scope| {
+            let threads = Vec::from_iter(
+                batch.iter().map(|case| scope.spawn(|| scratch.command(program).args(case.split(',')).run())),
+            );
+            runs.extend(threads.into_iter().map(|thread| thread.join().unwrap()));
+        });
+    }
+    runs
 }
 
 fn remove_perf_map(ran: &Ran) {
@@ -187,7 +210,7 @@ fn awkward_programs() {
     let scratch = prepared("awkward.cc", "");
     let listed = scratch.command("./awkward").succeeds().stdout;
     assert!(listed.lines().eq(cases.split_whitespace().filter(|&word| word != "|")), "{listed}");
-    check(&scratch, "./awkward", cases, Shows::Time(&["hot"], 250..=u64::MAX));
+    check(&scratch, "./awkward", cases, Shows::Truth("hot"));
 }
 
 #[test]
@@ -225,9 +248,10 @@ fn programs_that_skew_a_profile() {
     check("in-libc |", &["serial", "copying"]);
     check("new-stacks |", &["main>wandering"]);
     check("locked-stream |", &["serial"]);
-    for linking in ["-fuse-ld=bfd", "-fuse-ld=lld -no-pie", "-fuse-ld=mold"] {
-        let Some(_) = tool("ld.lld").and(tool("mold")) else { continue };
-        scratch.build("skews.c", linking);
+    for (linker, layout) in [("bfd", ""), ("lld", "-no-pie"), ("mold", "")] {
+        let flags = format!("-fuse-ld={linker} {layout}");
+        let Some(_) = tool(&format!("ld.{linker}")).and_then(|_| needs_cc_flags(&flags)) else { continue };
+        scratch.build("skews.c", &flags);
         check("mapped-as-data |", &["main>serial"]);
     }
     self::check(&scratch.alone(), "./skews", "| brief-threads", Shows::Time(&["briefly"], 500..=1000));
@@ -300,5 +324,5 @@ fn endings_and_descendants() {
 fn allocations_that_are_hard_to_count() {
     let scratch = prepared("heap.c", "");
     check(&scratch, "./heap", "| forms lifetimes relay", Shows::Heap("1", 0.0));
-    check(&scratch, "./heap", "| mixed", Shows::Heap("512K", 0.1));
+    check(&scratch, "./heap", "| mixed", Shows::Heap("512K", SAMPLED_HEAP_TOLERANCE));
 }

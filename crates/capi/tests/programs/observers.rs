@@ -1,6 +1,6 @@
 //! Code observers, checked with perf, gdb and binutils.
 
-use tickscope_testkit::{Ran, Run, Scratch, assert_near, needs_perf, tool};
+use tickscope_testkit::{Ran, Run, Scratch, assert_near, in_parallel, needs_perf, tool};
 
 use crate::{SHARED, STATIC, linked};
 
@@ -60,6 +60,7 @@ fn our_low_level_log_imports_with_reuse_and_moves() {
 
 #[test]
 fn gdb_names_generated_code_in_a_backtrace() {
+    in_parallel();
     let Some(gdb) = tool("gdb") else { return };
     for flags in [SHARED, STATIC] {
         let scratch = linked("observed.c", flags);
@@ -108,6 +109,7 @@ fn nm_reads_the_symbol_file_and_a_recording_has_the_code_once() {
 
 #[test]
 fn a_runtime_supplies_the_files_and_listens_itself() {
+    in_parallel();
     let scratch = linked("observed.c", SHARED);
     let ran = scratch.command("./observed").arg("callbacks").succeeds();
     assert!(ran.stdout.ends_with("\n+jit_first >jit_first -jit_first +f -f "), "{ran:?}");
@@ -120,6 +122,7 @@ fn a_runtime_supplies_the_files_and_listens_itself() {
 
 #[test]
 fn no_log_is_written_through_a_link() {
+    in_parallel();
     let scratch = linked("observed.c", SHARED);
     scratch.write("precious", "mine");
     let script = "ln -s precious jit-$$.dump; ln precious code-$$.elf; exec ./observed";

@@ -34,7 +34,11 @@ static PPROF_PEER: LazyLock<PathBuf> = LazyLock::new(|| {
 
 pub fn library(name: &str) -> Option<&str> {
     let ran = Command::new("true").env("LD_PRELOAD", name).run();
-    if ran.stderr.is_empty() { Some(name) } else { skip(&format!("{name} is not installed")) }
+    if ran.stderr.is_empty() {
+        Some(name)
+    } else {
+        skip(&format!("{name} is not installed"), "see docs/performance.md")
+    }
 }
 
 /// A folder in which any of them can run, if all are installed.

@@ -3,21 +3,16 @@
 use std::hint::black_box;
 
 use tickscope::{Class, Heap};
-use tickscope_testkit::{Run, Scratch, skip};
+use tickscope_testkit::{Run, Scratch, in_parallel, library};
 
 use crate::{built, scratch};
-
-fn installed(library: &str) -> Option<String> {
-    let path = format!("/usr/lib/{}-linux-gnu/{library}", std::env::consts::ARCH);
-    if std::fs::exists(&path).unwrap() { Some(path) } else { skip(&format!("{library} is not installed")) }
-}
 
 #[track_caller]
 fn assert_own_names_exact(scratch: &Scratch, flags: &str, sites: usize) {
     for binding in ["-Wl,-z,lazy", "-Wl,-z,now -fno-plt -fno-pie -no-pie"] {
         scratch.build("own_names.c", &format!("{flags} {binding}"));
         let ran = scratch.record("-q --heap=1 -- ./own_names");
-        assert_eq!(scratch.assert_heap_true("", &ran, 0.0), sites, "{binding}");
+        assert_eq!(scratch.assert_heap_exact(&ran), sites, "{binding}");
         // A block that is counted a second time inside the allocator has another leaf.
         let folded = scratch.folded("--metric alloc-bytes");
         for (site, [allocated, _]) in ran.heap_truths() {
@@ -28,24 +23,28 @@ fn assert_own_names_exact(scratch: &Scratch, flags: &str, sites: usize) {
 
 #[test]
 fn mimallocs_own_names_and_heaps_are_exact() {
-    let Some(library) = installed("libmimalloc.so.2") else { return };
+    in_parallel();
+    let Some(library) = library("libmimalloc.so.2", "libmimalloc2.0") else { return };
     assert_own_names_exact(&scratch(), &format!("-DMIMALLOC {library}"), 16);
 }
 
 #[test]
 fn tcmallocs_own_names_are_exact() {
-    let Some(library) = installed("libtcmalloc_minimal.so.4") else { return };
+    in_parallel();
+    let Some(library) = library("libtcmalloc_minimal.so.4", "libtcmalloc-minimal4") else { return };
     assert_own_names_exact(&scratch(), &format!("-DTCMALLOC {library}"), 10);
 }
 
 #[test]
 fn jemallocs_own_names_are_exact() {
-    let Some(library) = installed("libjemalloc.so.2") else { return };
+    in_parallel();
+    let Some(library) = library("libjemalloc.so.2", "libjemalloc2") else { return };
     assert_own_names_exact(&scratch(), &format!("-DJEMALLOC {library}"), 6);
 }
 
 #[test]
 fn a_prefixed_allocator_beside_glibcs_is_exact() {
+    in_parallel();
     let scratch = scratch();
     scratch.build("own_names.c", "-DSTAND_IN -shared -fPIC -o prefixed.so");
     assert_own_names_exact(&scratch, "-DPREFIXED ./prefixed.so", 4);
@@ -53,11 +52,12 @@ fn a_prefixed_allocator_beside_glibcs_is_exact() {
 
 #[test]
 fn a_library_that_binds_deeply_has_its_allocations_and_frees_seen() {
+    in_parallel();
     let scratch = built("deepbind.c");
     scratch.build("deepbind.c", "-DPLUGIN -shared -fPIC -o plugin.so");
     for binding in ["now", "lazy"] {
         let ran = scratch.record(&format!("-q --heap=1 -- ./deepbind {binding}"));
-        assert_eq!(scratch.assert_heap_true("", &ran, 0.0), 4, "{binding}");
+        assert_eq!(scratch.assert_heap_exact(&ran), 4, "{binding}");
     }
 }
 
@@ -81,6 +81,7 @@ fn new_objects(pool: &Heap, class: Class, chunk: u64) {
 /// `Heap::allocated` is all that the C library's `tickscope_heap_allocated` calls.
 #[test]
 fn a_pool_whose_chunks_come_from_malloc_counts_once() {
+    in_parallel();
     if std::env::var_os("TICKSCOPE_AGENT").is_some() {
         let (pool, class) = (Heap::new(), Class::new("Slot"));
         // Two are set aside and used later, three are used at once, and one never is.

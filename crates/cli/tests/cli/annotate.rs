@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tickscope_format::records::{CodeInfo, Inlined};
 use tickscope_recorder::catalog::{Catalog, CodeSource, Date};
-use tickscope_testkit::{Run, Scratch};
+use tickscope_testkit::{Run, Scratch, in_parallel};
 use tickscope_wire::event::{Frame, Tags};
 
 use crate::synthetic::{MS, Synthetic};
@@ -137,6 +137,7 @@ fn ambiguous_and_unknown_names_list_candidates() {
 
 #[test]
 fn native_code_is_annotated_as_objdump_has_it_after_its_file_is_gone() {
+    in_parallel();
     let scratch = built("split.c");
     scratch.record("-- ./split 1 0.5");
     let theirs = scratch.shell_words("objdump --disassemble=burn --no-show-raw-insn split").stdout;

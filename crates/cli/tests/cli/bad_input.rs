@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use tickscope_testkit::{Run, Sandbox, Scratch, skip};
+use tickscope_testkit::{Run, Sandbox, Scratch, in_parallel, needs_cc_flags, skip};
 
 use crate::synthetic::example;
 use crate::{built, scratch};
@@ -13,6 +13,8 @@ fn set_mode(scratch: &Scratch, name: &str, mode: u32) {
 
 #[test]
 fn programs_that_cannot_be_run_are_refused_and_the_last_recording_stays() {
+    in_parallel();
+    let Some(()) = needs_cc_flags("-static") else { return };
     let scratch = example();
     let earlier = scratch.read("tickscope.tks");
     scratch.build("split.c", "-static -o static");
@@ -36,10 +38,11 @@ fn programs_that_cannot_be_run_are_refused_and_the_last_recording_stays() {
 
 #[test]
 fn a_setuid_program_runs_as_it_does_alone_and_is_named() {
+    in_parallel();
     let Some(program) = ["/usr/bin/passwd", "/usr/bin/su"]
         .into_iter()
         .find(|path| std::fs::metadata(path).is_ok_and(|file| file.permissions().mode() & 0o4000 != 0))
-        .or_else(|| skip("there is no setuid program"))
+        .or_else(|| skip("there is no setuid program", "apt install passwd"))
     else {
         return;
     };
@@ -52,6 +55,7 @@ fn a_setuid_program_runs_as_it_does_alone_and_is_named() {
 
 #[test]
 fn bad_options_and_paths_are_refused_before_the_program_starts() {
+    in_parallel();
     let scratch = scratch();
     scratch.write("notes", "mine");
     scratch.write("notes.old", "mine too");
@@ -116,6 +120,7 @@ fn an_export_never_replaces_a_recording_and_reports_a_full_disk() {
 
 #[test]
 fn an_empty_profile_says_so() {
+    in_parallel();
     let scratch = built("endings.c");
     assert!(scratch.record("--rate 1 --duration 0.000001 -- sleep 0.1").stderr.contains("tickscope: "));
     assert!(scratch.tickscope("report").succeeds().stdout.contains("No samples"));

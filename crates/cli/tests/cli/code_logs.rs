@@ -66,7 +66,7 @@ fn links_and_other_users_files_are_not_trusted() {
     // SAFETY: it has no arguments and cannot fail.
     let as_root = (unsafe { libc::geteuid() } == 0)
         .then_some("foreign")
-        .or_else(|| skip("only root can give a file away"));
+        .or_else(|| skip("only root can give a file away", "run the tests as root"));
     for mode in [Some("link"), as_root].into_iter().flatten() {
         let (_, ran, share) = record_maps(mode, |_| {});
         assert!(share == 0.0 && ran.stderr.contains("1 perf map or jitdump was a link"), "{}", ran.stderr);

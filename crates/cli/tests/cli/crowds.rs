@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, ChildStderr, Stdio};
 
-use tickscope_testkit::{Client, Pprof, Scratch, wait_until};
+use tickscope_testkit::{Client, Pprof, Scratch, in_parallel, wait_until};
 
 use crate::built;
 
@@ -58,6 +58,7 @@ impl Listening {
 
 #[test]
 fn a_scrape_succeeds_beside_idle_connections() {
+    in_parallel();
     let scratch = built("verbose.c");
     let listening = Listening::of_a_large_profile(&scratch);
     let idle = Vec::from_iter((0..100).map(|_| listening.client.connect()));
@@ -74,6 +75,7 @@ fn has_an_answer(stream: &TcpStream) -> bool {
 
 #[test]
 fn a_scrape_succeeds_and_memory_is_bounded_beside_clients_that_never_read() {
+    in_parallel();
     let scratch = built("verbose.c");
     let listening = Listening::of_a_large_profile(&scratch);
     let Client { address, token } = &listening.client;

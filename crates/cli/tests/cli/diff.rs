@@ -89,6 +89,8 @@ fn the_threshold_sets_the_exit_status() {
 
 #[test]
 fn two_samplings_of_one_behaviour_rarely_differ_and_a_real_change_is_found() {
+    // It computes for long enough to disturb a test that measures time.
+    let _turn = Scratch::empty();
     let mut seed = 1_u64;
     let mut draw = |extra: u64| {
         let mut recording = Synthetic::new();

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, signal, wait_until};
+use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, in_parallel, signal, wait_until};
 
 use crate::built;
 use crate::service::Service;
@@ -128,6 +128,7 @@ fn the_program_outlives_a_killed_profiler_and_the_recording_opens() {
 
 #[test]
 fn either_side_can_be_killed_or_stopped_at_any_moment() {
+    in_parallel();
     let scratch = built("endings.c");
     for turn in 0..12_u64 {
         let _ = std::fs::remove_file(scratch.path("tickscope.tks"));
@@ -198,6 +199,7 @@ fn a_duration_ends_the_recording_and_not_the_program() {
 
 #[test]
 fn an_earlier_recording_is_kept_and_only_the_owner_reads_either() {
+    in_parallel();
     let scratch = built("endings.c");
     scratch.record("-- ./endings wait");
     let first = scratch.read("tickscope.tks");
@@ -208,6 +210,7 @@ fn an_earlier_recording_is_kept_and_only_the_owner_reads_either() {
 
 #[test]
 fn a_disk_that_fills_up_is_reported_and_harms_nothing() {
+    in_parallel();
     let scratch = built("endings.c");
     // The limit is the profiler's alone: the shell raises it again for the program.
     scratch.write("q.sh", "ulimit -S -f unlimited; exec ./endings wait");
@@ -267,6 +270,7 @@ fn churn_until_a_piece_is_added(service: &mut Service) {
 
 #[test]
 fn pieces_that_are_deleted_or_replaced_are_whole_in_the_end() {
+    in_parallel();
     let mut scratch = built("service.c");
     let harms = ["rm out/run.tks", "rm out/run.tks.earlier", "rm -r out", "mv mine out/run.tks"];
     for (harm, turns_again) in harms.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
@@ -311,7 +315,7 @@ fn an_ordinary_user_can_lock_all_memory_and_start_threads() {
         assert_eq!(ran.behaviour(), alone.behaviour(), "{options}");
         assert_eq!(scratch.rows("--by thread --focus in_thread").len(), 8, "{options}");
         if options == "--heap=1" {
-            assert_eq!(scratch.assert_heap_true("", &ran, 0.0), 1);
+            assert_eq!(scratch.assert_heap_exact(&ran), 1);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Exports, checked with their real readers where there is one.
 
 use tickscope_export::Format;
-use tickscope_testkit::{Run, Scratch, tool};
+use tickscope_testkit::{Run, Scratch, in_parallel, tool};
 
 use crate::synthetic::{Synthetic, example};
 
@@ -111,6 +111,7 @@ pub fn pprof(scratch: &Scratch, words: &str) -> Option<String> {
 
 #[test]
 fn pprof_reads_the_same_names_and_totals() {
+    in_parallel();
     let scratch = example();
     let Some(top) = pprof(&scratch, "-top") else { return };
     for line in [
@@ -137,6 +138,7 @@ fn pprof_reads_the_same_names_and_totals() {
 
 #[test]
 fn pprof_sees_inlined_calls_of_a_real_program() {
+    in_parallel();
     let Some(_) = tool("c++") else { return };
     let scratch = crate::built("inlined.cc");
     scratch.record("-- ./inlined");

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tickscope_testkit::{Ran, Run, Scratch, program, tool};
+use tickscope_testkit::{Ran, Run, Scratch, in_parallel, program, tool};
 
 use crate::{built, number};
 
@@ -81,6 +81,7 @@ fn each_sigurg_that_a_thread_is_sent_arrives_once() {
 
 #[test]
 fn exceptions_and_cancellation_pass_through_the_agent() {
+    in_parallel();
     let Some(_) = tool("c++") else { return };
     let scratch = built("unwinding.cc");
     for options in ["", "--heap"] {

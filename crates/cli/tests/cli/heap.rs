@@ -1,28 +1,31 @@
-//! Recording allocations. Sampled runs have enough samples that a tenth is at least four standard errors.
+//! Recording allocations.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::process::Stdio;
 
-use tickscope_testkit::{Folded, Run, Sandbox, assert_near, skip, tool, wait_until};
+use tickscope_testkit::{
+    Folded, Run, SAMPLED_HEAP_TOLERANCE, Sandbox, assert_near, in_parallel, library, tool, unprivileged_tool,
+    wait_until,
+};
 
 use crate::{built, number, scratch};
 
-fn jemalloc() -> Option<&'static str> {
-    let path = format!("/usr/lib/{}-linux-gnu/libjemalloc.so.2", std::env::consts::ARCH).leak();
-    if std::fs::exists(&*path).unwrap() { Some(path) } else { skip("jemalloc is not installed") }
+fn jemalloc() -> Option<String> {
+    library("libjemalloc.so.2", "libjemalloc2")
 }
 
 #[test]
 fn every_c_function_is_exact_over_glibc_and_jemalloc() {
+    in_parallel();
     let scratch = built("heap.c");
-    for preload in [Some(""), jemalloc()].into_iter().flatten() {
+    for preload in [Some(String::new()), jemalloc()].into_iter().flatten() {
         let ran = scratch
             .tickscope("record --heap=1 -- ./heap forms")
             .env("LD_PRELOAD", preload)
             .unprivileged()
             .succeeds();
-        assert_eq!(scratch.assert_heap_true("", &ran, 0.0), 12);
+        assert_eq!(scratch.assert_heap_exact(&ran), 12);
         let objects = scratch.folded("--metric live-objects");
         assert_eq!([objects.directly(&["main", "empty"]), objects.directly(&["main", "by_calloc"])], [5, 2]);
     }
@@ -30,23 +33,26 @@ fn every_c_function_is_exact_over_glibc_and_jemalloc() {
 
 #[test]
 fn every_new_and_delete_is_exact_wherever_it_comes_from() {
-    let Some(jemalloc) = jemalloc() else { return };
+    in_parallel();
+    let Some(jemalloc) = tool("c++").and(jemalloc()) else { return };
     let scratch = scratch();
     let linked = format!("-Wl,--no-as-needed {jemalloc}");
     for (flags, preload, sites) in [
         ("", "", 12),
-        ("", jemalloc, 16),
-        ("-Wl,-z,now -fno-plt", jemalloc, 16),
+        ("", &jemalloc, 16),
+        ("-Wl,-z,now -fno-plt", &jemalloc, 16),
         (&*format!("-no-pie {linked}"), "", 16),
     ] {
         scratch.build("operators.cc", &format!("-std=c++17 {flags}"));
         let ran = scratch.tickscope("record --heap=1 -- ./operators").env("LD_PRELOAD", preload).succeeds();
-        assert_eq!(scratch.assert_heap_true("", &ran, 0.0), sites, "{flags} {preload}");
+        assert_eq!(scratch.assert_heap_exact(&ran), sites, "{flags} {preload}");
     }
 }
 
 #[test]
 fn a_plugin_keeps_its_own_operator_new() {
+    in_parallel();
+    let Some(_) = tool("c++") else { return };
     let scratch = scratch();
     scratch.build("operators.cc", "-DPLUGIN -shared -fPIC -o plugin.so");
     scratch.build("operators.cc", "-DHOST -Wl,--as-needed");
@@ -57,11 +63,13 @@ fn a_plugin_keeps_its_own_operator_new() {
 
 #[test]
 fn wrappers_and_allocators_that_call_themselves_are_unharmed_and_counted_once() {
+    in_parallel();
+    let Some(_) = tool("c++") else { return };
     let scratch = scratch();
     scratch.build("layers.cc", "-DALLOCATOR -fno-builtin -shared -fPIC -Wl,-z,initfirst -o liblayers.so");
     scratch.build("layers.cc", "-fno-builtin -Wno-sized-deallocation -L. -llayers -Wl,-rpath,$ORIGIN");
     let ran = scratch.record("--heap=1 -- ./layers");
-    assert_eq!(scratch.assert_heap_true("", &ran, 0.0), 2);
+    assert_eq!(scratch.assert_heap_exact(&ran), 2);
     assert_eq!(scratch.folded("--metric alloc-bytes").through(&["zeroed"]), 3000);
 }
 
@@ -78,10 +86,11 @@ fn processes_that_take_turns_do_not_add_up_to_a_peak() {
 
 #[test]
 fn constructors_exit_destructors_and_forked_children_are_exact() {
+    in_parallel();
     let scratch = built("heap.c");
     for flags in ["", "--no-cpu", "--clock wall"] {
         let ran = scratch.record(&format!("--heap=1 {flags} -- ./heap lifetimes"));
-        assert_eq!(scratch.assert_heap_true("", &ran, 0.0), 4);
+        assert_eq!(scratch.assert_heap_exact(&ran), 4);
         let modules = scratch.rows("--by module --metric alloc-bytes");
         assert!(
             modules.iter().all(|row| !row["name"].as_str().unwrap().contains("tickscope")),
@@ -92,26 +101,33 @@ fn constructors_exit_destructors_and_forked_children_are_exact() {
 }
 
 #[test]
-fn sampled_sites_are_within_a_tenth_beside_cpu_time() {
+fn sampled_sites_are_within_a_twentieth_beside_cpu_time() {
+    in_parallel();
     let scratch = built("allocs.c");
-    let ran = scratch.record("--heap=128K -- ./allocs");
-    assert_eq!(scratch.assert_heap_true("", &ran, 0.1), 4);
-    assert_near("objects", scratch.folded("--metric alloc-objects").at_leaf("churn_small"), 16 << 20, 0.1);
+    let ran = scratch.record("--heap=32K -- ./allocs");
+    assert_eq!(scratch.assert_heap_true("", &ran), 4);
+    assert_near(
+        "objects",
+        scratch.folded("--metric alloc-objects").at_leaf("churn_small"),
+        16 << 20,
+        SAMPLED_HEAP_TOLERANCE,
+    );
     assert!(scratch.folded("").through(&["churn_small"]) > 0);
 }
 
 #[test]
 fn mixed_sizes_sizes_that_add_up_to_the_interval_and_brief_threads_are_unbiased() {
+    in_parallel();
     let scratch = built("heap.c");
-    let ran = scratch.record("--heap -- ./heap brief");
-    assert_eq!(scratch.assert_heap_true("--ignore in_constructor", &without_constructor(ran), 0.1), 1);
+    let ran = scratch.record("--heap=256K -- ./heap brief");
+    assert_eq!(scratch.assert_heap_true("--ignore in_constructor", &without_constructor(ran)), 1);
     let ran = without_constructor(scratch.record("--heap -- ./heap mixed"));
-    assert_eq!(scratch.assert_heap_true("", &ran, 0.1), 3);
+    assert_eq!(scratch.assert_heap_true("", &ran), 3);
     assert_near(
         "objects",
         scratch.folded("--metric alloc-objects").at_leaf("small_and_huge"),
         ran.truth("objects"),
-        0.1,
+        SAMPLED_HEAP_TOLERANCE,
     );
 }
 
@@ -124,17 +140,18 @@ fn without_constructor(ran: tickscope_testkit::Ran) -> tickscope_testkit::Ran {
 fn blocks_that_threads_pass_to_each_other_leave_only_the_leak() {
     let scratch = built("heap.c");
     let ran = scratch.record("--heap=1 --heap-blocks 5000 -- ./heap relay");
-    scratch.assert_heap_true("", &ran, 0.0);
+    scratch.assert_heap_exact(&ran);
     assert_eq!(scratch.folded("--metric live-objects").through(&["relayed"]), 0);
     assert_eq!(scratch.folded("--metric alloc-objects").at_leaf("relayed"), 480_000);
 }
 
 #[test]
 fn it_all_survives_a_kill() {
+    in_parallel();
     let scratch = built("heap.c");
     let ran = scratch.tickscope("record --heap=1 -- ./heap killed").run();
     assert_eq!(ran.status, 137);
-    scratch.assert_heap_true("", &ran, 0.0);
+    scratch.assert_heap_exact(&ran);
     assert_eq!(
         ["peak-bytes", "live-bytes"]
             .map(|metric| scratch.folded(&format!("--metric {metric}")).at_leaf("early")),
@@ -144,6 +161,7 @@ fn it_all_survives_a_kill() {
 
 #[test]
 fn a_full_store_is_reported_once_and_recording_resumes() {
+    in_parallel();
     let scratch = built("heap.c");
     let ran = scratch.record("--heap=1 --heap-blocks 101 -- ./heap full");
     assert!(ran.stderr.contains("101 sampled allocations were outstanding"), "{}", ran.stderr);
@@ -163,7 +181,7 @@ fn a_full_store_is_reported_once_and_recording_resumes() {
 fn frees_that_a_stopped_collector_missed_are_no_leaks() {
     let scratch = built("heap.c");
     let ran = scratch.record("--heap=1 -- ./heap stalled");
-    scratch.assert_heap_true("", &ran, 0.0);
+    scratch.assert_heap_exact(&ran);
     let (counters, allocated) =
         (scratch.quality()["counters"].take(), scratch.folded("--metric alloc-objects"));
     assert!(number(&counters["late_frees"]) >= 4096 && ran.stderr.contains("inexact"), "{counters}");
@@ -173,12 +191,14 @@ fn frees_that_a_stopped_collector_missed_are_no_leaks() {
 
 #[test]
 fn our_memory_does_not_follow_the_number_of_allocations() {
+    in_parallel();
     let ran = built("heap.c").record("--heap=1 -- ./heap paths");
     assert!(ran.truth("growth_kib") < 4096, "{}", ran.stdout);
 }
 
 #[test]
 fn a_statically_linked_allocator_is_pointed_out() {
+    in_parallel();
     let ran = built("own_malloc.c").record("--heap -- ./own_malloc");
     assert!(
         ran.stderr.contains("No allocation was seen") && ran.stderr.contains("tickscope::Allocator"),
@@ -191,6 +211,7 @@ fn a_statically_linked_allocator_is_pointed_out() {
 
 #[test]
 fn leaked_bytes_agree_with_heaptrack() {
+    in_parallel();
     let Some(_) = tool("heaptrack").and(tool("heaptrack_print")) else { return };
     let scratch = built("heap.c");
     scratch.shell_words("heaptrack -o theirs ./heap full");
@@ -211,7 +232,8 @@ fn leaked_bytes_agree_with_heaptrack() {
 
 #[test]
 fn redis_shows_its_keys_under_the_commands_that_stored_them() {
-    let Some(server) = tool("redis-benchmark").and(tool("redis-server")) else { return };
+    in_parallel();
+    let Some(server) = tool("redis-benchmark").and(unprivileged_tool("redis-server")) else { return };
     let scratch = scratch();
     let mut command = scratch.tickscope("record --heap=8K --");
     command
@@ -280,6 +302,7 @@ fn rust_site(size: usize) {
 
 #[test]
 fn the_rust_wrapper_counts_each_block_once_whether_or_not_malloc_is_behind_it() {
+    in_parallel();
     if std::env::var_os("TICKSCOPE_AGENT").is_some() {
         let _label = tickscope::label("tenant", "acme");
         return [MAPPED_BYTES, 1000].into_iter().for_each(rust_site);

@@ -1,7 +1,7 @@
 //! What reports and exports make of allocations, from injected ones.
 
 use serde_json::json;
-use tickscope_testkit::{Run, Scratch, tool};
+use tickscope_testkit::{Run, Scratch, in_parallel, tool};
 
 use crate::synthetic::Synthetic;
 use crate::{named, number};
@@ -92,6 +92,7 @@ fn an_ended_process_keeps_its_leaks_and_leaves_the_peak() {
 
 #[test]
 fn pprof_has_the_four_heap_types_of_go() {
+    in_parallel();
     let Some(go) = tool("go") else { return };
     let scratch = example();
     scratch.tickscope("export -f pprof --metric live-bytes -o heap.pb.gz").succeeds();
@@ -121,6 +122,7 @@ fn pprof_has_the_four_heap_types_of_go() {
 
 #[test]
 fn options_that_do_not_fit_are_refused() {
+    in_parallel();
     let scratch = example();
     for (words, status, message) in [
         ("report --at 9", 1, "lasts only 10.0 ms"),

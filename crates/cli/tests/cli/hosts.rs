@@ -1,7 +1,7 @@
 //! A process that can host the agent is sampled. One that cannot runs as it would alone, and is named.
 
 use serde_json::json;
-use tickscope_testkit::{Run, Sandbox, Scratch, skip, tool};
+use tickscope_testkit::{Run, Sandbox, Scratch, copies, in_parallel, needs_cc_flags, skip, tool};
 
 use crate::faults::{as_alone, built_by_go};
 use crate::{built, number};
@@ -25,6 +25,7 @@ fn assert_named(scratch: &Scratch, summary: &str, name: &str, why: &str) {
 /// Starts it from `record`, from a sampled shell, and from a static program, which passes the preload on unseen.
 #[track_caller]
 fn assert_untouched(scratch: &Scratch, name: &str, why: &str, status: i32) {
+    let Some(()) = needs_cc_flags("-static") else { return };
     scratch.build("portable.c", "-static -o parent");
     let path = format!("./{name}");
     for options in ["", "--heap"] {
@@ -37,8 +38,10 @@ fn assert_untouched(scratch: &Scratch, name: &str, why: &str, status: i32) {
 
 #[test]
 fn a_program_whose_sanitizer_takes_over_runs_untouched() {
+    in_parallel();
     let scratch = crate::scratch();
     for flags in ["-fsanitize=thread", "-fsanitize=thread -static-libtsan", "-fsanitize=leak"] {
+        let Some(()) = needs_cc_flags(flags) else { continue };
         scratch.build("portable.c", flags);
         for options in ["", "--heap"] {
             let ran = as_alone(&scratch, options, &["./portable"], STATUS);
@@ -51,6 +54,7 @@ fn a_program_whose_sanitizer_takes_over_runs_untouched() {
 fn programs_with_the_address_and_undefined_behaviour_sanitizers_are_sampled() {
     let scratch = crate::scratch();
     for flags in ["-fsanitize=address", "-fsanitize=undefined"] {
+        let Some(()) = needs_cc_flags(flags) else { continue };
         scratch.build("portable.c", flags);
         for options in ["", "--heap"] {
             as_alone(&scratch, options, &["./portable"], STATUS);
@@ -63,6 +67,7 @@ fn programs_with_the_address_and_undefined_behaviour_sanitizers_are_sampled() {
 
 #[test]
 fn a_musl_program_runs_untouched() {
+    in_parallel();
     let Some(compiler) = tool("musl-gcc") else { return };
     let scratch = crate::scratch();
     scratch.build_by(compiler.to_str().unwrap(), "portable.c", "");
@@ -71,6 +76,8 @@ fn a_musl_program_runs_untouched() {
 
 #[test]
 fn a_static_program_runs_untouched() {
+    in_parallel();
+    let Some(()) = needs_cc_flags("-static-pie") else { return };
     let scratch = crate::scratch();
     scratch.build("portable.c", "-static-pie");
     assert_untouched(&scratch, "portable", "static", STATUS);
@@ -78,6 +85,7 @@ fn a_static_program_runs_untouched() {
 
 #[test]
 fn a_go_program_with_a_loader_and_no_libc_runs_untouched() {
+    in_parallel();
     let Some(scratch) = built_by_go("-buildmode=pie", false) else { return };
     assert_untouched(&scratch, "preempted", "static", 0);
 }
@@ -85,10 +93,11 @@ fn a_go_program_with_a_loader_and_no_libc_runs_untouched() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_32_bit_program_runs_untouched() {
+    in_parallel();
     let scratch = crate::scratch();
     scratch.build("bare_i386.c", "-m32 -nostdlib -static");
     if !scratch.command("./bare_i386").output().is_ok_and(|output| output.status.code() == Some(STATUS)) {
-        return skip("this kernel runs no 32-bit programs").unwrap_or(());
+        return skip("this kernel runs no 32-bit programs", "it needs CONFIG_IA32_EMULATION").unwrap_or(());
     }
     assert_untouched(&scratch, "bare_i386", "other-processor", STATUS);
 }
@@ -96,7 +105,9 @@ fn a_32_bit_program_runs_untouched() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn on_glibc_2_28_a_program_is_sampled_if_it_links_what_the_agent_needs() {
-    let Some(loader) = tool("ld-2.28.so") else { return };
+    let remedy = "link it into TEST_TOOLS from conda-forge's sysroot_linux-64=2.28";
+    let loader = copies("ld-2.28.so").into_iter().next();
+    let Some(loader) = loader.or_else(|| skip("ld-2.28.so is not installed", remedy)) else { return };
     let (scratch, loader) = (crate::scratch(), loader.canonicalize().unwrap());
     std::os::unix::fs::symlink(loader.ancestors().nth(2).unwrap(), scratch.path("old")).unwrap();
     let flags = "--sysroot=old -Bold/usr/lib64 -Lold/lib64 \
@@ -113,6 +124,7 @@ fn on_glibc_2_28_a_program_is_sampled_if_it_links_what_the_agent_needs() {
 
 #[test]
 fn the_child_of_a_static_program_is_sampled() {
+    let Some(()) = needs_cc_flags("-static") else { return };
     let scratch = built("portable.c");
     scratch.build("portable.c", "-static -o parent");
     for command in [&["./parent", "./portable"][..], &["env", "./parent", "./portable"]] {
@@ -146,7 +158,7 @@ fn a_process_in_its_own_network_namespace_is_sampled() {
     let scratch = built("portable.c");
     if !scratch.command("unshare").args(["-rn", "true"]).output().is_ok_and(|output| output.status.success())
     {
-        return skip("user namespaces are refused here").unwrap_or(());
+        return skip("`unshare -rn` fails", "allow user namespaces").unwrap_or(());
     }
     as_alone(&scratch, "", &["unshare", "-rn", "./portable"], STATUS);
     assert_sampled(&scratch);

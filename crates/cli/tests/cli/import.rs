@@ -1,6 +1,6 @@
 //! `tickscope import`, on what the real perf records. The C library's tests import our own logs.
 
-use tickscope_testkit::{Run, Scratch, assert_near, needs_perf, tool};
+use tickscope_testkit::{Run, Scratch, assert_near, in_parallel, needs_perf, tool};
 
 use crate::{built, number, scratch};
 
@@ -64,7 +64,18 @@ fn a_jitdump_is_found_and_dated_on_either_clock() {
 }
 
 #[test]
+fn a_compressed_file_is_read() {
+    in_parallel();
+    let scratch = built("split.c");
+    let Some(_) = perf_record(&scratch, "-z -e cpu-clock:u -- ./split 1 0.3") else { return };
+    scratch.tickscope("import perf.data").succeeds();
+    let folded = scratch.folded("");
+    folded.assert_share(folded.at_leaf("burn"), 0.8);
+}
+
+#[test]
 fn any_event_is_read_per_instruction() {
+    in_parallel();
     let scratch = built("heap.c");
     let Some(_) = perf_record(
         &scratch,
@@ -90,6 +101,7 @@ fn any_event_is_read_per_instruction() {
 
 #[test]
 fn bad_files_are_refused_and_the_earlier_recording_stays() {
+    in_parallel();
     let scratch = built("reuse.c");
     let Some(_) = perf_record(&scratch, "-e cpu-clock:u -- true") else { return };
     let whole = scratch.read("perf.data");

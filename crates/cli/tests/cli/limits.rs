@@ -19,6 +19,7 @@ type Out = ChunkWriter<Vec<u8>>;
 
 /// With a process, a thread, a module at its own addresses and the text "f".
 fn recording(add: impl FnOnce(&mut Out)) -> Scratch {
+    let scratch = scratch();
     let mut out = ChunkWriter::new(Vec::new());
     out.put(&Start { architecture: "x86_64".into(), heap_interval: 1, ..Start::default() });
     out.put(&Process::default());
@@ -28,7 +29,7 @@ fn recording(add: impl FnOnce(&mut Out)) -> Scratch {
     out.put(&Text { text: "f".into() });
     add(&mut out);
     out.put(&End::default());
-    let (bytes, scratch) = (out.finish().unwrap(), scratch());
+    let bytes = out.finish().unwrap();
     assert!(bytes.len() < 3 << 20, "{} bytes is not small", bytes.len());
     scratch.write("tickscope.tks", bytes);
     scratch
@@ -246,7 +247,7 @@ fn a_count_or_a_chunk_s_length_that_lies_ends_the_recording_there() {
 
 #[test]
 fn enormous_entries_of_code_logs_are_skipped_or_cut() {
-    let (Some(_), scratch) = (needs_perf().and(tool("perf")), scratch()) else { return };
+    let (Some(_), scratch) = (needs_perf().and(tool("perf")).and(tool("perl")), scratch()) else { return };
     scratch.shell_words("perf record -q -N -o perf.data -e cpu-clock:u -F 10000 -- perl -e 1for(1..1e6)");
     scratch.tickscope("import perf.data").succeeds();
     let import = format!("import perf.data --code-log log --pid {}", scratch.rows("--by process")[0]["pid"]);

@@ -1,10 +1,11 @@
 //! `record --listen`.
 
 use std::io::{Read, Write};
+use std::sync::mpsc::TryRecvError;
 use std::thread;
 
 use serde_json::json;
-use tickscope_testkit::{Answer, Client, Pprof, Run, assert_near, tool, wait_until};
+use tickscope_testkit::{Answer, Client, Pprof, Run, assert_near, in_parallel, tool, wait_until};
 
 use crate::service::Service;
 use crate::{built, number};
@@ -70,6 +71,7 @@ fn the_heap_is_served_as_go_serves_it() {
 
 #[test]
 fn go_tool_pprof_reads_all_three_routes() {
+    in_parallel();
     let (Some(go), mut service) = (tool("go"), Service::start("--listen 0 --heap=1")) else { return };
     let client = service.client();
     ["keep 2048", "churn 1000", "release 1024"].into_iter().for_each(|line| _ = service.tell(line));
@@ -174,11 +176,16 @@ fn samples_and_profiles_are_served_by_time_and_can_be_cleared() {
     assert_eq!(names("/profile"), [false, false]);
 
     // The page is refreshed until it has more samples, however long the browser takes to start.
-    let browsing = thread::spawn(move || crate::scratch().browse("live", &client.url("/"), json!(null)));
-    while !browsing.is_finished() {
-        service.tell("second 100");
-    }
-    let rows = browsing.join().unwrap();
+    let rows = thread::scope(|scope| {
+        let (_browsing, has_ended) = std::sync::mpsc::channel::<()>();
+        let service = &mut service;
+        scope.spawn(move || {
+            while has_ended.try_recv() == Err(TryRecvError::Empty) {
+                service.tell("second 100");
+            }
+        });
+        crate::scratch().browse("live", &client.url("/"), json!(null))
+    });
     assert!(rows.is_none_or(|rows| rows.to_string().contains("|second|")));
     let (scratch, _) = service.finish();
     assert_eq!(scratch.folded("served.tks").through(&["first"]), scratch.folded("").through(&["first"]));
@@ -186,6 +193,7 @@ fn samples_and_profiles_are_served_by_time_and_can_be_cleared() {
 
 #[test]
 fn the_token_the_host_and_the_origin_are_checked() {
+    in_parallel();
     let scratch = built("service.c");
     scratch.write("token", "\u{feff}s3cret+/=\r\n");
     let mut service =
@@ -229,6 +237,7 @@ fn the_token_the_host_and_the_origin_are_checked() {
 
 #[test]
 fn requests_are_limited_in_size_time_and_number() {
+    in_parallel();
     let mut service = Service::start("--listen 0 --no-token");
     let client = service.client();
     let slow = Vec::from_iter((0..32).map(|_| client.connect()));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tickscope_testkit::{Run, Scratch, assert_near, tool};
+use tickscope_testkit::{Run, Scratch, assert_near, in_parallel, needs_cc_flags, skip, tool};
 
 use crate::{built, named, number, scratch};
 
@@ -22,11 +22,15 @@ fn assert_inlined(scratch: &Scratch, options: &str) {
 
 #[test]
 fn inlined_calls_and_lines_come_from_any_kind_of_dwarf() {
+    in_parallel();
     let Some(_) = tool("c++") else { return };
     let scratch = scratch();
     for flags in ["-gdwarf-5", "-gdwarf-4 -no-pie", "-gz=zlib", "-Wl,--build-id=none"] {
         scratch.build("inlined.cc", flags);
         assert_inlined(&scratch, "");
+    }
+    if !scratch.shell_words("objcopy --help").stdout.contains("zstd") {
+        return skip("objcopy cannot compress with zstd", "install binutils 2.40 or later").unwrap_or(());
     }
     scratch.shell_words("objcopy --compress-debug-sections=zstd inlined");
     assert_inlined(&scratch, "");
@@ -34,9 +38,14 @@ fn inlined_calls_and_lines_come_from_any_kind_of_dwarf() {
 
 #[test]
 fn any_linkers_layout_gives_the_same_names() {
+    in_parallel();
     let scratch = scratch();
     for linker in ["lld", "mold"] {
-        let Some(_) = tool(&format!("ld.{linker}")) else { continue };
+        let Some(_) =
+            tool(&format!("ld.{linker}")).and_then(|_| needs_cc_flags(&format!("-fuse-ld={linker}")))
+        else {
+            continue;
+        };
         for layout in ["-pie", "-no-pie -Wl,-z,now"] {
             scratch.build("frames.c", &format!("-fuse-ld={linker} {layout}"));
             scratch.record("--rate 10000 -- ./frames awkward");
@@ -49,6 +58,7 @@ fn any_linkers_layout_gives_the_same_names() {
 
 #[test]
 fn separate_debug_files_are_found_and_checked() {
+    in_parallel();
     let Some(_) = tool("c++") else { return };
     let scratch = scratch();
     scratch.build("inlined.cc", "-Wl,--build-id=0xabcdef0123456789");
@@ -69,6 +79,7 @@ fn separate_debug_files_are_found_and_checked() {
 
 #[test]
 fn debug_information_shared_by_dwz_is_followed() {
+    in_parallel();
     let Some(_) = tool("c++").and(tool("dwz")) else { return };
     let scratch = built("inlined.cc");
     scratch.shell_words("cp inlined twin");
@@ -158,6 +169,7 @@ fn a_recording_needs_nothing_but_itself() {
 
 #[test]
 fn rust_names_are_demangled() {
+    in_parallel();
     let rustc = std::env::var_os("RUSTC").unwrap_or("rustc".into());
     let scratch = scratch();
     scratch.write(

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use tickscope_testkit::{Run, Sandbox, assert_near};
+use tickscope_testkit::{Run, Sandbox, assert_near, in_parallel, needs_cc_flags, tool};
 
 use crate::{built, named, number};
 
@@ -45,6 +45,7 @@ fn a_daemon_is_waited_for_on_request_and_otherwise_runs_on() {
 
 #[test]
 fn the_program_sees_the_same_surroundings() {
+    in_parallel();
     let scratch = built("surroundings.c");
     scratch.write("input", "some input\n");
     for preparation in ["", "trap '' PIPE CHLD INT URG; ulimit -S -n 300;", "exec 2>&-;"] {
@@ -70,7 +71,7 @@ fn a_program_that_waits_for_our_signal_sees_the_same_under_the_interrupter() {
 
 #[test]
 fn the_stacks_of_fibers_are_whole() {
-    let Some(_) = tickscope_testkit::tool("c++") else { return };
+    let Some(_) = tool("c++") else { return };
     let scratch = built("awkward.cc");
     scratch.record("--rate 10000 -- ./awkward fibers");
     let folded = scratch.folded("");
@@ -82,6 +83,7 @@ fn the_stacks_of_fibers_are_whole() {
 
 #[test]
 fn a_program_built_with_address_sanitizer_runs() {
+    let Some(()) = needs_cc_flags("-fsanitize=address") else { return };
     let scratch = crate::scratch();
     scratch.build("endings.c", "-fsanitize=address");
     let ran = scratch.tickscope("record -- ./endings wait").env("ASAN_OPTIONS", "detect_leaks=0").succeeds();
@@ -90,6 +92,7 @@ fn a_program_built_with_address_sanitizer_runs() {
 
 #[test]
 fn the_users_own_preload_is_kept() {
+    in_parallel();
     let scratch = crate::scratch();
     let ran = scratch.tickscope("record -q -- cat /proc/self/maps").env("LD_PRELOAD", "libm.so.6").succeeds();
     assert!(
@@ -111,6 +114,7 @@ fn it_records_without_a_usable_cache_folder_and_with_another_signal() {
 
 #[test]
 fn a_sandbox_that_allows_no_sampling_is_named() {
+    in_parallel();
     let scratch = built("endings.c");
     for (call, words) in [(libc::SYS_timer_create, "timer_create"), (libc::SYS_memfd_create, "memfd_create")]
     {
@@ -126,6 +130,8 @@ fn until(condition: &str) -> String {
 
 #[test]
 fn the_memory_of_children_that_nobody_waits_for_is_let_go() {
+    in_parallel();
+    let Some(_) = tool("perl") else { return };
     let arenas = r#"sub arenas { open my $maps, "/proc/" . getppid . "/maps" or die; scalar grep /memfd:tickscope/, <$maps> }"#;
     let script = format!(
         "{arenas} alarm 60; sleep 1 until $own = arenas; pipe IN, OUT; for (1..5) {{ fork or close(OUT), <IN>, exit }} \
@@ -137,6 +143,8 @@ fn the_memory_of_children_that_nobody_waits_for_is_let_go() {
 
 #[test]
 fn a_child_that_record_inherits_does_not_stay_a_zombie() {
+    in_parallel();
+    let Some(_) = tool("perl") else { return };
     let line = r#"sleep 600 & exec ./tickscope record -- perl -e "$0" $!"#;
     let script = format!("kill 9, $ARGV[0] or die; {}", until("!kill 0, $ARGV[0]"));
     crate::scratch().command("sh").args(["-c", line, &script]).succeeds();

@@ -10,7 +10,7 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{Filter, Profile};
 use tickscope_export::pprof::{Limits, Sums};
 use tickscope_format::Recording;
-use tickscope_testkit::{Pprof, Pushed, Pyroscope, Run, tool, wait_until};
+use tickscope_testkit::{Pprof, Pushed, Pyroscope, Run, in_parallel, tool, wait_until};
 
 use crate::built;
 use crate::service::Service;
@@ -18,6 +18,7 @@ use crate::synthetic::Synthetic;
 
 #[test]
 fn intervals_meet_exactly_and_add_up_to_the_recording_despite_failures() {
+    in_parallel();
     let (server, scratch) = (Pyroscope::start(&[503, 429]), built("service.c"));
     scratch.write("credentials", "user:pass:word\n");
     let options = "--push-interval 1 --push-label region=eu --push-credentials-file credentials --push-header X-Scope-OrgID=7 --heap=1";
@@ -88,6 +89,7 @@ fn a_server_that_hangs_refuses_or_is_gone_costs_only_counted_profiles() {
 
 #[test]
 fn the_program_is_drained_while_the_server_hangs() {
+    in_parallel();
     let server = Pyroscope::start(&[0]);
     // At this interval, the program waits for the collector whenever the rings are full.
     let mut service = Service::start(&format!("--push {} --push-interval 1 --heap=1 --no-cpu", server.url()));
@@ -159,6 +161,7 @@ fn tls_is_used_only_with_a_server_that_is_trusted() {
 
 #[test]
 fn mistakes_are_refused_before_the_program_runs() {
+    in_parallel();
     let (scratch, server) = (crate::scratch(), Pyroscope::start(&[]));
     let (url, secure) = (server.url(), server.url().replace("http", "https"));
     for (words, message) in [

@@ -1,6 +1,6 @@
 //! Real software gives the same results under `record --heap` as without.
 
-use tickscope_testkit::{Run, Scratch, tool};
+use tickscope_testkit::{Run, Scratch, in_parallel, tool};
 
 use crate::scratch;
 
@@ -25,6 +25,7 @@ fn check(tools: &[&str], script: &str, process: &str) -> Option<String> {
 
 #[test]
 fn cargo_builds_and_tests_a_package() {
+    in_parallel();
     let script = "cargo new -q --vcs none --lib small && cd small
         cargo test -q --offline --lib --target-dir target | grep -o '1 passed; 0 failed'";
     // rustc has an allocator linked in, so its allocations are not seen.
@@ -33,6 +34,7 @@ fn cargo_builds_and_tests_a_package() {
 
 #[test]
 fn git_commits_packs_and_clones() {
+    in_parallel();
     let script = "export HOME=$PWD GIT_AUTHOR_DATE='1000000000 +0000' GIT_COMMITTER_DATE='1000000000 +0000'
         git config --global user.name test && git config --global user.email test@example.com
         git init -q -b main first && cd first
@@ -43,6 +45,7 @@ fn git_commits_packs_and_clones() {
 
 #[test]
 fn a_pipeline_sorts_and_compresses() {
+    in_parallel();
     let script = "seq 600000 | awk '{ print $1 * 7919 % 10007 }' | sort --parallel=2 | uniq -c | gzip | gunzip | sha256sum
         yes | head -n 2";
     assert!(check(&["awk", "gzip"], script, "sort").is_none_or(|said| said.ends_with("y\ny\n")));
@@ -67,6 +70,7 @@ fn redis_saves_in_the_background_under_load() {
 
 #[test]
 fn nginx_serves_from_workers_and_reloads() {
+    in_parallel();
     let script = r#"umask 022 && seq 40000 > page.txt
         cat > nginx.conf <<END
         daemon off; worker_processes 2; pid pid; events {}

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use tickscope_testkit::{Run, Sandbox, Scratch, assert_near, tool, wait_until};
+use tickscope_testkit::{Run, Sandbox, Scratch, assert_near, tool, unprivileged_tool, wait_until};
 
 use crate::{number, scratch};
 
@@ -25,7 +25,7 @@ fn assert_whole(scratch: &Scratch, expected: &[&str]) {
 }
 
 fn check(program: &str, words: &[&str], expected: &[&str]) {
-    let Some(program) = tool(program) else { return };
+    let Some(program) = unprivileged_tool(program) else { return };
     let scratch = scratch();
     scratch.tickscope("record --rate 5000 --").arg(program).args(words).unprivileged().succeeds();
     assert_whole(&scratch, expected);
@@ -67,7 +67,7 @@ fn openssl_speed() {
 
 #[test]
 fn redis_server() {
-    let Some(server) = tool("redis-benchmark").and(tool("redis-server")) else { return };
+    let Some(server) = tool("redis-benchmark").and(unprivileged_tool("redis-server")) else { return };
     let scratch = scratch();
     let mut command = scratch.tickscope("record --rate 5000 --");
     command

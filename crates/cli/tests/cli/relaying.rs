@@ -4,7 +4,7 @@ use std::io::BufRead;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::time::{Duration, Instant};
 
-use tickscope_testkit::{Sandbox, Scratch, signal, wait_until};
+use tickscope_testkit::{Sandbox, Scratch, in_parallel, signal, wait_until};
 
 use crate::built;
 use crate::endings::Waiting;
@@ -101,6 +101,7 @@ fn a_signal_to_record_and_then_to_the_group_arrives_once() {
 
 #[test]
 fn record_finishes_the_recording_and_dies_of_the_programs_signal() {
+    in_parallel();
     let scratch = crate::scratch();
     for number in [libc::SIGTERM, libc::SIGSEGV, libc::SIGKILL, libc::SIGPIPE, libc::SIGRTMIN()] {
         let mut record = scratch.tickscope("record -- sh -c");
@@ -117,6 +118,7 @@ fn record_finishes_the_recording_and_dies_of_the_programs_signal() {
 
 #[test]
 fn no_helper_outlives_record() {
+    in_parallel();
     let scratch = built("endings.c");
     let job = Job::start(&scratch, "./endings wait");
     let group = job.id();

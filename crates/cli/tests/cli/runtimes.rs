@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use tickscope_testkit::{Run, Sandbox, Scratch, program, tool};
+use tickscope_testkit::{Run, Sandbox, Scratch, in_parallel, program, tool, unprivileged_tool};
 
 use crate::{number, scratch};
 
@@ -70,6 +70,7 @@ fn node_has_one_stack_through_scripts_and_zlib_and_lines_on_the_right_instructio
 
 #[test]
 fn node_s_interpreted_functions_keep_their_time_and_are_not_disassembled() {
+    in_parallel();
     let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
     let has_maglev = scratch.command(&node).args(["--no-maglev", "-e", "0"]).run().status == 0;
     let words = format!("{}--no-opt --no-sparkplug chain.js 2", if has_maglev { "--no-maglev " } else { "" });
@@ -84,7 +85,9 @@ fn node_s_interpreted_functions_keep_their_time_and_are_not_disassembled() {
 
 #[test]
 fn node_is_reached_behind_a_wrapper_in_a_folder_that_it_cannot_write_and_beside_its_own_profiler() {
-    let Some((scratch, node)) = with_chain("node", "chain.js") else { return };
+    in_parallel();
+    let Some((scratch, _)) = with_chain("node", "chain.js") else { return };
+    let Some(node) = unprivileged_tool("node") else { return };
     let script = format!(
         "cd /; exec env -i NODE_OPTIONS=--no-warnings {} --cpu-prof --cpu-prof-dir={} {} 2",
         node.display(),
@@ -168,6 +171,7 @@ fn a_script_s_arguments_are_not_node_s() {
 
 #[test]
 fn node_s_snapshots_work_either_side_of_a_recording() {
+    in_parallel();
     let (Some(node), scratch) = (tool("node"), scratch()) else { return };
     scratch.write(
         "entry.js",
@@ -181,6 +185,7 @@ fn node_s_snapshots_work_either_side_of_a_recording() {
 
 #[test]
 fn a_jvm_that_archives_its_classes_still_starts() {
+    in_parallel();
     let (Some(java), scratch) = (tool("java"), scratch()) else { return };
     scratch.write("options", format!("{}-XX:ArchiveClassesAtExit=b.jsa", "\n".repeat(4080)));
     for (words, archive) in
@@ -193,6 +198,7 @@ fn a_jvm_that_archives_its_classes_still_starts() {
 
 #[test]
 fn python_recurses_as_deep_as_it_asks_and_starts_where_it_cannot_make_code() {
+    in_parallel();
     let (Some(python), scratch) = (tool("python3.13"), scratch()) else { return };
     scratch.write(
         "deep.py",
@@ -214,6 +220,7 @@ fn python_recurses_as_deep_as_it_asks_and_starts_where_it_cannot_make_code() {
 
 #[test]
 fn the_summary_says_whether_python_is_new_enough_for_names() {
+    in_parallel();
     for (python, scratch) in
         ["python3", "python3.13"].into_iter().filter_map(tool).map(|python| (python, scratch()))
     {
@@ -233,6 +240,7 @@ const JAVA_CHAIN: [&str; 4] = ["Chain.main", "Chain.outer", "Chain.middle", "Cha
 
 #[test]
 fn java_has_inlined_interpreted_and_native_frames() {
+    in_parallel();
     let Some((scratch, java)) = tool("javac").and(with_chain("java", "Chain.java")) else { return };
     scratch.shell_words("javac Chain.java");
     record(&scratch, "", &java, "Chain 2 native").succeeds();
@@ -273,6 +281,7 @@ fn java_keeps_its_options_and_its_flight_recorder_and_its_names_survive_a_kill()
 
 #[test]
 fn python_has_its_functions_also_in_a_forked_child_and_after_an_exec() {
+    in_parallel();
     let Some((scratch, python)) = with_chain("python3.13", "chain.py") else { return };
     record(&scratch, "", &python, "chain.py 1.5").succeeds();
     assert_chain(&scratch, &["Py_RunMain", "outer", "middle", "inner", "_PyEval_EvalFrameDefault"]);
@@ -283,6 +292,7 @@ fn python_has_its_functions_also_in_a_forked_child_and_after_an_exec() {
 
 #[test]
 fn python_s_stacks_are_whole_through_a_trampoline_that_keeps_no_frame_pointer() {
+    in_parallel();
     let Some((scratch, python)) = with_chain("python3.12", "chain.py") else { return };
     record(&scratch, "", &python, "chain.py 1").succeeds();
     assert_chain(&scratch, &["Py_RunMain", "outer", "middle", "inner", "_PyEval_EvalFrameDefault"]);

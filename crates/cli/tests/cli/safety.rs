@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use tickscope_testkit::{Run, Scratch, tool};
+use tickscope_testkit::{Run, Scratch, in_parallel};
 
 use crate::{built, scratch};
 
@@ -21,7 +21,8 @@ const MARKS: &str = "__asan_init __hwasan_init __lsan_init __msan_init __tsan_in
 
 #[test]
 fn the_agent_imports_only_what_is_allowed() {
-    let (Some(nm), scratch) = (tool("nm"), scratch()) else { return };
+    in_parallel();
+    let scratch = scratch();
     scratch.record("-- true");
     scratch.record("--heap -- true");
     let allowed = BTreeSet::from_iter(
@@ -33,10 +34,10 @@ fn the_agent_imports_only_what_is_allowed() {
     assert_eq!(agents.len(), 2);
     for agent in agents {
         let listed =
-            scratch.command(&nm).args(["-D", "--undefined-only", "-j"]).arg(&agent).succeeds().stdout;
+            scratch.command("nm").args(["-D", "--undefined-only", "-j"]).arg(&agent).succeeds().stdout;
         // A name with a version is not among those allowed: a loader that lacks the version would refuse the program.
         let imported = BTreeSet::from_iter(listed.lines());
-        let kinds = scratch.command(&nm).args(["-D", "--undefined-only"]).arg(&agent).succeeds().stdout;
+        let kinds = scratch.command("nm").args(["-D", "--undefined-only"]).arg(&agent).succeeds().stdout;
         assert!(!kinds.contains(" U "), "every import has to be weak:\n{kinds}");
         let others = Vec::from_iter(imported.difference(&allowed).filter(|name| !name.starts_with("_ITM_")));
         assert!(others.is_empty() && imported.contains("dlsym"), "{others:?}");
@@ -73,7 +74,8 @@ fn references(scratch: &Scratch, library: &Path) -> BTreeMap<u64, (String, Vec<R
 
 #[test]
 fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() {
-    let (Some(_), scratch) = (tool("objdump"), scratch()) else { return };
+    in_parallel();
+    let scratch = scratch();
     scratch.record("--heap -- true");
     let functions = references(
         &scratch,
@@ -115,6 +117,7 @@ fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() 
 
 #[test]
 fn little_of_a_threads_stacks_is_used() {
+    in_parallel();
     let scratch = crate::scratch();
     scratch.build("stack_use.c", "-Wl,-z,now");
     let ran = scratch.record("--rate 10000 --heap=1 -- ./stack_use");
@@ -125,6 +128,7 @@ fn little_of_a_threads_stacks_is_used() {
 
 #[test]
 fn the_published_system_calls_are_those_that_the_probe_makes() {
+    in_parallel();
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let published = std::fs::read_to_string(root.join("docs/safety.md")).unwrap();
     let listed = tickscope_probe::sys::CALLS.iter().map(|&(name, _)| name);

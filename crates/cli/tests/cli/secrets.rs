@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use flate2::read::{GzDecoder, ZlibDecoder};
 use tickscope_export::Format;
-use tickscope_testkit::{Pyroscope, Run, Scratch, burn};
+use tickscope_testkit::{Pyroscope, Run, Scratch, burn, in_parallel};
 
 use crate::crowds::Listening;
 use crate::scratch;
@@ -128,6 +128,7 @@ fn a_push_does_not_have_the_arguments() {
 
 #[test]
 fn an_export_is_no_more_readable_than_any_of_its_recordings() {
+    in_parallel();
     let scratch = with_script();
     scratch.record(&format!("-q -- {COMMAND}"));
     for copy in ["open.tks", "group.tks"] {
@@ -167,6 +168,7 @@ fn an_export_is_no_more_readable_than_any_of_its_recordings() {
 /// The C library's sessions and saving are these same ones.
 #[test]
 fn what_the_library_writes_is_private_and_only_its_recordings_have_the_arguments() {
+    in_parallel();
     use tickscope::Format::*;
     const IS_CHILD: &str = "TEST_WRITES_PROFILES";
     let formats =

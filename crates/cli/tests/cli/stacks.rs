@@ -1,7 +1,7 @@
 //! Stacks are whole, or marked.
 
 use tickscope_export::Format;
-use tickscope_testkit::{Run, Sandbox};
+use tickscope_testkit::{Run, Sandbox, in_parallel};
 
 use crate::{built, number};
 
@@ -25,6 +25,7 @@ fn awkward_frames_are_walked_to_the_root() {
 
 #[test]
 fn rubbish_in_the_frame_pointer_harms_nothing_and_is_marked() {
+    in_parallel();
     let scratch = built("frames.c");
     scratch.record("--rate 10000 -- ./frames garbage");
     let folded = scratch.folded("");

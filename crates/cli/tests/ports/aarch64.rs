@@ -102,12 +102,12 @@ fn allocations_are_true() {
     let port = built("heap.c", "");
     for (case, sites) in [("forms", 12), ("lifetimes", 4)] {
         assert_eq!(
-            port.scratch.assert_heap_true("", &record(&port, &format!("--heap=1 -- ./heap {case}")), 0.0),
+            port.scratch.assert_heap_exact(&record(&port, &format!("--heap=1 -- ./heap {case}"))),
             sites
         );
     }
     port.build("operators.cc", "-std=c++17");
-    assert_eq!(port.scratch.assert_heap_true("", &record(&port, "--heap=1 -- ./operators"), 0.0), 12);
+    assert_eq!(port.scratch.assert_heap_exact(&record(&port, "--heap=1 -- ./operators")), 12);
     port.assert_managed_heaps_true(SHARED);
 }
 

@@ -3,12 +3,14 @@
 use std::process::Command;
 
 use tickscope_export::Format;
-use tickscope_testkit::{Folded, Ran, Run, Scratch, assert_near};
+use tickscope_testkit::{Folded, Ran, Run, Scratch, assert_near, in_parallel};
 
 pub const PORTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/ports");
 
 /// Its `tickscope` is the host's, so every recording is read on another platform than made it.
 pub fn scratch() -> Scratch {
+    // Each test that measures time asks to be alone.
+    in_parallel();
     Scratch::with(env!("CARGO_BIN_EXE_tickscope"))
 }
 
@@ -166,6 +168,6 @@ impl Port {
     #[track_caller]
     pub fn assert_managed_heaps_true(&self, linked: &str) {
         self.build("objects.c", linked);
-        assert_eq!(self.scratch.assert_heap_true("own.tks", &self.run("objects own.tks"), 0.1), 3);
+        assert_eq!(self.scratch.assert_heap_true("own.tks", &self.run("objects own.tks")), 3);
     }
 }

@@ -28,6 +28,7 @@ pub fn install(code: &[u8]) -> u64 {
 
 #[test]
 fn a_thread_that_blocks_the_signal_is_told_from_one_that_is_stuck() {
+    let _alone = crate::alone();
     let failure = |thread, timeout| {
         Sampler::new().thread(thread, timeout, &mut [Frame::default(); 64]).err().map(|error| error.kind())
     };

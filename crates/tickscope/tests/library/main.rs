@@ -16,7 +16,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use tickscope::{Code, CodeBuilder};
 
-/// Sessions share one engine, and the interrupter would disturb other tests' threads.
+/// Every test begins with this, since a session samples the whole process.
 fn alone() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())

@@ -54,6 +54,7 @@ fn in_interpreter<T>(name: &str, line: u32, work: impl FnOnce() -> T) -> T {
 
 #[test]
 fn this_threads_stack_begins_at_the_caller_less_those_skipped() {
+    let _alone = alone();
     assert_eq!(in_helper(|| in_leaf(0)), ["in_helper", "in_leaf"]);
     assert_eq!(in_helper(|| in_leaf(1)), ["in_helper"]);
     assert!(in_leaf(usize::MAX).is_empty());
@@ -71,6 +72,7 @@ fn this_threads_stack_begins_at_the_caller_less_those_skipped() {
 
 #[test]
 fn interpreted_generated_and_native_frames_come_in_true_order() {
+    let _alone = alone();
     let caller = Caller::new();
     let described = caller
         .described("compiled")
@@ -103,6 +105,7 @@ fn interpreted_generated_and_native_frames_come_in_true_order() {
 
 #[test]
 fn a_state_that_is_unsafe_to_walk_has_no_guest_frames() {
+    let _alone = alone();
     let caller = Caller::new();
     let _code = caller.described("compiled").register().unwrap();
     let _state = State::new("moving").unsafe_to_walk().enter();
@@ -115,6 +118,7 @@ fn a_state_that_is_unsafe_to_walk_has_no_guest_frames() {
 
 #[test]
 fn the_shadow_stack_grows_and_can_be_set_aside() {
+    let _alone = alone();
     let function = Function::new("again", "", 7);
     (0..1000).for_each(|_| _ = ShadowStack::push(function));
     let mut aside = ShadowStack::new();
@@ -129,6 +133,7 @@ fn the_shadow_stack_grows_and_can_be_set_aside() {
 
 #[test]
 fn a_walkers_frames_are_merged_with_the_shadow_stacks() {
+    let _alone = alone();
     struct Frames(Vec<InterpreterFrame>);
     // SAFETY: it only reads a list that does not change.
     unsafe impl Walker for Frames {
@@ -152,6 +157,7 @@ fn a_walkers_frames_are_merged_with_the_shadow_stacks() {
 
 #[test]
 fn code_is_named_as_it_was_when_it_was_sampled() {
+    let _alone = alone();
     let (caller, elsewhere) = (Caller::new(), Caller::new());
     let sample = |caller: Caller| {
         let mut buffer = [Frame::default(); 256];
@@ -188,6 +194,7 @@ fn code_is_named_as_it_was_when_it_was_sampled() {
 
 #[test]
 fn a_simulators_registers_take_the_place_of_the_hosts() {
+    let _alone = alone();
     let _code = [("start", 0x100), ("middle", 0x200), ("leaf", 0x300)].map(|(name, address)| {
         Code::builder(name, address, 0x100).prologue_offset(8).line(0, 1).line(0x10, 2).register().unwrap()
     });
@@ -245,6 +252,7 @@ fn other_threads_are_sampled_by_many_callers_at_once_beside_the_timers() {
 
 #[test]
 fn a_failed_request_says_why() {
+    let _alone = alone();
     let (sampler, mut buffer) = (Sampler::new(), [Frame::default(); 64]);
     assert!(sampler.thread(ThreadId::current(), PATIENCE, &mut buffer).unwrap().is_whole());
     let mut failure =

@@ -253,9 +253,10 @@ fn wall_time_is_sampled_beside_a_cpu_session() {
 
 #[test]
 fn brief_threads_that_register_are_counted() {
+    let _alone = alone();
     #[cfg(unix)]
     let _pause = tickscope_testkit::Pause::begin();
-    let (_alone, session) = (alone(), Session::start().unwrap());
+    let session = Session::start().unwrap();
     let brief = || {
         register_thread();
         first(6)

@@ -22,6 +22,7 @@ pub fn install(code: &[u8]) -> u64 {
 
 #[test]
 fn engines_that_need_timers_are_refused() {
+    let _alone = crate::alone();
     for engine in [Engine::Perf, Engine::CpuTimer] {
         assert_eq!(Options::new().engine(engine).start().unwrap_err().kind(), ErrorKind::Unsupported);
     }

@@ -28,6 +28,6 @@ fn header_has_the_crates_version() {
     let version =
         env!("CARGO_PKG_VERSION").split('.').fold(0, |all, part| 1000 * all + part.parse::<u32>().unwrap());
     assert!(
-        include_str!("../include/tickscope.h").contains(&format!("#define TICKSCOPE_VERSION {version}\n"))
+        include_str!("../../include/tickscope.h").contains(&format!("#define TICKSCOPE_VERSION {version}\n"))
     );
 }

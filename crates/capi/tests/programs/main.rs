@@ -1,23 +1,22 @@
 //! C programs that use the library, alone and under `tickscope record`.
 
-#[path = "programs/harm.rs"]
 mod harm;
-#[path = "programs/observers.rs"]
+mod header;
 mod observers;
-#[path = "programs/serving.rs"]
 mod serving;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use tickscope_testkit::{Ran, Run, Sandbox, Scratch, assert_near, skip, tool};
+use tickscope_testkit::{
+    Ran, Run, SAMPLED_HEAP_TOLERANCE, Sandbox, Scratch, assert_near, in_parallel, skip, tool,
+};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Cargo builds neither a C library nor another package's program for a test.
-static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+/// A Cargo command for the whole workspace, which uses again what was built for the tests.
+fn cargo(subcommand: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     // Build scripts watch what Cargo sets for a test, and would run again.
     for (name, _) in std::env::vars_os() {
@@ -29,14 +28,25 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         }
     }
     cargo
-        .args(["build", "--workspace", "--features", "tickscope-capi/serve,tickscope-capi/push"])
-        // With a test among the targets, the dependencies get the features that they were just built with.
-        .args(["--lib", "--bins", "--test", "header"])
+        .args([subcommand, "--workspace", "--features", "tickscope-capi/serve,tickscope-capi/push"])
         .args((!cfg!(debug_assertions)).then_some("--release"))
-        .current_dir(ROOT)
-        .succeeds();
-    folder
+        .current_dir(ROOT);
+    cargo
+}
+
+/// Cargo builds neither a C library nor another package's program for a test.
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+    // With a test among the targets, the dependencies get the features that they were just built with.
+    cargo("build").args(["--lib", "--bins", "--test", "programs"]).succeeds();
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
 });
+
+/// The crates have `doctest = false`, since Cargo would run these after the list of skipped tests.
+#[test]
+fn the_examples_in_the_rust_documentation_work() {
+    let _turn = Scratch::empty().alone();
+    cargo("test").arg("--doc").succeeds();
+}
 
 fn linked(source: &str, flags: &str) -> Scratch {
     let scratch = Scratch::with(BUILT.join("tickscope"));
@@ -51,6 +61,7 @@ const STATIC: &str = "lib/libtickscope.a -ldl -lm";
 
 #[test]
 fn the_stack_is_exact_at_every_instruction() {
+    in_parallel();
     for flags in ["", "-fno-omit-frame-pointer", "-O0 -fcf-protection", "-no-pie -Wl,-z,now"] {
         let ran = linked("stepping.c", &format!("{SHARED} {flags}")).command("./stepping").succeeds();
         assert!(
@@ -62,6 +73,7 @@ fn the_stack_is_exact_at_every_instruction() {
 
 #[test]
 fn mistakes_give_errors() {
+    in_parallel();
     assert_eq!(linked("misuse.c", SHARED).command("./misuse").succeeds().stderr, "");
 }
 
@@ -254,7 +266,7 @@ fn output_goes_through_callbacks() {
 
 #[test]
 fn the_guides_c_program_works() {
-    let (sources, guide) = (Scratch::empty(), include_str!("../../../docs/embedding.md"));
+    let (sources, guide) = (Scratch::empty(), include_str!("../../../../docs/embedding.md"));
     sources.write("guide.c", guide.split("```c\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap());
     let scratch = linked(sources.path("guide.c").to_str().unwrap(), &format!("{SHARED} -o guide"));
     scratch.command("./guide").succeeds();
@@ -266,8 +278,9 @@ fn the_guides_c_program_works() {
 fn lua_functions_show_above_and_below_a_c_callback() {
     let flags =
         tool("pkg-config").map(|tool| Command::new(tool).args(["--cflags", "--libs", "lua5.4"]).run());
-    let Some(flags) =
-        flags.filter(|flags| flags.status == 0).or_else(|| skip("Lua 5.4's headers are not installed"))
+    let Some(flags) = flags
+        .filter(|flags| flags.status == 0)
+        .or_else(|| skip("Lua 5.4's headers are not installed", "apt install liblua5.4-dev pkg-config"))
     else {
         return;
     };
@@ -287,20 +300,21 @@ fn lua_functions_show_above_and_below_a_c_callback() {
 
 #[test]
 fn pools_and_managed_heaps_are_true_in_a_session_under_record_and_in_both() {
+    in_parallel();
     for flags in [SHARED, STATIC] {
         let scratch = linked("objects.c", flags);
         let ran = scratch.command("./objects").arg("own.tks").succeeds();
-        assert_eq!(scratch.assert_heap_true("own.tks", &ran, 0.1), 3);
+        assert_eq!(scratch.assert_heap_true("own.tks", &ran), 3);
         assert_eq!(scratch.folded("live.tks"), scratch.folded("own.tks --metric live-bytes"));
-        let ran = scratch.record("--heap=8K -- ./objects");
-        scratch.assert_heap_true("", &ran, 0.1);
-        let ran = scratch.record("--heap=8K -- ./objects own.tks");
+        let ran = scratch.record("--heap=2K -- ./objects");
+        scratch.assert_heap_true("", &ran);
+        let ran = scratch.record("--heap=2K -- ./objects own.tks");
         for file in ["own.tks", "tickscope.tks"] {
-            scratch.assert_heap_true(file, &ran, 0.1);
+            scratch.assert_heap_true(file, &ran);
             assert_eq!(scratch.folded(&format!("{file} --class Rare --metric alloc-objects")).total(), 7);
             let rows = scratch.rows(&format!("{file} --by class --metric live-bytes"));
             assert_eq!([&rows[0]["name"], &rows[1]["name"]], ["Slot", "Pair"]);
-            assert_near("the pool", rows[0]["total"].as_u64().unwrap(), 20_000_000, 0.1);
+            assert_near("the pool", rows[0]["total"].as_u64().unwrap(), 20_000_000, SAMPLED_HEAP_TOLERANCE);
         }
     }
 }

@@ -1,5 +1,4 @@
 //! The table of live blocks.
-#![cfg(not(loom))]
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;

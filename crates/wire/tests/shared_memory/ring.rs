@@ -1,4 +1,4 @@
-#![cfg(not(loom))]
+//! The rings, and the arena that holds them.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

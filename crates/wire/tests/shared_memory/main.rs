@@ -1,0 +1,5 @@
+//! The structures in shared memory, with real atomics. `loom.rs` checks the ring with modelled ones.
+#![cfg(not(loom))]
+
+mod blocks;
+mod ring;
