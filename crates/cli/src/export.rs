@@ -8,13 +8,12 @@ use std::time::Instant;
 use tickscope_analysis::stage::Stage;
 use tickscope_export::Format;
 use tickscope_os::files::{create_like, limit_readers};
-use tickscope_text::counted;
+use tickscope_text::{counted, say};
 
 use crate::failure::{Failure, finish_output, too_large};
 use crate::input::Input;
 use crate::output::{DEFAULT_FILE, is_recording};
 use crate::page::PageArguments;
-use crate::terminal;
 use crate::values::one_of;
 
 #[derive(clap::Args)]
@@ -66,10 +65,10 @@ pub fn run(
     format.allow_for(&profile, metric).map_err(too_large)?;
     if profile.rows.is_empty() {
         let why = profile.quality.why_empty(profile.contents);
-        terminal::say(&format!("the export is empty, with no samples: {why}"));
+        say(format!("the export is empty, with no samples: {why}"));
     }
     for advice in profile.quality.advice(profile.contents) {
-        terminal::say(&advice);
+        say(advice);
     }
 
     let mut began = Instant::now();
@@ -80,7 +79,7 @@ pub fn run(
         let files = page.write(&profile, metric, &mut io::BufWriter::new(out))?;
         if files > 0 {
             let files = counted(files as u64, "source file");
-            terminal::say(&format!("the page has lines of {files}; --no-source leaves them out"));
+            say(format!("the page has lines of {files}; --no-source leaves them out"));
         }
         Ok(())
     };

@@ -2,9 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use tickscope_text::{inert, reason};
-
-use crate::terminal;
+use tickscope_text::{inert, reason, say};
 
 pub struct Failure {
     message: String,
@@ -37,7 +35,7 @@ impl Failure {
 
     /// Prints the failure, and returns the exit status.
     pub fn report(self) -> u8 {
-        terminal::say(&self.message);
+        say(&self.message);
         for line in &self.list {
             let _ = writeln!(io::stderr(), "{}", inert(line));
         }

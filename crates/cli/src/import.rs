@@ -7,11 +7,11 @@ use tickscope_collector::Driver;
 use tickscope_collector::import::{CodeLogs, ImportEngine, ImportError, PerfData};
 use tickscope_format::Recording;
 use tickscope_recorder::{FileStore, Filter, Pipeline, Recorder};
-use tickscope_text::counted;
+use tickscope_text::{counted, say};
 
 use crate::failure::{Failure, cannot_write};
 use crate::output::{DEFAULT_FILE, Output};
-use crate::terminal::{Progress, say};
+use crate::terminal::Progress;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,7 +43,7 @@ impl From<ImportError> for Failure {
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let data = PerfData::survey(&arguments.perf_data, arguments.event.as_deref())?;
-    let logs = CodeLogs::read(&data, &arguments.code_log, arguments.pid, say)?;
+    let logs = CodeLogs::read(&data, &arguments.code_log, arguments.pid, |message| say(message))?;
     let mut inputs = arguments.code_log.iter().chain([&arguments.perf_data]);
     if let Ok(output) = arguments.output.canonicalize()
         && inputs.any(|input| input.canonicalize().is_ok_and(|input| input == output))
@@ -74,9 +74,9 @@ fn summarise(path: &Path, event_name: &str) {
     let Ok(recording) = Recording::open(path, &mut |_| {}) else { return };
     let Ok(profile) = Profile::build(&recording, &model::Filter::default(), &mut |_| {}) else { return };
     for advice in profile.quality.advice(profile.contents) {
-        say(&advice);
+        say(advice);
     }
-    say(&format!(
+    say(format!(
         "{} of {event_name} in {}",
         counted(recording.contents.sample_count, "sample"),
         path.display()

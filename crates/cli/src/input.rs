@@ -10,10 +10,10 @@ use tickscope_analysis::metric::{Metric, Sampled};
 use tickscope_analysis::model::{Filter, Profile};
 use tickscope_analysis::stage::Stage;
 use tickscope_format::{Contents, Ending, ReadError, Recording, Runs};
-use tickscope_text::{counted, duration, reason};
+use tickscope_text::{counted, duration, reason, say};
 
 use crate::failure::Failure;
-use crate::terminal::{self, Progress};
+use crate::terminal::Progress;
 use crate::values::{key_and_value, seconds};
 use crate::values::{name_test, one_of};
 
@@ -125,7 +125,7 @@ impl Input {
 
     pub fn trace(&self, stage: &Stage) {
         if self.verbose {
-            terminal::say(&stage.to_string());
+            say(stage);
         }
     }
 
@@ -141,7 +141,7 @@ impl Input {
         let mut pairs = (0..parts.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
         if let Some(pair) = pairs.find(|&[first, second]| parts[first].overlaps(&parts[second])) {
             let [first, second] = pair.map(|index| files[index].display());
-            terminal::say(&format!(
+            say(format!(
                 "{first} and {second} cover some of the same time of one run, which therefore counts twice"
             ));
         }
@@ -167,14 +167,14 @@ impl Input {
         for (Recording { contents, .. }, file) in parts.iter().zip(files) {
             let kinds = [Metric::Cpu, Metric::Wall, Metric::Events, Metric::AllocBytes].into_iter();
             for metric in kinds.filter(|metric| metric.is_in(contents) && !metric.is_in(&merged.contents)) {
-                terminal::say(&format!(
+                say(format!(
                     "{} has {}, which is left out because not all the recordings do",
                     file.display(),
                     metric.name()
                 ));
             }
             if contents.ending != Ending::Whole {
-                terminal::say(&format!("{} is not whole", file.display()));
+                say(format!("{} is not whole", file.display()));
             }
         }
         Ok(merged)

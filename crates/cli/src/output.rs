@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tickscope_format::MAGIC;
 use tickscope_os::files::{create_private, facts, make_private};
-
-use crate::terminal::say;
+use tickscope_text::say;
 
 /// Where a recording is written and read unless another file is named.
 pub const DEFAULT_FILE: &str = "tickscope.tks";
@@ -94,11 +93,11 @@ impl Output {
         let Some((aside, path)) = self.set_aside.take() else { return };
         let old = with_suffix(&path, ".old");
         if fs::rename(&aside, &old).is_err() {
-            return say(&format!("the earlier file is kept as {}", aside.display()));
+            return say(format!("the earlier file is kept as {}", aside.display()));
         }
         move_earlier_piece(&path, &old);
         if !is_recording(&old) {
-            say(&format!("{} was not a recording; it is kept as {}", path.display(), old.display()));
+            say(format!("{} was not a recording; it is kept as {}", path.display(), old.display()));
         }
     }
 }

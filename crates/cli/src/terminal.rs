@@ -1,14 +1,14 @@
 //! This file fits output to whoever reads it: colour, width and progress.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
 use indicatif::{ProgressBar, ProgressStyle};
 use tickscope_format::Contents;
-use tickscope_text::{counted, inert};
+use tickscope_text::counted;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 #[cfg(unix)]
@@ -30,11 +30,6 @@ pub fn heat(share: f64) -> Style {
         0.005.. => Style::new(),
         _ => DIM,
     }
-}
-
-/// Writes one line on standard error. A closed stream is no reason to stop.
-pub fn say(message: &str) {
-    let _ = io::stderr().write_all(format!("tickscope: {}\n", inert(message)).as_bytes());
 }
 
 #[derive(Clone, Copy)]

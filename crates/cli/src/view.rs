@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use tickscope_export::Format;
 use tickscope_live::http::Response;
+use tickscope_text::say;
 
 use crate::failure::Failure;
 use crate::input::Input;
@@ -13,7 +14,6 @@ use crate::os::{self, Stop};
 use crate::output::DEFAULT_FILE;
 use crate::page::PageArguments;
 use crate::serving::{AccessArguments, cannot};
-use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -72,9 +72,9 @@ pub fn run(Arguments { files, no_open, listen, access, page, input }: &Arguments
     } else {
         "open this address in a browser"
     };
-    say(&format!("{how}. Ctrl-C stops the server."));
+    say(format!("{how}. Ctrl-C stops the server."));
     if let Some(reach) = further_reach {
-        say(&reach);
+        say(reach);
     }
     stop.wait();
     Ok(())

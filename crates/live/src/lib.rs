@@ -18,4 +18,4 @@ pub mod secret;
 mod threads;
 
 pub use self::program::{Host, Isolate, Program, Status};
-pub use self::threads::{OwnWork, lock};
+pub use self::threads::OwnWork;

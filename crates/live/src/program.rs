@@ -9,10 +9,10 @@ use tickscope_export::pprof::{Limits, Sums};
 use tickscope_format::Recording;
 use tickscope_format::records::Start;
 use tickscope_probe::sys;
-use tickscope_recorder::{Feed, HeapState, Unsymbolized};
+use tickscope_recorder::{Feed, HeapState, Unsymbolized, lock};
 use tickscope_symbols::SymbolReader;
 
-use crate::threads::{OwnWork, lock};
+use crate::threads::OwnWork;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Status {

@@ -2,21 +2,15 @@
 //! wait for each other.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use tickscope_os::without_signals;
-
-/// Demanglers and debug information recurse as deep as a name or a chain of inlined calls goes.
-const STACK_BYTES: usize = 64 << 20;
+use tickscope_recorder::lock;
+use tickscope_symbols::SymbolReader;
 
 /// Runs a piece of a thread's work, so that it is not taken for the program's.
 pub type OwnWork = fn(&mut dyn FnMut());
-
-/// Ignores poisoning, because nothing behind these locks is left half changed in a way that matters.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Calls `step` on a new thread for as long as it returns true. The thread takes none of the program's signals.
 pub fn repeat(
@@ -38,7 +32,7 @@ pub fn repeat(
 }
 
 fn builder(name: &str) -> std::thread::Builder {
-    std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES)
+    std::thread::Builder::new().name(name.into()).stack_size(SymbolReader::STACK_BYTES)
 }
 
 /// Runs `work` on a new thread, for a caller whose stack may be small. Returns `None` if no thread can be started.

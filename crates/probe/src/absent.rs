@@ -1,10 +1,37 @@
-//! Stand-ins, on the other platforms, for what only Linux has: forks and signals.
+//! Stand-ins, on the other platforms, for what only Linux has: forks, signals and the agent.
 
 pub mod signal {
     pub const FROM_COLLECTOR: u64 = 0;
 
     pub fn number() -> i32 {
         0
+    }
+}
+
+/// With no agent, each thread's context is in its own block.
+pub(crate) mod agent {
+    use crate::block::Block;
+    use crate::context::Context;
+    use crate::link::table::Table;
+
+    pub fn find() -> Option<&'static Table> {
+        None
+    }
+
+    pub extern "C" fn context_offset() -> usize {
+        0
+    }
+
+    pub fn share_contexts(_: &Table) {}
+
+    #[inline]
+    pub fn context<'a>() -> &'a Context {
+        &Block::current().context
+    }
+
+    #[inline]
+    pub fn context_from<'a>(_: impl FnOnce() -> Option<&'static Table>) -> &'a Context {
+        context()
     }
 }
 

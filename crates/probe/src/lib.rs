@@ -51,14 +51,12 @@ cfg_if::cfg_if! {
         mod os;
     } else if #[cfg(all(windows, target_arch = "x86_64"))] {
         mod absent;
-        mod no_agent;
         #[path = "arch/x86_64.rs"]
         mod arch;
         #[path = "windows/mod.rs"]
         mod os;
     } else {
         mod absent;
-        mod no_agent;
         #[path = "unsupported/arch.rs"]
         mod arch;
         #[path = "unsupported/mod.rs"]

@@ -12,16 +12,13 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_unwind::{Host, Memory, Processor, Trust};
+use tickscope_unwind::{Host, MAX_FOREIGN_FRAME, Memory, Processor, Trust};
 
 use crate::address_space::{CopyRefused, PAGE, page_of};
 use crate::arch;
 use crate::os::memory::{copy_code, copy_data};
 use crate::os::stack::TargetThread;
 use crate::window::Window;
-
-/// On a stack whose bounds are unknown, a frame larger than this is taken for garbage.
-const MAX_FOREIGN_FRAME: u64 = 1 << 20;
 
 /// The loader's entry point has no table. It runs constructors with the stack pointer aligned down from the top.
 const THREAD_TOP_SLACK: u64 = 16;

@@ -34,7 +34,7 @@ pub use file::FileStore;
 pub use filter::Filter;
 pub use history::History;
 pub use pipeline::{Pipeline, Store};
-pub use start::start_record;
+pub use start::{start_record, unix_time_ns};
 pub use sync::lock;
 pub use timer::PeriodicTimer;
 pub use update::{Metadata, ProcessId, SampleHeader, Subscriber, Update};

@@ -4,7 +4,7 @@ use tickscope_format::records::Start;
 use tickscope_wire::Settings;
 
 /// The calendar's clock, in nanoseconds since 1970.
-pub(crate) fn unix_time_ns() -> u64 {
+pub fn unix_time_ns() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_nanos() as u64)
 }
 

@@ -10,9 +10,6 @@ use std::time::Duration;
 use tickscope_os::background;
 use tickscope_symbols::{Answer, Request, SymbolReader};
 
-/// Demanglers and debug information recurse as deep as a name or a chain of inlined calls goes.
-const STACK_BYTES: usize = 64 << 20;
-
 pub(crate) struct SymbolizerThread {
     requests: Sender<Vec<Request>>,
     answers: Receiver<Answer>,
@@ -41,7 +38,10 @@ impl SymbolizerThread {
             drop(reader);
             background::trim_heap();
         };
-        let started = std::thread::Builder::new().name("symbols".into()).stack_size(STACK_BYTES).spawn(work);
+        let started = std::thread::Builder::new()
+            .name("symbols".into())
+            .stack_size(SymbolReader::STACK_BYTES)
+            .spawn(work);
         let deferred = started.is_err().then(|| (SymbolReader::new(debug_folders.into()), Vec::new()));
         Self { requests, answers, requested: 0, handled, deferred }
     }

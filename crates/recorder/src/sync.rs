@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Ignores poisoning, because a panic leaves no catalog or feed half changed.
+/// Ignores poisoning, because a panic leaves nothing behind our locks half changed in a way that matters.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

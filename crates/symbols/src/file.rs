@@ -46,6 +46,7 @@ struct OpenFile {
 impl Drop for OpenFile {
     fn drop(&mut self) {
         if self.version_now().is_none_or(|now| now.identity != self.identity) {
+            #[allow(clippy::forget_non_drop, reason = "a target with no files has nothing to close")]
             std::mem::forget(self.file.take());
         }
     }

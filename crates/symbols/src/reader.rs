@@ -48,6 +48,9 @@ enum Detail {
 
 impl SymbolReader {
     pub const VARIABLE: &str = "TICKSCOPE_DEBUG_DIRS";
+    /// The stack for a thread that reads symbols. Demanglers and debug information recurse as deep as a name or a chain
+    /// of inlined calls goes.
+    pub const STACK_BYTES: usize = 64 << 20;
 
     /// Separate debug files are looked for in `debug_folders`, then in `TICKSCOPE_DEBUG_DIRS`, then in the system's.
     pub fn new(debug_folders: Vec<PathBuf>) -> Self {

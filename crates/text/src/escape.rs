@@ -1,7 +1,8 @@
 //! Escapes names for terminals and markup. A name is the user's text, and must stay inert wherever it is written.
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write as _};
 
 /// Whether a character could move the cursor, end a line, reorder text, or be refused by XML.
 pub fn is_active(character: char) -> bool {
@@ -23,6 +24,11 @@ pub fn inert(text: &str) -> Cow<'_, str> {
         }
     }
     spelled.into()
+}
+
+/// Writes one inert line on standard error, under our name. A closed stream is no reason to stop.
+pub fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("tickscope: {}\n", inert(&message.to_string())).as_bytes());
 }
 
 /// Inert text for XML or HTML, in content or in a quoted attribute.

@@ -8,6 +8,6 @@ mod escape;
 mod quantity;
 mod spelling;
 
-pub use self::escape::{inert, is_active, markup};
+pub use self::escape::{inert, is_active, markup, say};
 pub use self::quantity::{count, counted, duration, parse_size, percent, share, size};
 pub use self::spelling::{address, file_name, hex, reason};

@@ -6,10 +6,12 @@ use std::time::Instant;
 
 use tickscope_analysis::stage::Stage;
 use tickscope_probe::heap::NoSampling;
+use tickscope_recorder::memory::Pending;
 use tickscope_symbols::SymbolReader;
+use tickscope_text::say;
 
-use crate::diagnostics::{say, trace};
-use crate::engine::{Delivery, Pending};
+use crate::diagnostics::trace;
+use crate::engine::Delivery;
 use crate::environment;
 use crate::error::{Error, Result};
 use crate::files::create_unique;

@@ -6,9 +6,10 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use tickscope_probe::heap::NoSampling;
+use tickscope_recorder::lock;
 
 /// A guard whose holder's allocations are not sampled, so that the holder never waits for a collector that is
 /// waiting for it.
@@ -18,13 +19,9 @@ pub(crate) struct Locked<'a, T> {
 }
 
 impl<'a, T> Locked<'a, T> {
-    /// Ignores poisoning, because a panic leaves nothing behind these locks half changed.
     #[inline]
     pub fn new(mutex: &'a Mutex<T>) -> Self {
-        Self {
-            _no_sampling: NoSampling::begin(),
-            guard: mutex.lock().unwrap_or_else(PoisonError::into_inner),
-        }
+        Self { _no_sampling: NoSampling::begin(), guard: lock(mutex) }
     }
 }
 

@@ -8,6 +8,7 @@ use tickscope_format::records::{Definition, Forget, Record};
 use tickscope_os as os;
 use tickscope_probe::{IS_SUPPORTED, link, sys};
 use tickscope_recorder::catalog::Catalog;
+use tickscope_recorder::lock;
 
 use crate::locked::{self, Locked};
 
@@ -66,7 +67,7 @@ pub fn intern(texts: Vec<String>, line: u32) -> u32 {
         return UNSUPPORTED_ID;
     }
     let mut catalog = catalog();
-    let mut interned = INTERNED.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let mut interned = lock(&INTERNED);
     *interned.entry(Definition { texts, line, ..Definition::default() }).or_insert_with_key(|definition| {
         let id = (link::get().next_id)(true);
         publish(&*catalog.define(Definition { id, ..definition.clone() }));

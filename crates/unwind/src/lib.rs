@@ -42,7 +42,7 @@ pub use cache::RuleCache;
 pub use eh::{EhTables, eh_frame_address};
 pub use guest::{Guest, Hint, NoGuest};
 pub use host::{Host, Registers};
-pub use memory::{Memory, Trust};
+pub use memory::{MAX_FOREIGN_FRAME, Memory, Trust};
 pub use modules::{ListedModule, Module, ModuleList, Modules};
 pub use process_memory::ProcessMemory;
 pub use process_stack::ProcessStack;

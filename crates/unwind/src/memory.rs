@@ -1,5 +1,8 @@
 //! What a walk asks of the memory of the thread that it walks.
 
+/// On a stack whose bounds are unknown, such as a signal stack, a larger frame is taken for garbage.
+pub const MAX_FOREIGN_FRAME: u64 = 1 << 20;
+
 /// How far an address can be believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trust {

@@ -4,14 +4,12 @@
 
 use core::ops::Range;
 
-use crate::memory::Memory;
+use crate::memory::{MAX_FOREIGN_FRAME, Memory};
 use crate::process_memory::ProcessMemory;
 use crate::tables::TableSource;
 
 /// The loader's entry point has no table, and runs constructors with the stack pointer aligned down from the top.
 const TOP_SLACK: u64 = 16;
-/// On a stack whose bounds are unknown, such as a signal stack, a larger frame is taken for garbage.
-const MAX_FOREIGN_FRAME: u64 = 1 << 20;
 
 /// One thread's stack in a process's memory.
 ///

@@ -56,7 +56,6 @@ impl<'a> Profile<'a> {
         self.threads().into_iter().map(|thread| self.contents.threads[thread as usize].process).collect()
     }
 
-    /// The rows that have some of a metric.
     pub fn rows_with(&self, metric: Metric) -> impl Iterator<Item = &Row> {
         self.sums_with(metric).map(|(row, _)| row)
     }

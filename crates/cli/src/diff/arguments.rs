@@ -45,7 +45,6 @@ fn threshold(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Arguments {
-    /// The change that a function is ranked by.
     pub fn ranked<'a>(&self, function: &'a FunctionChange) -> &'a Change {
         if self.sort == Sort::Own { &function.own } else { &function.total }
     }

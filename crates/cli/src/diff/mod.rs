@@ -11,12 +11,11 @@ use std::slice::from_ref;
 use tickscope_analysis::diff::{Change, Diff, FunctionChange};
 use tickscope_analysis::metric::Metric;
 use tickscope_format::Recording;
-use tickscope_text::counted;
+use tickscope_text::{counted, say};
 
 pub use self::arguments::Arguments;
 use crate::failure::{Failure, to_standard_output};
 use crate::input::Input;
-use crate::terminal::say;
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let input = &arguments.input;
@@ -38,7 +37,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     for (profile, file) in profiles.iter().zip(files) {
         for advice in profile.quality.advice(profile.contents) {
-            say(&format!("{}: {advice}", file.display()));
+            say(format!("{}: {advice}", file.display()));
         }
     }
     let mut diff = Diff::between(&profiles[0], &profiles[1], metric, arguments.relative);

@@ -9,16 +9,15 @@ use std::time::Duration;
 use tickscope_live::http::{Bound, Server};
 use tickscope_live::push::{Client, Destination, Pusher};
 use tickscope_live::routes::Routes;
-use tickscope_live::{Host, Program, Status, lock, secret};
+use tickscope_live::{Host, Program, Status, secret};
 use tickscope_probe::sys;
-use tickscope_recorder::{Feed, Unsymbolized};
+use tickscope_recorder::{Feed, Unsymbolized, lock};
 use tickscope_symbols::SymbolReader;
-use tickscope_text::counted;
+use tickscope_text::{counted, say};
 
 use crate::failure::Failure;
 use crate::page::SourceArguments;
 use crate::serving::{AccessArguments, cannot};
-use crate::terminal::say;
 use crate::values::{key_and_value, seconds};
 
 #[derive(clap::Args)]
@@ -129,7 +128,7 @@ impl Prepared {
     /// Call it before the program can write anything.
     pub fn announce(&self) {
         if let Some(bound) = &self.bound {
-            say(&format!("listening on {}", bound.url()));
+            say(format!("listening on {}", bound.url()));
             for reach in bound.further_reach().iter() {
                 say(reach);
             }
@@ -163,7 +162,7 @@ impl Prepared {
         });
         let pusher = self.client.and_then(|client| {
             let server = client.server.clone();
-            Some((Pusher::start(&program, client, say).map_err(tell).ok()?, server))
+            Some((Pusher::start(&program, client, |message| say(message)).map_err(tell).ok()?, server))
         });
         Live { has_ended, server, pusher }
     }
@@ -178,7 +177,7 @@ impl Live {
             return;
         };
         if counts.dropped > 0 || !is_quiet {
-            say(&format!(
+            say(format!(
                 "pushed {} to {server}, and dropped {}",
                 counted(counts.sent, "profile"),
                 counts.dropped

@@ -29,7 +29,7 @@ use tickscope_format::records::Start;
 use tickscope_os::{Listener, SeccompTrial};
 use tickscope_probe::{Route, executable, sys};
 use tickscope_recorder::{Recorder, start_record};
-use tickscope_text::{count, parse_size, reason};
+use tickscope_text::{count, parse_size, reason, say};
 use tickscope_wire::{Invitation, Obstacle};
 
 use self::agent::Agent;
@@ -44,7 +44,6 @@ use self::rotation::Rotation;
 use self::settings::Sampling;
 use crate::failure::{Failure, cannot_write};
 use crate::output::Output;
-use crate::terminal::say;
 
 /// A child that has just been forked may not have reached us yet, so `--wait-all` waits this long for one.
 const STRAGGLER_GRACE: Duration = Duration::from_millis(150);
@@ -140,7 +139,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     prepared.announce();
     if !start.perf_refusal.is_empty() && start.period_ns < start.kernel_tick_ns && !arguments.quiet {
         let rate = count(1_000_000_000 / start.kernel_tick_ns);
-        say(&format!("perf_event_open is refused here, so sampling at the kernel's tick of {rate} Hz"));
+        say(format!("perf_event_open is refused here, so sampling at the kernel's tick of {rate} Hz"));
     }
 
     let mut variables = Vec::new();
@@ -149,7 +148,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     }
     let obstacle = preflight::obstacle(&program, settings.samples_time && !settings.interrupter);
     if obstacle.is_some() && !arguments.quiet {
-        say(&format!("{} cannot be sampled, and runs as it would alone", program.display()));
+        say(format!("{} cannot be sampled, and runs as it would alone", program.display()));
     }
     // A program that merely ignores the preload still passes it on to its children.
     let is_preload_safe = !matches!(obstacle, Some(Obstacle::OtherProcessor | Obstacle::Seccomp));

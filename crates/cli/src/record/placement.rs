@@ -7,9 +7,9 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use tickscope_os::files::{create_private, facts};
+use tickscope_text::say;
 
 use crate::failure::cannot_write;
-use crate::terminal::say;
 
 /// A file that is being written, and where it belongs.
 pub struct Placement {
@@ -77,7 +77,7 @@ impl Placement {
     /// For a piece that only matters if it can be kept. Returns where it is.
     pub fn restore_or_say(&mut self) -> PathBuf {
         let moved =
-            self.restore().inspect_err(|error| say(&cannot_write(&self.path.display().to_string(), error)));
+            self.restore().inspect_err(|error| say(cannot_write(&self.path.display().to_string(), error)));
         moved.ok().flatten().unwrap_or_else(|| self.path.clone())
     }
 
@@ -90,7 +90,7 @@ impl Placement {
 
 fn say_moved(from: &Path, to: &Path) {
     let (path, now) = (from.display(), to.display());
-    say(&if from == to {
+    say(if from == to {
         format!("{path} was deleted while the program ran, and has been written again")
     } else {
         format!("{path} was replaced or deleted while the program ran; the recording is {now}")

@@ -10,13 +10,14 @@ use tickscope_probe::sys;
 use tickscope_recorder::{
     Feed, FileStore, Filter, PeriodicTimer, Pipeline, ProcessId, Recorder, Subscriber, Update, lock,
 };
+use tickscope_text::say;
 use tickscope_wire::Counter;
 
 use super::arguments::Arguments;
 use super::cost::CostMeter;
 use super::placement::Placement;
 use super::rotation::Rotation;
-use crate::terminal::{Progress, say};
+use crate::terminal::Progress;
 
 pub struct OpenRecording {
     pub pipeline: Pipeline<FileStore>,
@@ -49,7 +50,7 @@ impl OpenRecording {
         let feed = needs_feed.then(|| Arc::new(Mutex::new(Feed::new(start.clone()))));
         let mut pipeline = Pipeline::new(Filter::new(start, arguments.isolates_only), store, feed);
         let advice = store_full_advice(start);
-        pipeline.on_block_table_full(move || say(&advice));
+        pipeline.on_block_table_full(move || say(advice));
         Self {
             pipeline,
             rotation,

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
 use tickscope_recorder::FileStore;
+use tickscope_text::say;
 
 use super::placement::Placement;
 use crate::failure::{Failure, cannot_write};
 use crate::output::{earlier_piece, is_recording};
-use crate::terminal::say;
 
 /// Two pieces and the names that are still to be written make up the limit.
 const PIECE_PERCENT: u64 = 45;
@@ -63,7 +63,7 @@ impl Rotation {
         }
         let next = self.rotate(newest);
         let nowhere = |error: io::Error| {
-            say(&format!(
+            say(format!(
                 "{}. The recording stops at this point.",
                 cannot_write(&newest.path.display().to_string(), &error)
             ));
@@ -93,7 +93,7 @@ impl Rotation {
         store.recorder.flush();
         let finish = move || {
             if let Err(error) = store.finish_names(|_| {}).finish(time_ns) {
-                say(&cannot_write(&place, &error));
+                say(cannot_write(&place, &error));
             }
         };
         self.finishing = std::thread::Builder::new().spawn(finish).ok();

@@ -12,7 +12,7 @@ use tickscope_analysis::stage::Stage;
 use tickscope_analysis::tree::{CallTree, Grouping};
 use tickscope_collector::inside::preloaded::{Outcome, RuntimeNote};
 use tickscope_format::Recording;
-use tickscope_text::{counted, size};
+use tickscope_text::{counted, say, size};
 use tickscope_wire::runtimes::{JAVA_OPTION, NODE_FLAGS, Runtime};
 
 use super::arguments::Arguments;
@@ -21,7 +21,7 @@ use crate::failure::cannot_write;
 use crate::output::DEFAULT_FILE;
 use crate::report::View;
 use crate::report::table::Printer;
-use crate::terminal::{DIM, Progress, Screen, say};
+use crate::terminal::{DIM, Progress, Screen};
 
 const TOP_FUNCTIONS: usize = 5;
 
@@ -36,7 +36,7 @@ pub fn print(
         Ok(restored) => restored.as_ref().unwrap_or(&arguments.output),
         Err(error) => {
             let failure = cannot_write(&arguments.output.display().to_string(), error);
-            return say(&format!("{failure}. The recording stops at that point."));
+            return say(format!("{failure}. The recording stops at that point."));
         }
     };
     if outcome.reached == 0 && !outcome.met_obstacle {
@@ -53,7 +53,7 @@ pub fn print(
     let mut progress = Progress::new("Summing up");
     let recording = Recording::open(path, &mut |done| progress.set(done / 2.0));
     let Ok(recording) = recording else {
-        return say(&format!("{} was replaced while it was being written", path.display()));
+        return say(format!("{} was replaced while it was being written", path.display()));
     };
     let Ok(profile) =
         Profile::build(&recording, &Filter::default(), &mut |done| progress.set(0.5 + done / 2.0))
@@ -99,7 +99,7 @@ pub fn print(
 
 fn say_stages(stages: &[Stage]) {
     for stage in stages {
-        say(&stage.to_string());
+        say(stage);
     }
 }
 

@@ -23,7 +23,6 @@ pub struct Printer<'a> {
     pub out: &'a mut dyn Write,
 }
 
-/// A row of a table.
 pub(super) struct Line {
     /// Each figure as a number, from which its share is worked out, and as text.
     pub figures: Vec<(u64, String)>,

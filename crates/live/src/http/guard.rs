@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use tickscope_recorder::lock;
 use tickscope_text::hex;
 
 use super::message::{Request, Response};
 use crate::error::invalid;
-use crate::threads::lock;
 
 const MAX_TOKEN_BYTES: usize = 1024;
 

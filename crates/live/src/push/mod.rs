@@ -109,7 +109,7 @@ impl Sender {
     fn send_one(&mut self) -> bool {
         self.state
             .wait_for(Duration::from_secs(3600), |state| state.queue.counts.waiting > 0 || state.has_cut_all);
-        let unix_ns = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_nanos() as u64);
+        let unix_ns = tickscope_recorder::unix_time_ns();
         let (profile, is_over) = self.state.change(|state| (state.queue.take(unix_ns), state.has_cut_all));
         let Some(profile) = profile else { return !is_over };
         match self.client.send(&profile) {

@@ -14,6 +14,7 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::sources::AllowedSources;
 use tickscope_export::{Format, html};
 use tickscope_format::Recording;
+use tickscope_recorder::lock;
 
 use self::errors::{Answer, check_status, failed, not_profiled};
 use self::isolates::IsolateId;
@@ -21,7 +22,7 @@ use self::pprof::PprofRoutes;
 use self::query::Query;
 use crate::http::{Request, Response};
 use crate::program::{Program, Status, whole_profile};
-use crate::threads::{lock, on_own_thread};
+use crate::threads::on_own_thread;
 
 /// Past this many, the isolates that were cleared longest ago are forgotten.
 const MAX_CLEARED: usize = 1 << 16;

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::unix::fs::MetadataExt;
+
+use crate::files::facts;
 
 /// Turns libc's -1 into its error.
 pub(super) fn check(result: libc::c_int) -> io::Result<libc::c_int> {
@@ -13,12 +14,11 @@ pub(super) fn check(result: libc::c_int) -> io::Result<libc::c_int> {
 /// A file that is closed only if its descriptor still refers to it.
 pub(super) struct CheckedFile {
     file: ManuallyDrop<File>,
-    identity: (u64, u64),
+    identity: [u64; 2],
 }
 
-/// The file's device and inode.
-fn identity(file: &File) -> io::Result<(u64, u64)> {
-    file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+fn identity(file: &File) -> io::Result<[u64; 2]> {
+    file.metadata().map(|metadata| facts(&metadata).identity)
 }
 
 impl CheckedFile {

@@ -5,11 +5,11 @@ mod clocks;
 mod code_log;
 mod descriptor;
 mod fork;
-mod helper_thread;
 mod listener;
 mod perf;
 mod perf_opener;
 mod perf_pool;
+mod profiler_thread;
 mod seccomp_trial;
 mod setup;
 mod thread_list;
@@ -19,10 +19,10 @@ pub use activity::{Activity, SchedulerTotals};
 pub use clocks::{own_cpu_ns, process_cpu_ns, sleep_precisely};
 pub use code_log::{PerfMarker, create_code_log, perf_map_folder};
 pub use fork::{CloseOnFork, in_forked_children};
-pub use helper_thread::{ProfilerThread, exit_for_the_program, wait, with_local, without_signals};
 pub use listener::{Arrival, Listener, RemoteArena};
 pub use perf_opener::PerfOpener;
 pub use perf_pool::PerfPool;
+pub use profiler_thread::{ProfilerThread, exit_for_the_program, wait, with_local, without_signals};
 pub use seccomp_trial::SeccompTrial;
 pub use setup::{
     at_exit, check_timers_allowed, claim_signal, is_privileged, others_were_killed, prepare_once,

@@ -13,8 +13,7 @@ pub use walk::modules;
 pub(crate) use walk::{stack, thread};
 
 pub use crate::absent::signal;
-pub(crate) use crate::absent::walk_stack;
-pub(crate) use crate::no_agent as agent;
+pub(crate) use crate::absent::{agent, walk_stack};
 
 pub const IS_SUPPORTED: bool = false;
 pub const HAS_TIMERS: bool = false;

@@ -1,9 +1,9 @@
 //! Stand-ins for what a walk asks of a platform: the thread, its stack and the modules.
 
 pub(crate) mod stack {
+    use crate::absent::agent;
     use crate::address_space::OwnStack;
     use crate::context::Context;
-    use crate::no_agent;
 
     pub(crate) struct TargetThread;
 
@@ -13,7 +13,7 @@ pub(crate) mod stack {
         }
 
         pub fn context(&self) -> &Context {
-            no_agent::context()
+            agent::context()
         }
 
         pub fn is_readable(_address: u64) -> bool {
@@ -55,7 +55,6 @@ pub(crate) mod thread {
 }
 
 pub mod modules {
-
     use tickscope_unwind::{EhTables, Module, Modules, RuleCache, TableSource, Trust};
     use tickscope_wire::event::Load;
 

@@ -20,8 +20,7 @@ pub use suspend::{ThreadHandle, sample_context, sample_thread};
 pub use thread::attach_this_thread;
 
 pub use crate::absent::signal;
-pub(crate) use crate::absent::walk_stack;
-pub(crate) use crate::no_agent as agent;
+pub(crate) use crate::absent::{agent, walk_stack};
 
 pub const IS_SUPPORTED: bool = true;
 /// Whether there is any engine but the interrupter.

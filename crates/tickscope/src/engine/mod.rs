@@ -15,4 +15,3 @@ pub(crate) use sessions::{
     claim_signal, clear, live_heap, register_thread, set_paused, snapshot, start, stop,
 };
 pub(crate) use state::SessionId;
-pub(crate) use tickscope_recorder::memory::Pending;

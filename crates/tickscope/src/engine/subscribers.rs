@@ -10,11 +10,10 @@ use tickscope_format::records::{Process, Start};
 use tickscope_probe::sys;
 use tickscope_recorder::memory::MemoryStore;
 use tickscope_recorder::{Feed, Filter, History, Pipeline, ProcessId, Subscriber, Update, start_record};
-use tickscope_text::reason;
+use tickscope_text::{reason, say};
 use tickscope_wire::Settings;
 
 use super::delivery::{Delivery, isolate_stem};
-use crate::diagnostics::say;
 use crate::ids::IsolateId;
 use crate::options::{Clock, Engine, Options};
 

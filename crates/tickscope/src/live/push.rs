@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tickscope_live::push::{self, Client, Counts, Destination};
 use tickscope_probe::heap::NoSampling;
+use tickscope_text::say;
 
-use crate::diagnostics::say;
 use crate::error::{Error, Result};
 use crate::session::Session;
 

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tickscope_live::http::{self, Access, Bound, Request, Token};
-use tickscope_live::{lock, routes};
+use tickscope_live::routes;
 use tickscope_probe::heap::NoSampling;
+use tickscope_recorder::lock;
 
 use crate::error::{Error, Result};
 use crate::session::Session;

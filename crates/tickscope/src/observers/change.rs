@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard, Once};
 
 use tickscope_recorder::catalog::{Catalog, PlacedCode};
+use tickscope_text::say;
 
 use super::event::CodeEvent;
 use super::log::CodeLog;
 use super::running::{ARE_ANY, IS_NOTIFYING, Running, lock_list, write_error};
-use crate::diagnostics::say;
 use crate::locked::Locked;
 use crate::registry;
 

@@ -3,9 +3,10 @@
 
 use std::io;
 use std::ptr::null_mut;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
+use tickscope_recorder::lock;
 
 use super::elf;
 use super::event::{CodeEvent, CodeObserver};
@@ -81,7 +82,7 @@ unsafe fn notify_debugger(action: u32, link: *mut Link) {
 
 impl ListedImage {
     fn new(image: Vec<u8>) -> Self {
-        let _list = LIST.lock().unwrap_or_else(PoisonError::into_inner);
+        let _list = lock(&LIST);
         // SAFETY: the list is locked, and its links are alive.
         unsafe {
             let next = __jit_debug_descriptor.first;
@@ -103,7 +104,7 @@ impl ListedImage {
 
 impl Drop for ListedImage {
     fn drop(&mut self) {
-        let _list = LIST.lock().unwrap_or_else(PoisonError::into_inner);
+        let _list = lock(&LIST);
         // SAFETY: the list is locked, its links are alive, and this one is freed only once it has left.
         unsafe {
             let Link { next, previous, .. } = *self.link;

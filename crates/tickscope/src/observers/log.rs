@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tickscope_format::records::OwnLogs;
 use tickscope_os as os;
 use tickscope_probe::sys;
+use tickscope_recorder::lock;
 
 use super::elf::SymbolFile;
 use super::event::CodeObserver;
@@ -47,8 +48,7 @@ pub enum CodeLog {
 pub fn set_code_log_output<W: Write + Send + 'static>(
     open: impl Fn(&Path) -> io::Result<W> + Send + Sync + 'static,
 ) {
-    *OPEN.lock().unwrap_or_else(PoisonError::into_inner) =
-        Some(Arc::new(move |path| Ok(Box::new(open(path)?))));
+    *lock(&OPEN) = Some(Arc::new(move |path| Ok(Box::new(open(path)?))));
 }
 
 impl CodeLog {
@@ -92,7 +92,7 @@ impl CodeLog {
         Error::unless_supported()?;
         let path = path.map_or_else(|| self.usual_path(), Path::to_owned);
         let out = || -> io::Result<Out> {
-            let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let open = lock(&OPEN).clone();
             match open {
                 Some(open) => open(&path),
                 None => Ok(Box::new(os::create_code_log(&path, self == Self::PerfMap)?)),

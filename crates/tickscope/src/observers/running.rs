@@ -7,15 +7,16 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once};
 
 use tickscope_os as os;
 use tickscope_probe::sys;
 use tickscope_recorder::catalog::PlacedCode;
+use tickscope_recorder::lock;
+use tickscope_text::say;
 
 use super::event::{CodeEvent, CodeObserver};
 use super::log::CodeLog;
-use crate::diagnostics::say;
 use crate::error::{Error, Result};
 use crate::{locked, registry};
 
@@ -62,7 +63,7 @@ fn current_list() -> Option<&'static ProcessList> {
 
 impl ProcessList {
     fn lock(&self) -> MutexGuard<'_, Vec<Running>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.running)
     }
 
     /// The logs that a forked child starts again, with their numbers. There are none if the lock was held at the fork.

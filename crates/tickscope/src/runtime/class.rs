@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use crate::diagnostics::say;
+use tickscope_text::say;
+
 use crate::error::{Error, Result};
 use crate::{environment, registry};
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tickscope_probe::sys;
 
-/// The signal mask of the program's thread that last started a helper.
+/// The signal mask of the program's thread that last started one of ours.
 static PROGRAMS_MASK: AtomicU64 = AtomicU64::new(0);
 
 /// Exits, as libc does when the last thread ends. Exit handlers may join the caller, so it happens on a new thread.

@@ -32,7 +32,6 @@ pub fn wait<'a, T>(
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A thread of the profiler's own.
 pub struct ProfilerThread {
     pub tid: u32,
 }
