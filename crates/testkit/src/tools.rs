@@ -93,7 +93,7 @@ pub fn library(name: &str, package: &str) -> Option<String> {
 /// Checks that the C compiler makes a working program with flags that need a library of their own, such as `-static`.
 pub fn needs_cc_flags(flags: &str) -> Option<()> {
     let scratch = Scratch::empty();
-    scratch.write("empty.c", "int main(void) { return 0; }");
+    scratch.write("empty.c", "int main(int count, char **words) { return count * count - 1; }");
     let script = format!("cc empty.c {flags} && ./a.out");
     if scratch.helper("sh").args(["-c", &script]).output().is_ok_and(|output| output.status.success()) {
         return Some(());
