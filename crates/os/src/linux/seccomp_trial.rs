@@ -3,7 +3,8 @@
 //! A filter cannot be read back without privileges. So a child makes the call, and we see whether it lives.
 
 use std::ffi::{c_int, c_void};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::mem::MaybeUninit;
 
 use tickscope_probe::{Mapping, sys, timer};
@@ -75,6 +76,9 @@ impl SeccompTrial {
 
 /// False only if the kernel says that this thread has no filter.
 fn may_have_filter() -> bool {
-    let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
-    !status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0")
+    // `fs::read` would also call `statx`, which a filter that allows only our documented calls could kill.
+    let mut status = [0; 16 << 10];
+    let length =
+        File::open("/proc/thread-self/status").and_then(|mut file| file.read(&mut status)).unwrap_or(0);
+    !status[..length].split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0")
 }

@@ -63,7 +63,12 @@ impl ProcessMemory for OwnMemory {
                 unsafe { core::ptr::copy(address as *const u8, part.as_mut_ptr(), length) };
                 length
             }
-            Err(_) => 0,
+            // A later page may have changed since it was checked, which must not cost us the first.
+            Err(_) => {
+                let in_first_page = length.min(PAGE.wrapping_sub(address % PAGE) as usize);
+                let first = part.get_mut(..in_first_page).unwrap_or_default();
+                if copy_by_kernel(address, first).is_ok() { in_first_page } else { 0 }
+            }
         }
     }
 }

@@ -55,7 +55,8 @@ impl TargetThread {
         unsafe { &*self.context }
     }
 
-    /// Only the live stack is asked about, all of which [`Self::stack`] has found readable.
+    /// Only the live stack is asked about, which [`Self::stack`] has found readable, or which the runtime has declared
+    /// and so promised to keep mapped.
     #[inline]
     pub fn is_readable(_address: u64) -> bool {
         true

@@ -9,6 +9,7 @@ use crate::rule::Rule;
 
 /// A prologue or an epilogue is never this far from code that has no frame, except in a long leaf.
 const MAX_LOOK_AHEAD: usize = 96;
+const SMALLEST_PAGE: u64 = 4096;
 
 pub fn rule_at(pc: u64, is_in_module: bool, memory: &mut impl Memory) -> Rule {
     match look_ahead(pc, is_in_module, memory) {
@@ -131,6 +132,10 @@ fn look_ahead(pc: u64, is_in_module: bool, memory: &mut impl Memory) -> Option<i
             },
         }
         address = next;
+        // The thread keeps its module and its own page mapped, but generated code elsewhere can be freed at any time.
+        if !is_in_module && (address ^ pc) >= SMALLEST_PAGE {
+            memory.distrust();
+        }
         word = memory.read(address & !7)?.wrapping_shr((address as u32 & 4) << 3) as u32;
     }
     None

@@ -26,6 +26,8 @@ pub fn walk_simulated(
     guest: &impl Guest,
     frames: &mut [u64],
 ) -> Walk {
+    // The stack's address is only the runtime's word, and no thread that is stopped keeps it mapped.
+    memory.distrust();
     let mut frames = FrameWriter::new(frames);
     let end = follow_frame_pointers(cpu, memory, guest, &mut frames).err().unwrap_or(WalkEnd::Root);
     Walk { depth: frames.depth(), end, rule_misses: 0 }

@@ -2,7 +2,7 @@
 
 use tickscope_unwind::Registers;
 
-use super::memory::{Reader, kernel_copies};
+use super::memory::Reader;
 use crate::address_space::PAGE;
 
 /// `svc #0`.
@@ -45,7 +45,7 @@ pub fn is_system_call_return(context: &libc::ucontext_t) -> bool {
 
 /// `address` is that of the instruction that the thread is about to run, or the one before it.
 fn is_system_call(address: u64) -> bool {
-    let may_be_another_mapping = address % PAGE == PAGE - 4 && kernel_copies();
+    let may_be_another_mapping = address % PAGE == PAGE - 4;
     // SAFETY: the thread is running this code, so the program keeps it mapped.
     let reader = if may_be_another_mapping { Reader::BY_KERNEL } else { unsafe { Reader::in_place() } };
     reader.array(address).map(u32::from_le_bytes) == Some(SYSTEM_CALL)
