@@ -65,6 +65,12 @@ pub trait Processor: Copy + Debug {
         None
     }
 
+    /// Whether this frame is that of a signal trampoline with no table.
+    #[inline]
+    fn is_signal_trampoline(_pc: u64, _sp: u64, _fp: u64, _: &mut impl Memory) -> bool {
+        false
+    }
+
     /// The registers of the code that a signal interrupted, if this frame is that of a signal trampoline with no table.
     #[inline]
     fn registers_in_signal_frame(

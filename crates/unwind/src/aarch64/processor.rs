@@ -93,6 +93,11 @@ impl Processor for Aarch64 {
     }
 
     #[inline]
+    fn is_signal_trampoline(pc: u64, sp: u64, fp: u64, memory: &mut impl Memory) -> bool {
+        signal_frame::is_trampoline(pc, sp, fp, memory)
+    }
+
+    #[inline]
     fn registers_in_signal_frame(
         pc: u64,
         sp: u64,

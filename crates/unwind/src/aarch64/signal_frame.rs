@@ -18,14 +18,17 @@ const MIN_FRAME_BYTES: u64 = 4688;
 /// Enough for the longest scalable vectors.
 const MAX_SEARCHED_BYTES: u64 = 16 << 10;
 
+#[inline]
+pub fn is_trampoline(pc: u64, sp: u64, fp: u64, memory: &mut impl Memory) -> bool {
+    // Few other frames are as large, which spares reading their code.
+    fp.saturating_sub(sp) >= MIN_FRAME_BYTES
+        && (memory.read(pc) == Some(TRAMPOLINE) || memory.read(pc.wrapping_sub(4)) == Some(TRAMPOLINE))
+}
+
 /// The registers of the interrupted code, if `pc` is in the trampoline.
 #[inline]
 pub fn saved_registers(pc: u64, sp: u64, fp: u64, memory: &mut impl Memory) -> Option<[u64; 33]> {
-    // Few other frames are as large, which spares reading their code.
-    if fp.checked_sub(sp)? < MIN_FRAME_BYTES {
-        return None;
-    }
-    if memory.read(pc) != Some(TRAMPOLINE) && memory.read(pc.wrapping_sub(4)) != Some(TRAMPOLINE) {
+    if !is_trampoline(pc, sp, fp, memory) {
         return None;
     }
     // A handler may have changed the saved registers, so that they no longer match the frame record.

@@ -6,7 +6,7 @@ use super::cursor::Cursor;
 use super::lookup::{cached_rule, rule_from_code, rule_from_tables};
 use crate::cache::RuleCache;
 use crate::guest::{Guest, Hint};
-use crate::memory::Memory;
+use crate::memory::{Memory, Trust};
 use crate::modules::{Module, Modules};
 use crate::processor::Processor;
 use crate::registers::FrameRegisters;
@@ -100,8 +100,14 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
             }
         }
         // Every rule that no table gave comes from here, so this is where the walk stops trusting its addresses.
+        // A signal trampoline that tables led to is no guess, and its frame may be on an alternate stack.
         let rule = rule_from_code::<P>(self.cache, cursor, module.is_some(), guest, self.memory);
-        self.memory.distrust();
+        let is_certain = rule.is(Kind::Guess)
+            && self.memory.trust() == Trust::Certain
+            && P::is_signal_trampoline(cursor.pc, cursor.sp, cursor.fp, self.memory);
+        if !is_certain {
+            self.memory.distrust();
+        }
         rule
     }
 
