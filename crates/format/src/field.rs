@@ -14,7 +14,7 @@ pub trait Field: Sized {
         }
     }
 
-    /// Every item takes at least a byte, so a count that lies runs out of input before it runs out of memory.
+    /// Every item takes at least a byte, so a false count runs out of input before it runs out of memory.
     fn take_all(count: u64, input: &mut &[u8]) -> Option<Vec<Self>> {
         (0..count).map(|_| Self::take(input)).collect()
     }
@@ -122,6 +122,7 @@ pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off(..length)
 }
 
+/// Reading cuts a text at `MAX_TEXT_BYTES`, and replaces what is not UTF-8.
 impl Field for String {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u64).put(out);

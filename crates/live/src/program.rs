@@ -84,12 +84,12 @@ impl Program {
         let mut symbols = lock(&self.symbols);
         let recent = self.host.recent().ok_or_else(|| io::Error::other("profiling has ended"))?;
         let recent = if with_code { recent } else { recent.without_code() };
-        Ok(work(recent.name(&mut symbols).map_err(io::Error::other)?))
+        Ok(work(recent.symbolize(&mut symbols).map_err(io::Error::other)?))
     }
 
     pub fn time_pprof(&self, samples: Unsymbolized, limits: Limits) -> io::Result<Pprof> {
         let mut symbols = lock(&self.symbols);
-        let recording = samples.without_code().name(&mut symbols).map_err(io::Error::other)?;
+        let recording = samples.without_code().symbolize(&mut symbols).map_err(io::Error::other)?;
         let profile = whole_profile(&recording)?;
         encode(&Sums::of(&profile, Metric::clock(&recording.contents)), &recording, limits)
     }
@@ -98,7 +98,7 @@ impl Program {
         let mut symbols = lock(&self.symbols);
         let other = state.other;
         let (allocations, values) = state.into_unsymbolized();
-        let recording = allocations.without_code().name(&mut symbols).map_err(io::Error::other)?;
+        let recording = allocations.without_code().symbolize(&mut symbols).map_err(io::Error::other)?;
         let profile = whole_profile(&recording)?;
         let mut sums = Sums::empty(&profile, metric);
         sums.other = other;

@@ -1,4 +1,4 @@
-//! Writing a runtime's events from ordinary code: its notices of names and code, and its switches of isolate.
+//! Writing a runtime's events outside the signal handler: its notices of names and code, and its switches of isolate.
 
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,6 +12,10 @@ use crate::os::thread::Thread;
 use crate::retry::BoundedRetry;
 use crate::sink::NoLane;
 use crate::{arch, sink};
+
+/// A switch of isolate is counted as lost if so many lanes have no room for it.
+const MAX_LANES_TRIED: usize = 4;
+const PREFETCH_AHEAD_WORDS: u64 = 32;
 
 /// The lock on the ring of notices.
 static PUBLISHING: AtomicBool = AtomicBool::new(false);
@@ -49,7 +53,7 @@ fn write_part(part: &NoticePart<&[u8]>, arena: Arena<'_>, writer: &mut Writer) -
         if arena.is_closed() { Err(NoLane::Stopped) } else { part.write(writer, ring).ok_or(NoLane::Full) }
     };
     RETRY.run(write).ok()?;
-    // A small notice can fit where a large one did not.
+    // Waiting is allowed again only once the ring is half empty, since one small notice that fits proves nothing.
     if writer.has_room(ring, (ring.capacity() / 2) as usize) {
         RETRY.reset();
     }
@@ -64,7 +68,7 @@ pub extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
     }
     let Some(thread) = Thread::current() else { return false };
     let switch = IsolateSwitch { thread: thread.key(), time_ns: sys::now_ns(), isolate, entered };
-    let written = sink::with_spare_room(thread.preferred_lane(), 4, |lane| {
+    let written = sink::with_spare_room(thread.preferred_lane(), MAX_LANES_TRIED, |lane| {
         if thread.switches_announced_to.load(Relaxed) != lane.sink_serial {
             let announcement = event::Thread {
                 key: switch.thread,
@@ -75,8 +79,8 @@ pub extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
             announcement.write(&mut lane.state.writer, lane.ring);
             thread.switches_announced_to.store(lane.sink_serial, Relaxed);
         }
-        // The collector has read these lines, and the next lock would wait for them to come back.
-        if let Some(word) = lane.state.writer.ahead(lane.ring, 32) {
+        // The collector's core holds the cache lines ahead. Without a prefetch, the next atomic operation would wait for them.
+        if let Some(word) = lane.state.writer.ahead(lane.ring, PREFETCH_AHEAD_WORDS) {
             arch::prefetch_for_writing(word);
         }
         switch.write(&mut lane.state.writer, lane.ring)
@@ -87,6 +91,7 @@ pub extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
     true
 }
 
+/// Call it in the child after a `fork`, where the thread that held the lock is gone.
 pub(crate) fn forget_parent() {
     PUBLISHING.store(false, Relaxed);
     RETRY.reset();

@@ -55,7 +55,7 @@ fn recordings(isolates_only: bool, send: impl Fn(ProcessId, &mut dyn Subscriber)
 
 fn snapshot(pipeline: &mut Pipeline<MemoryStore>) -> Recording {
     let pending = pipeline.store.snapshot();
-    pending.into_unsymbolized().name(&mut SymbolReader::new(Vec::new())).unwrap()
+    pending.into_unsymbolized().symbolize(&mut SymbolReader::new(Vec::new())).unwrap()
 }
 
 fn described(recording: &Recording) -> Vec<String> {

@@ -19,7 +19,8 @@ use crate::format::Format;
 use crate::options::Destination;
 use crate::profile::Profile;
 
-/// Symbols are kept from one isolate's shutdown to the next, until a session ends. Nobody waits for the lock.
+/// Symbols are kept from one isolate's shutdown to the next, until a session ends. If the lock is taken, the caller makes
+/// a new reader.
 static KEPT_SYMBOLS: Mutex<Option<SymbolReader>> = Mutex::new(None);
 
 pub(crate) fn take_symbols() -> SymbolReader {
@@ -29,11 +30,12 @@ pub(crate) fn take_symbols() -> SymbolReader {
 pub(crate) fn build(pending: Pending, symbols: &mut SymbolReader) -> Result<Profile> {
     let mut began = Instant::now();
     let _no_sampling = NoSampling::begin();
-    let unnamed = pending.into_unsymbolized();
+    let unsymbolized = pending.into_unsymbolized();
     trace(Stage::since(&mut began, "encode samples", &[]));
-    let addresses = unnamed.request_count();
-    let recording =
-        unnamed.name(symbols).map_err(|error| Error::unreadable("the session's recording", &error))?;
+    let addresses = unsymbolized.request_count();
+    let recording = unsymbolized
+        .symbolize(symbols)
+        .map_err(|error| Error::unreadable("the session's recording", &error))?;
     let counts = [(addresses, "lookup"), (recording.contents.sample_count, "sample")];
     trace(Stage::since(&mut began, "read symbols", &counts));
     Ok(Profile(recording))
@@ -63,6 +65,7 @@ pub(crate) fn write(profile: &Profile, destination: &Destination, stem: &str, fo
         }
         Destination::Writers(open) => open(&name),
     };
+    // In the message, "it" is the profile that has just been named.
     match opened.map_err(|error| Error::io("it", &error)).and_then(|out| profile.export(format, out)) {
         Ok(()) => trace(format_args!("wrote {name}")),
         Err(error) => say(format_args!("the profile {name} is lost: {error}")),

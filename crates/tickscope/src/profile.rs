@@ -98,14 +98,16 @@ impl Profile {
             Metric::PeakObjects => metric::Metric::PeakObjects,
         };
         if !metric.is_in(&self.0.contents) {
-            return Err(Error::invalid(match metric {
-                metric::Metric::Wall | metric::Metric::OffCpu => {
+            return Err(Error::invalid(match metric.needs() {
+                metric::Sampled::WallTime => {
                     "the profile has no wall time; start its session with the wall clock"
                 }
-                metric::Metric::Cpu | metric::Metric::Samples => {
+                metric::Sampled::CpuTime | metric::Sampled::AnyClock | metric::Sampled::PerfEvent => {
                     "the profile has only allocations; leave its session's `cpu` on"
                 }
-                _ => "the profile has no allocations; start its session with `heap_interval`",
+                metric::Sampled::Heap => {
+                    "the profile has no allocations; start its session with `heap_interval`"
+                }
             }));
         }
         self.write(format, metric, &mut out)

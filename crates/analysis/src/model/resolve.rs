@@ -1,6 +1,7 @@
 //! The resolver finds, for each frame of each sample, the code that was at its address at its time.
 //!
 //! A stack's answer is kept with the times for which it holds, so most samples take one comparison.
+//! `code.rs` says what sites and nodes are, and `code_table.rs` what spans and slots are.
 
 use std::ops::Range;
 
@@ -14,6 +15,7 @@ use crate::code_table::{CodeTable, FOREVER, History, intersect};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Mapping {
     pub module: u32,
+    /// The address at which the module was loaded, less the one that it was linked for.
     pub bias: u64,
 }
 
@@ -27,7 +29,7 @@ pub(super) enum Holder {
     Interpreted {
         function: u32,
     },
-    /// Nothing. Two equal holes have nothing between them either.
+    /// No known code. Equal holes are the same gap between pieces of known code.
     Hole {
         slots: [usize; 3],
         from: u64,
@@ -36,14 +38,14 @@ pub(super) enum Holder {
     },
 }
 
-/// A process's code, by address and time. Values other than mappings are numbers of `Code` records.
+/// A process's code, by address and time. `code` and `heaps` hold indexes into `Contents::code`.
 pub(super) struct Tables {
     pub mappings: CodeTable<Mapping>,
     pub code: CodeTable<u32>,
     heaps: CodeTable<u32>,
 }
 
-/// What makes two sampled addresses one site.
+/// The key of a site: sampled addresses with equal places are one site.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Place {
     pub process: u32,

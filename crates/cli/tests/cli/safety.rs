@@ -136,7 +136,12 @@ fn the_published_system_calls_are_those_that_the_probe_makes() {
         listed.inspect(|name| assert!(published.contains(&format!("`{}`", &name[4..])), "{name}")),
     );
     let mut grep = scratch().command("grep");
-    grep.current_dir(root).args(["-rohE", "--exclude-dir=host", "libc::SYS_[a-z_0-9]+", "crates/probe/src"]);
+    grep.current_dir(root).args([
+        "-rohE",
+        "libc::SYS_[a-z_0-9]+",
+        "crates/probe/src",
+        "crates/agent/src/handover.rs",
+    ]);
     let used = grep.succeeds().stdout;
     assert!(
         used.lines().count() > 20 && used.lines().all(|name| listed.contains(&name["libc::".len()..])),

@@ -21,12 +21,14 @@ pub(super) fn metrics_with(metric: Metric, profile: &Profile<'_>) -> Vec<Metric>
         Metric::PeakBytes | Metric::PeakObjects => {
             [Metric::AllocObjects, Metric::AllocBytes, Metric::PeakObjects, Metric::PeakBytes]
         }
-        _ if metric.is_of_heap() => {
+        Metric::AllocBytes | Metric::AllocObjects | Metric::LiveBytes | Metric::LiveObjects => {
             [Metric::AllocObjects, Metric::AllocBytes, Metric::LiveObjects, Metric::LiveBytes]
         }
-        _ => [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu].map(|other| {
-            if other == Metric::Cpu && !other.is_in(profile.contents) { Metric::Events } else { other }
-        }),
+        Metric::Samples | Metric::Cpu | Metric::Wall | Metric::OffCpu | Metric::Events => {
+            [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu].map(|other| {
+                if other == Metric::Cpu && !other.is_in(profile.contents) { Metric::Events } else { other }
+            })
+        }
     };
     metrics.into_iter().filter(|metric| metric.is_in(profile.contents)).collect()
 }

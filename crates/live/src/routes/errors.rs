@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use tickscope_analysis::metric::Metric;
+use tickscope_analysis::metric::{Metric, Sampled};
 use tickscope_format::records::Start;
 
 use crate::http::Response;
@@ -30,15 +30,15 @@ pub fn check_status(program: &Program) -> Result<Status, &'static str> {
 
 /// The error says why the metric has no samples.
 pub fn check_sampled(metric: Metric, start: &Start) -> Result<(), String> {
-    match metric {
+    match metric.needs() {
         _ if metric.is_sampled_by(start) => Ok(()),
-        _ if metric.is_of_heap() => {
+        Sampled::Heap => {
             Err(format!("allocations are not being sampled; start with {}", start.option_name("heap")))
         }
-        Metric::Wall | Metric::OffCpu => {
+        Sampled::WallTime => {
             Err(format!("wall time is not being sampled; choose it with {}", start.option_name("clock")))
         }
-        Metric::Events => Err("only an import has events; leave out the metric".into()),
-        _ => Err("only allocations are being sampled".into()),
+        Sampled::PerfEvent => Err("only an import has events; leave out the metric".into()),
+        Sampled::AnyClock | Sampled::CpuTime => Err("only allocations are being sampled".into()),
     }
 }

@@ -1,4 +1,4 @@
-//! This module lists isolates for `/isolates`, and finds the one that a path names.
+//! This module lists isolates for `/isolates`, and finds the one that a URL's path names.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tickscope_format::records::{CodeInfo, Move, Retire};
 
+use super::code_map::Gone;
 use super::table::{Catalog, Reference};
 
 /// Past this much live code in one process, further code is kept without its bytes.
@@ -54,7 +55,7 @@ impl Catalog {
             }
             if source == CodeSource::Log && old.id == CodeSource::PerfMap as u64 {
                 // Ending the old entry when it began leaves no time at which it was there.
-                self.code.remove(old.id, addresses.start, old.from_ns, false);
+                self.code.remove(old.id, addresses.start, old.from_ns, Gone::Moved);
             }
         }
         let from_ns = match date {

@@ -34,7 +34,7 @@ pub struct PlacedCode {
     pub id: u64,
     pub addresses: Range<u64>,
     pub from_ns: u64,
-    /// When it left the address, and whether it was collected rather than moved.
+    /// When it left the address, and whether it was freed rather than moved.
     pub ended: OnceLock<(u64, bool)>,
     pub info: Arc<CodeInfo>,
     /// The names of the code that it calls, as of its first use.
@@ -51,6 +51,13 @@ impl PlacedCode {
     fn was_there(&self, time_ns: u64) -> bool {
         (self.from_ns..self.until_ns()).contains(&time_ns)
     }
+}
+
+/// Why code left its address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Gone {
+    Moved,
+    Freed,
 }
 
 #[derive(Default)]
@@ -103,7 +110,7 @@ impl CodeMap {
             self.overlapping(addresses.clone()).map(|old| old.from_ns).filter(|&since| since > from_ns).min();
         let older = self.overlapping(addresses.clone()).filter(|old| old.from_ns <= from_ns);
         for (id, start) in Vec::from_iter(older.map(|old| (old.id, old.addresses.start))) {
-            self.remove(id, start, from_ns, true);
+            self.remove(id, start, from_ns, Gone::Freed);
         }
         let start =
             if self.extent.is_empty() { addresses.start } else { self.extent.start.min(addresses.start) };
@@ -124,7 +131,7 @@ impl CodeMap {
             fresh.push(Arc::clone(&code));
         }
         match replaced_ns {
-            Some(time_ns) => self.add_gone(code, time_ns, true),
+            Some(time_ns) => self.add_gone(code, time_ns, Gone::Freed),
             None => {
                 self.live_bytes += code.info.bytes.len();
                 self.live.insert(code.addresses.start, code);
@@ -132,8 +139,8 @@ impl CodeMap {
         }
     }
 
-    fn add_gone(&mut self, code: Arc<PlacedCode>, time_ns: u64, collected: bool) {
-        code.ended.get_or_init(|| (time_ns, collected));
+    fn add_gone(&mut self, code: Arc<PlacedCode>, time_ns: u64, gone: Gone) {
+        code.ended.get_or_init(|| (time_ns, gone == Gone::Freed));
         self.gone_bytes += code.info.bytes.len();
         let later =
             self.gone.iter().rev().take(MAX_LOOKED_AT).take_while(|other| other.until_ns() > time_ns).count();
@@ -180,13 +187,13 @@ impl CodeMap {
         self.fresh.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    pub fn remove(&mut self, id: u64, start: u64, time_ns: u64, collected: bool) -> Option<Arc<PlacedCode>> {
+    pub fn remove(&mut self, id: u64, start: u64, time_ns: u64, gone: Gone) -> Option<Arc<PlacedCode>> {
         if self.live.get(&start)?.id != id {
             return None;
         }
         let code = self.live.remove(&start)?;
         self.live_bytes -= code.info.bytes.len();
-        self.add_gone(Arc::clone(&code), time_ns, collected);
+        self.add_gone(Arc::clone(&code), time_ns, gone);
         Some(code)
     }
 
@@ -271,7 +278,7 @@ mod tests {
             for (now, (what, address, length, lag)) in (40..).zip(steps) {
                 match what {
                     0 => map.place(1, address..address + length, now - lag, Arc::default()),
-                    1 => _ = map.remove(1, address, now, true),
+                    1 => _ = map.remove(1, address, now, Gone::Freed),
                     _ => prop_assert_eq!(
                         map.find_cached(address, now - lag).map(|code| code.serial),
                         map.find(address, now - lag).map(|code| code.serial)

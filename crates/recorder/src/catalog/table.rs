@@ -8,7 +8,7 @@ use tickscope_format::records::{Definition, Forget, Move, Register, Retire};
 use tickscope_symbols::machine_code::{Architecture, Target};
 use tickscope_wire::event::{Frame, Tags};
 
-use super::code_map::{CodeMap, PlacedCode, can_drop};
+use super::code_map::{CodeMap, Gone, PlacedCode, can_drop};
 use super::external::ExternalRuntime;
 
 /// Something that a sample refers to.
@@ -26,7 +26,7 @@ pub struct Catalog {
     pub(super) code: CodeMap,
     /// The areas that code is generated in. They name an address that no piece of code claims.
     heaps: CodeMap,
-    /// Samples from this time on may not have been collected yet.
+    /// Samples from this time on may not have been read yet.
     pub needed_from: Option<u64>,
     /// Only a collector in another process has this.
     pub external: Option<ExternalRuntime>,
@@ -87,7 +87,7 @@ impl Catalog {
         }
     }
 
-    /// Code that it overlaps is retired.
+    /// Adds code, and retires any that it overlaps.
     pub fn register(&mut self, Register { id, time_ns, start, length, info }: Register) {
         let map = if info.is_heap { &mut self.heaps } else { &mut self.code };
         map.place(id, start..start.saturating_add(length), time_ns, Arc::new(info));
@@ -96,7 +96,7 @@ impl Catalog {
 
     /// Returns false, and does nothing, if the code is no longer at its old address.
     pub fn relocate(&mut self, &Move { id, time_ns, from, to }: &Move) -> bool {
-        let Some(old) = self.code.remove(id, from, time_ns, false) else { return false };
+        let Some(old) = self.code.remove(id, from, time_ns, Gone::Moved) else { return false };
         let length = old.addresses.end - old.addresses.start;
         self.code.place(id, to..to.saturating_add(length), time_ns, Arc::clone(&old.info));
         self.code.prune(self.needed_from);
@@ -106,7 +106,7 @@ impl Catalog {
     /// Returns false, and does nothing, if the code is no longer at that address.
     pub fn retire(&mut self, &Retire { id, time_ns, start }: &Retire) -> bool {
         for map in [&mut self.code, &mut self.heaps] {
-            let was_there = map.remove(id, start, time_ns, true).is_some();
+            let was_there = map.remove(id, start, time_ns, Gone::Freed).is_some();
             map.prune(self.needed_from);
             if was_there {
                 return true;
@@ -137,7 +137,7 @@ impl Catalog {
         let mut caller = None;
         for frame in frames.iter().map(|&frame| Frame(frame)) {
             let is_native = frame.in_module() && !self.code.could_hold(frame.address());
-            // Recursion repeats frames.
+            // A frame that repeats its caller, as in recursion, has been looked up already.
             if is_native || caller == Some(frame) {
                 continue;
             }

@@ -76,7 +76,7 @@ impl Unsymbolized {
         self
     }
 
-    pub fn name(mut self, symbol_reader: &mut SymbolReader) -> Result<Recording, ReadError> {
+    pub fn symbolize(mut self, symbol_reader: &mut SymbolReader) -> Result<Recording, ReadError> {
         for request in self.requests {
             symbol_reader.handle(request, &mut |answer| self.names.write(answer, &mut self.out));
         }
