@@ -1,8 +1,18 @@
 // The cost of a malloc and free through whatever is preloaded, against glibc's own entry points.
 // usage: pairs THREADS ROUNDS   The two take brief turns, so that a busy host slows both alike.
 #include "sites.h"
+#include <dlfcn.h>
+#include <gnu/libc-version.h>
 
-void *__libc_malloc(size_t), __libc_free(void *);
+static void *(*plain_malloc)(size_t);
+static void (*plain_free)(void *);
+
+// The agent makes even glibc's own symbols lead to its hooks. A second copy of glibc still tells where the functions are.
+static void *unhooked(const char *name) {
+  void *copy = dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW);
+  CHECK(copy);
+  return (char *)gnu_get_libc_version + ((char *)dlsym(copy, name) - (char *)dlsym(copy, "gnu_get_libc_version"));
+}
 
 enum { PAIRS = 100000, SLOTS = 1024 };
 
@@ -21,7 +31,7 @@ enum { PAIRS = 100000, SLOTS = 1024 };
     return cpu_ns() - began;                                                                                          \
   }
 TURN(hooked, malloc, free)
-TURN(plain, __libc_malloc, __libc_free)
+TURN(plain, plain_malloc, plain_free)
 
 static int rounds;
 
@@ -39,6 +49,8 @@ static void *measure(void *median) {
 
 int main(int count, char **words) {
   CHECK(count == 3 && (rounds = atoi(words[2])) > 0);
+  plain_malloc = unhooked("malloc");
+  plain_free = unhooked("free");
   int threads = atoi(words[1]);
   pthread_t ids[threads];
   double medians[threads];
