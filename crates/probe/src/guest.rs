@@ -133,11 +133,6 @@ impl Guest for Interpreter<'_> {
         hints::for_frame(pc, fp, is_leaf)
     }
 
-    #[inline]
-    fn has_trampolines(&self) -> bool {
-        hints::has_trampolines()
-    }
-
     fn is_frameless(&self, pc: u64) -> bool {
         table::chosen().is_some_and(|table| (table.is_frameless)(pc))
     }

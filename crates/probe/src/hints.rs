@@ -10,23 +10,12 @@ use tickscope_unwind::Hint;
 use crate::arch::HOTSPOT_SLOTS;
 
 static ARE_WANTED: AtomicBool = AtomicBool::new(false);
-static HAS_TRAMPOLINES: AtomicBool = AtomicBool::new(false);
 /// The start and the end of HotSpot's interpreter.
 static INTERPRETER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// Turns on the hint for leaf frames. Only a copy of the probe that takes no samples on demand may do so.
 pub fn want() {
     ARE_WANTED.store(true, Relaxed);
-}
-
-/// Says that this process is CPython, some builds of which call each function through a trampoline.
-pub fn expect_trampolines() {
-    HAS_TRAMPOLINES.store(true, Relaxed);
-}
-
-#[inline]
-pub(crate) fn has_trampolines() -> bool {
-    HAS_TRAMPOLINES.load(Relaxed)
 }
 
 pub fn set_hotspot_interpreter(addresses: Range<u64>) {

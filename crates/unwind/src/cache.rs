@@ -49,12 +49,6 @@ impl Key {
         Some(Self { set: set as usize & ((1 << SET_BITS) - 1), tag: high << 6 | offset & 63 })
     }
 
-    /// The key for all the code in a page that lies in no module.
-    #[inline]
-    pub fn of_page(address: u64) -> Option<Self> {
-        Self::new(&Module { start: 0, end: 0, cache_id: u16::MAX }, address >> 12 & u64::from(u32::MAX))
-    }
-
     /// The key in the far table. Multiplying by an odd number maps different keys to different keys.
     #[inline]
     fn scattered(self) -> Self {

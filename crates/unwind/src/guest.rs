@@ -2,27 +2,79 @@
 
 use tickscope_wire::event::Frame;
 
+/// The defaults are those of a thread that runs only native code.
 pub trait Guest {
     /// Goes back to the interpreter's innermost frame.
-    fn rewind(&mut self);
+    fn rewind(&mut self) {}
 
     /// Where the next interpreter frame belongs on the native stack, or `u64::MAX` if there is none left.
-    fn next_position(&self) -> u64;
+    fn next_position(&self) -> u64 {
+        u64::MAX
+    }
 
     /// Takes the next interpreter frame.
-    fn take(&mut self) -> Frame;
+    fn take(&mut self) -> Frame {
+        Frame::default()
+    }
 
     /// False while generated code's frames must not be read.
-    fn is_walkable(&self) -> bool;
+    fn is_walkable(&self) -> bool {
+        true
+    }
 
     /// Whether generated code has no frame at this instruction.
-    fn is_frameless(&self, pc: u64) -> bool;
-
-    /// Whether generated code may be CPython's trampolines, which in some builds keep no frame pointer.
-    fn has_trampolines(&self) -> bool;
+    fn is_frameless(&self, _pc: u64) -> bool {
+        false
+    }
 
     /// The words to pass on as hints, for a frame that is walked by its frame pointer alone.
-    fn hints(&self, pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2];
+    fn hints(&self, _pc: u64, _fp: u64, _is_leaf: bool) -> [Option<Hint>; 2] {
+        [None; 2]
+    }
+
+    #[inline]
+    fn follower(&mut self) -> Option<&mut dyn Follower> {
+        None
+    }
+}
+
+/// A thread whose guest frames are added after the walk.
+pub struct Followed<'a>(pub &'a mut dyn Follower);
+
+impl Guest for Followed<'_> {
+    fn follower(&mut self) -> Option<&mut dyn Follower> {
+        Some(self.0)
+    }
+}
+
+/// Is shown every native frame of a walk, and may know the caller of one that is generated code. This is how the readers
+/// of unmodified interpreters take part. It makes the walk slower, because no frame can take the fast path.
+pub trait Follower {
+    /// The walk begins, or begins again.
+    fn restart(&mut self);
+
+    /// If this returns a caller, the walk goes on from there and leaves the frame out. It does so only a bounded number
+    /// of times.
+    fn follow(&mut self, frame: FramePlace) -> Option<Caller>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FramePlace {
+    /// An address inside the instruction that is running.
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    pub is_in_module: bool,
+    /// How many words the walk has written so far.
+    pub depth: usize,
+}
+
+/// The registers that a function has when its call returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub return_address: u64,
+    pub sp: u64,
+    pub fp: u64,
 }
 
 /// Where to find a word that the walk copies into the sample, and that only the collector can make sense of.
@@ -36,30 +88,4 @@ pub enum Hint {
 /// The guest of a thread that runs only native code.
 pub struct NoGuest;
 
-impl Guest for NoGuest {
-    fn rewind(&mut self) {}
-
-    fn next_position(&self) -> u64 {
-        u64::MAX
-    }
-
-    fn take(&mut self) -> Frame {
-        Frame::default()
-    }
-
-    fn is_walkable(&self) -> bool {
-        true
-    }
-
-    fn is_frameless(&self, _pc: u64) -> bool {
-        false
-    }
-
-    fn has_trampolines(&self) -> bool {
-        false
-    }
-
-    fn hints(&self, _pc: u64, _fp: u64, _is_leaf: bool) -> [Option<Hint>; 2] {
-        [None; 2]
-    }
-}
+impl Guest for NoGuest {}

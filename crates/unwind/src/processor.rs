@@ -55,16 +55,6 @@ pub trait Processor: Copy + Debug {
     /// The rule for an interrupted instruction of a module that no table covers, as in PLT stubs and the vDSO.
     fn rule_in_module_code(pc: u64, memory: &mut impl Memory) -> Rule;
 
-    /// The rule for an interrupted instruction, if it is in a trampoline of CPython's that needs a special one.
-    fn rule_in_python_trampoline(_pc: u64, _: &mut impl Memory) -> Option<Rule> {
-        None
-    }
-
-    /// The rule for a return address, if it leads into such a trampoline.
-    fn rule_for_return_to_python_trampoline(_pc: u64, _: &mut impl Memory) -> Option<Rule> {
-        None
-    }
-
     /// Whether this frame is that of a signal trampoline with no table.
     #[inline]
     fn is_signal_trampoline(_pc: u64, _sp: u64, _fp: u64, _: &mut impl Memory) -> bool {

@@ -1,11 +1,12 @@
 //! The arena is the memory that one process shares with the collector. It holds a header, a ring for each lane,
-//! a ring for a runtime's notices, and the table of sampled blocks.
+//! a ring for a runtime's notices, the offers of interpreters, and the table of sampled blocks.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::atomic::AtomicU64;
 use crate::blocks::Blocks;
 use crate::counter::Counter;
+use crate::interpreters::Offers;
 use crate::ring::Ring;
 use crate::runtimes::SwitchedOn;
 
@@ -48,8 +49,12 @@ impl ArenaLayout {
         lane.saturating_mul(self.lane_words).saturating_add(header)
     }
 
-    fn blocks_at(&self) -> usize {
+    fn offers_at(&self) -> usize {
         self.ring_at(self.lanes).saturating_add(NOTICE_WORDS)
+    }
+
+    fn blocks_at(&self) -> usize {
+        self.offers_at().saturating_add(Offers::WORDS.next_multiple_of(PAGE_WORDS))
     }
 
     pub fn words(&self) -> usize {
@@ -85,6 +90,11 @@ impl<'a> Arena<'a> {
 
     pub fn blocks(&self) -> Option<Blocks<'a>> {
         Blocks::new(self.words.get(self.layout.blocks_at()..)?, self.layout.blocks)
+    }
+
+    #[inline]
+    pub fn offers(&self) -> Option<Offers<'a>> {
+        Offers::new(self.words.get(self.layout.offers_at()..)?)
     }
 
     pub fn notices(&self) -> Option<Ring<'a>> {

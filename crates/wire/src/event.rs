@@ -1,7 +1,7 @@
 //! Events are the records in a ring. The probe writes each with its `write`, and the collector reads them all with
 //! [`Event::decode`]. Times are `CLOCK_MONOTONIC` nanoseconds.
 
-pub use crate::frame::{Frame, Source, Tags, WalkEnd};
+pub use crate::frame::{Frame, MAX_LANE_FUNCTIONS, Source, Tags, WalkEnd};
 use crate::ring::{Ring, Writer};
 
 // The kinds of record.

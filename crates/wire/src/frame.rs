@@ -7,6 +7,11 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame(pub u64);
 
+/// The probe numbers the functions of unmodified interpreters for each lane, below this.
+pub const MAX_LANE_FUNCTIONS: u32 = 6144;
+/// Where those numbers begin among the ids of functions: far above all others.
+const FIRST_LANE_FUNCTION: u32 = 0x7f00_0000;
+
 impl Frame {
     /// No loaded executable or library held the address when the sample was taken.
     const OUTSIDE_MODULES: u64 = 1 << 63;
@@ -27,6 +32,21 @@ impl Frame {
                 | Self::INTERPRETED
                 | Self::OUTSIDE_MODULES,
         )
+    }
+
+    /// An interpreter's frame whose function has a number in one lane only. The collector gives it an id for the whole
+    /// process, so it is in no recording.
+    #[inline]
+    pub fn of_lane_function(number: u32, line: u32) -> Self {
+        Self::interpreted(FIRST_LANE_FUNCTION | number, line)
+    }
+
+    /// The number and the line of a frame from [`Self::of_lane_function`].
+    #[inline]
+    pub fn as_lane_function(self) -> Option<(u32, u32)> {
+        let (function, line) = self.as_interpreted()?;
+        let number = function.wrapping_sub(FIRST_LANE_FUNCTION);
+        if number < MAX_LANE_FUNCTIONS && !self.is_hint() { Some((number, line)) } else { None }
     }
 
     /// A word from the stack that only a collector can make sense of. It belongs to the nearest frame on its root side,

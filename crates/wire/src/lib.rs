@@ -24,6 +24,7 @@ pub mod event;
 mod fingerprint;
 mod frame;
 mod handshake;
+pub mod interpreters;
 mod obstacle;
 pub mod ring;
 pub mod runtimes;

@@ -35,10 +35,6 @@ pub struct Arguments {
 ///
 /// The arguments are the program's, libc has taken up the environment, and `main` has not begun.
 pub unsafe fn before_main(invitation: &Invitation, arguments: &mut Arguments) {
-    // The user may have switched the trampolines on.
-    if python::version().is_some() {
-        probe::hints::expect_trampolines();
-    }
     if invitation.runtime_options {
         // SAFETY: passed on to the caller.
         unsafe { prepare(arguments) };

@@ -82,7 +82,6 @@ impl Processor for Aarch64 {
         }
     }
 
-    /// This serves CPython's trampolines too, which here build a frame record as other generated code does.
     #[inline]
     fn rule_in_generated_code(pc: u64, memory: &mut impl Memory) -> Rule {
         code::rule_at(pc, false, memory)

@@ -40,18 +40,12 @@ pub fn rule_from_tables<P: Processor>(
 /// leaving its own, which only its instructions can tell.
 #[inline]
 pub fn rule_from_code<P: Processor>(
-    cache: &RuleCache,
     cursor: Cursor,
     in_module: bool,
     guest: &impl Guest,
     memory: &mut impl Memory,
 ) -> Rule {
-    if !in_module
-        && guest.has_trampolines()
-        && let Some(rule) = python_trampoline_rule::<P>(cache, cursor, memory)
-    {
-        rule
-    } else if !cursor.is_interrupted() {
+    if !cursor.is_interrupted() {
         Rule::GUESS
     } else if in_module {
         P::rule_in_module_code(cursor.pc, memory)
@@ -60,24 +54,4 @@ pub fn rule_from_code<P: Processor>(
     } else {
         P::rule_in_generated_code(cursor.pc, memory)
     }
-}
-
-/// Reading code takes a system call. But a page that has one trampoline holds only copies of it until Python ends, so the
-/// rule for a return address is cached by page.
-#[inline(never)]
-fn python_trampoline_rule<P: Processor>(
-    cache: &RuleCache,
-    cursor: Cursor,
-    memory: &mut impl Memory,
-) -> Option<Rule> {
-    if cursor.is_interrupted() {
-        return P::rule_in_python_trampoline(cursor.pc, memory);
-    }
-    let key = Key::of_page(cursor.pc)?;
-    if let Some(rule) = cache.get(key) {
-        return Some(rule);
-    }
-    let rule = P::rule_for_return_to_python_trampoline(cursor.pc, memory)?;
-    cache.insert(key, rule);
-    Some(rule)
 }

@@ -101,7 +101,7 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
         }
         // Every rule that no table gave comes from here, so this is where the walk stops trusting its addresses.
         // A signal trampoline that tables led to is no guess, and its frame may be on an alternate stack.
-        let rule = rule_from_code::<P>(self.cache, cursor, module.is_some(), guest, self.memory);
+        let rule = rule_from_code::<P>(cursor, module.is_some(), guest, self.memory);
         let is_certain = rule.is(Kind::Guess)
             && self.memory.trust() == Trust::Certain
             && P::is_signal_trampoline(cursor.pc, cursor.sp, cursor.fp, self.memory);

@@ -13,7 +13,7 @@ use super::output::{FrameWriter, Walk};
 use super::step::{Step, Stepper, Stop};
 use super::trail::{Trail, TrailUpdate};
 use crate::cache::RuleCache;
-use crate::guest::Guest;
+use crate::guest::{Caller, FramePlace, Guest};
 use crate::memory::Memory;
 use crate::modules::{Module, Modules};
 use crate::processor::Processor;
@@ -91,6 +91,11 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
     ) -> Result<Infallible, Stop> {
         let mut cursor = self.stepper.start();
         self.guest.rewind();
+        let mut has_fast_path = !ALL_REGISTERS;
+        if let Some(follower) = self.guest.follower() {
+            follower.restart();
+            has_fast_path = false;
+        }
         let mut last_module = Module { start: 0, end: 0, cache_id: 0 };
         let mut sp_may_be_low = false;
         // The number of machine frames between the leaf and the cursor.
@@ -103,6 +108,12 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
             let rule = self.stepper.rule(module, cursor, self.guest);
             if sp_may_be_low {
                 cursor.sp = self.stepper.corrected_sp(rule, cursor);
+            }
+            if let Some(caller) = self.ask_follower(cursor, module.is_some(), frames.depth()) {
+                cursor = Cursor::caller(caller.return_address, caller.sp, caller.fp);
+                index = index.wrapping_add(1);
+                sp_may_be_low = false;
+                continue;
             }
             let Step { address, caller } = self.stepper.step::<ALL_REGISTERS>(module, rule, cursor, index);
 
@@ -123,7 +134,7 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
 
             let is_ordinary =
                 !sp_may_be_low && !cursor.is_interrupted() && last_module.contains(cursor.address());
-            if !ALL_REGISTERS && is_ordinary && index >= self.skip {
+            if has_fast_path && is_ordinary && index >= self.skip {
                 let fast_path = FastPath {
                     memory: self.stepper.memory,
                     cache: self.stepper.cache,
@@ -134,6 +145,16 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
                 index = index.wrapping_add(taken);
             }
         }
+    }
+
+    /// Shows a frame to the follower, if there is one. The frame's rule has already ended the walk's trust if it is in
+    /// no module.
+    #[inline(always)]
+    fn ask_follower(&mut self, cursor: Cursor, is_in_module: bool, depth: usize) -> Option<Caller> {
+        let place = FramePlace { pc: cursor.address(), sp: cursor.sp, fp: cursor.fp, is_in_module, depth };
+        let caller = self.guest.follower()?.follow(place)?;
+        let return_address = self.stepper.memory.strip_signature(caller.return_address);
+        if P::could_be_code(return_address) { Some(Caller { return_address, ..caller }) } else { None }
     }
 
     /// Most frames are in the module of the frame before, so `last` is tried first.

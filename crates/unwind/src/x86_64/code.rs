@@ -6,27 +6,6 @@ use crate::rule::Rule;
 /// The return address is at the top of the stack.
 pub const NO_FRAME: Rule = above_sp(1);
 
-/// The rule for an interrupted instruction of CPython's older trampoline: `sub rsp, 8; call rcx; add rsp, 8; ret`.
-pub fn in_python_trampoline(code: u64) -> Option<Rule> {
-    match code.to_le_bytes() {
-        // The first instruction, alone or after endbr64
-        [0x48, 0x83, 0xec, 8, 0xff, 0xd1, 0x48, 0x83] | [0xf3, 0x0f, 0x1e, 0xfa, 0x48, 0x83, 0xec, 8] => {
-            Some(NO_FRAME)
-        }
-        [0xff, 0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, _] | [0x48, 0x83, 0xc4, 8, 0xc3, ..] => Some(above_sp(2)),
-        _ => None,
-    }
-}
-
-/// The rule at the call in the older trampoline, or in the newer one, which ends `call rcx; pop rbp; ret`.
-pub fn at_python_trampoline_call(code: u64) -> Option<Rule> {
-    match code.to_le_bytes() {
-        [0xff, 0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, _] => Some(above_sp(2)),
-        [0xff, 0xd1, 0x5d, 0xc3, ..] => Some(Rule::GUESS),
-        _ => None,
-    }
-}
-
 /// In a function's first and last instructions, the frame pointer is the caller's.
 pub fn at_function_edge(code: u64) -> Rule {
     match code.to_le_bytes() {

@@ -82,12 +82,4 @@ impl Processor for X86_64 {
     fn rule_in_module_code(pc: u64, memory: &mut impl Memory) -> Rule {
         memory.read_code(pc).map_or(Rule::GUESS, code::in_stub)
     }
-
-    fn rule_in_python_trampoline(pc: u64, memory: &mut impl Memory) -> Option<Rule> {
-        code::in_python_trampoline(memory.read_code(pc)?)
-    }
-
-    fn rule_for_return_to_python_trampoline(pc: u64, memory: &mut impl Memory) -> Option<Rule> {
-        code::at_python_trampoline_call(memory.read_code(pc.wrapping_sub(2))?)
-    }
 }

@@ -1,0 +1,130 @@
+//! The two stacks of a sample: the native one that a reader is given, and the guest one that it fills.
+
+use core::ops::Range;
+
+/// All zeros is valid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NativeFrame {
+    /// An address inside the instruction that is running. For a caller, this is the return address less one.
+    pub pc: u64,
+    /// The frame's own memory runs from here up to its caller's `sp`.
+    pub sp: u64,
+    /// The frame pointer's register, whatever the function uses it for.
+    pub fp: u64,
+    /// It is generated code that a reader has stepped over. The sample leaves it out, since guest frames stand for it.
+    pub is_generated: bool,
+    /// How many words of the sample lie on its leaf side.
+    pub(crate) slot: u32,
+}
+
+/// The native frames of a sample, leaf first. The walk may have ended before the root.
+#[derive(Clone, Copy)]
+pub struct NativeStack<'a>(pub &'a [NativeFrame]);
+
+impl NativeStack<'_> {
+    /// The index that stands for the root side of every frame.
+    pub fn end(self) -> usize {
+        self.0.len()
+    }
+
+    /// The memory of a frame. The outermost has none, since its end is not known.
+    pub fn extent(self, index: usize) -> Option<Range<u64>> {
+        let [frame, caller] = self.0.get(index..)?.first_chunk()?;
+        Some(frame.sp..caller.sp)
+    }
+
+    /// The first frame from index `from` on whose memory holds `address`.
+    pub fn holding(self, from: usize, address: u64) -> Option<usize> {
+        // Where the caller is on another stack, the distance to it is no frame.
+        const MAX_FRAME_BYTES: u64 = 1 << 20;
+        (from..self.end()).find(|&index| {
+            self.extent(index).is_some_and(|extent| {
+                extent.contains(&address) && extent.end.wrapping_sub(extent.start) <= MAX_FRAME_BYTES
+            })
+        })
+    }
+
+    /// The first frame from index `from` on that runs this code.
+    pub fn running(self, from: usize, code: &Range<u64>) -> Option<usize> {
+        self.0.get(from..)?.iter().position(|frame| code.contains(&frame.pc))?.checked_add(from)
+    }
+}
+
+/// A guest frame that has no name yet. Its words mean whatever its reader likes. All zeros is valid.
+///
+/// Names are cached by `kind`, `code` and `check`, and lines by those and `position`. So together they must tell apart
+/// any two functions that differ in name, file or lines, even if one was freed and the other took its address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RawFrame {
+    pub kind: u8,
+    /// The function, mostly by an address.
+    pub code: u64,
+    /// A digest of what would differ in another function at that address.
+    pub check: u64,
+    /// The place in the function, such as the offset of an instruction.
+    pub position: u64,
+    /// Anything else that helps to describe the function. It is no part of the key.
+    pub detail: u64,
+}
+
+/// The guest frames that a reader has found, leaf first. A reader pushes those that one native frame runs, and then
+/// places them.
+pub struct RawFrames<'a> {
+    /// Each frame, with the index of its native frame.
+    room: &'a mut [(RawFrame, usize)],
+    length: usize,
+    placed: usize,
+    last_index: usize,
+    has_overflowed: bool,
+}
+
+impl<'a> RawFrames<'a> {
+    pub(crate) fn new(room: &'a mut [(RawFrame, usize)]) -> Self {
+        Self { room, length: 0, placed: 0, last_index: 0, has_overflowed: false }
+    }
+
+    /// Returns `None` at the depth limit, which bounds any loop that pushes in each round.
+    #[inline]
+    pub fn push(&mut self, frame: RawFrame) -> Option<()> {
+        let Some(place) = self.room.get_mut(self.length) else {
+            self.has_overflowed = true;
+            return None;
+        };
+        *place = (frame, usize::MAX);
+        self.length = self.length.wrapping_add(1);
+        Some(())
+    }
+
+    /// Puts the frames that were pushed since the last call on the leaf side of the native frame at `index`. Frames that
+    /// are never placed go on the root side of all. Guest frames keep their order whatever the index.
+    pub fn place(&mut self, index: usize) {
+        self.last_index = self.last_index.max(index);
+        for (_, place) in self.room.get_mut(self.placed..self.length).unwrap_or_default() {
+            *place = self.last_index;
+        }
+        self.placed = self.length;
+    }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// Takes back all frames but the first `length`.
+    pub fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+        self.placed = self.placed.min(length);
+        self.last_index = self.room.get(self.placed.wrapping_sub(1)).map_or(0, |&(_, index)| index);
+    }
+
+    pub(crate) fn has_overflowed(&self) -> bool {
+        self.has_overflowed
+    }
+
+    pub(crate) fn found(&self) -> &[(RawFrame, usize)] {
+        self.room.get(..self.length).unwrap_or_default()
+    }
+}

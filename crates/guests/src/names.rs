@@ -1,0 +1,76 @@
+//! Remembering which functions have been described, and which lines have been found.
+//!
+//! Functions are numbered in the order in which they were met. When the table is half full it is emptied between two
+//! samples, and the numbers begin again. So the memory is bounded however much code a program makes and frees.
+
+use tickscope_wire::event::{Frame, MAX_LANE_FUNCTIONS};
+
+const FUNCTION_SLOTS: usize = MAX_LANE_FUNCTIONS as usize + MAX_LANE_FUNCTIONS as usize / 3;
+const FRAME_SLOTS: usize = 4096;
+
+const _: () = assert!(FUNCTION_SLOTS.is_power_of_two());
+
+/// Keys are digests, and a key of zero marks an empty slot. All zeros is an empty cache.
+pub struct NameCache {
+    /// The number of each function. A key that finds its slot taken goes in the next free one.
+    functions: [(u64, u32); FUNCTION_SLOTS],
+    function_count: u32,
+    /// The finished frame for a function and a position. A key that finds its slot taken replaces what is there.
+    frames: [(u64, Frame); FRAME_SLOTS],
+}
+
+impl Default for NameCache {
+    fn default() -> Self {
+        Self { functions: [(0, 0); FUNCTION_SLOTS], function_count: 0, frames: [(0, Frame(0)); FRAME_SLOTS] }
+    }
+}
+
+impl NameCache {
+    pub fn begin_sample(&mut self) {
+        if self.function_count > MAX_LANE_FUNCTIONS / 2 {
+            self.functions.fill((0, 0));
+            self.function_count = 0;
+            self.frames.fill((0, Frame(0)));
+        }
+    }
+
+    #[inline]
+    pub fn frame(&self, key: u64) -> Option<Frame> {
+        let &(found, frame) = self.frames.get(key as usize % FRAME_SLOTS)?;
+        if found == key && key != 0 { Some(frame) } else { None }
+    }
+
+    pub fn add_frame(&mut self, key: u64, frame: Frame) {
+        if let Some(slot) = self.frames.get_mut(key as usize % FRAME_SLOTS) {
+            *slot = (key, frame);
+        }
+    }
+
+    /// The slot that has the key, or else the one that it would take. The table is never full.
+    fn slot_of(&mut self, key: u64) -> Option<&mut (u64, u32)> {
+        let mut index = key as usize % FUNCTION_SLOTS;
+        while ![0, key].contains(&self.functions.get(index)?.0) {
+            index = index.wrapping_add(1) % FUNCTION_SLOTS;
+        }
+        self.functions.get_mut(index)
+    }
+
+    pub fn function(&mut self, key: u64) -> Option<u32> {
+        let &mut (found, number) = self.slot_of(key)?;
+        if found == 0 { None } else { Some(number) }
+    }
+
+    /// The number that the next function will get, unless one sample has used them all up.
+    pub fn next_number(&self) -> Option<u32> {
+        Some(self.function_count).filter(|&number| number < MAX_LANE_FUNCTIONS)
+    }
+
+    pub fn add_function(&mut self, key: u64) {
+        if let Some(number) = self.next_number()
+            && let Some(slot) = self.slot_of(key)
+        {
+            *slot = (key, number);
+            self.function_count = number.wrapping_add(1);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Making a sample's many small reads cheap.
+//!
+//! A checked read takes a system call, and a walk makes several for each frame. But a sample reads much the same memory
+//! as the samples before it. So its first read fetches, in one call, every block that those used. Only the addresses are
+//! remembered from one sample to the next: the bytes are always those of the present sample.
+
+use core::cell::RefCell;
+
+use tickscope_unwind::ProcessMemory;
+
+pub const BLOCK_BYTES: usize = 256;
+const CAPACITY: usize = 512;
+const INDEX_SLOTS: usize = 2 * CAPACITY;
+/// A miss reads an aligned run of this many blocks, which costs hardly more than one, and never crosses a page.
+const RUN_BLOCKS: usize = 4;
+const RUN_BYTES: usize = RUN_BLOCKS * BLOCK_BYTES;
+/// A block is fetched for this many samples after its last use. Fetching one costs a twentieth of a miss.
+const LIFETIME: u8 = 8;
+
+type Block = [u8; BLOCK_BYTES];
+
+/// Memory from which scattered blocks can be copied at once.
+pub trait Gather: ProcessMemory {
+    /// Fills `blocks` from `addresses`, up to the first that cannot be read, and returns how many were filled.
+    fn gather(&self, addresses: &[u64], blocks: &mut [Block]) -> usize;
+}
+
+/// All zeros is an empty cache.
+pub struct BlockCache {
+    blocks: [Block; CAPACITY],
+    addresses: [u64; CAPACITY],
+    /// For how many more samples each block will be fetched.
+    lifetimes: [u8; CAPACITY],
+    count: usize,
+    /// A hash table of the blocks' numbers, counted from 1.
+    index: [u16; INDEX_SLOTS],
+}
+
+impl Default for BlockCache {
+    fn default() -> Self {
+        Self {
+            blocks: [[0; BLOCK_BYTES]; CAPACITY],
+            addresses: [0; CAPACITY],
+            lifetimes: [0; CAPACITY],
+            count: 0,
+            index: [0; INDEX_SLOTS],
+        }
+    }
+}
+
+impl BlockCache {
+    /// Fetches the blocks that recent samples have used, and drops the rest.
+    fn refresh(&mut self, source: &impl Gather) -> Option<()> {
+        let mut kept = 0_usize;
+        for number in 0..core::mem::take(&mut self.count) {
+            if let Some(lifetime) = self.lifetimes.get(number)?.checked_sub(1) {
+                *self.addresses.get_mut(kept)? = *self.addresses.get(number)?;
+                *self.lifetimes.get_mut(kept)? = lifetime;
+                kept = kept.wrapping_add(1);
+            }
+        }
+        self.index.fill(0);
+        let fetched = if kept == 0 {
+            0
+        } else {
+            source.gather(self.addresses.get(..kept)?, self.blocks.get_mut(..kept)?)
+        };
+        for _ in 0..fetched.min(kept) {
+            self.enter_next()?;
+        }
+        Some(())
+    }
+
+    /// The slot of the index that has this address, or else the empty one that it would take.
+    #[inline]
+    fn slot_of(&self, address: u64) -> Option<usize> {
+        let mut slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % INDEX_SLOTS;
+        while let Some(number) = self.index.get(slot)?.checked_sub(1)
+            && *self.addresses.get(usize::from(number))? != address
+        {
+            slot = slot.wrapping_add(1) % INDEX_SLOTS;
+        }
+        Some(slot)
+    }
+
+    #[inline]
+    fn find(&self, address: u64) -> Option<usize> {
+        Some(self.index.get(self.slot_of(address)?)?.checked_sub(1)?.into())
+    }
+
+    /// Counts the block after the last, whose bytes and address are in place. An earlier copy of it takes precedence.
+    fn enter_next(&mut self) -> Option<()> {
+        let slot = self.slot_of(*self.addresses.get(self.count)?)?;
+        self.count = self.count.wrapping_add(1);
+        let entry = self.index.get_mut(slot)?;
+        if *entry == 0 {
+            *entry = self.count as u16;
+        }
+        Some(())
+    }
+
+    /// Reads the run of blocks around `address`.
+    #[inline(never)]
+    fn read_run(&mut self, address: u64, source: &impl Gather) -> Option<()> {
+        if self.count > CAPACITY - RUN_BLOCKS {
+            self.count = 0;
+            self.index.fill(0);
+        }
+        let start = address & const { !(RUN_BYTES as u64 - 1) };
+        let room = self.blocks.get_mut(self.count..)?.first_chunk_mut::<RUN_BLOCKS>()?.as_flattened_mut();
+        if source.read(start, room) < RUN_BYTES {
+            return None;
+        }
+        for offset in (0..RUN_BYTES as u64).step_by(BLOCK_BYTES) {
+            *self.addresses.get_mut(self.count)? = start | offset;
+            *self.lifetimes.get_mut(self.count)? = 0;
+            self.enter_next()?;
+        }
+        Some(())
+    }
+
+    /// The bytes from `address` to the end of its block.
+    #[inline]
+    fn bytes_from(&mut self, address: u64, source: &impl Gather) -> Option<&[u8]> {
+        let start = address & const { !(BLOCK_BYTES as u64 - 1) };
+        let number = match self.find(start) {
+            Some(number) => number,
+            None => {
+                self.read_run(address, source)?;
+                self.find(start)?
+            }
+        };
+        *self.lifetimes.get_mut(number)? = LIFETIME;
+        self.blocks.get(number)?.get(address as usize % BLOCK_BYTES..)
+    }
+}
+
+/// The memory of a process for the length of one sample, read through a [`BlockCache`].
+pub struct Prefetching<'a, S> {
+    source: S,
+    /// With whether it has been refreshed. A sample that reads nothing fetches nothing.
+    cache: RefCell<(&'a mut BlockCache, bool)>,
+}
+
+impl<'a, S: Gather> Prefetching<'a, S> {
+    pub fn new(source: S, cache: &'a mut BlockCache) -> Self {
+        Self { source, cache: RefCell::new((cache, false)) }
+    }
+}
+
+impl<S: Gather> ProcessMemory for Prefetching<'_, S> {
+    #[inline]
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        if buffer.len() > RUN_BYTES {
+            return self.source.read(address, buffer);
+        }
+        let Ok(mut state) = self.cache.try_borrow_mut() else { return 0 };
+        let (cache, is_fresh) = &mut *state;
+        if !core::mem::replace(is_fresh, true) {
+            cache.refresh(&self.source);
+        }
+        let mut copied = 0_usize;
+        while let Some(unfilled @ [_, ..]) = buffer.get_mut(copied..)
+            && let Some(next) = address.checked_add(copied as u64)
+            && let Some(bytes) = cache.bytes_from(next, &self.source)
+        {
+            let length = bytes.len().min(unfilled.len());
+            if let (Some(to), Some(from)) = (unfilled.get_mut(..length), bytes.get(..length)) {
+                to.copy_from_slice(from);
+            }
+            copied = copied.wrapping_add(length);
+        }
+        copied
+    }
+}

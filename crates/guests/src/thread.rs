@@ -1,0 +1,40 @@
+//! What a reader asks of the thread that it walks.
+
+use tickscope_unwind::ProcessMemory;
+
+use crate::memory::Fields;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+}
+
+/// A thread that holds still, with the memory of its process. Other threads may run on.
+pub trait Thread: ProcessMemory {
+    fn architecture(&self) -> Architecture;
+
+    /// A register of the innermost native frame, by its DWARF number.
+    fn register(&self, number: u16) -> Option<u64>;
+
+    /// The base of its thread-local storage: FS on x86-64, and TPIDR_EL0 on aarch64.
+    fn thread_pointer(&self) -> u64;
+
+    /// What `pthread_getspecific` gives on this thread, or `None` for a null pointer.
+    fn specific(&self, key: u32) -> Option<u64>;
+
+    /// The thread's block of thread-local variables for the module with this number, from glibc's dynamic thread
+    /// vector. Numbers count from 1. It is `None` past the last, and zero for a block that the thread has never used.
+    fn tls_block(&self, module: u64) -> Option<u64> {
+        const ENTRY_BYTES: u64 = 16;
+        const UNALLOCATED: u64 = u64::MAX;
+        let offset = if self.architecture() == Architecture::X86_64 { 8 } else { 0 };
+        let vector = self.pointer_at(self.thread_pointer(), offset)?;
+        let length = self.read_u64(vector.checked_sub(ENTRY_BYTES)?)?;
+        if module == 0 || module > length {
+            return None;
+        }
+        let block = self.u64_at(vector, module.checked_mul(ENTRY_BYTES)?)?;
+        Some(if block == UNALLOCATED { 0 } else { block })
+    }
+}
