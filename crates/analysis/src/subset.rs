@@ -228,6 +228,7 @@ impl<'a> Copier<'a> {
         put_all(out, &contents.modules);
         put_all(out, &contents.loads);
         put_all(out, &contents.unloads);
+        put_all(out, &contents.interpreters);
         for text in contents.texts.iter().skip(1) {
             out.put(&Text { text: text.clone() });
         }

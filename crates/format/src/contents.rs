@@ -40,6 +40,7 @@ pub struct Contents {
     pub modules: Vec<Module>,
     pub loads: Vec<Load>,
     pub unloads: Vec<Unload>,
+    pub interpreters: Vec<Interpreter>,
     /// Node 0 stands for the empty stack.
     pub stacks: Vec<StackNode>,
     pub texts: Vec<String>,
@@ -129,6 +130,11 @@ impl Contents {
                 let unload = Unload::parse(body)?;
                 check_index(&self.processes, unload.process)?;
                 self.unloads.push(unload);
+            }
+            Interpreter::TAG => {
+                let interpreter = Interpreter::parse(body)?;
+                check_index(&self.processes, interpreter.process)?;
+                self.interpreters.push(interpreter);
             }
             Text::TAG => self.texts.push(Text::parse(body)?.text),
             Symbol::TAG => {

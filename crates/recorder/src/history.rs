@@ -1,4 +1,5 @@
-//! The threads and modules of one process. It names each only once, so they are kept for recordings that begin later.
+//! The threads, modules and interpreters of one process. It names each only once, so they are kept for recordings that
+//! begin later.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -8,13 +9,15 @@ use tickscope_format::records::Start;
 use tickscope_symbols::ModuleFile;
 use tickscope_wire::event::{Load, ThreadKey, Unload};
 
-use crate::update::{Metadata, Update};
+use crate::update::{InterpreterInfo, Metadata, Update};
 
 /// A window can hold samples of modules that have been unloaded. Samples of older ones than these lose their names.
 const MAX_UNLOADED: usize = 1024;
 /// In the library, descriptors are the program's own. Files beyond these are closed, and opened again by their paths
 /// if they are unchanged.
 const MAX_UNLOADED_OPEN: usize = 32;
+/// A program that loads an interpreter again and again has it at a new address each time. The newest are kept.
+const MAX_INTERPRETERS: usize = 64;
 
 #[derive(Clone)]
 struct Module {
@@ -29,6 +32,8 @@ pub struct History {
     loaded: BTreeMap<u64, Module>,
     /// Oldest first.
     unloaded: VecDeque<(Module, Unload)>,
+    /// Oldest first.
+    interpreters: VecDeque<InterpreterInfo>,
 }
 
 impl History {
@@ -39,6 +44,7 @@ impl History {
             }
             Update::Metadata(Metadata::Load(load, file)) => self.load(load, file),
             Update::Metadata(Metadata::Unload(unload)) => self.unload(*unload),
+            Update::Metadata(Metadata::Interpreter(interpreter)) => self.add_interpreter(interpreter),
             Update::ThreadsEnded(threads) => {
                 for thread in *threads {
                     self.thread_names.remove(thread);
@@ -79,6 +85,14 @@ impl History {
         }
     }
 
+    fn add_interpreter(&mut self, interpreter: &InterpreterInfo) {
+        self.interpreters.retain(|known| known != interpreter);
+        self.interpreters.push_back(interpreter.clone());
+        if self.interpreters.len() > MAX_INTERPRETERS {
+            self.interpreters.pop_front();
+        }
+    }
+
     /// When the module that holds an address was loaded.
     pub(crate) fn loaded_at(&self, address: u64) -> Option<u64> {
         let (_, Module { load, .. }) = self.loaded.range(..=address).next_back()?;
@@ -97,7 +111,7 @@ impl History {
         self.thread_names.iter().map(|(&key, name)| Metadata::Thread { key, name: name.to_string() })
     }
 
-    /// The loads and unloads that a recording with this start can need.
+    /// The loads and unloads that a recording with this start can need, and the interpreters in those modules.
     pub(crate) fn modules_for(&self, start: &Start) -> Vec<Metadata> {
         // A live block can be older than any start.
         let since_ns = if start.samples_heap() { 0 } else { start.time_ns };
@@ -107,6 +121,7 @@ impl History {
             metadata.extend([load(module), Metadata::Unload(*unload)]);
         }
         metadata.extend(self.loaded.values().map(load));
+        metadata.extend(self.interpreters.iter().cloned().map(Metadata::Interpreter));
         metadata
     }
 

@@ -37,4 +37,4 @@ pub use pipeline::{Pipeline, Store};
 pub use start::{start_record, unix_time_ns};
 pub use sync::lock;
 pub use timer::PeriodicTimer;
-pub use update::{Metadata, ProcessId, SampleHeader, Subscriber, Update};
+pub use update::{InterpreterInfo, Metadata, ProcessId, SampleHeader, Subscriber, Update};

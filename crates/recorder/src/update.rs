@@ -47,6 +47,19 @@ pub struct SampleHeader {
     pub rule_misses: u32,
 }
 
+/// An interpreter that was found in a process.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct InterpreterInfo {
+    /// An address in the code of the module that holds the interpreter. That module's load may come before, after or
+    /// never.
+    pub address: u64,
+    /// "CPython", "Ruby", "PHP", "Perl", "Lua" or "LuaJIT".
+    pub name: String,
+    pub version: String,
+    /// Empty if its frames are read. Otherwise the reason as a clause, such as "this version's layout is not known".
+    pub refusal: String,
+}
+
 /// What a process says only once, and its samples need in order to have names.
 #[derive(Clone)]
 pub enum Metadata {
@@ -57,6 +70,7 @@ pub enum Metadata {
     /// A module was loaded. Its file comes with it, if that was found.
     Load(Load<Vec<u8>>, Option<ModuleFile>),
     Unload(Unload),
+    Interpreter(InterpreterInfo),
 }
 
 /// One thing that happened in a process. Stacks are root first, and come with the generated code and the names that

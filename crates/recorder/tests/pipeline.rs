@@ -3,12 +3,12 @@
 use std::io::{Read, Seek};
 use std::sync::{Arc, Mutex, mpsc};
 
-use tickscope_format::records::{Process, Start};
+use tickscope_format::records::{Interpreter, Process, Start};
 use tickscope_format::{Recording, TimedRecord};
 use tickscope_recorder::memory::{Keep, MemoryStore};
 use tickscope_recorder::{
-    Allocation, Feed, FileStore, Filter, Pipeline, ProcessId, Recorder, SampleHeader, Store, Subscriber,
-    Update, start_record,
+    Allocation, Feed, FileStore, Filter, InterpreterInfo, Metadata, Pipeline, ProcessId, Recorder,
+    SampleHeader, Store, Subscriber, Update, start_record,
 };
 use tickscope_symbols::SymbolReader;
 use tickscope_wire::Counter;
@@ -107,6 +107,26 @@ fn every_store_counts_the_time_outside_isolates_without_its_samples() {
         assert_eq!(described(&recording), ["900 ns, Root"]);
         assert_eq!(recording.contents.counter(Counter::OutsideIsolatesNs), 700);
     }
+}
+
+#[test]
+fn every_store_and_every_later_recording_has_the_interpreter() {
+    let info =
+        InterpreterInfo { address: 7, name: "Lua".into(), version: "5.0".into(), refusal: "old".into() };
+    let InterpreterInfo { address, name, version, refusal } = info.clone();
+    let expected = [Interpreter { process: 0, address, name, version, refusal }];
+    let update = Update::Metadata(Metadata::Interpreter(info));
+    for recording in recordings(false, |id, pipeline| pipeline.accept(id, &update)) {
+        assert_eq!(recording.contents.interpreters, expected);
+    }
+
+    let (id, mut feed) = (ProcessId::unused(), Feed::new(start()));
+    feed.apply(id, &Update::ProcessStarted(Process::default()));
+    feed.apply(id, &update);
+    feed.apply(id, &update);
+    let tap = feed.open_time(10);
+    let later = feed.cut_time(tap, 20).unwrap().symbolize(&mut SymbolReader::new(Vec::new())).unwrap();
+    assert_eq!(later.contents.interpreters, expected);
 }
 
 #[test]

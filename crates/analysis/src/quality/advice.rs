@@ -6,7 +6,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
 use super::figures::{CLOCK_GRAIN_NS, Quality};
-use super::{heap, unsampled};
+use super::{heap, interpreters, unsampled};
 
 /// A shortfall below this share is counted, but gets no advice.
 const WORTH_ADVICE: f64 = 0.01;
@@ -19,6 +19,7 @@ impl Quality {
     /// A sentence for each thing that is wrong, with what to do about it.
     pub fn advice(&self, contents: &Contents) -> Vec<String> {
         let mut advice = unsampled::advice(contents);
+        advice.extend(interpreters::advice(contents));
         advise_on_file(contents, &mut advice);
         self.advise_on_rate(contents, &mut advice);
         advise_on_processes(contents, &mut advice);

@@ -7,7 +7,7 @@ use std::path::Path;
 use clap::ColorChoice;
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{Filter, Profile};
-use tickscope_analysis::quality::store_full_advice;
+use tickscope_analysis::quality::{interpreters_read, store_full_advice};
 use tickscope_analysis::stage::Stage;
 use tickscope_analysis::tree::{CallTree, Grouping};
 use tickscope_collector::inside::preloaded::{Outcome, RuntimeNote};
@@ -125,6 +125,10 @@ fn write(
         }
     }
     printer.summary()?;
+    let interpreters = interpreters_read(contents);
+    if !interpreters.is_empty() {
+        printer.headed(DIM, "Read", &format!("the frames of {}", interpreters.join(", ")))?;
+    }
     for &runtime in runtimes {
         printer.headed(DIM, "Set", &switched_on(runtime))?;
     }

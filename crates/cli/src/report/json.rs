@@ -12,7 +12,8 @@ use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::{Label, Leak, TreeRow};
 use tickscope_export::profile_json::{Codes, counters};
 use tickscope_export::{List, json, open_json};
-use tickscope_format::{Ending, Recording, TimedRecord};
+use tickscope_format::records::Interpreter;
+use tickscope_format::{Contents, Ending, Recording, TimedRecord};
 use tickscope_text::share;
 use tickscope_wire::event::WalkEnd;
 
@@ -37,6 +38,7 @@ pub(super) fn write(
         "samples": metric.samples(&totals),
         "quality": quality(profile),
         "isolates": isolates(recording),
+        "interpreters": interpreters(profile.contents),
         "heap": start.samples_heap().then(|| heap(profile, &totals)),
     });
     write!(out, "{}", open_json(heading))?;
@@ -125,6 +127,14 @@ fn isolates(recording: &Recording) -> Vec<Value> {
         json!({"name": contents.name_of(process, id), "pid": pid, "entries": entries, "exits": exits})
     };
     counts.into_iter().map(describe).collect()
+}
+
+fn interpreters(contents: &Contents) -> Vec<Value> {
+    let describe = |Interpreter { process, name, version, refusal, .. }: &Interpreter| {
+        let pid = contents.processes[*process as usize].pid;
+        json!({"name": name, "version": version, "pid": pid, "refusal": (!refusal.is_empty()).then_some(refusal)})
+    };
+    contents.interpreters.iter().map(describe).collect()
 }
 
 fn quality(profile: &Profile<'_>) -> Value {

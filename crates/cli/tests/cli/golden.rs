@@ -31,8 +31,14 @@ fn assert_has(found: &Value, expected: &Value, place: &str) {
 #[test]
 fn version_1_opens_with_the_same_reports() {
     let (scratch, folder) = (scratch(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../format/golden"));
-    for name in ["version-1", "version-1-import", "version-1-windows", "version-1-deflated", "version-1-pool"]
-    {
+    for name in [
+        "version-1",
+        "version-1-import",
+        "version-1-windows",
+        "version-1-deflated",
+        "version-1-pool",
+        "version-1-interpreter",
+    ] {
         let read = |extension: &str| std::fs::read(folder.join(name).with_extension(extension)).unwrap();
         scratch.write("tickscope.tks", read("tks"));
         for (command, expected) in serde_json::from_slice::<Map<String, Value>>(&read("json")).unwrap() {

@@ -140,3 +140,31 @@ fn a_short_piece_counts_no_cpu_time_from_before_it() {
         assert!(cpu_ns <= duration_ns + 20 * MS, "{cpu_ns} ns of CPU time in {duration_ns}");
     }
 }
+
+#[test]
+fn interpreters_survive_cuts_and_merges_and_each_refused_one_has_one_note() {
+    let mut recording = Synthetic::new();
+    recording.interpreter("Ruby", "3.3.1", "");
+    recording.add(10, &["main"]);
+    for pid in [20, 30] {
+        recording.process(pid, "old");
+        recording.interpreter("CPython", "2.7.18", "this version's layout is not known");
+        recording.add(10, &["main"]);
+    }
+    let scratch = recording.save();
+    let whole = Recording::from_bytes(scratch.read("tickscope.tks")).unwrap();
+    let pieces = [0..15 * MS, 15 * MS..u64::MAX]
+        .map(|times| tickscope_analysis::subset(&whole, times, |_, _| Some(0)).unwrap());
+    let merged = Recording::merge(&pieces, tickscope_format::Runs::Join).unwrap();
+    assert_eq!(merged.contents.interpreters, whole.contents.interpreters);
+
+    let report = scratch.report("");
+    let pids =
+        report["interpreters"].as_array().unwrap().iter().map(|interpreter| number(&interpreter["pid"]));
+    assert_eq!(Vec::from_iter(pids), [10, 20, 30]);
+    let text = scratch.tickscope("report").succeeds().stdout;
+    assert_eq!(text.matches("native stacks only").count(), 1, "{text}");
+    assert!(
+        text.contains("CPython 2.7.18 has native stacks only, because this version's layout is not known.")
+    );
+}

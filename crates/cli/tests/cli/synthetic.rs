@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tickscope_format::records::{Definition, Start};
 use tickscope_recorder::catalog::Reference;
-use tickscope_recorder::{Allocation, Metadata, ProcessId, Recorder, SampleHeader, start_record};
+use tickscope_recorder::{
+    Allocation, InterpreterInfo, Metadata, ProcessId, Recorder, SampleHeader, start_record,
+};
 use tickscope_symbols::{Answer, SourceLine};
 use tickscope_testkit::Scratch;
 use tickscope_wire::event::{Block, Frame, Free, IsolateSwitch, Load, Source, Tags, ThreadKey, WalkEnd};
@@ -80,6 +82,13 @@ impl Synthetic {
         self.tick.thread.tid = tid;
         self.recorder
             .add_metadata(self.process, &Metadata::Thread { key: self.tick.thread, name: name.into() });
+    }
+
+    /// The process's program holds this interpreter.
+    pub fn interpreter(&mut self, name: &str, version: &str, refusal: &str) {
+        let [name, version, refusal] = [name, version, refusal].map(String::from);
+        let info = InterpreterInfo { address: BIAS, name, version, refusal };
+        self.recorder.add_metadata(self.process, &Metadata::Interpreter(info));
     }
 
     fn define(&mut self, texts: &[&str]) -> u64 {

@@ -120,6 +120,7 @@ pub(super) struct Merger {
     processes: Interner<Process>,
     threads: Interner<Thread>,
     modules: Interner<Module>,
+    interpreters: Interner<Interpreter>,
     /// For each process, when it ended or was last recorded.
     last_seen: FxHashMap<u32, u64>,
     /// The numbers of the blocks that earlier parts never freed.
@@ -142,6 +143,7 @@ impl Merger {
             processes: Interner::default(),
             threads: Interner::default(),
             modules: Interner::default(),
+            interpreters: Interner::default(),
             last_seen: FxHashMap::default(),
             left_live: FxHashMap::default(),
             counted: FxHashMap::default(),
@@ -172,7 +174,7 @@ impl Merger {
         Ok(())
     }
 
-    /// Writes those of a part's processes, threads and modules that no earlier part had.
+    /// Writes those of a part's processes, threads, modules and interpreters that no earlier part had.
     fn intern<'a>(&mut self, contents: &'a Contents, begins_ns: u64) -> Translation<'a> {
         let mut new = Translation {
             contents,
@@ -201,6 +203,11 @@ impl Merger {
             // Runs share a module only by its build id. Without one, two files of one name may differ.
             let run = if module.build_id.is_empty() || self.runs == Runs::KeepApart { run } else { 0 };
             new.modules.push(self.modules.number(run, module.clone(), &mut self.out));
+        }
+        for interpreter in &contents.interpreters {
+            let interpreter =
+                Interpreter { process: new.process(interpreter.process), ..interpreter.clone() };
+            self.interpreters.number(run, interpreter, &mut self.out);
         }
         new
     }

@@ -245,6 +245,18 @@ records! {
         block: u64,
     }
 
+    /// An interpreter that was found in a process.
+    Interpreter = 25 {
+        process: u32,
+        /// An address in memory, in the code of the module that holds the interpreter.
+        address: u64,
+        /// `CPython`, `Ruby`, `PHP`, `Perl`, `Lua` or `LuaJIT`.
+        name: String,
+        version: String,
+        /// Why its frames were not read, as a clause. Empty if they were.
+        refusal: String,
+    }
+
     // The rest have no tag of their own, because they are only ever fields of other records.
 
     /// One function at an address. `name` and `file` are the numbers of texts.

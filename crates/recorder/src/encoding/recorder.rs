@@ -17,7 +17,7 @@ use super::names::{Names, Unsymbolized};
 use super::process::{Counts, RecordedBlock, RecordedProcess, next_number};
 use crate::allocation::Allocation;
 use crate::catalog::Reference;
-use crate::update::{Metadata, ProcessId, SampleHeader, Update};
+use crate::update::{InterpreterInfo, Metadata, ProcessId, SampleHeader, Update};
 
 /// Past this many, programs that go unsampled are counted without their names.
 const MAX_UNSAMPLED_NAMES: usize = 64;
@@ -298,6 +298,16 @@ impl<W: Write> Recorder<W> {
                     process: process.number,
                     time_ns: unload.time_ns,
                     start: unload.start,
+                });
+            }
+            Metadata::Interpreter(interpreter) => {
+                let InterpreterInfo { address, name, version, refusal } = interpreter.clone();
+                self.out.put(&records::Interpreter {
+                    process: process.number,
+                    address,
+                    name,
+                    version,
+                    refusal,
                 });
             }
         }
