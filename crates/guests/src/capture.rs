@@ -25,6 +25,13 @@ pub struct Workspace {
     function: Function,
 }
 
+impl Workspace {
+    /// Each interpreter's notes, so that tests can show that no reader trusts them.
+    pub fn notes_mut(&mut self) -> &mut [Notes; MAX_INTERPRETERS] {
+        &mut self.notes
+    }
+}
+
 /// A guest frame with its name, and where it goes in the sample. All zeros is valid.
 #[derive(Clone, Copy, Default)]
 pub struct Placed {

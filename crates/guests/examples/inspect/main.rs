@@ -10,7 +10,7 @@
 //!
 //! - `sample` stops the threads at intervals, and counts each distinct stack.
 //! - `step` takes a sample at every instruction of one thread, which finds every half-built frame on its way.
-//! - `save` writes a snapshot of one sample, which `tests/snapshots.rs` replays on any host. A snapshot holds only what
+//! - `save` writes a snapshot of one sample, which `tests/replay` replays on any host. A snapshot holds only what
 //!   was asked for, so save it again when its reader comes to ask for more.
 //!
 //! `help.txt` has the options, and `tests/support/format.rs` the format of a snapshot.

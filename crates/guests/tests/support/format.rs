@@ -29,7 +29,7 @@ const LINE_COLUMNS: usize = 100;
 /// The field that stands for the first of these bytes, and how many it stands for.
 fn encode_field(address: u64, bytes: &[u8]) -> (String, usize) {
     let text_length = bytes.iter().take_while(|&&byte| byte.is_ascii_graphic() && byte != b'"').count();
-    if text_length >= MIN_TEXT_BYTES {
+    if text_length >= MIN_TEXT_BYTES || text_length == bytes.len() {
         return (format!("\"{}\"", String::from_utf8_lossy(&bytes[..text_length])), text_length);
     }
     let length = bytes.len().min(8 - address as usize % 8);

@@ -4,7 +4,7 @@ use crate::support::snapshot::{Runs, Snapshot};
 
 /// A path under one of these folders belongs to one machine.
 const LOCAL_FOLDERS: [&str; 5] = ["/home/", "/opt/", "/root/", "/tmp/", "/work/"];
-/// A run of memory may begin or end inside a path. A shorter piece than this could be anything.
+/// A run of memory may end inside a path. A shorter piece than this could be anything.
 const MIN_PIECE_BYTES: usize = 5;
 
 fn mask(bytes: &mut [u8]) {

@@ -42,6 +42,9 @@ pub fn save(session: &mut Session<'_>, options: &Options) -> Result<(), Box<dyn 
         return Err(format!("the snapshot would hold the path {path}; give its folder to --hide").into());
     }
     Snapshot::parse(&text)?.check().map_err(|error| format!("the snapshot does not replay: {error}"))?;
+    if let Some(folder) = std::path::Path::new(&options.output).parent() {
+        std::fs::create_dir_all(folder)?;
+    }
     std::fs::write(&options.output, &text)
         .map_err(|error| format!("cannot write {}: {error}", options.output))?;
     println!("{}\nsaved {} bytes in {}", snapshot.expected.join("\n"), text.len(), options.output);
