@@ -105,6 +105,17 @@ impl<'a> RawFrames<'a> {
         self.placed = self.length;
     }
 
+    /// Like [`Self::place`], for only the innermost frame that has no place yet.
+    pub fn place_next(&mut self, index: usize) {
+        if self.placed < self.length
+            && let Some((_, place)) = self.room.get_mut(self.placed)
+        {
+            self.last_index = self.last_index.max(index);
+            *place = self.last_index;
+            self.placed = self.placed.wrapping_add(1);
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.length
     }

@@ -6,8 +6,7 @@ use crate::memory::Trust;
 pub struct Module {
     pub start: u64,
     pub end: u64,
-    /// Stands for this code at this address in the [`crate::RuleCache`]. Zero keeps the module out of the cache, and
-    /// `u16::MAX` is reserved for code outside modules.
+    /// Stands for this code at this address in the [`crate::RuleCache`]. Zero keeps the module out of the cache.
     pub cache_id: u16,
 }
 
