@@ -10,6 +10,8 @@ use tickscope_unwind::ProcessMemory;
 
 pub const BLOCK_BYTES: usize = 256;
 const CAPACITY: usize = 512;
+/// A full cache with more blocks than this in use is emptied, or it would have to make room at almost every miss.
+const MOST_KEPT: usize = CAPACITY - CAPACITY / 8;
 const INDEX_SLOTS: usize = 2 * CAPACITY;
 /// A miss reads an aligned run of this many blocks, which costs hardly more than one, and never crosses a page.
 const RUN_BLOCKS: usize = 4;
@@ -99,12 +101,33 @@ impl BlockCache {
         Some(())
     }
 
+    /// Drops the blocks that the next sample would not fetch. Most came with a neighbour's run, and were never used.
+    fn make_room(&mut self) -> Option<()> {
+        self.index.fill(0);
+        let count = core::mem::take(&mut self.count);
+        if self.lifetimes.get(..count)?.iter().filter(|&&lifetime| lifetime > 0).count() > MOST_KEPT {
+            return Some(());
+        }
+        for number in 0..count {
+            let lifetime = *self.lifetimes.get(number)?;
+            if lifetime == 0 {
+                continue;
+            }
+            if number != self.count {
+                *self.blocks.get_mut(self.count)? = *self.blocks.get(number)?;
+                *self.addresses.get_mut(self.count)? = *self.addresses.get(number)?;
+                *self.lifetimes.get_mut(self.count)? = lifetime;
+            }
+            self.enter_next()?;
+        }
+        Some(())
+    }
+
     /// Reads the run of blocks around `address`.
     #[inline(never)]
     fn read_run(&mut self, address: u64, source: &impl Gather) -> Option<()> {
         if self.count > CAPACITY - RUN_BLOCKS {
-            self.count = 0;
-            self.index.fill(0);
+            self.make_room()?;
         }
         let start = address & const { !(RUN_BYTES as u64 - 1) };
         let room = self.blocks.get_mut(self.count..)?.first_chunk_mut::<RUN_BLOCKS>()?.as_flattened_mut();
