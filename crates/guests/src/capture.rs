@@ -110,6 +110,9 @@ impl<'a> Capture<'a> {
             let Some(mut target) = interpreter.target(self.thread, notes) else { continue };
             let mut raw = RawFrames::new(self.raw);
             let is_whole = interpreter.language.reader().walk(&mut target, native, &mut raw).is_some();
+            if !is_whole {
+                raw.place_rest(native, &interpreter.code);
+            }
             *was_running = !raw.is_empty();
             is_cut_short |= raw.has_overflowed();
 
@@ -269,5 +272,38 @@ fn merge(frames: &mut [u64], depth: usize, placed: &[Placed]) {
             *place = frame.0;
         }
         unmoved = slot;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::vec::Vec;
+
+    use super::*;
+
+    /// Tries every order of up to eight native and guest frames, with every depth limit that holds the native ones.
+    #[test]
+    fn merging_gives_the_leaf_end_of_the_true_stack() {
+        for length in 0..=8 {
+            for guest_bits in 0..1 << length {
+                let truth: Vec<u64> = (1..=length).collect();
+                let (mut native, mut placed) = (Vec::new(), Vec::new());
+                for &word in &truth {
+                    if guest_bits >> (word - 1) & 1 == 1 {
+                        placed.push(Placed { slot: native.len() as u32, order: 0, frame: Frame(word) });
+                    } else {
+                        native.push(word);
+                    }
+                }
+                for limit in native.len()..=truth.len() {
+                    let mut frames = native.clone();
+                    frames.resize(limit, 0);
+                    merge(&mut frames, native.len(), &placed);
+                    assert_eq!(frames, truth[..limit]);
+                }
+            }
+        }
     }
 }

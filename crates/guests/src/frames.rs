@@ -116,6 +116,15 @@ impl<'a> RawFrames<'a> {
         }
     }
 
+    /// Places the frames that a walk had pushed when it broke off, at the next native frame that runs the interpreter's
+    /// `code`. On the root side of all, they would seem to have called the thread's first function.
+    pub(crate) fn place_rest(&mut self, native: NativeStack<'_>, code: &Range<u64>) {
+        let from = if self.placed == 0 { 0 } else { self.last_index.saturating_add(1) };
+        if let Some(index) = native.running(from, code) {
+            self.place(index);
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.length
     }
@@ -137,5 +146,34 @@ impl<'a> RawFrames<'a> {
 
     pub(crate) fn found(&self) -> &[(RawFrame, usize)] {
         self.room.get(..self.length).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INTERPRETER: Range<u64> = 100..200;
+
+    /// Where two frames go if the walk breaks off after the second, having placed the first at `first_index`.
+    fn places(pcs: [u64; 5], first_index: Option<usize>) -> [usize; 2] {
+        let native = pcs.map(|pc| NativeFrame { pc, ..NativeFrame::default() });
+        let mut room = [Default::default(); 2];
+        let mut frames = RawFrames::new(&mut room);
+        frames.push(RawFrame::default()).unwrap();
+        if let Some(index) = first_index {
+            frames.place(index);
+        }
+        frames.push(RawFrame::default()).unwrap();
+        assert_eq!((frames.push(RawFrame::default()), frames.has_overflowed()), (None, true));
+        frames.place_rest(NativeStack(&native), &INTERPRETER);
+        room.map(|(_, index)| index)
+    }
+
+    #[test]
+    fn frames_of_a_walk_that_broke_off_stay_under_the_interpreter() {
+        assert_eq!(places([1, 100, 2, 101, 3], None), [1, 1]);
+        assert_eq!(places([1, 100, 2, 101, 3], Some(1)), [1, 3]);
+        assert_eq!(places([1, 100, 2, 3, 4], Some(1)), [1, usize::MAX]);
     }
 }
