@@ -74,3 +74,56 @@ impl NameCache {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Many of these keys want the same slot, and the last slot is among those, so the search wraps around.
+    fn key(number: u32) -> u64 {
+        u64::from(number + 1) << 32 | (FUNCTION_SLOTS as u64 - 1 - u64::from(number % 64) * 100)
+    }
+
+    fn cache_with(count: u32) -> NameCache {
+        let mut cache = NameCache::default();
+        for number in 0..count {
+            assert_eq!((cache.function(key(number)), cache.next_number()), (None, Some(number)));
+            cache.add_function(key(number));
+        }
+        cache
+    }
+
+    #[test]
+    fn it_is_emptied_between_samples_once_it_is_over_half_full() {
+        let half = MAX_LANE_FUNCTIONS / 2;
+        let mut cache = cache_with(half);
+        cache.add_frame(7, Frame(70));
+        cache.begin_sample();
+        cache.add_function(key(half));
+        assert!((0..=half).all(|number| cache.function(key(number)) == Some(number)));
+        assert_eq!(cache.frame(7), Some(Frame(70)));
+
+        cache.begin_sample();
+        assert!((0..=half).all(|number| cache.function(key(number)).is_none()));
+        assert_eq!((cache.frame(7), cache.next_number()), (None, Some(0)));
+    }
+
+    #[test]
+    fn one_sample_cannot_use_a_number_twice() {
+        let mut cache = cache_with(MAX_LANE_FUNCTIONS);
+        cache.add_function(key(MAX_LANE_FUNCTIONS));
+        assert_eq!((cache.next_number(), cache.function(key(MAX_LANE_FUNCTIONS))), (None, None));
+        assert!((0..MAX_LANE_FUNCTIONS).all(|number| cache.function(key(number)) == Some(number)));
+    }
+
+    #[test]
+    fn a_frame_is_found_only_by_its_own_key() {
+        let mut cache = NameCache::default();
+        assert_eq!((cache.frame(0), cache.function(0)), (None, None));
+        let rival = 7 + FRAME_SLOTS as u64;
+        cache.add_frame(7, Frame(70));
+        assert_eq!(cache.frame(rival), None);
+        cache.add_frame(rival, Frame(71));
+        assert_eq!((cache.frame(7), cache.frame(rival)), (None, Some(Frame(71))));
+    }
+}

@@ -4,6 +4,7 @@
 
 mod damage;
 mod memories;
+#[path = "../support/random.rs"]
 mod random;
 #[allow(dead_code, reason = "`examples/inspect` uses the rest")]
 #[path = "../support/mod.rs"]

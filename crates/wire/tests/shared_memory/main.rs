@@ -2,4 +2,5 @@
 #![cfg(not(loom))]
 
 mod blocks;
+mod offers;
 mod ring;
