@@ -68,6 +68,29 @@ fn each_snapshot_gives_its_expected_result_through_prefetching() {
 }
 
 #[test]
+fn a_depth_limit_takes_guest_frames_only_from_the_root_end_and_says_so() {
+    for_each_snapshot(|snapshot| {
+        let Some(saved) = &snapshot.thread else { return Ok(()) };
+        let interpreters = snapshot.detect();
+        let sample = |limit| saved.replay(&mut Sampler::new(limit), &interpreters, saved).0;
+        // A reader that lacks some of the native frames may mark a gap.
+        let guests = |frames: Vec<StackFrame>| -> Vec<_> {
+            frames.into_iter().filter(|frame| frame.is_guest() && !frame.is_gap()).collect()
+        };
+        let whole = sample(DEPTH_LIMIT).frames;
+        let (depth, all_guests) = (whole.len(), guests(whole));
+        for limit in 1..depth {
+            let cut = sample(limit);
+            let (end, kept) = (cut.end, guests(cut.frames));
+            if end != WalkEnd::Depth || !all_guests.starts_with(&kept) {
+                return Err(format!("a limit of {limit} gave {end:?} and {kept:#?}"));
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn each_snapshot_is_written_as_it_is_read() {
     for_each_snapshot(|snapshot| {
         assert!(Snapshot::parse(&snapshot.to_string())? == *snapshot);
@@ -105,8 +128,7 @@ fn sample_with_damage(snapshot: &Snapshot, case: u64) {
         let walked: Vec<_> =
             not_stepped.map(|(frame, _)| StackFrame::Native(Frame(frame.pc).address())).collect();
         let depth = sample.frames.len();
-        let kept: Vec<_> =
-            sample.frames.into_iter().filter(|frame| matches!(frame, StackFrame::Native(_))).collect();
+        let kept: Vec<_> = sample.frames.into_iter().filter(|frame| !frame.is_guest()).collect();
         assert!(depth <= depth_limit);
         assert!(walked.starts_with(&kept), "the walk had {walked:x?}, and the sample {kept:x?}");
         if kept.len() < walked.len() {

@@ -28,7 +28,7 @@ const LINE_COLUMNS: usize = 100;
 
 /// The field that stands for the first of these bytes, and how many it stands for.
 fn encode_field(address: u64, bytes: &[u8]) -> (String, usize) {
-    let text_length = bytes.iter().take_while(|&&byte| byte.is_ascii_graphic() && byte != b'"').count();
+    let text_length = bytes.iter().take_while(|&&byte| matches!(byte, b' '..=b'~') && byte != b'"').count();
     if text_length >= MIN_TEXT_BYTES || text_length == bytes.len() {
         return (format!("\"{}\"", String::from_utf8_lossy(&bytes[..text_length])), text_length);
     }
@@ -118,10 +118,15 @@ impl<'a> Line<'a> {
 
     fn bytes(&mut self) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
-        for field in self.0.split(' ') {
-            if let Some(text) = field.strip_prefix('"') {
-                bytes.extend(text.strip_suffix('"')?.bytes());
-            } else if let Some(digits) = field.strip_prefix(':') {
+        while !self.0.is_empty() {
+            if let Some(rest) = self.0.strip_prefix('"') {
+                let (text, rest) = rest.split_once('"')?;
+                bytes.extend(text.bytes());
+                self.0 = rest.trim_start();
+                continue;
+            }
+            let field = self.word();
+            if let Some(digits) = field.strip_prefix(':') {
                 for index in (0..digits.len()).step_by(2) {
                     bytes.push(u8::from_str_radix(digits.get(index..index + 2)?, 16).ok()?);
                 }

@@ -30,6 +30,17 @@ pub enum StackFrame {
     Guest(Rc<GuestFunction>, u32),
 }
 
+impl StackFrame {
+    pub fn is_guest(&self) -> bool {
+        matches!(self, Self::Guest(..))
+    }
+
+    /// Whether it stands in for frames that could not be read.
+    pub fn is_gap(&self) -> bool {
+        matches!(self, Self::Guest(function, 0) if function.name.starts_with("[unreadable "))
+    }
+}
+
 impl fmt::Display for StackFrame {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

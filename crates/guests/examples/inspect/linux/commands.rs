@@ -104,16 +104,15 @@ impl Tally {
         if let Some(name) = sample.thread_name {
             *self.thread_names.entry(name).or_default() += 1;
         }
-        if !sample.frames.iter().any(|frame| matches!(frame, StackFrame::Guest(..))) {
+        if !sample.frames.iter().any(StackFrame::is_guest) {
             return;
         }
-        let is_gap = |frame: &StackFrame| matches!(frame, StackFrame::Guest(gap, 0) if gap.name.starts_with("[unreadable "));
         let mut blocks = BTreeSet::new();
         for read in sample.asked.reads[..sample.stack_reads].iter().filter(|read| !read.is_empty()) {
             blocks.extend(read.start / BLOCK_BYTES as u64..read.end.div_ceil(BLOCK_BYTES as u64));
         }
         self.guest_samples += 1;
-        self.gaps += u64::from(sample.frames.iter().any(is_gap));
+        self.gaps += u64::from(sample.frames.iter().any(StackFrame::is_gap));
         self.reads += sample.stack_reads;
         self.most_reads = self.most_reads.max(sample.stack_reads);
         self.blocks += blocks.len();

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use libc::{pid_t, user_regs_struct};
 use tickscope_unwind::{
@@ -17,6 +17,9 @@ use super::options::Options;
 use super::thread::StoppedThread;
 use super::tracee::{self, Tracee};
 use crate::support::sampler::{DEPTH_LIMIT, Sample, Sampler, StackFrame};
+
+/// Test programs often loop for ever, so the search for a stack has to end by itself.
+const SEEK_LIMIT: Duration = Duration::from_secs(30);
 
 /// A native walk as its follower saw it.
 #[derive(Default)]
@@ -128,7 +131,11 @@ impl<'a> Session<'a> {
     /// Goes from stop to stop until the stack has a guest frame, and all that `--containing` asks for.
     pub fn seek(&mut self) -> Result<(), String> {
         let mut sampler = Sampler::new(DEPTH_LIMIT);
+        let start = Instant::now();
         while !self.is_wanted(&self.sample(&mut sampler, &self.thread()).0) {
+            if start.elapsed() > SEEK_LIMIT {
+                return Err(format!("no sample in {SEEK_LIMIT:?} had the frames that were asked for"));
+            }
             self.next_stop().ok_or("the program ended before a sample had the frames that were asked for")?;
         }
         Ok(())
@@ -141,8 +148,7 @@ impl<'a> Session<'a> {
                 StackFrame::Guest(function, _) => function.name.contains(text),
             })
         };
-        sample.frames.iter().any(|frame| matches!(frame, StackFrame::Guest(..)))
-            && self.options.containing.iter().all(has)
+        sample.frames.iter().any(StackFrame::is_guest) && self.options.containing.iter().all(has)
     }
 
     pub fn thread(&self) -> StoppedThread<'_> {
