@@ -133,6 +133,16 @@ impl<'a> RawFrames<'a> {
         self.length == 0
     }
 
+    /// The frame that was pushed after `depth` others.
+    pub fn get(&self, depth: usize) -> Option<RawFrame> {
+        Some(self.found().get(depth)?.0)
+    }
+
+    /// Reverses the frames after the first `length`, for a list that runs from the root. None of them may be placed yet.
+    pub fn reverse_after(&mut self, length: usize) {
+        self.room.get_mut(length..self.length).unwrap_or_default().reverse();
+    }
+
     /// Takes back all frames but the first `length`.
     pub fn truncate(&mut self, length: usize) {
         self.length = self.length.min(length);
