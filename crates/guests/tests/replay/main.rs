@@ -26,8 +26,8 @@ const DAMAGED_CASES: u64 = 400;
 /// Runs a check on every snapshot, and then fails with all that went wrong.
 fn for_each_snapshot(check: impl Fn(&Snapshot) -> Result<(), String>) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/snapshots");
-    let mut paths: Vec<_> =
-        std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!paths.is_empty(), "there is no snapshot");
     paths.sort();
     let mut failures = Vec::new();
     for path in paths {
