@@ -95,8 +95,7 @@ fn prepared(source: &str, flags: &str) -> Scratch {
 enum Shows<'a> {
     /// So many milliseconds in each of these paths, which are functions with `>` between them.
     Time(&'a [&'a str], RangeInclusive<u64>),
-    /// At most a quarter more than the program says it spent in this function, and at least half of it and 250 ms.
-    /// Ticks miss some time where the program's own threads outnumber the processors.
+    /// Within a quarter of what the program says it spent in this function, and at least 250 ms.
     Truth(&'a str),
     /// At this interval, each site's bytes as the program gives them, within this share.
     Heap(&'a str, f64),
@@ -120,7 +119,7 @@ impl Shows<'_> {
             }
             &Self::Truth(function) => {
                 let ms = ran.truth(function) / 1_000_000;
-                Shows::Time(&[function], (ms / 2).max(250)..=ms + ms / 4).faults(scratch, ran)
+                Shows::Time(&[function], (ms - ms / 4).max(250)..=ms + ms / 4).faults(scratch, ran)
             }
             &Self::Heap(_, tolerance) => {
                 let folded =
