@@ -173,9 +173,12 @@ static void interference(void) {
   TRY(tickscope_session_snapshot(session, &profile)), TRY(tickscope_profile_save(profile, "tickscope.tks"));
 
   TRY(tickscope_session_pause(session));
-  for (int number = 3; number < 1000; number++) CHECK(dup2(1, number) == number || errno == EBUSY);
+  // The collector still reads a file of /proc now and then, under the lowest free number. Counting down keeps clear of
+  // that one until the end, and a number that is being opened just then is not ours to check.
+  bool is_ours[1000];
+  for (int number = 999; number >= 3; number--) CHECK((is_ours[number] = dup2(1, number) == number) || errno == EBUSY);
   TRY(tickscope_session_stop(session, NULL));
-  for (int number = 3; number < 1000; number++) CHECK(fcntl(number, F_GETFD) >= 0);
+  for (int number = 3; number < 1000; number++) CHECK(!is_ours[number] || fcntl(number, F_GETFD) >= 0);
 }
 
 // As a library, it starts and stops sessions while the loader's lock is held.
