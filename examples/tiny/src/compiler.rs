@@ -28,7 +28,7 @@ struct Translator<'a> {
     variables: Vec<Variable>,
 }
 
-/// The code is an [`Entry`](crate::vm::Entry).
+/// The code is an [`EntryPoint`](crate::vm::EntryPoint).
 pub fn compile(vm: &Vm, definition: &Definition) -> Option<Compiled> {
     let mut flags = settings::builder();
     flags.set("preserve_frame_pointers", "true").ok()?;
@@ -138,7 +138,7 @@ impl Translator<'_> {
         {
             builder.ins().store(ir::MemFlagsData::trusted(), operand, arguments, 8 * index);
         }
-        let entry_address = builder.ins().iconst(I64, self.vm.entries[number].as_ptr() as i64);
+        let entry_address = builder.ins().iconst(I64, self.vm.entry_points[number].as_ptr() as i64);
         let entry = builder.ins().load(I64, ir::MemFlagsData::trusted(), entry_address, 0);
         let number = builder.ins().iconst(I64, number as i64);
         let call = builder.ins().call_indirect(self.signature, entry, &[self.vm_pointer, number, arguments]);

@@ -13,8 +13,8 @@ use crate::syntax::{self, BUILT_INS, Definition, Form, MAX_ARGUMENTS};
 const CALLS_BEFORE_COMPILING: u32 = 20;
 
 pub type Arguments = [i64; MAX_ARGUMENTS];
-/// How any function is called, with its own number.
-pub type Entry = extern "C" fn(&Vm, usize, &Arguments) -> i64;
+/// Where a call goes: to the interpreter, to compiled code or to a built-in. It takes the callee's number.
+pub type EntryPoint = extern "C" fn(&Vm, usize, &Arguments) -> i64;
 
 pub struct Function {
     pub definition: Definition,
@@ -28,7 +28,7 @@ pub struct Vm {
     // First, so that its profile is written while its code still counts as alive.
     isolate: Isolate,
     pub(crate) functions: Vec<Function>,
-    pub(crate) entries: Vec<Cell<Entry>>,
+    pub(crate) entry_points: Vec<Cell<EntryPoint>>,
     space: RefCell<CodeSpace>,
     /// Each with its number of fields.
     classes: Vec<(Class, u16)>,
@@ -45,12 +45,14 @@ impl Vm {
         let program = syntax::parse(source)?;
         let classes = program.classes.iter().map(|(name, fields)| (Class::new(name), *fields)).collect();
         let functions: Vec<Function> = program.definitions.into_iter().map(load).collect();
-        let built_ins: [Entry; BUILT_INS.len()] = [burn, each, forget, push, clear, length, collect, trace];
-        let entries = functions.iter().map(|_| warm_up as Entry).chain(built_ins).map(Cell::new).collect();
+        let built_ins: [EntryPoint; BUILT_INS.len()] =
+            [burn, each, forget, push, clear, length, collect, trace];
+        let entry_points =
+            functions.iter().map(|_| warm_up as EntryPoint).chain(built_ins).map(Cell::new).collect();
         Ok(Self {
             isolate: Isolate::new(file),
             functions,
-            entries,
+            entry_points,
             space: RefCell::new(CodeSpace::new()?),
             classes,
             objects: RefCell::new(Objects::new()),
@@ -66,7 +68,7 @@ impl Vm {
 
     #[inline]
     pub(crate) fn call(&self, number: usize, arguments: &Arguments) -> i64 {
-        self.entries.get(number).map_or(0, |entry| entry.get()(self, number, arguments))
+        self.entry_points.get(number).map_or(0, |entry| entry.get()(self, number, arguments))
     }
 
     fn promote(&self, number: usize) -> Option<()> {
@@ -82,7 +84,7 @@ impl Vm {
         function.code.replace(Some(code.register().ok()?));
 
         // SAFETY: the compiler made it with this signature, and it stays until `forget` resets the entry.
-        self.entries[number].set(unsafe { std::mem::transmute::<usize, Entry>(address as usize) });
+        self.entry_points[number].set(unsafe { std::mem::transmute::<usize, EntryPoint>(address as usize) });
         Some(())
     }
 }
@@ -114,7 +116,7 @@ extern "C" fn forget(vm: &Vm, _: usize, &[number, ..]: &Arguments) -> i64 {
     let Some((function, code)) = function.and_then(|function| Some((function, function.code.take()?))) else {
         return 0;
     };
-    vm.entries[number as usize].set(warm_up);
+    vm.entry_points[number as usize].set(warm_up);
     function.calls.set(0);
     vm.space.borrow_mut().free(code.addresses().start);
     1
