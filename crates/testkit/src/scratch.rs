@@ -99,10 +99,17 @@ impl Ran {
         parsed.collect()
     }
 
+    /// The lines of stderr, without the two that `record` adds to any run where perf is refused.
+    pub fn messages(&self) -> Vec<&str> {
+        let notes =
+            ["tickscope: perf_event_open is refused here,", "tickscope: perf_event_open was refused ("];
+        self.stderr.lines().filter(|line| !notes.iter().any(|note| line.starts_with(note))).collect()
+    }
+
     /// Checks that it failed with one line, which has this in it.
     #[track_caller]
     pub fn refused(&self, status: i32, words: &str) {
-        let is_clear = self.stderr.lines().count() == 1 && self.stderr.contains(words);
+        let is_clear = matches!(self.messages()[..], [message] if message.contains(words));
         assert!(
             self.status == status && is_clear && self.stdout.is_empty(),
             "expected '{words}' from {self:?}"
@@ -137,7 +144,7 @@ impl Scratch {
         self
     }
 
-    /// Ends [`Self::alone`].
+    /// Lets other tests run again, after [`Self::alone`] or a program that had the machine to itself.
     pub fn share(&self) {
         self.turn.share();
     }

@@ -39,6 +39,10 @@ fn programs_that_cannot_be_run_are_refused_and_the_last_recording_stays() {
 #[test]
 fn a_setuid_program_runs_as_it_does_alone_and_is_named() {
     in_parallel();
+    if std::fs::read_to_string("/proc/self/status").unwrap().contains("NoNewPrivs:\t1") {
+        let remedy = "run the tests without no_new_privs, which some containers set";
+        return skip("setuid has no effect here", remedy).unwrap_or(());
+    }
     let Some(program) = ["/usr/bin/passwd", "/usr/bin/su"]
         .into_iter()
         .find(|path| std::fs::metadata(path).is_ok_and(|file| file.permissions().mode() & 0o4000 != 0))

@@ -218,11 +218,7 @@ fn a_disk_that_fills_up_is_reported_and_harms_nothing() {
     scratch.record("-- true");
     let ran = command.args(["-c", "ulimit -S -f 2; exec ./tickscope record -- sh q.sh"]).succeeds();
     assert!(ran.truth("afterwards") > 0);
-    assert!(
-        ran.stderr.lines().count() == 1 && ran.stderr.contains("cannot write tickscope.tks"),
-        "{}",
-        ran.stderr
-    );
+    assert!(ran.messages().len() == 1 && ran.stderr.contains("cannot write tickscope.tks"), "{}", ran.stderr);
     assert_eq!(scratch.quality()["complete"], false);
 }
 

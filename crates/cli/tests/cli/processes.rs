@@ -96,7 +96,10 @@ fn the_users_own_preload_is_kept() {
     let scratch = crate::scratch();
     let ran = scratch.tickscope("record -q -- cat /proc/self/maps").env("LD_PRELOAD", "libm.so.6").succeeds();
     assert!(
-        ran.stdout.contains("libm.so") && ran.stdout.contains("libtickscope-agent") && ran.stderr.is_empty()
+        ran.stdout.contains("libm.so")
+            && ran.stdout.contains("libtickscope-agent")
+            && ran.messages().is_empty(),
+        "{ran:?}"
     );
 }
 
