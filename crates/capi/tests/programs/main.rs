@@ -299,22 +299,30 @@ fn lua_functions_show_above_and_below_a_c_callback() {
 }
 
 #[test]
-fn pools_and_managed_heaps_are_true_in_a_session_under_record_and_in_both() {
+fn pools_and_managed_heaps_are_true_with_the_shared_library() {
+    check_pools_and_managed_heaps(SHARED);
+}
+
+#[test]
+fn pools_and_managed_heaps_are_true_with_the_static_library() {
+    check_pools_and_managed_heaps(STATIC);
+}
+
+/// Checks them in a session, under `record`, and in both at once.
+fn check_pools_and_managed_heaps(flags: &str) {
     in_parallel();
-    for flags in [SHARED, STATIC] {
-        let scratch = linked("objects.c", flags);
-        let ran = scratch.command("./objects").arg("own.tks").succeeds();
-        assert_eq!(scratch.assert_heap_true("own.tks", &ran), 3);
-        assert_eq!(scratch.folded("live.tks"), scratch.folded("own.tks --metric live-bytes"));
-        let ran = scratch.record("--heap=2K -- ./objects");
-        scratch.assert_heap_true("", &ran);
-        let ran = scratch.record("--heap=2K -- ./objects own.tks");
-        for file in ["own.tks", "tickscope.tks"] {
-            scratch.assert_heap_true(file, &ran);
-            assert_eq!(scratch.folded(&format!("{file} --class Rare --metric alloc-objects")).total(), 7);
-            let rows = scratch.rows(&format!("{file} --by class --metric live-bytes"));
-            assert_eq!([&rows[0]["name"], &rows[1]["name"]], ["Slot", "Pair"]);
-            assert_near("the pool", rows[0]["total"].as_u64().unwrap(), 20_000_000, SAMPLED_HEAP_TOLERANCE);
-        }
+    let scratch = linked("objects.c", flags);
+    let ran = scratch.command("./objects").arg("own.tks").succeeds();
+    assert_eq!(scratch.assert_heap_true("own.tks", &ran), 3);
+    assert_eq!(scratch.folded("live.tks"), scratch.folded("own.tks --metric live-bytes"));
+    let ran = scratch.record("--heap=2K -- ./objects");
+    scratch.assert_heap_true("", &ran);
+    let ran = scratch.record("--heap=2K -- ./objects own.tks");
+    for file in ["own.tks", "tickscope.tks"] {
+        scratch.assert_heap_true(file, &ran);
+        assert_eq!(scratch.folded(&format!("{file} --class Rare --metric alloc-objects")).total(), 7);
+        let rows = scratch.rows(&format!("{file} --by class --metric live-bytes"));
+        assert_eq!([&rows[0]["name"], &rows[1]["name"]], ["Slot", "Pair"]);
+        assert_near("the pool", rows[0]["total"].as_u64().unwrap(), 20_000_000, SAMPLED_HEAP_TOLERANCE);
     }
 }

@@ -266,10 +266,18 @@ fn churn_until_a_piece_is_added(service: &mut Service) {
 
 #[test]
 fn pieces_that_are_deleted_or_replaced_are_whole_in_the_end() {
+    check_harmed_pieces(false);
+}
+
+#[test]
+fn pieces_that_are_deleted_or_replaced_are_whole_after_another_is_added() {
+    check_harmed_pieces(true);
+}
+
+fn check_harmed_pieces(turns_again: bool) {
     in_parallel();
     let mut scratch = built("service.c");
-    let harms = ["rm out/run.tks", "rm out/run.tks.earlier", "rm -r out", "mv mine out/run.tks"];
-    for (harm, turns_again) in harms.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
+    for harm in ["rm out/run.tks", "rm out/run.tks.earlier", "rm -r out", "mv mine out/run.tks"] {
         scratch.shell_words("rm -rf out");
         scratch.shell_words("mkdir out");
         scratch.write("mine", "mine");

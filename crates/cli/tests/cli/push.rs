@@ -73,12 +73,16 @@ fn a_server_that_hangs_refuses_or_is_gone_costs_only_counted_profiles() {
         (refusing.url(), "check the credentials"),
         (format!("http://{closed}"), "refused"),
     ];
-    let services =
+    let mut services =
         cases.map(|(url, words)| (Service::start(&format!("-q --push {url} --push-interval 600")), words));
+    for (service, _) in &mut services {
+        service.tell("first 100");
+    }
+    // The samples are taken, and the rest is waiting for the servers.
+    services[0].0.scratch.share();
     std::thread::scope(|scope| {
-        for (mut service, words) in services {
+        for (service, words) in services {
             scope.spawn(move || {
-                service.tell("first 100");
                 let (scratch, ran) = service.finish();
                 assert!(ran.stderr.contains(words) && ran.stderr.contains("pushed 0 profiles"), "{ran:?}");
                 assert!(scratch.folded("").through(&["first"]) > 0);

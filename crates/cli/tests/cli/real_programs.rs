@@ -55,9 +55,13 @@ for _ in range(40):
 
 #[test]
 fn openssl_speed() {
-    let words =
-        "speed -seconds 1 -bytes 1024 sha1 sha256 sha512 aes-128-cbc ghash rsa2048 ecdsap256 ecdhx25519";
-    check("openssl", &words.split(' ').collect::<Vec<_>>(), &["__libc_start_main"]);
+    let Some(openssl) = unprivileged_tool("openssl") else { return };
+    let scratch = scratch();
+    // No operation can be given less than a second, so two processes share the list.
+    let script = r#"speed() { "$0" speed -seconds 1 -bytes 1024 "$@"; }
+        speed sha1 sha256 sha512 aes-128-cbc ghash & speed rsa2048 ecdsap256 ecdhx25519 && wait $!"#;
+    scratch.tickscope("record --rate 5000 -- sh -c").arg(script).arg(openssl).unprivileged().succeeds();
+    assert_whole(&scratch, &["__libc_start_main"]);
     check(
         "openssl",
         &["speed", "-seconds", "1", "-bytes", "4096", "-evp", "chacha20-poly1305"],

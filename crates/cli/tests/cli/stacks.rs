@@ -58,6 +58,7 @@ fn a_stack_is_cut_only_when_it_is_deeper_than_the_limit() {
 fn every_view_copes_with_the_deepest_stacks() {
     let scratch = built("frames.c");
     scratch.record("--depth 65536 -- ./frames deep 60000");
+    scratch.share();
     let folded = scratch.folded("");
     folded.assert_share(folded.weight_where(|stack| stack.len() > 60_000 && stack[0] == "_start"), 0.7);
     let exports = Format::ALL.map(|format| format!("export -f {}", format.name()));
