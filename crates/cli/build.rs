@@ -35,8 +35,15 @@ fn main() {
         std::fs::copy(built, folder.join(name)).expect("the agent could not be copied");
     }
     println!("cargo::rustc-env=TICKSCOPE_AGENTS={}", folder.display());
-    for input in ["crates/agent", "crates/probe", "crates/unwind", "crates/wire", "Cargo.toml", "Cargo.lock"]
-    {
+    for input in [
+        "crates/agent",
+        "crates/guests",
+        "crates/probe",
+        "crates/unwind",
+        "crates/wire",
+        "Cargo.toml",
+        "Cargo.lock",
+    ] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
 }

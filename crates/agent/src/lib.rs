@@ -24,6 +24,7 @@ mod exec;
 mod handover;
 #[cfg(feature = "heap")]
 mod heap;
+mod interpreters;
 mod invitation;
 mod libraries;
 mod memory_locks;

@@ -10,6 +10,7 @@ use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
 use tickscope_probe::{self as probe, footprint, sys};
 
 use crate::binding::real;
+use crate::interpreters;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
@@ -75,6 +76,7 @@ fn for_each_program_mapping(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
             };
             consider(agent.clone());
             footprint::for_each_own_mapping(&mut consider);
+            interpreters::for_each_mapping(&mut consider);
             if rest.start < next_of_ours.start {
                 visit(rest.start..next_of_ours.start);
             }

@@ -32,6 +32,13 @@ impl Workspace {
     }
 }
 
+impl Workspace {
+    /// Call it when the list of interpreters has changed.
+    pub fn forget_notes(&mut self) {
+        self.notes = Default::default();
+    }
+}
+
 /// A guest frame with its name, and where it goes in the sample. All zeros is valid.
 #[derive(Clone, Copy, Default)]
 pub struct Placed {
@@ -46,6 +53,9 @@ pub struct Placed {
 pub trait Definitions {
     /// From now on, [`Frame::of_lane_function`] with this number is this function. Returns `None` if there is no room.
     fn define(&mut self, number: u32, language: Language, function: &Function) -> Option<()>;
+
+    /// The sample has native frames of this interpreter's, which is at `index` in the list, and may have been refused.
+    fn meet(&mut self, _index: usize, _interpreter: &Interpreter) {}
 }
 
 /// One sample of one thread. Its three buffers are as long as the depth limit, and their contents do not matter.
@@ -100,11 +110,13 @@ impl<'a> Capture<'a> {
         names.begin_sample();
         let native = NativeStack(self.native.get(..self.native_count)?);
         let mut is_cut_short = false;
-        for ((interpreter, notes), was_running) in
-            self.interpreters.iter().zip(notes).zip(&mut self.was_running)
-        {
+        let all = self.interpreters.iter().zip(notes).zip(&mut self.was_running);
+        for (index, ((interpreter, notes), was_running)) in all.enumerate() {
             let Some(interpreter) = interpreter else { continue };
-            if walk.end == WalkEnd::Root && native.running(0, &interpreter.code).is_none() {
+            let innermost = native.running(0, &interpreter.code);
+            if innermost.is_some() {
+                definitions.meet(index, interpreter);
+            } else if walk.end == WalkEnd::Root {
                 continue;
             }
             let Some(mut target) = interpreter.target(self.thread, notes) else { continue };
@@ -135,8 +147,10 @@ impl<'a> Capture<'a> {
                 }
             }
             if !is_whole && !raw.has_overflowed() {
-                let innermost = native.running(0, &interpreter.code).unwrap_or(usize::MAX);
-                place(namer.gap().ok()?, raw.found().last().map_or(innermost, |&(_, index)| index));
+                place(
+                    namer.gap().ok()?,
+                    raw.found().last().map_or(innermost.unwrap_or(usize::MAX), |&(_, index)| index),
+                );
             }
         }
 

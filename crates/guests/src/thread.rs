@@ -10,6 +10,11 @@ pub enum Architecture {
     Aarch64,
 }
 
+impl Architecture {
+    /// That of the processes which run beside this one.
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+}
+
 /// A thread that holds still, with the memory of its process. Other threads may run on.
 pub trait Thread: ProcessMemory {
     fn architecture(&self) -> Architecture;

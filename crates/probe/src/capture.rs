@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use tickscope_unwind::{Host, Processor, Registers, Trail, Unwinder, Walk, walk_simulated};
+use tickscope_unwind::{Follower, Host, Processor, Registers, Trail, Unwinder, Walk, walk_simulated};
 use tickscope_wire::event::{Tags, WalkEnd};
 
 use crate::address_space::PAGE;
@@ -59,12 +59,13 @@ pub(crate) unsafe fn walk(
     modules: &mut ModuleFinder<'_>,
     copy_buffer: &mut [MaybeUninit<u8>],
     trail: Option<&mut Trail>,
+    follower: Option<&mut dyn Follower>,
     frames: &mut [u64],
 ) -> Walk {
     let sp = registers.get(Host::SP).unwrap_or(0);
     let memory = &mut StackMemory::new(thread, sp, copy_buffer);
     // SAFETY: nothing else runs on the thread until the walk is over.
-    let guest = &mut unsafe { Interpreter::new(thread.context()) };
+    let guest = &mut unsafe { Interpreter::new(thread.context(), follower) };
     match guest.simulated_cpu() {
         Some(cpu) => walk_simulated(&cpu, memory, guest, frames),
         None => Unwinder { memory, modules, guest, cache: &RULES, trail }.walk(registers, skip, frames),
@@ -82,7 +83,7 @@ pub(crate) unsafe fn on_demand(walk_start: &WalkStart<'_>, frames: &mut [u64]) -
     let mut modules = ModuleFinder::new(ModuleAnnouncer::default(), walk_start.pc());
     let mut copy_buffer = [MaybeUninit::uninit(); PAGE as usize];
     // SAFETY: passed on to the caller.
-    let walked = unsafe { walk(walk_start, &mut modules, &mut copy_buffer, None, frames) };
+    let walked = unsafe { walk(walk_start, &mut modules, &mut copy_buffer, None, None, frames) };
     Captured { depth: walked.depth, end: walked.end, tags, time_ns }
 }
 

@@ -81,6 +81,12 @@ impl Context {
         }
     }
 
+    /// Whether a runtime that links the library reports this thread's interpreted frames itself.
+    #[inline]
+    pub(crate) fn names_own_frames(&self) -> bool {
+        self.shadow_depth.load(Relaxed) != 0 || !self.walker.load(Relaxed).is_null()
+    }
+
     #[inline]
     pub fn stack(&self) -> core::ops::Range<u64> {
         let [start, end] = &self.stack;

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_unwind::{Guest, Hint, SimulatedCpu};
+use tickscope_unwind::{Follower, Guest, Hint, SimulatedCpu};
 use tickscope_wire::event::{Frame, Tags};
 
 use crate::context::{Context, InterpreterFrame, Walker};
@@ -12,7 +12,8 @@ use crate::link::table;
 /// Stands in for the next frame when there is none. Its position is above every other.
 const NONE: InterpreterFrame = InterpreterFrame { function: 0, line: 0, position: u64::MAX };
 
-pub(crate) struct Interpreter<'a> {
+pub(crate) struct Interpreter<'a, 'f> {
+    follower: Option<&'a mut (dyn Follower + 'f)>,
     context: &'a Context,
     is_walkable: bool,
     /// How many frames of the shadow stack are still to be read.
@@ -26,15 +27,16 @@ pub(crate) struct Interpreter<'a> {
     next_position: u64,
 }
 
-impl<'a> Interpreter<'a> {
+impl<'a, 'f> Interpreter<'a, 'f> {
     /// # Safety
     ///
     /// The context's pointers are null or valid, and its thread does not change it
     /// while this value is used.
     #[inline]
-    pub unsafe fn new(context: &'a Context) -> Self {
+    pub unsafe fn new(context: &'a Context, follower: Option<&'a mut (dyn Follower + 'f)>) -> Self {
         let is_walkable = context.state.load(Relaxed) & Tags::UNSAFE_TO_WALK == 0;
         Self {
+            follower,
             context,
             is_walkable,
             shadow_left: 0,
@@ -93,7 +95,7 @@ impl<'a> Interpreter<'a> {
     }
 }
 
-impl Guest for Interpreter<'_> {
+impl Guest for Interpreter<'_, '_> {
     #[inline]
     fn rewind(&mut self) {
         if self.is_walkable {
@@ -131,6 +133,11 @@ impl Guest for Interpreter<'_> {
     #[inline]
     fn hints(&self, pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2] {
         hints::for_frame(pc, fp, is_leaf)
+    }
+
+    #[inline]
+    fn follower(&mut self) -> Option<&mut dyn Follower> {
+        Some(&mut **self.follower.as_mut()?)
     }
 
     fn is_frameless(&self, pc: u64) -> bool {

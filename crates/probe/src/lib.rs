@@ -74,6 +74,7 @@ mod frameless;
 mod guest;
 pub mod heap;
 pub mod hints;
+pub mod interpreters;
 pub mod link;
 mod mapping;
 mod memory;

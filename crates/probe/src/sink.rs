@@ -83,6 +83,7 @@ const _: () = assert!(size_of::<LaneState>() <= COPY_BUFFER_AT - STATE_AT);
 
 /// Sole use of one lane.
 pub(crate) struct Lane<'a> {
+    pub index: usize,
     pub arena: Arena<'a>,
     pub ring: Ring<'a>,
     pub sink_serial: u32,
@@ -245,7 +246,7 @@ impl SinkData {
         if !state.writer.has_room(ring, self.settings.sample_words().max(kept)) {
             return Err(NoLane::Full);
         }
-        let lane = Lane { arena, ring, sink_serial: self.serial, state, copy_buffer, trail, frames };
+        let lane = Lane { index, arena, ring, sink_serial: self.serial, state, copy_buffer, trail, frames };
         Ok((lane, base.wrapping_add(STATE_AT)))
     }
 }

@@ -3,11 +3,13 @@
 use core::cell::Cell;
 use core::ops::Range;
 
-use tickscope_unwind::Walk;
+use tickscope_unwind::{Follower, Walk};
 use tickscope_wire::event::{Sample, WalkEnd};
+use tickscope_wire::ring::Writer;
 
 use crate::announce::ModuleAnnouncer;
 use crate::capture::{self, WalkStart};
+use crate::interpreters::{self, LaneSample};
 use crate::os::modules::ModuleFinder;
 use crate::sink::{self, Lane};
 
@@ -55,20 +57,42 @@ pub(crate) unsafe fn write(
     let Lane { ring, state, .. } = lane;
     let [first, second] = &mut lane.frames;
     let (frames, last) = if state.last_in_second { (first, second) } else { (second, first) };
-    let announcer = ModuleAnnouncer {
-        lane: Some((&mut state.writer, *ring)),
-        sink_serial: lane.sink_serial,
-        began_ns: sample.time_ns,
-        valid_ns: Some(sample.time_ns),
+    let mut valid_ns = Some(sample.time_ns);
+    let mut walk = |follower: Option<&mut dyn Follower>, writer: &mut Writer, frames: &mut [u64]| {
+        let announcer = ModuleAnnouncer {
+            lane: Some((writer, *ring)),
+            sink_serial: lane.sink_serial,
+            began_ns: sample.time_ns,
+            valid_ns,
+        };
+        let mut modules = ModuleFinder::new(announcer, walk_start.pc());
+        // SAFETY: passed on to the caller.
+        let walked = unsafe {
+            capture::walk(walk_start, &mut modules, lane.copy_buffer, Some(lane.trail), follower, frames)
+        };
+        valid_ns = modules.announcer.valid_ns;
+        walked
     };
-    let mut modules = ModuleFinder::new(announcer, walk_start.pc());
     let mut walked = if sink::isolates_only() && sample.tags.isolate == 0 {
         Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 }
+    } else if let Some(hook) = interpreters::hook(lane.arena)
+        && !walk_start.thread.context().names_own_frames()
+    {
+        let sample = LaneSample {
+            lane: lane.index,
+            arena: lane.arena,
+            ring: *ring,
+            writer: &mut state.writer,
+            thread: sample.thread,
+            registers: walk_start.registers,
+            frames,
+        };
+        // SAFETY: only the agent sets a hook, and there each thread samples itself in a lane, with signals blocked.
+        unsafe { (hook.walk)(sample, &mut walk) }?
     } else {
-        // SAFETY: passed on to the caller.
-        unsafe { capture::walk(walk_start, &mut modules, lane.copy_buffer, Some(lane.trail), frames) }
+        walk(None, &mut state.writer, frames)
     };
-    let time_ns = modules.announcer.valid_ns?;
+    let time_ns = valid_ns?;
     if !hidden.is_empty() {
         walked.depth = remove_hidden(frames.get_mut(..walked.depth)?, &hidden);
     }

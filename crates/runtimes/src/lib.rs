@@ -11,9 +11,11 @@ mod code_log;
 mod hotspot;
 mod little_endian;
 mod runtime;
+mod source_names;
 
 pub use self::code_log::{Dialect, LogEvent, LogFormat, LogReader};
 pub use self::runtime::{CodeSink, Malformed, Runtime, SharedMemory};
+pub use self::source_names::name_from_source;
 
 /// One of each runtime, for a new process. Each does nothing until the agent sends a notice that is meant for it.
 pub fn all() -> Vec<Box<dyn Runtime>> {

@@ -40,6 +40,6 @@ pub trait CodeSink {
 
     fn remove_code(&mut self, start: u64, time_ns: u64);
 
-    /// Returns the id for [`Frame::interpreted`], which is the same for the same name and file.
-    fn define_function(&mut self, name: &str, file: &str) -> u32;
+    /// Returns the id for [`Frame::interpreted`], which is the same for the same name, file and first line.
+    fn define_function(&mut self, name: &str, file: &str, first_line: u32) -> u32;
 }

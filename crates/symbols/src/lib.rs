@@ -17,6 +17,7 @@ mod eh_frame;
 mod file;
 mod lines;
 mod locate;
+mod lookup;
 pub mod machine_code;
 mod parsed;
 #[cfg_attr(windows, path = "pe/mod.rs")]
@@ -31,5 +32,6 @@ mod table;
 pub use self::file::{FileVersion, ModuleFile};
 pub use self::lines::SourceLine;
 pub use self::locate::{Locator, load_of_mapping, shown_path};
+pub use self::lookup::{FileLookup, FoundSymbol};
 pub use self::reader::SymbolReader;
 pub use self::request::{Answer, Request};

@@ -81,7 +81,8 @@ counters! {
     CodeLogsRefused = "code_logs_refused",
     /// Lines of an imported perf map that took an earlier line's addresses, at a time that is not known.
     CodeLogEntriesUndated = "code_log_entries_undated",
-    /// Python processes whose names were switched off, because they asked for deep recursion or small stacks.
+    /// Python processes whose names were switched off, because they asked for deep recursion or small stacks. Only
+    /// older recordings have it.
     PythonsSwitchedOff = "pythons_switched_off",
     /// Threads that were sampled at the kernel's tick for a while, because they switched too often for a perf event.
     ThreadsSwitchingOften = "threads_switching_often",

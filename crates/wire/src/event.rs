@@ -2,6 +2,7 @@
 //! [`Event::decode`]. Times are `CLOCK_MONOTONIC` nanoseconds.
 
 pub use crate::frame::{Frame, MAX_LANE_FUNCTIONS, Source, Tags, WalkEnd};
+use crate::interpreters::InterpreterWords;
 use crate::ring::{Ring, Writer};
 
 // The kinds of record.
@@ -13,6 +14,9 @@ const SWITCH: u32 = 5;
 const NOTICE: u32 = 6;
 const FREE: u32 = 7;
 const TIMER_CHOICE: u32 = 8;
+const INTERPRETER: u32 = 9;
+const FUNCTION: u32 = 10;
+const GUEST_THREAD_NAME: u32 = 11;
 
 // A sample's flags. The low two bytes are its source and its walk's end.
 const HAS_TAGS: u32 = 1 << 16;
@@ -254,6 +258,67 @@ impl NoticePart<&[u8]> {
     }
 }
 
+/// An interpreter, announced when a walk first meets its code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interpreter<'a>(pub &'a InterpreterWords);
+
+impl Interpreter<'_> {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, INTERPRETER, self.0.len())?;
+        draft.put_all(self.0);
+        draft.publish();
+        Some(())
+    }
+}
+
+/// From here on in this lane, [`Frame::of_lane_function`] with this number is this function of an interpreter's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function<Bytes> {
+    pub number: u32,
+    pub language: u8,
+    pub has_partial_name: bool,
+    pub first_line: u32,
+    pub name: Bytes,
+    pub file: Bytes,
+}
+
+impl Function<&[u8]> {
+    /// The length of its record.
+    pub fn words(&self) -> usize {
+        self.name.len().div_ceil(8).saturating_add(self.file.len().div_ceil(8)).saturating_add(3)
+    }
+
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, FUNCTION, self.words())?;
+        draft.put_all(&[
+            pack(self.number, self.first_line),
+            pack(self.language.into(), self.has_partial_name.into()),
+            pack(self.name.len() as u32, self.file.len() as u32),
+        ]);
+        draft.put_bytes(self.name);
+        draft.put_bytes(self.file);
+        draft.publish();
+        Some(())
+    }
+}
+
+/// The name that an interpreted program has given a thread. It takes the place of the kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GuestThreadName<Bytes> {
+    pub thread: ThreadKey,
+    pub name: Bytes,
+}
+
+impl GuestThreadName<&[u8]> {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, GUEST_THREAD_NAME, self.name.len().div_ceil(8).checked_add(2)?)?;
+        draft.put_all(&[self.thread.to_word(), self.name.len() as u64]);
+        draft.put_bytes(self.name);
+        draft.publish();
+        Some(())
+    }
+}
+
 /// Bytes as they lie in a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PackedBytes<'a> {
@@ -286,6 +351,9 @@ pub enum Event<'a> {
     Unload(Unload),
     Switch(IsolateSwitch),
     Notice(NoticePart<PackedBytes<'a>>),
+    Interpreter(Interpreter<'a>),
+    Function(Function<PackedBytes<'a>>),
+    GuestThreadName(GuestThreadName<PackedBytes<'a>>),
 }
 
 impl<'a> Event<'a> {
@@ -324,6 +392,20 @@ impl<'a> Event<'a> {
                 let (length, flags) = unpack(shape);
                 let (bytes, _) = PackedBytes::split_from(rest, length, MAX_NOTICE_PART)?;
                 Some(Self::Notice(NoticePart { is_first: flags & 1 != 0, is_last: flags & 2 != 0, bytes }))
+            }
+            (INTERPRETER, _) => Some(Self::Interpreter(Interpreter(words.try_into().ok()?))),
+            (FUNCTION, &[place, kind, lengths, ref rest @ ..]) => {
+                let (number, first_line) = unpack(place);
+                let (language, has_partial_name) = (kind as u8, kind >> 32 != 0);
+                let (name_length, file_length) = unpack(lengths);
+                let (name, rest) = PackedBytes::split_from(rest, name_length, MAX_PATH)?;
+                let (file, _) = PackedBytes::split_from(rest, file_length, MAX_PATH)?;
+                let function = Function { number, language, has_partial_name, first_line, name, file };
+                (number < MAX_LANE_FUNCTIONS).then_some(Self::Function(function))
+            }
+            (GUEST_THREAD_NAME, &[thread, length, ref rest @ ..]) => {
+                let (name, _) = PackedBytes::split_from(rest, length as u32, MAX_PATH)?;
+                Some(Self::GuestThreadName(GuestThreadName { thread: ThreadKey::from_word(thread), name }))
             }
             (UNLOAD, &[time_ns, start]) => Some(Self::Unload(Unload { time_ns, start })),
             _ => None,

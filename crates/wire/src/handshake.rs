@@ -9,7 +9,7 @@ use crate::obstacle::Obstacle;
 use crate::settings::Settings;
 
 /// Raised when anything in this crate changes its layout.
-const PROTOCOL: u64 = 2;
+const PROTOCOL: u64 = 3;
 
 /// What `record` tells each process. In the environment it is decimal numbers between colons, of which the first is
 /// the version of the protocol.
@@ -24,6 +24,8 @@ pub struct Invitation {
     pub runtime_options: bool,
     /// False under a seccomp filter that punishes `process_vm_readv`.
     pub kernel_may_copy: bool,
+    /// False under one that punishes `process_vm_writev`.
+    pub kernel_may_gather: bool,
     pub settings: Settings,
 }
 
@@ -54,10 +56,19 @@ impl Invitation {
         };
         let runtime_options = next()? != 0;
         let kernel_may_copy = next()? != 0;
+        let kernel_may_gather = next()? != 0;
         if !settings.is_valid() {
             return None;
         }
-        Some(Self { socket, token, collector_pid, runtime_options, kernel_may_copy, settings })
+        Some(Self {
+            socket,
+            token,
+            collector_pid,
+            runtime_options,
+            kernel_may_copy,
+            kernel_may_gather,
+            settings,
+        })
     }
 
     /// The name of the collector's two sockets: one in the abstract namespace, and one in the file system.
@@ -74,7 +85,15 @@ impl Invitation {
 
 impl fmt::Display for Invitation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { socket, token, collector_pid, runtime_options, kernel_may_copy, settings } = self;
+        let Self {
+            socket,
+            token,
+            collector_pid,
+            runtime_options,
+            kernel_may_copy,
+            kernel_may_gather,
+            settings,
+        } = self;
         let Settings { period_ns, depth, lanes, signal, perf_fd, heap_interval, heap_blocks, .. } = settings;
         write!(
             out,
@@ -86,9 +105,10 @@ impl fmt::Display for Invitation {
         }
         write!(
             out,
-            ":{heap_interval}:{heap_blocks}:{}:{}",
+            ":{heap_interval}:{heap_blocks}:{}:{}:{}",
             u8::from(*runtime_options),
-            u8::from(*kernel_may_copy)
+            u8::from(*kernel_may_copy),
+            u8::from(*kernel_may_gather)
         )
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! # Protocol
 //!
-//! The first word counts the offers. Offer number `n` lies in slot `n % SLOTS`. The collector writes a slot, and then
-//! raises the count with release. An agent that falls a whole round behind may read a slot that is torn. That does no
-//! more harm than a program that scribbles on the table, because readers trust no address.
+//! The first word is a generation. The collector writes the whole table, and then raises the generation with release.
+//! The agent copies the table whenever the generation differs from that of its last copy. A copy that was torn by a
+//! write therefore serves one sample at most, and readers trust no address anyway.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -13,46 +13,42 @@ use crate::atomic::AtomicU64;
 /// The most interpreters that are read in one process at one time.
 pub const MAX_INTERPRETERS: usize = 4;
 
-const SLOTS: usize = 8;
 const SLOT_WORDS: usize = 60;
 
-/// An interpreter, as `tickscope-guests` encodes it.
+/// An interpreter, as `tickscope-guests` encodes it. All zeros stands for none.
 pub type InterpreterWords = [u64; SLOT_WORDS];
 
 #[derive(Clone, Copy)]
 pub struct Offers<'a> {
-    count: &'a AtomicU64,
+    generation: &'a AtomicU64,
     slots: &'a [[AtomicU64; SLOT_WORDS]],
 }
 
 impl<'a> Offers<'a> {
-    pub(crate) const WORDS: usize = 1 + SLOTS * SLOT_WORDS;
+    pub(crate) const WORDS: usize = 1 + MAX_INTERPRETERS * SLOT_WORDS;
 
     pub(crate) fn new(words: &'a [AtomicU64]) -> Option<Self> {
-        let (count, slots) = words.get(..Self::WORDS)?.split_first()?;
-        Some(Self { count, slots: slots.as_chunks().0 })
+        let (generation, slots) = words.get(..Self::WORDS)?.split_first()?;
+        Some(Self { generation, slots: slots.as_chunks().0 })
     }
 
+    /// Zero until something has been offered.
     #[inline]
-    pub fn count(&self) -> u64 {
-        self.count.load(Acquire)
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
     }
 
-    /// The numbers from `first` on of the offers that are still in the table.
-    pub fn numbers_from(&self, first: u64) -> core::ops::Range<u64> {
-        let count = self.count();
-        first.max(count.saturating_sub(SLOTS as u64))..count
+    pub fn slots(&self) -> impl Iterator<Item = InterpreterWords> {
+        self.slots.iter().map(|slot| slot.each_ref().map(|word| word.load(Relaxed)))
     }
 
-    pub fn get(&self, number: u64) -> Option<InterpreterWords> {
-        Some(self.slots.get(number as usize % SLOTS)?.each_ref().map(|word| word.load(Relaxed)))
-    }
-
-    pub fn add(&self, interpreter: &InterpreterWords) {
-        let number = self.count.load(Relaxed);
-        for (word, &value) in self.slots.get(number as usize % SLOTS).into_iter().flatten().zip(interpreter) {
-            word.store(value, Relaxed);
+    /// Replaces the table. Those that do not fit are left out.
+    pub fn set(&self, mut interpreters: impl Iterator<Item = InterpreterWords>) {
+        for slot in self.slots {
+            for (word, value) in slot.iter().zip(interpreters.next().unwrap_or([0; SLOT_WORDS])) {
+                word.store(value, Relaxed);
+            }
         }
-        self.count.store(number.wrapping_add(1), Release);
+        self.generation.fetch_add(1, Release);
     }
 }

@@ -4,17 +4,15 @@ use core::ffi::CStr;
 
 pub const NODE_FLAGS: [&CStr; 3] =
     [c"--interpreted-frames-native-stack", c"--perf-basic-prof", c"--perf-prof"];
-/// This value and Dart's option are spelled in a way of our own, so that a child's agent can tell them from the user's.
-pub const PYTHON_PERF_SUPPORT: &str = "01";
 pub const JAVA_OPTION: &str = "-XX:+PreserveFramePointer";
+/// It is spelled in a way of our own, so that a child's agent can tell it from the user's.
 pub const DART_OPTION: &CStr = c"--generate-perf_events-symbols";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Runtime {
     Node = 1,
-    Python = 2,
-    Java = 3,
-    Dart = 4,
+    Java = 2,
+    Dart = 3,
 }
 
 /// What the agent found its process to be, and did about it.
@@ -26,8 +24,6 @@ pub struct SwitchedOn {
     pub caused_jitdump: bool,
     /// A file could not be made, or another's stood in its place, so the runtime was not told to write it.
     pub was_blocked: bool,
-    /// The process is a CPython that cannot safely name its functions, and so has no `runtime`.
-    pub is_old_python: bool,
 }
 
 impl SwitchedOn {
@@ -36,17 +32,15 @@ impl SwitchedOn {
             | u64::from(self.was_blocked) << 8
             | u64::from(self.caused_jitdump) << 9
             | u64::from(self.caused_perf_map) << 10
-            | u64::from(self.is_old_python) << 11
     }
 
     pub fn from_word(word: u64) -> Self {
-        let all = [Runtime::Node, Runtime::Python, Runtime::Java, Runtime::Dart];
+        let all = [Runtime::Node, Runtime::Java, Runtime::Dart];
         Self {
             runtime: all.into_iter().find(|&runtime| runtime as u64 == word & 0xff),
             was_blocked: word & 1 << 8 != 0,
             caused_jitdump: word & 1 << 9 != 0,
             caused_perf_map: word & 1 << 10 != 0,
-            is_old_python: word & 1 << 11 != 0,
         }
     }
 }

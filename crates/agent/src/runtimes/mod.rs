@@ -6,7 +6,6 @@ mod buffer;
 mod java;
 mod jvmti;
 mod node;
-mod python;
 mod setup;
 pub mod v8_profiler;
 
@@ -46,7 +45,7 @@ unsafe fn prepare(arguments: &mut Arguments) {
     sys::keeping_errno(|| unsafe {
         if !probe::is_sampling() {
             // The recording has ended, and nobody would remove the file.
-            return python::switch_off();
+            return;
         }
         let words = c_strings(arguments.list).map(CStr::to_bytes);
         let _no_sampling = probe::heap::NoSampling::begin();
@@ -57,8 +56,6 @@ unsafe fn prepare(arguments: &mut Arguments) {
             java::switch_on(words)
         } else if matches!(name, b"dart" | b"dartvm") && exported(c"Dart_Initialize").is_some() {
             dart(arguments)
-        } else if let Some(version) = python::version() {
-            python::switch_on(version, words)
         } else {
             None
         };

@@ -95,13 +95,7 @@ pub(super) unsafe fn switch_on<'a>(arguments: impl Iterator<Item = &'a [u8]> + C
         };
     }
     let was_blocked = !(own_map || caused_perf_map) || !(own_dump || caused_jitdump);
-    Some(SwitchedOn {
-        runtime: Some(Runtime::Node),
-        caused_perf_map,
-        caused_jitdump,
-        was_blocked,
-        ..SwitchedOn::default()
-    })
+    Some(SwitchedOn { runtime: Some(Runtime::Node), caused_perf_map, caused_jitdump, was_blocked })
 }
 
 fn hook_opens(v8: Library<'_>) -> Option<()> {

@@ -7,7 +7,7 @@ pub mod withdrawal;
 use tickscope_probe::{self as probe, sys};
 
 use crate::binding::real;
-use crate::{arch, memory_locks};
+use crate::{arch, interpreters, memory_locks};
 
 arch::tail_call_interposer!(prctl, before_prctl);
 arch::tail_call_interposer!(syscall, before_syscall);
@@ -25,6 +25,8 @@ unsafe fn before_filter(program: *const libc::sock_fprog) {
     let instructions = unsafe { core::slice::from_raw_parts(program.filter, program.len.into()) };
     if sys::CALLS.iter().any(|&(_, call)| filter::could_punish(instructions, call as u32)) {
         withdrawal::withdraw();
+    } else if filter::could_punish(instructions, libc::SYS_process_vm_writev as u32) {
+        interpreters::forgo_gathering();
     }
 }
 

@@ -13,7 +13,7 @@ use crate::binding::{imports, real};
 use crate::heap;
 use crate::sandbox::withdrawal;
 use crate::support::{Once, environ};
-use crate::{arch, exec, handover, invitation, runtimes, threads};
+use crate::{arch, exec, handover, interpreters, invitation, runtimes, threads};
 
 /// Set if the constructor has left its work until just before `main`.
 static AWAITS_SANITIZER: Once<()> = Once::new();
@@ -123,6 +123,7 @@ fn start_sampling(route: Route<'_>, is_first_constructor: bool) -> Option<()> {
         probe::install(signal).ok()?;
     }
     probe::hints::want();
+    interpreters::prepare(invitation);
     #[cfg(feature = "heap")]
     heap::prepare();
 
@@ -151,6 +152,7 @@ extern "C" fn in_child() {
         return;
     }
     withdrawal::forget_parent();
+    interpreters::forget_parent();
     let was_sampling = probe::is_sampling();
     // SAFETY: this is a new child, and the parent's sink was forgotten.
     let parent = unsafe { probe::after_fork() };

@@ -190,7 +190,7 @@ fn advise_on_processes(contents: &Contents, advice: &mut Vec<String>) {
     }
     if contents.counter(Counter::PythonsSwitchedOff) > 0 {
         advice.push(format!(
-                "Python asked for deep recursion or small stacks in {}, so its later calls have no names, and their time is their caller's. If it never goes 5,000 calls deep, set PYTHONPERFSUPPORT=1.",
+                "Python asked for deep recursion or small stacks in {}, so its later calls have no names, and their time is their caller's. Record it again with this release, which has no such limit.",
                 counted(contents.counter(Counter::PythonsSwitchedOff), "process")
             ));
     }

@@ -56,7 +56,7 @@ pub struct Arguments {
     /// Go on until every descendant has ended too, as for a program that turns itself into a daemon
     #[arg(long)]
     pub wait_all: bool,
-    /// Switch nothing on in Node, Java, Python or Dart; perf maps and jitdumps are still read
+    /// Switch nothing on in Node, Java or Dart; perf maps and jitdumps are still read
     #[arg(long)]
     pub no_runtime_options: bool,
     /// The signal that samples are taken in

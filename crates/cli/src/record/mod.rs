@@ -113,6 +113,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         collector_pid: std::process::id(),
         runtime_options: !arguments.no_runtime_options,
         kernel_may_copy: !SeccompTrial::KernelCopy.is_fatal(),
+        kernel_may_gather: !SeccompTrial::KernelGather.is_fatal(),
         settings,
     };
     let route = Route { invitation: &invitation, agent_path: agent.path().as_os_str().as_bytes() };

@@ -10,7 +10,7 @@ use tickscope_analysis::model::{Filter, Profile};
 use tickscope_analysis::quality::{interpreters_read, store_full_advice};
 use tickscope_analysis::stage::Stage;
 use tickscope_analysis::tree::{CallTree, Grouping};
-use tickscope_collector::inside::preloaded::{Outcome, RuntimeNote};
+use tickscope_collector::inside::preloaded::Outcome;
 use tickscope_format::Recording;
 use tickscope_text::{counted, say, size};
 use tickscope_wire::runtimes::{JAVA_OPTION, NODE_FLAGS, Runtime};
@@ -106,7 +106,7 @@ fn say_stages(stages: &[Stage]) {
 fn write(
     mut printer: Printer<'_>,
     notes: &[String],
-    runtimes: &BTreeSet<RuntimeNote>,
+    runtimes: &BTreeSet<Runtime>,
     path: &Path,
     bytes: u64,
 ) -> io::Result<()> {
@@ -139,7 +139,7 @@ fn write(
     let argument =
         if path == Path::new(DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
     printer.headed_unwrapped("Next", &format!("tickscope report{argument}"))?;
-    if runtimes.iter().any(|note| matches!(note, RuntimeNote::SwitchedOn(_))) {
+    if !runtimes.is_empty() {
         printer.headed_unwrapped("", &format!("tickscope report{argument} --hide-native"))?;
     }
     printer.headed_unwrapped("", &format!("tickscope view{argument}"))?;
@@ -149,17 +149,10 @@ fn write(
     Ok(())
 }
 
-fn switched_on(note: RuntimeNote) -> String {
-    let RuntimeNote::SwitchedOn(runtime) = note else {
-        return "nothing for Python, whose functions have names only from 3.12.3 on".into();
-    };
+fn switched_on(runtime: Runtime) -> String {
     let what = match runtime {
         Runtime::Node => {
             format!("V8's {}", NODE_FLAGS.map(|flag| flag.to_string_lossy()).join(" "))
-        }
-        Runtime::Python => {
-            "PYTHONPERFSUPPORT, which slows Python's calls, until it asks for deep recursion or small stacks"
-                .into()
         }
         Runtime::Java => format!("-agentpath and {JAVA_OPTION} in JAVA_TOOL_OPTIONS"),
         Runtime::Dart => "--generate-perf-events-symbols for Dart".to_owned(),

@@ -196,46 +196,6 @@ fn a_jvm_that_archives_its_classes_still_starts() {
     }
 }
 
-#[test]
-fn python_recurses_as_deep_as_it_asks_and_starts_where_it_cannot_make_code() {
-    in_parallel();
-    let (Some(python), scratch) = (tool("python3.13"), scratch()) else { return };
-    scratch.write(
-        "deep.py",
-        "import sys\ndef f(n): return n and f(n - 1) + 1\nsys.setrecursionlimit(3000)\nassert f(2990)\n\
-         was = sys.is_stack_trampoline_active()\nsys.setrecursionlimit(10**6)\nprint(was, f(200000))\n",
-    );
-    let ran = record(&scratch, "", &python, "deep.py").succeeds();
-    assert!(ran.stdout == "True 200000\n" && ran.stderr.contains("PYTHONPERFSUPPORT=1"), "{ran:?}");
-    assert_eq!(scratch.quality()["counters"]["pythons_switched_off"], 1);
-    scratch.write(
-        "small.py",
-        "import threading\ndef f(n): return n and f(n - 1) + 1\nthreading.stack_size(1 << 18)\nthreading.Thread(target=lambda: print(f(900))).start()\n",
-    );
-    assert_eq!(record(&scratch, "", &python, "small.py").succeeds().stdout, "900\n");
-    // 65 is `PR_SET_MDWE`, which kernels before 6.3 refuse.
-    scratch.write("strict.py", "import ctypes, os, sys\nctypes.CDLL(None).prctl(65, 1, 0, 0, 0)\nos.execv(sys.executable, [sys.executable, 'deep.py'])\n");
-    assert!(record(&scratch, "", &python, "strict.py").succeeds().stdout.ends_with(" 200000\n"));
-}
-
-#[test]
-fn the_summary_says_whether_python_is_new_enough_for_names() {
-    in_parallel();
-    for (python, scratch) in
-        ["python3", "python3.13"].into_iter().filter_map(tool).map(|python| (python, scratch()))
-    {
-        scratch.write("age.py", "import sys\nprint(sys.version_info < (3, 12, 3))\n");
-        let ran = record(&scratch, "", &python, "age.py").succeeds();
-        let is_old = ran.stdout == "True\n";
-        assert_eq!(
-            ["nothing for Python", "--hide-native", "PYTHONPERFSUPPORT=1"]
-                .map(|words| ran.stderr.contains(words)),
-            [is_old, !is_old, false],
-            "{ran:?}"
-        );
-    }
-}
-
 const JAVA_CHAIN: [&str; 4] = ["Chain.main", "Chain.outer", "Chain.middle", "Chain.inner"];
 
 #[test]
@@ -277,34 +237,6 @@ fn java_keeps_its_options_and_its_flight_recorder_and_its_names_survive_a_kill()
     assert!(
         scratch.folded("").through(&JAVA_CHAIN) > 300_000_000 && scratch.read("own.jfr").starts_with(b"FLR")
     );
-}
-
-#[test]
-fn python_has_its_functions_also_in_a_forked_child_and_after_an_exec() {
-    in_parallel();
-    let Some((scratch, python)) = with_chain("python3.13", "chain.py") else { return };
-    record(&scratch, "", &python, "chain.py 1.5").succeeds();
-    assert_chain(&scratch, &["Py_RunMain", "outer", "middle", "inner", "_PyEval_EvalFrameDefault"]);
-    scratch.write("family.py", "import os, runpy, sys\nif os.fork(): os.wait(); os.execv(sys.executable, ['python', 'chain.py', '1'])\nrunpy.run_path('chain.py')\n");
-    record(&scratch, "", &python, "family.py 1").succeeds();
-    assert_chain(&scratch, &["outer", "middle", "inner"]);
-}
-
-#[test]
-fn python_s_stacks_are_whole_through_a_trampoline_that_keeps_no_frame_pointer() {
-    in_parallel();
-    let Some((scratch, python)) = with_chain("python3.12", "chain.py") else { return };
-    record(&scratch, "", &python, "chain.py 1").succeeds();
-    assert_chain(&scratch, &["Py_RunMain", "outer", "middle", "inner", "_PyEval_EvalFrameDefault"]);
-    // With so many calls, some samples fall in the trampolines themselves.
-    scratch
-        .write("calls.py", "def leaf(): pass\ndef caller():\n for _ in range(2 * 10**7): leaf()\ncaller()\n");
-    let mut by_user = record(&scratch, "--rate 10000 --no-runtime-options", &python, "calls.py");
-    by_user.env("PYTHONPERFSUPPORT", "1").succeeds();
-    litter(&scratch).iter().for_each(|map| std::fs::remove_file(format!("/tmp/{map}")).unwrap());
-    let folded = scratch.folded("");
-    assert!(folded.through(&["leaf"]) > 0);
-    assert_eq!(folded.through(&["leaf"]), folded.through(&["Py_RunMain", "caller", "leaf"]), "{folded}");
 }
 
 #[test]

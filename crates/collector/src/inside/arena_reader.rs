@@ -4,11 +4,15 @@
 
 use std::sync::Mutex;
 
+use rustc_hash::FxHashMap;
+use tickscope_guests::Interpreter;
 use tickscope_recorder::catalog::{Catalog, Reference};
 use tickscope_recorder::{Allocation, Metadata, SampleHeader, Update, lock};
 use tickscope_wire::event::{Event, Frame, Free, Load, NoticePart, Sample, Tags, ThreadKey, TimerChoice};
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings};
+
+use super::interpreters::{LaneFunctions, Sources, text_of};
 
 /// A notice is refused at its source well before it is this long.
 const MAX_NOTICE_BYTES: usize = 200 << 20;
@@ -23,9 +27,10 @@ pub enum ArenaEvent<'a> {
         wants_timer: bool,
     },
     TimerChoice(TimerChoice),
+    /// A walk has met an interpreter's code.
+    Interpreter(Box<Interpreter>),
 }
 
-#[derive(Default)]
 pub struct ArenaReader {
     lanes: Vec<Lane>,
     notices: NoticeReader,
@@ -39,9 +44,21 @@ struct Lane {
     reader: Reader,
     /// The last sample's frames, root first. Corruption empties it, so that no later sample builds on it.
     stack: Vec<u64>,
+    functions: LaneFunctions,
 }
 
 impl ArenaReader {
+    pub fn new(pid: u32) -> Self {
+        let decoder = Decoder {
+            references: Vec::new(),
+            finished_stack: Vec::new(),
+            waiting_frees: Vec::new(),
+            sources: Sources::new(pid),
+            guest_named_threads: FxHashMap::default(),
+        };
+        Self { lanes: Vec::new(), notices: NoticeReader::default(), decoder, counted: Vec::new() }
+    }
+
     /// Hands over all that has been written since the last call, and returns the share of the fullest ring that was in use.
     /// `began_ns` is a time before the call, and `buffer` is scratch space that any number of readers can share.
     pub fn read(
@@ -72,10 +89,11 @@ impl ArenaReader {
                 let outcome = record.and_then(|(kind, words)| {
                     words_read += words.len() + 1;
                     let event = Event::decode(kind, words).ok_or(Corrupt)?;
-                    self.decoder.decode(event, &mut lane.stack, catalog, &mut accept)
+                    self.decoder.decode(event, lane, catalog, &mut accept)
                 });
                 if outcome.is_err() {
                     lane.stack.clear();
+                    lane.functions.clear();
                     accept(ArenaEvent::Update(Update::Count(Counter::LostCorrupt, 1)));
                 }
             }
@@ -138,22 +156,23 @@ impl NoticeReader {
 }
 
 /// Turns the events in lanes into updates.
-#[derive(Default)]
 struct Decoder {
     /// Scratch space for what one event refers to.
     references: Vec<Reference>,
-    /// Scratch space for a stack whose hints have been turned into frames.
-    without_hints: Vec<u64>,
+    /// Scratch space for a stack whose hints and lane's numbers have been turned into frames.
+    finished_stack: Vec<u64>,
     /// A free can be in an earlier lane than its allocation, so it waits until that is sure to have been read.
     waiting_frees: Vec<Free>,
+    sources: Sources,
+    /// The serial number, by thread id, of each thread that an interpreted program has named.
+    guest_named_threads: FxHashMap<u32, u32>,
 }
 
 impl Decoder {
-    /// `stack` is that of the lane's last sample.
     fn decode(
         &mut self,
         event: Event<'_>,
-        stack: &mut Vec<u64>,
+        Lane { stack, functions, .. }: &mut Lane,
         catalog: &Mutex<Catalog>,
         accept: &mut impl FnMut(ArenaEvent<'_>),
     ) -> Result<(), Corrupt> {
@@ -170,9 +189,13 @@ impl Decoder {
                 let Sample { thread, time_ns, weight_ns, tags, source, end, rule_misses, block, .. } = sample;
                 let mut catalog = lock(catalog);
                 let mut frames = &stack[..];
-                if frames.iter().any(|&frame| Frame(frame).is_hint()) {
-                    catalog.follow_hints(frames, time_ns, &mut self.without_hints);
-                    frames = &self.without_hints;
+                if frames
+                    .iter()
+                    .any(|&frame| Frame(frame).is_hint() || Frame(frame).as_lane_function().is_some())
+                {
+                    catalog.follow_hints(frames, time_ns, &mut self.finished_stack);
+                    functions.translate(&mut self.finished_stack, &mut catalog);
+                    frames = &self.finished_stack;
                 }
                 catalog.find_references(tags, frames, time_ns, &mut self.references);
                 if let Some(block) = block {
@@ -205,7 +228,22 @@ impl Decoder {
             }
             Event::Thread(thread) => {
                 accept(ArenaEvent::NewThread { key: thread.key, wants_timer: thread.wants_timer });
+                if self.guest_named_threads.get(&thread.key.tid) == Some(&thread.key.serial) {
+                    return Ok(());
+                }
                 Update::Metadata(Metadata::Thread { key: thread.key, name: padded_name(&thread.name) })
+            }
+            Event::GuestThreadName(named) => {
+                self.guest_named_threads.insert(named.thread.tid, named.thread.serial);
+                Update::Metadata(Metadata::Thread { key: named.thread, name: text_of(named.name) })
+            }
+            Event::Function(function) => {
+                functions.define(&function, &mut self.sources, catalog);
+                return Ok(());
+            }
+            Event::Interpreter(event) => {
+                accept(ArenaEvent::Interpreter(Box::new(Interpreter::from_words(event.0).ok_or(Corrupt)?)));
+                return Ok(());
             }
             Event::Load(Load { time_ns, start, end, bias, headers, build_id, path }) => {
                 let (build_id, path) = (build_id.iter().collect(), path.iter().collect());

@@ -16,6 +16,7 @@ use tickscope_wire::{Arena, Settings};
 use super::arena_reader::{ArenaEvent, ArenaReader};
 use super::audit::Audit;
 use super::code_logs::CodeLogs;
+use super::interpreters::{Finder, ProcessInterpreters};
 use super::interrupter::{Interrupter, Rounds};
 use super::pace::Pace;
 
@@ -28,6 +29,7 @@ pub(super) struct Intake {
     wall_clock: bool,
     perf: Option<PerfOpener>,
     locator: Locator,
+    finder: Finder,
     buffer: Vec<u64>,
     pace: Pace,
     rounds: Rounds,
@@ -49,6 +51,8 @@ pub(super) struct Target {
     is_closed: bool,
     /// Only another process's logs are read.
     pub code_logs: Option<CodeLogs>,
+    /// Only the agent reads interpreters.
+    pub interpreters: Option<ProcessInterpreters>,
     memory: OnceLock<Option<Arc<RemoteMemory>>>,
 }
 
@@ -71,6 +75,7 @@ impl Intake {
             wall_clock,
             perf,
             locator: Locator::default(),
+            finder: Finder::default(),
             buffer: Vec::new(),
             pace: Pace::default(),
             rounds: Rounds::new(settings.period_ns, sys::now_ns()),
@@ -93,12 +98,13 @@ impl Intake {
             id,
             pid,
             catalog,
-            reader: ArenaReader::default(),
+            reader: ArenaReader::new(pid),
             threads: PerfPool::new(pid, own_pid, signal),
             interrupter: Interrupter::new(pid, signal, self.wall_clock),
             audit: Audit::default(),
             is_closed: false,
             code_logs: None,
+            interpreters: None,
             memory: OnceLock::new(),
         }
     }
@@ -155,7 +161,23 @@ impl Intake {
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Load(load, _))) => {
                     let file = self.locator.locate(&load, target.pid);
+                    if let Some(interpreters) = &mut target.interpreters {
+                        interpreters.note_load(&load, file.as_ref());
+                    }
                     accept(Update::Metadata(Metadata::Load(load, file)));
+                }
+                ArenaEvent::Update(Update::Metadata(Metadata::Unload(unload))) => {
+                    if let Some(interpreters) = &mut target.interpreters {
+                        interpreters.forget_code(unload.start..unload.start.saturating_add(1));
+                    }
+                    accept(Update::Metadata(Metadata::Unload(unload)));
+                }
+                ArenaEvent::Interpreter(interpreter) => {
+                    if let Some(info) =
+                        target.interpreters.as_mut().and_then(|known| known.meet(*interpreter))
+                    {
+                        accept(Update::Metadata(Metadata::Interpreter(info)));
+                    }
                 }
                 ArenaEvent::Update(Update::Sample(sample, frames, references))
                     if self.settings.interrupter =>
@@ -170,6 +192,9 @@ impl Intake {
                 }
             });
         self.fullest = self.fullest.max(fullest);
+        if let Some(interpreters) = &mut target.interpreters {
+            interpreters.search(&mut self.finder, arena);
+        }
     }
 
     /// Lets go of the threads that have ended, and says so after their last samples.

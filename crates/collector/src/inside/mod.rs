@@ -7,6 +7,7 @@ mod audit;
 mod code_logs;
 mod embedded;
 mod intake;
+mod interpreters;
 mod interrupter;
 mod pace;
 #[cfg(all(

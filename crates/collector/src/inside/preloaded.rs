@@ -17,6 +17,7 @@ use tickscope_wire::{Counter, Hello, Obstacle, Settings};
 use super::arena_reader::padded_name;
 use super::code_logs::CodeLogs;
 use super::intake::{Intake, Target};
+use super::interpreters::ProcessInterpreters;
 use crate::driver::Engine;
 
 pub struct PreloadedEngine {
@@ -41,15 +42,8 @@ pub struct Outcome {
     pub running: u64,
     /// Some program could not host the agent, and the recording says why.
     pub met_obstacle: bool,
-    pub runtimes: BTreeSet<RuntimeNote>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum RuntimeNote {
-    /// The agent switched on what this runtime needs in order to name its code.
-    SwitchedOn(Runtime),
-    /// A Python was too old to have such a switch.
-    OldPython,
+    /// The runtimes in which the agent switched on what they need in order to name their code.
+    pub runtimes: BTreeSet<Runtime>,
 }
 
 struct Profiled {
@@ -157,6 +151,7 @@ impl PreloadedEngine {
         let signal = if signal::CHOICES.contains(&hello.signal) { hello.signal } else { signal::CHOICES[0] };
         let mut target = self.intake.new_target(id, pid, hello.pid, signal, Arc::new(Mutex::new(catalog)));
         target.code_logs = Some(CodeLogs::new(pid, hello.pid, hello.time_ns, earlier_logs));
+        target.interpreters = Some(ProcessInterpreters::default());
         self.processes.insert(
             pid,
             Profiled { pid, own_pid: hello.pid, arena, target, cpu_ns: 0, seen_ns: hello.time_ns },
@@ -186,10 +181,8 @@ impl PreloadedEngine {
         process.target.flush_sleepers(subscriber);
         subscriber.accept(process.target.id, &Update::ProcessEnded(ended_ns));
         let logs = process.target.code_logs?;
-        if logs.switched_on.is_old_python {
-            self.outcome.runtimes.insert(RuntimeNote::OldPython);
-        } else if !logs.switched_on.was_blocked {
-            self.outcome.runtimes.extend(logs.switched_on.runtime.map(RuntimeNote::SwitchedOn));
+        if !logs.switched_on.was_blocked {
+            self.outcome.runtimes.extend(logs.switched_on.runtime);
         }
         Some(logs)
     }

@@ -18,6 +18,7 @@ const CHILD_STACK_BYTES: usize = 64 << 10;
 pub enum SeccompTrial {
     PerfEvent,
     KernelCopy,
+    KernelGather,
     CpuTimer,
     SharedMemory,
 }
@@ -44,6 +45,7 @@ impl SeccompTrial {
                     SeccompTrial::KernelCopy => {
                         _ = sys::copy_from(trial as u64, &mut [MaybeUninit::uninit()])
                     }
+                    SeccompTrial::KernelGather => _ = sys::gather(&[[trial as usize, 1]], &mut [0]),
                     SeccompTrial::CpuTimer => _ = timer::create(sys::tid(), libc::SIGURG, 0),
                     SeccompTrial::SharedMemory => {
                         _ = sys::call(libc::SYS_memfd_create, [c"".as_ptr() as usize])

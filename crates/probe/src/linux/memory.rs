@@ -20,7 +20,7 @@ pub fn forgo_kernel_copies() {
 
 /// False once the kernel has refused a copy.
 #[inline]
-pub(crate) fn kernel_copies() -> bool {
+pub fn kernel_copies() -> bool {
     !COPY_IS_REFUSED.load(Relaxed)
 }
 

@@ -31,8 +31,9 @@ pub(crate) mod tls;
 mod ucontext;
 pub(crate) mod walk_stack;
 
+pub use abi::thread_pointer;
 pub use handover::Route;
-pub use memory::{OwnMemory, checked_copy, forgo_kernel_copies};
+pub use memory::{OwnMemory, checked_copy, forgo_kernel_copies, kernel_copies};
 pub use owner::is_owner_process;
 pub use request::{sample_context, sample_thread};
 pub use setup::{after_fork, prepare, withdraw};

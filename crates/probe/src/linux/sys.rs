@@ -267,6 +267,18 @@ pub fn copy_from(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, 
     unsafe { call(libc::SYS_process_vm_readv, arguments) }
 }
 
+/// Has the kernel copy pieces of our own memory, each an address and a length, one after another into `buffer`. It stops
+/// at the first that cannot be read, and returns how many bytes were copied.
+///
+/// This is a write to ourselves, because the kernel takes a tenth of the time for each piece on the caller's side of the
+/// call that it takes for one on the other.
+pub fn gather(pieces: &[[usize; 2]], buffer: &mut [u8]) -> Result<usize, Errno> {
+    let remote = [buffer.as_mut_ptr() as usize, buffer.len()];
+    let arguments = [tid() as usize, pieces.as_ptr() as usize, pieces.len(), remote.as_ptr() as usize, 1, 0];
+    // SAFETY: both lists are of `iovec`s, and only `buffer` is written.
+    unsafe { call(libc::SYS_process_vm_writev, arguments) }
+}
+
 pub(crate) const NO_ALTERNATE_STACK: libc::stack_t =
     libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
 

@@ -22,8 +22,8 @@ pub struct ExternalRuntime {
     /// The process announces its code directly, so its perf map and jitdump would only repeat that.
     pub has_own_notices: bool,
     pub(super) runtimes: Vec<Box<dyn Runtime>>,
-    /// The ids given to the functions that those runtimes have named, by name and file.
-    pub(super) function_ids: FxHashMap<(String, String), u32>,
+    /// The ids given to the functions that those runtimes have named, by name, file and first line.
+    pub(super) function_ids: FxHashMap<(String, String, u32), u32>,
 }
 
 impl Default for ExternalRuntime {

@@ -1,6 +1,7 @@
 //! Taking the notices that another process sends about its code: from a runtime that links the library, or from the
 //! agent on behalf of one that does not.
 
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use tickscope_format::Records;
@@ -12,6 +13,8 @@ use super::table::Catalog;
 
 /// The ids of the functions that a [`Runtime`] names begin far above those that the library hands out.
 const FIRST_FUNCTION_ID: u32 = 0x7000_0000;
+/// A program that makes new functions without end must not make the collector grow without end.
+const MAX_FUNCTIONS: usize = 1 << 18;
 
 impl Catalog {
     /// Returns `None` for a notice that is malformed. One of an unknown kind is ignored.
@@ -67,17 +70,26 @@ impl CodeSink for Catalog {
         self.displace(start, None, time_ns);
     }
 
-    fn define_function(&mut self, name: &str, file: &str) -> u32 {
+    fn define_function(&mut self, name: &str, file: &str, first_line: u32) -> u32 {
         let ids = &mut self.external.get_or_insert_default().function_ids;
-        let unused_id = FIRST_FUNCTION_ID + ids.len() as u32;
-        let id = *ids.entry((name.into(), file.into())).or_insert(unused_id);
-        if id == unused_id {
-            self.define(Definition {
-                id: id.into(),
-                texts: vec![name.into(), file.into()],
-                ..Definition::default()
-            });
+        let mut key = (name.to_owned(), file.to_owned(), first_line);
+        if ids.len() >= MAX_FUNCTIONS && !ids.contains_key(&key) {
+            key = ("[too many functions]".into(), String::new(), 0);
         }
-        id
+        let unused_id = FIRST_FUNCTION_ID + ids.len() as u32;
+        match ids.entry(key) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let (name, file, line) = new.key().clone();
+                new.insert(unused_id);
+                self.define(Definition {
+                    id: unused_id.into(),
+                    texts: vec![name, file],
+                    line,
+                    ..Definition::default()
+                });
+                unused_id
+            }
+        }
     }
 }

@@ -84,7 +84,7 @@ impl Runtime for HotSpot {
             cached.read_ns = time_ns;
             // Once the process is gone, what was read before has to do.
             if let Some(method) = structures.method(address) {
-                let function = sink.define_function(&method.name, &method.file);
+                let function = sink.define_function(&method.name, &method.file, 0);
                 cached.method = Some((method, function));
             }
         }

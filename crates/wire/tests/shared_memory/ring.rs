@@ -146,6 +146,7 @@ fn every_depth_fits_a_lane() {
 fn the_handshake_survives_the_trip() {
     let invitation = Invitation {
         kernel_may_copy: false,
+        kernel_may_gather: true,
         runtime_options: true,
         socket: 0xabc,
         token: u64::MAX,

@@ -88,14 +88,11 @@ impl Library<'_> {
             .find(|header| header.p_type == kind && offset.wrapping_sub(header.p_vaddr) < header.p_memsz)
     }
 
-    /// The aligned words of its writable segments that come from its file.
-    pub fn initialised_data(&self) -> impl Iterator<Item = *mut [usize]> {
-        let writable =
-            self.headers.iter().filter(|header| header.p_type == PT_LOAD && header.p_flags & libc::PF_W != 0);
-        writable.map(|header| {
-            let start = self.bias.wrapping_add(header.p_vaddr as usize);
-            let (first, end) = (start.next_multiple_of(8), start.wrapping_add(header.p_filesz as usize));
-            core::ptr::slice_from_raw_parts_mut(first as *mut usize, end.saturating_sub(first) / 8)
+    /// The addresses of its loaded segments, each with its flags.
+    pub fn segments(&self) -> impl Iterator<Item = (Range<u64>, u32)> {
+        self.headers.iter().filter(|header| header.p_type == PT_LOAD).map(|header| {
+            let start = (self.bias as u64).wrapping_add(header.p_vaddr);
+            (start..start.saturating_add(header.p_memsz), header.p_flags)
         })
     }
 

@@ -1,0 +1,69 @@
+//! Taking one sample in a process that has an interpreter.
+
+use tickscope_guests::{Capture, Interpreter, Prefetching, Refusal};
+use tickscope_probe::interpreters::{LaneSample, NativeWalk};
+use tickscope_unwind::Walk;
+use tickscope_wire::Arena;
+use tickscope_wire::interpreters::Offers;
+
+use super::lanes::{self, LaneMemory};
+use super::memory::{self, CheckedMemory};
+use super::output::Output;
+use super::start::{FOUND, Interpreters};
+use super::thread::OwnThread;
+
+pub fn is_needed(arena: Arena<'_>) -> bool {
+    FOUND.get().is_some() || arena.offers().is_some_and(|offers| offers.generation() != 0)
+}
+
+/// # Safety
+///
+/// The caller is the sampled thread, holds the lane, and has all signals blocked.
+pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> Option<Walk> {
+    let LaneSample { lane, arena, ring, writer, thread: key, registers, frames } = sample;
+    let depth = frames.len();
+    // SAFETY: passed on to the caller.
+    let Some(LaneMemory { workspace, blocks, announced, known, native, raw, placed }) =
+        (unsafe { lanes::memory(lane, depth) })
+    else {
+        return Some(walk_native(None, writer, frames));
+    };
+    let offers = arena.offers()?;
+    let (generation, is_readable) = (offers.generation(), memory::is_readable());
+    if known.made_for != Some((generation, is_readable)) {
+        known.list = list_interpreters(offers, is_readable);
+        known.made_for = Some((generation, is_readable));
+        announced.interpreters = Default::default();
+        workspace.forget_notes();
+    }
+
+    let thread = OwnThread { memory: Prefetching::new(CheckedMemory, blocks), registers };
+    let mut capture = Capture::new(&known.list, &thread, workspace, native, raw, placed);
+    let walked = walk_native(Some(&mut capture), writer, frames);
+    let mut output = Output { ring, writer, announced, depth };
+    let walked = capture.finish(walked, frames, &mut output)?;
+    output.name_thread_if_due(key, &mut capture);
+    Some(walked)
+}
+
+/// Those that were found at the start, and then those that the collector offers.
+#[cold]
+fn list_interpreters(offers: Offers<'_>, is_readable: bool) -> Interpreters {
+    let mut list = FOUND.get().cloned().unwrap_or_default();
+    for offered in offers.slots().filter_map(|words| Interpreter::from_words(&words)) {
+        let is_same = |known: &Interpreter| {
+            known.language == offered.language && known.code.contains(&offered.code.start)
+        };
+        if !list.iter().flatten().any(is_same)
+            && let Some(free) = list.iter_mut().find(|slot| slot.is_none())
+        {
+            *free = Some(offered);
+        }
+    }
+    for interpreter in list.iter_mut().flatten() {
+        if !is_readable && interpreter.layout.is_ok() {
+            interpreter.layout = Err(Refusal::Sandboxed);
+        }
+    }
+    list
+}

@@ -1,0 +1,135 @@
+//! Finding interpreters in the files that a process has loaded, and offering them to its agent.
+//!
+//! The agent finds only those that came with the program and export their symbols. This finds those that were loaded
+//! later, and those that a host has linked in.
+
+use std::ffi::CStr;
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+use tickscope_guests::{Architecture, Binary, Interpreter, Refusal, Symbol};
+use tickscope_os::process::ProcessMemory;
+use tickscope_recorder::InterpreterInfo;
+use tickscope_symbols::{FileLookup, FileVersion, ModuleFile};
+use tickscope_wire::Arena;
+use tickscope_wire::event::Load;
+
+const MAX_REMEMBERED: usize = 4096;
+
+/// The files that have no interpreter, so that each is searched once however many processes load it.
+#[derive(Default)]
+pub struct Finder {
+    without_interpreter: FxHashSet<FileVersion>,
+}
+
+/// A module of a process.
+struct Module {
+    code: Range<u64>,
+    bias: u64,
+    file: ModuleFile,
+}
+
+#[derive(Default)]
+pub struct ProcessInterpreters {
+    /// The modules that have been announced since the last search.
+    unsearched: Vec<Module>,
+    /// Those that the agent has met.
+    met: Vec<Interpreter>,
+    offered: Vec<Interpreter>,
+    has_changed: bool,
+}
+
+impl ProcessInterpreters {
+    pub fn note_load(&mut self, load: &Load<Vec<u8>>, file: Option<&ModuleFile>) {
+        self.forget_code(load.start..load.end);
+        if let Some(file) = file {
+            self.unsearched.push(Module { code: load.start..load.end, bias: load.bias, file: file.clone() });
+        }
+    }
+
+    /// These addresses no longer hold the module that they did.
+    pub fn forget_code(&mut self, addresses: Range<u64>) {
+        let stays = |code: &Range<u64>| code.end <= addresses.start || addresses.end <= code.start;
+        let count = self.offered.len();
+        self.offered.retain(|interpreter| stays(&interpreter.code));
+        self.has_changed |= self.offered.len() != count;
+        self.unsearched.retain(|module| stays(&module.code));
+        self.met.retain(|interpreter| stays(&interpreter.code));
+    }
+
+    /// Returns what the recording is to say of the interpreter, unless another lane has met it already.
+    pub fn meet(&mut self, interpreter: Interpreter) -> Option<InterpreterInfo> {
+        if self.met.contains(&interpreter) || self.met.len() >= MAX_REMEMBERED {
+            return None;
+        }
+        let info = InterpreterInfo {
+            address: interpreter.code.start,
+            name: interpreter.language.name().into(),
+            version: interpreter.version.to_string(),
+            refusal: interpreter.layout.err().map_or("", Refusal::reason).into(),
+        };
+        self.met.push(interpreter);
+        Some(info)
+    }
+
+    /// Call it after a read of the arena, by when the agent has said which of the new modules it knows.
+    pub fn search(&mut self, finder: &mut Finder, arena: Arena<'_>) {
+        for module in self.unsearched.drain(..) {
+            let is_known = self.met.iter().any(|interpreter| interpreter.code.contains(&module.code.start));
+            if is_known || finder.without_interpreter.contains(&module.file.version()) {
+                continue;
+            }
+            let count = self.offered.len();
+            if let Some(lookup) = FileLookup::new(&module.file) {
+                Interpreter::detect(&FileBinary { module: &module, lookup }, true, |found| {
+                    self.offered.push(found)
+                });
+            }
+            if self.offered.len() > count {
+                self.has_changed = true;
+            } else if finder.without_interpreter.len() < MAX_REMEMBERED {
+                finder.without_interpreter.insert(module.file.version());
+            }
+        }
+        if std::mem::take(&mut self.has_changed)
+            && let Some(offers) = arena.offers()
+        {
+            offers.set(self.offered.iter().map(Interpreter::to_words));
+        }
+    }
+}
+
+/// A module's file, by the addresses that it has in the process.
+struct FileBinary<'a> {
+    module: &'a Module,
+    lookup: FileLookup<'a>,
+}
+
+impl ProcessMemory for FileBinary<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let in_file = address.wrapping_sub(self.module.bias);
+        let Some(bytes) = self.lookup.bytes_at(in_file, buffer.len() as u64) else { return 0 };
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        bytes.len()
+    }
+}
+
+impl Binary for FileBinary<'_> {
+    fn architecture(&self) -> Architecture {
+        Architecture::HOST
+    }
+
+    fn code(&self) -> Range<u64> {
+        self.module.code.clone()
+    }
+
+    fn symbol(&self, name: &CStr) -> Option<Symbol> {
+        let symbol = self.lookup.symbol(name)?;
+        let bias = if symbol.is_thread_local { 0 } else { self.module.bias };
+        Some(Symbol { address: symbol.value.wrapping_add(bias), size: symbol.size })
+    }
+
+    fn find_text(&self, text: &[u8]) -> Option<u64> {
+        Some(self.lookup.find_text(text)?.wrapping_add(self.module.bias))
+    }
+}

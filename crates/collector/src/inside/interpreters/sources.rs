@@ -1,0 +1,70 @@
+//! Finding and reading the source files that an interpreter names.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+use tickscope_os::files::{Links, open_without_waiting};
+use tickscope_os::mappings::as_path;
+use tickscope_os::process::Process;
+
+const MAX_SOURCE_BYTES: u64 = 8 << 20;
+/// Past this much, the texts that were kept are dropped.
+const MAX_KEPT_BYTES: usize = 16 << 20;
+/// What keeping a file is taken to cost, beside its text.
+const ENTRY_BYTES: usize = 256;
+
+pub struct Sources {
+    process: Process,
+    /// The working folder when the process was first seen. It may have moved on, or ended, by the time of a sample.
+    first_folder: Option<PathBuf>,
+    texts: FxHashMap<PathBuf, Option<String>>,
+    kept_bytes: usize,
+}
+
+impl Sources {
+    pub fn new(pid: u32) -> Self {
+        let process = Process::new(pid);
+        Self { first_folder: process.working_folder(), process, texts: FxHashMap::default(), kept_bytes: 0 }
+    }
+
+    /// A name that leads to no file, such as `<string>`, stays as it is.
+    pub fn absolute_path(&self, name: Vec<u8>) -> PathBuf {
+        let path = as_path(&name);
+        if path.is_relative() && !name.is_empty() {
+            for folder in self.first_folder.iter().cloned().chain(self.process.working_folder()) {
+                // Collecting the parts drops each `.` among them.
+                let absolute = PathBuf::from_iter(folder.join(&path).components());
+                if self.reachable(&absolute).is_some() {
+                    return absolute;
+                }
+            }
+        }
+        path
+    }
+
+    /// A path by which we reach that file of the process's, if it is an ordinary file.
+    fn reachable(&self, path: &Path) -> Option<PathBuf> {
+        [self.process.resolve(path)?, path.into()].into_iter().find(|path| path.is_file())
+    }
+
+    pub fn text(&mut self, path: &Path) -> Option<&str> {
+        if !self.texts.contains_key(path) {
+            if self.kept_bytes > MAX_KEPT_BYTES {
+                self.texts.clear();
+                self.kept_bytes = 0;
+            }
+            let text = self.read(path);
+            self.kept_bytes += ENTRY_BYTES + text.as_ref().map_or(0, String::len);
+            self.texts.insert(path.into(), text);
+        }
+        self.texts.get(path)?.as_deref()
+    }
+
+    fn read(&self, path: &Path) -> Option<String> {
+        let file = open_without_waiting(&self.reachable(path)?, Links::Follow).ok()?;
+        let mut bytes = Vec::new();
+        file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
