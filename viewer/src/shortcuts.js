@@ -23,6 +23,7 @@ const SHORTCUTS = new Map([
   ["d", toggleTheme],
   ["r", refresh],
   ["i", () => toggleSetting("inverted")],
+  ["u", () => toggleSetting("runtime")],
   ["n", () => toggleSetting("guest")],
   ["t", () => toggleSetting("tiers")],
   ["f", toggleTimeline],

@@ -13,7 +13,8 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// No deeper tail of a path is looked for.
 const MAX_PARTS: usize = 64;
 const SUFFIXES: &str = "asm c c++ cc cjs clj cpp cr cs cu cxx d dart el erl ex exs f f90 fs go groovy h h++ hh hpp hs hxx inc inl ipp \
-    java jl js jsx kt kts l lisp lua m mjs ml mm mts nim odin php pl pm py pyx r rb rkt rs s scala scm swift tcc tcl ts tsx v wat wren y zig";
+    java jl js jsx kt kts l lisp lua m mjs ml mm mts nim odin php phtml pl pm py pyw pyx r rake rb rkt rs ru s scala scm swift tcc tcl ts \
+    tsx v wat wren y zig";
 
 /// The paths to try: under each folder, the whole path and then ever shorter tails of it.
 fn places_under(folders: &[PathBuf], file: &str) -> Vec<PathBuf> {

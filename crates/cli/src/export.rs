@@ -11,6 +11,7 @@ use tickscope_os::files::{create_like, limit_readers};
 use tickscope_text::{counted, say};
 
 use crate::failure::{Failure, finish_output, too_large};
+use crate::folding;
 use crate::input::Input;
 use crate::output::{DEFAULT_FILE, is_recording};
 use crate::page::PageArguments;
@@ -31,6 +32,9 @@ pub struct Arguments {
     /// Name the whole command line, which can hold passwords, and not only the program and its script
     #[arg(long)]
     keep_arguments: bool,
+    /// Fold the runtime's own frames in the format `folded` too, which otherwise has every frame
+    #[arg(long, conflicts_with = "show_runtime")]
+    hide_runtime: bool,
     #[command(flatten)]
     page: PageArguments,
     #[command(flatten)]
@@ -38,7 +42,7 @@ pub struct Arguments {
 }
 
 pub fn run(
-    Arguments { files, format, output, keep_arguments, page, input }: &Arguments,
+    Arguments { files, format, output, keep_arguments, hide_runtime, page, input }: &Arguments,
 ) -> Result<(), Failure> {
     let output = output.as_deref().filter(|&path| path != Path::new("-"));
     if output.is_none() && format.is_binary() && io::stdout().is_terminal() {
@@ -58,7 +62,9 @@ pub fn run(
     let recordings = Vec::from_iter(files.iter().chain(page.base()).filter_map(|path| path.metadata().ok()));
     let (recording, page) = page.open(input, files)?;
     let metric = input.metric(&recording, None)?;
-    let mut profile = input.profile(&recording)?;
+    let folds = *hide_runtime || (format.folds_runtime() && !input.show_runtime);
+    // The page folds for itself.
+    let mut profile = input.profile_folding(&recording, folds && *format != Format::Html)?;
     if *keep_arguments {
         profile.command.clone_from(&recording.contents.start.command);
     }
@@ -69,6 +75,9 @@ pub fn run(
     }
     for advice in profile.quality.advice(profile.contents) {
         say(advice);
+    }
+    if !hide_runtime && let Some(what) = folding::what_was_folded(&profile, metric, folding::OPTION) {
+        say(format!("folded {what}"));
     }
 
     let mut began = Instant::now();

@@ -34,6 +34,9 @@ pub struct Input {
     /// Leave out native frames; their time goes to the guest function that called them
     #[arg(long)]
     hide_native: bool,
+    /// Unfold the runtime's own frames, such as an interpreter's loop, which otherwise count as their callers
+    #[arg(long, conflicts_with = "hide_native")]
+    pub show_runtime: bool,
     /// Print each stage's time and counts to standard error
     #[arg(short, long)]
     verbose: bool,
@@ -182,7 +185,32 @@ impl Input {
 
     /// Fails if the filters leave none of the samples.
     pub fn profile<'a>(&self, recording: &'a Recording) -> Result<Profile<'a>, Failure> {
-        let profile = self.maybe_empty_profile(recording)?;
+        self.profile_folding(recording, !self.show_runtime)
+    }
+
+    /// Like [`Self::profile`], for a command that is asked about one function. If all that passes the `tests` of its name
+    /// has been folded away, the runtime is shown after all.
+    pub fn profile_showing<'a>(
+        &self,
+        recording: &'a Recording,
+        name: &str,
+        tests: &[&dyn Fn(&str) -> bool],
+    ) -> Result<Profile<'a>, Failure> {
+        let profile = self.profile(recording)?;
+        if !profile.has_folded_away(tests) {
+            return Ok(profile);
+        }
+        drop(profile);
+        say(format!("'{name}' is part of the runtime, so its frames are shown as with --show-runtime"));
+        self.profile_folding(recording, false)
+    }
+
+    pub fn profile_folding<'a>(
+        &self,
+        recording: &'a Recording,
+        fold_runtime: bool,
+    ) -> Result<Profile<'a>, Failure> {
+        let profile = self.build(recording, fold_runtime)?;
         if profile.rows.is_empty() && profile.quality.totals.stacks() > 0 {
             return Err(self.nothing_passes(recording));
         }
@@ -190,6 +218,10 @@ impl Input {
     }
 
     pub fn maybe_empty_profile<'a>(&self, recording: &'a Recording) -> Result<Profile<'a>, Failure> {
+        self.build(recording, !self.show_runtime)
+    }
+
+    fn build<'a>(&self, recording: &'a Recording, fold_runtime: bool) -> Result<Profile<'a>, Failure> {
         let filter = Filter {
             threads: self.thread.clone(),
             processes: self.process.clone(),
@@ -200,6 +232,7 @@ impl Input {
             labels: self.label.clone(),
             split_tiers: self.split_tiers,
             hide_native: self.hide_native,
+            fold_runtime,
             from_ns: self.from,
             to_ns: self.to,
             focus: self.focus.as_deref().map(name_test),

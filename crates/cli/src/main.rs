@@ -4,6 +4,7 @@ mod annotate;
 mod diff;
 mod export;
 mod failure;
+mod folding;
 mod import;
 mod input;
 mod manuals;

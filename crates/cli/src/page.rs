@@ -83,6 +83,6 @@ impl PageArguments {
             recording = input.merge(&[before, recording], &names.map(PathBuf::from), Runs::KeepApart)?;
         }
         let sources = self.allowed(&recording.contents.start, files);
-        Ok((recording, Page { sources, is_live: false, comparison }))
+        Ok((recording, Page { sources, is_live: false, comparison, shows_runtime: input.show_runtime }))
     }
 }

@@ -47,7 +47,7 @@ pub fn run(Arguments { files, no_open, listen, access, page, input }: &Arguments
     {
         let (recording, page) = page.open(input, files)?;
         let metric = input.metric(&recording, None)?;
-        let profile = input.profile(&recording)?;
+        let profile = input.profile_folding(&recording, false)?;
         page.write(&profile, metric, &mut html).map_err(|error| cannot("make the page", &error))?;
     }
     let url = bound.url();

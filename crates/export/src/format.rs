@@ -89,6 +89,11 @@ impl Format {
         self.properties().media_type
     }
 
+    /// Whether a runtime's machinery is folded in it by default. Scripts that read folded stacks get every frame.
+    pub fn folds_runtime(self) -> bool {
+        self != Self::Folded
+    }
+
     pub fn is_binary(self) -> bool {
         self.media_type() == BINARY
     }

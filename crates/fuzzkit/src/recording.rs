@@ -64,6 +64,10 @@ pub fn use_fully(recording: &Recording) {
         show(&whole, Metric::ALL[contents.start.rate_hz as usize % Metric::ALL.len()]);
     }
 
+    if let Some(folded) = profile(recording, &Filter { fold_runtime: true, ..Filter::default() }) {
+        assert_eq!(folded.totals().samples, contents.sample_count);
+    }
+
     let middle = contents.duration_ns() / 2;
     let filter = Filter {
         from_ns: Some(middle),

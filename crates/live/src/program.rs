@@ -47,6 +47,8 @@ pub struct Program {
     pub host: Box<dyn Host>,
     pub own_work: OwnWork,
     pub start: Start,
+    /// Whether profiles have a runtime's machinery unfolded, unless a request says otherwise.
+    pub shows_runtime: bool,
     feed: Arc<Mutex<Feed>>,
     /// Whoever makes a profile holds this lock, so all our threads together take at most one core and one profile's memory.
     symbols: Mutex<SymbolReader>,
@@ -67,9 +69,10 @@ impl Program {
         own_work: OwnWork,
         feed: Arc<Mutex<Feed>>,
         symbols: SymbolReader,
+        shows_runtime: bool,
     ) -> Arc<Self> {
         let start = lock(&feed).start().clone();
-        Arc::new(Self { host, own_work, start, feed, symbols: Mutex::new(symbols) })
+        Arc::new(Self { host, own_work, start, shows_runtime, feed, symbols: Mutex::new(symbols) })
     }
 
     /// Brings the feed up to date, and calls `act` with it and the present time. The collector waits meanwhile.
@@ -87,19 +90,25 @@ impl Program {
         Ok(work(recent.symbolize(&mut symbols).map_err(io::Error::other)?))
     }
 
-    pub fn time_pprof(&self, samples: Unsymbolized, limits: Limits) -> io::Result<Pprof> {
+    pub fn time_pprof(&self, samples: Unsymbolized, limits: Limits, fold_runtime: bool) -> io::Result<Pprof> {
         let mut symbols = lock(&self.symbols);
         let recording = samples.without_code().symbolize(&mut symbols).map_err(io::Error::other)?;
-        let profile = whole_profile(&recording)?;
+        let profile = whole_profile(&recording, fold_runtime)?;
         encode(&Sums::of(&profile, Metric::clock(&recording.contents)), &recording, limits)
     }
 
-    pub fn heap_pprof(&self, state: HeapState, metric: Metric, limits: Limits) -> io::Result<Pprof> {
+    pub fn heap_pprof(
+        &self,
+        state: HeapState,
+        metric: Metric,
+        limits: Limits,
+        fold_runtime: bool,
+    ) -> io::Result<Pprof> {
         let mut symbols = lock(&self.symbols);
         let other = state.other;
         let (allocations, values) = state.into_unsymbolized();
         let recording = allocations.without_code().symbolize(&mut symbols).map_err(io::Error::other)?;
-        let profile = whole_profile(&recording)?;
+        let profile = whole_profile(&recording, fold_runtime)?;
         let mut sums = Sums::empty(&profile, metric);
         sums.other = other;
         profile.for_each_event(|event| {
@@ -112,8 +121,9 @@ impl Program {
     }
 }
 
-pub fn whole_profile(recording: &Recording) -> io::Result<Profile<'_>> {
-    Profile::build(recording, &Filter::default(), &mut |_| {}).map_err(io::Error::other)
+pub fn whole_profile(recording: &Recording, fold_runtime: bool) -> io::Result<Profile<'_>> {
+    Profile::build(recording, &Filter { fold_runtime, ..Filter::default() }, &mut |_| {})
+        .map_err(io::Error::other)
 }
 
 fn encode(sums: &Sums<'_>, Recording { contents, .. }: &Recording, limits: Limits) -> io::Result<Pprof> {

@@ -159,6 +159,30 @@ exports.deep = async (viewer) => {
   assert.ok((await viewer.rows()).some((row) => row.includes("leaf")));
 };
 
+/** On the recording that mixed.rs calls `python`. */
+exports.folding = async (viewer) => {
+  const { page } = viewer;
+  const sampledLines = async () => (await viewer.rows("#source tr[tabindex]")).map((row) => row.split("|").slice(0, 4));
+  await viewer.open("function=work");
+  assert.match(await viewer.text("#summary"), /folded into their callers$/);
+  assert.deepEqual((await sampledLines())[0], ["40", "44.4%", "50.0%", "7"]);
+  assert.ok((await viewer.text("#source")).includes("total += table[item]"));
+  assert.ok(await page.locator("#assembly").isHidden());
+  await page.fill("#search", "EvalFrame");
+  assert.equal(await viewer.text("#matched"), "No match; try Show runtime");
+  await viewer.shoot("folded");
+
+  await page.check("#runtime");
+  assert.equal(await viewer.text("#matched"), "90.0% matches");
+  assert.deepEqual((await sampledLines())[0], ["", "", "50.0%", "7"]);
+  assert.deepEqual(await viewer.state(), { search: "EvalFrame", runtime: "1", function: "work" });
+  await page.reload();
+  assert.ok(await page.locator("[data-ready] #runtime").isChecked());
+  await viewer.shoot("unfolded");
+  await viewer.press("u");
+  assert.equal((await sampledLines())[0][0], "40");
+};
+
 /** On the recordings of diff.rs. */
 exports.comparison = async (viewer) => {
   await viewer.open();

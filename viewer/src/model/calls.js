@@ -2,7 +2,8 @@
 
 import { memoize } from "../util/memoize.js";
 import { codeTypeOfFrame, codeTypes } from "./code-types.js";
-import { nodes, rows } from "./data.js";
+import { nodes } from "./data.js";
+import { chosenLeaves } from "./selection.js";
 import { state } from "./state.js";
 import { mergeStacks } from "./tree.js";
 import { AMOUNT, chosenWeights } from "./weights.js";
@@ -21,10 +22,10 @@ export function withDescendants(own, parent) {
   return total;
 }
 
-/** Sums the rows' amounts by the nodes of the unmerged stacks. @param {Float64Array} byRow */
-export function byNode(byRow) {
+/** Sums the rows' amounts by the nodes of the unmerged stacks. @param {Float64Array} byRow @param {Int32Array} leaves */
+export function byNode(byRow, leaves) {
   const own = new Float64Array(nodes.parent.length);
-  for (let row = 0; row < byRow.length; row++) own[rows.node[row]] += byRow[row];
+  for (let row = 0; row < byRow.length; row++) own[leaves[row]] += byRow[row];
   return own;
 }
 
@@ -46,18 +47,18 @@ class MajorityVote {
 
 /**
  * Weighs each node. In `codeTypeAmounts`, a type has its amount at the leaf, or -1 if it is in no stack.
- * @param {Tree} tree @param {Float64Array[]} measures
+ * @param {Tree} tree @param {Float64Array[]} measures @param {Int32Array} leaves
  */
-function weighTree(tree, measures) {
+function weighTree(tree, measures, leaves) {
   const own = measures.map((byRow) => {
     const own = new Float64Array(tree.parent.length);
-    for (let row = 0; row < byRow.length; row++) own[tree.ofNode[rows.node[row]]] += byRow[row];
+    for (let row = 0; row < byRow.length; row++) own[tree.ofNode[leaves[row]]] += byRow[row];
     return own;
   });
   const total = own.map((own) => withDescendants(own, tree.parent));
   const nodeVote = new MajorityVote(tree.parent.length);
   const nameVote = new MajorityVote(tree.names.length);
-  const atNode = byNode(measures[AMOUNT]);
+  const atNode = byNode(measures[AMOUNT], leaves);
   const codeTypeAmounts = new Float64Array(codeTypes.length).fill(-1);
   const belowNode = withDescendants(atNode, nodes.parent);
   for (let node = 1; node < belowNode.length; node++) {
@@ -75,7 +76,7 @@ function weighTree(tree, measures) {
 const [lastMerged, lastWeighed] = [memoize(mergeStacks), memoize(weighTree)];
 
 export function chosenCalls() {
-  return lastWeighed(lastMerged(Boolean(state.guest), Boolean(state.tiers)), chosenWeights().measures);
+  return lastWeighed(lastMerged(Boolean(state.guest), Boolean(state.tiers)), chosenWeights().measures, chosenLeaves());
 }
 
 /** Each function that has any weight. A sample counts once in a total, also under recursion. */

@@ -22,6 +22,8 @@ import { readColumns, unpack } from "./decode.js";
  * @property {string[]} advice
  * @property {Record<string, number>} counters
  * @property {string | null} whyEmpty
+ * @property {boolean} canFold Whether some stack has a runtime's machinery to fold.
+ * @property {boolean} showsRuntime Whether the page opens with that unfolded.
  * @property {boolean} isLive
  * @property {[string, string] | null} compared In a comparison, the names of the earlier and the later recording.
  * @property {Thread[]} threads
@@ -83,11 +85,12 @@ const nodeParents = integerColumn("nodes.parent");
 /** The tree of stacks, in preorder. Node 0 is the empty stack. */
 export const nodes = { parent: nodeParents, frame: integerColumn("nodes.frame"), end: endsOf(nodeParents) };
 
-/** A row is what samples can have in common: a thread, tags and a stack. */
+/** A row is what samples can have in common: a thread, tags and a stack, which is also there with the runtime folded. */
 export const rows = {
   thread: integerColumn("rows.thread"),
   tags: integerColumn("rows.tags"),
   node: integerColumn("rows.node"),
+  foldedNode: integerColumn("rows.foldedNode"),
 };
 
 /** A sleeping thread's sample covers all of its wall time, which ends at the sample's time. */

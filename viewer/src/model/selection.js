@@ -1,4 +1,4 @@
-// Reads from the state which metric, which range of time and which rows are chosen.
+// Reads from the state which metric, which range of time, which rows and which form of their stacks are chosen.
 
 import { about, rows } from "./data.js";
 import { state } from "./state.js";
@@ -23,6 +23,16 @@ export function chosenRange() {
   const moment = (/** @type {string} */ seconds) => (about.compared ? NaN : Math.round(parseFloat(seconds) * 1e9));
   const [from, to] = [moment(state.from), moment(state.to)];
   return { from: from > 0 ? from : -Infinity, to: to >= 0 ? to : Infinity };
+}
+
+/** For each row, the node at which its stack ends. */
+export function chosenLeaves() {
+  return state.runtime ? rows.node : rows.foldedNode;
+}
+
+/** Whether a function can be missing only because it is part of a runtime. */
+export function isRuntimeFolded() {
+  return about.canFold && !state.runtime && !state.guest;
 }
 
 /** What a filter knows a thread by. Two recordings have only names in common. @param {Thread} thread */

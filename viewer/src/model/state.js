@@ -1,6 +1,8 @@
 // The settings that say what is shown. They are kept in the address after the #, and go by names and not by numbers,
 // so a link also suits a later profile of the program.
 
+import { about } from "./data.js";
+
 /** All are texts. A switch is on unless it is empty. */
 const DEFAULTS = {
   view: "flame",
@@ -17,6 +19,7 @@ const DEFAULTS = {
   search: "",
   inverted: "",
   guest: "", // Hides native frames.
+  runtime: about.showsRuntime ? "1" : "", // Unfolds the runtime's own frames.
   tiers: "", // Splits functions by tier.
   shares: "", // Scales the earlier side of a comparison to the later one's total.
   sort: "", // A column's id, with a minus sign for the opposite order.

@@ -3,6 +3,7 @@
 import { memoize } from "../util/memoize.js";
 import { byNode, withDescendants } from "./calls.js";
 import { frames, nodes } from "./data.js";
+import { chosenLeaves } from "./selection.js";
 import { chosenWeights } from "./weights.js";
 
 /** @import { Calls } from "./calls.js" */
@@ -11,18 +12,20 @@ import { chosenWeights } from "./weights.js";
 /** @typedef {Map<number, Map<number, Tally>>} Tallies By file and line, or by listing and offset. */
 
 /** Amounts and samples by node: at the leaf, at the running instruction, and anywhere. */
-export const nodeWeights = memoize((/** @type {ReturnType<typeof chosenWeights>} */ { latest, counts }) => {
-  const [own, ticks] = [byNode(latest), byNode(counts)];
-  const running = [own.slice(), ticks.slice()];
-  for (let node = own.length - 1; node > 0; node--) {
-    if (frames.isInlined[nodes.frame[node]]) for (const sums of running) sums[nodes.parent[node]] += sums[node];
-  }
-  return { atLeaf: [own, ticks], running, total: withDescendants(own, nodes.parent) };
-});
+export const nodeWeights = memoize(
+  (/** @type {ReturnType<typeof chosenWeights>} */ { latest, counts }, /** @type {Int32Array} */ leaves) => {
+    const [own, ticks] = [byNode(latest, leaves), byNode(counts, leaves)];
+    const running = [own.slice(), ticks.slice()];
+    for (let node = own.length - 1; node > 0; node--) {
+      if (frames.isInlined[nodes.frame[node]]) for (const sums of running) sums[nodes.parent[node]] += sums[node];
+    }
+    return { atLeaf: [own, ticks], running, total: withDescendants(own, nodes.parent) };
+  },
+);
 
 /** @param {Calls} calls @param {number} name */
 export function tallyFunction({ tree }, name) {
-  const { atLeaf, running, total } = nodeWeights(chosenWeights());
+  const { atLeaf, running, total } = nodeWeights(chosenWeights(), chosenLeaves());
   /** @type {Tallies[]} */
   const [lines, instructions] = [new Map(), new Map()];
   /** @type {(tallies: Tallies, outer: number, inner: number, node: number, own: Float64Array[]) => void} */

@@ -4,6 +4,7 @@ import { chosenCalls } from "../model/calls.js";
 import { codeTypes } from "../model/code-types.js";
 import { about } from "../model/data.js";
 import { searchCalls } from "../model/search.js";
+import { isRuntimeFolded } from "../model/selection.js";
 import { adjustState, changeState, state } from "../model/state.js";
 import { idOf, stateForFunction } from "../model/tree.js";
 import { AMOUNT } from "../model/weights.js";
@@ -90,6 +91,7 @@ export function buildToolbar() {
   const isFlame = () => state.view === "flame";
   addTabs();
   addSwitch("inverted", "Invert", isFlame);
+  addSwitch("runtime", "Show runtime", () => about.canFold);
   addSwitch("guest", "Hide native", () => codeTypes.some(({ kind }) => kind === "guest" || kind === "collected"));
   addSwitch("tiers", "Split tiers", () => codeTypes.some(({ tier }) => tier));
   addSwitch("shares", "As shares", () => about.compared !== null);
@@ -103,5 +105,7 @@ export function showSearch() {
   const match = searchCalls(calls, state.search);
   let text = "";
   if (match) text = match.amount > 0 ? `${percent(match.amount, calls.whole[AMOUNT])} matches` : "No match";
+  // Every function of the page has a name in the tree, also one that is in no folded stack.
+  if (match?.amount === 0 && isRuntimeFolded() && match.matches.includes(1)) text += "; try Show runtime";
   byId("matched").textContent = text;
 }

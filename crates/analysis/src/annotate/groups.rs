@@ -15,7 +15,7 @@ use crate::model::{CodeKind, Location, Profile, Region};
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Identity<'a> {
     Native { function: u32, start: u64 },
-    Interpreted { function: u32, process: u32 },
+    Interpreted { function: u32 },
     Moved { process: u32, info: &'a CodeInfo },
     Alone(u32),
 }
@@ -31,12 +31,14 @@ pub(super) struct Group {
     /// The first of its regions, and what has to be taken from that one's addresses.
     pub region: u32,
     pub bias: u64,
+    /// Whether several processes ran it, as the workers of a server run one interpreted function.
+    pub is_shared: bool,
     pub times: Range<u64>,
     pub kind: CodeKind,
     pub counts: Counts,
     /// By offset. An interpreted function has no offsets, so there the site's number serves.
     pub sampled: BTreeMap<u64, SampledOffset>,
-    /// Ticks by offset and by the function that was called there.
+    /// Stacks by offset and by the function that was called there.
     pub callees: BTreeMap<(u64, u32), u64>,
 }
 
@@ -60,11 +62,9 @@ pub(super) fn of_function(profile: &Profile<'_>, function: u32, metric: Metric) 
         let tally = Tally { ticks: metric.samples(totals), amount: metric.of(totals) };
         seen_offsets.clear();
         seen_groups.clear();
-        let mut last_function = None;
         for node in profile.stack(row.node) {
             let (number, site) = (profile.nodes[node as usize].site, profile.site_of(node));
             let region = &profile.regions[site.region as usize];
-            let callee = last_function.replace(region.function);
             let Some(&index) = group_of.get(&site.region) else { continue };
             if !holds(profile.location_of(node), function) {
                 continue;
@@ -82,22 +82,39 @@ pub(super) fn of_function(profile: &Profile<'_>, function: u32, metric: Metric) 
             let group = &mut groups[index];
             if seen_offsets.insert((index, offset)) {
                 group.add(offset, number, counts);
-                if let Some(callee) = callee {
-                    *group.callees.entry((offset, callee)).or_default() += tally.ticks;
-                }
             }
             if seen_groups.insert(index) {
                 group.counts += counts;
             }
         }
     }
+    for (index, key, stacks) in calls(profile, &group_of) {
+        *groups[index].callees.entry(key).or_default() += stacks;
+    }
     groups.retain(|group| !group.sampled.is_empty());
     groups
 }
 
+/// The sampled calls from compiled code in the groups: each with its group, its offset and callee, and its stacks.
+/// They come from the stacks as they were recorded, because in a folded one the next frame need not be the callee.
+fn calls(
+    profile: &Profile<'_>,
+    group_of: &FxHashMap<u32, usize>,
+) -> impl Iterator<Item = (usize, (u64, u32), u64)> {
+    let Profile { nodes, sites, regions, recorded_stacks, .. } = profile;
+    let sampled = nodes.iter().zip(recorded_stacks).filter(|&(node, &stacks)| node.parent != 0 && stacks > 0);
+    sampled.filter_map(move |(node, &stacks)| {
+        let caller = &sites[nodes[node.parent as usize].site as usize];
+        let (&index, region) = (group_of.get(&caller.region)?, &regions[caller.region as usize]);
+        let callee = regions[sites[node.site as usize].region as usize].function;
+        let offset = caller.address.wrapping_sub(region.addresses.start);
+        (region.tier != INTERPRETED).then_some((index, (offset, callee), stacks))
+    })
+}
+
 /// The groups of all compiled code, those with the most samples first, each with its sites and their offsets.
 pub(super) fn of_all(profile: &Profile<'_>) -> Vec<(Group, Vec<(u32, u64)>)> {
-    let Profile { nodes, sites, regions, .. } = profile;
+    let Profile { sites, regions, .. } = profile;
     let (groups, group_of) = group_regions(profile, None);
     let mut groups = Vec::from_iter(groups.into_iter().map(|group| (group, Vec::new())));
     let [weights, _] = profile.weigh_code(|totals| totals.stacks());
@@ -116,11 +133,8 @@ pub(super) fn of_all(profile: &Profile<'_>) -> Vec<(Group, Vec<(u32, u64)>)> {
         group.counts += Counts { own, called };
         offsets.push((site, offset));
     }
-    for node in nodes.iter().filter(|node| node.parent != 0 && weights[node.site as usize].inclusive > 0) {
-        if let Some((index, offset)) = group_and_offset(nodes[node.parent as usize].site) {
-            let callee = regions[sites[node.site as usize].region as usize].function;
-            *groups[index].0.callees.entry((offset, callee)).or_default() += 1;
-        }
+    for (index, key, stacks) in calls(profile, &group_of) {
+        *groups[index].0.callees.entry(key).or_default() += stacks;
     }
     groups.retain(|(_, offsets)| !offsets.is_empty());
     groups.sort_by_key(|(group, _)| Reverse((group.counts.own.ticks, group.counts.called.ticks)));
@@ -146,7 +160,7 @@ fn group_regions(profile: &Profile<'_>, function: Option<u32>) -> (Vec<Group>, F
         let identity = if location.module.is_some() {
             Identity::Native { function, start: addresses.start.wrapping_sub(bias) }
         } else if tier == INTERPRETED {
-            Identity::Interpreted { function, process }
+            Identity::Interpreted { function }
         } else if let Some(info) = code.map(|code| &all_code[code as usize].0.info)
             && moved.contains(&(process, info))
         {
@@ -158,6 +172,7 @@ fn group_regions(profile: &Profile<'_>, function: Option<u32>) -> (Vec<Group>, F
             groups.push(Group {
                 region: site.region,
                 bias,
+                is_shared: false,
                 times: times.clone(),
                 kind,
                 counts: Counts::default(),
@@ -167,6 +182,7 @@ fn group_regions(profile: &Profile<'_>, function: Option<u32>) -> (Vec<Group>, F
             groups.len() - 1
         });
         let group = &mut groups[index];
+        group.is_shared |= profile.regions[group.region as usize].process != process;
         // The region that lasted longest tells whether the code was collected.
         if times.end >= group.times.end {
             group.kind = kind;

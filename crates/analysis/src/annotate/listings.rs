@@ -72,7 +72,7 @@ impl<'a> Annotator<'a> {
             function: self.region.function,
             kind,
             tier: self.region.tier,
-            pid: self.function.module.is_none().then_some(process.pid),
+            pid: (self.function.module.is_none() && !self.group.is_shared).then_some(process.pid),
             times: times.start.max(announced_ns).min(times.end)..times.end,
             counts,
             missing,
@@ -109,9 +109,8 @@ impl<'a> Annotator<'a> {
         if self.profile.contents.start.origin == "import" {
             return Vec::new();
         }
-        let leaves = self.group.sampled.iter().filter(|(_, sampled)| {
-            sampled.counts.own.ticks > 0 && self.profile.sites[sampled.site as usize].ticks.exclusive > 0
-        });
+        let sampled = self.group.sampled.iter();
+        let leaves = sampled.filter(|(_, sampled)| self.profile.sites[sampled.site as usize].was_running);
         leaves.map(|(&offset, _)| offset as usize).collect()
     }
 

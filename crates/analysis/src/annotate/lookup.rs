@@ -34,6 +34,11 @@ fn likeness(name: &str, other: &str) -> usize {
         .count()
 }
 
+/// Whether `parts` are the last parts of a qualified name, such as `run` of `App.run` or of Ruby's `App#run`.
+pub fn ends_with_parts(name: &str, parts: &str) -> bool {
+    name.strip_suffix(parts).is_some_and(|path| path.ends_with([':', '.', '$', '#', '\\']))
+}
+
 #[derive(Clone, Copy, Default)]
 struct Amounts {
     own: u64,
@@ -80,8 +85,7 @@ impl<'a> Profile<'a> {
     ) -> Lookup<'a> {
         let mut all: Vec<_> = self.candidates(metric).into_iter().map(|(candidate, _)| candidate).collect();
         let is_whole = |other: &str| other == name;
-        let is_tail =
-            |other: &str| other.strip_suffix(name).is_some_and(|path| path.ends_with([':', '.', '$']));
+        let is_tail = |other: &str| ends_with_parts(other, name);
         for test in [&is_whole as &dyn Fn(&str) -> bool, &is_tail, matches] {
             let is_it =
                 |candidate: &mut Candidate<'a>| test(candidate.name) && candidate.place.contains(place);

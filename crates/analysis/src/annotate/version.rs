@@ -93,7 +93,7 @@ pub struct Version<'a> {
     pub function: u32,
     pub kind: CodeKind,
     pub tier: &'a str,
-    /// `None` for native code, which processes share.
+    /// `None` for native code, which processes share, and for an interpreted function that several ran.
     pub pid: Option<u32>,
     /// For native code these are addresses in its file.
     pub addresses: Range<u64>,

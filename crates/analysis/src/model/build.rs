@@ -14,7 +14,7 @@ use super::ledger::Ledger;
 use super::profile::Profile;
 use super::resolve::Resolver;
 use super::row::Row;
-use super::{command, expansion, regions};
+use super::{command, expansion, regions, roles};
 use crate::quality::Quality;
 use crate::stage::Stage;
 use crate::totals::{Times, Totals};
@@ -80,8 +80,12 @@ impl<'a> Profile<'a> {
         let counts = [(contents.sample_count, "sample"), (resolver.nodes.len() as u64 - 1, "distinct frame")];
         stages.push(Stage::since(&mut began, "resolve samples", &counts));
 
-        let regions::Named { functions, regions, sites, locations } =
-            regions::name(contents, &resolver, filter.split_tiers, &mut allowance)?;
+        let named = regions::name(contents, &resolver, filter.split_tiers, &mut allowance)?;
+        let roles = roles::of_regions(contents, &named);
+        let regions::Named { functions, regions, mut sites, locations } = named;
+        for (row, _) in times.iter().filter(|(row, _)| row.node != 0) {
+            sites[resolver.nodes[row.node as usize].site as usize].was_running = true;
+        }
         let mut profile = Self {
             contents,
             command: command::program_and_script(&contents.start.command),
@@ -94,6 +98,10 @@ impl<'a> Profile<'a> {
             quality: Quality::default(),
             heap: heap.history,
             stages,
+            folded: None,
+            recorded_stacks: Vec::new(),
+            roles,
+            folded_leaves: Vec::new(),
             recording,
             selection,
             hides_native: filter.hide_native,
@@ -121,7 +129,8 @@ impl<'a> Profile<'a> {
         }
         drop((times, heap.rows));
         profile.filter_stacks(filter);
-        profile.rows.sort_unstable_by_key(|&(row, _)| row);
+        profile.shorten_stacks(filter);
+        profile.sum_equal_rows();
         let counts = [(profile.regions.len() as u64, "region"), (profile.functions.len() as u64, "function")];
         profile.stages.push(Stage::since(&mut began, "name regions", &counts));
 
@@ -178,11 +187,7 @@ impl<'a> Profile<'a> {
     fn filter_stacks(&mut self, filter: &Filter) {
         let focused = filter.focus.as_ref().map(|test| self.stacks_through(test));
         let ignored = filter.ignore.as_ref().map(|test| self.stacks_through(test));
-        let mut shown: Vec<Option<u32>> = if filter.hide_native {
-            self.skip_native_frames().into_iter().map(Some).collect()
-        } else {
-            (0..self.nodes.len() as u32).map(Some).collect()
-        };
+        let mut shown: Vec<Option<u32>> = (0..self.nodes.len() as u32).map(Some).collect();
         for (node, shown) in shown.iter_mut().enumerate() {
             if focused.as_ref().is_some_and(|focused| !focused[node])
                 || ignored.as_ref().is_some_and(|ignored| ignored[node])
@@ -190,11 +195,7 @@ impl<'a> Profile<'a> {
                 *shown = None;
             }
         }
-        self.rows.retain_mut(|(row, _)| {
-            let Some(node) = shown[row.node as usize] else { return false };
-            row.node = node;
-            true
-        });
+        self.rows.retain(|(row, _)| shown[row.node as usize].is_some());
         self.selection.nodes = shown;
         if filter.tests_tags_or_functions() {
             let tags = self.rows.iter().map(|(row, _)| &self.contents.tags[row.tags as usize]);
@@ -213,15 +214,39 @@ impl<'a> Profile<'a> {
         through
     }
 
-    /// Unlinks the runtime's own frames. Returns for each node itself, or the nearest one above it that is shown.
-    fn skip_native_frames(&mut self) -> Vec<u32> {
-        let mut shown = vec![0; self.nodes.len()];
-        for number in 1..self.nodes.len() {
-            let parent = shown[self.nodes[number].parent as usize];
-            self.nodes[number].parent = parent;
-            shown[number] =
-                if self.function_of(number as u32).is_runtime_code() { parent } else { number as u32 };
+    /// Takes out of the stacks the frames that the filter hides or folds.
+    fn shorten_stacks(&mut self, filter: &Filter) {
+        self.recorded_stacks = self.weigh_nodes(Totals::stacks);
+        let shortened = if filter.hide_native {
+            self.add_guest_stacks()
+        } else {
+            // The viewer has a switch, so it needs the folded stacks whatever the filter says.
+            self.add_folded_stacks();
+            if !self.folded_leaves.is_empty() {
+                self.in_goroutine = self.find_goroutines();
+            }
+            self.folded = if filter.fold_runtime { self.sum_of_folded_leaves() } else { None };
+            if self.folded.is_none() {
+                return;
+            }
+            std::mem::take(&mut self.folded_leaves)
+        };
+        for (row, _) in &mut self.rows {
+            row.node = shortened[row.node as usize];
         }
-        shown
+        for node in self.selection.nodes.iter_mut().flatten() {
+            *node = shortened[*node as usize];
+        }
+    }
+
+    /// Sorts the rows. Those whose stacks differed only in frames that are gone become one.
+    fn sum_equal_rows(&mut self) {
+        self.rows.sort_unstable_by_key(|&(row, _)| row);
+        self.rows.dedup_by(|(row, totals), (kept_row, kept_totals)| {
+            if row == kept_row {
+                *kept_totals += *totals;
+            }
+            row == kept_row
+        });
     }
 }

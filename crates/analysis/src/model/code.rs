@@ -37,16 +37,18 @@ pub struct Function<'a> {
     pub file: &'a str,
     pub tiers: Vec<&'a str>,
     pub kind: CodeKind,
+    /// Whether folding a runtime's machinery takes it out of some stack.
+    pub is_folded: bool,
 }
 
 impl Function<'_> {
     /// Whether it is native, or one of a runtime's stubs.
-    pub fn is_runtime_code(&self) -> bool {
+    pub(super) fn is_runtime_code(&self) -> bool {
         self.kind == CodeKind::Native || self.tiers == [tickscope_format::records::BUILTIN]
     }
 
     pub(super) fn new(name: String, kind: CodeKind) -> Self {
-        Self { name, linkage_name: "", module: None, file: "", tiers: Vec::new(), kind }
+        Self { name, linkage_name: "", module: None, file: "", tiers: Vec::new(), kind, is_folded: false }
     }
 }
 
@@ -79,6 +81,8 @@ pub struct Site {
     pub region: u32,
     pub address: u64,
     pub location: u32,
+    /// Whether a sample of time was taken at this very address, which is then the start of an instruction.
+    pub was_running: bool,
     pub ticks: Ticks,
 }
 

@@ -38,6 +38,8 @@ pub struct Filter {
     pub split_tiers: bool,
     /// Native frames are left out, and their time goes to the guest frame that called them.
     pub hide_native: bool,
+    /// A runtime's own frames are left out of the stacks that have guest frames. `focus` and `ignore` still see them.
+    pub fold_runtime: bool,
 }
 
 /// A sum over everything, and the same sum over what the filter keeps.

@@ -8,12 +8,15 @@ mod command;
 mod events;
 mod expansion;
 mod filter;
+mod folding;
 mod ledger;
 mod plumbing;
 mod profile;
 mod regions;
 mod resolve;
+mod roles;
 mod row;
+mod runtimes;
 mod ticks;
 
 pub use self::code::{Call, CodeKind, Function, Location, Node, Region, Site, Ticks};

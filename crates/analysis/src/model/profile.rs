@@ -9,6 +9,7 @@ use tickscope_wire::event::WalkEnd;
 use super::code::{CodeKind, Function, Location, Node, Region, Site};
 use super::filter::Selection;
 use super::ledger::HeapHistory;
+use super::roles::Role;
 use super::row::Row;
 use crate::metric::Metric;
 use crate::quality::Quality;
@@ -31,6 +32,13 @@ pub struct Profile<'a> {
     pub quality: Quality,
     pub heap: HeapHistory,
     pub stages: Vec<Stage>,
+    /// If the filter folded a runtime's frames in some row, the sum of the samples that had such a frame at the leaf.
+    pub folded: Option<Totals>,
+    /// For each node as it was recorded, how many of the stacks that passed the filter go through it.
+    pub(crate) recorded_stacks: Vec<u64>,
+    /// The role of each region, and the answers of `folded_leaf`. Both are empty if no runtime is known.
+    pub(super) roles: Vec<Role>,
+    pub(super) folded_leaves: Vec<u32>,
     pub(super) recording: &'a Recording,
     pub(super) selection: Selection,
     pub(super) hides_native: bool,

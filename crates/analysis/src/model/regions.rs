@@ -154,7 +154,7 @@ impl<'a> Namer<'a, '_> {
         });
         for &PlacedSite { site, place: Place { address, .. }, origin, .. } in group {
             let location = self.intern_location(region, origin, address)?;
-            self.named.sites[site] = Site { region, address, location, ticks: Ticks::default() };
+            self.named.sites[site] = Site { region, address, location, ..Site::default() };
         }
         Ok(())
     }

@@ -20,6 +20,19 @@ impl Profile<'_> {
         }
     }
 
+    /// For each node, the weight of the stacks that go through it.
+    pub(super) fn weigh_nodes(&self, weight: impl Fn(&Totals) -> u64) -> Vec<u64> {
+        let mut through = vec![0; self.nodes.len()];
+        for (row, totals) in &self.rows {
+            add(&mut through[row.node as usize], weight(totals));
+        }
+        for (number, node) in self.nodes.iter().enumerate().skip(1).rev() {
+            let amount = through[number];
+            add(&mut through[node.parent as usize], amount);
+        }
+        through
+    }
+
     /// Sums a weight for each site, and for each region.
     pub fn weigh_code(&self, weight: impl Fn(&Totals) -> u64) -> [Vec<Ticks>; 2] {
         let Self { nodes, sites, regions, rows, .. } = self;
@@ -29,19 +42,13 @@ impl Profile<'_> {
         };
         let mut of_sites = vec![Ticks::default(); sites.len()];
         let mut of_regions = vec![Ticks::default(); regions.len()];
-        // For each node, the weight of the stacks that go through it.
-        let mut through = vec![0; nodes.len()];
         for (row, totals) in rows.iter().filter(|(row, _)| row.node != 0) {
             let (site, region) = site_and_region(row.node);
             let amount = weight(totals);
-            add(&mut through[row.node as usize], amount);
             add(&mut of_sites[site].exclusive, amount);
             add(&mut of_regions[region].exclusive, amount);
         }
-        for (number, node) in nodes.iter().enumerate().skip(1).rev() {
-            let amount = through[number];
-            add(&mut through[node.parent as usize], amount);
-        }
+        let through = self.weigh_nodes(weight);
         let (mut in_sites, mut in_regions) = (Nesting::new(sites.len()), Nesting::new(regions.len()));
         for (visit, node) in depth_first(nodes.len(), |node| nodes[node as usize].parent) {
             let (site, region) = site_and_region(node);

@@ -13,7 +13,9 @@ use tickscope_text::{count, counted, file_name, hex, inert, percent, share};
 
 use super::gutter::{Gutter, MAX_LOOP_COLUMNS};
 use super::hot_parts::{amount_in, hot_parts};
+use super::source_lines::{self, ListedLine};
 use super::sources::Sources;
+use crate::folding;
 use crate::terminal::{BOLD, DIM, Screen, fit, heat, moment};
 
 const SOURCE: Style = AnsiColor::Cyan.on_default();
@@ -22,7 +24,6 @@ const SHORT: usize = 32;
 /// Without `--all`, a version below this share gets only its heading.
 const VERSIONS_LEFT_OUT: f64 = 0.01;
 const FIGURE_WIDTH: usize = 14;
-const MAX_LINES: usize = 20;
 
 pub(super) struct Listing<'a> {
     pub profile: &'a Profile<'a>,
@@ -55,6 +56,10 @@ impl Listing<'_> {
             self.remark(
                 "A tick lands on the instruction that was next to finish, so look just above a hot one too.",
             )?;
+        }
+        if let Some(what) = folding::what_was_folded(self.profile, self.metric, folding::OPTION) {
+            writeln!(self.out)?;
+            self.remark(&format!("Folded {what}."))?;
         }
         Ok(())
     }
@@ -126,24 +131,44 @@ impl Listing<'_> {
             text += &format!("{}:{}", file_name(at.file), at.line);
         }
         if let Some(line) = self.sources.line(at.file, at.line) {
-            text += &format!("  {line}");
+            text += &format!("  {}", line.trim_start());
         }
         self.screen
             .paint(SOURCE, fit(&inert(&text), self.screen.width.unwrap_or(160).saturating_sub(used).max(20)))
     }
 
     fn lines(&mut self, version: &Version<'_>) -> io::Result<()> {
-        self.remark("It was interpreted, so it has no machine code of its own.")?;
-        if version.lines.len() > 1 || version.lines.iter().any(|(_, counts)| counts.own.ticks > 0) {
-            self.column_headings(version)?;
-            let limit = if self.shows_all { usize::MAX } else { MAX_LINES };
-            for (at, counts) in version.lines.iter().take(limit) {
-                let figures = self.figures(version, *counts);
-                let line = self.source_line(at, false, 2 * FIGURE_WIDTH + 2);
-                writeln!(self.out, "{figures}  {line}")?;
+        if version.lines.is_empty() {
+            return self.remark("It was interpreted, and its runtime gives no lines for it.");
+        }
+        // V8 runs each interpreted function through a stub, whose address says nothing of the line.
+        if !version.addresses.is_empty() && version.lines.len() == 1 {
+            self.remark("It was interpreted, and its runtime gives only its first line.")?;
+        }
+        self.column_headings(version)?;
+        let lines = source_lines::listed(version, &mut self.sources, self.shows_all);
+        let place = |at: &SourceLine<'_>| format!("{}:{}", file_name(at.file), at.line);
+        let place_width = lines.iter().map(|line| place(&line.at).chars().count()).max().unwrap_or(0);
+        let room = self.screen.width.unwrap_or(160).saturating_sub(2 * FIGURE_WIDTH + 2).max(20);
+        let has_text = lines.iter().any(|line| !line.text.is_empty());
+        for (index, ListedLine { at, counts, text }) in lines.iter().enumerate() {
+            if has_text && index > 0 && at.line.abs_diff(lines[index - 1].at.line) > 1 {
+                self.gap()?;
             }
+            let line = fit(&inert(format!("{:place_width$}  {text}", place(at)).trim_end()), room);
+            let style = if counts.amount() > 0 { SOURCE } else { DIM };
+            writeln!(self.out, "{}  {}", self.figures(version, *counts), self.screen.paint(style, line))?;
+        }
+        let shown = lines.iter().filter(|line| line.counts != Counts::default()).count();
+        if shown < version.lines.len() {
+            let others = counted((version.lines.len() - shown) as u64, "lighter line");
+            self.remark(&format!("--all also shows {others}."))?;
         }
         Ok(())
+    }
+
+    fn gap(&mut self) -> io::Result<()> {
+        writeln!(self.out, "{}", self.screen.paint(DIM, format_args!("{:>FIGURE_WIDTH$}", "⋯")))
     }
 
     fn code(&mut self, version: &Version<'_>) -> io::Result<()> {
@@ -162,7 +187,7 @@ impl Listing<'_> {
         let (mut left_out, mut amount_left_out) = (instructions.len(), whole);
         for (index, part) in hot_parts(version).into_iter().enumerate() {
             if index > 0 {
-                writeln!(self.out, "{}", self.screen.paint(DIM, format_args!("{:>FIGURE_WIDTH$}", "⋯")))?;
+                self.gap()?;
             }
             left_out -= part.len();
             amount_left_out = amount_left_out.saturating_sub(amount_in(&instructions[part.clone()]));

@@ -1,16 +1,17 @@
-//! `tickscope annotate` shows a function's instructions, with the samples at each.
+//! `tickscope annotate` shows a function's instructions or lines of source, with the samples at each.
 
 mod gutter;
 mod hot_parts;
 mod json;
 mod listing;
+mod source_lines;
 mod sources;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::{ColorChoice, ValueEnum};
-use tickscope_analysis::annotate::{Candidate, Lookup, Syntax};
+use tickscope_analysis::annotate::{Candidate, Lookup, Syntax, ends_with_parts};
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
 use tickscope_text::{counted, inert, percent};
@@ -75,7 +76,14 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     }
     let recording = arguments.input.open(std::slice::from_ref(&arguments.file))?;
     let metric = arguments.input.metric(&recording, None)?;
-    let profile = arguments.input.profile(&recording)?;
+    let profile = match &arguments.function {
+        Some(name) => {
+            let (is_whole, is_tail) =
+                (|other: &str| other == name, |other: &str| ends_with_parts(other, name));
+            arguments.input.profile_showing(&recording, name, &[&is_whole, &is_tail, &name_test(name)])?
+        }
+        None => arguments.input.profile(&recording)?,
+    };
     profile.allow_for_whole_stacks(Some(metric)).map_err(too_large)?;
     let function = choose(&profile, &arguments, metric)?;
     let syntax = match arguments.syntax {

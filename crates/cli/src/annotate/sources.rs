@@ -20,6 +20,6 @@ impl Sources {
             .files
             .entry(file.into())
             .or_insert_with(|| read_anywhere(&self.folders, file).unwrap_or_default());
-        lines.get((line as usize).checked_sub(1)?).map(|text| text.trim())
+        lines.get((line as usize).checked_sub(1)?).map(|text| text.trim_end())
     }
 }

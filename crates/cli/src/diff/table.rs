@@ -9,6 +9,7 @@ use tickscope_analysis::model::Profile;
 use tickscope_text::{counted, inert};
 
 use super::arguments::Arguments;
+use crate::folding;
 use crate::terminal::{BOLD, DIM, Screen, fit, more_rows};
 use crate::values::{Sort, most_rows};
 
@@ -92,6 +93,12 @@ pub(super) fn write(
     if wanted < differ.len() {
         let rest = counted((differ.len() - wanted) as u64, "function");
         note(&format!("Within noise: {rest}; --all shows them"))?;
+    }
+    if profiles.iter().any(|profile| profile.folded.is_some()) {
+        note(&format!(
+            "The runtime's own frames are folded into their callers; {} unfolds them",
+            folding::OPTION
+        ))?;
     }
     Ok(())
 }

@@ -65,6 +65,9 @@ pub struct Arguments {
     /// Also look here for separate debug files; may be repeated
     #[arg(long, value_name = "DIR")]
     pub debug_dir: Vec<PathBuf>,
+    /// Unfold the runtime's own frames in the summary, on the live routes and in pushes; the recording always has them
+    #[arg(long)]
+    pub show_runtime: bool,
     /// Print no summary, only what went wrong
     #[arg(short, long)]
     pub quiet: bool,

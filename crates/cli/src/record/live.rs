@@ -141,6 +141,7 @@ impl Prepared {
         arguments: &LiveArguments,
         feed: &Arc<Mutex<Feed>>,
         debug_folders: &[PathBuf],
+        shows_runtime: bool,
     ) -> Live {
         let has_ended = Arc::<AtomicBool>::default();
         let host = Collected { feed: Arc::clone(feed), has_ended: Arc::clone(&has_ended) };
@@ -149,6 +150,7 @@ impl Prepared {
             |work| work(),
             Arc::clone(feed),
             SymbolReader::new(debug_folders.into()),
+            shows_runtime,
         );
         let tell = |error: std::io::Error| _ = cannot("start a thread", &error).report();
         let server = self.bound.and_then(|bound| {

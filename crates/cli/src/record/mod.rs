@@ -163,7 +163,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         .pipeline
         .feed
         .as_ref()
-        .map(|feed| prepared.start(&arguments.live, feed, &arguments.debug_dir));
+        .map(|feed| prepared.start(&arguments.live, feed, &arguments.debug_dir, arguments.show_runtime));
     let mut engine = PreloadedEngine::new(listener, settings, start.wall_clock, perf);
     if let Some(obstacle) = obstacle {
         let name = executable::process_name(program.as_os_str().as_bytes());

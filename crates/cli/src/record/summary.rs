@@ -55,9 +55,8 @@ pub fn print(
     let Ok(recording) = recording else {
         return say(format!("{} was replaced while it was being written", path.display()));
     };
-    let Ok(profile) =
-        Profile::build(&recording, &Filter::default(), &mut |done| progress.set(0.5 + done / 2.0))
-    else {
+    let filter = Filter { fold_runtime: !arguments.show_runtime, ..Filter::default() };
+    let Ok(profile) = Profile::build(&recording, &filter, &mut |done| progress.set(0.5 + done / 2.0)) else {
         return;
     };
     drop(progress);
@@ -124,6 +123,8 @@ fn write(
             printer.call_table(View::Flat, Grouping::Function, &top)?;
         }
     }
+    printer.metric = Metric::default_for(contents);
+    printer.folded("`tickscope report --show-runtime`")?;
     printer.summary()?;
     let interpreters = interpreters_read(contents);
     if !interpreters.is_empty() {

@@ -36,6 +36,7 @@ pub(super) fn write(
         "unit": metric.unit(),
         "total": metric.of(&totals),
         "samples": metric.samples(&totals),
+        "folded": profile.folded.map(|folded| metric.of(&folded)),
         "quality": quality(profile),
         "isolates": isolates(recording),
         "interpreters": interpreters(profile.contents),

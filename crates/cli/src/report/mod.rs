@@ -116,7 +116,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if metric.is_of_heap() && arguments.by == By::Region {
         return Err(Failure::usage("regions count samples of time; for allocations, try --by line"));
     }
-    let profile = input.profile(&recording)?;
+    let profile = match &arguments.callers {
+        Some(Some(name)) => {
+            input.profile_showing(&recording, name, &[&|other| other == name, &name_test(name)])?
+        }
+        _ => input.profile(&recording)?,
+    };
 
     let mut began = Instant::now();
     let tree = CallTree::new(&profile, grouping, metric);

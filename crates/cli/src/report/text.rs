@@ -12,6 +12,7 @@ use tickscope_text::{count, counted, duration, inert, percent};
 
 use super::body::{Body, View};
 use super::table::{Line, Printer};
+use crate::folding;
 use crate::terminal::{BOLD, DIM, fit, moment, more_rows};
 
 impl Printer<'_> {
@@ -36,6 +37,9 @@ impl Printer<'_> {
             writeln!(self.out, "{}", self.screen.paint(DIM, more_rows(left_out)))?;
         }
         writeln!(self.out)?;
+        if !matches!(body, Body::Timeline) {
+            self.folded(folding::OPTION)?;
+        }
         self.summary()?;
         quality.advice(contents).iter().try_for_each(|advice| self.note(advice))
     }
@@ -59,6 +63,14 @@ impl Printer<'_> {
             writeln!(self.out, "The filters keep {amount}, which is {}", percent(part, whole))?;
         }
         Ok(())
+    }
+
+    /// Writes a line if a runtime's frames were folded. `how` is what unfolds them.
+    pub fn folded(&mut self, how: &str) -> io::Result<()> {
+        match folding::what_was_folded(self.profile, self.metric, how) {
+            Some(what) => self.headed(DIM, "Folded", &what),
+            None => Ok(()),
+        }
     }
 
     /// Writes the lines on the recording's quality.

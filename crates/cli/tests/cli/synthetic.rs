@@ -20,7 +20,7 @@ pub struct Synthetic {
     pub process: ProcessId,
     functions: Vec<String>,
     pub tick: SampleHeader,
-    uses: Vec<Reference>,
+    pub uses: Vec<Reference>,
     pub file: &'static str,
 }
 
@@ -91,7 +91,7 @@ impl Synthetic {
         self.recorder.add_metadata(self.process, &Metadata::Interpreter(info));
     }
 
-    fn define(&mut self, texts: &[&str]) -> u64 {
+    pub fn define(&mut self, texts: &[&str]) -> u64 {
         let id = self.uses.len() as u64 + 1;
         self.uses.push(Reference::Definition(Arc::new(Definition {
             id,
@@ -153,10 +153,14 @@ impl Synthetic {
     /// Returns the block's id.
     pub fn allocate(&mut self, size: u64, stack: &[&str]) -> u64 {
         let frames: Vec<u64> = stack.iter().map(|name| self.frame(name)).collect();
+        self.allocate_frames(size, &frames)
+    }
+
+    pub fn allocate_frames(&mut self, size: u64, frames: &[u64]) -> u64 {
         let SampleHeader { thread, time_ns, tags, end, .. } = self.tick;
         let allocation =
             Allocation { thread, time_ns, tags, end, block: Block { id: time_ns, size, interval: 1 } };
-        self.recorder.add_allocation(self.process, &allocation, &frames, &self.uses);
+        self.recorder.add_allocation(self.process, &allocation, frames, &self.uses);
         self.tick.time_ns += MS;
         time_ns
     }

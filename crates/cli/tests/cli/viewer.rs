@@ -11,6 +11,7 @@ use tickscope_testkit::{Client, Run, Scratch, program, signal, tool, wait_until}
 use tickscope_text::{inert, percent};
 
 use crate::exports::{ODD_NAMES, oddly_named};
+use crate::mixed::python;
 use crate::number;
 use crate::synthetic::{MS, Synthetic, tenants};
 
@@ -63,8 +64,12 @@ fn assert_tables_agree(scratch: &Scratch, export: &str, cases: &[(&str, &str)]) 
         };
         let rows = report["rows"].as_array().unwrap().iter();
         let mut expected = Vec::from_iter(rows.map(|row| {
+            let place = match row["file"].as_str() {
+                Some(file) => format!("{file} (interpreted)"),
+                None => row["module"].as_str().unwrap_or_default().to_owned(),
+            };
             format!(
-                "{}|{}|{}|demo",
+                "{}|{}|{}|{place}",
                 cell(number(&row["self"])),
                 cell(number(&row["total"])),
                 row["name"].as_str().unwrap()
@@ -130,6 +135,22 @@ fn its_figures_are_those_of_report_under_every_metric_and_filter() {
             ("from=0.005&to=0.03", "--from 0.005 --to 0.03"),
         ],
     );
+}
+
+#[test]
+fn its_switch_unfolds_the_runtime_and_both_forms_agree_with_report() {
+    let scratch = python();
+    scratch.tickscope("export -f html -o page.html --source-dir .").succeeds();
+    scratch.browse("folding", "page.html", json!(null));
+    let cases = [
+        ("guest=1", "--hide-native"),
+        ("metric=alloc-bytes", "--metric alloc-bytes"),
+        ("from=0.035&to=0.08", "--from 0.035 --to 0.08"),
+        ("runtime=1&from=0.045", "--show-runtime --from 0.045"),
+    ];
+    assert_tables_agree(&scratch, "", &cases);
+    let cases = [("from=0.045", "--show-runtime --from 0.045"), ("runtime=", "")];
+    assert_tables_agree(&scratch, "--show-runtime", &cases);
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub struct Page {
     /// Whether loading it again gives newer samples.
     pub is_live: bool,
     pub comparison: Option<Comparison>,
+    /// Whether it opens with a runtime's machinery unfolded. It has a switch, so its profile must not be folded.
+    pub shows_runtime: bool,
 }
 
 /// Describes a profile of two recordings that were merged and kept apart.
@@ -123,6 +125,8 @@ impl Page {
             "advice": profile.quality.advice(contents),
             "counters": crate::profile_json::counters(contents),
             "whyEmpty": is_empty.then(|| profile.quality.why_empty(contents)),
+            "canFold": tables.can_fold(),
+            "showsRuntime": self.shows_runtime,
             "isLive": self.is_live,
             "compared": self.comparison.as_ref().map(|comparison| comparison.names.each_ref().map(|name| inert(name))),
             "threads": Vec::from_iter(threads),

@@ -39,8 +39,8 @@ pub(super) struct Tables<'a> {
     frames: Vec<Frame<'a>>,
     /// The tree of stacks, whose keys are numbers of frames.
     paths: Paths,
-    /// Each row's thread, the number of its tags here, and its path.
-    rows: Vec<[u32; 3]>,
+    /// Each row's thread, the number of its tags here, its path, and its path with the runtime's machinery folded.
+    rows: Vec<[u32; 4]>,
     pub row_numbers: FxHashMap<Row, u32>,
     /// The recording's numbers of the tags that are in use. Nothing that a filter dropped gets into the page.
     pub tags: Vec<u32>,
@@ -61,7 +61,7 @@ impl<'a> Tables<'a> {
                     paths.child(0, frames.len() as u32 - 1)
                 })
             });
-            let path = paths.place(profile, top, row.node, |node| {
+            let mut frames_of = |node: u32| {
                 let site = profile.nodes[node as usize].site;
                 let first = frames.len() as u32;
                 let new = || {
@@ -74,17 +74,23 @@ impl<'a> Tables<'a> {
                     first..frames.len() as u32
                 };
                 frames_of_sites[site as usize].get_or_insert_with(new).clone()
-            });
+            };
+            let [path, folded_path] = [row.node, profile.folded_leaf(row.node)]
+                .map(|leaf| paths.place(profile, top, leaf, &mut frames_of));
             let own_tags = *tag_numbers.entry(row.tags).or_insert_with(|| {
                 tags.push(row.tags);
                 tags.len() as u32 - 1
             });
             row_numbers.entry(*row).or_insert_with(|| {
-                rows.push([row.thread, own_tags, path]);
+                rows.push([row.thread, own_tags, path, folded_path]);
                 rows.len() as u32 - 1
             });
         }
         Self { profile, texts: Texts::new(), frames, paths, rows, row_numbers, tags }
+    }
+
+    pub fn can_fold(&self) -> bool {
+        self.rows.iter().any(|&[_, _, path, folded_path]| path != folded_path)
     }
 
     pub fn add_columns(&mut self, places: &Places, columns: &mut Columns) {
@@ -121,7 +127,7 @@ impl<'a> Tables<'a> {
                         CodeKind::Native => 2,
                         CodeKind::Unknown => 3,
                     };
-                    let is_runtime_code = profile.functions[region.function as usize].is_runtime_code();
+                    let is_runtime_code = profile.is_runtime_code(profile.sites[site as usize].region);
                     let (listing, offset) = places
                         .get(&site)
                         .map_or((-1, 0), |&(listing, offset)| (listing.into(), offset as i64));
@@ -153,11 +159,10 @@ impl<'a> Tables<'a> {
             nodes[number as usize] = [numbers[parent as usize], frame.into()];
         }
         columns.add("nodes", ["parent", "frame"], Table::from_iter(nodes));
-        let rows = self
-            .rows
-            .iter()
-            .map(|&[thread, tags, path]| [thread.into(), tags.into(), numbers[path as usize]]);
-        columns.add("rows", ["thread", "tags", "node"], rows.collect());
+        let rows = self.rows.iter().map(|&[thread, tags, path, folded_path]| {
+            [thread.into(), tags.into(), numbers[path as usize], numbers[folded_path as usize]]
+        });
+        columns.add("rows", ["thread", "tags", "node", "foldedNode"], rows.collect());
     }
 
     /// The sampled lines of each source file.

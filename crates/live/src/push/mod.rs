@@ -73,8 +73,9 @@ impl Cutter {
             let heap = self.heap_tap.and_then(|tap| feed.cut_heap(tap, now_ns));
             (time, heap)
         });
-        let time = time.map(|samples| self.program.time_pprof(samples, LIMITS));
-        let heap = heap.map(|state| self.program.heap_pprof(state, Metric::LiveBytes, LIMITS));
+        let fold_runtime = !self.program.shows_runtime;
+        let time = time.map(|samples| self.program.time_pprof(samples, LIMITS, fold_runtime));
+        let heap = heap.map(|state| self.program.heap_pprof(state, Metric::LiveBytes, LIMITS, fold_runtime));
         for profile in [time, heap].into_iter().flatten() {
             let is_full = self.state.change(|state| match profile {
                 Ok(profile) if profile.is_empty => false,

@@ -78,11 +78,11 @@ impl Routes {
 
     fn route(&self, name: &str, isolate: Option<&str>, request: &Request) -> Answer {
         let (route, parameters): (_, &[&str]) = match name {
-            "" => (Route::Viewer, &["from", "to", "last"]),
+            "" => (Route::Viewer, &["from", "to", "last", "runtime"]),
             "isolates" => (Route::Isolates, &[]),
-            "profile" => (Route::Profile, &["from", "to", "last", "format", "metric"]),
-            "samples" => (Route::Samples, &["from", "to", "last", "limit"]),
-            "allocations" => (Route::Allocations, &["from", "to", "last", "limit", "class"]),
+            "profile" => (Route::Profile, &["from", "to", "last", "format", "metric", "runtime"]),
+            "samples" => (Route::Samples, &["from", "to", "last", "limit", "runtime"]),
+            "allocations" => (Route::Allocations, &["from", "to", "last", "limit", "class", "runtime"]),
             "clear" => (Route::Clear, &[]),
             _ => return Err(unknown_route()),
         };
@@ -107,7 +107,8 @@ impl Routes {
             match route {
                 Route::Isolates => isolates::list(host, &recording, status),
                 Route::Samples | Route::Allocations => {
-                    samples::write(&recording, route == Route::Allocations, &query)
+                    let shows_runtime = query.shows_runtime.unwrap_or(self.program.shows_runtime);
+                    samples::write(&recording, route == Route::Allocations, !shows_runtime, &query)
                 }
                 Route::Profile => self.export(&recording, query.format, &query),
                 _ => self.export(&recording, Some(Format::Html), &query),
@@ -161,9 +162,16 @@ impl Routes {
             recording.copy_to(&mut body).map_err(failed)?;
             return Ok(Response::new("application/octet-stream", body));
         };
-        let profile = whole_profile(recording).map_err(failed)?;
+        let shows_runtime =
+            query.shows_runtime.unwrap_or(self.program.shows_runtime || !format.folds_runtime());
+        let profile = whole_profile(recording, !shows_runtime && format != Format::Html).map_err(failed)?;
         if format == Format::Html {
-            let page = html::Page { sources: lock(&self.sources).clone(), is_live: true, comparison: None };
+            let page = html::Page {
+                sources: lock(&self.sources).clone(),
+                is_live: true,
+                comparison: None,
+                shows_runtime,
+            };
             page.write(&profile, metric, &mut body).map_err(failed)?;
         } else {
             format.write(&profile, metric, &mut body).map_err(failed)?;

@@ -11,6 +11,7 @@ use tickscope_export::pprof::Limits;
 use tickscope_recorder::{Feed, Tap};
 
 use super::errors::{Answer, check_sampled, check_status};
+use super::query::{RUNTIME_VALUES, shows_runtime};
 use crate::http::{Request, Response};
 use crate::program::{Pprof, Program};
 
@@ -75,38 +76,50 @@ impl PprofRoutes {
         if seconds.is_some_and(|seconds| seconds > MAX_SECONDS) {
             return Err(Response::pprof_error(400, &format!("`seconds` can be at most {MAX_SECONDS}")));
         }
+        let Some(shows_runtime) =
+            request.parameter("runtime").map_or(Some(self.program.shows_runtime), shows_runtime)
+        else {
+            return Err(Response::pprof_error(400, &format!("`runtime` must be {RUNTIME_VALUES}")));
+        };
+        let fold_runtime = !shows_runtime;
         let (pprof, ending) = if name == "profile" {
-            (self.time_over(seconds.unwrap_or(DEFAULT_SECONDS), is_wanted)?, "")
+            (self.time_over(seconds.unwrap_or(DEFAULT_SECONDS), fold_runtime, is_wanted)?, "")
         } else if request.parameter("debug").is_some_and(|level| level != "0") {
             return Err(Response::pprof_error(400, "there is no text form; leave out `debug`"));
         } else if let Some(seconds) = seconds {
-            (self.heap_over(seconds, metric, is_wanted)?, "-delta")
+            (self.heap_over(seconds, metric, fold_runtime, is_wanted)?, "-delta")
         } else if given.is_some() {
             return Err(Response::pprof_error(400, "`seconds` must be a whole number above 0"));
         } else {
-            (self.heap_now(metric)?, "")
+            (self.heap_now(metric, fold_runtime)?, "")
         };
         Ok(Response::new("application/octet-stream", pprof.bytes)
             .with("Content-Disposition", format!("attachment; filename=\"{name}{ending}\"")))
     }
 
-    fn heap_now(&self, metric: Metric) -> Result<Pprof, Response> {
+    fn heap_now(&self, metric: Metric, fold_runtime: bool) -> Result<Pprof, Response> {
         let tap = self.all_allocations.ok_or_else(ended)?;
         let state = self.program.now(|feed, now_ns| feed.heap(tap, now_ns)).ok_or_else(ended)?;
-        self.program.heap_pprof(state.as_of_its_end(), metric, Limits::NONE).map_err(failed)
+        self.program.heap_pprof(state.as_of_its_end(), metric, Limits::NONE, fold_runtime).map_err(failed)
     }
 
-    fn time_over(&self, seconds: u64, is_wanted: &dyn Fn() -> bool) -> Result<Pprof, Response> {
+    fn time_over(
+        &self,
+        seconds: u64,
+        fold_runtime: bool,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Pprof, Response> {
         let (_waiting, tap, ()) =
             self.wait(seconds, is_wanted, |feed, now_ns| (feed.open_time(now_ns), ()))?;
         let samples = self.program.now(|feed, now_ns| feed.cut_time(tap, now_ns)).ok_or_else(ended)?;
-        self.program.time_pprof(samples, Limits::NONE).map_err(failed)
+        self.program.time_pprof(samples, Limits::NONE, fold_runtime).map_err(failed)
     }
 
     fn heap_over(
         &self,
         seconds: u64,
         metric: Metric,
+        fold_runtime: bool,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Pprof, Response> {
         let (_waiting, tap, earlier) = self.wait(seconds, is_wanted, |feed, now_ns| {
@@ -115,7 +128,9 @@ impl PprofRoutes {
         })?;
         let later = self.program.now(|feed, now_ns| feed.heap(tap, now_ns));
         let (later, earlier) = later.zip(earlier).ok_or_else(ended)?;
-        self.program.heap_pprof(later.less_live_in(earlier), metric, Limits::NONE).map_err(failed)
+        self.program
+            .heap_pprof(later.less_live_in(earlier), metric, Limits::NONE, fold_runtime)
+            .map_err(failed)
     }
 
     /// Opens a tap with `open`, and lets the seconds pass. If profiling ends meanwhile, the client gets what there is.

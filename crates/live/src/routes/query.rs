@@ -23,6 +23,8 @@ pub(super) struct Query {
     pub metric: Option<Metric>,
     pub limit: usize,
     pub class: Option<String>,
+    /// `None` if the request does not say.
+    pub shows_runtime: Option<bool>,
 }
 
 fn bad_parameter(message: String) -> Response {
@@ -48,6 +50,17 @@ fn parameter<T>(
 ) -> Result<Option<T>, Response> {
     let Some(text) = request.parameter(name) else { return Ok(None) };
     parse(text).map(Some).ok_or_else(|| bad_parameter(format!("`{name}` is '{text}'; give {expected}")))
+}
+
+/// The values of the parameter `runtime`, which the pprof routes have too.
+pub(super) const RUNTIME_VALUES: &str = "show or hide";
+
+pub(super) fn shows_runtime(text: &str) -> Option<bool> {
+    match text {
+        "show" => Some(true),
+        "hide" => Some(false),
+        _ => None,
+    }
 }
 
 impl Query {
@@ -78,6 +91,7 @@ impl Query {
             limit: parameter(request, "limit", &format!("a number from 1 to {MAX_LIMIT}"), limit)?
                 .unwrap_or(DEFAULT_LIMIT),
             class: request.parameter("class").map(str::to_owned),
+            shows_runtime: parameter(request, "runtime", RUNTIME_VALUES, shows_runtime)?,
         };
         if query.from_ns.zip(query.to_ns).is_some_and(|(from, to)| from >= to) {
             return Err(bad_parameter("`from` must be less than `to`".into()));

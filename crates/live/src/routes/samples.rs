@@ -16,10 +16,10 @@ use super::query::Query;
 use crate::http::Response;
 
 /// Lists allocations if `of_heap` is set, and otherwise samples.
-pub(super) fn write(recording: &Recording, of_heap: bool, query: &Query) -> Answer {
+pub(super) fn write(recording: &Recording, of_heap: bool, fold_runtime: bool, query: &Query) -> Answer {
     let metric = if of_heap { Metric::AllocBytes } else { Metric::Samples };
     check_sampled(metric, &recording.contents.start).map_err(not_profiled)?;
-    let filter = Filter { classes: Vec::from_iter(query.class.clone()), ..Filter::default() };
+    let filter = Filter { classes: Vec::from_iter(query.class.clone()), fold_runtime, ..Filter::default() };
     let profile = Profile::build(recording, &filter, &mut |_| {}).map_err(failed)?;
     let mut body = Vec::new();
     write_newest(&profile, of_heap, query.limit, &mut body).map_err(failed)?;

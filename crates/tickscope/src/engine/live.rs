@@ -51,5 +51,6 @@ fn own_work(work: &mut dyn FnMut()) {
 
 pub(crate) fn program(id: SessionId) -> Result<Arc<Program>> {
     let feed = Arc::clone(state().session(id)?.pipeline.store.feed());
-    Ok(Program::new(Box::new(id), own_work, feed, crate::environment::symbol_reader()))
+    let shows_runtime = false;
+    Ok(Program::new(Box::new(id), own_work, feed, crate::environment::symbol_reader(), shows_runtime))
 }

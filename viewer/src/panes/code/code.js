@@ -2,6 +2,7 @@
 
 import { chosenCalls, functionTotals } from "../../model/calls.js";
 import { loadListings } from "../../model/data.js";
+import { chosenLeaves, isRuntimeFolded } from "../../model/selection.js";
 import { changeState, state } from "../../model/state.js";
 import { nodeWeights, tallyFunction } from "../../model/tallies.js";
 import { chosenWeights } from "../../model/weights.js";
@@ -31,13 +32,15 @@ const fillCode = memoize(
     Object.assign(byId("code-name"), { textContent: name, title: name });
     byId("code-about").textContent = weighed
       ? describeFunction(weighed, calls).slice(1).filter(Boolean).join(" · ")
-      : "It has nothing under this metric and these filters.";
+      : `It has nothing under this metric and these filters${isRuntimeFolded() ? ", or needs Show runtime" : ""}.`;
     if (!weighed) {
       for (const pane of [neighbourPane, sourcePane, disassemblyPane]) pane.replaceChildren();
       return;
     }
     const { lines, instructions, whole } = tallyFunction(calls, weighed.name);
     showNeighbours(calls, weighed.name);
+    // An interpreted function has no machine code, so its source takes that room too.
+    disassemblyPane.hidden = instructions.size === 0 && lines.size > 0;
     showSource(lines, whole);
     disassemblyPane.ariaBusy = "true";
     loadListings().then((listingOf) => {
@@ -52,7 +55,7 @@ const fillCode = memoize(
 export function prepareCode() {
   setTimeout(async () => {
     await loadListings();
-    nodeWeights(chosenWeights());
+    nodeWeights(chosenWeights(), chosenLeaves());
     functionTotals(chosenCalls());
   }, 100);
 }

@@ -96,6 +96,7 @@ function currentTracks() {
       state.state,
       state.class,
       state.label,
+      state.runtime,
       ofHeap,
       isDark(),
       devicePixelRatio,

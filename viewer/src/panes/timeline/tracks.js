@@ -4,7 +4,7 @@
 
 import { codeTypeName, codeTypeOfFrame } from "../../model/code-types.js";
 import { about, heap, nodes, rows, samples } from "../../model/data.js";
-import { threadId } from "../../model/selection.js";
+import { chosenLeaves, threadId } from "../../model/selection.js";
 import { quantity } from "../../util/format.js";
 import { memoize } from "../../util/memoize.js";
 import { CODE_TYPE_COLOURS } from "../../widgets/colours.js";
@@ -29,7 +29,7 @@ const STATE_HUES = [145, 25, 250, 90, 320, 200, 55, 285];
 export const countsEvents = about.metrics.some(({ name }) => name === "events");
 
 /** What the colours tell apart: a runtime's states if it has any, and otherwise the types of code at the leaf. */
-export const timeCategories = memoize(() => {
+const categoriesFor = memoize((/** @type {Int32Array} */ leaves) => {
   const states = [...new Set(about.tags.map((tags) => tags.state))].filter(Boolean).slice(0, 16);
   /** @type {Category[]} */
   const categories = states.map((name, index) => ({
@@ -48,11 +48,15 @@ export const timeCategories = memoize(() => {
     ofRow = rows.tags.map((tags) => ofTags[tags]);
   } else {
     const ofCodeType = CODE_TYPE_COLOURS.map((colour, codeType) => numberOf(codeTypeName(codeType), colour));
-    ofRow = rows.node.map((node) => ofCodeType[codeTypeOfFrame[nodes.frame[node]]]);
+    ofRow = leaves.map((node) => ofCodeType[codeTypeOfFrame[nodes.frame[node]]]);
   }
   categories.push({ name: "off the CPU", colour: [260, 0] });
   return { categories, ofRow };
 });
+
+export function timeCategories() {
+  return categoriesFor(chosenLeaves());
+}
 
 /** @param {Track} track */
 export function categoriesOf(track) {
