@@ -9,7 +9,7 @@ use crate::skips::skip;
 use crate::turn::Turn;
 
 /// Each program, an argument with which it does nothing and succeeds, and how to get it.
-const TOOLS: [(&str, &str, &str); 33] = [
+const TOOLS: &[(&str, &str, &str)] = &[
     ("awk", "BEGIN {}", "apt install mawk"),
     ("c++", "--version", "apt install g++"),
     ("cargo", "--version", "put it in PATH"),
@@ -38,8 +38,6 @@ const TOOLS: [(&str, &str, &str); 33] = [
     ("pgbench", "--version", "apt install postgresql"),
     ("pkg-config", "--version", "apt install pkg-config"),
     ("python3", "--version", "apt install python3"),
-    ("python3.12", "--version", "install python=3.12 from conda-forge"),
-    ("python3.13", "--version", "install python=3.13 from conda-forge"),
     ("redis-benchmark", "--version", "apt install redis-tools"),
     ("redis-server", "--version", "apt install redis-server"),
     ("sqlite3", "--version", "apt install sqlite3"),

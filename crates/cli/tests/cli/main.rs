@@ -17,6 +17,7 @@ mod heap;
 mod heap_views;
 mod hosts;
 mod import;
+mod interpreters;
 mod limits;
 mod live;
 mod live_library;

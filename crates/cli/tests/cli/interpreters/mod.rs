@@ -1,0 +1,7 @@
+//! Unmodified interpreters, whose frames are read at each sample.
+//!
+//! The tests run on the system's own interpreters, or on those that `TEST_INTERPRETERS` lists. `.ci/interpreters` installs
+//! other versions, and sets that variable.
+
+mod checks;
+mod python;
