@@ -40,7 +40,7 @@ pub fn check(mut input: &[u8]) -> u64 {
 
     let mut recorder = Recorder::new(Vec::new(), &Start { heap_interval: 1, ..Start::default() });
     let process = recorder.add_process(1, 0, "scribbler".into());
-    let (catalog, mut reader) = (Mutex::new(Catalog::default().for_other_process()), ArenaReader::default());
+    let (catalog, mut reader) = (Mutex::new(Catalog::default().for_other_process()), ArenaReader::new(0));
     let (mut buffer, mut samples) = (vec![0; 256], 0);
     let mut collect = || {
         reader.read(arena, &mut buffer, &catalog, 1000, |event| {

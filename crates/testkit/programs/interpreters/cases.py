@@ -75,7 +75,7 @@ def freed():
         scope = {"work": work}
         padding = "\n" * (number % 7)
         source = f"def made_{number}():\n{padding}    return work(6000)\n"
-        exec(compile(source, f"made_{number}.py", "exec"), scope)
+        exec(compile(source, f"made_{number}.py", "exec"), scope)  # noqa: S102
         scope[f"made_{number}"]()
         scope.clear()
     sys.stdout.flush()
@@ -97,7 +97,7 @@ def stress():
             by_generator()
             by_exception()
 
-    for name in "argparse asyncio decimal email.parser json unittest".split():
+    for name in "argparse", "asyncio", "decimal", "email.parser", "json", "unittest":
         importlib.import_module(name)
     for _ in range(4):
         child = os.fork()
