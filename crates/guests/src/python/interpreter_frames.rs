@@ -9,7 +9,7 @@
 use super::code::{Code, untagged};
 use super::layout::PythonLayout;
 use crate::frames::{NativeStack, RawFrame, RawFrames};
-use crate::memory::Fields;
+use crate::memory::{Fields, could_be_pointer};
 use crate::thread::Thread;
 
 const OWNED_BY_GENERATOR: u8 = 1;
@@ -17,6 +17,10 @@ const OWNED_BY_GENERATOR: u8 = 1;
 const OWNED_BY_INTERPRETER: u8 = 3;
 /// Real stacks have at most two frames that are not shown between two that are.
 const MAX_HIDDEN_IN_A_ROW: usize = 16;
+/// The eval loop has filled in its `_PyCFrame` within this much of its code.
+const MAX_PROLOGUE_BYTES: u64 = 256;
+/// The DWARF numbers of both processors' general registers are below this.
+const GENERAL_REGISTERS: u16 = 31;
 
 /// Returns the address of the outermost frame that is shown, or zero.
 pub fn walk(
@@ -28,14 +32,18 @@ pub fn walk(
 ) -> Option<u64> {
     let mut walker = Walker { thread, layout, native, frames };
     let innermost = thread.u64_at(state, layout.state_frame)?;
-    if layout.cframe_previous == 0 {
-        return walker.walk_from(innermost, 0);
+    let cframe = if layout.cframe_previous == 0 { 0 } else { innermost };
+    let frame = if cframe == 0 { innermost } else { thread.u64_at(cframe, layout.cframe_frame)? };
+    let outermost = walker.walk_from(frame, cframe);
+    if outermost.is_some_and(|frame| frame != 0) || walker.frames.has_overflowed() {
+        return outermost;
     }
-    let outermost = walker.walk_from_cframe(innermost);
-    // The eval loop publishes its `_PyCFrame` before it has filled it in.
-    if outermost.is_none() && native.holding(0, innermost) == Some(0) && !walker.frames.has_overflowed() {
-        walker.frames.truncate(0);
-        return walker.walk_from_cframe(thread.pointer_at(innermost, layout.cframe_previous)?);
+    let Some(leaf) = native.0.first() else { return outermost };
+    if leaf.pc.wrapping_sub(layout.eval_start) < MAX_PROLOGUE_BYTES && native.holding(0, cframe) == Some(0) {
+        return walker.walk_outer_groups(cframe.wrapping_sub(leaf.sp));
+    }
+    if outermost.is_none() && (layout.eval_start..layout.eval_end).contains(&leaf.pc) {
+        return walker.walk_from_register(cframe);
     }
     outermost
 }
@@ -48,8 +56,34 @@ struct Walker<'a, 'f> {
 }
 
 impl Walker<'_, '_> {
-    fn walk_from_cframe(&mut self, cframe: u64) -> Option<u64> {
+    /// The eval loop publishes its `_PyCFrame` before it has filled it in. The one before lies at the same `offset` in the
+    /// loop's next native frame.
+    fn walk_outer_groups(&mut self, offset: u64) -> Option<u64> {
+        self.frames.truncate(0);
+        let Some(outer) = self.native.running(1, &(self.layout.eval_start..self.layout.eval_end)) else {
+            return Some(0);
+        };
+        let cframe = self.native.0.get(outer)?.sp.checked_add(offset)?;
         self.walk_from(self.thread.u64_at(cframe, self.layout.cframe_frame)?, cframe)
+    }
+
+    /// A compiler may have the eval loop publish a frame before it has linked it to its caller, or unlink it first. The
+    /// caller is then in a register, and is the frame there that has the longest sound chain.
+    fn walk_from_register(&mut self, cframe: u64) -> Option<u64> {
+        let mut best = None;
+        let mut most_frames = 0;
+        for number in 0..GENERAL_REGISTERS {
+            let Some(frame) = self.thread.register(number).filter(|&value| could_be_pointer(value)) else {
+                continue;
+            };
+            self.frames.truncate(0);
+            if self.walk_from(frame, cframe).is_some() && self.frames.len() > most_frames {
+                best = Some(frame);
+                most_frames = self.frames.len();
+            }
+        }
+        self.frames.truncate(0);
+        self.walk_from(best?, cframe)
     }
 
     /// `cframe` is that of the innermost group, or zero in a version that has none.
