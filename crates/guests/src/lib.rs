@@ -44,6 +44,7 @@ pub use capture::{Capture, Definitions, MAX_INTERPRETERS, Placed, Workspace};
 pub use frames::{NativeFrame, NativeStack, RawFrame, RawFrames};
 pub use interpreter::Interpreter;
 pub use layout::{Layout, Words};
+pub use lua::LuaDefinition;
 pub use memory::{Fields, could_be_pointer, digest};
 pub use prefetch::{BLOCK_BYTES, BlockCache, Gather, Prefetching};
 pub use reader::{Detection, Function, Notes, Reader, Refusal, Target, Version};
