@@ -166,7 +166,7 @@ def free(key=lambda: 0):
                 ("free", 99, None),
             ] {
                 assert_eq!(
-                    name_from_source(Language::Python, name, line, &source).as_deref(),
+                    name_from_source(Language::Python, name, "shape.py".as_ref(), line, &source).as_deref(),
                     expected,
                     "{name}"
                 );

@@ -26,7 +26,7 @@ impl LaneFunctions {
         if function.has_partial_name
             && let Some(language) = Language::from_number(function.language)
             && let Some(source) = sources.text(&file)
-            && let Some(better) = name_from_source(language, &name, function.first_line, source)
+            && let Some(better) = name_from_source(language, &name, &file, function.first_line, source)
         {
             name = better;
         }
