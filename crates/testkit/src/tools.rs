@@ -29,6 +29,7 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("ld.bfd", "--version", "apt install binutils"),
     ("ld.lld", "--version", "apt install lld"),
     ("ld.mold", "--version", "apt install mold"),
+    ("lua", "-v", "apt install lua5.4"),
     ("musl-gcc", "--version", "apt install musl-tools"),
     ("nginx", "-v", "apt install nginx-light"),
     ("node", "--version", "apt install nodejs"),
