@@ -36,4 +36,25 @@ pub trait Binary: ProcessMemory {
 
     /// Where these bytes first occur in its read-only data. This is slow, so ask for a symbol first.
     fn find_text(&self, text: &[u8]) -> Option<u64>;
+
+    /// Where these bytes, 64 at most, first occur in this part of its code. It reads all that comes before them.
+    fn find_code(&self, bytes: &[u8], within: Range<u64>) -> Option<u64> {
+        const PIECE_BYTES: usize = 1024;
+        const OVERLAP: usize = 64;
+        let mut buffer = [0; PIECE_BYTES + OVERLAP];
+        let first = bytes.first()?;
+        for start in within.clone().step_by(PIECE_BYTES) {
+            let wanted = buffer.len().min(within.end.wrapping_sub(start) as usize);
+            let length = self.read(start, buffer.get_mut(..wanted)?);
+            let mut windows = buffer.get(..length)?.windows(bytes.len());
+            if let Some(offset) = windows.position(|window| window.first() == Some(first) && window == bytes)
+            {
+                return start.checked_add(offset as u64);
+            }
+            if length < wanted {
+                break;
+            }
+        }
+        None
+    }
 }

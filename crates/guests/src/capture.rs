@@ -189,19 +189,21 @@ impl Follower for Capture<'_> {
         let is_leaf = self.native_count == 0;
         // With no room to note the frame, nothing would end a cycle of steps.
         let free = self.native.get_mut(self.native_count)?;
-        let mut caller = None;
-        if !is_in_module {
-            caller =
-                self.interpreters.iter().zip(&mut self.workspace.notes).find_map(|(interpreter, notes)| {
-                    let interpreter = interpreter.as_ref()?;
-                    interpreter.language.reader().step(
-                        &mut interpreter.target(self.thread, notes)?,
-                        frame,
-                        is_leaf,
-                    )
-                });
-            frame.is_generated = caller.is_some();
-        }
+        let caller =
+            self.interpreters.iter().zip(&mut self.workspace.notes).find_map(|(interpreter, notes)| {
+                let interpreter = interpreter.as_ref()?;
+                if is_in_module && !interpreter.code.contains(&pc) {
+                    return None;
+                }
+                let reader = interpreter.language.reader();
+                let target = &mut interpreter.target(self.thread, notes)?;
+                if is_in_module {
+                    reader.step_in_module(target, frame)
+                } else {
+                    reader.step(target, frame, is_leaf)
+                }
+            });
+        frame.is_generated = caller.is_some();
         *free = frame;
         self.native_count = self.native_count.wrapping_add(1);
         caller

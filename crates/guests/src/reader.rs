@@ -48,6 +48,12 @@ pub trait Reader: Sync {
         None
     }
 
+    /// Like [`Self::step`], for a frame in the interpreter's own module whose unwind tables are wrong, as they can be in
+    /// assembly. The sample leaves that frame out too.
+    fn step_in_module(&self, _target: &mut Target<'_>, _frame: NativeFrame) -> Option<Caller> {
+        None
+    }
+
     /// The name that the program has given the thread, if the interpreter does not pass it on to the kernel in full.
     /// It is asked now and then, after a walk that found frames.
     fn thread_name(&self, _target: &mut Target<'_>, _name: &mut Text<128>) -> Option<()> {

@@ -76,6 +76,14 @@ impl Binary for SavedBinary {
     fn find_text(&self, text: &[u8]) -> Option<u64> {
         self.texts.get(text).copied()
     }
+
+    fn find_code(&self, bytes: &[u8], within: Range<u64>) -> Option<u64> {
+        let mut places =
+            self.memory.0.iter().flat_map(|(&start, run)| (start..).zip(run.windows(bytes.len())));
+        places
+            .find(|(address, window)| *window == bytes && within.contains(address))
+            .map(|(address, _)| address)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

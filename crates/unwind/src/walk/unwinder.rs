@@ -147,12 +147,13 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
         }
     }
 
-    /// Shows a frame to the follower, if there is one. The frame's rule has already ended the walk's trust if it is in
-    /// no module.
+    /// Shows a frame to the follower, if there is one. No table vouches for the caller that it gives, so that ends the
+    /// walk's trust.
     #[inline(always)]
     fn ask_follower(&mut self, cursor: Cursor, is_in_module: bool, depth: usize) -> Option<Caller> {
         let place = FramePlace { pc: cursor.address(), sp: cursor.sp, fp: cursor.fp, is_in_module, depth };
         let caller = self.guest.follower()?.follow(place)?;
+        self.stepper.memory.distrust();
         let return_address = self.stepper.memory.strip_signature(caller.return_address);
         if P::could_be_code(return_address) { Some(Caller { return_address, ..caller }) } else { None }
     }

@@ -142,6 +142,13 @@ impl Binary for WatchedBinary<'_> {
         Some(symbol)
     }
 
+    /// Only the bytes that were found are saved, and not all that the search went through.
+    fn find_code(&self, bytes: &[u8], within: Range<u64>) -> Option<u64> {
+        let address = self.binary.find_code(bytes, within)?;
+        self.read(address, &mut bytes.to_vec());
+        Some(address)
+    }
+
     fn find_text(&self, text: &[u8]) -> Option<u64> {
         let address = self.binary.find_text(text)?;
         self.saved.borrow_mut().texts.insert(text.into(), address);
