@@ -10,6 +10,7 @@ use crate::turn::Turn;
 
 /// Each program, an argument with which it does nothing and succeeds, and how to get it.
 const TOOLS: &[(&str, &str, &str)] = &[
+    ("austin", "--version", "pip install austin-dist"),
     ("awk", "BEGIN {}", "apt install mawk"),
     ("c++", "--version", "apt install g++"),
     ("cargo", "--version", "put it in PATH"),
@@ -38,7 +39,9 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("perl", "--version", "apt install perl"),
     ("pgbench", "--version", "apt install postgresql"),
     ("pkg-config", "--version", "apt install pkg-config"),
+    ("py-spy", "--version", "pip install py-spy"),
     ("python3", "--version", "apt install python3"),
+    ("rbspy", "--version", "install rbspy from conda-forge"),
     ("redis-benchmark", "--version", "apt install redis-tools"),
     ("redis-server", "--version", "apt install redis-server"),
     ("sqlite3", "--version", "apt install sqlite3"),

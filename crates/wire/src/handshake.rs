@@ -22,6 +22,8 @@ pub struct Invitation {
     pub collector_pid: u32,
     /// Whether to switch on the options that make known runtimes name their code.
     pub runtime_options: bool,
+    /// Whether to read the frames of unmodified interpreters.
+    pub reads_interpreters: bool,
     /// False under a seccomp filter that punishes `process_vm_readv`.
     pub kernel_may_copy: bool,
     /// False under one that punishes `process_vm_writev`.
@@ -55,6 +57,7 @@ impl Invitation {
             heap_blocks: next()?.try_into().ok()?,
         };
         let runtime_options = next()? != 0;
+        let reads_interpreters = next()? != 0;
         let kernel_may_copy = next()? != 0;
         let kernel_may_gather = next()? != 0;
         if !settings.is_valid() {
@@ -65,6 +68,7 @@ impl Invitation {
             token,
             collector_pid,
             runtime_options,
+            reads_interpreters,
             kernel_may_copy,
             kernel_may_gather,
             settings,
@@ -90,6 +94,7 @@ impl fmt::Display for Invitation {
             token,
             collector_pid,
             runtime_options,
+            reads_interpreters,
             kernel_may_copy,
             kernel_may_gather,
             settings,
@@ -103,13 +108,11 @@ impl fmt::Display for Invitation {
         for switch in switches {
             write!(out, ":{}", u8::from(switch))?;
         }
-        write!(
-            out,
-            ":{heap_interval}:{heap_blocks}:{}:{}:{}",
-            u8::from(*runtime_options),
-            u8::from(*kernel_may_copy),
-            u8::from(*kernel_may_gather)
-        )
+        write!(out, ":{heap_interval}:{heap_blocks}")?;
+        for switch in [runtime_options, reads_interpreters, kernel_may_copy, kernel_may_gather] {
+            write!(out, ":{}", u8::from(*switch))?;
+        }
+        Ok(())
     }
 }
 

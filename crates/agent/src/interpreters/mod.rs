@@ -20,6 +20,9 @@ static HOOK: Hook = Hook { is_needed: sample::is_needed, walk: sample::walk };
 
 /// Call it before the first sample, while no other thread can.
 pub fn prepare(invitation: &Invitation) {
+    if !invitation.reads_interpreters {
+        return;
+    }
     memory::prepare(invitation.kernel_may_gather);
     start::detect();
     set_hook(&HOOK);

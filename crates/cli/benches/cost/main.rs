@@ -3,6 +3,7 @@
 
 mod analysis;
 mod heap;
+mod interpreters;
 mod lifecycle;
 mod measure;
 mod profilers;
@@ -17,13 +18,14 @@ use self::measure::Bench;
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 16] = [
+const PARTS: [(&str, Part); 17] = [
     ("handler", samples::handler),
     ("pause", samples::pause),
     ("large", samples::large_programs),
     ("collector", samples::collector),
     ("slowdown", slowdown::run),
     ("switches", switches::run),
+    ("interpreters", interpreters::run),
     ("heap", heap::run),
     ("start", lifecycle::start),
     ("memory", lifecycle::memory),

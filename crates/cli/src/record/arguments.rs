@@ -59,6 +59,9 @@ pub struct Arguments {
     /// Switch nothing on in Node, Java or Dart; perf maps and jitdumps are still read
     #[arg(long)]
     pub no_runtime_options: bool,
+    /// Read no frames of Python, Ruby, PHP, Perl or Lua, and so show only the interpreter's own functions
+    #[arg(long)]
+    pub no_interpreters: bool,
     /// The signal that samples are taken in
     #[arg(long, value_enum, ignore_case = true, default_value_t = Signal::Auto)]
     pub signal: Signal,

@@ -112,6 +112,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         token,
         collector_pid: std::process::id(),
         runtime_options: !arguments.no_runtime_options,
+        reads_interpreters: !arguments.no_interpreters,
         kernel_may_copy: !SeccompTrial::KernelCopy.is_fatal(),
         kernel_may_gather: !SeccompTrial::KernelGather.is_fatal(),
         settings,
@@ -165,6 +166,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         .as_ref()
         .map(|feed| prepared.start(&arguments.live, feed, &arguments.debug_dir, arguments.show_runtime));
     let mut engine = PreloadedEngine::new(listener, settings, start.wall_clock, perf);
+    engine.reads_interpreters = !arguments.no_interpreters;
     if let Some(obstacle) = obstacle {
         let name = executable::process_name(program.as_os_str().as_bytes());
         engine.add_unsampled_program(&name, obstacle, &mut recording);

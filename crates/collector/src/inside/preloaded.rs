@@ -30,6 +30,8 @@ pub struct PreloadedEngine {
     zombie_timer: PeriodicTimer,
     /// The process whose exit ends the recording. Its live blocks are what the program left, and stay in the profile.
     pub exited_program: Option<u32>,
+    /// Whether to look for interpreters in the files that processes load.
+    pub reads_interpreters: bool,
     outcome: Outcome,
 }
 
@@ -90,6 +92,7 @@ impl PreloadedEngine {
             ended_cpu_ns: 0,
             zombie_timer: PeriodicTimer::every_ms(1000),
             exited_program: None,
+            reads_interpreters: false,
             outcome: Outcome::default(),
         }
     }
@@ -151,7 +154,7 @@ impl PreloadedEngine {
         let signal = if signal::CHOICES.contains(&hello.signal) { hello.signal } else { signal::CHOICES[0] };
         let mut target = self.intake.new_target(id, pid, hello.pid, signal, Arc::new(Mutex::new(catalog)));
         target.code_logs = Some(CodeLogs::new(pid, hello.pid, hello.time_ns, earlier_logs));
-        target.interpreters = Some(ProcessInterpreters::default());
+        target.interpreters = self.reads_interpreters.then(ProcessInterpreters::default);
         self.processes.insert(
             pid,
             Profiled { pid, own_pid: hello.pid, arena, target, cpu_ns: 0, seen_ns: hello.time_ns },

@@ -145,6 +145,7 @@ fn every_depth_fits_a_lane() {
 #[test]
 fn the_handshake_survives_the_trip() {
     let invitation = Invitation {
+        reads_interpreters: true,
         kernel_may_copy: false,
         kernel_may_gather: true,
         runtime_options: true,

@@ -28,6 +28,19 @@ fn the_chain_shows_also_in_isolated_mode() {
 }
 
 #[test]
+fn the_flag_leaves_only_native_frames() {
+    in_parallel();
+    let Some(python) = pythons().next() else { return };
+    let ran = python.record("--no-interpreters", "chain.py 0.3").succeeds();
+    let folded = python.scratch.folded("");
+    assert!(
+        folded.through(&["_PyEval_EvalFrameDefault"]) > 0 && folded.through(&["<module>"]) == 0,
+        "{folded}"
+    );
+    assert!(!ran.stderr.contains("the frames of"), "{ran:?}");
+}
+
+#[test]
 fn callers_have_their_true_times_and_the_hottest_line_is_the_true_one() {
     for python in pythons() {
         python.check_split(
