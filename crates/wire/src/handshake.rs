@@ -26,8 +26,8 @@ pub struct Invitation {
     pub reads_interpreters: bool,
     /// False under a seccomp filter that punishes `process_vm_readv`.
     pub kernel_may_copy: bool,
-    /// False under one that punishes `process_vm_writev`.
-    pub kernel_may_gather: bool,
+    /// How many seccomp filters `record` has, if they are known not to punish `process_vm_writev`. Otherwise zero.
+    pub filters_that_allow_gathering: u32,
     pub settings: Settings,
 }
 
@@ -59,7 +59,7 @@ impl Invitation {
         let runtime_options = next()? != 0;
         let reads_interpreters = next()? != 0;
         let kernel_may_copy = next()? != 0;
-        let kernel_may_gather = next()? != 0;
+        let filters_that_allow_gathering = next()?.try_into().ok()?;
         if !settings.is_valid() {
             return None;
         }
@@ -70,7 +70,7 @@ impl Invitation {
             runtime_options,
             reads_interpreters,
             kernel_may_copy,
-            kernel_may_gather,
+            filters_that_allow_gathering,
             settings,
         })
     }
@@ -96,7 +96,7 @@ impl fmt::Display for Invitation {
             runtime_options,
             reads_interpreters,
             kernel_may_copy,
-            kernel_may_gather,
+            filters_that_allow_gathering,
             settings,
         } = self;
         let Settings { period_ns, depth, lanes, signal, perf_fd, heap_interval, heap_blocks, .. } = settings;
@@ -109,10 +109,10 @@ impl fmt::Display for Invitation {
             write!(out, ":{}", u8::from(switch))?;
         }
         write!(out, ":{heap_interval}:{heap_blocks}")?;
-        for switch in [runtime_options, reads_interpreters, kernel_may_copy, kernel_may_gather] {
+        for switch in [runtime_options, reads_interpreters, kernel_may_copy] {
             write!(out, ":{}", u8::from(*switch))?;
         }
-        Ok(())
+        write!(out, ":{filters_that_allow_gathering}")
     }
 }
 

@@ -8,27 +8,22 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
 use tickscope_guests::{BLOCK_BYTES, Gather};
 use tickscope_probe::modules::exported;
-use tickscope_probe::{self as probe, Errno, OwnMemory, sys};
+use tickscope_probe::{self as probe, OwnMemory};
 use tickscope_unwind::ProcessMemory;
+
+use crate::sandbox::gathering;
 
 /// The most blocks that one call copies.
 const MAX_GATHERED: usize = 512;
 const PAGE: u64 = 4096;
 
-static KERNEL_GATHERS: AtomicBool = AtomicBool::new(false);
 /// glibc's `__libc_single_threaded`, which it has from 2.32 on.
 static IS_SINGLE_THREADED: AtomicPtr<AtomicU8> = AtomicPtr::new(core::ptr::null_mut());
 
-pub fn prepare(kernel_may_gather: bool) {
-    KERNEL_GATHERS.store(kernel_may_gather, Relaxed);
+pub fn prepare() {
     if let Some(flag) = exported(c"__libc_single_threaded") {
         IS_SINGLE_THREADED.store(flag.cast(), Relaxed);
     }
-}
-
-/// Stops using `process_vm_writev`, which only makes reading faster.
-pub fn forgo_gathering() {
-    KERNEL_GATHERS.store(false, Relaxed);
 }
 
 fn is_single_threaded() -> bool {
@@ -72,20 +67,11 @@ impl ProcessMemory for CheckedMemory {
 
 impl Gather for CheckedMemory {
     fn gather(&self, addresses: &[u64], blocks: &mut [[u8; BLOCK_BYTES]]) -> usize {
-        if !KERNEL_GATHERS.load(Relaxed) {
-            return 0;
-        }
         let mut pieces = [[0; 2]; MAX_GATHERED];
         for (piece, &address) in pieces.iter_mut().zip(addresses) {
             *piece = [address as usize, BLOCK_BYTES];
         }
-        match sys::gather(pieces.get(..addresses.len()).unwrap_or(&pieces), blocks.as_flattened_mut()) {
-            Ok(bytes) => bytes / BLOCK_BYTES,
-            Err(Errno(libc::EFAULT | libc::ENOMEM)) => 0,
-            Err(_) => {
-                forgo_gathering();
-                0
-            }
-        }
+        gathering::gather(pieces.get(..addresses.len()).unwrap_or(&pieces), blocks.as_flattened_mut())
+            / BLOCK_BYTES
     }
 }

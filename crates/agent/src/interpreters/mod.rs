@@ -14,7 +14,7 @@ use tickscope_probe::interpreters::{Hook, set_hook};
 use tickscope_wire::Invitation;
 
 pub use self::lanes::{for_each_mapping, forget_parent};
-pub use self::memory::forgo_gathering;
+use crate::sandbox::gathering;
 
 static HOOK: Hook = Hook { is_needed: sample::is_needed, walk: sample::walk };
 
@@ -23,7 +23,8 @@ pub fn prepare(invitation: &Invitation) {
     if !invitation.reads_interpreters {
         return;
     }
-    memory::prepare(invitation.kernel_may_gather);
+    gathering::prepare(invitation);
+    memory::prepare();
     start::detect();
     set_hook(&HOOK);
 }

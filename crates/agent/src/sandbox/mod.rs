@@ -2,12 +2,13 @@
 //! of ours. These interposers see the filter on its way to the kernel. A filter that only makes calls fail is harmless.
 
 mod filter;
+pub mod gathering;
 pub mod withdrawal;
 
 use tickscope_probe::{self as probe, sys};
 
 use crate::binding::real;
-use crate::{arch, interpreters, memory_locks};
+use crate::{arch, memory_locks};
 
 arch::tail_call_interposer!(prctl, before_prctl);
 arch::tail_call_interposer!(syscall, before_syscall);
@@ -25,8 +26,8 @@ unsafe fn before_filter(program: *const libc::sock_fprog) {
     let instructions = unsafe { core::slice::from_raw_parts(program.filter, program.len.into()) };
     if sys::CALLS.iter().any(|&(_, call)| filter::could_punish(instructions, call as u32)) {
         withdrawal::withdraw();
-    } else if filter::could_punish(instructions, libc::SYS_process_vm_writev as u32) {
-        interpreters::forgo_gathering();
+    } else if filter::could_punish(instructions, sys::GATHER_CALL.1 as u32) {
+        gathering::forbid();
     }
 }
 

@@ -37,6 +37,13 @@ pub fn end_work() {
     BUSY_THREADS.fetch_sub(1, SeqCst);
 }
 
+pub(super) fn wait_for_busy_threads() {
+    let began_ns = sys::now_ns();
+    while BUSY_THREADS.load(SeqCst) != 0 && sys::now_ns().saturating_sub(began_ns) < TIMEOUT_NS {
+        sys::nap();
+    }
+}
+
 /// A child that had to note its withdrawal in [`vfork_child`] has memory of its own if it goes on to fork.
 pub extern "C" fn before_fork() {
     if vfork_child::has(Change::HarmfulFilter) {
@@ -57,10 +64,7 @@ pub(super) fn withdraw() {
     if !probe::is_owner_process() {
         vfork_child::note(Change::HarmfulFilter);
     } else if !HAS_WITHDRAWN.swap(true, SeqCst) {
-        let began_ns = sys::now_ns();
-        while BUSY_THREADS.load(SeqCst) != 0 && sys::now_ns().saturating_sub(began_ns) < TIMEOUT_NS {
-            sys::nap();
-        }
+        wait_for_busy_threads();
         probe::count(Counter::ProcessesSandboxed, 1);
         invitation::invalidate();
         // SAFETY: the agent never drops its sink.

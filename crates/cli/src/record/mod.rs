@@ -114,7 +114,11 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         runtime_options: !arguments.no_runtime_options,
         reads_interpreters: !arguments.no_interpreters,
         kernel_may_copy: !SeccompTrial::KernelCopy.is_fatal(),
-        kernel_may_gather: !SeccompTrial::KernelGather.is_fatal(),
+        filters_that_allow_gathering: if SeccompTrial::KernelGather.is_fatal() {
+            0
+        } else {
+            sys::seccomp_filter_count().unwrap_or(0)
+        },
         settings,
     };
     let route = Route { invitation: &invitation, agent_path: agent.path().as_os_str().as_bytes() };

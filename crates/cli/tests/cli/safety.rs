@@ -81,8 +81,16 @@ fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() 
         &scratch,
         &scratch.path("cache/tickscope").read_dir().unwrap().next().unwrap().unwrap().path(),
     );
-    // The last two are reached through the table that the library shares.
-    let parts = ["::on_signal", "::heap::store::", "::is_frameless"];
+    // All but the first are reached through pointers: the table that the library shares, and the readers' traits.
+    let parts = [
+        "::on_signal",
+        "::heap::store::",
+        "::is_frameless",
+        "::interpreters::sample::",
+        "::OwnThread",
+        "::Output",
+        "tickscope_guests::",
+    ];
     let is_root = |name: &str| {
         parts.iter().any(|part| name.contains(part))
             || ["malloc", "free", "realloc", "calloc"].contains(&name)
@@ -110,7 +118,10 @@ fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() 
     }
     let has_reached = |part: &str| reached.iter().any(|start| functions[start].0.contains(part));
     assert!(
-        has_reached("evaluate_internal") && has_reached("Blocks::place") && faults.is_empty(),
+        has_reached("evaluate_internal")
+            && has_reached("Blocks::place")
+            && has_reached("BlockCache")
+            && faults.is_empty(),
         "{faults:#?}"
     );
 }
@@ -131,7 +142,8 @@ fn the_published_system_calls_are_those_that_the_probe_makes() {
     in_parallel();
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let published = std::fs::read_to_string(root.join("docs/safety.md")).unwrap();
-    let listed = tickscope_probe::sys::CALLS.iter().map(|&(name, _)| name);
+    let listed =
+        tickscope_probe::sys::CALLS.iter().chain([&tickscope_probe::sys::GATHER_CALL]).map(|&(name, _)| name);
     let listed = BTreeSet::from_iter(
         listed.inspect(|name| assert!(published.contains(&format!("`{}`", &name[4..])), "{name}")),
     );

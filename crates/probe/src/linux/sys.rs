@@ -141,6 +141,15 @@ pub fn thread_count() -> Option<usize> {
     status_field(tid(), b"Threads:\t", |count| count.parse().ok())
 }
 
+/// How many seccomp filters the calling thread has. Before Linux 5.9 that is known only if it has none.
+pub fn seccomp_filter_count() -> Option<u32> {
+    // SAFETY: the option takes no pointer.
+    if unsafe { call(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize]) } == Ok(0) {
+        return Some(0);
+    }
+    status_field(tid(), b"Seccomp_filters:\t", |count| count.parse().ok())
+}
+
 /// Whether the program has blocked a signal on a thread.
 pub fn is_blocked_on(tid: u32, signal: i32) -> bool {
     let mask = status_field(tid, b"SigBlk:\t", |digits| u64::from_str_radix(digits, 16).ok()).unwrap_or(0);
@@ -276,7 +285,7 @@ pub fn gather(pieces: &[[usize; 2]], buffer: &mut [u8]) -> Result<usize, Errno> 
     let remote = [buffer.as_mut_ptr() as usize, buffer.len()];
     let arguments = [tid() as usize, pieces.as_ptr() as usize, pieces.len(), remote.as_ptr() as usize, 1, 0];
     // SAFETY: both lists are of `iovec`s, and only `buffer` is written.
-    unsafe { call(libc::SYS_process_vm_writev, arguments) }
+    unsafe { call(GATHER_CALL.1, arguments) }
 }
 
 pub(crate) const NO_ALTERNATE_STACK: libc::stack_t =
@@ -344,7 +353,10 @@ macro_rules! named {
     ($($call:ident)*) => { &[$((stringify!($call), libc::$call)),*] };
 }
 
-/// Every system call that the agent makes of its own accord once the program runs. docs/safety.md lists them.
+/// The call of [`gather`]. It is not among [`CALLS`], because the agent does without it where a filter may punish it.
+pub const GATHER_CALL: (&str, libc::c_long) = ("SYS_process_vm_writev", libc::SYS_process_vm_writev);
+
+/// Every other system call that the agent makes of its own accord once the program runs. docs/safety.md lists them.
 pub const CALLS: &[(&str, libc::c_long)] = named! {
     SYS_clock_getres SYS_clock_gettime SYS_close SYS_connect SYS_faccessat SYS_fcntl SYS_fgetxattr SYS_fstatfs
     SYS_ftruncate SYS_futex SYS_getgid SYS_getpid SYS_getrusage SYS_getsockopt SYS_gettid SYS_getuid SYS_kill

@@ -175,6 +175,24 @@ def constructors():
     repeat(lambda: Order(), 0.2)
 
 
+def sandboxed():
+    """Installs a filter that kills for process_vm_writev, and goes on under it, also in a new program."""
+    import platform
+    import struct
+
+    call = {"x86_64": 311, "aarch64": 271}[platform.machine()]
+    load_number, if_equal, verdict = 0x20, 0x15, 0x06
+    steps = [(load_number, 0, 0, 0), (if_equal, 0, 1, call), (verdict, 0, 0, 0x80000000), (verdict, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+    no_new_privileges, set_seccomp, filter_mode = 38, 22, 2
+    repeat(by_method, 0.1)
+    assert prctl(no_new_privileges, word(1), word(0), word(0), word(0)) == 0
+    assert prctl(set_seccomp, word(filter_mode), struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
+    repeat(by_generator, 0.1)
+    os.execve(sys.executable, [sys.executable, __file__, "constructors"], os.environ)
+
+
 def greenlets():
     from greenlet import greenlet
 

@@ -147,7 +147,7 @@ fn the_handshake_survives_the_trip() {
     let invitation = Invitation {
         reads_interpreters: true,
         kernel_may_copy: false,
-        kernel_may_gather: true,
+        filters_that_allow_gathering: 2,
         runtime_options: true,
         socket: 0xabc,
         token: u64::MAX,

@@ -184,6 +184,12 @@ fn a_sandbox_that_refuses_or_punishes_the_kernel_s_copies_leaves_names_or_says_w
     let has_chain = || python.scratch.folded("").through(&CHAIN) > 0;
     python.record("", "chain.py 0.3").killed_by(&[libc::SYS_process_vm_writev]).succeeds();
     assert!(has_chain());
+    python.record_case("", "sandboxed").succeeds();
+    let folded = python.scratch.folded("");
+    assert!(
+        folded.through(&["sandboxed", "by_generator"]) > 0 && folded.through(&["constructors"]) > 0,
+        "{folded}"
+    );
     let both = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
     python.record("", "chain.py 0.3").refusing(&both).succeeds();
     assert!(has_chain());
