@@ -33,8 +33,9 @@ impl Workspace {
 }
 
 impl Workspace {
-    /// Call it when the list of interpreters has changed.
-    pub fn forget_notes(&mut self) {
+    /// Call it when the list of interpreters has changed, or the definitions so far have been lost.
+    pub fn clear(&mut self) {
+        self.names.clear();
         self.notes = Default::default();
     }
 }
@@ -153,6 +154,8 @@ impl<'a> Capture<'a> {
                 );
             }
         }
+
+        names.end_sample();
 
         let placed = self.placed.get_mut(..self.placed_count)?;
         placed.sort_unstable_by_key(|placed| (placed.slot, placed.order));

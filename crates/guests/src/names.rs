@@ -15,19 +15,39 @@ pub struct NameCache {
     /// The number of each function. A key that finds its slot taken goes in the next free one.
     functions: [(u64, u32); FUNCTION_SLOTS],
     function_count: u32,
+    is_in_sample: bool,
     /// The finished frame for a function and a position. A key that finds its slot taken replaces what is there.
     frames: [(u64, Frame); FRAME_SLOTS],
 }
 
 impl Default for NameCache {
     fn default() -> Self {
-        Self { functions: [(0, 0); FUNCTION_SLOTS], function_count: 0, frames: [(0, Frame(0)); FRAME_SLOTS] }
+        Self {
+            functions: [(0, 0); FUNCTION_SLOTS],
+            function_count: 0,
+            is_in_sample: false,
+            frames: [(0, Frame(0)); FRAME_SLOTS],
+        }
     }
 }
 
 impl NameCache {
+    /// After a sample that was given up, what it defined is kept if it can be, so that the next try gets further.
     pub fn begin_sample(&mut self) {
-        if self.function_count > MAX_LANE_FUNCTIONS / 2 {
+        let most = if self.is_in_sample { MAX_LANE_FUNCTIONS - 1 } else { MAX_LANE_FUNCTIONS / 2 };
+        if self.function_count > most {
+            self.clear();
+        }
+        self.is_in_sample = true;
+    }
+
+    pub fn end_sample(&mut self) {
+        self.is_in_sample = false;
+    }
+
+    pub fn clear(&mut self) {
+        // A cache that has never been used takes no memory, as long as it is not written.
+        if self.function_count > 0 {
             self.functions.fill((0, 0));
             self.function_count = 0;
             self.frames.fill((0, Frame(0)));
@@ -102,6 +122,11 @@ mod tests {
         cache.add_function(key(half));
         assert!((0..=half).all(|number| cache.function(key(number)) == Some(number)));
         assert_eq!(cache.frame(7), Some(Frame(70)));
+
+        // That sample was given up, so the next goes on from it.
+        cache.begin_sample();
+        assert_eq!(cache.next_number(), Some(half + 1));
+        cache.end_sample();
 
         cache.begin_sample();
         assert!((0..=half).all(|number| cache.function(key(number)).is_none()));

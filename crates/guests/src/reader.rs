@@ -122,17 +122,19 @@ pub enum Refusal {
     UnknownBuild = 2,
     MissingSymbol = 3,
     UnknownProcessor = 4,
-    /// This one is not found by detection, but at a sample.
+    /// This one and the next are not found by detection, but at a sample.
     Sandboxed = 5,
+    NoMemory = 6,
 }
 
 impl Refusal {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::UnknownVersion,
         Self::UnknownBuild,
         Self::MissingSymbol,
         Self::UnknownProcessor,
         Self::Sandboxed,
+        Self::NoMemory,
     ];
 
     pub fn reason(self) -> &'static str {
@@ -142,6 +144,7 @@ impl Refusal {
             Self::MissingSymbol => "a symbol that leads to its frames has been stripped or hidden",
             Self::UnknownProcessor => "its layout on this processor is not known",
             Self::Sandboxed => "it has several threads, and a sandbox refuses process_vm_readv",
+            Self::NoMemory => "a limit such as `ulimit -v` leaves no memory to read it with",
         }
     }
 }

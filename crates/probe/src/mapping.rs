@@ -43,7 +43,7 @@ impl Mapping {
     }
 
     /// Keeps the memory out of children and core dumps.
-    pub fn not_inherited(self) -> Self {
+    pub(crate) fn not_inherited(self) -> Self {
         pages::keep_from_children(self.address, self.length);
         self
     }
@@ -81,7 +81,7 @@ impl Mapping {
     }
 
     /// Keeps the memory for the life of the process.
-    pub fn leak(self) -> *mut u8 {
+    pub(crate) fn leak(self) -> *mut u8 {
         core::mem::ManuallyDrop::new(self).at(0)
     }
 }

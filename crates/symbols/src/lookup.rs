@@ -11,7 +11,7 @@ use object::{LittleEndian, Object, ObjectSection};
 
 use crate::file::{ModuleFile, Segment};
 
-/// Read-only data that is larger than this is not searched, since every program with such a library would pay for it.
+/// Larger read-only data, or a larger table of names, is not searched: that would hold up the draining of samples.
 const MAX_SEARCHED_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +46,7 @@ impl<'a> FileLookup<'a> {
             let mut tables = Vec::new();
             for (symbols, names) in [(".dynsym", ".dynstr"), (".symtab", ".strtab")] {
                 if let Some(range) = elf.section_by_name(symbols).and_then(|section| section.file_range())
+                    && elf.section_by_name(names).is_some_and(|section| section.size() <= MAX_SEARCHED_BYTES)
                     && let Some((_, names)) = file.section(elf, names)
                 {
                     tables.push(Table { names, range, symbols: OnceCell::new() });

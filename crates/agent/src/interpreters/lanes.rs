@@ -1,23 +1,52 @@
-//! The memory that readers work in. Each lane gets its own at its first sample of a process with an interpreter.
+//! The memory that readers work in, of which each lane has a part.
+//!
+//! Its addresses are reserved as the process starts, and a lane's part is made writable at its first sample. The signal
+//! handler must not have the kernel choose an address: the program may have just unmapped a range that it is about to map
+//! again.
 
 use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use tickscope_guests::{BlockCache, NativeFrame, Placed, RawFrame, Workspace};
-use tickscope_probe::Mapping;
+use tickscope_probe as probe;
 use tickscope_wire::Settings;
 
 use super::output::Announced;
 use super::start::Interpreters;
 
-const LANES: usize = Settings::MAX_LANES as usize;
+const MAX_LANES: usize = Settings::MAX_LANES as usize;
+const LARGEST_PAGE: usize = 64 << 10;
+const FRAME_BYTES: usize = size_of::<NativeFrame>() + size_of::<(RawFrame, usize)>() + size_of::<Placed>();
 
-/// Each is written only by the holder of its lane.
-static MEMORIES: [AtomicPtr<Header>; LANES] = [const { AtomicPtr::new(core::ptr::null_mut()) }; LANES];
-/// The size of each, or zero while there is none.
-static MEMORY_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// The reserved addresses, or zeros if there are none. They are set before the process has a sink.
+static START: AtomicUsize = AtomicUsize::new(0);
+static END: AtomicUsize = AtomicUsize::new(0);
+/// Each is used only by the holder of its lane.
+static IS_WRITABLE: [AtomicBool; MAX_LANES] = [const { AtomicBool::new(false) }; MAX_LANES];
+
+fn lane_bytes(depth: usize) -> Option<usize> {
+    depth.checked_mul(FRAME_BYTES)?.checked_add(size_of::<Header>())?.checked_next_multiple_of(LARGEST_PAGE)
+}
+
+/// Call it while the process has no sink: as it starts, and in the child of a `fork`, which has none of the memory.
+pub fn reserve(settings: &Settings) -> Option<()> {
+    START.store(0, Relaxed);
+    END.store(0, Relaxed);
+    for is_writable in &IS_WRITABLE {
+        is_writable.store(false, Relaxed);
+    }
+    let bytes = lane_bytes(settings.depth as usize)?.checked_mul(settings.lanes as usize)?;
+    let start = probe::reserve(bytes).ok()?;
+    START.store(start, Relaxed);
+    END.store(start.wrapping_add(bytes), Relaxed);
+    Some(())
+}
+
+pub fn addresses() -> Range<u64> {
+    START.load(Relaxed) as u64..END.load(Relaxed) as u64
+}
 
 /// The start of a lane's memory. The three buffers follow. All zeros is valid.
 struct Header {
@@ -45,27 +74,26 @@ pub struct LaneMemory<'a> {
     pub placed: &'a mut [Placed],
 }
 
-/// `None` if the kernel has no memory to give.
+/// `None` if no addresses were reserved, or the kernel has no memory to give.
 ///
 /// # Safety
 ///
-/// The caller holds the lane for as long as it uses the result, and `depth` is the same at every call.
+/// The caller holds the lane for as long as it uses the result, and `depth` is that of the settings.
 pub unsafe fn memory<'a>(lane: usize, depth: usize) -> Option<LaneMemory<'a>> {
-    const FRAME_BYTES: usize =
-        size_of::<NativeFrame>() + size_of::<(RawFrame, usize)>() + size_of::<Placed>();
-    let slot = MEMORIES.get(lane)?;
-    let mut header = slot.load(Relaxed);
-    let is_new = header.is_null();
-    if is_new {
-        let bytes = depth
-            .checked_mul(FRAME_BYTES)?
-            .checked_add(size_of::<Header>())?
-            .checked_next_multiple_of(4096)?;
-        header = Mapping::private(bytes).ok()?.not_inherited().leak().cast();
-        MEMORY_BYTES.store(bytes, Relaxed);
-        slot.store(header, Relaxed);
+    let bytes = lane_bytes(depth)?;
+    let start = lane.checked_mul(bytes)?.checked_add(START.load(Relaxed))?;
+    if start.checked_add(bytes)? > END.load(Relaxed) {
+        return None;
     }
-    // SAFETY: these are separate parts of the mapping, all aligned to eight bytes and valid as zeros, and ours by the lane.
+    let is_writable = IS_WRITABLE.get(lane)?;
+    let is_new = !is_writable.load(Relaxed);
+    if is_new {
+        // SAFETY: it is this lane's part of the reserved addresses.
+        unsafe { probe::commit(start, bytes) }.ok()?;
+        is_writable.store(true, Relaxed);
+    }
+    let header = start as *mut Header;
+    // SAFETY: these are separate pieces of that part, all aligned to eight bytes and valid as zeros, and ours by the lane.
     // `known` is set before its first use.
     unsafe {
         let native = header.add(1).cast::<NativeFrame>();
@@ -84,24 +112,5 @@ pub unsafe fn memory<'a>(lane: usize, depth: usize) -> Option<LaneMemory<'a>> {
             raw: core::slice::from_raw_parts_mut(raw, depth),
             placed: core::slice::from_raw_parts_mut(placed, depth),
         })
-    }
-}
-
-pub fn for_each_mapping(visit: &mut impl FnMut(Range<u64>)) {
-    for slot in &MEMORIES {
-        let start = slot.load(Relaxed) as u64;
-        if start != 0 {
-            visit(start..start.saturating_add(MEMORY_BYTES.load(Relaxed) as u64));
-        }
-    }
-}
-
-/// Call it in the child after a `fork`, which has none of the mappings.
-pub fn forget_parent() {
-    for slot in &MEMORIES {
-        // Only slots that are set are written, which spares the child copying the page.
-        if !slot.load(Relaxed).is_null() {
-            slot.store(core::ptr::null_mut(), Relaxed);
-        }
     }
 }

@@ -46,6 +46,10 @@ pub struct CheckedMemory;
 
 impl ProcessMemory for CheckedMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        // A field of a null pointer is asked for often, and would take a system call each time.
+        if address < PAGE {
+            return 0;
+        }
         let mut copied = OwnMemory.read(address, buffer);
         if probe::kernel_copies() || !is_single_threaded() {
             return copied;

@@ -11,9 +11,10 @@ mod start;
 mod thread;
 
 use tickscope_probe::interpreters::{Hook, set_hook};
+use tickscope_probe::sys;
 use tickscope_wire::Invitation;
 
-pub use self::lanes::{for_each_mapping, forget_parent};
+pub use self::lanes::addresses;
 use crate::sandbox::gathering;
 
 static HOOK: Hook = Hook { is_needed: sample::is_needed, walk: sample::walk };
@@ -26,5 +27,16 @@ pub fn prepare(invitation: &Invitation) {
     gathering::prepare(invitation);
     memory::prepare();
     start::detect();
+    // Where address space is limited, it is the program's, unless that is known to be an interpreter.
+    if start::FOUND.get().is_some() || sys::soft_limit(libc::RLIMIT_AS) == Some(libc::RLIM_INFINITY) {
+        lanes::reserve(&invitation.settings);
+    }
     set_hook(&HOOK);
+}
+
+/// Call it in the child of a `fork`, before that has a sink.
+pub fn prepare_child(invitation: &Invitation) {
+    if !addresses().is_empty() {
+        lanes::reserve(&invitation.settings);
+    }
 }

@@ -1,10 +1,14 @@
 //! Taking one sample in a process that has an interpreter.
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
 use tickscope_guests::{Capture, Interpreter, Prefetching, Refusal};
 use tickscope_probe::interpreters::{LaneSample, NativeWalk};
 use tickscope_unwind::Walk;
-use tickscope_wire::Arena;
 use tickscope_wire::interpreters::Offers;
+use tickscope_wire::ring::{Ring, Writer};
+use tickscope_wire::{Arena, event};
 
 use super::lanes::{self, LaneMemory};
 use super::memory::{self, CheckedMemory};
@@ -22,19 +26,20 @@ pub fn is_needed(arena: Arena<'_>) -> bool {
 pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> Option<Walk> {
     let LaneSample { lane, arena, ring, writer, thread: key, registers, frames } = sample;
     let depth = frames.len();
+    let offers = arena.offers()?;
     // SAFETY: passed on to the caller.
     let Some(LaneMemory { workspace, blocks, announced, known, native, raw, placed }) =
         (unsafe { lanes::memory(lane, depth) })
     else {
+        announce_lack_of_memory(offers, writer, ring);
         return Some(walk_native(None, writer, frames));
     };
-    let offers = arena.offers()?;
     let (generation, is_readable) = (offers.generation(), memory::is_readable());
     if known.made_for != Some((generation, is_readable)) {
-        known.list = list_interpreters(offers, is_readable);
+        known.list = list_interpreters(offers, (!is_readable).then_some(Refusal::Sandboxed));
         known.made_for = Some((generation, is_readable));
         announced.interpreters = Default::default();
-        workspace.forget_notes();
+        workspace.clear();
     }
 
     let thread = OwnThread { memory: Prefetching::new(CheckedMemory, blocks), registers };
@@ -46,9 +51,20 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
     Some(walked)
 }
 
-/// Those that were found at the start, and then those that the collector offers.
+/// Says once in a process that its interpreters go unread.
 #[cold]
-fn list_interpreters(offers: Offers<'_>, is_readable: bool) -> Interpreters {
+fn announce_lack_of_memory(offers: Offers<'_>, writer: &mut Writer, ring: Ring<'_>) {
+    static HAS_ANNOUNCED: AtomicBool = AtomicBool::new(false);
+    if !HAS_ANNOUNCED.swap(true, Relaxed) {
+        for interpreter in list_interpreters(offers, Some(Refusal::NoMemory)).iter().flatten() {
+            event::Interpreter(&interpreter.to_words()).write(writer, ring);
+        }
+    }
+}
+
+/// Those that were found at the start, and then those that the collector offers. A `refusal` goes for them all.
+#[cold]
+fn list_interpreters(offers: Offers<'_>, refusal: Option<Refusal>) -> Interpreters {
     let mut list = FOUND.get().cloned().unwrap_or_default();
     for offered in offers.slots().filter_map(|words| Interpreter::from_words(&words)) {
         let is_same = |known: &Interpreter| {
@@ -61,8 +77,10 @@ fn list_interpreters(offers: Offers<'_>, is_readable: bool) -> Interpreters {
         }
     }
     for interpreter in list.iter_mut().flatten() {
-        if !is_readable && interpreter.layout.is_ok() {
-            interpreter.layout = Err(Refusal::Sandboxed);
+        if let Some(refusal) = refusal
+            && interpreter.layout.is_ok()
+        {
+            interpreter.layout = Err(refusal);
         }
     }
     list

@@ -152,7 +152,6 @@ extern "C" fn in_child() {
         return;
     }
     withdrawal::forget_parent();
-    interpreters::forget_parent();
     let was_sampling = probe::is_sampling();
     // SAFETY: this is a new child, and the parent's sink was forgotten.
     let parent = unsafe { probe::after_fork() };
@@ -160,6 +159,7 @@ extern "C" fn in_child() {
         && was_sampling
         && let Ok(sink) = handover::connect(route, parent, signal::number())
     {
+        interpreters::prepare_child(route.invitation);
         activate(sink, route.invitation, || match Thread::current() {
             Some(thread) => threads::arm(thread, true),
             None => probe::count(Counter::ThreadsWithoutTimer, 1),

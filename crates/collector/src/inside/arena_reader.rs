@@ -29,6 +29,8 @@ pub enum ArenaEvent<'a> {
     TimerChoice(TimerChoice),
     /// A walk has met an interpreter's code.
     Interpreter(Box<Interpreter>),
+    /// Corruption may have taken some of a lane's definitions of functions.
+    NamesLost,
 }
 
 pub struct ArenaReader {
@@ -93,7 +95,11 @@ impl ArenaReader {
                 });
                 if outcome.is_err() {
                     lane.stack.clear();
-                    lane.functions.clear();
+                    if !lane.functions.is_empty() {
+                        // No frame must get the name that its number had before.
+                        lane.functions = LaneFunctions::default();
+                        accept(ArenaEvent::NamesLost);
+                    }
                     accept(ArenaEvent::Update(Update::Count(Counter::LostCorrupt, 1)));
                 }
             }

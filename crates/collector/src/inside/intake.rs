@@ -168,9 +168,15 @@ impl Intake {
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Unload(unload))) => {
                     if let Some(interpreters) = &mut target.interpreters {
-                        interpreters.forget_code(unload.start..unload.start.saturating_add(1));
+                        interpreters
+                            .forget_code(unload.start..unload.start.saturating_add(1), unload.time_ns);
                     }
                     accept(Update::Metadata(Metadata::Unload(unload)));
+                }
+                ArenaEvent::NamesLost => {
+                    if let Some(interpreters) = &mut target.interpreters {
+                        interpreters.ask_for_names_again();
+                    }
                 }
                 ArenaEvent::Interpreter(interpreter) => {
                     if let Some(info) =

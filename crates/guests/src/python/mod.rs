@@ -29,7 +29,7 @@ use self::layout::PythonLayout;
 use crate::binary::Binary;
 use crate::frames::{NativeFrame, NativeStack, RawFrame, RawFrames};
 use crate::memory::Fields;
-use crate::reader::{Detection, Function, Reader, Target};
+use crate::reader::{Detection, Function, Reader, Refusal, Target, Version};
 use crate::text::Text;
 
 /// The note in which a walk leaves the address of the outermost frame. The notes before it are `thread_state.rs`'s.
@@ -40,6 +40,11 @@ pub struct Python;
 impl Reader for Python {
     fn detect(&self, binary: &dyn Binary) -> Option<Detection> {
         layout::detect(binary)
+    }
+
+    fn detect_stripped(&self, binary: &dyn Binary) -> Option<Detection> {
+        binary.find_text(b"PYTHONHASHSEED must be")?;
+        Some(Detection { version: Version::default(), layout: Err(Refusal::MissingSymbol) })
     }
 
     fn walk(

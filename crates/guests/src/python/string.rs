@@ -10,8 +10,8 @@ const HASH: u64 = 8;
 /// Then a string has its `state`, and a `bytes` its contents.
 const STATE: u64 = 16;
 const BYTES_DATA: u64 = 16;
-/// A fingerprint covers this much of the contents, from the end.
-const FINGERPRINT_BYTES: usize = 32;
+/// A fingerprint covers this much at each end of the contents.
+const END_BYTES: usize = 128;
 
 /// The characters of a string.
 struct Characters {
@@ -88,7 +88,7 @@ pub fn equals(thread: &dyn Thread, layout: &PythonLayout, string: u64, ascii: &[
 pub fn fingerprint(thread: &dyn Thread, layout: &PythonLayout, string: u64) -> Option<u64> {
     let Characters { address, count, width, .. } = characters(thread, layout, string)?;
     let hash = thread.u64_at(string, layout.object_header.wrapping_add(HASH))?;
-    Some(hash ^ digest_of_end(thread, address, count.checked_mul(width)?)?)
+    Some(hash ^ digest_of_ends(thread, address, count.checked_mul(width)?)?)
 }
 
 /// The address and the length of the contents of a `bytes`.
@@ -99,15 +99,24 @@ pub fn bytes(thread: &dyn Thread, layout: &PythonLayout, object: u64) -> Option<
 
 pub fn fingerprint_of_bytes(thread: &dyn Thread, layout: &PythonLayout, object: u64) -> Option<u64> {
     let (address, length) = bytes(thread, layout, object)?;
-    digest_of_end(thread, address, length)
+    digest_of_ends(thread, address, length)
 }
 
-fn digest_of_end(thread: &dyn Thread, address: u64, length: u64) -> Option<u64> {
-    let mut buffer = [[0; 8]; FINGERPRINT_BYTES / 8];
-    let end = buffer.as_flattened_mut().get_mut(..length.min(FINGERPRINT_BYTES as u64) as usize)?;
-    let start = address.checked_add(length)?.wrapping_sub(end.len() as u64);
-    if thread.read(start, end) < end.len() {
-        return None;
+fn digest_of_ends(thread: &dyn Thread, address: u64, length: u64) -> Option<u64> {
+    let mut state = length;
+    let first_end = length.min(END_BYTES as u64);
+    for part in [0..first_end, length.saturating_sub(END_BYTES as u64).max(first_end)..length] {
+        let count = part.end.wrapping_sub(part.start) as usize;
+        let mut buffer = [[0; 8]; END_BYTES / 8];
+        if count > 0
+            && thread.read(address.checked_add(part.start)?, buffer.as_flattened_mut().get_mut(..count)?)
+                < count
+        {
+            return None;
+        }
+        for &word in buffer.get(..count.div_ceil(8))? {
+            state = digest(&[state ^ u64::from_le_bytes(word)]);
+        }
     }
-    Some(digest(&[length, digest(&buffer.map(u64::from_le_bytes))]))
+    Some(state)
 }

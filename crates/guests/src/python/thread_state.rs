@@ -22,11 +22,14 @@ pub fn find(target: &mut Target<'_>, layout: &PythonLayout) -> Option<u64> {
     let thread = target.thread;
     let own = |state: Option<u64>| state.filter(|&state| is_own(thread, layout, state));
     if layout.minor >= 15 {
-        let in_block = |module: u64, offset: u64| own(thread.u64_at(thread.tls_block(module)?, offset));
+        let in_block = |module: u64, offset: u64| {
+            own(thread.u64_at(thread.tls_block(module).filter(|&block| block != 0)?, offset))
+        };
         if let Some(state) = in_block(target.notes[SOURCE], target.notes[OFFSET]) {
             return Some(state);
         }
         let modules = (1..MAX_MODULES).take_while(|&module| thread.tls_block(module).is_some());
+        let modules = modules.filter(|&module| thread.tls_block(module) != Some(0));
         for module in [target.notes[SOURCE]].into_iter().chain(modules) {
             for offset in (0..MAX_BLOCK_BYTES).step_by(8) {
                 if let Some(state) = in_block(module, offset) {

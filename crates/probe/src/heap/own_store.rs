@@ -198,8 +198,7 @@ unsafe fn write_allocation(allocation: &Allocation<'_>, block: event::Block) -> 
         registers: &Registers::all(*allocation.registers),
         skip: allocation.skip,
     };
-    let mut written = None;
-    let mut in_lane = |lane: &mut Lane<'_>| {
+    let in_lane = |lane: &mut Lane<'_>| {
         // A thread is often named just after it starts.
         let sink_and_thread = lane.sink_serial ^ key.serial.rotate_left(16);
         if state.announced_to.replace(sink_and_thread) != sink_and_thread
@@ -209,10 +208,14 @@ unsafe fn write_allocation(allocation: &Allocation<'_>, block: event::Block) -> 
             thread.write(&mut lane.state.writer, lane.ring);
         }
         // SAFETY: passed on to the caller.
-        written = unsafe { stacks::write(lane, &walk_start, start..end, sample, |_| 0) };
+        unsafe { stacks::write(lane, &walk_start, start..end, sample, |_| 0) }
     };
-    RETRY.run_and_reset(|| sink::with_lane_masked(lane_number, Room::Spare, &mut in_lane))?;
-    written.ok_or(NoLane::Full)
+    // A stack's new names may not all fit at once. Those that did stay defined, so each try gets further.
+    RETRY.run_and_reset(|| {
+        let mut written = None;
+        sink::with_lane_masked(lane_number, Room::Spare, |lane| written = in_lane(lane))?;
+        written.ok_or(NoLane::Full)
+    })
 }
 
 extern "C" fn take(heap: u32, address: u64) -> BlockHandle {

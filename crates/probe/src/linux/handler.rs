@@ -179,7 +179,8 @@ unsafe fn record(
     if unsafe { stacks::write(lane, &walk_start, 0..0, sample, measure) }.is_none() {
         lane.arena.count(Counter::LostRingFull, 1);
         lane.arena.count(Counter::LostNs, lost_ns((weight_ns, source)));
-        return;
+        cost_ns = sys::now_ns().saturating_sub(began);
+        lane.arena.count(Counter::HandlerNs, cost_ns);
     }
     // Time spent preempted, or in a page fault, says nothing about the next walk. The lesser of two costs rarely holds any.
     let cost_ns = cost_ns.min(core::mem::replace(&mut state.last_cost_ns, cost_ns));

@@ -35,6 +35,7 @@ pub use abi::thread_pointer;
 pub use handover::Route;
 pub use memory::{OwnMemory, checked_copy, forgo_kernel_copies, kernel_copies};
 pub use owner::is_owner_process;
+pub use pages::{commit, reserve};
 pub use request::{sample_context, sample_thread};
 pub use setup::{after_fork, prepare, withdraw};
 pub use signal::install::install;

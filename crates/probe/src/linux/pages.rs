@@ -53,6 +53,26 @@ pub(crate) fn map(length: usize) -> Result<usize, Errno> {
     Ok(address)
 }
 
+/// Maps address space that cannot be accessed, and that children do not get. It stays for the life of the process.
+pub fn reserve(length: usize) -> Result<usize, Errno> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let address = new(length, libc::PROT_NONE as usize, flags, usize::MAX)?;
+    advise(address, length, libc::MADV_DONTFORK);
+    Ok(address)
+}
+
+/// Turns a part of what [`reserve`] gave into zeros that can be written. A signal handler may call it.
+///
+/// # Safety
+///
+/// The part is the caller's, and both numbers are multiples of the page size.
+pub unsafe fn commit(address: usize, length: usize) -> Result<(), Errno> {
+    advise(address, length, libc::MADV_NOHUGEPAGE);
+    advise(address, length, libc::MADV_DONTDUMP);
+    // SAFETY: passed on to the caller.
+    unsafe { sys::call(libc::SYS_mprotect, [address, length, WRITABLE]) }.map(drop)
+}
+
 pub(crate) fn map_shared(descriptor: usize, length: usize) -> Result<usize, Errno> {
     new(length, WRITABLE, libc::MAP_SHARED, descriptor)
 }

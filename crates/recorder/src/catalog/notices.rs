@@ -9,10 +9,9 @@ use tickscope_format::records::{CodeInfo, Definition, Forget, Move, OwnLogs, Rec
 use tickscope_runtimes::{CodeSink, Malformed, Runtime, SharedMemory};
 
 use super::announce::{CodeSource, Date};
+use super::external::FUNCTION_IDS;
 use super::table::Catalog;
 
-/// The ids of the functions that a [`Runtime`] names begin far above those that the library hands out.
-const FIRST_FUNCTION_ID: u32 = 0x7000_0000;
 /// A program that makes new functions without end must not make the collector grow without end.
 const MAX_FUNCTIONS: usize = 1 << 18;
 
@@ -76,7 +75,7 @@ impl CodeSink for Catalog {
         if ids.len() >= MAX_FUNCTIONS && !ids.contains_key(&key) {
             key = ("[too many functions]".into(), String::new(), 0);
         }
-        let unused_id = FIRST_FUNCTION_ID + ids.len() as u32;
+        let unused_id = FUNCTION_IDS.start as u32 + ids.len() as u32;
         match ids.entry(key) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {

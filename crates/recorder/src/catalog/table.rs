@@ -9,7 +9,7 @@ use tickscope_symbols::machine_code::{Architecture, Target};
 use tickscope_wire::event::{Frame, Tags};
 
 use super::code_map::{CodeMap, Gone, PlacedCode, can_drop};
-use super::external::ExternalRuntime;
+use super::external::{ExternalRuntime, FUNCTION_IDS};
 
 /// Something that a sample refers to.
 #[derive(Clone, Debug)]
@@ -64,7 +64,10 @@ impl Catalog {
     /// The catalog of a child that was forked at this time.
     pub fn as_of(&self, time_ns: u64) -> Self {
         let (code, heaps) = (self.code.as_of(time_ns), self.heaps.as_of(time_ns));
-        Self { definitions: self.definitions.clone(), code, heaps, ..Self::default() }
+        // The child names its guest functions afresh.
+        let inherited = self.definitions.iter().filter(|&(&id, _)| !FUNCTION_IDS.contains(&id));
+        let definitions = inherited.map(|(&id, definition)| (id, Arc::clone(definition))).collect();
+        Self { definitions, code, heaps, ..Self::default() }
     }
 
     pub fn define(&mut self, definition: Definition) -> Arc<Definition> {

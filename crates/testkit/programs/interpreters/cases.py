@@ -82,6 +82,42 @@ def freed():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def edited():
+    """Two functions that differ only in a line near their top take turns at one address."""
+    for number in range(200):
+        before, after = ("", "\n") if number % 2 else ("\n", "")
+        source = f"def edited_function():\n{before}    work(6000)\n{after}    x = 0\n" + "    x += 1\n" * 12
+        scope = {"work": work}
+        exec(source, scope)  # noqa: S102
+        scope["edited_function"]()
+        scope.clear()
+
+
+def many_names():
+    """The names of one stack do not fit into a ring at once."""
+    scope = {"level_0": allocate}
+    for level in range(1, 600):
+        exec(compile(f"def level_{level}(): return level_{level - 1}()", "long" * 50, "exec"), scope)  # noqa: S102
+    scope["level_599"]()
+
+
+def remapping():
+    """A forked child's first samples come while it has unmapped a range that it is about to map again."""
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+    size, writable, anonymous, fixed = 1 << 20, 3, 0x22, 0x10
+    for _ in range(8):
+        if os.fork() == 0:
+            address = libc.mmap(None, size, writable, anonymous, -1, 0)
+            libc.munmap(ctypes.c_void_p(address), ctypes.c_size_t(size))
+            repeat(by_method, 0.02)
+            libc.mmap(address, size, writable, anonymous | fixed, -1, 0)
+            repeat(by_method, 0.02)
+            os._exit(ctypes.string_at(address, size) != bytes(size))
+        assert os.wait()[1] == 0
+
+
 def allocate():
     return bytearray(1 << 20)
 

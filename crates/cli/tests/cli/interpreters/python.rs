@@ -73,6 +73,37 @@ fn freed_code_keeps_its_name_file_and_line_though_the_process_is_killed() {
 }
 
 #[test]
+fn a_function_that_is_made_again_with_other_lines_has_its_own() {
+    in_parallel();
+    for python in pythons() {
+        python.record_case("", "edited").succeeds();
+        let versions = python.scratch.versions("edited_function");
+        let lines = versions.iter().flat_map(|version| version["lines"].as_array().unwrap());
+        let calls = |wanted: u64| -> u64 {
+            lines.clone().filter(|line| line["line"] == wanted).map(|line| number(&line["call_ticks"])).sum()
+        };
+        assert!(calls(2) < 3 * calls(3) && calls(3) < 3 * calls(2), "{versions:?}");
+    }
+}
+
+#[test]
+fn an_allocation_waits_until_all_its_new_names_have_been_sent() {
+    in_parallel();
+    let Some(python) = pythons().next() else { return };
+    python.record_case("--heap=4K --depth 4000", "many_names").succeeds();
+    let folded = python.scratch.folded("--metric alloc-bytes");
+    assert!(folded.through(&["level_599", "level_1", "allocate"]) >= 1 << 20, "{folded}");
+}
+
+#[test]
+fn no_sample_takes_addresses_that_the_program_has_just_unmapped() {
+    in_parallel();
+    let Some(python) = pythons().next() else { return };
+    python.record_case("", "remapping").succeeds();
+    assert!(python.scratch.folded("").through(&["remapping", "by_method"]) > 0);
+}
+
+#[test]
 fn allocations_have_python_s_frames() {
     in_parallel();
     for python in pythons() {

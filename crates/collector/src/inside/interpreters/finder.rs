@@ -24,6 +24,7 @@ pub struct Finder {
 
 /// A module of a process.
 struct Module {
+    loaded_ns: u64,
     code: Range<u64>,
     bias: u64,
     file: ModuleFile,
@@ -35,26 +36,39 @@ pub struct ProcessInterpreters {
     unsearched: Vec<Module>,
     /// Those that the agent has met.
     met: Vec<Interpreter>,
-    offered: Vec<Interpreter>,
+    /// Each with the time at which its module was announced.
+    offered: Vec<(Interpreter, u64)>,
     has_changed: bool,
 }
 
 impl ProcessInterpreters {
     pub fn note_load(&mut self, load: &Load<Vec<u8>>, file: Option<&ModuleFile>) {
-        self.forget_code(load.start..load.end);
+        let code = load.start..load.end;
+        self.forget_code(code.clone(), load.time_ns);
         if let Some(file) = file {
-            self.unsearched.push(Module { code: load.start..load.end, bias: load.bias, file: file.clone() });
+            self.unsearched.push(Module {
+                loaded_ns: load.time_ns,
+                code,
+                bias: load.bias,
+                file: file.clone(),
+            });
         }
     }
 
-    /// These addresses no longer hold the module that they did.
-    pub fn forget_code(&mut self, addresses: Range<u64>) {
-        let stays = |code: &Range<u64>| code.end <= addresses.start || addresses.end <= code.start;
+    /// These addresses no longer hold the module that they did before this time. Lanes are read one after another, so
+    /// its successor may have been announced already.
+    pub fn forget_code(&mut self, addresses: Range<u64>, time_ns: u64) {
+        let is_apart = |code: &Range<u64>| code.end <= addresses.start || addresses.end <= code.start;
         let count = self.offered.len();
-        self.offered.retain(|interpreter| stays(&interpreter.code));
+        self.offered.retain(|(interpreter, loaded_ns)| *loaded_ns > time_ns || is_apart(&interpreter.code));
         self.has_changed |= self.offered.len() != count;
-        self.unsearched.retain(|module| stays(&module.code));
-        self.met.retain(|interpreter| stays(&interpreter.code));
+        self.unsearched.retain(|module| module.loaded_ns > time_ns || is_apart(&module.code));
+        self.met.retain(|interpreter| is_apart(&interpreter.code));
+    }
+
+    /// Has the agent define its functions anew, which it does whenever the offers are set.
+    pub fn ask_for_names_again(&mut self) {
+        self.has_changed = true;
     }
 
     /// Returns what the recording is to say of the interpreter, unless another lane has met it already.
@@ -82,7 +96,7 @@ impl ProcessInterpreters {
             let count = self.offered.len();
             if let Some(lookup) = FileLookup::new(&module.file) {
                 Interpreter::detect(&FileBinary { module: &module, lookup }, true, |found| {
-                    self.offered.push(found)
+                    self.offered.push((found, module.loaded_ns))
                 });
             }
             if self.offered.len() > count {
@@ -94,7 +108,7 @@ impl ProcessInterpreters {
         if std::mem::take(&mut self.has_changed)
             && let Some(offers) = arena.offers()
         {
-            offers.set(self.offered.iter().map(Interpreter::to_words));
+            offers.set(self.offered.iter().map(|(interpreter, _)| interpreter.to_words()));
         }
     }
 }

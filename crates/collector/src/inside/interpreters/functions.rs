@@ -36,9 +36,8 @@ impl LaneFunctions {
             Some(lock(catalog).define_function(&name, &file.to_string_lossy(), function.first_line));
     }
 
-    /// Call it when a definition may have been lost, so that no frame gets the name that its number had before.
-    pub fn clear(&mut self) {
-        self.0.clear();
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Gives every frame that has a lane's number its id.

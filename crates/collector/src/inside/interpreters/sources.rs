@@ -10,7 +10,7 @@ use tickscope_os::process::Process;
 
 const MAX_SOURCE_BYTES: u64 = 8 << 20;
 /// Past this much, the texts that were kept are dropped.
-const MAX_KEPT_BYTES: usize = 16 << 20;
+const MAX_KEPT_BYTES: usize = 1 << 20;
 /// What keeping a file is taken to cost, beside its text.
 const ENTRY_BYTES: usize = 256;
 
