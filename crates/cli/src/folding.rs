@@ -8,6 +8,10 @@ pub const OPTION: &str = "--show-runtime";
 
 /// What was folded, to follow the word "folded", or `None` if nothing was. `how` is what unfolds it.
 pub fn what_was_folded(profile: &Profile<'_>, metric: Metric, how: &str) -> Option<String> {
-    let share = percent(metric.of(&profile.folded?), metric.of(&profile.totals()));
-    Some(format!("the runtime's own frames ({share}) into their callers; {how} unfolds them"))
+    // An eval loop's own time is its guest frame's from the start, so folding may move no time at all.
+    let share = match metric.of(&profile.folded?) {
+        0 => String::new(),
+        moved => format!(" ({})", percent(moved, metric.of(&profile.totals()))),
+    };
+    Some(format!("the runtime's own frames{share} into their callers; {how} unfolds them"))
 }

@@ -108,7 +108,8 @@ pub(super) const RUNTIMES: [Runtime; 9] = [
         functions: &[
             "luaB_* luaC_* luaD_* luaE_* luaF_* luaG_* luaH_* luaK_* luaM_* luaO_* luaS_* luaT_* luaV_* luaX_* \
             luaY_* luaZ_* f_call f_Ccall f_parser ccall precallC auxresume singlestep propagatemark reallymarkobject \
-            traversetable sweeplist sweepstep freeobj internshrstr",
+            traversetable sweeplist sweepstep freeobj internshrstr l_alloc l_strcmp auxsort sort_comp str_gsub \
+            str_find_aux gmatch_aux match_class classend tconcat tinsert tremove ipairsaux",
             LUA_API,
         ],
         files: "lapi.c lauxlib.c lbaselib.c lcode.c lcorolib.c ldebug.c ldo.c lfunc.c lgc.c llex.c lmathlib.c lmem.c \
