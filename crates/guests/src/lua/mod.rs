@@ -35,11 +35,14 @@ mod layout;
 mod live_pc;
 mod owner;
 mod proto;
+mod string_chunk;
 mod walk;
 
 pub use definition::LuaDefinition;
 use heap::Heap;
+pub(crate) use heap::LuaString;
 use proto::Proto;
+pub(crate) use string_chunk::{push_defined_name, push_string_chunk};
 
 use crate::binary::Binary;
 use crate::frames::{NativeStack, RawFrame, RawFrames};

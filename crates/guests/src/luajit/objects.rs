@@ -68,7 +68,19 @@ pub fn could_be_address(word: u64) -> bool {
 }
 
 pub fn is_object(thread: &dyn Thread, address: u64, kind: u8) -> bool {
-    could_be_address(address) && could_be_pointer(address) && thread.u8_at(address, KIND_OFFSET) == Some(kind)
+    read_object::<{ KIND_OFFSET as usize + 1 }>(thread, address, kind).is_some()
+}
+
+/// The first bytes of an object of this type. One read costs less than one for each field.
+fn read_object<const N: usize>(thread: &dyn Thread, address: u64, kind: u8) -> Option<[u8; N]> {
+    if !could_be_address(address) || !could_be_pointer(address) {
+        return None;
+    }
+    thread.bytes_at(address, 0).filter(|bytes| field(bytes, KIND_OFFSET) == Some([kind]))
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: u64) -> Option<[u8; N]> {
+    bytes.get(offset as usize..)?.first_chunk().copied()
 }
 
 /// The code of a Lua function, which its closures share.
@@ -76,16 +88,21 @@ pub fn is_object(thread: &dyn Thread, address: u64, kind: u8) -> bool {
 pub struct Prototype {
     pub address: u64,
     instruction_count: u64,
+    size: u32,
+    chunk_name: u64,
+    /// The first line, and the number of lines.
+    line_range: u64,
 }
 
 impl Prototype {
     pub fn at(thread: &dyn Thread, address: u64) -> Option<Self> {
-        if !is_object(thread, address, kind::PROTOTYPE) {
-            return None;
-        }
+        let header: [u8; prototype::LINES as usize] = read_object(thread, address, kind::PROTOTYPE)?;
         Some(Self {
             address,
-            instruction_count: thread.u32_at(address, prototype::INSTRUCTION_COUNT)?.into(),
+            instruction_count: u32::from_le_bytes(field(&header, prototype::INSTRUCTION_COUNT)?).into(),
+            size: u32::from_le_bytes(field(&header, prototype::SIZE)?),
+            chunk_name: u64::from_le_bytes(field(&header, prototype::CHUNK_NAME)?),
+            line_range: u64::from_le_bytes(field(&header, prototype::FIRST_LINE)?),
         })
     }
 
@@ -122,13 +139,8 @@ impl Prototype {
 
     /// What would differ in another prototype at this address. No two strings have the same serial number.
     pub fn check(self, thread: &dyn Thread) -> Option<u64> {
-        let name = thread.pointer_at(self.address, prototype::CHUNK_NAME)?;
-        Some(digest(&[
-            thread.u64_at(name, string::IDENTITY)?,
-            thread.u64_at(self.address, prototype::FIRST_LINE)?,
-            thread.u32_at(self.address, prototype::SIZE)?.into(),
-            self.instruction_count,
-        ]))
+        let name = thread.u64_at(self.chunk_name, string::IDENTITY)?;
+        Some(digest(&[name, self.line_range, self.size.into(), self.instruction_count]))
     }
 }
 
@@ -150,11 +162,9 @@ impl Callee {
     pub fn at(thread: &dyn Thread, address: u64) -> Option<Self> {
         const NUMBER: u64 = 10;
         const PC: u64 = 32;
-        if !is_object(thread, address, kind::FUNCTION) {
-            return None;
-        }
-        let pc = thread.u64_at(address, PC)?;
-        match thread.u8_at(address, NUMBER)? {
+        let header: [u8; 40] = read_object(thread, address, kind::FUNCTION)?;
+        let pc = u64::from_le_bytes(field(&header, PC)?);
+        match u8::from_le_bytes(field(&header, NUMBER)?) {
             0 => Prototype::at(thread, pc.wrapping_sub(prototype::BYTECODE)).map(Self::Lua),
             number => Some(Self::Native { number, pc }),
         }

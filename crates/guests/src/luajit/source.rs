@@ -5,9 +5,9 @@ use core::fmt::Write;
 use super::builtins;
 use super::objects::{Prototype, prototype, string};
 use crate::frames::RawFrame;
+use crate::lua::{LuaString, push_defined_name, push_string_chunk};
 use crate::memory::Fields;
 use crate::reader::Function;
-use crate::text::Text;
 use crate::thread::Thread;
 
 const KIND: u8 = 0;
@@ -41,40 +41,32 @@ pub fn describe(thread: &dyn Thread, frame: &RawFrame, function: &mut Function) 
     if first_line == BUILT_IN {
         return builtins::describe_lua(thread, frame, chunk_name, function);
     }
-    let is_file = push_chunk_name(thread, chunk_name, &mut function.file)?;
+    // A chunk's name is `@` and a path, `=` and any text, or the source itself.
+    let start = chunk_name.checked_add(string::BYTES)?;
+    let length = u64::from(thread.u32_at(chunk_name, string::LENGTH)?);
+    let mark = thread.u8_at(start, 0)?;
+    if matches!(mark, b'@' | b'=') {
+        function.file.push_from(thread, start.wrapping_add(1), length.checked_sub(1)?)?;
+    } else {
+        let source = LuaString { start, length };
+        push_string_chunk(thread, source, &mut function.file)?;
+        push_defined_name(thread, source, first_line, &mut function.name);
+    }
+    function.first_line = first_line;
+    let base_name = function.file.as_bytes().rsplit(|&byte| mark == b'@' && byte == b'/').next()?;
     // Bytecode that was stripped has no lines, and all of its functions begin at line 0.
     if thread.u64_at(frame.code, prototype::LINES)? == 0 {
         function.name.push(b"function in ");
-        function.name.push(function.file.as_bytes());
+        function.name.push(base_name);
     } else if first_line == 0 {
         function.name.push(b"main chunk");
-    } else {
+    } else if function.name.is_empty() {
         function.name.push(b"function at ");
-        function.name.push(function.file.as_bytes().rsplit(|&byte| is_file && byte == b'/').next()?);
+        function.name.push(base_name);
         write!(function.name, ":{first_line}").ok()?;
-        function.has_partial_name = true;
+        function.has_partial_name = mark == b'@';
     }
-    function.first_line = first_line;
     Some(())
-}
-
-/// A chunk's name is `@` and a path, `=` and a description, or the source itself. Returns whether it is a path.
-fn push_chunk_name(thread: &dyn Thread, name: u64, file: &mut Text<1024>) -> Option<bool> {
-    const SOURCE_BYTES: usize = 40;
-    let length = u64::from(thread.u32_at(name, string::LENGTH)?);
-    let bytes = name.checked_add(string::BYTES)?;
-    let mark = thread.u8_at(bytes, 0)?;
-    if matches!(mark, b'@' | b'=') {
-        file.push_from(thread, bytes.wrapping_add(1), length.checked_sub(1)?)?;
-        return Some(mark == b'@');
-    }
-    let mut source = Text::<SOURCE_BYTES>::default();
-    source.push_from(thread, bytes, length)?;
-    let shown = source.as_bytes().split(|&byte| byte < b' ').next()?;
-    file.push(b"[string \"");
-    file.push(shown);
-    file.push(if (shown.len() as u64) < length { b"...\"]" } else { b"\"]" });
-    Some(false)
 }
 
 pub fn line(thread: &dyn Thread, frame: &RawFrame) -> Option<u32> {
