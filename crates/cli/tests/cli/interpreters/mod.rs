@@ -4,4 +4,5 @@
 //! other versions, and sets that variable.
 
 mod checks;
+mod lua;
 mod python;
