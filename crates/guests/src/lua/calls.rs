@@ -9,9 +9,6 @@ use crate::memory::{Fields, could_be_pointer};
 /// Where a call has its caller, from 5.2. In 5.1 the calls are an array.
 const PREVIOUS: u64 = 16;
 
-/// Stands for the prototype of an outermost call that is a C function's.
-pub const C_ROOT: u64 = 1;
-
 #[derive(Clone, Copy, Default)]
 pub struct State {
     pub address: u64,
@@ -26,10 +23,9 @@ pub struct State {
     pub error_jump: u64,
     /// In 5.1, the innermost call's pc is saved here.
     pub saved_pc: Option<u64>,
-    /// The prototype that such a state's outermost call had in an earlier sample, or [`C_ROOT`], or zero. While a stack is
-    /// being moved, calls still point into the old one, and `free` has written over its first two slots.
-    pub likely_root: u64,
-    stack: u64,
+    pub stack: u64,
+    /// How far `realloc` has moved the stack, if the calls do not know of it yet.
+    pub moved_by: Option<u64>,
 }
 
 impl State {
@@ -58,9 +54,34 @@ impl State {
             base_call,
             error_jump: record.u64(offsets.error_jump)?,
             saved_pc,
-            likely_root: 0,
+            moved_by: None,
             stack: record.pointer(offsets.stack)?,
         })
+    }
+
+    #[inline]
+    fn slot_at(&self, heap: Heap<'_>, word: u64) -> u64 {
+        if heap.offsets.has_relative_slots && word < self.stack {
+            word.wrapping_add(self.stack)
+        } else {
+            word
+        }
+    }
+
+    /// The slot and the saved pc of the call that the host made, if that has called others.
+    pub fn outermost_call(&self, heap: Heap<'_>) -> Option<(u64, u64)> {
+        const NEXT: u64 = 24;
+        let offsets = &heap.offsets.call;
+        let call = if heap.offsets.minor == 1 {
+            self.base_call.checked_add(offsets.bytes)?
+        } else {
+            heap.thread.pointer_at(self.base_call, NEXT)?
+        };
+        if self.call == self.base_call || self.call == call {
+            return None;
+        }
+        let record = Record::<72>::read(heap.thread, call, offsets.bytes)?;
+        Some((self.slot_at(heap, record.u64(offsets.function)?), record.u64(offsets.saved_pc)?))
     }
 
     /// The caller of a call that may not have been filled in.
@@ -94,26 +115,15 @@ impl Call {
     pub fn read(heap: Heap<'_>, state: &State, address: u64) -> Option<Self> {
         let offsets = &heap.offsets.call;
         let record = Record::<72>::read(heap.thread, address, offsets.bytes)?;
-        let mut slot = record.u64(offsets.function)?;
-        if heap.offsets.has_relative_slots && slot < state.stack {
-            slot = slot.checked_add(state.stack)?;
-        }
+        let slot = state.slot_at(heap, record.u64(offsets.function)?);
         let caller = if heap.offsets.minor == 1 {
             state.caller_of(heap, address)?
         } else {
             record.pointer(PREVIOUS)?
         };
         let saved_pc = record.u64(offsets.saved_pc)?;
-        let (closure, proto) = match function_in(heap, slot) {
-            Some(function) => function,
-            None if caller != state.base_call || address == state.call => return None,
-            None if state.likely_root == C_ROOT => (0, None),
-            None => {
-                let proto = Proto::read(heap, state.likely_root)?;
-                proto.count_before(saved_pc)?;
-                (0, Some(proto))
-            }
-        };
+        let (closure, proto) =
+            function_in(heap, slot).or_else(|| function_in(heap, slot.wrapping_add(state.moved_by?)))?;
         Some(Self {
             caller,
             proto,
@@ -173,7 +183,7 @@ impl Call {
 
 /// The closure in a slot of the stack, with its prototype unless it is a C function.
 #[inline]
-fn function_in(heap: Heap<'_>, slot: u64) -> Option<(u64, Option<Proto>)> {
+pub fn function_in(heap: Heap<'_>, slot: u64) -> Option<(u64, Option<Proto>)> {
     const FUNCTION_5_1: u8 = 6;
     const IS_C_5_1: u64 = 10;
     const LUA_CLOSURE: u8 = 0x46;

@@ -2,7 +2,7 @@
 //! that called each other, and any C function that the innermost of them has called.
 
 use super::bytecode::Instruction;
-use super::calls::{C_ROOT, Call, State};
+use super::calls::{Call, State};
 use super::heap::Heap;
 use super::keys::Keys;
 use super::live_pc::Position;
@@ -86,9 +86,6 @@ impl Cursor {
         while let Some(call) = next {
             next = self.read(heap, call.caller)?;
             self.call = call.caller;
-            if next.is_none() {
-                self.state.likely_root = call.proto.map_or(C_ROOT, |proto| proto.address);
-            }
             let position = self.position.take();
             if let Some(proto) = &call.proto {
                 let position = position.or(call.saved_index().map(Position::at))?;

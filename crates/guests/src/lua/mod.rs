@@ -33,6 +33,7 @@ mod heap;
 mod keys;
 mod layout;
 mod live_pc;
+mod moved_stack;
 mod owner;
 mod proto;
 mod string_chunk;

@@ -12,7 +12,7 @@ use crate::frames::NativeStack;
 use crate::memory::Fields;
 
 /// Pairs of a place of call and a mask of words. Lua has five such places at most, unless they were inlined.
-pub const SITE_WORDS: usize = 12;
+pub const SITE_WORDS: usize = 14;
 
 /// How many of the mask's 64 words lie in the frame itself. The rest are its caller's.
 const OWN_WORDS: u64 = 40;

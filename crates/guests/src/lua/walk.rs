@@ -16,8 +16,8 @@ use super::cursor::Cursor;
 use super::heap::Heap;
 use super::keys::Keys;
 use super::layout::LuaLayout;
-use super::live_pc;
 use super::owner::{SITE_WORDS, Search, error_jumps, frame_holds, next_closure};
+use super::{live_pc, moved_stack};
 use crate::frames::{NativeStack, RawFrames};
 use crate::reader::Target;
 
@@ -32,10 +32,10 @@ pub fn walk(target: &mut Target<'_>, native: NativeStack<'_>, frames: &mut RawFr
         return Some(());
     };
     let heap = Heap::of(target)?;
-    let (sites, [pc_note, _, roots @ ..]) = target.notes.split_first_chunk_mut::<SITE_WORDS>()? else {
+    let (sites, [pc_note, ..]) = target.notes.split_first_chunk_mut::<SITE_WORDS>()? else {
         return None;
     };
-    let mut walk = Walk { heap, native, execute, sites, pc_note, roots, keys: Keys::default(), frames };
+    let mut walk = Walk { heap, native, execute, sites, pc_note, keys: Keys::default(), frames };
     let mut surplus = None;
     for _ in 0..MAX_ATTEMPTS {
         match walk.pair(innermost, surplus)? {
@@ -79,8 +79,6 @@ struct Walk<'a, 'f> {
     execute: Range<u64>,
     sites: &'a mut [u64; SITE_WORDS],
     pc_note: &'a mut u64,
-    /// The notes' [`State::likely_root`] for a coroutine, and for a main thread.
-    roots: &'a mut [u64],
     keys: Keys,
     frames: &'a mut RawFrames<'f>,
 }
@@ -93,7 +91,10 @@ impl Walk<'_, '_> {
     /// Pairs the frames from index `innermost` on with the groups, less any surplus that an earlier attempt has found.
     fn pair(&mut self, innermost: usize, surplus: Option<Surplus>) -> Option<Outcome> {
         let mut cursors = [Cursor::default(); MAX_OPEN_STATES];
-        let first_state = self.owner(innermost, &cursors)?;
+        let mut first_state = self.owner(innermost, &cursors)?;
+        if innermost > 0 {
+            first_state.moved_by = moved_stack::distance(self.heap, self.native, innermost, &first_state);
+        }
         let (mut first, call) = self.open(first_state, surplus)?;
         let mut has_begun = true;
         if let Some(call) = call {
@@ -113,7 +114,9 @@ impl Walk<'_, '_> {
             }
             let cursor = &mut cursors[0];
             let is_first_state = cursor.state.address == first_state.address;
-            if !cursor.take_group(self.heap, &mut self.keys, self.frames)? {
+            let has_group = cursor.take_group(self.heap, &mut self.keys, self.frames);
+            self.frames.place(index);
+            if !has_group? {
                 return is_first_state.then_some(Outcome::FrameTooMany);
             }
             if !cursor.is_finished() && self.is_outermost_of_coroutine(&cursor.state, next) {
@@ -130,9 +133,6 @@ impl Walk<'_, '_> {
         for cursor in &mut cursors {
             let state = cursor.state.address;
             let groups = self.take_rest(cursor)?;
-            if state != 0 {
-                *self.roots.get_mut(usize::from(cursor.state.is_main))? = cursor.state.likely_root;
-            }
             if groups > 0 && surplus.is_none() {
                 let outermost = error_jumps(self.heap, &cursor.state).last();
                 if outermost.is_some_and(|jump| self.native.holding(innermost, jump).is_some()) {
@@ -158,8 +158,7 @@ impl Walk<'_, '_> {
     }
 
     /// A cursor for a state, and its innermost call unless that is in the surplus.
-    fn open(&mut self, mut state: State, surplus: Option<Surplus>) -> Option<(Cursor, Option<Call>)> {
-        state.likely_root = *self.roots.get(usize::from(state.is_main))?;
+    fn open(&mut self, state: State, surplus: Option<Surplus>) -> Option<(Cursor, Option<Call>)> {
         let (mut cursor, call) = Cursor::new(self.heap, state)?;
         let Some(surplus) = surplus.filter(|surplus| surplus.state == state.address) else {
             return Some((cursor, call));
