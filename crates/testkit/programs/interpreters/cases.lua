@@ -18,9 +18,8 @@ local function work(rounds)
 end
 
 local function repeat_for(seconds, step)
-  local clock = host and host.clock or os.clock
-  local finish = clock() + seconds
-  repeat step() until clock() >= finish
+  local finish = os.clock() + seconds
+  repeat step() until os.clock() >= finish
 end
 
 local Shape = {}
@@ -50,10 +49,15 @@ local function replace(size) return tostring(work(tonumber(size))) end
 
 local function by_callback(size) string.gsub(size, "%d+", replace) end
 
+-- On crowded cores, a thread that keeps reading its CPU clock dodges the kernel tick. So this reads it seldom.
 local function timed(name, seconds, caller)
-  local start = os.clock()
-  repeat caller(100000) until os.clock() - start >= seconds
-  print(string.format("truth %s %.0f", name, (os.clock() - start) * 1e9))
+  local start, spent, calls, batch = os.clock(), 0, 0, 10
+  while spent < seconds do
+    for _ = 1, batch do caller(100000) end
+    spent, calls = os.clock() - start, calls + batch
+    batch = math.ceil((seconds - spent) / spent * calls) + 10
+  end
+  print(string.format("truth %s %.0f", name, spent * 1e9))
 end
 
 function cases.split()
@@ -153,9 +157,7 @@ end
 
 -- The rest need the host.
 
-local function work_briefly()
-  repeat_for(0.05, function() work(20000) end)
-end
+local function work_briefly() work(1500000) end
 
 local function called_back() work_briefly() end
 

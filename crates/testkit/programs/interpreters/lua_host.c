@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 // Keeps a function's frame, and its name.
@@ -69,24 +68,10 @@ KEPT int host_run(lua_State *lua) {
   return 0;
 }
 
-static double thread_seconds(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return time.tv_sec + time.tv_nsec / 1e9;
-}
-
-// host.clock() is the CPU time of this thread.
-static int host_clock(lua_State *lua) {
-  lua_pushnumber(lua, thread_seconds());
-  return 1;
-}
-
 // Runs no Lua, but its frame is full of pointers to a state that another thread is running.
 KEPT void *host_bystander(void *lua) {
   void *volatile copies[32];
-  for (double end = thread_seconds() + 0.1; thread_seconds() < end;) {
-    for (int i = 0; i < 32000; i++) copies[i % 32] = lua;
-  }
+  for (unsigned i = 0; i < 100000000; i++) copies[i % 32] = lua;
   return copies[0];
 }
 
@@ -117,8 +102,7 @@ static int host_in_child(lua_State *lua) {
 static lua_State *new_state(void) {
   static const luaL_Reg functions[] = {
       {"call_back", host_call_back}, {"call_aside", host_call_aside}, {"call_on_main", host_call_on_main},
-      {"run", host_run},             {"clock", host_clock},           {"in_threads", host_in_threads},
-      {"in_child", host_in_child},
+      {"run", host_run},             {"in_threads", host_in_threads}, {"in_child", host_in_child},
   };
   lua_State *lua = luaL_newstate();
   luaL_openlibs(lua);
