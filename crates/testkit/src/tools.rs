@@ -38,6 +38,7 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("perf", "--version", "apt install linux-perf"),
     ("perl", "--version", "apt install perl"),
     ("pgbench", "--version", "apt install postgresql"),
+    ("php", "--version", "apt install php-cli php-cgi"),
     ("pkg-config", "--version", "apt install pkg-config"),
     ("py-spy", "--version", "pip install py-spy"),
     ("python3", "--version", "apt install python3"),

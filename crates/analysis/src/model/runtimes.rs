@@ -85,7 +85,7 @@ pub(super) const RUNTIMES: [Runtime; 9] = [
     },
     Runtime {
         name: "PHP",
-        modules: "php php-fpm php-cgi libphp",
+        modules: "php php-fpm php-cgi libphp opcache",
         programs: "php",
         functions: &[
             "zend_* _zend_* ZEND_* execute_ex execute_internal php_execute_script* _emalloc* _erealloc* _efree*",

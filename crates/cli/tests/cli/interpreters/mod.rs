@@ -5,4 +5,5 @@
 
 mod checks;
 mod lua;
+mod php;
 mod python;
