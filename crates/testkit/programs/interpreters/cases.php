@@ -100,10 +100,12 @@ function cpu_nanoseconds()
 
 function split()
 {
-    $callers = ['by_method' => 0.35, 'by_generator' => 0.3, 'by_fiber' => 0.25, 'by_exception' => 0.25, 'by_callback' => 0.25];
+    $callers = ['by_method' => 0.34, 'by_generator' => 0.29, 'by_fiber' => 0.24, 'by_exception' => 0.24, 'by_callback' => 0.24];
     foreach ($callers as $function => $seconds) {
         $began = cpu_nanoseconds();
-        repeat($function, $seconds);
+        while (cpu_nanoseconds() - $began < $seconds * 1e9) {
+            repeat($function, 0.05);
+        }
         echo "truth $function ", cpu_nanoseconds() - $began, "\n";
     }
 }
