@@ -77,6 +77,11 @@ pub struct Caller {
     pub fp: u64,
 }
 
+impl Caller {
+    /// Says that a frame is the first on its stack, so that the walk has reached the root.
+    pub const NONE: Self = Self { return_address: 0, sp: 0, fp: 0 };
+}
+
 /// Where to find a word that the walk copies into the sample, and that only the collector can make sense of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hint {

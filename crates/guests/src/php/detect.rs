@@ -47,6 +47,10 @@ fn layout(binary: &dyn Binary, zend_execute: Symbol) -> Option<PhpLayout> {
         layout.executor_globals_id = address(c"executor_globals_id")?;
         layout.executor_globals_offset = address(c"executor_globals_offset")?;
     }
+    if let Some(symbol) = binary.symbol(c"make_fcontext") {
+        layout.make_fcontext = symbol.address;
+        layout.make_fcontext_end = symbol.addresses().end;
+    }
     if let Some(prologue) = prologue::decode(binary.architecture(), &binary.bytes_at(execute_ex.start, 0)?) {
         layout.after_prologue = execute_ex.start.checked_add(prologue.length)?;
         layout.frame_bytes = prologue.frame_bytes;

@@ -33,6 +33,7 @@ use tickscope_unwind::Caller;
 use crate::binary::Binary;
 use crate::frames::{NativeFrame, NativeStack, RawFrame, RawFrames};
 use crate::reader::{Detection, Function, Reader, Target};
+use crate::thread::Architecture;
 
 pub struct Php;
 
@@ -65,5 +66,16 @@ impl Reader for Php {
 
     fn step(&self, target: &mut Target<'_>, frame: NativeFrame, is_leaf: bool) -> Option<Caller> {
         jit::step(&structures::Vm::new(target, &target.layout())?, frame, is_leaf)
+    }
+
+    /// A fiber's native stack begins with a return address in `make_fcontext`, which has no unwind table to say so.
+    fn step_in_module(&self, target: &mut Target<'_>, frame: NativeFrame) -> Option<Caller> {
+        let layout: structures::PhpLayout = target.layout();
+        if !(layout.make_fcontext..layout.make_fcontext_end).contains(&frame.pc) {
+            return None;
+        }
+        let stack_pointer = if target.thread.architecture() == Architecture::X86_64 { 7 } else { 31 };
+        let is_running = target.thread.register(stack_pointer) == Some(frame.sp);
+        if is_running { None } else { Some(Caller::NONE) }
     }
 }

@@ -24,6 +24,9 @@ layout! {
         zend_call_function_end,
         zend_generator_resume,
         zend_generator_resume_end,
+        /// A build whose fibers use `makecontext` lacks this function.
+        make_fcontext,
+        make_fcontext_end,
         /// An address in `execute_ex` at which its native frame is complete. It is zero without global registers.
         after_prologue,
         /// On x86-64, the size of that frame with its return address. On aarch64, the offset of its frame record.

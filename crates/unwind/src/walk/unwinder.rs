@@ -110,6 +110,9 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
                 cursor.sp = self.stepper.corrected_sp(rule, cursor);
             }
             if let Some(caller) = self.ask_follower(cursor, module.is_some(), frames.depth()) {
+                if caller == Caller::NONE {
+                    return Err(WalkEnd::Root.into());
+                }
                 cursor = Cursor::caller(caller.return_address, caller.sp, caller.fp);
                 index = index.wrapping_add(1);
                 sp_may_be_low = false;
@@ -155,7 +158,8 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
         let caller = self.guest.follower()?.follow(place)?;
         self.stepper.memory.distrust();
         let return_address = self.stepper.memory.strip_signature(caller.return_address);
-        if P::could_be_code(return_address) { Some(Caller { return_address, ..caller }) } else { None }
+        let is_valid = P::could_be_code(return_address) || caller == Caller::NONE;
+        if is_valid { Some(Caller { return_address, ..caller }) } else { None }
     }
 
     /// Most frames are in the module of the frame before, so `last` is tried first.
