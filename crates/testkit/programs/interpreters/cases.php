@@ -167,7 +167,7 @@ function freed()
     for ($number = 100; $number < 400; $number++) {
         $script = getcwd() . "/made_$number.php";
         $padding = str_repeat("\n", $number % 7);
-        $body = 'for ($i = 0, $x = 1; $i < 40000; $i++) $x = ($x * 33 + $i) % 1021;';
+        $body = 'for ($i = 0, $x = 1; $i < 120000; $i++) $x = ($x * 33 + $i) % 1021;';
         file_put_contents($script, "<?php function made_$number() {\n$padding$body }\nmade_$number();");
         request($socket, $script);
     }

@@ -57,6 +57,7 @@ fn callers_have_their_true_times_and_the_hottest_line_is_the_true_one() {
                 ("by_callback", &["by_callback", "array_map", "zend_call_function", "execute_ex", &closure]),
             ],
         );
+        assert!(php.scratch.quality()["whole_share"].as_f64().unwrap() > 0.98, "a fiber's stack is whole");
     }
 }
 
