@@ -67,7 +67,8 @@ pub fn walk(
     let is_unseen = interpreter.is_partly_seen && !is_called_from_c;
     if main_cv != 0 && (top_level.is_some() || is_unseen) {
         let code = heap.code(main_cv)?;
-        let frame = if code.depth > 0 {
+        // Each coroutine of the Coro module has contexts of its own, and calls `perl_run` on a native stack of its own.
+        let frame = if code.depth > 0 && !is_called_from_c {
             functions::of_running(heap, Unit::Main, main_root, walker.position)
         } else if main_root == 0 || code.has(Code::SLABBED) {
             walker.compiling_frame(Unit::Main)
