@@ -5,5 +5,6 @@
 
 mod checks;
 mod lua;
+mod perl;
 mod php;
 mod python;
