@@ -41,6 +41,16 @@ fn the_flag_leaves_only_native_frames() {
 }
 
 #[test]
+fn our_own_binaries_are_not_taken_for_the_interpreters_that_they_look_for() {
+    in_parallel();
+    let scratch = crate::scratch();
+    scratch.record("-- true");
+    scratch.record("--heap=1 -o outer.tks -- ./tickscope report");
+    assert_eq!(scratch.report("outer.tks")["interpreters"], serde_json::json!([]));
+    assert!(scratch.folded("outer.tks --metric alloc-bytes").total() > 0);
+}
+
+#[test]
 fn callers_have_their_true_times_and_the_hottest_line_is_the_true_one() {
     for python in pythons() {
         python.check_split(
