@@ -45,6 +45,7 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("rbspy", "--version", "install rbspy from conda-forge"),
     ("redis-benchmark", "--version", "apt install redis-tools"),
     ("redis-server", "--version", "apt install redis-server"),
+    ("ruby", "--version", "apt install ruby"),
     ("sqlite3", "--version", "apt install sqlite3"),
 ];
 

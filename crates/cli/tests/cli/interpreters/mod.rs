@@ -8,3 +8,4 @@ mod lua;
 mod perl;
 mod php;
 mod python;
+mod ruby;
