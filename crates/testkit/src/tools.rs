@@ -31,6 +31,7 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("ld.lld", "--version", "apt install lld"),
     ("ld.mold", "--version", "apt install mold"),
     ("lua", "-v", "apt install lua5.4"),
+    ("luajit", "-v", "apt install luajit"),
     ("musl-gcc", "--version", "apt install musl-tools"),
     ("nginx", "-v", "apt install nginx-light"),
     ("node", "--version", "apt install nodejs"),

@@ -82,15 +82,7 @@ impl Subject {
     pub fn check_split(&self, worker: &str, paths: &[(&str, &[&str])]) {
         let _pause = tickscope_testkit::Pause::begin();
         for refused in [&[][..], &[libc::SYS_perf_event_open]] {
-            let ran = self.record_case("", "split").favoured().refusing(refused).succeeds();
-            let folded = self.scratch.folded("");
-            for &(caller, path) in paths {
-                let in_caller = folded.through(&path[..1]);
-                assert_near(caller, in_caller, ran.truth(caller), 0.05);
-                let in_worker = folded.through(&[&path[..1], &[worker]].concat());
-                assert!(10 * in_worker > 8 * in_caller, "{caller} in\n{folded}");
-                assert_eq!(folded.through(&[path, &[worker]].concat()), in_worker, "{caller} in\n{folded}");
-            }
+            self.check_callers(worker, paths, refused);
             let version = self.scratch.versions(worker).remove(0);
             let ticks = |line: &&serde_json::Value| number(&line["ticks"]) + number(&line["call_ticks"]);
             let hottest = version["lines"].as_array().unwrap().iter().max_by_key(ticks).unwrap();
@@ -99,6 +91,20 @@ impl Subject {
                 version["file"],
                 self.scratch.path(&format!("cases.{}", self.ending)).to_str().unwrap()
             );
+        }
+    }
+
+    /// The part of [`Self::check_split`] that needs no lines, with these system calls refused. The caller pauses other tests.
+    #[track_caller]
+    pub fn check_callers(&self, worker: &str, paths: &[(&str, &[&str])], refused: &[libc::c_long]) {
+        let ran = self.record_case("", "split").favoured().refusing(refused).succeeds();
+        let folded = self.scratch.folded("");
+        for &(caller, path) in paths {
+            let in_caller = folded.through(&path[..1]);
+            assert_near(caller, in_caller, ran.truth(caller), 0.05);
+            let in_worker = folded.through(&[&path[..1], &[worker]].concat());
+            assert!(10 * in_worker > 8 * in_caller, "{caller} in\n{folded}");
+            assert_eq!(folded.through(&[path, &[worker]].concat()), in_worker, "{caller} in\n{folded}");
         }
     }
 

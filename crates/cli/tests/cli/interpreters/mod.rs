@@ -5,6 +5,7 @@
 
 mod checks;
 mod lua;
+mod luajit;
 mod perl;
 mod php;
 mod python;
