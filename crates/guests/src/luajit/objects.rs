@@ -30,8 +30,6 @@ pub mod c_frame {
     pub const PREVIOUS: u64 = 32;
     /// Pointers to C frames have flags in these bits.
     pub const FLAGS: u64 = 3;
-    /// The flag of a C frame that has resumed a coroutine.
-    pub const RESUMED: u64 = 1;
 }
 
 /// `GCproto`

@@ -158,17 +158,20 @@ impl Activation<'_> {
     /// Whether the stack has been copied to a new place and is being freed, while the state still points into the old one.
     pub fn is_moving_stack(&self) -> bool {
         const FIRST_BASE: u64 = 32;
+        /// In the global state.
+        const MAIN_STATE: u64 = 192;
         let Some(stack) = self.thread.u64_at(self.state, state::STACK) else { return false };
         // The first slot of a live stack holds the state, and a coroutine's first frame comes next.
         let owner = self.thread.read_u64(stack).and_then(|value| object_in(value, kind::STATE));
+        let globals = self.thread.pointer_at(self.state, state::GLOBALS);
         let is_coroutine =
-            self.thread.u64_at(self.state, state::C_FRAME).is_some_and(|word| word & c_frame::RESUMED != 0);
+            globals.and_then(|globals| self.thread.u64_at(globals, MAIN_STATE)) != Some(self.state);
         owner != Some(self.state)
             || self.saved_base().is_some_and(|base| !self.is_in_stack(base))
             || is_coroutine && whole_frame(self.thread, stack.wrapping_add(FIRST_BASE)).is_none()
     }
 
-    fn is_in_stack(&self, base: u64) -> bool {
+    pub fn is_in_stack(&self, base: u64) -> bool {
         // A few slots lie past the stack's official end.
         const EXTRA_BYTES: u64 = 128;
         match (self.thread.u64_at(self.state, state::STACK), self.thread.u64_at(self.state, state::STACK_END))

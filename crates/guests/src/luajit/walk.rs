@@ -129,23 +129,12 @@ impl Walker<'_, '_, '_> {
         if matches!(site, Site::EnteringTrace | Site::LeavingTrace | Site::Ordinary | Site::Linked(..)) {
             return activation.top(if site == Site::LeavingTrace { site } else { Site::Ordinary });
         }
-        // The exit handler, and an error, move the base to the state.
-        let base = thread.pointer_at(self.globals, offsets.jit_base).or_else(|| activation.saved_base())?;
+        // The exit handler, and an error, move the base to the state. A finalizer may then run traces on another state.
+        let jit_base = thread.pointer_at(self.globals, offsets.jit_base);
+        let base =
+            jit_base.filter(|&base| activation.is_in_stack(base)).or_else(|| activation.saved_base())?;
         match site {
-            Site::Exiting { is_noted: true } => {
-                let number = thread.u32_at(self.globals, offsets.exit_trace)?;
-                let index = thread.u32_at(self.globals, offsets.exit_snapshot)?;
-                let trace = Trace::numbered(thread, offsets, self.globals, number);
-                // A flush may have freed the trace.
-                let Some(exit) = trace.and_then(|trace| trace.snapshot(thread, base, index.into())) else {
-                    return activation.waiting_at(base);
-                };
-                // Once the frames are written, the base moves up to the innermost.
-                if Callee::below(thread, base).is_some_and(|callee| callee.has_instruction(exit.pc)) {
-                    return Some(Next::Frame { base, pc: Some(exit.pc) });
-                }
-                self.push_inlined(&exit, &exit, false)
-            }
+            Site::Exiting { is_noted: true } => self.top_in_exit(activation, base),
             Site::Exiting { is_noted: false } => Some(Next::Frame { base, pc: None }),
             _ => match code_at(self.target, self.vm, self.globals, code.pc, is_leaf)? {
                 Code::Trace(trace) => {
@@ -155,6 +144,26 @@ impl Walker<'_, '_, '_> {
                 Code::ExitStub => Some(Next::Frame { base, pc: None }),
             },
         }
+    }
+
+    /// The exit handler writes the frames of a snapshot, and then moves the base up to the innermost. After that it may
+    /// flush the traces, or run a finalizer whose own exits are noted in its place. So the snapshot has to fit the stack.
+    fn top_in_exit(&mut self, activation: &Activation<'_>, base: u64) -> Option<Next> {
+        let (thread, offsets) = (self.target.thread, &self.vm.globals);
+        let number = thread.u32_at(self.globals, offsets.exit_trace)?;
+        let index = thread.u32_at(self.globals, offsets.exit_snapshot)?;
+        if let Some(trace) = Trace::numbered(thread, offsets, self.globals, number)
+            && let Some(exit) = trace.snapshot(thread, base, index.into())
+            && let Some(callee) = Callee::below(thread, base)
+        {
+            if callee.has_instruction(exit.pc) {
+                return Some(Next::Frame { base, pc: Some(exit.pc) });
+            }
+            if exit.outermost_pc().is_some_and(|pc| callee.has_instruction(pc)) {
+                return self.push_inlined(&exit, &exit, false);
+            }
+        }
+        activation.waiting_at(base)
     }
 
     /// Pushes the frames that both snapshots have, down to the one in which the trace runs, and returns its caller.
