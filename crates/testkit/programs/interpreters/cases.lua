@@ -72,9 +72,7 @@ function cases.freed()
   for number = 100, 399 do
     local lines = string.rep("\n", number % 7) .. "run()" .. string.rep("\n", 7 - number % 7)
     local source = "local run = ...\nlocal function made_%d()\n%s\nend\nassert(pcall(made_%d))"
-    load(source:format(number, lines, number))(function()
-      repeat_for(0.001, function() work(2000) end)
-    end)
+    load(source:format(number, lines, number))(function() work(50000) end)
     collectgarbage()
   end
 end
