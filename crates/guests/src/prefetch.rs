@@ -9,8 +9,8 @@ use core::cell::RefCell;
 use tickscope_unwind::ProcessMemory;
 
 pub const BLOCK_BYTES: usize = 256;
-const CAPACITY: usize = 512;
-/// A full cache with more blocks than this in use is emptied, or it would have to make room at almost every miss.
+const CAPACITY: usize = 2048;
+/// A full cache keeps only this many blocks, or it would have to make room at almost every miss.
 const MOST_KEPT: usize = CAPACITY - CAPACITY / 8;
 const INDEX_SLOTS: usize = 2 * CAPACITY;
 /// A miss reads an aligned run of this many blocks, which costs hardly more than one, and never crosses a page.
@@ -36,6 +36,8 @@ pub struct BlockCache {
     count: usize,
     /// A hash table of the blocks' numbers, counted from 1.
     index: [u16; INDEX_SLOTS],
+    /// The slot of the index that each block was entered at, so that emptying it costs no more than filling it did.
+    slots: [u16; CAPACITY],
 }
 
 impl Default for BlockCache {
@@ -46,6 +48,7 @@ impl Default for BlockCache {
             lifetimes: [0; CAPACITY],
             count: 0,
             index: [0; INDEX_SLOTS],
+            slots: [0; CAPACITY],
         }
     }
 }
@@ -54,14 +57,13 @@ impl BlockCache {
     /// Fetches the blocks that recent samples have used, and drops the rest.
     fn refresh(&mut self, source: &impl Gather) -> Option<()> {
         let mut kept = 0_usize;
-        for number in 0..core::mem::take(&mut self.count) {
+        for number in 0..self.take_all()? {
             if let Some(lifetime) = self.lifetimes.get(number)?.checked_sub(1) {
                 *self.addresses.get_mut(kept)? = *self.addresses.get(number)?;
                 *self.lifetimes.get_mut(kept)? = lifetime;
                 kept = kept.wrapping_add(1);
             }
         }
-        self.index.fill(0);
         let fetched = if kept == 0 {
             0
         } else {
@@ -71,6 +73,14 @@ impl BlockCache {
             self.enter_next()?;
         }
         Some(())
+    }
+
+    /// Empties the index, and returns how many blocks there were. They stay where they are.
+    fn take_all(&mut self) -> Option<usize> {
+        for &slot in self.slots.get(..self.count)? {
+            *self.index.get_mut(usize::from(slot))? = 0;
+        }
+        Some(core::mem::take(&mut self.count))
     }
 
     /// The slot of the index that has this address, or else the empty one that it would take.
@@ -93,6 +103,7 @@ impl BlockCache {
     /// Counts the block after the last, whose bytes and address are in place. An earlier copy of it takes precedence.
     fn enter_next(&mut self) -> Option<()> {
         let slot = self.slot_of(*self.addresses.get(self.count)?)?;
+        *self.slots.get_mut(self.count)? = slot as u16;
         self.count = self.count.wrapping_add(1);
         let entry = self.index.get_mut(slot)?;
         if *entry == 0 {
@@ -103,14 +114,9 @@ impl BlockCache {
 
     /// Drops the blocks that the next sample would not fetch. Most came with a neighbour's run, and were never used.
     fn make_room(&mut self) -> Option<()> {
-        self.index.fill(0);
-        let count = core::mem::take(&mut self.count);
-        if self.lifetimes.get(..count)?.iter().filter(|&&lifetime| lifetime > 0).count() > MOST_KEPT {
-            return Some(());
-        }
-        for number in 0..count {
+        for number in 0..self.take_all()? {
             let lifetime = *self.lifetimes.get(number)?;
-            if lifetime == 0 {
+            if lifetime == 0 || self.count == MOST_KEPT {
                 continue;
             }
             if number != self.count {

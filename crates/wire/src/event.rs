@@ -17,6 +17,7 @@ const TIMER_CHOICE: u32 = 8;
 const INTERPRETER: u32 = 9;
 const FUNCTION: u32 = 10;
 const GUEST_THREAD_NAME: u32 = 11;
+const START_FOLDER: u32 = 12;
 
 // A sample's flags. The low two bytes are its source and its walk's end.
 const HAS_TAGS: u32 = 1 << 16;
@@ -271,6 +272,20 @@ impl Interpreter<'_> {
     }
 }
 
+/// The working folder in which the program began, to which an interpreter's paths may be relative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StartFolder<Bytes>(pub Bytes);
+
+impl StartFolder<&[u8]> {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, START_FOLDER, self.0.len().div_ceil(8).checked_add(1)?)?;
+        draft.put(self.0.len() as u64);
+        draft.put_bytes(self.0);
+        draft.publish();
+        Some(())
+    }
+}
+
 /// From here on in this lane, [`Frame::of_lane_function`] with this number is this function of an interpreter's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function<Bytes> {
@@ -352,6 +367,7 @@ pub enum Event<'a> {
     Switch(IsolateSwitch),
     Notice(NoticePart<PackedBytes<'a>>),
     Interpreter(Interpreter<'a>),
+    StartFolder(StartFolder<PackedBytes<'a>>),
     Function(Function<PackedBytes<'a>>),
     GuestThreadName(GuestThreadName<PackedBytes<'a>>),
 }
@@ -394,6 +410,9 @@ impl<'a> Event<'a> {
                 Some(Self::Notice(NoticePart { is_first: flags & 1 != 0, is_last: flags & 2 != 0, bytes }))
             }
             (INTERPRETER, _) => Some(Self::Interpreter(Interpreter(words.try_into().ok()?))),
+            (START_FOLDER, &[length, ref rest @ ..]) => Some(Self::StartFolder(StartFolder(
+                PackedBytes::split_from(rest, length as u32, MAX_PATH)?.0,
+            ))),
             (FUNCTION, &[place, kind, lengths, ref rest @ ..]) => {
                 let (number, first_line) = unpack(place);
                 let (language, has_partial_name) = (kind as u8, kind >> 32 != 0);

@@ -3,6 +3,7 @@
 //! The kernel copies all of it. Where a sandbox refuses that, it is read in place after a check of each page, but only
 //! while the process has one thread: another could unmap the page between the check and the load.
 
+use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
@@ -71,11 +72,20 @@ impl ProcessMemory for CheckedMemory {
 
 impl Gather for CheckedMemory {
     fn gather(&self, addresses: &[u64], blocks: &mut [[u8; BLOCK_BYTES]]) -> usize {
-        let mut pieces = [[0; 2]; MAX_GATHERED];
-        for (piece, &address) in pieces.iter_mut().zip(addresses) {
-            *piece = [address as usize, BLOCK_BYTES];
+        let mut filled = 0_usize;
+        for (addresses, blocks) in addresses.chunks(MAX_GATHERED).zip(blocks.chunks_mut(MAX_GATHERED)) {
+            let mut room = [MaybeUninit::uninit(); MAX_GATHERED];
+            for (piece, &address) in room.iter_mut().zip(addresses) {
+                piece.write([address as usize, BLOCK_BYTES]);
+            }
+            // SAFETY: that many pieces have just been written.
+            let pieces = unsafe { core::slice::from_raw_parts(room.as_ptr().cast(), addresses.len()) };
+            let count = gathering::gather(pieces, blocks.as_flattened_mut()) / BLOCK_BYTES;
+            filled = filled.wrapping_add(count);
+            if count < addresses.len() {
+                break;
+            }
         }
-        gathering::gather(pieces.get(..addresses.len()).unwrap_or(&pieces), blocks.as_flattened_mut())
-            / BLOCK_BYTES
+        filled
     }
 }

@@ -26,6 +26,7 @@ pub fn prepare(invitation: &Invitation) {
     }
     gathering::prepare(invitation);
     memory::prepare();
+    start::note_folder();
     start::detect();
     // Where address space is limited, it is the program's, unless that is known to be an interpreter.
     if start::FOUND.get().is_some() || sys::soft_limit(libc::RLIMIT_AS) == Some(libc::RLIM_INFINITY) {

@@ -4,6 +4,8 @@ use tickscope_guests::{Capture, Definitions, Function, Interpreter, Language, MA
 use tickscope_wire::event::{self, GuestThreadName, ThreadKey};
 use tickscope_wire::ring::{Ring, Writer};
 
+use super::start;
+
 /// Room for a sample beyond its frames, and for a thread's name.
 const SPARE_WORDS: usize = 64;
 /// A thread's name is read at its samples 1, 2, 4 and so on in a lane, and then at this interval.
@@ -73,6 +75,9 @@ impl Definitions for Output<'_> {
 
     fn meet(&mut self, index: usize, interpreter: &Interpreter) {
         if let Some(is_announced @ false) = self.announced.interpreters.get_mut(index) {
+            if let Some(folder) = start::folder() {
+                event::StartFolder(folder).write(self.writer, self.ring);
+            }
             *is_announced =
                 event::Interpreter(&interpreter.to_words()).write(self.writer, self.ring).is_some();
         }

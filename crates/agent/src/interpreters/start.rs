@@ -1,10 +1,11 @@
-//! Finding the interpreters that came with the program, by the symbols that they export.
+//! What is found out as the program starts: its folder, and the interpreters that came with it and export their symbols.
 
 use core::ffi::CStr;
 use core::ops::Range;
 
 use tickscope_guests::{Architecture, Binary, Interpreter, MAX_INTERPRETERS, Refusal, Symbol};
 use tickscope_probe::modules::Library;
+use tickscope_probe::sys;
 use tickscope_unwind::ProcessMemory;
 
 use crate::support::Once;
@@ -13,10 +14,34 @@ use crate::support::Once;
 const VARIABLE: u8 = 1;
 const THREAD_LOCAL: u8 = 6;
 
+const MAX_FOLDER_BYTES: usize = 1024;
+
 pub type Interpreters = [Option<Interpreter>; MAX_INTERPRETERS];
 
 /// It stays unset if there are none.
 pub static FOUND: Once<Interpreters> = Once::new();
+
+/// The working folder at the start, and the length of its path. A script may change it before the collector can look.
+static FOLDER: Once<([u8; MAX_FOLDER_BYTES], usize)> = Once::new();
+
+pub fn note_folder() {
+    let mut path = [0; MAX_FOLDER_BYTES];
+    let arguments = [
+        libc::AT_FDCWD as usize,
+        c"/proc/self/cwd".as_ptr() as usize,
+        path.as_mut_ptr() as usize,
+        path.len(),
+    ];
+    // SAFETY: the link's name is a C string, and the buffer is given with its length.
+    if let Ok(length @ ..MAX_FOLDER_BYTES) = unsafe { sys::call(libc::SYS_readlinkat, arguments) } {
+        FOLDER.set((path, length));
+    }
+}
+
+pub fn folder() -> Option<&'static [u8]> {
+    let (path, length) = FOLDER.get()?;
+    path.get(..*length)
+}
 
 pub fn detect() {
     let mut found: Interpreters = Default::default();

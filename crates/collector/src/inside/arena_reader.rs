@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 use tickscope_guests::Interpreter;
+use tickscope_os::mappings::as_path;
 use tickscope_recorder::catalog::{Catalog, Reference};
 use tickscope_recorder::{Allocation, Metadata, SampleHeader, Update, lock};
 use tickscope_wire::event::{Event, Frame, Free, Load, NoticePart, Sample, Tags, ThreadKey, TimerChoice};
@@ -242,6 +243,10 @@ impl Decoder {
             Event::GuestThreadName(named) => {
                 self.guest_named_threads.insert(named.thread.tid, named.thread.serial);
                 Update::Metadata(Metadata::Thread { key: named.thread, name: text_of(named.name) })
+            }
+            Event::StartFolder(folder) => {
+                self.sources.start_folder = Some(as_path(&Vec::from_iter(folder.0.iter())));
+                return Ok(());
             }
             Event::Function(function) => {
                 functions.define(&function, &mut self.sources, catalog);

@@ -112,7 +112,7 @@ fn reads_are_those_of_the_present_sample_however_memory_changes() {
 
 #[test]
 fn a_repeated_sample_makes_one_gather_and_no_other_read() {
-    for blocks in [1, 50, 128, 129, 300, 440] {
+    for blocks in [1, 50, 128, 129, 300, 440, 1700] {
         let (mut process, mut cache) = (Process::default(), Box::<BlockCache>::default());
         let reads = scattered(blocks).repeat(2);
         assert_eq!(process.sample(&mut cache, &reads), Calls { reads: blocks, ..Calls::default() });

@@ -165,3 +165,17 @@ fn a_perl_that_a_host_embeds_is_read() {
     folded.assert_share(folded.through(&CHAIN), 0.7);
     assert_eq!(folded.through(&["(main)", CHAIN[0]]), 0, "{folded}");
 }
+
+#[test]
+fn a_script_that_changes_folder_at_once_keeps_its_own_source() {
+    in_parallel();
+    let Some(perl) = subjects("perl", "pl").next() else { return };
+    std::fs::create_dir(perl.scratch.path("other")).unwrap();
+    perl.scratch.write("other/moving.pl", "");
+    perl.scratch.write("moving.pl", "chdir 'other'; sub spin { my $x = 0; $x += $_ for 1 .. 1e7 } spin()");
+    perl.record("", "moving.pl").succeeds();
+    assert_eq!(
+        perl.scratch.versions("main::spin")[0]["file"],
+        perl.scratch.path("moving.pl").to_str().unwrap()
+    );
+}

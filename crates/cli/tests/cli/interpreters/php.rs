@@ -185,3 +185,19 @@ fn frames_are_in_their_true_order_while_a_callback_s_variables_are_freed() {
         assert!(in_destructor > 0 && in_destructor == folded.through(&["work"]), "{folded}");
     }
 }
+
+#[test]
+fn names_that_are_not_utf_8_stay_apart() {
+    in_parallel();
+    let Some(php) = subjects("php", "php").next() else { return };
+    let body = b"() { for ($x = 0; $x < 2e7; $x++); } ";
+    php.scratch.write(
+        "latin.php",
+        [b"<?php function caf\xe9", &body[..], b"function caf\xe8", body, b"caf\xe9(); caf\xe8();"].concat(),
+    );
+    php.record("", "latin.php").succeeds();
+    let rows = php.scratch.rows("");
+    for name in [r"caf\xe9", r"caf\xe8"] {
+        crate::named(&rows, name);
+    }
+}

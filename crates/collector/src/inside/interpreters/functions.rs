@@ -55,6 +55,8 @@ impl LaneFunctions {
     }
 }
 
+/// A name can be in any encoding. Bytes that are not UTF-8 are spelled out, so that different names stay different.
 pub fn text_of(bytes: PackedBytes<'_>) -> String {
-    String::from_utf8_lossy(&Vec::from_iter(bytes.iter())).into_owned()
+    let bytes = Vec::from_iter(bytes.iter());
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }

@@ -16,23 +16,22 @@ const ENTRY_BYTES: usize = 256;
 
 pub struct Sources {
     process: Process,
-    /// The working folder when the process was first seen. It may have moved on, or ended, by the time of a sample.
-    first_folder: Option<PathBuf>,
+    /// The working folder in which the program began. It may have moved on, or ended, by the time of a sample.
+    pub start_folder: Option<PathBuf>,
     texts: FxHashMap<PathBuf, Option<String>>,
     kept_bytes: usize,
 }
 
 impl Sources {
     pub fn new(pid: u32) -> Self {
-        let process = Process::new(pid);
-        Self { first_folder: process.working_folder(), process, texts: FxHashMap::default(), kept_bytes: 0 }
+        Self { start_folder: None, process: Process::new(pid), texts: FxHashMap::default(), kept_bytes: 0 }
     }
 
     /// A name that leads to no file, such as `<string>`, stays as it is.
     pub fn absolute_path(&self, name: Vec<u8>) -> PathBuf {
         let path = as_path(&name);
         if path.is_relative() && !name.is_empty() {
-            for folder in self.first_folder.iter().cloned().chain(self.process.working_folder()) {
+            for folder in self.start_folder.iter().cloned().chain(self.process.working_folder()) {
                 // Collecting the parts drops each `.` among them.
                 let absolute = PathBuf::from_iter(folder.join(&path).components());
                 if self.reachable(&absolute).is_some() {
