@@ -13,9 +13,6 @@ use crate::thread::Thread;
 /// The words before the layout's: the language and any refusal, the version, and the two ends of the code.
 const HEADER_WORDS: usize = 4;
 
-/// A binary that has this text holds our readers, and with them every text by which they know an interpreter.
-const OWN_MARK: &[u8] = b"Tickscope's readers of interpreters are here";
-
 const _: () = assert!(size_of::<InterpreterWords>() == HEADER_WORDS * 8 + size_of::<Words>());
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,10 +34,7 @@ impl Interpreter {
             }
             let mut detection = language.reader().detect(binary);
             if detection.is_none() && looks_for_stripped {
-                detection = language
-                    .reader()
-                    .detect_stripped(binary)
-                    .filter(|_| binary.find_text(OWN_MARK).is_none());
+                detection = language.reader().detect_stripped_unless_ours(binary);
             }
             if let Some(Detection { version, layout }) = detection {
                 has_luajit |= language == Language::LuaJit;

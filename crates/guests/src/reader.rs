@@ -25,6 +25,17 @@ pub trait Reader: Sync {
         None
     }
 
+    /// Our own binaries hold every text by which a reader knows an interpreter. This is a method so that the linker keeps
+    /// its mark in exactly the binaries in which it keeps those texts.
+    fn detect_stripped_unless_ours(&self, binary: &dyn Binary) -> Option<Detection> {
+        let detection = self.detect_stripped(binary)?;
+        if binary.find_text(b"Tickscope's readers of interpreters are here").is_some() {
+            None
+        } else {
+            Some(detection)
+        }
+    }
+
     /// Pushes and places the thread's frames. A thread that runs no guest code has none.
     ///
     /// It returns `None` if the chain broke before its end, and the sample then marks the gap. A frame that is half built
