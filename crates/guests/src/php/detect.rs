@@ -10,18 +10,24 @@ use crate::reader::{Detection, Refusal, Version};
 
 pub fn detect(binary: &dyn Binary) -> Option<Detection> {
     let zend_execute = binary.symbol(c"zend_execute")?;
-    let version = version(binary).unwrap_or_default();
+    let text = version_text(binary).unwrap_or_default();
+    let version = Version::parse(&text).unwrap_or_default();
     let layout = match Offsets::of(version) {
-        Some(_) => layout(binary, zend_execute).ok_or(Refusal::MissingSymbol),
-        None => Err(Refusal::UnknownVersion),
+        Some(_) if !is_preview(text) => layout(binary, zend_execute).ok_or(Refusal::MissingSymbol),
+        _ => Err(Refusal::UnknownVersion),
     };
     Some(Detection::new(version, layout))
 }
 
 /// No constant holds the version in every release, but every one has this HTTP header.
-fn version(binary: &dyn Binary) -> Option<Version> {
+fn version_text(binary: &dyn Binary) -> Option<[u8; 8]> {
     const HEADER: &[u8] = b"X-Powered-By: PHP/";
-    Version::parse(&binary.bytes_at::<8>(binary.find_text(HEADER)?, HEADER.len() as u64)?)
+    binary.bytes_at(binary.find_text(HEADER)?, HEADER.len() as u64)
+}
+
+/// A branch's layout can change until its first release candidate, so in `x.y.0-dev` and its alphas and betas.
+fn is_preview(text: [u8; 8]) -> bool {
+    [b".0-de", b".0alp", b".0bet"].iter().any(|&ending| text.ends_with(ending))
 }
 
 fn layout(binary: &dyn Binary, zend_execute: Symbol) -> Option<PhpLayout> {
@@ -56,4 +62,20 @@ fn layout(binary: &dyn Binary, zend_execute: Symbol) -> Option<PhpLayout> {
         layout.frame_bytes = prologue.frame_bytes;
     }
     Some(layout)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_preview;
+
+    #[test]
+    fn only_what_comes_before_a_branch_s_first_release_candidate_is_a_preview() {
+        let check = |text: &str| is_preview(*text.as_bytes().first_chunk().unwrap());
+        for text in ["8.5.0-dev", "8.5.0alpha1", "8.5.0beta3"] {
+            assert!(check(text), "{text}");
+        }
+        for text in ["8.5.0\0in", "8.5.0RC1", "8.5.1-dev", "8.4.10-dev", "8.4.0-1ubuntu1"] {
+            assert!(!check(text), "{text}");
+        }
+    }
 }
