@@ -34,15 +34,16 @@ pub struct Place {
     pub position: u64,
 }
 
-fn method_digest(method: Method) -> u64 {
-    digest(&[method.serial, method.owner])
+/// A method that was named without the symbol table gets another key, and so its full name, once that is found.
+fn method_digest(vm: &Vm<'_>, method: Method) -> u64 {
+    digest(&[method.serial, method.owner, vm.has_symbols.into()])
 }
 
-pub fn c_method_key(frame: &ControlFrame, method: Method) -> RawFrame {
+pub fn c_method_key(vm: &Vm<'_>, frame: &ControlFrame, method: Method) -> RawFrame {
     RawFrame {
         kind: C_METHOD,
         code: method.id,
-        check: method_digest(method),
+        check: method_digest(vm, method),
         position: 0,
         detail: frame.address,
     }
@@ -51,7 +52,7 @@ pub fn c_method_key(frame: &ControlFrame, method: Method) -> RawFrame {
 #[inline]
 pub fn bytecode_key(vm: &Vm<'_>, frame: &ControlFrame, scope: &Scope, place: Place) -> Option<RawFrame> {
     let detail = place.frame.address;
-    let check = scope.method.map_or(0, method_digest);
+    let check = scope.method.map_or(0, |method| method_digest(vm, method));
     if scope.method.is_some() && !scope.is_in_eval {
         return Some(RawFrame { kind: IN_METHOD, code: frame.iseq, check, position: place.position, detail });
     }

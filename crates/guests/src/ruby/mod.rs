@@ -61,6 +61,7 @@ impl Reader for Ruby {
         frames: &mut RawFrames<'_>,
     ) -> Option<()> {
         let vm = Vm::new(target)?;
+        symbols::Symbols::retry_after_failure(&vm, target.notes);
         match Context::running(&vm, target.notes, native) {
             Some(context) => walk::walk(&vm, &context, native, frames),
             None => Some(()),

@@ -4,11 +4,12 @@
 //! searched for once, outwards from a variable that is exported.
 
 use super::objects::{Bytes, Object};
-use super::vm::{NOTE_SYMBOL_PAUSE, NOTE_SYMBOL_TABLE, Vm};
+use super::vm::{NOTE_SYMBOL_FAILURES, NOTE_SYMBOL_PAUSE, NOTE_SYMBOL_TABLE, Vm};
 use crate::reader::Notes;
 
 const MAX_DISTANCE: u64 = 16 << 10;
-const PAUSE_AFTER_FAILURE: u64 = 64;
+/// It doubles with each failure, since a search is slow and some builds may never yield to it.
+const FIRST_PAUSE: u64 = 64;
 /// An operator's ID is its serial number. All other IDs have four bits of flags below theirs.
 const OPERATOR_IDS: u64 = 256;
 const IDS_PER_CHUNK: u64 = 512;
@@ -27,7 +28,8 @@ impl Symbols {
             notes[NOTE_SYMBOL_PAUSE] = pause;
             return None;
         }
-        notes[NOTE_SYMBOL_PAUSE] = PAUSE_AFTER_FAILURE;
+        let failures = notes[NOTE_SYMBOL_FAILURES];
+        notes[NOTE_SYMBOL_PAUSE] = FIRST_PAUSE.wrapping_shl(failures.min(32) as u32);
         let landmark = vm.layout.data_landmark;
         for distance in (8..MAX_DISTANCE).step_by(8) {
             for table in [landmark.wrapping_add(distance), landmark.wrapping_sub(distance)] {
@@ -38,7 +40,15 @@ impl Symbols {
                 }
             }
         }
+        notes[NOTE_SYMBOL_FAILURES] = failures.saturating_add(1);
         None
+    }
+
+    /// Names that were made without the table are cached, so describing alone might never search again.
+    pub fn retry_after_failure(vm: &Vm<'_>, notes: &mut Notes) {
+        if notes[NOTE_SYMBOL_FAILURES] > 0 {
+            Self::find(vm, notes);
+        }
     }
 
     /// The real table begins with a count of IDs, and has the right name for an operator.

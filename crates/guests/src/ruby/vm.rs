@@ -28,6 +28,8 @@ pub const NOTE_SYMBOL_TABLE: usize = 2;
 pub const NOTE_SYMBOL_PAUSE: usize = 3;
 /// Some address in YJIT's code.
 pub const NOTE_JIT_CODE: usize = 4;
+/// How many searches for the symbol table have failed.
+pub const NOTE_SYMBOL_FAILURES: usize = 5;
 
 pub struct Vm<'a> {
     pub thread: &'a dyn Thread,
@@ -35,6 +37,8 @@ pub struct Vm<'a> {
     pub layout: RubyLayout,
     /// The interpreter's native code.
     pub code: Range<u64>,
+    /// Whether the symbol table has been found.
+    pub has_symbols: bool,
 }
 
 impl<'a> Vm<'a> {
@@ -45,6 +49,7 @@ impl<'a> Vm<'a> {
             offsets: Offsets::of(target.version)?,
             layout: target.layout(),
             code: target.code.clone(),
+            has_symbols: target.notes[NOTE_SYMBOL_TABLE] != 0,
         })
     }
 

@@ -93,7 +93,7 @@ impl Walker<'_> {
             }
             if frame.kind == Kind::CMethod {
                 let method = scope.and_then(|scope| scope.method);
-                frames.push(method.map_or(UNREADABLE, |method| c_method_key(&frame, method)))?;
+                frames.push(method.map_or(UNREADABLE, |method| c_method_key(vm, &frame, method)))?;
                 c_function = method.map(|method| method.implementation);
                 continue;
             }
