@@ -30,6 +30,7 @@ mod describe;
 mod detect;
 mod functions;
 mod heap;
+mod jumps;
 mod keys;
 mod layout;
 mod live_pc;

@@ -8,6 +8,7 @@
 
 use super::calls::{Call, State};
 use super::heap::Heap;
+use super::jumps::Jumps;
 use crate::frames::NativeStack;
 use crate::memory::Fields;
 
@@ -70,18 +71,11 @@ pub fn next_closure(heap: Heap<'_>, state: &State, mut call: u64) -> Option<u64>
     None
 }
 
-/// The addresses of a state's `lua_longjmp`s, from the innermost.
-pub fn error_jumps(heap: Heap<'_>, state: &State) -> impl Iterator<Item = u64> {
-    // Lua allows 200 nested C calls.
-    const MAX_JUMPS: usize = 256;
-    let first = Some(state.error_jump).filter(|&jump| jump != 0);
-    core::iter::successors(first, move |&jump| heap.thread.pointer_at(jump, 0)).take(MAX_JUMPS)
-}
-
 /// The search for the owner of one frame.
 pub struct Search<'a> {
     pub heap: Heap<'a>,
     pub native: NativeStack<'a>,
+    pub jumps: &'a Jumps<'a>,
     pub index: usize,
     /// The frame may not have saved the state yet, so it proves nothing about any word.
     pub is_in_prologue: bool,
@@ -133,7 +127,7 @@ impl Search<'_> {
             return state.is_ok;
         }
         let is_beyond_the_walk = self.native.0.last().is_some_and(|last| state.error_jump > last.sp);
-        self.native.holding(0, state.error_jump).is_some() || is_beyond_the_walk && state.is_ok
+        self.jumps.frame_of(0, state.error_jump).is_some() || is_beyond_the_walk && state.is_ok
     }
 
     /// The state that was resumed or protected last is the owner, unless it has since used `lua_call` on another.
@@ -152,7 +146,7 @@ impl Search<'_> {
 
     /// How many frames on the root side the state's nearest `lua_longjmp` is.
     fn distance_to_protection(&self, state: &State) -> usize {
-        let frame = error_jumps(self.heap, state).find_map(|jump| self.native.holding(self.index, jump));
+        let frame = self.jumps.nearest(state, self.index);
         frame.map_or(usize::MAX, |frame| frame.saturating_sub(self.index))
     }
 

@@ -14,9 +14,10 @@ use super::bytecode::Instruction;
 use super::calls::{Call, State};
 use super::cursor::Cursor;
 use super::heap::Heap;
+use super::jumps::Jumps;
 use super::keys::Keys;
 use super::layout::LuaLayout;
-use super::owner::{SITE_WORDS, Search, error_jumps, frame_holds, next_closure};
+use super::owner::{SITE_WORDS, Search, frame_holds, next_closure};
 use super::{live_pc, moved_stack};
 use crate::frames::{NativeStack, RawFrames};
 use crate::reader::Target;
@@ -35,7 +36,8 @@ pub fn walk(target: &mut Target<'_>, native: NativeStack<'_>, frames: &mut RawFr
     let (sites, [pc_note, ..]) = target.notes.split_first_chunk_mut::<SITE_WORDS>()? else {
         return None;
     };
-    let mut walk = Walk { heap, native, execute, sites, pc_note, keys: Keys::default(), frames };
+    let jumps = Jumps::new(heap, native);
+    let mut walk = Walk { heap, native, jumps, execute, sites, pc_note, keys: Keys::default(), frames };
     let mut surplus = None;
     for _ in 0..MAX_ATTEMPTS {
         match walk.pair(innermost, surplus)? {
@@ -76,6 +78,7 @@ struct Surplus {
 struct Walk<'a, 'f> {
     heap: Heap<'a>,
     native: NativeStack<'a>,
+    jumps: Jumps<'a>,
     execute: Range<u64>,
     sites: &'a mut [u64; SITE_WORDS],
     pc_note: &'a mut u64,
@@ -134,8 +137,7 @@ impl Walk<'_, '_> {
             let state = cursor.state.address;
             let groups = self.take_rest(cursor)?;
             if groups > 0 && surplus.is_none() {
-                let outermost = error_jumps(self.heap, &cursor.state).last();
-                if outermost.is_some_and(|jump| self.native.holding(innermost, jump).is_some()) {
+                if self.jumps.outermost(&cursor.state).is_some_and(|frame| frame >= innermost) {
                     return Some(Outcome::GroupsTooMany(Surplus { state, groups }));
                 } else if state == first_state.address && !has_begun {
                     return Some(Outcome::GroupsTooMany(Surplus { state, groups: 1 }));
@@ -153,8 +155,15 @@ impl Walk<'_, '_> {
         };
         let offset = self.native.0.get(index)?.pc.wrapping_sub(self.execute.start);
         let is_in_prologue = index == 0 && offset < MAX_PROLOGUE_BYTES;
-        Search { heap: self.heap, native: self.native, index, is_in_prologue, next_call: &next_call }
-            .owner(self.sites)
+        Search {
+            heap: self.heap,
+            native: self.native,
+            jumps: &self.jumps,
+            index,
+            is_in_prologue,
+            next_call: &next_call,
+        }
+        .owner(self.sites)
     }
 
     /// A cursor for a state, and its innermost call unless that is in the surplus.
@@ -232,8 +241,7 @@ impl Walk<'_, '_> {
         if !self.may_have_lost_frames(state) {
             return false;
         }
-        let resume = error_jumps(self.heap, state).last().and_then(|jump| self.native.holding(0, jump));
-        resume.is_some_and(|resume| next.is_none_or(|next| resume < next))
+        self.jumps.outermost(state).is_some_and(|resume| next.is_none_or(|next| resume < next))
     }
 
     /// Pushes all the groups that are left, and returns how many there were.
