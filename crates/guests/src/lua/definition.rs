@@ -22,6 +22,13 @@ impl<'a> LuaDefinition<'a> {
         }
         Some(assigned_name(before).map_or(Self::Anonymous, Self::Named))
     }
+
+    /// Drops the name if the line before it has begun a list of variables, as `local a,` does.
+    pub fn after_line(self, previous: &[u8]) -> Self {
+        let names = previous.trim_ascii().strip_prefix(b"local ").and_then(|rest| rest.strip_suffix(b","));
+        let is_in_list = |&byte: &u8| is_in_word(byte) || b", <>".contains(&byte);
+        if names.is_some_and(|names| names.iter().all(is_in_list)) { Self::Anonymous } else { self }
+    }
 }
 
 fn is_in_word(byte: u8) -> bool {
@@ -122,6 +129,16 @@ mod tests {
             "assert(f == function() end)",
         ] {
             assert_eq!(LuaDefinition::in_line(line.as_bytes()), Some(Anonymous), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_name_that_ends_a_list_of_variables_is_dropped() {
+        for previous in ["local a,", "  local a <const>, c,\r"] {
+            assert_eq!(Named(b"b").after_line(previous.as_bytes()), Anonymous, "{previous}");
+        }
+        for previous in ["", "local a", "  end,", "local t = { a,"] {
+            assert_eq!(Named(b"b").after_line(previous.as_bytes()), Named(b"b"), "{previous}");
         }
     }
 

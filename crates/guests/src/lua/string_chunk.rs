@@ -25,13 +25,18 @@ pub fn push_defined_name(
     name: &mut Text<256>,
 ) -> Option<()> {
     let start = line_start(thread, source, line)?;
+    let mut previous = Text::<256>::default();
+    if let Some(offset) = line_start(thread, source, line.saturating_sub(1)) {
+        previous.push_from(thread, source.start.checked_add(offset)?, start.checked_sub(offset)?)?;
+    }
     let mut text = Text::<256>::default();
     text.push_from(thread, source.start.checked_add(start)?, source.length.checked_sub(start)?)?;
     let mut lines = text.as_bytes().split(|&byte| byte == b'\n');
     let line = lines.next()?;
     // The rest of a longer line may define other functions.
     let is_whole = lines.next().is_some() || start.checked_add(line.len() as u64)? == source.length;
-    if let LuaDefinition::Named(defined) = LuaDefinition::in_line(line).filter(|_| is_whole)? {
+    let definition = LuaDefinition::in_line(line).filter(|_| is_whole)?;
+    if let LuaDefinition::Named(defined) = definition.after_line(previous.as_bytes()) {
         name.push(defined);
     }
     Some(())

@@ -10,8 +10,9 @@ pub fn name(file: &Path, first_line: u32, source: &str) -> Option<String> {
         return None;
     }
     let (line, earlier) = earlier.split_last()?;
+    let previous = earlier.last().unwrap_or(&"").as_bytes();
     // The reader may have taken a name from one of an anonymous function's callers, and another would give another.
-    let LuaDefinition::Named(name) = LuaDefinition::in_line(line.as_bytes())? else {
+    let LuaDefinition::Named(name) = LuaDefinition::in_line(line.as_bytes())?.after_line(previous) else {
         return Some(format!("function at {}:{first_line}", file.file_name()?.display()));
     };
     let name = String::from_utf8_lossy(name);
