@@ -99,6 +99,7 @@ pub struct Call {
     pub caller: u64,
     /// `None` for a C function.
     pub proto: Option<Proto>,
+    /// For a C function this is the address of its code, which all its closures share.
     pub closure: u64,
     /// The address of its first register.
     pub base: u64,
@@ -181,7 +182,7 @@ impl Call {
     }
 }
 
-/// The closure in a slot of the stack, with its prototype unless it is a C function.
+/// The closure in a slot of the stack, with its prototype. A C function gives only the address of its code.
 #[inline]
 pub fn function_in(heap: Heap<'_>, slot: u64) -> Option<(u64, Option<Proto>)> {
     const FUNCTION_5_1: u8 = 6;
@@ -194,11 +195,12 @@ pub fn function_in(heap: Heap<'_>, slot: u64) -> Option<(u64, Option<Proto>)> {
     let is_lua = match (heap.offsets.minor, value.u8(TAG)?) {
         (1, FUNCTION_5_1) => heap.thread.u8_at(closure, IS_C_5_1)? == 0,
         (2.., LUA_CLOSURE) => true,
-        (2.., C_FUNCTION | C_CLOSURE) => false,
+        (2.., C_CLOSURE) => false,
+        (2.., C_FUNCTION) => return Some((closure, None)),
         _ => return None,
     };
     if !is_lua {
-        return Some((closure, None));
+        return Some((heap.thread.u64_at(closure, heap.offsets.closure_proto)?, None));
     }
     Some((closure, Some(Proto::read(heap, heap.thread.pointer_at(closure, heap.offsets.closure_proto)?)?)))
 }

@@ -102,7 +102,7 @@ impl Cursor {
                     && (call.is_called_by(heap, caller)
                         || caller.saved_instruction(heap).is_some_and(Instruction::calls_iterator))
                 {
-                    frames.push(keys.c_frame(heap, caller)?)?;
+                    frames.push(keys.c_frame(heap, &call, caller)?)?;
                 }
             }
         }

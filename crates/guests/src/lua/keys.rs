@@ -59,11 +59,12 @@ impl Keys {
         })
     }
 
-    /// The frame of the C function that `caller` is calling.
-    pub fn c_frame(&mut self, heap: Heap<'_>, caller: &Call) -> Option<RawFrame> {
+    /// The frame of the C function that `caller` is calling. Its code tells apart generated chunks that differ only in
+    /// which function they call.
+    pub fn c_frame(&mut self, heap: Heap<'_>, call: &Call, caller: &Call) -> Option<RawFrame> {
         let proto = caller.proto.as_ref()?;
         let position = Position::at(caller.saved_index()?).to_word();
-        let check = digest(&[proto.shape, self.source(heap, proto.source)?.digest, position]);
+        let check = digest(&[proto.shape, self.source(heap, proto.source)?.digest, position, call.closure]);
         Some(RawFrame { kind: C_FUNCTION, code: proto.address, check, position, detail: 0 })
     }
 

@@ -24,7 +24,7 @@ pub struct Offsets {
     pub has_relative_slots: bool,
     pub state: StateOffsets,
     pub call: CallOffsets,
-    /// In a Lua closure.
+    /// In a Lua closure. A C closure has its function there.
     pub closure_proto: u64,
     pub proto: ProtoOffsets,
     pub opcodes: Opcodes,

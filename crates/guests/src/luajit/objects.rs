@@ -135,6 +135,13 @@ impl Prototype {
         thread.u32_at(self.address, prototype::BYTECODE.wrapping_add(index.wrapping_mul(INSTRUCTION_BYTES)))
     }
 
+    /// Whether its chunk's name is that of a file that ends in `.lua`.
+    pub fn is_from_lua_file(self, thread: &dyn Thread) -> Option<bool> {
+        let [length @ .., mark] = thread.bytes_at::<5>(self.chunk_name, string::LENGTH)?;
+        let ending = string::BYTES.wrapping_add(u32::from_le_bytes(length).saturating_sub(4).into());
+        Some(mark == b'@' && thread.bytes_at(self.chunk_name, ending) == Some(*b".lua"))
+    }
+
     /// What would differ in another prototype at this address. No two strings have the same serial number.
     pub fn check(self, thread: &dyn Thread) -> Option<u64> {
         let name = thread.u64_at(self.chunk_name, string::IDENTITY)?;

@@ -13,6 +13,8 @@ use crate::thread::Thread;
 const KIND: u8 = 0;
 /// A position is the index of an instruction, perhaps with this flag, or else unknown.
 const BRANCH_NOT_TAKEN: u64 = 1 << 32;
+/// Above the flag, a position may have the instruction's line, which serves only as part of the key.
+const LINE_SHIFT: u32 = 33;
 const UNKNOWN: u64 = u64::MAX;
 /// The first line of the builtins that are written in Lua. Their chunk name is their own name.
 const BUILT_IN: u32 = u32::MAX;
@@ -25,7 +27,14 @@ pub fn frame(
     globals: u64,
 ) -> Option<RawFrame> {
     let flag = if is_branch_not_taken { BRANCH_NOT_TAKEN } else { 0 };
-    let position = pc.and_then(|pc| prototype.index_of(pc)).map_or(UNKNOWN, |index| index | flag);
+    let mut position = UNKNOWN;
+    if let Some(index) = pc.and_then(|pc| prototype.index_of(pc)) {
+        position = index | flag;
+        // Generated chunks can share their name and shape, and differ only in their lines.
+        if !prototype.is_from_lua_file(thread)? {
+            position |= u64::from(line_at(thread, prototype.address, index).unwrap_or(0)) << LINE_SHIFT;
+        }
+    }
     Some(RawFrame {
         kind: KIND,
         code: prototype.address,
@@ -70,18 +79,26 @@ pub fn describe(thread: &dyn Thread, frame: &RawFrame, function: &mut Function) 
 }
 
 pub fn line(thread: &dyn Thread, frame: &RawFrame) -> Option<u32> {
-    let first_line = thread.u32_at(frame.code, prototype::FIRST_LINE)?;
-    let lines = thread.u64_at(frame.code, prototype::LINES)?;
-    if frame.position == UNKNOWN || lines == 0 {
+    if frame.position == UNKNOWN {
         return Some(0);
     }
-    let mut index = frame.position & !BRANCH_NOT_TAKEN;
+    let mut index = u64::from(frame.position as u32);
     if frame.position & BRANCH_NOT_TAKEN != 0 {
         index = branch_to(thread, Prototype::at(thread, frame.code)?, index).unwrap_or(index);
     }
+    line_at(thread, frame.code, index)
+}
+
+/// The line of an instruction of the prototype at `address`, or zero if it was stripped.
+fn line_at(thread: &dyn Thread, address: u64, index: u64) -> Option<u32> {
+    let first_line = thread.u32_at(address, prototype::FIRST_LINE)?;
+    let lines = thread.u64_at(address, prototype::LINES)?;
+    if lines == 0 {
+        return Some(0);
+    }
     // The header has no entry in the table, whose entries are as wide as the function's length needs.
     let Some(entry) = index.checked_sub(1) else { return Some(first_line) };
-    let offset = match thread.u32_at(frame.code, prototype::LINE_COUNT)? {
+    let offset = match thread.u32_at(address, prototype::LINE_COUNT)? {
         ..0x100 => thread.u8_at(lines, entry)?.into(),
         0x100..0x1_0000 => thread.u16_at(lines, entry.wrapping_mul(2))?.into(),
         _ => thread.u32_at(lines, entry.wrapping_mul(4))?,

@@ -45,8 +45,9 @@ impl Keys {
         opline: Option<u64>,
     ) -> Option<RawFrame> {
         if function.kind == FunctionType::Internal && !function.is_trampoline() {
-            // These names last as long as the process, though a closure may hold a copy of the function.
-            return Some(RawFrame { code: function.name, check: function.scope, ..RawFrame::default() });
+            // The name lasts as long as the process, but the class may not: an enum's `cases` and `from` are internal.
+            let check = if function.scope == 0 { 0 } else { self.class_hash(vm, function.scope)? };
+            return Some(RawFrame { code: function.name, check, ..RawFrame::default() });
         }
         let name = if function.name == 0 { 0 } else { hash(vm, vm.string(function.name)?)? };
         if self.last_file.0 != function.filename && function.filename != 0 {
@@ -56,10 +57,7 @@ impl Keys {
         // Only a restart of opcache frees an immutable function, so there the class and the line need not be read each time.
         let mut class = function.scope;
         if !function.is_immutable() && class != 0 {
-            if self.last_class.0 != class {
-                self.last_class = (class, hash(vm, vm.class_name(class)?)?);
-            }
-            class = self.last_class.1;
+            class = self.class_hash(vm, class)?;
         }
         let position = match opline {
             Some(opline) if function.is_immutable() => opline | IS_OPLINE,
@@ -68,6 +66,13 @@ impl Keys {
         };
         let lines = u64::from(function.line_start) << 32 | u64::from(function.line_end);
         Some(RawFrame { code: name, check: digest(&[file, class, lines]), position, ..RawFrame::default() })
+    }
+
+    fn class_hash(&mut self, vm: &Vm<'_>, class: u64) -> Option<u64> {
+        if self.last_class.0 != class {
+            self.last_class = (class, hash(vm, vm.class_name(class)?)?);
+        }
+        Some(self.last_class.1)
     }
 }
 

@@ -6,6 +6,7 @@ mod damage;
 mod memories;
 #[path = "../support/random.rs"]
 mod random;
+mod reuse;
 #[allow(dead_code, reason = "`examples/inspect` uses the rest")]
 #[path = "../support/mod.rs"]
 mod support;
