@@ -137,6 +137,7 @@ fn compare(bench: &Bench, title: &str, interpreter: &Path, script: &str, peers: 
 }
 
 pub fn run(bench: &Bench) {
+    let bench = &bench.at_most(3);
     for language in &LANGUAGES {
         if let Some(interpreter) = tool(language.tool) {
             let script = chain_script(language, bench.scaled(language.rounds));
