@@ -18,12 +18,13 @@ const OURS: &str = "./tickscope record -q --";
 type Peer = (&'static str, &'static str);
 
 const PYTHON_PEERS: [Peer; 3] = [
-    ("py-spy", "py-spy record -r 1000 -f raw -o out --"),
-    ("py-spy --native", "py-spy record -r 1000 -f raw -o out --native --"),
-    ("austin", "austin -i 1000 -o out"),
+    ("py-spy at 1 kHz", "py-spy record -r 1000 -f raw -o out --"),
+    ("py-spy --native at 1 kHz", "py-spy record -r 1000 -f raw -o out --native --"),
+    ("austin at 1 kHz", "austin -i 1000 -o out"),
 ];
+/// At 1 kHz it keeps the program stopped nearly all the time.
 const RUBY_PEERS: [Peer; 1] =
-    [("rbspy", "rbspy record -r 1000 --silent --format collapsed -f out --raw-file raw --")];
+    [("rbspy at 100 Hz", "rbspy record -r 100 --silent --format collapsed -f out --raw-file raw --")];
 
 /// How to write a chain of different functions, of which the last does all the work.
 struct Language {
@@ -40,7 +41,7 @@ struct Language {
 }
 
 const LUA: Language = Language {
-    tool: "lua5.4",
+    tool: "lua",
     start: "function leaf(n) local x = 1 for _ = 1, n do x = (x * 33 + 1) % 1021 end return x end",
     link: "function NAME(n) return CALLEE(n) + 1 end",
     end: "NAME(ROUNDS)",
@@ -131,7 +132,7 @@ fn compare(bench: &Bench, title: &str, interpreter: &Path, script: &str, peers: 
         if bench.runs > 1 && line.split(' ').next().and_then(tool).is_some() {
             let run = |line| cpu_seconds(start(&scratches[0], line, interpreter, false)).unwrap_or(f64::NAN);
             let [plain, profiled] = bench.by_turns([PLAIN, line], run);
-            added(&profiled, &plain).print(&format!("  added by {name} at 1 kHz"), "%");
+            added(&profiled, &plain).print(&format!("  added by {name}"), "%");
         }
     }
 }
