@@ -10,7 +10,7 @@ use crate::turn::Turn;
 
 /// Each program, an argument with which it does nothing and succeeds, and how to get it.
 const TOOLS: &[(&str, &str, &str)] = &[
-    ("austin", "--version", "pip install austin-dist"),
+    ("austin", "--version", "install austin from conda-forge"),
     ("awk", "BEGIN {}", "apt install mawk"),
     ("c++", "--version", "apt install g++"),
     ("cargo", "--version", "put it in PATH"),
