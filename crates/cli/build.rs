@@ -38,6 +38,9 @@ fn main() {
     for input in [
         "crates/agent",
         "crates/guests",
+        "crates/interpreters",
+        "crates/reader",
+        "crates/vms",
         "crates/probe",
         "crates/unwind",
         "crates/wire",

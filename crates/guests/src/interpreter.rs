@@ -2,13 +2,10 @@
 
 use core::ops::Range;
 
+use tickscope_reader::{Binary, Detection, Refusal, Version, Words};
 use tickscope_wire::interpreters::InterpreterWords;
 
-use crate::binary::Binary;
-use crate::layout::Words;
-use crate::reader::{Detection, Notes, Refusal, Target, Version};
 use crate::readers::Language;
-use crate::thread::Thread;
 
 /// The words before the layout's: the language and any refusal, the version, and the two ends of the code.
 const HEADER_WORDS: usize = 4;
@@ -41,13 +38,6 @@ impl Interpreter {
                 found(Self { language, version, code: binary.code(), layout });
             }
         }
-    }
-
-    /// `None` if it was refused.
-    #[inline]
-    pub(crate) fn target<'a>(&'a self, thread: &'a dyn Thread, notes: &'a mut Notes) -> Option<Target<'a>> {
-        let layout = self.layout.as_ref().ok()?;
-        Some(Target { thread, version: self.version, code: self.code.clone(), notes, layout })
     }
 
     pub fn to_words(&self) -> InterpreterWords {

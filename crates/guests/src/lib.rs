@@ -1,10 +1,8 @@
-//! Reading the frames of unmodified interpreters, and merging them with the native stack.
+//! Running the readers of unmodified runtimes for one sample, and merging their frames with the native stack.
 //!
-//! Each interpreter has a folder with a [`Reader`], and a row in `readers.rs`. Start reading at `reader.rs`, and then at
-//! [`Capture`], which runs the readers for one sample.
+//! Each runtime has a [`Reader`], and a row in `readers.rs`. Start reading at `tickscope-reader`, and then at [`Capture`].
 //!
-//! Internal to Tickscope, with no stable API. A signal handler may call everything here. The interpreter can be at any
-//! instruction, so every pointer may be garbage and every chain may be a cycle.
+//! Internal to Tickscope, with no stable API. A signal handler may call everything here.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -19,35 +17,23 @@
     )
 )]
 
-mod binary;
 mod capture;
-mod frames;
+mod definitions;
 mod interpreter;
-mod layout;
-mod memory;
+mod merge;
+mod namer;
 mod names;
 mod prefetch;
-mod reader;
 mod readers;
-mod text;
-mod thread;
+mod workspace;
 
-mod lua;
-mod luajit;
-mod perl;
-mod php;
-mod python;
-mod ruby;
-
-pub use binary::{Binary, Symbol};
-pub use capture::{Capture, Definitions, MAX_INTERPRETERS, Placed, Workspace};
-pub use frames::{NativeFrame, NativeStack, RawFrame, RawFrames};
+pub use capture::Capture;
+pub use definitions::Definitions;
 pub use interpreter::Interpreter;
-pub use layout::{Layout, Words};
-pub use lua::LuaDefinition;
-pub use memory::{Fields, could_be_pointer, digest};
+pub use merge::Placed;
 pub use prefetch::{BLOCK_BYTES, BlockCache, Gather, Prefetching};
-pub use reader::{Detection, Function, Notes, Reader, Refusal, Target, Version};
 pub use readers::Language;
-pub use text::Text;
-pub use thread::{Architecture, Thread};
+pub use tickscope_interpreters::LuaDefinition;
+pub use tickscope_reader::*;
+pub use tickscope_wire::interpreters::MAX_INTERPRETERS;
+pub use workspace::Workspace;

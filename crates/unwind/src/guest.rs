@@ -53,9 +53,15 @@ pub trait Follower {
     /// The walk begins, or begins again.
     fn restart(&mut self);
 
-    /// If this returns a caller, the walk goes on from there and leaves the frame out. It does so only a bounded number
-    /// of times.
-    fn follow(&mut self, frame: FramePlace) -> Option<Caller>;
+    /// If this returns a step, the walk takes it in place of its own. It does so only a bounded number of times.
+    fn follow(&mut self, frame: FramePlace) -> Option<FollowerStep>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FollowerStep {
+    pub caller: Caller,
+    /// What the walk writes for the frame, if anything.
+    pub shown: Option<Frame>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +70,8 @@ pub struct FramePlace {
     pub pc: u64,
     pub sp: u64,
     pub fp: u64,
+    /// The frame is the leaf, or a signal interrupted it.
+    pub is_interrupted: bool,
     pub is_in_module: bool,
     /// How many words the walk has written so far.
     pub depth: usize,
@@ -80,6 +88,8 @@ pub struct Caller {
 impl Caller {
     /// Says that a frame is the first on its stack, so that the walk has reached the root.
     pub const NONE: Self = Self { return_address: 0, sp: 0, fp: 0 };
+    /// Says that the caller cannot be found, so that the walk ends as broken and does not guess.
+    pub const UNKNOWN: Self = Self { return_address: 0, sp: u64::MAX, fp: 0 };
 }
 
 /// Where to find a word that the walk copies into the sample, and that only the collector can make sense of.

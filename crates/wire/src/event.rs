@@ -2,6 +2,7 @@
 //! [`Event::decode`]. Times are `CLOCK_MONOTONIC` nanoseconds.
 
 pub use crate::frame::{Frame, MAX_LANE_FUNCTIONS, Source, Tags, WalkEnd};
+pub use crate::guest_events::{MAX_CODE_BYTES, MAX_SITE_CALLS, Site, SiteCall};
 use crate::interpreters::InterpreterWords;
 use crate::ring::{Ring, Writer};
 

@@ -7,8 +7,8 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame(pub u64);
 
-/// The probe numbers the functions of unmodified interpreters for each lane, below this.
-pub const MAX_LANE_FUNCTIONS: u32 = 6144;
+/// The probe numbers the functions, code and sites of unmodified runtimes for each lane, below this.
+pub const MAX_LANE_FUNCTIONS: u32 = 49_152;
 /// Where those numbers begin among the ids of functions: far above all others.
 const FIRST_LANE_FUNCTION: u32 = 0x7f00_0000;
 

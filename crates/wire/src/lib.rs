@@ -23,6 +23,7 @@ mod counter;
 pub mod event;
 mod fingerprint;
 mod frame;
+mod guest_events;
 mod handshake;
 pub mod interpreters;
 mod obstacle;

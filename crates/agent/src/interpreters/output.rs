@@ -55,7 +55,7 @@ impl Output<'_> {
 }
 
 impl Definitions for Output<'_> {
-    fn define(&mut self, number: u32, language: Language, function: &Function) -> Option<()> {
+    fn define(&mut self, number: u32, _: u64, language: Language, function: &Function) -> Option<()> {
         let event = event::Function {
             number,
             language: language as u8,
@@ -71,6 +71,10 @@ impl Definitions for Output<'_> {
             return None;
         }
         event.write(self.writer, self.ring)
+    }
+
+    fn define_site(&mut self, _: event::Site<&[event::SiteCall]>) -> Option<()> {
+        None
     }
 
     fn meet(&mut self, index: usize, interpreter: &Interpreter) {

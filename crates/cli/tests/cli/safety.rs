@@ -90,6 +90,9 @@ fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() 
         "::OwnThread",
         "::Output",
         "tickscope_guests::",
+        "tickscope_interpreters::",
+        "tickscope_reader::",
+        "tickscope_vms::",
     ];
     let is_root = |name: &str| {
         parts.iter().any(|part| name.contains(part))

@@ -78,8 +78,8 @@ fn a_depth_limit_takes_guest_frames_only_from_the_root_end_and_says_so() {
         let guests = |frames: Vec<StackFrame>| -> Vec<_> {
             frames.into_iter().filter(|frame| frame.is_guest() && !frame.is_gap()).collect()
         };
-        let whole = sample(DEPTH_LIMIT).frames;
-        let (depth, all_guests) = (whole.len(), guests(whole));
+        let whole = sample(DEPTH_LIMIT);
+        let (depth, all_guests) = (whole.words, guests(whole.frames));
         for limit in 1..depth {
             let cut = sample(limit);
             let (end, kept) = (cut.end, guests(cut.frames));
@@ -120,15 +120,17 @@ fn sample_with_damage(snapshot: &Snapshot, case: u64) {
         let (filler, has_all_pages) = (damage.word(), damage.random.below(2) == 0);
         let padded =
             WithMemory { thread: &saved, memory: Padded { runs: &saved.memory, filler, has_all_pages } };
-        let (sample, callers) = match damage.random.below(2) {
+        let (sample, steps) = match damage.random.below(2) {
             0 => saved.replay(&mut sampler, &interpreters, &saved),
             _ => saved.replay(&mut sampler, &interpreters, &padded),
         };
 
-        let not_stepped = saved.frames.iter().zip(callers).filter(|(_, caller)| caller.is_none());
-        let walked: Vec<_> =
-            not_stepped.map(|(frame, _)| StackFrame::Native(Frame(frame.pc).address())).collect();
-        let depth = sample.frames.len();
+        let mut walked = Vec::new();
+        for (frame, step) in saved.frames.iter().zip(steps) {
+            let shown = step.map_or(Some(Frame(frame.pc)), |step| step.shown);
+            walked.extend(shown.map(|frame| StackFrame::Native(frame.address())));
+        }
+        let depth = sample.words;
         let kept: Vec<_> = sample.frames.into_iter().filter(|frame| !frame.is_guest()).collect();
         assert!(depth <= depth_limit);
         assert!(walked.starts_with(&kept), "the walk had {walked:x?}, and the sample {kept:x?}");

@@ -9,7 +9,8 @@
 //! | `thread POINTER END` | Begins the thread, with its thread pointer and the number of its native walk's `WalkEnd` |
 //! | `register NUMBER VALUE`, `specific KEY VALUE` | A register, and a thread-specific value |
 //! | `frame PC SP FP module\|outside SYMBOL` | A native frame. The leaf is first |
-//! | `step RETURN SP FP` | The caller that a reader gave for that frame |
+//! | `interrupted` | A signal interrupted that frame, though it is not the leaf |
+//! | `step RETURN SP FP [SHOWN]` | The caller that a reader gave for that frame, and the word that the sample has for it |
 //! | `memory ADDRESS BYTES` | Memory of the binary or the thread, in rising order |
 //!
 //! `BYTES` is any mixture of little-endian 64-bit words, `:` and pairs of digits for single bytes, and `"text"`.
@@ -17,8 +18,8 @@
 use std::fmt::{self, Write};
 
 use tickscope_guests::Symbol;
-use tickscope_unwind::Caller;
-use tickscope_wire::event::WalkEnd;
+use tickscope_unwind::{Caller, FollowerStep};
+use tickscope_wire::event::{Frame, WalkEnd};
 
 use super::snapshot::{Runs, SavedBinary, SavedFrame, SavedThread, Snapshot};
 
@@ -86,11 +87,17 @@ impl fmt::Display for Snapshot {
         for (key, value) in &thread.specifics {
             writeln!(out, "specific {key:x} {value:x}")?;
         }
-        for SavedFrame { pc, sp, fp, is_in_module, symbol, caller } in &thread.frames {
+        for (index, SavedFrame { pc, sp, fp, is_interrupted, is_in_module, symbol, step }) in
+            thread.frames.iter().enumerate()
+        {
             let place = if *is_in_module { "module" } else { "outside" };
             writeln!(out, "frame {pc:x} {sp:x} {fp:x} {place} {symbol}")?;
-            if let Some(Caller { return_address, sp, fp }) = caller {
-                writeln!(out, "step {return_address:x} {sp:x} {fp:x}")?;
+            if *is_interrupted && index > 0 {
+                writeln!(out, "interrupted")?;
+            }
+            if let Some(FollowerStep { caller: Caller { return_address, sp, fp }, shown }) = step {
+                let shown = shown.map_or(String::new(), |frame| format!(" {:x}", frame.0));
+                writeln!(out, "step {return_address:x} {sp:x} {fp:x}{shown}")?;
             }
         }
         write_runs(out, &thread.memory)
@@ -179,12 +186,15 @@ impl Snapshot {
                 fp: line.number()?,
                 is_in_module: line.is_either("module", "outside")?,
                 symbol: line.0.into(),
-                caller: None,
+                is_interrupted: thread.frames.is_empty(),
+                step: None,
             }),
+            ("interrupted", Some(thread)) => thread.frames.last_mut()?.is_interrupted = true,
             ("step", Some(thread)) => {
                 let caller =
                     Caller { return_address: line.number()?, sp: line.number()?, fp: line.number()? };
-                thread.frames.last_mut()?.caller = Some(caller);
+                thread.frames.last_mut()?.step =
+                    Some(FollowerStep { caller, shown: line.number().map(Frame) });
             }
             ("memory", Some(thread)) => thread.memory.append(line.number()?, &line.bytes()?),
             _ => return None,

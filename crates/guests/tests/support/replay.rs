@@ -1,7 +1,7 @@
 //! Running detection and the readers on a snapshot.
 
 use tickscope_guests::{Interpreter, Thread};
-use tickscope_unwind::{Caller, FramePlace, Walk};
+use tickscope_unwind::{FollowerStep, FramePlace, Walk};
 use tickscope_wire::event::{Frame, WalkEnd};
 
 use super::sampler::{DEPTH_LIMIT, Sample, Sampler, describe_interpreter};
@@ -15,25 +15,32 @@ impl SavedThread {
         sampler: &mut Sampler,
         interpreters: &[Interpreter],
         thread: &dyn Thread,
-    ) -> (Sample, Vec<Option<Caller>>) {
-        let mut callers = Vec::new();
+    ) -> (Sample, Vec<Option<FollowerStep>>) {
+        let mut steps = Vec::new();
         let sample = sampler.sample(interpreters, thread, |follower, words| {
             let mut walk = Walk { depth: 0, end: self.end, rule_misses: 0 };
             follower.restart();
-            for &SavedFrame { pc, sp, fp, is_in_module, .. } in &self.frames {
-                let caller = follower.follow(FramePlace { pc, sp, fp, is_in_module, depth: walk.depth });
-                callers.push(caller);
-                if caller.is_none() {
+            for &SavedFrame { pc, sp, fp, is_interrupted, is_in_module, .. } in &self.frames {
+                let step = follower.follow(FramePlace {
+                    pc,
+                    sp,
+                    fp,
+                    is_interrupted,
+                    is_in_module,
+                    depth: walk.depth,
+                });
+                steps.push(step);
+                if let Some(frame) = step.map_or(Some(Frame::new(pc, is_in_module)), |step| step.shown) {
                     let Some(word) = words.get_mut(walk.depth) else {
                         return Walk { end: WalkEnd::Depth, ..walk };
                     };
-                    *word = Frame::new(pc, is_in_module).0;
+                    *word = frame.0;
                     walk.depth += 1;
                 }
             }
             walk
         });
-        (sample, callers)
+        (sample, steps)
     }
 }
 
@@ -51,14 +58,14 @@ impl Snapshot {
         let interpreters = self.detect();
         let mut found: Vec<_> = interpreters.iter().map(describe_interpreter).collect();
         if let Some(saved) = &self.thread {
-            let (sample, callers) = saved.replay(sampler, &interpreters, thread.unwrap_or(saved));
-            for (frame, caller) in saved.frames.iter().zip(callers) {
-                if caller != frame.caller {
-                    return Err(format!("the step from {frame:x?} gave {caller:x?}"));
+            let (sample, steps) = saved.replay(sampler, &interpreters, thread.unwrap_or(saved));
+            for (frame, step) in saved.frames.iter().zip(steps) {
+                if step != frame.step {
+                    return Err(format!("the step from {frame:x?} gave {step:x?}"));
                 }
             }
             found.extend(sample.describe(|address| {
-                let frame = saved.frames.iter().find(|frame| frame.pc == address);
+                let frame = saved.frames.iter().find(|frame| frame.shown_address() == address);
                 frame.map_or_else(|| format!("{address:#x}"), |frame| frame.symbol.clone())
             }));
         }

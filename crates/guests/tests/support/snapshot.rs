@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use tickscope_guests::{Architecture, Binary, Symbol, Thread};
-use tickscope_unwind::{Caller, ProcessMemory};
+use tickscope_unwind::{FollowerStep, ProcessMemory};
 use tickscope_wire::event::WalkEnd;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -103,10 +103,18 @@ pub struct SavedFrame {
     pub pc: u64,
     pub sp: u64,
     pub fp: u64,
+    pub is_interrupted: bool,
     pub is_in_module: bool,
     pub symbol: String,
     /// What a reader's `step` gave for it.
-    pub caller: Option<Caller>,
+    pub step: Option<FollowerStep>,
+}
+
+impl SavedFrame {
+    /// The address that a sample has for it, which `symbol` names.
+    pub fn shown_address(&self) -> u64 {
+        self.step.and_then(|step| step.shown).map_or(self.pc, |frame| frame.address())
+    }
 }
 
 impl ProcessMemory for SavedThread {

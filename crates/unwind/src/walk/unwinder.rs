@@ -13,7 +13,7 @@ use super::output::{FrameWriter, Walk};
 use super::step::{Step, Stepper, Stop};
 use super::trail::{Trail, TrailUpdate};
 use crate::cache::RuleCache;
-use crate::guest::{Caller, FramePlace, Guest};
+use crate::guest::{Caller, FollowerStep, FramePlace, Guest};
 use crate::memory::Memory;
 use crate::modules::{Module, Modules};
 use crate::processor::Processor;
@@ -109,9 +109,18 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
             if sp_may_be_low {
                 cursor.sp = self.stepper.corrected_sp(rule, cursor);
             }
-            if let Some(caller) = self.ask_follower(cursor, module.is_some(), frames.depth()) {
+            if let Some(FollowerStep { caller, shown }) =
+                self.ask_follower(cursor, module.is_some(), frames.depth())
+            {
+                if let Some(frame) = shown
+                    && index >= self.skip
+                {
+                    frames.push(frame)?;
+                }
                 if caller == Caller::NONE {
                     return Err(WalkEnd::Root.into());
+                } else if !P::could_be_code(caller.return_address) {
+                    return Err(WalkEnd::NoUnwindInfo.into());
                 }
                 cursor = Cursor::caller(caller.return_address, caller.sp, caller.fp);
                 index = index.wrapping_add(1);
@@ -153,13 +162,14 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
     /// Shows a frame to the follower, if there is one. No table vouches for the caller that it gives, so that ends the
     /// walk's trust.
     #[inline(always)]
-    fn ask_follower(&mut self, cursor: Cursor, is_in_module: bool, depth: usize) -> Option<Caller> {
-        let place = FramePlace { pc: cursor.address(), sp: cursor.sp, fp: cursor.fp, is_in_module, depth };
-        let caller = self.guest.follower()?.follow(place)?;
+    fn ask_follower(&mut self, cursor: Cursor, is_in_module: bool, depth: usize) -> Option<FollowerStep> {
+        let Cursor { sp, fp, .. } = cursor;
+        let is_interrupted = cursor.is_interrupted();
+        let place = FramePlace { pc: cursor.address(), sp, fp, is_interrupted, is_in_module, depth };
+        let mut step = self.guest.follower()?.follow(place)?;
         self.stepper.memory.distrust();
-        let return_address = self.stepper.memory.strip_signature(caller.return_address);
-        let is_valid = P::could_be_code(return_address) || caller == Caller::NONE;
-        if is_valid { Some(Caller { return_address, ..caller }) } else { None }
+        step.caller.return_address = self.stepper.memory.strip_signature(step.caller.return_address);
+        Some(step)
     }
 
     /// Most frames are in the module of the frame before, so `last` is tried first.

@@ -98,8 +98,9 @@ fn save_sample(session: &Session<'_>) -> Result<Snapshot, String> {
     let mut snapshot = save_detection(&session.modules);
     snapshot.expected.extend(cold.describe(symbol_of));
     let mut frames = Vec::new();
-    for (FramePlace { pc, sp, fp, is_in_module, .. }, caller) in native.frames {
-        frames.push(SavedFrame { pc, sp, fp, is_in_module, symbol: symbol_of(pc), caller });
+    for (FramePlace { pc, sp, fp, is_interrupted, is_in_module, .. }, step) in native.frames {
+        let frame = SavedFrame { pc, sp, fp, is_interrupted, is_in_module, symbol: String::new(), step };
+        frames.push(SavedFrame { symbol: symbol_of(frame.shown_address()), ..frame });
     }
     snapshot.thread = Some(SavedThread {
         thread_pointer: thread.thread_pointer(),

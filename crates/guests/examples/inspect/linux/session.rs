@@ -6,9 +6,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use libc::{pid_t, user_regs_struct};
+use tickscope_guests::Language;
 use tickscope_unwind::{
-    Caller, Followed, Follower, FramePlace, FrameRegisters, ModuleList, ProcessStack, Processor, RuleCache,
-    Unwinder, X86_64,
+    Followed, Follower, FollowerStep, FramePlace, FrameRegisters, ModuleList, ProcessStack, Processor,
+    RuleCache, Unwinder, X86_64,
 };
 use tickscope_wire::event::WalkEnd;
 
@@ -24,7 +25,7 @@ const SEEK_LIMIT: Duration = Duration::from_secs(30);
 /// A native walk as its follower saw it.
 #[derive(Default)]
 pub struct NativeWalk {
-    pub frames: Vec<(FramePlace, Option<Caller>)>,
+    pub frames: Vec<(FramePlace, Option<FollowerStep>)>,
     pub end: WalkEnd,
 }
 
@@ -36,10 +37,10 @@ impl Follower for WatchedFollower<'_> {
         self.0.restart();
     }
 
-    fn follow(&mut self, frame: FramePlace) -> Option<Caller> {
-        let caller = self.0.follow(frame);
-        self.1.frames.push((frame, caller));
-        caller
+    fn follow(&mut self, frame: FramePlace) -> Option<FollowerStep> {
+        let step = self.0.follow(frame);
+        self.1.frames.push((frame, step));
+        step
     }
 }
 
@@ -145,10 +146,13 @@ impl<'a> Session<'a> {
         let has = |text: &String| {
             sample.frames.iter().any(|frame| match frame {
                 StackFrame::Native(address) => self.modules.name_at(*address).0.contains(text),
-                StackFrame::Guest(function, _) => function.name.contains(text),
+                StackFrame::Guest(..) => frame.to_string().contains(text),
             })
         };
-        sample.frames.iter().any(StackFrame::is_guest) && self.options.containing.iter().all(has)
+        // Go's frames are all native ones.
+        let is_go =
+            self.modules.interpreters().iter().any(|interpreter| interpreter.language == Language::Go);
+        (is_go || sample.frames.iter().any(StackFrame::is_guest)) && self.options.containing.iter().all(has)
     }
 
     pub fn thread(&self) -> StoppedThread<'_> {
