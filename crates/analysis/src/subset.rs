@@ -136,6 +136,8 @@ struct Copier<'a> {
     blocks: FxHashMap<u64, u64>,
     /// The processes and ids of the runtime's definitions that the copies use.
     ids: FxHashSet<(u32, u64)>,
+    /// The process, the id and the offset of the lines of code that have been copied.
+    code_lines: FxHashSet<(u32, u32, u32)>,
     /// The copied stacks are resolved only to learn which generated code they use.
     resolver: Resolver<'a>,
     allowance: Allowance,
@@ -153,6 +155,7 @@ impl<'a> Copier<'a> {
             stacks: Renumbering::with_zero(contents.stacks.len()),
             blocks: FxHashMap::default(),
             ids: FxHashSet::default(),
+            code_lines: FxHashSet::default(),
             resolver: Resolver::new(contents),
             allowance: Allowance::for_file(recording.record_bytes()),
         }
@@ -216,7 +219,15 @@ impl<'a> Copier<'a> {
             let node = stacks[old as usize];
             let step = node.frame.0.wrapping_sub(stacks[node.parent as usize].frame.0) as i64;
             self.out.put(&Stack { process: node.process, parent, frame_steps: vec![step] });
-            self.ids.extend(node.frame.as_interpreted().map(|(function, _)| (node.process, function.into())));
+            if let Some((id, position)) = node.frame.as_interpreted() {
+                self.ids.insert((node.process, id.into()));
+                if let Some(lines) = self.contents.code_lines.get(&(node.process, id.into(), position))
+                    && self.code_lines.insert((node.process, id, position))
+                {
+                    self.out.put(lines);
+                    self.ids.extend(lines.calls.iter().map(|&(function, _)| (node.process, function)));
+                }
+            }
             parent = self.stacks.add(old);
         }
         parent

@@ -28,7 +28,7 @@ pub struct StackNode {
 }
 
 /// The numbers by which these records refer to one another have been checked, and can be used as indexes. The exceptions
-/// are the processes of definitions and tags, and the modules of bodies and lines.
+/// are the processes of definitions, tags and code's lines, and the modules of bodies and lines.
 #[derive(Default)]
 pub struct Contents {
     pub start: Start,
@@ -54,6 +54,10 @@ pub struct Contents {
     /// Number 0 stands for no tags.
     pub tags: Vec<Tags>,
     pub code: Vec<(Code, Option<CodeEnd>)>,
+    /// The number of the first code with each id, by process and id.
+    pub code_by_id: FxHashMap<(u32, u64), u32>,
+    /// Keyed by process, the code's id and offset.
+    pub code_lines: BTreeMap<(u32, u64, u32), CodeLines>,
     pub sample_count: u64,
     /// The count leaves out the pools' chunks.
     pub allocation_count: u64,
@@ -163,9 +167,22 @@ impl Contents {
             }
             Tags::TAG => self.tags.push(Tags::parse(body)?),
             Code::TAG => {
-                let code = Code::parse(body)?;
+                let mut code = Code::parse(body)?;
                 check_index(&self.processes, code.process)?;
+                let (key, next) = ((code.process, code.id), self.code.len() as u32);
+                // Each piece of a merged recording repeats the code, and any of them may have its bytes.
+                if code.id != 0 && *self.code_by_id.entry(key).or_insert(next) != next {
+                    self.add_code_bytes(key, std::mem::take(&mut code.info.bytes));
+                }
                 self.code.push((code, None));
+            }
+            CodeLines::TAG => {
+                let lines = CodeLines::parse(body)?;
+                self.code_lines.insert((lines.process, lines.id, lines.offset), lines);
+            }
+            CodeBody::TAG => {
+                let CodeBody { process, id, bytes } = CodeBody::parse(body)?;
+                self.add_code_bytes((process, id), bytes)?;
             }
             CodeEnd::TAG => {
                 let end = CodeEnd::parse(body)?;
@@ -173,6 +190,14 @@ impl Contents {
                 *code_end = Some(end);
             }
             _ => {}
+        }
+        Some(())
+    }
+
+    fn add_code_bytes(&mut self, key: (u32, u64), bytes: Vec<u8>) -> Option<()> {
+        let (code, _) = &mut self.code[*self.code_by_id.get(&key)? as usize];
+        if code.info.bytes.is_empty() {
+            code.info.bytes = bytes;
         }
         Some(())
     }
@@ -200,6 +225,12 @@ impl Contents {
     /// The name of an isolate, a state or a function. Id 0 has none.
     pub fn name_of(&self, process: u32, id: u64) -> Option<&str> {
         (id != 0).then(|| self.texts_of(process, id).first().map_or("[unnamed]", String::as_str))
+    }
+
+    /// The name and the file of a guest function.
+    pub fn function_of(&self, process: u32, id: u64) -> (&str, &str) {
+        let file = self.texts_of(process, id).get(1).map_or("", String::as_str);
+        (self.name_of(process, id).unwrap_or("[unnamed]"), file)
     }
 
     pub fn isolate_of(&self, tags: u32) -> Option<&str> {

@@ -14,9 +14,9 @@ pub trait Definitions {
     /// The number is a place in machine code, or one in a function that has a column.
     fn define_site(&mut self, site: Site<&[SiteCall]>) -> Option<()>;
 
-    /// How many bytes [`Self::add_code`] would take now.
-    fn room_for_code(&mut self) -> usize {
-        0
+    /// Whether [`Self::add_code`] would take this many bytes now.
+    fn has_room_for_code(&mut self, _bytes: usize) -> bool {
+        false
     }
 
     /// The next bytes of the machine code with this number.

@@ -178,8 +178,8 @@ impl<'a> Namer<'a> {
         for number in self.to_copy.into_iter().flatten() {
             let uncopied = self.names.uncopied(number)?;
             let wanted = uncopied.end.saturating_sub(uncopied.start) as usize;
-            let length = wanted.min(budget).min(self.definitions.room_for_code());
-            if length == 0 {
+            let length = wanted.min(budget);
+            if length == 0 || !self.definitions.has_room_for_code(length) {
                 break;
             }
             let bytes = self.buffers.code.get_mut(..length)?;

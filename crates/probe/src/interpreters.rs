@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use tickscope_unwind::{Follower, Registers, Walk};
 use tickscope_wire::Arena;
-use tickscope_wire::event::ThreadKey;
+use tickscope_wire::event::{Tags, ThreadKey};
 use tickscope_wire::ring::{Ring, Writer};
 
 static HOOK: AtomicPtr<Hook> = AtomicPtr::new(core::ptr::null_mut());
@@ -32,6 +32,7 @@ pub struct LaneSample<'a> {
     pub ring: Ring<'a>,
     pub writer: &'a mut Writer,
     pub thread: ThreadKey,
+    pub tags: &'a mut Tags,
     pub registers: &'a Registers,
     /// As long as the depth limit, which is the same for every sample of a process.
     pub frames: &'a mut [u64],

@@ -51,7 +51,7 @@ pub(crate) unsafe fn write(
     lane: &mut Lane<'_>,
     walk_start: &WalkStart<'_>,
     hidden: Range<u64>,
-    sample: Sample<'_>,
+    mut sample: Sample<'_>,
     cost_ns: impl FnOnce(u64) -> u32,
 ) -> Option<()> {
     let Lane { ring, state, .. } = lane;
@@ -84,6 +84,7 @@ pub(crate) unsafe fn write(
             ring: *ring,
             writer: &mut state.writer,
             thread: sample.thread,
+            tags: &mut sample.tags,
             registers: walk_start.registers,
             frames,
         };

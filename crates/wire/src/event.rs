@@ -2,11 +2,16 @@
 //! [`Event::decode`]. Times are `CLOCK_MONOTONIC` nanoseconds.
 
 pub use crate::frame::{Frame, MAX_LANE_FUNCTIONS, Source, Tags, WalkEnd};
-pub use crate::guest_events::{MAX_CODE_BYTES, MAX_SITE_CALLS, Site, SiteCall};
+use crate::guest_events::{CODE_BYTES, FUNCTION, SITE};
+pub use crate::guest_events::{
+    CodeBytes, Function, MAX_CODE_BYTES, MAX_SITE_CALLS, PackedCalls, Site, SiteCall,
+};
 use crate::interpreters::InterpreterWords;
+pub use crate::packing::PackedBytes;
+use crate::packing::{pack, unpack};
 use crate::ring::{Ring, Writer};
 
-// The kinds of record.
+// The kinds of record, with those in `guest_events.rs`.
 const SAMPLE: u32 = 1;
 const THREAD: u32 = 2;
 const LOAD: u32 = 3;
@@ -16,7 +21,6 @@ const NOTICE: u32 = 6;
 const FREE: u32 = 7;
 const TIMER_CHOICE: u32 = 8;
 const INTERPRETER: u32 = 9;
-const FUNCTION: u32 = 10;
 const GUEST_THREAD_NAME: u32 = 11;
 const START_FOLDER: u32 = 12;
 
@@ -45,16 +49,6 @@ impl ThreadKey {
         let (tid, serial) = unpack(word);
         Self { tid, serial }
     }
-}
-
-#[inline]
-fn pack(low: u32, high: u32) -> u64 {
-    u64::from(low) | u64::from(high) << 32
-}
-
-#[inline]
-fn unpack(word: u64) -> (u32, u32) {
-    (word as u32, (word >> 32) as u32)
 }
 
 /// What a sample of an allocation has in place of a weight.
@@ -287,37 +281,6 @@ impl StartFolder<&[u8]> {
     }
 }
 
-/// From here on in this lane, [`Frame::of_lane_function`] with this number is this function of an interpreter's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Function<Bytes> {
-    pub number: u32,
-    pub language: u8,
-    pub has_partial_name: bool,
-    pub first_line: u32,
-    pub name: Bytes,
-    pub file: Bytes,
-}
-
-impl Function<&[u8]> {
-    /// The length of its record.
-    pub fn words(&self) -> usize {
-        self.name.len().div_ceil(8).saturating_add(self.file.len().div_ceil(8)).saturating_add(3)
-    }
-
-    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
-        let mut draft = writer.begin(ring, FUNCTION, self.words())?;
-        draft.put_all(&[
-            pack(self.number, self.first_line),
-            pack(self.language.into(), self.has_partial_name.into()),
-            pack(self.name.len() as u32, self.file.len() as u32),
-        ]);
-        draft.put_bytes(self.name);
-        draft.put_bytes(self.file);
-        draft.publish();
-        Some(())
-    }
-}
-
 /// The name that an interpreted program has given a thread. It takes the place of the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GuestThreadName<Bytes> {
@@ -335,28 +298,6 @@ impl GuestThreadName<&[u8]> {
     }
 }
 
-/// Bytes as they lie in a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PackedBytes<'a> {
-    words: &'a [u64],
-    length: usize,
-}
-
-impl<'a> PackedBytes<'a> {
-    fn split_from(words: &'a [u64], length: u32, limit: usize) -> Option<(Self, &'a [u64])> {
-        let length = length as usize;
-        if length > limit {
-            return None;
-        }
-        let (words, rest) = words.split_at_checked(length.div_ceil(8))?;
-        Some((Self { words, length }, rest))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = u8> + 'a {
-        self.words.iter().flat_map(|word| word.to_le_bytes()).take(self.length)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event<'a> {
     Sample { sample: Sample<'a>, cost_ns: u32 },
@@ -370,6 +311,8 @@ pub enum Event<'a> {
     Interpreter(Interpreter<'a>),
     StartFolder(StartFolder<PackedBytes<'a>>),
     Function(Function<PackedBytes<'a>>),
+    Site(Site<PackedCalls<'a>>),
+    CodeBytes(CodeBytes<PackedBytes<'a>>),
     GuestThreadName(GuestThreadName<PackedBytes<'a>>),
 }
 
@@ -414,15 +357,9 @@ impl<'a> Event<'a> {
             (START_FOLDER, &[length, ref rest @ ..]) => Some(Self::StartFolder(StartFolder(
                 PackedBytes::split_from(rest, length as u32, MAX_PATH)?.0,
             ))),
-            (FUNCTION, &[place, kind, lengths, ref rest @ ..]) => {
-                let (number, first_line) = unpack(place);
-                let (language, has_partial_name) = (kind as u8, kind >> 32 != 0);
-                let (name_length, file_length) = unpack(lengths);
-                let (name, rest) = PackedBytes::split_from(rest, name_length, MAX_PATH)?;
-                let (file, _) = PackedBytes::split_from(rest, file_length, MAX_PATH)?;
-                let function = Function { number, language, has_partial_name, first_line, name, file };
-                (number < MAX_LANE_FUNCTIONS).then_some(Self::Function(function))
-            }
+            (FUNCTION, _) => Function::decode(words).map(Self::Function),
+            (SITE, _) => Site::decode(words).map(Self::Site),
+            (CODE_BYTES, _) => CodeBytes::decode(words).map(Self::CodeBytes),
             (GUEST_THREAD_NAME, &[thread, length, ref rest @ ..]) => {
                 let (name, _) = PackedBytes::split_from(rest, length as u32, MAX_PATH)?;
                 Some(Self::GuestThreadName(GuestThreadName { thread: ThreadKey::from_word(thread), name }))

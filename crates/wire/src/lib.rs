@@ -27,6 +27,7 @@ mod guest_events;
 mod handshake;
 pub mod interpreters;
 mod obstacle;
+mod packing;
 pub mod ring;
 pub mod runtimes;
 mod settings;

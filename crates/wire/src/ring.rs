@@ -114,8 +114,12 @@ impl Draft<'_> {
 
     /// Appends bytes in little-endian order, padded with zeros to a whole word.
     pub fn put_bytes(&mut self, bytes: &[u8]) {
-        for chunk in bytes.chunks(8) {
-            self.put(chunk.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        let (words, rest) = bytes.as_chunks();
+        for &word in words {
+            self.put(u64::from_le_bytes(word));
+        }
+        if !rest.is_empty() {
+            self.put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
         }
     }
 

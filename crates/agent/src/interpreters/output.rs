@@ -1,7 +1,9 @@
 //! Writing what the readers learn into the lane's ring, ahead of the sample that needs it.
 
+use core::ops::Range;
+
 use tickscope_guests::{Capture, Definitions, Function, Interpreter, Language, MAX_INTERPRETERS, digest};
-use tickscope_wire::event::{self, GuestThreadName, ThreadKey};
+use tickscope_wire::event::{self, GuestThreadName, Site, SiteCall, ThreadKey};
 use tickscope_wire::ring::{Ring, Writer};
 
 use super::start;
@@ -34,6 +36,11 @@ pub struct Output<'a> {
 }
 
 impl Output<'_> {
+    /// Whether the sample would still fit after this many words.
+    fn has_room(&mut self, words: usize) -> bool {
+        self.writer.has_room(self.ring, words.saturating_add(self.depth).saturating_add(SPARE_WORDS))
+    }
+
     pub fn name_thread_if_due(&mut self, thread: ThreadKey, capture: &mut Capture<'_>) -> Option<()> {
         let named = self.announced.threads.get_mut(thread.serial as usize % THREAD_SLOTS)?;
         if named.serial != thread.serial {
@@ -55,26 +62,37 @@ impl Output<'_> {
 }
 
 impl Definitions for Output<'_> {
-    fn define(&mut self, number: u32, _: u64, language: Language, function: &Function) -> Option<()> {
+    fn define(&mut self, number: u32, key: u64, language: Language, function: &Function) -> Option<()> {
+        let extent = |range: &Range<u64>| (range.start, range.end.saturating_sub(range.start) as u32);
         let event = event::Function {
             number,
+            key,
             language: language as u8,
             has_partial_name: function.has_partial_name,
             first_line: function.first_line,
+            first_column: function.first_column,
             name: function.name.as_bytes(),
             file: function.file.as_bytes(),
+            code: extent(&function.code),
+            tier: function.tier.as_bytes(),
+            script_length: function.script.length,
+            map_url: function.script.map_url.as_bytes(),
+            map_url_at: extent(&function.script.map_url_at),
         };
-        if !self
-            .writer
-            .has_room(self.ring, event.words().saturating_add(self.depth).saturating_add(SPARE_WORDS))
-        {
-            return None;
-        }
-        event.write(self.writer, self.ring)
+        if self.has_room(event.words()) { event.write(self.writer, self.ring) } else { None }
     }
 
-    fn define_site(&mut self, _: event::Site<&[event::SiteCall]>) -> Option<()> {
-        None
+    fn define_site(&mut self, site: Site<&[SiteCall]>) -> Option<()> {
+        if self.has_room(site.words()) { site.write(self.writer, self.ring) } else { None }
+    }
+
+    /// Machine code leaves half of the ring to samples and names.
+    fn has_room_for_code(&mut self, bytes: usize) -> bool {
+        self.has_room(bytes.div_ceil(8).saturating_add(self.ring.capacity() as usize / 2))
+    }
+
+    fn add_code(&mut self, number: u32, bytes: &[u8]) {
+        event::CodeBytes { number, bytes }.write(self.writer, self.ring);
     }
 
     fn meet(&mut self, index: usize, interpreter: &Interpreter) {

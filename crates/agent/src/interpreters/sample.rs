@@ -24,7 +24,7 @@ pub fn is_needed(arena: Arena<'_>) -> bool {
 ///
 /// The caller is the sampled thread, holds the lane, and has all signals blocked.
 pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> Option<Walk> {
-    let LaneSample { lane, arena, ring, writer, thread: key, registers, frames } = sample;
+    let LaneSample { lane, arena, ring, writer, thread: key, tags, registers, frames } = sample;
     let depth = frames.len();
     let offers = arena.offers()?;
     // SAFETY: passed on to the caller.
@@ -47,6 +47,11 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
     let walked = walk_native(Some(&mut capture), writer, frames);
     let mut output = Output { ring, writer, announced, depth };
     let walked = capture.finish(walked, frames, &mut output)?;
+    if let Some(state) = capture.state()
+        && tags.state == 0
+    {
+        tags.state = state as u32;
+    }
     output.name_thread_if_due(key, &mut capture);
     Some(walked)
 }

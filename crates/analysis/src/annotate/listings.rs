@@ -156,7 +156,7 @@ impl<'a> Annotator<'a> {
     /// Names the target of a call after the function that was most often sampled under it.
     fn name_callee(&self, instruction: &mut Instruction<'a>) {
         // Generated code's calls are patched after we have its bytes, so there the samples know better.
-        let may_be_patched = self.code.is_some_and(|code| code.info.announced_ns != 0);
+        let may_be_patched = self.code.is_some_and(|code| code.info.announced_ns != 0 || code.id != 0);
         if instruction.is_call && (instruction.target.is_none() || may_be_patched) {
             let offset = instruction.address.wrapping_sub(self.addresses.start);
             let end = offset.saturating_add(instruction.bytes.len() as u64);
@@ -169,7 +169,8 @@ impl<'a> Annotator<'a> {
 
     /// The source lines that the recording has for an offset, whether or not it was sampled.
     fn source_at(&self, offset: u64) -> Vec<SourceLine<'a>> {
-        if let Some(code) = self.code {
+        // Code that was read at its samples has lines only where it was sampled.
+        if let Some(code) = self.code.filter(|code| code.id == 0) {
             let calls = code.info.calls_at(offset).into_iter();
             return calls.map(|(function, file, line)| SourceLine { function, file, line }).collect();
         }

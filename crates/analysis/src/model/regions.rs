@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tickscope_format::limits::Allowance;
-use tickscope_format::records::{INTERPRETED, Symbol};
+use tickscope_format::records::{Code, INTERPRETED, Symbol};
 use tickscope_format::{Contents, ReadError};
 use tickscope_text::file_name;
 
@@ -71,6 +71,11 @@ impl<'a> PlacedSite<'a> {
                 let span = &tables.code.spans()[span];
                 (Origin::Code(span.value), span.times.clone(), Some(span.addresses.clone()))
             }
+            Holder::ReadCode(number) => {
+                let (code, _) = &contents.code[number as usize];
+                let addresses = code.start..code.start.saturating_add(code.length);
+                (Origin::Code(number), code.time_ns..FOREVER, Some(addresses))
+            }
             Holder::Interpreted { function } => (Origin::Interpreted(function), 0..FOREVER, Some(0..0)),
             Holder::Hole { from, until, in_code_heap, .. } => {
                 let kind = if in_code_heap { CodeKind::Collected } else { CodeKind::Unknown };
@@ -115,7 +120,7 @@ pub(super) fn name<'a>(
     placed.sort_unstable_by_key(|placed| placed.place);
     let mut groups: Vec<(Range<u64>, &[PlacedSite<'_>])> = Vec::new();
     for group in placed.chunk_by(PlacedSite::shares_region_with) {
-        let sampled = group[0].place.address..group[group.len() - 1].place.address + 1;
+        let sampled = group[0].place.address..group[group.len() - 1].place.address.saturating_add(1);
         groups.push((group[0].extent.clone().unwrap_or(sampled), group));
     }
     groups.sort_by_key(|(addresses, group)| (group[0].place.process, addresses.start, group[0].times.start));
@@ -133,6 +138,20 @@ pub(super) fn name<'a>(
         namer.add_region(addresses, group)?;
     }
     Ok(namer.named)
+}
+
+/// The name, file and line of the function at an offset in generated code, and then of each one inlined there.
+fn calls_in_code<'a>(contents: &'a Contents, code: &'a Code, offset: u64) -> Vec<(&'a str, &'a str, u32)> {
+    let Some(lines) = contents.code_lines.get(&(code.process, code.id, offset as u32)) else {
+        return code.info.calls_at(offset);
+    };
+    let mut calls = Vec::new();
+    for &(id, line) in &lines.calls {
+        let (name, file) = contents.function_of(code.process, id);
+        let first_line = || contents.definitions.get(&(code.process, id)).map_or(0, |function| function.line);
+        calls.push((name, file, if line == 0 { first_line() } else { line }));
+    }
+    calls
 }
 
 impl<'a> Namer<'a, '_> {
@@ -184,9 +203,7 @@ impl<'a> Namer<'a, '_> {
                 (Function { file: &code.info.file, ..function }, &code.info.tier)
             }
             Origin::Interpreted(id) => {
-                let name = contents.name_of(first.place.process, id.into()).unwrap_or("[unnamed]");
-                let file =
-                    contents.texts_of(first.place.process, id.into()).get(1).map_or("", String::as_str);
+                let (name, file) = contents.function_of(first.place.process, id.into());
                 (Function { file, ..Function::new(name.into(), CodeKind::Guest) }, INTERPRETED)
             }
             Origin::Nameless(kind) => (by_range(kind, "", 0), ""),
@@ -241,7 +258,7 @@ impl<'a> Namer<'a, '_> {
             Origin::Code(number) => {
                 let (code, _) = &contents.code[number as usize];
                 self.allowance.spend((code.info.inlined.len() / CALLS_PER_FRAME) as u64)?;
-                (None, address, code.info.calls_at(address - code.start))
+                (None, address, calls_in_code(contents, code, address.wrapping_sub(code.start)))
             }
             Origin::Interpreted(id) => {
                 let first_line =

@@ -25,6 +25,8 @@ pub(super) enum Holder {
     /// This and the next hold an index into the spans of the process's table.
     Mapping(usize),
     Code(usize),
+    /// The number of code that the frame names by its id.
+    ReadCode(u32),
     /// An interpreted function, for which the place's address is the line.
     Interpreted {
         function: u32,
@@ -98,7 +100,10 @@ fn code_tables(contents: &Contents, of_heaps: bool) -> Vec<CodeTable<u32>> {
     // Each is a time, whether the code begins or ends, and its number. At one moment, ends sort before beginnings.
     let mut events: Vec<(u64, bool, u32)> = Vec::new();
     for (number, (code, end)) in (0..).zip(&contents.code) {
-        if code.info.is_heap == of_heaps && end.as_ref().is_none_or(|end| end.time_ns > code.time_ns) {
+        if code.id == 0
+            && code.info.is_heap == of_heaps
+            && end.as_ref().is_none_or(|end| end.time_ns > code.time_ns)
+        {
             events.push((code.time_ns, true, number));
             events.extend(end.as_ref().map(|end| (end.time_ns, false, number)));
         }
@@ -126,9 +131,6 @@ impl Tables {
 
     /// Returns what held the frame's address, that address, and the times for which the answer holds.
     fn holder(&self, frame: Frame, time: u64) -> (Holder, u64, Range<u64>) {
-        if let Some((function, line)) = frame.as_interpreted() {
-            return (Holder::Interpreted { function }, line.into(), 0..FOREVER);
-        }
         let address = frame.address();
         let code = self.code.find(address, time);
         if let Some(span) = code.span {
@@ -148,6 +150,15 @@ impl Tables {
         let in_code_heap = heap.span.is_some();
         (Holder::Hole { slots, from: times.start, until: times.end, in_code_heap }, address, times)
     }
+}
+
+/// Like [`Tables::holder`], for a frame that has an id: that of code with an offset, or of a function with a line.
+fn holder_by_id(contents: &Contents, process: u32, id: u32, position: u32) -> (Holder, u64, Range<u64>) {
+    if let Some(&number) = contents.code_by_id.get(&(process, id.into())) {
+        let (code, _) = &contents.code[number as usize];
+        return (Holder::ReadCode(number), code.start.wrapping_add(position.into()), 0..FOREVER);
+    }
+    (Holder::Interpreted { function: id }, position.into(), 0..FOREVER)
 }
 
 impl<'a> Resolver<'a> {
@@ -179,6 +190,7 @@ impl<'a> Resolver<'a> {
     pub fn code_in_use(&self) -> std::collections::BTreeSet<u32> {
         let met = self.places.iter().filter_map(|place| match place.holder {
             Holder::Code(span) => Some(self.tables[place.process as usize].code.spans()[span].value),
+            Holder::ReadCode(number) => Some(number),
             _ => None,
         });
         met.chain(self.tables.iter().flat_map(|tables| tables.heaps.spans()).map(|span| span.value)).collect()
@@ -215,7 +227,10 @@ impl<'a> Resolver<'a> {
     fn site(&mut self, process: u32, frame: Frame, time: u64) -> Answer {
         let last = self.by_frame.entry((process, frame)).or_default();
         if !last.times.contains(&time) {
-            let (holder, address, times) = self.tables[process as usize].holder(frame, time);
+            let (holder, address, times) = match frame.as_interpreted() {
+                Some((id, position)) => holder_by_id(self.contents, process, id, position),
+                None => self.tables[process as usize].holder(frame, time),
+            };
             let number = *self.sites.entry(Place { process, holder, address }).or_insert_with_key(|&place| {
                 self.places.push(place);
                 self.places.len() as u32 - 1

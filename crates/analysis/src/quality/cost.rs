@@ -47,7 +47,7 @@ pub(super) fn summary(contents: &Contents, sampled_ns: u64) -> Option<String> {
     if contents.start.origin == "record" {
         left_out.push("starting each process and thread");
     }
-    if !contents.code.is_empty() {
+    if contents.code.iter().any(|(code, _)| code.id == 0) {
         left_out.push("a runtime's naming of its code");
     }
     if contents.start.samples_heap() {

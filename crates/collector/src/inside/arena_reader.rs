@@ -13,7 +13,7 @@ use tickscope_wire::event::{Event, Frame, Free, Load, NoticePart, Sample, Tags, 
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings};
 
-use super::interpreters::{LaneFunctions, Sources, text_of};
+use super::interpreters::{KnownCode, LaneNumbers, Sources, text_of};
 
 /// A notice is refused at its source well before it is this long.
 const MAX_NOTICE_BYTES: usize = 200 << 20;
@@ -47,7 +47,7 @@ struct Lane {
     reader: Reader,
     /// The last sample's frames, root first. Corruption empties it, so that no later sample builds on it.
     stack: Vec<u64>,
-    functions: LaneFunctions,
+    numbers: LaneNumbers,
 }
 
 impl ArenaReader {
@@ -57,6 +57,7 @@ impl ArenaReader {
             finished_stack: Vec::new(),
             waiting_frees: Vec::new(),
             sources: Sources::new(pid),
+            known_code: KnownCode::default(),
             guest_named_threads: FxHashMap::default(),
         };
         Self { lanes: Vec::new(), notices: NoticeReader::default(), decoder, counted: Vec::new() }
@@ -96,9 +97,9 @@ impl ArenaReader {
                 });
                 if outcome.is_err() {
                     lane.stack.clear();
-                    if !lane.functions.is_empty() {
+                    if !lane.numbers.is_empty() {
                         // No frame must get the name that its number had before.
-                        lane.functions = LaneFunctions::default();
+                        lane.numbers = LaneNumbers::default();
                         accept(ArenaEvent::NamesLost);
                     }
                     accept(ArenaEvent::Update(Update::Count(Counter::LostCorrupt, 1)));
@@ -171,6 +172,7 @@ struct Decoder {
     /// A free can be in an earlier lane than its allocation, so it waits until that is sure to have been read.
     waiting_frees: Vec<Free>,
     sources: Sources,
+    known_code: KnownCode,
     /// The serial number, by thread id, of each thread that an interpreted program has named.
     guest_named_threads: FxHashMap<u32, u32>,
 }
@@ -179,7 +181,7 @@ impl Decoder {
     fn decode(
         &mut self,
         event: Event<'_>,
-        Lane { stack, functions, .. }: &mut Lane,
+        Lane { stack, numbers, .. }: &mut Lane,
         catalog: &Mutex<Catalog>,
         accept: &mut impl FnMut(ArenaEvent<'_>),
     ) -> Result<(), Corrupt> {
@@ -201,7 +203,7 @@ impl Decoder {
                     .any(|&frame| Frame(frame).is_hint() || Frame(frame).as_lane_function().is_some())
                 {
                     catalog.follow_hints(frames, time_ns, &mut self.finished_stack);
-                    functions.translate(&mut self.finished_stack, &mut catalog);
+                    numbers.translate(&mut self.finished_stack, time_ns, &mut catalog, &mut self.references);
                     frames = &self.finished_stack;
                 }
                 catalog.find_references(tags, frames, time_ns, &mut self.references);
@@ -249,7 +251,15 @@ impl Decoder {
                 return Ok(());
             }
             Event::Function(function) => {
-                functions.define(&function, &mut self.sources, catalog);
+                numbers.define(&function, &mut self.sources, catalog);
+                return Ok(());
+            }
+            Event::Site(site) => {
+                numbers.define_site(&site, &mut self.sources, &mut self.known_code, catalog);
+                return Ok(());
+            }
+            Event::CodeBytes(piece) => {
+                numbers.add_code_bytes(&piece);
                 return Ok(());
             }
             Event::Interpreter(event) => {

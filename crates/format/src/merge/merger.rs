@@ -344,6 +344,9 @@ fn copy_process_records(contents: &Contents, new: &Translation<'_>, out: &mut Ou
     for definition in contents.definitions.values() {
         out.put(&Definition { process: new.process(definition.process), ..definition.clone() });
     }
+    for lines in contents.code_lines.values() {
+        out.put(&CodeLines { process: new.process(lines.process), ..lines.clone() });
+    }
     for tags in &contents.tags[1..] {
         out.put(&Tags { process: new.process(tags.process), ..*tags });
     }

@@ -193,6 +193,9 @@ records! {
         info: CodeInfo,
         /// The names of the generated code that it calls, by address.
         targets: Vec<(u64, String)>,
+        /// Code that was read at a sample has an id, which frames give in place of an address. Its time is its first
+        /// sample's, and it has no end. Other code has zero.
+        id: u64,
     }
 
     CodeEnd = 19 {
@@ -250,11 +253,27 @@ records! {
         process: u32,
         /// An address in memory, in the code of the module that holds the interpreter.
         address: u64,
-        /// `CPython`, `Ruby`, `PHP`, `Perl`, `Lua` or `LuaJIT`.
+        /// `CPython`, `Ruby`, `PHP`, `Perl`, `Lua`, `LuaJIT`, `V8`, `HotSpot` or `Go`.
         name: String,
         version: String,
         /// Why its frames were not read, as a clause. Empty if they were.
         refusal: String,
+    }
+
+    /// The source of a sampled offset in the `Code` that has this id.
+    CodeLines = 26 {
+        process: u32,
+        id: u64,
+        offset: u32,
+        /// The function that holds the offset, then each one inlined there: the id of its `Definition`, and its line.
+        calls: Vec<(u64, u32)>,
+    }
+
+    /// The bytes of the `Code` that has this id, which can take several samples to copy.
+    CodeBody = 27 {
+        process: u32,
+        id: u64,
+        bytes: Vec<u8>,
     }
 
     // The rest have no tag of their own, because they are only ever fields of other records.

@@ -8,9 +8,11 @@ mod code_map;
 mod external;
 mod hints;
 mod notices;
+mod read_code;
 mod table;
 
 pub use announce::{CodeSource, Date};
 pub use code_map::PlacedCode;
 pub use external::ExternalRuntime;
+pub use read_code::{CodeSite, READ_CODE_IDS, ReadCode};
 pub use table::{Catalog, Reference};

@@ -10,12 +10,14 @@ use tickscope_wire::event::{Frame, Tags};
 
 use super::code_map::{CodeMap, Gone, PlacedCode, can_drop};
 use super::external::{ExternalRuntime, FUNCTION_IDS};
+use super::read_code::CodeSite;
 
 /// Something that a sample refers to.
 #[derive(Clone, Debug)]
 pub enum Reference {
     Code(Arc<PlacedCode>),
     Definition(Arc<Definition>),
+    Site(Arc<CodeSite>),
 }
 
 pub struct Catalog {

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::ChunkWriter;
-use tickscope_format::records::{self, Code, CodeEnd, Definition};
+use tickscope_format::records::{self, Code, CodeBody, CodeEnd, CodeLines, Definition};
 use tickscope_wire::event::{Tags, ThreadKey};
 
 use super::modules::AddressSpace;
 use super::stacks::{LastStack, Stacks};
-use crate::catalog::{PlacedCode, Reference};
+use crate::catalog::{CodeSite, PlacedCode, Reference};
 use crate::update::ProcessId;
 
 /// Past this many, the code, names and tags that have been written are forgotten, and written again at their next use.
@@ -49,6 +49,9 @@ pub(super) struct RecordedBlock {
 enum Written {
     Code { serial: u64 },
     Definition { id: u64 },
+    ReadCode { id: u32 },
+    CodeLines { id: u32, offset: u32 },
+    CodeBody { id: u32 },
 }
 
 #[derive(Default)]
@@ -121,14 +124,52 @@ impl RecordedProcess {
         }
         for reference in references {
             match reference {
-                Reference::Definition(definition) => {
-                    if self.written.insert(Written::Definition { id: definition.id }) {
-                        out.put(&Definition { process: self.number, ..Definition::clone(definition) });
-                    }
-                }
+                Reference::Definition(definition) => self.write_definition(definition, out),
+                Reference::Site(site) => self.write_site(site, counts, out),
                 // The mark on the code saves a lookup for each frame.
                 Reference::Code(code) if code.written_by.load(Relaxed) == self.serial => {}
                 Reference::Code(code) => self.write_code(code, counts, out),
+            }
+        }
+    }
+
+    fn write_definition(&mut self, definition: &Definition, out: &mut ChunkWriter<impl Write>) {
+        if self.written.insert(Written::Definition { id: definition.id }) {
+            out.put(&Definition { process: self.number, ..definition.clone() });
+        }
+    }
+
+    fn write_site(&mut self, site: &CodeSite, counts: &mut Counts, out: &mut ChunkWriter<impl Write>) {
+        let CodeSite { ref code, offset, ref calls, ref written_by } = *site;
+        let (process, id) = (self.number, code.id);
+        if written_by.load(Relaxed) != self.serial {
+            written_by.store(self.serial, Relaxed);
+            if self.written.insert(Written::ReadCode { id }) {
+                out.put(&Code {
+                    process,
+                    time_ns: code.first_sampled_ns.get().copied().unwrap_or(0),
+                    start: code.addresses.start,
+                    length: code.addresses.end - code.addresses.start,
+                    info: code.info.clone(),
+                    targets: Vec::new(),
+                    id: id.into(),
+                });
+                counts.code += 1;
+            }
+            if !calls.is_empty() && self.written.insert(Written::CodeLines { id, offset }) {
+                for (function, _) in calls {
+                    self.write_definition(function, out);
+                }
+                let calls = calls.iter().map(|(function, line)| (function.id, *line)).collect();
+                out.put(&CodeLines { process, id: id.into(), offset, calls });
+            }
+        }
+        if let Some(bytes) = code.bytes.get()
+            && code.bytes_written_by.load(Relaxed) != self.serial
+        {
+            code.bytes_written_by.store(self.serial, Relaxed);
+            if self.written.insert(Written::CodeBody { id }) {
+                out.put(&CodeBody { process, id: id.into(), bytes: bytes.clone() });
             }
         }
     }
@@ -147,6 +188,7 @@ impl RecordedProcess {
             length: code.addresses.end - code.addresses.start,
             info: (*code.info).clone(),
             targets: code.targets.get().cloned().unwrap_or_default(),
+            id: 0,
         });
         self.open_code.insert(code.serial, (next_number(&mut counts.code), Arc::clone(code)));
     }

@@ -1,4 +1,4 @@
-//! Turning the numbers that one lane has for interpreted functions into the ids of the whole process.
+//! Giving the functions that readers have met their ids in the process's catalog.
 
 use std::sync::Mutex;
 
@@ -6,21 +6,21 @@ use tickscope_guests::Language;
 use tickscope_recorder::catalog::Catalog;
 use tickscope_recorder::lock;
 use tickscope_runtimes::{CodeSink, name_from_source};
-use tickscope_wire::event::{Frame, Function, PackedBytes};
+use tickscope_wire::event::{Function, PackedBytes};
 
 use super::sources::Sources;
 
-/// The id for each number.
-#[derive(Default)]
-pub struct LaneFunctions(Vec<Option<u32>>);
+/// A function as a lane has defined it.
+pub struct GuestFunction {
+    id: u32,
+}
 
-impl LaneFunctions {
+impl GuestFunction {
     pub fn define(
-        &mut self,
         function: &Function<PackedBytes<'_>>,
         sources: &mut Sources,
         catalog: &Mutex<Catalog>,
-    ) {
+    ) -> Self {
         let mut name = text_of(function.name);
         let file = sources.absolute_path(function.file.iter().collect());
         if function.has_partial_name
@@ -30,28 +30,17 @@ impl LaneFunctions {
         {
             name = better;
         }
-        let number = function.number as usize;
-        self.0.resize(self.0.len().max(number + 1), None);
-        self.0[number] =
-            Some(lock(catalog).define_function(&name, &file.to_string_lossy(), function.first_line));
+        Self { id: lock(catalog).define_function(&name, &file.to_string_lossy(), function.first_line) }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Its id, for a frame that has no column.
+    pub fn id(&self) -> u32 {
+        self.id
     }
 
-    /// Gives every frame that has a lane's number its id.
-    pub fn translate(&self, frames: &mut [u64], catalog: &mut Catalog) {
-        for frame in frames {
-            if let Some((number, line)) = Frame(*frame).as_lane_function() {
-                let known = self.0.get(number as usize).copied().flatten();
-                *frame = Frame::interpreted(
-                    known.unwrap_or_else(|| catalog.define_function("[lost name]", "", 0)),
-                    line,
-                )
-                .0;
-            }
-        }
+    /// The function's id and the line that the recording has for a place in it.
+    pub fn place(&self, line: u32, _column: u32, _: &mut Sources, _: &Mutex<Catalog>) -> (u32, u32) {
+        (self.id, line)
     }
 }
 
