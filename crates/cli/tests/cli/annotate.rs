@@ -1,8 +1,11 @@
 //! `tickscope annotate`.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
-use tickscope_format::records::{CodeInfo, Inlined};
-use tickscope_recorder::catalog::{Catalog, CodeSource, Date};
+use tickscope_format::records::{CodeInfo, Definition, Inlined};
+use tickscope_format::{Recording, Runs};
+use tickscope_recorder::catalog::{Catalog, CodeSite, CodeSource, Date, READ_CODE_IDS, ReadCode, Reference};
 use tickscope_testkit::{Run, Scratch, in_parallel};
 use tickscope_wire::event::{Frame, Tags};
 
@@ -92,6 +95,75 @@ fn each_version_is_apart_with_exact_ticks() {
     assert_eq!(scratch.versions("work --syntax att")[0]["instructions"][3]["text"], "dec %rdi");
     let holds = |name: &[u8]| tickscope_testkit::recording::holds(&scratch.read("tickscope.tks"), name);
     assert!(holds(b"work") && !holds(b"never_sampled"));
+}
+
+/// Two pieces of code that readers met at one address, and that took turns. The bytes of the first come late, and those
+/// of the second never.
+fn read_at_samples() -> Scratch {
+    let function = |id: u64, name: &str, file: &str| {
+        Arc::new(Definition { id, texts: vec![name.into(), file.into()], line: 1, ..Definition::default() })
+    };
+    let (work, less, other) =
+        (function(1, "work", "a.js"), function(2, "less", "m.js"), function(3, "other", "a.js"));
+    let code = |id: u32, name: &str, time_ns: u64| {
+        Arc::new(ReadCode {
+            id: READ_CODE_IDS.start + id,
+            addresses: 0x1000..0x1000 + CODE.len() as u64,
+            info: CodeInfo {
+                name: name.into(),
+                tier: "turbofan".into(),
+                file: "a.js".into(),
+                ..CodeInfo::default()
+            },
+            first_sampled_ns: time_ns.into(),
+            ..ReadCode::default()
+        })
+    };
+    let (first, second) = (code(0, "work", MS), code(1, "other", 9 * MS));
+    let mut recording = Synthetic::new();
+    recording.tick.time_ns = MS;
+    let mut add = |count: u64, code: &Arc<ReadCode>, offset: u32, calls: &[(&Arc<Definition>, u32)]| {
+        let calls = calls.iter().map(|&(function, line)| (Arc::clone(function), line)).collect();
+        let site = Arc::new(CodeSite { code: Arc::clone(code), offset, calls, ..CodeSite::default() });
+        recording.uses = vec![Reference::Site(Arc::clone(&site))];
+        recording.add_frames(count, &[site.frame().0]);
+    };
+    add(8, &first, 7, &[(&work, 3), (&less, 9)]);
+    add(2, &second, 7, &[(&other, 20)]);
+    first.bytes.set(CODE.into()).unwrap();
+    add(4, &first, 10, &[(&work, 4)]);
+    recording.save()
+}
+
+#[test]
+fn code_that_was_read_at_samples_goes_by_its_id_also_when_merged_or_cut() {
+    let scratch = read_at_samples();
+    let check = |ticks: [u64; 6]| {
+        let [work] = &scratch.versions("work")[..] else { panic!("not one version") };
+        assert_eq!([&work["tier"], &column(work, "ticks")], [&json!("turbofan"), &json!(ticks)]);
+        assert_eq!(
+            column(work, "source"),
+            json!([[], [], [],
+                [{"function": "work", "file": "a.js", "line": 3}, {"function": "less", "file": "m.js", "line": 9}],
+                [{"function": "work", "file": "a.js", "line": 4}], []])
+        );
+    };
+    check([0, 0, 0, 8, 4, 0]);
+    let folded = scratch.tickscope("export -f folded --metric samples").succeeds().stdout;
+    assert_eq!(folded, "other 2\nwork 4\nwork;less 8\n");
+
+    let whole = Recording::from_bytes(scratch.read("tickscope.tks")).unwrap();
+    let pieces = [0..5 * MS, 5 * MS..11 * MS, 11 * MS..20 * MS]
+        .map(|times| tickscope_analysis::subset(&whole, times, |_, _| Some(0)).unwrap());
+    let bytes_of = |recording: &Recording| {
+        let mut bytes = Vec::new();
+        recording.copy_to(&mut bytes).unwrap();
+        bytes
+    };
+    let names_other = |piece: &Recording| tickscope_testkit::recording::holds(&bytes_of(piece), b"other");
+    assert_eq!(pieces.each_ref().map(names_other), [false, true, false]);
+    scratch.write("tickscope.tks", bytes_of(&Recording::merge(&pieces, Runs::Join).unwrap()));
+    check([0, 0, 0, 8, 4, 0]);
 }
 
 #[test]
