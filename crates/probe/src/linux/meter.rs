@@ -6,8 +6,10 @@
 //! - A tick stands for what the thread's raw clocks have gained, which is whole kernel ticks. That is
 //!   fair even to a thread that lives for less than one. While perf signals arrive, only the kernel's
 //!   part is charged.
-//! - The exact clock is never charged to a stack. It only steers: a thread whose total has drifted
-//!   from it gets slightly heavier or lighter samples until the two agree.
+//! - The exact clock mostly only steers: a thread whose total has drifted from it gets slightly heavier or lighter
+//!   samples until the two agree.
+//! - On crowded cores a thread can be switched out before most kernel ticks, too many for steering to make up. Its next
+//!   tick then takes the overdue time at once, which would otherwise go to whatever the thread does later.
 
 use tickscope_wire::event::Source;
 
@@ -17,6 +19,8 @@ use crate::sink::MAX_SHARE;
 /// Drift is worked off over about this much CPU time. Ticks are the noisy estimate, so they take most of it.
 const TICK_HORIZON_NS: i64 = 32_000_000;
 const PERF_HORIZON_NS: i64 = 512_000_000;
+/// One stack says too little of a longer stretch without a tick, so that is left as unsampled.
+const MAX_OVERDUE_NS: u64 = 256_000_000;
 /// A thread that gains more user ticks than this between signals was not receiving them.
 const BLOCKED_TICKS: u64 = 3;
 
@@ -109,7 +113,9 @@ impl Meter {
             (true, false) => kernel,
             (true, true) => 0,
         };
-        let weight = self.steer(nominal, self.uncharged.saturating_sub_unsigned(nominal), TICK_HORIZON_NS);
+        let overdue = if self.perf_running { 0 } else { self.take_overdue(nominal) };
+        let drift = self.uncharged.saturating_sub_unsigned(nominal);
+        let weight = self.steer(nominal, drift, TICK_HORIZON_NS).saturating_add(overdue);
         // Bounded, so that a long stretch which could not be mended does not tilt all that follows.
         let limit = PERF_HORIZON_NS.saturating_add_unsigned(self.period);
         self.uncharged = self.uncharged.max(limit.saturating_neg()).min(limit);
@@ -134,6 +140,15 @@ impl Meter {
     #[inline]
     pub fn spent(&mut self, cost_ns: u64) {
         self.rest = cost_ns.saturating_mul(MAX_SHARE);
+    }
+
+    /// Takes out of the drift what is too much to steer away, and returns as much of it as this tick is to stand for.
+    fn take_overdue(&mut self, nominal: u64) -> u64 {
+        let steerable = TICK_HORIZON_NS.saturating_add_unsigned(self.tick.saturating_mul(2).max(self.period));
+        let beyond = self.uncharged.saturating_sub_unsigned(nominal).saturating_sub(steerable);
+        let overdue = beyond.max(0).unsigned_abs();
+        self.uncharged = self.uncharged.saturating_sub_unsigned(overdue);
+        if overdue <= MAX_OVERDUE_NS { overdue } else { 0 }
     }
 
     /// Charges `nominal`, made a little heavier or lighter so as to work `drift` off, and returns that weight.
@@ -301,6 +316,19 @@ mod tests {
             let total: u64 = (0..1000).map(|_| weight(thread.tick(1, 0, exact, false))).sum();
             assert!(total.abs_diff(1000 * exact) < 10 * exact, "{total} for {exact}");
         }
+    }
+
+    #[test]
+    fn a_thread_that_dodges_most_ticks_keeps_its_time_from_what_it_does_later() {
+        let mut thread = Thread::new(MS, 0);
+        let dodging: u64 = (0..50).map(|_| weight(thread.tick(1, 0, 5 * TICK, false))).sum();
+        let later: u64 = (0..250).map(|_| weight(thread.tick(1, 0, TICK, false))).sum();
+        assert_eq!([dodging, later].map(|charged| (charged + MS / 2) / MS), [964, 1028]);
+    }
+
+    #[test]
+    fn a_long_stretch_without_a_tick_goes_to_no_stack() {
+        assert_eq!(weight(Thread::new(MS, 0).tick(1, 0, 100 * TICK, false)), 2 * TICK);
     }
 
     #[test]
