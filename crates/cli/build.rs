@@ -41,6 +41,7 @@ fn main() {
         "crates/interpreters",
         "crates/reader",
         "crates/vms",
+        "crates/pclntab",
         "crates/probe",
         "crates/unwind",
         "crates/wire",

@@ -163,6 +163,9 @@ impl<'a> Capture<'a> {
                 && let Some(mut target) = self.workspace.readers.target(index, interpreter, self.thread)
             {
                 let reader = interpreter.language.reader();
+                let callee = self.native.get(self.native_count.wrapping_sub(1));
+                let notes = callee.and_then(|callee| target.step_notes(callee)).unwrap_or_default();
+                let frame = NativeFrame { notes, ..frame };
                 let step = if is_in_module {
                     reader.step_in_module(&mut target, frame)
                 } else {

@@ -30,6 +30,9 @@ pub trait Binary: ProcessMemory {
     /// The extent of its code.
     fn code(&self) -> Range<u64>;
 
+    /// The extent of the variables whose first values are in its file.
+    fn variables(&self) -> Range<u64>;
+
     /// A symbol that it defines. The agent sees only the exported ones. The collector also sees those that stripping
     /// removes, and tries again where the agent found no interpreter.
     fn symbol(&self, name: &CStr) -> Option<Symbol>;

@@ -21,6 +21,7 @@ pub struct NativeFrame {
     pub slot: u32,
     /// The start of that reader's module, and what it noted. See [`crate::Target::step_notes`].
     pub stepped_by: u64,
+    /// While the step is being taken, these are the notes of the frame's callee if the same reader stepped from that.
     pub notes: StepNotes,
 }
 

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::demangle;
 use crate::file::ModuleFile;
 use crate::machine_code::{Architecture, Target};
 use crate::request::Answer;
@@ -44,7 +43,7 @@ impl BodyReader {
                     Target::At(_) => functions.starting_at(address, file),
                     Target::Through(_) => functions.pointed_to_from(address, file),
                 };
-                symbol.as_deref().map(demangle::readable)
+                symbol.as_deref().map(|symbol| functions.readable(symbol, address, file))
             });
             Some((address, name.clone()?))
         };

@@ -46,14 +46,14 @@ impl Dwarf {
 }
 
 impl DebugInfo for Dwarf {
-    fn row_starts(&self, addresses: &Range<u64>) -> Vec<u64> {
+    fn row_starts(&self, addresses: &Range<u64>, _: &ModuleFile) -> Vec<u64> {
         let [start, end] = [addresses.start, addresses.end].map(|address| address.wrapping_add(self.base));
         let mut rows: Vec<_> = self.context.find_location_range(start, end).into_iter().flatten().collect();
         rows.dedup_by_key(|(_, _, location)| (location.file, location.line));
         rows.into_iter().map(|(address, ..)| address.max(start).wrapping_sub(self.base)).collect()
     }
 
-    fn lines_at(&self, address: u64) -> Vec<SourceLine> {
+    fn lines_at(&self, address: u64, _: &ModuleFile) -> Vec<SourceLine> {
         let Ok(mut frames) = self.context.find_frames(address.wrapping_add(self.base)).skip_all_loads()
         else {
             return Vec::new();

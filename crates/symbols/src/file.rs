@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use object::read::elf::{ElfFile64, ElfSegment64};
+use object::elf::{PF_W, PT_LOAD};
+use object::read::elf::{ElfFile64, ElfSegment64, ProgramHeader};
 use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ReadCache};
 use tickscope_os::files::{self, Links};
 
@@ -188,6 +189,17 @@ impl Segment {
         }
         self.file_offset.checked_add(address - self.addresses.start)
     }
+}
+
+/// The part of the last writable segment that comes from the file.
+pub(super) fn variables_of(elf: &Elf<'_>) -> Range<u64> {
+    let last = elf.elf_program_headers().iter().rfind(|header| {
+        header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_W)
+    });
+    last.map_or(0..0, |last| {
+        let start = last.p_vaddr(LittleEndian);
+        start..start.saturating_add(last.p_filesz(LittleEndian))
+    })
 }
 
 /// Reads a module's file from a position of its own.

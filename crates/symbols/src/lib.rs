@@ -1,7 +1,8 @@
 //! Gives names and source lines to addresses in executables and libraries.
 //!
 //! A [`Locator`] finds the [`ModuleFile`] that a process loaded. A [`SymbolReader`] then answers each [`Request`] about it,
-//! with the function from `table`, its lines from `dwarf` or `pe`, and its machine code from `body`.
+//! with the function from `table`, its lines from `dwarf` or `pe`, and its machine code from `body`. Go's
+//! functions and lines come from `go`.
 //!
 //! Files are read and never mapped: one that is rebuilt meanwhile must not be able to kill us.
 //!
@@ -15,6 +16,7 @@ mod demangle;
 mod dwarf;
 mod eh_frame;
 mod file;
+mod go;
 mod lines;
 mod locate;
 mod lookup;

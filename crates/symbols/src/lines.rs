@@ -1,6 +1,8 @@
-//! Source lines, and the interface to the kinds of debug information that give them: DWARF and PDB.
+//! Source lines, and the interface to the kinds of debug information that give them: DWARF, PDB and Go's.
 
 use std::ops::Range;
+
+use crate::file::ModuleFile;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceLine {
@@ -12,8 +14,8 @@ pub struct SourceLine {
 
 pub(crate) trait DebugInfo: Send {
     /// The function at an address and those inlined there, outermost first.
-    fn lines_at(&self, address: u64) -> Vec<SourceLine>;
+    fn lines_at(&self, address: u64, file: &ModuleFile) -> Vec<SourceLine>;
 
     /// The addresses in a range at which the line changes.
-    fn row_starts(&self, addresses: &Range<u64>) -> Vec<u64>;
+    fn row_starts(&self, addresses: &Range<u64>, file: &ModuleFile) -> Vec<u64>;
 }

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ffi::CStr;
+use std::ops::Range;
 use std::sync::Arc;
 
 use memchr::memmem;
@@ -9,7 +10,7 @@ use object::elf::{STT_TLS, Sym64};
 use object::read::elf::Sym;
 use object::{LittleEndian, Object, ObjectSection};
 
-use crate::file::{ModuleFile, Segment};
+use crate::file::{ModuleFile, Segment, variables_of};
 
 /// Larger read-only data, or a larger table of names, is not searched: that would hold up the draining of samples.
 const MAX_SEARCHED_BYTES: u64 = 16 << 20;
@@ -33,6 +34,7 @@ struct Table {
 pub struct FileLookup<'a> {
     file: &'a ModuleFile,
     segments: Vec<Segment>,
+    variables: Range<u64>,
     tables: Vec<Table>,
     /// The address and the size of the read-only data, and its contents once they have been read.
     constants: (u64, u64),
@@ -57,11 +59,17 @@ impl<'a> FileLookup<'a> {
             Some(Self {
                 file,
                 segments: Segment::all_of(elf),
+                variables: variables_of(elf),
                 tables,
                 constants,
                 constant_bytes: OnceCell::new(),
             })
         })
+    }
+
+    /// The addresses of the variables whose first values are in the file.
+    pub fn variables(&self) -> Range<u64> {
+        self.variables.clone()
     }
 
     /// A symbol that the file defines.

@@ -1,6 +1,7 @@
 //! What has been parsed from one module's files, and is kept from one request to the next.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use object::Object;
 
@@ -8,6 +9,7 @@ use crate::body::BodyReader;
 use crate::debug_file;
 use crate::dwarf::Dwarf;
 use crate::file::ModuleFile;
+use crate::go::{GoCode, GoLines};
 use crate::lines::DebugInfo;
 use crate::machine_code::Architecture;
 use crate::table::FunctionTable;
@@ -22,10 +24,15 @@ pub(crate) struct Parsed {
 impl Parsed {
     pub fn of_elf(file: &ModuleFile, debug_folders: &[PathBuf]) -> Self {
         let debug_file = debug_file::find(file, debug_folders);
-        Self {
-            functions: FunctionTable::of_elf(file, debug_file.as_ref()),
-            debug_info: Dwarf::read(debug_file.as_ref().unwrap_or(file), debug_folders)
+        let go = GoCode::of(file).map(Arc::new);
+        let debug_info: Option<Box<dyn DebugInfo>> = match &go {
+            Some(go) => Some(Box::new(GoLines::new(go.clone(), debug_folders))),
+            None => Dwarf::read(debug_file.as_ref().unwrap_or(file), debug_folders)
                 .map(|dwarf| Box::new(dwarf) as _),
+        };
+        Self {
+            functions: FunctionTable { go, ..FunctionTable::of_elf(file, debug_file.as_ref()) },
+            debug_info,
             bodies: BodyReader::new(file.with_elf(|elf| Architecture::of_elf(elf.architecture()))),
         }
     }

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::file::{FileVersion, ModuleFile};
 use crate::parsed::Parsed;
+use crate::pe;
 use crate::request::{Answer, Request};
-use crate::{demangle, pe};
 
 /// Limits on memory and descriptors where a recording meets thousands of programs, as in a large build.
 const MAX_PARSED: usize = 128;
@@ -137,7 +137,8 @@ impl Module {
         let parsed = self.parsed.get_or_insert_with(|| {
             pe::parse(&self.file, debug_folders).unwrap_or_else(|| Parsed::of_elf(&self.file, debug_folders))
         });
-        let mut lines = parsed.debug_info.as_ref().map(|info| info.lines_at(address)).unwrap_or_default();
+        let mut lines =
+            parsed.debug_info.as_ref().map(|info| info.lines_at(address, &self.file)).unwrap_or_default();
         // The outermost function is named by its symbol. Its name here serves only if it has none.
         let name_in_source = lines.first_mut().map(|outermost| std::mem::take(&mut outermost.name));
         if !lines.is_empty() {
@@ -149,7 +150,7 @@ impl Module {
             Entry::Vacant(new) => {
                 let name = symbol
                     .as_deref()
-                    .map(demangle::readable)
+                    .map(|symbol| parsed.functions.readable(symbol, address, &self.file))
                     .or(name_in_source)
                     .filter(|name| !name.is_empty());
                 let name = name.unwrap_or_else(|| self.file.label_at(addresses.start));
@@ -171,8 +172,8 @@ impl Module {
         if *leaf_count != leaves_needed {
             return;
         }
-        for address in debug_info.row_starts(&addresses).into_iter().take(MAX_ROWS) {
-            let mut lines = debug_info.lines_at(address);
+        for address in debug_info.row_starts(&addresses, &self.file).into_iter().take(MAX_ROWS) {
+            let mut lines = debug_info.lines_at(address, &self.file);
             if let Some(outermost) = lines.first_mut() {
                 outermost.name.clear();
             }

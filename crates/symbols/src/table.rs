@@ -1,17 +1,21 @@
-//! Finds the function at an address: by its symbol, or else as a PLT stub, or else by the unwind tables.
+//! Finds the function at an address: by Go's tables, or else by its symbol, or else as a PLT stub, or else by the unwind tables.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::demangle;
 use crate::eh_frame::unwind_ranges;
 use crate::file::{ModuleFile, Segment};
+use crate::go::GoCode;
 use crate::plt::{self, Callee, Stub};
 use crate::symbol_list::SymbolList;
 
 /// For an ELF file, each field that is an `Option` is read when it is first needed.
 #[derive(Default)]
 pub(crate) struct FunctionTable {
+    pub go: Option<Arc<GoCode>>,
     pub symbols: SymbolList,
     /// These are in order, and do not overlap.
     pub unwind_ranges: Option<Vec<Range<u64>>>,
@@ -48,8 +52,19 @@ impl FunctionTable {
         }
     }
 
+    /// The name to show for the symbol of the function at `address`. Go's names are as they were written, even `main.cold`.
+    pub fn readable(&self, symbol: &str, address: u64, file: &ModuleFile) -> String {
+        let is_go = self.go.as_ref().is_some_and(|go| go.open(file).covers(address));
+        if is_go { symbol.to_owned() } else { demangle::readable(symbol) }
+    }
+
     /// The extent of the function at `address`, and its symbol if it has one. No two extents overlap.
     pub fn at(&mut self, address: u64, file: &ModuleFile) -> Option<(Range<u64>, Option<String>)> {
+        if let Some(go) = self.go.as_ref().map(|go| go.open(file))
+            && go.covers(address)
+        {
+            return go.function_at(address).map(|(addresses, name)| (addresses, Some(name)));
+        }
         let (before, after) = self.symbols.around(address);
         // The stretch around the address that no symbol covers.
         let mut gap = 0..after.map_or(u64::MAX, |symbol| symbol.start);
@@ -66,6 +81,10 @@ impl FunctionTable {
                 return Some((symbol.start..end, Some(self.symbols.name_of(symbol))));
             }
             gap.start = end;
+        }
+        // Go's own linker lists the functions of C too, which is all that is left of them in a stripped file.
+        if let Some((addresses, name)) = self.go.as_ref().and_then(|go| go.open(file).function_at(address)) {
+            return Some((addresses.start.max(gap.start)..addresses.end.min(gap.end), Some(name)));
         }
         if let Some(stub) = self.stub_at(address, file, &mut gap) {
             return Some(stub);

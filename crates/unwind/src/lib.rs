@@ -44,7 +44,7 @@ pub use guest::{Caller, Followed, Follower, FollowerStep, FramePlace, Guest, Hin
 pub use host::{Host, Registers};
 pub use memory::{MAX_FOREIGN_FRAME, Memory, Trust};
 pub use modules::{ListedModule, Module, ModuleList, Modules};
-pub use process_memory::ProcessMemory;
+pub use process_memory::{ProcessMemory, SHAPE_BYTES};
 pub use process_stack::ProcessStack;
 pub use processor::Processor;
 pub use registers::FrameRegisters;

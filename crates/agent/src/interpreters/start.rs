@@ -103,6 +103,10 @@ impl Binary for Loaded<'_> {
         code.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or_default()
     }
 
+    fn variables(&self) -> Range<u64> {
+        self.0.variables().unwrap_or_default()
+    }
+
     fn symbol(&self, name: &CStr) -> Option<Symbol> {
         let (symbol, kind) = definition(&self.0, name)?;
         // A program that refers to a library's variable may hold the copy that everyone uses.

@@ -93,6 +93,7 @@ fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() 
         "tickscope_interpreters::",
         "tickscope_reader::",
         "tickscope_vms::",
+        "tickscope_pclntab::",
     ];
     let is_root = |name: &str| {
         parts.iter().any(|part| name.contains(part))

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use tickscope_guests::{Architecture, Binary, Symbol, Thread};
-use tickscope_unwind::{FollowerStep, ProcessMemory};
+use tickscope_unwind::{FollowerStep, ProcessMemory, SHAPE_BYTES};
 use tickscope_wire::event::WalkEnd;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,6 +58,11 @@ impl ProcessMemory for SavedBinary {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         self.memory.read(address, buffer)
     }
+
+    fn find_last(&self, _: Range<u64>, has_shape: fn(&[u8; SHAPE_BYTES]) -> bool) -> Option<u64> {
+        let mut runs = self.memory.0.iter();
+        runs.rfind(|(_, run)| run.first_chunk().is_some_and(has_shape)).map(|(&start, _)| start)
+    }
 }
 
 impl Binary for SavedBinary {
@@ -67,6 +72,10 @@ impl Binary for SavedBinary {
 
     fn code(&self) -> Range<u64> {
         self.code.clone()
+    }
+
+    fn variables(&self) -> Range<u64> {
+        0..u64::MAX
     }
 
     fn symbol(&self, name: &CStr) -> Option<Symbol> {

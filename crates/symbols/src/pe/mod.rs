@@ -46,6 +46,7 @@ pub(super) fn parse(file: &ModuleFile, debug_folders: &[PathBuf]) -> Option<Pars
     let segments = code_segments(&pe);
     let unwind_ranges = unwind_ranges(&pe).unwrap_or_default();
     let functions = FunctionTable {
+        go: None,
         symbols: symbols(labels, &segments, &unwind_ranges),
         unwind_ranges: Some(unwind_ranges),
         stubs: None,

@@ -110,11 +110,11 @@ impl Pdb {
 }
 
 impl DebugInfo for Pdb {
-    fn lines_at(&self, address: u64) -> Vec<SourceLine> {
+    fn lines_at(&self, address: u64, _: &ModuleFile) -> Vec<SourceLine> {
         self.ask(address..address.saturating_add(1)).pop().map(|(_, lines)| lines).unwrap_or_default()
     }
 
-    fn row_starts(&self, addresses: &Range<u64>) -> Vec<u64> {
+    fn row_starts(&self, addresses: &Range<u64>, _: &ModuleFile) -> Vec<u64> {
         self.ask(addresses.clone()).into_iter().map(|(address, _)| address).collect()
     }
 }

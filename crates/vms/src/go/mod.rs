@@ -1,23 +1,74 @@
-//! Go, which is not detected yet.
+//! Go 1.19 to 1.26, on x86-64.
+//!
+//! Go's frames stay native addresses, which the collector names. This reader unwinds them, since Go has no `.eh_frame`,
+//! and its frame pointers skip a caller whenever the leaf has no frame of its own.
+//!
+//! `rule.rs` works out from the pclntab how to leave the frame at an address, and `step.rs` does it. Most frames just
+//! have a size. The exceptions are the few functions in assembly that move between a goroutine's stack and its thread's
+//! *system stack*, on which the scheduler and C run. For those the path of pointers is:
+//!
+//! ```text
+//! thread-local storage ► g ► m ┬► g0   ► sched.sp     where the system stack begins
+//!                              └► curg ► sched.sp     where the goroutine stopped
+//! ```
+//!
+//! A `g` is a goroutine or a system stack, and an `m` is a thread. The sources are `asm_amd64.s`, `sys_linux_amd64.s`,
+//! `runtime2.go` and `traceback.go` in Go's `src/runtime/`. A plugin has tables of its own, and is read as another copy of Go.
 
-use tickscope_reader::{Binary, Detection, Function, NativeStack, RawFrame, RawFrames, Reader, Target};
+mod assembly;
+mod detect;
+mod machine;
+mod rule;
+mod step;
+
+use tickscope_reader::{
+    Binary, Detection, Function, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, State, Step, Target,
+};
+
+use rule::Activity;
 
 pub struct Go;
 
 impl Reader for Go {
-    fn detect(&self, _: &dyn Binary) -> Option<Detection> {
-        None
+    /// Only a program that uses cgo can host the agent, and it exports this function.
+    fn detect(&self, binary: &dyn Binary) -> Option<Detection> {
+        binary.symbol(c"_cgo_topofstack")?;
+        detect::detect(binary)
     }
 
-    fn walk(&self, _: &mut Target<'_>, _: NativeStack<'_>, _: &mut RawFrames<'_>) -> Option<()> {
-        None
+    fn detect_stripped(&self, binary: &dyn Binary) -> Option<Detection> {
+        detect::detect(binary)
     }
 
-    fn describe(&self, _: &mut Target<'_>, _: &RawFrame, _: &mut Function) -> Option<()> {
-        None
+    fn step_in_module(&self, target: &mut Target<'_>, frame: NativeFrame) -> Option<Step> {
+        step::step(target, frame)
+    }
+
+    /// The only guest frame is a root for the time in which a thread has no goroutine.
+    fn walk(
+        &self,
+        target: &mut Target<'_>,
+        native: NativeStack<'_>,
+        frames: &mut RawFrames<'_>,
+    ) -> Option<()> {
+        let notes = native.0.iter().filter_map(|frame| target.step_notes(frame));
+        let activity = Activity(notes.fold(0, |all, [activity, ..]| all | activity as u8));
+        if activity.has(Activity::COLLECTING) {
+            frames.set_state(State::CollectingGarbage);
+        }
+        if activity.has(Activity::SCHEDULING) {
+            // With no room, the stack has been cut short before its root.
+            let _ = frames.push(RawFrame::default());
+        }
+        Some(())
+    }
+
+    fn describe(&self, _: &mut Target<'_>, _: &RawFrame, function: &mut Function) -> Option<()> {
+        function.name.push(b"[Go scheduler]");
+        Some(())
     }
 
     fn line(&self, _: &mut Target<'_>, _: &RawFrame) -> Option<u32> {
-        None
+        Some(0)
     }
 }

@@ -137,6 +137,11 @@ impl Binary for FileBinary<'_> {
         self.module.code.clone()
     }
 
+    fn variables(&self) -> Range<u64> {
+        let Range { start, end } = self.lookup.variables();
+        start.wrapping_add(self.module.bias)..end.wrapping_add(self.module.bias)
+    }
+
     fn symbol(&self, name: &CStr) -> Option<Symbol> {
         let symbol = self.lookup.symbol(name)?;
         let bias = if symbol.is_thread_local { 0 } else { self.module.bias };

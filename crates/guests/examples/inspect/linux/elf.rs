@@ -118,6 +118,12 @@ impl Elf {
         first.addresses.start..segments.next_back().unwrap_or(first).addresses.end
     }
 
+    /// The part of the last writable segment that comes from the file.
+    pub fn variables(&self) -> Range<u64> {
+        let last = self.segments.iter().rfind(|segment| segment.flags & libc::PF_W != 0);
+        last.map_or(0..0, |last| last.addresses.start..last.addresses.start + last.offsets.len() as u64)
+    }
+
     /// From the start of `.eh_frame` to the end of its segment.
     pub fn eh_frame(&self) -> Option<Range<u64>> {
         let start = eh_frame_address(self.eh_frame_hdr.start, self.bytes_at(self.eh_frame_hdr.start, 0)?)?;

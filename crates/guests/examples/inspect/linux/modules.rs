@@ -188,6 +188,10 @@ impl Binary for ElfBinary<'_> {
         self.elf.extent(libc::PF_X)
     }
 
+    fn variables(&self) -> Range<u64> {
+        self.elf.variables()
+    }
+
     fn symbol(&self, name: &CStr) -> Option<Symbol> {
         let name = name.to_str().ok()?;
         let own = self.elf.symbols.get(name).filter(|own| own.is_exported || self.sees_all_symbols)?;

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use tickscope_guests::{Architecture, Binary, Interpreter, Symbol, Thread};
-use tickscope_unwind::{FramePlace, ProcessMemory};
+use tickscope_unwind::{FramePlace, ProcessMemory, SHAPE_BYTES};
 
 use super::hide::{find_local_path, hide, hide_in_text};
 use super::modules::{ElfBinary, Modules};
@@ -126,6 +126,12 @@ impl ProcessMemory for WatchedBinary<'_> {
         self.reads.borrow_mut().push(address..address + length as u64);
         length
     }
+
+    fn find_last(&self, within: Range<u64>, has_shape: fn(&[u8; SHAPE_BYTES]) -> bool) -> Option<u64> {
+        let address = self.binary.find_last(within, has_shape)?;
+        self.read(address, &mut [0; SHAPE_BYTES]);
+        Some(address)
+    }
 }
 
 impl Binary for WatchedBinary<'_> {
@@ -135,6 +141,10 @@ impl Binary for WatchedBinary<'_> {
 
     fn code(&self) -> Range<u64> {
         self.binary.code()
+    }
+
+    fn variables(&self) -> Range<u64> {
+        self.binary.variables()
     }
 
     fn symbol(&self, name: &CStr) -> Option<Symbol> {

@@ -96,6 +96,14 @@ impl Library<'_> {
         })
     }
 
+    /// The part of the last writable segment that comes from the file.
+    pub fn variables(&self) -> Option<Range<u64>> {
+        let mut headers = self.headers.iter();
+        let header = headers.rfind(|header| header.p_type == PT_LOAD && header.p_flags & libc::PF_W != 0)?;
+        let start = (self.bias as u64).wrapping_add(header.p_vaddr);
+        Some(start..start.saturating_add(header.p_filesz))
+    }
+
     /// Whether the loader has bound the library's references. It lists a library that another thread is opening before
     /// that, and tells `_dl_find_object` of it only afterwards.
     pub fn is_relocated(&self) -> bool {
