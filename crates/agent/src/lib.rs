@@ -20,6 +20,7 @@
 
 mod arch;
 mod binding;
+mod dart;
 mod exec;
 mod handover;
 #[cfg(feature = "heap")]
@@ -28,7 +29,6 @@ mod interpreters;
 mod invitation;
 mod libraries;
 mod memory_locks;
-mod runtimes;
 mod sandbox;
 mod signals;
 mod startup;

@@ -95,26 +95,15 @@ pub fn seed() -> Vec<u8> {
     let event = |kind: u8, values: &[u64]| step(kind, &words(values));
     let (native, generated) = (Frame::new(0x1010, true).0, Frame::new(0x9004, false).0);
     let info = CodeInfo { name: "f".into(), bytes: b"\xe8\xfb\x0f\0\0\xc3".into(), ..CodeInfo::default() };
-    let method = |id: u64| ((id, "La/B;".into()), (("m".into(), "B.java".into()), vec![(0, 7)]));
-    let (methods, places) = (vec![method(1), method(2)], vec![(4, vec![(2, 0), (1, 3)])]);
     let (tagged, with_block) = (1 << 48, 1 << 49);
     [
         notice(&Definition { process: 0, id: 9, texts: vec!["key".into(), "value".into()], line: 3 }),
         notice(&Register { id: 1, time_ns: 1, start: 0x9000, length: 6, info }),
-        notice(&JavaCode {
-            time_ns: 2,
-            start: 0xb000,
-            bytes: vec![0x90; 8],
-            name: "".into(),
-            methods,
-            places,
-        }),
-        notice(&HotSpotLayout { numbers: vec![(("Method".into(), "".into()), 88)] }),
         // A thread, a load and a switch.
         event(2, &[7, 1, 1, u64::from(b't'), 0]),
         event(3, &[1, 0x1000, 0x2000, 0, 0, 1 | 2 << 32, 0xab, 0x612f]),
         event(5, &[7, 2, 9 << 1 | 1]),
-        event(1, &[10, 1000, 7, 0, generated, Frame::hint(0x9005).0, native, 1 << 40]),
+        event(1, &[10, 1000, 7, 0, generated, native, 1 << 40]),
         event(1, &[20, 1000, 7, 1 | tagged, 9, 9, 1, Frame::interpreted(9, 4).0, 0]),
         step(DRAIN, &[]),
         notice(&Move { id: 1, time_ns: 25, from: 0x9000, to: 0xa000 }),
@@ -124,7 +113,6 @@ pub fn seed() -> Vec<u8> {
         event(0x17, &[5, 50]),
         event(0x14, &[60, 0x1000]),
         notice(&Retire { id: 1, time_ns: 70, start: 0xa000 }),
-        notice(&JavaUnload { time_ns: 80, start: 0xb000 }),
         notice(&Forget { id: 9, time_ns: 90 }),
         notice(&OwnLogs { time_ns: 90 }),
         step(DRAIN, &[]),

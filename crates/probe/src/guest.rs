@@ -2,11 +2,10 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_unwind::{Follower, Guest, Hint, SimulatedCpu};
+use tickscope_unwind::{Follower, Guest, SimulatedCpu};
 use tickscope_wire::event::{Frame, Tags};
 
 use crate::context::{Context, InterpreterFrame, Walker};
-use crate::hints;
 use crate::link::table;
 
 /// Stands in for the next frame when there is none. Its position is above every other.
@@ -128,11 +127,6 @@ impl Guest for Interpreter<'_, '_> {
     #[inline]
     fn is_walkable(&self) -> bool {
         self.is_walkable
-    }
-
-    #[inline]
-    fn hints(&self, pc: u64, fp: u64, is_leaf: bool) -> [Option<Hint>; 2] {
-        hints::for_frame(pc, fp, is_leaf)
     }
 
     #[inline]

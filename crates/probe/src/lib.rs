@@ -73,7 +73,6 @@ mod errno;
 mod frameless;
 mod guest;
 pub mod heap;
-pub mod hints;
 pub mod interpreters;
 pub mod link;
 mod mapping;

@@ -27,11 +27,6 @@ pub trait Guest {
         false
     }
 
-    /// The words to pass on as hints, for a frame that is walked by its frame pointer alone.
-    fn hints(&self, _pc: u64, _fp: u64, _is_leaf: bool) -> [Option<Hint>; 2] {
-        [None; 2]
-    }
-
     #[inline]
     fn follower(&mut self) -> Option<&mut dyn Follower> {
         None
@@ -90,14 +85,6 @@ impl Caller {
     pub const NONE: Self = Self { return_address: 0, sp: 0, fp: 0 };
     /// Says that the caller cannot be found, so that the walk ends as broken and does not guess.
     pub const UNKNOWN: Self = Self { return_address: 0, sp: u64::MAX, fp: 0 };
-}
-
-/// Where to find a word that the walk copies into the sample, and that only the collector can make sense of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hint {
-    At(u64),
-    /// Where the return address would be, if the code had no frame.
-    FramelessReturnAddress,
 }
 
 /// The guest of a thread that runs only native code.

@@ -40,7 +40,7 @@ mod x86_64;
 pub use aarch64::Aarch64;
 pub use cache::RuleCache;
 pub use eh::{EhTables, eh_frame_address};
-pub use guest::{Caller, Followed, Follower, FollowerStep, FramePlace, Guest, Hint, NoGuest};
+pub use guest::{Caller, Followed, Follower, FollowerStep, FramePlace, Guest, NoGuest};
 pub use host::{Host, Registers};
 pub use memory::{MAX_FOREIGN_FRAME, Memory, Trust};
 pub use modules::{ListedModule, Module, ModuleList, Modules};

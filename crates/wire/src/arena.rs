@@ -6,16 +6,16 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::atomic::AtomicU64;
 use crate::blocks::Blocks;
 use crate::counter::Counter;
+use crate::dart::DartLog;
 use crate::interpreters::Offers;
 use crate::ring::Ring;
-use crate::runtimes::SwitchedOn;
 
 // Word offsets. Fields with different writers are a cache line apart.
 /// Written by the collector.
 const CLOSED: usize = 0;
 /// Written by the probe, like the counters.
 const LANES_USED: usize = 8;
-const SWITCHED_ON: usize = 9;
+const DART_LOG: usize = 9;
 const COUNTERS: usize = 16;
 /// For each lane: the probe's `head`, and the collector's `tail` one line later.
 const POSITIONS: usize = 64;
@@ -125,14 +125,14 @@ impl<'a> Arena<'a> {
         self.load(CLOSED) == 1
     }
 
-    pub fn set_switched_on(&self, switched_on: SwitchedOn) {
-        if let Some(word) = self.words.get(SWITCHED_ON) {
-            word.store(switched_on.to_word(), Release);
+    pub fn set_dart_log(&self, log: DartLog) {
+        if let Some(word) = self.words.get(DART_LOG) {
+            word.store(log as u64, Release);
         }
     }
 
-    pub fn switched_on(&self) -> SwitchedOn {
-        SwitchedOn::from_word(self.words.get(SWITCHED_ON).map_or(0, |word| word.load(Acquire)))
+    pub fn dart_log(&self) -> DartLog {
+        DartLog::from_word(self.words.get(DART_LOG).map_or(0, |word| word.load(Acquire)))
     }
 
     pub fn mark_lane_used(&self, lane: usize) {

@@ -16,7 +16,7 @@ impl Frame {
     /// No loaded executable or library held the address when the sample was taken.
     const OUTSIDE_MODULES: u64 = 1 << 63;
 
-    /// With [`Self::OUTSIDE_MODULES`], the frame is an interpreter's. Alone, it is a hint.
+    /// With [`Self::OUTSIDE_MODULES`], the frame is an interpreter's.
     const INTERPRETED: u64 = 1 << 62;
     const VALUE: u64 = Self::INTERPRETED - 1;
 
@@ -46,19 +46,7 @@ impl Frame {
     pub fn as_lane_function(self) -> Option<(u32, u32)> {
         let (function, line) = self.as_interpreted()?;
         let number = function.wrapping_sub(FIRST_LANE_FUNCTION);
-        if number < MAX_LANE_FUNCTIONS && !self.is_hint() { Some((number, line)) } else { None }
-    }
-
-    /// A word from the stack that only a collector can make sense of. It belongs to the nearest frame on its root side,
-    /// and is in no recording.
-    #[inline]
-    pub fn hint(word: u64) -> Self {
-        Self(word & Self::VALUE | Self::INTERPRETED)
-    }
-
-    #[inline]
-    pub fn is_hint(self) -> bool {
-        self.0 & !Self::VALUE == Self::INTERPRETED
+        if number < MAX_LANE_FUNCTIONS { Some((number, line)) } else { None }
     }
 
     /// The function and the line of an interpreter's frame.

@@ -20,6 +20,7 @@ mod arena;
 mod atomic;
 pub mod blocks;
 mod counter;
+pub mod dart;
 pub mod event;
 mod fingerprint;
 mod frame;
@@ -29,7 +30,6 @@ pub mod interpreters;
 mod obstacle;
 mod packing;
 pub mod ring;
-pub mod runtimes;
 mod settings;
 
 pub use arena::{Arena, ArenaLayout};

@@ -29,16 +29,15 @@ weak_references! {
     TICKSCOPE_GLIBC_MARK: gnu_get_libc_version;
     TICKSCOPE_NEEDED:
         __errno_location __libc_stack_end __register_atfork abort bcmp close dl_iterate_phdr dlerror dlsym
-        environ fcntl fdopen getauxval getenv geteuid getuid memcpy memfd_create memmove memset mmap mprotect munmap
-        open pread pthread_attr_getstack pthread_key_create pthread_self pthread_setspecific setenv sigaddset strlen
-        unlink unsetenv;
+        environ getauxval getenv geteuid getuid memcpy memmove memset mmap mprotect munmap open pthread_attr_getstack
+        pthread_key_create pthread_self pthread_setspecific sigaddset strlen unlink unsetenv;
     TICKSCOPE_ADDRESS_SANITIZER: __asan_init;
     TICKSCOPE_OTHER_SANITIZERS: __tsan_init __lsan_init __msan_init __hwasan_init;
 }
 
-// With the heap's hooks, the agent defines these itself.
+// With the heap's hooks, the agent defines this itself.
 #[cfg(not(feature = "heap"))]
-core::arch::global_asm!(".weak calloc", ".weak free", ".weak malloc", ".weak realloc");
+core::arch::global_asm!(".weak calloc");
 
 /// Go's position-independent programs have a loader, and no C library.
 pub fn has_libc() -> bool {

@@ -108,12 +108,6 @@ macro_rules! real_functions {
 real_functions! {
     pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, routine: usize, argument: *mut c_void) -> c_int;
     thrd_create(thread: *mut pthread_t, routine: usize, argument: *mut c_void) -> c_int;
-    pthread_mutex_lock(mutex: usize) -> c_int;
-    pthread_mutex_unlock(mutex: usize) -> c_int;
-    pthread_cond_wait(condition: usize, mutex: usize) -> c_int;
-    pthread_cond_timedwait(condition: usize, mutex: usize, deadline: usize) -> c_int;
-    fopen64(path: *const c_char, mode: *const c_char) -> *mut libc::FILE;
-    open64(path: *const c_char, flags: c_int, mode: libc::c_uint) -> c_int;
     mlockall(flags: c_int) -> c_int;
     munlockall() -> c_int;
     mlock2(start: u64, bytes: u64, flags: libc::c_uint) -> c_int;

@@ -10,7 +10,6 @@ use super::number::is_ours;
 use super::sending;
 use crate::binding::real;
 use crate::invitation::uses_interrupter;
-use crate::runtimes::v8_profiler;
 
 /// What `siginterrupt` last said of our signal.
 static INTERRUPTS: AtomicBool = AtomicBool::new(false);
@@ -49,8 +48,6 @@ pub unsafe extern "C" fn sigaction(
 ) -> c_int {
     // SAFETY: the pointers are null or valid, as for libc's function, and may be the same.
     unsafe {
-        let guarded = action.as_ref().and_then(|action| v8_profiler::guarded(signal, action));
-        let action = guarded.as_ref().map_or(action, core::ptr::from_ref);
         if !is_ours(signal) {
             return real::sigaction(signal, action, old);
         }

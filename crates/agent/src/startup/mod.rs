@@ -13,7 +13,7 @@ use crate::binding::{imports, real};
 use crate::heap;
 use crate::sandbox::withdrawal;
 use crate::support::{Once, environ};
-use crate::{arch, exec, handover, interpreters, invitation, runtimes, threads};
+use crate::{arch, dart, exec, handover, interpreters, invitation, threads};
 
 /// Set if the constructor has left its work until just before `main`.
 static AWAITS_SANITIZER: Once<()> = Once::new();
@@ -86,15 +86,15 @@ arch::start_main_interposer!(before_main);
 /// # Safety
 ///
 /// The arguments are the program's, and `main` has not begun.
-unsafe extern "C" fn before_main(arguments: &mut runtimes::Arguments) -> usize {
+unsafe extern "C" fn before_main(arguments: &mut dart::Arguments) -> usize {
     // SAFETY: passed on to the caller.
     sys::keeping_errno(|| unsafe {
         if AWAITS_SANITIZER.get().is_some() {
             stand_aside(environ as _, Obstacle::Sanitizer);
-        } else if let Some(invitation) = invitation::get()
+        } else if invitation::get().is_some_and(|invitation| invitation.runtime_options)
             && hosting::obstacle().is_none()
         {
-            runtimes::before_main(invitation, arguments);
+            dart::switch_on(arguments);
         }
         real::look_up(c"__libc_start_main").unwrap_or(libc::abort as *const () as usize)
     })
@@ -122,7 +122,6 @@ fn start_sampling(route: Route<'_>, is_first_constructor: bool) -> Option<()> {
     if invitation.settings.samples_time {
         probe::install(signal).ok()?;
     }
-    probe::hints::want();
     interpreters::prepare(invitation);
     #[cfg(feature = "heap")]
     heap::prepare();
@@ -164,7 +163,6 @@ extern "C" fn in_child() {
             Some(thread) => threads::arm(thread, true),
             None => probe::count(Counter::ThreadsWithoutTimer, 1),
         });
-        runtimes::tell_collector();
     }
 }
 

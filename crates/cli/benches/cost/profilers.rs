@@ -6,14 +6,13 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use tickscope_testkit::{Run, Scratch, needs_perf, skip, tool};
-use tickscope_wire::runtimes::NODE_FLAGS;
 
 /// Each number is a rate. gperftools and the pprof crate are held to the kernel's tick, whatever is asked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profiler {
     None,
     EmptyHandler(u32),
-    /// For Node: no samples, but the logs without which no profiler can name its code.
+    /// For Node: no samples, but the logs that perf needs to name its code.
     V8Logs,
     Tickscope(u32),
     PerfFramePointers(u32),
@@ -88,7 +87,7 @@ impl Profiler {
                 preloading(&scratch.path("empty_handler.so"), &[("RATE", rate.to_string())])
             }
             Self::V8Logs => {
-                let flags = NODE_FLAGS.map(|flag| flag.to_string_lossy()).join(" ");
+                let flags = "--interpreted-frames-native-stack --perf-basic-prof --perf-prof";
                 let script = format!(r#""$0" {flags} "$@" & wait $! && rm /tmp/perf-$!.map jit-$!.dump"#);
                 let mut command = scratch.command("sh");
                 command.args(["-c", &script]);

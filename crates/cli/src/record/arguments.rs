@@ -56,7 +56,7 @@ pub struct Arguments {
     /// Go on until every descendant has ended too, as for a program that turns itself into a daemon
     #[arg(long)]
     pub wait_all: bool,
-    /// Switch nothing on in Node, Java or Dart; perf maps and jitdumps are still read
+    /// Do not give Dart the option that names its code; your own perf maps and jitdumps are still read
     #[arg(long)]
     pub no_runtime_options: bool,
     /// Read no frames of Python, Ruby, PHP, Perl or Lua, and so show only the interpreter's own functions

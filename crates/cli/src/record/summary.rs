@@ -1,6 +1,5 @@
 //! The few lines that `record` ends with.
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -13,7 +12,6 @@ use tickscope_analysis::tree::{CallTree, Grouping};
 use tickscope_collector::inside::preloaded::Outcome;
 use tickscope_format::Recording;
 use tickscope_text::{counted, say, size};
-use tickscope_wire::runtimes::{JAVA_OPTION, NODE_FLAGS, Runtime};
 
 use super::arguments::Arguments;
 use super::recording::Written;
@@ -92,7 +90,7 @@ pub fn print(
     let screen = Screen::of(io::stderr(), ColorChoice::Auto, None);
     let printer =
         Printer { profile: &profile, metric: Metric::default_for(profile.contents), screen, out: &mut text };
-    let _ = write(printer, &notes, &outcome.runtimes, path, recording.file_bytes())
+    let _ = write(printer, &notes, outcome, path, recording.file_bytes())
         .and_then(|()| io::stderr().write_all(&text));
 }
 
@@ -105,7 +103,7 @@ fn say_stages(stages: &[Stage]) {
 fn write(
     mut printer: Printer<'_>,
     notes: &[String],
-    runtimes: &BTreeSet<Runtime>,
+    outcome: &Outcome,
     path: &Path,
     bytes: u64,
 ) -> io::Result<()> {
@@ -130,8 +128,12 @@ fn write(
     if !interpreters.is_empty() {
         printer.headed(DIM, "Read", &format!("the frames of {}", interpreters.join(", ")))?;
     }
-    for &runtime in runtimes {
-        printer.headed(DIM, "Set", &switched_on(runtime))?;
+    if outcome.has_set_dart_option {
+        printer.headed(
+            DIM,
+            "Set",
+            "--generate-perf-events-symbols for Dart; --no-runtime-options sets nothing",
+        )?;
     }
     for note in notes {
         printer.note(note)?;
@@ -140,7 +142,7 @@ fn write(
     let argument =
         if path == Path::new(DEFAULT_FILE) { String::new() } else { format!(" {}", for_shell(path)) };
     printer.headed_unwrapped("Next", &format!("tickscope report{argument}"))?;
-    if !runtimes.is_empty() {
+    if outcome.has_set_dart_option {
         printer.headed_unwrapped("", &format!("tickscope report{argument} --hide-native"))?;
     }
     printer.headed_unwrapped("", &format!("tickscope view{argument}"))?;
@@ -148,17 +150,6 @@ fn write(
         printer.headed_unwrapped("", &format!("tickscope report{argument} --leaks"))?;
     }
     Ok(())
-}
-
-fn switched_on(runtime: Runtime) -> String {
-    let what = match runtime {
-        Runtime::Node => {
-            format!("V8's {}", NODE_FLAGS.map(|flag| flag.to_string_lossy()).join(" "))
-        }
-        Runtime::Java => format!("-agentpath and {JAVA_OPTION} in JAVA_TOOL_OPTIONS"),
-        Runtime::Dart => "--generate-perf-events-symbols for Dart".to_owned(),
-    };
-    format!("{what}; --no-runtime-options sets nothing")
 }
 
 fn for_shell(path: &Path) -> String {

@@ -167,7 +167,7 @@ impl NoticeReader {
 struct Decoder {
     /// Scratch space for what one event refers to.
     references: Vec<Reference>,
-    /// Scratch space for a stack whose hints and lane's numbers have been turned into frames.
+    /// Scratch space for a stack whose lane's numbers have been turned into frames.
     finished_stack: Vec<u64>,
     /// A free can be in an earlier lane than its allocation, so it waits until that is sure to have been read.
     waiting_frees: Vec<Free>,
@@ -198,11 +198,8 @@ impl Decoder {
                 let Sample { thread, time_ns, weight_ns, tags, source, end, rule_misses, block, .. } = sample;
                 let mut catalog = lock(catalog);
                 let mut frames = &stack[..];
-                if frames
-                    .iter()
-                    .any(|&frame| Frame(frame).is_hint() || Frame(frame).as_lane_function().is_some())
-                {
-                    catalog.follow_hints(frames, time_ns, &mut self.finished_stack);
+                if frames.iter().any(|&frame| Frame(frame).as_lane_function().is_some()) {
+                    self.finished_stack.clone_from(stack);
                     numbers.translate(&mut self.finished_stack, time_ns, &mut catalog, &mut self.references);
                     frames = &self.finished_stack;
                 }

@@ -1,6 +1,6 @@
 //! The engine of `tickscope record`. The agent in each process connects to our socket and hands over its arena.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tickscope_os::{Arrival, Listener, PerfOpener, RemoteArena, process_cpu_ns, s
 use tickscope_probe::{signal, sys};
 use tickscope_recorder::catalog::Catalog;
 use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, Update, lock};
-use tickscope_wire::runtimes::Runtime;
+use tickscope_wire::dart::DartLog;
 use tickscope_wire::{Counter, Hello, Obstacle, Settings};
 
 use super::arena_reader::padded_name;
@@ -44,8 +44,8 @@ pub struct Outcome {
     pub running: u64,
     /// Some program could not host the agent, and the recording says why.
     pub met_obstacle: bool,
-    /// The runtimes in which the agent switched on what they need in order to name their code.
-    pub runtimes: BTreeSet<Runtime>,
+    /// Whether the agent gave Dart its option.
+    pub has_set_dart_option: bool,
 }
 
 struct Profiled {
@@ -184,9 +184,7 @@ impl PreloadedEngine {
         process.target.flush_sleepers(subscriber);
         subscriber.accept(process.target.id, &Update::ProcessEnded(ended_ns));
         let logs = process.target.code_logs?;
-        if !logs.switched_on.was_blocked {
-            self.outcome.runtimes.extend(logs.switched_on.runtime);
-        }
+        self.outcome.has_set_dart_option |= logs.dart_log == DartLog::Caused;
         Some(logs)
     }
 }

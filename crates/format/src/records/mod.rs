@@ -4,8 +4,6 @@ mod notices;
 mod record;
 mod stored;
 
-pub use self::notices::{
-    Forget, HotSpotLayout, JavaCode, JavaMethod, JavaUnload, Move, OwnLogs, Register, Retire,
-};
+pub use self::notices::{Forget, Move, OwnLogs, Register, Retire};
 pub use self::record::Record;
 pub use self::stored::*;

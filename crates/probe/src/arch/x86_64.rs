@@ -7,9 +7,6 @@ use tickscope_unwind::{Host, Processor};
 /// The value of each register, by its DWARF number.
 pub type RegisterValues = [u64; Host::REGISTER_COUNT];
 
-/// How far below the frame pointer HotSpot's interpreter keeps the bytecode's address, and the method's.
-pub const HOTSPOT_SLOTS: [u64; 2] = [64, 24];
-
 /// The registers of the function that this is inlined into, as far as a walk can need them.
 #[inline(always)]
 pub fn register_values_here() -> RegisterValues {

@@ -1,7 +1,7 @@
 //! Reserving each thread's block in thread-local storage.
 
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 pub(crate) use super::abi::thread_block;
 use crate::block_symbol::BLOCK_BYTES;
@@ -26,8 +26,6 @@ pub(crate) struct PlatformState {
     pub program_blocks: AtomicBool,
     /// A signal of ours has ended a wait that unblocked it, and no handler of the program's ran.
     pub woke_spuriously: AtomicBool,
-    /// The word in which the agent tells a runtime's signal handler that a mutex may be held.
-    pub mutex_note: AtomicU32,
     /// The fields of `StackBounds`.
     pub stack: [AtomicU64; 3],
 }

@@ -4,8 +4,6 @@ use tickscope_unwind::{Host, Processor};
 
 pub type RegisterValues = [u64; Host::REGISTER_COUNT];
 
-pub const HOTSPOT_SLOTS: [u64; 2] = [0; 2];
-
 pub fn register_values_here() -> RegisterValues {
     [0; _]
 }

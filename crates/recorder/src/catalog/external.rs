@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use tickscope_runtimes::{Runtime, SharedMemory};
 
 use super::code_map::PlacedCode;
 
@@ -14,32 +13,17 @@ pub(super) const FUNCTION_IDS: std::ops::Range<u64> = 0x7000_0000..0x7100_0000;
 const MAX_SAMPLED: usize = 1 << 20;
 const MAX_UNCLAIMED: usize = 64;
 
+#[derive(Default)]
 pub struct ExternalRuntime {
     /// When each address of generated code was first and last sampled.
     sampled: FxHashMap<u64, (u64, u64)>,
     sampled_in_order: BTreeSet<u64>,
     /// Addresses that had no name when they were first sampled, since this was last emptied.
     pub unclaimed: Vec<u64>,
-    pub memory: Option<SharedMemory>,
     /// The process announces its code directly, so its perf map and jitdump would only repeat that.
     pub has_own_notices: bool,
-    pub(super) runtimes: Vec<Box<dyn Runtime>>,
-    /// The ids given to the functions that those runtimes have named, by name, file and first line.
+    /// The ids given to the guest functions that the collector has named, by name, file and first line.
     pub(super) function_ids: FxHashMap<(String, String, u32), u32>,
-}
-
-impl Default for ExternalRuntime {
-    fn default() -> Self {
-        Self {
-            sampled: FxHashMap::default(),
-            sampled_in_order: BTreeSet::new(),
-            unclaimed: Vec::new(),
-            memory: None,
-            has_own_notices: false,
-            runtimes: tickscope_runtimes::all(),
-            function_ids: FxHashMap::default(),
-        }
-    }
 }
 
 impl ExternalRuntime {

@@ -6,7 +6,6 @@
 mod announce;
 mod code_map;
 mod external;
-mod hints;
 mod notices;
 mod read_code;
 mod table;

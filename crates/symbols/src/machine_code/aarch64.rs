@@ -123,13 +123,6 @@ pub fn possible_targets(bytes: &[u8], start: u64) -> Vec<Target> {
     words(bytes, start).filter_map(|(word, address)| tracker.step(word, address)?.target()).collect()
 }
 
-pub fn callee_at_end(bytes: &[u8], end: u64) -> Option<u64> {
-    match RegisterTracker::default().step(u32::from_le_bytes(*bytes.last_chunk()?), end.wrapping_sub(4))? {
-        Branch::Call(Some(Target::At(address))) => Some(address),
-        _ => None,
-    }
-}
-
 /// A stub runs from its `adrp`, or a landing pad just before, to its `br`.
 pub fn stubs(code: &[u8], start: u64) -> Vec<(u64, Range<u64>)> {
     let mut tracker = RegisterTracker::default();

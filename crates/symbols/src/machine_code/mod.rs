@@ -57,15 +57,6 @@ impl Architecture {
         targets
     }
 
-    /// Where the call that returns to `return_address` went, if it was a direct call.
-    pub fn direct_callee(self, bytes: &[u8], start: u64, return_address: u64) -> Option<u64> {
-        let before = bytes.get(..return_address.checked_sub(start)?.try_into().ok()?)?;
-        match self {
-            Self::X86_64 => x86_64::callee_at_end(before, return_address),
-            Self::Aarch64 => aarch64::callee_at_end(before, return_address),
-        }
-    }
-
     /// For each stub in a PLT section, the address of the word that it jumps through, and its own addresses. `entry_bytes` is
     /// the size of a stub according to the section's header.
     pub(crate) fn stubs(self, code: &[u8], start: u64, entry_bytes: u64) -> Vec<(u64, Range<u64>)> {

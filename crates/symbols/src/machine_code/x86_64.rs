@@ -30,11 +30,6 @@ pub fn possible_targets(bytes: &[u8], start: u64) -> Vec<Target> {
     (0..bytes.len()).filter_map(target_at).collect()
 }
 
-pub fn callee_at_end(bytes: &[u8], end: u64) -> Option<u64> {
-    let &[0xe8, a, b, c, d] = bytes.last_chunk()? else { return None };
-    Some(relative(end, [a, b, c, d]))
-}
-
 pub fn stubs(code: &[u8], start: u64, entry_bytes: u64) -> Vec<(u64, Range<u64>)> {
     let size = if entry_bytes == 8 { 8 } else { 16 };
     let with_slot = |(index, stub): (usize, &[u8])| {

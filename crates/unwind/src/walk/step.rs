@@ -5,7 +5,7 @@ use tickscope_wire::event::WalkEnd;
 use super::cursor::Cursor;
 use super::lookup::{cached_rule, rule_from_code, rule_from_tables};
 use crate::cache::RuleCache;
-use crate::guest::{Guest, Hint};
+use crate::guest::Guest;
 use crate::memory::{Memory, Trust};
 use crate::modules::{Module, Modules};
 use crate::processor::Processor;
@@ -127,15 +127,6 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
                 fp.wrapping_add(below).wrapping_sub(P::cfa_offset(rule)).max(sp)
             }
             _ => sp,
-        }
-    }
-
-    #[inline]
-    pub fn read_hint(&mut self, hint: Hint, cursor: Cursor) -> u64 {
-        match hint {
-            Hint::At(address) => self.memory.read(address).unwrap_or(0),
-            Hint::FramelessReturnAddress if P::LINK.is_some() => self.link,
-            Hint::FramelessReturnAddress => self.memory.read(cursor.sp).unwrap_or(0),
         }
     }
 

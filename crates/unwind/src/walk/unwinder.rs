@@ -18,7 +18,6 @@ use crate::memory::Memory;
 use crate::modules::{Module, Modules};
 use crate::processor::Processor;
 use crate::registers::FrameRegisters;
-use crate::rule::Kind;
 use crate::tables::Tables;
 
 /// An interpreter frame that is further than this below a native frame belongs to another stack.
@@ -131,9 +130,6 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
 
             self.write_guest_frames(cursor, caller.ok(), frames)?;
             if index >= self.skip {
-                if rule.is(Kind::Guess) {
-                    self.write_hints(cursor, index == 0, frames)?;
-                }
                 frames.push(Frame::new(address, module.is_some()))?;
             } else if index > MAX_SKIPPED {
                 return Err(WalkEnd::Depth.into());
@@ -196,20 +192,6 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
         {
             let place = frames.reserve()?;
             *place = self.guest.take().0;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn write_hints(
-        &mut self,
-        cursor: Cursor,
-        is_leaf: bool,
-        frames: &mut FrameWriter<'_>,
-    ) -> Result<(), WalkEnd> {
-        for hint in self.guest.hints(cursor.address(), cursor.fp, is_leaf).into_iter().flatten() {
-            let place = frames.reserve()?;
-            *place = Frame::hint(self.stepper.read_hint(hint, cursor)).0;
         }
         Ok(())
     }

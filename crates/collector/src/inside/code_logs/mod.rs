@@ -1,6 +1,6 @@
 //! Following a process's perf map and jitdump while it runs, and removing those that we caused.
 //!
-//! No file is looked for until the agent reports a runtime, or a sample lands in code that has no name.
+//! No file is looked for until the agent reports Dart, or a sample lands in code that has no name.
 
 mod places;
 mod tail;
@@ -12,11 +12,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tickscope_format::records::INTERPRETED;
-use tickscope_os::process::RemoteMemory;
+use tickscope_os::process::{ProcessMemory, RemoteMemory};
 use tickscope_probe::sys;
 use tickscope_recorder::catalog::{Catalog, CodeSource, Date};
-use tickscope_runtimes::{Dialect, LogEvent, SharedMemory};
-use tickscope_wire::runtimes::{Runtime, SwitchedOn};
+use tickscope_runtimes::{Dialect, LogEvent};
+use tickscope_wire::dart::DartLog;
 use tickscope_wire::{Arena, Counter};
 
 use self::places::Places;
@@ -34,7 +34,7 @@ const V8_START_NS: u64 = 1_000_000_000;
 pub(super) struct CodeLogs {
     /// When the process began to run its program.
     began_ns: u64,
-    pub switched_on: SwitchedOn,
+    pub dart_log: DartLog,
     /// Whether there has been a reason to look for logs.
     is_wanted: bool,
     places: Places,
@@ -79,21 +79,19 @@ impl CodeLogs {
         count: &mut impl FnMut(Counter, u64),
     ) -> bool {
         let is_last = arena.is_closed();
-        if self.switched_on.runtime.is_none() {
-            self.switched_on = arena.switched_on();
-            if self.switched_on.was_blocked {
-                self.places.refuse_usual_paths();
+        if self.dart_log == DartLog::NotAsked {
+            self.dart_log = arena.dart_log();
+            if self.dart_log == DartLog::Blocked {
+                self.places.refuse_perf_map();
                 count(Counter::CodeLogsRefused, 1);
             }
         }
         let Some(external) = catalog.external.as_mut() else { return false };
-        self.is_wanted |= self.switched_on.runtime.is_some() || !external.unclaimed.is_empty();
+        self.is_wanted |= self.dart_log == DartLog::Caused || !external.unclaimed.is_empty();
         if !self.is_wanted {
             return false;
         }
-        let memory = memory().map(|memory| memory as SharedMemory);
-        external.memory = memory.clone();
-        if external.has_own_notices && !self.switched_on.caused_perf_map {
+        if external.has_own_notices && self.dart_log != DartLog::Caused {
             return false;
         }
         let now_ns = sys::now_ns();
@@ -102,7 +100,7 @@ impl CodeLogs {
             self.next_scan_ns = now_ns + SCAN_INTERVAL_NS.max(50 * (sys::now_ns() - now_ns));
         }
         self.read_jitdump(catalog, is_last);
-        let has_replaced = self.read_perf_map(catalog, memory.as_ref(), is_last);
+        let has_replaced = self.read_perf_map(catalog, memory().as_deref(), is_last);
         self.last_read_ns = now_ns;
         self.add_aliases(catalog);
         for tail in [&mut self.perf_map, &mut self.jitdump].into_iter().flatten() {
@@ -121,7 +119,7 @@ impl CodeLogs {
     fn look_for_files(&mut self, unclaimed: &[u64], now_ns: u64) {
         let mappings = &self.places.mappings;
         let is_mapped = |address: &u64| mappings.iter().any(|mapped| mapped.addresses.contains(address));
-        let awaits_v8_builtins = self.switched_on.runtime == Some(Runtime::Node)
+        let awaits_v8_builtins = self.tails().any(|tail| tail.reader.dialect == Dialect::V8)
             && now_ns < self.began_ns + V8_START_NS
             && self.aliased.is_empty()
             && self.pending_aliases.is_empty();
@@ -131,8 +129,7 @@ impl CodeLogs {
             self.pending_aliases =
                 self.places.second_mappings().filter(|(_, start)| !self.aliased.contains(start)).collect();
         }
-        let dialect =
-            if self.switched_on.runtime == Some(Runtime::Dart) { Dialect::Dart } else { Dialect::Unknown };
+        let dialect = if self.dart_log == DartLog::Caused { Dialect::Dart } else { Dialect::Unknown };
         if self.perf_map.as_ref().is_none_or(Tail::is_replaced) {
             self.perf_map = self.places.open_perf_map(dialect).or(self.perf_map.take());
         }
@@ -182,7 +179,7 @@ impl CodeLogs {
     }
 
     /// Reads one batch, or with `is_last` all that is left. Returns whether any code replaced other code.
-    fn read_perf_map(&mut self, catalog: &mut Catalog, memory: Option<&SharedMemory>, is_last: bool) -> bool {
+    fn read_perf_map(&mut self, catalog: &mut Catalog, memory: Option<&RemoteMemory>, is_last: bool) -> bool {
         let mut has_replaced = false;
         while let Some(perf_map) = &mut self.perf_map {
             let (entries, has_more) = perf_map.read(is_last);
@@ -225,9 +222,13 @@ impl CodeLogs {
         has_replaced
     }
 
+    fn tails(&self) -> impl Iterator<Item = &Tail> {
+        [&self.jitdump, &self.perf_map].into_iter().flatten()
+    }
+
     fn add_aliases(&mut self, catalog: &mut Catalog) {
         // A log that has announced other code has announced all the builtins.
-        if [&self.jitdump, &self.perf_map].into_iter().flatten().any(|tail| tail.is_past_builtins) {
+        if self.tails().any(|tail| tail.is_past_builtins) {
             for (original, start) in self.pending_aliases.drain(..) {
                 catalog.alias(original, start);
                 self.aliased.push(start);
@@ -238,11 +239,8 @@ impl CodeLogs {
     /// The files that are there only because we asked the runtime for them.
     fn take_caused(&mut self) -> Vec<Tail> {
         let mut caused = take(&mut self.leftovers);
-        if self.switched_on.caused_perf_map {
+        if self.dart_log == DartLog::Caused {
             caused.extend(self.perf_map.take());
-        }
-        if self.switched_on.caused_jitdump {
-            caused.extend(self.jitdump.take());
         }
         caused.retain(|tail| !tail.is_replaced());
         caused

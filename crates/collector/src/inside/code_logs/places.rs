@@ -71,9 +71,9 @@ impl Places {
         format!("jit-{}.dump", self.own_pid)
     }
 
-    /// For when the agent found something else in the place of a log.
-    pub fn refuse_usual_paths(&mut self) {
-        self.refused.extend([self.perf_map_path(), Path::new("/tmp").join(self.jitdump_name())]);
+    /// For when the agent found something else in its place.
+    pub fn refuse_perf_map(&mut self) {
+        self.refused.insert(self.perf_map_path());
     }
 
     pub fn open_perf_map(&mut self, dialect: Dialect) -> Option<Tail> {

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use tickscope_guests::Language;
 use tickscope_recorder::catalog::Catalog;
 use tickscope_recorder::lock;
-use tickscope_runtimes::{CodeSink, name_from_source};
+use tickscope_runtimes::name_from_source;
 use tickscope_wire::event::{Function, PackedBytes};
 
 use super::sources::Sources;

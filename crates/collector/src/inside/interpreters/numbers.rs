@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use tickscope_format::records::CodeInfo;
 use tickscope_recorder::catalog::{Catalog, CodeSite, ReadCode, Reference};
 use tickscope_recorder::lock;
-use tickscope_runtimes::CodeSink;
 use tickscope_wire::event::{CodeBytes, Frame, Function, MAX_CODE_BYTES, PackedBytes, PackedCalls, Site};
 
 use super::code::KnownCode;

@@ -10,7 +10,7 @@ pub(super) mod program;
 pub use cause::{FROM_COLLECTOR, is_foreign, is_own};
 pub use program::{
     CHOICES, choose, number, program_action, program_blocks, program_handles, set_program_action,
-    with_mutex_note, woke_spuriously,
+    woke_spuriously,
 };
 
 pub use super::held::set_program_blocks;

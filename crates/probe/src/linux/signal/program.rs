@@ -2,8 +2,8 @@
 //! A signal handler may call all of this but [`choose`].
 
 use core::ffi::c_int;
+use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicI32, AtomicU32};
 
 use crate::block::Block;
 use crate::os::go;
@@ -89,10 +89,4 @@ pub fn program_blocks() -> bool {
 /// Whether, since the last call, a signal of ours alone has ended a wait that had unblocked it.
 pub fn woke_spuriously() -> bool {
     Block::current().os.woke_spuriously.swap(false, Relaxed)
-}
-
-/// A word of this thread's, in which the agent tells a runtime's signal handler that a mutex may be held.
-#[inline]
-pub fn with_mutex_note<T>(work: impl FnOnce(&AtomicU32) -> T) -> T {
-    work(&Block::current().os.mutex_note)
 }
