@@ -1,23 +1,103 @@
-//! V8, which is not detected yet.
+//! V8, as it is in Node 18 to 26 on x86-64, with full-size pointers.
+//!
+//! V8 keeps its frames on the native stack, linked by frame pointers. Its machine code is of two sorts. *Builtins*, among
+//! them the interpreter, lie in the module's own code, and each isolate may map them a second time. All other code lies on
+//! the heap, and can be moved or freed.
+//!
+//! ```text
+//! pc in a builtin ► frame ► JSFunction ► SharedFunctionInfo ► ScopeInfo ► name
+//!                     │                        ▲        └───► Script ► file, source ► line and column
+//!                     └► BytecodeArray ► positions
+//! pc on the heap ► InstructionStream ► Code ► positions, DeoptimizationData ► inlined functions
+//! ```
+//!
+//! `step.rs` finds each frame's code and caller, and `walk.rs` turns what it found into guest frames. Code is found from the
+//! `pc`, never from the function, whose present code need not be the frame's.
+//!
+//! The sources are V8's `src/execution/frame-constants.h`, `src/objects/*.tq`, `src/objects/code.h`,
+//! `src/objects/deoptimization-data.h`, `src/codegen/source-position-table.cc` and `src/builtins/x64/builtins-x64.cc`.
 
-use tickscope_reader::{Binary, Detection, Function, NativeStack, RawFrame, RawFrames, Reader, Target};
+mod accessors;
+mod baseline;
+mod builtins;
+mod bytecode_lengths;
+mod code;
+mod compiled;
+mod detect;
+mod functions;
+mod heap;
+mod instructions;
+mod isolate;
+mod kinds;
+mod layout;
+mod lines;
+mod names;
+mod positions;
+mod return_path;
+mod step;
+mod strings;
+mod versions;
+mod walk;
+
+use tickscope_reader::{
+    Binary, Detection, Function, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, Step, Target,
+};
+
+use heap::Heap;
+
+/// The note in which `line` leaves the column.
+const COLUMN_NOTE: usize = 0;
 
 pub struct V8;
 
 impl Reader for V8 {
-    fn detect(&self, _: &dyn Binary) -> Option<Detection> {
-        None
+    fn detect(&self, binary: &dyn Binary) -> Option<Detection> {
+        detect::detect(binary)
     }
 
-    fn walk(&self, _: &mut Target<'_>, _: NativeStack<'_>, _: &mut RawFrames<'_>) -> Option<()> {
-        None
+    fn step(&self, target: &mut Target<'_>, frame: NativeFrame, _: bool) -> Option<Step> {
+        step::outside_module(target, frame)
     }
 
-    fn describe(&self, _: &mut Target<'_>, _: &RawFrame, _: &mut Function) -> Option<()> {
-        None
+    fn step_in_module(&self, target: &mut Target<'_>, frame: NativeFrame) -> Option<Step> {
+        step::in_module(target, frame)
     }
 
-    fn line(&self, _: &mut Target<'_>, _: &RawFrame) -> Option<u32> {
-        None
+    fn walk(
+        &self,
+        target: &mut Target<'_>,
+        native: NativeStack<'_>,
+        frames: &mut RawFrames<'_>,
+    ) -> Option<()> {
+        walk::walk(target, native, frames)
+    }
+
+    fn describe(&self, target: &mut Target<'_>, frame: &RawFrame, function: &mut Function) -> Option<()> {
+        let heap = Heap::of(target);
+        match frame.kind {
+            kinds::FUNCTION => functions::describe(&heap, target.memo, frame, function),
+            kinds::CODE => compiled::describe(&heap, frame, function),
+            _ => None,
+        }
+    }
+
+    fn calls(&self, target: &mut Target<'_>, frame: &RawFrame, calls: &mut RawFrames<'_>) -> Option<()> {
+        match frame.kind {
+            kinds::CODE => compiled::push_calls(&Heap::of(target), frame, calls),
+            _ => Some(()),
+        }
+    }
+
+    fn line(&self, target: &mut Target<'_>, frame: &RawFrame) -> Option<u32> {
+        let location = match frame.kind {
+            kinds::FUNCTION => functions::location(&Heap::of(target), target.memo, frame)?,
+            _ => lines::Location::default(),
+        };
+        target.notes[COLUMN_NOTE] = location.column.into();
+        Some(location.line)
+    }
+
+    fn column(&self, target: &mut Target<'_>, _: &RawFrame) -> Option<u32> {
+        Some(target.notes[COLUMN_NOTE] as u32)
     }
 }
