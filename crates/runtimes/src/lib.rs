@@ -8,8 +8,10 @@
 #![forbid(unsafe_code)]
 
 mod code_log;
+mod file_binary;
 mod little_endian;
 mod source_names;
 
 pub use self::code_log::{Dialect, LogEvent, LogFormat, LogReader};
+pub use self::file_binary::FileBinary;
 pub use self::source_names::name_from_source;

@@ -9,11 +9,10 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use tickscope_guests::{BlockCache, NativeFrame, Placed, RawFrame, Workspace};
+use tickscope_guests::{Announced, BlockCache, NativeFrame, Placed, RawFrame, Workspace};
 use tickscope_probe as probe;
 use tickscope_wire::Settings;
 
-use super::output::Announced;
 use super::start::Interpreters;
 
 const MAX_LANES: usize = Settings::MAX_LANES as usize;

@@ -5,7 +5,6 @@
 
 mod lanes;
 mod memory;
-mod output;
 mod sample;
 mod start;
 mod thread;

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_guests::{Capture, Interpreter, Prefetching, Refusal};
+use tickscope_guests::{Capture, Interpreter, Output, Prefetching, Refusal};
 use tickscope_probe::interpreters::{LaneSample, NativeWalk};
 use tickscope_unwind::Walk;
 use tickscope_wire::interpreters::Offers;
@@ -12,8 +12,7 @@ use tickscope_wire::{Arena, event};
 
 use super::lanes::{self, LaneMemory};
 use super::memory::{self, CheckedMemory};
-use super::output::Output;
-use super::start::{FOUND, Interpreters};
+use super::start::{self, FOUND, Interpreters};
 use super::thread::OwnThread;
 
 pub fn is_needed(arena: Arena<'_>) -> bool {
@@ -45,7 +44,7 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
     let thread = OwnThread { memory: Prefetching::new(CheckedMemory, blocks), registers };
     let mut capture = Capture::new(&known.list, &thread, workspace, native, raw, placed);
     let walked = walk_native(Some(&mut capture), writer, frames);
-    let mut output = Output { ring, writer, announced, depth };
+    let mut output = Output { ring, writer, announced, depth, start_folder: start::folder() };
     let walked = capture.finish(walked, frames, &mut output)?;
     if let Some(state) = capture.state()
         && tags.state == 0

@@ -3,13 +3,12 @@
 //! The agent finds only those that came with the program and export their symbols. This finds those that were loaded
 //! later, and those that a host has linked in.
 
-use std::ffi::CStr;
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
-use tickscope_guests::{Architecture, Binary, Interpreter, Refusal, Symbol};
-use tickscope_os::process::ProcessMemory;
+use tickscope_guests::{Interpreter, Refusal};
 use tickscope_recorder::InterpreterInfo;
+use tickscope_runtimes::FileBinary;
 use tickscope_symbols::{FileLookup, FileVersion, ModuleFile};
 use tickscope_wire::Arena;
 use tickscope_wire::event::Load;
@@ -95,9 +94,9 @@ impl ProcessInterpreters {
             }
             let count = self.offered.len();
             if let Some(lookup) = FileLookup::new(&module.file) {
-                Interpreter::detect(&FileBinary { module: &module, lookup }, true, |found| {
-                    self.offered.push((found, module.loaded_ns))
-                });
+                let binary =
+                    FileBinary { lookup, code: module.code.clone(), bias: module.bias, program: None };
+                Interpreter::detect(&binary, true, |found| self.offered.push((found, module.loaded_ns)));
             }
             if self.offered.len() > count {
                 self.has_changed = true;
@@ -110,45 +109,5 @@ impl ProcessInterpreters {
         {
             offers.set(self.offered.iter().map(|(interpreter, _)| interpreter.to_words()));
         }
-    }
-}
-
-/// A module's file, by the addresses that it has in the process.
-struct FileBinary<'a> {
-    module: &'a Module,
-    lookup: FileLookup<'a>,
-}
-
-impl ProcessMemory for FileBinary<'_> {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let in_file = address.wrapping_sub(self.module.bias);
-        let Some(bytes) = self.lookup.bytes_at(in_file, buffer.len() as u64) else { return 0 };
-        buffer[..bytes.len()].copy_from_slice(&bytes);
-        bytes.len()
-    }
-}
-
-impl Binary for FileBinary<'_> {
-    fn architecture(&self) -> Architecture {
-        Architecture::HOST
-    }
-
-    fn code(&self) -> Range<u64> {
-        self.module.code.clone()
-    }
-
-    fn variables(&self) -> Range<u64> {
-        let Range { start, end } = self.lookup.variables();
-        start.wrapping_add(self.module.bias)..end.wrapping_add(self.module.bias)
-    }
-
-    fn symbol(&self, name: &CStr) -> Option<Symbol> {
-        let symbol = self.lookup.symbol(name)?;
-        let bias = if symbol.is_thread_local { 0 } else { self.module.bias };
-        Some(Symbol { address: symbol.value.wrapping_add(bias), size: symbol.size })
-    }
-
-    fn find_text(&self, text: &[u8]) -> Option<u64> {
-        Some(self.lookup.find_text(text)?.wrapping_add(self.module.bias))
     }
 }

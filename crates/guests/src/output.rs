@@ -2,11 +2,15 @@
 
 use core::ops::Range;
 
-use tickscope_guests::{Capture, Definitions, Function, Interpreter, Language, MAX_INTERPRETERS, digest};
+use tickscope_reader::{Function, digest};
 use tickscope_wire::event::{self, GuestThreadName, Site, SiteCall, ThreadKey};
+use tickscope_wire::interpreters::MAX_INTERPRETERS;
 use tickscope_wire::ring::{Ring, Writer};
 
-use super::start;
+use crate::capture::Capture;
+use crate::definitions::Definitions;
+use crate::interpreter::Interpreter;
+use crate::readers::Language;
 
 /// Room for a sample beyond its frames, and for a thread's name.
 const SPARE_WORDS: usize = 64;
@@ -33,6 +37,8 @@ pub struct Output<'a> {
     pub announced: &'a mut Announced,
     /// The depth limit. That many words are kept free for the sample itself.
     pub depth: usize,
+    /// The working folder in which the program began.
+    pub start_folder: Option<&'a [u8]>,
 }
 
 impl Output<'_> {
@@ -97,7 +103,7 @@ impl Definitions for Output<'_> {
 
     fn meet(&mut self, index: usize, interpreter: &Interpreter) {
         if let Some(is_announced @ false) = self.announced.interpreters.get_mut(index) {
-            if let Some(folder) = start::folder() {
+            if let Some(folder) = self.start_folder {
                 event::StartFolder(folder).write(self.writer, self.ring);
             }
             *is_announced =
