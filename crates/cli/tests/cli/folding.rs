@@ -266,7 +266,7 @@ fn node_is_folded_on_the_live_routes_and_in_the_summary() {
         let under_entry = |query: &str| {
             let pprof = Pprof::parse(&client.get(&format!("/debug/pprof/allocs{query}")).body);
             assert!(pprof.sum("alloc_space", "work") > 0);
-            pprof.sum("alloc_space", "Builtin:JSEntry") >= pprof.sum("alloc_space", "work")
+            pprof.sum("alloc_space", "Builtins_JSEntry") >= pprof.sum("alloc_space", "work")
         };
         assert_eq!(["", "?runtime=show"].map(under_entry), [is_shown, true]);
         client.get("/profile?runtime=yes").refused(400, "bad-parameter");

@@ -34,8 +34,11 @@ pub fn isolate(binary: &dyn Binary) -> Option<(Access, u64)> {
     if let Some(key) = binary.symbol(c"_ZN2v88internal7Isolate12isolate_key_E") {
         return Some((Access::Key, key.address));
     }
+    // Where the inner function is exported, the public one may jump to it through a pointer that no file has.
+    let inner = binary.symbol(c"_ZN2v88internal7Isolate13TryGetCurrentEv");
+    let getter = inner.or_else(|| binary.symbol(c"_ZN2v87Isolate13TryGetCurrentEv"))?;
     let mut found = None;
-    for (bytes, _, end) in listing(binary, binary.symbol(c"_ZN2v87Isolate13TryGetCurrentEv")?.address) {
+    for (bytes, _, end) in listing(binary, getter.address) {
         match bytes {
             // mov rax, fs:[offset]
             [0x64, 0x48, 0x8b, 0x04, 0x25, a, b, c, d, ..] if [a, b, c, d] != [0; 4] => {

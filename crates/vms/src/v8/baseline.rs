@@ -1,10 +1,11 @@
 //! Baseline code, which has a piece of machine code for each bytecode, and a table of those pieces' lengths.
 
+use super::bytes::Bytes;
 use super::code::Code;
-use super::functions::Place;
-use super::heap::{Bytes, Heap};
-use super::instructions::{Action, RBP, decode};
-use super::return_path::{self, Home, Shape, Sort};
+use super::functions::{FUNCTION_DATA, Place};
+use super::heap::Heap;
+use super::instructions::{Action, decode};
+use super::return_path::{self, Shape, Sort};
 
 /// Baseline code begins by calling a builtin, which builds its frame.
 pub fn shape_at(heap: &Heap<'_>, code: &Code, pc: u64) -> Shape {
@@ -17,7 +18,7 @@ pub fn shape_at(heap: &Heap<'_>, code: &Code, pc: u64) -> Shape {
             done = done.get(instruction.length as usize..).unwrap_or_default();
         }
         if done.is_empty() {
-            return Shape::Frameless { return_address: Home::Stack(0), caller_fp: Home::Register(RBP) };
+            return Shape::AT_ENTRY;
         }
     }
     return_path::shape_at(heap.thread, pc, Sort::Function)
@@ -25,7 +26,6 @@ pub fn shape_at(heap: &Heap<'_>, code: &Code, pc: u64) -> Shape {
 
 /// Whether this is the function's baseline code.
 pub fn belongs_to(heap: &Heap<'_>, code: &Code, shared: u64) -> bool {
-    const FUNCTION_DATA: u64 = 8;
     heap.field(shared, FUNCTION_DATA).is_some_and(|data| data.address == code.object)
 }
 
@@ -39,7 +39,7 @@ pub fn place(heap: &Heap<'_>, code: &Code, offset: u64) -> Option<Place> {
         array = heap.field(array.address, INTERPRETER_DATA_BYTECODE)?;
     }
     let first_bytecode = array.address.wrapping_add(heap.layout.bytecode_header);
-    let mut bytecodes = Bytes::new(heap.thread, first_bytecode, heap.length(array)?).enumerate();
+    let mut bytecodes = Bytes::of_table(heap.thread, first_bytecode, heap.length(array)?).enumerate();
     let mut lengths = heap.bytes(heap.field(code.object, heap.known.code.positions)?)?;
 
     // The first piece is the prologue.

@@ -59,10 +59,11 @@ pub fn original(target: &mut Target<'_>, heap: &Heap<'_>, pc: u64) -> Option<u64
 /// The isolate's field for the code is followed by the code's size, and then by the address of the data.
 #[cold]
 fn find_field(heap: &Heap<'_>, isolate: u64, size: u64, data: u64) -> Option<u64> {
-    const MAX_ISOLATE_BYTES: u64 = 128 << 10;
     let is_field = |&field: &u64| {
         let address = isolate.wrapping_add(field);
         heap.thread.u64_at(address, 16) == Some(data) && heap.thread.u32_at(address, 8) == Some(size as u32)
     };
-    core::iter::once(heap.known.usual_blob_field).chain((0..MAX_ISOLATE_BYTES).step_by(8)).find(is_field)
+    let usual = heap.known.usual_blob_field;
+    let either_way = |distance: u64| [usual.wrapping_sub(distance), usual.wrapping_add(distance)];
+    (0..usual).step_by(8).flat_map(either_way).find(is_field)
 }

@@ -4,9 +4,9 @@ use core::ffi::CStr;
 
 use tickscope_reader::{Architecture, Binary, Detection, Fields, Refusal, Version};
 
-use super::accessors;
 use super::layout::V8Layout;
 use super::versions::KNOWN;
+use super::{accessors, states, wasm};
 
 pub fn detect(binary: &dyn Binary) -> Option<Detection> {
     binary.symbol(c"_ZN2v82V810GetVersionEv")?;
@@ -43,6 +43,13 @@ fn layout(binary: &dyn Binary, version: Version) -> Result<V8Layout, Refusal> {
     let code_type = get(c"v8dbg_type_Code__CODE_TYPE")?;
     // The name, the feedback metadata, the script and eight bytes of small fields come before the flags.
     let shared_flags = get(c"v8dbg_class_SharedFunctionInfo__flags__int")?;
+    let (regexp_type, regexp_source) = if version.is_at_least(13, 0) {
+        let source = get(c"v8dbg_class_RegExpData__source__Tagged_String_")?;
+        (get(c"v8dbg_type_IrRegExpData__IR_REG_EXP_DATA_TYPE")?, source)
+    } else {
+        // It is the second element of an array.
+        (get(c"v8dbg_type_JSRegExp__JS_REG_EXP_TYPE")?, 24)
+    };
     Ok(V8Layout {
         version: row as u64,
         isolate_access: isolate_access as u64,
@@ -61,12 +68,16 @@ fn layout(binary: &dyn Binary, version: Version) -> Result<V8Layout, Refusal> {
         } else {
             code_type
         },
+        regexp_type,
         function_shared: get(c"v8dbg_class_JSFunction__shared__SharedFunctionInfo")?,
         shared_name: shared_flags.wrapping_sub(32),
         shared_script: shared_flags.wrapping_sub(16),
         shared_literal_id: shared_flags.wrapping_add(4),
         bytecode_header: get(c"v8dbg_class_BytecodeArray__data__uintptr_t")?,
+        regexp_source,
         baseline_kind: get(c"v8dbg_CodeKindBaseline")?,
         builtin_exit_frame: get(c"v8dbg_frametype_BuiltinExitFrame")?,
+        state_field: states::find_field(binary).unwrap_or(0),
+        wasm_manager: wasm::find_manager(binary).unwrap_or(0),
     })
 }

@@ -9,6 +9,8 @@ use super::heap::{Heap, Object, is_object};
 use super::lines::{self, Location};
 use super::{kinds, names, positions};
 
+/// The field of a `SharedFunctionInfo` that has its bytecode, or its baseline code.
+pub const FUNCTION_DATA: u64 = 8;
 const SCRIPT_ID: u64 = 64;
 
 /// A place in a function.
@@ -32,6 +34,18 @@ impl Place {
             }
             _ => Self::Start,
         }
+    }
+
+    /// An offset in the bytecode that a function has now.
+    pub fn in_function(heap: &Heap<'_>, shared: u64, offset: u64) -> Option<Self> {
+        let mut data = heap.field(shared, FUNCTION_DATA)?;
+        if data.instance_type == heap.layout.code_type {
+            data = heap.field(data.address, heap.known.code.data)?;
+        }
+        if data.instance_type != heap.layout.bytecode_array_type || offset >= heap.length(data)? {
+            return None;
+        }
+        Some(Self::in_bytecode(heap, data.address, offset)).filter(|place| !matches!(place, Self::Start))
     }
 
     /// The `position` and `detail` of a raw frame.
@@ -82,11 +96,18 @@ fn script(heap: &Heap<'_>, shared: u64) -> Option<u64> {
     let object = heap.field(shared, heap.layout.shared_script)?;
     if object.instance_type == heap.layout.script_type {
         Some(object.address)
-    } else if heap.known.is_at_least(11, 8) {
+    } else if heap.known.is_at_least(12, 0) {
         None
     } else {
         heap.typed_field(object.address, DEBUG_INFO_SCRIPT, heap.layout.script_type)
     }
+}
+
+/// Whether it only wraps a function that a WebAssembly module exports, which has a frame of its own.
+pub fn is_wasm(heap: &Heap<'_>, shared: u64) -> bool {
+    const SCRIPT_TYPE: u64 = 48;
+    const WASM: i32 = 3;
+    script(heap, shared).and_then(|script| heap.integer_field(script, SCRIPT_TYPE)) == Some(WASM)
 }
 
 /// What tells the function from any other that may come to have its address.
@@ -108,12 +129,20 @@ pub fn frame(heap: &Heap<'_>, shared: u64, place: Place) -> Option<RawFrame> {
 pub fn describe(heap: &Heap<'_>, memo: &mut Memo, frame: &RawFrame, function: &mut Function) -> Option<()> {
     let shared = frame.code;
     names::push_name(heap, shared, &mut function.name)?;
-    let Some(script) = script(heap, shared) else { return Some(()) };
+    let Some(script) = script(heap, shared) else {
+        if function.name.is_empty() {
+            function.name.push(b"(built in)");
+        }
+        return Some(());
+    };
     names::describe_script(heap, script, function)?;
-    if let Some(start) = names::start_in_source(heap, shared)
-        && let Some(Location { line, column }) = lines::locate(heap, memo, script, start)
+    let start = names::start_in_source(heap, shared);
+    if let Some(Location { line, column }) = start.and_then(|start| lines::locate(heap, memo, script, start))
     {
         (function.first_line, function.first_column) = (line, column);
+    }
+    if function.name.is_empty() {
+        names::name_anonymous(function, start == Some(0))?;
     }
     Some(())
 }

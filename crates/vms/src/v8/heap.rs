@@ -6,6 +6,7 @@
 
 use tickscope_reader::{Fields, Target, Thread, could_be_pointer};
 
+use super::bytes::Bytes;
 use super::layout::V8Layout;
 use super::versions::{KNOWN, Known};
 
@@ -106,51 +107,6 @@ impl<'a> Heap<'a> {
 
     /// The contents of an array of bytes.
     pub fn bytes(&self, array: Object) -> Option<Bytes<'a>> {
-        Some(Bytes::new(self.thread, array.address.wrapping_add(ARRAY_DATA), self.length(array)?))
-    }
-}
-
-/// Bytes of the process's, read a piece at a time. It ends early at memory that cannot be read.
-pub struct Bytes<'a> {
-    thread: &'a dyn Thread,
-    unread: core::ops::Range<u64>,
-    buffer: [u8; 128],
-    buffered: core::ops::Range<usize>,
-}
-
-impl<'a> Bytes<'a> {
-    pub fn new(thread: &'a dyn Thread, address: u64, length: u64) -> Self {
-        // No table is nearly this long, but garbage may claim to be.
-        const MAX_BYTES: u64 = 1 << 20;
-        let unread = address..address.saturating_add(length.min(MAX_BYTES));
-        Self { thread, unread, buffer: [0; _], buffered: 0..0 }
-    }
-
-    /// A number that has seven bits in each byte, lowest first, and the top bit set in all bytes but the last.
-    pub fn variable_length_number(&mut self) -> Option<u64> {
-        let mut number = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.next()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(number);
-            }
-        }
-        None
-    }
-}
-
-impl Iterator for Bytes<'_> {
-    type Item = u8;
-
-    #[inline]
-    fn next(&mut self) -> Option<u8> {
-        if self.buffered.is_empty() {
-            let wanted = self.unread.end.wrapping_sub(self.unread.start).min(self.buffer.len() as u64);
-            let length = self.thread.read(self.unread.start, self.buffer.get_mut(..wanted as usize)?);
-            self.unread.start = self.unread.start.wrapping_add(length as u64);
-            self.buffered = 0..length;
-        }
-        self.buffer.get(self.buffered.next()?).copied()
+        Some(Bytes::of_table(self.thread, array.address.wrapping_add(ARRAY_DATA), self.length(array)?))
     }
 }

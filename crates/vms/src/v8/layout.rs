@@ -21,6 +21,8 @@ tickscope_reader::layout! {
         shared_type,
         /// That of the objects which hold instructions: `InstructionStream`, or `Code` before V8 11.
         stream_type,
+        /// That of what a regular expression's code is given: an `IrRegExpData`, or a `JSRegExp` before V8 13.
+        regexp_type,
 
         /// The `SharedFunctionInfo` of a `JSFunction`.
         function_shared,
@@ -30,10 +32,18 @@ tickscope_reader::layout! {
         shared_literal_id,
         /// Where the bytes of a `BytecodeArray` begin.
         bytecode_header,
+        /// The pattern in a regular expression's data. The flags follow it.
+        regexp_source,
 
         /// The `CodeKind` of baseline code. Maglev and TurboFan follow it.
         baseline_kind,
         /// The type of the frame through which a builtin that is written in C++ is called.
         builtin_exit_frame,
+
+        // These are zero if they were not found.
+        /// The isolate's `current_vm_state_`.
+        state_field,
+        /// The address of `global_wasm_state`.
+        wasm_manager,
     }
 }

@@ -1,8 +1,8 @@
 //! V8, as it is in Node 18 to 26 on x86-64, with full-size pointers.
 //!
-//! V8 keeps its frames on the native stack, linked by frame pointers. Its machine code is of two sorts. *Builtins*, among
-//! them the interpreter, lie in the module's own code, and each isolate may map them a second time. All other code lies on
-//! the heap, and can be moved or freed.
+//! V8 keeps its frames on the native stack, linked by frame pointers. Its machine code is of three sorts. *Builtins*, among
+//! them the interpreter, lie in the module's own code, and each isolate may map them a second time. JavaScript's code lies on
+//! the heap, and can be moved or freed. WebAssembly has code of its own, which `wasm/` reads.
 //!
 //! ```text
 //! pc in a builtin ► frame ► JSFunction ► SharedFunctionInfo ► ScopeInfo ► name
@@ -21,9 +21,11 @@ mod accessors;
 mod baseline;
 mod builtins;
 mod bytecode_lengths;
+mod bytes;
 mod code;
 mod compiled;
 mod detect;
+mod exits;
 mod functions;
 mod heap;
 mod instructions;
@@ -32,12 +34,17 @@ mod kinds;
 mod layout;
 mod lines;
 mod names;
+mod optimised;
 mod positions;
+mod regexps;
 mod return_path;
+mod safepoints;
+mod states;
 mod step;
 mod strings;
 mod versions;
 mod walk;
+mod wasm;
 
 use tickscope_reader::{
     Binary, Detection, Function, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, Step, Target,
@@ -77,6 +84,9 @@ impl Reader for V8 {
         match frame.kind {
             kinds::FUNCTION => functions::describe(&heap, target.memo, frame, function),
             kinds::CODE => compiled::describe(&heap, frame, function),
+            kinds::REGEXP => regexps::describe(&heap, frame.code, function),
+            kinds::WASM_FUNCTION => wasm::describe_function(target, frame, function),
+            kinds::WASM_CODE => wasm::describe_code(&heap, frame, function),
             _ => None,
         }
     }
@@ -84,6 +94,7 @@ impl Reader for V8 {
     fn calls(&self, target: &mut Target<'_>, frame: &RawFrame, calls: &mut RawFrames<'_>) -> Option<()> {
         match frame.kind {
             kinds::CODE => compiled::push_calls(&Heap::of(target), frame, calls),
+            kinds::WASM_CODE => wasm::push_calls(&Heap::of(target), frame, calls),
             _ => Some(()),
         }
     }

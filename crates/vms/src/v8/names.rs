@@ -1,5 +1,7 @@
 //! The name of a function, as DevTools gives it, and the file of its script.
 
+use core::fmt::Write;
+
 use tickscope_reader::{Fields, Function, Text};
 
 use super::heap::Heap;
@@ -23,7 +25,7 @@ impl Scope {
         const HAS_INFERRED_NAME: u32 = 1 << 14;
 
         // The flags were a small integer until the positions moved to a fixed place.
-        let has_fixed_positions = heap.known.is_at_least(12, 9);
+        let has_fixed_positions = heap.known.is_at_least(13, 0);
         let flags = heap.thread.u32_at(scope, if has_fixed_positions { 8 } else { 12 })?;
         let locals = u64::try_from(heap.integer_field(scope, LOCAL_COUNT)?).ok()?;
         let is_module = flags & 0xf == if has_fixed_positions { 5 } else { 3 };
@@ -52,15 +54,32 @@ impl Scope {
     }
 }
 
+/// Appends nothing for an anonymous function.
 pub fn push_name(heap: &Heap<'_>, shared: u64, text: &mut Text<256>) -> Option<()> {
     let fields = match Scope::of(heap, shared) {
         Some(scope) => [scope.name, scope.inferred_name],
         None => [Some(shared.wrapping_add(heap.layout.shared_name)), None],
     };
-    match fields.into_iter().flatten().find_map(|field| JsString::in_field(heap, field, 0)) {
-        Some(name) => name.push_to(heap, text)?,
-        None => text.push(b"(anonymous)"),
+    if let Some(name) = fields.into_iter().flatten().find_map(|field| JsString::in_field(heap, field, 0)) {
+        name.push_to(heap, text)?;
     }
+    Some(())
+}
+
+/// Names a function by its place, since reports take all functions of a file that have one name for the same.
+pub fn name_anonymous(function: &mut Function, is_top_level: bool) -> Option<()> {
+    /// A line that is longer is minified, and may hold any number of functions.
+    const MAX_WRITTEN_COLUMN: u32 = 200;
+    let Function { name, file, first_line, first_column, .. } = function;
+    name.push(if is_top_level { b"(top level " } else { b"(anonymous " });
+    name.push(file.as_bytes().rsplit(|&byte| byte == b'/').next()?);
+    if !is_top_level {
+        write!(name, ":{first_line}").ok()?;
+    }
+    if *first_column > MAX_WRITTEN_COLUMN {
+        write!(name, ":{first_column}").ok()?;
+    }
+    name.push(b")");
     Some(())
 }
 
@@ -124,6 +143,20 @@ fn push_path(name: &[u8], path: &mut Text<1024>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn anonymous_functions_go_by_their_place() {
+        for (first_line, first_column, is_top_level, expected) in [
+            (1, 1, true, "(top level app.js)"),
+            (12, 30, false, "(anonymous app.js:12)"),
+            (1, 5000, false, "(anonymous app.js:1:5000)"),
+        ] {
+            let mut function = Function { first_line, first_column, ..Function::default() };
+            function.file.push(b"/srv/app.js");
+            name_anonymous(&mut function, is_top_level).unwrap();
+            assert_eq!(function.name.as_bytes(), expected.as_bytes());
+        }
+    }
 
     #[test]
     fn file_urls_become_paths() {

@@ -2,6 +2,7 @@
 //!
 //! Each entry is two numbers of variable length: how much the offset in the code grows, and how the position changes.
 
+use super::bytes::Bytes;
 use super::heap::{Heap, Object};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,19 +27,20 @@ fn signed(number: u64) -> i64 {
     (number >> 1) as i64 ^ (number as i64 & 1).wrapping_neg()
 }
 
+/// Each entry's offset in the code, and its position. That of a function's entry has the offset -1.
+pub fn entries(heap: &Heap<'_>, mut table: Bytes<'_>) -> impl Iterator<Item = (i64, Position)> {
+    // The lowest bits are flags, which tell statements from expressions.
+    let flag_bits = if heap.known.is_at_least(14, 0) { 2 } else { 1 };
+    let (mut code_offset, mut word) = (-1_i64, 0_u64);
+    core::iter::from_fn(move || {
+        code_offset = code_offset.saturating_add_unsigned(table.variable_length_number()? >> flag_bits);
+        word = word.wrapping_add_signed(signed(table.variable_length_number()?));
+        Some((code_offset, Position::from_word(word)))
+    })
+}
+
 /// The position of the last entry that is not after `wanted`.
 pub fn find(heap: &Heap<'_>, table: Object, wanted: u64) -> Option<Position> {
-    let mut bytes = heap.bytes(table)?;
-    // The first entry can be that of the function's entry, which counts as offset -1.
-    let (mut code_offset, mut word) = (-1_i64, 0_u64);
-    while let Some(first) = bytes.variable_length_number() {
-        // The lowest bits are flags, which tell statements from expressions.
-        let growth = first >> if heap.known.is_at_least(14, 0) { 2 } else { 1 };
-        code_offset = code_offset.saturating_add_unsigned(growth);
-        if code_offset > wanted as i64 {
-            break;
-        }
-        word = word.wrapping_add_signed(signed(bytes.variable_length_number()?));
-    }
-    Some(Position::from_word(word))
+    let before = entries(heap, heap.bytes(table)?).take_while(|&(offset, _)| offset <= wanted as i64);
+    Some(before.last().map(|(_, position)| position).unwrap_or_default())
 }

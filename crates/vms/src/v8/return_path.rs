@@ -28,6 +28,10 @@ pub enum Shape {
 }
 
 impl Shape {
+    /// As it is just after a call.
+    pub const AT_ENTRY: Self =
+        Self::Frameless { return_address: Home::Stack(0), caller_fp: Home::Register(RBP) };
+
     pub fn to_word(self) -> u64 {
         let bits = |home| match home {
             Home::Register(register) => 1 << 16 | u64::from(register),
@@ -54,6 +58,8 @@ pub enum Sort {
     Builtin,
     /// Code that has a frame except in its first and last few instructions.
     Function,
+    /// Code that builds a frame only on the paths which call or spill, and so can run for long without one.
+    OptimisedWasm,
 }
 
 /// A word, in terms of the registers at the `pc`. Bases past the registers stand for values that are not known.
@@ -170,7 +176,7 @@ impl Path {
     fn run(&mut self, Instruction { length, action, operand }: Instruction, sort: Sort) -> Outcome {
         const TOP: Operand = Operand::Memory(RSP, 0);
         const FP: Operand = Operand::Register(RBP);
-        if sort == Sort::Function
+        if sort != Sort::Builtin
             && (matches!(operand, Operand::Memory(RBP, _)) || matches!(action, Action::Call(_)))
         {
             return Outcome::Found(Shape::Framed);
@@ -225,7 +231,7 @@ pub fn shape_at(memory: &(impl ProcessMemory + ?Sized), pc: u64, sort: Sort) -> 
     // The latest branches that were not taken, and the latest targets of jumps, newest first.
     let mut untried = [None; 6];
     let mut visited = [0; 32];
-    for _ in 0..if sort == Sort::Builtin { 600 } else { 40 } {
+    for _ in 0..if sort == Sort::Function { 40 } else { 600 } {
         let mut bytes = [0; 16];
         let length = memory.read(path.pc, &mut bytes);
         let instruction = bytes.get(..length).and_then(decode);

@@ -7,7 +7,7 @@ use super::code::{Code, Kind};
 use super::heap::Heap;
 use super::instructions::RBP;
 use super::return_path::{Home, Shape, Sort, follows_call, shape_at};
-use super::{baseline, builtins, functions};
+use super::{baseline, builtins, functions, wasm};
 
 /// What a step found, which `walk.rs` gets back.
 #[derive(Clone, Copy)]
@@ -16,6 +16,8 @@ pub enum Found {
     Builtin { has_frame: bool },
     /// Code on the heap, whose instructions begin at `start`.
     Code { start: u64, has_frame: bool },
+    /// WebAssembly, by the address of its `WasmCode`.
+    Wasm(u64),
     /// A frame whose caller cannot be found.
     Broken,
 }
@@ -25,6 +27,7 @@ impl Found {
         match self {
             Self::Builtin { has_frame } => [1, has_frame.into(), 0],
             Self::Code { start, has_frame } => [2, has_frame.into(), start],
+            Self::Wasm(code) => [3, 0, code],
             Self::Broken => [0; 3],
         }
     }
@@ -33,6 +36,7 @@ impl Found {
         match notes {
             [1, has_frame, _] => Self::Builtin { has_frame: has_frame != 0 },
             [2, has_frame, start] => Self::Code { start, has_frame: has_frame != 0 },
+            [3, _, code] => Self::Wasm(code),
             _ => Self::Broken,
         }
     }
@@ -53,6 +57,11 @@ pub fn outside_module(target: &mut Target<'_>, frame: NativeFrame) -> Option<Ste
     let heap = Heap::of(target);
     if let Some(original) = builtins::original(target, &heap, frame.pc) {
         return Some(from_builtin(target, &heap, frame, original));
+    }
+    if let Some(code) = wasm::Code::holding(&heap, target.memo, frame.pc) {
+        let has_wasm_callee = matches!(Found::from_notes(frame.notes), Found::Wasm(_));
+        let shape = wasm::shape_of(&heap, &code, &frame, has_wasm_callee);
+        return Some(step(heap.thread, frame, shape, None, |_| Found::Wasm(code.address)));
     }
     let code = Code::holding(&heap, target.memo, frame.pc)?;
     let shape = if !frame.is_interrupted {
@@ -83,7 +92,7 @@ fn from_builtin(target: &mut Target<'_>, heap: &Heap<'_>, frame: NativeFrame, or
 }
 
 /// The step from a frame of this shape. `found` is told whether the frame pointer turned out to be the frame's own.
-pub fn step(
+fn step(
     thread: &dyn Thread,
     frame: NativeFrame,
     shape: Shape,

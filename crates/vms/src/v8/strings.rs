@@ -35,6 +35,10 @@ impl JsString {
         Self::new(heap, heap.field(base, offset)?).filter(|string| string.length > 0)
     }
 
+    pub fn address(self) -> u64 {
+        self.object.address
+    }
+
     /// The run that begins at the character with this index.
     pub fn run_from(self, heap: &Heap<'_>, mut index: u32) -> Option<Run> {
         const SEQUENTIAL: u64 = 0;

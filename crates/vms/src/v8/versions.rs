@@ -7,7 +7,7 @@ pub struct Known {
     pub minor: u16,
     pub code: CodeFields,
     pub bytecode_lengths: &'static [u8],
-    /// Where Node's own build has `Isolate::embedded_blob_code_`. Other builds are searched.
+    /// Where the search for `Isolate::embedded_blob_code_` begins. Its place differs a little from build to build.
     pub usual_blob_field: u64,
 }
 
@@ -35,9 +35,8 @@ const CODE_10: CodeFields =
     CodeFields { header: 128, data: 16, positions: 24, start: None, flags: 48, size: 40 };
 const CODE_11_3: CodeFields =
     CodeFields { header: 16, data: 16, positions: 24, start: Some(40), flags: 48, size: 56 };
-const CODE_11_8: CodeFields =
-    CodeFields { header: 32, data: 8, positions: 16, start: Some(32), flags: 40, size: 44 };
-const CODE_12: CodeFields = CodeFields { start: Some(40), flags: 48, size: 52, ..CODE_11_8 };
+const CODE_12: CodeFields =
+    CodeFields { header: 32, data: 8, positions: 16, start: Some(40), flags: 48, size: 52 };
 const CODE_13: CodeFields = CodeFields { flags: 52, size: 56, ..CODE_12 };
 
 const fn known(
@@ -49,15 +48,10 @@ const fn known(
     Known { major, minor, code, bytecode_lengths, usual_blob_field }
 }
 
-pub static KNOWN: [Known; 11] = [
-    known((10, 1), CODE_10, lengths::V10_1, 0xea10), // Node 18.0 to 18.2
-    known((10, 2), CODE_10, lengths::V10_1, 0xea58), // Node 18
-    known((10, 7), CODE_10, lengths::V10_7, 0xf0a0), // Node 19.0 and 19.1
-    known((10, 8), CODE_10, lengths::V10_8, 0xf230), // Node 19
+pub static KNOWN: [Known; 6] = [
+    known((10, 2), CODE_10, lengths::V10_2, 0xea58), // Node 18.3 and later
     known((11, 3), CODE_11_3, lengths::V11_3, 0xf688), // Node 20
-    known((11, 8), CODE_11_8, lengths::V11_8, 0xfca0), // Node 21
     known((12, 4), CODE_12, lengths::V12_4, 0x10118), // Node 22
-    known((12, 9), CODE_12, lengths::V12_9, 0x103d8), // Node 23
     known((13, 6), CODE_13, lengths::V13_6, 0x11050), // Node 24
     known((14, 1), CODE_13, lengths::V14_1, 0xf920), // Node 25
     known((14, 6), CODE_13, lengths::V14_6, 0x11400), // Node 26

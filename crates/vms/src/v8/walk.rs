@@ -6,10 +6,11 @@
 use tickscope_reader::{Fields, NativeFrame, NativeStack, RawFrame, RawFrames, Target};
 
 use super::code::{Code, Kind};
-use super::compiled;
 use super::functions::{self, Place};
 use super::heap::{Heap, is_object};
+use super::regexps::{self, RegExp};
 use super::step::Found;
+use super::{baseline, compiled, states, wasm};
 
 /// Slots of a JavaScript function's frame, by how far they are below the frame pointer.
 const CONTEXT_OR_MARKER: u64 = 8;
@@ -19,17 +20,37 @@ const INTERPRETER_SLOTS: u64 = 40;
 
 pub fn walk(target: &mut Target<'_>, native: NativeStack<'_>, frames: &mut RawFrames<'_>) -> Option<()> {
     let heap = Heap::of(target);
+    if let Some(state) = states::of_thread(target, &heap, native) {
+        frames.set_state(state);
+    }
+    let mut has_called_native = false;
     for (index, frame) in native.0.iter().enumerate() {
-        let Some(notes) = target.step_notes(frame) else { continue };
+        let Some(notes) = target.step_notes(frame) else {
+            has_called_native = true;
+            continue;
+        };
+        if core::mem::take(&mut has_called_native)
+            && let Some(regexp) = regexps::interpreted_frame(&heap, frame.sp)
+        {
+            frames.push(regexp)?;
+            frames.place(index);
+        }
         // Only the frames of a bytecode's handler can lie between the interpreter's frame and the leaf.
         let is_near_leaf = index <= 1;
         let guest = match Found::from_notes(notes) {
             Found::Builtin { has_frame: true } => in_builtin(&heap, frame, is_near_leaf),
             Found::Builtin { has_frame: false } => None,
             Found::Code { start, has_frame } => {
-                in_code(&heap, frame, &Code::starting_at(&heap, start)?, has_frame, is_near_leaf)
+                let code = Code::starting_at(&heap, start)?;
+                if code.kind == Kind::RegExp {
+                    in_regexp(&heap, frame, &code, native.extent(index)?.end)
+                } else {
+                    in_code(&heap, frame, &code, has_frame, is_near_leaf)
+                }
             }
-            Found::Broken => return None,
+            Found::Wasm(code) => Some(wasm::frame(&heap, code, frame)?),
+            // The native walk has ended here too, and says so.
+            Found::Broken => None,
         };
         if let Some(guest) = guest {
             frames.push(guest)?;
@@ -49,6 +70,16 @@ fn slot(heap: &Heap<'_>, frame: &NativeFrame, distance: u64) -> Option<u64> {
     if has_slot(frame, distance) { heap.thread.read_u64(frame.fp.wrapping_sub(distance)) } else { None }
 }
 
+fn in_regexp(heap: &Heap<'_>, frame: &NativeFrame, code: &Code, callers_sp: u64) -> Option<RawFrame> {
+    let regexp = RegExp::running(heap, code, callers_sp);
+    compiled::frame(
+        heap,
+        code,
+        frame.pc,
+        regexp.and_then(|regexp| Some((regexp.data, regexp.identity(heap)?))),
+    )
+}
+
 fn in_code(
     heap: &Heap<'_>,
     frame: &NativeFrame,
@@ -57,20 +88,21 @@ fn in_code(
     is_near_leaf: bool,
 ) -> Option<RawFrame> {
     match code.kind {
-        Kind::Maglev | Kind::TurboFan | Kind::RegExp => compiled::frame(heap, code, frame.pc, None),
         // Baseline code does not know its function.
-        Kind::Baseline if has_frame => compiled::frame(
-            heap,
-            code,
-            frame.pc,
-            Some(functions::shared(heap, slot(heap, frame, FUNCTION)?)?),
-        ),
+        Kind::Baseline if has_frame => {
+            let shared = functions::shared(heap, slot(heap, frame, FUNCTION)?)?;
+            // A frame that is being built still has some other word in the place of its function.
+            if !baseline::belongs_to(heap, code, shared) {
+                return None;
+            }
+            compiled::frame(heap, code, frame.pc, Some((shared, functions::identity(heap, shared)?)))
+        }
         Kind::Baseline => None,
         // `--interpreted-frames-native-stack` gives each function a copy of the interpreter's entry.
         Kind::Stub if has_frame && slot(heap, frame, CONTEXT_OR_MARKER).is_some_and(is_object) => {
             in_builtin(heap, frame, is_near_leaf)
         }
-        Kind::Stub => compiled::frame(heap, code, frame.pc, None),
+        _ => compiled::frame(heap, code, frame.pc, None),
     }
 }
 
@@ -90,7 +122,7 @@ fn in_builtin(heap: &Heap<'_>, frame: &NativeFrame, is_near_leaf: bool) -> Optio
             Place::in_bytecode(heap, array, live_offset.unwrap_or(saved_offset)),
         );
     }
-    functions::frame(heap, shared, Place::Start)
+    if functions::is_wasm(heap, shared) { None } else { functions::frame(heap, shared, Place::Start) }
 }
 
 fn in_typed_frame(heap: &Heap<'_>, frame: &NativeFrame, frame_type: u64) -> Option<RawFrame> {

@@ -6,6 +6,7 @@
 mod checks;
 mod lua;
 mod luajit;
+mod node;
 mod perl;
 mod php;
 mod python;

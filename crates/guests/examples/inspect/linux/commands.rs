@@ -61,6 +61,9 @@ fn print_interpreters(out: &mut impl Write, modules: &Modules) -> io::Result<()>
 
 fn stack_text(sample: &Sample, modules: &Modules, options: &Options) -> String {
     let mut names = Vec::from_iter(sample.state.map(|state| format!("[{state:?}]")));
+    if sample.end != WalkEnd::Root {
+        names.push(format!("[{:?}]", sample.end));
+    }
     for frame in sample.frames.iter().rev() {
         match frame {
             StackFrame::Guest(..) => names.push(frame.to_string()),

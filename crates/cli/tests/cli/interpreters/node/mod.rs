@@ -1,0 +1,4 @@
+//! Node, with no option from us.
+
+mod beyond_scripts;
+mod scripts;
