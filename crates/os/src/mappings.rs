@@ -12,6 +12,11 @@ pub fn as_path(bytes: &[u8]) -> PathBuf {
     files::path_from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes))
 }
 
+/// Whether a mapping's name says that its file has been deleted, or that another has taken its place.
+pub fn is_deleted(name: &[u8]) -> bool {
+    name.ends_with(DELETED)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mapped {
     pub addresses: Range<u64>,
@@ -44,11 +49,23 @@ impl Mapped {
 
 /// `pid` can also be `self`. The list is empty if the process cannot be read.
 pub fn executable_mappings(pid: impl std::fmt::Display) -> Vec<Mapped> {
+    mappings_where(pid, |permissions| matches!(permissions, [_, _, b'x', _]))
+}
+
+/// Those of data as well as those of code, in order of address.
+pub fn all_mappings(pid: u32) -> Vec<Mapped> {
+    mappings_where(pid, |_| true)
+}
+
+fn mappings_where(pid: impl std::fmt::Display, is_wanted: fn(&[u8]) -> bool) -> Vec<Mapped> {
     let text = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let number = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
     let parse = |line: &[u8]| {
         let fields: Vec<&[u8]> = line.splitn(6, |&byte| byte == b' ').collect();
-        let &[addresses, [_, _, b'x', _], offset, _, _, name] = &fields[..] else { return None };
+        let &[addresses, permissions, offset, _, _, name] = &fields[..] else { return None };
+        if !is_wanted(permissions) {
+            return None;
+        }
         let mut ends = addresses.split(|&byte| byte == b'-').map(number);
         Some(Mapped::new(ends.next()??..ends.next()??, number(offset)?, name.trim_ascii_start()))
     };

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use object::elf::{PF_W, PT_LOAD};
+use object::elf::{PF_W, PF_X, PT_LOAD, ProgramHeader64};
 use object::read::elf::{ElfFile64, ElfSegment64, ProgramHeader};
 use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ReadCache};
 use tickscope_os::files::{self, Links};
@@ -27,6 +27,11 @@ pub struct FileVersion {
 }
 
 impl FileVersion {
+    /// For a file that is on no device, and is known only by a hash of its contents.
+    pub(super) fn of_contents(hash: u64) -> Self {
+        Self { identity: [u64::MAX, hash], ..Self::default() }
+    }
+
     fn of(metadata: &Metadata) -> Self {
         Self {
             identity: files::facts(metadata).identity,
@@ -62,7 +67,7 @@ impl OpenFile {
 #[derive(Clone)]
 enum Data {
     File(Arc<OpenFile>),
-    Bytes(Arc<[u8]>),
+    Bytes(Arc<Vec<u8>>),
 }
 
 /// An executable or library. It stays open, so it can still be read when it has been deleted or another has taken its name.
@@ -71,7 +76,7 @@ pub struct ModuleFile {
     pub(super) path: PathBuf,
     data: Option<Data>,
     length: u64,
-    version: FileVersion,
+    pub(super) version: FileVersion,
     /// Where in the file its code begins.
     pub(super) code_offset: u64,
 }
@@ -165,6 +170,10 @@ impl ModuleFile {
         };
         if bytes.is_empty() { None } else { Some((section.address(), bytes)) }
     }
+}
+
+pub(super) fn is_code(header: &ProgramHeader64<LittleEndian>) -> bool {
+    header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_X)
 }
 
 /// A range of addresses that is loaded from the file.

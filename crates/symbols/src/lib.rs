@@ -27,6 +27,7 @@ mod parsed;
 mod pe;
 mod plt;
 mod reader;
+mod rebuilt;
 mod request;
 mod symbol_list;
 mod table;

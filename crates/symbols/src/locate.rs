@@ -1,18 +1,20 @@
 //! Finds the file that a process loaded, and makes sure that it is the same one.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
-use object::elf::{FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_LOAD, ProgramHeader64};
+use object::elf::{FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ReadCache};
 use rustc_hash::FxHashMap;
-use tickscope_os::mappings::{Mapped, as_path, executable_mappings};
+use tickscope_os::mappings::{Mapped, as_path, executable_mappings, is_deleted};
 use tickscope_os::process::{Process, ProcessMemory};
 use tickscope_wire::event::Load;
 use tickscope_wire::fingerprint;
 
-use crate::file::ModuleFile;
+use crate::file::{ModuleFile, is_code};
 use crate::pe;
 
 const VDSO: &str = "linux-vdso.so.1";
@@ -57,16 +59,45 @@ fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
         let as_the_process_sees_it = process.resolve(path)?;
         open(path, path).or_else(|| open(&as_the_process_sees_it, path))
     };
-    let open_by_mapping = || {
-        let mapped =
-            executable_mappings(pid).into_iter().find(|mapped| mapped.addresses.contains(&load.start))?;
-        // Only the second way reaches a library that has been deleted, and only for root.
-        open_absolute(&mapped.path).or_else(|| open(&process.mapped_file(&mapped.addresses), &mapped.path))
+    let mapping = LazyCell::new(|| {
+        executable_mappings(pid).into_iter().find(|mapped| mapped.addresses.contains(&load.start))
+    });
+    let by_executable = || open(&process.executable(), path);
+    let by_mapped_path = || open_absolute(&mapping.as_ref()?.path);
+    // This reaches a library that has been deleted, but only for root.
+    let by_mapping = || {
+        let mapped = mapping.as_ref()?;
+        open(&process.mapped_file(&mapped.addresses), &mapped.path)
     };
-    open_absolute(path)
-        .or_else(|| open(&process.executable(), path))
-        .or_else(open_by_mapping)
-        .or_else(|| open(path, path))
+    let from_memory = || verified(ModuleFile::from_process(pid, load.start)?, load);
+    if !is_deleted(&load.path) {
+        return open_absolute(path)
+            .or_else(by_executable)
+            .or_else(by_mapped_path)
+            .or_else(by_mapping)
+            .or_else(|| open(path, path))
+            .or_else(from_memory);
+    }
+    by_executable().or_else(by_mapping).or_else(|| {
+        // What is at the path now is another file, but may be the same build installed again.
+        let Some(successor) = open_absolute(path) else { return from_memory() };
+        // Without a build id only the headers have been compared, and a small change leaves those as they were.
+        if load.build_id.is_empty()
+            && let Some(loaded) = from_memory()
+            && code_of(&loaded) != code_of(&successor)
+        {
+            return Some(loaded);
+        }
+        Some(successor)
+    })
+}
+
+fn code_of(file: &ModuleFile) -> Option<Vec<Arc<[u8]>>> {
+    file.with_elf(|elf| {
+        let code = elf.elf_program_headers().iter().filter(|header| is_code(header));
+        code.map(|header| file.read_at(header.p_offset(LittleEndian), header.p_filesz(LittleEndian)))
+            .collect()
+    })
 }
 
 /// For an import: the load that is meant by a mapping of a file's bytes, from `offset` on, at `addresses`. The file is
@@ -105,10 +136,6 @@ pub fn load_of_mapping(
     load.bias = load.bias.wrapping_sub(address_less_offset);
     file.code_offset = offset;
     (load, Some(file))
-}
-
-fn is_code(header: &ProgramHeader64<LittleEndian>) -> bool {
-    header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_X)
 }
 
 /// The path to put in the recording.

@@ -29,6 +29,7 @@ mod push;
 mod races;
 mod real_loads;
 mod real_programs;
+mod rebuilt;
 mod relaying;
 mod reports;
 mod runtimes;
