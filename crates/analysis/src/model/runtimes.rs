@@ -130,7 +130,11 @@ pub(super) const RUNTIMES: [Runtime; 9] = [
         signs: "Builtin:* v8::internal::*",
         modules: "libuv",
         programs: "node nodejs libnode",
-        functions: &["v8::* node::* cppgc::* heap::base::* unibrow::* v8impl::* Builtins_* napi_* uv_*"],
+        // Some of the compiler's names are too long to demangle.
+        functions: &[
+            "v8::* _ZN2v8* _ZNK2v8* node::* cppgc::* heap::base::* unibrow::* simdutf::* v8impl::* Builtins_* napi_* \
+            uv_* PushAllRegistersAndIterateStack",
+        ],
         ..DEFAULT
     },
     Runtime {

@@ -180,7 +180,7 @@ fn add_node_java_and_dart(mixed: &mut Mixed) {
         Builtin:JSEntry#builtin;turn#optimized";
     mixed.add(
         1,
-        &format!("{turn};Builtin:CEntry#builtin;node!v8::internal::Scavenge();node!std::sort<int>()"),
+        &format!("{turn};Builtin:CEntry#builtin;node!PushAllRegistersAndIterateStack;node!v8::internal::Scavenge();node!std::sort<int>()"),
     );
     mixed.add(2, &format!("{turn};node!node::Zlib::Write();node!deflate;node!longest_match"));
     mixed.add(3, &format!("{turn};node!node::crypto::Hash();node!SHA256_Update"));

@@ -8,7 +8,7 @@ const cases = {};
 
 function work(rounds, x) {
   for (let i = 0; i < rounds; i++) {
-    x = (x * x + 1) / (x + 2) / (x + 3) / (x + 4) / (x + 5) + 1; // hottest
+    x = (((((x * 31 + i) % 9973) * 17) % 7919) * 13) % 997; // hottest
     if (x < 0) x += 1;
   }
   return x;
@@ -34,7 +34,7 @@ function repeatFor(seconds, step) {
 
 class Shape {
   area(size) {
-    return work(size, 1.5) + 1;
+    return work(size, 1) + 1;
   }
 }
 
@@ -43,7 +43,7 @@ function byMethod() {
 }
 
 function each(size) {
-  return work(size, 1.5) + 1;
+  return work(size, 1) + 1;
 }
 
 function byCallback() {
@@ -72,7 +72,7 @@ function heavy(x) {
 }
 
 function both() {
-  let x = 1.5;
+  let x = 1;
   for (let i = 0; i < 20; i++) x = heavy(light(x));
   return x;
 }
@@ -82,10 +82,17 @@ cases.inlined = () => repeatFor(0.6, both);
 // Every script is as long as the last, so it takes the same addresses.
 cases.freed = () => {
   for (let number = 100; number < 400; number++) {
-    const source = `(function made_${number}(x) { for (let i = 0; i < 3e4; i++) x = (x * ${number}) % 9973; return x })`;
+    const source = `(function made_${number}(x) { for (let i = 0; i < 1e5; i++) x = (x * ${number}) % 9973; return x })`;
     vm.runInThisContext(source, "made.js")(1);
     if (number % 30 === 0) globalThis.gc();
   }
+};
+
+// The machine code of this function takes several of the heap's pages.
+cases.huge = () => {
+  const body = "x = (x * 31 + 7) % 9973;\n".repeat(10000);
+  const huge = vm.runInThisContext(`(function huge(x) {\n${body} return x })`, "huge.js");
+  repeatFor(0.15, function intoHuge() { huge(1); });
 };
 
 const COMPRESSIBLE = Buffer.from(Array.from({ length: 65536 }, (_, i) => (i * i) >> 7));
@@ -121,7 +128,7 @@ function instantiate(options) {
 }
 
 function calledBack() {
-  return work(20, 1.5);
+  return work(20, 1);
 }
 
 cases.wasm = () => {

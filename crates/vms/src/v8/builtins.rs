@@ -15,6 +15,8 @@ const END: usize = 1;
 const DATA: usize = 2;
 /// The offset of `Isolate::embedded_blob_code_`.
 const ISOLATE_FIELD: usize = 3;
+/// For how many more frames the search for that field is put off, since it failed.
+const WAIT: usize = 4;
 
 /// The builtins' addresses in the module. V8 notes them when it makes its first isolate.
 #[inline]
@@ -50,6 +52,12 @@ pub fn original(target: &mut Target<'_>, heap: &Heap<'_>, pc: u64) -> Option<u64
     let size = builtins.end.wrapping_sub(builtins.start);
     let isolate = isolate::current(heap.thread, &heap.layout)?;
     if target.tables[ISOLATE_FIELD] == 0 {
+        const FRAMES_BETWEEN_SEARCHES: u64 = 1000;
+        let wait = target.tables[WAIT];
+        target.tables[WAIT] = wait.checked_sub(1).unwrap_or(FRAMES_BETWEEN_SEARCHES);
+        if wait > 0 {
+            return None;
+        }
         target.tables[ISOLATE_FIELD] = find_field(heap, isolate, size, target.tables[DATA])?;
     }
     let offset = pc.wrapping_sub(heap.thread.u64_at(isolate, target.tables[ISOLATE_FIELD])?);

@@ -10,7 +10,11 @@ use super::heap::Heap;
 const ALIGNMENT: u64 = 64;
 /// The search remembers its result for the addresses in an aligned span of this many bytes.
 const SPAN_BYTES: u64 = 512;
-const MAX_CODE_BYTES: u64 = 1 << 20;
+/// The heap is made of aligned pages of this size. Code that is longer than half of one begins a run of pages of its own.
+const PAGE_BYTES: u64 = 256 << 10;
+const MAX_PAGES: u64 = 8;
+/// The first object of a page begins within this distance.
+const MAX_PAGE_HEADER_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -62,36 +66,76 @@ impl Code {
     }
 
     pub fn holding(heap: &Heap<'_>, memo: &mut Memo, pc: u64) -> Option<Self> {
-        let remembered = |memo: &Memo, address| {
-            Self::starting_at(heap, memo.get(span_key(address))?).filter(|code| code.holds(pc))
-        };
-        if let Some(code) = remembered(memo, pc) {
+        let mut search = Search { heap, memo, pc, tries_left: 256 };
+        if let Some(code) = search.remembered(span_key(pc)).or_else(|| search.remembered(page_key(pc))) {
             return Some(code);
         }
-        let mut start = pc & !(ALIGNMENT - 1);
-        let code = loop {
-            let first_word = heap.thread.read_u64(start.checked_sub(heap.known.code.header)?)?;
-            if could_begin_object(first_word)
-                && let Some(code) = Self::starting_at(heap, start)
-            {
-                break code;
-            }
-            let is_last_in_span = start.is_multiple_of(SPAN_BYTES);
-            start = start.checked_sub(ALIGNMENT).filter(|&start| pc.wrapping_sub(start) < MAX_CODE_BYTES)?;
-            if is_last_in_span && let Some(code) = remembered(memo, start) {
-                break code;
-            }
-        };
-        if !code.holds(pc) {
-            return None;
-        }
-        memo.put(span_key(pc), code.start);
+        let code = search.backwards().or_else(|| search.at_page_starts()).filter(|code| code.holds(pc))?;
+        memo.put(if code.size > PAGE_BYTES / 2 { page_key(pc) } else { span_key(pc) }, code.start);
         Some(code)
     }
 
     pub fn holds(&self, pc: u64) -> bool {
         pc.wrapping_sub(self.start) < self.size
     }
+}
+
+/// The address may be in another runtime's code, so the search has to give up soon.
+struct Search<'a> {
+    heap: &'a Heap<'a>,
+    memo: &'a Memo,
+    pc: u64,
+    /// How many more words may look like a header and not be one.
+    tries_left: u32,
+}
+
+impl Search<'_> {
+    fn remembered(&self, key: u64) -> Option<Code> {
+        Code::starting_at(self.heap, self.memo.get(key)?).filter(|code| code.holds(self.pc))
+    }
+
+    /// The code that begins here, if any. The outer `None` ends the search.
+    fn try_start(&mut self, start: u64) -> Option<Option<Code>> {
+        if !could_begin_object(self.heap.thread.read_u64(start.checked_sub(self.heap.known.code.header)?)?) {
+            return Some(None);
+        }
+        self.tries_left = self.tries_left.checked_sub(1)?;
+        Some(Code::starting_at(self.heap, start))
+    }
+
+    fn backwards(&mut self) -> Option<Code> {
+        let lowest = (self.pc & !(PAGE_BYTES - 1)).max(self.pc.saturating_sub(PAGE_BYTES / 2));
+        let mut start = self.pc & !(ALIGNMENT - 1);
+        while start >= lowest {
+            if let Some(code) = self.try_start(start)? {
+                return Some(code);
+            }
+            let is_last_in_span = start.is_multiple_of(SPAN_BYTES);
+            start = start.checked_sub(ALIGNMENT)?;
+            if is_last_in_span && let Some(code) = self.remembered(span_key(start)) {
+                return Some(code);
+            }
+        }
+        None
+    }
+
+    fn at_page_starts(&mut self) -> Option<Code> {
+        let mut page = self.pc & !(PAGE_BYTES - 1);
+        for _ in 0..MAX_PAGES {
+            for offset in (ALIGNMENT..MAX_PAGE_HEADER_BYTES).step_by(ALIGNMENT as usize) {
+                // A guard that cannot be read may follow the page's header.
+                if let Some(Some(code)) = self.try_start(page | offset) {
+                    return Some(code);
+                }
+            }
+            page = page.checked_sub(PAGE_BYTES)?;
+        }
+        None
+    }
+}
+
+fn page_key(address: u64) -> u64 {
+    digest(&[u64::from_le_bytes(*b"v8: page"), address / PAGE_BYTES])
 }
 
 fn span_key(address: u64) -> u64 {

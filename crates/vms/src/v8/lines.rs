@@ -16,6 +16,8 @@ const LINE_ENDS: u64 = 56;
 const ID: u64 = 64;
 
 const CHECKPOINT_CHARACTERS: u32 = 4096;
+/// Counting further would hold up the thread for too long.
+const MAX_COUNTED_CHARACTERS: u32 = 32 << 20;
 
 /// Both count from 1, and are 0 if they are not known.
 #[derive(Clone, Copy, Default)]
@@ -63,7 +65,10 @@ fn search(heap: &Heap<'_>, ends: Object, offset: u32) -> Option<Line> {
 }
 
 fn count(heap: &Heap<'_>, memo: &mut Memo, script: u64, offset: u32) -> Option<Line> {
-    let source = JsString::in_field(heap, script, SOURCE).filter(|source| offset <= source.length)?;
+    let source = JsString::in_field(heap, script, SOURCE)?;
+    if offset > source.length.min(MAX_COUNTED_CHARACTERS) {
+        return None;
+    }
     let id = heap.thread.u64_at(script, ID)?;
     let key = |at: u32| digest(&[u64::from_le_bytes(*b"v8:lines"), script, id, at.into()]);
 
@@ -87,7 +92,7 @@ fn count(heap: &Heap<'_>, memo: &mut Memo, script: u64, offset: u32) -> Option<L
             return None;
         }
         if run.is_one_byte {
-            counter.count(bytes.iter().map(|&byte| byte.into()));
+            counter.count_bytes(bytes);
         } else {
             counter.count(bytes.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit)));
         }
@@ -108,6 +113,22 @@ struct Counter {
 }
 
 impl Counter {
+    /// Most words of a source have no control character, and are passed over whole.
+    fn count_bytes(&mut self, bytes: &[u8]) {
+        const ONES: u64 = u64::MAX / 0xff;
+        let (words, rest) = bytes.as_chunks();
+        for &bytes in words {
+            let word = u64::from_le_bytes(bytes);
+            let has_byte_below_14 = word.wrapping_sub(14 * ONES) & !word & (0x80 * ONES) != 0;
+            if has_byte_below_14 {
+                self.count(bytes.into_iter().map(u16::from));
+            } else {
+                self.at = self.at.wrapping_add(8);
+            }
+        }
+        self.count(rest.iter().map(|&byte| byte.into()));
+    }
+
     fn count(&mut self, units: impl Iterator<Item = u16>) {
         const FEED: u16 = 0x0a;
         const RETURN: u16 = 0x0d;
@@ -138,6 +159,20 @@ impl Counter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn counting_by_words_agrees_with_counting_by_characters() {
+        for byte in 0..=u8::MAX {
+            for place in 0..19 {
+                let mut bytes = [0xe9; 19];
+                bytes[place] = byte;
+                let [mut by_words, mut by_characters] = [Counter::default(); 2];
+                by_words.count_bytes(&bytes);
+                by_characters.count(bytes.into_iter().map(u16::from));
+                assert_eq!(by_words, by_characters);
+            }
+        }
+    }
 
     #[test]
     fn every_terminator_counts_once_wherever_a_checkpoint_falls() {

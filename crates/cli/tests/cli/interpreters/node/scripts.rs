@@ -91,6 +91,22 @@ fn each_tier_has_its_frames_and_lines_and_so_has_code_that_was_deoptimised_under
 }
 
 #[test]
+fn code_that_is_longer_than_a_page_of_the_heap_is_found_from_its_far_end() {
+    in_parallel();
+    for node in nodes("--always-sparkplug") {
+        node.record_case("", "huge").succeeds();
+        let folded = node.scratch.folded("");
+        assert!(10 * folded.through(&["intoHuge", "huge"]) > 9 * folded.through(&["intoHuge"]), "{folded}");
+        let version = node.scratch.versions("huge").remove(0);
+        let lines = version["lines"].as_array().unwrap().iter();
+        let last = lines
+            .filter(|line| line["ticks"] != 0 || line["call_ticks"] != 0)
+            .map(|line| number(&line["line"]));
+        assert!(version["tier"] == "baseline" && last.max().unwrap() > 7500, "{}", version["lines"]);
+    }
+}
+
+#[test]
 fn freed_code_keeps_its_name_and_its_instructions() {
     for node in nodes("--expose-gc") {
         node.check_freed_code();
