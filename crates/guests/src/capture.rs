@@ -88,7 +88,7 @@ impl<'a> Capture<'a> {
         walk: Walk,
         definitions: &mut dyn Definitions,
     ) -> Result<(), NoRoom> {
-        let Workspace { names, readers, buffers } = &mut *self.workspace;
+        let Workspace { names, readers, buffers, .. } = &mut *self.workspace;
         let native = NativeStack(self.native.get(..self.native_count).unwrap_or_default());
         let innermost = native.running(0, &interpreter.code);
         if innermost.is_some() || self.has_stepped.get(index) == Some(&true) {
@@ -137,6 +137,24 @@ impl<'a> Capture<'a> {
     /// What a reader found the thread to be doing. Call it after [`Self::finish`].
     pub fn state(&self) -> Option<State> {
         self.state
+    }
+
+    /// The bytes of the thread's [`tickscope_reader::Labels`], if it has any.
+    pub fn labels(&mut self) -> Option<&[u8]> {
+        let Workspace { readers, labels, .. } = &mut *self.workspace;
+        for (index, (interpreter, has_stepped)) in self.interpreters.iter().zip(self.has_stepped).enumerate()
+        {
+            labels.clear();
+            if has_stepped
+                && let Some(interpreter) = interpreter
+                && let Some(mut target) = readers.target(index, interpreter, self.thread)
+                && interpreter.language.reader().labels(&mut target, labels).is_some()
+                && !labels.as_bytes().is_empty()
+            {
+                return Some(labels.as_bytes());
+            }
+        }
+        None
     }
 
     /// The name that the program has given the thread. Call it after [`Self::finish`].

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use tickscope_reader::{Function, digest};
-use tickscope_wire::event::{self, GuestThreadName, Site, SiteCall, ThreadKey};
+use tickscope_wire::event::{self, GuestThreadName, LabelSet, Site, SiteCall, ThreadKey};
 use tickscope_wire::interpreters::MAX_INTERPRETERS;
 use tickscope_wire::ring::{Ring, Writer};
 
@@ -21,6 +21,8 @@ const THREAD_SLOTS: usize = 256;
 /// What a lane has told the collector. All zeros means nothing.
 pub struct Announced {
     pub interpreters: [bool; MAX_INTERPRETERS],
+    /// The digest of the set of labels that has each number. A set takes the number of whichever had its slot.
+    pub label_sets: [u64; 256],
     /// By the thread's serial number. A thread whose slot another has taken has its name sent again.
     threads: [NamedThread; THREAD_SLOTS],
 }
@@ -45,6 +47,23 @@ impl Output<'_> {
     /// Whether the sample would still fit after this many words.
     fn has_room(&mut self, words: usize) -> bool {
         self.writer.has_room(self.ring, words.saturating_add(self.depth).saturating_add(SPARE_WORDS))
+    }
+
+    /// What a sample has for these labels. Returns `None` if there was no room to define them.
+    pub fn tag_of_labels(&mut self, bytes: &[u8]) -> Option<u64> {
+        let (words, rest) = bytes.as_chunks();
+        let pieces =
+            words.iter().map(|&word| u64::from_le_bytes(word)).chain(rest.iter().map(|&byte| byte.into()));
+        let key = pieces.fold(bytes.len() as u64, |so_far, piece| digest(&[so_far, piece]));
+        let set = LabelSet { number: key as u8, bytes };
+        if self.announced.label_sets.get(usize::from(set.number)) != Some(&key) {
+            if !self.has_room(set.words()) {
+                return None;
+            }
+            set.write(self.writer, self.ring)?;
+            *self.announced.label_sets.get_mut(usize::from(set.number))? = key;
+        }
+        Some(set.tag())
     }
 
     pub fn name_thread_if_due(&mut self, thread: ThreadKey, capture: &mut Capture<'_>) -> Option<()> {

@@ -1,6 +1,6 @@
 //! What one series of samples keeps from each to the next.
 
-use tickscope_reader::{Function, Memo, Notes, RawFrame, Tables, Target, Thread};
+use tickscope_reader::{Function, Labels, Memo, Notes, RawFrame, Tables, Target, Thread};
 use tickscope_wire::event::{MAX_SITE_CALLS, SiteCall};
 use tickscope_wire::interpreters::MAX_INTERPRETERS;
 
@@ -15,6 +15,7 @@ pub struct Workspace {
     pub(crate) names: NameCache,
     pub(crate) readers: ReaderMemory,
     pub(crate) buffers: Buffers,
+    pub(crate) labels: Labels,
 }
 
 impl Workspace {

@@ -10,6 +10,7 @@ use crate::binary::Binary;
 use crate::detection::{Detection, Version};
 use crate::frames::{NativeFrame, NativeStack, RawFrame, RawFrames, Step, StepNotes};
 use crate::function::Function;
+use crate::labels::Labels;
 use crate::layout::{Layout, Words};
 use crate::memo::Memo;
 use crate::text::Text;
@@ -73,6 +74,11 @@ pub trait Reader: Sync {
     /// Like [`Self::step`], for a frame in the interpreter's own module whose unwind tables are missing or wrong, as they
     /// can be in assembly.
     fn step_in_module(&self, _target: &mut Target<'_>, _frame: NativeFrame) -> Option<Step> {
+        None
+    }
+
+    /// Adds the labels of the work that the thread is doing. It is asked at each sample in which this reader took a step.
+    fn labels(&self, _target: &mut Target<'_>, _labels: &mut Labels) -> Option<()> {
         None
     }
 

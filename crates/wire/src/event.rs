@@ -2,9 +2,9 @@
 //! [`Event::decode`]. Times are `CLOCK_MONOTONIC` nanoseconds.
 
 pub use crate::frame::{Frame, MAX_LANE_FUNCTIONS, Source, Tags, WalkEnd};
-use crate::guest_events::{CODE_BYTES, FUNCTION, SITE};
+use crate::guest_events::{CODE_BYTES, FUNCTION, LABEL_SET, SITE};
 pub use crate::guest_events::{
-    CodeBytes, Function, MAX_CODE_BYTES, MAX_SITE_CALLS, PackedCalls, Site, SiteCall,
+    CodeBytes, Function, LabelSet, MAX_CODE_BYTES, MAX_SITE_CALLS, PackedCalls, Site, SiteCall,
 };
 use crate::interpreters::InterpreterWords;
 pub use crate::packing::PackedBytes;
@@ -313,6 +313,7 @@ pub enum Event<'a> {
     Function(Function<PackedBytes<'a>>),
     Site(Site<PackedCalls<'a>>),
     CodeBytes(CodeBytes<PackedBytes<'a>>),
+    LabelSet(LabelSet<PackedBytes<'a>>),
     GuestThreadName(GuestThreadName<PackedBytes<'a>>),
 }
 
@@ -359,6 +360,7 @@ impl<'a> Event<'a> {
             ))),
             (FUNCTION, _) => Function::decode(words).map(Self::Function),
             (SITE, _) => Site::decode(words).map(Self::Site),
+            (LABEL_SET, _) => LabelSet::decode(words).map(Self::LabelSet),
             (CODE_BYTES, _) => CodeBytes::decode(words).map(Self::CodeBytes),
             (GUEST_THREAD_NAME, &[thread, length, ref rest @ ..]) => {
                 let (name, _) = PackedBytes::split_from(rest, length as u32, MAX_PATH)?;

@@ -1,4 +1,4 @@
-//! The events by which a lane defines the numbers in the frames of unmodified runtimes.
+//! The events by which a lane defines the numbers in the frames and labels of unmodified runtimes.
 
 use crate::frame::MAX_LANE_FUNCTIONS;
 use crate::packing::{PackedBytes, pack, unpack};
@@ -8,6 +8,7 @@ use crate::ring::{Ring, Writer};
 pub(crate) const FUNCTION: u32 = 10;
 pub(crate) const SITE: u32 = 13;
 pub(crate) const CODE_BYTES: u32 = 14;
+pub(crate) const LABEL_SET: u32 = 15;
 
 const MAX_TEXT_BYTES: usize = 4096;
 /// Stands for no code in a site's record.
@@ -191,5 +192,50 @@ impl<'a> CodeBytes<PackedBytes<'a>> {
         let (&first, rest) = words.split_first()?;
         let (number, length) = unpack(first);
         Some(Self { number, bytes: PackedBytes::split_from(rest, length, MAX_CODE_BYTES as usize)?.0 })
+    }
+}
+
+/// From here on in this lane, a sample whose labels are [`Self::tag`] of this number has these keys and values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LabelSet<Bytes> {
+    pub number: u8,
+    pub bytes: Bytes,
+}
+
+/// The ids of a runtime's own definitions count up from 1, and never come near these.
+const FIRST_LABEL_TAG: u64 = u64::MAX - u8::MAX as u64;
+
+impl LabelSet<&[u8]> {
+    pub fn tag(&self) -> u64 {
+        FIRST_LABEL_TAG | u64::from(self.number)
+    }
+
+    /// The length of its record.
+    pub fn words(&self) -> usize {
+        self.bytes.len().div_ceil(8).saturating_add(1)
+    }
+
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, LABEL_SET, self.words())?;
+        draft.put(pack(self.number.into(), self.bytes.len() as u32));
+        draft.put_bytes(self.bytes);
+        draft.publish();
+        Some(())
+    }
+}
+
+impl<'a> LabelSet<PackedBytes<'a>> {
+    /// The number that a sample's labels stand for, if they are a lane's.
+    pub fn number_in(tag: u64) -> Option<u8> {
+        (tag >= FIRST_LABEL_TAG).then_some(tag as u8)
+    }
+
+    pub(crate) fn decode(words: &'a [u64]) -> Option<Self> {
+        let (&first, rest) = words.split_first()?;
+        let (number, length) = unpack(first);
+        Some(Self {
+            number: number.try_into().ok()?,
+            bytes: PackedBytes::split_from(rest, length, MAX_TEXT_BYTES)?.0,
+        })
     }
 }

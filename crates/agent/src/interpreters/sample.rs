@@ -38,6 +38,7 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
         known.list = list_interpreters(offers, (!is_readable).then_some(Refusal::Sandboxed));
         known.made_for = Some((generation, is_readable));
         announced.interpreters = Default::default();
+        announced.label_sets.fill(0);
         workspace.clear();
     }
 
@@ -50,6 +51,11 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
         && tags.state == 0
     {
         tags.state = state as u32;
+    }
+    if tags.labels == 0
+        && let Some(labels) = capture.labels()
+    {
+        tags.labels = output.tag_of_labels(labels)?;
     }
     output.name_thread_if_due(key, &mut capture);
     Some(walked)

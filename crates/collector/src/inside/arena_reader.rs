@@ -13,7 +13,7 @@ use tickscope_wire::event::{Event, Frame, Free, Load, NoticePart, Sample, Tags, 
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings};
 
-use super::interpreters::{KnownCode, LaneNumbers, Sources, text_of};
+use super::interpreters::{KnownCode, LaneLabels, LaneNumbers, Sources, text_of};
 
 /// A notice is refused at its source well before it is this long.
 const MAX_NOTICE_BYTES: usize = 200 << 20;
@@ -48,6 +48,7 @@ struct Lane {
     /// The last sample's frames, root first. Corruption empties it, so that no later sample builds on it.
     stack: Vec<u64>,
     numbers: LaneNumbers,
+    labels: LaneLabels,
 }
 
 impl ArenaReader {
@@ -97,9 +98,9 @@ impl ArenaReader {
                 });
                 if outcome.is_err() {
                     lane.stack.clear();
-                    if !lane.numbers.is_empty() {
+                    if !lane.numbers.is_empty() || !lane.labels.is_empty() {
                         // No frame must get the name that its number had before.
-                        lane.numbers = LaneNumbers::default();
+                        (lane.numbers, lane.labels) = Default::default();
                         accept(ArenaEvent::NamesLost);
                     }
                     accept(ArenaEvent::Update(Update::Count(Counter::LostCorrupt, 1)));
@@ -181,7 +182,7 @@ impl Decoder {
     fn decode(
         &mut self,
         event: Event<'_>,
-        Lane { stack, numbers, .. }: &mut Lane,
+        Lane { stack, numbers, labels, .. }: &mut Lane,
         catalog: &Mutex<Catalog>,
         accept: &mut impl FnMut(ArenaEvent<'_>),
     ) -> Result<(), Corrupt> {
@@ -195,7 +196,9 @@ impl Decoder {
                 }
                 stack.truncate(shared);
                 stack.extend(sample.new_frames.iter().rev());
-                let Sample { thread, time_ns, weight_ns, tags, source, end, rule_misses, block, .. } = sample;
+                let Sample { thread, time_ns, weight_ns, mut tags, source, end, rule_misses, block, .. } =
+                    sample;
+                labels.translate(&mut tags, &mut self.references);
                 let mut catalog = lock(catalog);
                 let mut frames = &stack[..];
                 if frames.iter().any(|&frame| Frame(frame).as_lane_function().is_some()) {
@@ -253,6 +256,10 @@ impl Decoder {
             }
             Event::Site(site) => {
                 numbers.define_site(&site, &mut self.sources, &mut self.known_code, catalog);
+                return Ok(());
+            }
+            Event::LabelSet(set) => {
+                labels.define(&set);
                 return Ok(());
             }
             Event::CodeBytes(piece) => {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use tickscope_guests::{
     Capture, Definitions, Function, Interpreter, Language, MAX_INTERPRETERS, NativeFrame, Placed, RawFrame,
-    State, Thread, Workspace,
+    State, Thread, Workspace, label_pairs,
 };
 use tickscope_unwind::{Follower, Walk};
 use tickscope_wire::event::{Frame, Site, SiteCall, WalkEnd};
@@ -78,6 +78,8 @@ pub struct Sample {
     pub end: WalkEnd,
     pub state: Option<State>,
     pub thread_name: Option<String>,
+    /// Each as `key=value`, in order.
+    pub labels: Vec<String>,
     pub asked: Asked,
     /// How many of the reads were for the stack. The rest were for the thread's name, which a lane seldom asks for.
     pub stack_reads: usize,
@@ -91,6 +93,7 @@ impl Sample {
             lines.push(format!("thread {name}"));
         }
         lines.extend(self.state.map(|state| format!("state {state:?}")));
+        lines.extend(self.labels.iter().map(|label| format!("label {label}")));
         for frame in self.frames.iter().rev() {
             lines.push(match frame {
                 StackFrame::Native(address) => format!("native {}", symbol_of(*address)),
@@ -229,11 +232,15 @@ impl Sampler {
         let mut capture = Capture::new(&interpreters, &thread, workspace, native, raw, placed);
         let walk = walk(&mut capture, words);
         let walk = capture.finish(walk, words, functions).expect("there is room for every function");
+        let pairs = label_pairs(capture.labels().unwrap_or_default());
+        let mut labels =
+            Vec::from_iter(pairs.map(|(key, value)| format!("{}={}", printable(key), printable(value))));
+        labels.sort();
         let stack_reads = thread.asked.borrow().reads.len();
         let thread_name = capture.thread_name().map(|name| printable(name.as_bytes()));
 
         let frames = words[..walk.depth].iter().flat_map(|&word| functions.frames(Frame(word))).collect();
         let (state, asked) = (capture.state(), thread.asked.take());
-        Sample { frames, words: walk.depth, end: walk.end, state, thread_name, asked, stack_reads }
+        Sample { frames, words: walk.depth, end: walk.end, state, thread_name, labels, asked, stack_reads }
     }
 }

@@ -11,6 +11,8 @@ const MACHINE: u64 = 48;
 const SAVED_SP: u64 = 56;
 const SAVED_PC: u64 = 64;
 
+const MAX_NESTED_CALLBACKS: usize = 128;
+
 pub(super) struct Machine<'a> {
     thread: &'a dyn Thread,
     address: u64,
@@ -34,6 +36,13 @@ impl<'a> Machine<'a> {
     /// The stack pointer with which a switch to the system stack begins.
     pub fn system_sp(&self) -> Option<u64> {
         self.thread.u64_at(self.thread.pointer_at(self.address, 0)?, SAVED_SP)
+    }
+
+    /// That stack pointer, and what it was before each of the callbacks from C that are under way. A callback moves it to
+    /// its own frame, where it keeps the last.
+    pub fn arrivals(&self) -> impl Iterator<Item = u64> {
+        let outer = |&sp: &u64| self.thread.pointer_at(sp, 0).filter(|&outer| outer > sp);
+        core::iter::successors(self.system_sp(), outer).take(MAX_NESTED_CALLBACKS)
     }
 
     /// The `g` of the goroutine that the thread is running, or is working for on its system stack.

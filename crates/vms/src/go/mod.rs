@@ -17,15 +17,23 @@
 
 mod assembly;
 mod detect;
+mod labels;
 mod machine;
 mod rule;
 mod step;
 
 use tickscope_reader::{
-    Binary, Detection, Function, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, State, Step, Target,
+    Binary, Detection, Function, Labels, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, State, Step,
+    Target,
 };
 
 use rule::Activity;
+use step::Notes;
+
+/// The root of a stack that belongs to no goroutine.
+const SCHEDULER: u8 = 0;
+/// Stands for however many frames of C could not be walked.
+const SKIPPED_C: u8 = 1;
 
 pub struct Go;
 
@@ -44,31 +52,45 @@ impl Reader for Go {
         step::step(target, frame)
     }
 
-    /// The only guest frame is a root for the time in which a thread has no goroutine.
+    /// The only guest frames are two marks.
     fn walk(
         &self,
         target: &mut Target<'_>,
         native: NativeStack<'_>,
         frames: &mut RawFrames<'_>,
     ) -> Option<()> {
-        let notes = native.0.iter().filter_map(|frame| target.step_notes(frame));
-        let activity = Activity(notes.fold(0, |all, [activity, ..]| all | activity as u8));
+        let mut activity = Activity::default();
+        for (index, frame) in native.0.iter().enumerate() {
+            let Some(notes) = target.step_notes(frame).map(Notes::from_words) else { continue };
+            activity.0 |= notes.activity.0;
+            if notes.has_skipped_c {
+                frames.push(RawFrame { kind: SKIPPED_C, ..RawFrame::default() })?;
+                frames.place(index.wrapping_add(1));
+            }
+        }
         if activity.has(Activity::COLLECTING) {
             frames.set_state(State::CollectingGarbage);
         }
         if activity.has(Activity::SCHEDULING) {
-            // With no room, the stack has been cut short before its root.
-            let _ = frames.push(RawFrame::default());
+            frames.push(RawFrame { kind: SCHEDULER, ..RawFrame::default() })?;
         }
         Some(())
     }
 
-    fn describe(&self, _: &mut Target<'_>, _: &RawFrame, function: &mut Function) -> Option<()> {
-        function.name.push(b"[Go scheduler]");
+    fn describe(&self, _: &mut Target<'_>, frame: &RawFrame, function: &mut Function) -> Option<()> {
+        function.name.push(if frame.kind == SCHEDULER {
+            b"[Go scheduler]"
+        } else {
+            b"[C without unwind tables]"
+        });
         Some(())
     }
 
     fn line(&self, _: &mut Target<'_>, _: &RawFrame) -> Option<u32> {
         Some(0)
+    }
+
+    fn labels(&self, target: &mut Target<'_>, labels: &mut Labels) -> Option<()> {
+        labels::read(target, labels)
     }
 }

@@ -15,9 +15,14 @@ const NAME_BYTES: usize = 40;
 pub(super) enum Kind {
     /// It is C, or the padding after a function.
     Foreign,
+    /// It is C that Go's own linker has linked, which drops its unwind tables.
+    BareC,
     Ordinary,
     Root,
     Unknown,
+    SignalHandler,
+    /// What a signal handler returns to in a program with no libc.
+    SignalReturn,
     /// A signal handler has made it look as if the interrupted instruction had called it.
     Injected,
     /// It has realigned the stack pointer to call C.
@@ -41,11 +46,14 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 20] = [
         Self::Foreign,
+        Self::BareC,
         Self::Ordinary,
         Self::Root,
         Self::Unknown,
+        Self::SignalHandler,
+        Self::SignalReturn,
         Self::Injected,
         Self::Realigned,
         Self::Clock,
@@ -70,6 +78,8 @@ impl Activity {
     pub const COLLECTING: Self = Self(1);
     /// The thread has no goroutine, or has only just chosen its next.
     pub const SCHEDULING: Self = Self(2);
+    /// A signal handler may be injecting a call, and have changed the interrupted `sp` but not yet the `pc`.
+    pub const INJECTING: Self = Self(4);
 
     pub fn has(self, other: Self) -> bool {
         self.0 & other.0 != 0
@@ -89,6 +99,7 @@ impl Activity {
             | b"(*sweepLocked).sweep"
             | b"(*mheap).reclaim" => Self::COLLECTING,
             b"schedule" | b"sysmon" => Self::SCHEDULING,
+            b"doSigPreempt" | b"(*sigctxt).preparePanic" | b"(*sigctxt).pushCall" => Self::INJECTING,
             _ => Self::default(),
         }
     }
@@ -105,8 +116,9 @@ pub(super) struct Rule {
 }
 
 impl Rule {
-    const FOREIGN: Self =
-        Self { kind: Kind::Foreign, frame_bytes: 0, has_saved_fp: false, activity: Activity(0) };
+    fn without_frame(kind: Kind) -> Self {
+        Self { kind, frame_bytes: 0, has_saved_fp: false, activity: Activity::default() }
+    }
 
     /// `None` if the tables cannot be read.
     #[inline]
@@ -138,16 +150,16 @@ impl Rule {
     #[cold]
     fn work_out(thread: &dyn Thread, tables: &Tables, pc: u64) -> Option<Self> {
         if !tables.code.contains(&pc) {
-            return Some(Self::FOREIGN);
+            return Some(Self::without_frame(Kind::Foreign));
         }
         let function = Function::at(tables, thread, pc)?;
-        let Some(frame_bytes) = function.value_at(Property::FrameBytes, pc) else {
-            return Some(Self::FOREIGN);
-        };
         // Nothing called the code that a signal handler returns to, so the byte before it is another function's.
         if pc.wrapping_add(1) == function.addresses.end && is_signal_return(thread, function.addresses.end) {
-            return Some(Self::FOREIGN);
+            return Some(Self::without_frame(Kind::SignalReturn));
         }
+        let Some(frame_bytes) = function.value_at(Property::FrameBytes, pc) else {
+            return Some(Self::without_frame(if function.is_go() { Kind::Foreign } else { Kind::BareC }));
+        };
         let mut buffer = [0; NAME_BYTES];
         thread.read(function.name(), &mut buffer);
         let name = buffer.split(|&byte| byte == 0).next()?;
@@ -155,8 +167,8 @@ impl Rule {
         let code = || Code::read(thread, &function.addresses, pc);
 
         let kind = match name {
-            b"runtime.sigreturn" | b"runtime.sigreturn__sigaction" => Kind::Foreign,
-            b"runtime.sigtramp" => Kind::Ordinary,
+            b"runtime.sigreturn" | b"runtime.sigreturn__sigaction" => Kind::SignalReturn,
+            b"runtime.sigtramp" => Kind::SignalHandler,
             b"runtime.asyncPreempt" | b"runtime.sigpanic" | b"runtime.sigpanic0" => Kind::Injected,
             b"runtime.systemstack_switch" => Kind::Placeholder,
             b"_rt0_amd64" | b"_rt0_amd64_linux" => Kind::Root,

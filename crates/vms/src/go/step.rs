@@ -1,31 +1,64 @@
 //! The step from a frame of Go's to its caller, which may be on another stack.
 
-use tickscope_reader::{Fields, NativeFrame, Step, Target};
+use tickscope_reader::{Fields, NativeFrame, Step, StepNotes, Target};
 use tickscope_unwind::Caller;
 
 use super::machine::{Machine, STACK_HIGH};
 use super::rule::{Activity, Kind, Rule};
 
-// Registers, by their DWARF numbers.
-const RAX: u16 = 0;
-const RDX: u16 = 1;
-const RSP: u16 = 7;
-const R12: u16 = 12;
+/// A register's DWARF number, and its index in a signal's context.
+type Register = (u16, u64);
+const RAX: Register = (0, 13);
+const RDX: Register = (1, 12);
+const RBP: Register = (6, 10);
+const RSP: Register = (7, 15);
+const R12: Register = (12, 4);
+const RIP: Register = (16, 16);
 
 /// More than any function loses by aligning its stack pointer.
 const MAX_ALIGNMENT: u64 = 4096;
-const MAX_NESTED_CALLBACKS: usize = 256;
 
-/// The first of a step's notes is the [`Activity`] of the frame and of its callees.
+/// What a step leaves for the next, and for the reader's `walk`.
+pub(super) struct Notes {
+    /// That of the frame and of its callees.
+    pub activity: Activity,
+    /// The registers of the frame's caller, if a signal interrupted that. Otherwise it is zero.
+    signal_context: u64,
+    /// The step may have passed over frames of C.
+    pub has_skipped_c: bool,
+}
+
+impl Notes {
+    pub fn from_words([activity, signal_context, has_skipped_c]: StepNotes) -> Self {
+        Self { activity: Activity(activity as u8), signal_context, has_skipped_c: has_skipped_c != 0 }
+    }
+}
+
 pub(super) fn step(target: &mut Target<'_>, frame: NativeFrame) -> Option<Step> {
     let rule = Rule::at(target, frame.pc)?;
-    if rule.kind == Kind::Foreign {
+    // On a thread that Go does not know, the walk's own guess is as good as any.
+    if rule.kind == Kind::Foreign || (rule.kind == Kind::BareC && Machine::of(target).is_none()) {
         return None;
     }
-    let activity = Activity(frame.notes[0] as u8 | rule.activity.0);
-    let mut stepper = Stepper { target, frame, rule, activity };
+    let Notes { activity, signal_context, .. } = Notes::from_words(frame.notes);
+    let frame = NativeFrame { is_interrupted: frame.is_interrupted || signal_context != 0, ..frame };
+    // The functions that inject a call do it themselves, and spend most of their time in callees that do not.
+    let own = if frame.is_interrupted { rule.activity.0 } else { rule.activity.0 & !Activity::INJECTING.0 };
+    let mut stepper = Stepper { target, frame, rule, activity: Activity(activity.0 | own), signal_context };
     let caller = stepper.caller().unwrap_or(Caller::UNKNOWN);
-    Some(Step { notes: [stepper.activity.0.into(), 0, 0], ..Step::shown(caller, frame.pc) })
+    let is_signal_return = rule.kind == Kind::SignalReturn;
+    let notes = [
+        stepper.activity.0.into(),
+        if is_signal_return { frame.sp } else { 0 },
+        (rule.kind == Kind::BareC && caller != Caller::UNKNOWN).into(),
+    ];
+    let shown = frame.pc.wrapping_add((is_signal_return && !frame.is_interrupted).into());
+    Some(Step { notes, ..Step::shown(caller, shown) })
+}
+
+/// The walk looks one byte before a return address. This makes it look at the very address, where no call has ended.
+fn not_after_call(caller: Caller) -> Option<Caller> {
+    Some(Caller { return_address: caller.return_address.checked_add(1)?, ..caller })
 }
 
 struct Stepper<'a, 't> {
@@ -33,6 +66,7 @@ struct Stepper<'a, 't> {
     frame: NativeFrame,
     rule: Rule,
     activity: Activity,
+    signal_context: u64,
 }
 
 impl Stepper<'_, '_> {
@@ -40,14 +74,16 @@ impl Stepper<'_, '_> {
     fn caller(&mut self) -> Option<Caller> {
         let NativeFrame { sp, fp, .. } = self.frame;
         match self.rule.kind {
-            Kind::Ordinary | Kind::Placeholder => self.leave(sp),
+            Kind::SignalHandler if self.activity.has(Activity::INJECTING) => None,
+            Kind::Ordinary | Kind::Placeholder | Kind::SignalHandler => self.leave(sp),
             Kind::Root => Some(Caller::NONE),
             Kind::Foreign | Kind::Unknown => None,
-            // The walk looks one byte before a return address, and this one is an instruction that has yet to run.
-            Kind::Injected => {
-                let caller = self.leave(sp)?;
-                Some(Caller { return_address: caller.return_address.checked_add(1)?, ..caller })
+            Kind::Injected => not_after_call(self.leave(sp)?),
+            Kind::SignalReturn => {
+                let saved = |register| self.saved_register(sp, register);
+                not_after_call(Caller { return_address: saved(RIP)?, sp: saved(RSP)?, fp: saved(RBP)? })
             }
+            Kind::BareC => self.skip_c(),
             Kind::Clock => self.leave(self.sp_by(fp)?),
             // Assembly from outside the runtime may use the frame pointer's register for anything.
             Kind::Realigned => self.leave(self.sp_by(fp).filter(|own| own.wrapping_sub(sp) < MAX_ALIGNMENT)?),
@@ -90,11 +126,19 @@ impl Stepper<'_, '_> {
         fp.checked_add(8)?.checked_sub(self.rule.frame_bytes.into())
     }
 
-    /// Only the leaf has registers.
-    fn register(&self, number: u16) -> Option<u64> {
+    fn saved_register(&self, signal_context: u64, (_, index): Register) -> Option<u64> {
+        const REGISTERS: u64 = 40;
+        self.target.thread.u64_at(signal_context, index.wrapping_mul(8).wrapping_add(REGISTERS))
+    }
+
+    /// Only a frame that was interrupted has registers.
+    fn register(&self, register: Register) -> Option<u64> {
+        if self.signal_context != 0 {
+            return self.saved_register(self.signal_context, register);
+        }
         let thread = self.target.thread;
-        let is_leaf = self.frame.is_interrupted && thread.register(RSP)? == self.frame.sp;
-        if is_leaf { thread.register(number) } else { None }
+        let is_leaf = self.frame.is_interrupted && thread.register(RSP.0)? == self.frame.sp;
+        if is_leaf { thread.register(register.0) } else { None }
     }
 
     /// The thread's record, if this frame is at the very place where a switch to the system stack arrives.
@@ -118,16 +162,33 @@ impl Stepper<'_, '_> {
         }
     }
 
-    /// `asmcgocall` keeps the goroutine and the depth in its stack, which a callback may move. With no goroutine, it keeps
-    /// the stack pointer itself.
+    /// The size of the frame that `asmcgocall` makes, and the offset in it of its two words.
+    fn frame_for_c(&self) -> (u64, u64) {
+        if self.target.version.is_at_least(1, 22) { (16, 0) } else { (64, 40) }
+    }
+
+    /// `asmcgocall` keeps the depth in the goroutine's stack, which a callback may move, and then the goroutine. With no
+    /// goroutine, it keeps the stack pointer itself.
     fn leave_c(&self) -> Option<Caller> {
-        let (thread, sp) = (self.target.thread, self.frame.sp);
-        let depth_offset = if self.target.version.is_at_least(1, 22) { 0 } else { 40 };
-        let depth = thread.u64_at(sp, depth_offset)?;
-        match thread.u64_at(sp, depth_offset.wrapping_add(8))? {
+        let thread = self.target.thread;
+        let words = self.frame.sp.checked_add(self.frame_for_c().1)?;
+        let depth = thread.read_u64(words)?;
+        match thread.u64_at(words, 8)? {
             0 => self.leave(depth),
             g => self.leave(thread.u64_at(g, STACK_HIGH)?.checked_sub(depth)?),
         }
+    }
+
+    /// Goes straight to the `asmcgocall` through which the goroutine called C. Its frame is where the switch arrived.
+    fn skip_c(&mut self) -> Option<Caller> {
+        let (thread, machine) = (self.target.thread, Machine::of(self.target)?);
+        let arrival = machine.arrivals().find(|&sp| sp > self.frame.sp)?;
+        let (frame_bytes, words) = self.frame_for_c();
+        let sp = arrival.checked_sub(frame_bytes)? & !15;
+        let return_address = thread.read_u64(sp.checked_sub(8)?)?;
+        let is_call = thread.u64_at(sp, words.wrapping_add(8))? == machine.goroutine()?
+            && Rule::at(self.target, return_address.checked_sub(1)?)?.kind == Kind::InC;
+        is_call.then_some(Caller { return_address, sp, fp: 0 })
     }
 
     /// `cgocallback` has a frame of one size on both stacks. The goroutine's leads back to the Go that called C, which would
@@ -141,26 +202,19 @@ impl Stepper<'_, '_> {
         }
         match self.callback_on_system_stack() {
             Some(sp) => self.leave(sp),
-            // A panic has abandoned the frames of C. This return address can be a function's first byte.
-            None => Some(Caller { return_address: caller.return_address.checked_add(1)?, ..caller }),
+            // A panic has abandoned the frames of C.
+            None => not_after_call(caller),
         }
     }
 
-    /// The frames of `cgocallback` on the system stack form a list. The one that belongs to this frame has the same second
-    /// argument, which points into the frame of the C that called.
+    /// The twin of this frame has the same second argument, which points into the frame of the C that called.
     fn callback_on_system_stack(&self) -> Option<u64> {
-        let thread = self.target.thread;
-        let mut sp = Machine::of(self.target)?.system_sp()?;
+        let (thread, machine) = (self.target.thread, Machine::of(self.target)?);
         if self.frame.is_interrupted {
-            return Some(sp);
+            return machine.system_sp();
         }
         let argument = thread.u64_at(self.frame.sp, 8)?;
-        for _ in 0..MAX_NESTED_CALLBACKS {
-            if thread.u64_at(sp, u64::from(self.rule.frame_bytes).wrapping_add(16))? == argument {
-                return Some(sp);
-            }
-            sp = thread.pointer_at(sp, 0).filter(|&outer| outer > sp)?;
-        }
-        None
+        let offset = u64::from(self.rule.frame_bytes).wrapping_add(16);
+        machine.arrivals().find(|&sp| thread.u64_at(sp, offset) == Some(argument))
     }
 }

@@ -4,11 +4,13 @@
 mod code;
 mod finder;
 mod functions;
+mod labels;
 mod numbers;
 mod sources;
 
 pub(super) use self::code::KnownCode;
 pub(super) use self::finder::{Finder, ProcessInterpreters};
 pub(super) use self::functions::text_of;
+pub(super) use self::labels::LaneLabels;
 pub(super) use self::numbers::LaneNumbers;
 pub(super) use self::sources::Sources;

@@ -64,6 +64,7 @@ fn stack_text(sample: &Sample, modules: &Modules, options: &Options) -> String {
     if sample.end != WalkEnd::Root {
         names.push(format!("[{:?}]", sample.end));
     }
+    names.extend(sample.labels.iter().map(|label| format!("[{label}]")));
     for frame in sample.frames.iter().rev() {
         match frame {
             StackFrame::Guest(..) => names.push(frame.to_string()),
