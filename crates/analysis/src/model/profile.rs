@@ -100,7 +100,7 @@ impl<'a> Profile<'a> {
         }
     }
 
-    /// Go has no unwind table to say that a goroutine's stack is whole, so the walk's own verdict is put right here.
+    /// A walk by frame pointers, where Go's tables were not read, cannot tell that it has reached a goroutine's root.
     pub(super) fn end_of(&self, row: &Row) -> WalkEnd {
         let is_whole = row.end.is_failure() && self.in_goroutine.get(row.node as usize) == Some(&true);
         if is_whole { WalkEnd::Root } else { row.end }

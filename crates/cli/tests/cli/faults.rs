@@ -1,6 +1,7 @@
 //! Programs that a careless sampler would crash or hang.
 
 use std::path::Path;
+use std::process::Command;
 
 use tickscope_testkit::{Ran, Run, Scratch, in_parallel, program, tool};
 
@@ -21,9 +22,8 @@ pub fn as_alone(scratch: &Scratch, options: &str, command: &[&str], status: i32)
     recorded
 }
 
-/// Builds preempted.go as `preempted`.
-pub fn built_by_go(flag: &str, with_cgo: bool) -> Option<Scratch> {
-    let (go, scratch) = (tool("go")?, crate::scratch());
+/// The command `go build`, which downloads nothing.
+pub fn go_build(scratch: &Scratch, go: &Path, with_cgo: bool) -> Command {
     let mut go = scratch.command(go);
     // Some modes compile Go's runtime anew, which is too slow to do on every run.
     go.env("GOCACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("go"));
@@ -31,8 +31,17 @@ pub fn built_by_go(flag: &str, with_cgo: bool) -> Option<Scratch> {
         ("GOTOOLCHAIN", "local"),
         ("GOPROXY", "off"),
         ("CGO_ENABLED", if with_cgo { "1" } else { "0" }),
+        ("CC", "cc"),
     ]);
-    go.args(["build", "-o", "preempted", flag]).arg(program("preempted.go"));
+    go.arg("build");
+    go
+}
+
+/// Builds preempted.go as `preempted`.
+pub fn built_by_go(flag: &str, with_cgo: bool) -> Option<Scratch> {
+    let (go, scratch) = (tool("go")?, crate::scratch());
+    let mut go = go_build(&scratch, &go, with_cgo);
+    go.args(["-o", "preempted", flag]).arg(program("preempted.go"));
     go.args(with_cgo.then(|| program("preempted_export.go"))).succeeds();
     Some(scratch)
 }

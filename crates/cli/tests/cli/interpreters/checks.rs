@@ -19,9 +19,9 @@ pub struct Subject {
     ending: &'static str,
 }
 
-/// The interpreters in `TEST_INTERPRETERS` whose file's name is `name`, with or without a version after it. If there
-/// are none, it is the tool of that name. `ending` is that of the language's programs.
-pub fn subjects(name: &'static str, ending: &'static str) -> impl Iterator<Item = Subject> {
+/// The programs in `TEST_INTERPRETERS` whose file's name is `name`, with or without a version after it. If there are
+/// none, it is the tool of that name.
+pub fn versions(name: &'static str) -> Vec<PathBuf> {
     let has_name = |path: &PathBuf| {
         let version = path.file_name().and_then(|file| file.to_str()?.strip_prefix(name));
         version.is_some_and(|version| !version.starts_with(char::is_alphabetic))
@@ -31,7 +31,12 @@ pub fn subjects(name: &'static str, ending: &'static str) -> impl Iterator<Item 
     if interpreters.is_empty() {
         interpreters.extend(tool(name));
     }
-    interpreters.into_iter().map(move |interpreter| {
+    interpreters
+}
+
+/// Each of the [`versions`] of an interpreter. `ending` is that of the language's programs.
+pub fn subjects(name: &'static str, ending: &'static str) -> impl Iterator<Item = Subject> {
+    versions(name).into_iter().map(move |interpreter| {
         // A failing test shows this, and so says which version failed.
         println!("{}", interpreter.display());
         let scratch = scratch();

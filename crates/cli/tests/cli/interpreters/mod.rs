@@ -4,6 +4,7 @@
 //! other versions, and sets that variable.
 
 mod checks;
+mod go;
 mod lua;
 mod luajit;
 mod node;

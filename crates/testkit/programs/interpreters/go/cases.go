@@ -91,21 +91,17 @@ func environment() {
 	}
 }
 
-// Prints what the runtime makes of addresses all over its code: the function's entry, and the innermost function with its
-// file and line. Addresses count from this function's.
+// Prints what the runtime makes of addresses all over its code: the line, the file and the innermost function.
 func lines() {
-	own, _, _, _ := runtime.Caller(0)
-	base := runtime.FuncForPC(own).Entry()
-	first := base
+	first, _, _, _ := runtime.Caller(0)
 	for runtime.FuncForPC(first-1) != nil {
 		first = runtime.FuncForPC(first - 1).Entry()
 	}
-	say(decimal(int(base - first)))
 	for pc := first; runtime.FuncForPC(pc) != nil; pc += 97 {
 		function := runtime.FuncForPC(pc)
 		frame, _ := runtime.CallersFrames([]uintptr{pc + 1}).Next()
-		if frame.Line > 0 && frame.Entry == function.Entry() {
-			say(decimal(int(pc-first)), decimal(int(frame.Entry-first)), decimal(frame.Line), frame.File, frame.Function)
+		if frame.Line > 0 && frame.Function != "" && frame.Entry == function.Entry() {
+			say(decimal(int(pc)), decimal(frame.Line), frame.File, frame.Function)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package main
 // The ways in which the runtime leaves a goroutine's stack, or puts a frame on it that no call made.
 
 import (
+	"context"
 	"os"
 	"runtime"
 	"runtime/pprof"
@@ -15,11 +16,14 @@ var steps = []func(){byGrowing, byAllocating, byClock, byFaulting, byYielding, b
 
 func init() {
 	cases["stress"] = stress
-	cases["steps"] = func() {
-		for {
-			for _, step := range steps {
-				step()
-			}
+	cases["steps"] = func() { under(context.Background(), forever, "tenant", "acme", "route", "/pay") }
+}
+
+// For examples/inspect, which saves the snapshots.
+func forever(context.Context) {
+	for {
+		for _, step := range steps {
+			step()
 		}
 	}
 }
