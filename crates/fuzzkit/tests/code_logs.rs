@@ -61,6 +61,36 @@ fn v8_s_lines_outlast_a_file_s_name_from_freed_memory_and_its_baseline_code_has_
     assert_eq!(last("JS:^g a.js:4:1", [b"a.js"; 3]), "a.js []");
 }
 
+/// The lines of the last function in a jitdump. Each function is a length, and the offsets that the file gives for lines 1, 2
+/// and so on.
+fn last_lines(functions: &[(u64, &[i64])]) -> Vec<(u32, u32)> {
+    let mut log = jitdump()[..40].to_vec();
+    for (start, &(length, offsets)) in (0x1000_u64..).step_by(0x1000).zip(functions) {
+        let mut lines = words(&[start, offsets.len() as u64]);
+        for (line, &offset) in (1..).zip(offsets) {
+            lines.extend([&words(&[start.wrapping_add_signed(offset), line])[..], b"hot.c\0"].concat());
+        }
+        log.extend(record(2, &[&lines]));
+        log.extend(record(0, &[&words(&[0, start, start, length, 0]), b"f\0"]));
+    }
+    let Some(LogEvent::Code { info, .. }) = read(&log, 9).0.pop() else { panic!("no code") };
+    info.lines
+}
+
+#[test]
+fn llvm_s_lines_are_64_bytes_late_and_those_of_a_writer_that_has_shown_otherwise_are_not() {
+    let from_lli = (114, &[64, 102, 130, 160, 175][..]);
+    assert_eq!(last_lines(&[from_lli]), [(0, 1), (38, 2), (66, 3), (96, 4), (111, 5)]);
+    assert_eq!(last_lines(&[from_lli, (20, &[70])]), [(6, 1)]);
+    assert_eq!(last_lines(&[(114, &[0, 64]), (114, &[64, 102])]), [(64, 1), (102, 2)]);
+    assert_eq!(last_lines(&[(114, &[70, 102])]), [(70, 1), (102, 2)]);
+}
+
+#[test]
+fn erlang_s_first_line_begins_before_its_function_and_its_last_is_only_an_end() {
+    assert_eq!(last_lines(&[(192, &[-48, 48, 97, 153, 192])]), [(0, 1), (48, 2), (97, 3), (153, 4)]);
+}
+
 #[test]
 fn a_low_level_log_s_padding_is_ignored_and_its_bytecode_dropped() {
     let expected = [
@@ -114,6 +144,41 @@ fn code_that_is_told_of_late_and_out_of_order_finds_its_samples() {
         [15, 25, 35].map(|time_ns| catalog.code_at(frame, time_ns).unwrap().info.name.clone()),
         ["first", "second", "unsampled"]
     );
+}
+
+/// The first letter of the name at each of the addresses from 0 to `end`, at times 5 and 1000, given a map whose lines are
+/// dated 10, 20 and so on.
+fn named_by_map(lines: &[(u64, u64, &str)], end: u64) -> [String; 2] {
+    let mut catalog = Catalog::default().for_other_process();
+    for (likely_ns, &(start, length, name)) in (10..).step_by(10).zip(lines) {
+        let info = CodeInfo { name: name.into(), ..CodeInfo::default() };
+        let date = Date::Unknown { earliest_ns: 1, likely_ns };
+        catalog.announce(CodeSource::PerfMap, start..start + length, date, info);
+    }
+    [5, 1000].map(|time_ns| {
+        let code_at = |address| catalog.code_at(Frame::new(address, false), time_ns);
+        (0..end).map(|address| code_at(address).map_or(".", |code| &code.info.name[..1])).collect()
+    })
+}
+
+#[test]
+fn a_line_that_begins_on_the_jump_of_the_last_takes_only_that_and_has_always_had_it() {
+    // Ruby's YJIT wrote lines of these offsets and lengths.
+    let lines = [(0, 10, "a"), (5, 13, "b"), (13, 5, "c"), (18, 5, "d"), (18, 10, "e"), (23, 12, "f")];
+    assert_eq!(named_by_map(&lines, 36), ["aaaaabbbbbbbbccccceeeeeffffffffffff."; 2]);
+}
+
+#[test]
+fn a_line_that_overlaps_more_takes_those_addresses_from_its_time_and_leaves_the_rest() {
+    let runs =
+        |runs: &[(&str, usize)]| String::from_iter(runs.iter().map(|&(name, count)| name.repeat(count)));
+    let across = named_by_map(&[(0, 40, "a"), (20, 40, "b")], 60);
+    assert_eq!(across, [runs(&[("a", 40), ("b", 20)]), runs(&[("a", 20), ("b", 40)])]);
+    let within = named_by_map(&[(0, 60, "a"), (20, 10, "b"), (40, 10, "c")], 60);
+    assert_eq!(within, [runs(&[("a", 60)]), runs(&[("a", 20), ("b", 10), ("a", 10), ("c", 10), ("a", 10)])]);
+    let around = named_by_map(&[(20, 20, "a"), (0, 60, "b")], 60);
+    assert_eq!(around, [runs(&[("b", 20), ("a", 20), ("b", 20)]), runs(&[("b", 60)])]);
+    assert_eq!(named_by_map(&[(0, 8, "a"), (0, 8, "b")], 8), ["aaaaaaaa", "bbbbbbbb"]);
 }
 
 #[test]

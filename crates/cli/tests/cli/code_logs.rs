@@ -84,3 +84,10 @@ fn what_is_good_in_a_dirty_map_is_used_and_the_rest_counted() {
     );
     assert!(!scratch.tickscope("annotate named").succeeds().stdout.contains('\x1b'));
 }
+
+#[test]
+fn a_line_that_a_later_one_overlaps_keeps_the_rest_of_its_code() {
+    let text = b"100000000 10 named\n10000000b 20 next\n";
+    let (_, _, share) = record_maps("file overlaps.map", |scratch| scratch.write("overlaps.map", text));
+    assert!(share > 0.9, "{share}");
+}

@@ -186,11 +186,12 @@ impl<'a> ImportEngine<'a> {
         for DatedEntry { time_ns, entry, is_from_perf_map } in entries.drain(..due) {
             match entry {
                 LogEvent::Code { start, length, info, .. } => {
-                    if is_from_perf_map && catalog.holds_any(&(start..start + length)) {
+                    let addresses = start..start + length;
+                    let source = if is_from_perf_map { CodeSource::PerfMap } else { CodeSource::Log };
+                    if is_from_perf_map && catalog.replaced_by(source, &addresses).next().is_some() {
                         subscriber.accept(ProcessId::NONE, &Update::Count(Counter::CodeLogEntriesUndated, 1));
                     }
-                    if !catalog.announce(CodeSource::Log, start..start + length, Date::Exact(time_ns), *info)
-                    {
+                    if !catalog.announce(source, addresses, Date::Exact(time_ns), *info) {
                         self.logs.skipped_entries += 1;
                     }
                 }

@@ -115,6 +115,8 @@ impl Intake {
         let id = target.id;
         let mut accept = |update: Update<'_>| subscriber.accept(id, &update);
         if let Some(mut logs) = target.code_logs.take() {
+            logs.read_modules.clear();
+            logs.read_modules.extend(target.interpreters.iter().flat_map(ProcessInterpreters::read_modules));
             let mut count = |counter, amount| accept(Update::Count(counter, amount));
             self.met_something_new |=
                 logs.poll(arena, &mut lock(&target.catalog), || target.memory(), &mut count);

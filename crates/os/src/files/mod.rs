@@ -6,8 +6,8 @@ mod os;
 mod types;
 
 pub use os::{
-    create_like, create_private, facts, limit_readers, make_private, open_without_waiting, path_from_bytes,
-    read_at, this_boot, this_user,
+    create_like, create_private, facts, free_start, limit_readers, make_private, open_without_waiting,
+    path_from_bytes, read_at, this_boot, this_user,
 };
 
 pub use types::{Facts, Links};

@@ -43,6 +43,10 @@ pub fn open_without_waiting(path: &Path, _: Links) -> io::Result<File> {
     File::open(path)
 }
 
+pub fn free_start(_: &File, _length: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// Creates a file, with the rights that its folder gives.
 pub fn create_private(path: &Path) -> io::Result<File> {
     File::create_new(path)

@@ -37,6 +37,24 @@ pub fn open_without_waiting(path: &Path, links: Links) -> io::Result<File> {
         .open(path)
 }
 
+/// Frees the space of a file's first bytes, which then read as zeros. A writer at its end notices nothing.
+#[cfg(target_os = "linux")]
+pub fn free_start(file: &File, length: u64) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+    // The file may be open only for reading, and its name may be another file's by now.
+    let file = OpenOptions::new().write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+    let length = length.try_into().map_err(io::Error::other)?;
+    // SAFETY: the call takes no pointer, and the descriptor is open.
+    let result = unsafe { libc::fallocate(file.as_raw_fd(), mode, 0, length) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn free_start(_: &File, _length: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// Creates a file that only its owner can read.
 pub fn create_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(path)

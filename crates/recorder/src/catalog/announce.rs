@@ -6,20 +6,13 @@ use std::sync::Arc;
 use tickscope_format::records::{CodeInfo, Move, Retire};
 
 use super::code_map::Gone;
+use super::overlaps::CodeSource;
 use super::table::{Catalog, Reference};
 
 /// Past this much live code in one process, further code is kept without its bytes.
 const MAX_LIVE_BYTES: usize = 512 << 20;
 /// Past this many live pieces of code in one process, further code is left out.
 const MAX_LIVE_PIECES: usize = 4 << 20;
-
-/// Which kind of log announced some code. A log gives its code no id, so this stands in for one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CodeSource {
-    /// A perf map has the least to say, so its entry gives way to another log's for the same code.
-    PerfMap = 1,
-    Log = 2,
-}
 
 /// When code came to its addresses.
 #[derive(Clone, Copy, Debug)]
@@ -58,18 +51,26 @@ impl Catalog {
                 self.code.remove(old.id, addresses.start, old.from_ns, Gone::Moved);
             }
         }
+        let replaced = Vec::from_iter(self.replaced_by(source, &addresses));
         let from_ns = match date {
             Date::Exact(time_ns) => time_ns,
             Date::Unknown { earliest_ns, likely_ns } => {
                 info.announced_ns = likely_ns;
-                if self.holds_any(&addresses) {
-                    likely_ns
-                } else {
+                if replaced.is_empty() {
                     self.code.vacant_since(&addresses, earliest_ns).min(likely_ns)
+                } else {
+                    likely_ns
                 }
             }
         };
-        self.code.place(source as u64, addresses, from_ns, Arc::new(info));
+        let info = Arc::new(info);
+        self.make_room(source, &addresses, from_ns);
+        self.code.place(source as u64, addresses.clone(), from_ns, Arc::clone(&info));
+        if let Date::Unknown { earliest_ns, .. } = date
+            && !replaced.is_empty()
+        {
+            self.backdate_gaps(&addresses, &info, &replaced, earliest_ns..from_ns);
+        }
         self.code.prune(self.needed_from);
         true
     }
@@ -79,10 +80,6 @@ impl Catalog {
         self.code
             .starting_at(start)
             .is_some_and(|code| code.id == CodeSource::PerfMap as u64 && code.info.name == name)
-    }
-
-    pub fn holds_any(&self, addresses: &Range<u64>) -> bool {
-        self.code.overlapping(addresses.clone()).next().is_some()
     }
 
     /// Moves whatever code begins at `from`, or with `None` retires it.

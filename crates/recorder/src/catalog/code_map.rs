@@ -141,6 +141,10 @@ impl CodeMap {
 
     fn add_gone(&mut self, code: Arc<PlacedCode>, time_ns: u64, gone: Gone) {
         code.ended.get_or_init(|| (time_ns, gone == Gone::Freed));
+        // It was never there.
+        if time_ns <= code.from_ns {
+            return;
+        }
         self.gone_bytes += code.info.bytes.len();
         let later =
             self.gone.iter().rev().take(MAX_LOOKED_AT).take_while(|other| other.until_ns() > time_ns).count();

@@ -7,11 +7,13 @@ mod announce;
 mod code_map;
 mod external;
 mod notices;
+mod overlaps;
 mod read_code;
 mod table;
 
-pub use announce::{CodeSource, Date};
+pub use announce::Date;
 pub use code_map::PlacedCode;
 pub use external::ExternalRuntime;
+pub use overlaps::CodeSource;
 pub use read_code::{CodeSite, READ_CODE_IDS, ReadCode};
 pub use table::{Catalog, Reference};

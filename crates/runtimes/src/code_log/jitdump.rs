@@ -16,7 +16,7 @@ const HAS_RAW_TIMES: u64 = 1;
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
-/// V8 and Dart add the size of an ELF header to the address of each line.
+/// V8, Dart and LLVM add the size of an ELF header to the address of each line, to suit an old perf.
 const LINE_BIAS: u64 = 0x40;
 
 struct Line {
@@ -38,6 +38,10 @@ pub(super) struct Jitdump {
     /// The lines and files of the last debug record, which describes the next load.
     lines: Vec<Line>,
     files: Vec<Vec<u8>>,
+    /// The start of the code that the record says it is for.
+    described: u64,
+    /// What this file's writer adds to the address of each line, once its lines have shown that.
+    bias: Option<u64>,
 }
 
 fn take_c_string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
@@ -62,6 +66,7 @@ impl Jitdump {
         self.lines.clear();
         self.files.clear();
         let code_start = u64_at(record, 16)?;
+        self.described = code_start;
         let count = u64_at(record, 24)?;
         let mut entries = record.get(32..)?;
         for left in (0..count).rev() {
@@ -84,7 +89,19 @@ impl Jitdump {
         Some(())
     }
 
+    /// LLVM leaves no mark in its files, but it gives the first instruction of each function a line. A single line that is
+    /// nearer to its function's start than the bias proves that there is none.
+    fn learn_bias(&mut self) {
+        let lowest = self.lines.iter().map(|line| line.address).min();
+        match lowest.map(|lowest| lowest.saturating_sub(self.described)) {
+            Some(..LINE_BIAS) => self.bias = Some(0),
+            Some(LINE_BIAS) => _ = self.bias.get_or_insert(LINE_BIAS),
+            _ => {}
+        }
+    }
+
     fn attach_lines(&mut self, info: &mut CodeInfo, start: u64, length: u64, dialect: Dialect) {
+        self.learn_bias();
         let lines = std::mem::take(&mut self.lines);
         let files = std::mem::take(&mut self.files);
         let Some(first) = lines.first() else { return };
@@ -94,14 +111,19 @@ impl Jitdump {
         }
         let own_file = &files[first.file];
         let is_dart = own_file.ends_with(b".cmts");
-        let is_biased = dialect == Dialect::V8 || is_dart;
-        let start = start.wrapping_add(if is_biased { LINE_BIAS } else { 0 });
+        let bias = if dialect == Dialect::V8 || is_dart { LINE_BIAS } else { self.bias.unwrap_or(0) };
+        // Erlang's first line begins at a header before the function, and holds on into it.
+        let lowest = if self.described == start { start.wrapping_add(bias) } else { 0 };
+        let start = start.wrapping_add(bias);
         if is_dart || (info.file.is_empty() && info.line == 0) {
             info.file = String::from_utf8_lossy(own_file).into_owned();
         }
         // Code from another file has been inlined, and nothing says from which function.
         let offsets = lines.iter().map(|at| {
-            (at.address.wrapping_sub(start), if files[at.file] == *own_file { at.line } else { 0 })
+            (
+                at.address.max(lowest).wrapping_sub(start),
+                if files[at.file] == *own_file { at.line } else { 0 },
+            )
         });
         info.lines = offsets
             .filter(|&(offset, _)| offset < length)

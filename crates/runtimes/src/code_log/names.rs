@@ -35,6 +35,7 @@ impl Dialect {
             _ => v8(name)
                 .or_else(|| python(name))
                 .or_else(|| java(name))
+                .or_else(|| erlang(name))
                 .or_else(|| with_tier(name))
                 .unwrap_or_else(|| plain(name, "")),
         }
@@ -127,6 +128,11 @@ fn java(text: &str) -> Option<CodeInfo> {
         .then(|| plain(name, "compiled"))
 }
 
+/// Parses `$module:function/arity`. Only Erlang's perf map has the `$`, and its jitdump has to give the same name.
+fn erlang(text: &str) -> Option<CodeInfo> {
+    text.strip_prefix('$').filter(|name| name.contains(':')).map(|name| plain(name, ""))
+}
+
 /// Parses `name [tier]`, as our own code logs have it.
 fn with_tier(text: &str) -> Option<CodeInfo> {
     let (name, tier) = text.strip_suffix(']')?.rsplit_once(" [")?;
@@ -185,6 +191,7 @@ mod tests {
             ("JS:fib-3-turbofan", "fib||0|turbofan"),
             ("py::A.run:/x:y.py", "A.run|/x:y.py|0|interpreted"),
             ("int Chain.inner(int, int)", "Chain.inner||0|compiled"),
+            ("$hot:spin/2", "hot:spin/2||0|"),
             ("fib [baseline]", "fib||0|baseline"),
             ("void ns::f(int)", "void ns::f(int)||0|"),
             ("[Stub] Allocate Array", "[Stub] Allocate Array||0|builtin"),

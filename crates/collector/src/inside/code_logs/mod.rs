@@ -35,6 +35,8 @@ pub(super) struct CodeLogs {
     /// When the process began to run its program.
     began_ns: u64,
     pub dart_log: DartLog,
+    /// The modules of the runtimes that a reader reads. A log must not give their functions second names, as V8's would.
+    pub read_modules: Vec<Range<u64>>,
     /// Whether there has been a reason to look for logs.
     is_wanted: bool,
     places: Places,
@@ -101,6 +103,12 @@ impl CodeLogs {
         }
         self.read_jitdump(catalog, is_last);
         let has_replaced = self.read_perf_map(catalog, memory().as_deref(), is_last);
+        if let Some(perf_map) = &mut self.perf_map
+            && self.dart_log == DartLog::Caused
+            && !is_last
+        {
+            perf_map.free_old_part();
+        }
         self.last_read_ns = now_ns;
         self.add_aliases(catalog);
         for tail in [&mut self.perf_map, &mut self.jitdump].into_iter().flatten() {
@@ -142,6 +150,7 @@ impl CodeLogs {
     fn read_jitdump(&mut self, catalog: &mut Catalog, is_last: bool) {
         while let Some(jitdump) = &mut self.jitdump {
             let (mut entries, has_more) = jitdump.read(is_last);
+            self.leave_to_readers(&mut entries);
             let now_ns = sys::now_ns();
             // The file's times may be on another clock, or an earlier process's.
             let credible_time = |entry: &LogEvent| {
@@ -182,10 +191,11 @@ impl CodeLogs {
     fn read_perf_map(&mut self, catalog: &mut Catalog, memory: Option<&RemoteMemory>, is_last: bool) -> bool {
         let mut has_replaced = false;
         while let Some(perf_map) = &mut self.perf_map {
-            let (entries, has_more) = perf_map.read(is_last);
+            let (mut entries, has_more) = perf_map.read(is_last);
+            let span_ns = u128::from(perf_map.modified_ns.saturating_sub(self.last_read_ns));
+            self.leave_to_readers(&mut entries);
             // The last line came when the file was last changed, and the others are spread over the time before that.
             let line_count = entries.len() as u128;
-            let span_ns = u128::from(perf_map.modified_ns.saturating_sub(self.last_read_ns));
             let mut last_line_at = HashMap::new();
             for (line, entry) in (1..).zip(&entries) {
                 if let LogEvent::Code { start, .. } = entry {
@@ -210,7 +220,8 @@ impl CodeLogs {
                 }
                 let likely_ns = self.last_read_ns + (span_ns * line / line_count) as u64;
                 let date = Date::Unknown { earliest_ns: self.began_ns, likely_ns };
-                has_replaced |= catalog.holds_any(&(start..start + length));
+                has_replaced |=
+                    catalog.replaced_by(CodeSource::PerfMap, &(start..start + length)).next().is_some();
                 if !catalog.announce(CodeSource::PerfMap, start..start + length, date, *info) {
                     self.skipped += 1;
                 }
@@ -220,6 +231,11 @@ impl CodeLogs {
             }
         }
         has_replaced
+    }
+
+    fn leave_to_readers(&self, entries: &mut Vec<LogEvent>) {
+        let is_read = |address| self.read_modules.iter().any(|module| module.contains(&address));
+        entries.retain(|entry| !matches!(*entry, LogEvent::Code { start, .. } if is_read(start)));
     }
 
     fn tails(&self) -> impl Iterator<Item = &Tail> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use tickscope_format::records::BUILTIN;
-use tickscope_os::files::{Links, facts, open_without_waiting, read_at};
+use tickscope_os::files::{Links, facts, free_start, open_without_waiting, read_at};
 use tickscope_probe::sys;
 use tickscope_runtimes::{Dialect, LogEvent, LogFormat, LogReader};
 
@@ -14,6 +14,8 @@ const BATCH_BYTES: u64 = 4 << 20;
 /// A file's times can lag the clock by a kernel tick.
 const CLOCK_SLACK_NS: u64 = 20_000_000;
 const COMPARED_BYTES: u64 = 64;
+/// The space of a log that we caused is freed in pieces of this size.
+const FREED_BYTES: u64 = 1 << 20;
 
 /// The file is a link, no plain file, or another user's.
 pub(super) struct Untrusted;
@@ -24,6 +26,8 @@ pub(super) struct Tail {
     format: LogFormat,
     pub reader: LogReader,
     position: u64,
+    /// The bytes before this take no space.
+    freed: u64,
     /// The bytes before `position`. If they have changed, the file has been written anew.
     last_bytes: Vec<u8>,
     pub modified_ns: u64,
@@ -70,6 +74,7 @@ impl Tail {
             format,
             reader: LogReader::new(format, dialect),
             position: if is_stale { metadata.len() } else { 0 },
+            freed: 0,
             last_bytes: Vec::new(),
             modified_ns: 0,
             is_past_builtins: false,
@@ -96,7 +101,7 @@ impl Tail {
         let Ok(metadata) = self.file.metadata() else { return (found, false) };
         let stamp = (metadata.len(), metadata.modified().ok());
         if stamp != self.stamp && self.bytes_before_position() != self.last_bytes {
-            self.position = 0;
+            (self.position, self.freed) = (0, 0);
             self.reader = LogReader::new(self.format, self.reader.dialect);
         }
         self.stamp = stamp;
@@ -113,6 +118,16 @@ impl Tail {
         (found, has_more)
     }
 
+    /// Frees the space of what has been read, for a log that nobody else wants. The last batch stays, since after an `exec`
+    /// it may turn out to have been the next program's.
+    pub fn free_old_part(&mut self) {
+        let end = self.position.saturating_sub(BATCH_BYTES) / FREED_BYTES * FREED_BYTES;
+        if end > self.freed {
+            self.freed = end;
+            let _ = free_start(&self.file, end);
+        }
+    }
+
     fn is_at_its_path(&self) -> Option<bool> {
         let [own, listed] = [self.file.metadata().ok()?, self.path.symlink_metadata().ok()?]
             .map(|metadata| facts(&metadata).identity);
@@ -127,6 +142,8 @@ impl Tail {
     pub fn remove(&self) {
         if self.is_at_its_path() == Some(true) {
             let _ = std::fs::remove_file(&self.path);
+            // A writer that outlives the recording keeps the file open.
+            let _ = free_start(&self.file, self.position);
         }
     }
 }

@@ -85,6 +85,12 @@ impl ProcessInterpreters {
         Some(info)
     }
 
+    /// The modules that hold the interpreters whose frames are being read.
+    pub fn read_modules(&self) -> impl Iterator<Item = Range<u64>> {
+        let read = self.met.iter().filter(|interpreter| interpreter.layout.is_ok());
+        read.map(|interpreter| interpreter.code.clone())
+    }
+
     /// Call it after a read of the arena, by when the agent has said which of the new modules it knows.
     pub fn search(&mut self, finder: &mut Finder, arena: Arena<'_>) {
         for module in self.unsearched.drain(..) {
