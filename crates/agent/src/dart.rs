@@ -76,6 +76,10 @@ fn perf_map_path() -> Option<Text<32>> {
 
 /// Makes a file that only we can write, in place of a stale one of ours. Dart would write through whatever stood there.
 fn claim_perf_map() -> Option<()> {
+    // The map could reach such a limit, and the kernel would then end the program.
+    if sys::soft_limit(libc::RLIMIT_FSIZE) != Some(libc::RLIM_INFINITY) {
+        return None;
+    }
     let path = perf_map_path()?;
     let status = sys::file_status(libc::AT_FDCWD, path.as_c_str(), libc::AT_SYMLINK_NOFOLLOW);
     let path = path.as_c_str().as_ptr();

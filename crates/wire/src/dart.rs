@@ -8,7 +8,7 @@ pub enum DartLog {
     NotAsked = 0,
     /// The file exists only because of us, and so is ours to remove.
     Caused = 1,
-    /// The file could not be made, or another's stood in its place, so Dart was not told to write it.
+    /// The file could not be made or grow freely, or another's stood in its place, so Dart was not told to write it.
     Blocked = 2,
 }
 

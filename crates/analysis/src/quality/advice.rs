@@ -212,7 +212,7 @@ fn advise_on_code_logs(contents: &Contents, advice: &mut Vec<String>) {
         (
             Counter::CodeLogsRefused,
             ["perf map or jitdump was a link,", "perf maps or jitdumps were links,"],
-            "belonged to another user or could not be made. Check /tmp, and record again.",
+            "belonged to another user or could not be made. Check /tmp and `ulimit -f`, and record again.",
         ),
         (
             Counter::CodeLogEntriesUndated,

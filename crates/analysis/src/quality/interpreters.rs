@@ -16,16 +16,42 @@ pub fn interpreters_read(contents: &Contents) -> Vec<String> {
     Vec::from_iter(BTreeSet::from_iter(read.map(title)))
 }
 
+/// How to have a runtime name its code in a log, which `record` then reads.
+fn log_options(runtime: &str) -> Option<&'static str> {
+    match runtime {
+        "V8" => Some("run node with --perf-prof --interpreted-frames-native-stack"),
+        "HotSpot" => Some(
+            "run Java 17 or later with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer",
+        ),
+        _ => None,
+    }
+}
+
+fn note_on(refused: &Interpreter, has_log: bool) -> String {
+    const REMEDY: &str = "run a version and build that docs/runtimes.md lists, or try a newer Tickscope";
+    let (title, why) = (title(refused), inert(&refused.refusal));
+    match log_options(&refused.name) {
+        Some(_) if has_log => format!(
+            "{title} was named by its code log, which has no inlined functions. It was not read, because {why}."
+        ),
+        Some(options) => format!(
+            "{title} has native stacks only, because {why}. To see its functions, {options}. Or {REMEDY}."
+        ),
+        None if refused.name == "Go" => format!(
+            "{title} was walked by frame pointers, because {why}. Stacks can lack callers and inlined calls, and samples have no pprof labels. For those, {REMEDY}."
+        ),
+        None => format!("{title} has native stacks only, because {why}. To see its functions, {REMEDY}."),
+    }
+}
+
 /// A note for each distinct interpreter that was refused.
 pub(super) fn advice(contents: &Contents) -> Vec<String> {
+    let logged = contents.code.iter().filter(|(code, _)| code.id == 0);
+    let with_logs = BTreeSet::from_iter(logged.map(|(code, _)| code.process));
     let mut notes = BTreeSet::new();
     for interpreter in &contents.interpreters {
         if !interpreter.refusal.is_empty() {
-            notes.insert(format!(
-                "{} has native stacks only, because {}. To see its functions, run a version and build that docs/runtimes.md lists, or try a newer Tickscope.",
-                title(interpreter),
-                inert(&interpreter.refusal)
-            ));
+            notes.insert(note_on(interpreter, with_logs.contains(&interpreter.process)));
         }
     }
     Vec::from_iter(notes)
