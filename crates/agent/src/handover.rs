@@ -1,8 +1,6 @@
 //! Handing a new arena to the collector in another process. The collector's end is `os/src/linux/listener.rs`.
 
-use core::mem::zeroed;
-
-use tickscope_probe::handover::{Attachment, SocketAddress, peer_pid};
+use tickscope_probe::handover::{SocketAddress, peer_pid, send_with_file};
 use tickscope_probe::sys::{self, Descriptor};
 use tickscope_probe::{Errno, Mapping, Route, Sink};
 use tickscope_wire::{Hello, Obstacle};
@@ -69,23 +67,6 @@ fn make_arena(bytes: usize) -> Result<(Descriptor, Mapping), Errno> {
 }
 
 fn send(socket: &Descriptor, hello: &Hello, file: Option<&Descriptor>) -> Result<(), Errno> {
-    let mut words = hello.to_words();
-    let mut data = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
-    // SAFETY: zeros are valid for these structures, and the message points only to locals that outlive the call.
-    unsafe {
-        let mut attachment = zeroed::<Attachment>();
-        let mut message = libc::msghdr { msg_iov: &mut data, msg_iovlen: 1, ..zeroed() };
-        if let Some(file) = file {
-            attachment.header = libc::cmsghdr {
-                cmsg_len: Attachment::LENGTH,
-                cmsg_level: libc::SOL_SOCKET,
-                cmsg_type: libc::SCM_RIGHTS,
-            };
-            attachment.descriptor = file.0 as libc::c_int;
-            message.msg_control = (&raw mut attachment).cast();
-            message.msg_controllen = size_of::<Attachment>();
-        }
-        sys::call(libc::SYS_sendmsg, [socket.0, &raw const message as usize, libc::MSG_NOSIGNAL as usize])
-            .map(drop)
-    }
+    let words = hello.to_words().map(u64::to_ne_bytes);
+    send_with_file(socket.0, words.as_flattened(), file.map(|file| file.0))
 }

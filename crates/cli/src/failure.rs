@@ -33,6 +33,11 @@ impl Failure {
         Self { list, ..self }
     }
 
+    #[cfg(can_record)]
+    pub fn into_message(self) -> String {
+        self.message
+    }
+
     /// Prints the failure, and returns the exit status.
     pub fn report(self) -> u8 {
         say(&self.message);

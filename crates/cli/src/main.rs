@@ -2,6 +2,8 @@
 
 mod annotate;
 mod diff;
+#[cfg(can_record)]
+mod dump;
 mod export;
 mod failure;
 mod folding;
@@ -16,6 +18,8 @@ mod page;
 #[cfg_attr(not(can_record), path = "record/absent.rs")]
 mod record;
 mod report;
+#[cfg(can_record)]
+mod sampler;
 mod serving;
 mod terminal;
 mod values;
@@ -43,8 +47,11 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program and record where it and its children spend their time
+    /// Record where a program and its children spend their time, from its start or while it runs
     Record(Box<record::Arguments>),
+    /// Print the stack of every thread of a running process
+    #[cfg(can_record)]
+    Dump(dump::Arguments),
     /// Show a recording as a table or a tree
     Report(report::Arguments),
     /// Write a recording in another tool's format
@@ -60,6 +67,10 @@ enum Command {
     /// Write the man pages and shell completions of a release archive
     #[command(hide = true)]
     WriteManuals { prefix: std::path::PathBuf },
+    /// Sample other processes for the tickscope that started this one
+    #[cfg(can_record)]
+    #[command(hide = true)]
+    Sampler(sampler::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -79,6 +90,10 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<u8, Failure> {
     match command {
         Command::Record(arguments) => return record::run(&arguments),
+        #[cfg(can_record)]
+        Command::Dump(arguments) => dump::run(&arguments)?,
+        #[cfg(can_record)]
+        Command::Sampler(arguments) => sampler::run(&arguments)?,
         Command::Report(arguments) => report::run(&arguments)?,
         Command::Export(arguments) => export::run(&arguments)?,
         Command::Annotate(arguments) => annotate::run(arguments)?,

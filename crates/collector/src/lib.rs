@@ -2,7 +2,8 @@
 //!
 //! | Engine | Samples | For |
 //! |---|---|---|
-//! | `inside::preloaded::PreloadedEngine` | The processes that the agent was preloaded into | `tickscope record` |
+//! | `inside::record::PreloadedEngine` | The processes that the agent was preloaded into | `tickscope record` |
+//! | `inside::record::OutsideEngine` | Any other process | `tickscope record` and `dump` |
 //! | [`inside::EmbeddedEngine`] | This process | The library |
 //! | `import::ImportEngine` | Whatever perf recorded | `tickscope import` |
 //!

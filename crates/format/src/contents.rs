@@ -253,6 +253,16 @@ impl Contents {
         self.texts_of(tags.process, tags.labels).chunks_exact(2).map(|pair| (&*pair[0], &*pair[1]))
     }
 
+    /// The engine that took the samples. A program that could not host the agent was sampled from outside, whatever was chosen.
+    pub fn engine(&self) -> &str {
+        let from_outside = self.counter(tickscope_wire::Counter::ProcessesFromOutside);
+        if from_outside > 0 && from_outside >= self.processes.len() as u64 {
+            "outside"
+        } else {
+            &self.start.engine
+        }
+    }
+
     pub fn counter(&self, counter: tickscope_wire::Counter) -> u64 {
         self.counters.by_name.iter().find(|(name, _)| name == counter.name()).map_or(0, |&(_, value)| value)
     }

@@ -26,6 +26,7 @@ mod names;
 mod output;
 mod prefetch;
 mod readers;
+mod specific;
 mod workspace;
 
 pub use capture::Capture;
@@ -35,6 +36,7 @@ pub use merge::Placed;
 pub use output::{Announced, Output};
 pub use prefetch::{BLOCK_BYTES, BlockCache, Gather, Prefetching};
 pub use readers::Language;
+pub use specific::GlibcKeys;
 pub use tickscope_interpreters::LuaDefinition;
 pub use tickscope_reader::*;
 pub use tickscope_wire::interpreters::MAX_INTERPRETERS;

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use tickscope_reader::{Function, digest};
-use tickscope_wire::event::{self, GuestThreadName, LabelSet, Site, SiteCall, ThreadKey};
+use tickscope_wire::event::{self, GuestThreadName, LabelSet, Site, SiteCall, Tags, ThreadKey};
 use tickscope_wire::interpreters::MAX_INTERPRETERS;
 use tickscope_wire::ring::{Ring, Writer};
 
@@ -20,11 +20,19 @@ const THREAD_SLOTS: usize = 256;
 
 /// What a lane has told the collector. All zeros means nothing.
 pub struct Announced {
-    pub interpreters: [bool; MAX_INTERPRETERS],
+    interpreters: [bool; MAX_INTERPRETERS],
     /// The digest of the set of labels that has each number. A set takes the number of whichever had its slot.
-    pub label_sets: [u64; 256],
+    label_sets: [u64; 256],
     /// By the thread's serial number. A thread whose slot another has taken has its name sent again.
     threads: [NamedThread; THREAD_SLOTS],
+}
+
+impl Announced {
+    /// Call it when the list of interpreters has changed, or the definitions so far have been lost.
+    pub fn forget_definitions(&mut self) {
+        self.interpreters = Default::default();
+        self.label_sets.fill(0);
+    }
 }
 
 struct NamedThread {
@@ -49,8 +57,30 @@ impl Output<'_> {
         self.writer.has_room(self.ring, words.saturating_add(self.depth).saturating_add(SPARE_WORDS))
     }
 
+    /// Fills in the tags that the program has not set itself, and names the thread now and then. Call it after
+    /// [`Capture::finish`]. It returns `None` if there was no room.
+    pub fn describe_thread(
+        &mut self,
+        thread: ThreadKey,
+        capture: &mut Capture<'_>,
+        tags: &mut Tags,
+    ) -> Option<()> {
+        if let Some(state) = capture.state()
+            && tags.state == 0
+        {
+            tags.state = state as u32;
+        }
+        if tags.labels == 0
+            && let Some(labels) = capture.labels()
+        {
+            tags.labels = self.tag_of_labels(labels)?;
+        }
+        self.name_thread_if_due(thread, capture);
+        Some(())
+    }
+
     /// What a sample has for these labels. Returns `None` if there was no room to define them.
-    pub fn tag_of_labels(&mut self, bytes: &[u8]) -> Option<u64> {
+    fn tag_of_labels(&mut self, bytes: &[u8]) -> Option<u64> {
         let (words, rest) = bytes.as_chunks();
         let pieces =
             words.iter().map(|&word| u64::from_le_bytes(word)).chain(rest.iter().map(|&byte| byte.into()));
@@ -66,7 +96,7 @@ impl Output<'_> {
         Some(set.tag())
     }
 
-    pub fn name_thread_if_due(&mut self, thread: ThreadKey, capture: &mut Capture<'_>) -> Option<()> {
+    fn name_thread_if_due(&mut self, thread: ThreadKey, capture: &mut Capture<'_>) -> Option<()> {
         let named = self.announced.threads.get_mut(thread.serial as usize % THREAD_SLOTS)?;
         if named.serial != thread.serial {
             *named = NamedThread { serial: thread.serial, samples: 0, name_digest: 0 };

@@ -41,6 +41,11 @@ pub trait Host: Send + Sync {
     fn isolates(&self) -> Vec<Isolate> {
         Vec::new()
     }
+
+    /// The stack that every thread has now, or why that cannot be had.
+    fn dump(&self, _: &mut SymbolReader, _as_json: bool, _shows_runtime: bool) -> Result<Vec<u8>, String> {
+        Err("only `tickscope record` has this route; run `tickscope dump --pid PID` instead".into())
+    }
 }
 
 pub struct Program {
@@ -88,6 +93,11 @@ impl Program {
         let recent = self.host.recent().ok_or_else(|| io::Error::other("profiling has ended"))?;
         let recent = if with_code { recent } else { recent.without_code() };
         Ok(work(recent.symbolize(&mut symbols).map_err(io::Error::other)?))
+    }
+
+    /// See [`Host::dump`]. It waits for its turn.
+    pub fn dump(&self, as_json: bool, shows_runtime: bool) -> Result<Vec<u8>, String> {
+        self.host.dump(&mut lock(&self.symbols), as_json, shows_runtime)
     }
 
     pub fn time_pprof(&self, samples: Unsymbolized, limits: Limits, fold_runtime: bool) -> io::Result<Pprof> {

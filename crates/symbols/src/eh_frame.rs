@@ -10,23 +10,33 @@ use object::{LittleEndian, Object, ObjectSegment};
 
 use crate::file::{Elf, ModuleFile, Segment};
 
-/// The extents are in order, and do not overlap.
-pub(crate) fn unwind_ranges(file: &ModuleFile) -> Vec<Range<u64>> {
-    let found = file.with_elf(|elf| file.section(elf, ".eh_frame").or_else(|| find_by_segment(file, elf)));
-    let Some((address, bytes)) = found else { return Vec::new() };
-    let mut section = EhFrame::new(&bytes, gimli::LittleEndian);
+/// The address and the bytes of `.eh_frame`.
+pub(crate) fn section(file: &ModuleFile) -> Option<(u64, Arc<[u8]>)> {
+    file.with_elf(|elf| file.section(elf, ".eh_frame").or_else(|| find_by_segment(file, elf)))
+}
+
+/// The extent of each function that the section has an entry for, with the entry's offset.
+pub(crate) fn entries(address: u64, bytes: &[u8]) -> Vec<(Range<u64>, usize)> {
+    let mut section = EhFrame::new(bytes, gimli::LittleEndian);
     section.set_address_size(8);
     let bases = BaseAddresses::default().set_eh_frame(address);
     let mut entries = section.entries(&bases);
-    let mut ranges = Vec::new();
+    let mut found = Vec::new();
     while let Ok(Some(entry)) = entries.next() {
         if let CieOrFde::Fde(partial) = entry
             && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
             && entry.initial_address() < entry.end_address()
         {
-            ranges.push(entry.initial_address()..entry.end_address());
+            found.push((entry.initial_address()..entry.end_address(), entry.offset()));
         }
     }
+    found
+}
+
+/// The extents are in order, and do not overlap.
+pub(crate) fn unwind_ranges(file: &ModuleFile) -> Vec<Range<u64>> {
+    let Some((address, bytes)) = section(file) else { return Vec::new() };
+    let mut ranges = Vec::from_iter(entries(address, &bytes).into_iter().map(|(function, _)| function));
     ranges.sort_unstable_by_key(|range| (range.start, range.end));
     ranges.dedup_by(|later, earlier| {
         if later.start != earlier.start {

@@ -17,6 +17,7 @@ mod dwarf;
 mod eh_frame;
 mod file;
 mod go;
+mod image;
 mod lines;
 mod locate;
 mod lookup;
@@ -33,6 +34,7 @@ mod symbol_list;
 mod table;
 
 pub use self::file::{FileVersion, ModuleFile};
+pub use self::image::{Image, LoadedSections, UnwindSections};
 pub use self::lines::SourceLine;
 pub use self::locate::{Locator, load_of_mapping, shown_path};
 pub use self::lookup::{FileLookup, FoundSymbol};

@@ -165,7 +165,7 @@ fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
 }
 
 /// A copy of this process's vDSO. Every process on a kernel has the same one.
-fn own_vdso() -> Option<ModuleFile> {
+pub(crate) fn own_vdso() -> Option<ModuleFile> {
     let Mapped { addresses, .. } =
         executable_mappings("self").into_iter().find(|mapped| mapped.path == Path::new("[vdso]"))?;
     let mut bytes = vec![0; (addresses.end - addresses.start) as usize];

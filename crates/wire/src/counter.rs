@@ -98,6 +98,16 @@ counters! {
     SwitchesNs = "switches_ns",
     /// The CPU time of `tickscope record` itself.
     CollectorNs = "collector_ns",
+    /// Processes that were sampled from outside.
+    ProcessesFromOutside = "processes_from_outside",
+    /// Processes that could not host the agent, and ended before they could be sampled from outside.
+    ProcessesMissed = "processes_missed",
+    /// The time for which threads were held still for samples from outside.
+    StoppedNs = "stopped_ns",
+    /// The CPU time of the process that samples from outside.
+    SamplerNs = "sampler_ns",
+    /// Time in the kernel that has no stack, because perf showed this user only user mode.
+    UnseenKernelNs = "unseen_kernel_ns",
 }
 
 impl Counter {

@@ -23,6 +23,7 @@ const TIMER_CHOICE: u32 = 8;
 const INTERPRETER: u32 = 9;
 const GUEST_THREAD_NAME: u32 = 11;
 const START_FOLDER: u32 = 12;
+const WALL_TIME: u32 = 20;
 
 // A sample's flags. The low two bytes are its source and its walk's end.
 const HAS_TAGS: u32 = 1 << 16;
@@ -171,6 +172,25 @@ impl TimerChoice {
     }
 }
 
+/// From outside: the thread's last sample stands for this much wall time, in this many rounds. It follows every sample when
+/// wall time is sampled, and comes again for as long as a thread sleeps on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WallTime {
+    pub thread: ThreadKey,
+    pub time_ns: u64,
+    pub wall_ns: u64,
+    pub rounds: u32,
+}
+
+impl WallTime {
+    pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
+        let mut draft = writer.begin(ring, WALL_TIME, 4)?;
+        draft.put_all(&[self.thread.to_word(), self.time_ns, self.wall_ns, self.rounds.into()]);
+        draft.publish();
+        Some(())
+    }
+}
+
 /// An executable or library, announced when a walk first meets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Load<Bytes> {
@@ -304,6 +324,7 @@ pub enum Event<'a> {
     Free(Free),
     Thread(Thread),
     TimerChoice(TimerChoice),
+    WallTime(WallTime),
     Load(Load<PackedBytes<'a>>),
     Unload(Unload),
     Switch(IsolateSwitch),
@@ -336,6 +357,12 @@ impl<'a> Event<'a> {
                 thread: ThreadKey::from_word(thread),
                 time_ns,
                 wants_perf: wants_perf != 0,
+            })),
+            (WALL_TIME, &[thread, time_ns, wall_ns, rounds]) => Some(Self::WallTime(WallTime {
+                thread: ThreadKey::from_word(thread),
+                time_ns,
+                wall_ns,
+                rounds: rounds as u32,
             })),
             (LOAD, &[time_ns, start, end, bias, headers, lengths, ref rest @ ..]) if start < end => {
                 let (build_id_length, path_length) = unpack(lengths);

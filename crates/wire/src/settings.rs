@@ -8,7 +8,7 @@ use crate::event::MAX_OVERHEAD_WORDS;
 /// 64 KiB: a tenth of a second of typical samples at 10 kHz, before a thread spills into the next lane.
 const MIN_LANE_WORDS: usize = 8192;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     /// Whether time is sampled at all.
     pub samples_time: bool,

@@ -37,8 +37,7 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
     if known.made_for != Some((generation, is_readable)) {
         known.list = list_interpreters(offers, (!is_readable).then_some(Refusal::Sandboxed));
         known.made_for = Some((generation, is_readable));
-        announced.interpreters = Default::default();
-        announced.label_sets.fill(0);
+        announced.forget_definitions();
         workspace.clear();
     }
 
@@ -47,17 +46,7 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
     let walked = walk_native(Some(&mut capture), writer, frames);
     let mut output = Output { ring, writer, announced, depth, start_folder: start::folder() };
     let walked = capture.finish(walked, frames, &mut output)?;
-    if let Some(state) = capture.state()
-        && tags.state == 0
-    {
-        tags.state = state as u32;
-    }
-    if tags.labels == 0
-        && let Some(labels) = capture.labels()
-    {
-        tags.labels = output.tag_of_labels(labels)?;
-    }
-    output.name_thread_if_due(key, &mut capture);
+    output.describe_thread(key, &mut capture, tags)?;
     Some(walked)
 }
 

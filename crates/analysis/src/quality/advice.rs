@@ -6,7 +6,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
 use super::figures::{CLOCK_GRAIN_NS, Quality};
-use super::{heap, interpreters, unsampled};
+use super::{heap, interpreters, outside, unsampled};
 
 /// A shortfall below this share is counted, but gets no advice.
 const WORTH_ADVICE: f64 = 0.01;
@@ -20,6 +20,7 @@ impl Quality {
     pub fn advice(&self, contents: &Contents) -> Vec<String> {
         let mut advice = unsampled::advice(contents);
         advice.extend(interpreters::advice(contents));
+        advice.extend(outside::advice(contents, &self.totals));
         advise_on_file(contents, &mut advice);
         self.advise_on_rate(contents, &mut advice);
         advise_on_processes(contents, &mut advice);
@@ -34,7 +35,7 @@ impl Quality {
     fn advise_on_rate(&self, contents: &Contents, advice: &mut Vec<String>) {
         let start = &contents.start;
         let tick_rate = 1_000_000_000_u64.checked_div(start.kernel_tick_ns).unwrap_or(0);
-        if !start.perf_refusal.is_empty() && start.rate_hz > tick_rate {
+        if !start.perf_refusal.is_empty() && start.rate_hz > tick_rate && contents.engine() != "outside" {
             advice.push(format!(
                 "perf_event_open was refused ({}), so the kernel's tick held the rate to {}. For more, allow that call in the container, set kernel.perf_event_paranoid to 2, or choose the interrupter with {}.",
                 inert(&start.perf_refusal),
@@ -51,7 +52,8 @@ impl Quality {
         }
         let fell_short = self.totals.samples >= 100 && self.rate(contents) < 0.7 * start.rate_hz as f64;
         if fell_short && start.origin != "import" && start.perf_refusal.is_empty() {
-            advice.push(match &*start.engine {
+            advice.push(match contents.engine() {
+                "outside" => "The rate fell short because the sampler was kept waiting, had many threads to visit, or could not see into the kernel. Its samples weigh more.".into(),
                 "interrupter" => "The rate fell short because the interrupter was kept waiting or had many threads to visit. Give it a free core.".into(),
                 "perf" if contents.counter(Counter::ThreadsSwitchingOften) > 0 => format!(
                     "The rate fell short because {} switched too often for a perf event to be cheap, and ran at the kernel's tick of {tick_rate} meanwhile. Their samples weigh more.",

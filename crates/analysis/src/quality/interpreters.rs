@@ -45,7 +45,7 @@ fn note_on(refused: &Interpreter, has_log: bool) -> String {
 }
 
 /// A note for each distinct interpreter that was refused.
-pub(super) fn advice(contents: &Contents) -> Vec<String> {
+pub fn advice(contents: &Contents) -> Vec<String> {
     let logged = contents.code.iter().filter(|(code, _)| code.id == 0);
     let with_logs = BTreeSet::from_iter(logged.map(|(code, _)| code.process));
     let mut notes = BTreeSet::new();

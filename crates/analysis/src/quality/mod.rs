@@ -5,11 +5,12 @@ mod cost;
 mod figures;
 mod heap;
 mod interpreters;
+mod outside;
 mod summary;
 mod unsampled;
 
 pub use self::cost::handler_cost_ns;
 pub use self::figures::Quality;
 pub use self::heap::store_full_advice;
-pub use self::interpreters::interpreters_read;
+pub use self::interpreters::{advice as interpreter_advice, interpreters_read};
 pub use self::unsampled::obstacle_advice;

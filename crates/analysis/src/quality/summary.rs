@@ -6,7 +6,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
 use super::figures::Quality;
-use super::{cost, heap};
+use super::{cost, heap, outside};
 
 /// Each count that is not zero, followed by its reason.
 fn reasons(counts: &[(u64, &str)]) -> Vec<String> {
@@ -39,13 +39,17 @@ impl Quality {
         if let Some(text) = cost::summary(contents, self.totals.cpu_ns) {
             lines.push(("Cost", text));
         }
+        if let Some(text) = outside::summary(contents, self.totals.cpu_ns) {
+            lines.push(("Outside", text));
+        }
         lines
     }
 
     fn rate_line(&self, contents: &Contents) -> String {
-        let engine = match &*contents.start.engine {
+        let engine = match contents.engine() {
             "perf" => "perf events and CPU timers",
             "interrupter" => "the interrupter",
+            "outside" => "sampling from outside",
             _ => "CPU timers alone",
         };
         let second = if contents.start.wall_clock { "thread-second" } else { "CPU-second" };

@@ -5,16 +5,24 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use tickscope_outside::{Options, Purpose};
 use tickscope_text::parse_size;
 use tickscope_wire::Settings;
 
 use super::live::LiveArguments;
 use crate::output::DEFAULT_FILE;
+use crate::sampler::process_id;
 use crate::values::seconds;
 
 #[derive(clap::Args)]
-#[command(override_usage = "tickscope record [OPTIONS] -- PROGRAM [ARGS]...")]
+#[command(
+    override_usage = "tickscope record [OPTIONS] -- PROGRAM [ARGS]...\n       tickscope record [OPTIONS] --pid PID"
+)]
 pub struct Arguments {
+    /// Record this running process and its children, until it ends or you press Ctrl-C
+    #[arg(short, long, value_name = "PID", allow_negative_numbers = true, value_parser = process_id,
+        conflicts_with_all = ["command", "heap", "engine", "signal", "isolates_only", "no_runtime_options"])]
+    pub pid: Option<u32>,
     /// The recording to write; an earlier one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     pub output: PathBuf,
@@ -47,7 +55,7 @@ pub struct Arguments {
     /// Sample allocations alone, with no timer and no signal
     #[arg(long, requires = "heap", conflicts_with_all = ["rate", "clock", "engine", "signal"], help_heading = "Memory")]
     pub no_cpu: bool,
-    /// Stop sampling after this long; the program runs on, and is waited for
+    /// Stop sampling after this long; the program runs on, and is waited for unless it was given by --pid
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = positive_seconds)]
     pub duration: Option<u64>,
     /// Sample threads only while they are inside an isolate of a runtime that links Tickscope
@@ -77,21 +85,30 @@ pub struct Arguments {
     /// Print each stage's time and counts
     #[arg(short, long)]
     pub verbose: bool,
-    /// What users of perf try first.
-    #[arg(short, long, hide = true, value_parser = no_attaching)]
-    pid: Option<u32>,
     #[command(flatten)]
     pub live: LiveArguments,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present = "pid", trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+impl Arguments {
+    pub fn outside_options(&self, purpose: Purpose) -> Options {
+        Options {
+            purpose,
+            period_ns: Settings::period_for(self.rate),
+            depth: self.depth,
+            wall_clock: self.clock == Clock::Wall,
+            reads_interpreters: !self.no_interpreters,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Clock {
     /// Time on a processor, in the program or in the kernel for it
     Cpu,
-    /// All of each thread's time, asleep too; it uses the interrupter
+    /// All of each thread's time, asleep too
     Wall,
 }
 
@@ -127,10 +144,6 @@ fn heap_interval(text: &str) -> Result<u64, &'static str> {
     parse_size(text)
         .filter(|bytes| Settings::HEAP_INTERVALS.contains(bytes))
         .ok_or("give a number of bytes from 1 to 1024G, such as 4096 or 64K")
-}
-
-fn no_attaching(_: &str) -> Result<u32, &'static str> {
-    Err("a running process cannot be profiled; start it with `tickscope record -- PROGRAM`")
 }
 
 fn max_size(text: &str) -> Result<u64, &'static str> {

@@ -37,6 +37,7 @@ impl Child {
         words: &[OsString],
         variables: &[(&str, OsString)],
         agent: Option<(&Path, &Invitation)>,
+        is_sampled_from_outside: bool,
         mut relay: Relay,
     ) -> Result<Self, Failure> {
         let mut command = Command::new(program);
@@ -55,6 +56,9 @@ impl Child {
             command.pre_exec(move || {
                 inherited::restore();
                 inheritance.restore();
+                if is_sampled_from_outside {
+                    tickscope_os::outside::allow_parent_to_trace();
+                }
                 Ok(())
             });
         }
@@ -66,6 +70,10 @@ impl Child {
         })?;
         raise_descriptor_limit();
         Ok(Self { pid: child.id() as libc::pid_t, relay, ended: None })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid as u32
     }
 
     /// Waits for a signal or the timeout. Returns whether we were asked to stop.
@@ -146,7 +154,7 @@ fn preload_with(agent: &Path) -> OsString {
 }
 
 /// We hold a descriptor for each module, and for each perf event once locked memory runs out.
-fn raise_descriptor_limit() {
+pub fn raise_descriptor_limit() {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointers are to a local.
     unsafe {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tickscope_collector::inside::record::RunningProcesses;
 use tickscope_live::http::{Bound, Server};
 use tickscope_live::push::{Client, Destination, Pusher};
 use tickscope_live::routes::Routes;
@@ -15,6 +16,7 @@ use tickscope_recorder::{Feed, Unsymbolized, lock};
 use tickscope_symbols::SymbolReader;
 use tickscope_text::{counted, say};
 
+use crate::dump;
 use crate::failure::Failure;
 use crate::page::SourceArguments;
 use crate::serving::{AccessArguments, cannot};
@@ -69,6 +71,7 @@ pub struct Live {
 struct Collected {
     feed: Arc<Mutex<Feed>>,
     has_ended: Arc<AtomicBool>,
+    running: Arc<Mutex<RunningProcesses>>,
 }
 
 impl Host for Collected {
@@ -79,6 +82,30 @@ impl Host for Collected {
 
     fn recent(&self) -> Option<Unsymbolized> {
         lock(&self.feed).recent(sys::now_ns())
+    }
+
+    fn dump(
+        &self,
+        symbols: &mut SymbolReader,
+        as_json: bool,
+        shows_runtime: bool,
+    ) -> Result<Vec<u8>, String> {
+        let running = lock(&self.running).clone();
+        let (mut dumps, mut failure) = (Vec::new(), "no process is running".to_owned());
+        for &pid in &running.pids {
+            match running.standing_back(|| dump::take(pid, symbols, shows_runtime)) {
+                Ok(taken) => dumps.push(taken),
+                // One process of many may just have ended.
+                Err(refusal) => failure = refusal.into_message(),
+            }
+        }
+        if dumps.is_empty() {
+            return Err(failure);
+        }
+        let mut body = Vec::new();
+        let write = if as_json { dump::write_json } else { dump::write_text };
+        write(&dumps, &mut body).map_err(|error| error.to_string())?;
+        Ok(body)
     }
 }
 
@@ -140,11 +167,16 @@ impl Prepared {
         self,
         arguments: &LiveArguments,
         feed: &Arc<Mutex<Feed>>,
+        running: &Arc<Mutex<RunningProcesses>>,
         debug_folders: &[PathBuf],
         shows_runtime: bool,
     ) -> Live {
         let has_ended = Arc::<AtomicBool>::default();
-        let host = Collected { feed: Arc::clone(feed), has_ended: Arc::clone(&has_ended) };
+        let host = Collected {
+            feed: Arc::clone(feed),
+            has_ended: Arc::clone(&has_ended),
+            running: Arc::clone(running),
+        };
         let program = Program::new(
             Box::new(host),
             |work| work(),

@@ -6,6 +6,9 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use object::LittleEndian;
+use object::elf::FileHeader64;
+use object::read::elf::{FileHeader, ProgramHeader};
 use tickscope_os::SeccompTrial;
 use tickscope_probe::executable::{self, Buffers};
 use tickscope_wire::Obstacle;
@@ -42,6 +45,17 @@ pub fn obstacle(program: &Path, needs_timers: bool) -> Option<Obstacle> {
         return Some(Obstacle::Seccomp);
     }
     executable::obstacle(libc::AT_FDCWD, &c_path(program), &mut Buffers::default())
+}
+
+/// The agent finds this out for itself, but the sampler would then miss the program's start.
+pub fn is_for_musl(program: &Path) -> bool {
+    let Ok(file) = File::open(program) else { return false };
+    let data = &object::ReadCache::new(file);
+    let headers =
+        FileHeader64::<LittleEndian>::parse(data).and_then(|file| file.program_headers(LittleEndian, data));
+    let mut loaders =
+        headers.into_iter().flatten().filter_map(|header| header.interpreter(LittleEndian, data).ok()?);
+    loaders.any(|loader| executable::base_name(loader).starts_with(b"ld-musl"))
 }
 
 fn c_path(path: &Path) -> CString {

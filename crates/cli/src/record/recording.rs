@@ -17,6 +17,8 @@ use super::arguments::Arguments;
 use super::cost::CostMeter;
 use super::placement::Placement;
 use super::rotation::Rotation;
+use crate::failure::{Failure, cannot_write};
+use crate::output::Output;
 use crate::terminal::Progress;
 
 pub struct OpenRecording {
@@ -37,14 +39,32 @@ pub struct Written {
     pub earlier_piece: Option<PathBuf>,
 }
 
+/// A recording's file, which is removed again unless it is opened.
+pub struct RecordingFile {
+    output: Output,
+    recorder: Recorder<std::fs::File>,
+    rotation: Option<Rotation>,
+    placement: Option<Placement>,
+}
+
+impl RecordingFile {
+    pub fn create(arguments: &Arguments, start: &Start) -> Result<Self, Failure> {
+        let unwritable =
+            |error: &io::Error| Failure::new(cannot_write(&arguments.output.display().to_string(), error));
+        let (output, file) = Output::create(&arguments.output).map_err(|error| unwritable(&error))?;
+        let recorder = Recorder::new(file, start);
+        if let Some(error) = recorder.failure() {
+            return Err(unwritable(error));
+        }
+        let rotation = arguments.max_size.map(|bytes| Rotation::new(&arguments.output, bytes)).transpose()?;
+        Ok(Self { output, recorder, rotation, placement: Placement::of(&arguments.output) })
+    }
+}
+
 impl OpenRecording {
-    pub fn new(
-        recorder: Recorder<std::fs::File>,
-        start: &Start,
-        arguments: &Arguments,
-        rotation: Option<Rotation>,
-        placement: Option<Placement>,
-    ) -> Self {
+    pub fn new(file: RecordingFile, start: &Start, arguments: &Arguments) -> Self {
+        let RecordingFile { output, recorder, rotation, placement } = file;
+        output.keep();
         let store = FileStore::new(recorder, &arguments.debug_dir);
         let needs_feed = rotation.is_some() || arguments.live.is_used();
         let feed = needs_feed.then(|| Arc::new(Mutex::new(Feed::new(start.clone()))));

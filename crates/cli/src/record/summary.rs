@@ -9,7 +9,7 @@ use tickscope_analysis::model::{Filter, Profile};
 use tickscope_analysis::quality::{interpreters_read, store_full_advice};
 use tickscope_analysis::stage::Stage;
 use tickscope_analysis::tree::{CallTree, Grouping};
-use tickscope_collector::inside::preloaded::Outcome;
+use tickscope_collector::inside::record::Outcome;
 use tickscope_format::Recording;
 use tickscope_text::{counted, say, size};
 

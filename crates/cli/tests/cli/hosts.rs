@@ -1,7 +1,7 @@
-//! A process that can host the agent is sampled. One that cannot runs as it would alone, and is named.
+//! A process that cannot host the agent runs as it would alone. It is sampled from outside, or else named.
 
 use serde_json::json;
-use tickscope_testkit::{Run, Sandbox, Scratch, copies, in_parallel, needs_cc_flags, skip, tool};
+use tickscope_testkit::{Run, Sandbox, Scratch, copies, in_parallel, needs_cc_flags, needs_perf, skip, tool};
 
 use crate::faults::{as_alone, built_by_go};
 use crate::{built, number};
@@ -22,30 +22,40 @@ fn assert_named(scratch: &Scratch, summary: &str, name: &str, why: &str) {
     assert_eq!(scratch.quality()["unsampled_programs"], json!([{"name": name, "why": why, "runs": 1}]));
 }
 
+/// Only a parent that hosts the agent has to be told from the program, and that takes some milliseconds.
+#[track_caller]
+fn assert_from_outside(scratch: &Scratch, function: &str) {
+    assert!(scratch.folded("").through(&[function]) > 20_000_000, "{}", scratch.folded(""));
+    assert_eq!(scratch.quality()["unsampled_programs"], json!([]));
+}
+
+/// `check` is given the notes of each recording.
+///
 /// Starts it from `record`, from a sampled shell, and from a static program, which passes the preload on unseen.
 #[track_caller]
-fn assert_untouched(scratch: &Scratch, name: &str, why: &str, status: i32) {
-    let Some(()) = needs_cc_flags("-static") else { return };
+fn assert_untouched(scratch: &Scratch, name: &str, status: i32, check: impl Fn(&str)) {
+    let Some(()) = needs_perf().and_then(|()| needs_cc_flags("-static")) else { return };
     scratch.build("portable.c", "-static -o parent");
     let path = format!("./{name}");
     for options in ["", "--heap"] {
         for command in [&[&*path][..], &["sh", "-c", "$0; exit $?", &path]] {
-            assert_named(scratch, &as_alone(scratch, options, command, status).stderr, name, why);
+            check(&as_alone(scratch, options, command, status).stderr);
         }
         as_alone(scratch, options, &["./parent", &path], status);
     }
 }
 
 #[test]
-fn a_program_whose_sanitizer_takes_over_runs_untouched() {
-    in_parallel();
+fn a_program_whose_sanitizer_takes_over_is_sampled_from_outside() {
+    let Some(()) = needs_perf() else { return };
     let scratch = crate::scratch();
     for flags in ["-fsanitize=thread", "-fsanitize=thread -static-libtsan", "-fsanitize=leak"] {
         let Some(()) = needs_cc_flags(flags) else { continue };
         scratch.build("portable.c", flags);
         for options in ["", "--heap"] {
             let ran = as_alone(&scratch, options, &["./portable"], STATUS);
-            assert_named(&scratch, &ran.stderr, "portable", "sanitizer");
+            assert_from_outside(&scratch, "work");
+            assert_eq!(ran.stderr.contains("and no allocation"), options == "--heap", "{ran:?}");
         }
     }
 }
@@ -66,28 +76,25 @@ fn programs_with_the_address_and_undefined_behaviour_sanitizers_are_sampled() {
 }
 
 #[test]
-fn a_musl_program_runs_untouched() {
-    in_parallel();
+fn a_musl_program_is_sampled_from_outside() {
     let Some(compiler) = tool("musl-gcc") else { return };
     let scratch = crate::scratch();
     scratch.build_by(compiler.to_str().unwrap(), "portable.c", "");
-    assert_untouched(&scratch, "portable", "other-libc", STATUS);
+    assert_untouched(&scratch, "portable", STATUS, |_| assert_from_outside(&scratch, "work"));
 }
 
 #[test]
-fn a_static_program_runs_untouched() {
-    in_parallel();
+fn a_static_program_is_sampled_from_outside() {
     let Some(()) = needs_cc_flags("-static-pie") else { return };
     let scratch = crate::scratch();
     scratch.build("portable.c", "-static-pie");
-    assert_untouched(&scratch, "portable", "static", STATUS);
+    assert_untouched(&scratch, "portable", STATUS, |_| assert_from_outside(&scratch, "work"));
 }
 
 #[test]
-fn a_go_program_with_a_loader_and_no_libc_runs_untouched() {
-    in_parallel();
+fn a_go_program_with_a_loader_and_no_libc_is_sampled_from_outside() {
     let Some(scratch) = built_by_go("-buildmode=pie", false) else { return };
-    assert_untouched(&scratch, "preempted", "static", 0);
+    assert_untouched(&scratch, "preempted", 0, |_| assert_from_outside(&scratch, "main.spin"));
 }
 
 #[test]
@@ -99,7 +106,9 @@ fn a_32_bit_program_runs_untouched() {
     if !scratch.command("./bare_i386").output().is_ok_and(|output| output.status.code() == Some(STATUS)) {
         return skip("this kernel runs no 32-bit programs", "it needs CONFIG_IA32_EMULATION").unwrap_or(());
     }
-    assert_untouched(&scratch, "bare_i386", "other-processor", STATUS);
+    assert_untouched(&scratch, "bare_i386", STATUS, |notes| {
+        assert_named(&scratch, notes, "bare_i386", "other-processor")
+    });
 }
 
 #[test]
@@ -113,7 +122,7 @@ fn on_glibc_2_28_a_program_is_sampled_if_it_links_what_the_agent_needs() {
     let flags = "--sysroot=old -Bold/usr/lib64 -Lold/lib64 \
                  -Wl,--dynamic-linker=old/lib64/ld-2.28.so,--disable-new-dtags,-rpath=old/lib64";
     scratch.build("portable.c", flags);
-    assert_untouched(&scratch, "portable", "old-glibc", STATUS);
+    assert_untouched(&scratch, "portable", STATUS, |_| assert_from_outside(&scratch, "work"));
 
     scratch.build("portable.c", &format!("{flags} -Wl,--no-as-needed -ldl"));
     for options in ["", "--heap"] {
@@ -124,12 +133,14 @@ fn on_glibc_2_28_a_program_is_sampled_if_it_links_what_the_agent_needs() {
 
 #[test]
 fn the_child_of_a_static_program_is_sampled() {
-    let Some(()) = needs_cc_flags("-static") else { return };
+    let Some(()) = needs_perf().and_then(|()| needs_cc_flags("-static")) else { return };
     let scratch = built("portable.c");
     scratch.build("portable.c", "-static -o parent");
     for command in [&["./parent", "./portable"][..], &["env", "./parent", "./portable"]] {
-        assert_named(&scratch, &as_alone(&scratch, "", command, STATUS).stderr, "parent", "static");
-        assert_sampled(&scratch);
+        as_alone(&scratch, "", command, STATUS);
+        // Neither engine counts the time of the other's program.
+        let weight = scratch.folded("").through(&["work"]);
+        assert!((120_000_000..240_000_000).contains(&weight), "{}", scratch.folded(""));
     }
 }
 
@@ -149,7 +160,20 @@ fn an_inherited_filter_that_kills_for_our_calls_kills_nothing() {
     record(libc::SYS_process_vm_readv);
     assert_sampled(&scratch);
 
-    assert_named(&scratch, &record(libc::SYS_timer_create).stderr, "portable", "seccomp");
+    record(libc::SYS_timer_create);
+    assert_from_outside(&scratch, "work");
+}
+
+#[test]
+fn a_static_program_is_named_where_it_cannot_be_sampled_from_outside() {
+    in_parallel();
+    let Some(()) = needs_cc_flags("-static") else { return };
+    let scratch = crate::scratch();
+    scratch.build("portable.c", "-static");
+    let calls = [libc::SYS_perf_event_open, libc::SYS_ptrace];
+    let ran = scratch.tickscope("record -- ./portable").refusing(&calls).run();
+    assert!(ran.status == STATUS && ran.stderr.contains("a seccomp filter refuses ptrace"), "{ran:?}");
+    assert_named(&scratch, &ran.stderr, "portable", "static");
     assert_eq!(number(&scratch.quality()["samples"]), 0);
 }
 

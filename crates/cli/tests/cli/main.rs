@@ -24,6 +24,7 @@ mod live_library;
 mod merge;
 mod mixed;
 mod names;
+mod outside;
 mod processes;
 mod push;
 mod races;

@@ -9,7 +9,9 @@ use tickscope_guests::Interpreter;
 use tickscope_os::mappings::as_path;
 use tickscope_recorder::catalog::{Catalog, Reference};
 use tickscope_recorder::{Allocation, Metadata, SampleHeader, Update, lock};
-use tickscope_wire::event::{Event, Frame, Free, Load, NoticePart, Sample, Tags, ThreadKey, TimerChoice};
+use tickscope_wire::event::{
+    Event, Frame, Free, Load, NoticePart, Sample, Tags, ThreadKey, TimerChoice, WallTime,
+};
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings};
 
@@ -28,6 +30,7 @@ pub enum ArenaEvent<'a> {
         wants_timer: bool,
     },
     TimerChoice(TimerChoice),
+    WallTime(WallTime),
     /// A walk has met an interpreter's code.
     Interpreter(Box<Interpreter>),
     /// Corruption may have taken some of a lane's definitions of functions.
@@ -284,6 +287,10 @@ impl Decoder {
             }
             Event::TimerChoice(choice) => {
                 accept(ArenaEvent::TimerChoice(choice));
+                return Ok(());
+            }
+            Event::WallTime(wall_time) => {
+                accept(ArenaEvent::WallTime(wall_time));
                 return Ok(());
             }
             Event::Notice(_) => return Err(Corrupt),

@@ -18,6 +18,7 @@ use super::audit::Audit;
 use super::code_logs::CodeLogs;
 use super::interpreters::{Finder, ProcessInterpreters};
 use super::interrupter::{Interrupter, Rounds};
+use super::outside_samples::OutsideSamples;
 use super::pace::Pace;
 
 /// A handler that is preempted can publish its sample this long after it was taken.
@@ -53,6 +54,8 @@ pub(super) struct Target {
     pub code_logs: Option<CodeLogs>,
     /// Only the agent reads interpreters.
     pub interpreters: Option<ProcessInterpreters>,
+    /// Only a process that is sampled from outside has it.
+    pub outside: Option<OutsideSamples>,
     memory: OnceLock<Option<Arc<RemoteMemory>>>,
 }
 
@@ -105,6 +108,7 @@ impl Intake {
             is_closed: false,
             code_logs: None,
             interpreters: None,
+            outside: None,
             memory: OnceLock::new(),
         }
     }
@@ -194,6 +198,15 @@ impl Intake {
                         accept(Update::Sample(sample, frames, references));
                     }
                 }
+                ArenaEvent::Update(Update::Sample(sample, frames, references)) => match &mut target.outside {
+                    Some(outside) => outside.take(sample, frames, references, &target.catalog, accept),
+                    None => accept(Update::Sample(sample, frames, references)),
+                },
+                ArenaEvent::WallTime(wall_time) => {
+                    if let Some(outside) = &mut target.outside {
+                        outside.add_wall_time(wall_time, accept);
+                    }
+                }
                 ArenaEvent::Update(update) => {
                     target.audit.note(&update);
                     accept(update);
@@ -207,7 +220,10 @@ impl Intake {
 
     /// Lets go of the threads that have ended, and says so after their last samples.
     pub fn sweep_threads(&mut self, target: &mut Target, arena: Arena<'_>, subscriber: &mut dyn Subscriber) {
-        let ended = target.threads.sweep();
+        let mut ended = target.threads.sweep();
+        if let Some(outside) = &mut target.outside {
+            ended = outside.delay_ends(ended);
+        }
         if !ended.is_empty() {
             self.drain(target, arena, subscriber);
             subscriber.accept(target.id, &Update::ThreadsEnded(&ended));

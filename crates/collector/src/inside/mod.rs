@@ -9,6 +9,7 @@ mod embedded;
 mod intake;
 mod interpreters;
 mod interrupter;
+mod outside_samples;
 mod pace;
 #[cfg(all(
     target_os = "linux",
@@ -17,7 +18,7 @@ mod pace;
     target_endian = "little",
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
-pub mod preloaded;
+pub mod record;
 
 pub use arena_reader::{ArenaEvent, ArenaReader};
 pub use embedded::{EmbeddedEngine, EmbeddedSettings, Refusal};

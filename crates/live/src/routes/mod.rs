@@ -26,7 +26,7 @@ use crate::threads::on_own_thread;
 
 /// Past this many, the isolates that were cleared longest ago are forgotten.
 const MAX_CLEARED: usize = 1 << 16;
-const ROUTES: &str = "/, /isolates, /profile, /samples, /allocations, /clear, those four under /isolates/ID, and /debug/pprof/";
+const ROUTES: &str = "/, /isolates, /profile, /samples, /allocations, /clear, those four under /isolates/ID, /dump, /dump.json, and /debug/pprof/";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
@@ -36,6 +36,7 @@ enum Route {
     Samples,
     Allocations,
     Clear,
+    Dump { as_json: bool },
 }
 
 pub struct Routes {
@@ -84,6 +85,9 @@ impl Routes {
             "samples" => (Route::Samples, &["from", "to", "last", "limit", "runtime"]),
             "allocations" => (Route::Allocations, &["from", "to", "last", "limit", "class", "runtime"]),
             "clear" => (Route::Clear, &[]),
+            "dump" | "dump.json" if isolate.is_none() => {
+                (Route::Dump { as_json: name != "dump" }, &["runtime"])
+            }
             _ => return Err(unknown_route()),
         };
         let method = if route == Route::Clear { "POST" } else { "GET" };
@@ -93,6 +97,11 @@ impl Routes {
         }
         let query = Query::parse(request, parameters, &self.program.start)?;
         let status = check_status(&self.program).map_err(not_profiled)?;
+        if let Route::Dump { as_json } = route {
+            let body = self.program.dump(as_json, query.shows_runtime.unwrap_or(self.program.shows_runtime));
+            let media_type = if as_json { "application/json" } else { "text/plain; charset=utf-8" };
+            return Ok(Response::new(media_type, body.map_err(not_profiled)?));
+        }
         let work = |recording: Recording| {
             let host = &*self.program.host;
             let isolate = isolate.map(|name| isolates::find(host, &recording, name)).transpose()?;

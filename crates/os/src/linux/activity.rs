@@ -31,9 +31,9 @@ pub struct Activity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SchedulerTotals {
     /// From `schedstat`, this is as of the last kernel tick or context switch.
-    cpu_ns: u64,
+    pub cpu_ns: u64,
     /// How often the thread has been given a processor.
-    timeslices: u64,
+    pub timeslices: u64,
 }
 
 /// A file of `/proc` that is read again and again. It stays open if there is room.

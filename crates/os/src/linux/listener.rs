@@ -34,6 +34,16 @@ pub struct RemoteArena {
 }
 
 impl RemoteArena {
+    pub fn open(file: &File, layout: ArenaLayout) -> Option<Self> {
+        // SAFETY: it only asks about our own descriptor.
+        let seals = check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) }).ok()?;
+        // A file that shrank under us would kill the collector with SIGBUS.
+        if seals & libc::F_SEAL_SHRINK == 0 || file.metadata().ok()?.len() < layout.bytes() as u64 {
+            return None;
+        }
+        Some(Self { mapping: Mapping::shared(file.as_raw_fd() as usize, layout.bytes()).ok()?, layout })
+    }
+
     pub fn view(&self) -> Arena<'_> {
         Arena::new(self.mapping.words(), self.layout)
     }
@@ -80,7 +90,8 @@ impl Listener {
         for connection in earlier.into_iter().chain(accepted) {
             match receive(&connection) {
                 Ok((hello, file)) if hello.token == self.invitation.token => {
-                    let arena = file.and_then(|file| map(&file, self.invitation.settings.layout()));
+                    let arena =
+                        file.and_then(|file| RemoteArena::open(&file, self.invitation.settings.layout()));
                     if let Ok(pid) = peer_pid(connection.as_raw_fd() as usize) {
                         arrivals.push(Arrival { pid, hello, arena });
                     }
@@ -146,11 +157,20 @@ fn accept(socket: RawFd) -> Option<OwnedFd> {
 }
 
 fn receive(connection: &OwnedFd) -> io::Result<(Hello, Option<File>)> {
-    let mut words = [0; Hello::WORDS];
-    let mut data = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
+    let mut words = [[0; 8]; Hello::WORDS];
+    let (length, file) = receive_with_file(connection, words.as_flattened_mut())?;
+    if length != size_of_val(&words) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    Ok((Hello::from_words(words.map(u64::from_ne_bytes)), file))
+}
+
+/// Returns the length of the next message, and the descriptor that came with it.
+pub(super) fn receive_with_file(connection: &OwnedFd, bytes: &mut [u8]) -> io::Result<(usize, Option<File>)> {
+    let mut data = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     // SAFETY: zeros are valid for these structures, and the message points only to locals that outlive
     // the call. There is room for one descriptor, which the kernel makes new; it closes any others.
-    let (length, file) = unsafe {
+    unsafe {
         let mut attachment = zeroed::<Attachment>();
         let mut message = libc::msghdr {
             msg_iov: &mut data,
@@ -163,20 +183,6 @@ fn receive(connection: &OwnedFd) -> io::Result<(Hello, Option<File>)> {
             check(libc::recvmsg(connection.as_raw_fd(), &mut message, libc::MSG_CMSG_CLOEXEC) as i32)?;
         let attached = attachment.header.cmsg_type == libc::SCM_RIGHTS
             && attachment.header.cmsg_len == Attachment::LENGTH;
-        (length, attached.then(|| File::from_raw_fd(attachment.descriptor)))
-    };
-    if length as usize != size_of_val(&words) {
-        return Err(io::ErrorKind::InvalidData.into());
+        Ok((length as usize, attached.then(|| File::from_raw_fd(attachment.descriptor))))
     }
-    Ok((Hello::from_words(words), file))
-}
-
-fn map(file: &File, layout: ArenaLayout) -> Option<RemoteArena> {
-    // SAFETY: it only asks about our own descriptor.
-    let seals = check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) }).ok()?;
-    // A file that shrank under us would kill the collector with SIGBUS.
-    if seals & libc::F_SEAL_SHRINK == 0 || file.metadata().ok()?.len() < layout.bytes() as u64 {
-        return None;
-    }
-    Some(RemoteArena { mapping: Mapping::shared(file.as_raw_fd() as usize, layout.bytes()).ok()?, layout })
 }

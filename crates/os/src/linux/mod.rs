@@ -6,6 +6,7 @@ mod code_log;
 mod descriptor;
 mod fork;
 mod listener;
+pub mod outside;
 mod perf;
 mod perf_opener;
 mod perf_pool;

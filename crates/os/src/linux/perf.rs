@@ -9,10 +9,10 @@ use tickscope_probe::{Errno, sys};
 
 use super::descriptor::check;
 
-const TYPE_SOFTWARE: u32 = 1;
-const TASK_CLOCK: u64 = 1;
-const EXCLUDE_KERNEL: u64 = 1 << 5;
-const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
+pub(super) const TYPE_SOFTWARE: u32 = 1;
+pub(super) const TASK_CLOCK: u64 = 1;
+pub(super) const EXCLUDE_KERNEL: u64 = 1 << 5;
+pub(super) const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
 /// From Linux 5.13.
 const REMOVE_ON_EXEC: u64 = 1 << 36;
 const FLAG_FD_CLOEXEC: usize = 8;
@@ -20,18 +20,34 @@ const F_SETSIG: i32 = 10;
 const F_SETOWN_EX: i32 = 15;
 const F_OWNER_TID: i32 = 0;
 
-/// The first published form of `perf_event_attr`, which every kernel takes.
+/// `perf_event_attr`, as of Linux 4.1.
 #[repr(C)]
-#[derive(Default)]
-struct Attributes {
-    kind: u32,
-    size: u32,
-    config: u64,
-    sample_period: u64,
-    sample_type: u64,
-    read_format: u64,
-    flags: u64,
-    rest: [u64; 2],
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attributes {
+    pub kind: u32,
+    pub size: u32,
+    pub config: u64,
+    pub sample_period: u64,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub flags: u64,
+    pub wakeup: u32,
+    pub unused: [u32; 7],
+    pub user_registers: u64,
+    pub user_stack_bytes: u32,
+    pub clock: libc::clockid_t,
+    pub rest: [u64; 2],
+}
+
+impl Attributes {
+    /// Thread 0 is the caller. Without a `cpu`, the event follows the thread everywhere.
+    pub fn open(self, tid: u32, cpu: Option<usize>) -> Result<OwnedFd, Errno> {
+        let attributes = Self { size: size_of::<Self>() as u32, ..self };
+        let cpu = cpu.unwrap_or(usize::MAX);
+        let arguments = [&raw const attributes as usize, tid as usize, cpu, usize::MAX, FLAG_FD_CLOEXEC];
+        // SAFETY: `attributes` is as long as it says, and the result is a new descriptor.
+        unsafe { sys::call(libc::SYS_perf_event_open, arguments).map(|fd| OwnedFd::from_raw_fd(fd as RawFd)) }
+    }
 }
 
 /// Says where the event's signals go, once it has `O_ASYNC`.
@@ -54,16 +70,12 @@ pub(super) fn open_event(tid: u32, period_ns: u64) -> Result<OwnedFd, Errno> {
     let open = |flags: u64| {
         let attributes = Attributes {
             kind: TYPE_SOFTWARE,
-            size: size_of::<Attributes>() as u32,
             config: TASK_CLOCK,
             sample_period: period_ns,
             flags: flags | EXCLUDE_KERNEL | EXCLUDE_HYPERVISOR,
             ..Attributes::default()
         };
-        let arguments =
-            [&raw const attributes as usize, tid as usize, usize::MAX, usize::MAX, FLAG_FD_CLOEXEC];
-        // SAFETY: `attributes` is as long as it says, and the result is a new descriptor.
-        unsafe { sys::call(libc::SYS_perf_event_open, arguments).map(|fd| OwnedFd::from_raw_fd(fd as RawFd)) }
+        attributes.open(tid, None)
     };
     match open(REMOVE_ON_EXEC) {
         Err(Errno(libc::EINVAL)) => open(0),

@@ -80,3 +80,25 @@ pub struct Attachment {
 impl Attachment {
     pub const LENGTH: usize = size_of::<libc::cmsghdr>() + size_of::<libc::c_int>();
 }
+
+/// Sends one message, with a descriptor if there is one. A signal handler may call it.
+pub fn send_with_file(socket: usize, bytes: &[u8], file: Option<usize>) -> Result<(), Errno> {
+    let mut data = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    // SAFETY: zeros are valid for these structures, and the message points only to what outlives the call.
+    unsafe {
+        let mut attachment = core::mem::zeroed::<Attachment>();
+        let mut message = libc::msghdr { msg_iov: &mut data, msg_iovlen: 1, ..core::mem::zeroed() };
+        if let Some(file) = file {
+            attachment.header = libc::cmsghdr {
+                cmsg_len: Attachment::LENGTH,
+                cmsg_level: libc::SOL_SOCKET,
+                cmsg_type: libc::SCM_RIGHTS,
+            };
+            attachment.descriptor = file as libc::c_int;
+            message.msg_control = (&raw mut attachment).cast();
+            message.msg_controllen = size_of::<Attachment>();
+        }
+        sys::call(libc::SYS_sendmsg, [socket, &raw const message as usize, libc::MSG_NOSIGNAL as usize])
+            .map(drop)
+    }
+}

@@ -3,7 +3,7 @@
 //! The tests run on the system's own interpreters, or on those that `TEST_INTERPRETERS` lists. `.ci/interpreters` installs
 //! other versions, and sets that variable.
 
-mod checks;
+pub mod checks;
 mod go;
 mod lua;
 mod luajit;

@@ -1,4 +1,4 @@
-//! The engine of `tickscope record`. The agent in each process connects to our socket and hands over its arena.
+//! The engine for processes that host the agent. The agent in each connects to our socket and hands over its arena.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -14,11 +14,11 @@ use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, Update, lock};
 use tickscope_wire::dart::DartLog;
 use tickscope_wire::{Counter, Hello, Obstacle, Settings};
 
-use super::arena_reader::padded_name;
-use super::code_logs::CodeLogs;
-use super::intake::{Intake, Target};
-use super::interpreters::ProcessInterpreters;
 use crate::driver::Engine;
+use crate::inside::arena_reader::padded_name;
+use crate::inside::code_logs::CodeLogs;
+use crate::inside::intake::{Intake, Target};
+use crate::inside::interpreters::ProcessInterpreters;
 
 pub struct PreloadedEngine {
     intake: Intake,
@@ -32,7 +32,16 @@ pub struct PreloadedEngine {
     pub exited_program: Option<u32>,
     /// Whether to look for interpreters in the files that processes load.
     pub reads_interpreters: bool,
-    outcome: Outcome,
+    /// The programs that cannot host the agent, until the caller takes them.
+    pub(super) unhosted: Vec<Unhosted>,
+    pub(super) outcome: Outcome,
+}
+
+pub struct Unhosted {
+    /// The process that runs the program, or is about to start it.
+    pub pid: u32,
+    pub name: String,
+    pub obstacle: Obstacle,
 }
 
 /// What the summary tells of a run, beyond what is in the recording.
@@ -93,34 +102,19 @@ impl PreloadedEngine {
             zombie_timer: PeriodicTimer::every_ms(1000),
             exited_program: None,
             reads_interpreters: false,
+            unhosted: Vec::new(),
             outcome: Outcome::default(),
         }
     }
 
-    /// Also closes the socket, so that no later process hands over an arena that nobody would drain.
-    pub fn into_outcome(self) -> Outcome {
-        self.outcome
-    }
-
-    pub fn has_running_process(&self) -> bool {
-        self.processes.keys().any(|&pid| Process::new(pid).is_running())
-    }
-
-    /// `name` is as the kernel has it, padded with zeros.
-    pub fn add_unsampled_program(
-        &mut self,
-        name: &[u8],
-        obstacle: Obstacle,
-        subscriber: &mut dyn Subscriber,
-    ) {
-        subscriber.accept(ProcessId::NONE, &Update::Unsampled(padded_name(name), obstacle));
-        self.outcome.met_obstacle = true;
+    pub(super) fn pids(&self) -> impl Iterator<Item = u32> {
+        self.processes.keys().copied()
     }
 
     fn admit_arrivals(&mut self, subscriber: &mut dyn Subscriber) {
         for Arrival { pid, hello, arena } in self.listener.arrivals() {
             if let Some(obstacle) = hello.obstacle {
-                self.add_unsampled_program(&hello.name, obstacle, subscriber);
+                self.unhosted.push(Unhosted { pid, name: padded_name(&hello.name), obstacle });
                 // The sender is about to start that program, and may live on as it is.
                 if !obstacle.is_found_inside() {
                     continue;

@@ -1,0 +1,47 @@
+//! This file says what sampling from outside cost, and what it could not see.
+
+use tickscope_format::Contents;
+use tickscope_text::{counted, duration, percent, share};
+use tickscope_wire::Counter;
+
+use crate::totals::Totals;
+
+pub(super) fn summary(contents: &Contents, sampled_ns: u64) -> Option<String> {
+    let processes = contents.counter(Counter::ProcessesFromOutside);
+    if processes == 0 {
+        return None;
+    }
+    let cpu_ns = contents.counter(Counter::ProcessCpuNs).max(sampled_ns);
+    let stops = match contents.counter(Counter::StoppedNs) {
+        0 => "No thread was stopped".into(),
+        ns => format!("Threads were held for {} ({} of their CPU time)", duration(ns), percent(ns, cpu_ns)),
+    };
+    let sampler = duration(contents.counter(Counter::SamplerNs));
+    Some(format!("{}. {stops}, and the sampler used {sampler} of CPU time", counted(processes, "process")))
+}
+
+pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
+    let mut notes = Vec::new();
+    let [followed, missed, unseen_ns] =
+        [Counter::ProcessesFromOutside, Counter::ProcessesMissed, Counter::UnseenKernelNs]
+            .map(|name| contents.counter(name));
+    if missed > 0 {
+        notes.push(format!(
+            "{} could not host the agent, and ended before it could be sampled from outside. That takes some milliseconds.",
+            counted(missed, "process")
+        ));
+    }
+    if followed > 0 && contents.start.samples_heap() {
+        notes.push(format!(
+            "{} could not host the agent, so only time was sampled there, and no allocation. Link dynamically against glibc.",
+            counted(followed, "process")
+        ));
+    }
+    if share(unseen_ns, totals.cpu_ns) >= 0.01 {
+        notes.push(format!(
+            "{} under [kernel] has no stack, because perf shows this user only user mode. For its stacks, run tickscope with sudo, or set kernel.perf_event_paranoid to 1.",
+            duration(unseen_ns)
+        ));
+    }
+    notes
+}

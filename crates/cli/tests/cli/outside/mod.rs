@@ -1,0 +1,8 @@
+//! Sampling from outside: `record --pid`, `dump`, and programs that cannot host the agent.
+
+mod attach;
+mod dump;
+mod harm;
+mod refusals;
+mod running;
+mod runtimes;

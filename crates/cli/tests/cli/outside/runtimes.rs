@@ -1,0 +1,71 @@
+//! The runtimes' readers, over another process's memory.
+
+use serde_json::Value;
+use tickscope_testkit::{Run, needs_perf, wait_until};
+
+use super::running::{Attached, Running};
+use crate::interpreters::checks::subjects;
+
+const CHAIN: [&str; 3] = ["outer", "middle", "inner"];
+
+/// Attaches to `chain.*` with and without perf, and dumps it.
+#[track_caller]
+fn check_attached(name: &'static str, ending: &'static str, chain: [&str; 3]) {
+    let Some(()) = needs_perf() else { return };
+    let Some(subject) = subjects(name, ending).last() else { return };
+    let scratch = &subject.scratch;
+    let running =
+        Running::start(scratch.command(&subject.interpreter).args([&format!("chain.{ending}"), "100"]));
+    wait_until("a dump has the chain", || {
+        let ran = scratch.tickscope(&format!("dump --json --pid {}", running.pid())).succeeds();
+        let dump: Value = serde_json::from_str(&ran.stdout).unwrap();
+        dump["processes"][0]["groups"].as_array().unwrap().iter().any(|group| {
+            let names = group["frames"].as_array().unwrap().iter().rev().map(|frame| &frame["name"]);
+            names.filter(|name| chain.iter().any(|link| name == link)).eq(chain.iter())
+        })
+    });
+    for allowed in super::running::Allowed::for_stops() {
+        let mut command = scratch.tickscope(&format!("record --duration 0.3 --pid {}", running.pid()));
+        Attached::start(allowed.restrict(&mut command)).wait();
+        let folded = scratch.folded("");
+        folded.assert_share(folded.through(&chain), 0.8);
+        assert!(scratch.quality()["whole_share"].as_f64().unwrap() > 0.99, "{folded}");
+    }
+}
+
+#[test]
+fn python() {
+    check_attached("python3", "py", CHAIN);
+}
+
+#[test]
+fn ruby() {
+    check_attached("ruby", "rb", ["Object#outer", "Object#middle", "Object#inner"]);
+}
+
+#[test]
+fn php() {
+    check_attached("php", "php", CHAIN);
+}
+
+#[test]
+fn perl() {
+    check_attached("perl", "pl", ["main::outer", "main::middle", "main::inner"]);
+}
+
+#[test]
+fn lua() {
+    check_attached("lua", "lua", CHAIN);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn luajit() {
+    check_attached("luajit", "lua", CHAIN);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn node() {
+    check_attached("node", "js", CHAIN);
+}

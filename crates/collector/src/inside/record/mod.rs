@@ -1,0 +1,9 @@
+//! The engines of the command. [`RecordEngine`] samples each process by its agent, or from outside where it has none.
+
+mod combined;
+mod outside;
+mod preloaded;
+
+pub use combined::{RecordEngine, RunningProcesses};
+pub use outside::{OutsideEngine, Wait};
+pub use preloaded::{Outcome, PreloadedEngine, Unhosted};

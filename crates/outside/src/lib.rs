@@ -1,0 +1,36 @@
+//! The *sampler*: a process of ours that samples others from outside, and writes into arenas as a probe would.
+//!
+//! It gets at a thread's stack in one of three ways:
+//!
+//! | Way | For | In |
+//! |---|---|---|
+//! | A *copy* that perf has made | Native code, and time in the kernel | `copies.rs` |
+//! | A *stop* by ptrace | A runtime's frames, a stack too deep for the copy, and everything where perf is refused | `stops.rs` |
+//! | Reading a sleeper where it lies | Wall time and dumps | `rounds.rs` |
+//!
+//! It is a process apart from the collector so that a stopped thread never waits for a slow disk or a suspended terminal,
+//! and so that it can let go in good order when the collector is killed. Start reading at `run.rs`.
+//!
+//! Internal to Tickscope, with no stable API.
+
+#![cfg(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
+
+mod copies;
+mod cut_calls;
+mod following;
+mod frame_pointer;
+mod images;
+mod lane;
+mod memory;
+mod modules;
+mod process;
+mod repairs;
+mod rounds;
+mod run;
+mod sampler;
+mod stops;
+mod thread;
+mod walk;
+
+pub use run::run;
+pub use sampler::{Options, Purpose};

@@ -1,0 +1,211 @@
+//! One process while it runs one program, and the walk of one of its threads.
+
+use std::cell::RefCell;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use tickscope_guests::{
+    Capture, GlibcKeys, Interpreter, Language, NativeFrame, Output, Placed, Prefetching, RawFrame,
+};
+use tickscope_os::outside::{Task, TaskMemory};
+use tickscope_probe::sys;
+use tickscope_unwind::{FramePlace, Host, ProcessMemory, Processor, RuleCache, Walk};
+use tickscope_wire::event::{Frame, Tags, ThreadKey};
+
+use crate::frame_pointer;
+use crate::images::Images;
+use crate::lane::{Lane, ReaderMemory};
+use crate::memory::{LiveMemory, Moment, SampledThread};
+use crate::modules::ModuleMap;
+use crate::walk::walk_native;
+
+/// Reading a process's mappings holds up its own `mmap`, so that takes at most this part of the time.
+const MAPPINGS_SHARE: u64 = 100;
+
+/// What all walks share.
+pub struct Walker {
+    pub images: Images,
+    pub reads_interpreters: bool,
+    /// The last walk's, leaf first.
+    pub frames: Vec<u64>,
+    rules: Box<RuleCache>,
+    stack: Vec<u8>,
+    native: Vec<NativeFrame>,
+    raw: Vec<(RawFrame, usize)>,
+    placed: Vec<Placed>,
+}
+
+impl Walker {
+    pub fn new(depth: usize, reads_interpreters: bool) -> Self {
+        Self {
+            images: Images::default(),
+            reads_interpreters,
+            frames: vec![0; depth],
+            rules: Box::default(),
+            stack: Vec::new(),
+            native: vec![NativeFrame::default(); depth],
+            raw: vec![(RawFrame::default(), 0); depth],
+            placed: vec![Placed::default(); depth],
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Walked {
+    pub walk: Walk,
+    pub tags: Tags,
+    last: Option<FramePlace>,
+}
+
+#[derive(Default)]
+pub struct Process {
+    /// When it began this program, or when we began to follow it.
+    pub began_ns: u64,
+    pub earlier_cpu_ns: u64,
+    pub name: Vec<u8>,
+    pub thread_count: usize,
+    /// It tells this process from a later one with the same id. It is known once the process has been scanned.
+    pub start_time: Option<u64>,
+    /// Perf reports its threads, mappings and switches. Otherwise we have to look for those.
+    pub has_perf: bool,
+    /// No agent samples it, whether or not it has loaded one.
+    pub is_unhosted: bool,
+    pub modules: ModuleMap,
+    /// It is made for the first sample, so that the recording has no process that we never sampled.
+    pub lane: Option<Lane>,
+    /// The signal that was last chosen to stop one of its threads.
+    pub stop_signal: Option<i32>,
+    /// It has a sanitizer that traces its own threads at exit, which only one tracer can.
+    pub traces_itself: Option<bool>,
+    facts: Option<Facts>,
+    readers: Option<Box<ReaderMemory>>,
+    next_refresh_ns: u64,
+}
+
+/// What is asked of `/proc` once, at the first walk.
+struct Facts {
+    first_sp: u64,
+    can_read: bool,
+    folder: Option<PathBuf>,
+    keys: Option<GlibcKeys>,
+}
+
+/// Whether a copy of the stack holds this runtime's frames, so that only their names are read late.
+fn can_read_from_copy(interpreter: &Interpreter, can_read_memory: bool) -> bool {
+    match interpreter.language {
+        Language::Go => true,
+        Language::V8 | Language::HotSpot => can_read_memory,
+        _ => interpreter.layout.is_err(),
+    }
+}
+
+impl Process {
+    pub fn new(began_ns: u64, name: Vec<u8>, has_perf: bool) -> Self {
+        Self { began_ns, name, has_perf, ..Self::default() }
+    }
+
+    /// It is known from the first walk on, and changes at an `exec`.
+    pub fn first_sp(&self) -> Option<u64> {
+        self.facts.as_ref().map(|facts| facts.first_sp)
+    }
+
+    /// The first runtime whose frames can be read.
+    pub fn runtime(&self) -> Option<Language> {
+        let mut interpreters = self.modules.interpreters.iter().flatten();
+        Some(interpreters.find(|interpreter| interpreter.layout.is_ok())?.language)
+    }
+
+    /// Reads the mappings again, unless that was done a moment ago.
+    pub fn refresh_modules(&mut self, task: Task, images: &mut Images) -> bool {
+        let began_ns = sys::now_ns();
+        if began_ns < self.next_refresh_ns {
+            return false;
+        }
+        self.modules.refresh(task, images);
+        self.next_refresh_ns = began_ns + MAPPINGS_SHARE * (sys::now_ns() - began_ns).min(1_000_000);
+        true
+    }
+
+    /// Fills the walker's frames. It returns `None` if the lane had no room for their names.
+    pub fn walk(&mut self, walker: &mut Walker, mut moment: Moment<'_>, thread: ThreadKey) -> Option<Walked> {
+        let task = moment.task;
+        let mut walked = self.walk_once(walker, moment, thread)?;
+        let is_suspect = |walked: &Walked, frames: &[u64]| {
+            let is_generated =
+                |&frame: &u64| !Frame(frame).in_module() && Frame(frame).as_interpreted().is_none();
+            walked.walk.end.is_failure() || frames[..walked.walk.depth].iter().any(is_generated)
+        };
+        if !self.has_perf
+            && is_suspect(&walked, &walker.frames)
+            && self.refresh_modules(task, &mut walker.images)
+        {
+            walked = self.walk_once(walker, moment, thread)?;
+        }
+        let program_inode = || Some(task.path("exe").metadata().ok()?.ino());
+        if walker.reads_interpreters
+            && self.modules.search(is_suspect(&walked, &walker.frames), program_inode)
+        {
+            walked = self.walk_once(walker, moment, thread)?;
+        }
+        if moment.registers.get(Host::FP).is_none()
+            && walked.walk.end.is_failure()
+            && let Some(last @ FramePlace { fp: 0, .. }) = walked.last
+            && let Some(fp) = self.frame_pointer(walker, moment, last)
+        {
+            moment.registers.set(Host::FP, fp);
+            walked = self.walk_once(walker, moment, thread)?;
+        }
+        Some(walked)
+    }
+
+    fn frame_pointer(&self, walker: &mut Walker, moment: Moment<'_>, frame: FramePlace) -> Option<u64> {
+        let (rest, stack) = (&TaskMemory(moment.task.tid), RefCell::new(&mut walker.stack));
+        let thread = SampledThread { moment, rest, stack, first_sp: 0, keys: None };
+        frame_pointer::find(&thread, &self.modules, frame)
+    }
+
+    fn walk_once(&mut self, walker: &mut Walker, moment: Moment<'_>, key: ThreadKey) -> Option<Walked> {
+        let Walker { frames, rules, stack, native, raw, placed, .. } = walker;
+        let (task, modules) = (moment.task, &self.modules);
+        let facts = self.facts.get_or_insert_with(|| Facts {
+            first_sp: task.first_sp().unwrap_or(0),
+            can_read: TaskMemory(task.tid).check_allowed().is_ok(),
+            folder: task.path("cwd").read_link().ok(),
+            keys: (!modules.has_one_named("ld-musl")).then(GlibcKeys::new),
+        });
+        stack.clear();
+        let live = TaskMemory(task.tid);
+        let rest: &dyn ProcessMemory = if facts.can_read { &live } else { modules };
+        let (stack, first_sp, keys) = (RefCell::new(stack), facts.first_sp, facts.keys.as_ref());
+        let thread = SampledThread { moment, rest, stack, first_sp, keys };
+        let mut interpreters = modules.interpreters.clone();
+        for slot in &mut interpreters {
+            slot.take_if(|interpreter| {
+                moment.copy.is_some() && !can_read_from_copy(interpreter, facts.can_read)
+            });
+        }
+        if interpreters.iter().all(Option::is_none) {
+            let (walk, last) = walk_native(&thread, modules, rules, None, frames);
+            return Some(Walked { walk, tags: Tags::default(), last });
+        }
+
+        let ReaderMemory { workspace, announced, blocks, generation } =
+            &mut **self.readers.get_or_insert_with(ReaderMemory::new);
+        if std::mem::replace(generation, modules.generation) != modules.generation {
+            announced.forget_definitions();
+            workspace.clear();
+        }
+        let prefetching = Prefetching::new(LiveMemory(live), blocks);
+        let thread = SampledThread { rest: if facts.can_read { &prefetching } else { rest }, ..thread };
+        let mut capture = Capture::new(&interpreters, &thread, workspace, native, raw, placed);
+        let (walk, last) = walk_native(&thread, modules, rules, Some(&mut capture), frames);
+        let (writer, ring) = self.lane.as_mut()?.parts();
+        let start_folder = facts.folder.as_ref().map(|folder| folder.as_os_str().as_bytes());
+        let mut output = Output { ring, writer, announced, depth: frames.len(), start_folder };
+        let walk = capture.finish(walk, frames, &mut output)?;
+        let mut tags = Tags::default();
+        output.describe_thread(key, &mut capture, &mut tags)?;
+        Some(Walked { walk, tags, last })
+    }
+}

@@ -1,0 +1,276 @@
+//! The sampler's lists of processes and threads, and the writing of a sample.
+
+use std::collections::VecDeque;
+use std::fs::File;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tickscope_os::outside::{FoundProcess, Report, SamplingEvents, SharedArena, Task};
+use tickscope_wire::Counter;
+use tickscope_wire::event::{self, Sample, Source, Unload, WallTime};
+
+use crate::lane::Lane;
+use crate::memory::Moment;
+use crate::modules::hosts_agent;
+use crate::process::{Process, Walked, Walker};
+use crate::thread::Thread;
+
+/// glibc's loader has mapped the agent by this long after an `exec`, if it is going to.
+const LOADING_NS: u64 = 50_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Sampling processes that were running already.
+    Attach,
+    /// Sampling those of a program's processes that the agent does not.
+    BesideAgent,
+    /// Taking one sample of each thread of one process.
+    Dump,
+}
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub purpose: Purpose,
+    pub period_ns: u64,
+    pub depth: u32,
+    pub wall_clock: bool,
+    pub reads_interpreters: bool,
+}
+
+pub struct Sampler {
+    pub options: Options,
+    /// The error is the one with which perf was refused.
+    pub perf: Result<SamplingEvents, i32>,
+    pub processes: FxHashMap<u32, Process>,
+    pub threads: FxHashMap<u32, Thread>,
+    pub walker: Walker,
+    /// Reports that have not been sent yet.
+    pub outbox: VecDeque<(Report, Option<File>)>,
+    /// The stop timers' period is this many of the usual one.
+    pub slowdown: u64,
+    /// The time that stops have taken since `slowdown` was last set.
+    pub stopped_ns: u64,
+    /// Threads are let go at their next stop, and no other is stopped.
+    pub stands_back: bool,
+    /// The threads that have a deadline in their repairs.
+    pub with_deadlines: FxHashSet<u32>,
+    warnings: FxHashSet<String>,
+    last_serial: u32,
+}
+
+impl Sampler {
+    pub fn new(options: Options) -> Self {
+        Self {
+            options,
+            perf: SamplingEvents::new(options.period_ns).map_err(|error| error.raw_os_error().unwrap_or(0)),
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            walker: Walker::new(options.depth as usize, options.reads_interpreters),
+            outbox: VecDeque::new(),
+            slowdown: 1,
+            stopped_ns: 0,
+            stands_back: false,
+            with_deadlines: FxHashSet::default(),
+            warnings: FxHashSet::default(),
+            last_serial: 0,
+        }
+    }
+
+    pub fn report(&mut self, report: Report) {
+        self.outbox.push_back((report, None));
+    }
+
+    pub fn warn(&mut self, text: String) {
+        if self.warnings.insert(text.clone()) {
+            self.report(Report::Warning(text));
+        }
+    }
+
+    pub fn parts(&mut self, tid: u32) -> Option<(&mut Thread, &mut Process)> {
+        let thread = self.threads.get_mut(&tid)?;
+        let process = self.processes.get_mut(&thread.task.pid)?;
+        Some((thread, process))
+    }
+
+    /// Its process has to be known.
+    pub fn add_thread(&mut self, task: Task, time_ns: u64) -> Option<&mut Thread> {
+        let process = self.processes.get_mut(&task.pid)?;
+        Some(self.threads.entry(task.tid).or_insert_with(|| {
+            process.thread_count += 1;
+            self.last_serial += 1;
+            Thread::new(task, self.last_serial, time_ns)
+        }))
+    }
+
+    /// A process goes with its last thread.
+    pub fn remove_thread(&mut self, tid: u32) -> Option<()> {
+        self.end_rest(tid);
+        let thread = self.threads.remove(&tid)?;
+        let process = self.processes.get_mut(&thread.task.pid)?;
+        process.thread_count -= 1;
+        if let Some(lane) = &process.lane {
+            lane.count(Counter::LostNs, thread.carried_ns);
+        }
+        if process.thread_count == 0 {
+            self.processes.remove(&thread.task.pid);
+        }
+        Some(())
+    }
+
+    pub fn threads_of(&self, pid: u32) -> Vec<u32> {
+        self.threads.values().filter(|thread| thread.task.pid == pid).map(|thread| thread.task.tid).collect()
+    }
+
+    /// The process has begun another program, and has only its main thread.
+    pub fn restart_process(&mut self, pid: u32, name: Vec<u8>, time_ns: u64) -> Option<()> {
+        let Process { has_perf, earlier_cpu_ns, .. } = *self.processes.get(&pid)?;
+        for tid in self.threads_of(pid) {
+            self.remove_thread(tid);
+        }
+        let mut process = Process::new(time_ns, name, has_perf);
+        process.earlier_cpu_ns = earlier_cpu_ns;
+        self.processes.insert(pid, process);
+        self.add_thread(Task::main_of(pid), time_ns).map(drop)
+    }
+
+    /// Whether samples of this thread are wanted.
+    pub fn is_sampled(&mut self, tid: u32, time_ns: u64) -> bool {
+        let purpose = self.options.purpose;
+        let Some((thread, process)) = self.parts(tid) else { return false };
+        match purpose {
+            Purpose::Attach => true,
+            Purpose::Dump => thread.samples == 0,
+            Purpose::BesideAgent if process.lane.is_some() || process.is_unhosted => true,
+            Purpose::BesideAgent => {
+                let may_get_agent =
+                    process.modules.has_one_named("ld-linux") && time_ns < process.began_ns + LOADING_NS;
+                // The kernel maps the vDSO last of all in an `exec`.
+                process.modules.has_one_named("[vdso]")
+                    && !may_get_agent
+                    && !hosts_agent(|name| process.modules.has_one_named(name))
+            }
+        }
+    }
+
+    /// Hands the collector the process's arena, if it has none yet.
+    pub fn open_lane(&mut self, task: Task) -> Option<()> {
+        let process = self.processes.get_mut(&task.pid)?;
+        if process.lane.is_none() {
+            let (arena, file) = SharedArena::new().ok()?;
+            process.lane = Some(Lane::new(arena));
+            let found = FoundProcess {
+                pid: task.pid,
+                own_pid: task.own_pid(),
+                time_ns: process.began_ns,
+                earlier_cpu_ns: process.earlier_cpu_ns,
+                name: String::from_utf8_lossy(&process.name).into_owned(),
+            };
+            self.outbox.push_back((Report::Process(found), Some(file)));
+        }
+        Some(())
+    }
+
+    pub fn count(&mut self, tid: u32, counter: Counter, amount: u64) {
+        if let Some((_, Process { lane: Some(lane), .. })) = self.parts(tid) {
+            lane.count(counter, amount);
+        }
+    }
+
+    /// `None` if the sample has to be given up.
+    pub fn walk(&mut self, moment: Moment<'_>) -> Option<Walked> {
+        self.open_lane(moment.task)?;
+        let key = self.threads.get(&moment.task.tid)?.key;
+        let walked = self.processes.get_mut(&moment.task.pid)?.walk(&mut self.walker, moment, key);
+        if walked.is_none() {
+            self.count(moment.task.tid, Counter::LostRingFull, 1);
+        }
+        walked
+    }
+
+    /// Writes a sample with the frames of the last walk, or with none. `weight_ns` is its CPU time.
+    pub fn write(
+        &mut self,
+        tid: u32,
+        time_ns: u64,
+        source: Source,
+        weight_ns: u64,
+        walked: Option<Walked>,
+    ) -> Option<()> {
+        self.end_rest(tid);
+        self.open_lane(self.threads.get(&tid)?.task)?;
+        let thread = self.threads.get_mut(&tid)?;
+        let Process { lane, modules, name, began_ns, .. } = self.processes.get_mut(&thread.task.pid)?;
+        let (lane, time_ns) = (lane.as_mut()?, time_ns.max(*began_ns));
+        thread.samples += 1;
+        let wall_ns = std::mem::take(if source == Source::Asleep {
+            &mut thread.wall.unread_ns
+        } else {
+            &mut thread.wall.awake_ns
+        });
+        let mut sample = Sample { time_ns, weight_ns, thread: thread.key, source, ..Sample::default() };
+        if let Some(Walked { walk, tags, .. }) = walked {
+            let new_frames = &self.walker.frames[..walk.depth];
+            sample = Sample { end: walk.end, tags, new_frames, rule_misses: walk.rule_misses, ..sample };
+        }
+        let written = lane.write(|writer, ring| {
+            name_thread(thread, name, time_ns, |event| event.write(writer, ring));
+            for start in modules.take_unloaded() {
+                Unload { time_ns: time_ns - 1, start }.write(writer, ring);
+            }
+            modules.announce(time_ns, |load| load.write(writer, ring))?;
+            sample.write(writer, ring, || 0)?;
+            if self.options.wall_clock {
+                WallTime { thread: sample.thread, time_ns, wall_ns, rounds: 1 }.write(writer, ring)?;
+            }
+            Some(())
+        });
+        if written.is_none() {
+            lane.count(Counter::LostRingFull, 1);
+            lane.count(Counter::LostNs, weight_ns);
+        }
+        written
+    }
+
+    /// Writes the time for which a thread has slept on since that was last done.
+    pub fn write_rest(&mut self, tid: u32) -> Option<()> {
+        let (thread, process) = self.parts(tid)?;
+        let rest = thread.wall.rest.as_mut().filter(|rest| rest.rounds > 0)?;
+        let event = WallTime {
+            thread: thread.key,
+            time_ns: thread.wall.seen_ns,
+            wall_ns: rest.wall_ns,
+            rounds: rest.rounds,
+        };
+        process.lane.as_mut()?.write(|writer, ring| event.write(writer, ring))?;
+        (rest.wall_ns, rest.rounds) = (0, 0);
+        Some(())
+    }
+
+    pub fn end_rest(&mut self, tid: u32) {
+        if self.options.wall_clock {
+            self.write_rest(tid);
+            if let Some(thread) = self.threads.get_mut(&tid) {
+                thread.wall.rest = None;
+            }
+        }
+    }
+}
+
+/// Without perf nothing tells of a new name, so it is also read at samples 1, 2, 4 and so on.
+fn name_thread(
+    thread: &mut Thread,
+    process_name: &[u8],
+    time_ns: u64,
+    write: impl FnOnce(event::Thread) -> Option<()>,
+) {
+    if !std::mem::take(&mut thread.is_renamed) && !thread.samples.is_power_of_two() {
+        return;
+    }
+    let last = if thread.name.is_empty() { process_name } else { &thread.name };
+    let name = thread.task.name().unwrap_or_else(|| last.into());
+    if name != thread.name {
+        let padded = std::array::from_fn(|index| name.get(index).copied().unwrap_or(0));
+        if write(event::Thread { key: thread.key, time_ns, name: padded, wants_timer: false }).is_some() {
+            thread.name = name;
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What the sampler keeps for each thread.
+
+use tickscope_os::outside::{StopTimer, Task};
+use tickscope_os::{Activity, SchedulerTotals};
+use tickscope_wire::event::ThreadKey;
+
+use crate::repairs::Repairs;
+
+/// What perf's records of switches last said.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scheduling {
+    Unknown,
+    Running { since_ns: u64 },
+    Preempted,
+    Asleep { since_ns: u64 },
+}
+
+pub struct Thread {
+    pub task: Task,
+    pub key: ThreadKey,
+    /// As the collector last heard it, and whether it may have changed since.
+    pub name: Vec<u8>,
+    pub is_renamed: bool,
+    pub samples: u64,
+    pub thread_pointer: u64,
+    pub activity: Activity,
+    pub scheduling: Scheduling,
+    pub last_sleep: Option<LastSleep>,
+    /// For each processor, the event whose samples count. A thread that began while we attached can have two.
+    pub events: Vec<(usize, u64)>,
+    /// In a dump, it has been given perf events of its own.
+    pub is_attached: bool,
+    pub kernel: KernelTime,
+    /// The weight of copies that were passed over, for its next stop to take.
+    pub carried_ns: u64,
+    pub traced: Option<Traced>,
+    /// No new attempt to stop it is made before this time.
+    pub retry_ns: u64,
+    pub wall: WallClock,
+}
+
+/// A sleep that began no later than `since_ns`.
+#[derive(Clone, Copy)]
+pub enum LastSleep {
+    /// From perf's records.
+    Ended { since_ns: u64, woke_ns: u64 },
+    /// From a round.
+    Seen { since_ns: u64, totals: SchedulerTotals },
+}
+
+/// For a user to whom perf shows only user mode: the time on a processor that gave no samples.
+#[derive(Default)]
+pub struct KernelTime {
+    pub unsampled_ns: i64,
+    /// What `/proc` had of its time in the kernel when we began, plus what has been written since.
+    pub written_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Traced {
+    pub timer: Option<StopTimer>,
+    /// That of its last timer, whose signal can still be pending.
+    pub mark: Option<(i32, i32)>,
+    /// When its timer was started, and what the timer's next stop weighs.
+    pub since_ns: u64,
+    pub weight_ns: u64,
+    /// The time in copies since its last stop. It grows if the thread has blocked the timer's signal.
+    pub unanswered_ns: u64,
+    /// Without perf: its totals when a round found it running, and its CPU clock as of its last sample.
+    pub asked: Option<SchedulerTotals>,
+    pub charged_cpu_ns: u64,
+    pub repairs: Repairs,
+}
+
+#[derive(Default)]
+pub struct WallClock {
+    /// Rounds have looked at it up to this time.
+    pub seen_ns: u64,
+    /// Time from rounds that found it awake, and from those whose read of its sleep failed. The next sample of each kind
+    /// takes it.
+    pub awake_ns: u64,
+    pub unread_ns: u64,
+    pub rest: Option<Rest>,
+}
+
+/// A sleep whose stack is in the thread's last sample.
+pub struct Rest {
+    pub mark: Option<SchedulerTotals>,
+    /// What has not been written yet.
+    pub wall_ns: u64,
+    pub rounds: u32,
+}
+
+impl Thread {
+    pub fn new(task: Task, serial: u32, time_ns: u64) -> Self {
+        let key = ThreadKey { tid: task.tid, serial };
+        Self {
+            task,
+            key,
+            name: Vec::new(),
+            is_renamed: true,
+            samples: 0,
+            thread_pointer: 0,
+            activity: Activity::new(task.pid, task.tid, key),
+            scheduling: Scheduling::Unknown,
+            last_sleep: None,
+            events: Vec::new(),
+            is_attached: false,
+            kernel: KernelTime::default(),
+            carried_ns: 0,
+            traced: None,
+            retry_ns: 0,
+            wall: WallClock { seen_ns: time_ns, ..WallClock::default() },
+        }
+    }
+
+    pub fn counts_samples_of(&mut self, cpu: usize, event: u64) -> bool {
+        if let Some(&(_, first)) = self.events.iter().find(|known| known.0 == cpu) {
+            return first == event;
+        }
+        self.events.push((cpu, event));
+        true
+    }
+
+    /// For a thread that has just stopped: when it began the sleep that it woke from, if it has done nothing else since.
+    pub fn asleep_since_ns(&mut self) -> Option<u64> {
+        /// Waking and stopping take less than this.
+        const WAKING_NS: u64 = 50_000;
+        match (self.last_sleep?, self.scheduling) {
+            (LastSleep::Ended { since_ns, woke_ns }, Scheduling::Asleep { since_ns: stopped_ns }) => {
+                (stopped_ns < woke_ns + WAKING_NS).then_some(since_ns)
+            }
+            (LastSleep::Seen { since_ns, totals }, _) => {
+                let now = self.activity.scheduler_totals()?;
+                (now.timeslices == totals.timeslices + 1 && now.cpu_ns < totals.cpu_ns + WAKING_NS)
+                    .then_some(since_ns)
+            }
+            _ => None,
+        }
+    }
+
+    /// As of its last switch or kernel tick.
+    pub fn cpu_ns(&mut self) -> Option<u64> {
+        Some(self.activity.scheduler_totals()?.cpu_ns)
+    }
+}

@@ -1,0 +1,135 @@
+//! What sampling from outside needs of a file: what identifies it, where its code goes, and its unwind tables.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use object::elf::{PF_X, PT_GNU_EH_FRAME, PT_LOAD};
+use object::read::elf::ProgramHeader;
+use object::{LittleEndian, Object};
+use tickscope_unwind::{EhTables, TableSource};
+use tickscope_wire::fingerprint;
+
+use crate::eh_frame;
+use crate::file::{ModuleFile, Segment};
+
+/// Addresses are in the file's own terms.
+pub struct Image {
+    pub file: ModuleFile,
+    pub build_id: Vec<u8>,
+    /// The [`fingerprint`] of its program headers.
+    pub headers: u64,
+    /// The extent of its code, and where in the file that begins.
+    pub code: Range<u64>,
+    pub code_offset: u64,
+    /// The segments that the program cannot change.
+    constant: Vec<Segment>,
+}
+
+/// `.eh_frame` and an index of it, each with its address.
+pub struct UnwindSections {
+    pub frames: (u64, Arc<[u8]>),
+    pub index: (u64, Arc<[u8]>),
+}
+
+/// The sections as a walk reads them, at the addresses that they have in one process.
+#[derive(Clone, Copy)]
+pub struct LoadedSections<'a> {
+    sections: &'a UnwindSections,
+    bias: u64,
+}
+
+impl UnwindSections {
+    pub fn tables(&self, bias: u64) -> EhTables<LoadedSections<'_>> {
+        let extent = |(address, bytes): &(u64, Arc<[u8]>)| {
+            let start = address.wrapping_add(bias);
+            start..start.saturating_add(bytes.len() as u64)
+        };
+        let source = LoadedSections { sections: self, bias };
+        EhTables { source, index: extent(&self.index), frames: extent(&self.frames) }
+    }
+}
+
+impl TableSource for LoadedSections<'_> {
+    fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        for (start, bytes) in [&self.sections.index, &self.sections.frames] {
+            let offset = address.wrapping_sub(self.bias).wrapping_sub(*start) as usize;
+            if let Some(part) = bytes.get(offset..).and_then(|rest| rest.get(..buffer.len())) {
+                buffer.copy_from_slice(part);
+                return Some(());
+            }
+        }
+        None
+    }
+}
+
+impl Image {
+    /// `None` if it is no 64-bit ELF file with code.
+    pub fn read(file: ModuleFile) -> Option<Self> {
+        file.with_elf(|elf| {
+            let headers = elf.elf_program_headers();
+            let loaded = headers.iter().filter(|header| header.p_type(LittleEndian) == PT_LOAD);
+            let segment = |header: &object::elf::ProgramHeader64<LittleEndian>| {
+                let start = header.p_vaddr(LittleEndian);
+                let addresses = start..start.saturating_add(header.p_filesz(LittleEndian));
+                Segment { addresses, file_offset: header.p_offset(LittleEndian) }
+            };
+            let mut code =
+                loaded.clone().filter(|header| header.p_flags(LittleEndian).contains(PF_X)).map(segment);
+            let first = code.next()?;
+            let end = code.next_back().map_or(first.addresses.end, |last| last.addresses.end);
+            let constant = loaded.filter(|header| !header.p_flags(LittleEndian).contains(object::elf::PF_W));
+            Some(Self {
+                file: file.clone(),
+                build_id: elf.build_id().ok().flatten().unwrap_or_default().to_vec(),
+                headers: fingerprint(object::bytes_of_slice(headers)),
+                code: first.addresses.start..end,
+                code_offset: first.file_offset,
+                constant: constant.map(segment).collect(),
+            })
+        })
+    }
+
+    pub fn vdso() -> Option<Self> {
+        Self::read(crate::locate::own_vdso()?)
+    }
+
+    /// Up to `length` of the bytes at an address, if the program cannot change them.
+    pub fn constant_bytes(&self, address: u64, length: u64) -> Option<Arc<[u8]>> {
+        let segment = self.constant.iter().find(|segment| segment.addresses.contains(&address))?;
+        self.file.read_at(segment.offset_of(address)?, length.min(segment.addresses.end - address))
+    }
+
+    pub fn unwind_sections(&self) -> Option<UnwindSections> {
+        let frames = eh_frame::section(&self.file)?;
+        let own_index = self.file.with_elf(|elf| {
+            let mut headers = elf.elf_program_headers().iter();
+            let header = headers.find(|header| header.p_type(LittleEndian) == PT_GNU_EH_FRAME)?;
+            let bytes = self.file.read_at(header.p_offset(LittleEndian), header.p_filesz(LittleEndian))?;
+            Some((header.p_vaddr(LittleEndian), bytes))
+        });
+        let index = own_index.unwrap_or_else(|| make_index(frames.0, &frames.1));
+        Some(UnwindSections { frames, index })
+    }
+
+    /// The extents of the functions that its tables cover, in order.
+    pub fn functions(&self) -> Vec<Range<u64>> {
+        eh_frame::unwind_ranges(&self.file)
+    }
+}
+
+/// An `.eh_frame_hdr` for a file that has none, as a static program mostly has not. It is placed just after `.eh_frame`.
+fn make_index(frames_address: u64, frames: &[u8]) -> (u64, Arc<[u8]>) {
+    let address = frames_address.wrapping_add(frames.len() as u64);
+    let mut entries = eh_frame::entries(frames_address, frames);
+    entries.sort_unstable_by_key(|(function, _)| function.start);
+    let relative = gimli::DW_EH_PE_datarel.0 | gimli::DW_EH_PE_sdata8.0;
+    let mut bytes = vec![1, relative, gimli::DW_EH_PE_udata8.0, relative];
+    bytes.extend(frames_address.wrapping_sub(address).to_le_bytes());
+    bytes.extend((entries.len() as u64).to_le_bytes());
+    for (function, offset) in entries {
+        for place in [function.start, frames_address.wrapping_add(offset as u64)] {
+            bytes.extend(place.wrapping_sub(address).to_le_bytes());
+        }
+    }
+    (address, bytes.into())
+}
