@@ -19,6 +19,11 @@ impl Failure {
         Self::new(message).with_status(2)
     }
 
+    /// The first line of what clap has to say.
+    pub fn of_option(error: &clap::Error) -> Self {
+        Self::usage(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+    }
+
     pub fn with_status(self, status: u8) -> Self {
         Self { status, ..self }
     }

@@ -22,6 +22,8 @@ mod report;
 mod sampler;
 mod serving;
 mod terminal;
+#[cfg(can_record)]
+mod top;
 mod values;
 mod view;
 
@@ -52,6 +54,9 @@ enum Command {
     /// Print the stack of every thread of a running process
     #[cfg(can_record)]
     Dump(dump::Arguments),
+    /// Show the hottest functions and threads of a program while it runs
+    #[cfg(can_record)]
+    Top(top::Arguments),
     /// Show a recording as a table or a tree
     Report(report::Arguments),
     /// Write a recording in another tool's format
@@ -77,10 +82,7 @@ fn main() -> ExitCode {
     os::prepare();
     let outcome = match Arguments::try_parse() {
         Ok(arguments) => run(arguments.command),
-        Err(error) if error.kind() == ErrorKind::ValueValidation => {
-            let message = error.to_string();
-            Err(Failure::usage(message.lines().next().unwrap_or_default().trim_start_matches("error: ")))
-        }
+        Err(error) if error.kind() == ErrorKind::ValueValidation => Err(Failure::of_option(&error)),
         Err(error) => error.exit(),
     };
     ExitCode::from(outcome.unwrap_or_else(Failure::report))
@@ -94,6 +96,8 @@ fn run(command: Command) -> Result<u8, Failure> {
         Command::Dump(arguments) => dump::run(&arguments)?,
         #[cfg(can_record)]
         Command::Sampler(arguments) => sampler::run(&arguments)?,
+        #[cfg(can_record)]
+        Command::Top(arguments) => return top::run(&arguments),
         Command::Report(arguments) => report::run(&arguments)?,
         Command::Export(arguments) => export::run(&arguments)?,
         Command::Annotate(arguments) => annotate::run(arguments)?,

@@ -100,6 +100,11 @@ impl Program {
         self.host.dump(&mut lock(&self.symbols), as_json, shows_runtime)
     }
 
+    /// It waits for its turn.
+    pub fn symbolize(&self, samples: Unsymbolized) -> io::Result<Recording> {
+        samples.without_code().symbolize(&mut lock(&self.symbols)).map_err(io::Error::other)
+    }
+
     pub fn time_pprof(&self, samples: Unsymbolized, limits: Limits, fold_runtime: bool) -> io::Result<Pprof> {
         let mut symbols = lock(&self.symbols);
         let recording = samples.without_code().symbolize(&mut symbols).map_err(io::Error::other)?;

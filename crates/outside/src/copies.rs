@@ -46,7 +46,7 @@ impl Sampler {
                 self.take_copy(task, time_ns, is_in_kernel, stack, bytes)?;
             }
             RecordKind::Mapping(mapping) => {
-                self.processes.get_mut(&pid)?.modules.add(task, &mapping, &mut self.walker.images);
+                self.processes.get_mut(&pid)?.modules.add(task, &mapping, time_ns, &mut self.walker.images);
             }
             RecordKind::Name { name, is_exec: true } if !is_dump => {
                 self.restart_process(pid, name, time_ns)?
@@ -90,6 +90,7 @@ impl Sampler {
     fn note_loss(&mut self, count: u64) {
         if let Some(lane) = self.processes.values().find_map(|process| process.lane.as_ref()) {
             lane.count(Counter::LostRingFull, count);
+            lane.count(Counter::LostNs, count * self.options.period_ns);
         }
         for (&pid, process) in &mut self.processes {
             process.refresh_modules(Task::main_of(pid), &mut self.walker.images);

@@ -102,13 +102,13 @@ impl Sampler {
         if is_seized {
             self.note_seized(task.tid, is_new);
         }
-        self.add_other_threads(pid, is_new);
         if let Some(process) = self.processes.get_mut(&pid) {
             process.refresh_modules(task, &mut self.walker.images);
         }
         if self.options.purpose != Purpose::BesideAgent {
             self.open_lane(task);
         }
+        self.add_other_threads(pid, is_new);
         Answer::Following
     }
 
@@ -138,6 +138,8 @@ impl Sampler {
                 !self.threads.contains_key(&task.tid) && (task.tid != pid || task.has_memory())
             });
             for task in tasks {
+                // The threads that have their events fill the rings meanwhile.
+                self.drain_perf();
                 match if has_perf { self.attach(task.tid) } else { Ok(()) } {
                     Ok(()) => _ = self.add_running_thread(task, began_ns, is_new),
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}

@@ -9,7 +9,7 @@ use tickscope_os::outside::{CodeMapping, Task};
 use tickscope_runtimes::FileBinary;
 use tickscope_symbols::{FileLookup, LoadedSections};
 use tickscope_unwind::{EhTables, Module, Modules, ProcessMemory, Trust};
-use tickscope_wire::event::Load;
+use tickscope_wire::event::{Load, Unload};
 
 use crate::images::{Images, KnownImage};
 
@@ -22,6 +22,7 @@ pub struct Loaded {
     pub bias: u64,
     /// The mapping by which it was found.
     mapping: CodeMapping,
+    loaded_ns: u64,
     /// Whether a walk has had a frame in it.
     is_met: Cell<bool>,
     is_announced: bool,
@@ -52,8 +53,8 @@ pub struct ModuleMap {
     pub interpreters: [Option<Interpreter>; MAX_INTERPRETERS],
     /// It rises whenever `interpreters` changes.
     pub generation: u64,
-    /// The starts of announced modules that have gone since.
-    unloaded: Vec<u64>,
+    /// The announced modules that have gone since.
+    unloaded: Vec<Unload>,
 }
 
 impl ModuleMap {
@@ -81,7 +82,7 @@ impl ModuleMap {
     }
 
     /// Nothing tells of an unmapping, so a module goes when other code takes its place.
-    pub fn add(&mut self, task: Task, mapping: &CodeMapping, images: &mut Images) {
+    pub fn add(&mut self, task: Task, mapping: &CodeMapping, time_ns: u64, images: &mut Images) {
         let Range { start, end } = mapping.addresses;
         let shift = |mapping: &CodeMapping| mapping.addresses.start.wrapping_sub(mapping.offset);
         let is_part_of = |loaded: &Loaded| {
@@ -93,7 +94,7 @@ impl ModuleMap {
         let image = images.of_mapping(task, mapping);
         // A second mapping of part of a file's code, as V8 makes of its builtins, counts as generated code.
         let Some(image) = image.filter(|known| mapping.offset <= known.image.code_offset) else {
-            return self.remove(|loaded| start <= loaded.code.start && loaded.code.end <= end);
+            return self.remove(time_ns, |loaded| start <= loaded.code.start && loaded.code.end <= end);
         };
         let code_start = shift(mapping).wrapping_add(image.image.code_offset);
         let bias = code_start.wrapping_sub(image.image.code.start);
@@ -101,31 +102,42 @@ impl ModuleMap {
         if code_start >= end.next_multiple_of(PAGE) || code.is_empty() {
             return;
         }
-        self.remove(|loaded| loaded.code.start < code.end && code.start < loaded.code.end);
+        self.remove(time_ns, |loaded| loaded.code.start < code.end && code.start < loaded.code.end);
         let index = self.list.partition_point(|loaded| loaded.code.start < code.start);
         let (mapping, is_met) = (mapping.clone(), Cell::new(false));
         self.list.insert(
             index,
-            Loaded { image, code, bias, mapping, is_met, is_announced: false, is_searched: false },
+            Loaded {
+                image,
+                code,
+                bias,
+                mapping,
+                loaded_ns: time_ns,
+                is_met,
+                is_announced: false,
+                is_searched: false,
+            },
         );
     }
 
-    /// Makes the list agree with `/proc`.
-    pub fn refresh(&mut self, task: Task, images: &mut Images) {
+    /// Makes the list agree with `/proc`. Whatever differs is taken to have changed at `time_ns`.
+    pub fn refresh(&mut self, task: Task, time_ns: u64, images: &mut Images) {
         let mappings = task.code_mappings();
         if mappings.is_empty() {
             return;
         }
-        self.remove(|loaded| !mappings.iter().any(|mapping| mapping.addresses.contains(&loaded.code.start)));
+        self.remove(time_ns, |loaded| {
+            !mappings.iter().any(|mapping| mapping.addresses.contains(&loaded.code.start))
+        });
         for mapping in &mappings {
-            self.add(task, mapping, images);
+            self.add(task, mapping, time_ns, images);
         }
     }
 
-    fn remove(&mut self, is_gone: impl Fn(&Loaded) -> bool) {
+    fn remove(&mut self, time_ns: u64, is_gone: impl Fn(&Loaded) -> bool) {
         for gone in self.list.extract_if(.., |loaded| is_gone(loaded)) {
             if gone.is_announced {
-                self.unloaded.push(gone.code.start);
+                self.unloaded.push(Unload { time_ns, start: gone.code.start });
             }
             for slot in &mut self.interpreters {
                 if slot.take_if(|interpreter| interpreter.code == gone.code).is_some() {
@@ -166,19 +178,22 @@ impl ModuleMap {
         self.generation != before
     }
 
-    /// The starts of the modules that the collector has to be told are gone.
-    pub fn take_unloaded(&mut self) -> Vec<u64> {
+    pub fn take_unloaded(&mut self) -> Vec<Unload> {
         std::mem::take(&mut self.unloaded)
     }
 
     /// Offers each module that walks have met, until `write` has taken it.
-    pub fn announce(&mut self, time_ns: u64, mut write: impl FnMut(Load<&[u8]>) -> Option<()>) -> Option<()> {
+    pub fn announce(
+        &mut self,
+        began_ns: u64,
+        mut write: impl FnMut(Load<&[u8]>) -> Option<()>,
+    ) -> Option<()> {
         for loaded in self.list.iter_mut().filter(|loaded| loaded.is_met.get() && !loaded.is_announced) {
             let (Range { start, end }, image) = (loaded.code.clone(), &loaded.image.image);
             let path =
                 if loaded.mapping.path == b"[vdso]" { b"linux-vdso.so.1" } else { &loaded.mapping.path[..] };
             write(Load {
-                time_ns,
+                time_ns: loaded.loaded_ns.max(began_ns),
                 start,
                 end,
                 bias: loaded.bias,

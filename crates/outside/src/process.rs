@@ -122,7 +122,10 @@ impl Process {
         if began_ns < self.next_refresh_ns {
             return false;
         }
-        self.modules.refresh(task, images);
+        // The sample that calls for this was taken a moment ago.
+        let changed_ns =
+            if self.next_refresh_ns == 0 { self.began_ns } else { began_ns.saturating_sub(1_000_000) };
+        self.modules.refresh(task, changed_ns, images);
         self.next_refresh_ns = began_ns + MAPPINGS_SHARE * (sys::now_ns() - began_ns).min(1_000_000);
         true
     }

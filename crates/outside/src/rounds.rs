@@ -10,7 +10,7 @@ use tickscope_wire::event::Source;
 
 use crate::memory::{Moment, find_thread_pointer};
 use crate::sampler::{Purpose, Sampler};
-use crate::thread::{LastSleep, Rest, Scheduling};
+use crate::thread::{LastSleep, Rest, Scheduling, WallClock};
 
 /// A sleeper's time is written once in this long, or with many threads in this long for each.
 const GATHERING_NS: u64 = 50_000_000;
@@ -47,6 +47,19 @@ impl Sampler {
         }
         for tid in to_visit {
             self.visit(tid, now_ns, gathering_ns);
+        }
+    }
+
+    /// Takes every sleeper to have slept on until the end.
+    pub fn end_rests(&mut self, now_ns: u64) {
+        for tid in Vec::from_iter(self.threads.keys().copied()) {
+            if let Some(WallClock { rest: Some(rest), seen_ns, .. }) =
+                self.threads.get_mut(&tid).map(|thread| &mut thread.wall)
+            {
+                rest.wall_ns += now_ns.saturating_sub(std::mem::replace(seen_ns, now_ns));
+                rest.rounds += 1;
+            }
+            self.end_rest(tid);
         }
     }
 

@@ -3,7 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use tickscope_os::outside::{Answer, Channel, Report, Request, SamplingEvents, Scope, Waiter, leave_session};
+use tickscope_os::outside::{
+    Answer, Channel, Report, Request, SamplingEvents, Scope, Waiter, become_sampler,
+};
 use tickscope_os::sleep_precisely;
 use tickscope_probe::sys;
 use tickscope_wire::event::Source;
@@ -22,6 +24,8 @@ const DUMP_NS: u64 = 300 * MS;
 /// At the end, no tracee has stopped for this long before we let go.
 const QUIET_NS: u64 = 3 * MS;
 const MAX_WIND_DOWN_NS: u64 = 500 * MS;
+
+const MAX_REST_NS: u64 = 250 * MS;
 
 /// Work that recurs, and that gives way when it takes long.
 struct Recurring {
@@ -44,7 +48,8 @@ impl Recurring {
             work(began_ns, std::mem::replace(&mut self.last_ns, began_ns));
             let took_ns = sys::now_ns() - began_ns;
             let on_schedule_ns = (self.due_ns + self.interval_ns).max(began_ns + self.interval_ns / 2);
-            self.due_ns = on_schedule_ns.max(began_ns + (self.rest * took_ns).min(1000 * MS));
+            self.due_ns =
+                on_schedule_ns.max(began_ns + (self.rest * took_ns).min(self.interval_ns + MAX_REST_NS));
         }
     }
 }
@@ -66,7 +71,7 @@ struct Loop {
 
 /// Runs until the collector, at the other end of standard input, asks for the end or is gone.
 pub fn run(options: Options) -> io::Result<()> {
-    leave_session();
+    become_sampler();
     sleep_precisely();
     let (waiter, channel) = (Waiter::new()?, Channel::standard_input()?);
     // The tracees go free when this thread ends. A whole process takes milliseconds to end, in which nobody would see to them.
@@ -197,9 +202,7 @@ impl Loop {
             (traced.timer, traced.asked) = (None, None);
             traced.repairs.wind_down();
         }
-        for tid in Vec::from_iter(sampler.threads.keys().copied()) {
-            sampler.end_rest(tid);
-        }
+        sampler.end_rests(sys::now_ns());
         for search in std::mem::take(&mut self.searches) {
             sampler.report(Report::Answer(search.id, Answer::Missed));
         }

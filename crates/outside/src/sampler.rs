@@ -6,7 +6,7 @@ use std::fs::File;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_os::outside::{FoundProcess, Report, SamplingEvents, SharedArena, Task};
 use tickscope_wire::Counter;
-use tickscope_wire::event::{self, Sample, Source, Unload, WallTime};
+use tickscope_wire::event::{self, Sample, Source, WallTime};
 
 use crate::lane::Lane;
 use crate::memory::Moment;
@@ -213,10 +213,10 @@ impl Sampler {
         }
         let written = lane.write(|writer, ring| {
             name_thread(thread, name, time_ns, |event| event.write(writer, ring));
-            for start in modules.take_unloaded() {
-                Unload { time_ns: time_ns - 1, start }.write(writer, ring);
+            for unload in modules.take_unloaded() {
+                unload.write(writer, ring);
             }
-            modules.announce(time_ns, |load| load.write(writer, ring))?;
+            modules.announce(*began_ns, |load| load.write(writer, ring))?;
             sample.write(writer, ring, || 0)?;
             if self.options.wall_clock {
                 WallTime { thread: sample.thread, time_ns, wall_ns, rounds: 1 }.write(writer, ring)?;

@@ -10,7 +10,6 @@ use tickscope_analysis::stage::Stage;
 use tickscope_collector::inside::record::{PreloadedEngine, RecordEngine, Unhosted};
 use tickscope_collector::{Driver, Engine};
 use tickscope_format::records::Start;
-use tickscope_os::outside::Scope;
 use tickscope_os::{Listener, SeccompTrial};
 use tickscope_outside::Purpose;
 use tickscope_probe::{Route, executable, sys};
@@ -128,8 +127,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     }
     let obstacle = preflight::obstacle(&program, settings.samples_time && !settings.interrupter);
     let mut outside = sampler::engine(arguments.outside_options(Purpose::BesideAgent));
-    let is_from_outside = settings.samples_time
-        && obstacle.map_or_else(|| preflight::is_for_musl(&program), RecordEngine::can_follow);
+    let is_from_outside = settings.samples_time && obstacle.is_some_and(RecordEngine::can_follow);
     if is_from_outside {
         outside.prepare();
     } else if obstacle.is_some() && !arguments.quiet {
@@ -147,7 +145,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     if let Some(obstacle) = obstacle {
         let name = executable::process_name(program.as_os_str().as_bytes());
         let name = String::from_utf8_lossy(&name).trim_end_matches('\0').into();
-        engine.add_unhosted(Unhosted { pid: child.pid(), name, obstacle }, Scope::Unhosted, &mut recording);
+        engine.add_first_program(Unhosted { pid: child.pid(), name, obstacle }, &mut recording);
     }
     let live = recording.pipeline.feed.as_ref().map(|feed| {
         prepared.start(&arguments.live, feed, &engine.running, &arguments.debug_dir, arguments.show_runtime)

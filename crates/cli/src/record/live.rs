@@ -1,6 +1,7 @@
 //! Serving and pushing the program's profiles while it runs.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -52,6 +53,15 @@ pub struct LiveArguments {
     /// Trust the certificates in this PEM file, in place of the system's
     #[arg(long, value_name = "FILE", requires = "push", help_heading = "Pyroscope")]
     push_ca_file: Option<PathBuf>,
+    #[arg(skip)]
+    pub watcher: Option<Rc<dyn Watcher>>,
+}
+
+/// Shows the profile while the program runs, as `top` does.
+pub trait Watcher {
+    fn start(&self, program: Arc<Program>);
+
+    fn stop(&self);
 }
 
 /// The socket and the client, made before the program starts so that a mistake in the options stops it. No thread
@@ -65,6 +75,7 @@ pub struct Live {
     has_ended: Arc<AtomicBool>,
     server: Option<Server>,
     pusher: Option<(Pusher, String)>,
+    watcher: Option<Rc<dyn Watcher>>,
 }
 
 /// What the server and the pusher see of the run.
@@ -111,7 +122,7 @@ impl Host for Collected {
 
 impl LiveArguments {
     pub fn is_used(&self) -> bool {
-        self.listen.is_some() || self.push.is_some()
+        self.listen.is_some() || self.push.is_some() || self.watcher.is_some()
     }
 
     pub fn prepare(&self, program: &Path) -> Result<Prepared, Failure> {
@@ -198,7 +209,10 @@ impl Prepared {
             let server = client.server.clone();
             Some((Pusher::start(&program, client, |message| say(message)).map_err(tell).ok()?, server))
         });
-        Live { has_ended, server, pusher }
+        if let Some(watcher) = &arguments.watcher {
+            watcher.start(program);
+        }
+        Live { has_ended, server, pusher, watcher: arguments.watcher.clone() }
     }
 }
 
@@ -207,6 +221,9 @@ impl Live {
     pub fn stop(self, is_quiet: bool) {
         self.has_ended.store(true, Relaxed);
         drop(self.server);
+        if let Some(watcher) = self.watcher {
+            watcher.stop();
+        }
         let Some((counts, server)) = self.pusher.map(|(pusher, server)| (pusher.stop(), server)) else {
             return;
         };

@@ -19,6 +19,7 @@ mod summary;
 mod witness;
 
 pub use self::arguments::Arguments;
+pub use self::live::Watcher;
 use crate::failure::Failure;
 
 /// Returns the exit status, which is that of the program if we started it.

@@ -44,11 +44,12 @@ pub fn obstacle(program: &Path, needs_timers: bool) -> Option<Obstacle> {
     if SeccompTrial::SharedMemory.is_fatal() || (needs_timers && SeccompTrial::CpuTimer.is_fatal()) {
         return Some(Obstacle::Seccomp);
     }
-    executable::obstacle(libc::AT_FDCWD, &c_path(program), &mut Buffers::default())
+    let obstacle = executable::obstacle(libc::AT_FDCWD, &c_path(program), &mut Buffers::default());
+    obstacle.or_else(|| is_for_musl(program).then_some(Obstacle::OtherLibc))
 }
 
 /// The agent finds this out for itself, but the sampler would then miss the program's start.
-pub fn is_for_musl(program: &Path) -> bool {
+fn is_for_musl(program: &Path) -> bool {
     let Ok(file) = File::open(program) else { return false };
     let data = &object::ReadCache::new(file);
     let headers =

@@ -34,7 +34,7 @@ fn assert_split_true(scratch: &Scratch) {
 #[test]
 fn a_static_program_is_within_a_twentieth() {
     let Some(()) = needs_perf().and_then(|()| needs_cc_flags("-static")) else { return };
-    let scratch = crate::scratch();
+    let scratch = crate::scratch().alone();
     scratch.build("split.c", "-static");
     assert_split_true(&scratch);
 }
@@ -42,7 +42,7 @@ fn a_static_program_is_within_a_twentieth() {
 #[test]
 fn a_musl_program_is_within_a_twentieth() {
     let Some(compiler) = needs_perf().and_then(|()| tool("musl-gcc")) else { return };
-    let scratch = crate::scratch();
+    let scratch = crate::scratch().alone();
     for flags in ["", "-static"] {
         scratch.build_by(compiler.to_str().unwrap(), "split.c", flags);
         assert_split_true(&scratch);

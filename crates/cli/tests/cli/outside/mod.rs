@@ -6,3 +6,4 @@ mod harm;
 mod refusals;
 mod running;
 mod runtimes;
+mod top;

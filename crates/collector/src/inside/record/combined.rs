@@ -27,6 +27,8 @@ pub struct RecordEngine {
     warn: fn(&str),
     warned: Vec<String>,
     met_obstacle: bool,
+    /// What the agent in the first program is going to report, and has been seen to.
+    expected: Option<(u32, Obstacle)>,
 }
 
 /// What another thread needs in order to dump the processes, as of the last sweep.
@@ -55,7 +57,17 @@ impl RecordEngine {
         warn: fn(&str),
     ) -> Self {
         let (running, asked, warned) = Default::default();
-        Self { agents, outside, running, samples_time, asked, warn, warned, met_obstacle: false }
+        Self {
+            agents,
+            outside,
+            running,
+            samples_time,
+            asked,
+            warn,
+            warned,
+            met_obstacle: false,
+            expected: None,
+        }
     }
 
     /// Whether a program that this keeps the agent out of can be sampled from outside.
@@ -64,7 +76,23 @@ impl RecordEngine {
         !matches!(obstacle, Obstacle::OtherProcessor | Obstacle::Privileged)
     }
 
-    pub fn add_unhosted(&mut self, program: Unhosted, scope: Scope, subscriber: &mut dyn Subscriber) {
+    /// For the program that was started, when it is known not to host the agent.
+    pub fn add_first_program(&mut self, program: Unhosted, subscriber: &mut dyn Subscriber) {
+        self.expected = Some((program.pid, program.obstacle));
+        self.add_unhosted(program, Scope::Unhosted, subscriber);
+    }
+
+    /// What the agents have found since the last call.
+    fn take_unhosted(&mut self) -> Vec<Unhosted> {
+        let mut programs =
+            self.agents.as_mut().map(|agents| std::mem::take(&mut agents.unhosted)).unwrap_or_default();
+        programs.retain(|program| {
+            self.expected.take_if(|expected| *expected == (program.pid, program.obstacle)).is_none()
+        });
+        programs
+    }
+
+    fn add_unhosted(&mut self, program: Unhosted, scope: Scope, subscriber: &mut dyn Subscriber) {
         self.met_obstacle = true;
         if self.samples_time && Self::can_follow(program.obstacle) {
             self.asked.insert(self.outside.follow(program.pid, scope), program);
@@ -92,9 +120,7 @@ impl RecordEngine {
     }
 
     fn pass_on_unhosted(&mut self, subscriber: &mut dyn Subscriber) {
-        for program in
-            self.agents.as_mut().map(|agents| std::mem::take(&mut agents.unhosted)).unwrap_or_default()
-        {
+        for program in self.take_unhosted() {
             let scope = match program.obstacle.is_found_inside() {
                 true => Scope::Unhosted,
                 false => Scope::NextProgram(program.name.clone()),
@@ -165,7 +191,7 @@ impl Engine for RecordEngine {
         let Some(agents) = &mut self.agents else { return };
         agents.stop(subscriber);
         for Unhosted { name, obstacle, .. } in
-            agents.unhosted.drain(..).chain(std::mem::take(&mut self.asked).into_values())
+            self.take_unhosted().into_iter().chain(std::mem::take(&mut self.asked).into_values())
         {
             self.met_obstacle = true;
             let update = match self.samples_time && Self::can_follow(obstacle) {

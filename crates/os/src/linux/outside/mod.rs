@@ -22,4 +22,4 @@ pub use sampling::SamplingEvents;
 pub use system_calls::system_call_name;
 pub use task::{Signals, Sleep, Task};
 pub use tracee::{StopTimer, SystemCall, TraceEvent, Tracee};
-pub use waiting::{Waiter, Wakening, leave_session};
+pub use waiting::{Waiter, Wakening, become_sampler};

@@ -51,15 +51,21 @@ impl Waiter {
     }
 }
 
-/// Leaves the terminal's session, so that Ctrl-Z cannot stop us while a tracee waits. Also takes all the descriptors that
-/// we may have, since each thread needs one for each processor.
-pub fn leave_session() {
-    // SAFETY: the pointers are to a local, for which zeros are valid.
+/// Makes this process fit to be the sampler. Call it before any thread is started.
+pub fn become_sampler() {
+    /// With a second thread, each growth of the table of descriptors would take a grace period of the kernel's.
+    const EARLY_DESCRIPTORS: u64 = 1 << 15;
+    // SAFETY: the name is a C string, the other pointers are to a local for which zeros are valid, and the descriptor is new.
     unsafe {
+        // Ctrl-Z must not stop us while a tracee waits, and `pkill -9 tickscope` should leave us to let go in good order.
         libc::setsid();
+        libc::prctl(libc::PR_SET_NAME, c"tks-sampler".as_ptr());
+        // Each thread needs a descriptor for each processor.
         let mut limit: libc::rlimit = zeroed();
         if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
             libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+            let highest = limit.rlim_max.min(EARLY_DESCRIPTORS) as i32 - 1;
+            libc::close(libc::fcntl(libc::STDIN_FILENO, libc::F_DUPFD, highest));
         }
     }
 }
