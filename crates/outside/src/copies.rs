@@ -114,6 +114,10 @@ impl Sampler {
             return None;
         }
         let (thread, process) = self.parts(tid)?;
+        if is_in_kernel && thread.is_echo_of_stop(&stack.registers(), time_ns) {
+            self.count(tid, Counter::SkippedEcho, 1);
+            return None;
+        }
         if !is_in_kernel && let Some(traced) = thread.traced.as_mut().filter(|traced| traced.timer.is_some())
         {
             if time_ns < traced.since_ns {

@@ -13,7 +13,7 @@ use tickscope_wire::event::Source;
 
 use crate::memory::Moment;
 use crate::sampler::{Purpose, Sampler};
-use crate::thread::Traced;
+use crate::thread::{Traced, place_of};
 
 /// The time until the next attempt to stop a thread that could not be.
 const RETRY_NS: u64 = 20_000_000;
@@ -32,6 +32,11 @@ fn stop_signal(signals: Signals) -> Option<i32> {
 }
 
 impl Sampler {
+    /// It is a little longer than that of the copies, or the two timers would keep step.
+    fn stop_period_ns(&self) -> u64 {
+        (self.options.period_ns + self.options.period_ns / 67) * self.slowdown
+    }
+
     /// The thread has become our tracee. One that `is_new` has used no CPU time that is another's to account for.
     pub fn note_seized(&mut self, tid: u32, is_new: bool) -> Option<()> {
         let thread = self.threads.get_mut(&tid)?;
@@ -70,7 +75,7 @@ impl Sampler {
     /// Gives the thread a timer that stops it. A thread that `is_new` has all signals blocked for a moment, and may end within
     /// a period, so it gets its process's signal and a first period of random length.
     pub fn start_stops(&mut self, tid: u32, is_new: bool) -> Option<()> {
-        let (now_ns, weight_ns) = (sys::now_ns(), self.options.period_ns * self.slowdown);
+        let (now_ns, weight_ns) = (sys::now_ns(), self.stop_period_ns());
         let (thread, process) = self.parts(tid)?;
         if now_ns < thread.retry_ns {
             return None;
@@ -119,6 +124,10 @@ impl Sampler {
                 self.drain_perf();
                 self.remove_thread(tracee.0);
                 continue;
+            }
+            if let (TraceEvent::Signal(_), Some(thread)) = (event, self.threads.get_mut(&tracee.0)) {
+                thread.last_stop =
+                    tracee.registers().map(|(registers, _)| (place_of(&registers), sys::now_ns()));
             }
             // The walk needs the mappings up to this moment.
             self.drain_perf();
@@ -185,7 +194,7 @@ impl Sampler {
 
     /// `asked` is `None` for a stop by the timer.
     fn sample_stopped(&mut self, task: Task, time_ns: u64, asked: Option<SchedulerTotals>) -> Option<()> {
-        let (tracee, period_ns) = (Tracee(task.tid), self.options.period_ns * self.slowdown);
+        let (tracee, period_ns) = (Tracee(task.tid), self.stop_period_ns());
         let skipped = self.slowdown - 1;
         let (registers, thread_pointer) = tracee.registers()?;
         let thread = self.threads.get_mut(&task.tid)?;

@@ -2,9 +2,17 @@
 
 use tickscope_os::outside::{StopTimer, Task};
 use tickscope_os::{Activity, SchedulerTotals};
+use tickscope_unwind::{Host, Processor, Registers};
 use tickscope_wire::event::ThreadKey;
 
 use crate::repairs::Repairs;
+
+/// Waking from a sleep or a stop, and coming to the next stop, take less than this.
+const WAKING_NS: u64 = 50_000;
+
+pub fn place_of(registers: &Registers) -> [Option<u64>; 2] {
+    [Host::PC, Host::SP].map(|number| registers.get(number))
+}
 
 /// What perf's records of switches last said.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +42,8 @@ pub struct Thread {
     /// The weight of copies that were passed over, for its next stop to take.
     pub carried_ns: u64,
     pub traced: Option<Traced>,
+    /// Where it last stopped at a signal, and when we noticed.
+    pub last_stop: Option<([Option<u64>; 2], u64)>,
     /// No new attempt to stop it is made before this time.
     pub retry_ns: u64,
     pub wall: WallClock,
@@ -109,6 +119,7 @@ impl Thread {
             kernel: KernelTime::default(),
             carried_ns: 0,
             traced: None,
+            last_stop: None,
             retry_ns: 0,
             wall: WallClock { seen_ns: time_ns, ..WallClock::default() },
         }
@@ -124,8 +135,6 @@ impl Thread {
 
     /// For a thread that has just stopped: when it began the sleep that it woke from, if it has done nothing else since.
     pub fn asleep_since_ns(&mut self) -> Option<u64> {
-        /// Waking and stopping take less than this.
-        const WAKING_NS: u64 = 50_000;
         match (self.last_sleep?, self.scheduling) {
             (LastSleep::Ended { since_ns, woke_ns }, Scheduling::Asleep { since_ns: stopped_ns }) => {
                 (stopped_ns < woke_ns + WAKING_NS).then_some(since_ns)
@@ -137,6 +146,14 @@ impl Thread {
             }
             _ => None,
         }
+    }
+
+    /// Whether a sample in the kernel fell on the way into its last stop or out of it. That time is our doing.
+    pub fn is_echo_of_stop(&self, registers: &Registers, time_ns: u64) -> bool {
+        let Some((place, noticed_ns)) = self.last_stop else { return false };
+        let has_just_woken = matches!(self.last_sleep, Some(LastSleep::Ended { since_ns, woke_ns })
+            if since_ns < noticed_ns + WAKING_NS && time_ns < woke_ns + WAKING_NS);
+        place == place_of(registers) && (time_ns <= noticed_ns || has_just_woken)
     }
 
     /// As of its last switch or kernel tick.
