@@ -67,7 +67,7 @@ pub struct Arguments {
     /// Do not give Dart the option that names its code; your own perf maps and jitdumps are still read
     #[arg(long)]
     pub no_runtime_options: bool,
-    /// Read no frames of Python, Ruby, PHP, Perl or Lua, and so show only the interpreter's own functions
+    /// Read no frames of Python, Ruby, PHP, Perl, Lua, Node, Java or Go, and so walk only native stacks
     #[arg(long)]
     pub no_interpreters: bool,
     /// The signal that samples are taken in

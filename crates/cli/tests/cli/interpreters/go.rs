@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use tickscope_symbols::{Answer, ModuleFile, Request, SymbolReader};
 use tickscope_testkit::{Folded, Pause, Ran, Run, Sandbox, Scratch, assert_near, in_parallel, program};
@@ -30,13 +30,14 @@ impl Built {
         let mut build = go_build(&scratch, go, true);
         build.current_dir(program("interpreters/go")).arg("-buildvcs=false").args(flags);
         build.arg("-o").arg(scratch.path("built"));
-        if let Some(bytes) = BUILT.lock().unwrap().get(&key) {
-            scratch.write("built", bytes);
-        }
-        if !scratch.path("built").exists() {
+        // Two builds at once would each compile the standard library.
+        let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = built.entry(key).or_insert_with(|| {
             build.succeeds();
-            BUILT.lock().unwrap().insert(key, scratch.read("built"));
-        }
+            scratch.read("built")
+        });
+        scratch.write("built", bytes);
+        drop(built);
         // A file that is written here could be open in another test's child just as we come to run it.
         scratch.shell_words("install built cases");
         Self(scratch)
