@@ -52,6 +52,11 @@ pub(super) fn step(target: &mut Target<'_>, frame: NativeFrame) -> Option<Step> 
         if is_signal_return { frame.sp } else { 0 },
         (rule.kind == Kind::BareC && caller != Caller::UNKNOWN).into(),
     ];
+    // Go's handler blocks our signal, which then arrives at the start of the call that it has injected. On a crowded core
+    // that is true of many samples, and their time is the interrupted function's.
+    if rule.kind == Kind::Injected && frame.is_interrupted && rule.frame_bytes == 0 {
+        return Some(Step { notes, ..Step::hidden(caller) });
+    }
     let shown = frame.pc.wrapping_add((is_signal_return && !frame.is_interrupted).into());
     Some(Step { notes, ..Step::shown(caller, shown) })
 }
