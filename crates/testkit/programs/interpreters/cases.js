@@ -6,10 +6,11 @@ const { Worker, isMainThread, workerData } = require("worker_threads");
 
 const cases = {};
 
+// Maglev tells no lines apart in a loop until the first branch or side effect, so one comes before the hottest line.
 function work(rounds, x) {
   for (let i = 0; i < rounds; i++) {
-    x = (((((x * 31 + i) % 9973) * 17) % 7919) * 13) % 997; // hottest
     if (x < 0) x += 1;
+    x = (((((x * 31 + i) % 9973) * 17) % 7919) * 13) % 997; // hottest
   }
   return x;
 }
@@ -51,11 +52,11 @@ function byCallback() {
 }
 
 function throughMethod() {
-  return repeatFor(0.25, byMethod);
+  return repeatFor(0.35, byMethod);
 }
 
 function throughCallback() {
-  return repeatFor(0.35, byCallback);
+  return repeatFor(0.45, byCallback);
 }
 
 cases.split = () => {

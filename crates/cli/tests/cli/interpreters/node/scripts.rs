@@ -84,7 +84,8 @@ fn each_tier_has_its_frames_and_lines_and_so_has_code_that_was_deoptimised_under
             let version = versions.iter().max_by_key(in_callees).unwrap();
             let line = source.lines().position(|line| line.contains(call)).unwrap() + 1;
             let mut lines = version["lines"].as_array().unwrap().iter();
-            let has_call = lines.any(|found| found["line"] == line && in_callees(&found) > 20);
+            let has_call =
+                lines.any(|found| found["line"] == line && found["call_share"].as_f64().unwrap() > 0.9);
             assert!(version["tier"] == tier && has_call, "{version}");
         }
     }
