@@ -18,6 +18,7 @@
 
 mod go;
 mod hotspot;
+mod instructions;
 mod v8;
 
 pub use go::Go;

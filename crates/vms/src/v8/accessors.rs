@@ -3,8 +3,8 @@
 
 use tickscope_reader::Binary;
 
-use super::instructions::{Action, Instruction, decode};
 use super::isolate::Access;
+use crate::instructions::{Action, Instruction, decode};
 
 /// The instructions of a function in their order, each with its bytes and the address of the next. It follows jumps, but
 /// not branches, and ends at a return.

@@ -4,8 +4,8 @@ use super::bytes::Bytes;
 use super::code::Code;
 use super::functions::{FUNCTION_DATA, Place};
 use super::heap::Heap;
-use super::instructions::{Action, decode};
 use super::return_path::{self, Shape, Sort};
+use crate::instructions::{Action, decode};
 
 /// Baseline code begins by calling a builtin, which builds its frame.
 pub fn shape_at(heap: &Heap<'_>, code: &Code, pc: u64) -> Shape {

@@ -8,9 +8,9 @@ use tickscope_reader::Fields;
 
 use super::code::Code;
 use super::heap::{ARRAY_DATA, Heap};
-use super::instructions::{Action, decode};
 use super::positions::Position;
 use super::safepoints;
+use crate::instructions::{Action, decode};
 
 /// They come last in the code, and each is one instruction.
 #[derive(Clone, Copy)]

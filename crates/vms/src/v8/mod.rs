@@ -28,7 +28,6 @@ mod detect;
 mod exits;
 mod functions;
 mod heap;
-mod instructions;
 mod isolate;
 mod kinds;
 mod layout;

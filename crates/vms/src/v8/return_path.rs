@@ -7,7 +7,7 @@
 
 use tickscope_unwind::ProcessMemory;
 
-use super::instructions::{Action, Instruction, Operand, RBP, RSP, decode};
+use crate::instructions::{Action, Instruction, Operand, RBP, RSP, decode};
 
 /// Where a word is at the `pc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +130,7 @@ impl Path {
                 let stored = self.stores.iter().find(|&&(known, _)| known == address);
                 stored.map_or(Value { is_loaded: true, ..address }, |&(_, value)| value)
             }
-            Operand::Other => UNKNOWN,
+            Operand::Indexed(_) | Operand::Other => UNKNOWN,
         }
     }
 
@@ -199,7 +199,9 @@ impl Path {
                 self.set(Operand::Register(register), UNKNOWN);
                 self.sum = Some(register);
             }
-            Action::Change(register) => self.set(Operand::Register(register), UNKNOWN),
+            Action::Change(register) | Action::Mask(register, _) => {
+                self.set(Operand::Register(register), UNKNOWN)
+            }
             Action::Leave => {
                 self.offset(RSP, RBP, 0);
                 self.pop(FP);

@@ -5,9 +5,9 @@ use tickscope_unwind::Caller;
 
 use super::code::{Code, Kind};
 use super::heap::Heap;
-use super::instructions::RBP;
 use super::return_path::{Home, Shape, Sort, follows_call, shape_at};
 use super::{baseline, builtins, functions, wasm};
+use crate::instructions::RBP;
 
 /// What a step found, which `walk.rs` gets back.
 #[derive(Clone, Copy)]
