@@ -9,7 +9,7 @@ use tickscope_wire::Counter;
 use crate::binding::{real, rebind};
 use crate::sandbox::withdrawal;
 use crate::support::Once;
-use crate::{arch, signals};
+use crate::{arch, interpreters, signals};
 
 /// POSIX promises four rounds of destructors. Ours asks to be called again until the third, to come after the program's.
 const LAST_ROUND: usize = 3;
@@ -110,6 +110,8 @@ unsafe fn create_sampled(
     if !probe::is_sampling() || !probe::is_owner_process() || !withdrawal::begin_work() {
         return create(routine, argument);
     }
+    // SAFETY: the program means a thread to run it.
+    unsafe { interpreters::before_thread(routine) };
     let Ok(record) = Thread::reserve() else {
         probe::count(Counter::ThreadsWithoutTimer, 1);
         withdrawal::end_work();

@@ -24,7 +24,7 @@ pub struct Capture<'a> {
     raw: &'a mut [(RawFrame, usize)],
     placed: &'a mut [Placed],
     placed_count: usize,
-    /// Which of the interpreters took a step, and which had frames.
+    /// Which of the interpreters took a step, and which had frames or a state.
     has_stepped: [bool; MAX_INTERPRETERS],
     was_running: [bool; MAX_INTERPRETERS],
     is_cut_short: bool,
@@ -103,7 +103,7 @@ impl<'a> Capture<'a> {
             raw.place_rest(native, &interpreter.code);
         }
         if let Some(was_running) = self.was_running.get_mut(index) {
-            *was_running = !raw.is_empty();
+            *was_running = !raw.is_empty() || raw.state().is_some();
         }
         self.is_cut_short |= raw.has_overflowed();
         self.state = self.state.or(raw.state());

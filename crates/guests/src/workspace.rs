@@ -32,6 +32,11 @@ impl Workspace {
     pub fn notes_mut(&mut self) -> &mut [Notes; MAX_INTERPRETERS] {
         &mut self.readers.notes
     }
+
+    /// Each interpreter's tables, so that a snapshot can hold them in place of all the memory that they came from.
+    pub fn tables_mut(&mut self) -> &mut [Tables; MAX_INTERPRETERS] {
+        &mut self.readers.tables
+    }
 }
 
 /// The readers' own part.

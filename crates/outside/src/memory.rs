@@ -148,6 +148,14 @@ impl Thread for SampledThread<'_> {
         self.moment.thread_pointer
     }
 
+    fn has_run_on(&self) -> bool {
+        self.moment.copy.is_some()
+    }
+
+    fn read_anew(&self, address: u64) -> Option<u32> {
+        LiveMemory(TaskMemory(self.moment.task.tid)).u32_at(address, 0)
+    }
+
     fn specific(&self, key: u32) -> Option<u64> {
         /// Where musl 1.2's descriptor of a thread has its array of values, on x86-64.
         const MUSL_VALUES: u64 = 128;

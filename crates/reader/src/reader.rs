@@ -83,7 +83,7 @@ pub trait Reader: Sync {
     }
 
     /// The name that the program has given the thread, if the interpreter does not pass it on to the kernel in full.
-    /// It is asked now and then, after a walk that found frames.
+    /// It is asked now and then, after a walk that found frames or a state.
     fn thread_name(&self, _target: &mut Target<'_>, _name: &mut Text<128>) -> Option<()> {
         None
     }

@@ -28,6 +28,16 @@ pub trait Thread: ProcessMemory {
     /// What `pthread_getspecific` gives on this thread, or `None` for a null pointer.
     fn specific(&self, key: u32) -> Option<u64>;
 
+    /// Only its registers and its stack are from the sample's moment. Whatever else the thread changes is from later.
+    fn has_run_on(&self) -> bool {
+        false
+    }
+
+    /// Four bytes as they are now. Other reads of one sample may all come from one copy, and so cannot show a change.
+    fn read_anew(&self, address: u64) -> Option<u32> {
+        self.u32_at(address, 0)
+    }
+
     /// The thread's block of thread-local variables for the module with this number, from glibc's dynamic thread
     /// vector. Numbers count from 1. It is `None` past the last, and zero for a block that the thread has never used.
     fn tls_block(&self, module: u64) -> Option<u64> {

@@ -53,6 +53,10 @@ counters! {
     ProcessesUnreached = "processes_unreached",
     /// Processes that the agent left, because they installed a seccomp filter that punishes its system calls.
     ProcessesSandboxed = "processes_sandboxed",
+    /// JVMs in which the agent set `DebugNonSafepoints`.
+    JvmFlagsSet = "jvm_flags_set",
+    /// JVMs in which that flag stayed off.
+    JvmFlagsOff = "jvm_flags_off",
     /// Executables and libraries whose file could not be found or was no longer the one loaded.
     ModulesWithoutFile = "modules_without_file",
     /// Time in the handler, over all signals, whether or not they gave a sample.

@@ -6,7 +6,7 @@
 
 use core::mem::MaybeUninit;
 use core::ops::Range;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use tickscope_guests::{Announced, BlockCache, NativeFrame, Placed, RawFrame, Workspace};
@@ -19,7 +19,7 @@ const MAX_LANES: usize = Settings::MAX_LANES as usize;
 const LARGEST_PAGE: usize = 64 << 10;
 const FRAME_BYTES: usize = size_of::<NativeFrame>() + size_of::<(RawFrame, usize)>() + size_of::<Placed>();
 
-/// The reserved addresses, or zeros if there are none. They are set before the process has a sink.
+/// The reserved addresses, or zeros if there are none. `END` is set last, and read first.
 static START: AtomicUsize = AtomicUsize::new(0);
 static END: AtomicUsize = AtomicUsize::new(0);
 /// Each is used only by the holder of its lane.
@@ -36,15 +36,21 @@ pub fn reserve(settings: &Settings) -> Option<()> {
     for is_writable in &IS_WRITABLE {
         is_writable.store(false, Relaxed);
     }
+    reserve_late(settings)
+}
+
+/// Call it outside the signal handler, in a process that has reserved nothing. Other threads may be taking samples.
+pub fn reserve_late(settings: &Settings) -> Option<()> {
     let bytes = lane_bytes(settings.depth as usize)?.checked_mul(settings.lanes as usize)?;
     let start = probe::reserve(bytes).ok()?;
     START.store(start, Relaxed);
-    END.store(start.wrapping_add(bytes), Relaxed);
+    END.store(start.wrapping_add(bytes), Release);
     Some(())
 }
 
 pub fn addresses() -> Range<u64> {
-    START.load(Relaxed) as u64..END.load(Relaxed) as u64
+    let end = END.load(Acquire);
+    if end == 0 { 0..0 } else { START.load(Relaxed) as u64..end as u64 }
 }
 
 /// The start of a lane's memory. The three buffers follow. All zeros is valid.
@@ -59,8 +65,9 @@ struct Header {
 #[derive(Default)]
 pub struct KnownInterpreters {
     pub list: Interpreters,
-    /// The generation of the collector's offers that it was made from, and whether memory could be read then.
-    pub made_for: Option<(u64, bool)>,
+    /// The generation of the collector's offers that it was made from, whether memory could be read then, and whether
+    /// a JVM had started.
+    pub made_for: Option<(u64, bool, bool)>,
 }
 
 pub struct LaneMemory<'a> {
@@ -80,8 +87,9 @@ pub struct LaneMemory<'a> {
 /// The caller holds the lane for as long as it uses the result, and `depth` is that of the settings.
 pub unsafe fn memory<'a>(lane: usize, depth: usize) -> Option<LaneMemory<'a>> {
     let bytes = lane_bytes(depth)?;
+    let end = END.load(Acquire);
     let start = lane.checked_mul(bytes)?.checked_add(START.load(Relaxed))?;
-    if start.checked_add(bytes)? > END.load(Relaxed) {
+    if start.checked_add(bytes)? > end {
         return None;
     }
     let is_writable = IS_WRITABLE.get(lane)?;

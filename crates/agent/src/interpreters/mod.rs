@@ -1,8 +1,9 @@
 //! Running the readers of `tickscope-guests` in this process.
 //!
-//! An interpreter that came with the program and exports its symbols is found as the agent starts. The collector finds
-//! the others in their files, and offers them through the arena.
+//! An interpreter that came with the program and exports its symbols is found as the agent starts, and a JVM as it
+//! starts its first thread. The collector finds the others in their files, and offers them through the arena.
 
+mod jvm;
 mod lanes;
 mod memory;
 mod sample;
@@ -13,6 +14,7 @@ use tickscope_probe::interpreters::{Hook, set_hook};
 use tickscope_probe::sys;
 use tickscope_wire::Invitation;
 
+pub use self::jvm::before_thread;
 pub use self::lanes::addresses;
 use crate::sandbox::gathering;
 

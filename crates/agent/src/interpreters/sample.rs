@@ -10,13 +10,16 @@ use tickscope_wire::interpreters::Offers;
 use tickscope_wire::ring::{Ring, Writer};
 use tickscope_wire::{Arena, event};
 
+use super::jvm;
 use super::lanes::{self, LaneMemory};
 use super::memory::{self, CheckedMemory};
 use super::start::{self, FOUND, Interpreters};
 use super::thread::OwnThread;
 
 pub fn is_needed(arena: Arena<'_>) -> bool {
-    FOUND.get().is_some() || arena.offers().is_some_and(|offers| offers.generation() != 0)
+    FOUND.get().is_some()
+        || jvm::FOUND.get().is_some()
+        || arena.offers().is_some_and(|offers| offers.generation() != 0)
 }
 
 /// # Safety
@@ -33,10 +36,11 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
         announce_lack_of_memory(offers, writer, ring);
         return Some(walk_native(None, writer, frames));
     };
-    let (generation, is_readable) = (offers.generation(), memory::is_readable());
-    if known.made_for != Some((generation, is_readable)) {
+    let is_readable = memory::is_readable();
+    let present = Some((offers.generation(), is_readable, jvm::FOUND.get().is_some()));
+    if known.made_for != present {
         known.list = list_interpreters(offers, (!is_readable).then_some(Refusal::Sandboxed));
-        known.made_for = Some((generation, is_readable));
+        known.made_for = present;
         announced.forget_definitions();
         workspace.clear();
     }
@@ -61,11 +65,12 @@ fn announce_lack_of_memory(offers: Offers<'_>, writer: &mut Writer, ring: Ring<'
     }
 }
 
-/// Those that were found at the start, and then those that the collector offers. A `refusal` goes for them all.
+/// Those that were found at the start, a JVM, and then those that the collector offers. A `refusal` goes for them all.
 #[cold]
 fn list_interpreters(offers: Offers<'_>, refusal: Option<Refusal>) -> Interpreters {
     let mut list = FOUND.get().cloned().unwrap_or_default();
-    for offered in offers.slots().filter_map(|words| Interpreter::from_words(&words)) {
+    let offers = offers.slots().filter_map(|words| Interpreter::from_words(&words));
+    for offered in jvm::FOUND.get().cloned().into_iter().chain(offers) {
         let is_same = |known: &Interpreter| {
             known.language == offered.language && known.code.contains(&offered.code.start)
         };

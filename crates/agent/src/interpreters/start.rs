@@ -61,7 +61,7 @@ pub fn detect() {
     }
 }
 
-struct Loaded<'a>(Library<'a>);
+pub struct Loaded<'a>(pub Library<'a>);
 
 /// The bytes from `address` to the end of the library's readable segment that holds it.
 fn bytes_from<'a>(library: &Library<'a>, address: u64) -> Option<&'a [u8]> {

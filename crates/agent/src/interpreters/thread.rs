@@ -29,6 +29,10 @@ impl Thread for OwnThread<'_> {
         self.registers.get(number)
     }
 
+    fn read_anew(&self, address: u64) -> Option<u32> {
+        CheckedMemory.u32_at(address, 0)
+    }
+
     fn thread_pointer(&self) -> u64 {
         probe::thread_pointer() as u64
     }

@@ -140,7 +140,7 @@ pub(super) const RUNTIMES: [Runtime; 9] = [
     Runtime {
         name: "HotSpot",
         signs: "JavaCalls::* call_stub",
-        modules: "libjvm libjava",
+        modules: "libjvm libjava libjimage libverify",
         programs: "java libjli",
         ..DEFAULT
     },

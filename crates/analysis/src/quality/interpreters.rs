@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use tickscope_format::Contents;
 use tickscope_format::records::Interpreter;
 use tickscope_text::inert;
+use tickscope_wire::Counter;
 
 fn title(interpreter: &Interpreter) -> String {
     inert(format!("{} {}", interpreter.name, interpreter.version).trim_end()).into_owned()
@@ -44,7 +45,7 @@ fn note_on(refused: &Interpreter, has_log: bool) -> String {
     }
 }
 
-/// A note for each distinct interpreter that was refused.
+/// A note for each distinct interpreter that was refused, and one for a JVM with coarse lines.
 pub fn advice(contents: &Contents) -> Vec<String> {
     let logged = contents.code.iter().filter(|(code, _)| code.id == 0);
     let with_logs = BTreeSet::from_iter(logged.map(|(code, _)| code.process));
@@ -53,6 +54,11 @@ pub fn advice(contents: &Contents) -> Vec<String> {
         if !interpreter.refusal.is_empty() {
             notes.insert(note_on(interpreter, with_logs.contains(&interpreter.process)));
         }
+    }
+    if contents.counter(Counter::JvmFlagsOff) > 0 {
+        notes.insert(
+            "The JVM's DebugNonSafepoints was off, so compiled code's time went to the line and the inlined method of its next call or safepoint. Tickscope sets it unless --no-runtime-options or -XX:-DebugNonSafepoints is given.".to_owned(),
+        );
     }
     Vec::from_iter(notes)
 }

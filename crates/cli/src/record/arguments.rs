@@ -64,7 +64,7 @@ pub struct Arguments {
     /// Go on until every descendant has ended too, as for a program that turns itself into a daemon
     #[arg(long)]
     pub wait_all: bool,
-    /// Do not give Dart the option that names its code; your own perf maps and jitdumps are still read
+    /// Set no option in Dart or the JVM; your own perf maps and jitdumps are still read
     #[arg(long)]
     pub no_runtime_options: bool,
     /// Read no frames of Python, Ruby, PHP, Perl, Lua, Node, Java or Go, and so walk only native stacks

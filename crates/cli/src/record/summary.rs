@@ -12,6 +12,7 @@ use tickscope_analysis::tree::{CallTree, Grouping};
 use tickscope_collector::inside::record::Outcome;
 use tickscope_format::Recording;
 use tickscope_text::{counted, say, size};
+use tickscope_wire::Counter;
 
 use super::arguments::Arguments;
 use super::recording::Written;
@@ -134,6 +135,9 @@ fn write(
             "Set",
             "--generate-perf-events-symbols for Dart; --no-runtime-options sets nothing",
         )?;
+    }
+    if contents.counter(Counter::JvmFlagsSet) > 0 {
+        printer.headed(DIM, "Set", "DebugNonSafepoints in the JVM; --no-runtime-options sets nothing")?;
     }
     for note in notes {
         printer.note(note)?;

@@ -43,3 +43,8 @@ fn a_c_function_has_its_own_name_though_a_lua_chunk_of_the_same_shape_called_ano
     let function_in_its_slot = ("5619ba9dbc90 16", "5619ba9dbb00 16");
     check_reuse(&saved("lua-5.4.8.txt"), &[("gsub", "find"), function_in_its_slot]);
 }
+
+#[test]
+fn a_java_method_has_its_own_class_though_an_unloaded_one_had_all_its_addresses() {
+    check_reuse(&saved("java-8-c2.txt"), &[("MethodAccessorImpl", "MethodAccessorCopy")]);
+}

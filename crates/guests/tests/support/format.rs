@@ -8,6 +8,7 @@
 //! | `text ADDRESS BYTES` | Where `find_text` found these bytes |
 //! | `thread POINTER END` | Begins the thread, with its thread pointer and the number of its native walk's `WalkEnd` |
 //! | `register NUMBER VALUE`, `specific KEY VALUE` | A register, and a thread-specific value |
+//! | `table INDEX VALUE` | A word of the readers' tables, in a snapshot that leaves out the memory that those came from |
 //! | `frame PC SP FP module\|outside SYMBOL` | A native frame. The leaf is first |
 //! | `interrupted` | A signal interrupted that frame, though it is not the leaf |
 //! | `step RETURN SP FP [SHOWN]` | The caller that a reader gave for that frame, and the word that the sample has for it |
@@ -86,6 +87,9 @@ impl fmt::Display for Snapshot {
         }
         for (key, value) in &thread.specifics {
             writeln!(out, "specific {key:x} {value:x}")?;
+        }
+        for (index, value) in &thread.tables {
+            writeln!(out, "table {index:x} {value:x}")?;
         }
         for (index, SavedFrame { pc, sp, fp, is_interrupted, is_in_module, symbol, step }) in
             thread.frames.iter().enumerate()
@@ -180,6 +184,7 @@ impl Snapshot {
             }
             ("register", Some(thread)) => _ = thread.registers.insert(line.number()?, line.number()?),
             ("specific", Some(thread)) => _ = thread.specifics.insert(line.number()?, line.number()?),
+            ("table", Some(thread)) => _ = thread.tables.insert(line.number()?, line.number()?),
             ("frame", Some(thread)) => thread.frames.push(SavedFrame {
                 pc: line.number()?,
                 sp: line.number()?,

@@ -16,6 +16,7 @@ impl SavedThread {
         interpreters: &[Interpreter],
         thread: &dyn Thread,
     ) -> (Sample, Vec<Option<FollowerStep>>) {
+        sampler.set_tables(&self.tables);
         let mut steps = Vec::new();
         let sample = sampler.sample(interpreters, thread, |follower, words| {
             let mut walk = Walk { depth: 0, end: self.end, rule_misses: 0 };

@@ -1,6 +1,6 @@
 //! Taking a series of samples as a lane does, and naming their frames as the collector does.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::rc::Rc;
 
@@ -215,6 +215,13 @@ impl Sampler {
             raw: vec![(RawFrame::default(), 0); depth_limit],
             placed: vec![Placed::default(); depth_limit],
             words: vec![0; depth_limit],
+        }
+    }
+
+    /// Sets these words of the readers' tables, by their index among all.
+    pub fn set_tables(&mut self, words: &BTreeMap<usize, u64>) {
+        for (&index, &word) in words {
+            self.workspace.tables_mut().as_flattened_mut()[index] = word;
         }
     }
 

@@ -100,6 +100,8 @@ pub struct SavedThread {
     pub thread_pointer: u64,
     pub registers: BTreeMap<u16, u64>,
     pub specifics: BTreeMap<u32, u64>,
+    /// The words of the readers' tables that a cold workspace begins with, by their index among all.
+    pub tables: BTreeMap<usize, u64>,
     /// Leaf first.
     pub frames: Vec<SavedFrame>,
     pub end: WalkEnd,

@@ -16,6 +16,8 @@ pub struct Subject {
     pub interpreter: PathBuf,
     /// What comes before the script on the interpreter's command line.
     pub options: Vec<String>,
+    /// For a language whose programs are run by their classes' names, and not as scripts: that of `cases.*`.
+    pub cases_class: Option<&'static str>,
     ending: &'static str,
 }
 
@@ -44,7 +46,7 @@ pub fn subjects(name: &'static str, ending: &'static str) -> impl Iterator<Item 
             let file = format!("{stem}.{ending}");
             std::fs::copy(program(&format!("interpreters/{file}")), scratch.path(&file)).unwrap();
         }
-        Subject { scratch, interpreter, options: Vec::new(), ending }
+        Subject { scratch, interpreter, options: Vec::new(), cases_class: None, ending }
     })
 }
 
@@ -57,7 +59,8 @@ impl Subject {
     }
 
     pub fn record_case(&self, flags: &str, case: &str) -> Command {
-        self.record(flags, &format!("cases.{} {case}", self.ending))
+        let cases = self.cases_class.map_or(format!("cases.{}", self.ending), str::to_owned);
+        self.record(flags, &format!("{cases} {case}"))
     }
 
     /// The number of the line of `cases.*` that ends with this word, in a comment.

@@ -5,6 +5,7 @@
 
 pub mod checks;
 mod go;
+mod java;
 mod lua;
 mod luajit;
 mod node;

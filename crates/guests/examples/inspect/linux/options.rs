@@ -23,6 +23,7 @@ pub struct Options {
     pub output: String,
     pub hidden: Vec<String>,
     pub saves_refusal: bool,
+    pub saves_tables: bool,
     /// The program and its arguments.
     pub program: Vec<String>,
 }
@@ -52,6 +53,7 @@ impl Options {
                 "-o" if command == Command::Save => options.output = value()?,
                 "--hide" if command == Command::Save => options.hidden.push(value()?),
                 "--refused" if command == Command::Save => options.saves_refusal = true,
+                "--tables" if command == Command::Save => options.saves_tables = true,
                 "--" => options.program = arguments.by_ref().collect(),
                 _ => return Err(format!("unexpected argument {name}; see --help")),
             }

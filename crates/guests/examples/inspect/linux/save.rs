@@ -1,6 +1,7 @@
 //! The command `save`, which notes all that detection and one sample ask for, and writes it as a snapshot.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::CStr;
 use std::ops::Range;
@@ -23,7 +24,7 @@ pub fn save(session: &mut Session<'_>, options: &Options) -> Result<(), Box<dyn 
         save_detection(&session.modules)
     } else {
         session.seek()?;
-        save_sample(session)?
+        save_sample(session, options)?
     };
 
     let words: Vec<_> =
@@ -84,9 +85,17 @@ fn save_detection(modules: &Modules) -> Snapshot {
     snapshot
 }
 
-fn save_sample(session: &Session<'_>) -> Result<Snapshot, String> {
+fn save_sample(session: &Session<'_>, options: &Options) -> Result<Snapshot, String> {
     let thread = session.thread();
+    let mut tables = BTreeMap::new();
+    if options.saves_tables {
+        let mut learner = Sampler::new(DEPTH_LIMIT);
+        session.sample(&mut learner, &thread);
+        let words = learner.workspace.tables_mut().as_flattened().iter().copied();
+        tables.extend(words.enumerate().filter(|&(_, word)| word != 0));
+    }
     let mut sampler = Sampler::new(DEPTH_LIMIT);
+    sampler.set_tables(&tables);
     let (cold, native) = session.sample(&mut sampler, &thread);
     if !session.is_wanted(&cold) {
         return Err("a cold workspace gave another stack than a warm one".into());
@@ -106,6 +115,7 @@ fn save_sample(session: &Session<'_>) -> Result<Snapshot, String> {
         thread_pointer: thread.thread_pointer(),
         registers: cold.asked.registers.into_iter().chain(warm.asked.registers).collect(),
         specifics: cold.asked.specifics.into_iter().chain(warm.asked.specifics).collect(),
+        tables,
         frames,
         end: native.end,
         memory: copy_runs([cold.asked.reads, warm.asked.reads].concat(), &thread),

@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_LOAD, PT_NOTE, PT_PHDR};
 
-use super::image::{self, Span};
+use super::image::{self, Image, Span};
 use super::{loader, table};
 use crate::os::memory::Reader;
 use crate::os::sys;
@@ -69,6 +69,27 @@ impl Library<'_> {
         let own = headers.iter().find(|header| header.p_type == PT_PHDR)?;
         let bias = (headers.as_ptr() as usize).wrapping_sub(own.p_vaddr as usize);
         Some(Self { bias, path: c"".as_ptr(), headers })
+    }
+
+    /// The library or program that holds this code. Unlike [`Self::find`], this takes no lock.
+    ///
+    /// # Safety
+    ///
+    /// Whatever holds the code stays loaded while the result is used.
+    pub unsafe fn running(code: usize) -> Option<Self> {
+        if let Some(program) = Self::program().filter(|program| program.holds(code)) {
+            return Some(program);
+        }
+        // SAFETY: passed on to the caller. An old loader's list can be out of date, so then the kernel copies.
+        let reader = if loader::is_live() { unsafe { Reader::in_place() } } else { Reader::BY_KERNEL };
+        let located = loader::locate(code as u64)?.read(&reader)?;
+        let Span { start, length } = Image::at(located.base, located.bias, &reader)?.headers;
+        let count = (length as usize).checked_div(size_of::<Elf64_Phdr>())?;
+        let first = Some(start as *const Elf64_Phdr).filter(|first| first.is_aligned())?;
+        // SAFETY: the headers have just been read there.
+        let headers = unsafe { core::slice::from_raw_parts(first, count) };
+        Some(Self { bias: located.bias as usize, path: located.name as *const c_char, headers })
+            .filter(|library| library.holds(code))
     }
 
     pub fn has_note(&self, owner: &[u8; 4], kind: u32) -> bool {
