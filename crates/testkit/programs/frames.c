@@ -68,13 +68,13 @@ KEEP void through_plt(void) {
 KEEP __attribute__((noreturn)) void never_returns(void) { burn(150 * MS), exit(0); }
 KEEP void ends_with_call(void) { never_returns(); }
 
-// Code with no unwind table, which keeps rubbish in its frame pointer.
+// Code with no unwind table, which keeps rubbish in its frame pointer. On x86-64 it hides its return too.
 void with_frame_pointer(void *value, long rounds);
 __asm__(".text\n.type with_frame_pointer, @function\nwith_frame_pointer:\n"
 #ifdef __aarch64__
         "stp x29, x30, [sp, #-16]!; mov x29, x0; 1: subs x1, x1, #1; b.ne 1b; ldp x29, x30, [sp], #16; ret\n"
 #else
-        "push %rbp; mov %rdi, %rbp; 1: dec %rsi; jnz 1b; pop %rbp; ret\n"
+        "push %rbp; mov %rdi, %rbp; 1: dec %rsi; jnz 1b; pop %rbp; pop %rcx; jmp *%rcx\n"
 #endif
         ".size with_frame_pointer, . - with_frame_pointer");
 

@@ -36,4 +36,6 @@ pub struct CfiRow<'a> {
     pub encoding: gimli::Encoding,
     pub return_address: Register,
     pub is_signal_frame: bool,
+    /// The address that was looked up is the last of its function.
+    pub is_last_byte: bool,
 }

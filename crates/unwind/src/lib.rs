@@ -1,7 +1,7 @@
 //! A stack unwinder that takes no lock and allocates nothing.
 //!
-//! It chooses frame by frame: a module's tables where there are some, one checked frame-pointer step where
-//! there are none. It touches the outside only through [`Memory`], [`Modules`] and [`Guest`]. The [`Processor`] is a
+//! It chooses frame by frame: tables where there are some, and otherwise what the instructions or the frame
+//! pointer say. It touches the outside only through [`Memory`], [`Modules`] and [`Guest`]. The [`Processor`] is a
 //! type parameter, so every host can walk the stacks of every processor. Start reading at [`Unwinder::walk`].
 //!
 //! Internal to Tickscope, with no stable API. A signal handler may call everything here.
@@ -20,6 +20,7 @@
 )]
 
 mod aarch64;
+mod buffered;
 mod cache;
 mod cfi;
 mod eh;
@@ -38,17 +39,19 @@ mod walk;
 mod x86_64;
 
 pub use aarch64::Aarch64;
+pub use buffered::Buffered;
 pub use cache::RuleCache;
-pub use eh::{EhTables, eh_frame_address};
+pub use eh::{EhSection, EhTables, FunctionEntries, FunctionEntry, eh_frame_address};
 pub use guest::{Caller, Followed, Follower, FollowerStep, FramePlace, Guest, NoGuest};
 pub use host::{Host, Registers};
 pub use memory::{MAX_FOREIGN_FRAME, Memory, Trust};
 pub use modules::{ListedModule, Module, ModuleList, Modules};
 pub use process_memory::{ProcessMemory, SHAPE_BYTES};
 pub use process_stack::ProcessStack;
-pub use processor::Processor;
+pub use processor::{Processor, ReadCode};
 pub use registers::FrameRegisters;
+pub use rule::Rule;
 pub use snapshot::{Region, Snapshot};
-pub use tables::{TableSource, Tables};
+pub use tables::{Evaluated, TableSource, Tables};
 pub use walk::{SimulatedCpu, Trail, Unwinder, Walk, walk_simulated};
 pub use x86_64::{PeTables, X86_64};

@@ -1,6 +1,10 @@
 //! How a walk finds the executable or library that holds an address, and that module's unwind tables.
 
-use crate::memory::Trust;
+use crate::memory::{Memory, Trust};
+use crate::processor::Processor;
+use crate::registers::FrameRegisters;
+use crate::rule::Rule;
+use crate::tables::Evaluated;
 
 #[derive(Clone, Copy)]
 pub struct Module {
@@ -26,6 +30,23 @@ pub trait Modules {
 
     /// The tables of the module that was found last. Few walks need them, because rules are cached.
     fn tables(&self, module: &Module) -> Option<Self::Tables>;
+
+    /// The rule for an address outside all modules, if the program has announced the code there. It comes from a table, or
+    /// from [`Processor::look_ahead`].
+    fn generated_rule(&mut self, _address: u64, _is_interrupted: bool) -> Option<Rule> {
+        None
+    }
+
+    /// Does for the table of such code what [`crate::Tables::evaluate`] does for a module's.
+    fn evaluate_generated<P: Processor>(
+        &self,
+        _address: u64,
+        _is_interrupted: bool,
+        _callee: &FrameRegisters<P>,
+        _: &mut impl Memory,
+    ) -> Option<Evaluated<P>> {
+        None
+    }
 }
 
 /// Modules that are known before the walk, sorted by address and not overlapping.

@@ -1,10 +1,14 @@
 //! Everything that a walk needs to know about a processor. The folders `x86_64` and `aarch64` each implement it.
 
 use core::fmt::Debug;
+use core::ops::Range;
 
 use crate::cfi::CfiRow;
 use crate::memory::Memory;
 use crate::rule::Rule;
+
+/// Gives the eight bytes at an instruction, as [`Memory::read_code`] does.
+pub type ReadCode<'a> = &'a mut dyn FnMut(u64) -> Option<u64>;
 
 /// Registers are given by their DWARF numbers throughout.
 pub trait Processor: Copy + Debug {
@@ -54,6 +58,15 @@ pub trait Processor: Copy + Debug {
 
     /// The rule for an interrupted instruction of a module that no table covers, as in PLT stubs and the vDSO.
     fn rule_in_module_code(pc: u64, memory: &mut impl Memory) -> Rule;
+
+    /// The guess that the instructions from `pc` on suggest, for code that has no table. Only `code` is followed. This is
+    /// slow, and does not depend on the stack, so the result is to be cached.
+    fn look_ahead(_pc: u64, _is_interrupted: bool, _code: &Range<u64>, _: ReadCode<'_>) -> Rule {
+        Rule::GUESS
+    }
+
+    /// Whether a call or a signal handler could return to `pc`. `None` if the code cannot be read.
+    fn is_return_address(pc: u64, read: ReadCode<'_>) -> Option<bool>;
 
     /// Whether this frame is that of a signal trampoline with no table.
     #[inline]

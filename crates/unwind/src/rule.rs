@@ -14,7 +14,8 @@ pub(crate) enum Kind {
     FromSp = 1,
     /// CFA = fp + offset; pc and fp are as for `FromSp`.
     FromFp = 2,
-    /// No table covers the code. Guess CFA = fp + 16; pc = \[fp + 8\]; fp = \[fp\].
+    /// No table covers the code. Guess CFA = fp + 16; pc = \[fp + 8\]; fp = \[fp\]. The other bits may hold what the
+    /// instructions suggest instead, which the walk checks against the stack.
     Guess = 3,
     /// The frame has no caller.
     Root = 4,
@@ -31,6 +32,12 @@ impl Rule {
     pub(crate) const GUESS: Self = Self(Kind::Guess as u32);
     pub(crate) const ROOT: Self = Self(Kind::Root as u32);
     pub(crate) const PLANTED: Self = Self(Kind::Planted as u32);
+    /// The last byte of a function is a return instruction. As a call, it stands for the planted address after it.
+    pub(crate) const RETURN_OR_PLANTED: Self = Self(Kind::Planted as u32 | 8);
+    /// Code with no table, at an address that follows no call. So it may have been planted.
+    pub(crate) const NEVER_CALLED: Self = Self(Kind::Guess as u32 | 8);
+    /// Code with no table that runs straight into a trap, as what starts a thread or a fiber does.
+    pub(crate) const DEAD_END: Self = Self(Kind::Guess as u32 | 16);
     pub(crate) const COMPLEX: Self = Self(Kind::Complex as u32);
 
     #[inline]
@@ -44,9 +51,26 @@ impl Rule {
         self.is(Kind::FromSp) || self.is(Kind::FromFp)
     }
 
+    /// Turns a [`Kind::FromSp`] rule into a guess that suggests it.
+    pub(crate) fn as_suggestion(self) -> Self {
+        Self(self.0 & !KIND_MASK | Kind::Guess as u32)
+    }
+
+    /// The rule that a guess suggests.
+    #[inline]
+    pub(crate) fn suggested(self) -> Option<Self> {
+        (self.is(Kind::Guess) && self.0 > Self::DEAD_END.0)
+            .then_some(Self(self.0 & !KIND_MASK | Kind::FromSp as u32))
+    }
+
     /// No rule is all zeros, so that stands for an empty cache entry.
     #[inline]
-    pub(crate) fn from_bits(bits: u32) -> Option<Self> {
+    pub fn from_bits(bits: u32) -> Option<Self> {
         (bits != 0).then_some(Self(bits))
+    }
+
+    #[inline]
+    pub fn to_bits(self) -> u32 {
+        self.0
     }
 }

@@ -74,3 +74,46 @@ fn every_view_copes_with_the_deepest_stacks() {
     scratch.tickscope("export -f html -o page.html").succeeds();
     scratch.browse("deep", "page.html", ().into());
 }
+
+#[test]
+fn a_stack_that_reaches_the_root_of_a_fiber_is_whole() {
+    in_parallel();
+    let scratch = built("fibers.c");
+    scratch.record("--heap=1 -- ./fibers");
+    let folded = scratch.folded("--metric alloc-bytes");
+    for root in [
+        &["by_null"][..],
+        &["by_dead_word"],
+        &["bare_exit", "by_bare_exit"],
+        &["exit_after_return", "by_exit_after_return"],
+        &["exit_after_call", "by_exit_after_call"],
+        &["call_to", "by_trampoline"],
+        &["[incomplete]", "by_nothing_known"],
+    ] {
+        let begins_there = |stack: &[String]| stack.iter().take(root.len()).eq(root);
+        assert_eq!(folded.weight_where(begins_there), 200, "{root:?}\n{folded}");
+    }
+    assert_eq!(folded.through(&["_start", "main", "link_to", "by_link"]), 200, "{folded}");
+    assert_eq!(folded.weight_where(|stack| stack.get(1).is_some_and(|name| name == "by_makecontext")), 200);
+    assert_eq!(folded.through(&["[incomplete]", "allocate"]), 200, "{folded}");
+}
+
+#[test]
+fn code_with_no_table_has_its_true_callers() {
+    in_parallel();
+    // The last has only `.debug_frame`, which is not loaded.
+    for flags in ["", "-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables -fno-unwind-tables"] {
+        let scratch = crate::scratch();
+        scratch.build("tableless.c", flags);
+        scratch.record("--rate 10000 --heap=1 -- ./tableless");
+        let [time, bytes] =
+            ["cpu", "alloc-bytes"].map(|metric| scratch.folded(&format!("--metric {metric}")));
+        for name in ["plain", "pushes", "clobbers", "realigns"] {
+            let caller = format!("call_{name}");
+            assert_eq!(bytes.directly(&["main", &caller, name, "allocate"]), 100, "{flags}\n{bytes}");
+            assert!(time.through(&[name]) > 0, "{flags}\n{time}");
+            assert_eq!(time.through(&[name]), time.directly(&["main", &caller, name]), "{flags}\n{time}");
+        }
+        assert_eq!(bytes.through(&["_start", "allocate"]), 400, "{flags}\n{bytes}");
+    }
+}

@@ -18,6 +18,13 @@ pub fn rule_at(pc: u64, is_in_module: bool, memory: &mut impl Memory) -> Rule {
     }
 }
 
+/// `words` are the instructions before an address and at it.
+pub fn is_return_address(words: u64) -> bool {
+    let (before, here) = (words as u32, (words >> 32) as u32);
+    // bl; blr, with or without authentication; mov x8, 139, which begins a return from a signal
+    before & 0xfc00_0000 == 0x9400_0000 || before & 0xfeff_f000 == 0xd63f_0000 || here == 0xd280_1168
+}
+
 /// What an instruction tells of the frame.
 enum Effect {
     Nothing,

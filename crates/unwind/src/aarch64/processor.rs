@@ -5,7 +5,7 @@ use gimli::{CfaRule, Register, RegisterRule};
 use super::{code, packing, signal_frame};
 use crate::cfi::CfiRow;
 use crate::memory::Memory;
-use crate::processor::Processor;
+use crate::processor::{Processor, ReadCode};
 use crate::rule::{Kind, Rule};
 
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +89,10 @@ impl Processor for Aarch64 {
 
     fn rule_in_module_code(pc: u64, memory: &mut impl Memory) -> Rule {
         code::rule_at(pc, true, memory)
+    }
+
+    fn is_return_address(pc: u64, read: ReadCode<'_>) -> Option<bool> {
+        Some(code::is_return_address(read(pc.wrapping_sub(4))?))
     }
 
     #[inline]

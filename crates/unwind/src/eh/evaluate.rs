@@ -2,7 +2,7 @@
 
 use gimli::{CfaRule, Evaluation, EvaluationResult, Location, Piece, RegisterRule, UnwindExpression, Value};
 
-use crate::cfi::{CfiRow, OnStack};
+use crate::cfi::{Bytes, CfiRow, OnStack};
 use crate::memory::Memory;
 use crate::processor::Processor;
 use crate::registers::FrameRegisters;
@@ -90,9 +90,16 @@ impl<P: Processor, M: Memory> Evaluator<'_, P, M> {
     fn evaluate(
         &mut self,
         expression: UnwindExpression<usize>,
-        pushed: Option<u64>,
+        mut pushed: Option<u64>,
     ) -> Result<u64, EvaluationError> {
-        let code = expression.get(&self.row.section).map_err(|_| EvaluationError::Malformed)?;
+        let mut code = expression.get(&self.row.section).map_err(|_| EvaluationError::Malformed)?;
+        // DWARF allows nothing after `DW_OP_regN`, but libgcc takes it to push the register. Wasmtime's fibers rely on that.
+        if let [first, _, ..] = *code.0.slice()
+            && (gimli::DW_OP_reg0.0..=gimli::DW_OP_reg31.0).contains(&first)
+        {
+            pushed = Some(self.register(first.wrapping_sub(gimli::DW_OP_reg0.0).into())?);
+            code.0 = Bytes::new(code.0.slice().get(1..).unwrap_or_default(), gimli::LittleEndian);
+        }
         let mut evaluation = Evaluation::<_, OnStack>::new_in(code.0, self.row.encoding);
         evaluation.set_max_iterations(MAX_OPERATIONS);
         if let Some(value) = pushed {

@@ -2,7 +2,9 @@
 
 mod evaluate;
 mod frame;
+mod generated;
 mod index;
 
 pub use frame::EhTables;
+pub use generated::{EhSection, FunctionEntries, FunctionEntry};
 pub use index::eh_frame_address;

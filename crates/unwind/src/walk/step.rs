@@ -3,7 +3,7 @@
 use tickscope_wire::event::WalkEnd;
 
 use super::cursor::Cursor;
-use super::lookup::{cached_rule, rule_from_code, rule_from_tables};
+use super::lookup::{announced_rule, cached_rule, rule_from_code, rule_from_tables};
 use crate::cache::RuleCache;
 use crate::guest::Guest;
 use crate::memory::{Memory, Trust};
@@ -12,6 +12,12 @@ use crate::processor::Processor;
 use crate::registers::FrameRegisters;
 use crate::rule::{Kind, Rule};
 use crate::tables::{Evaluated, EvaluationError, Tables};
+
+/// A guess can lead to garbage, in which much looks like a root. The walk believes in one again this many frames further
+/// on, because garbage seldom passes for a frame with a table and also leads to a caller.
+const DOUBTED_FRAMES: usize = 2;
+/// The return address that minicoro and the libraries made from it put under a fiber's first frame.
+const DEAD_RETURN_ADDRESS: u64 = 0xdead_dead_dead_dead;
 
 /// Why a step gave no caller.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,8 +49,10 @@ pub struct Stepper<'w, P: Processor, M, L> {
     pub rule_misses: u32,
     /// The link register of the last frame that was interrupted.
     link: u64,
-    /// Whether a frame pointer or generated code has led here, so that what looks like the root may be garbage.
-    has_guessed: bool,
+    /// Before the frame of this index, what looks like the root may be garbage that a guess has led to.
+    doubted_until: usize,
+    /// Whether the last rule was for generated code, and came from a table that the program registered.
+    has_generated_table: bool,
     /// The registers that the interruption saved.
     leaf: &'w FrameRegisters<P>,
     /// The index of the last frame for which more than the cursor is known, and its registers.
@@ -70,13 +78,23 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
         cache: &'w RuleCache,
         leaf: &'w FrameRegisters<P>,
     ) -> Self {
-        Self { memory, modules, cache, rule_misses: 0, link: 0, has_guessed: false, leaf, recovered: None }
+        Self {
+            memory,
+            modules,
+            cache,
+            rule_misses: 0,
+            link: 0,
+            doubted_until: 0,
+            has_generated_table: false,
+            leaf,
+            recovered: None,
+        }
     }
 
     /// Begins at the leaf, or begins again.
     #[inline]
     pub fn start(&mut self) -> Cursor {
-        self.has_guessed = false;
+        self.doubted_until = 0;
         self.recovered = None;
         self.cursor_at(self.leaf, true)
     }
@@ -92,23 +110,62 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
     /// The rule for the frame at `cursor`. Generated code has no `module`.
     #[inline(always)]
     pub fn rule(&mut self, module: Option<&Module>, cursor: Cursor, guest: &impl Guest) -> Rule {
-        if let Some(module) = module {
-            let rule =
-                cached_rule(self.cache, module, cursor).unwrap_or_else(|| self.read_rule(module, cursor));
-            if !rule.is(Kind::Guess) {
-                return rule;
+        self.has_generated_table = false;
+        let Some(module) = module else {
+            let rule = announced_rule::<P>(self.modules, cursor, self.memory).unwrap_or(Rule::GUESS);
+            if rule.is(Kind::Guess) {
+                return self.rule_without_table(rule, false, cursor, guest);
             }
+            // A compiler at run time may leave rows out, so such a table vouches for no direct load.
+            self.memory.distrust();
+            self.has_generated_table = true;
+            return rule;
+        };
+        let rule = cached_rule(self.cache, module, cursor).unwrap_or_else(|| self.read_rule(module, cursor));
+        if !(rule.is(Kind::Guess) || (rule.is(Kind::Planted) && cursor.is_interrupted())) {
+            rule
+        } else if rule == Rule::RETURN_OR_PLANTED {
+            P::NO_FRAME
+        } else {
+            self.rule_without_table(rule, true, cursor, guest)
         }
-        // Every rule that no table gave comes from here, so this is where the walk stops trusting its addresses.
+    }
+
+    /// Every rule that no table gave comes from here, so this is where the walk stops trusting its addresses. `guess` is
+    /// what is known of the instructions.
+    #[inline]
+    fn rule_without_table(
+        &mut self,
+        guess: Rule,
+        in_module: bool,
+        cursor: Cursor,
+        guest: &impl Guest,
+    ) -> Rule {
+        let rule = rule_from_code::<P>(cursor, in_module, guest, self.memory);
         // A signal trampoline that tables led to is no guess, and its frame may be on an alternate stack.
-        let rule = rule_from_code::<P>(cursor, module.is_some(), guest, self.memory);
         let is_certain = rule.is(Kind::Guess)
             && self.memory.trust() == Trust::Certain
             && P::is_signal_trampoline(cursor.pc, cursor.sp, cursor.fp, self.memory);
         if !is_certain {
             self.memory.distrust();
         }
-        rule
+        match guess.suggested() {
+            Some(suggested) => self.check_suggestion(suggested, cursor).unwrap_or(rule),
+            None if cursor.is_interrupted() => rule,
+            None => guess,
+        }
+    }
+
+    /// The rule to follow, if the stack has a return address where the instructions suggest.
+    fn check_suggestion(&mut self, rule: Rule, cursor: Cursor) -> Option<Rule> {
+        let slot = cursor.sp.wrapping_add(P::cfa_offset(rule)).wrapping_sub(P::pc_below_cfa(rule));
+        // Reading the caller's code costs a system call, which a frame pointer that agrees can spare.
+        if slot == cursor.fp.wrapping_add(8) {
+            return Some(Rule::GUESS);
+        }
+        let pc = self.memory.read(slot).filter(|&pc| P::could_be_code(pc))?;
+        let is_return_address = P::is_return_address(pc, &mut |pc| self.memory.read_code(pc));
+        is_return_address.unwrap_or_else(|| self.modules.find(pc, Trust::Guessed).is_some()).then_some(rule)
     }
 
     #[cold]
@@ -141,13 +198,18 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
         index: usize,
     ) -> Step {
         let mut address = cursor.address();
-        let caller = if has_offsets::<P>(rule) && !(ALL_REGISTERS && module.is_some()) {
+        let has_table = module.is_some() || self.has_generated_table;
+        let is_doubted = index < self.doubted_until;
+        let caller = if has_offsets::<P>(rule) && !(ALL_REGISTERS && has_table) {
             self.follow_offsets(rule, cursor)
         } else if rule.is(Kind::Root) {
             Err(WalkEnd::Root.into())
-        } else if rule.is(Kind::Planted) && self.has_guessed {
+        } else if rule == Rule::DEAD_END && cursor.fp == 0 && !is_doubted {
+            // The calling convention marks the first frame by a null frame pointer.
+            Err(WalkEnd::Root.into())
+        } else if rule.is(Kind::Planted) && is_doubted {
             Err(WalkEnd::NoUnwindInfo.into())
-        } else if rule.is(Kind::Planted) {
+        } else if rule.is(Kind::Planted) || (rule == Rule::NEVER_CALLED && !is_doubted) {
             address = cursor.pc;
             Err(WalkEnd::Root.into())
         } else if !rule.is(Kind::Guess) {
@@ -158,23 +220,33 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
             address = cursor.pc;
             Ok(self.enter_caller(&FrameRegisters::all(values), true, index))
         } else {
-            self.has_guessed = true;
+            self.doubt_callers_of(index);
             self.follow_frame_pointer(cursor)
         };
-        self.has_guessed |= module.is_none();
+        if !has_table {
+            self.doubt_callers_of(index);
+        }
         match caller {
             Ok(caller) if P::could_be_code(caller.pc) => Step { address, caller: Ok(caller) },
-            _ => Step { address, caller: Err(self.reason_to_stop(caller, rule, cursor)) },
+            _ => Step { address, caller: Err(self.reason_to_stop(caller, rule, cursor, index)) },
         }
+    }
+
+    #[inline]
+    fn doubt_callers_of(&mut self, index: usize) {
+        self.doubted_until = index.wrapping_add(DOUBTED_FRAMES);
     }
 
     /// Judges a step that failed, or that gave a caller where no code can be.
     #[cold]
-    fn reason_to_stop(&self, caller: Result<Cursor, Stop>, rule: Rule, cursor: Cursor) -> Stop {
+    fn reason_to_stop(&self, caller: Result<Cursor, Stop>, rule: Rule, cursor: Cursor, index: usize) -> Stop {
         match caller {
             Err(Stop::UnknownRegister) => Stop::UnknownRegister,
             // A null return address is how runtimes mark the first frame of a stack that they made.
-            Ok(Cursor { pc: 0, .. }) if !self.has_guessed => WalkEnd::Root.into(),
+            Ok(Cursor { pc: 0, .. }) if index >= self.doubted_until => WalkEnd::Root.into(),
+            Ok(Cursor { pc, .. }) if pc == self.memory.strip_signature(DEAD_RETURN_ADDRESS) => {
+                WalkEnd::Root.into()
+            }
             _ if self.memory.is_stack_top(cursor.sp) => WalkEnd::Root.into(),
             Ok(_) if rule.is(Kind::Guess) => WalkEnd::NoUnwindInfo.into(),
             Ok(_) => WalkEnd::BadRule.into(),
@@ -232,10 +304,14 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
             Some((recovered_index, registers)) if recovered_index == index => registers,
             _ => FrameRegisters::minimal(cursor.pc, cursor.sp, cursor.fp),
         };
-        let tables = module.and_then(|module| self.modules.tables(module));
-        let evaluated = tables.and_then(|tables| {
-            tables.evaluate(cursor.address(), cursor.is_interrupted(), &callee, self.memory)
-        });
+        let (pc, is_interrupted) = (cursor.address(), cursor.is_interrupted());
+        let evaluated = match module {
+            Some(module) => self
+                .modules
+                .tables(module)
+                .and_then(|tables| tables.evaluate(pc, is_interrupted, &callee, self.memory)),
+            None => self.modules.evaluate_generated(pc, is_interrupted, &callee, self.memory),
+        };
         let Some(Evaluated { caller, is_signal_frame }) = evaluated else {
             // The rule came from the code's bytes, not from a table.
             if has_offsets::<P>(rule) {

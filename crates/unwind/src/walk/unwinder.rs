@@ -104,8 +104,9 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
             if module.is_none() && !self.guest.is_walkable() {
                 return Err(WalkEnd::Withheld.into());
             }
-            let rule = self.stepper.rule(module, cursor, self.guest);
-            if sp_may_be_low {
+            // A rule can be costly, so none is looked up for a frame that the follower takes, unless its sp depends on one.
+            let early_rule = sp_may_be_low.then(|| self.stepper.rule(module, cursor, self.guest));
+            if let Some(rule) = early_rule {
                 cursor.sp = self.stepper.corrected_sp(rule, cursor);
             }
             if let Some(FollowerStep { caller, shown }) =
@@ -126,6 +127,10 @@ impl<P: Processor, M: Memory, L: Modules<Tables: Tables<P>>, G: Guest> Walker<'_
                 sp_may_be_low = false;
                 continue;
             }
+            let rule = match early_rule {
+                Some(rule) => rule,
+                None => self.stepper.rule(module, cursor, self.guest),
+            };
             let Step { address, caller } = self.stepper.step::<ALL_REGISTERS>(module, rule, cursor, index);
 
             self.write_guest_frames(cursor, caller.ok(), frames)?;

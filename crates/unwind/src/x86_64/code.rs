@@ -1,5 +1,6 @@
 //! Rules for x86-64 code that no table covers. Each function recognises the eight bytes at an instruction.
 
+use super::instruction::{Effect, decode};
 use super::packing::above_sp;
 use crate::rule::Rule;
 
@@ -40,4 +41,16 @@ pub fn in_stub(code: u64) -> Rule {
         [0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3] => NO_FRAME,
         _ => at_function_edge(code),
     }
+}
+
+/// These eight bytes are those before an address.
+pub fn ends_with_call(code: u64) -> bool {
+    let bytes = code.to_le_bytes();
+    let mut endings = (1..7).filter_map(|start| bytes.get(start..));
+    endings.any(|ending| decode(ending) == Some((ending.len(), Effect::Calls)))
+}
+
+pub fn returns_from_signal(code: u64) -> bool {
+    // mov rax, 15 or mov eax, 15, then syscall
+    matches!(code.to_le_bytes(), [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f] | [0xb8, 15, 0, 0, 0, 0x0f, 0x05, _])
 }

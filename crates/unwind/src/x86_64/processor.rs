@@ -1,11 +1,13 @@
 //! The registers of x86-64, and the rows of its tables that fit in a rule.
 
+use core::ops::Range;
+
 use gimli::{CfaRule, Register, RegisterRule};
 
-use super::{code, packing};
+use super::{code, look_ahead, packing};
 use crate::cfi::CfiRow;
 use crate::memory::Memory;
-use crate::processor::Processor;
+use crate::processor::{Processor, ReadCode};
 use crate::rule::{Kind, Rule};
 
 #[derive(Clone, Copy, Debug)]
@@ -81,5 +83,20 @@ impl Processor for X86_64 {
 
     fn rule_in_module_code(pc: u64, memory: &mut impl Memory) -> Rule {
         memory.read_code(pc).map_or(Rule::GUESS, code::in_stub)
+    }
+
+    fn look_ahead(pc: u64, is_interrupted: bool, code: &Range<u64>, read: ReadCode<'_>) -> Rule {
+        // A return instruction has one byte, so its place in the cache is also that of a planted address after it.
+        if is_interrupted
+            && read(pc).is_some_and(|code| code as u8 == 0xc3)
+            && Self::is_return_address(pc.wrapping_add(1), read) == Some(false)
+        {
+            return Rule::NEVER_CALLED;
+        }
+        look_ahead::rule_at(pc, is_interrupted, code, read)
+    }
+
+    fn is_return_address(pc: u64, read: ReadCode<'_>) -> Option<bool> {
+        Some(code::ends_with_call(read(pc.wrapping_sub(8))?) || code::returns_from_signal(read(pc)?))
     }
 }
