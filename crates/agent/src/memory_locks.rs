@@ -77,6 +77,7 @@ fn for_each_program_mapping(mut visit: impl FnMut(Range<u64>)) -> Option<()> {
             consider(agent.clone());
             footprint::for_each_own_mapping(&mut consider);
             consider(interpreters::addresses());
+            consider(crate::generated::addresses());
             if rest.start < next_of_ours.start {
                 visit(rest.start..next_of_ours.start);
             }

@@ -1,5 +1,6 @@
 //! Telling the collector of a module or a thread, before the first sample that needs it.
 
+use tickscope_wire::Arena;
 use tickscope_wire::event::{self, Load, ThreadKey};
 use tickscope_wire::ring::{Ring, Writer};
 
@@ -9,6 +10,7 @@ use crate::sink::Lane;
 #[derive(Default)]
 pub(crate) struct ModuleAnnouncer<'a> {
     pub lane: Option<(&'a mut Writer, Ring<'a>)>,
+    pub arena: Option<&'a Arena<'a>>,
     pub sink_serial: u32,
     pub began_ns: u64,
     /// The time to give the sample: the earliest at which all the modules met count as loaded. `None` if one could not

@@ -47,6 +47,15 @@ pub(crate) unsafe extern "C" fn publish(bytes: *const u8, length: usize) {
     PUBLISHING.store(false, Release);
 }
 
+/// Lends the ring of notices to `write`, unless it is in use. A signal handler may call it.
+pub fn try_notice_writer(write: impl FnOnce(Arena<'_>, &mut Writer)) {
+    if !PUBLISHING.swap(true, Acquire) {
+        // SAFETY: `PUBLISHING` is ours.
+        unsafe { sink::with_notice_writer(write) };
+        PUBLISHING.store(false, Release);
+    }
+}
+
 fn write_part(part: &NoticePart<&[u8]>, arena: Arena<'_>, writer: &mut Writer) -> Option<()> {
     let ring = arena.notices()?;
     let write = || {

@@ -7,13 +7,13 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, fence};
 
 #[repr(C)]
-pub(crate) struct SeqCell<const N: usize> {
+pub struct SeqCell<const N: usize> {
     sequence: AtomicU64,
     words: [AtomicU64; N],
 }
 
 impl<const N: usize> SeqCell<N> {
-    pub const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self { sequence: AtomicU64::new(0), words: [const { AtomicU64::new(0) }; N] }
     }
 

@@ -61,6 +61,7 @@ pub(crate) unsafe fn write(
     let mut walk = |follower: Option<&mut dyn Follower>, writer: &mut Writer, frames: &mut [u64]| {
         let announcer = ModuleAnnouncer {
             lane: Some((writer, *ring)),
+            arena: Some(&lane.arena),
             sink_serial: lane.sink_serial,
             began_ns: sample.time_ns,
             valid_ns,

@@ -43,17 +43,16 @@ impl Dwarf {
     pub fn new(sections: gimli::Dwarf<Bytes>, base: u64) -> Option<Self> {
         Some(Self { context: addr2line::Context::from_dwarf(sections).ok()?, base })
     }
-}
 
-impl DebugInfo for Dwarf {
-    fn row_starts(&self, addresses: &Range<u64>, _: &ModuleFile) -> Vec<u64> {
+    /// Where each row of the line table begins in a range. Two calls that are inlined side by side can have the same line.
+    pub fn all_row_starts(&self, addresses: &Range<u64>) -> impl Iterator<Item = u64> {
         let [start, end] = [addresses.start, addresses.end].map(|address| address.wrapping_add(self.base));
-        let mut rows: Vec<_> = self.context.find_location_range(start, end).into_iter().flatten().collect();
-        rows.dedup_by_key(|(_, _, location)| (location.file, location.line));
-        rows.into_iter().map(|(address, ..)| address.max(start).wrapping_sub(self.base)).collect()
+        let rows = self.context.find_location_range(start, end).into_iter().flatten();
+        rows.map(move |(address, ..)| address.max(start).wrapping_sub(self.base))
     }
 
-    fn lines_at(&self, address: u64, _: &ModuleFile) -> Vec<SourceLine> {
+    /// The function at an address and those that are inlined there, outermost first.
+    pub fn calls_at(&self, address: u64) -> Vec<SourceLine> {
         let Ok(mut frames) = self.context.find_frames(address.wrapping_add(self.base)).skip_all_loads()
         else {
             return Vec::new();
@@ -70,6 +69,19 @@ impl DebugInfo for Dwarf {
         }
         lines.reverse();
         lines
+    }
+}
+
+impl DebugInfo for Dwarf {
+    fn row_starts(&self, addresses: &Range<u64>, _: &ModuleFile) -> Vec<u64> {
+        let [start, end] = [addresses.start, addresses.end].map(|address| address.wrapping_add(self.base));
+        let mut rows: Vec<_> = self.context.find_location_range(start, end).into_iter().flatten().collect();
+        rows.dedup_by_key(|(_, _, location)| (location.file, location.line));
+        rows.into_iter().map(|(address, ..)| address.max(start).wrapping_sub(self.base)).collect()
+    }
+
+    fn lines_at(&self, address: u64, _: &ModuleFile) -> Vec<SourceLine> {
+        self.calls_at(address)
     }
 }
 

@@ -18,6 +18,7 @@ mod eh_frame;
 mod file;
 mod go;
 mod image;
+mod jit_image;
 mod lines;
 mod locate;
 mod lookup;
@@ -35,6 +36,7 @@ mod table;
 
 pub use self::file::{FileVersion, ModuleFile};
 pub use self::image::{Image, LoadedSections, UnwindSections};
+pub use self::jit_image::{JitFunction, jit_functions};
 pub use self::lines::SourceLine;
 pub use self::locate::{Locator, load_of_mapping, shown_path};
 pub use self::lookup::{FileLookup, FoundSymbol};

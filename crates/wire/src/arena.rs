@@ -7,12 +7,14 @@ use crate::atomic::AtomicU64;
 use crate::blocks::Blocks;
 use crate::counter::Counter;
 use crate::dart::DartLog;
+use crate::gdb_jit::Mailbox;
 use crate::interpreters::Offers;
 use crate::ring::Ring;
 
 // Word offsets. Fields with different writers are a cache line apart.
 /// Written by the collector.
 const CLOSED: usize = 0;
+const GDB_DESCRIPTORS: usize = 1;
 /// Written by the probe, like the counters.
 const LANES_USED: usize = 8;
 const DART_LOG: usize = 9;
@@ -95,6 +97,11 @@ impl<'a> Arena<'a> {
     #[inline]
     pub fn offers(&self) -> Option<Offers<'a>> {
         Offers::new(self.words.get(self.layout.offers_at()..)?)
+    }
+
+    #[inline]
+    pub fn gdb_descriptors(&self) -> Mailbox<'a> {
+        Mailbox(self.words.get(GDB_DESCRIPTORS..LANES_USED).unwrap_or_default())
     }
 
     pub fn notices(&self) -> Option<Ring<'a>> {

@@ -24,6 +24,7 @@ pub mod dart;
 pub mod event;
 mod fingerprint;
 mod frame;
+pub mod gdb_jit;
 mod guest_events;
 mod handshake;
 pub mod interpreters;

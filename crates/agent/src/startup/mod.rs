@@ -13,7 +13,7 @@ use crate::binding::{imports, real};
 use crate::heap;
 use crate::sandbox::withdrawal;
 use crate::support::{Once, environ};
-use crate::{arch, dart, exec, handover, interpreters, invitation, threads};
+use crate::{arch, dart, exec, generated, handover, interpreters, invitation, threads};
 
 /// Set if the constructor has left its work until just before `main`.
 static AWAITS_SANITIZER: Once<()> = Once::new();
@@ -123,6 +123,7 @@ fn start_sampling(route: Route<'_>, is_first_constructor: bool) -> Option<()> {
         probe::install(signal).ok()?;
     }
     interpreters::prepare(invitation);
+    generated::prepare(is_first_constructor);
     #[cfg(feature = "heap")]
     heap::prepare();
 
@@ -159,6 +160,7 @@ extern "C" fn in_child() {
         && let Ok(sink) = handover::connect(route, parent, signal::number())
     {
         interpreters::prepare_child(route.invitation);
+        generated::prepare_child();
         activate(sink, route.invitation, || match Thread::current() {
             Some(thread) => threads::arm(thread, true),
             None => probe::count(Counter::ThreadsWithoutTimer, 1),

@@ -3,6 +3,7 @@
 mod accuracy;
 mod allocators;
 mod annotate;
+mod announced;
 mod bad_input;
 mod code_logs;
 mod crowds;

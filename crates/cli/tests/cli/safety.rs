@@ -81,11 +81,13 @@ fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() 
         &scratch,
         &scratch.path("cache/tickscope").read_dir().unwrap().next().unwrap().unwrap().path(),
     );
-    // All but the first are reached through pointers: the table that the library shares, and the readers' traits.
+    // All but the first are reached through pointers: the table that the library shares, the hooks, and the readers' traits.
     let parts = [
         "::on_signal",
         "::heap::store::",
         "::is_frameless",
+        "::generated::rule",
+        "::generated::entry",
         "::interpreters::sample::",
         "::OwnThread",
         "::Output",

@@ -15,6 +15,7 @@ use tickscope_wire::event::{
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings};
 
+use super::gdb_jit;
 use super::interpreters::{KnownCode, LaneLabels, LaneNumbers, Sources, text_of};
 
 /// A notice is refused at its source well before it is this long.
@@ -64,7 +65,12 @@ impl ArenaReader {
             known_code: KnownCode::default(),
             guest_named_threads: FxHashMap::default(),
         };
-        Self { lanes: Vec::new(), notices: NoticeReader::default(), decoder, counted: Vec::new() }
+        Self {
+            lanes: Vec::new(),
+            notices: NoticeReader { pid, ..NoticeReader::default() },
+            decoder,
+            counted: Vec::new(),
+        }
     }
 
     /// Hands over all that has been written since the last call, and returns the share of the fullest ring that was in use.
@@ -127,6 +133,7 @@ impl ArenaReader {
 /// Puts notices together from their parts, and applies them to the catalog.
 #[derive(Default)]
 struct NoticeReader {
+    pid: u32,
     reader: Reader,
     /// The parts so far of a notice. `None` between notices, and after a part was lost.
     partial: Option<Vec<u8>>,
@@ -163,7 +170,14 @@ impl NoticeReader {
         let mut notice = if is_first { Vec::new() } else { self.partial.take()? };
         notice.extend(bytes.iter());
         self.partial = (notice.len() <= MAX_NOTICE_BYTES).then_some(notice);
-        if is_last { lock(catalog).apply_notice(&self.partial.take()?) } else { Some(()) }
+        if !is_last {
+            return Some(());
+        }
+        let notice = self.partial.take()?;
+        match tickscope_wire::gdb_jit::Notice::split_from(&notice) {
+            Some((notice, bytes)) => gdb_jit::apply_notice(&notice, bytes, self.pid, catalog),
+            None => lock(catalog).apply_notice(&notice),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use tickscope_wire::{Arena, Settings};
 use super::arena_reader::{ArenaEvent, ArenaReader};
 use super::audit::Audit;
 use super::code_logs::CodeLogs;
+use super::gdb_jit::{self, DescriptorFinder, Descriptors};
 use super::interpreters::{Finder, ProcessInterpreters};
 use super::interrupter::{Interrupter, Rounds};
 use super::outside_samples::OutsideSamples;
@@ -31,6 +32,7 @@ pub(super) struct Intake {
     perf: Option<PerfOpener>,
     locator: Locator,
     finder: Finder,
+    descriptor_finder: DescriptorFinder,
     buffer: Vec<u64>,
     pace: Pace,
     rounds: Rounds,
@@ -56,6 +58,8 @@ pub(super) struct Target {
     pub interpreters: Option<ProcessInterpreters>,
     /// Only a process that is sampled from outside has it.
     pub outside: Option<OutsideSamples>,
+    /// Only the agent reads gdb's lists.
+    pub descriptors: Option<Descriptors>,
     memory: OnceLock<Option<Arc<RemoteMemory>>>,
 }
 
@@ -79,6 +83,7 @@ impl Intake {
             perf,
             locator: Locator::default(),
             finder: Finder::default(),
+            descriptor_finder: DescriptorFinder::default(),
             buffer: Vec::new(),
             pace: Pace::default(),
             rounds: Rounds::new(settings.period_ns, sys::now_ns()),
@@ -109,6 +114,7 @@ impl Intake {
             code_logs: None,
             interpreters: None,
             outside: None,
+            descriptors: None,
             memory: OnceLock::new(),
         }
     }
@@ -170,6 +176,10 @@ impl Intake {
                     if let Some(interpreters) = &mut target.interpreters {
                         interpreters.note_load(&load, file.as_ref());
                     }
+                    if let Some(descriptors) = &mut target.descriptors {
+                        descriptors.note_load(&load, file.as_ref());
+                        gdb_jit::retire(&mut lock(&target.catalog), load.start..load.end, load.time_ns);
+                    }
                     accept(Update::Metadata(Metadata::Load(load, file)));
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Unload(unload))) => {
@@ -215,6 +225,11 @@ impl Intake {
         self.fullest = self.fullest.max(fullest);
         if let Some(interpreters) = &mut target.interpreters {
             interpreters.search(&mut self.finder, arena);
+        }
+        if let Some(descriptors) = &mut target.descriptors {
+            let nameless =
+                lock(&target.catalog).external.as_ref().map_or(0, |external| external.nameless_frames);
+            descriptors.search(&mut self.descriptor_finder, arena, nameless);
         }
     }
 

@@ -6,6 +6,7 @@ mod arena_reader;
 mod audit;
 mod code_logs;
 mod embedded;
+mod gdb_jit;
 mod intake;
 mod interpreters;
 mod interrupter;

@@ -20,6 +20,8 @@ pub struct ExternalRuntime {
     sampled_in_order: BTreeSet<u64>,
     /// Addresses that had no name when they were first sampled, since this was last emptied.
     pub unclaimed: Vec<u64>,
+    /// How many frames of generated code have had no name when they were sampled.
+    pub nameless_frames: u64,
     /// The process announces its code directly, so its perf map and jitdump would only repeat that.
     pub has_own_notices: bool,
     /// The ids given to the guest functions that the collector has named, by name, file and first line.
@@ -29,6 +31,7 @@ pub struct ExternalRuntime {
 impl ExternalRuntime {
     #[inline]
     pub(super) fn note_sampled(&mut self, address: u64, time_ns: u64, has_name: bool) {
+        self.nameless_frames += u64::from(!has_name);
         if self.sampled.len() > MAX_SAMPLED {
             self.sampled.clear();
             self.sampled_in_order.clear();

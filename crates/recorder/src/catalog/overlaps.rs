@@ -17,6 +17,9 @@ pub enum CodeSource {
     /// A perf map has the least to say, so its entry gives way to another log's for the same code.
     PerfMap = 1,
     Log = 2,
+    /// An image of gdb's JIT interface. A process can have those beside code that the library names, so this lies far above
+    /// the library's ids.
+    Gdb = 0x6fff_ffff,
 }
 
 /// The id of what is left of a line that another has partly replaced.

@@ -17,6 +17,7 @@ use tickscope_wire::{Counter, Hello, Obstacle, Settings};
 use crate::driver::Engine;
 use crate::inside::arena_reader::padded_name;
 use crate::inside::code_logs::CodeLogs;
+use crate::inside::gdb_jit::{self, Descriptors};
 use crate::inside::intake::{Intake, Target};
 use crate::inside::interpreters::ProcessInterpreters;
 
@@ -148,6 +149,7 @@ impl PreloadedEngine {
         let signal = if signal::CHOICES.contains(&hello.signal) { hello.signal } else { signal::CHOICES[0] };
         let mut target = self.intake.new_target(id, pid, hello.pid, signal, Arc::new(Mutex::new(catalog)));
         target.code_logs = Some(CodeLogs::new(pid, hello.pid, hello.time_ns, earlier_logs));
+        target.descriptors = Some(Descriptors::new(pid));
         target.interpreters = self.reads_interpreters.then(ProcessInterpreters::default);
         self.processes.insert(
             pid,
@@ -160,7 +162,10 @@ impl PreloadedEngine {
     fn inherited_catalog(&mut self, hello: &Hello, subscriber: &mut dyn Subscriber) -> Option<Catalog> {
         let parent = self.processes.values_mut().find(|process| process.own_pid == hello.forked_from)?;
         parent.drain(&mut self.intake, subscriber);
-        Some(lock(&parent.target.catalog).as_of(hello.time_ns))
+        let mut catalog = lock(&parent.target.catalog).as_of(hello.time_ns);
+        // The child's agent announces the code in gdb's lists anew.
+        gdb_jit::retire(&mut catalog, 0..u64::MAX, hello.time_ns);
+        Some(catalog)
     }
 
     /// Takes the last of a process. `ended_ns` is `None` if it lasted to the end of the recording. Returns its code logs,

@@ -2,13 +2,16 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use tickscope_unwind::{EhTables, Module, Modules, Trust};
+use tickscope_unwind::{
+    EhTables, Evaluated, FrameRegisters, Memory, Module, Modules, Processor, Rule, Trust,
+};
 
 use super::identity::identify;
 use super::image::Image;
 use super::loader::{self, Lookup};
 use super::table::{self, KnownModule};
 use crate::announce::ModuleAnnouncer;
+use crate::generated;
 use crate::os::memory::{Reader, kernel_copies};
 
 /// The modules, as one walk sees them.
@@ -140,5 +143,22 @@ impl Modules for ModuleFinder<'_> {
         }
         let (_, tables) = self.recent.iter().flatten().find(|(other, _)| other.start == module.start)?;
         Some(tables.clone())
+    }
+
+    #[inline]
+    fn generated_rule(&mut self, address: u64, is_interrupted: bool) -> Option<Rule> {
+        let ModuleAnnouncer { arena, began_ns, valid_ns, .. } = &mut self.announcer;
+        (generated::hook()?.rule)(address, is_interrupted, (*arena)?, *began_ns, valid_ns)
+    }
+
+    fn evaluate_generated<P: Processor>(
+        &self,
+        address: u64,
+        is_interrupted: bool,
+        callee: &FrameRegisters<P>,
+        memory: &mut impl Memory,
+    ) -> Option<Evaluated<P>> {
+        let entry = (generated::hook()?.entry)(address)?;
+        entry.evaluate(&Reader::BY_KERNEL, address, is_interrupted, callee, memory)
     }
 }
