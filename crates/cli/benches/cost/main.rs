@@ -2,6 +2,7 @@
 //! With `--quick`, or unoptimised, it only shows that it runs.
 
 mod analysis;
+mod attach;
 mod heap;
 mod interpreters;
 mod lifecycle;
@@ -18,13 +19,14 @@ use self::measure::Bench;
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 17] = [
+const PARTS: [(&str, Part); 18] = [
     ("handler", samples::handler),
     ("pause", samples::pause),
     ("large", samples::large_programs),
     ("collector", samples::collector),
     ("slowdown", slowdown::run),
     ("switches", switches::run),
+    ("attach", attach::run),
     ("interpreters", interpreters::run),
     ("heap", heap::run),
     ("start", lifecycle::start),

@@ -15,6 +15,7 @@ use crate::{number, scratch};
 const STRIPPED: &[&str] = &["-ldflags=-s -w"];
 /// Go's names are its tables' all the same, but C keeps its symbols.
 const WITH_SYMBOLS: &[&str] = &["-ldflags=-w"];
+const STATIC: &[&str] = &["-ldflags=-s -w -linkmode=external -extldflags=-static"];
 const ROOT: &str = "runtime.goexit";
 
 /// The program as one version of Go has built it, in the file `cases`.
@@ -104,7 +105,9 @@ fn without_types(name: &str) -> String {
 
 #[test]
 fn stripped_the_callers_of_an_inlined_function_have_their_true_times_and_the_hottest_line_is_the_true_one() {
-    for built in Built::by_each(STRIPPED) {
+    // A static program is sampled from outside.
+    let statics = versions_for_modes().into_iter().map(|go| Built::by(&go, STATIC));
+    for built in Built::by_each(STRIPPED).chain(statics) {
         let _pause = Pause::begin();
         let ran = built.record("", "split").favoured().succeeds();
         assert!(ran.stderr.contains("the frames of Go 1."), "{ran:?}");
