@@ -8,10 +8,10 @@ use tickscope_wire::event::{Source, WalkEnd};
 use crate::memory::{Copied, Moment};
 use crate::process::Process;
 use crate::sampler::{Purpose, Sampler};
-use crate::thread::{LastSleep, Scheduling};
+use crate::thread::{LastSleep, Scheduling, Thread};
 
-/// After this many of its stops have failed to come, a thread is taken to have blocked the signal.
-const MAX_UNANSWERED: u64 = 8;
+/// After this many of its stops have failed to come, we look whether a thread has blocked the signal.
+const MAX_UNANSWERED: u64 = 2;
 
 impl Sampler {
     pub fn drain_perf(&mut self) {
@@ -128,8 +128,12 @@ impl Sampler {
             if traced.unanswered_ns <= MAX_UNANSWERED * traced.weight_ns {
                 return None;
             }
-            traced.timer = None;
-            thread.carried_ns += std::mem::take(&mut traced.unanswered_ns) - period_ns;
+            let unanswered_ns = std::mem::take(&mut traced.unanswered_ns);
+            if !thread.task.signals()?.blocks(traced.mark?.0) {
+                return None;
+            }
+            (traced.timer, thread.retry_ns) = (None, 0);
+            thread.carried_ns += unanswered_ns - period_ns;
         }
         let (thread_pointer, has_runtime) = (thread.thread_pointer, process.runtime().is_some());
         if !is_in_kernel && has_runtime && self.leave_to_stops(tid) {
@@ -154,8 +158,7 @@ impl Sampler {
 
     /// Returns whether the thread's next stop will stand for this copy too.
     fn leave_to_stops(&mut self, tid: u32) -> bool {
-        let has_timer =
-            self.threads.get(&tid).and_then(|thread| thread.traced.as_ref()?.timer.as_ref()).is_some();
+        let has_timer = self.threads.get(&tid).is_some_and(Thread::has_timer);
         let will_stop = has_timer || self.stands_back || self.start_stops(tid, false).is_some();
         if will_stop && let Some(thread) = self.threads.get_mut(&tid) {
             thread.carried_ns += self.options.period_ns;

@@ -5,6 +5,9 @@ use tickscope_os::outside::{SystemCall, Task, TaskMemory};
 
 /// The kernel's own code for "make the call again, unless a signal handler runs".
 const RESTART_UNLESS_HANDLED: i64 = -514;
+// Flags of `io_uring_enter`.
+const URING_HAS_ARGUMENT: u64 = 1 << 3;
+const URING_IS_ABSOLUTE: u64 = 1 << 5;
 const MAX_VECTORS: u64 = 1024;
 
 #[cfg(target_arch = "x86_64")]
@@ -36,6 +39,11 @@ pub fn timeout_of(task: Task, SystemCall { number, arguments, .. }: SystemCall) 
         libc::SYS_epoll_pwait2 => Some((at(arguments[3])?, 0)),
         libc::SYS_io_getevents => Some((at(arguments[4])?, 0)),
         libc::SYS_rt_sigtimedwait => Some((at(arguments[2])?, -i64::from(libc::EAGAIN))),
+        libc::SYS_io_uring_enter
+            if arguments[3] & (URING_HAS_ARGUMENT | URING_IS_ABSOLUTE) == URING_HAS_ARGUMENT =>
+        {
+            Some((at(memory.u64_at(arguments[4], 16)?)?, -i64::from(libc::ETIME)))
+        }
         libc::SYS_semtimedop => Some((at(arguments[3])?, -i64::from(libc::EAGAIN))),
         _ => None,
     }
@@ -43,9 +51,9 @@ pub fn timeout_of(task: Task, SystemCall { number, arguments, .. }: SystemCall) 
 
 /// Whether a signal makes this kind of call return a short count.
 pub fn is_transfer(number: i64) -> bool {
-    use libc::{SYS_getrandom, SYS_read, SYS_recvfrom, SYS_sendmsg, SYS_sendto, SYS_write, SYS_writev};
-    [SYS_getrandom, SYS_read, SYS_recvfrom, SYS_SENDFILE, SYS_sendmsg, SYS_sendto, SYS_write, SYS_writev]
-        .contains(&number)
+    let reads = [libc::SYS_getrandom, libc::SYS_read, libc::SYS_readv, libc::SYS_recvfrom, libc::SYS_recvmsg];
+    let writes = [SYS_SENDFILE, libc::SYS_sendmsg, libc::SYS_sendto, libc::SYS_write, libc::SYS_writev];
+    reads.contains(&number) || writes.contains(&number)
 }
 
 /// The address and the length of the first piece that is left of an array of `iovec`.
@@ -70,26 +78,30 @@ pub fn next_piece(task: Task, call: SystemCall) -> Option<(SystemCall, u64)> {
     };
     let has = |flags: u64, flag: i32| flags & flag as u64 != 0;
     let waits = |flags: u64| !has(flags, libc::MSG_DONTWAIT) && task.can_wait_on(first);
-    let (number, (address, length), flags, is_cut): (_, _, _, &dyn Fn() -> bool) = match call.number {
-        libc::SYS_write => (call.number, rest(second, third)?, fourth, &|| waits(0)),
-        libc::SYS_sendto => (call.number, rest(second, third)?, fourth, &|| waits(fourth)),
-        libc::SYS_writev => (libc::SYS_write, rest_of_vectors(memory, second, third, done)?, 0, &|| waits(0)),
-        libc::SYS_sendmsg => {
-            let piece =
-                rest_of_vectors(memory, memory.u64_at(second, 16)?, memory.u64_at(second, 24)?, done)?;
-            (libc::SYS_sendto, piece, third, &|| waits(third))
-        }
-        // Any other read returns what there is, signal or not.
-        libc::SYS_read => (call.number, rest(second, third)?, fourth, &|| {
-            let target = task.descriptor_target(first).unwrap_or_default();
-            ["/dev/zero", "/dev/random", "/dev/urandom"].iter().any(|device| target.as_os_str() == *device)
-        }),
-        libc::SYS_recvfrom => (call.number, rest(second, third)?, fourth, &|| {
-            has(fourth, libc::MSG_WAITALL)
-                && !has(fourth, libc::MSG_PEEK)
-                && waits(fourth)
-                && task.is_stream_socket(first)
-        }),
+    let vectors = || rest_of_vectors(memory, second, third, done);
+    let message = || rest_of_vectors(memory, memory.u64_at(second, 16)?, memory.u64_at(second, 24)?, done);
+    // Any other read returns what there is, signal or not.
+    let is_endless = || {
+        let target = task.descriptor_target(first).unwrap_or_default();
+        ["/dev/zero", "/dev/random", "/dev/urandom"].iter().any(|device| target.as_os_str() == *device)
+    };
+    let waits_for_all = |flags: u64| {
+        has(flags, libc::MSG_WAITALL)
+            && !has(flags, libc::MSG_PEEK)
+            && waits(flags)
+            && task.is_stream_socket(first)
+    };
+    // The call itself would have returned its count, and raised no signal.
+    let quietly = |flags: u64| flags | libc::MSG_NOSIGNAL as u64;
+    let (number, (address, length), flags, is_cut) = match call.number {
+        libc::SYS_write => (call.number, rest(second, third)?, fourth, waits(0)),
+        libc::SYS_writev => (libc::SYS_write, vectors()?, 0, waits(0)),
+        libc::SYS_sendto => (call.number, rest(second, third)?, quietly(fourth), waits(fourth)),
+        libc::SYS_sendmsg => (libc::SYS_sendto, message()?, quietly(third), waits(third)),
+        libc::SYS_read => (call.number, rest(second, third)?, fourth, is_endless()),
+        libc::SYS_readv => (libc::SYS_read, vectors()?, 0, is_endless()),
+        libc::SYS_recvfrom => (call.number, rest(second, third)?, fourth, waits_for_all(fourth)),
+        libc::SYS_recvmsg => (libc::SYS_recvfrom, message()?, third, waits_for_all(third)),
         libc::SYS_getrandom => {
             let (address, length) = rest(first, second)?;
             return Some((SystemCall { arguments: [address, length, third, 0, 0, 0], ..call }, length));
@@ -101,6 +113,6 @@ pub fn next_piece(task: Task, call: SystemCall) -> Option<(SystemCall, u64)> {
         }
         _ => return None,
     };
-    is_cut()
+    is_cut
         .then_some((SystemCall { number, arguments: [first, address, length, flags, 0, 0], ..call }, length))
 }

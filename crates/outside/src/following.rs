@@ -6,9 +6,12 @@ use tickscope_os::outside::{Access, Answer, Task, TaskMemory, Tracee, why_refuse
 use tickscope_os::process_cpu_ns;
 use tickscope_probe::sys;
 
+use crate::exec_guard;
 use crate::modules::hosts_agent;
 use crate::process::Process;
 use crate::sampler::{Purpose, Sampler};
+use crate::seizing::TRACES_ITSELF;
+use crate::thread::Thread;
 
 /// A thread that begins while we attach is found by the next pass, or inherits its events.
 const PASSES: usize = 3;
@@ -62,11 +65,19 @@ impl Sampler {
         let earlier_cpu_ns = if is_new { 0 } else { process_cpu_ns(pid).unwrap_or(0) };
         let attached = self.attach(task.tid);
         let readable = TaskMemory(task.tid).check_allowed();
+        let name = Task::main_of(pid).name().unwrap_or_default();
+        // A dump gives events only to the threads that it finds running.
+        let mut process = Process::new(began_ns, name, attached.is_ok() && !is_dump);
+        process.earlier_cpu_ns = earlier_cpu_ns;
+        process.refresh_modules(task, &mut self.walker.images);
         let mut is_seized = false;
         if let Err(perf_error) = &attached {
             let traceable = match readable {
                 Ok(()) if is_dump => Ok(()),
-                Ok(()) if Tracee::CAN_REPEAT_CALLS => Tracee::seize(task.tid).map(|_| is_seized = true),
+                Ok(()) if Tracee::CAN_REPEAT_CALLS && process.traces_itself() => {
+                    return Answer::Refused(TRACES_ITSELF.into());
+                }
+                Ok(()) if Tracee::CAN_REPEAT_CALLS => exec_guard::seize(task).map(|()| is_seized = true),
                 Ok(()) => return Answer::Refused(why_refused(task, Access::Perf, perf_error)),
                 Err(error) => Err(error),
             };
@@ -91,24 +102,20 @@ impl Sampler {
             ));
         }
 
-        let name = Task::main_of(pid).name().unwrap_or_default();
-        // A dump gives events only to the threads that it finds running.
-        let mut process = Process::new(began_ns, name, attached.is_ok() && !is_dump);
-        process.earlier_cpu_ns = earlier_cpu_ns;
         self.processes.insert(pid, process);
-        if let Some(thread) = self.add_running_thread(task, began_ns, is_new) {
+        if let Some(thread) = self.add_running_thread(task, began_ns) {
             thread.is_attached = attached.is_ok();
         }
         if is_seized {
-            self.note_seized(task.tid, is_new);
-        }
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.refresh_modules(task, &mut self.walker.images);
+            self.note_seized(task.tid, false);
         }
         if self.options.purpose != Purpose::BesideAgent {
             self.open_lane(task);
         }
-        self.add_other_threads(pid, is_new);
+        self.add_other_threads(pid);
+        if is_seized {
+            self.seize_siblings(pid);
+        }
         Answer::Following
     }
 
@@ -116,13 +123,8 @@ impl Sampler {
         self.perf.as_mut().map_err(|number| io::Error::from_raw_os_error(*number))?.attach(tid)
     }
 
-    fn add_running_thread(
-        &mut self,
-        task: Task,
-        time_ns: u64,
-        is_new: bool,
-    ) -> Option<&mut crate::thread::Thread> {
-        let needs_kernel_time = !is_new && self.perf.as_ref().is_ok_and(|perf| !perf.sees_kernel);
+    fn add_running_thread(&mut self, task: Task, time_ns: u64) -> Option<&mut Thread> {
+        let needs_kernel_time = self.perf.as_ref().is_ok_and(|perf| !perf.sees_kernel);
         let thread = self.add_thread(task, time_ns)?;
         if needs_kernel_time {
             thread.kernel.written_ns = task.kernel_ns().unwrap_or(0);
@@ -130,7 +132,7 @@ impl Sampler {
         Some(thread)
     }
 
-    fn add_other_threads(&mut self, pid: u32, is_new: bool) -> Option<()> {
+    fn add_other_threads(&mut self, pid: u32) -> Option<()> {
         let Process { has_perf, began_ns, .. } = *self.processes.get(&pid)?;
         for _ in 0..PASSES {
             let mut tasks = Task::all_of(pid);
@@ -141,7 +143,7 @@ impl Sampler {
                 // The threads that have their events fill the rings meanwhile.
                 self.drain_perf();
                 match if has_perf { self.attach(task.tid) } else { Ok(()) } {
-                    Ok(()) => _ = self.add_running_thread(task, began_ns, is_new),
+                    Ok(()) => _ = self.add_running_thread(task, began_ns),
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                     Err(error) => self.warn(format!(
                         "some threads are not sampled: {}",

@@ -2,7 +2,7 @@
 //!
 //! It is needed when a walk comes to a function that keeps one before any callee has saved it. That function's prologue says
 //! how far the frame pointer is above the stack pointer. If it has taken more stack since, as `alloca` does, the frames of
-//! calls that ended long ago lie in between, so a frame record counts only if its call leads to this very function.
+//! calls that ended long ago lie in between, so a frame record counts only if it alone is of a call to this very function.
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use tickscope_unwind::{FramePlace, ProcessMemory};
@@ -91,13 +91,12 @@ pub fn find(thread: &SampledThread<'_>, modules: &ModuleMap, frame: FramePlace) 
     if is_fixed {
         return Some(lowest);
     }
-    for place in (lowest..lowest + MAX_EXTRA_BYTES).step_by(8) {
-        let return_address = thread.read_u64(place + 8)?;
-        if modules.holding(return_address).is_some()
-            && is_call_of(thread.rest, return_address, function.start)
-        {
-            return Some(place);
-        }
-    }
-    None
+    let records = (lowest..lowest + MAX_EXTRA_BYTES)
+        .step_by(8)
+        .map_while(|place| Some((place, thread.read_u64(place + 8)?)));
+    let mut matching = records.filter(|&(_, return_address)| {
+        modules.holding(return_address).is_some() && is_call_of(thread.rest, return_address, function.start)
+    });
+    let (place, _) = matching.next()?;
+    matching.next().is_none().then_some(place)
 }

@@ -5,7 +5,7 @@
 //! | Way | For | In |
 //! |---|---|---|
 //! | A *copy* that perf has made | Native code, and time in the kernel | `copies.rs` |
-//! | A *stop* by ptrace | A runtime's frames, a stack too deep for the copy, and everything where perf is refused | `stops.rs` |
+//! | A *stop* by ptrace | A runtime's frames, a stack too deep for the copy, and everything where perf is refused | `seizing.rs`, `stops.rs` |
 //! | Reading a sleeper where it lies | Wall time and dumps | `rounds.rs` |
 //!
 //! It is a process apart from the collector so that a stopped thread never waits for a slow disk or a suspended terminal,
@@ -17,10 +17,12 @@
 
 mod copies;
 mod cut_calls;
+mod exec_guard;
 mod following;
 mod frame_pointer;
 mod images;
 mod lane;
+mod leaving;
 mod memory;
 mod modules;
 mod process;
@@ -28,6 +30,7 @@ mod repairs;
 mod rounds;
 mod run;
 mod sampler;
+mod seizing;
 mod stops;
 mod thread;
 mod walk;

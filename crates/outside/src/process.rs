@@ -74,10 +74,9 @@ pub struct Process {
     pub modules: ModuleMap,
     /// It is made for the first sample, so that the recording has no process that we never sampled.
     pub lane: Option<Lane>,
-    /// The signal that was last chosen to stop one of its threads.
-    pub stop_signal: Option<i32>,
-    /// It has a sanitizer that traces its own threads at exit, which only one tracer can.
-    pub traces_itself: Option<bool>,
+    /// No thread is held for the sake of another before this time.
+    pub sibling_retry_ns: u64,
+    traces_itself: Option<bool>,
     facts: Option<Facts>,
     readers: Option<Box<ReaderMemory>>,
     next_refresh_ns: u64,
@@ -107,7 +106,12 @@ impl Process {
 
     /// It is known from the first walk on, and changes at an `exec`.
     pub fn first_sp(&self) -> Option<u64> {
-        self.facts.as_ref().map(|facts| facts.first_sp)
+        self.facts.as_ref().map(|facts| facts.first_sp).filter(|&sp| sp != 0)
+    }
+
+    /// Whether it has a sanitizer that traces its threads at exit, which only one tracer can.
+    pub fn traces_itself(&mut self) -> bool {
+        *self.traces_itself.get_or_insert_with(|| self.modules.has_symbol(c"__lsan_do_leak_check"))
     }
 
     /// The first runtime whose frames can be read.
@@ -171,12 +175,17 @@ impl Process {
     fn walk_once(&mut self, walker: &mut Walker, moment: Moment<'_>, key: ThreadKey) -> Option<Walked> {
         let Walker { frames, rules, stack, native, raw, placed, .. } = walker;
         let (task, modules) = (moment.task, &self.modules);
-        let facts = self.facts.get_or_insert_with(|| Facts {
-            first_sp: task.first_sp().unwrap_or(0),
-            can_read: TaskMemory(task.tid).check_allowed().is_ok(),
-            folder: task.path("cwd").read_link().ok(),
-            keys: (!modules.has_one_named("ld-musl")).then(GlibcKeys::new),
-        });
+        if self.facts.as_ref().is_none_or(|facts| facts.first_sp == 0) {
+            // The thread of a copy may have ended since.
+            let task = if task.has_memory() { task } else { Task::main_of(task.pid) };
+            self.facts = Some(Facts {
+                can_read: TaskMemory(task.tid).check_allowed().is_ok(),
+                folder: task.path("cwd").read_link().ok(),
+                first_sp: task.first_sp().unwrap_or(0),
+                keys: (!modules.has_one_named("ld-musl")).then(GlibcKeys::new),
+            });
+        }
+        let facts = self.facts.as_ref()?;
         stack.clear();
         let live = TaskMemory(task.tid);
         let rest: &dyn ProcessMemory = if facts.can_read { &live } else { modules };

@@ -27,6 +27,7 @@ pub struct Repairs {
     /// That call began while an interrupt may have been pending.
     may_be_cut: bool,
     watched_calls: u32,
+    has_given_up: bool,
     /// When the call that was made again is to end, and with what result.
     deadline: Option<(u64, i64)>,
     /// The call that is being finished, with its count so far, and the length of the piece that is being moved.
@@ -38,23 +39,28 @@ impl Repairs {
         self.is_in_call || self.watched_calls > 0 || self.deadline.is_some() || self.transfer.is_some()
     }
 
-    /// While this holds, the thread's registers are not its own, and we must not let go of it.
-    pub fn is_finishing_a_transfer(&self) -> bool {
-        self.transfer.is_some()
-    }
-
     /// Whether it would come to no harm if it were detached at this stop.
     pub fn is_settled(&self) -> bool {
-        !self.is_in_call && !self.is_interrupt_pending && self.transfer.is_none() && self.deadline.is_none()
+        !self.is_in_call && !self.is_busy()
     }
 
-    pub fn is_interrupt_pending(&self) -> bool {
-        self.is_interrupt_pending
+    /// We are going to let go by `until_ns`, so it stops at no more calls than it has to.
+    pub fn wind_down(&mut self, until_ns: u64) {
+        self.watched_calls = 0;
+        self.deadline.take_if(|&mut (deadline_ns, _)| deadline_ns > until_ns);
     }
 
-    /// We are about to let go, so it stops at no more calls than it has to.
-    pub fn wind_down(&mut self) {
-        (self.watched_calls, self.deadline) = (0, None);
+    /// Whether a call of its is still in our hands.
+    pub fn is_busy(&self) -> bool {
+        self.is_interrupt_pending || self.transfer.is_some() || self.deadline.is_some()
+    }
+
+    /// Ends a transfer with its true count so far, and begins no other.
+    pub fn give_up(&mut self, tracee: Tracee) {
+        (self.has_given_up, self.deadline) = (true, None);
+        if self.transfer.is_some() {
+            self.interrupt(tracee);
+        }
     }
 
     pub fn deadline_ns(&self) -> Option<u64> {
@@ -85,7 +91,7 @@ impl Repairs {
         let tracee = Tracee(task.tid);
         self.is_interrupt_pending = false;
         if let Some((call, _)) = self.transfer {
-            if !is_our_doing() {
+            if self.has_given_up || !is_our_doing() {
                 self.transfer = None;
                 tracee.return_from(call);
             }
@@ -112,7 +118,7 @@ impl Repairs {
     }
 
     fn move_piece(&mut self, tracee: Tracee, call: SystemCall, (piece, length): (SystemCall, u64)) {
-        if tracee.make(piece).is_some() {
+        if !self.has_given_up && tracee.make(piece).is_some() {
             self.transfer = Some((call, length));
             self.watched_calls = WATCHED_CALLS;
         }

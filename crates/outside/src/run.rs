@@ -1,6 +1,8 @@
 //! The sampler's main loop: waiting, taking the collector's requests, and letting go at the end.
 
 use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tickscope_os::outside::{
@@ -10,6 +12,7 @@ use tickscope_os::sleep_precisely;
 use tickscope_probe::sys;
 use tickscope_wire::event::Source;
 
+use crate::exec_guard;
 use crate::sampler::{Options, Purpose, Sampler};
 use crate::thread::Scheduling;
 
@@ -21,10 +24,6 @@ const SEARCH_NS: u64 = 200 * MS;
 const SEARCH_INTERVAL_NS: u64 = MS;
 /// A dump waits this long for threads that are running to be sampled.
 const DUMP_NS: u64 = 300 * MS;
-/// At the end, no tracee has stopped for this long before we let go.
-const QUIET_NS: u64 = 3 * MS;
-const MAX_WIND_DOWN_NS: u64 = 500 * MS;
-
 const MAX_REST_NS: u64 = 250 * MS;
 
 /// Work that recurs, and that gives way when it takes long.
@@ -74,15 +73,20 @@ pub fn run(options: Options) -> io::Result<()> {
     become_sampler();
     sleep_precisely();
     let (waiter, channel) = (Waiter::new()?, Channel::standard_input()?);
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    let reaper = std::thread::current();
     // The tracees go free when this thread ends. A whole process takes milliseconds to end, in which nobody would see to them.
     let tracer = std::thread::Builder::new().spawn(move || {
         let sampler = Sampler::new(options);
         let mut main = Loop { sampler, channel, waiter, searches: Vec::new(), dump_ends_ns: None };
         main.sampler.report(Report::Ready);
         main.sample();
-        main.let_go();
+        main.end();
         std::mem::forget(main);
+        IS_OVER.store(true, SeqCst);
+        reaper.unpark();
     })?;
+    exec_guard::stand_by(|| IS_OVER.load(SeqCst) || tracer.is_finished());
     tracer.join().map_err(|_| io::Error::other("the sampler has panicked"))
 }
 
@@ -94,13 +98,14 @@ impl Loop {
         let mut checks = Recurring::every(100 * MS, 0);
         let mut slow_scans = Recurring::every(1000 * MS, 200);
         let mut searches = Recurring::every(SEARCH_INTERVAL_NS, 5);
-        while self.send_reports().is_ok() && !self.is_dump_over() {
+        while send_reports(&mut self.sampler, &self.channel).is_ok() && !self.is_dump_over() {
             let (now_ns, sampler) = (sys::now_ns(), &mut self.sampler);
             let due = [
                 Some(now_ns + POLL_NS),
                 sampler.needs_rounds().then_some(rounds.due_ns),
                 (!self.searches.is_empty()).then_some(searches.due_ns),
                 sampler.meet_deadlines(now_ns),
+                sampler.start_new_threads(now_ns),
             ];
             let timeout =
                 Duration::from_nanos(due.into_iter().flatten().min().unwrap_or(0).saturating_sub(now_ns));
@@ -125,22 +130,6 @@ impl Loop {
                 checks.run_if_due(|now_ns, last_ns| check(sampler, now_ns, last_ns));
             }
         }
-    }
-
-    /// It fails if the collector has gone.
-    fn send_reports(&mut self) -> io::Result<()> {
-        while let Some((report, file)) = self.sampler.outbox.front() {
-            match self.channel.send(report, file.as_ref()) {
-                Ok(()) => self.sampler.outbox.pop_front(),
-                Err(error)
-                    if [Some(libc::EAGAIN), Some(libc::ETOOMANYREFS)].contains(&error.raw_os_error()) =>
-                {
-                    break;
-                }
-                Err(error) => return Err(error),
-            };
-        }
-        Ok(())
     }
 
     /// Returns `None` when it is time to end.
@@ -193,52 +182,35 @@ impl Loop {
         true
     }
 
-    /// The kernel frees our tracees when this thread ends. Before that, every stop that is on its way is seen to.
-    fn let_go(&mut self) {
-        let sampler = &mut self.sampler;
-        sampler.drain_perf();
-        sampler.stands_back = true;
-        for traced in sampler.threads.values_mut().filter_map(|thread| thread.traced.as_mut()) {
-            (traced.timer, traced.asked) = (None, None);
-            traced.repairs.wind_down();
-        }
-        sampler.end_rests(sys::now_ns());
+    fn end(&mut self) {
+        self.sampler.stop_sampling();
         for search in std::mem::take(&mut self.searches) {
-            sampler.report(Report::Answer(search.id, Answer::Missed));
-        }
-        let ends_ns = sys::now_ns() + MAX_WIND_DOWN_NS;
-        while self.sampler.threads.values().any(|thread| thread.traced.is_some()) && sys::now_ns() < ends_ns {
-            if !self.see_to_stops() && !self.has_tracee(|repairs| repairs.is_interrupt_pending()) {
-                break;
-            }
+            self.sampler.report(Report::Answer(search.id, Answer::Missed));
         }
         self.sampler.report(Report::Stopped);
-        while (self.send_reports().is_ok() && !self.sampler.outbox.is_empty())
-            || self.has_tracee(|repairs| repairs.is_finishing_a_transfer())
-        {
-            self.see_to_stops();
-        }
-        self.sampler.take_stops();
-    }
-
-    fn has_tracee(&self, is_wanted: impl Fn(&crate::repairs::Repairs) -> bool) -> bool {
         self.sampler
-            .threads
-            .values()
-            .filter_map(|thread| thread.traced.as_ref())
-            .any(|traced| is_wanted(&traced.repairs))
-    }
-
-    /// Waits a moment, and returns whether any tracee has stopped.
-    fn see_to_stops(&mut self) -> bool {
-        self.sampler.take_stops() || {
-            std::thread::sleep(Duration::from_nanos(QUIET_NS));
-            self.sampler.take_stops()
-        }
+            .let_go(|sampler| send_reports(sampler, &self.channel).is_ok() && !sampler.outbox.is_empty());
     }
 }
 
+/// It fails if the collector has gone.
+fn send_reports(sampler: &mut Sampler, channel: &Channel) -> io::Result<()> {
+    while let Some((report, file)) = sampler.outbox.front() {
+        match channel.send(report, file.as_ref()) {
+            Ok(()) => sampler.outbox.pop_front(),
+            Err(error) if [Some(libc::EAGAIN), Some(libc::ETOOMANYREFS)].contains(&error.raw_os_error()) => {
+                break;
+            }
+            Err(error) => return Err(error),
+        };
+    }
+    Ok(())
+}
+
 fn scan(sampler: &mut Sampler, with_perf: bool) {
+    if with_perf && let Ok(perf) = &mut sampler.perf {
+        perf.close_ended();
+    }
     let processes = sampler.processes.iter().filter(|(_, process)| process.has_perf == with_perf);
     for pid in Vec::from_iter(processes.map(|(&pid, _)| pid)) {
         sampler.scan(pid);

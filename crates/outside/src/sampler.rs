@@ -53,6 +53,8 @@ pub struct Sampler {
     pub stands_back: bool,
     /// The threads that have a deadline in their repairs.
     pub with_deadlines: FxHashSet<u32>,
+    /// Threads that tracees have started, each with the time at which it can be given a timer.
+    pub new_threads: VecDeque<(u64, u32)>,
     warnings: FxHashSet<String>,
     last_serial: u32,
 }
@@ -70,6 +72,7 @@ impl Sampler {
             stopped_ns: 0,
             stands_back: false,
             with_deadlines: FxHashSet::default(),
+            new_threads: VecDeque::new(),
             warnings: FxHashSet::default(),
             last_serial: 0,
         }

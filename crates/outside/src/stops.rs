@@ -1,118 +1,22 @@
-//! Sampling a thread while ptrace holds it still.
-//!
-//! With perf, a timer stops the thread by a signal that comes only in user mode, and that we then throw away. Without, a round
-//! interrupts the threads that it finds running, and `repairs.rs` sees to their system calls.
+//! Seeing to a thread that ptrace holds still: taking its sample, repairing its call, and letting it go on.
 
-use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use tickscope_os::SchedulerTotals;
-use tickscope_os::outside::{Access, Signals, StopTimer, Task, TraceEvent, Tracee, why_refused};
+use tickscope_os::outside::{Task, TraceEvent, Tracee};
 use tickscope_probe::sys;
 use tickscope_wire::Counter;
 use tickscope_wire::event::Source;
 
 use crate::memory::Moment;
 use crate::sampler::{Purpose, Sampler};
-use crate::thread::{Traced, place_of};
+use crate::thread::place_of;
 
-/// The time until the next attempt to stop a thread that could not be.
-const RETRY_NS: u64 = 20_000_000;
-/// A timer that goes off more often than this would cost a thread in the kernel too much.
-const MIN_PERIOD_NS: u64 = 50_000;
-
-/// Both signals are ignored by default, so one that is left pending when we are killed does nothing. Of the two, only
-/// `SIGWINCH` is safe where it is caught: Go waits for ever if one of its own `SIGURG`s merges with ours.
-fn stop_signal(signals: Signals) -> Option<i32> {
-    let takes_urgent = signals.discards(libc::SIGURG) && !signals.blocks(libc::SIGURG);
-    if takes_urgent {
-        Some(libc::SIGURG)
-    } else {
-        (!signals.blocks(libc::SIGWINCH)).then_some(libc::SIGWINCH)
-    }
-}
+/// The longest that a thread is held while another takes a signal, and how long we do without that after it has not helped.
+const SIBLING_WAIT_NS: u64 = 2_000_000;
+const SIBLING_RETRY_NS: u64 = 1_000_000_000;
 
 impl Sampler {
-    /// It is a little longer than that of the copies, or the two timers would keep step.
-    fn stop_period_ns(&self) -> u64 {
-        (self.options.period_ns + self.options.period_ns / 67) * self.slowdown
-    }
-
-    /// The thread has become our tracee. One that `is_new` has used no CPU time that is another's to account for.
-    pub fn note_seized(&mut self, tid: u32, is_new: bool) -> Option<()> {
-        let thread = self.threads.get_mut(&tid)?;
-        let charged_cpu_ns = if is_new { 0 } else { thread.cpu_ns().unwrap_or(0) };
-        thread.traced = Some(Traced { charged_cpu_ns, ..Traced::default() });
-        Some(())
-    }
-
-    fn seize(&mut self, tid: u32) -> Option<()> {
-        let (thread, process) = self.parts(tid)?;
-        if thread.traced.is_some() {
-            return Some(());
-        }
-        let (task, runtime, modules) = (thread.task, process.runtime(), &process.modules);
-        if process.has_perf
-            && *process.traces_itself.get_or_insert_with(|| modules.has_symbol(c"__lsan_do_leak_check"))
-        {
-            return None;
-        }
-        match Tracee::seize(tid) {
-            Ok(_) => self.note_seized(tid, false),
-            // One that has just been started can be ours already, and is about to say so.
-            Err(_) if !task.has_memory() || task.status("TracerPid") == [sys::tid().to_string()] => None,
-            Err(error) => {
-                let lack = match runtime {
-                    _ if !process.has_perf && !thread.is_attached => "threads that run have no stacks".into(),
-                    Some(runtime) => format!("{}'s frames may be missing", runtime.name()),
-                    None => "stacks of over 32 KiB are cut".into(),
-                };
-                self.warn(format!("{lack}: {}", why_refused(task, Access::Ptrace, &error)));
-                None
-            }
-        }
-    }
-
-    /// Gives the thread a timer that stops it. A thread that `is_new` has all signals blocked for a moment, and may end within
-    /// a period, so it gets its process's signal and a first period of random length.
-    pub fn start_stops(&mut self, tid: u32, is_new: bool) -> Option<()> {
-        let (now_ns, weight_ns) = (sys::now_ns(), self.stop_period_ns());
-        let (thread, process) = self.parts(tid)?;
-        if now_ns < thread.retry_ns {
-            return None;
-        }
-        thread.retry_ns = now_ns + RETRY_NS;
-        let signal = if is_new { process.stop_signal? } else { stop_signal(thread.task.signals()?)? };
-        process.stop_signal = Some(signal);
-        self.seize(tid)?;
-        let first_ns = if is_new { RandomState::new().hash_one(tid) % weight_ns } else { weight_ns };
-        let timer = StopTimer::start(tid, first_ns.max(MIN_PERIOD_NS), signal).ok()?;
-        let traced = self.threads.get_mut(&tid)?.traced.as_mut()?;
-        (traced.mark, traced.timer) = (Some(timer.mark()), Some(timer));
-        (traced.since_ns, traced.weight_ns, traced.unanswered_ns) = (sys::now_ns(), weight_ns, 0);
-        Some(())
-    }
-
-    /// Without perf, has a thread that is running stop for a sample.
-    pub fn interrupt(&mut self, tid: u32) -> Option<()> {
-        let (now_ns, thread) = (sys::now_ns(), self.threads.get(&tid)?);
-        // One that we trace has to stop in order to be let go.
-        if (self.stands_back && thread.traced.is_none())
-            || !Tracee::CAN_REPEAT_CALLS
-            || now_ns < thread.retry_ns
-        {
-            return None;
-        }
-        if self.seize(tid).is_none() {
-            self.threads.get_mut(&tid)?.retry_ns = now_ns + RETRY_NS;
-            return None;
-        }
-        let thread = self.threads.get_mut(&tid)?;
-        let (totals, traced) = (thread.activity.scheduler_totals()?, thread.traced.as_mut()?);
-        traced.asked = Some(totals);
-        traced.repairs.ask_to_stop(Tracee(tid));
-        Some(())
-    }
-
     /// Sees to the tracees that have stopped, and returns whether there were any.
     pub fn take_stops(&mut self) -> bool {
         let mut has_taken = false;
@@ -137,6 +41,7 @@ impl Sampler {
             } else {
                 0
             });
+            self.wait_for_sibling(tracee);
             let stopped_ns = sys::now_ns() - began_ns;
             self.let_go_on(tracee, event, signal);
             self.stopped_ns += stopped_ns;
@@ -158,13 +63,14 @@ impl Sampler {
             let task = Task::of_thread(tid)?;
             self.add_thread(task, now_ns)?;
             self.note_seized(tid, true);
-            if self.processes.get(&task.pid)?.has_perf && !self.stands_back {
-                self.start_stops(tid, true);
-            }
+            self.note_new_thread(tid);
         }
         let thread = self.threads.get_mut(&tid)?;
         let (task, traced) = (thread.task, thread.traced.as_mut()?);
         let is_timer = matches!((event, traced.mark), (TraceEvent::Signal(signal), Some(mark)) if signal == mark.0 && tracee.signal_mark() == Some(mark));
+        if is_timer {
+            tracee.acknowledge();
+        }
         let asked = traced.asked.take();
         if is_timer || asked.is_some() {
             self.sample_stopped(task, now_ns, asked.filter(|_| !is_timer));
@@ -173,7 +79,13 @@ impl Sampler {
         let mut repairs = std::mem::take(&mut thread.traced.as_mut()?.repairs);
         match event {
             TraceEvent::Signal(signal) => {
-                let is_ignored = || task.signals().is_some_and(|signals| signals.discards(signal));
+                // A write raises these two itself, as it fails.
+                let can_disturb = || {
+                    ![libc::SIGPIPE, libc::SIGXFSZ].contains(&signal)
+                        || tracee.system_call().is_some_and(|call| call.result == -i64::from(libc::EINTR))
+                };
+                let is_ignored =
+                    || can_disturb() && task.signals().is_some_and(|signals| signals.discards(signal));
                 repairs.at_stop(
                     task,
                     || is_timer || is_ignored(),
@@ -223,6 +135,25 @@ impl Sampler {
         let walked = self.walk(Moment { task, registers, thread_pointer, copy: None })?;
         self.count(task.tid, Counter::SkippedThrottled, skipped);
         self.write(task.tid, time_ns, source, weight_ns, Some(walked))
+    }
+
+    /// An ignored signal that came for the process during this stop has woken another thread. If this one went on and took it
+    /// first, that thread's call would fail with no stop at which to repair it.
+    fn wait_for_sibling(&mut self, tracee: Tracee) -> Option<()> {
+        let (thread, process) = self.parts(tracee.0)?;
+        let began_ns = sys::now_ns();
+        if process.thread_count == 1 || began_ns < process.sibling_retry_ns {
+            return None;
+        }
+        let signal = tracee.pending_for_process()?;
+        while thread.task.signals()?.discards(signal) && tracee.pending_for_process() == Some(signal) {
+            if sys::now_ns() > began_ns + SIBLING_WAIT_NS {
+                process.sibling_retry_ns = began_ns + SIBLING_RETRY_NS;
+                break;
+            }
+            std::thread::sleep(Duration::from_micros(20));
+        }
+        Some(())
     }
 
     fn let_go_on(&mut self, tracee: Tracee, event: TraceEvent, signal: i32) {

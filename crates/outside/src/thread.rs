@@ -156,6 +156,10 @@ impl Thread {
         place == place_of(registers) && (time_ns <= noticed_ns || has_just_woken)
     }
 
+    pub fn has_timer(&self) -> bool {
+        self.traced.as_ref().is_some_and(|traced| traced.timer.is_some())
+    }
+
     /// As of its last switch or kernel tick.
     pub fn cpu_ns(&mut self) -> Option<u64> {
         Some(self.activity.scheduler_totals()?.cpu_ns)

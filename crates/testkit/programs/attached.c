@@ -157,8 +157,11 @@ static void writing(void) {
 
 static void checking(void) {
   static uint32_t block[1 << 18];
-  ssize_t count;
-  for (uint32_t next = 0; (count = recv(socket_ends[1], block, sizeof block, MSG_WAITALL));) {
+  struct msghdr message = {.msg_iov = &(struct iovec){block, sizeof block}, .msg_iovlen = 1};
+  for (uint32_t next = 0, round = 0;; round++) {
+    int end = socket_ends[1];
+    ssize_t count = round % 2 ? recv(end, block, sizeof block, MSG_WAITALL) : recvmsg(end, &message, MSG_WAITALL);
+    if (!count) return;
     EXPECT(count == sizeof block);
     size_t same = 0;
     while (same < 1 << 18 && block[same] == next + same) same++;
@@ -201,7 +204,53 @@ static void sensitive(void) {
   for (size_t index = 0; index < 5; index++) sensitive_threads[index] = start(deeply, (void *)index);
 }
 
-int main(void) {
+static void *read_some_and_close(void *unused) {
+  char some[4096];
+  CHECK(read(pipe_ends[0], some, sizeof some) > 0);
+  nap(20 * MS);
+  close(pipe_ends[0]);
+  return unused;
+}
+
+static void *wait_for_any_signal(void *unused) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, NULL);
+  burn(5 * MS);
+  EXPECT(sigtimedwait(&all, NULL, &(struct timespec){0, 10 * MS}) == -1 && errno == EAGAIN);
+  return unused;
+}
+
+// It is stopped for samples by the time that it does each of these.
+static void odd_calls(void) {
+  static char block[1 << 20];
+  burn(50 * MS);
+  signal(SIGPIPE, SIG_IGN);
+  CHECK(!pipe(pipe_ends));
+  pthread_t reader = start(read_some_and_close, NULL);
+  ssize_t count = write(pipe_ends[1], block, sizeof block);
+  EXPECT(count > 0 && count < (ssize_t)sizeof block);
+  pthread_join(reader, NULL);
+  pthread_join(start(wait_for_any_signal, NULL), NULL);
+}
+
+static void *run_for_ever(void *unused) {
+  for (;;) spin(ROUNDS), nap(MS);
+  return unused;
+}
+
+// Runs itself again while it has many threads, that many times.
+static void exec_among_threads(int left) {
+  char argument[16];
+  snprintf(argument, sizeof argument, "%d", left - 1);
+  for (int count = 0; count < 30; count++) start(run_for_ever, NULL);
+  nap(left * 3 * MS);
+  CHECK(!execl("/proc/self/exe", "attached", argument, NULL));
+}
+
+int main(int count, char **arguments) {
+  if (count > 1 && atoi(arguments[1])) exec_among_threads(atoi(arguments[1]));
+  if (count > 1) puts("done"), fflush(stdout);
   // With Yama, only an ancestor may otherwise look.
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   char line[64];
@@ -213,6 +262,8 @@ int main(void) {
     if (!strcmp(line, "stuck\n")) stuck(12);
     if (!strcmp(line, "crowd\n")) stuck(1000);
     if (!strcmp(line, "sensitive\n")) sensitive();
+    if (!strcmp(line, "odd\n")) descend(64, odd_calls);
+    if (!strcmp(line, "exec\n")) exec_among_threads(12);
     puts("done");
     fflush(stdout);
   }

@@ -1,6 +1,6 @@
 //! The calling thread, as readers see it.
 
-use tickscope_guests::{Architecture, GlibcKeys, Prefetching, Thread};
+use tickscope_guests::{Architecture, Fields, GlibcKeys, Prefetching, Thread};
 use tickscope_probe as probe;
 use tickscope_unwind::{ProcessMemory, Registers};
 

@@ -12,7 +12,11 @@ use crate::slowdown::workloads;
 /// Each is followed by the pid. With the file that it writes.
 const PROFILERS: [(&str, &str, &str); 2] = [
     ("Tickscope", "./tickscope record -q --pid", "tickscope.tks"),
-    ("perf with dwarf", "perf record -q -N -B --no-bpf-event -e task-clock -F 1000 --call-graph dwarf -p", "perf.data"),
+    (
+        "perf with dwarf",
+        "perf record -q -N -B --no-bpf-event -e task-clock -F 1000 --call-graph dwarf -p",
+        "perf.data",
+    ),
 ];
 
 /// The wall time of the program, which includes any time that it is held still. It waits until the profiler is attached.
@@ -37,7 +41,9 @@ fn time(bench: &Bench, scratch: &Scratch, words: &[String], profiler: Option<&st
 }
 
 pub fn run(bench: &Bench) {
-    let Some(workloads) = needs_perf().and(tool("perf")).and(workloads(&bench.lengthened(0.25))) else { return };
+    let Some(workloads) = needs_perf().and(tool("perf")).and(workloads(&bench.lengthened(0.25))) else {
+        return;
+    };
     let scratch = scratch();
     scratch.build("switching.c", "");
     let switching = vec!["./switching".into(), "threads".into(), bench.scaled(50_000).to_string()];
@@ -45,7 +51,8 @@ pub fn run(bench: &Bench) {
     // A quick run only shows that this works.
     for (name, words) in programs.take(if bench.runs > 1 { usize::MAX } else { 1 }) {
         let contenders = [None, Some(PROFILERS[0].1), Some(PROFILERS[1].1)];
-        let [plain, times @ ..] = bench.by_turns(contenders, |profiler| time(bench, &scratch, &words, profiler));
+        let [plain, times @ ..] =
+            bench.by_turns(contenders, |profiler| time(bench, &scratch, &words, profiler));
         plain.print(&format!("Wall time of {name}"), "s");
         for ((profiler, _, file), times) in PROFILERS.iter().zip(times) {
             let kibibytes = scratch.path(file).metadata().map_or(0, |facts| facts.len() >> 10);

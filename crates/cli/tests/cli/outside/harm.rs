@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tickscope_testkit::{needs_perf, signal, wait_until};
+use tickscope_testkit::{Run, needs_cc_flags, needs_perf, signal, wait_until};
 
 use super::running::{Allowed, Attached, Running};
 use crate::built;
@@ -29,6 +29,35 @@ fn no_call_fails_or_is_cut_short_and_no_signal_is_lost() {
             assert!(folded.through(&["deeply", work]) > 0, "{allowed:?} {work}: {folded}");
         }
     }
+}
+
+#[test]
+fn a_broken_pipe_a_wait_for_any_signal_and_an_exec_go_as_they_would() {
+    let Some(()) = needs_perf() else { return };
+    let scratch = built("attached.c");
+    for &allowed in Allowed::for_stops() {
+        let mut running = Running::attached(&scratch);
+        let attached = Attached::to(&running, &scratch, allowed, "");
+        running.tell("odd");
+        running.tell("exec");
+        assert_eq!(running.finish(), UNHARMED, "{allowed:?}");
+        attached.wait();
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_program_that_traces_itself_at_exit_is_never_traced() {
+    let Some(()) = needs_perf().and_then(|()| needs_cc_flags("-fsanitize=leak")) else { return };
+    let scratch = crate::scratch();
+    scratch.build("attached.c", "-fsanitize=leak");
+    let mut running = Running::attached(&scratch);
+    let words = format!("record --pid {}", running.pid());
+    Allowed::OnlyPtrace.tickscope(&scratch, &words).run().refused(1, "LeakSanitizer");
+    let attached = Attached::to(&running, &scratch, Allowed::Both, "");
+    running.tell("deep");
+    assert_eq!(running.finish(), UNHARMED);
+    attached.wait();
 }
 
 #[test]

@@ -69,3 +69,9 @@ fn luajit() {
 fn node() {
     check_attached("node", "js", CHAIN);
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn java() {
+    check_attached("java", "java", ["Chain.outer", "Chain.middle", "Chain.inner"]);
+}

@@ -120,6 +120,19 @@ impl SamplingEvents {
         Ok(())
     }
 
+    /// Closes the events whose threads have ended, with all those that inherited them.
+    pub fn close_ended(&mut self) {
+        let mut polled = Vec::from_iter(self.events.iter().map(|event| libc::pollfd {
+            fd: event.as_raw_fd(),
+            events: 0,
+            revents: 0,
+        }));
+        // SAFETY: the list is given with its length.
+        unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as _, 0) };
+        let mut answers = polled.iter();
+        self.events.retain(|_| answers.next().is_none_or(|answer| answer.revents & libc::POLLHUP == 0));
+    }
+
     /// One of these can be read when its ring is an eighth full.
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
         self.rings.iter().map(|(_, ring)| ring.owner.as_raw_fd())

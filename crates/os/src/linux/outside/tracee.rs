@@ -57,6 +57,21 @@ pub struct StopTimer {
     period_ns: u64,
 }
 
+/// Returns the tracee, and the code and the status of its event.
+fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> Option<(Tracee, i32, i32)> {
+    // SAFETY: zeros are a valid `siginfo_t`, and `waitid` fills in the fields that are read.
+    unsafe {
+        let mut info: libc::siginfo_t = zeroed();
+        libc::waitid(
+            kind,
+            id,
+            &mut info,
+            libc::WEXITED | libc::WSTOPPED | libc::WNOHANG | libc::__WALL | flags,
+        );
+        (info.si_pid() > 0).then(|| (Tracee(info.si_pid() as u32), info.si_code, info.si_status()))
+    }
+}
+
 impl StopTimer {
     pub fn start(tid: u32, period_ns: u64, signal: i32) -> io::Result<Self> {
         let event = open_event(tid, period_ns).map_err(|errno| io::Error::from_raw_os_error(errno.0))?;
@@ -87,20 +102,38 @@ impl Tracee {
     }
 
     /// The next thing that has happened to any of this process's tracees. It does not wait.
+    ///
+    /// A stop at a signal is left as it is, so that the signal is still delivered if we are killed. It shows again until the
+    /// tracee is resumed.
     pub fn next_event() -> Option<(Self, TraceEvent)> {
-        let mut status = 0;
-        // SAFETY: the pointer is to a local.
-        let tid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) };
-        let event = match (libc::WIFSTOPPED(status), status >> 16, libc::WSTOPSIG(status)) {
+        let (tracee, code, status) = wait(libc::P_ALL, 0, libc::WNOWAIT)?;
+        let event = match (code == libc::CLD_TRAPPED, status >> 8, status & 0xff) {
             (false, ..) => TraceEvent::Ended,
             (true, 0, SYSTEM_CALL_TRAP) => TraceEvent::SystemCall,
-            (true, 0, signal) => TraceEvent::Signal(signal),
+            (true, 0, signal) => return Some((tracee, TraceEvent::Signal(signal))),
             (true, libc::PTRACE_EVENT_CLONE, _) => TraceEvent::Clone,
             (true, libc::PTRACE_EVENT_EXEC, _) => TraceEvent::Exec,
             (true, EVENT_STOP, signal) if signal != libc::SIGTRAP => TraceEvent::GroupStop,
             _ => TraceEvent::Trap,
         };
-        (tid > 0).then_some((Self(tid as u32), event))
+        tracee.acknowledge();
+        Some((tracee, event))
+    }
+
+    /// Takes its present event. That reaps one that has ended, and has a signal thrown away if we are killed.
+    pub fn acknowledge(self) {
+        wait(libc::P_PID, self.0, 0);
+    }
+
+    /// The first signal that is pending for its whole process. It has to be stopped.
+    pub fn pending_for_process(self) -> Option<i32> {
+        let (arguments, mut info) = (libc::ptrace_peeksiginfo_args { off: 0, flags: 1, nr: 1 }, [0_i32; 32]);
+        // SAFETY: one `siginfo_t` is asked for, and the buffer is as large.
+        unsafe {
+            self.request(libc::PTRACE_PEEKSIGINFO, &raw const arguments as usize, info.as_mut_ptr() as usize)
+        }
+        .ok()?;
+        (info[0] != 0).then_some(info[0])
     }
 
     /// # Safety
