@@ -1,5 +1,8 @@
 //! Turns a linker's name for a function into the one that a programmer wrote.
 
+mod d;
+mod ocaml;
+
 /// What compilers append to the parts and copies of a function that they make.
 const CLONE_MARKS: [&str; 9] =
     ["cold", "part", "isra", "constprop", "lto_priv", "localalias", "llvm", "__uniq", "specialized"];
@@ -11,7 +14,8 @@ pub(super) fn readable(symbol: &str) -> String {
         return readable(target) + "@plt";
     }
     if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
-        return msvc(symbol).unwrap_or_else(|| symbol.to_owned());
+        let name = d::demangle(symbol).or_else(|| ocaml::demangle(symbol)).or_else(|| msvc(symbol));
+        return name.unwrap_or_else(|| symbol.to_owned());
     }
     // Rust's older names are also valid C++ ones, and only their hash tells them apart.
     let rust = rustc_demangle::try_demangle(symbol).ok().map(|name| (format!("{name:#}"), name.to_string()));
@@ -79,6 +83,8 @@ mod tests {
             ("_Z3maxIiET_S0_S0_", "max<int>(int, int)"),
             ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),
             ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+            ("_D2vm4Heap5sweepMFiZv.part.0", "vm.Heap.sweep(int)"),
+            ("camlHeap.part_12", "Heap.part"),
             ("_Znonsense", "_Znonsense"),
         ] {
             assert_eq!(readable(symbol), expected);
