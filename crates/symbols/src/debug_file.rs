@@ -7,7 +7,8 @@ use object::Object;
 use tickscope_os::files::path_from_bytes;
 use tickscope_text::hex;
 
-use crate::file::ModuleFile;
+use crate::debug_server;
+use crate::file::{Elf, ModuleFile};
 
 /// Returns `None` also if the module has debug information of its own.
 pub(super) fn find(module: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFile> {
@@ -16,29 +17,44 @@ pub(super) fn find(module: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFil
             return None;
         }
         let build_id = elf.build_id().ok().flatten();
-        if let Some(file) = build_id.and_then(|id| by_build_id(id, folders)) {
-            return Some(file);
-        }
-        let (name, checksum) = elf.gnu_debuglink().ok()??;
-        let name = path_from_bytes(name);
-        let home = folder_of(module)?;
-        let mut places = vec![home.clone(), home.join(".debug")];
-        for folder in folders {
-            places.extend([folder.join(home.strip_prefix("/").unwrap_or(&home)), folder.clone()]);
-        }
-        let files = places.iter().filter_map(|place| ModuleFile::open(&place.join(&name)));
-        files.filter(|file| file.version() != module.version()).find(|file| {
-            build_id.is_some_and(|id| has_build_id(file, id)) || checksum_of(file) == Some(checksum)
-        })
+        build_id
+            .and_then(|id| by_build_id(id, folders))
+            .or_else(|| by_link(module, elf, build_id, folders))
+            .or_else(|| debug_server::fetch(build_id?, &module.name()))
     })
+}
+
+fn by_link(
+    module: &ModuleFile,
+    elf: &Elf<'_>,
+    build_id: Option<&[u8]>,
+    folders: &[PathBuf],
+) -> Option<ModuleFile> {
+    let (name, checksum) = elf.gnu_debuglink().ok()??;
+    let name = path_from_bytes(name);
+    let home = folder_of(module)?;
+    let mut places = vec![home.clone(), home.join(".debug")];
+    for folder in folders {
+        places.extend([folder.join(home.strip_prefix("/").unwrap_or(&home)), folder.clone()]);
+    }
+    let files = places.iter().filter_map(|place| ModuleFile::open(&place.join(&name)));
+    files
+        .filter(|file| file.version() != module.version())
+        .find(|file| build_id.is_some_and(|id| file.has_build_id(id)) || checksum_of(file) == Some(checksum))
 }
 
 /// The file in which `dwz` has put what several debug files share.
 pub(super) fn find_supplement(file: &ModuleFile, folders: &[PathBuf]) -> Option<ModuleFile> {
     file.with_elf(|elf| {
         let (path, build_id) = elf.gnu_debugaltlink().ok()??;
-        let by_path = folder_of(file).and_then(|home| ModuleFile::open(&home.join(path_from_bytes(path))));
-        by_path.filter(|file| has_build_id(file, build_id)).or_else(|| by_build_id(build_id, folders))
+        let path = path_from_bytes(path);
+        folder_of(file)
+            .and_then(|home| ModuleFile::open(&home.join(&path)))
+            .filter(|file| file.has_build_id(build_id))
+            .or_else(|| by_build_id(build_id, folders))
+            .or_else(|| {
+                debug_server::fetch(build_id, &path.file_name().unwrap_or_default().to_string_lossy())
+            })
     })
 }
 
@@ -60,11 +76,7 @@ fn by_build_id(build_id: &[u8], folders: &[PathBuf]) -> Option<ModuleFile> {
     folders
         .iter()
         .filter_map(|folder| ModuleFile::open(&folder.join(&name)))
-        .find(|file| has_build_id(file, build_id))
-}
-
-fn has_build_id(file: &ModuleFile, build_id: &[u8]) -> bool {
-    file.with_elf(|elf| Some(elf.build_id().ok()?? == build_id)) == Some(true)
+        .find(|file| file.has_build_id(build_id))
 }
 
 fn checksum_of(file: &ModuleFile) -> Option<u32> {

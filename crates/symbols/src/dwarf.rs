@@ -1,47 +1,48 @@
 //! Reads source lines and inlined calls from DWARF.
 
-use std::convert::Infallible;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use gimli::{EndianArcSlice, LittleEndian, SectionId};
+use addr2line::{Location, LookupContinuation, LookupResult};
 
+use crate::dwarf_sections::{Bytes, load_sections};
 use crate::file::ModuleFile;
 use crate::lines::{DebugInfo, SourceLine};
+use crate::split_dwarf::SplitUnits;
 use crate::{debug_file, demangle};
-
-type Bytes = EndianArcSlice<LittleEndian>;
-
-/// These sections are large, and of no use for lines.
-const UNUSED: [SectionId; 6] = [
-    SectionId::DebugLoc,
-    SectionId::DebugLocLists,
-    SectionId::DebugMacinfo,
-    SectionId::DebugMacro,
-    SectionId::DebugNames,
-    SectionId::DebugTypes,
-];
 
 pub(super) struct Dwarf {
     context: addr2line::Context<Bytes>,
     /// What to add to a module's address to get DWARF's. On Windows that is the image's base.
     base: u64,
+    split_units: SplitUnits,
 }
 
 impl Dwarf {
-    pub fn read(file: &ModuleFile, debug_folders: &[PathBuf]) -> Option<Self> {
+    pub fn read(
+        module: &ModuleFile,
+        debug_file: Option<&ModuleFile>,
+        debug_folders: &[PathBuf],
+    ) -> Option<Self> {
+        let file = debug_file.unwrap_or(module);
         let mut sections = read_sections(file)?;
         if let Some(shared) =
             debug_file::find_supplement(file, debug_folders).as_ref().and_then(read_sections)
         {
             sections.set_sup(shared);
         }
-        Self::new(sections, 0)
+        Some(Self {
+            split_units: SplitUnits::new(module, debug_file, debug_folders),
+            ..Self::new(sections, 0)?
+        })
     }
 
     pub fn new(sections: gimli::Dwarf<Bytes>, base: u64) -> Option<Self> {
-        Some(Self { context: addr2line::Context::from_dwarf(sections).ok()?, base })
+        Some(Self {
+            context: addr2line::Context::from_dwarf(sections).ok()?,
+            base,
+            split_units: SplitUnits::default(),
+        })
     }
 
     /// Where each row of the line table begins in a range. Two calls that are inlined side by side can have the same line.
@@ -53,19 +54,25 @@ impl Dwarf {
 
     /// The function at an address and those that are inlined there, outermost first.
     pub fn calls_at(&self, address: u64) -> Vec<SourceLine> {
-        let Ok(mut frames) = self.context.find_frames(address.wrapping_add(self.base)).skip_all_loads()
-        else {
-            return Vec::new();
+        let address = address.wrapping_add(self.base);
+        let mut lookup = self.context.find_frames(address);
+        let frames = loop {
+            match lookup {
+                LookupResult::Output(frames) => break frames,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_units.load(&load))
+                }
+            }
+        };
+        let Ok(mut frames) = frames else {
+            // The table of lines is apart from the functions, and can be read when they cannot.
+            let location = self.context.find_location(address).ok().flatten();
+            return Vec::from_iter(location.map(|location| source_line(None, Some(&location))));
         };
         let mut lines = Vec::new();
         while let Ok(Some(frame)) = frames.next() {
             let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
-            let location = frame.location.as_ref();
-            lines.push(SourceLine {
-                name: name.as_deref().map(demangle::readable).unwrap_or_default(),
-                file: location.and_then(|location| location.file).unwrap_or_default().to_owned(),
-                line: location.and_then(|location| location.line).unwrap_or(0),
-            });
+            lines.push(source_line(name.as_deref(), frame.location.as_ref()));
         }
         lines.reverse();
         lines
@@ -85,14 +92,14 @@ impl DebugInfo for Dwarf {
     }
 }
 
-fn read_sections(file: &ModuleFile) -> Option<gimli::Dwarf<Bytes>> {
-    file.with_elf(|elf| load_sections(|name| Some(file.section(elf, name)?.1)))
+fn source_line(symbol: Option<&str>, location: Option<&Location<'_>>) -> SourceLine {
+    SourceLine {
+        name: symbol.map(demangle::readable).unwrap_or_default(),
+        file: location.and_then(|location| location.file).unwrap_or_default().to_owned(),
+        line: location.and_then(|location| location.line).unwrap_or(0),
+    }
 }
 
-pub(super) fn load_sections(read: impl Fn(&str) -> Option<Arc<[u8]>>) -> Option<gimli::Dwarf<Bytes>> {
-    let load = |id: SectionId| {
-        let section = if UNUSED.contains(&id) { None } else { read(id.name()) };
-        Ok::<_, Infallible>(Bytes::new(section.unwrap_or_default(), LittleEndian))
-    };
-    gimli::Dwarf::load(load).ok()
+fn read_sections(file: &ModuleFile) -> Option<gimli::Dwarf<Bytes>> {
+    file.with_elf(|elf| load_sections(|name| Some(file.section(elf, name)?.1)))
 }

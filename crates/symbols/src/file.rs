@@ -104,6 +104,10 @@ impl ModuleFile {
         self.version
     }
 
+    pub fn has_build_id(&self, build_id: &[u8]) -> bool {
+        self.with_elf(|elf| Some(elf.build_id().ok()?? == build_id)) == Some(true)
+    }
+
     pub(super) fn length(&self) -> u64 {
         self.length
     }
@@ -159,7 +163,10 @@ impl ModuleFile {
 
     /// A section's address and contents, decompressed. An empty section counts as missing.
     pub(super) fn section(&self, elf: &Elf<'_>, name: &str) -> Option<(u64, Arc<[u8]>)> {
-        let section = elf.section_by_name(name)?;
+        self.contents_of(&elf.section_by_name(name)?)
+    }
+
+    pub(super) fn contents_of<'a>(&self, section: &impl ObjectSection<'a>) -> Option<(u64, Arc<[u8]>)> {
         let range = section.compressed_file_range().ok()?;
         if range.uncompressed_size > MAX_SECTION_BYTES {
             return None;

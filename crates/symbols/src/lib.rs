@@ -12,8 +12,10 @@
 
 mod body;
 mod debug_file;
+mod debug_server;
 mod demangle;
 mod dwarf;
+mod dwarf_sections;
 mod eh_frame;
 mod file;
 mod go;
@@ -31,9 +33,11 @@ mod plt;
 mod reader;
 mod rebuilt;
 mod request;
+mod split_dwarf;
 mod symbol_list;
 mod table;
 
+pub use self::debug_server::{DebugServer, use_debug_server};
 pub use self::file::{FileVersion, ModuleFile};
 pub use self::image::{Image, LoadedSections, UnwindSections};
 pub use self::jit_image::{JitFunction, jit_functions};

@@ -27,8 +27,7 @@ impl Parsed {
         let go = GoCode::of(file).map(Arc::new);
         let debug_info: Option<Box<dyn DebugInfo>> = match &go {
             Some(go) => Some(Box::new(GoLines::new(go.clone(), debug_folders))),
-            None => Dwarf::read(debug_file.as_ref().unwrap_or(file), debug_folders)
-                .map(|dwarf| Box::new(dwarf) as _),
+            None => Dwarf::read(file, debug_file.as_ref(), debug_folders).map(|dwarf| Box::new(dwarf) as _),
         };
         Self {
             functions: FunctionTable { go, ..FunctionTable::of_elf(file, debug_file.as_ref()) },

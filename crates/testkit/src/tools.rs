@@ -18,6 +18,7 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("chromium", "--version", "apt install chromium"),
     ("curl", "--version", "apt install curl"),
     ("dart", "--version", "install dart-sdk from conda-forge"),
+    ("dwp", "--version", "apt install binutils"),
     ("dwz", "--version", "apt install dwz"),
     ("gdb", "--version", "apt install gdb"),
     ("git", "--version", "apt install git"),

@@ -87,6 +87,57 @@ fn debug_information_shared_by_dwz_is_followed() {
     assert_inlined(&scratch, "");
 }
 
+#[test]
+fn split_dwarf_is_found_and_checked() {
+    in_parallel();
+    let Some(_) = tool("c++").and(tool("dwp")) else { return };
+    let scratch = scratch();
+    let build = |flags: &str| {
+        scratch.build_by("c++", "inlined.cc", &format!("-gsplit-dwarf {flags} -c -o unit.o"));
+        scratch.shell_words("c++ unit.o -o inlined");
+    };
+    build("-gdwarf-5 -fdebug-types-section");
+    assert_inlined(&scratch, "");
+
+    scratch.shell_words("mkdir store");
+    scratch.shell_words("mv unit.dwo store");
+    build("-gdwarf-4 -O1");
+    scratch.shell_words("dwp -e inlined");
+    scratch.shell_words("rm unit.dwo");
+    assert_inlined(&scratch, "--debug-dir store");
+
+    // What is left is of another build, and the lines are in the program itself.
+    scratch.shell_words("rm inlined.dwp");
+    scratch.record("--debug-dir store -- ./inlined");
+    assert_eq!(scratch.folded("").through(&["innermost"]), 0, "another build's unit was believed");
+    assert_eq!(named(&scratch.rows("--by line --min-percent 80"), "main")["line"], 17);
+
+    build("-gdwarf-5 -fdebug-types-section");
+    scratch.shell_words("mv unit.dwo store");
+    assert_inlined(&scratch, "--debug-dir store");
+}
+
+#[test]
+fn rusts_split_debug_information_gives_inlined_calls() {
+    in_parallel();
+    let rustc = std::env::var_os("RUSTC").unwrap_or("rustc".into());
+    for kind in ["packed", "unpacked"] {
+        let scratch = scratch();
+        scratch.write(
+            "demo.rs",
+            "#[inline(always)] fn inner() { for n in 0..200_000_000_u64 { std::hint::black_box(n); } }
+             fn main() { inner() }",
+        );
+        scratch
+            .command(&rustc)
+            .args(["-O", "-g", &format!("-Csplit-debuginfo={kind}"), "demo.rs"])
+            .succeeds();
+        scratch.record("-- ./demo");
+        let folded = scratch.folded("");
+        folded.assert_share(folded.directly(&["demo::main", "demo::inner"]), 0.8);
+    }
+}
+
 fn plugins() -> Scratch {
     let scratch = built("plugins.c");
     for name in ["alpha", "bravo"] {

@@ -25,7 +25,7 @@ impl GoLines {
 
     fn dwarf(&self, file: &ModuleFile) -> Option<&Dwarf> {
         let folders = &self.debug_folders;
-        let read = || Dwarf::read(debug_file::find(file, folders).as_ref().unwrap_or(file), folders);
+        let read = || Dwarf::read(file, debug_file::find(file, folders).as_ref(), folders);
         self.dwarf.get_or_init(read).as_ref()
     }
 }

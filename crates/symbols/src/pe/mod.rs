@@ -13,7 +13,8 @@ use rustc_hash::FxHashMap;
 
 use self::pdb::Pdb;
 use crate::body::BodyReader;
-use crate::dwarf::{Dwarf, load_sections};
+use crate::dwarf::Dwarf;
+use crate::dwarf_sections::load_sections;
 use crate::file::{Cursor, ModuleFile, Segment};
 use crate::lines::DebugInfo;
 use crate::machine_code::Architecture;
