@@ -9,9 +9,9 @@ use tickscope_format::Recording;
 use tickscope_recorder::{FileStore, Filter, Pipeline, Recorder};
 use tickscope_text::{counted, say};
 
+use crate::debuginfod::{self, NamingProgress};
 use crate::failure::{Failure, cannot_write};
 use crate::output::{DEFAULT_FILE, Output};
-use crate::terminal::Progress;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,12 +52,13 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     let unwritable = |error| Failure::new(cannot_write(&arguments.output.display().to_string(), &error));
     let (output, file) = Output::create(&arguments.output).map_err(unwritable)?;
+    debuginfod::enable();
     let store = FileStore::new(Recorder::new(file, &data.start), &arguments.debug_dir);
     let mut pipeline = Pipeline::new(Filter::new(&data.start, false), store, None);
     let mut driver = Driver::new(ImportEngine::new(&data, logs));
     while driver.step(&mut pipeline)?.is_some() {}
     driver.stop(&mut pipeline);
-    let mut progress = Progress::new("Reading symbols");
+    let mut progress = NamingProgress::new();
     pipeline.store.finish_names(move |done| progress.set(done)).finish(data.end_ns).map_err(unwritable)?;
     output.keep();
     if data.has_stack_copies {

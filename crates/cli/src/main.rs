@@ -1,6 +1,7 @@
 //! This is the `tickscope` command. Each subcommand has a module with its `Arguments` and its `run`.
 
 mod annotate;
+mod debuginfod;
 mod diff;
 #[cfg(can_record)]
 mod dump;

@@ -126,6 +126,13 @@ impl Progress {
         });
         bar.set_position((1000.0 * share_done) as u64);
     }
+
+    /// Shows `step` in place of the task, or the task again.
+    pub fn set_step(&mut self, step: Option<String>) {
+        if let Some(bar) = &self.bar {
+            bar.set_message(step.unwrap_or_else(|| self.task.into()));
+        }
+    }
 }
 
 impl Drop for Progress {

@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(any(feature = "serve", feature = "push")), allow(dead_code, reason = "only they use it"))]
 
+#[cfg(feature = "push")]
+pub mod agent;
 mod error;
 #[cfg(feature = "serve")]
 pub mod http;

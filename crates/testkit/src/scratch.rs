@@ -171,6 +171,8 @@ impl Scratch {
     pub(crate) fn helper(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env("XDG_CACHE_HOME", self.path("cache")).stdin(Stdio::null());
+        // Some systems name a public server in every user's environment.
+        command.env_remove("DEBUGINFOD_URLS");
         command
     }
 

@@ -30,6 +30,16 @@ pub fn browser(program: &OsStr) -> Command {
     command
 }
 
+/// Whether Ctrl-C or `kill` has sent a signal that is blocked, and that nobody has taken yet.
+pub fn is_stop_pending() -> bool {
+    // SAFETY: zeros are an empty signal set, and every pointer is to a local.
+    unsafe {
+        let mut pending = std::mem::zeroed();
+        libc::sigpending(&mut pending);
+        [libc::SIGINT, libc::SIGTERM].into_iter().any(|signal| libc::sigismember(&pending, signal) == 1)
+    }
+}
+
 /// Waits for Ctrl-C.
 pub struct Stop(libc::sigset_t);
 

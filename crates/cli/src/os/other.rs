@@ -27,6 +27,11 @@ pub fn browser(program: &OsStr) -> Command {
     command
 }
 
+/// Nothing holds Ctrl-C back here.
+pub fn is_stop_pending() -> bool {
+    false
+}
+
 /// Waits for Ctrl-C, which ends the process.
 pub struct Stop;
 

@@ -17,9 +17,9 @@ use super::arguments::Arguments;
 use super::cost::CostMeter;
 use super::placement::Placement;
 use super::rotation::Rotation;
+use crate::debuginfod::{self, NamingProgress};
 use crate::failure::{Failure, cannot_write};
 use crate::output::Output;
-use crate::terminal::Progress;
 
 pub struct OpenRecording {
     pub pipeline: Pipeline<FileStore>,
@@ -65,6 +65,7 @@ impl OpenRecording {
     pub fn new(file: RecordingFile, start: &Start, arguments: &Arguments) -> Self {
         let RecordingFile { output, recorder, rotation, placement } = file;
         output.keep();
+        debuginfod::enable();
         let store = FileStore::new(recorder, &arguments.debug_dir);
         let needs_feed = rotation.is_some() || arguments.live.is_used();
         let feed = needs_feed.then(|| Arc::new(Mutex::new(Feed::new(start.clone()))));
@@ -111,7 +112,7 @@ impl OpenRecording {
     pub fn finish(mut self, ended_ns: u64, cpu_ns: u64, peak_resident_bytes: u64) -> Written {
         self.note_cpu(cpu_ns);
         self.pipeline.store.recorder.set_counter(Counter::PeakResidentBytes, peak_resident_bytes);
-        let mut progress = Progress::new("Reading symbols");
+        let mut progress = NamingProgress::new();
         let mut recorder = self.pipeline.store.finish_names(move |done| progress.set(done));
         self.cost.update(&mut recorder);
         let finished = recorder.finish(ended_ns);

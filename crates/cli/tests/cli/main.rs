@@ -7,6 +7,7 @@ mod announced;
 mod bad_input;
 mod code_logs;
 mod crowds;
+mod debuginfod;
 mod diff;
 mod endings;
 mod exports;

@@ -1,9 +1,7 @@
 //! The client checks where profiles are to go, and makes each attempt to send one there.
 
 use std::io::{self, Read};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -11,9 +9,10 @@ use base64::engine::general_purpose::STANDARD;
 use tickscope_text::inert;
 use ureq::Agent;
 use ureq::http::{HeaderName, HeaderValue, Uri};
-use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
+use ureq::tls::{Certificate, PemItem, parse_pem};
 
 use super::remedies::explain;
+use crate::agent::{agent_config, system_certificates};
 use crate::error::invalid;
 use crate::program::Pprof;
 
@@ -112,12 +111,12 @@ fn series_name(Destination { service, labels, .. }: &Destination) -> io::Result<
     Ok(format!("{service}{{{}}}", labels.join(",")))
 }
 
-fn system_certificates() -> io::Result<Vec<Certificate<'static>>> {
-    let found = rustls_native_certs::load_native_certs().certs;
+fn required_system_certificates() -> io::Result<Vec<Certificate<'static>>> {
+    let found = system_certificates();
     if found.is_empty() {
         return Err(invalid("the system has no trusted certificates; install them, or name a file of them"));
     }
-    Ok(found.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
+    Ok(found)
 }
 
 fn certificates_in(file: &Path) -> io::Result<Vec<Certificate<'static>>> {
@@ -135,30 +134,16 @@ fn certificates_in(file: &Path) -> io::Result<Vec<Certificate<'static>>> {
 }
 
 fn http_agent(host: &str, trusted: &[Certificate<'static>]) -> Agent {
-    #[allow(
-        deprecated,
-        reason = "it lacks post-quantum key exchange, but the provider that has that takes minutes to build"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::new_with_certs(trusted))
-        .unversioned_rustls_crypto_provider(Arc::new(provider));
     // A redirect could take the profile or the credentials elsewhere.
-    let mut config = Agent::config_builder()
-        .tls_config(tls.build())
+    agent_config(host, trusted)
         .timeout_connect(Some(TIME_FOR_EACH_STEP))
         .timeout_send_request(Some(TIME_FOR_EACH_STEP))
         .timeout_send_body(Some(TIME_FOR_EACH_STEP))
         .timeout_recv_response(Some(TIME_FOR_EACH_STEP))
         .timeout_recv_body(Some(TIME_FOR_EACH_STEP))
-        .http_status_as_error(false)
         .max_redirects(0)
-        .user_agent(concat!("tickscope/", env!("CARGO_PKG_VERSION")));
-    let host = host.trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-        config = config.proxy(None);
-    }
-    config.build().into()
+        .build()
+        .into()
 }
 
 impl Client {
@@ -191,7 +176,7 @@ impl Client {
         let path = uri.path().trim_end_matches('/').trim_end_matches("/ingest");
         let address = format!("{server}{path}/ingest?{query}&format=pprof&spyName=tickscope");
         let trusted = match (scheme, destination.authorities.as_deref()) {
-            ("https", None) => system_certificates()?,
+            ("https", None) => required_system_certificates()?,
             ("https", Some(file)) => certificates_in(file)?,
             (_, None) => Vec::new(),
             (_, Some(_)) => {
