@@ -1,4 +1,4 @@
-//! This file reads the text of source files that are on this machine now.
+//! This file reads the text of source files: from the recording if it has them, and otherwise from this machine.
 //!
 //! Paths come from a recording, which anyone may have made. What goes into a page can travel, so there only source
 //! files inside chosen folders are read.
@@ -6,13 +6,14 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use tickscope_format::Contents;
 use tickscope_format::records::Start;
 use tickscope_os::origin_id;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 /// No deeper tail of a path is looked for.
 const MAX_PARTS: usize = 64;
-const SUFFIXES: &str = "asm c c++ cc cjs clj cpp cr cs cu cxx d dart el erl ex exs f f90 fs go groovy h h++ hh hpp hs hxx inc inl ipp \
+const SUFFIXES: &str = "asm c c++ cc cjs clj cpp cr cs cts cu cxx d dart el erl ex exs f f90 fs go groovy h h++ hh hpp hs hxx inc inl ipp \
     java jl js jsx kt kts l lisp lua m mjs ml mm mts nim odin php phtml pl pm py pyw pyx r rake rb rkt rs ru s scala scm swift tcc tcl ts \
     tsx v wat wren y zig";
 
@@ -25,11 +26,14 @@ fn places_under(folders: &[PathBuf], file: &str) -> Vec<PathBuf> {
 }
 
 /// Reads a file for the user's own terminal, from these folders, or wherever the recording says.
-pub fn read_anywhere(folders: &[PathBuf], file: &str) -> Option<Vec<String>> {
+pub fn read_anywhere(contents: &Contents, folders: &[PathBuf], file: &str) -> Option<Vec<String>> {
+    if let Some(text) = contents.source_text(file) {
+        return Some(lines_of(text));
+    }
     places_under(folders, file).into_iter().chain([file.into()]).find_map(|path| read(&path))
 }
 
-/// The files that a page may show.
+/// The files that a page may show. The default is none at all.
 #[derive(Clone, Debug, Default)]
 pub struct AllowedSources {
     pub folders: Vec<PathBuf>,
@@ -37,11 +41,13 @@ pub struct AllowedSources {
     pub suffixes: Vec<String>,
     /// A folder in which paths count only as they are written.
     own_folder: Option<PathBuf>,
+    /// Whether to show the texts that are in the recording itself.
+    allows_recorded: bool,
 }
 
 impl AllowedSources {
     pub fn new(folders: Vec<PathBuf>, suffixes: Vec<String>) -> Self {
-        Self { folders, suffixes, own_folder: None }
+        Self { folders, suffixes, own_folder: None, allows_recorded: true }
     }
 
     /// Adds the current folder if this user made the recording here, unless it holds all of the user's files.
@@ -55,7 +61,12 @@ impl AllowedSources {
     }
 
     /// Returns the file's lines, or why not.
-    pub fn read(&self, file: &str) -> Result<Vec<String>, &'static str> {
+    pub fn read(&self, contents: &Contents, file: &str) -> Result<Vec<String>, &'static str> {
+        if self.allows_recorded
+            && let Some(text) = contents.source_text(file)
+        {
+            return Ok(lines_of(text));
+        }
         if !self.is_source(Path::new(file)) {
             return Err("Its name is not that of a known kind of source file. --source-suffix adds one.");
         }
@@ -91,6 +102,10 @@ fn read(path: &Path) -> Option<Vec<String>> {
     }
     let mut bytes = Vec::new();
     std::fs::File::open(path).ok()?.take(metadata.len()).read_to_end(&mut bytes).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    Some(text.trim_start_matches('\u{feff}').lines().map(|line| line.replace('\t', "    ")).collect())
+    Some(lines_of(&bytes))
+}
+
+fn lines_of(bytes: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(bytes);
+    text.trim_start_matches('\u{feff}').lines().map(|line| line.replace('\t', "    ")).collect()
 }

@@ -253,7 +253,10 @@ impl<'a> Copier<'a> {
     /// Copies the runtime's definitions and code, as far as the copied records use them.
     fn copy_guest_code(&mut self) -> Result<(), ReadError> {
         self.allowance.spend(self.resolver.node_count() as u64)?;
-        put_all(&mut self.out, self.ids.iter().filter_map(|key| self.contents.definitions.get(key)));
+        let definitions = || self.ids.iter().filter_map(|key| self.contents.definitions.get(key));
+        put_all(&mut self.out, definitions());
+        let paths = FxHashSet::from_iter(definitions().filter_map(|definition| definition.texts.get(1)));
+        put_all(&mut self.out, self.contents.source_files.values().filter(|file| paths.contains(&file.path)));
         for (number, used) in (0..).zip(self.resolver.code_in_use()) {
             let (code, end) = &self.contents.code[used as usize];
             self.out.put(code);

@@ -41,6 +41,8 @@ pub struct Contents {
     pub loads: Vec<Load>,
     pub unloads: Vec<Unload>,
     pub interpreters: Vec<Interpreter>,
+    /// Keyed by path and problem. Of two texts for one path, the later is kept.
+    pub source_files: BTreeMap<(String, String), SourceFile>,
     /// Node 0 stands for the empty stack.
     pub stacks: Vec<StackNode>,
     pub texts: Vec<String>,
@@ -140,6 +142,10 @@ impl Contents {
                 check_index(&self.processes, interpreter.process)?;
                 self.interpreters.push(interpreter);
             }
+            SourceFile::TAG => {
+                let file = SourceFile::parse(body)?;
+                self.source_files.insert((file.path.clone(), file.problem.clone()), file);
+            }
             Text::TAG => self.texts.push(Text::parse(body)?.text),
             Symbol::TAG => {
                 let symbol = Symbol::parse(body)?;
@@ -220,6 +226,11 @@ impl Contents {
     /// A definition's texts, or none if the definition was lost.
     pub fn texts_of(&self, process: u32, id: u64) -> &[String] {
         self.definitions.get(&(process, id)).map_or(&[], |definition| &definition.texts)
+    }
+
+    /// The text of a source file, if the recording has it.
+    pub fn source_text(&self, path: &str) -> Option<&[u8]> {
+        Some(&self.source_files.get(&(path.into(), String::new()))?.text)
     }
 
     /// The name of an isolate, a state or a function. Id 0 has none.

@@ -6,7 +6,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
 use super::figures::{CLOCK_GRAIN_NS, Quality};
-use super::{heap, interpreters, outside, unsampled};
+use super::{heap, interpreters, outside, source_maps, unsampled};
 
 /// A shortfall below this share is counted, but gets no advice.
 const WORTH_ADVICE: f64 = 0.01;
@@ -21,6 +21,7 @@ impl Quality {
         let mut advice = unsampled::advice(contents);
         advice.extend(interpreters::advice(contents));
         advice.extend(outside::advice(contents, &self.totals));
+        advice.extend(source_maps::advice(contents));
         advise_on_file(contents, &mut advice);
         self.advise_on_rate(contents, &mut advice);
         advise_on_processes(contents, &mut advice);

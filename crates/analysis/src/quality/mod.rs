@@ -6,6 +6,7 @@ mod figures;
 mod heap;
 mod interpreters;
 mod outside;
+mod source_maps;
 mod summary;
 mod unsampled;
 

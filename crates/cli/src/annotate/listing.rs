@@ -29,7 +29,7 @@ pub(super) struct Listing<'a> {
     pub profile: &'a Profile<'a>,
     pub metric: Metric,
     pub screen: Screen,
-    pub sources: Sources,
+    pub sources: Sources<'a>,
     pub shows_all: bool,
     pub shows_bytes: bool,
     pub out: &'a mut dyn Write,

@@ -99,7 +99,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
             profile: &profile,
             metric,
             screen: Screen::of(io::stdout(), arguments.color, None),
-            sources: Sources::new(arguments.source_dir),
+            sources: Sources::new(profile.contents, arguments.source_dir),
             shows_all: arguments.all,
             shows_bytes: arguments.bytes,
             out,

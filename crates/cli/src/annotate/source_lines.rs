@@ -20,7 +20,7 @@ pub(super) struct ListedLine<'a> {
 
 pub(super) fn listed<'a>(
     version: &Version<'a>,
-    sources: &mut Sources,
+    sources: &mut Sources<'_>,
     shows_all: bool,
 ) -> Vec<ListedLine<'a>> {
     let sampled = BTreeMap::from_iter(version.lines.iter().map(|(at, counts)| (at, *counts)));

@@ -199,7 +199,9 @@ impl Prepared {
         let server = self.bound.and_then(|bound| {
             program.now(|feed, _| feed.keep_recent());
             let routes = Routes::new(Arc::clone(&program));
-            *lock(&routes.sources) = arguments.sources.allowed();
+            if arguments.sources.is_used() {
+                *lock(&routes.sources) = arguments.sources.allowed();
+            }
             bound
                 .serve(program.own_work, move |request, is_wanted| routes.respond(request, is_wanted))
                 .map_err(tell)

@@ -39,6 +39,7 @@ fn version_1_opens_with_the_same_reports() {
         "version-1-pool",
         "version-1-interpreter",
         "version-1-read-code",
+        "version-1-source-files",
     ] {
         let read = |extension: &str| std::fs::read(folder.join(name).with_extension(extension)).unwrap();
         scratch.write("tickscope.tks", read("tks"));

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::sources::AllowedSources;
+use tickscope_format::Contents;
 use tickscope_testkit::{Client, Run, Scratch, program, signal, tool, wait_until};
 use tickscope_text::{inert, percent};
 
@@ -234,7 +235,7 @@ fn only_source_files_inside_the_allowed_folders_can_be_shown() {
     let (allowed, outside) =
         (AllowedSources::new(vec![scratch.path("project")], vec![".tiny".into()]), scratch.path("outside.c"));
     for file in ["src/a.c", "/built/elsewhere/src/a.c", r"C:\built\src\a.c", "b.tiny"] {
-        assert_eq!(allowed.read(file), Ok(vec!["text".into()]));
+        assert_eq!(allowed.read(&Contents::default(), file), Ok(vec!["text".into()]));
     }
     for file in [
         outside.to_str().unwrap(),
@@ -247,7 +248,7 @@ fn only_source_files_inside_the_allowed_folders_can_be_shown() {
         ".git/c.c",
         ".d.c",
     ] {
-        assert!(allowed.read(file).is_err(), "{file}");
+        assert!(allowed.read(&Contents::default(), file).is_err(), "{file}");
     }
 }
 

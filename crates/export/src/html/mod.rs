@@ -64,7 +64,8 @@ impl Page {
         let places = embed(out, "listings", |out| listings::write(profile, &mut tables.texts, out))?;
         tables.add_columns(&places, &mut columns);
         history::add_columns(profile, &tables, &mut columns)?;
-        let sources = sources::excerpts(tables.sampled_lines(), &self.sources, &mut tables.texts);
+        let sources =
+            sources::excerpts(profile.contents, tables.sampled_lines(), &self.sources, &mut tables.texts);
         let files_shown = sources.values().filter(|lines| lines.is_object()).count();
         let about = self.about(profile, metric, &command, &tables, sources);
         embed(out, "about", |out| write!(out, "{about}"))?;

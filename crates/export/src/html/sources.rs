@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 use tickscope_analysis::sources::AllowedSources;
+use tickscope_format::Contents;
 use tickscope_text::inert;
 
 use super::texts::Texts;
@@ -14,13 +15,14 @@ const MAX_LINE_CHARACTERS: usize = 300;
 
 /// For the number of each file's name, an object of its lines by their numbers, or a text that says why it has none.
 pub(super) fn excerpts(
+    contents: &Contents,
     sampled: BTreeMap<&str, BTreeSet<u32>>,
     allowed: &AllowedSources,
     texts: &mut Texts,
 ) -> Map<String, Value> {
     let mut files = Map::new();
     for (file, sampled) in sampled {
-        let shown = match allowed.read(file) {
+        let shown = match allowed.read(contents, file) {
             Ok(lines) => Value::from(excerpt(&lines, &sampled)),
             Err(why) => Value::from(why),
         };

@@ -318,7 +318,7 @@ impl Merger {
     }
 }
 
-/// Copies the records that belong to a process: its loads, stacks, definitions, tags and generated code.
+/// Copies the records that belong to a process: its loads, stacks, definitions, source files, tags and generated code.
 fn copy_process_records(contents: &Contents, new: &Translation<'_>, out: &mut Out) {
     for load in &contents.loads {
         let module = new.modules[load.module as usize];
@@ -346,6 +346,9 @@ fn copy_process_records(contents: &Contents, new: &Translation<'_>, out: &mut Ou
     }
     for lines in contents.code_lines.values() {
         out.put(&CodeLines { process: new.process(lines.process), ..lines.clone() });
+    }
+    for file in contents.source_files.values() {
+        out.put(file);
     }
     for tags in &contents.tags[1..] {
         out.put(&Tags { process: new.process(tags.process), ..*tags });

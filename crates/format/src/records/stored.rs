@@ -276,6 +276,17 @@ records! {
         bytes: Vec<u8>,
     }
 
+    /// What source maps have shown about a file that definitions name. It has a text or a problem.
+    SourceFile = 28 {
+        path: String,
+        /// The map's copy of an original file that was not on disk, or had changed.
+        text: Vec<u8>,
+        /// Why the map of a generated file was not used: the name of a `MapProblem`.
+        problem: String,
+        /// The particulars of that, such as the path at which the map was expected.
+        detail: String,
+    }
+
     // The rest have no tag of their own, because they are only ever fields of other records.
 
     /// One function at an address. `name` and `file` are the numbers of texts.
