@@ -56,6 +56,12 @@ impl Process {
         }
     }
 
+    /// A path by which we reach that file of the process's, if it is an ordinary file. Once the process has gone, the
+    /// file is looked for among our own.
+    pub fn find_file(&self, path: &Path) -> Option<PathBuf> {
+        [self.resolve(path)?, path.into()].into_iter().find(|path| path.is_file())
+    }
+
     /// Whether it has ended and nobody has waited for it. `None` if it is gone, or hidden from us.
     pub fn is_zombie(&self) -> Option<bool> {
         let status = std::fs::read(self.folder.join("status")).ok()?;

@@ -1,23 +1,37 @@
-//! The scripts that check our output with other people's readers, and with a browser.
+//! Node's packages: the scripts that check our output with other people's readers and with a browser, and compilers.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::{Run, Scratch, skip, tool};
 
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The folder of installed packages, if it has this one.
+fn packages_with(package: &str) -> Option<PathBuf> {
+    let folder =
+        Some(Path::new(ROOT).join("../../.ci/node_modules")).filter(|folder| folder.join(package).is_dir());
+    folder.or_else(|| skip("the Node modules are not installed", "npm install --prefix .ci"))
+}
+
 impl Scratch {
     fn script(&self, name: &str) -> Option<Command> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let packages =
-            Some(root.join("../../.ci/node_modules")).filter(|folder| folder.join("speedscope").is_dir());
-        let packages =
-            packages.or_else(|| skip("the Node modules are not installed", "npm install --prefix .ci"))?;
+        let packages = packages_with("speedscope")?;
         let mut node = self.helper(tool("node")?);
-        node.arg(root.join(name)).env("NODE_PATH", packages);
+        node.arg(Path::new(ROOT).join(name)).env("NODE_PATH", packages);
         Some(node)
+    }
+
+    /// Runs `tsc` or `esbuild`. Words are split at spaces.
+    #[track_caller]
+    pub fn compile_with(&self, compiler: &str, words: &str) -> Option<()> {
+        tool("node")?;
+        let compiler = packages_with("esbuild")?.join(".bin").join(compiler);
+        self.helper(compiler).args(words.split_whitespace()).succeeds();
+        Some(())
     }
 
     /// What `speedscope`, `devtools` or `firefox` makes of a file: each name's self and total, and what else it saw.

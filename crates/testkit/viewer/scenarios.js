@@ -199,6 +199,17 @@ exports.comparison = async (viewer) => {
   return rows;
 };
 
+/** Returns the text of a function's sampled lines. */
+exports.source = async (viewer, name) => {
+  await viewer.open();
+  await viewer.page.fill("#search", `^${name}$`);
+  await viewer.press("Enter", "Escape");
+  assert.equal(await viewer.text("#code-name"), name);
+  await viewer.shoot("source");
+  const rows = await viewer.rows('#source tr[data-amount]:not([data-amount="0"])');
+  return rows.map((row) => row.split("|").slice(4).join("|").trim());
+};
+
 /** A real recording, in which `hot` is compiled guest code. Returns its source and instructions. */
 exports.runtime = async (viewer, { hot, tracks }) => {
   await viewer.open();

@@ -10,6 +10,7 @@ use tickscope_probe::sys;
 use tickscope_recorder::{
     Feed, FileStore, Filter, PeriodicTimer, Pipeline, ProcessId, Recorder, Subscriber, Update, lock,
 };
+use tickscope_sourcemaps::Rewriter;
 use tickscope_text::say;
 use tickscope_wire::Counter;
 
@@ -23,6 +24,7 @@ use crate::output::Output;
 
 pub struct OpenRecording {
     pub pipeline: Pipeline<FileStore>,
+    source_maps: Rewriter,
     rotation: Option<Rotation>,
     /// `None` unless the recording is a plain file.
     placement: Option<Placement>,
@@ -74,6 +76,7 @@ impl OpenRecording {
         pipeline.on_block_table_full(move || say(advice));
         Self {
             pipeline,
+            source_maps: Rewriter::default(),
             rotation,
             placement,
             cost: CostMeter::new(start.engine == "perf"),
@@ -110,6 +113,7 @@ impl OpenRecording {
     }
 
     pub fn finish(mut self, ended_ns: u64, cpu_ns: u64, peak_resident_bytes: u64) -> Written {
+        self.source_maps.finish(&mut self.pipeline);
         self.note_cpu(cpu_ns);
         self.pipeline.store.recorder.set_counter(Counter::PeakResidentBytes, peak_resident_bytes);
         let mut progress = NamingProgress::new();
@@ -124,10 +128,11 @@ impl OpenRecording {
 
 impl Subscriber for OpenRecording {
     fn accept(&mut self, process: ProcessId, update: &Update<'_>) {
-        self.pipeline.accept(process, update);
+        self.source_maps.accept(process, update, &mut self.pipeline);
     }
 
     fn maintain(&mut self, cpu_ns: &dyn Fn() -> u64) {
+        self.source_maps.release(&mut self.pipeline);
         if self.counter_timer.is_due() {
             self.note_cpu(cpu_ns());
             self.pipeline.store.recorder.write_counters();

@@ -39,6 +39,7 @@ mod runtimes;
 mod safety;
 mod secrets;
 mod service;
+mod source_maps;
 mod stacks;
 mod switching;
 mod synthetic;

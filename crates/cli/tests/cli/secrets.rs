@@ -25,7 +25,7 @@ fn with_script() -> Scratch {
 }
 
 /// With whatever is compressed in it, as a page's data is.
-fn unpacked(scratch: &Scratch, bytes: &[u8]) -> String {
+pub fn unpacked(scratch: &Scratch, bytes: &[u8]) -> String {
     let mut plain = Vec::new();
     if bytes.starts_with(b"\x1f\x8b") {
         GzDecoder::new(bytes).read_to_end(&mut plain).unwrap();

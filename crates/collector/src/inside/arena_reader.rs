@@ -272,7 +272,7 @@ impl Decoder {
                 return Ok(());
             }
             Event::Site(site) => {
-                numbers.define_site(&site, &mut self.sources, &mut self.known_code, catalog);
+                numbers.define_site(&site, &mut self.known_code, catalog);
                 return Ok(());
             }
             Event::LabelSet(set) => {

@@ -161,10 +161,12 @@ impl Interrupter {
         if !self.wall_clock {
             return (cpu_ns > 0).then_some(SampleHeader { weight_ns: cpu_ns, ..*sample });
         }
-        let is_same = thread
-            .asleep_at
-            .as_ref()
-            .is_some_and(|(last, stack, _)| is_asleep && last.tags == sample.tags && stack == frames);
+        let is_same = is_asleep
+            && thread.asleep_at.as_ref().is_some_and(|(last, stack, referred)| {
+                last.tags == sample.tags
+                    && stack == frames
+                    && Reference::script_positions(referred).eq(Reference::script_positions(references))
+            });
         if !is_same {
             thread.asleep_at = is_asleep.then(|| (*sample, frames.to_vec(), references.to_vec()));
         }

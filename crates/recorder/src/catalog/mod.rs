@@ -9,11 +9,13 @@ mod external;
 mod notices;
 mod overlaps;
 mod read_code;
+mod script_place;
 mod table;
 
 pub use announce::Date;
 pub use code_map::PlacedCode;
 pub use external::ExternalRuntime;
 pub use overlaps::CodeSource;
-pub use read_code::{CodeSite, READ_CODE_IDS, ReadCode};
+pub use read_code::{CodeSite, READ_CODE_IDS, ReadCode, name_after};
+pub use script_place::{ORIGINAL_FUNCTION_IDS, OriginalPlace, ScriptCall, ScriptFunction, ScriptPlace};
 pub use table::{Catalog, Reference};

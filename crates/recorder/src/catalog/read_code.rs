@@ -8,7 +8,7 @@ use tickscope_format::records::{CodeInfo, Definition};
 use tickscope_wire::event::Frame;
 
 /// These ids lie between those of guest functions and the numbers of a lane.
-pub const READ_CODE_IDS: Range<u32> = 0x7100_0000..0x7f00_0000;
+pub const READ_CODE_IDS: Range<u32> = 0x7100_0000..0x7e00_0000;
 
 #[derive(Debug, Default)]
 pub struct ReadCode {
@@ -16,6 +16,8 @@ pub struct ReadCode {
     pub addresses: Range<u64>,
     /// Its name, tier, file and line.
     pub info: CodeInfo,
+    /// The function that a source map gives in place of that name, file and line.
+    pub original: OnceLock<Arc<Definition>>,
     pub first_sampled_ns: OnceLock<u64>,
     /// They are set once all have been copied.
     pub bytes: OnceLock<Vec<u8>>,
@@ -37,5 +39,12 @@ pub struct CodeSite {
 impl CodeSite {
     pub fn frame(&self) -> Frame {
         Frame::interpreted(self.code.id, self.offset)
+    }
+}
+
+/// Gives code the name, the file and the line of a function.
+pub fn name_after(code: &mut CodeInfo, function: &Definition) {
+    if let [name, file] = &function.texts[..] {
+        (code.name, code.file, code.line) = (name.clone(), file.clone(), function.line);
     }
 }

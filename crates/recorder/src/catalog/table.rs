@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tickscope_format::records::{Definition, Forget, Move, Register, Retire};
+use tickscope_format::records::{Definition, Forget, Move, Register, Retire, SourceFile};
 use tickscope_symbols::machine_code::{Architecture, Target};
 use tickscope_wire::event::{Frame, Tags};
 
 use super::code_map::{CodeMap, Gone, PlacedCode, can_drop};
 use super::external::{ExternalRuntime, FUNCTION_IDS};
 use super::read_code::CodeSite;
+use super::script_place::ScriptPlace;
 
 /// Something that a sample refers to.
 #[derive(Clone, Debug)]
@@ -18,6 +19,21 @@ pub enum Reference {
     Code(Arc<PlacedCode>),
     Definition(Arc<Definition>),
     Site(Arc<CodeSite>),
+    /// The frame at this index is in a script that has a source map. These come in the order of the frames.
+    Script(u32, Arc<ScriptPlace>),
+    SourceFile(Arc<SourceFile>),
+}
+
+impl Reference {
+    /// The lines and columns of a sample's places in such scripts. Frames have no columns, so only these tell two places
+    /// on a minified line apart.
+    pub fn script_positions(references: &[Self]) -> impl Iterator<Item = (u32, u32)> {
+        let places = references.iter().filter_map(|reference| match reference {
+            Self::Script(_, place) => Some(place),
+            _ => None,
+        });
+        places.flat_map(|place| place.positions())
+    }
 }
 
 pub struct Catalog {

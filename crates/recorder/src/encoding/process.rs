@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::ChunkWriter;
-use tickscope_format::records::{self, Code, CodeBody, CodeEnd, CodeLines, Definition};
+use tickscope_format::records::{self, Code, CodeBody, CodeEnd, CodeLines, Definition, SourceFile};
 use tickscope_wire::event::{Tags, ThreadKey};
 
 use super::modules::AddressSpace;
 use super::stacks::{LastStack, Stacks};
-use crate::catalog::{CodeSite, PlacedCode, Reference};
+use crate::catalog::{CodeSite, PlacedCode, Reference, name_after};
 use crate::update::ProcessId;
 
 /// Past this many, the code, names and tags that have been written are forgotten, and written again at their next use.
@@ -26,6 +26,8 @@ pub(super) struct Counts {
     pub nodes: u32,
     pub tags: u32,
     pub code: u32,
+    /// Those that have been written, by their addresses, which they keep while they are here.
+    pub source_files: FxHashMap<usize, Arc<SourceFile>>,
 }
 
 pub(super) fn next_number(count: &mut u32) -> u32 {
@@ -126,6 +128,17 @@ impl RecordedProcess {
             match reference {
                 Reference::Definition(definition) => self.write_definition(definition, out),
                 Reference::Site(site) => self.write_site(site, counts, out),
+                Reference::Script(_, place) => {
+                    if let Some(site) = &place.site {
+                        self.write_site(site, counts, out);
+                    }
+                }
+                Reference::SourceFile(file) => {
+                    counts.source_files.entry(Arc::as_ptr(file).addr()).or_insert_with(|| {
+                        out.put(&**file);
+                        Arc::clone(file)
+                    });
+                }
                 // The mark on the code saves a lookup for each frame.
                 Reference::Code(code) if code.written_by.load(Relaxed) == self.serial => {}
                 Reference::Code(code) => self.write_code(code, counts, out),
@@ -145,12 +158,16 @@ impl RecordedProcess {
         if written_by.load(Relaxed) != self.serial {
             written_by.store(self.serial, Relaxed);
             if self.written.insert(Written::ReadCode { id }) {
+                let mut info = code.info.clone();
+                if let Some(function) = code.original.get() {
+                    name_after(&mut info, function);
+                }
                 out.put(&Code {
                     process,
                     time_ns: code.first_sampled_ns.get().copied().unwrap_or(0),
                     start: code.addresses.start,
                     length: code.addresses.end - code.addresses.start,
-                    info: code.info.clone(),
+                    info,
                     targets: Vec::new(),
                     id: id.into(),
                 });

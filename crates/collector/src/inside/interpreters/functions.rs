@@ -1,9 +1,9 @@
 //! Giving the functions that readers have met their ids in the process's catalog.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use tickscope_guests::Language;
-use tickscope_recorder::catalog::Catalog;
+use tickscope_recorder::catalog::{Catalog, ScriptCall, ScriptFunction};
 use tickscope_recorder::lock;
 use tickscope_runtimes::name_from_source;
 use tickscope_wire::event::{Function, PackedBytes};
@@ -12,7 +12,9 @@ use super::sources::Sources;
 
 /// A function as a lane has defined it.
 pub struct GuestFunction {
-    id: u32,
+    pub id: u32,
+    /// `None` unless its script has a source map.
+    script: Option<Arc<ScriptFunction>>,
 }
 
 impl GuestFunction {
@@ -30,17 +32,30 @@ impl GuestFunction {
         {
             name = better;
         }
-        Self { id: lock(catalog).define_function(&name, &file.to_string_lossy(), function.first_line) }
+        let map_url = text_of(function.map_url);
+        let has_map = function.script_length > 0 && (!map_url.is_empty() || sources.has_map_beside(&file));
+        let file = file.to_string_lossy();
+        let id = lock(catalog).define_function(&name, &file, function.first_line);
+        if !has_map {
+            return Self { id, script: None };
+        }
+        let (url_address, url_length) = function.map_url_at;
+        let script = ScriptFunction {
+            name,
+            file: file.into(),
+            line: function.first_line,
+            column: function.first_column,
+            script_length: function.script_length,
+            map_url,
+            map_url_at: url_address..url_address.saturating_add(url_length.into()),
+            start_folder: sources.start_folder.clone(),
+        };
+        Self { id, script: Some(Arc::new(script)) }
     }
 
-    /// Its id, for a frame that has no column.
-    pub fn id(&self) -> u32 {
-        self.id
-    }
-
-    /// The function's id and the line that the recording has for a place in it.
-    pub fn place(&self, line: u32, _column: u32, _: &mut Sources, _: &Mutex<Catalog>) -> (u32, u32) {
-        (self.id, line)
+    /// A place in it, if its script has a source map.
+    pub fn script_call(&self, line: u32, column: u32) -> Option<ScriptCall> {
+        Some(ScriptCall { function: Arc::clone(self.script.as_ref()?), line, column })
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use tickscope_format::records::CodeInfo;
-use tickscope_recorder::catalog::{Catalog, CodeSite, ReadCode, Reference};
+use tickscope_recorder::catalog::{Catalog, CodeSite, ReadCode, Reference, ScriptPlace, name_after};
 use tickscope_recorder::lock;
 use tickscope_wire::event::{CodeBytes, Frame, Function, MAX_CODE_BYTES, PackedBytes, PackedCalls, Site};
 
@@ -22,6 +22,8 @@ enum Numbered {
     /// A site in a function, as its finished frame.
     Place(Frame),
     Site(Arc<CodeSite>),
+    /// Either kind of site, if a source map applies to it. The frame is as it is without the map.
+    Script(Frame, Arc<ScriptPlace>),
 }
 
 struct LaneCode {
@@ -82,32 +84,40 @@ impl LaneNumbers {
     pub fn define_site(
         &mut self,
         site: &Site<PackedCalls<'_>>,
-        sources: &mut Sources,
         known_code: &mut KnownCode,
         catalog: &Mutex<Catalog>,
     ) {
-        let numbered = self.calls_of(site, sources, catalog).and_then(|calls| match site.code {
-            Some(code) => {
-                self.code(code)?.site(site.offset, &calls, known_code, &lock(catalog)).map(Numbered::Site)
-            }
-            None => calls.first().map(|&(id, line)| Numbered::Place(Frame::interpreted(id, line))),
-        });
+        let numbered = self.numbered_site(site, known_code, catalog);
         self.set(site.number, numbered);
     }
 
-    /// The id and the line of each of a site's calls, outermost first.
-    fn calls_of(
-        &self,
+    fn numbered_site(
+        &mut self,
         site: &Site<PackedCalls<'_>>,
-        sources: &mut Sources,
+        known_code: &mut KnownCode,
         catalog: &Mutex<Catalog>,
-    ) -> Option<Vec<(u32, u32)>> {
-        let mut calls = Vec::new();
+    ) -> Option<Numbered> {
+        // Both are outermost first.
+        let (mut calls, mut script_calls) = (Vec::new(), Vec::new());
         for call in site.calls.iter().rev() {
             let Numbered::Function(function) = self.get(call.function)? else { return None };
-            calls.push(function.place(call.line, call.column, sources, catalog));
+            calls.push((function.id, call.line));
+            script_calls.push(function.script_call(call.line, call.column));
         }
-        Some(calls)
+        let (frame, site) = match site.code {
+            Some(code) => {
+                let site = self.code(code)?.site(site.offset, &calls, known_code, &lock(catalog))?;
+                (site.frame(), Some(site))
+            }
+            None => (calls.first().map(|&(id, line)| Frame::interpreted(id, line))?, None),
+        };
+        if script_calls.iter().all(Option::is_none) {
+            return Some(site.map_or(Numbered::Place(frame), Numbered::Site));
+        }
+        Some(Numbered::Script(
+            frame,
+            Arc::new(ScriptPlace { site, calls: script_calls, ..ScriptPlace::default() }),
+        ))
     }
 
     pub fn add_code_bytes(&mut self, piece: &CodeBytes<PackedBytes<'_>>) -> Option<()> {
@@ -133,10 +143,23 @@ impl LaneNumbers {
         catalog: &mut Catalog,
         references: &mut Vec<Reference>,
     ) {
-        for frame in frames {
+        for (index, frame) in (0..).zip(frames) {
             let Some((number, line)) = Frame(*frame).as_lane_function() else { continue };
             let translated = match self.get(number) {
-                Some(Numbered::Function(function)) => Frame::interpreted(function.id(), line),
+                Some(Numbered::Function(function)) => {
+                    if let Some(call) = function.script_call(line, 0) {
+                        let place = ScriptPlace { calls: vec![Some(call)], ..ScriptPlace::default() };
+                        references.push(Reference::Script(index, Arc::new(place)));
+                    }
+                    Frame::interpreted(function.id, line)
+                }
+                Some(Numbered::Script(frame, place)) => {
+                    if let Some(site) = &place.site {
+                        site.code.first_sampled_ns.get_or_init(|| time_ns);
+                    }
+                    references.push(Reference::Script(index, Arc::clone(place)));
+                    *frame
+                }
                 Some(Numbered::Place(frame)) => *frame,
                 Some(Numbered::Site(site)) => {
                     site.code.first_sampled_ns.get_or_init(|| time_ns);
@@ -165,10 +188,8 @@ impl LaneCode {
         let code = self.shared.get_or_insert_with(|| {
             known_code.get_or_add(self.key, self.addresses.clone(), || {
                 let mut info = std::mem::take(&mut self.info);
-                if let Some((function, _)) = calls.first()
-                    && let [name, file] = &function.texts[..]
-                {
-                    (info.name, info.file, info.line) = (name.clone(), file.clone(), function.line);
+                if let Some((function, _)) = calls.first() {
+                    name_after(&mut info, function);
                 }
                 info
             })

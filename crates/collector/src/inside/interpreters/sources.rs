@@ -20,11 +20,18 @@ pub struct Sources {
     pub start_folder: Option<PathBuf>,
     texts: FxHashMap<PathBuf, Option<String>>,
     kept_bytes: usize,
+    has_map: FxHashMap<PathBuf, bool>,
 }
 
 impl Sources {
     pub fn new(pid: u32) -> Self {
-        Self { start_folder: None, process: Process::new(pid), texts: FxHashMap::default(), kept_bytes: 0 }
+        Self {
+            start_folder: None,
+            process: Process::new(pid),
+            texts: FxHashMap::default(),
+            kept_bytes: 0,
+            has_map: FxHashMap::default(),
+        }
     }
 
     /// A name that leads to no file, such as `<string>`, stays as it is.
@@ -34,7 +41,7 @@ impl Sources {
             for folder in self.start_folder.iter().cloned().chain(self.process.working_folder()) {
                 // Collecting the parts drops each `.` among them.
                 let absolute = PathBuf::from_iter(folder.join(&path).components());
-                if self.reachable(&absolute).is_some() {
+                if self.process.find_file(&absolute).is_some() {
                     return absolute;
                 }
             }
@@ -42,9 +49,16 @@ impl Sources {
         path
     }
 
-    /// A path by which we reach that file of the process's, if it is an ordinary file.
-    fn reachable(&self, path: &Path) -> Option<PathBuf> {
-        [self.process.resolve(path)?, path.into()].into_iter().find(|path| path.is_file())
+    /// Some builds write a script's source map, and leave out the comment that names it.
+    pub fn has_map_beside(&mut self, script: &Path) -> bool {
+        if self.has_map.len() > MAX_KEPT_BYTES / ENTRY_BYTES {
+            self.has_map.clear();
+        }
+        *self.has_map.entry(script.into()).or_insert_with(|| {
+            let mut map = script.as_os_str().to_owned();
+            map.push(".map");
+            self.process.find_file(map.as_ref()).is_some()
+        })
     }
 
     pub fn text(&mut self, path: &Path) -> Option<&str> {
@@ -61,7 +75,7 @@ impl Sources {
     }
 
     fn read(&self, path: &Path) -> Option<String> {
-        let file = open_without_waiting(&self.reachable(path)?, Links::Follow).ok()?;
+        let file = open_without_waiting(&self.process.find_file(path)?, Links::Follow).ok()?;
         let mut bytes = Vec::new();
         file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
