@@ -14,4 +14,5 @@ pub use self::cost::handler_cost_ns;
 pub use self::figures::Quality;
 pub use self::heap::store_full_advice;
 pub use self::interpreters::{advice as interpreter_advice, interpreters_read};
+pub use self::source_maps::advice as source_map_advice;
 pub use self::unsampled::obstacle_advice;

@@ -25,7 +25,7 @@ fn explanation(problem: MapProblem) -> (&'static str, &'static str) {
     }
 }
 
-pub(super) fn advice(contents: &Contents) -> Vec<String> {
+pub fn advice(contents: &Contents) -> Vec<String> {
     let mut notes = Vec::new();
     for problem in MapProblem::ALL {
         let mut files =

@@ -10,6 +10,7 @@ use tickscope_format::records::Start;
 use tickscope_outside::{Options, Purpose};
 use tickscope_probe::sys;
 use tickscope_recorder::{Feed, ProcessId, Subscriber, Update, start_record};
+use tickscope_sourcemaps::Rewriter;
 use tickscope_symbols::SymbolReader;
 use tickscope_wire::Settings;
 
@@ -69,6 +70,20 @@ impl Subscriber for Collected {
     fn maintain(&mut self, _: &dyn Fn() -> u64) {}
 }
 
+/// A dump is brief, so whatever waits for a source map is handed on only at its end.
+struct Mapped {
+    source_maps: Rewriter,
+    collected: Collected,
+}
+
+impl Subscriber for Mapped {
+    fn accept(&mut self, process: ProcessId, update: &Update<'_>) {
+        self.source_maps.accept(process, update, &mut self.collected);
+    }
+
+    fn maintain(&mut self, _: &dyn Fn() -> u64) {}
+}
+
 pub fn take(pid: u32, symbols: &mut SymbolReader, shows_runtime: bool) -> Result<Dump, Failure> {
     let name = String::from_utf8_lossy(&sampler::find_process(pid)?.name().unwrap_or_default()).into_owned();
     let start = Start {
@@ -88,10 +103,13 @@ pub fn take(pid: u32, symbols: &mut SymbolReader, shows_runtime: bool) -> Result
     let tap = collected.0.open_time(start.time_ns);
     sampler::attach(&mut engine, pid)?;
     let mut driver = Driver::new(engine);
-    while let Ok(Some(_)) = driver.step(&mut collected) {
+    let mut mapped = Mapped { source_maps: Rewriter::default(), collected };
+    while let Ok(Some(_)) = driver.step(&mut mapped) {
         std::thread::sleep(Duration::from_millis(1));
     }
-    let engine = driver.stop(&mut collected);
+    let engine = driver.stop(&mut mapped);
+    let Mapped { mut source_maps, mut collected } = mapped;
+    source_maps.finish(&mut collected);
 
     let failed = |error: &dyn std::fmt::Display| Failure::new(format!("cannot dump process {pid}: {error}"));
     let samples = collected.0.cut_time(tap, sys::now_ns()).ok_or_else(|| failed(&"its samples were lost"))?;
@@ -103,6 +121,7 @@ pub fn take(pid: u32, symbols: &mut SymbolReader, shows_runtime: bool) -> Result
     }
     let mut notes = engine.warnings;
     notes.extend(tickscope_analysis::quality::interpreter_advice(profile.contents));
+    notes.extend(tickscope_analysis::quality::source_map_advice(profile.contents));
     Ok(Dump { pid, name, groups: group(&profile, &engine.waits), notes })
 }
 

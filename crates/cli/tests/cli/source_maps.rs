@@ -1,5 +1,7 @@
 //! JavaScript that a compiler or a bundler made is reported by its original functions, files and lines.
 
+use std::io::Read;
+use std::process::Stdio;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -102,6 +104,21 @@ fn a_map_that_is_only_in_memory_serves_a_live_profile() {
     });
     listening.finish();
     assert_original(&scratch);
+}
+
+#[test]
+fn a_dump_of_a_running_bundle_has_the_original_line() {
+    in_parallel();
+    let Some(scratch) = shop("esbuild", &format!("{BUNDLE} --sourcemap")) else { return };
+    // The shop's first sleep lasts until the input ends.
+    let load =
+        "Atomics.wait = () => { console.log(); require('fs').readFileSync(0); }; require('./dist/shop.js');";
+    let mut command = scratch.command(tool("node").unwrap());
+    let mut shop = command.args(["-e", load]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    shop.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let dump = scratch.tickscope(&format!("dump --pid {}", shop.id())).succeeds().stdout;
+    assert!(shop.wait().unwrap().success());
+    assert!(dump.lines().any(|line| line.contains("closeUp") && line.contains("shop.ts:17")), "{dump}");
 }
 
 #[test]
