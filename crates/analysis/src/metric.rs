@@ -1,7 +1,8 @@
 //! A metric is one way to weigh a stack, such as by CPU time or by live bytes. The table here defines them all.
 //!
-//! To add one, give it a row in the table. If it rests on a new sum, add that in `totals.rs`; if a recording has to be
-//! made in a new way for it, add that to [`Sampled`].
+//! Most new metrics are weighted samples of some event. A recording can hold any number of events, and a profile is of one of
+//! them, so they all share one sum. Such an event needs no row, unless it has a unit or a title of its own: a row that needs
+//! [`Sampled::Event`] then stands for the event of its name. Any other metric needs a row, and perhaps a sum in `totals.rs`.
 
 use tickscope_format::Contents;
 use tickscope_format::records::Start;
@@ -23,8 +24,8 @@ pub enum Sampled {
     AnyClock,
     CpuTime,
     WallTime,
-    /// A perf event other than time, which only an import has.
-    PerfEvent,
+    /// An event other than time.
+    Event,
     Heap,
 }
 
@@ -71,7 +72,7 @@ metrics! {
         amount: |totals| totals.samples, samples: |totals| totals.samples,
     }
     Events {
-        name: "events", title: "Events", unit: Unit::Count, needs: Sampled::PerfEvent,
+        name: "events", title: "Events", unit: Unit::Count, needs: Sampled::Event,
         amount: |totals| totals.cpu_ns, samples: |totals| totals.samples,
     }
     AllocBytes {
@@ -121,12 +122,34 @@ impl Metric {
     /// The metric of the clock that drove the samples.
     pub fn clock(contents: &Contents) -> Self {
         if !contents.start.event.is_empty() {
-            Self::Events
+            Self::of_event(&contents.start.event)
         } else if contents.start.wall_clock {
             Self::Wall
         } else {
             Self::Cpu
         }
+    }
+
+    fn of_event(event: &str) -> Self {
+        Self::named(event).filter(|metric| metric.needs() == Sampled::Event).unwrap_or(Self::Events)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|metric| metric.name() == name)
+    }
+
+    /// Like [`Self::name`], but an event goes by its own.
+    pub fn name_in(self, contents: &Contents) -> String {
+        if self == Self::Events {
+            text::inert(&contents.start.event).into_owned()
+        } else {
+            self.name().into()
+        }
+    }
+
+    /// Like [`Self::title`], but an event goes by its name.
+    pub fn title_in(self, contents: &Contents) -> String {
+        if self == Self::Events { self.name_in(contents) } else { self.title().into() }
     }
 
     pub fn name(self) -> &'static str {
@@ -166,7 +189,7 @@ impl Metric {
             Sampled::AnyClock => start.samples_time(),
             Sampled::CpuTime => start.samples_time() && start.event.is_empty(),
             Sampled::WallTime => start.wall_clock,
-            Sampled::PerfEvent => !start.event.is_empty(),
+            Sampled::Event => !start.event.is_empty() && self == Self::of_event(&start.event),
             Sampled::Heap => start.samples_heap(),
         }
     }

@@ -40,7 +40,7 @@ impl SubAssign for Amount {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub samples: u64,
-    /// An import of another perf event keeps that event's count here.
+    /// A profile of another event keeps that event's amount here.
     pub cpu_ns: u64,
     pub wall_ns: u64,
     /// How many allocations were sampled, whatever became of them.

@@ -11,6 +11,7 @@ use tickscope_text::{counted, say};
 
 use crate::debuginfod::{self, NamingProgress};
 use crate::failure::{Failure, cannot_write};
+use crate::metrics;
 use crate::output::{DEFAULT_FILE, Output};
 
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub struct Arguments {
     /// The process that the code logs are of [default: the one that each names]
     #[arg(long, value_name = "PID", requires = "code_log")]
     pid: Option<u32>,
-    /// The event to take, if several were recorded [default: the first]
+    /// Take only this event [default: all, with the first as the one that reports show]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
     /// Also look here for separate debug files; may be repeated
@@ -57,16 +58,16 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut pipeline = Pipeline::new(Filter::new(&data.start, false), store, None);
     let mut driver = Driver::new(ImportEngine::new(&data, logs));
     while driver.step(&mut pipeline)?.is_some() {}
-    driver.stop(&mut pipeline);
+    let notes = driver.stop(&mut pipeline).notes;
     let mut progress = NamingProgress::new();
     pipeline.store.finish_names(move |done| progress.set(done)).finish(data.end_ns).map_err(unwritable)?;
     output.keep();
-    if data.has_stack_copies {
-        say("perf copied the stacks and did not walk them, so only leaves are imported; record with -g");
+    for note in notes {
+        say(note);
     }
     // A pipe or a device cannot be read back.
     if arguments.output.is_file() {
-        summarise(&arguments.output, &data.event_name);
+        summarise(&arguments.output, &data.events[0].name);
     }
     Ok(())
 }
@@ -82,4 +83,7 @@ fn summarise(path: &Path, event_name: &str) {
         counted(recording.contents.sample_count, "sample"),
         path.display()
     ));
+    if let Some(others) = metrics::other_events(profile.contents) {
+        say(format!("also there, for --metric: {others}"));
+    }
 }

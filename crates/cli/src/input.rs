@@ -13,18 +13,19 @@ use tickscope_format::{Contents, Ending, ReadError, Recording, Runs};
 use tickscope_text::{counted, duration, reason, say};
 
 use crate::failure::Failure;
+use crate::metrics::{self, MetricName};
 use crate::terminal::Progress;
+use crate::values::name_test;
 use crate::values::{key_and_value, seconds};
-use crate::values::{name_test, one_of};
 
 /// The most names that a hint lists when the filters leave nothing.
 const MAX_HINTED: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// What to measure [default: the clock that was recorded, or else alloc-bytes]
-    #[arg(long, value_parser = one_of(&Metric::ALL, Metric::name))]
-    metric: Option<Metric>,
+    /// What to measure [default: the clock or the event that was recorded, or else alloc-bytes]
+    #[arg(long, value_parser = MetricName)]
+    metric: Option<String>,
     /// Show what was live this many seconds into the recording, and not at its end
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     at: Option<u64>,
@@ -89,7 +90,7 @@ fn why_missing(metric: Metric, contents: &Contents) -> String {
         Sampled::WallTime => {
             format!("has no {} time; make one with `tickscope record --clock wall`", metric.name())
         }
-        Sampled::PerfEvent => "is no import of a perf event; leave out --metric".into(),
+        Sampled::Event => "counts no such event; make one with `tickscope record --event NAME`".into(),
         Sampled::CpuTime if !contents.start.event.is_empty() => {
             "counts events and not time; leave out --metric".into()
         }
@@ -104,7 +105,8 @@ impl Input {
         let contents = &recording.contents;
         let of_class = (!self.class.is_empty()).then_some(Metric::AllocBytes);
         let implied = if self.at.is_some() { Some(Metric::LiveBytes) } else { implied.or(of_class) };
-        let metric = self.metric.or(implied).unwrap_or(Metric::default_for(contents));
+        let given = self.metric.as_deref().map(|name| metrics::find(name, contents)).transpose()?;
+        let metric = given.or(implied).unwrap_or(Metric::default_for(contents));
         if self.at.is_some() && !matches!(metric, Metric::LiveBytes | Metric::LiveObjects) {
             return Err(Failure::usage(
                 "--at shows what was live; choose --metric live-bytes or live-objects",
@@ -154,9 +156,12 @@ impl Input {
     fn open_one(&self, file: &Path) -> Result<Recording, Failure> {
         let mut began = Instant::now();
         let mut progress = Progress::new("Reading");
-        let recording = Recording::open(file, &mut |done| progress.set(done))
+        let mut recording = Recording::open(file, &mut |done| progress.set(done))
             .map_err(|error| unreadable(&file.display(), error))?;
         drop(progress);
+        if let Some(name) = &self.metric {
+            metrics::choose_event(name, &mut recording);
+        }
         let counts = [(recording.file_bytes(), "byte"), (recording.contents.sample_count, "sample")];
         self.trace(&Stage::since(&mut began, "read", &counts));
         Ok(recording)

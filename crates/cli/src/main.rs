@@ -11,6 +11,7 @@ mod folding;
 mod import;
 mod input;
 mod manuals;
+mod metrics;
 #[cfg_attr(can_record, path = "os/linux.rs")]
 #[cfg_attr(not(can_record), path = "os/other.rs")]
 mod os;

@@ -4,13 +4,13 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use tickscope_collector::inside::record::OutsideEngine;
-use tickscope_os::outside::{Answer, Task};
+use tickscope_os::outside::{Answer, PerfEvent, Task};
 use tickscope_outside::{Options, Purpose};
 use tickscope_wire::Settings;
 
 use crate::failure::Failure;
 
-const PURPOSES: [Purpose; 3] = [Purpose::Attach, Purpose::BesideAgent, Purpose::Dump];
+const PURPOSES: [Purpose; 4] = [Purpose::Attach, Purpose::BesideAgent, Purpose::Dump, Purpose::Launch];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,24 +23,30 @@ pub struct Arguments {
     wall_clock: bool,
     #[arg(action = clap::ArgAction::Set)]
     reads_interpreters: bool,
+    #[arg(value_parser = PerfEvent::named)]
+    event: Option<PerfEvent>,
+    period: Option<u64>,
 }
 
 pub fn run(
-    &Arguments { purpose, period_ns, depth, wall_clock, reads_interpreters }: &Arguments,
+    &Arguments { purpose, period_ns, depth, wall_clock, reads_interpreters, event, period }: &Arguments,
 ) -> Result<(), Failure> {
-    let purpose = PURPOSES[usize::from(purpose)];
-    tickscope_outside::run(Options { purpose, period_ns, depth, wall_clock, reads_interpreters })
+    let (purpose, event) = (PURPOSES[usize::from(purpose)], event.map(|event| (event, period)));
+    tickscope_outside::run(Options { purpose, period_ns, depth, wall_clock, reads_interpreters, event })
         .map_err(|error| Failure::new(error.to_string()))
 }
 
 pub fn engine(
-    Options { purpose, period_ns, depth, wall_clock, reads_interpreters }: Options,
+    Options { purpose, period_ns, depth, wall_clock, reads_interpreters, event }: Options,
 ) -> OutsideEngine {
     // This path holds even if our file has been replaced. The environment may hold the agent by now.
     let mut command = Command::new("/proc/self/exe");
     command.arg0("tickscope").arg("sampler").env_clear().current_dir("/");
     command.args([purpose as u64, period_ns, depth.into()].map(|number| number.to_string()));
     command.args([wall_clock, reads_interpreters].map(|is_on| is_on.to_string()));
+    if let Some((event, period)) = event {
+        command.arg(event.name()).args(period.map(|period| period.to_string()));
+    }
     OutsideEngine::new(command, Settings { period_ns, depth, ..Settings::default() }, wall_clock)
 }
 

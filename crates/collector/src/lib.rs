@@ -15,5 +15,6 @@ mod driver;
 #[cfg(feature = "import")]
 pub mod import;
 pub mod inside;
+mod kernel;
 
 pub use driver::{Driver, Engine};

@@ -28,7 +28,7 @@ impl fmt::Display for Microseconds {
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
     let contents = profile.contents;
     let DistinctIds { pids, tids } = DistinctIds::new(contents);
-    let about = json!({"command": profile.command, "start_unix_ns": contents.start.unix_time_ns, "metric": metric.name()});
+    let about = json!({"command": profile.command, "start_unix_ns": contents.start.unix_time_ns, "metric": metric.name_in(contents)});
     write!(out, "{}", open_json(json!({"displayTimeUnit": "ms", "otherData": about})))?;
     let mut events = List::begin(out, "traceEvents")?;
     let ids = |thread: u32| (pids[contents.threads[thread as usize].process as usize], tids[thread as usize]);
@@ -40,7 +40,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let scale = if metric.is_time() {
         String::new()
     } else {
-        format!(" (1 µs of a slice is 1 of {})", metric.name())
+        format!(" (1 µs of a slice is 1 of {})", metric.name_in(contents))
     };
 
     for process in profile.processes().into_iter().map(|process| process as usize) {

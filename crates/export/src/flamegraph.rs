@@ -38,7 +38,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let title = markup(&profile.command.join(" "));
     let measured = format!(
         "{}: {}, in {}",
-        metric.title(),
+        markup(&metric.title_in(profile.contents)),
         metric.show(tree.total()),
         counted(metric.samples(&profile.totals()), "sample")
     );

@@ -78,6 +78,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         "duration_ns": profile.contents.duration_ns(),
         "period_ns": start.period_ns,
         "metric": metric.name(),
+        "event": (!start.event.is_empty()).then_some(&start.event),
         "total": metric.of(&totals),
         "counters": counters(profile.contents),
     });

@@ -8,7 +8,7 @@ use super::chunks::{Chunk, ChunkReader, Records};
 use super::contents::{Contents, Ending};
 use super::error::{Limit, ReadError};
 use super::header::{HEADER_BYTES, MAGIC, VERSION};
-use super::records::{Record, Start};
+use super::records::{EventSample, Record, Start};
 use super::timed::{DeltaCoder, TimedRecord, is_timed};
 
 enum Store {
@@ -40,6 +40,10 @@ pub struct Recording {
     /// The offsets of the chunks that have timed records. Most others hold names, which need not be inflated twice.
     timed_chunks: Vec<u64>,
     timed_count: u64,
+    /// The number in the file of the event whose samples are visited, which is 0 for those of `Sample` records.
+    chosen_event: usize,
+    /// The number and the count of samples of each of `start.other_events`.
+    other_events: Vec<(usize, u64)>,
     pub contents: Contents,
 }
 
@@ -89,8 +93,29 @@ impl Recording {
         if !pass.has_start {
             return Err(ReadError::NoStart);
         }
-        let FirstPass { contents, record_bytes, timed_chunks, timed_count, .. } = pass;
-        Ok(Self { store, length, record_bytes, timed_chunks, timed_count, contents })
+        let FirstPass { contents, record_bytes, timed_chunks, timed_count, event_counts, .. } = pass;
+        let other_events = (1..).zip(event_counts).collect();
+        Ok(Self {
+            store,
+            length,
+            record_bytes,
+            timed_chunks,
+            timed_count,
+            chosen_event: 0,
+            other_events,
+            contents,
+        })
+    }
+
+    /// Makes this a recording of one of `start.other_events`, which changes places with the event that it was of.
+    pub fn choose_event(&mut self, index: usize) {
+        let Contents { start, sample_count, .. } = &mut self.contents;
+        let ((name, period), (number, count)) =
+            (&mut start.other_events[index], &mut self.other_events[index]);
+        std::mem::swap(&mut start.event, name);
+        std::mem::swap(&mut start.period_ns, period);
+        std::mem::swap(&mut self.chosen_event, number);
+        std::mem::swap(sample_count, count);
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -123,12 +148,20 @@ impl Recording {
             };
             let timed = records.map_while(|record| record).filter(|&(tag, _)| is_timed(tag));
             for (tag, body) in timed.take(left as usize) {
+                left -= 1;
+                if tag == EventSample::TAG {
+                    let (event, sample) = decoder.decode_event(body, &self.contents).ok_or_else(changed)?;
+                    if event == self.chosen_event {
+                        visit(&TimedRecord::Sample(sample));
+                    }
+                    continue;
+                }
                 match decoder.decode(tag, body, &self.contents).ok_or_else(changed)? {
+                    TimedRecord::Sample(_) if self.chosen_event != 0 => {}
                     TimedRecord::Allocation(allocation)
                         if self.contents.pool_chunks.contains(&allocation.block) => {}
                     record => visit(&record),
                 }
-                left -= 1;
             }
             progress(input.position as f64 / self.length as f64);
         }
@@ -156,6 +189,7 @@ struct FirstPass {
     record_bytes: u64,
     timed_chunks: Vec<u64>,
     timed_count: u64,
+    event_counts: Vec<u64>,
 }
 
 impl FirstPass {
@@ -179,11 +213,19 @@ impl FirstPass {
             }
             contents.start = Start::parse(body)?;
             contents.end_ns = contents.start.time_ns;
+            self.event_counts = vec![0; contents.start.other_events.len()];
             self.has_start = true;
             return Some(());
         }
         if !is_timed(tag) {
             return contents.add(tag, body);
+        }
+        if tag == EventSample::TAG {
+            let (event, sample) = self.decoder.decode_event(body, contents)?;
+            contents.end_ns = contents.end_ns.max(sample.time_ns);
+            self.event_counts[event - 1] += 1;
+            self.timed_count += 1;
+            return Some(());
         }
         let record = self.decoder.decode(tag, body, contents)?;
         contents.end_ns = contents.end_ns.max(record.time_ns());

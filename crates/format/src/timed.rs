@@ -9,7 +9,7 @@ use tickscope_wire::event::{Source, WalkEnd};
 
 use super::chunks::ChunkWriter;
 use super::contents::Contents;
-use super::records::{Allocation, Free, Record, Sample, Switch};
+use super::records::{Allocation, EventSample, Free, Record, Sample, Switch};
 
 /// A stored sample's flags have its source in this many bits, and above them how its walk ended.
 const SOURCE_BITS: u8 = 3;
@@ -19,6 +19,7 @@ pub struct SampleAt {
     pub thread: u32,
     pub stack: u32,
     pub time_ns: u64,
+    /// In a recording of another event, this is its count.
     pub cpu_ns: u64,
     pub wall_ns: u64,
     /// How many samples this stands for: more than one if the thread slept through them.
@@ -29,6 +30,11 @@ pub struct SampleAt {
 }
 
 impl SampleAt {
+    #[inline]
+    fn flags(&self) -> u8 {
+        self.source as u8 | (self.end as u8) << SOURCE_BITS
+    }
+
     /// The part of the sample that lies in a range of time. A sleeper's sample stands for many, up to its own time.
     #[inline]
     pub fn within(&self, times: &std::ops::Range<u64>) -> Option<Self> {
@@ -105,6 +111,7 @@ pub struct DeltaCoder {
     wall_ns: u64,
     switch_time_ns: u64,
     heap_time_ns: u64,
+    event_time_ns: u64,
     /// The number of the last allocation.
     pub last_block: u64,
 }
@@ -118,7 +125,7 @@ impl DeltaCoder {
                 stack: sample.stack,
                 time_step: step_to(&mut self.time_ns, sample.time_ns),
                 weight_step: step_to(&mut self.cpu_ns, sample.cpu_ns),
-                flags: sample.source as u8 | (sample.end as u8) << SOURCE_BITS,
+                flags: sample.flags(),
                 tags: sample.tags,
                 wall_step: step_to(&mut self.wall_ns, sample.wall_ns),
                 repeats: sample.count.saturating_sub(1) as u32,
@@ -150,18 +157,32 @@ impl DeltaCoder {
         }
     }
 
+    /// Writes a sample of one of the other events, which count from 1.
+    pub fn encode_event<W: io::Write>(&mut self, event: u32, sample: &SampleAt, out: &mut ChunkWriter<W>) {
+        let &SampleAt { thread, stack, time_ns, cpu_ns: amount, tags, .. } = sample;
+        let time_step = step_to(&mut self.event_time_ns, time_ns);
+        out.put(&EventSample { event, thread, stack, time_step, amount, flags: sample.flags(), tags });
+    }
+
+    /// Like [`Self::decode`], for an [`EventSample`]. It also returns the event's number.
+    pub(super) fn decode_event(&mut self, body: &[u8], contents: &Contents) -> Option<(usize, SampleAt)> {
+        let EventSample { event, thread, stack, time_step, amount, flags, tags } = EventSample::parse(body)?;
+        contents.start.other_events.get((event as usize).checked_sub(1)?)?;
+        check_indexes(contents, thread, stack, tags)?;
+        let (time_ns, (source, end)) = (step_by(&mut self.event_time_ns, time_step), parse_flags(flags)?);
+        let sample =
+            SampleAt { thread, stack, time_ns, cpu_ns: amount, wall_ns: 0, count: 1, source, end, tags };
+        Some((event as usize, sample))
+    }
+
     /// Returns `None` for a record that is malformed or refers to something that `contents` lacks.
     #[inline]
     pub(super) fn decode(&mut self, tag: u64, body: &[u8], contents: &Contents) -> Option<TimedRecord> {
-        let check_indexes = |thread: u32, stack: u32, tags: u32| {
-            contents.threads.get(thread as usize)?;
-            contents.stacks.get(stack as usize)?;
-            contents.tags.get(tags as usize)
-        };
         match tag {
             Sample::TAG => {
                 let sample = Sample::parse(body)?;
-                check_indexes(sample.thread, sample.stack, sample.tags)?;
+                check_indexes(contents, sample.thread, sample.stack, sample.tags)?;
+                let (source, end) = parse_flags(sample.flags)?;
                 Some(TimedRecord::Sample(SampleAt {
                     thread: sample.thread,
                     stack: sample.stack,
@@ -169,14 +190,14 @@ impl DeltaCoder {
                     cpu_ns: step_by(&mut self.cpu_ns, sample.weight_step),
                     wall_ns: step_by(&mut self.wall_ns, sample.wall_step),
                     count: u64::from(sample.repeats) + 1,
-                    source: Source::from_number(sample.flags & ((1 << SOURCE_BITS) - 1))?,
-                    end: WalkEnd::from_number(sample.flags >> SOURCE_BITS)?,
+                    source,
+                    end,
                     tags: sample.tags,
                 }))
             }
             Allocation::TAG => {
                 let allocation = Allocation::parse(body)?;
-                check_indexes(allocation.thread, allocation.stack, allocation.tags)?;
+                check_indexes(contents, allocation.thread, allocation.stack, allocation.tags)?;
                 self.last_block += 1;
                 let time_ns = step_by(&mut self.heap_time_ns, allocation.time_step);
                 Some(TimedRecord::Allocation(AllocationAt {
@@ -209,6 +230,21 @@ impl DeltaCoder {
     }
 }
 
+#[inline]
+fn check_indexes(contents: &Contents, thread: u32, stack: u32, tags: u32) -> Option<()> {
+    contents.threads.get(thread as usize)?;
+    contents.stacks.get(stack as usize)?;
+    contents.tags.get(tags as usize).map(drop)
+}
+
+#[inline]
+fn parse_flags(flags: u8) -> Option<(Source, WalkEnd)> {
+    Some((
+        Source::from_number(flags & ((1 << SOURCE_BITS) - 1))?,
+        WalkEnd::from_number(flags >> SOURCE_BITS)?,
+    ))
+}
+
 /// Moves `last` to `value`, and returns the step.
 #[inline]
 fn step_to(last: &mut u64, value: u64) -> i64 {
@@ -223,5 +259,5 @@ fn step_by(last: &mut u64, step: i64) -> u64 {
 }
 
 pub(super) fn is_timed(tag: u64) -> bool {
-    matches!(tag, Sample::TAG | Switch::TAG | Allocation::TAG | Free::TAG)
+    matches!(tag, Sample::TAG | EventSample::TAG | Switch::TAG | Allocation::TAG | Free::TAG)
 }

@@ -7,6 +7,7 @@
 
 pub mod background;
 pub mod files;
+pub mod kernel;
 pub mod mappings;
 mod origin;
 pub mod process;

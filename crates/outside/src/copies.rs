@@ -2,11 +2,12 @@
 
 use tickscope_os::outside::{PerfRecord, RecordKind, StackCopy, Task};
 use tickscope_probe::sys;
+use tickscope_unwind::{Host, Processor};
 use tickscope_wire::Counter;
 use tickscope_wire::event::{Source, WalkEnd};
 
 use crate::memory::{Copied, Moment};
-use crate::process::Process;
+use crate::process::{Process, Walked};
 use crate::sampler::{Purpose, Sampler};
 use crate::thread::{LastSleep, Scheduling, Thread};
 
@@ -33,7 +34,7 @@ impl Sampler {
     ) -> Option<()> {
         let (task, is_dump) = (Task { pid, tid }, self.options.purpose == Purpose::Dump);
         match kind {
-            RecordKind::Sample { cpu, event, is_in_kernel, stack } => {
+            RecordKind::Sample { cpu, event, weight, is_in_kernel, stack } => {
                 // The record of its start may have been lost.
                 let thread =
                     if is_dump { self.threads.get_mut(&tid)? } else { self.add_thread(task, time_ns)? };
@@ -43,7 +44,7 @@ impl Sampler {
                 if !sees_kernel {
                     self.settle_kernel_time(tid, time_ns, self.options.period_ns);
                 }
-                self.take_copy(task, time_ns, is_in_kernel, stack, bytes)?;
+                self.take_copy(task, time_ns, weight, is_in_kernel, stack, bytes)?;
             }
             RecordKind::Mapping(mapping) => {
                 self.processes.get_mut(&pid)?.modules.add(task, &mapping, time_ns, &mut self.walker.images);
@@ -105,6 +106,7 @@ impl Sampler {
         &mut self,
         task: Task,
         time_ns: u64,
+        weight: u64,
         is_in_kernel: bool,
         stack: StackCopy<'_>,
         bytes: &mut Vec<u8>,
@@ -135,13 +137,20 @@ impl Sampler {
             (traced.timer, thread.retry_ns) = (None, 0);
             thread.carried_ns += unanswered_ns - period_ns;
         }
+        let registers = stack.registers();
+        process.is_in_exec &= is_in_kernel && process.modules.holding(registers.get(Host::PC)?).is_none();
+        let is_in_exec = process.is_in_exec;
         let (thread_pointer, has_runtime) = (thread.thread_pointer, process.runtime().is_some());
         if !is_in_kernel && has_runtime && self.leave_to_stops(tid) {
             return None;
         }
         let is_cut = stack.read(bytes);
         let copy = Some(Copied { bytes, is_cut });
-        let walked = self.walk(Moment { task, registers: stack.registers(), thread_pointer, copy })?;
+        let mut walked = if is_in_exec {
+            Walked::nothing()
+        } else {
+            self.walk(Moment { task, registers, thread_pointer, copy })?
+        };
         let needs_stops = self.processes.get(&task.pid)?.runtime().is_some()
             || (is_cut && walked.walk.end == WalkEnd::Unreadable);
         // A dump can wait for the thread to leave the kernel.
@@ -153,11 +162,22 @@ impl Sampler {
             true => (Source::KernelTick, 0),
             false => (Source::Perf, std::mem::take(&mut self.threads.get_mut(&tid)?.carried_ns)),
         };
-        self.write(tid, time_ns, source, period_ns + carried_ns, Some(walked))
+        self.add_kernel_frames(&mut walked, stack.kernel_addresses());
+        self.write(tid, time_ns, source, weight + carried_ns, Some(walked))
     }
 
     /// Returns whether the thread's next stop will stand for this copy too.
     fn leave_to_stops(&mut self, tid: u32) -> bool {
+        // A stop comes by the clock, and so says nothing of where another event happened.
+        if self.options.event.is_some() {
+            if let Some(runtime) = self.parts(tid).and_then(|(_, process)| process.unseen_in_copies()) {
+                let name = runtime.name();
+                self.warn(format!(
+                    "{name}'s own frames are left out, because they cannot be read at an event"
+                ));
+            }
+            return false;
+        }
         let has_timer = self.threads.get(&tid).is_some_and(Thread::has_timer);
         let will_stop = has_timer || self.stands_back || self.start_stops(tid, false).is_some();
         if will_stop && let Some(thread) = self.threads.get_mut(&tid) {
@@ -169,6 +189,9 @@ impl Sampler {
     /// Where perf shows only user mode, a thread's time on a processor beyond its samples was spent in the kernel, or taken by
     /// a hypervisor. As much of it as `/proc` confirms is written, with no stack.
     pub fn settle_kernel_time(&mut self, tid: u32, time_ns: u64, sampled_ns: u64) -> Option<()> {
+        if self.options.event.is_some() {
+            return None;
+        }
         let period_ns = self.options.period_ns;
         let thread = self.threads.get_mut(&tid)?;
         if let Scheduling::Running { since_ns } = thread.scheduling {

@@ -72,12 +72,13 @@ impl Sampler {
         process.refresh_modules(task, &mut self.walker.images);
         let mut is_seized = false;
         if let Err(perf_error) = &attached {
+            let may_trace = Tracee::CAN_REPEAT_CALLS && self.options.event.is_none();
             let traceable = match readable {
                 Ok(()) if is_dump => Ok(()),
-                Ok(()) if Tracee::CAN_REPEAT_CALLS && process.traces_itself() => {
+                Ok(()) if may_trace && process.traces_itself() => {
                     return Answer::Refused(TRACES_ITSELF.into());
                 }
-                Ok(()) if Tracee::CAN_REPEAT_CALLS => exec_guard::seize(task).map(|()| is_seized = true),
+                Ok(()) if may_trace => exec_guard::seize(task).map(|()| is_seized = true),
                 Ok(()) => return Answer::Refused(why_refused(task, Access::Perf, perf_error)),
                 Err(error) => Err(error),
             };
@@ -109,7 +110,7 @@ impl Sampler {
         if is_seized {
             self.note_seized(task.tid, false);
         }
-        if self.options.purpose != Purpose::BesideAgent {
+        if matches!(self.options.purpose, Purpose::Attach | Purpose::Dump) {
             self.open_lane(task);
         }
         self.add_other_threads(pid);

@@ -11,7 +11,7 @@ use tickscope_guests::{
 use tickscope_os::outside::{Task, TaskMemory};
 use tickscope_probe::sys;
 use tickscope_unwind::{FramePlace, Host, ProcessMemory, Processor, RuleCache, Walk};
-use tickscope_wire::event::{Frame, Tags, ThreadKey};
+use tickscope_wire::event::{Frame, Tags, ThreadKey, WalkEnd};
 
 use crate::frame_pointer;
 use crate::images::Images;
@@ -58,6 +58,17 @@ pub struct Walked {
     last: Option<FramePlace>,
 }
 
+impl Walked {
+    /// A whole stack of no frames.
+    pub fn nothing() -> Self {
+        Self {
+            walk: Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
+            tags: Tags::default(),
+            last: None,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Process {
     /// When it began this program, or when we began to follow it.
@@ -71,6 +82,8 @@ pub struct Process {
     pub has_perf: bool,
     /// No agent samples it, whether or not it has loaded one.
     pub is_unhosted: bool,
+    /// No sample has been in its program yet, so its registers may still be those of the one before.
+    pub is_in_exec: bool,
     pub modules: ModuleMap,
     /// It is made for the first sample, so that the recording has no process that we never sampled.
     pub lane: Option<Lane>,
@@ -118,6 +131,15 @@ impl Process {
     pub fn runtime(&self) -> Option<Language> {
         let mut interpreters = self.modules.interpreters.iter().flatten();
         Some(interpreters.find(|interpreter| interpreter.layout.is_ok())?.language)
+    }
+
+    /// The first runtime whose frames can be read, but not from a copy of the stack.
+    pub fn unseen_in_copies(&self) -> Option<Language> {
+        let can_read = self.facts.as_ref().is_some_and(|facts| facts.can_read);
+        let mut interpreters = self.modules.interpreters.iter().flatten();
+        Some(
+            interpreters.find(|found| found.layout.is_ok() && !can_read_from_copy(found, can_read))?.language,
+        )
     }
 
     /// Reads the mappings again, unless that was done a moment ago.

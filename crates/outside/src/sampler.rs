@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::fs::File;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tickscope_os::outside::{FoundProcess, Report, SamplingEvents, SharedArena, Task};
+use tickscope_os::outside::{FoundProcess, PerfEvent, Report, SamplingEvents, SharedArena, Task, Trigger};
 use tickscope_wire::Counter;
-use tickscope_wire::event::{self, Sample, Source, WallTime};
+use tickscope_wire::event::{self, Frame, Sample, Source, WalkEnd, WallTime};
 
 use crate::lane::Lane;
 use crate::memory::Moment;
@@ -25,6 +25,8 @@ pub enum Purpose {
     BesideAgent,
     /// Taking one sample of each thread of one process.
     Dump,
+    /// Sampling all of a program's processes. The first waits for us before its `exec`.
+    Launch,
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +36,18 @@ pub struct Options {
     pub depth: u32,
     pub wall_clock: bool,
     pub reads_interpreters: bool,
+    /// What is sampled in place of time, and how many of it a sample stands for if that is fixed.
+    pub event: Option<(PerfEvent, Option<u64>)>,
+}
+
+impl Options {
+    fn trigger(&self) -> Trigger {
+        match self.event {
+            None => Trigger::Time(self.period_ns),
+            Some((event, Some(period))) => Trigger::Count(event, period),
+            Some((event, None)) => Trigger::Rate(event, 1_000_000_000 / self.period_ns),
+        }
+    }
 }
 
 pub struct Sampler {
@@ -63,7 +77,8 @@ impl Sampler {
     pub fn new(options: Options) -> Self {
         Self {
             options,
-            perf: SamplingEvents::new(options.period_ns).map_err(|error| error.raw_os_error().unwrap_or(0)),
+            perf: SamplingEvents::new(options.trigger(), options.purpose == Purpose::Launch)
+                .map_err(|error| error.raw_os_error().unwrap_or(0)),
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
             walker: Walker::new(options.depth as usize, options.reads_interpreters),
@@ -130,7 +145,7 @@ impl Sampler {
             self.remove_thread(tid);
         }
         let mut process = Process::new(time_ns, name, has_perf);
-        process.earlier_cpu_ns = earlier_cpu_ns;
+        (process.earlier_cpu_ns, process.is_in_exec) = (earlier_cpu_ns, true);
         self.processes.insert(pid, process);
         self.add_thread(Task::main_of(pid), time_ns).map(drop)
     }
@@ -140,7 +155,7 @@ impl Sampler {
         let purpose = self.options.purpose;
         let Some((thread, process)) = self.parts(tid) else { return false };
         match purpose {
-            Purpose::Attach => true,
+            Purpose::Attach | Purpose::Launch => true,
             Purpose::Dump => thread.samples == 0,
             Purpose::BesideAgent if process.lane.is_some() || process.is_unhosted => true,
             Purpose::BesideAgent => {
@@ -187,6 +202,20 @@ impl Sampler {
             self.count(moment.task.tid, Counter::LostRingFull, 1);
         }
         walked
+    }
+
+    /// Puts the kernel's frames, which come leaf first, on top of the last walk's. The collector knows them by their high bits.
+    pub fn add_kernel_frames(&mut self, walked: &mut Walked, addresses: impl Iterator<Item = u64>) {
+        let (frames, walk) = (&mut self.walker.frames, &mut walked.walk);
+        let callers = addresses.enumerate().map(|(depth, address)| address - u64::from(depth > 0));
+        let added = Vec::from_iter(callers.map(|address| Frame::new(address, true).0).take(frames.len()));
+        let kept = walk.depth.min(frames.len() - added.len());
+        frames.copy_within(..kept, added.len());
+        frames[..added.len()].copy_from_slice(&added);
+        if kept < walk.depth {
+            walk.end = WalkEnd::Depth;
+        }
+        walk.depth = added.len() + kept;
     }
 
     /// Writes a sample with the frames of the last walk, or with none. `weight_ns` is its CPU time.

@@ -32,7 +32,9 @@ impl ProcessId {
 pub struct SampleHeader {
     pub thread: ThreadKey,
     pub time_ns: u64,
-    /// The CPU time that the sample stands for.
+    /// Zero for the recording's own event, or the place of one of its `other_events`, from 1.
+    pub event: u32,
+    /// The CPU time that the sample stands for, or else its count of the event.
     pub weight_ns: u64,
     /// The wall time that the sample stands for, if wall time is sampled.
     pub wall_ns: u64,

@@ -14,6 +14,9 @@ use tickscope_os::files::{self, Links};
 
 pub(super) type Elf<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<Cursor>>;
 
+/// The functions of a part of the kernel, in order of offset.
+pub(super) type KernelFunctions = Arc<[(Range<u64>, Box<str>)]>;
+
 /// More than any real section, and little enough that a length which lies is refused and not allocated.
 const MAX_SECTION_BYTES: u64 = 8 << 30;
 
@@ -79,6 +82,8 @@ pub struct ModuleFile {
     pub(super) version: FileVersion,
     /// Where in the file its code begins.
     pub(super) code_offset: u64,
+    /// A part of the kernel has these in place of any contents.
+    pub(super) kernel_functions: Option<KernelFunctions>,
 }
 
 impl ModuleFile {
@@ -91,13 +96,31 @@ impl ModuleFile {
         let metadata = file.metadata().ok()?;
         let version = FileVersion::of(&metadata);
         let data = Some(Data::File(Arc::new(OpenFile { file: Some(file), identity: version.identity })));
-        Some(Self { path: path.to_owned(), data, length: metadata.len(), version, code_offset: 0 })
+        Some(Self {
+            path: path.to_owned(),
+            data,
+            length: metadata.len(),
+            version,
+            code_offset: 0,
+            kernel_functions: None,
+        })
     }
 
     pub(super) fn in_memory(path: &Path, bytes: Vec<u8>) -> Self {
         let length = bytes.len() as u64;
         let data = Some(Data::Bytes(bytes.into()));
-        Self { path: path.to_owned(), data, length, version: FileVersion::default(), code_offset: 0 }
+        Self {
+            path: path.to_owned(),
+            data,
+            length,
+            version: FileVersion::default(),
+            code_offset: 0,
+            kernel_functions: None,
+        }
+    }
+
+    pub(super) fn of_kernel(path: &Path, functions: KernelFunctions) -> Self {
+        Self { kernel_functions: Some(functions), ..Self::in_memory(path, Vec::new()) }
     }
 
     pub fn version(&self) -> FileVersion {

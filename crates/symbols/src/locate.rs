@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::elf::{FileHeader64, NT_GNU_BUILD_ID};
@@ -101,7 +101,7 @@ fn code_of(file: &ModuleFile) -> Option<Vec<Arc<[u8]>>> {
 }
 
 /// For an import: the load that is meant by a mapping of a file's bytes, from `offset` on, at `addresses`. The file is
-/// returned only if it has the build id, where one is given.
+/// returned only if it has the build id, where one is given. One that has been rebuilt since comes from perf's cache.
 pub fn load_of_mapping(
     path: &[u8],
     addresses: Range<u64>,
@@ -117,25 +117,48 @@ pub fn load_of_mapping(
         build_id: build_id.to_vec(),
         path: path.to_vec(),
     };
-    let file = if path == b"[vdso]" { own_vdso() } else { ModuleFile::open(&as_path(path)) };
-    let Some(mut file) = file else { return (load, None) };
-    let found = file.with_elf(|elf| {
-        let own_id = elf.build_id().ok()?.unwrap_or_default();
-        // perf pads an id with zeros.
-        if !build_id.is_empty() && !build_id.starts_with(own_id) {
-            return None;
-        }
-        let header = elf.elf_program_headers().iter().find(|header| {
-            is_code(header)
-                && offset < header.p_offset(LittleEndian).saturating_add(header.p_filesz(LittleEndian))
+    let check = |file: ModuleFile| {
+        let (own_id, address_less_offset) = file.with_elf(|elf| {
+            let own_id = elf.build_id().ok()?.unwrap_or_default();
+            // perf pads an id with zeros.
+            if !build_id.is_empty() && (own_id.is_empty() || !build_id.starts_with(own_id)) {
+                return None;
+            }
+            let header = elf.elf_program_headers().iter().find(|header| {
+                is_code(header)
+                    && offset < header.p_offset(LittleEndian).saturating_add(header.p_filesz(LittleEndian))
+            })?;
+            Some((own_id.to_vec(), header.p_vaddr(LittleEndian).wrapping_sub(header.p_offset(LittleEndian))))
         })?;
-        Some((own_id.to_vec(), header.p_vaddr(LittleEndian).wrapping_sub(header.p_offset(LittleEndian))))
-    });
-    let Some((own_id, address_less_offset)) = found else { return (load, None) };
+        Some((file, own_id, address_less_offset))
+    };
+    let in_place = if path == b"[vdso]" { own_vdso() } else { ModuleFile::open(&as_path(path)) };
+    let cached = || {
+        let mut file = in_perfs_cache(build_id)?;
+        file.path = as_path(path);
+        Some(file)
+    };
+    let Some((mut file, own_id, address_less_offset)) = in_place.and_then(check).or_else(|| check(cached()?))
+    else {
+        return (load, None);
+    };
     load.build_id = own_id;
     load.bias = load.bias.wrapping_sub(address_less_offset);
     file.code_offset = offset;
     (load, Some(file))
+}
+
+/// `perf record` keeps a copy of each file that it has sampled, under its build id.
+fn in_perfs_cache(build_id: &[u8]) -> Option<ModuleFile> {
+    let digits: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (first, rest) = digits.split_at_checked(2)?;
+    let chosen = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+    let entry = chosen
+        .or_else(|| Some(std::env::home_dir()?.join(".debug")))?
+        .join(".build-id")
+        .join(first)
+        .join(rest);
+    [entry.join("elf"), entry.join("vdso"), entry].iter().find_map(|place| ModuleFile::open(place))
 }
 
 /// The path to put in the recording.

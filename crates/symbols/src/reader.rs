@@ -134,6 +134,16 @@ impl Module {
         debug_folders: &[PathBuf],
         answer: &mut dyn FnMut(Answer),
     ) {
+        if let Some(functions) = &self.file.kernel_functions {
+            let holding = functions.get(functions.partition_point(|(addresses, _)| addresses.end <= address));
+            if let Some((addresses, name)) = holding.filter(|(addresses, _)| addresses.contains(&address))
+                && self.leaf_counts.insert(addresses.start, 0).is_none()
+            {
+                let (addresses, name) = (addresses.clone(), name.to_string());
+                answer(Answer::Symbol { module, addresses, name, linkage_name: String::new() });
+            }
+            return;
+        }
         let parsed = self.parsed.get_or_insert_with(|| {
             pe::parse(&self.file, debug_folders).unwrap_or_else(|| Parsed::of_elf(&self.file, debug_folders))
         });

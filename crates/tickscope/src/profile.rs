@@ -102,7 +102,7 @@ impl Profile {
                 metric::Sampled::WallTime => {
                     "the profile has no wall time; start its session with the wall clock"
                 }
-                metric::Sampled::CpuTime | metric::Sampled::AnyClock | metric::Sampled::PerfEvent => {
+                metric::Sampled::CpuTime | metric::Sampled::AnyClock | metric::Sampled::Event => {
                     "the profile has only allocations; leave its session's `cpu` on"
                 }
                 metric::Sampled::Heap => {

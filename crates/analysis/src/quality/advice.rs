@@ -52,7 +52,7 @@ impl Quality {
             ));
         }
         let fell_short = self.totals.samples >= 100 && self.rate(contents) < 0.7 * start.rate_hz as f64;
-        if fell_short && start.origin != "import" && start.perf_refusal.is_empty() {
+        if fell_short && start.origin != "import" && start.event.is_empty() && start.perf_refusal.is_empty() {
             advice.push(match contents.engine() {
                 "outside" => "The rate fell short because the sampler was kept waiting, had many threads to visit, or could not see into the kernel. Its samples weigh more.".into(),
                 "interrupter" => "The rate fell short because the interrupter was kept waiting or had many threads to visit. Give it a free core.".into(),
@@ -69,11 +69,16 @@ impl Quality {
     fn advise_on_stacks(&self, contents: &Contents, advice: &mut Vec<String>) {
         let start = &contents.start;
         if matters(self.ends[WalkEnd::Depth as usize], self.totals.stacks()) {
-            advice.push(format!(
-                "Stacks under [truncated] have more than {}. Raise {}.",
-                counted(start.depth, "frame"),
-                start.option_name("depth")
-            ));
+            advice.push(if start.origin == "import" {
+                "Stacks under [truncated] go on beyond perf's copy. Record with `--call-graph dwarf,65528`."
+                    .into()
+            } else {
+                format!(
+                    "Stacks under [truncated] have more than {}. Raise {}.",
+                    counted(start.depth, "frame"),
+                    start.option_name("depth")
+                )
+            });
         }
         if matters(self.incomplete_stacks(), self.totals.stacks()) {
             advice.push(format!(
@@ -98,7 +103,12 @@ impl Quality {
         let start = &contents.start;
         let dropped =
             contents.counter(Counter::LostRingFull).saturating_add(contents.counter(Counter::LostLanesBusy));
-        if start.origin != "import" && matters(dropped, self.totals.samples) {
+        if start.origin != "import" && matters(dropped, self.totals.samples) && !start.event.is_empty() {
+            advice.push(format!(
+                "The events came faster than their stacks could be read, and the counts lack {}. Raise --period, or lower --rate.",
+                counted(dropped, "sample")
+            ));
+        } else if start.origin != "import" && matters(dropped, self.totals.samples) {
             advice.push(format!(
                 "The collector fell behind, and {} of CPU time was dropped. Lower {}.",
                 duration(contents.counter(Counter::LostNs)),

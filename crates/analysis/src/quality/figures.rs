@@ -29,6 +29,11 @@ impl Quality {
         1e9 * share(self.totals.samples, Metric::clock(contents).of(&self.totals))
     }
 
+    /// The CPU time that the samples stand for, which is none if they count another event.
+    pub(super) fn sampled_cpu_ns(&self, contents: &Contents) -> u64 {
+        if contents.start.event.is_empty() { self.totals.cpu_ns } else { 0 }
+    }
+
     pub fn whole_stacks(&self) -> u64 {
         self.ends[WalkEnd::Root as usize]
     }
@@ -39,6 +44,9 @@ impl Quality {
 
     /// CPU time that the kernel counted and no sample stands for.
     pub fn unsampled_ns(&self, contents: &Contents) -> u64 {
+        if !contents.start.event.is_empty() {
+            return 0;
+        }
         contents
             .counter(Counter::ProcessCpuNs)
             .saturating_sub(self.totals.cpu_ns)
@@ -53,6 +61,8 @@ impl Quality {
             "no process could be sampled"
         } else if !contents.start.samples_time() {
             "no allocation was sampled"
+        } else if !contents.start.event.is_empty() {
+            "the event did not happen, or too seldom"
         } else if contents.counter(Counter::OutsideIsolatesNs) > 0 {
             "nothing ran inside an isolate, and only isolates were sampled"
         } else if self.unsampled_ns(contents) <= CLOCK_GRAIN_NS {

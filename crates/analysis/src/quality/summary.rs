@@ -7,6 +7,7 @@ use tickscope_wire::event::WalkEnd;
 
 use super::figures::Quality;
 use super::{cost, heap, outside};
+use crate::metric::Metric;
 
 /// Each count that is not zero, followed by its reason.
 fn reasons(counts: &[(u64, &str)]) -> Vec<String> {
@@ -19,7 +20,12 @@ impl Quality {
     pub fn summary(&self, contents: &Contents) -> Vec<(&'static str, String)> {
         if contents.start.origin == "import" {
             let lost = counted(contents.counter(Counter::LostRingFull), "sample");
-            return vec![("Source", format!("perf, which walked the stacks and lost {lost}"))];
+            let mut lines = vec![("Source", format!("perf, which lost {lost}"))];
+            // Where perf has walked the stacks, it does not say how a walk ended.
+            if self.whole_stacks() < self.totals.stacks() {
+                lines.push(("Stacks", self.stacks_line()));
+            }
+            return lines;
         }
         let mut lines = vec![("Stacks", self.stacks_line())];
         if self.totals.samples > 0 {
@@ -36,10 +42,10 @@ impl Quality {
         if !skipped.is_empty() {
             lines.push(("Skipped", skipped.join(", ") + "; the others carry their weight"));
         }
-        if let Some(text) = cost::summary(contents, self.totals.cpu_ns) {
+        if let Some(text) = cost::summary(contents, self.sampled_cpu_ns(contents)) {
             lines.push(("Cost", text));
         }
-        if let Some(text) = outside::summary(contents, self.totals.cpu_ns) {
+        if let Some(text) = outside::summary(contents, self.sampled_cpu_ns(contents)) {
             lines.push(("Outside", text));
         }
         lines
@@ -52,6 +58,14 @@ impl Quality {
             "outside" => "sampling from outside",
             _ => "CPU timers alone",
         };
+        if !contents.start.event.is_empty() {
+            let (metric, mean) = (Metric::clock(contents), self.totals.cpu_ns / self.totals.samples.max(1));
+            return format!(
+                "one sample for {} {} on average, by {engine}",
+                metric.show(mean),
+                metric.name_in(contents)
+            );
+        }
         let second = if contents.start.wall_clock { "thread-second" } else { "CPU-second" };
         let rate = count(self.rate(contents).round() as u64);
         format!("{rate} samples per {second} ({} asked), by {engine}", count(contents.start.rate_hz))
@@ -79,7 +93,7 @@ impl Quality {
         ]);
         let mut line = if lost.is_empty() { "no samples".into() } else { lost.join(", ") };
         let whole = contents.counter(Counter::ProcessCpuNs);
-        if whole > 0 {
+        if whole > 0 && contents.start.event.is_empty() {
             let unsampled = self.unsampled_ns(contents);
             line +=
                 &format!("; {} of CPU time unsampled ({})", duration(unsampled), percent(unsampled, whole));

@@ -53,7 +53,12 @@ pub(super) fn write(
     } else {
         format!("{}, which is within the noise of ±{}", signed(whole, metric), show(whole.noise))
     };
-    writeln!(out, "{}{}: {verdict}\n", screen.paint(DIM, "Change   "), metric.title())?;
+    writeln!(
+        out,
+        "{}{}: {verdict}\n",
+        screen.paint(DIM, "Change   "),
+        metric.title_in(profiles[1].contents)
+    )?;
 
     let differ =
         Vec::from_iter(functions.iter().filter(|function| arguments.ranked(function).growth() != 0.0));

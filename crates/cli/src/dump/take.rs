@@ -95,6 +95,7 @@ pub fn take(pid: u32, symbols: &mut SymbolReader, shows_runtime: bool) -> Result
     let mut engine = sampler::engine(Options {
         purpose: Purpose::Dump,
         period_ns: start.period_ns,
+        event: None,
         depth: Settings::DEFAULT_DEPTH,
         wall_clock: true,
         reads_interpreters: true,

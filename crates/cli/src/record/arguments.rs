@@ -5,11 +5,16 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use tickscope_format::records::Start;
+use tickscope_os::outside::PerfEvent;
 use tickscope_outside::{Options, Purpose};
+use tickscope_probe::sys;
+use tickscope_recorder::start_record;
 use tickscope_text::parse_size;
 use tickscope_wire::Settings;
 
 use super::live::LiveArguments;
+use crate::failure::Failure;
 use crate::output::DEFAULT_FILE;
 use crate::sampler::process_id;
 use crate::values::seconds;
@@ -40,6 +45,14 @@ pub struct Arguments {
     /// The time to sample
     #[arg(long, value_enum, default_value_t = Clock::Cpu)]
     pub clock: Clock,
+    /// Sample a perf event in place of time, from outside: page-faults, context-switches, cycles, cache-misses and so on
+    #[arg(long, value_name = "NAME", value_parser = PerfEvent::named,
+        conflicts_with_all = ["clock", "heap", "engine", "signal", "isolates_only"])]
+    pub event: Option<PerfEvent>,
+    /// Take a sample at every Nth event [default: as many as give --rate]
+    #[arg(long, value_name = "N", requires = "event", conflicts_with = "rate", allow_negative_numbers = true,
+        value_parser = |text: &str| whole_number(text, 1..=u32::MAX))]
+    pub period: Option<u32>,
     /// What triggers samples
     #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
     pub engine: EngineChoice,
@@ -93,14 +106,47 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn outside_options(&self, purpose: Purpose) -> Options {
-        Options {
+    /// Fails if the event cannot be sampled here.
+    pub fn outside_options(&self, purpose: Purpose) -> Result<Options, Failure> {
+        let allowed = |event: PerfEvent| {
+            event.allowed().map_err(|why| Failure::new(format!("cannot sample {}: {why}", event.name())))
+        };
+        let event = self.event.map(allowed).transpose()?;
+        if event.is_some_and(PerfEvent::is_cpu_time) && self.period.is_some() {
+            return Err(Failure::usage("a clock has no --period; give --rate"));
+        }
+        Ok(Options {
             purpose,
+            event: event
+                .filter(|event| !event.is_cpu_time())
+                .map(|event| (event, self.period.map(u64::from))),
             period_ns: Settings::period_for(self.rate),
             depth: self.depth,
             wall_clock: self.clock == Clock::Wall,
             reads_interpreters: !self.no_interpreters,
+        })
+    }
+
+    /// The first record of a recording that is made wholly from outside.
+    pub fn outside_start(&self, options: &Options, command: Vec<String>) -> Start {
+        let mut start = Start {
+            engine: "outside".into(),
+            wall_clock: options.wall_clock,
+            command,
+            origin: "record".into(),
+            ..start_record(sys::now_ns(), sys::kernel_tick_ns(), self.rate, self.depth)
+        };
+        if let Some((event, period)) = options.event {
+            start.event = event.name();
+            if let Some(period) = period {
+                (start.rate_hz, start.period_ns) = (0, period);
+            }
         }
+        start
+    }
+
+    pub fn command_words(&self) -> Vec<String> {
+        self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
     }
 }
 

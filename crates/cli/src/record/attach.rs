@@ -6,15 +6,13 @@ use std::time::{Duration, Instant};
 use tickscope_analysis::stage::Stage;
 use tickscope_collector::inside::record::RecordEngine;
 use tickscope_collector::{Driver, Engine};
-use tickscope_format::records::Start;
 use tickscope_os::outside::Task;
 use tickscope_os::process::Process;
 use tickscope_outside::Purpose;
 use tickscope_probe::sys;
-use tickscope_recorder::start_record;
 use tickscope_text::say;
 
-use super::arguments::{Arguments, Clock};
+use super::arguments::Arguments;
 use super::child::raise_descriptor_limit;
 use super::launch::refused;
 use super::recording::{OpenRecording, RecordingFile};
@@ -28,20 +26,15 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn run(arguments: &Arguments, pid: u32) -> Result<(), Failure> {
     let task = sampler::find_process(pid)?;
+    let options = arguments.outside_options(Purpose::Attach)?;
     let (start_time, name) =
         (task.start_time(), String::from_utf8_lossy(&task.name().unwrap_or_default()).into_owned());
     let prepared = arguments.live.prepare(Path::new(&name))?;
     let signals = SignalQueue::catch().map_err(|error| refused("catch signals", &error))?;
     raise_descriptor_limit();
-    let mut outside = sampler::engine(arguments.outside_options(Purpose::Attach));
+    let mut outside = sampler::engine(options);
     outside.prepare();
-    let start = Start {
-        engine: "outside".into(),
-        wall_clock: arguments.clock == Clock::Wall,
-        command: task.command(),
-        origin: "record".into(),
-        ..start_record(sys::now_ns(), sys::kernel_tick_ns(), arguments.rate, arguments.depth)
-    };
+    let start = arguments.outside_start(&options, task.command());
     sampler::attach(&mut outside, pid)?;
     let deadline = arguments.duration.map(|duration| Instant::now() + Duration::from_nanos(duration));
     let mut recording = OpenRecording::new(RecordingFile::create(arguments, &start)?, &start, arguments);

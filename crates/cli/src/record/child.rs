@@ -37,7 +37,7 @@ impl Child {
         words: &[OsString],
         variables: &[(&str, OsString)],
         agent: Option<(&Path, &Invitation)>,
-        is_sampled_from_outside: bool,
+        before_exec: impl Fn() + Send + Sync + 'static,
         mut relay: Relay,
     ) -> Result<Self, Failure> {
         let mut command = Command::new(program);
@@ -56,9 +56,7 @@ impl Child {
             command.pre_exec(move || {
                 inherited::restore();
                 inheritance.restore();
-                if is_sampled_from_outside {
-                    tickscope_os::outside::allow_parent_to_trace();
-                }
+                before_exec();
                 Ok(())
             });
         }

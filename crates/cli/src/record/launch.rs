@@ -10,6 +10,7 @@ use tickscope_analysis::stage::Stage;
 use tickscope_collector::inside::record::{PreloadedEngine, RecordEngine, Unhosted};
 use tickscope_collector::{Driver, Engine};
 use tickscope_format::records::Start;
+use tickscope_os::outside::allow_parent_to_trace;
 use tickscope_os::{Listener, SeccompTrial};
 use tickscope_outside::Purpose;
 use tickscope_probe::{Route, executable, sys};
@@ -39,12 +40,12 @@ struct Run {
     recording: OpenRecording,
     live: Option<Live>,
     /// The file may exist only while this is held, and the program's children still have to load it.
-    agent: Agent,
+    agent: Option<Agent>,
 }
 
 /// Returns the program's exit status, or dies of the signal that ended the program.
 pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
-    let mut run = start(arguments)?;
+    let mut run = if arguments.event.is_some() { start_without_agent(arguments)? } else { start(arguments)? };
     let ran_to_its_end = collect(arguments, &mut run);
     let Run { mut child, mut driver, mut recording, live, agent: _agent } = run;
 
@@ -108,7 +109,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         engine: settings.engine_name().into(),
         wall_clock: arguments.clock == Clock::Wall,
         perf_refusal,
-        command: arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        command: arguments.command_words(),
         origin: "record".into(),
         heap_interval: settings.heap_interval,
         heap_blocks: settings.heap_blocks,
@@ -126,7 +127,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         variables.push(("TICKSCOPE_TRACE_CLASSES", arguments.trace_class.join("\n").into()));
     }
     let obstacle = preflight::obstacle(&program, settings.samples_time && !settings.interrupter);
-    let mut outside = sampler::engine(arguments.outside_options(Purpose::BesideAgent));
+    let mut outside = sampler::engine(arguments.outside_options(Purpose::BesideAgent)?);
     let is_from_outside = settings.samples_time && obstacle.is_some_and(RecordEngine::can_follow);
     if is_from_outside {
         outside.prepare();
@@ -136,7 +137,12 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     // A program that merely ignores the preload still passes it on to its children.
     let is_preload_safe = !matches!(obstacle, Some(Obstacle::OtherProcessor | Obstacle::Seccomp));
     let preload = is_preload_safe.then_some((agent.path(), &invitation));
-    let child = Child::spawn(&program, &arguments.command, &variables, preload, is_from_outside, relay)?;
+    let before_exec = move || {
+        if is_from_outside {
+            allow_parent_to_trace();
+        }
+    };
+    let child = Child::spawn(&program, &arguments.command, &variables, preload, before_exec, relay)?;
 
     let mut agents = PreloadedEngine::new(listener, settings, start.wall_clock, perf);
     agents.reads_interpreters = !arguments.no_interpreters;
@@ -150,7 +156,32 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     let live = recording.pipeline.feed.as_ref().map(|feed| {
         prepared.start(&arguments.live, feed, &engine.running, &arguments.debug_dir, arguments.show_runtime)
     });
-    Ok(Run { child, driver: Driver::new(engine), recording, live, agent })
+    Ok(Run { child, driver: Driver::new(engine), recording, live, agent: Some(agent) })
+}
+
+/// Like [`start`], for `--event`. The program waits before its `exec` until the sampler has opened the events.
+fn start_without_agent(arguments: &Arguments) -> Result<Run, Failure> {
+    let options = arguments.outside_options(Purpose::Launch)?;
+    let program = find_program(arguments)?;
+    let prepared = arguments.live.prepare(&program)?;
+    let relay = Relay::start(arguments.command.len()).map_err(|error| refused("catch signals", &error))?;
+    let mut outside = sampler::engine(options);
+    let follow = outside.follow_from_exec().map_err(|error| refused("start the sampler", &error))?;
+    let start = arguments.outside_start(&options, arguments.command_words());
+    let file = RecordingFile::create(arguments, &start)?;
+    prepared.announce();
+    let before_exec = move || {
+        allow_parent_to_trace();
+        follow();
+    };
+    let child = Child::spawn(&program, &arguments.command, &[], None, before_exec, relay)?;
+
+    let engine = RecordEngine::new(None, outside, true, |warning| say(warning));
+    let recording = OpenRecording::new(file, &start, arguments);
+    let live = recording.pipeline.feed.as_ref().map(|feed| {
+        prepared.start(&arguments.live, feed, &engine.running, &arguments.debug_dir, arguments.show_runtime)
+    });
+    Ok(Run { child, driver: Driver::new(engine), recording, live, agent: None })
 }
 
 fn find_program(arguments: &Arguments) -> Result<PathBuf, Failure> {

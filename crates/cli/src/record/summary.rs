@@ -38,7 +38,7 @@ pub fn print(
             return say(format!("{failure}. The recording stops at that point."));
         }
     };
-    if outcome.reached == 0 && !outcome.met_obstacle {
+    if outcome.reached == 0 && !outcome.met_obstacle && arguments.event.is_none() {
         return say(
             "the program never reached the profiler, so the recording is empty; check that its sandbox allows LD_PRELOAD, local sockets and memfd_create, and `ulimit -f`",
         );

@@ -18,6 +18,7 @@ use tickscope_text::share;
 use tickscope_wire::event::WalkEnd;
 
 use super::body::{Body, View};
+use crate::metrics;
 
 pub(super) fn write(
     recording: &Recording,
@@ -33,6 +34,8 @@ pub(super) fn write(
         "start_unix_ns": start.unix_time_ns,
         "duration_ns": profile.contents.duration_ns(),
         "metric": metric.name(),
+        "event": (!start.event.is_empty()).then_some(&start.event),
+        "other_events": metrics::other_event_names(profile.contents),
         "unit": metric.unit(),
         "total": metric.of(&totals),
         "samples": metric.samples(&totals),

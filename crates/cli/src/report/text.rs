@@ -12,8 +12,8 @@ use tickscope_text::{count, counted, duration, inert, percent};
 
 use super::body::{Body, View};
 use super::table::{Line, Printer};
-use crate::folding;
 use crate::terminal::{BOLD, DIM, fit, moment, more_rows};
+use crate::{folding, metrics};
 
 impl Printer<'_> {
     pub(super) fn report(&mut self, body: &Body<'_>, left_out: usize) -> io::Result<()> {
@@ -53,6 +53,9 @@ impl Printer<'_> {
         }
         if all.blocks > 0 {
             writeln!(self.out, "{}", self.screen.wrap(&self.heap_overview(), 0))?;
+        }
+        if let Some(others) = metrics::other_events(contents) {
+            writeln!(self.out, "{}", self.screen.wrap(&format!("Also recorded, for --metric: {others}"), 0))?;
         }
         if self.metric != Metric::default_for(contents) {
             writeln!(self.out, "Shown: {}", self.metric.title())?;
@@ -144,7 +147,8 @@ fn time_overview(profile: &Profile<'_>) -> String {
         return format!("No samples in {length}: {}.", quality.why_empty(contents));
     }
     let measured = if !contents.start.event.is_empty() {
-        format!("{} {}", count(cpu_ns), inert(&contents.start.event))
+        let metric = Metric::clock(contents);
+        format!("{} {}", metric.show(cpu_ns), metric.name_in(contents))
     } else if contents.start.wall_clock {
         format!("{} of threads' wall time ({} on a CPU)", duration(wall_ns), percent(cpu_ns, wall_ns))
     } else if contents.start.engine == "interrupter" {

@@ -47,7 +47,7 @@ mod viewer;
 mod wall;
 
 use serde_json::Value;
-use tickscope_testkit::Scratch;
+use tickscope_testkit::{Scratch, needs_perf, skip};
 
 fn scratch() -> Scratch {
     Scratch::with(env!("CARGO_BIN_EXE_tickscope"))
@@ -57,6 +57,15 @@ fn built(source: &str) -> Scratch {
     let scratch = scratch();
     scratch.build(source, "");
     scratch
+}
+
+fn needs_kernel_frames() -> Option<()> {
+    needs_perf()?;
+    // The kernel shows its addresses only to those who may also sample it.
+    if tickscope_os::kernel::symbols().lines().any(|line| line.starts_with("ffff")) {
+        return Some(());
+    }
+    skip("the kernel hides its addresses", "run the tests as root")
 }
 
 #[track_caller]

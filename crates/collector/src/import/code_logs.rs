@@ -9,7 +9,8 @@ use tickscope_os::files::{facts, this_user};
 use tickscope_runtimes::{Dialect, LogEvent, LogFormat, LogReader};
 use tickscope_text::reason;
 
-use super::perf_data::{ImportError, PerfData, ProcessSurvey, unreadable};
+use super::header::{ImportError, unreadable};
+use super::perf_data::{PerfData, ProcessSurvey};
 
 /// A log is held in memory, and so is limited.
 const MAX_LOG_BYTES: u64 = 2 << 30;

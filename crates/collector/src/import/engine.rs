@@ -4,17 +4,24 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tickscope_format::records;
-use tickscope_os::mappings::Mapped;
 use tickscope_recorder::catalog::{Catalog, CodeSource, Date, Reference};
 use tickscope_recorder::{Metadata, ProcessId, SampleHeader, Subscriber, Update};
 use tickscope_runtimes::LogEvent;
-use tickscope_symbols::{ModuleFile, load_of_mapping};
+use tickscope_symbols::Kernel;
 use tickscope_wire::Counter;
-use tickscope_wire::event::{Frame, Load, Source, Tags, ThreadKey};
+use tickscope_wire::event::{Frame, Source, Tags, ThreadKey, WalkEnd};
 
 use super::code_logs::{CodeLogs, DatedEntry};
-use super::perf_data::{Event, EventKind, ImportError, PerfData};
+use super::header::ImportError;
+use super::mappings::{Files, Mapping, holding};
+use super::perf_data::{Event, EventKind, PerfData, RecordedKernel};
+use super::sample::Sample;
+use super::walk::Walker;
 use crate::driver::Engine;
+use crate::kernel::{HIDDEN_KERNEL, KernelModules, running_kernel};
+
+const OTHER_KERNEL: &str = "kernel frames are left out, because only the running kernel has names; import on the machine that recorded, before it restarts";
+const OTHER_PROCESSOR: &str = "only the stack copies of x86-64 and aarch64 are walked, so other samples have no callers; record with -g";
 
 pub struct ImportEngine<'a> {
     data: &'a PerfData,
@@ -24,7 +31,13 @@ pub struct ImportEngine<'a> {
     /// By tid.
     thread_names: FxHashMap<u32, String>,
     files: Files,
+    walker: Walker,
+    /// It is looked for at the first kernel frame. The error says why those are left out.
+    kernel: Option<Result<&'static Kernel, &'static str>>,
+    /// What the user should know about the stacks.
+    pub notes: Vec<&'static str>,
     /// Scratch space for one sample.
+    addresses: Vec<u64>,
     frames: Vec<u64>,
     references: Vec<Reference>,
 }
@@ -36,41 +49,29 @@ struct Process {
     began_ns: u64,
     /// Newest last.
     mappings: Vec<Mapping>,
+    kernel_modules: KernelModules,
     catalog: Catalog,
     /// The name that has been announced for each thread.
     thread_names: FxHashMap<u32, String>,
 }
 
-#[derive(Clone)]
-struct Mapping {
-    mapped: Mapped,
-    build_id: Vec<u8>,
-    time_ns: u64,
-    /// A mapping too is announced only at its first sample.
-    is_announced: bool,
+/// The running kernel, if it is the one that was recorded and lies where it lay then.
+fn find_kernel(recorded: &RecordedKernel) -> Result<&'static Kernel, &'static str> {
+    let is_same_build = match (&recorded.build_id, tickscope_os::kernel::build_id()) {
+        (Some(recorded), Some(running)) => recorded.starts_with(&running),
+        _ => recorded.release == tickscope_os::kernel::release(),
+    };
+    if !is_same_build {
+        return Err(OTHER_KERNEL);
+    }
+    // perf records no address where it was hidden then.
+    let kernel = running_kernel().filter(|_| recorded.text_address != 0).ok_or(HIDDEN_KERNEL)?;
+    if kernel.text_address == recorded.text_address { Ok(kernel) } else { Err(OTHER_KERNEL) }
 }
 
-/// The files that have been opened, by build id and mapping, each as if it were mapped at address zero.
-#[derive(Default)]
-struct Files(FxHashMap<(Mapped, Vec<u8>), OpenFile>);
-
-type OpenFile = (Load<Vec<u8>>, Option<ModuleFile>);
-
-impl Files {
-    fn load_of(&mut self, Mapping { mapped, build_id, time_ns, .. }: &Mapping) -> Metadata {
-        let (start, end) = (mapped.addresses.start, mapped.addresses.end);
-        let at_zero = Mapped { addresses: 0..end - start, ..mapped.clone() };
-        let (load, file) = self.0.entry((at_zero, build_id.clone())).or_insert_with(|| {
-            load_of_mapping(
-                mapped.path.as_os_str().as_encoded_bytes(),
-                0..end - start,
-                mapped.offset,
-                build_id,
-            )
-        });
-        let bias = load.bias.wrapping_add(start);
-        Metadata::Load(Load { time_ns: *time_ns, start, end, bias, ..load.clone() }, file.clone())
-    }
+/// A return address may belong to the next line or function, so a byte of the call stands for it.
+fn inside_instructions(leaf_first: &[u64]) -> impl DoubleEndedIterator<Item = u64> {
+    leaf_first.iter().enumerate().map(|(depth, address)| address - u64::from(depth > 0))
 }
 
 impl Engine for ImportEngine<'_> {
@@ -106,6 +107,10 @@ impl<'a> ImportEngine<'a> {
             processes: FxHashMap::default(),
             thread_names: FxHashMap::default(),
             files: Files::default(),
+            walker: Walker::default(),
+            kernel: None,
+            notes: Vec::new(),
+            addresses: Vec::new(),
             frames: Vec::new(),
             references: Vec::new(),
         }
@@ -113,23 +118,15 @@ impl<'a> ImportEngine<'a> {
 
     fn replay(&mut self, Event { time_ns, pid, tid, kind }: Event<'_>, subscriber: &mut dyn Subscriber) {
         match kind {
-            EventKind::Sample { weight, in_kernel, addresses } => {
-                let sample = SampleHeader {
-                    thread: ThreadKey { tid, serial: 0 },
-                    time_ns,
-                    weight_ns: weight,
-                    source: if in_kernel { Source::KernelTick } else { Source::Perf },
-                    ..SampleHeader::default()
-                };
-                self.add_sample(pid, sample, addresses, subscriber);
-            }
+            EventKind::Sample { amounts, sample } => self.add_sample(time_ns, amounts, sample, subscriber),
+            EventKind::Kernel(_) => {}
             EventKind::Mapping { mapped, build_id } => {
                 let mappings = &mut self.processes.entry(pid).or_default().mappings;
                 let new = &mapped.addresses;
                 mappings.retain(|old| {
                     old.mapped.addresses.start < new.start || old.mapped.addresses.end > new.end
                 });
-                mappings.push(Mapping { mapped, build_id, time_ns, is_announced: false });
+                mappings.push(self.files.map(mapped, build_id, time_ns));
             }
             EventKind::Name { name, is_exec } => {
                 if is_exec {
@@ -147,17 +144,12 @@ impl<'a> ImportEngine<'a> {
                 if parent != pid
                     && let Some(parent) = self.processes.get(&parent)
                 {
-                    let mappings = parent
-                        .mappings
-                        .iter()
-                        .map(|mapping| Mapping { is_announced: false, ..mapping.clone() });
+                    let mut mappings = parent.mappings.clone();
+                    for mapping in &mut mappings {
+                        mapping.is_announced = false;
+                    }
                     let catalog = parent.catalog.as_of(time_ns);
-                    let child = Process {
-                        began_ns: time_ns,
-                        mappings: mappings.collect(),
-                        catalog,
-                        ..Process::default()
-                    };
+                    let child = Process { began_ns: time_ns, mappings, catalog, ..Process::default() };
                     self.replace_process(pid, child, subscriber);
                 }
             }
@@ -202,15 +194,46 @@ impl<'a> ImportEngine<'a> {
         }
     }
 
-    /// `addresses` are leaf first.
+    fn note(&mut self, note: &'static str) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Fills `addresses` with the user's part of a stack, leaf first.
+    fn find_user_stack(&mut self, sample: &Sample<'_>) -> WalkEnd {
+        self.addresses.clear();
+        // With a copy, perf's own chain has no more of the user's stack than its leaf.
+        if let Some(copy) = sample.copy.as_ref().filter(|_| sample.user.len() <= 1) {
+            let mappings = &self.processes.entry(sample.pid).or_default().mappings;
+            match self.walker.walk(&self.data.start.architecture, copy, mappings, &mut self.addresses) {
+                Some(end) => return end,
+                None => self.note(OTHER_PROCESSOR),
+            }
+        }
+        self.addresses.extend(inside_instructions(&sample.user));
+        WalkEnd::Root
+    }
+
+    /// `None` if the sample has no kernel frames, or they have to be left out.
+    fn kernel_of(&mut self, sample: &Sample<'_>) -> Option<&'static Kernel> {
+        if sample.kernel.is_empty() {
+            return None;
+        }
+        let found = *self.kernel.get_or_insert_with(|| find_kernel(&self.data.kernel));
+        found.map_err(|why| self.note(why)).ok()
+    }
+
     fn add_sample(
         &mut self,
-        pid: u32,
-        sample: SampleHeader,
-        addresses: &[u64],
+        time_ns: u64,
+        amounts: &[(usize, u64)],
+        sample: &Sample<'_>,
         subscriber: &mut dyn Subscriber,
     ) {
-        self.apply_code_logs(pid, sample.time_ns, subscriber);
+        let (pid, thread) = (sample.pid, ThreadKey { tid: sample.tid, serial: 0 });
+        self.apply_code_logs(pid, time_ns, subscriber);
+        let (end, kernel) = (self.find_user_stack(sample), self.kernel_of(sample));
         let process = self.processes.entry(pid).or_default();
         let name_of = |tid: u32| self.thread_names.get(&tid).map_or("", String::as_str);
         let id = *process.id.get_or_insert_with(|| {
@@ -219,25 +242,21 @@ impl<'a> ImportEngine<'a> {
             subscriber.accept(id, &Update::ProcessStarted(record));
             id
         });
-        let (key, name) = (sample.thread, name_of(sample.thread.tid));
+        let (key, name) = (thread, name_of(thread.tid));
         if process.thread_names.get(&key.tid).is_none_or(|announced| announced != name) {
             process.thread_names.insert(key.tid, name.into());
             subscriber.accept(id, &Update::Metadata(Metadata::Thread { key, name: name.into() }));
         }
         self.frames.clear();
-        for (depth, &address) in addresses.iter().enumerate().rev() {
-            // A return address may belong to the next line or function, so a byte of the call stands for it.
-            let address = address - u64::from(depth > 0);
-            let index =
-                process.mappings.iter().rposition(|mapping| mapping.mapped.addresses.contains(&address));
-            let index = index.filter(|&index| process.mappings[index].mapped.is_of_a_file());
+        for &address in self.addresses.iter().rev() {
+            let index = holding(&process.mappings, address);
             self.frames.push(Frame::new(address, index.is_some()).0);
             if let Some(index) = index
                 && !process.mappings[index].is_announced
             {
                 process.mappings[index].is_announced = true;
                 let mapping = &process.mappings[index];
-                subscriber.accept(id, &Update::Metadata(self.files.load_of(mapping)));
+                subscriber.accept(id, &Update::Metadata(mapping.load()));
                 if let Some(original) =
                     process.mappings.iter().find_map(|other| other.mapped.original_of(&mapping.mapped))
                 {
@@ -246,7 +265,24 @@ impl<'a> ImportEngine<'a> {
             }
         }
         self.references.clear();
-        process.catalog.find_references(Tags::default(), &self.frames, sample.time_ns, &mut self.references);
-        subscriber.accept(id, &Update::Sample(sample, &self.frames, &self.references));
+        process.catalog.find_references(Tags::default(), &self.frames, time_ns, &mut self.references);
+        if let Some(kernel) = kernel {
+            let addresses = inside_instructions(&sample.kernel).rev();
+            let mut accept = |update: Update<'_>| subscriber.accept(id, &update);
+            process.kernel_modules.add_frames(kernel, addresses, &mut self.frames, &mut accept);
+        }
+        let source = if sample.is_in_kernel { Source::KernelTick } else { Source::Perf };
+        for &(event, weight_ns) in amounts {
+            let header = SampleHeader {
+                thread,
+                time_ns,
+                event: event as u32,
+                weight_ns,
+                source,
+                end,
+                ..SampleHeader::default()
+            };
+            subscriber.accept(id, &Update::Sample(header, &self.frames, &self.references));
+        }
     }
 }

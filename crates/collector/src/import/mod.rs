@@ -2,8 +2,15 @@
 
 mod code_logs;
 mod engine;
+mod events;
+mod fields;
+mod header;
+mod mappings;
 mod perf_data;
+mod sample;
+mod walk;
 
 pub use code_logs::CodeLogs;
 pub use engine::ImportEngine;
-pub use perf_data::{ImportError, PerfData};
+pub use header::ImportError;
+pub use perf_data::PerfData;

@@ -235,6 +235,7 @@ impl Decoder {
                     let header = SampleHeader {
                         thread,
                         time_ns,
+                        event: 0,
                         weight_ns,
                         wall_ns,
                         repeats,

@@ -1,11 +1,18 @@
-//! Completing the samples that the sampler of `tickscope-outside` writes: their wall time, and a name for those with no stack.
+//! Completing the samples that the sampler of `tickscope-outside` writes: their wall time, their kernel frames, and a name for
+//! those with no stack.
 
 use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 use tickscope_recorder::catalog::{Catalog, Reference};
 use tickscope_recorder::{SampleHeader, Update, lock};
+use tickscope_symbols::Kernel;
 use tickscope_wire::event::{Frame, Source, ThreadKey, WallTime};
+
+use crate::kernel::{KernelModules, running_kernel};
+
+/// The bits of a kernel's address that a frame has no room for.
+const KERNEL_HIGH_BITS: u64 = 3 << 62;
 
 #[derive(Default)]
 pub struct OutsideSamples {
@@ -14,6 +21,9 @@ pub struct OutsideSamples {
     last: FxHashMap<ThreadKey, (SampleHeader, Vec<u64>, Vec<Reference>)>,
     /// The threads that the last sweep found ended.
     ending: Vec<ThreadKey>,
+    kernel_modules: KernelModules,
+    /// Kernel frames have been left out for want of names.
+    pub lacks_kernel: bool,
 }
 
 impl OutsideSamples {
@@ -30,6 +40,20 @@ impl OutsideSamples {
         catalog: &Mutex<Catalog>,
         accept: &mut impl FnMut(Update<'_>),
     ) {
+        let is_of_user = |&frame: &u64| !Frame(frame).in_module() || frame < Kernel::FIRST_ADDRESS;
+        let (mut frames, in_kernel) =
+            frames.split_at(frames.iter().rposition(is_of_user).map_or(0, |last| last + 1));
+        let mut whole = Vec::new();
+        if !in_kernel.is_empty() {
+            if let Some(kernel) = running_kernel() {
+                whole.extend(frames);
+                let addresses = in_kernel.iter().map(|frame| frame | KERNEL_HIGH_BITS);
+                self.kernel_modules.add_frames(kernel, addresses, &mut whole, accept);
+                frames = &whole;
+            } else {
+                self.lacks_kernel = true;
+            }
+        }
         let stand_in = match sample.source {
             Source::KernelTick if frames.is_empty() => Some("[kernel]"),
             Source::Asleep if frames.is_empty() => Some("[asleep]"),

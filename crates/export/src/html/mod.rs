@@ -111,17 +111,19 @@ impl Page {
             json!({"isolate": isolate, "state": state, "class": class, "labels": Vec::from_iter(labels)})
         });
         let metrics = Metric::ALL.into_iter().filter(|metric| metric.is_in(contents));
+        // An event's period is a count, and says nothing of how fine the timeline can be.
+        let period_ns = if start.event.is_empty() { start.period_ns } else { 1 };
         let is_empty = profile.quality.totals.stacks() == 0;
         json!({
             "command": command,
             "startUnixMs": start.unix_time_ns / 1_000_000,
             "duration": contents.duration_ns(),
-            "period": start.period_ns.max(if start.engine == "cpu-timer" { start.kernel_tick_ns } else { 0 }),
+            "period": period_ns.max(if start.engine == "cpu-timer" { start.kernel_tick_ns } else { 0 }),
             "heapInterval": start.heap_interval,
             "liveAt": profile.heap.live_at_ns.map(|time_ns| time_ns - start.time_ns),
             "peakAt": profile.heap.peak_ns.saturating_sub(start.time_ns),
             "metric": metric.name(),
-            "metrics": Vec::from_iter(metrics.map(|metric| json!({"name": metric.name(), "title": metric.title(), "unit": metric.unit()}))),
+            "metrics": Vec::from_iter(metrics.map(|metric| json!({"name": metric.name(), "title": metric.title_in(contents), "unit": metric.unit()}))),
             "quality": if is_empty { Vec::new() } else { profile.quality.summary(contents) },
             "advice": profile.quality.advice(contents),
             "counters": crate::profile_json::counters(contents),

@@ -24,9 +24,10 @@ pub(super) fn metrics_with(metric: Metric, profile: &Profile<'_>) -> Vec<Metric>
         Metric::AllocBytes | Metric::AllocObjects | Metric::LiveBytes | Metric::LiveObjects => {
             [Metric::AllocObjects, Metric::AllocBytes, Metric::LiveObjects, Metric::LiveBytes]
         }
-        Metric::Samples | Metric::Cpu | Metric::Wall | Metric::OffCpu | Metric::Events => {
+        _ => {
+            let clock = Metric::clock(profile.contents);
             [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu].map(|other| {
-                if other == Metric::Cpu && !other.is_in(profile.contents) { Metric::Events } else { other }
+                if other == Metric::Cpu && !other.is_in(profile.contents) { clock } else { other }
             })
         }
     };
@@ -105,13 +106,15 @@ impl<'a> Encoder<'a> {
 
     /// The names of the heap's types are Go's. Pyroscope refuses a hyphen.
     fn type_name(&mut self, metric: Metric) -> u64 {
+        let name = metric
+            .name_in(self.profile.contents)
+            .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         self.string(match metric {
-            Metric::OffCpu => "off_cpu",
             Metric::AllocObjects => "alloc_objects",
             Metric::AllocBytes => "alloc_space",
             Metric::LiveObjects | Metric::PeakObjects => "inuse_objects",
             Metric::LiveBytes | Metric::PeakBytes => "inuse_space",
-            Metric::Cpu | Metric::Wall | Metric::Samples | Metric::Events => metric.name(),
+            _ => &name,
         })
     }
 

@@ -97,6 +97,7 @@ fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
         time_ns: first.unix_time_ns,
         engine: if has_time { first.engine.clone() } else { "none".into() },
         event: if has_time { first.event.clone() } else { String::new() },
+        other_events: Vec::new(),
         wall_clock: has_time && starts().all(|start| start.wall_clock),
         heap_interval: if has_heap {
             starts().map(|start| start.heap_interval).max().unwrap_or(0)

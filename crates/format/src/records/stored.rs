@@ -39,12 +39,14 @@ records! {
         heap_blocks: u32,
         /// Allocations before this time are here only because they were still live.
         heap_since_ns: u64,
-        /// The perf event that an import's samples count in place of CPU time, if it is no clock.
+        /// The event that samples count in place of CPU time, if it is no clock.
         event: String,
         /// A fingerprint of the machine's boot and the user, or zero.
         maker: u64,
         /// `linux` or `windows`.
         system: String,
+        /// The name and the period of each event that `EventSample` records count. CPU time has the empty name.
+        other_events: Vec<(String, u64)>,
     }
 
     /// The last record. Without it, the writer was killed.
@@ -285,6 +287,21 @@ records! {
         problem: String,
         /// The particulars of that, such as the path at which the map was expected.
         detail: String,
+    }
+
+    /// A sample of one of the other events. It has a tag of its own, so that no older reader adds it to the rest.
+    EventSample = 29 {
+        /// Its place in `Start::other_events`, from 1.
+        event: u32,
+        thread: u32,
+        stack: u32,
+        /// The time less that of the `EventSample` before.
+        time_step: i64,
+        /// How much of the event it stands for.
+        amount: u64,
+        /// As in a `Sample`.
+        flags: u8,
+        tags: u32,
     }
 
     // The rest have no tag of their own, because they are only ever fields of other records.

@@ -38,7 +38,10 @@ pub fn check_sampled(metric: Metric, start: &Start) -> Result<(), String> {
         Sampled::WallTime => {
             Err(format!("wall time is not being sampled; choose it with {}", start.option_name("clock")))
         }
-        Sampled::PerfEvent => Err("only an import has events; leave out the metric".into()),
+        Sampled::Event => Err("no such event is being sampled; leave out the metric".into()),
+        Sampled::CpuTime if !start.event.is_empty() => {
+            Err("an event is being sampled, and not time; leave out the metric".into())
+        }
         Sampled::AnyClock | Sampled::CpuTime => Err("only allocations are being sampled".into()),
     }
 }

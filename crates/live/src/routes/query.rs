@@ -79,7 +79,9 @@ impl Query {
             _ => Format::ALL.into_iter().find(|format| format.name() == text).map(Some),
         };
         let metrics = Metric::ALL.map(Metric::name).join(", ");
-        let metric = |text: &str| Metric::ALL.into_iter().find(|metric| metric.name() == text);
+        let metric = |text: &str| {
+            Metric::named(text).or((!text.is_empty() && text == start.event).then_some(Metric::Events))
+        };
         let limit = |text: &str| text.parse().ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
         let query = Self {
             from_ns: moment("from")?,

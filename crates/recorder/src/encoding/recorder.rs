@@ -197,7 +197,10 @@ impl<W: Write> Recorder<W> {
         let SampleHeader { time_ns, weight_ns: cpu_ns, wall_ns, source, end, .. } = *sample;
         let count = u64::from(sample.repeats) + 1;
         let record = SampleAt { thread, stack, time_ns, cpu_ns, wall_ns, count, source, end, tags };
-        self.deltas.encode(&TimedRecord::Sample(record), &mut self.out);
+        match sample.event {
+            0 => self.deltas.encode(&TimedRecord::Sample(record), &mut self.out),
+            event => self.deltas.encode_event(event, &record, &mut self.out),
+        }
         if sample.cost_ns > 0 {
             self.handler_costs.add(sample.cost_ns);
             self.count(Counter::HandlerNs, sample.cost_ns.into());

@@ -2,6 +2,7 @@
 
 mod attach;
 mod dump;
+mod events;
 mod harm;
 mod refusals;
 mod running;

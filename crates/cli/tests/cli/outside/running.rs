@@ -60,6 +60,11 @@ impl Running {
     /// Returns what it prints before `done`.
     pub fn tell(&mut self, line: &str) -> Ran {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+        self.listen()
+    }
+
+    /// Like [`Self::tell`], for a program that prints unasked.
+    pub fn listen(&mut self) -> Ran {
         let mut stdout = String::new();
         while !stdout.ends_with("done\n") {
             assert!(self.out.read_line(&mut stdout).unwrap() > 0, "it ended after {stdout}");

@@ -141,6 +141,7 @@ impl RecordEngine {
                         .push(format!("{name} cannot host the agent, nor be sampled from outside: {why}"));
                     subscriber.accept(ProcessId::NONE, &Update::Unsampled(name, obstacle));
                 }
+                (None, Answer::Refused(why)) => warnings.push(format!("the program is not sampled: {why}")),
                 (Some(_), Answer::Missed) => {
                     subscriber.accept(ProcessId::NONE, &Update::Count(Counter::ProcessesMissed, 1))
                 }

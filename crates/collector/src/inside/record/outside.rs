@@ -20,6 +20,7 @@ use crate::inside::code_logs::CodeLogs;
 use crate::inside::intake::{Intake, Target};
 use crate::inside::interpreters::ProcessInterpreters;
 use crate::inside::outside_samples::OutsideSamples;
+use crate::kernel::HIDDEN_KERNEL;
 
 /// The longest that the sampler is waited for.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -120,6 +121,22 @@ impl OutsideEngine {
             }
         }
         id
+    }
+
+    /// Starts the sampler, and returns what a child calls just before its `exec` in order to be followed from then on.
+    /// We must have no other thread at the fork.
+    pub fn follow_from_exec(&mut self) -> io::Result<impl Fn() + Send + Sync + use<>> {
+        self.start()?;
+        let channel = Arc::clone(self.channel().ok_or(io::ErrorKind::NotConnected)?);
+        channel.wait(PATIENCE);
+        let Some((Report::Ready, _)) = channel.receive()? else { return Err(io::ErrorKind::TimedOut.into()) };
+        Ok(move || {
+            // The child only waits for the answer, and leaves it for us to read.
+            let request = Request::Follow { id: 0, pid: std::process::id(), scope: Scope::Unhosted };
+            if channel.send(&request, None).is_ok() {
+                channel.wait(PATIENCE);
+            }
+        })
     }
 
     /// Follows a running process and its descendants, and waits for the answer. The process's own report is left for a poll.
@@ -227,6 +244,9 @@ impl OutsideEngine {
                 if has_ended {
                     arena.view().close();
                 }
+            }
+            if target.outside.as_mut().is_some_and(|samples| std::mem::take(&mut samples.lacks_kernel)) {
+                self.warnings.push(HIDDEN_KERNEL.into());
             }
             if has_ended {
                 subscriber.accept(

@@ -11,7 +11,7 @@ pub enum Access {
     Ptrace,
 }
 
-fn setting(name: &str) -> Option<i64> {
+pub(super) fn setting(name: &str) -> Option<i64> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod channel;
+mod events;
 mod memory;
 mod messages;
 mod records;
@@ -15,10 +16,11 @@ mod waiting;
 
 pub use access::{Access, allow_parent_to_trace, why_refused};
 pub use channel::Channel;
+pub use events::PerfEvent;
 pub use memory::{SharedArena, TaskMemory, arena_layout};
 pub use messages::{Answer, FoundProcess, Message, Report, Request, Scope};
 pub use records::{CodeMapping, PerfRecord, RecordKind, StackCopy};
-pub use sampling::SamplingEvents;
+pub use sampling::{SamplingEvents, Trigger};
 pub use system_calls::system_call_name;
 pub use task::{Signals, Sleep, Task};
 pub use tracee::{StopTimer, SystemCall, TraceEvent, Tracee};

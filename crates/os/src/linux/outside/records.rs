@@ -24,6 +24,8 @@ const SWITCH_IS_OUT: u16 = 1 << 13;
 const SWITCH_IS_PREEMPTION: u16 = 1 << 14;
 
 const ABI_64: u64 = 2;
+/// From here up, a word of a call chain says whose addresses follow.
+const FIRST_CHAIN_MARK: u64 = -4095_i64 as u64;
 /// Every record but a sample ends with the ids of the process and the thread, the time, and the event's id.
 const TRAILER_WORDS: usize = 3;
 
@@ -39,6 +41,8 @@ pub enum RecordKind<'a> {
         /// The processor, and the id of the event that was opened, of which the thread's may be an inherited copy.
         cpu: usize,
         event: u64,
+        /// The nanoseconds or the events that it stands for.
+        weight: u64,
         is_in_kernel: bool,
         stack: StackCopy<'a>,
     },
@@ -75,27 +79,40 @@ pub struct CodeMapping {
 
 /// A thread's user registers, and the part of its stack from the stack pointer on that the kernel copied.
 #[derive(Clone, Copy)]
-pub struct StackCopy<'a>(RawRecord<'a>);
+pub struct StackCopy<'a> {
+    record: RawRecord<'a>,
+    /// The word offsets of the call chain's length, and of the registers' ABI, which follows the chain.
+    chain: usize,
+    abi: usize,
+}
 
-impl StackCopy<'_> {
-    // Word offsets in a sample.
-    const ABI: usize = 4;
-    const REGISTERS: usize = 5;
-    const STACK_SIZE: usize = Self::REGISTERS + PERF_WORDS;
+impl<'a> StackCopy<'a> {
+    /// `None` if the thread has no 64-bit user registers.
+    fn at(record: RawRecord<'a>, chain: usize) -> Option<Self> {
+        let abi = chain + 1 + (record.word(chain) as usize).min(record.words());
+        (record.word(abi) == ABI_64).then_some(Self { record, chain, abi })
+    }
+
+    /// The kernel's own stack, leaf first: the address that was running, and then return addresses.
+    pub fn kernel_addresses(self) -> impl Iterator<Item = u64> {
+        let words = (self.chain + 1..self.abi).map(move |index| self.record.word(index));
+        words.filter(|address| (1 << 63..FIRST_CHAIN_MARK).contains(address))
+    }
 
     pub fn registers(self) -> Registers {
-        registers::from_perf(&std::array::from_fn(|index| self.0.word(Self::REGISTERS + index)))
+        registers::from_perf(&std::array::from_fn(|index| self.record.word(self.abi + 1 + index)))
     }
 
     /// Fills `bytes`, and returns whether the stack may go on beyond them.
     pub fn read(self, bytes: &mut Vec<u8>) -> bool {
         bytes.clear();
-        let (first, room) = (Self::STACK_SIZE + 1, self.0.word(Self::STACK_SIZE) as usize / 8);
+        let size = self.abi + 1 + PERF_WORDS;
+        let (first, room) = (size + 1, self.record.word(size) as usize / 8);
         if room == 0 {
             return false;
         }
-        let filled = (self.0.word(first + room) as usize / 8).min(room);
-        self.0.append_bytes(first..first + filled, bytes);
+        let filled = (self.record.word(first + room) as usize / 8).min(room);
+        self.record.append_bytes(first..first + filled, bytes);
         filled == room
     }
 }
@@ -116,15 +133,17 @@ fn text_from(record: RawRecord<'_>, first: usize) -> Vec<u8> {
     bytes
 }
 
-/// `None` for a record that is of no use, such as a sample of a thread that has no 64-bit user registers.
-pub(super) fn decode(record: RawRecord<'_>, cpu: usize) -> Option<PerfRecord<'_>> {
+/// `None` for a record that is of no use, such as a sample of a thread that has no 64-bit user registers. Without a
+/// `fixed_weight`, each sample has its own.
+pub(super) fn decode(record: RawRecord<'_>, cpu: usize, fixed_weight: Option<u64>) -> Option<PerfRecord<'_>> {
     let (mut pid, mut tid) = halves(record.word(1));
     let kind = match record.kind() {
-        SAMPLE if record.word(StackCopy::ABI) == ABI_64 => RecordKind::Sample {
+        SAMPLE => RecordKind::Sample {
             cpu,
             event: record.word(3),
+            weight: fixed_weight.unwrap_or(record.word(4)),
             is_in_kernel: record.flags() & MODE_MASK == MODE_KERNEL,
-            stack: StackCopy(record),
+            stack: StackCopy::at(record, 4 + usize::from(fixed_weight.is_none()))?,
         },
         MMAP2 => RecordKind::Mapping(CodeMapping {
             addresses: record.word(2)..record.word(2).saturating_add(record.word(3)),

@@ -8,6 +8,8 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use tickscope_probe::Errno;
 
+use super::access::setting;
+use super::events::PerfEvent;
 use super::records::{self, PerfRecord};
 use super::registers::PERF_MASK;
 use super::ring::PerfRing;
@@ -22,9 +24,12 @@ const DISABLED: u64 = 1;
 const INHERIT: u64 = 1 << 1;
 const MMAP: u64 = 1 << 8;
 const COMM: u64 = 1 << 9;
+const FREQUENCY: u64 = 1 << 10;
+const ENABLE_ON_EXEC: u64 = 1 << 12;
 const TASK: u64 = 1 << 13;
 const WATERMARK: u64 = 1 << 14;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
+const EXCLUDE_USER_CHAIN: u64 = 1 << 22;
 const MMAP2: u64 = 1 << 23;
 const COMM_EXEC: u64 = 1 << 24;
 const USE_CLOCK_ID: u64 = 1 << 25;
@@ -33,7 +38,9 @@ const CONTEXT_SWITCH: u64 = 1 << 26;
 // The fields of a sample.
 const TID: u64 = 1 << 1;
 const TIME: u64 = 1 << 2;
+const CALL_CHAIN: u64 = 1 << 5;
 const ID: u64 = 1 << 6;
+const PERIOD: u64 = 1 << 8;
 const USER_REGISTERS: u64 = 1 << 12;
 const USER_STACK: u64 = 1 << 13;
 
@@ -47,11 +54,24 @@ const MIN_RING_BYTES: usize = 128 << 10;
 /// Any user may lock 512 KiB for each processor, and by default this much more.
 const SPARE_LOCKED_BYTES: usize = 8 << 20;
 
+/// What makes the kernel take a sample.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trigger {
+    /// So many nanoseconds of CPU time.
+    Time(u64),
+    /// So many of an event.
+    Count(PerfEvent, u64),
+    /// As many of an event as give about so many samples a second. The kernel adjusts that as it goes.
+    Rate(PerfEvent, u64),
+}
+
 pub struct SamplingEvents {
     /// Each with its processor.
     rings: Vec<(usize, PerfRing)>,
     events: Vec<OwnedFd>,
-    period_ns: u64,
+    trigger: Trigger,
+    /// Whether a thread is sampled only from its next `exec` on.
+    waits_for_exec: bool,
     /// Whether samples are also taken while a thread is in the kernel.
     pub sees_kernel: bool,
 }
@@ -70,6 +90,11 @@ fn attributes(config: u64, flags: u64) -> Attributes {
     }
 }
 
+/// The kernel refuses a higher one, and lowers it when samples take long.
+fn max_rate() -> u64 {
+    setting("perf_event_max_sample_rate").map_or(u64::MAX, i64::unsigned_abs)
+}
+
 /// A ring for each processor that is online. They belong to events on the calling thread, and so outlast any other.
 fn open_rings(processors: usize, bytes: usize) -> io::Result<Vec<(usize, PerfRing)>> {
     let owner = Attributes { wakeup: bytes as u32 / 8, ..attributes(DUMMY, EXCLUDE_KERNEL | WATERMARK) };
@@ -84,7 +109,7 @@ fn open_rings(processors: usize, bytes: usize) -> io::Result<Vec<(usize, PerfRin
 }
 
 impl SamplingEvents {
-    pub fn new(period_ns: u64) -> io::Result<Self> {
+    pub fn new(trigger: Trigger, waits_for_exec: bool) -> io::Result<Self> {
         // SAFETY: it takes no pointer.
         let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as usize;
         let mut bytes = (1 << (SPARE_LOCKED_BYTES / processors).ilog2()).clamp(512 << 10, MAX_RING_BYTES);
@@ -94,26 +119,40 @@ impl SamplingEvents {
             rings = open_rings(processors, bytes);
         }
         let sees_kernel = attributes(DUMMY, 0).open(0, None).is_ok();
-        Ok(Self { rings: rings?, events: Vec::new(), period_ns, sees_kernel })
+        Ok(Self { rings: rings?, events: Vec::new(), trigger, waits_for_exec, sees_kernel })
     }
 
     /// Samples a thread from now on, with the threads and processes that it starts.
     pub fn attach(&mut self, tid: u32) -> io::Result<()> {
         let flags =
             DISABLED | INHERIT | MMAP | MMAP2 | COMM | COMM_EXEC | TASK | CONTEXT_SWITCH | SAMPLE_ID_ALL;
-        let sampling = Attributes {
-            sample_period: self.period_ns,
-            sample_type: TID | TIME | ID | USER_REGISTERS | USER_STACK,
+        // We walk the user's stack ourselves, so the chain has only the kernel's.
+        let flags = flags | EXCLUDE_USER_CHAIN | if self.waits_for_exec { ENABLE_ON_EXEC } else { 0 };
+        let common = Attributes {
+            sample_type: TID | TIME | ID | CALL_CHAIN | USER_REGISTERS | USER_STACK,
             user_registers: PERF_MASK,
             user_stack_bytes: STACK_BYTES,
             ..attributes(TASK_CLOCK, if self.sees_kernel { flags } else { flags | EXCLUDE_KERNEL })
+        };
+        let sampling = match self.trigger {
+            Trigger::Time(sample_period) => Attributes { sample_period, ..common },
+            // With `PERIOD`, the kernel would sample a software event every time, whatever its period.
+            Trigger::Count(event, sample_period) => event.apply_to(Attributes { sample_period, ..common }),
+            Trigger::Rate(event, hertz) => event.apply_to(Attributes {
+                sample_period: hertz.min(max_rate()),
+                sample_type: common.sample_type | PERIOD,
+                flags: common.flags | FREQUENCY,
+                ..common
+            }),
         };
         for (cpu, ring) in &self.rings {
             let event = sampling.open(tid, Some(*cpu)).map_err(as_io)?;
             // SAFETY: both descriptors are ours, and neither request takes a pointer.
             unsafe {
                 check(libc::ioctl(event.as_raw_fd(), SET_OUTPUT, ring.owner.as_raw_fd()))?;
-                check(libc::ioctl(event.as_raw_fd(), ENABLE, 0))?;
+                if !self.waits_for_exec {
+                    check(libc::ioctl(event.as_raw_fd(), ENABLE, 0))?;
+                }
             }
             self.events.push(event);
         }
@@ -140,13 +179,17 @@ impl SamplingEvents {
 
     /// Hands over the records up to a time, in order of time: a sample needs the mapping that another processor reported.
     pub fn drain(&mut self, until_ns: u64, mut accept: impl FnMut(PerfRecord<'_>)) {
+        let fixed_weight = match self.trigger {
+            Trigger::Time(period) | Trigger::Count(_, period) => Some(period),
+            Trigger::Rate(..) => None,
+        };
         loop {
             let waiting = self.rings.iter().enumerate();
             let times =
                 waiting.filter_map(|(index, (_, ring))| Some((records::time_of(ring.peek()?), index)));
             let Some((_, index)) = times.min().filter(|&(time_ns, _)| time_ns <= until_ns) else { return };
             let (cpu, ring) = &mut self.rings[index];
-            if let Some(record) = ring.peek().and_then(|raw| records::decode(raw, *cpu)) {
+            if let Some(record) = ring.peek().and_then(|raw| records::decode(raw, *cpu, fixed_weight)) {
                 accept(record);
             }
             ring.skip();
