@@ -12,7 +12,8 @@ use object::read::elf::{ElfFile64, ElfSymbol64, SectionHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget};
 
 use crate::demangle;
-use crate::dwarf::{Dwarf, load_sections};
+use crate::dwarf::Dwarf;
+use crate::dwarf_sections::load_sections;
 use crate::lines::SourceLine;
 
 type Image<'a> = ElfFile64<'a, LittleEndian>;
