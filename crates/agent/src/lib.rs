@@ -22,6 +22,7 @@ mod arch;
 mod binding;
 mod dart;
 mod exec;
+mod fork_gate;
 mod generated;
 mod handover;
 #[cfg(feature = "heap")]

@@ -3,18 +3,18 @@
 
 use core::ffi::{c_int, c_void};
 
-use tickscope_probe::{self as probe, modules, sys};
+use tickscope_probe::{self as probe, modules};
 
 use crate::binding::real;
+use crate::fork_gate::apart_from_forks;
 use crate::generated;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the program's argument is passed on.
     let status = unsafe { real::dlclose(handle) };
-    generated::note_unload();
     if probe::is_sampling() && probe::is_owner_process() {
-        sys::keeping_errno(modules::report_unloaded);
+        apart_from_forks(modules::report_unloaded);
     }
     status
 }
@@ -24,7 +24,9 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn __gmon_start__() {
     if probe::is_sampling() {
-        sys::keeping_errno(modules::refresh_list);
-        sys::keeping_errno(generated::examine_new_libraries);
+        apart_from_forks(|| {
+            modules::refresh_list();
+            generated::examine_new_libraries();
+        });
     }
 }

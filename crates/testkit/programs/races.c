@@ -15,6 +15,11 @@ KEEP void call_back(void (*function)(void)) {
 
 int probe_thread(void) { return pthread_kill(pthread_self(), 0); }
 
+#ifdef REGISTERS_TABLES
+void __register_frame(void *);
+void announce(void *table) { __register_frame(table); }
+#endif
+
 // Many relocations keep the loader busy for milliseconds.
 static int target;
 int *const pointers[PLUGIN] = {[0 ... PLUGIN - 1] = &target};
@@ -133,12 +138,33 @@ static void handler_after_fork(void) {
   CHECK(!pthread_join(thread, NULL));
 }
 
+static void *load_plugin(void *unused) {
+  usleep(2000);
+  CHECK(dlopen("./plugin.so", RTLD_LAZY));
+  may_leave = 1;
+  return unused;
+}
+
+// The loader itself holds the lock on its list for only a few instructions of a load.
+static void fork_during_load(void) {
+  pthread_t thread;
+  CHECK(!pthread_create(&thread, NULL, load_plugin, NULL));
+  while (!may_leave) {
+    if (fork() != 0) continue;
+    alarm(20);
+    dl_iterate_phdr(is_plugin, NULL);
+    _exit(0);
+  }
+  for (int status; wait(&status) > 0;) CHECK(status == 0);
+}
+
 int main(int count, char **words) {
   CHECK(count == 2);
   if (!strcmp(words[1], "locked-clock")) locked_clock();
   else if (!strcmp(words[1], "unloaded-caller")) unloaded_caller();
   else if (!strcmp(words[1], "handler-during-load")) handler_during_load();
   else if (!strcmp(words[1], "handler-after-fork")) handler_after_fork();
+  else if (!strcmp(words[1], "fork-during-load")) fork_during_load();
   else return 2;
 }
 

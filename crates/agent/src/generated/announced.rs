@@ -2,8 +2,8 @@
 //!
 //! A *piece* is one section of code with its image. The table of pieces holds exactly those that the collector knows of. A
 //! piece leaves it when a sample finds its image gone or changed, or when the table is full, and each change is a notice.
-//! Only the holder of the ring of notices changes the table. A sample that needs a change and cannot make it is given up,
-//! because it could get a stale name.
+//! Only the holder of the ring of notices changes the table. A sample that cannot remove a stale piece is given up, because
+//! it would get that name.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -93,7 +93,8 @@ pub fn piece_at(address: u64, began_ns: u64, sample_ns: &mut Option<u64>) -> Opt
                 check_word,
             })
         });
-        if (known.is_some() || piece.is_some()) && update(address, piece, began_ns).is_none() {
+        let has_failed = (known.is_some() || piece.is_some()) && update(address, piece, began_ns).is_none();
+        if has_failed && known.is_some() {
             *sample_ns = None;
         }
     }

@@ -2,10 +2,10 @@
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use libc::Elf64_Sym;
-use tickscope_probe::modules::Library;
+use tickscope_probe::modules::{self, Library};
 use tickscope_wire::gdb_jit::DESCRIPTOR;
 
 use super::gdb_lists;
@@ -18,38 +18,21 @@ const STRINGS: usize = 5;
 const SYMBOLS: usize = 6;
 const GNU_HASH: usize = 0x6fff_fef5;
 
-/// How many libraries have been examined, and the bias of the last. The loader adds new ones at the end of its list.
-static EXAMINED: AtomicUsize = AtomicUsize::new(0);
-static LAST_BIAS: AtomicUsize = AtomicUsize::new(0);
-/// How many libraries came with the program. They stay at the front of the list.
-static FROM_START: AtomicUsize = AtomicUsize::new(0);
+/// How many libraries had ever been loaded at the last examination.
+static LOADS: AtomicU64 = AtomicU64::new(0);
 static HAS_UNWINDER: AtomicBool = AtomicBool::new(false);
 
-/// Call it from a library's `_init`.
+/// Call it from a library's `_init`, while the loader lets no other thread load or unload one.
 pub fn examine_new_libraries() {
-    examine(false);
-}
-
-/// Call it after a `dlclose`, because the next library can take both the place and the bias of the last.
-pub fn note_unload() {
-    EXAMINED.store(0, Relaxed);
-}
-
-/// `is_first` says that no library has been loaded by `dlopen` yet.
-pub fn examine(is_first: bool) {
-    let mut first_new = EXAMINED.load(Relaxed);
-    let (mut count, mut last_bias, mut is_list_intact) = (0_usize, 0, false);
-    for_each_library(|library| {
-        count = count.wrapping_add(1);
-        is_list_intact |= count == first_new && library.bias == LAST_BIAS.load(Relaxed);
-        last_bias = library.bias;
-    });
-    if !is_list_intact {
-        first_new = FROM_START.load(Relaxed);
-    }
-    if first_new == count {
+    let loads = modules::loads_so_far();
+    let new_count = loads.wrapping_sub(LOADS.swap(loads, Relaxed));
+    if new_count == 0 {
         return;
     }
+    let mut count = 0_usize;
+    for_each_library(|_| count = count.wrapping_add(1));
+    // The loader adds libraries at the end of its list. If some of the new ones have gone, older ones are examined again.
+    let first_new = count.saturating_sub(new_count as usize);
     for_each_from(first_new, |library| {
         if let Some(descriptor) = library.plain_function(DESCRIPTOR) {
             gdb_lists::add_descriptor(descriptor as u64);
@@ -62,14 +45,9 @@ pub fn examine(is_first: bool) {
         for_each_from(first_new, |library| {
             // Through an unwinder's own references we also see the calls of a program that uses `dlsym`.
             if (is_unwinder(library) || imports_any(library) == Some(true)) && library.is_relocated() {
-                intercept(library, is_first);
+                intercept(library);
             }
         });
-    }
-    EXAMINED.store(count, Relaxed);
-    LAST_BIAS.store(last_bias, Relaxed);
-    if is_first {
-        FROM_START.store(count, Relaxed);
     }
 }
 
@@ -103,12 +81,12 @@ fn imports_any(library: Library<'_>) -> Option<bool> {
     }
 }
 
-fn intercept(library: Library<'_>, is_first: bool) {
+fn intercept(library: Library<'_>) {
     for (name, place) in references(&library) {
         let Some(&(_, change)) = FUNCTIONS.iter().find(|&&(function, _)| function == name) else { continue };
         // SAFETY: a relocation is for a word of the library's.
         let bound = unsafe { place.read_unaligned() };
-        if let Some(real) = function_behind(library, name, bound, is_first)
+        if let Some(real) = function_behind(library, name, bound)
             && let Some(stand_in) = stand_in_for(real, change)
         {
             // SAFETY: the stand-in calls the function that the word stood for.
@@ -118,16 +96,16 @@ fn intercept(library: Library<'_>, is_first: bool) {
 }
 
 /// The function that a library's reference stands for, given what it holds. `None` if it is to be left as it is.
-fn function_behind(library: Library<'_>, name: &CStr, bound: usize, is_first: bool) -> Option<usize> {
-    let is_ours = with_library_at(examine as *const () as usize, |agent| agent.holds(bound)) == Some(true);
+fn function_behind(library: Library<'_>, name: &CStr, bound: usize) -> Option<usize> {
+    let is_ours = with_library_at(intercept as *const () as usize, |agent| agent.holds(bound)) == Some(true);
     if bound == 0 || is_ours {
         return None;
     }
     if !library.holds(bound) || library.plain_function(name) == Some(bound) {
         return Some(bound);
     }
-    // The loader will bind it at the first call. Among libraries that came with the program it takes the first definition.
-    // For a later library its choice among several depends on how that was opened, which we cannot see.
+    // The loader will bind it at the first call. Its choice among several definitions depends on their versions, and on how
+    // their libraries were opened.
     let (mut first, mut definitions) = (None, 0_usize);
     for_each_library(|other| {
         if other.definition(name).is_some() {
@@ -137,5 +115,5 @@ fn function_behind(library: Library<'_>, name: &CStr, bound: usize, is_first: bo
             definitions = definitions.wrapping_add(1);
         }
     });
-    if is_first || definitions == 1 { first } else { None }
+    if definitions == 1 { first } else { None }
 }

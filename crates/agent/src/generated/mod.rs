@@ -25,15 +25,15 @@ use tickscope_unwind::{Buffered, FunctionEntry, Host, Processor, Rule};
 use tickscope_wire::Arena;
 
 use self::announced::Piece;
-pub use self::libraries::{examine_new_libraries, note_unload};
+pub use self::libraries::examine_new_libraries;
 use self::state::State;
 pub use self::state::addresses;
 
 static HOOK: Hook = Hook { rule, entry };
 
-/// Call it before the first sample. `is_first` says that no library has been loaded by `dlopen` yet.
-pub fn prepare(is_first: bool) {
-    libraries::examine(is_first);
+/// Call it before the first sample.
+pub fn prepare() {
+    examine_new_libraries();
     set_hook(&HOOK);
 }
 

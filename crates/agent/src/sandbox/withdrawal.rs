@@ -45,7 +45,7 @@ pub(super) fn wait_for_busy_threads() {
 }
 
 /// A child that had to note its withdrawal in [`vfork_child`] has memory of its own if it goes on to fork.
-pub extern "C" fn before_fork() {
+pub fn before_fork() {
     if vfork_child::has(Change::HarmfulFilter) {
         HAS_WITHDRAWN.store(true, SeqCst);
     }

@@ -13,7 +13,7 @@ use crate::binding::{imports, real};
 use crate::heap;
 use crate::sandbox::withdrawal;
 use crate::support::{Once, environ};
-use crate::{arch, dart, exec, generated, handover, interpreters, invitation, threads};
+use crate::{arch, dart, exec, fork_gate, generated, handover, interpreters, invitation, threads};
 
 /// Set if the constructor has left its work until just before `main`.
 static AWAITS_SANITIZER: Once<()> = Once::new();
@@ -123,14 +123,19 @@ fn start_sampling(route: Route<'_>, is_first_constructor: bool) -> Option<()> {
         probe::install(signal).ok()?;
     }
     interpreters::prepare(invitation);
-    generated::prepare(is_first_constructor);
+    generated::prepare();
     #[cfg(feature = "heap")]
     heap::prepare();
 
     // SAFETY: `in_child` does only what a signal handler may, and the agent is never unloaded.
-    unsafe { __register_atfork(Some(withdrawal::before_fork), None, Some(in_child), core::ptr::null_mut()) };
+    unsafe { __register_atfork(Some(before_fork), Some(fork_gate::in_parent), Some(in_child), core::ptr::null_mut()) };
     activate(sink, invitation, threads::start_main);
     Some(())
+}
+
+extern "C" fn before_fork() {
+    withdrawal::before_fork();
+    fork_gate::before_fork();
 }
 
 /// Sends this process's samples to `sink`, for as long as the process lives.
@@ -148,6 +153,7 @@ fn activate(sink: Sink, invitation: &Invitation, start_thread: impl FnOnce()) {
 
 /// Gives the child of a `fork` a sink and a timer of its own.
 extern "C" fn in_child() {
+    fork_gate::in_child();
     if withdrawal::has_withdrawn() {
         return;
     }

@@ -44,3 +44,11 @@ fn a_library_that_is_being_loaded_is_not_rebound() {
 fn a_forked_child_can_install_a_handler_while_the_loader_s_lock_is_lost() {
     survives(&prepared("-DPLUGIN=1"), "", "handler-after-fork");
 }
+
+#[test]
+fn no_child_is_forked_while_the_agent_holds_the_loader_s_lock() {
+    let scratch = prepared("-DPLUGIN=300000 -DREGISTERS_TABLES -lgcc_s");
+    for _ in 0..10 {
+        survives(&scratch, "", "fork-during-load");
+    }
+}

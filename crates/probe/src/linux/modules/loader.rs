@@ -168,6 +168,16 @@ pub(super) fn extent(info: &libc::dl_phdr_info) -> core::ops::Range<u64> {
     info.dlpi_addr.wrapping_add(start)..info.dlpi_addr.wrapping_add(end)
 }
 
+/// How many modules the loader has ever added. It takes the loader's lock, so it is not for signal handlers.
+pub fn loads_so_far() -> u64 {
+    let mut loads = 0;
+    for_each(|info| {
+        loads = info.dlpi_adds;
+        false
+    });
+    loads
+}
+
 /// Brings the list up to date, where there is one. It takes the loader's lock, so it is not for signal handlers.
 pub fn refresh_list() {
     if is_live() || LISTING.swap(true, Acquire) {

@@ -23,7 +23,7 @@ pub(crate) use self::finder::ModuleFinder;
 use self::image::Image;
 pub use self::library::{INDIRECT_FUNCTION, Library, exported};
 pub(crate) use self::loader::forget_parent;
-pub use self::loader::{lock_may_be_lost, refresh_list};
+pub use self::loader::{loads_so_far, lock_may_be_lost, refresh_list};
 use self::table::KnownModule;
 pub(crate) use self::table::RULES;
 pub use self::table::own_pages;
