@@ -122,16 +122,12 @@ impl Metric {
     /// The metric of the clock that drove the samples.
     pub fn clock(contents: &Contents) -> Self {
         if !contents.start.event.is_empty() {
-            Self::of_event(&contents.start.event)
+            Self::Events
         } else if contents.start.wall_clock {
             Self::Wall
         } else {
             Self::Cpu
         }
-    }
-
-    fn of_event(event: &str) -> Self {
-        Self::named(event).filter(|metric| metric.needs() == Sampled::Event).unwrap_or(Self::Events)
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -189,7 +185,7 @@ impl Metric {
             Sampled::AnyClock => start.samples_time(),
             Sampled::CpuTime => start.samples_time() && start.event.is_empty(),
             Sampled::WallTime => start.wall_clock,
-            Sampled::Event => !start.event.is_empty() && self == Self::of_event(&start.event),
+            Sampled::Event => !start.event.is_empty(),
             Sampled::Heap => start.samples_heap(),
         }
     }

@@ -76,7 +76,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         "command": profile.command,
         "start_unix_ns": start.unix_time_ns,
         "duration_ns": profile.contents.duration_ns(),
-        "period_ns": start.period_ns,
+        "period_ns": start.event.is_empty().then_some(start.period_ns),
         "metric": metric.name(),
         "event": (!start.event.is_empty()).then_some(&start.event),
         "total": metric.of(&totals),

@@ -59,7 +59,9 @@ impl Process {
     /// A path by which we reach that file of the process's, if it is an ordinary file. Once the process has gone, the
     /// file is looked for among our own.
     pub fn find_file(&self, path: &Path) -> Option<PathBuf> {
-        [self.resolve(path)?, path.into()].into_iter().find(|path| path.is_file())
+        let found = self.resolve(path).filter(|path| path.is_file());
+        let is_gone = || !self.folder.join("root").is_dir();
+        found.or_else(|| (path.is_absolute() && is_gone() && path.is_file()).then(|| path.into()))
     }
 
     /// Whether it has ended and nobody has waited for it. `None` if it is gone, or hidden from us.

@@ -91,7 +91,9 @@ impl Sampler {
     fn note_loss(&mut self, count: u64) {
         if let Some(lane) = self.processes.values().find_map(|process| process.lane.as_ref()) {
             lane.count(Counter::LostRingFull, count);
-            lane.count(Counter::LostNs, count * self.options.period_ns);
+            if self.options.event.is_none() {
+                lane.count(Counter::LostNs, count * self.options.period_ns);
+            }
         }
         for (&pid, process) in &mut self.processes {
             process.refresh_modules(Task::main_of(pid), &mut self.walker.images);
@@ -151,12 +153,15 @@ impl Sampler {
         } else {
             self.walk(Moment { task, registers, thread_pointer, copy })?
         };
-        let needs_stops = self.processes.get(&task.pid)?.runtime().is_some()
-            || (is_cut && walked.walk.end == WalkEnd::Unreadable);
+        let outgrew_copy = is_cut && walked.walk.end == WalkEnd::Unreadable;
+        let needs_stops = self.processes.get(&task.pid)?.runtime().is_some() || outgrew_copy;
         // A dump can wait for the thread to leave the kernel.
         let can_wait = !is_in_kernel || self.options.purpose == Purpose::Dump;
         if can_wait && needs_stops && self.leave_to_stops(tid) {
             return None;
+        }
+        if outgrew_copy && self.options.event.is_some() {
+            walked.walk.end = WalkEnd::Depth;
         }
         let (source, carried_ns) = match is_in_kernel {
             true => (Source::KernelTick, 0),

@@ -257,7 +257,9 @@ impl Sampler {
         });
         if written.is_none() {
             lane.count(Counter::LostRingFull, 1);
-            lane.count(Counter::LostNs, weight_ns);
+            if self.options.event.is_none() {
+                lane.count(Counter::LostNs, weight_ns);
+            }
         }
         written
     }

@@ -74,6 +74,8 @@ int main(int count, char **words) {
       truth("read_zeros", read_zeros());
     } else if (!strcmp(word, "deep")) {
       descend(20);
+    } else if (!strcmp(word, "deeper")) {
+      descend(200);
     } else if (!strcmp(word, "wait")) {
       puts("done");
       fflush(stdout);

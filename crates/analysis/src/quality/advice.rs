@@ -72,6 +72,11 @@ impl Quality {
             advice.push(if start.origin == "import" {
                 "Stacks under [truncated] go on beyond perf's copy. Record with `--call-graph dwarf,65528`."
                     .into()
+            } else if !start.event.is_empty() {
+                format!(
+                    "Stacks under [truncated] have more than {}, or go on beyond the 32 KiB that are copied at an event.",
+                    counted(start.depth, "frame")
+                )
             } else {
                 format!(
                     "Stacks under [truncated] have more than {}. Raise {}.",

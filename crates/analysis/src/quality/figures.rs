@@ -29,11 +29,6 @@ impl Quality {
         1e9 * share(self.totals.samples, Metric::clock(contents).of(&self.totals))
     }
 
-    /// The CPU time that the samples stand for, which is none if they count another event.
-    pub(super) fn sampled_cpu_ns(&self, contents: &Contents) -> u64 {
-        if contents.start.event.is_empty() { self.totals.cpu_ns } else { 0 }
-    }
-
     pub fn whole_stacks(&self) -> u64 {
         self.ends[WalkEnd::Root as usize]
     }

@@ -42,10 +42,10 @@ impl Quality {
         if !skipped.is_empty() {
             lines.push(("Skipped", skipped.join(", ") + "; the others carry their weight"));
         }
-        if let Some(text) = cost::summary(contents, self.sampled_cpu_ns(contents)) {
+        if let Some(text) = cost::summary(contents, contents.start.cpu_time(self.totals.cpu_ns)) {
             lines.push(("Cost", text));
         }
-        if let Some(text) = outside::summary(contents, self.sampled_cpu_ns(contents)) {
+        if let Some(text) = outside::summary(contents, contents.start.cpu_time(self.totals.cpu_ns)) {
             lines.push(("Outside", text));
         }
         lines

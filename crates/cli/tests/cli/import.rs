@@ -213,6 +213,12 @@ fn no_size_or_count_in_a_header_is_trusted() {
         scratch.write("bad.data", bytes);
         scratch.tickscope("import bad.data").run().refused(1, "cut short or damaged");
     }
+    // The first record becomes one that announces a trace of a petabyte.
+    let mut bytes = whole.clone();
+    bytes[word(40)] = 71;
+    bytes[word(40) + 8..][..8].copy_from_slice(&(1_u64 << 50).to_le_bytes());
+    scratch.write("bad.data", bytes);
+    scratch.tickscope("import bad.data").run().refused(1, "cut short or damaged");
 }
 
 #[test]

@@ -32,8 +32,9 @@ pub(super) fn rate_and_period(event: &AttributeDescription) -> (u64, u64) {
 /// The unit that counts it, and its own name: `cpu_core` and `cycles` of `cpu_core/cycles/u`. The unit is mostly empty.
 fn unit_and_name(full: &str) -> (&str, &str) {
     match full.split('/').collect::<Vec<_>>()[..] {
-        [unit, name, _] if unit.starts_with("cpu_") || unit.contains("_pmu") || unit.starts_with("armv") => {
-            (unit, name.split([':', ',']).next().unwrap_or(name))
+        [unit, name, _] if unit == "cpu" || unit.starts_with("cpu_") || unit.contains("_pmu") || unit.starts_with("armv") => {
+            // A raw event has no name but its terms.
+            (unit, name.split([':', ',']).next().filter(|first| !first.contains('=')).unwrap_or(name))
         }
         [name, ..] => match name.rsplit_once(':') {
             // A tracepoint has a colon in its name too.
@@ -52,7 +53,8 @@ fn are_parts_of_one(first: &AttributeDescription, second: &AttributeDescription)
         [first, second].map(|event| unit_and_name(full_name(event)));
     let excluded = first.attr.flags | second.attr.flags;
     let are_of_other_modes = excluded.contains(AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL);
-    first_name == second_name && (first_unit != second_unit || are_of_other_modes)
+    let are_of_other_cores = first_unit != second_unit && [first_unit, second_unit].iter().all(|unit| !["", "cpu"].contains(unit));
+    first_name == second_name && (are_of_other_cores || are_of_other_modes)
 }
 
 /// `wanted` is the name of the only event to take, with or without its modifiers.
@@ -104,6 +106,8 @@ mod tests {
         for (full, expected) in [
             ("cycles:ppp", ("", "cycles")),
             ("cpu_atom/cycles:P/", ("cpu_atom", "cycles")),
+            ("cpu/instructions/k", ("cpu", "instructions")),
+            ("cpu-clock/freq=99/", ("", "cpu-clock")),
             ("minor-faults/period=1/u", ("", "minor-faults")),
             ("sched:sched_switch", ("", "sched:sched_switch")),
         ] {

@@ -17,6 +17,8 @@ const PIPE_HEADER_BYTES: u64 = 16;
 // The records with which a pipe's output begins.
 const HEADER_ATTRIBUTES: u32 = 64;
 const HEADER_FEATURE: u32 = 80;
+/// This record is followed by as many bytes as its first word says.
+const AUXILIARY_TRACE: u32 = 71;
 // The features that have counts.
 const COMMAND_LINE: u64 = 11;
 const EVENT_DESCRIPTIONS: u64 = 12;
@@ -126,6 +128,25 @@ impl Checker<'_> {
         for feature in features {
             check_feature(feature, &self.read(self.section(&mut table)?)?)?;
         }
+        self.check_records(data_at, data_at + data_bytes)
+    }
+
+    /// Any other damage among the records is left to the reader.
+    fn check_records(&self, mut offset: u64, end: u64) -> Option<()> {
+        let mut input = BufReader::with_capacity(1 << 16, self.file);
+        input.seek(SeekFrom::Start(offset)).ok()?;
+        let mut head = [0; 16];
+        while offset < end && input.read_exact(&mut head).is_ok() {
+            let (kind, mut size) = (Fields(&head).u32()?, Fields(&head).u64()? >> 48);
+            if kind == AUXILIARY_TRACE {
+                size = size.checked_add(Fields(&head[8..]).u64()?).filter(|&size| size <= end - offset)?;
+            }
+            if size == 0 {
+                break;
+            }
+            input.seek_relative(size as i64 - head.len() as i64).ok()?;
+            offset += size;
+        }
         Some(())
     }
 
@@ -143,6 +164,6 @@ impl Checker<'_> {
             }
             offset += size;
         }
-        Some(())
+        self.check_records(offset, self.length)
     }
 }

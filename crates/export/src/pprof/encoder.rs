@@ -135,7 +135,10 @@ impl<'a> Encoder<'a> {
             contents.start.heap_interval
         } else {
             self.value_type(PERIOD_TYPE, Metric::clock(contents));
-            contents.start.period_ns
+            let totals = &self.profile.quality.totals;
+            // At a rate, the kernel keeps changing how many events a sample stands for.
+            let is_changing = !contents.start.event.is_empty() && contents.start.rate_hz != 0;
+            if is_changing { totals.cpu_ns / totals.samples.max(1) } else { contents.start.period_ns }
         };
         let mut numbers = vec![
             (TIME_NANOS, contents.start.unix_time_ns),

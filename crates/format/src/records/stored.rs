@@ -357,6 +357,11 @@ impl Start {
         }
     }
 
+    /// The CPU time that samples with this much in `cpu_ns` stand for, which is none if they count another event.
+    pub fn cpu_time(&self, amount: u64) -> u64 {
+        if self.event.is_empty() { amount } else { 0 }
+    }
+
     pub fn samples_heap(&self) -> bool {
         self.heap_interval != 0
     }

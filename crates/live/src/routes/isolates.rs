@@ -64,7 +64,7 @@ pub(super) fn list(host: &dyn Host, recording: &Recording, status: Status) -> An
                 "name": name,
                 "pid": id.pid,
                 "samples": totals.samples,
-                "cpu_ns": totals.cpu_ns,
+                "cpu_ns": recording.contents.start.cpu_time(totals.cpu_ns),
                 "allocations": totals.blocks,
             })
         }));

@@ -80,7 +80,8 @@ impl Query {
         };
         let metrics = Metric::ALL.map(Metric::name).join(", ");
         let metric = |text: &str| {
-            Metric::named(text).or((!text.is_empty() && text == start.event).then_some(Metric::Events))
+            let is_event = text == start.event || start.event.split(':').next() == Some(text);
+            Metric::named(text).or((is_event && !text.is_empty()).then_some(Metric::Events))
         };
         let limit = |text: &str| text.parse().ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
         let query = Self {

@@ -76,6 +76,7 @@ fn write_newest(profile: &Profile<'_>, of_heap: bool, limit: usize, out: &mut Ve
             "stack": stacks.leaf(row).and_then(|leaf| leaf.checked_sub(1)),
         });
         let own = match event {
+            Event::Sample(_, sample) if !contents.start.event.is_empty() => json!({"count": sample.count, "events": sample.cpu_ns}),
             Event::Sample(_, sample) => json!({"count": sample.count, "cpu_ns": sample.cpu_ns, "wall_ns": sample.wall_ns}),
             Event::Allocation(_, block) => json!({
                 "size": block.size,

@@ -68,7 +68,19 @@ fn at_a_rate_each_sample_has_its_own_weight() {
         .succeeds();
     let folded = scratch.folded("");
     assert_near(&ran.stderr, folded.through(&["touch_many"]) + folded.through(&["touch_few"]), 20_000, 0.05);
-    assert!(number(&scratch.report("")["samples"]) < 10_000);
+    let report = scratch.report("");
+    assert!(number(&report["samples"]) < 10_000);
+    assert!(report["quality"]["cpu_ns"] == 0 && report["quality"]["rate"].is_null(), "{report:#}");
+}
+
+#[test]
+fn a_stack_that_outgrows_its_copy_is_truncated() {
+    let Some(()) = needs_perf() else { return };
+    let scratch = built("events.c");
+    let ran = Allowed::Both.tickscope(&scratch, "record --event faults --period 1 -- ./events deeper").succeeds();
+    let folded = scratch.folded("");
+    assert!(folded.through(&["[truncated]", "descend"]) > 0 && folded.through(&["[incomplete]", "descend"]) == 0, "{folded}");
+    assert!(ran.stderr.contains("32 KiB"), "{ran:?}");
 }
 
 #[test]
@@ -101,6 +113,7 @@ fn an_event_that_cannot_be_sampled_is_refused_with_the_reason() {
         ("--event page-fault", 2, "no event has this name"),
         ("--event sched:sched_switch", 2, "tickscope import"),
         ("--event cs:u", 1, "only in the kernel"),
+        ("--event cpu-clock:u", 2, "both modes"),
         ("--event cpu-clock --period 5", 2, "give --rate"),
         ("--event iTLB-stores", 1, "no such counter"),
     ] {

@@ -85,6 +85,9 @@ impl PerfEvent {
         let (kind, config) = listed.map(|(kind, config, _)| (kind, config)).or_else(raw).ok_or(
             "no event has this name; give page-faults, major-faults, context-switches, cycles, instructions, cache-misses, branch-misses or another that `perf list hw sw cache` shows",
         )?;
+        if excluded != 0 && (Self { kind, config, excluded: 0 }).is_cpu_time() {
+            return Err("a clock counts in both modes; leave out :u or :k".into());
+        }
         Ok(Self { kind, config, excluded })
     }
 

@@ -66,6 +66,7 @@ mod tests {
             "_D9short",
             "_D1fFiZvmore",
             "_D1fFQaZv",
+            "_D1a__T1bVxQbZ",
             "_D1é",
             "_D99999999999999999999f",
             &deep,

@@ -154,7 +154,9 @@ impl<'a> Parser<'a> {
             b'T' => self.data_type(),
             b'V' => {
                 let mut start = self.input.resolved();
-                while start.choose(MODIFIERS).is_some() {
+                // A back reference can lead to the modifier before it, so the number of rounds is fixed.
+                for _ in MODIFIERS {
+                    start.choose(MODIFIERS);
                     start = start.resolved();
                 }
                 let type_name = self.data_type()?;
