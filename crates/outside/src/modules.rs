@@ -8,7 +8,7 @@ use tickscope_guests::{Interpreter, MAX_INTERPRETERS};
 use tickscope_os::outside::{CodeMapping, Task};
 use tickscope_runtimes::FileBinary;
 use tickscope_symbols::{FileLookup, LoadedSections};
-use tickscope_unwind::{EhTables, Module, Modules, ProcessMemory, Trust};
+use tickscope_unwind::{EhTables, Module, Modules, ProcessMemory, Rule, Trust};
 use tickscope_wire::event::{Load, Unload};
 
 use crate::images::{Images, KnownImage};
@@ -219,6 +219,11 @@ impl<'a> Modules for &'a ModuleMap {
     fn tables(&self, module: &Module) -> Option<Self::Tables> {
         let loaded = ModuleMap::holding(self, module.start)?;
         Some(loaded.image.sections()?.tables(loaded.bias))
+    }
+
+    fn debug_frame_rule(&self, module: &Module, address: u64) -> Option<Rule> {
+        let loaded = ModuleMap::holding(self, module.start)?;
+        loaded.image.image.debug_frame_rule(address.wrapping_sub(loaded.bias))
     }
 }
 

@@ -1,15 +1,15 @@
 //! What sampling from outside needs of a file: what identifies it, where its code goes, and its unwind tables.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use object::elf::{PF_X, PT_GNU_EH_FRAME, PT_LOAD};
 use object::read::elf::ProgramHeader;
 use object::{LittleEndian, Object};
-use tickscope_unwind::{EhTables, TableSource};
-use tickscope_wire::fingerprint;
+use tickscope_unwind::{EhTables, Rule, TableSource};
+use tickscope_wire::{fingerprint, rule_lists};
 
-use crate::eh_frame;
+use crate::{debug_frame, eh_frame};
 use crate::file::{ModuleFile, Segment};
 
 /// Addresses are in the file's own terms.
@@ -23,6 +23,7 @@ pub struct Image {
     pub code_offset: u64,
     /// The segments that the program cannot change.
     constant: Vec<Segment>,
+    debug_frame: OnceLock<Vec<u64>>,
 }
 
 /// `.eh_frame` and an index of it, each with its address.
@@ -85,6 +86,7 @@ impl Image {
                 code: first.addresses.start..end,
                 code_offset: first.file_offset,
                 constant: constant.map(segment).collect(),
+                debug_frame: OnceLock::new(),
             })
         })
     }
@@ -109,6 +111,15 @@ impl Image {
         });
         let index = own_index.unwrap_or_else(|| make_index(frames.0, &frames.1));
         Some(UnwindSections { frames, index })
+    }
+
+    /// The rules of its `.debug_frame`, as the rows of a [list](rule_lists).
+    pub fn debug_frame_rows(&self) -> &[u64] {
+        self.debug_frame.get_or_init(|| debug_frame::rows(&self.file, &self.code))
+    }
+
+    pub fn debug_frame_rule(&self, address: u64) -> Option<Rule> {
+        Rule::from_bits(rule_lists::rule_at(self.debug_frame_rows(), address.checked_sub(self.code.start)?, |&row| row))
     }
 
     /// The extents of the functions that its tables cover, in order.

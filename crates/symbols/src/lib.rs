@@ -12,6 +12,7 @@
 
 mod body;
 mod debug_file;
+mod debug_frame;
 mod debug_server;
 mod demangle;
 mod dwarf;

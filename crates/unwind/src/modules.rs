@@ -31,6 +31,11 @@ pub trait Modules {
     /// The tables of the module that was found last. Few walks need them, because rules are cached.
     fn tables(&self, module: &Module) -> Option<Self::Tables>;
 
+    /// The rule that the `.debug_frame` of the module that was found last has for an address, if that is known by now.
+    fn debug_frame_rule(&self, _: &Module, _address: u64) -> Option<Rule> {
+        None
+    }
+
     /// The rule for an address outside all modules, if the program has announced the code there. It comes from a table, or
     /// from [`Processor::look_ahead`].
     fn generated_rule(&mut self, _address: u64, _is_interrupted: bool) -> Option<Rule> {

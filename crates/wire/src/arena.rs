@@ -1,5 +1,5 @@
 //! The arena is the memory that one process shares with the collector. It holds a header, a ring for each lane,
-//! a ring for a runtime's notices, the offers of interpreters, and the table of sampled blocks.
+//! a ring for a runtime's notices, the offers of interpreters, lists of unwind rules, and the table of sampled blocks.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -10,6 +10,7 @@ use crate::dart::DartLog;
 use crate::gdb_jit::Mailbox;
 use crate::interpreters::Offers;
 use crate::ring::Ring;
+use crate::rule_lists::RuleLists;
 
 // Word offsets. Fields with different writers are a cache line apart.
 /// Written by the collector.
@@ -55,8 +56,13 @@ impl ArenaLayout {
         self.ring_at(self.lanes).saturating_add(NOTICE_WORDS)
     }
 
+    /// They begin on the page of the offers, which every sample reads anyway.
+    fn rule_lists_at(&self) -> usize {
+        self.offers_at().saturating_add(Offers::WORDS)
+    }
+
     fn blocks_at(&self) -> usize {
-        self.offers_at().saturating_add(Offers::WORDS.next_multiple_of(PAGE_WORDS))
+        self.offers_at().saturating_add(const { (Offers::WORDS + RuleLists::WORDS).next_multiple_of(PAGE_WORDS) })
     }
 
     pub fn words(&self) -> usize {
@@ -97,6 +103,11 @@ impl<'a> Arena<'a> {
     #[inline]
     pub fn offers(&self) -> Option<Offers<'a>> {
         Offers::new(self.words.get(self.layout.offers_at()..)?)
+    }
+
+    #[inline]
+    pub fn rule_lists(&self) -> Option<RuleLists<'a>> {
+        RuleLists::new(self.words.get(self.layout.rule_lists_at()..)?)
     }
 
     #[inline]

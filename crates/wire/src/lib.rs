@@ -31,6 +31,7 @@ pub mod interpreters;
 mod obstacle;
 mod packing;
 pub mod ring;
+pub mod rule_lists;
 mod settings;
 
 pub use arena::{Arena, ArenaLayout};

@@ -1,7 +1,7 @@
 //! Stacks are whole, or marked.
 
 use tickscope_export::Format;
-use tickscope_testkit::{Run, Sandbox, in_parallel};
+use tickscope_testkit::{Run, Sandbox, in_parallel, needs_perf, tool};
 
 use crate::{built, number};
 
@@ -101,8 +101,7 @@ fn a_stack_that_reaches_the_root_of_a_fiber_is_whole() {
 #[test]
 fn code_with_no_table_has_its_true_callers() {
     in_parallel();
-    // The last has only `.debug_frame`, which is not loaded.
-    for flags in ["", "-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables -fno-unwind-tables"] {
+    for flags in ["", "-fno-omit-frame-pointer", "-g0 -fno-asynchronous-unwind-tables -fno-unwind-tables"] {
         let scratch = crate::scratch();
         scratch.build("tableless.c", flags);
         scratch.record("--rate 10000 --heap=1 -- ./tableless");
@@ -115,5 +114,21 @@ fn code_with_no_table_has_its_true_callers() {
             assert_eq!(time.through(&[name]), time.directly(&["main", &caller, name]), "{flags}\n{time}");
         }
         assert_eq!(bytes.through(&["_start", "allocate"]), 400, "{flags}\n{bytes}");
+    }
+}
+
+#[test]
+fn debug_frame_is_read_from_inside_from_outside_and_by_import() {
+    let (Some(_), scratch) = (needs_perf().and(tool("perf")), crate::scratch()) else { return };
+    let flags = "-fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables";
+    scratch.build("endless.c", flags);
+    scratch.build("endless.c", &format!("{flags} -static -o static"));
+    scratch.shell_words("perf record -q -N -e cpu-clock:u -F 500 --call-graph dwarf ./endless");
+    // A probe is given the rules only after its first sample in the file.
+    for words in ["record -- ./endless", "record -- ./static", "import perf.data"] {
+        scratch.tickscope(words).succeeds();
+        let folded = scratch.folded(if words.ends_with("endless") { "--from 0.1" } else { "" });
+        let in_finish = folded.through(&["finish"]);
+        assert!(in_finish > 0 && folded.through(&["_start", "main", "serve", "finish"]) == in_finish, "{words}\n{folded}");
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use tickscope_symbols::LoadedSections;
 use tickscope_unwind::{
     Aarch64, EhTables, FrameRegisters, MAX_FOREIGN_FRAME, Module, Modules, NoGuest, ProcessMemory,
-    ProcessStack, Processor, Region, RuleCache, Snapshot, Trust, Unwinder, X86_64,
+    ProcessStack, Processor, Region, Rule, RuleCache, Snapshot, Trust, Unwinder, X86_64,
 };
 use tickscope_wire::event::{Frame, WalkEnd};
 
@@ -145,5 +145,10 @@ impl<'a> Modules for RecordedModules<'a> {
     fn tables(&self, _: &Module) -> Option<Self::Tables> {
         let mapping = self.found?;
         Some(mapping.file.image()?.1.as_ref()?.tables(mapping.bias()))
+    }
+
+    fn debug_frame_rule(&self, _: &Module, address: u64) -> Option<Rule> {
+        let mapping = self.found?;
+        mapping.file.image()?.0.debug_frame_rule(address.wrapping_sub(mapping.bias()))
     }
 }

@@ -16,6 +16,7 @@ use tickscope_wire::{Arena, Settings};
 use super::arena_reader::{ArenaEvent, ArenaReader};
 use super::audit::Audit;
 use super::code_logs::CodeLogs;
+use super::debug_frames::DebugFrames;
 use super::gdb_jit::{self, DescriptorFinder, Descriptors};
 use super::interpreters::{Finder, ProcessInterpreters};
 use super::interrupter::{Interrupter, Rounds};
@@ -33,6 +34,7 @@ pub(super) struct Intake {
     locator: Locator,
     finder: Finder,
     descriptor_finder: DescriptorFinder,
+    debug_frames: DebugFrames,
     buffer: Vec<u64>,
     pace: Pace,
     rounds: Rounds,
@@ -84,6 +86,7 @@ impl Intake {
             locator: Locator::default(),
             finder: Finder::default(),
             descriptor_finder: DescriptorFinder::default(),
+            debug_frames: DebugFrames::default(),
             buffer: Vec::new(),
             pace: Pace::default(),
             rounds: Rounds::new(settings.period_ns, sys::now_ns()),
@@ -173,6 +176,9 @@ impl Intake {
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Load(load, _))) => {
                     let file = self.locator.locate(&load, target.pid);
+                    if let Some(file) = &file && target.outside.is_none() {
+                        self.debug_frames.offer(&load, file, arena);
+                    }
                     if let Some(interpreters) = &mut target.interpreters {
                         interpreters.note_load(&load, file.as_ref());
                     }

@@ -5,6 +5,7 @@
 mod arena_reader;
 mod audit;
 mod code_logs;
+mod debug_frames;
 mod embedded;
 mod gdb_jit;
 mod intake;

@@ -36,6 +36,20 @@ pub fn rule_from_tables<P: Processor>(
     rule
 }
 
+/// Such a rule can become known after a guess has been cached, which it then replaces.
+#[inline(never)]
+pub fn rule_from_debug_frame(modules: &impl Modules, cache: &RuleCache, module: &Module, cursor: Cursor) -> Option<Rule> {
+    let rule = modules.debug_frame_rule(module, cursor.address())?;
+    // No call leaves the link register as it was.
+    if rule.is(Kind::Linked) && !cursor.is_interrupted() {
+        return None;
+    }
+    if let Some(key) = Key::new(module, cursor.address()) {
+        cache.insert(key, rule);
+    }
+    Some(rule)
+}
+
 fn guess_in_module<P: Processor>(module: &Module, cursor: Cursor, memory: &mut impl Memory) -> Rule {
     let read = &mut |pc| memory.read_code(pc);
     if !cursor.is_interrupted() && P::is_return_address(cursor.pc, read) == Some(false) {

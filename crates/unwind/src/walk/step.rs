@@ -3,7 +3,7 @@
 use tickscope_wire::event::WalkEnd;
 
 use super::cursor::Cursor;
-use super::lookup::{announced_rule, cached_rule, rule_from_code, rule_from_tables};
+use super::lookup::{announced_rule, cached_rule, rule_from_code, rule_from_debug_frame, rule_from_tables};
 use crate::cache::RuleCache;
 use crate::guest::Guest;
 use crate::memory::{Memory, Trust};
@@ -126,6 +126,10 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
             rule
         } else if rule == Rule::RETURN_OR_PLANTED {
             P::NO_FRAME
+        } else if rule.is(Kind::Guess)
+            && let Some(rule) = rule_from_debug_frame(self.modules, self.cache, module, cursor)
+        {
+            rule
         } else {
             self.rule_without_table(rule, true, cursor, guest)
         }

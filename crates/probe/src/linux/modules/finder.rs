@@ -145,6 +145,15 @@ impl Modules for ModuleFinder<'_> {
         Some(tables.clone())
     }
 
+    fn debug_frame_rule(&self, module: &Module, address: u64) -> Option<Rule> {
+        let key = || {
+            let library = || table::unloadable().map(|(_, known)| known).find(|known| known.image.start == module.start);
+            table::permanent(module.cache_id).or_else(library)?.image.key(&self.tables(module)?.source)
+        };
+        let [code_bytes, offset] = [module.end, address].map(|place| place.wrapping_sub(module.start));
+        Rule::from_bits(self.announcer.arena?.rule_lists()?.rule(code_bytes, key, offset)?)
+    }
+
     #[inline]
     fn generated_rule(&mut self, address: u64, is_interrupted: bool) -> Option<Rule> {
         let ModuleAnnouncer { arena, began_ns, valid_ns, .. } = &mut self.announcer;

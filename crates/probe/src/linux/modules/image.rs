@@ -2,7 +2,7 @@
 
 use tickscope_unwind::{EhTables, TableSource, eh_frame_address};
 use tickscope_wire::event::{Load, MAX_BUILD_ID, MAX_PATH};
-use tickscope_wire::fingerprint;
+use tickscope_wire::{fingerprint, rule_lists};
 
 use crate::address_space::PAGE;
 use crate::os::memory::Reader;
@@ -108,6 +108,11 @@ impl Image {
             build_id: self.read_build_id(reader, &mut build_id)?,
             path: reader.path(path, &mut path_buffer).unwrap_or_default(),
         }))
+    }
+
+    /// What its list of rules goes by.
+    pub fn key(&self, reader: &Reader) -> Option<u64> {
+        Some(rule_lists::key(self.headers_fingerprint(reader)?, self.read_build_id(reader, &mut [0; MAX_BUILD_ID])?))
     }
 
     fn headers_fingerprint(&self, reader: &Reader) -> Option<u64> {
