@@ -30,8 +30,8 @@ impl Sampler {
                 continue;
             }
             if let (TraceEvent::Signal(_), Some(thread)) = (event, self.threads.get_mut(&tracee.0)) {
-                thread.last_stop =
-                    tracee.registers().map(|(registers, _)| (place_of(&registers), sys::now_ns()));
+                let stop = tracee.registers().map(|(registers, _)| (place_of(&registers), sys::now_ns()));
+                thread.last_stops = [stop, thread.last_stops[0]];
             }
             // The walk needs the mappings up to this moment.
             self.drain_perf();

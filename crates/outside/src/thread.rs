@@ -42,8 +42,8 @@ pub struct Thread {
     /// The weight of copies that were passed over, for its next stop to take.
     pub carried_ns: u64,
     pub traced: Option<Traced>,
-    /// Where it last stopped at a signal, and when we noticed.
-    pub last_stop: Option<([Option<u64>; 2], u64)>,
+    /// Where it last stopped at a signal, and when we noticed. Samples on the way out of a stop are read only at the next.
+    pub last_stops: [Option<([Option<u64>; 2], u64)>; 2],
     /// No new attempt to stop it is made before this time.
     pub retry_ns: u64,
     pub wall: WallClock,
@@ -119,7 +119,7 @@ impl Thread {
             kernel: KernelTime::default(),
             carried_ns: 0,
             traced: None,
-            last_stop: None,
+            last_stops: [None; 2],
             retry_ns: 0,
             wall: WallClock { seen_ns: time_ns, ..WallClock::default() },
         }
@@ -148,12 +148,13 @@ impl Thread {
         }
     }
 
-    /// Whether a sample in the kernel fell on the way into its last stop or out of it. That time is our doing.
+    /// Whether a sample in the kernel fell on the way into one of its last stops or out of it. That time is our doing.
     pub fn is_echo_of_stop(&self, registers: &Registers, time_ns: u64) -> bool {
-        let Some((place, noticed_ns)) = self.last_stop else { return false };
-        let has_just_woken = matches!(self.last_sleep, Some(LastSleep::Ended { since_ns, woke_ns })
-            if since_ns < noticed_ns + WAKING_NS && time_ns < woke_ns + WAKING_NS);
-        place == place_of(registers) && (time_ns <= noticed_ns || has_just_woken)
+        self.last_stops.into_iter().flatten().any(|(place, noticed_ns)| {
+            let has_just_woken = matches!(self.last_sleep, Some(LastSleep::Ended { since_ns, woke_ns })
+                if since_ns < noticed_ns + WAKING_NS && time_ns < woke_ns + WAKING_NS);
+            place == place_of(registers) && (time_ns <= noticed_ns || has_just_woken)
+        })
     }
 
     pub fn has_timer(&self) -> bool {

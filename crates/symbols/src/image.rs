@@ -9,8 +9,8 @@ use object::{LittleEndian, Object};
 use tickscope_unwind::{EhTables, Rule, TableSource};
 use tickscope_wire::{fingerprint, rule_lists};
 
-use crate::{debug_frame, eh_frame};
 use crate::file::{ModuleFile, Segment};
+use crate::{debug_frame, eh_frame};
 
 /// Addresses are in the file's own terms.
 pub struct Image {
@@ -119,7 +119,11 @@ impl Image {
     }
 
     pub fn debug_frame_rule(&self, address: u64) -> Option<Rule> {
-        Rule::from_bits(rule_lists::rule_at(self.debug_frame_rows(), address.checked_sub(self.code.start)?, |&row| row))
+        Rule::from_bits(rule_lists::rule_at(
+            self.debug_frame_rows(),
+            address.checked_sub(self.code.start)?,
+            |&row| row,
+        ))
     }
 
     /// The extents of the functions that its tables cover, in order.

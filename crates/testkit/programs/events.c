@@ -1,7 +1,7 @@
 // Causes known numbers of page faults and context switches, and uses known amounts of CPU time.
-#include <sys/resource.h>
-
 #include "common.h"
+
+#include <sys/resource.h>
 
 static inline __attribute__((always_inline)) long touch(long pages) {
   long size = sysconf(_SC_PAGESIZE);
@@ -44,10 +44,11 @@ BURNER(heavy)
 BURNER(light)
 
 // Each level takes 1 KiB of the stack.
-KEEP void descend(int levels) {
+KEEP void descend(int levels, long (*work)(void)) {
   volatile char room[1024];
   room[0] = 0;
-  if (levels > 0) descend(levels - 1 + room[0]);
+  if (levels > 0) descend(levels - 1 + room[0], work);
+  else if (work) work();
   else burn(50 * MS);
   NO_TAIL_CALL();
 }
@@ -73,9 +74,9 @@ int main(int count, char **words) {
     } else if (!strcmp(word, "kernel")) {
       truth("read_zeros", read_zeros());
     } else if (!strcmp(word, "deep")) {
-      descend(20);
+      descend(20, NULL);
     } else if (!strcmp(word, "deeper")) {
-      descend(200);
+      descend(200, touch_at_once);
     } else if (!strcmp(word, "wait")) {
       puts("done");
       fflush(stdout);

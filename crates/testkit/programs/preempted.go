@@ -1,7 +1,10 @@
 // Each collection has to stop a goroutine that never yields, which Go does with SIGURG.
 package main
 
-import "runtime"
+import (
+	"runtime"
+	"time"
+)
 
 //go:noinline
 func spin() {
@@ -15,6 +18,7 @@ func collect() {
 	for round := 0; round < 20; round++ {
 		runtime.GC()
 	}
+	time.Sleep(50 * time.Millisecond)
 	println("collected")
 }
 

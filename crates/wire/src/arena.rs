@@ -62,7 +62,8 @@ impl ArenaLayout {
     }
 
     fn blocks_at(&self) -> usize {
-        self.offers_at().saturating_add(const { (Offers::WORDS + RuleLists::WORDS).next_multiple_of(PAGE_WORDS) })
+        self.offers_at()
+            .saturating_add(const { (Offers::WORDS + RuleLists::WORDS).next_multiple_of(PAGE_WORDS) })
     }
 
     pub fn words(&self) -> usize {

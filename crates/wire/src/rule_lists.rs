@@ -58,7 +58,8 @@ impl<'a> RuleLists<'a> {
 
     /// The rule at an offset in a file's code. Its [`key`] is asked for only if some list's code is as long.
     pub fn rule(&self, code_bytes: u64, key: impl Fn() -> Option<u64>, offset: u64) -> Option<u32> {
-        let [.., start, end] = self.entries().find(|&[bytes, listed, ..]| bytes == code_bytes && Some(listed) == key())?;
+        let [.., start, end] =
+            self.entries().find(|&[bytes, listed, ..]| bytes == code_bytes && Some(listed) == key())?;
         Some(rule_at(self.rows.get(start as usize..end as usize)?, offset, |row| row.load(Relaxed)))
     }
 

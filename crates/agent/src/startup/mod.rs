@@ -128,7 +128,14 @@ fn start_sampling(route: Route<'_>, is_first_constructor: bool) -> Option<()> {
     heap::prepare();
 
     // SAFETY: `in_child` does only what a signal handler may, and the agent is never unloaded.
-    unsafe { __register_atfork(Some(before_fork), Some(fork_gate::in_parent), Some(in_child), core::ptr::null_mut()) };
+    unsafe {
+        __register_atfork(
+            Some(before_fork),
+            Some(fork_gate::in_parent),
+            Some(in_child),
+            core::ptr::null_mut(),
+        )
+    };
     activate(sink, invitation, threads::start_main);
     Some(())
 }

@@ -136,10 +136,10 @@ fn every_event_is_kept_and_a_group_s_counts_are_read() {
         assert!(said.contains("for --metric: page-faults"), "{said}");
         let (time, faults) = (scratch.folded(""), scratch.folded("--metric page-faults"));
         for name in ["heavy", "light"] {
-            assert_near(events, time.at_leaf(name), ran.truth(name), 0.1);
+            assert_near(events, time.through(&[name]), ran.truth(name), 0.1);
         }
         for name in ["touch_many", "touch_few"] {
-            assert_near(events, faults.at_leaf(name), ran.truth(name), 0.1);
+            assert_near(events, faults.through(&[name]), ran.truth(name), 0.1);
         }
         assert_eq!(scratch.folded("--metric events tickscope.tks tickscope.tks").total(), 2 * faults.total());
     }

@@ -123,12 +123,15 @@ fn debug_frame_is_read_from_inside_from_outside_and_by_import() {
     let flags = "-fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables";
     scratch.build("endless.c", flags);
     scratch.build("endless.c", &format!("{flags} -static -o static"));
-    scratch.shell_words("perf record -q -N -e cpu-clock:u -F 500 --call-graph dwarf ./endless");
+    scratch.shell_words("perf record -q -N -o perf.data -e cpu-clock:u -F 500 --call-graph dwarf ./endless");
     // A probe is given the rules only after its first sample in the file.
     for words in ["record -- ./endless", "record -- ./static", "import perf.data"] {
         scratch.tickscope(words).succeeds();
         let folded = scratch.folded(if words.ends_with("endless") { "--from 0.1" } else { "" });
         let in_finish = folded.through(&["finish"]);
-        assert!(in_finish > 0 && folded.through(&["_start", "main", "serve", "finish"]) == in_finish, "{words}\n{folded}");
+        assert!(
+            in_finish > 0 && folded.through(&["_start", "main", "serve", "finish"]) == in_finish,
+            "{words}\n{folded}"
+        );
     }
 }

@@ -32,7 +32,12 @@ pub(super) fn rate_and_period(event: &AttributeDescription) -> (u64, u64) {
 /// The unit that counts it, and its own name: `cpu_core` and `cycles` of `cpu_core/cycles/u`. The unit is mostly empty.
 fn unit_and_name(full: &str) -> (&str, &str) {
     match full.split('/').collect::<Vec<_>>()[..] {
-        [unit, name, _] if unit == "cpu" || unit.starts_with("cpu_") || unit.contains("_pmu") || unit.starts_with("armv") => {
+        [unit, name, _]
+            if unit == "cpu"
+                || unit.starts_with("cpu_")
+                || unit.contains("_pmu")
+                || unit.starts_with("armv") =>
+        {
             // A raw event has no name but its terms.
             (unit, name.split([':', ',']).next().filter(|first| !first.contains('=')).unwrap_or(name))
         }
@@ -53,7 +58,8 @@ fn are_parts_of_one(first: &AttributeDescription, second: &AttributeDescription)
         [first, second].map(|event| unit_and_name(full_name(event)));
     let excluded = first.attr.flags | second.attr.flags;
     let are_of_other_modes = excluded.contains(AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL);
-    let are_of_other_cores = first_unit != second_unit && [first_unit, second_unit].iter().all(|unit| !["", "cpu"].contains(unit));
+    let are_of_other_cores =
+        first_unit != second_unit && [first_unit, second_unit].iter().all(|unit| !["", "cpu"].contains(unit));
     first_name == second_name && (are_of_other_cores || are_of_other_modes)
 }
 

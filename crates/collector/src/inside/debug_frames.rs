@@ -21,11 +21,14 @@ impl DebugFrames {
             *self = Self::default();
         }
         let rows = self.by_file.entry(file.version()).or_insert_with(|| {
-            let rows = Image::read(file.clone()).map(|image| image.debug_frame_rows().to_vec()).unwrap_or_default();
+            let rows =
+                Image::read(file.clone()).map(|image| image.debug_frame_rows().to_vec()).unwrap_or_default();
             self.row_count += rows.len();
             rows
         });
-        if !rows.is_empty() && let Some(lists) = arena.rule_lists() {
+        if !rows.is_empty()
+            && let Some(lists) = arena.rule_lists()
+        {
             lists.add(load.end.wrapping_sub(load.start), rule_lists::key(load.headers, &load.build_id), rows);
         }
     }

@@ -176,7 +176,9 @@ impl Intake {
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Load(load, _))) => {
                     let file = self.locator.locate(&load, target.pid);
-                    if let Some(file) = &file && target.outside.is_none() {
+                    if let Some(file) = &file
+                        && target.outside.is_none()
+                    {
                         self.debug_frames.offer(&load, file, arena);
                     }
                     if let Some(interpreters) = &mut target.interpreters {

@@ -38,7 +38,12 @@ pub fn rule_from_tables<P: Processor>(
 
 /// Such a rule can become known after a guess has been cached, which it then replaces.
 #[inline(never)]
-pub fn rule_from_debug_frame(modules: &impl Modules, cache: &RuleCache, module: &Module, cursor: Cursor) -> Option<Rule> {
+pub fn rule_from_debug_frame(
+    modules: &impl Modules,
+    cache: &RuleCache,
+    module: &Module,
+    cursor: Cursor,
+) -> Option<Rule> {
     let rule = modules.debug_frame_rule(module, cursor.address())?;
     // No call leaves the link register as it was.
     if rule.is(Kind::Linked) && !cursor.is_interrupted() {

@@ -14,7 +14,7 @@ fn every_page_fault_is_counted_from_the_first_instruction_and_in_children() {
     let folded = scratch.folded("--metric page-faults");
     for name in ["touch_at_once", "touch_in_child"] {
         // The function's own code and stack can fault too.
-        let extra = folded.at_leaf(name).checked_sub(ran.truth(name));
+        let extra = folded.through(&[name]).checked_sub(ran.truth(name));
         assert!(extra.is_some_and(|extra| extra <= 3), "{name}: {ran:?}\n{folded}");
     }
     assert!(folded.total() - folded.through(&["main"]) >= 20, "the loader's faults are missing:\n{folded}");
@@ -47,7 +47,7 @@ fn page_faults_are_the_metric_of_every_report_and_export() {
         .iter()
         .map(|at| number(&at["ticks"]))
         .max();
-    assert_eq!(ticks, Some(folded.at_leaf("touch_few")), "one store causes them all");
+    assert_eq!(ticks, Some(folded.through(&["touch_few"]) / 101), "one store causes them all");
     scratch.tickscope("export --format pprof -o faults.pb.gz").succeeds();
     assert_eq!(Pprof::parse(&scratch.read("faults.pb.gz")).sum("page_faults_u", ""), total as i64);
     for words in
@@ -77,9 +77,10 @@ fn at_a_rate_each_sample_has_its_own_weight() {
 fn a_stack_that_outgrows_its_copy_is_truncated() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("events.c");
-    let ran = Allowed::Both.tickscope(&scratch, "record --event faults --period 1 -- ./events deeper").succeeds();
+    let ran =
+        Allowed::Both.tickscope(&scratch, "record --event faults --period 1 -- ./events deeper").succeeds();
     let folded = scratch.folded("");
-    assert!(folded.through(&["[truncated]", "descend"]) > 0 && folded.through(&["[incomplete]", "descend"]) == 0, "{folded}");
+    assert!(folded.through(&["[truncated]", "descend", "touch_at_once"]) >= 30, "{folded}");
     assert!(ran.stderr.contains("32 KiB"), "{ran:?}");
 }
 

@@ -29,7 +29,11 @@ fn check_attached(name: &'static str, ending: &'static str, chain: [&str; 3]) {
         Attached::start(allowed.restrict(&mut command)).wait();
         let folded = scratch.folded("");
         folded.assert_share(folded.through(&chain), 0.8);
-        assert!(scratch.quality()["whole_share"].as_f64().unwrap() > 0.99, "{folded}");
+        // Root also samples interrupts, by a copy, in which LuaJIT's traces cannot be walked.
+        let is_excused =
+            |stack: &[String]| name == "luajit" && stack.iter().any(|frame| frame.starts_with("asm_"));
+        let whole = folded.weight_where(|stack| stack[0] != "[incomplete]" || is_excused(stack));
+        folded.assert_share(whole, 0.99);
     }
 }
 

@@ -29,6 +29,7 @@ const ENABLE_ON_EXEC: u64 = 1 << 12;
 const TASK: u64 = 1 << 13;
 const WATERMARK: u64 = 1 << 14;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
+const EXCLUDE_KERNEL_CHAIN: u64 = 1 << 21;
 const EXCLUDE_USER_CHAIN: u64 = 1 << 22;
 const MMAP2: u64 = 1 << 23;
 const COMM_EXEC: u64 = 1 << 24;
@@ -128,11 +129,13 @@ impl SamplingEvents {
             DISABLED | INHERIT | MMAP | MMAP2 | COMM | COMM_EXEC | TASK | CONTEXT_SWITCH | SAMPLE_ID_ALL;
         // We walk the user's stack ourselves, so the chain has only the kernel's.
         let flags = flags | EXCLUDE_USER_CHAIN | if self.waits_for_exec { ENABLE_ON_EXEC } else { 0 };
+        // Newer kernels refuse an ordinary user that chain, even for an event that leaves the kernel out.
+        let flags = if self.sees_kernel { flags } else { flags | EXCLUDE_KERNEL | EXCLUDE_KERNEL_CHAIN };
         let common = Attributes {
             sample_type: TID | TIME | ID | CALL_CHAIN | USER_REGISTERS | USER_STACK,
             user_registers: PERF_MASK,
             user_stack_bytes: STACK_BYTES,
-            ..attributes(TASK_CLOCK, if self.sees_kernel { flags } else { flags | EXCLUDE_KERNEL })
+            ..attributes(TASK_CLOCK, flags)
         };
         let sampling = match self.trigger {
             Trigger::Time(sample_period) => Attributes { sample_period, ..common },

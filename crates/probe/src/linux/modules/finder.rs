@@ -147,7 +147,9 @@ impl Modules for ModuleFinder<'_> {
 
     fn debug_frame_rule(&self, module: &Module, address: u64) -> Option<Rule> {
         let key = || {
-            let library = || table::unloadable().map(|(_, known)| known).find(|known| known.image.start == module.start);
+            let library = || {
+                table::unloadable().map(|(_, known)| known).find(|known| known.image.start == module.start)
+            };
             table::permanent(module.cache_id).or_else(library)?.image.key(&self.tables(module)?.source)
         };
         let [code_bytes, offset] = [module.end, address].map(|place| place.wrapping_sub(module.start));

@@ -112,7 +112,10 @@ impl Image {
 
     /// What its list of rules goes by.
     pub fn key(&self, reader: &Reader) -> Option<u64> {
-        Some(rule_lists::key(self.headers_fingerprint(reader)?, self.read_build_id(reader, &mut [0; MAX_BUILD_ID])?))
+        Some(rule_lists::key(
+            self.headers_fingerprint(reader)?,
+            self.read_build_id(reader, &mut [0; MAX_BUILD_ID])?,
+        ))
     }
 
     fn headers_fingerprint(&self, reader: &Reader) -> Option<u64> {

@@ -87,7 +87,10 @@ fn collecting_and_compiling_are_states_on_every_kind_of_thread() {
                 [thread, function].iter().all(|part| stack.iter().any(|frame| frame.contains(part)))
             };
             let truth = all.weight_where(has_both);
-            assert_eq!(in_state.weight_where(has_both), truth, "{function} under {thread}");
+            // A parser that allocates can set off a collection.
+            let nested =
+                if function == "Parser::ParseProgram" { collecting.weight_where(has_both) } else { 0 };
+            assert_eq!(in_state.weight_where(has_both) + nested, truth, "{function} under {thread}");
             // With no processor to spare, no other thread may get to help with a collection.
             assert!(truth > 0 || function == "Scavenger::", "no {function} under {thread} in\n{all}");
         }
