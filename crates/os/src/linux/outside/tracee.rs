@@ -204,6 +204,7 @@ impl Tracee {
     // Indexes into `user_regs_struct`.
     const ARGUMENTS: [usize; 6] = [14, 13, 12, 7, 9, 8];
     const RAX: usize = 10;
+    const RCX: usize = 11;
     const SYSTEM_CALL: usize = 15;
     const RIP: usize = 16;
     const FS_BASE: usize = 21;
@@ -223,7 +224,9 @@ impl Tracee {
             result: words[Self::RAX] as i64,
             pc: words[Self::RIP],
         };
-        (call.number >= 0).then_some(call)
+        // The instruction leaves its own end in `rcx`. A thread can stop after the kernel has set it back to make the call
+        // again, and then has the call's number in place of a result.
+        (call.number >= 0 && call.pc == words[Self::RCX]).then_some(call)
     }
 
     /// Has it leave the kernel as from this call.
