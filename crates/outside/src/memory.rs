@@ -75,7 +75,9 @@ impl SampledThread<'_> {
         let offset = address.wrapping_sub(self.moment.sp());
         if let Some(Copied { bytes, is_cut }) = self.moment.copy {
             // The rest of the stack has changed since the copy was made.
-            let is_stale = if is_cut { offset < MAX_FOREIGN_FRAME } else { offset < bytes.len() as u64 };
+            // A thread's descriptor lies above its stack, and what follows may well be a runtime's heap.
+            let most = self.moment.thread_pointer.wrapping_sub(self.moment.sp()).min(MAX_FOREIGN_FRAME);
+            let is_stale = offset < if is_cut { most } else { bytes.len() as u64 };
             return copy_from(bytes, offset, buffer).or(is_stale.then_some(0));
         }
         let mut stack = self.stack.borrow_mut();

@@ -20,7 +20,7 @@ const ECHO_NS: u64 = 25_000;
 /// A thread's name is read at signals 1, 2, 4 and so on, and then at this interval. Perf's signals do not count.
 const NAME_EVERY: u32 = 64;
 /// After a sample that took this long, the next is timed by the thread's CPU clock too, which takes two system calls.
-const SLOW_SAMPLE_NS: u64 = 200_000;
+const SLOW_SAMPLE_NS: u64 = 20_000;
 
 /// # Safety
 ///
@@ -172,27 +172,27 @@ unsafe fn record(
     let sample =
         Sample { time_ns: began, weight_ns, thread: thread.key(), source, tags, ..Sample::default() };
     let walk_start = WalkStart { thread: &TargetThread, registers: &ucontext::registers(context), skip: 0 };
-    let cpu_clock = || sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
-    let cpu_before = if state.last_cost_ns > SLOW_SAMPLE_NS { Some(cpu_clock()) } else { None };
+    // On crowded cores a slow sample is often preempted, and that time is no cost.
+    let cpu_clock = || sys::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).ok();
+    let cpu_before = if state.last_cost_ns > SLOW_SAMPLE_NS { cpu_clock() } else { None };
+    let cost_so_far = || {
+        let elapsed_ns = sys::now_ns().saturating_sub(began);
+        let used_ns = cpu_before.and_then(|before| cpu_clock()?.checked_sub(before));
+        used_ns.map_or(elapsed_ns, |used_ns| used_ns.min(elapsed_ns))
+    };
     let mut cost_ns = 0;
-    let measure = |began: u64| {
-        cost_ns = sys::now_ns().saturating_sub(began);
+    let measure = |_| {
+        cost_ns = cost_so_far();
         cost_ns.try_into().unwrap_or(u32::MAX)
     };
     // SAFETY: passed on to the caller.
     if unsafe { stacks::write(lane, &walk_start, 0..0, sample, measure) }.is_none() {
         lane.arena.count(Counter::LostRingFull, 1);
         lane.arena.count(Counter::LostNs, lost_ns((weight_ns, source)));
-        cost_ns = sys::now_ns().saturating_sub(began);
+        cost_ns = cost_so_far();
         lane.arena.count(Counter::HandlerNs, cost_ns);
     }
     // Time spent preempted, or in a page fault, says nothing about the next walk. The lesser of two costs rarely holds any.
-    // On crowded cores both can, and one sample would then stand for all of a long rest.
-    if let Some(Ok(before)) = cpu_before
-        && let Ok(after) = cpu_clock()
-    {
-        cost_ns = cost_ns.min(after.saturating_sub(before));
-    }
     let cost_ns = cost_ns.min(core::mem::replace(&mut state.last_cost_ns, cost_ns));
     state.meter.spent(cost_ns);
     state.rest_until = began.saturating_add(cost_ns.saturating_mul(MAX_SHARE));
