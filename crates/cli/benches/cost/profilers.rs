@@ -12,8 +12,6 @@ use tickscope_testkit::{Run, Scratch, needs_perf, skip, tool};
 pub enum Profiler {
     None,
     EmptyHandler(u32),
-    /// For Node: no samples, but the logs that perf needs to name its code.
-    V8Logs,
     Tickscope(u32),
     PerfFramePointers(u32),
     PerfDwarf(u32),
@@ -52,7 +50,6 @@ impl Profiler {
     pub fn name(self) -> String {
         let (name, rate) = match self {
             Self::None => return "no profiler".into(),
-            Self::V8Logs => return "V8's logs alone".into(),
             Self::Gperftools(_) => return "gperftools".into(),
             Self::PprofCrate(_) => return "the pprof crate".into(),
             Self::EmptyHandler(rate) => ("an empty handler", rate),
@@ -61,10 +58,6 @@ impl Profiler {
             Self::PerfDwarf(rate) => ("perf with dwarf", rate),
         };
         format!("{name} at {} kHz", rate / 1000)
-    }
-
-    pub fn fits(self, program: &str) -> bool {
-        self != Self::V8Logs || Path::new(program).ends_with("node")
     }
 
     pub fn command(self, scratch: &Scratch, words: &[impl AsRef<OsStr>]) -> Command {
@@ -85,13 +78,6 @@ impl Profiler {
             Self::None => scratch.command("env"),
             Self::EmptyHandler(rate) => {
                 preloading(&scratch.path("empty_handler.so"), &[("RATE", rate.to_string())])
-            }
-            Self::V8Logs => {
-                let flags = "--interpreted-frames-native-stack --perf-basic-prof --perf-prof";
-                let script = format!(r#""$0" {flags} "$@" & wait $! && rm /tmp/perf-$!.map jit-$!.dump"#);
-                let mut command = scratch.command("sh");
-                command.args(["-c", &script]);
-                command
             }
             Self::Tickscope(rate) => scratch.tickscope(&format!("record -q --rate {rate} --")),
             Self::PerfFramePointers(rate) => perf(rate, "fp"),

@@ -76,8 +76,7 @@ fn cpu_times(contenders: &[(Profiler, Scratch)], words: &[String]) -> Vec<f64> {
 /// The first three contenders are the same each time.
 fn compare(bench: &Bench, all: &[Profiler]) {
     for (name, words) in workloads(bench).into_iter().flatten() {
-        let fitting = all.iter().filter(|profiler| profiler.fits(&words[0]));
-        let prepared = fitting.map(|&profiler| Some((profiler, profilers::prepared()?)));
+        let prepared = all.iter().map(|&profiler| Some((profiler, profilers::prepared()?)));
         let Some(contenders) = prepared.collect::<Option<Vec<_>>>() else { return };
         let runs = Vec::from_iter((0..bench.runs).map(|_| cpu_times(&contenders, &words)));
         let times = |index: usize| Series(runs.iter().map(|run| run[index]).collect());
@@ -92,9 +91,7 @@ fn compare(bench: &Bench, all: &[Profiler]) {
 
 /// Symbols are read once, so they weigh far more in the brief runs.
 pub fn run(bench: &Bench) {
-    use Profiler::{
-        EmptyHandler, Gperftools, None, PerfDwarf, PerfFramePointers, PprofCrate, Tickscope, V8Logs,
-    };
+    use Profiler::{EmptyHandler, Gperftools, None, PerfDwarf, PerfFramePointers, PprofCrate, Tickscope};
     let (floor, ours) = (EmptyHandler(10_000), Tickscope(10_000));
     compare(
         &bench.lengthened(0.6).at_most(3),
@@ -106,10 +103,9 @@ pub fn run(bench: &Bench) {
             PerfDwarf(10_000),
             Gperftools(1000),
             PprofCrate(1000),
-            V8Logs,
         ],
     );
     if bench.runs > 1 {
-        compare(&bench.lengthened(4.0).at_most(3), &[None, floor, ours, Tickscope(1000), V8Logs]);
+        compare(&bench.lengthened(4.0).at_most(3), &[None, floor, ours, Tickscope(1000)]);
     }
 }
