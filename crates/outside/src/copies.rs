@@ -67,10 +67,15 @@ impl Sampler {
             RecordKind::SwitchIn => {
                 self.end_rest(tid);
                 let thread = self.threads.get_mut(&tid)?;
-                if let Scheduling::Asleep { since_ns } = thread.scheduling {
+                let before =
+                    std::mem::replace(&mut thread.scheduling, Scheduling::Running { since_ns: time_ns });
+                if let Scheduling::Asleep { since_ns } = before {
+                    let was_stopped = thread.has_stopped_before(time_ns);
                     thread.last_sleep = Some(LastSleep::Ended { since_ns, woke_ns: time_ns });
+                    if was_stopped {
+                        self.note_pause(tid, time_ns.saturating_sub(since_ns));
+                    }
                 }
-                thread.scheduling = Scheduling::Running { since_ns: time_ns };
             }
             RecordKind::SwitchOut { is_preempted } => {
                 if !sees_kernel {

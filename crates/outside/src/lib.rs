@@ -31,6 +31,7 @@ mod rounds;
 mod run;
 mod sampler;
 mod seizing;
+mod spacing;
 mod stops;
 mod thread;
 mod walk;

@@ -121,8 +121,8 @@ impl Loop {
             if sampler.needs_rounds() {
                 rounds.run_if_due(|now_ns, _| sampler.round(now_ns));
                 // Stops for want of perf are spaced out by their rounds.
-                rounds.interval_ns =
-                    sampler.options.period_ns * if sampler.perf.is_ok() { 1 } else { sampler.slowdown };
+                rounds.interval_ns = sampler.options.period_ns
+                    * if sampler.perf.is_ok() { 1 } else { sampler.spacing.periods() };
             }
             if !is_dump {
                 scans.run_if_due(|_, _| scan(sampler, false));
@@ -218,7 +218,7 @@ fn scan(sampler: &mut Sampler, with_perf: bool) {
 }
 
 fn check(sampler: &mut Sampler, now_ns: u64, last_ns: u64) {
-    sampler.throttle(now_ns - last_ns);
+    sampler.spacing.adjust(now_ns - last_ns);
     if sampler.perf.as_ref().is_ok_and(|perf| !perf.sees_kernel) {
         // A thread that stays in the kernel gives no record at which its time would be settled.
         sampler.drain_perf();

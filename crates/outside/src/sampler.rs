@@ -12,6 +12,7 @@ use crate::lane::Lane;
 use crate::memory::Moment;
 use crate::modules::hosts_agent;
 use crate::process::{Process, Walked, Walker};
+use crate::spacing::Spacing;
 use crate::thread::Thread;
 
 /// glibc's loader has mapped the agent by this long after an `exec`, if it is going to.
@@ -59,10 +60,7 @@ pub struct Sampler {
     pub walker: Walker,
     /// Reports that have not been sent yet.
     pub outbox: VecDeque<(Report, Option<File>)>,
-    /// The stop timers' period is this many of the usual one.
-    pub slowdown: u64,
-    /// The time that stops have taken since `slowdown` was last set.
-    pub stopped_ns: u64,
+    pub spacing: Spacing,
     /// Threads are let go at their next stop, and no other is stopped.
     pub stands_back: bool,
     /// The threads that have a deadline in their repairs.
@@ -83,8 +81,7 @@ impl Sampler {
             threads: FxHashMap::default(),
             walker: Walker::new(options.depth as usize, options.reads_interpreters),
             outbox: VecDeque::new(),
-            slowdown: 1,
-            stopped_ns: 0,
+            spacing: Spacing::new(),
             stands_back: false,
             with_deadlines: FxHashSet::default(),
             new_threads: VecDeque::new(),

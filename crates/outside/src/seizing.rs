@@ -36,7 +36,7 @@ fn stop_signal(signals: Signals) -> Option<i32> {
 impl Sampler {
     /// It is a little longer than that of the copies, or the two timers would keep step.
     pub fn stop_period_ns(&self) -> u64 {
-        (self.options.period_ns + self.options.period_ns / 67) * self.slowdown
+        (self.options.period_ns + self.options.period_ns / 67) * self.spacing.periods()
     }
 
     /// The thread has become our tracee. One that `is_new` has used no CPU time that is another's to account for.

@@ -44,8 +44,11 @@ impl Sampler {
             self.wait_for_sibling(tracee);
             let stopped_ns = sys::now_ns() - began_ns;
             self.let_go_on(tracee, event, signal);
-            self.stopped_ns += stopped_ns;
-            self.count(tracee.0, Counter::StoppedNs, stopped_ns);
+            self.spacing.work_ns += stopped_ns;
+            // Perf's records give the whole pause, with the time that each side takes to wake.
+            if self.parts(tracee.0).is_some_and(|(_, process)| !process.has_perf) {
+                self.note_pause(tracee.0, stopped_ns);
+            }
         }
         has_taken
     }
@@ -107,7 +110,7 @@ impl Sampler {
     /// `asked` is `None` for a stop by the timer.
     fn sample_stopped(&mut self, task: Task, time_ns: u64, asked: Option<SchedulerTotals>) -> Option<()> {
         let (tracee, period_ns) = (Tracee(task.tid), self.stop_period_ns());
-        let skipped = self.slowdown - 1;
+        let skipped = self.spacing.periods() - 1;
         let (registers, thread_pointer) = tracee.registers()?;
         let thread = self.threads.get_mut(&task.tid)?;
         thread.thread_pointer = thread_pointer;
@@ -193,13 +196,8 @@ impl Sampler {
         next_ns
     }
 
-    /// Spaces the stops out while they take much of our time, because threads then wait for each other's.
-    pub fn throttle(&mut self, elapsed_ns: u64) {
-        let percent = 100 * std::mem::take(&mut self.stopped_ns) / elapsed_ns.max(1);
-        if percent > 20 {
-            self.slowdown = (2 * self.slowdown).min(1024);
-        } else if percent < 5 {
-            self.slowdown = self.slowdown.div_ceil(2);
-        }
+    pub fn note_pause(&mut self, tid: u32, pause_ns: u64) {
+        self.spacing.pauses_ns.push(pause_ns);
+        self.count(tid, Counter::StoppedNs, pause_ns);
     }
 }

@@ -157,6 +157,12 @@ impl Thread {
         })
     }
 
+    /// Whether it has stopped at a signal between its last waking and this time.
+    pub fn has_stopped_before(&self, time_ns: u64) -> bool {
+        let woke_ns = if let Some(LastSleep::Ended { woke_ns, .. }) = self.last_sleep { woke_ns } else { 0 };
+        self.last_stops.iter().flatten().any(|(_, noticed_ns)| (woke_ns..time_ns).contains(noticed_ns))
+    }
+
     pub fn has_timer(&self) -> bool {
         self.traced.as_ref().is_some_and(|traced| traced.timer.is_some())
     }

@@ -54,7 +54,7 @@ impl Quality {
         let fell_short = self.totals.samples >= 100 && self.rate(contents) < 0.7 * start.rate_hz as f64;
         if fell_short && start.origin != "import" && start.event.is_empty() && start.perf_refusal.is_empty() {
             advice.push(match contents.engine() {
-                "outside" => "The rate fell short because the sampler was kept waiting, had many threads to visit, or could not see into the kernel. Its samples weigh more.".into(),
+                "outside" => "The rate fell short because the sampler spaced its stops out to bound their cost, or could not see into the kernel. Its samples weigh more.".into(),
                 "interrupter" => "The rate fell short because the interrupter was kept waiting or had many threads to visit. Give it a free core.".into(),
                 "perf" if contents.counter(Counter::ThreadsSwitchingOften) > 0 => format!(
                     "The rate fell short because {} switched too often for a perf event to be cheap, and ran at the kernel's tick of {tick_rate} meanwhile. Their samples weigh more.",
@@ -125,7 +125,9 @@ impl Quality {
                 "Something overwrote the profiler's memory. Look for a stray write in the program.".into(),
             );
         }
-        if matters(contents.counter(Counter::SkippedThrottled), self.totals.samples) {
+        if matters(contents.counter(Counter::SkippedThrottled), self.totals.samples)
+            && contents.engine() != "outside"
+        {
             advice.push(format!(
                 "Walks took so long that samples were spaced out. Lower {} or {}.",
                 start.option_name("rate"),

@@ -36,7 +36,7 @@ impl Quality {
             lines.push(("Heap", heap::summary(contents, &self.totals)));
         }
         let skipped = reasons(&[
-            (contents.counter(Counter::SkippedThrottled), "to bound the handler's cost"),
+            (contents.counter(Counter::SkippedThrottled), "to bound their cost"),
             (contents.counter(Counter::SkippedEcho), "that fell in the delivery of a signal"),
         ]);
         if !skipped.is_empty() {

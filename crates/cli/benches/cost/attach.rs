@@ -41,12 +41,13 @@ fn time(bench: &Bench, scratch: &Scratch, words: &[String], profiler: Option<&st
 }
 
 pub fn run(bench: &Bench) {
-    let Some(workloads) = needs_perf().and(tool("perf")).and(workloads(&bench.lengthened(0.25))) else {
+    let bench = &bench.at_most(3);
+    let Some(workloads) = needs_perf().and(tool("perf")).and(workloads(&bench.lengthened(1.5))) else {
         return;
     };
     let scratch = scratch();
     scratch.build("switching.c", "");
-    let switching = vec!["./switching".into(), "threads".into(), bench.scaled(50_000).to_string()];
+    let switching = vec!["./switching".into(), "threads".into(), bench.scaled(200_000).to_string()];
     let programs = workloads.into_iter().take(3).chain([("two threads on a socket pair", switching)]);
     // A quick run only shows that this works.
     for (name, words) in programs.take(if bench.runs > 1 { usize::MAX } else { 1 }) {
