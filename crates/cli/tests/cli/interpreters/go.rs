@@ -208,7 +208,8 @@ fn it_can_be_position_independent_or_a_library_of_either_kind() {
             let callback = ["c_relay", "runtime.cgocallback", "main.calledBack"];
             let path =
                 [&["__libc_start_main", "main.run", "main.throughC"], &callback[..], &callback].concat();
-            assert!(10 * folded.through(&path) > 8 * folded.through(&["main.throughC"]), "{folded}");
+            let at_the_end = folded.through(&[&path[..], &["main.innermost"]].concat());
+            assert!(10 * at_the_end > 8 * folded.through(&["main.throughC", "main.innermost"]), "{folded}");
             folded.assert_share(folded.through(&path), 0.2);
         }
     }

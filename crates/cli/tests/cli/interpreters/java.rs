@@ -86,7 +86,8 @@ fn is_whole(stack: &[String]) -> bool {
 
 #[track_caller]
 fn assert_whole(folded: &Folded, least: f64) {
-    let broken = stacks_where(folded, |stack| !is_whole(stack));
+    // The stub that asks for the processor's features runs before the JVM's tables are filled in, and so has no name.
+    let broken = stacks_where(folded, |stack| !is_whole(stack) && !has(stack, "VM_Version::"));
     let share = broken.total() as f64 / folded.total() as f64;
     assert!(share <= 1.0 - least, "{:.2}% of the time is in\n{broken}", 100.0 * share);
 }

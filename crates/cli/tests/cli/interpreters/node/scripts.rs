@@ -109,7 +109,8 @@ fn code_that_is_longer_than_a_page_of_the_heap_is_found_from_its_far_end() {
 
 #[test]
 fn freed_code_keeps_its_name_and_its_instructions() {
-    for node in nodes("--expose-gc") {
+    // The heaviest functions would otherwise be those for which the compiler's thread came too late.
+    for node in nodes("--expose-gc --no-concurrent-recompilation") {
         node.check_freed_code();
         let rows = node.scratch.rows("-n 1000");
         let names = rows.iter().filter_map(|row| row["name"].as_str()?.strip_prefix("made_"));
