@@ -7,6 +7,7 @@ use tickscope_symbols::Kernel;
 use tickscope_wire::event::Frame;
 
 /// What to tell a user from whom the kernel's addresses are hidden.
+#[allow(dead_code, reason = "only the engines for Linux say it")]
 pub const HIDDEN_KERNEL: &str = "kernel frames are left out, because /proc/kallsyms hides its addresses; run tickscope with sudo, or set kernel.kptr_restrict to 0";
 
 /// It is read at the first call, which takes about a tenth of a second. `None` if its addresses are hidden.

@@ -112,7 +112,7 @@ impl Memory for &SampledThread<'_> {
             return self.read_u64(address);
         }
         // In an epilogue, the rule still names the slot from which the frame pointer has been popped.
-        if (1..=Host::RED_ZONE).contains(&self.moment.sp().wrapping_sub(address)) {
+        if (self.moment.sp().wrapping_sub(Host::RED_ZONE)..self.moment.sp()).contains(&address) {
             return self.moment.registers.get(Host::FP);
         }
         let mut bytes = [0; 8];

@@ -20,6 +20,7 @@ pub struct Filter {
     credit_ns: FxHashMap<ThreadKey, u64>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "it is only ever returned, and a box would cost an allocation")]
 pub(crate) enum Verdict<'a> {
     Keep,
     Replace(Update<'a>),
