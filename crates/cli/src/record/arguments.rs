@@ -26,7 +26,7 @@ use crate::values::seconds;
 pub struct Arguments {
     /// Record this running process and its children, until it ends or you press Ctrl-C
     #[arg(short, long, value_name = "PID", allow_negative_numbers = true, value_parser = process_id,
-        conflicts_with_all = ["command", "heap", "engine", "signal", "isolates_only", "no_runtime_options"])]
+        conflicts_with_all = ["heap", "engine", "signal", "isolates_only", "no_runtime_options"])]
     pub pid: Option<u32>,
     /// The recording to write; an earlier one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]

@@ -31,6 +31,9 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
         )));
     }
     match arguments.pid {
+        Some(_) if !arguments.command.is_empty() => {
+            Err(Failure::usage("give either --pid or a program to start, and not both"))
+        }
         Some(pid) => attach::run(arguments, pid).map(|()| 0),
         None => launch::run(arguments),
     }

@@ -77,7 +77,7 @@ fn bad_options_and_paths_are_refused_before_the_program_starts() {
         ("-o tickscope", 1, "it is a program"),
         ("--debug-dir nowhere", 2, "not a folder"),
         ("--heap 16K", 2, "write --heap=16K"),
-        ("-p 1", 2, "cannot be used with"),
+        ("-p 1", 2, "either --pid or a program"),
         ("--listen 0 --token-file nowhere", 2, "there is no such file"),
     ] {
         scratch.tickscope(&format!("record {options} -- echo started")).run().refused(status, words);

@@ -30,6 +30,8 @@ impl Terminal {
             );
             libc::fcntl(ends[0], libc::F_SETFL, libc::O_NONBLOCK);
             command.pre_exec(|| {
+                // A shell has its background jobs ignore this.
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
                 libc::setsid();
                 libc::ioctl(0, libc::TIOCSCTTY, 0);
                 Ok(())

@@ -117,7 +117,9 @@ fn freed_code_keeps_its_name_and_its_instructions() {
         let mut optimised = 0;
         for made in names.take(4) {
             for version in node.scratch.versions(&format!("made_{made}")) {
-                if ["optimized", "maglev"].contains(&version["tier"].as_str().unwrap()) {
+                // Bytes give way to samples while the collector is behind.
+                let has_bytes = version["not_disassembled"].is_null();
+                if has_bytes && ["optimized", "maglev"].contains(&version["tier"].as_str().unwrap()) {
                     // Each function multiplies by its own number.
                     let constant = format!("{:#x}", made.parse::<u32>().unwrap());
                     assert!(version["instructions"].to_string().contains(&constant), "{version}");
