@@ -176,8 +176,10 @@ impl Intake {
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Load(load, _))) => {
                     let file = self.locator.locate(&load, target.pid);
+                    // The library's collector also has to find new threads, and must not be held up by a file.
                     if let Some(file) = &file
                         && target.outside.is_none()
+                        && target.pid != std::process::id()
                     {
                         self.debug_frames.offer(&load, file, arena);
                     }
