@@ -52,16 +52,17 @@ function by_generator()
     }
 }
 
-function in_fiber()
+function in_fiber($rounds)
 {
-    Fiber::suspend(work(2000));
-    work(2000);
+    Fiber::suspend(work($rounds));
+    work($rounds);
 }
 
-function by_fiber()
+// Making a fiber takes time in the kernel, which is sampled only at its tick. So for true times each has much to do.
+function by_fiber($rounds = 50000)
 {
     $fiber = new Fiber(in_fiber(...));
-    $fiber->start();
+    $fiber->start($rounds);
     $fiber->resume();
 }
 
@@ -201,7 +202,7 @@ function churn()
 {
     for ($i = 0; $i < 20; $i++) {
         by_generator();
-        by_fiber();
+        by_fiber(2000);
         by_exception();
         eval('by_callback();');
         include 'included.php';
