@@ -1,7 +1,7 @@
 //! The runtimes' readers, over another process's memory.
 
 use serde_json::Value;
-use tickscope_testkit::{Run, needs_perf, wait_until};
+use tickscope_testkit::{Run, needs_perf, tool, wait_until};
 
 use super::running::{Attached, Running};
 use crate::interpreters::checks::subjects;
@@ -14,8 +14,14 @@ fn check_attached(name: &'static str, ending: &'static str, chain: [&str; 3]) {
     let Some(()) = needs_perf() else { return };
     let Some(subject) = subjects(name, ending).last() else { return };
     let scratch = &subject.scratch;
-    let running =
-        Running::start(scratch.command(&subject.interpreter).args([&format!("chain.{ending}"), "100"]));
+    let mut script = format!("chain.{ending}");
+    // Java 8 cannot run a source file.
+    if ending == "java" {
+        let Some(javac) = tool("javac") else { return };
+        scratch.command(javac).args(["-source", "8", "-target", "8", "-nowarn", &script]).succeeds();
+        script = "Chain".into();
+    }
+    let running = Running::start(scratch.command(&subject.interpreter).args([&script, "100"]));
     wait_until("a dump has the chain", || {
         let ran = scratch.tickscope(&format!("dump --json --pid {}", running.pid())).succeeds();
         let dump: Value = serde_json::from_str(&ran.stdout).unwrap();

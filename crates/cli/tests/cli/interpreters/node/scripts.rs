@@ -160,7 +160,8 @@ fn assert_numbers_agree(folded: &Folded) {
     for (stack, _) in &folded.0 {
         let numbered = Vec::from_iter(stack.iter().filter(|frame| number_in(frame).is_some()));
         let Some(first) = numbered.first() else { continue };
-        let is_true = first.starts_with("caller_")
+        // A stack that breaks in the deoptimiser lacks its caller, and says so.
+        let is_true = (first.starts_with("caller_") || stack[0] == "[incomplete]")
             && numbered.iter().all(|frame| number_in(frame) == number_in(first))
             && numbered.iter().collect::<BTreeSet<_>>().len() == numbered.len();
         assert!(is_true || stack.iter().any(|frame| frame.starts_with("[unreadable")), "{stack:?}");
