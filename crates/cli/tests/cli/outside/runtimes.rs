@@ -14,14 +14,16 @@ fn check_attached(name: &'static str, ending: &'static str, chain: [&str; 3]) {
     let Some(()) = needs_perf() else { return };
     let Some(subject) = subjects(name, ending).last() else { return };
     let scratch = &subject.scratch;
-    let mut script = format!("chain.{ending}");
+    let (mut script, mut command) = (format!("chain.{ending}"), scratch.command(&subject.interpreter));
     // Java 8 cannot run a source file.
     if ending == "java" {
         let Some(javac) = tool("javac") else { return };
         scratch.command(javac).args(["-source", "8", "-target", "8", "-nowarn", &script]).succeeds();
         script = "Chain".into();
+        // Without this, code that was compiled before we attach has no inlined leaves.
+        command.args(["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"]);
     }
-    let running = Running::start(scratch.command(&subject.interpreter).args([&script, "100"]));
+    let running = Running::start(command.args([&script, "100"]));
     wait_until("a dump has the chain", || {
         let ran = scratch.tickscope(&format!("dump --json --pid {}", running.pid())).succeeds();
         let dump: Value = serde_json::from_str(&ran.stdout).unwrap();
