@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::fs::File;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tickscope_os::outside::{FoundProcess, PerfEvent, Report, SamplingEvents, SharedArena, Task, Trigger};
+use tickscope_os::outside::{
+    FoundProcess, PerfEvent, Report, SamplingEvents, SharedArena, Task, Trigger, shortest_period_ns,
+};
 use tickscope_wire::Counter;
 use tickscope_wire::event::{self, Frame, Sample, Source, WalkEnd, WallTime};
 
@@ -73,6 +75,7 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(options: Options) -> Self {
+        let options = Options { period_ns: options.period_ns.max(shortest_period_ns()), ..options };
         Self {
             options,
             perf: SamplingEvents::new(options.trigger(), options.purpose == Purpose::Launch)

@@ -10,7 +10,7 @@ static inline __attribute__((always_inline)) long touch(long pages) {
   madvise((void *)memory, pages * size, MADV_NOHUGEPAGE);
   for (long page = 0; page < pages; page++) {
     memory[page * size] = 1;
-    spin(2000);
+    spin(20000);
   }
   return pages;
 }

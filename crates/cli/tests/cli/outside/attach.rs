@@ -19,14 +19,15 @@ fn record_case(scratch: &Scratch, allowed: Allowed, options: &str, case: &str) -
     (ran, attached.stop())
 }
 
-/// `minor` gets 2,000 samples of runs that are ten periods long or less, so 5% is over four standard errors.
+/// `minor` gets 200 samples in runs of some 20 periods, each of which is off by less than one. So 5% is many standard errors.
 #[track_caller]
 fn assert_split_true(scratch: &Scratch) {
-    let ran = Allowed::Both.tickscope(scratch, "record --rate 10000 -- ./split 2 1").succeeds();
+    let ran = Allowed::Both.tickscope(scratch, "record -- ./split 1 2 40").succeeds();
     assert!(ran.stderr.contains("by sampling from outside"), "{}", ran.stderr);
     let folded = scratch.folded("");
     for caller in ["major", "medium", "minor"] {
-        assert_near(caller, folded.directly(&["worker", caller, "burn"]), ran.truth(caller), 0.05);
+        let what = format!("{caller} in {}", ran.stderr);
+        assert_near(&what, folded.directly(&["worker", caller, "burn"]), ran.truth(caller), 0.05);
     }
     assert_whole(scratch);
 }

@@ -62,10 +62,8 @@ fn page_faults_are_the_metric_of_every_report_and_export() {
 #[test]
 fn at_a_rate_each_sample_has_its_own_weight() {
     let Some(()) = needs_perf() else { return };
-    let scratch = built("events.c");
-    let ran = Allowed::Both
-        .tickscope(&scratch, "record --event page-faults --rate 4000 -- ./events faults")
-        .succeeds();
+    let scratch = built("events.c").alone();
+    let ran = Allowed::Both.tickscope(&scratch, "record --event page-faults -- ./events faults").succeeds();
     let folded = scratch.folded("");
     assert_near(&ran.stderr, folded.through(&["touch_many"]) + folded.through(&["touch_few"]), 20_000, 0.05);
     let report = scratch.report("");

@@ -20,7 +20,7 @@ pub use events::PerfEvent;
 pub use memory::{SharedArena, TaskMemory, arena_layout};
 pub use messages::{Answer, FoundProcess, Message, Report, Request, Scope};
 pub use records::{CodeMapping, PerfRecord, RecordKind, StackCopy};
-pub use sampling::{SamplingEvents, Trigger};
+pub use sampling::{SamplingEvents, Trigger, shortest_period_ns};
 pub use system_calls::system_call_name;
 pub use task::{Signals, Sleep, Task};
 pub use tracee::{StopTimer, SystemCall, TraceEvent, Tracee};

@@ -6,7 +6,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-use tickscope_probe::Errno;
+use tickscope_probe::{Errno, sys};
 
 use super::access::setting;
 use super::events::PerfEvent;
@@ -94,6 +94,13 @@ fn attributes(config: u64, flags: u64) -> Attributes {
 /// The kernel refuses a higher one, and lowers it when samples take long.
 fn max_rate() -> u64 {
     setting("perf_event_max_sample_rate").map_or(u64::MAX, i64::unsigned_abs)
+}
+
+/// The kernel leaves out the samples of a clock that come faster, without adding their time to the others'.
+pub fn shortest_period_ns() -> u64 {
+    // Its allowance is for each kernel tick, and is used up by the last sample that fits.
+    let per_tick = (max_rate().saturating_mul(sys::kernel_tick_ns()) / 1_000_000_000).saturating_sub(1);
+    sys::kernel_tick_ns() / per_tick.max(1)
 }
 
 /// A ring for each processor that is online. They belong to events on the calling thread, and so outlast any other.
