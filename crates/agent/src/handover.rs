@@ -10,7 +10,18 @@ use tickscope_wire::{Hello, Obstacle};
 pub fn connect(route: Route<'_>, forked_from: u32, signal: i32) -> Result<Sink, Errno> {
     let socket = dial(route)?;
     let settings = route.invitation.settings;
-    let greeting = Hello { forked_from, signal, ..hello(route, sys::thread_name()) };
+    if route.invitation.wall_clock {
+        // Yama would keep the sampler, which is the collector's child, from reading our sleepers. No fork inherits this.
+        // SAFETY: it takes no pointer.
+        let _ = unsafe {
+            sys::call(
+                libc::SYS_prctl,
+                [libc::PR_SET_PTRACER as usize, route.invitation.collector_pid as usize],
+            )
+        };
+    }
+    let context_offset = (tickscope_probe::link::OWN.context_offset)() as u64;
+    let greeting = Hello { forked_from, signal, context_offset, ..hello(route, sys::thread_name()) };
     let made = make_arena(settings.layout().bytes())
         .and_then(|(file, arena)| Ok((file, Sink::new(settings, arena)?)));
     // A hello without an arena lets the collector count this process as missed.
@@ -27,7 +38,7 @@ pub fn report(route: Route<'_>, name: [u8; 16], obstacle: Obstacle) {
 
 fn hello(route: Route<'_>, name: [u8; 16]) -> Hello {
     let (token, time_ns, pid) = (route.invitation.token, sys::now_ns(), sys::pid());
-    Hello { token, time_ns, pid, forked_from: 0, name, signal: 0, obstacle: None }
+    Hello { token, time_ns, pid, forked_from: 0, name, signal: 0, context_offset: 0, obstacle: None }
 }
 
 fn dial(route: Route<'_>) -> Result<Descriptor, Errno> {

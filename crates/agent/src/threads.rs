@@ -49,6 +49,10 @@ unsafe fn adopt(record: &'static Thread, is_main: bool, stack_size: usize, progr
 
 /// Starts the thread's timer, or counts the thread as having none.
 pub fn arm(record: &Thread, from_birth: bool) {
+    // A thread that only sleeps gets no signal, at which it would be announced.
+    if crate::invitation::get().is_some_and(|invitation| invitation.wall_clock) {
+        record.announce_untimed();
+    }
     if record.arm(from_birth).is_err() {
         probe::count(Counter::ThreadsWithoutTimer, 1);
     }

@@ -26,6 +26,9 @@ pub enum Sampled {
     WallTime,
     /// An event other than time.
     Event,
+    /// Wall time, with what each thread waited in.
+    ThreadStates,
+    Locks,
     Heap,
 }
 
@@ -66,6 +69,18 @@ metrics! {
     OffCpu {
         name: "off-cpu", title: "Time off the CPU", unit: Unit::Nanoseconds, needs: Sampled::WallTime,
         amount: |totals| totals.wall_ns.saturating_sub(totals.cpu_ns), samples: |totals| totals.samples,
+    }
+    RunQueue {
+        name: "run-queue", title: "Time waiting for a processor", unit: Unit::Nanoseconds, needs: Sampled::ThreadStates,
+        amount: |totals| totals.queued.ns, samples: |totals| totals.queued.samples,
+    }
+    LockWait {
+        name: "lock-wait", title: "Time waiting for locks", unit: Unit::Nanoseconds, needs: Sampled::Locks,
+        amount: |totals| totals.at_locks.ns, samples: |totals| totals.at_locks.samples,
+    }
+    LockBlame {
+        name: "lock-blame", title: "Others' waiting, by the lock's holder", unit: Unit::Nanoseconds, needs: Sampled::Locks,
+        amount: |totals| totals.blame.ns, samples: |totals| totals.blame.samples,
     }
     Samples {
         name: "samples", title: "Samples", unit: Unit::Count, needs: Sampled::AnyClock,
@@ -185,6 +200,8 @@ impl Metric {
             Sampled::AnyClock => start.samples_time(),
             Sampled::CpuTime => start.samples_time() && start.event.is_empty(),
             Sampled::WallTime => start.wall_clock,
+            Sampled::ThreadStates => start.thread_states,
+            Sampled::Locks => start.locks,
             Sampled::Event => !start.event.is_empty(),
             Sampled::Heap => start.samples_heap(),
         }
@@ -203,7 +220,7 @@ impl Metric {
 
     /// Like [`Self::samples`], but with those that add nothing to the amount, as a freed block does to what is live.
     pub fn samples_of_kind(self, totals: &Totals) -> u64 {
-        if self.is_of_heap() { totals.blocks } else { totals.samples }
+        if self.is_of_heap() { totals.blocks } else { totals.samples + totals.blame.samples }
     }
 
     /// An amount as text, with its unit.

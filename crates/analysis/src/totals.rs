@@ -4,6 +4,24 @@ use std::iter::Sum;
 use std::ops::{AddAssign, SubAssign};
 
 use tickscope_format::SampleAt;
+use tickscope_wire::WaitState;
+
+/// Time of one kind, and the number of samples that it rests on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Waited {
+    pub ns: u64,
+    pub samples: u64,
+}
+
+impl AddAssign for Waited {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        *self = Self {
+            ns: self.ns.saturating_add(other.ns),
+            samples: self.samples.saturating_add(other.samples),
+        };
+    }
+}
 
 /// An estimate of some memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +61,11 @@ pub struct Totals {
     /// A profile of another event keeps that event's amount here.
     pub cpu_ns: u64,
     pub wall_ns: u64,
+    /// The parts of the wall time that were spent in the run queue, and waiting for locks.
+    pub queued: Waited,
+    pub at_locks: Waited,
+    /// The time that others waited for locks which these stacks held.
+    pub blame: Waited,
     /// How many allocations were sampled, whatever became of them.
     pub blocks: u64,
     pub allocated: Amount,
@@ -52,24 +75,30 @@ pub struct Totals {
 
 impl Totals {
     #[inline]
-    pub fn of(sample: &SampleAt) -> Self {
+    pub fn of(sample: &SampleAt, state: WaitState) -> Self {
         let mut times = Times::default();
         times.add(sample);
-        times.into()
+        times.in_state(state)
     }
 
-    /// How many stacks were taken, for samples of time and for allocations.
+    /// How many stacks were taken, for time, blame and allocations.
     pub fn stacks(&self) -> u64 {
-        self.samples + self.blocks
+        self.samples + self.blame.samples + self.blocks
     }
 }
 
 impl AddAssign for Totals {
     #[inline]
-    fn add_assign(&mut self, Self { samples, cpu_ns, wall_ns, blocks, allocated, live, at_peak }: Self) {
+    fn add_assign(
+        &mut self,
+        Self { samples, cpu_ns, wall_ns, queued, at_locks, blame, blocks, allocated, live, at_peak }: Self,
+    ) {
         self.samples += samples;
         self.cpu_ns = self.cpu_ns.saturating_add(cpu_ns);
         self.wall_ns = self.wall_ns.saturating_add(wall_ns);
+        self.queued += queued;
+        self.at_locks += at_locks;
+        self.blame += blame;
         self.blocks += blocks;
         self.allocated += allocated;
         self.live += live;
@@ -87,26 +116,33 @@ impl Sum for Totals {
     }
 }
 
-/// The part of [`Totals`] that samples of time have. Samples are summed in these, because far more of them fit a cache.
+/// The part of [`Totals`] that a row's samples of time have. Samples are summed in these, because far more of them fit a cache.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Times {
     samples: u64,
     cpu_ns: u64,
+    /// Or in a row of blame, that.
     wall_ns: u64,
 }
 
 impl Times {
     #[inline]
     pub fn add(&mut self, sample: &SampleAt) {
-        self.samples = self.samples.saturating_add(sample.count);
+        self.samples = self.samples.saturating_add(sample.count.max(1));
         self.cpu_ns = self.cpu_ns.saturating_add(sample.cpu_ns);
-        self.wall_ns = self.wall_ns.saturating_add(sample.wall_ns);
+        self.wall_ns = self.wall_ns.saturating_add(sample.wall_ns).saturating_add(sample.blame_ns);
     }
-}
 
-impl From<Times> for Totals {
     #[inline]
-    fn from(Times { samples, cpu_ns, wall_ns }: Times) -> Self {
-        Self { samples, cpu_ns, wall_ns, ..Self::default() }
+    pub fn in_state(self, state: WaitState) -> Totals {
+        let Self { samples, cpu_ns, wall_ns } = self;
+        let (all, waited) =
+            (Totals { samples, cpu_ns, wall_ns, ..Totals::default() }, Waited { ns: wall_ns, samples });
+        match state {
+            WaitState::RunQueue => Totals { queued: waited, ..all },
+            WaitState::Lock => Totals { at_locks: waited, ..all },
+            WaitState::Holding => Totals { blame: waited, ..Totals::default() },
+            _ => all,
+        }
     }
 }

@@ -32,7 +32,7 @@
 
 #define TICKSCOPE_CLOCK_CPU 0
 
-// All of each thread's time. This clock uses the interrupter.
+// All of each thread's time. No system call is disturbed.
 #define TICKSCOPE_CLOCK_WALL 1
 
 #define TICKSCOPE_ENGINE_AUTO 0
@@ -103,6 +103,7 @@
 #define TICKSCOPE_METRIC_PEAK_BYTES 9
 
 #define TICKSCOPE_METRIC_PEAK_OBJECTS 10
+#define TICKSCOPE_METRIC_RUN_QUEUE 11
 
 // Names for `perf report`, in /tmp/perf-PID.map.
 #define TICKSCOPE_CODE_LOG_PERF_MAP 0

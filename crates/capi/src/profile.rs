@@ -44,6 +44,7 @@ pub const TICKSCOPE_METRIC_LIVE_BYTES: u32 = 7;
 pub const TICKSCOPE_METRIC_LIVE_OBJECTS: u32 = 8;
 pub const TICKSCOPE_METRIC_PEAK_BYTES: u32 = 9;
 pub const TICKSCOPE_METRIC_PEAK_OBJECTS: u32 = 10;
+pub const TICKSCOPE_METRIC_RUN_QUEUE: u32 = 11;
 
 /// One stack of one thread at one moment. It is valid only during the visit. Texts are empty where there is none.
 #[repr(C)]
@@ -148,6 +149,7 @@ pub unsafe extern "C" fn tickscope_profile_export(
             TICKSCOPE_METRIC_LIVE_OBJECTS => Metric::LiveObjects,
             TICKSCOPE_METRIC_PEAK_BYTES => Metric::PeakBytes,
             TICKSCOPE_METRIC_PEAK_OBJECTS => Metric::PeakObjects,
+            TICKSCOPE_METRIC_RUN_QUEUE => Metric::RunQueue,
             _ => return Err(invalid("the metric is unknown; use a TICKSCOPE_METRIC_ constant")),
         };
         Ok(profile.export_metric(format, metric, out)?)

@@ -20,7 +20,7 @@ pub struct tickscope_session {
 }
 
 pub const TICKSCOPE_CLOCK_CPU: u32 = 0;
-/// All of each thread's time. This clock uses the interrupter.
+/// All of each thread's time. No system call is disturbed.
 pub const TICKSCOPE_CLOCK_WALL: u32 = 1;
 
 pub const TICKSCOPE_ENGINE_AUTO: u32 = 0;

@@ -1,16 +1,19 @@
 //! [`Input`] is what the commands that read a recording have in common: it opens the files, chooses the metric and
 //! applies the filters.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tickscope_analysis::metric::{Metric, Sampled};
 use tickscope_analysis::model::{Filter, Profile};
 use tickscope_analysis::stage::Stage;
 use tickscope_format::{Contents, Ending, ReadError, Recording, Runs};
 use tickscope_text::{counted, duration, reason, say};
+use tickscope_wire::WaitState;
 
 use crate::failure::Failure;
 use crate::metrics::{self, MetricName};
@@ -20,6 +23,9 @@ use crate::values::{key_and_value, seconds};
 
 /// The most names that a hint lists when the filters leave nothing.
 const MAX_HINTED: usize = 8;
+
+pub const NO_STATES: &str =
+    "the recording does not say what threads waited in; make one with `tickscope record --clock wall`";
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -53,6 +59,9 @@ pub struct Input {
     /// Only samples in this state of the runtime; may be repeated
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     state: Vec<String>,
+    /// Only the time spent in this state, as `report --by wait` names them; may be repeated
+    #[arg(long, value_name = "STATE", value_parser = wait_state(), help_heading = "Filters")]
+    wait: Vec<WaitState>,
     /// Only allocations of the class of this name; may be repeated
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     class: Vec<String>,
@@ -71,6 +80,17 @@ pub struct Input {
     /// Only stacks without such a function
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     ignore: Option<String>,
+    /// Whether threads that only waited for work are left out. The command decides.
+    #[arg(skip)]
+    pub hides_idle: Cell<bool>,
+}
+
+fn wait_state() -> impl TypedValueParser<Value = WaitState> {
+    let states = || {
+        WaitState::ALL.iter().copied().filter(|state| ![WaitState::Futex, WaitState::Holding].contains(state))
+    };
+    PossibleValuesParser::new(states().map(WaitState::name))
+        .map(move |name| states().find(|state| state.name() == name).unwrap_or_default())
 }
 
 fn unreadable(file: &dyn std::fmt::Display, error: ReadError) -> Failure {
@@ -87,7 +107,8 @@ fn unreadable(file: &dyn std::fmt::Display, error: ReadError) -> Failure {
 /// Why a recording lacks a metric, and what to do about it.
 fn why_missing(metric: Metric, contents: &Contents) -> String {
     match metric.needs() {
-        Sampled::WallTime => {
+        Sampled::Locks => "has no locks; make one with `tickscope record --locks`".into(),
+        Sampled::WallTime | Sampled::ThreadStates => {
             format!("has no {} time; make one with `tickscope record --clock wall`", metric.name())
         }
         Sampled::Event => "counts no such event; make one with `tickscope record --event NAME`".into(),
@@ -112,7 +133,7 @@ impl Input {
                 "--at shows what was live; choose --metric live-bytes or live-objects",
             ));
         }
-        if implied.is_some() && !metric.is_of_heap() {
+        if implied.is_some_and(Metric::is_of_heap) && !metric.is_of_heap() {
             return Err(Failure::usage(format!(
                 "these options are for allocations, and {} is not; leave out --metric",
                 metric.name()
@@ -121,6 +142,9 @@ impl Input {
         if self.at.is_some_and(|at| at > contents.duration_ns()) {
             let length = duration(contents.duration_ns());
             return Err(Failure::new(format!("the recording lasts only {length}; give an earlier --at")));
+        }
+        if !self.wait.is_empty() && !contents.start.thread_states {
+            return Err(Failure::new(NO_STATES));
         }
         if !metric.is_in(contents) {
             return Err(Failure::new(format!("the recording {}", why_missing(metric, contents))));
@@ -173,7 +197,8 @@ impl Input {
             .map_err(|error| Failure::new(format!("cannot put the recordings together: {error}")))?;
         self.trace(&Stage::since(&mut began, "merge", &[(parts.len() as u64, "recording")]));
         for (Recording { contents, .. }, file) in parts.iter().zip(files) {
-            let kinds = [Metric::Cpu, Metric::Wall, Metric::Events, Metric::AllocBytes].into_iter();
+            let kinds =
+                [Metric::Cpu, Metric::Wall, Metric::LockWait, Metric::Events, Metric::AllocBytes].into_iter();
             for metric in kinds.filter(|metric| metric.is_in(contents) && !metric.is_in(&merged.contents)) {
                 say(format!(
                     "{} has {}, which is left out because not all the recordings do",
@@ -233,6 +258,9 @@ impl Input {
             isolates: self.isolate.clone(),
             states: self.state.clone(),
             classes: self.class.clone(),
+            waits: self.wait.clone(),
+            // A thread that is asked for by name is wanted, idle or not.
+            hide_idle: self.hides_idle.get() && self.thread.is_empty(),
             live_at_ns: self.at,
             labels: self.label.clone(),
             split_tiers: self.split_tiers,

@@ -10,7 +10,8 @@ use tickscope_wire::Settings;
 
 use crate::failure::Failure;
 
-const PURPOSES: [Purpose; 4] = [Purpose::Attach, Purpose::BesideAgent, Purpose::Dump, Purpose::Launch];
+const PURPOSES: [Purpose; 5] =
+    [Purpose::Attach, Purpose::BesideAgent, Purpose::Dump, Purpose::Launch, Purpose::Sleepers];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,27 +24,40 @@ pub struct Arguments {
     wall_clock: bool,
     #[arg(action = clap::ArgAction::Set)]
     reads_interpreters: bool,
+    #[arg(action = clap::ArgAction::Set)]
+    locks: bool,
+    #[arg(action = clap::ArgAction::Set)]
+    tasks: bool,
     #[arg(value_parser = PerfEvent::named)]
     event: Option<PerfEvent>,
     period: Option<u64>,
 }
 
 pub fn run(
-    &Arguments { purpose, period_ns, depth, wall_clock, reads_interpreters, event, period }: &Arguments,
+    &Arguments { purpose, period_ns, depth, wall_clock, reads_interpreters, locks, tasks, event, period }: &Arguments,
 ) -> Result<(), Failure> {
     let (purpose, event) = (PURPOSES[usize::from(purpose)], event.map(|event| (event, period)));
-    tickscope_outside::run(Options { purpose, period_ns, depth, wall_clock, reads_interpreters, event })
-        .map_err(|error| Failure::new(error.to_string()))
+    tickscope_outside::run(Options {
+        purpose,
+        period_ns,
+        depth,
+        wall_clock,
+        reads_interpreters,
+        locks,
+        tasks,
+        event,
+    })
+    .map_err(|error| Failure::new(error.to_string()))
 }
 
 pub fn engine(
-    Options { purpose, period_ns, depth, wall_clock, reads_interpreters, event }: Options,
+    Options { purpose, period_ns, depth, wall_clock, reads_interpreters, locks, tasks, event }: Options,
 ) -> OutsideEngine {
     // This path holds even if our file has been replaced. The environment may hold the agent by now.
     let mut command = Command::new("/proc/self/exe");
     command.arg0("tickscope").arg("sampler").env_clear().current_dir("/");
     command.args([purpose as u64, period_ns, depth.into()].map(|number| number.to_string()));
-    command.args([wall_clock, reads_interpreters].map(|is_on| is_on.to_string()));
+    command.args([wall_clock, reads_interpreters, locks, tasks].map(|is_on| is_on.to_string()));
     if let Some((event, period)) = event {
         command.arg(event.name()).args(period.map(|period| period.to_string()));
     }

@@ -67,7 +67,7 @@ impl Layout<'_> {
         profile.for_each_event(|event| {
             let Event::Sample(row, sample) = event else { return Ok(()) };
             let elapsed = sample.time_ns.saturating_sub(profile.contents.start.time_ns);
-            place(row.thread, stacks.leaf(row), metric.of(&Totals::of(sample)), elapsed)
+            place(row.thread, stacks.leaf(row), metric.of(&Totals::of(sample, row.wait)), elapsed)
         })
     }
 

@@ -22,6 +22,8 @@ pub struct SampleAt {
     /// In a recording of another event, this is its count.
     pub cpu_ns: u64,
     pub wall_ns: u64,
+    /// The time that others waited for a lock which this stack held. With it, the other amounts are zero.
+    pub blame_ns: u64,
     /// How many samples this stands for: more than one if the thread slept through them.
     pub count: u64,
     pub source: Source,
@@ -129,6 +131,7 @@ impl DeltaCoder {
                 tags: sample.tags,
                 wall_step: step_to(&mut self.wall_ns, sample.wall_ns),
                 repeats: sample.count.saturating_sub(1) as u32,
+                blame_ns: sample.blame_ns,
             }),
             TimedRecord::Allocation(allocation) => {
                 self.last_block += 1;
@@ -170,8 +173,18 @@ impl DeltaCoder {
         contents.start.other_events.get((event as usize).checked_sub(1)?)?;
         check_indexes(contents, thread, stack, tags)?;
         let (time_ns, (source, end)) = (step_by(&mut self.event_time_ns, time_step), parse_flags(flags)?);
-        let sample =
-            SampleAt { thread, stack, time_ns, cpu_ns: amount, wall_ns: 0, count: 1, source, end, tags };
+        let sample = SampleAt {
+            thread,
+            stack,
+            time_ns,
+            cpu_ns: amount,
+            wall_ns: 0,
+            blame_ns: 0,
+            count: 1,
+            source,
+            end,
+            tags,
+        };
         Some((event as usize, sample))
     }
 
@@ -189,7 +202,8 @@ impl DeltaCoder {
                     time_ns: step_by(&mut self.time_ns, sample.time_step),
                     cpu_ns: step_by(&mut self.cpu_ns, sample.weight_step),
                     wall_ns: step_by(&mut self.wall_ns, sample.wall_step),
-                    count: u64::from(sample.repeats) + 1,
+                    blame_ns: sample.blame_ns,
+                    count: u64::from(sample.repeats) + u64::from(sample.blame_ns == 0),
                     source,
                     end,
                     tags: sample.tags,

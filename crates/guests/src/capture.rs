@@ -28,6 +28,7 @@ pub struct Capture<'a> {
     has_stepped: [bool; MAX_INTERPRETERS],
     was_running: [bool; MAX_INTERPRETERS],
     is_cut_short: bool,
+    is_broken: bool,
     state: Option<State>,
 }
 
@@ -52,6 +53,7 @@ impl<'a> Capture<'a> {
             has_stepped: [false; _],
             was_running: [false; _],
             is_cut_short: false,
+            is_broken: false,
             state: None,
         }
     }
@@ -93,7 +95,7 @@ impl<'a> Capture<'a> {
         let innermost = native.running(0, &interpreter.code);
         if innermost.is_some() || self.has_stepped.get(index) == Some(&true) {
             definitions.meet(index, interpreter);
-        } else if walk.end == WalkEnd::Root {
+        } else if walk.end == WalkEnd::Root && self.thread.suspended_task().is_none() {
             return Ok(());
         }
         let Some(mut target) = readers.target(index, interpreter, self.thread) else { return Ok(()) };
@@ -105,6 +107,7 @@ impl<'a> Capture<'a> {
         if let Some(was_running) = self.was_running.get_mut(index) {
             *was_running = !raw.is_empty() || raw.state().is_some();
         }
+        self.is_broken |= !is_whole && !raw.has_overflowed();
         self.is_cut_short |= raw.has_overflowed();
         self.state = self.state.or(raw.state());
 
@@ -132,6 +135,11 @@ impl<'a> Capture<'a> {
         }
         namer.copy_code();
         Ok(())
+    }
+
+    /// Whether a reader's chain of frames broke off. Call it after [`Self::finish`].
+    pub fn is_broken(&self) -> bool {
+        self.is_broken
     }
 
     /// What a reader found the thread to be doing. Call it after [`Self::finish`].

@@ -28,6 +28,16 @@ impl Workspace {
         }
     }
 
+    /// For asking a reader something apart from a sample. `index` is the interpreter's in the list.
+    pub fn target<'a>(
+        &'a mut self,
+        index: usize,
+        interpreter: &'a Interpreter,
+        thread: &'a dyn Thread,
+    ) -> Option<Target<'a>> {
+        self.readers.target(index, interpreter, thread)
+    }
+
     /// Each interpreter's notes, so that tests can show that no reader trusts them.
     pub fn notes_mut(&mut self) -> &mut [Notes; MAX_INTERPRETERS] {
         &mut self.readers.notes

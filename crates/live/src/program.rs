@@ -105,11 +105,18 @@ impl Program {
         samples.without_code().symbolize(&mut lock(&self.symbols)).map_err(io::Error::other)
     }
 
-    pub fn time_pprof(&self, samples: Unsymbolized, limits: Limits, fold_runtime: bool) -> io::Result<Pprof> {
+    /// With no metric, it is that of the clock.
+    pub fn time_pprof(
+        &self,
+        samples: Unsymbolized,
+        metric: Option<Metric>,
+        limits: Limits,
+        fold_runtime: bool,
+    ) -> io::Result<Pprof> {
         let mut symbols = lock(&self.symbols);
         let recording = samples.without_code().symbolize(&mut symbols).map_err(io::Error::other)?;
         let profile = whole_profile(&recording, fold_runtime)?;
-        encode(&Sums::of(&profile, Metric::clock(&recording.contents)), &recording, limits)
+        encode(&Sums::of(&profile, metric.unwrap_or(Metric::clock(&recording.contents))), &recording, limits)
     }
 
     pub fn heap_pprof(

@@ -156,7 +156,7 @@ impl Sampler {
         let mut walked = if is_in_exec {
             Walked::nothing()
         } else {
-            self.walk(Moment { task, registers, thread_pointer, copy })?
+            self.walk(Moment { copy, ..Moment::of(task, registers, thread_pointer) })?
         };
         let outgrew_copy = is_cut && walked.walk.end == WalkEnd::Unreadable;
         let needs_stops = self.processes.get(&task.pid)?.runtime().is_some() || outgrew_copy;
@@ -199,7 +199,7 @@ impl Sampler {
     /// Where perf shows only user mode, a thread's time on a processor beyond its samples was spent in the kernel, or taken by
     /// a hypervisor. As much of it as `/proc` confirms is written, with no stack.
     pub fn settle_kernel_time(&mut self, tid: u32, time_ns: u64, sampled_ns: u64) -> Option<()> {
-        if self.options.event.is_some() {
+        if self.options.event.is_some() || !self.options.samples_running() {
             return None;
         }
         let period_ns = self.options.period_ns;

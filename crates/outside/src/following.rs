@@ -8,10 +8,10 @@ use tickscope_probe::sys;
 
 use crate::exec_guard;
 use crate::modules::hosts_agent;
-use crate::process::Process;
+use crate::process::{Probe, Process};
 use crate::sampler::{Purpose, Sampler};
 use crate::seizing::TRACES_ITSELF;
-use crate::thread::Thread;
+use crate::thread::{Scheduling, Thread};
 
 /// A thread that begins while we attach is found by the next pass, or inherits its events.
 const PASSES: usize = 3;
@@ -44,6 +44,35 @@ impl Sampler {
         answer
     }
 
+    /// Begins to read the sleepers of a process that has a probe.
+    pub fn join(&mut self, pid: u32, probe: Probe) -> Option<()> {
+        // Without perf, what we know may be of its last program.
+        if self.processes.get(&pid).is_some_and(|process| !process.has_perf) {
+            for tid in self.threads_of(pid) {
+                self.remove_thread(tid);
+            }
+        }
+        self.follow_one(pid, true);
+        for tid in self.threads_of(pid) {
+            self.end_rest(tid);
+            let thread = self.threads.get_mut(&tid)?;
+            thread.name.clear();
+            thread.is_renamed = true;
+            // We hear of a probe some milliseconds late, and a sleep that is under way gets those too.
+            thread.wall.seen_ns = match (thread.scheduling, thread.activity.scheduler_totals()) {
+                (Scheduling::Asleep { since_ns }, _) => since_ns.max(probe.began_ns),
+                (Scheduling::Unknown, Some(totals)) if tid == pid => {
+                    probe.began_ns + totals.cpu_ns + totals.queued_ns
+                }
+                _ => thread.wall.seen_ns,
+            };
+        }
+        let process = self.processes.get_mut(&pid)?;
+        process.forget_lane();
+        process.probe = Some(probe);
+        Some(())
+    }
+
     fn follow_child(&mut self, pid: u32, is_new: bool) {
         // SAFETY: it takes no argument.
         let is_ours = pid == unsafe { libc::getppid() } as u32 || pid == std::process::id();
@@ -71,7 +100,9 @@ impl Sampler {
         process.earlier_cpu_ns = earlier_cpu_ns;
         process.refresh_modules(task, &mut self.walker.images);
         let mut is_seized = false;
-        if let Err(perf_error) = &attached {
+        if let Err(perf_error) = &attached
+            && self.options.samples_running()
+        {
             let may_trace = Tracee::CAN_REPEAT_CALLS && self.options.event.is_none();
             let traceable = match readable {
                 Ok(()) if is_dump => Ok(()),
@@ -213,8 +244,11 @@ impl Sampler {
             self.restart_process(pid, task.name()?, now_ns);
         }
         self.processes.get_mut(&pid)?.refresh_modules(task, &mut self.walker.images);
-        for child in tasks.into_iter().flat_map(Task::children) {
-            self.follow_child(child, true);
+        // A child that has a probe is joined when that says so.
+        if self.options.samples_running() {
+            for child in tasks.into_iter().flat_map(Task::children) {
+                self.follow_child(child, true);
+            }
         }
         Some(())
     }

@@ -4,7 +4,8 @@
 //! how far the frame pointer is above the stack pointer. If it has taken more stack since, as `alloca` does, the frames of
 //! calls that ended long ago lie in between, so a frame record counts only if it alone is of a call to this very function.
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use tickscope_guests::Fields;
+use tickscope_guests::instructions::{Action, Operand, RBP, RSP, decode};
 use tickscope_unwind::{FramePlace, ProcessMemory};
 
 use crate::memory::SampledThread;
@@ -16,68 +17,69 @@ const MAX_EXTRA_BYTES: u64 = 256 << 10;
 
 /// The bytes that a function's prologue takes of the stack after it has set the frame pointer, and whether the function
 /// never takes more.
-fn frame_size(code: &[u8]) -> (u64, bool) {
+fn frame_size(mut code: &[u8]) -> (u64, bool) {
+    const SETS_FRAME_POINTER: Action =
+        Action::Move { to: Operand::Register(RBP), from: Operand::Register(RSP) };
     let (mut taken, mut is_in_prologue, mut is_fixed) = (None, true, true);
-    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
-        let (first, second) = (instruction.op0_register(), instruction.op1_register());
+    while let Some(instruction) = decode(code) {
+        code = &code[instruction.length as usize..];
         let Some(taken) = &mut taken else {
-            if instruction.mnemonic() == Mnemonic::Mov && (first, second) == (Register::RBP, Register::RSP) {
-                taken = Some(0);
-            }
+            taken = (instruction.action == SETS_FRAME_POINTER).then_some(0);
             continue;
         };
-        is_in_prologue &= instruction.flow_control() == FlowControl::Next;
-        let more = match instruction.code() {
-            _ if instruction.mnemonic() == Mnemonic::Push => 8,
-            _ if first != Register::RSP => continue,
-            Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32 => instruction.immediate(1) as i64,
-            // Compilers add -128, because 128 does not fit in a byte.
-            Code::Add_rm64_imm8 | Code::Add_rm64_imm32 => -(instruction.immediate(1) as i64),
-            // An epilogue.
-            _ if second == Register::RBP || instruction.memory_base() == Register::RBP => continue,
-            _ => {
-                is_fixed = false;
-                continue;
+        match instruction.action {
+            Action::Push(_) if is_in_prologue => *taken += 8,
+            Action::Offset(RSP, RSP, change @ ..0) if is_in_prologue => {
+                *taken += u64::from(change.unsigned_abs())
             }
-        };
-        if more > 0 && is_in_prologue {
-            *taken += more as u64;
-        } else if more > 0 {
-            is_fixed = false;
+            // An epilogue.
+            Action::Offset(RSP, RSP, 0..)
+            | Action::Offset(RSP, RBP, _)
+            | Action::Move { to: Operand::Register(RSP), from: Operand::Register(RBP) } => {}
+            Action::Push(_)
+            | Action::Offset(RSP, ..)
+            | Action::Move { to: Operand::Register(RSP), .. }
+            | Action::AddRegister(RSP)
+            | Action::Mask(RSP, _)
+            | Action::Change(RSP) => is_fixed = false,
+            Action::Call(_)
+            | Action::Return
+            | Action::Jump(_)
+            | Action::Branch(_)
+            | Action::JumpTo(_)
+            | Action::Switch => {
+                is_in_prologue = false;
+            }
+            _ => {}
         }
     }
-    (taken.unwrap_or(0), is_fixed && taken.is_some())
+    // What could not be decoded may take more.
+    (taken.unwrap_or(0), is_fixed && taken.is_some() && code.is_empty())
 }
 
-fn decode_at(memory: &dyn ProcessMemory, address: u64) -> Instruction {
-    let mut bytes = [0; 15];
-    let length = memory.read(address, &mut bytes);
-    Decoder::with_ip(64, &bytes[..length], address, DecoderOptions::NONE).decode()
-}
-
-/// Where a call or a jump goes, if no register decides that.
-fn target_of(memory: &dyn ProcessMemory, instruction: &Instruction) -> Option<u64> {
-    match instruction.op0_kind() {
-        OpKind::NearBranch64 => Some(instruction.near_branch64()),
-        OpKind::Memory if instruction.is_ip_rel_memory_operand() => {
-            memory.read_u64(instruction.ip_rel_memory_address())
-        }
+/// Where the call or the jump that ends at `end` goes, if no register decides that. `opcodes` are those of its direct form
+/// and of the one through memory.
+fn target_of(memory: &dyn ProcessMemory, end: u64, opcodes: [u8; 2]) -> Option<u64> {
+    let [prefix, opcode, distance @ ..] = memory.bytes_at::<6>(end.checked_sub(6)?, 0)?;
+    let target = end.wrapping_add_signed(i32::from_le_bytes(distance).into());
+    match (prefix, opcode) {
+        _ if opcode == opcodes[0] => Some(target),
+        (0xff, _) if opcode == opcodes[1] => memory.read_u64(target),
         _ => None,
     }
 }
 
 /// Whether the call before a return address goes to `function`, perhaps through a PLT stub.
 fn is_call_of(memory: &dyn ProcessMemory, return_address: u64, function: u64) -> bool {
-    let calls = [5, 6].into_iter().map(|length| decode_at(memory, return_address - length));
-    let mut targets = calls
-        .filter(|call| call.mnemonic() == Mnemonic::Call && call.next_ip() == return_address)
-        .filter_map(|call| target_of(memory, &call));
-    targets.any(|target| {
-        let first = decode_at(memory, target);
-        let jump =
-            if first.mnemonic() == Mnemonic::Endbr64 { decode_at(memory, first.next_ip()) } else { first };
-        target == function || (jump.mnemonic() == Mnemonic::Jmp && target_of(memory, &jump) == Some(function))
-    })
+    const CALLS: [u8; 2] = [0xe8, 0x15];
+    const JUMPS: [u8; 2] = [0xe9, 0x25];
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+    let through_stub = |stub: u64| {
+        let start = if memory.bytes_at(stub, 0)? == ENDBR64 { stub + 4 } else { stub };
+        target_of(memory, start + decode(&memory.bytes_at::<8>(start, 0)?)?.length, JUMPS)
+    };
+    target_of(memory, return_address, CALLS)
+        .is_some_and(|target| target == function || through_stub(target) == Some(function))
 }
 
 /// The address of this frame's record.

@@ -1,6 +1,7 @@
 //! Finding the file behind a mapping, and keeping what a walk needs of it for all processes.
 
 use std::cell::{Cell, OnceCell};
+use std::ffi::CStr;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -9,10 +10,34 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use tickscope_os::mappings::{Mapped, as_path};
 use tickscope_os::outside::{CodeMapping, Task};
-use tickscope_symbols::{FileVersion, Image, ModuleFile, UnwindSections};
+use tickscope_symbols::{FileLookup, FileVersion, Image, ModuleFile, UnwindSections};
 
 /// Each holds a descriptor.
 const MAX_KEPT: usize = 512;
+
+/// The functions of libc that wait on a futex in a known structure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LockFunction {
+    Mutex,
+    ReadWrite,
+    /// It waits for the condition, and then for its mutex.
+    Condition,
+}
+
+const LOCK_FUNCTIONS: [(&CStr, LockFunction); 12] = [
+    (c"pthread_mutex_lock", LockFunction::Mutex),
+    (c"pthread_mutex_timedlock", LockFunction::Mutex),
+    (c"pthread_mutex_clocklock", LockFunction::Mutex),
+    (c"pthread_rwlock_rdlock", LockFunction::ReadWrite),
+    (c"pthread_rwlock_wrlock", LockFunction::ReadWrite),
+    (c"pthread_rwlock_timedrdlock", LockFunction::ReadWrite),
+    (c"pthread_rwlock_timedwrlock", LockFunction::ReadWrite),
+    (c"pthread_rwlock_clockrdlock", LockFunction::ReadWrite),
+    (c"pthread_rwlock_clockwrlock", LockFunction::ReadWrite),
+    (c"pthread_cond_wait", LockFunction::Condition),
+    (c"pthread_cond_timedwait", LockFunction::Condition),
+    (c"pthread_cond_clockwait", LockFunction::Condition),
+];
 
 pub struct KnownImage {
     pub image: Image,
@@ -21,6 +46,7 @@ pub struct KnownImage {
     pub is_plain: Cell<bool>,
     sections: OnceCell<Option<UnwindSections>>,
     functions: OnceCell<Vec<Range<u64>>>,
+    lock_functions: OnceCell<Vec<(Range<u64>, LockFunction)>>,
 }
 
 impl KnownImage {
@@ -33,6 +59,16 @@ impl KnownImage {
         let functions = self.functions.get_or_init(|| self.image.functions());
         let function = functions.get(functions.partition_point(|function| function.end <= address))?;
         function.contains(&address).then(|| function.clone())
+    }
+
+    pub fn lock_function_at(&self, address: u64) -> Option<LockFunction> {
+        let functions = self.lock_functions.get_or_init(|| {
+            let Some(lookup) = FileLookup::new(&self.image.file) else { return Vec::new() };
+            let found =
+                LOCK_FUNCTIONS.iter().filter_map(|&(name, function)| Some((lookup.symbol(name)?, function)));
+            found.map(|(symbol, function)| (symbol.value..symbol.value + symbol.size, function)).collect()
+        });
+        Some(functions.iter().find(|(extent, _)| extent.contains(&address))?.1)
     }
 }
 
@@ -98,6 +134,7 @@ impl Images {
             is_plain: Cell::new(false),
             sections: OnceCell::new(),
             functions: OnceCell::new(),
+            lock_functions: OnceCell::new(),
         })
     }
 }

@@ -43,12 +43,22 @@ pub struct ReaderMemory {
     pub announced: Announced,
     pub blocks: BlockCache,
     /// That of the list of interpreters which the rest belongs to.
-    pub generation: u64,
+    generation: u64,
 }
 
 impl ReaderMemory {
+    /// That in `slot`, made or cleared for this generation of the list of interpreters.
+    pub fn current(slot: &mut Option<Box<Self>>, generation: u64) -> &mut Self {
+        let memory = slot.get_or_insert_with(Self::new);
+        if std::mem::replace(&mut memory.generation, generation) != generation {
+            memory.announced.forget_definitions();
+            memory.workspace.clear();
+        }
+        memory
+    }
+
     /// It takes megabytes, of which few pages are ever touched.
-    pub fn new() -> Box<Self> {
+    fn new() -> Box<Self> {
         let layout = Layout::new::<Self>();
         // SAFETY: all zeros is valid for each field, and the memory is allocated as a box's is.
         unsafe {

@@ -20,7 +20,7 @@ impl Sampler {
     /// No sample is taken after this.
     pub fn stop_sampling(&mut self) {
         self.drain_perf();
-        self.end_rests(sys::now_ns());
+        self.write_rests(sys::now_ns());
         self.stands_back = true;
         for traced in self.threads.values_mut().filter_map(|thread| thread.traced.as_mut()) {
             (traced.timer, traced.asked) = (None, None);

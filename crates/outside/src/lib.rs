@@ -6,35 +6,48 @@
 //! |---|---|---|
 //! | A *copy* that perf has made | Native code, and time in the kernel | `copies.rs` |
 //! | A *stop* by ptrace | A runtime's frames, a stack too deep for the copy, and everything where perf is refused | `seizing.rs`, `stops.rs` |
-//! | Reading a sleeper where it lies | Wall time and dumps | `rounds.rs` |
+//! | Reading a sleeper where it lies | Wall time and dumps | `rounds.rs`, `sleepers.rs` |
 //!
 //! It is a process apart from the collector so that a stopped thread never waits for a slow disk or a suspended terminal,
 //! and so that it can let go in good order when the collector is killed. Start reading at `run.rs`.
+//!
+//! Beside a probe it only reads sleepers, with their locks (`locks.rs`) and tasks (`tasks.rs`). The library does that
+//! on its own thread (`own.rs`).
 //!
 //! Internal to Tickscope, with no stable API.
 
 #![cfg(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
+mod blame;
+mod context;
 mod copies;
 mod cut_calls;
+mod deadlocks;
 mod exec_guard;
 mod following;
 mod frame_pointer;
 mod images;
 mod lane;
 mod leaving;
+mod locks;
 mod memory;
 mod modules;
+mod own;
 mod process;
+mod recurring;
 mod repairs;
+mod rests;
 mod rounds;
 mod run;
 mod sampler;
 mod seizing;
+mod sleepers;
 mod spacing;
 mod stops;
+mod tasks;
 mod thread;
 mod walk;
 
+pub use own::OwnSleepers;
 pub use run::run;
 pub use sampler::{Options, Purpose};

@@ -3,8 +3,10 @@
 use std::cell::RefCell;
 
 use tickscope_guests::{Architecture, BLOCK_BYTES, Fields, Gather, GlibcKeys, Thread};
-use tickscope_os::outside::{Task, TaskMemory};
+use tickscope_os::outside::{Sleep, Task, TaskMemory};
 use tickscope_unwind::{Host, MAX_FOREIGN_FRAME, Memory, ProcessMemory, Processor, Registers};
+
+use crate::context::Context;
 
 /// What is read of a still stack at first. It doubles whenever the walk comes to its end.
 const FIRST_STACK_BYTES: usize = 8 << 10;
@@ -22,6 +24,11 @@ pub struct Moment<'a> {
     pub thread_pointer: u64,
     /// `None` if the thread is still there, stopped or asleep.
     pub copy: Option<Copied<'a>>,
+    /// What a runtime that links the library has said of the thread.
+    pub context: Option<&'a Context>,
+    pub reads_tasks: bool,
+    /// With this address, the moment is that of a task and not of the thread.
+    pub suspended_task: Option<u64>,
 }
 
 /// What perf copied of a stack, from the stack pointer on.
@@ -33,6 +40,26 @@ pub struct Copied<'a> {
 }
 
 impl Moment<'_> {
+    pub fn of(task: Task, registers: Registers, thread_pointer: u64) -> Self {
+        Self {
+            task,
+            registers,
+            thread_pointer,
+            copy: None,
+            context: None,
+            reads_tasks: false,
+            suspended_task: None,
+        }
+    }
+
+    /// The kernel shows no other register of a sleeper.
+    pub fn asleep(task: Task, Sleep { sp, pc, .. }: Sleep, thread_pointer: u64) -> Self {
+        let mut registers = Registers::default();
+        registers.set(Host::PC, pc);
+        registers.set(Host::SP, sp);
+        Self::of(task, registers, thread_pointer)
+    }
+
     pub fn sp(&self) -> u64 {
         self.registers.get(Host::SP).unwrap_or(0)
     }
@@ -72,7 +99,7 @@ fn copy_from(bytes: &[u8], offset: u64, buffer: &mut [u8]) -> Option<usize> {
 impl SampledThread<'_> {
     /// `None` if the address is not on the stack, as far as can be told.
     fn read_stack(&self, address: u64, buffer: &mut [u8]) -> Option<usize> {
-        let offset = address.wrapping_sub(self.moment.sp());
+        let offset = address.wrapping_sub(self.moment.registers.get(Host::SP)?);
         if let Some(Copied { bytes, is_cut }) = self.moment.copy {
             // The rest of the stack has changed since the copy was made.
             // A thread's descriptor lies above its stack, and what follows may well be a runtime's heap.
@@ -154,6 +181,14 @@ impl Thread for SampledThread<'_> {
         self.moment.copy.is_some()
     }
 
+    fn reads_tasks(&self) -> bool {
+        self.moment.reads_tasks
+    }
+
+    fn suspended_task(&self) -> Option<u64> {
+        self.moment.suspended_task
+    }
+
     fn read_anew(&self, address: u64) -> Option<u32> {
         LiveMemory(TaskMemory(self.moment.task.tid)).u32_at(address, 0)
     }
@@ -175,6 +210,14 @@ impl Thread for SampledThread<'_> {
 pub fn find_thread_pointer(task: Task) -> Option<u64> {
     const ALIGNMENT: u64 = 64;
     let (memory, head) = (TaskMemory(task.tid), task.robust_list()?);
+    if Architecture::HOST == Architecture::Aarch64 {
+        // There the descriptor ends at the thread pointer, where a pointer to the vector of modules and a zero follow.
+        let has_vector = |end: u64| {
+            memory.read_u64(memory.pointer_at(end, 0)? - 16).filter(|length| (1..4096).contains(length))
+        };
+        let mut ends = (0x500..0x900).step_by(16).map(|distance| (head & !15) + distance);
+        return ends.find(|&end| memory.u64_at(end, 8) == Some(0) && has_vector(end).is_some());
+    }
     let mut starts = (0..32).map(|steps| (head & !(ALIGNMENT - 1)).wrapping_sub(steps * ALIGNMENT));
     starts.find(|&start| memory.read_u64(start) == Some(start) && memory.u64_at(start, 16) == Some(start))
 }

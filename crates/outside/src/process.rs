@@ -5,8 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use rustc_hash::FxHashMap;
 use tickscope_guests::{
-    Capture, GlibcKeys, Interpreter, Language, NativeFrame, Output, Placed, Prefetching, RawFrame,
+    Capture, GlibcKeys, Holder, Interpreter, Language, NativeFrame, Output, Placed, Prefetching, RawFrame,
+    Target,
 };
 use tickscope_os::outside::{Task, TaskMemory};
 use tickscope_probe::sys;
@@ -55,6 +57,8 @@ impl Walker {
 pub struct Walked {
     pub walk: Walk,
     pub tags: Tags,
+    /// A reader's chain of frames broke off.
+    pub is_broken: bool,
     last: Option<FramePlace>,
 }
 
@@ -64,9 +68,18 @@ impl Walked {
         Self {
             walk: Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 },
             tags: Tags::default(),
+            is_broken: false,
             last: None,
         }
     }
+}
+
+/// The probe that samples a process's running threads.
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub began_ns: u64,
+    /// The distance from a thread's pointer to its context.
+    pub context_offset: u64,
 }
 
 #[derive(Default)]
@@ -89,10 +102,27 @@ pub struct Process {
     pub lane: Option<Lane>,
     /// No thread is held for the sake of another before this time.
     pub sibling_retry_ns: u64,
+    pub probe: Option<Probe>,
+    /// The threads that have been found to hold locks.
+    pub holders: FxHashMap<Holder, u32>,
+    pub tasks: TaskRounds,
     traces_itself: Option<bool>,
+    has_own_ids: Option<bool>,
     facts: Option<Facts>,
     readers: Option<Box<ReaderMemory>>,
     next_refresh_ns: u64,
+}
+
+#[derive(Default)]
+pub struct TaskRounds {
+    /// Its tasks' time has been accounted for up to here. It is zero before the first round.
+    pub seen_ns: u64,
+    /// The thread that last led to the tasks.
+    pub guide: u32,
+    /// What reading one task took in the last round.
+    pub cost_ns: u64,
+    pub has_had_list: bool,
+    pub is_named: bool,
 }
 
 /// What is asked of `/proc` once, at the first walk.
@@ -125,6 +155,11 @@ impl Process {
     /// Whether it has a sanitizer that traces its threads at exit, which only one tracer can.
     pub fn traces_itself(&mut self) -> bool {
         *self.traces_itself.get_or_insert_with(|| self.modules.has_symbol(c"__lsan_do_leak_check"))
+    }
+
+    /// Whether it is in another namespace of ids than we are.
+    pub fn has_own_ids(&mut self, pid: u32) -> bool {
+        *self.has_own_ids.get_or_insert_with(|| Task::main_of(pid).own_pid() != pid)
     }
 
     /// The first runtime whose frames can be read.
@@ -171,10 +206,7 @@ impl Process {
         {
             walked = self.walk_once(walker, moment, thread)?;
         }
-        let program_inode = || Some(task.path("exe").metadata().ok()?.ino());
-        if walker.reads_interpreters
-            && self.modules.search(is_suspect(&walked, &walker.frames), program_inode)
-        {
+        if walker.reads_interpreters && self.search(task, is_suspect(&walked, &walker.frames)) {
             walked = self.walk_once(walker, moment, thread)?;
         }
         if moment.registers.get(Host::FP).is_none()
@@ -188,6 +220,51 @@ impl Process {
         Some(walked)
     }
 
+    /// Looks for interpreters in the modules that walks have met, or in all. Returns whether it found a new one.
+    pub fn search(&mut self, task: Task, in_all: bool) -> bool {
+        self.modules.search(in_all, || Some(task.path("exe").metadata().ok()?.ino()))
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.facts.as_ref().is_none_or(|facts| facts.can_read)
+    }
+
+    /// The first answer of a reader about a thread. Nothing is prefetched, so each read is of its own moment.
+    pub fn ask<T>(
+        &mut self,
+        moment: Moment<'_>,
+        mut question: impl FnMut(Language, &mut Target<'_>) -> Option<T>,
+    ) -> Option<T> {
+        self.runtime()?;
+        self.learn_facts(moment.task);
+        let (keys, mut stack) = (self.facts.as_ref()?.keys.as_ref(), Vec::new());
+        let rest = &TaskMemory(moment.task.tid);
+        let thread = SampledThread { moment, rest, stack: RefCell::new(&mut stack), first_sp: 0, keys };
+        let workspace = &mut ReaderMemory::current(&mut self.readers, self.modules.generation).workspace;
+        self.modules.interpreters.iter().enumerate().find_map(|(index, interpreter)| {
+            let interpreter = interpreter.as_ref()?;
+            question(interpreter.language, &mut workspace.target(index, interpreter, &thread)?)
+        })
+    }
+
+    /// Makes it as if the collector had heard nothing of the process.
+    pub fn forget_lane(&mut self) {
+        (self.lane, self.readers, self.modules) = (None, None, self.modules.inherited());
+    }
+
+    fn learn_facts(&mut self, task: Task) {
+        if self.facts.as_ref().is_none_or(|facts| facts.first_sp == 0) {
+            // The thread of a copy may have ended since.
+            let task = if task.has_memory() { task } else { Task::main_of(task.pid) };
+            self.facts = Some(Facts {
+                can_read: TaskMemory(task.tid).check_allowed().is_ok(),
+                folder: task.path("cwd").read_link().ok(),
+                first_sp: task.first_sp().unwrap_or(0),
+                keys: (!self.modules.has_one_named("ld-musl")).then(GlibcKeys::new),
+            });
+        }
+    }
+
     fn frame_pointer(&self, walker: &mut Walker, moment: Moment<'_>, frame: FramePlace) -> Option<u64> {
         let (rest, stack) = (&TaskMemory(moment.task.tid), RefCell::new(&mut walker.stack));
         let thread = SampledThread { moment, rest, stack, first_sp: 0, keys: None };
@@ -196,17 +273,8 @@ impl Process {
 
     fn walk_once(&mut self, walker: &mut Walker, moment: Moment<'_>, key: ThreadKey) -> Option<Walked> {
         let Walker { frames, rules, stack, native, raw, placed, .. } = walker;
+        self.learn_facts(moment.task);
         let (task, modules) = (moment.task, &self.modules);
-        if self.facts.as_ref().is_none_or(|facts| facts.first_sp == 0) {
-            // The thread of a copy may have ended since.
-            let task = if task.has_memory() { task } else { Task::main_of(task.pid) };
-            self.facts = Some(Facts {
-                can_read: TaskMemory(task.tid).check_allowed().is_ok(),
-                folder: task.path("cwd").read_link().ok(),
-                first_sp: task.first_sp().unwrap_or(0),
-                keys: (!modules.has_one_named("ld-musl")).then(GlibcKeys::new),
-            });
-        }
         let facts = self.facts.as_ref()?;
         stack.clear();
         let live = TaskMemory(task.tid);
@@ -219,27 +287,28 @@ impl Process {
                 moment.copy.is_some() && !can_read_from_copy(interpreter, facts.can_read)
             });
         }
-        if interpreters.iter().all(Option::is_none) {
+        let mut tags = moment.context.map(|context| context.tags).unwrap_or_default();
+        let names_own_frames = moment.context.is_some_and(|context| !context.shadow.is_empty());
+        if names_own_frames || interpreters.iter().all(Option::is_none) {
             let (walk, last) = walk_native(&thread, modules, rules, None, frames);
-            return Some(Walked { walk, tags: Tags::default(), last });
+            return Some(Walked { walk, tags, is_broken: false, last });
         }
 
-        let ReaderMemory { workspace, announced, blocks, generation } =
-            &mut **self.readers.get_or_insert_with(ReaderMemory::new);
-        if std::mem::replace(generation, modules.generation) != modules.generation {
-            announced.forget_definitions();
-            workspace.clear();
-        }
+        let ReaderMemory { workspace, announced, blocks, .. } =
+            ReaderMemory::current(&mut self.readers, modules.generation);
         let prefetching = Prefetching::new(LiveMemory(live), blocks);
         let thread = SampledThread { rest: if facts.can_read { &prefetching } else { rest }, ..thread };
         let mut capture = Capture::new(&interpreters, &thread, workspace, native, raw, placed);
-        let (walk, last) = walk_native(&thread, modules, rules, Some(&mut capture), frames);
+        let (walk, last) = match moment.registers.get(Host::PC) {
+            Some(_) => walk_native(&thread, modules, rules, Some(&mut capture), frames),
+            // A task of an interpreter has no native frames.
+            None => (Walked::nothing().walk, None),
+        };
         let (writer, ring) = self.lane.as_mut()?.parts();
         let start_folder = facts.folder.as_ref().map(|folder| folder.as_os_str().as_bytes());
         let mut output = Output { ring, writer, announced, depth: frames.len(), start_folder };
         let walk = capture.finish(walk, frames, &mut output)?;
-        let mut tags = Tags::default();
         output.describe_thread(key, &mut capture, &mut tags)?;
-        Some(Walked { walk, tags, last })
+        Some(Walked { walk, tags, is_broken: capture.is_broken(), last })
     }
 }

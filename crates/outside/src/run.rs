@@ -13,6 +13,8 @@ use tickscope_probe::sys;
 use tickscope_wire::event::Source;
 
 use crate::exec_guard;
+use crate::process::Probe;
+use crate::recurring::Recurring;
 use crate::sampler::{Options, Purpose, Sampler};
 use crate::thread::Scheduling;
 
@@ -24,34 +26,6 @@ const SEARCH_NS: u64 = 200 * MS;
 const SEARCH_INTERVAL_NS: u64 = MS;
 /// A dump waits this long for threads that are running to be sampled.
 const DUMP_NS: u64 = 300 * MS;
-const MAX_REST_NS: u64 = 250 * MS;
-
-/// Work that recurs, and that gives way when it takes long.
-struct Recurring {
-    interval_ns: u64,
-    /// The time from its start to the next is at least this many times what it took.
-    rest: u64,
-    last_ns: u64,
-    due_ns: u64,
-}
-
-impl Recurring {
-    fn every(interval_ns: u64, rest: u64) -> Self {
-        Self { interval_ns, rest, last_ns: sys::now_ns(), due_ns: 0 }
-    }
-
-    /// `work` is given the time, and that of its last run.
-    fn run_if_due(&mut self, work: impl FnOnce(u64, u64)) {
-        let began_ns = sys::now_ns();
-        if began_ns >= self.due_ns {
-            work(began_ns, std::mem::replace(&mut self.last_ns, began_ns));
-            let took_ns = sys::now_ns() - began_ns;
-            let on_schedule_ns = (self.due_ns + self.interval_ns).max(began_ns + self.interval_ns / 2);
-            self.due_ns =
-                on_schedule_ns.max(began_ns + (self.rest * took_ns).min(self.interval_ns + MAX_REST_NS));
-        }
-    }
-}
 
 struct Search {
     id: u64,
@@ -94,6 +68,7 @@ impl Loop {
     fn sample(&mut self) {
         let is_dump = self.sampler.options.purpose == Purpose::Dump;
         let mut rounds = Recurring::every(self.sampler.options.period_ns, if is_dump { 1 } else { 4 });
+        let mut task_rounds = Recurring::every(2 * self.sampler.options.period_ns, 12);
         let mut scans = Recurring::every(POLL_NS, 50);
         let mut checks = Recurring::every(100 * MS, 0);
         let mut slow_scans = Recurring::every(1000 * MS, 200);
@@ -122,9 +97,14 @@ impl Loop {
                 rounds.run_if_due(|now_ns, _| sampler.round(now_ns));
                 // Stops for want of perf are spaced out by their rounds.
                 rounds.interval_ns = sampler.options.period_ns
-                    * if sampler.perf.is_ok() { 1 } else { sampler.spacing.periods() };
+                    * if sampler.perf.is_ok() || !sampler.options.samples_running() {
+                        1
+                    } else {
+                        sampler.spacing.periods()
+                    };
             }
             if !is_dump {
+                task_rounds.run_if_due(|now_ns, _| sampler.sample_tasks(now_ns));
                 scans.run_if_due(|_, _| scan(sampler, false));
                 slow_scans.run_if_due(|_, _| scan(sampler, true));
                 checks.run_if_due(|now_ns, last_ns| check(sampler, now_ns, last_ns));
@@ -149,6 +129,9 @@ impl Loop {
                     if self.sampler.options.purpose == Purpose::Dump {
                         self.dump_ends_ns = Some(sys::now_ns() + DUMP_NS);
                     }
+                }
+                Request::Join { pid, began_ns, context_offset } => {
+                    self.sampler.join(pid, Probe { began_ns, context_offset });
                 }
                 Request::StandBack(is_on) => self.sampler.stands_back = is_on,
                 Request::Stop => return None,
@@ -179,6 +162,8 @@ impl Loop {
         for task in tasks.into_iter().filter(|task| task.has_memory()) {
             self.sampler.write(task.tid, sys::now_ns(), Source::Awake, 0, None);
         }
+        self.sampler.report_deadlocks();
+        self.sampler.dump_tasks();
         true
     }
 
@@ -219,7 +204,7 @@ fn scan(sampler: &mut Sampler, with_perf: bool) {
 
 fn check(sampler: &mut Sampler, now_ns: u64, last_ns: u64) {
     sampler.spacing.adjust(now_ns - last_ns);
-    if sampler.perf.as_ref().is_ok_and(|perf| !perf.sees_kernel) {
+    if sampler.options.samples_running() && sampler.perf.as_ref().is_ok_and(|perf| !perf.sees_kernel) {
         // A thread that stays in the kernel gives no record at which its time would be settled.
         sampler.drain_perf();
         let running =

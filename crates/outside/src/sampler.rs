@@ -7,9 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_os::outside::{
     FoundProcess, PerfEvent, Report, SamplingEvents, SharedArena, Task, Trigger, shortest_period_ns,
 };
+use tickscope_probe::sys;
 use tickscope_wire::Counter;
-use tickscope_wire::event::{self, Frame, Sample, Source, WalkEnd, WallTime};
+use tickscope_wire::event::{self, Frame, Sample, Source, ThreadKey, WalkEnd};
 
+use crate::images::LockFunction;
 use crate::lane::Lane;
 use crate::memory::Moment;
 use crate::modules::hosts_agent;
@@ -30,6 +32,10 @@ pub enum Purpose {
     Dump,
     /// Sampling all of a program's processes. The first waits for us before its `exec`.
     Launch,
+    /// Reading only the sleepers of the processes whose agents sample the rest.
+    Sleepers,
+    /// The same for the library, in its own process.
+    Own,
 }
 
 #[derive(Clone, Copy)]
@@ -39,13 +45,35 @@ pub struct Options {
     pub depth: u32,
     pub wall_clock: bool,
     pub reads_interpreters: bool,
+    /// Whether the holders of locks are blamed, and whether tasks are read.
+    pub locks: bool,
+    pub tasks: bool,
     /// What is sampled in place of time, and how many of it a sample stands for if that is fixed.
     pub event: Option<(PerfEvent, Option<u64>)>,
 }
 
 impl Options {
+    pub fn new(purpose: Purpose, period_ns: u64, depth: u32) -> Self {
+        Self {
+            purpose,
+            period_ns,
+            depth,
+            wall_clock: false,
+            reads_interpreters: false,
+            locks: false,
+            tasks: false,
+            event: None,
+        }
+    }
+
+    /// Whether threads that run are ours to sample, and so to stop.
+    pub(crate) fn samples_running(&self) -> bool {
+        !matches!(self.purpose, Purpose::Sleepers | Purpose::Own)
+    }
+
     fn trigger(&self) -> Trigger {
         match self.event {
+            _ if !self.samples_running() => Trigger::Never,
             None => Trigger::Time(self.period_ns),
             Some((event, Some(period))) => Trigger::Count(event, period),
             Some((event, None)) => Trigger::Rate(event, 1_000_000_000 / self.period_ns),
@@ -69,17 +97,24 @@ pub struct Sampler {
     pub with_deadlines: FxHashSet<u32>,
     /// Threads that tracees have started, each with the time at which it can be given a timer.
     pub new_threads: VecDeque<(u64, u32)>,
+    pub last_round_ns: u64,
+    /// In a dump, for each thread that waits for a lock: its holder, and how the lock was known.
+    pub dumped_holders: FxHashMap<u32, (u32, Option<LockFunction>)>,
     warnings: FxHashSet<String>,
     last_serial: u32,
 }
 
 impl Sampler {
     pub fn new(options: Options) -> Self {
-        let options = Options { period_ns: options.period_ns.max(shortest_period_ns()), ..options };
+        let shortest_ns = if options.samples_running() { shortest_period_ns() } else { 0 };
+        let options = Options { period_ns: options.period_ns.max(shortest_ns), ..options };
+        let open_perf = || SamplingEvents::new(options.trigger(), options.purpose == Purpose::Launch);
         Self {
             options,
-            perf: SamplingEvents::new(options.trigger(), options.purpose == Purpose::Launch)
-                .map_err(|error| error.raw_os_error().unwrap_or(0)),
+            perf: match options.purpose {
+                Purpose::Own => Err(0),
+                _ => open_perf().map_err(|error| error.raw_os_error().unwrap_or(0)),
+            },
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
             walker: Walker::new(options.depth as usize, options.reads_interpreters),
@@ -88,6 +123,8 @@ impl Sampler {
             stands_back: false,
             with_deadlines: FxHashSet::default(),
             new_threads: VecDeque::new(),
+            last_round_ns: sys::now_ns(),
+            dumped_holders: FxHashMap::default(),
             warnings: FxHashSet::default(),
             last_serial: 0,
         }
@@ -122,6 +159,7 @@ impl Sampler {
     /// A process goes with its last thread.
     pub fn remove_thread(&mut self, tid: u32) -> Option<()> {
         self.end_rest(tid);
+        self.write_held(tid, u64::MAX);
         let thread = self.threads.remove(&tid)?;
         let process = self.processes.get_mut(&thread.task.pid)?;
         process.thread_count -= 1;
@@ -157,6 +195,7 @@ impl Sampler {
         match purpose {
             Purpose::Attach | Purpose::Launch => true,
             Purpose::Dump => thread.samples == 0,
+            Purpose::Sleepers | Purpose::Own => process.probe.is_some(),
             Purpose::BesideAgent if process.lane.is_some() || process.is_unhosted => true,
             Purpose::BesideAgent => {
                 let may_get_agent =
@@ -175,6 +214,11 @@ impl Sampler {
         if process.lane.is_none() {
             let (arena, file) = SharedArena::new().ok()?;
             process.lane = Some(Lane::new(arena));
+            if let Some(probe) = process.probe {
+                self.outbox
+                    .push_back((Report::Sleepers { pid: task.pid, began_ns: probe.began_ns }, Some(file)));
+                return Some(());
+            }
             let found = FoundProcess {
                 pid: task.pid,
                 own_pid: task.own_pid(),
@@ -195,8 +239,13 @@ impl Sampler {
 
     /// `None` if the sample has to be given up.
     pub fn walk(&mut self, moment: Moment<'_>) -> Option<Walked> {
+        self.walk_as(self.threads.get(&moment.task.tid)?.key, moment)
+    }
+
+    /// Like [`Self::walk`], for a sample that will have this key.
+    pub fn walk_as(&mut self, key: ThreadKey, moment: Moment<'_>) -> Option<Walked> {
         self.open_lane(moment.task)?;
-        let key = self.threads.get(&moment.task.tid)?.key;
+        let moment = Moment { reads_tasks: self.options.tasks, ..moment };
         let walked = self.processes.get_mut(&moment.task.pid)?.walk(&mut self.walker, moment, key);
         if walked.is_none() {
             self.count(moment.task.tid, Counter::LostRingFull, 1);
@@ -229,63 +278,36 @@ impl Sampler {
     ) -> Option<()> {
         self.end_rest(tid);
         self.open_lane(self.threads.get(&tid)?.task)?;
-        let thread = self.threads.get_mut(&tid)?;
-        let Process { lane, modules, name, began_ns, .. } = self.processes.get_mut(&thread.task.pid)?;
+        let (thread, Process { lane, name, began_ns, .. }) = self.parts(tid)?;
         let (lane, time_ns) = (lane.as_mut()?, time_ns.max(*began_ns));
         thread.samples += 1;
-        let wall_ns = std::mem::take(if source == Source::Asleep {
-            &mut thread.wall.unread_ns
-        } else {
-            &mut thread.wall.awake_ns
-        });
-        let mut sample = Sample { time_ns, weight_ns, thread: thread.key, source, ..Sample::default() };
-        if let Some(Walked { walk, tags, .. }) = walked {
-            let new_frames = &self.walker.frames[..walk.depth];
-            sample = Sample { end: walk.end, tags, new_frames, rule_misses: walk.rule_misses, ..sample };
-        }
+        name_thread(thread, name, time_ns, |event| lane.write(|writer, ring| event.write(writer, ring)));
+        let sample = Sample { time_ns, weight_ns, thread: thread.key, source, ..Sample::default() };
+        self.write_stack(tid, sample, walked)
+    }
+
+    /// Writes a sample into the lane of this thread's process, after the modules that it needs.
+    pub fn write_stack(&mut self, tid: u32, mut sample: Sample<'_>, walked: Option<Walked>) -> Option<()> {
+        let Process { lane, modules, began_ns, .. } =
+            self.processes.get_mut(&self.threads.get(&tid)?.task.pid)?;
+        let lane = lane.as_mut()?;
+        let Walked { walk, tags, .. } = walked.unwrap_or(Walked::nothing());
+        (sample.end, sample.tags, sample.rule_misses) = (walk.end, tags, walk.rule_misses);
+        let sample = Sample { new_frames: &self.walker.frames[..walk.depth], ..sample };
         let written = lane.write(|writer, ring| {
-            name_thread(thread, name, time_ns, |event| event.write(writer, ring));
             for unload in modules.take_unloaded() {
                 unload.write(writer, ring);
             }
             modules.announce(*began_ns, |load| load.write(writer, ring))?;
-            sample.write(writer, ring, || 0)?;
-            if self.options.wall_clock {
-                WallTime { thread: sample.thread, time_ns, wall_ns, rounds: 1 }.write(writer, ring)?;
-            }
-            Some(())
+            sample.write(writer, ring, || 0)
         });
         if written.is_none() {
             lane.count(Counter::LostRingFull, 1);
             if self.options.event.is_none() {
-                lane.count(Counter::LostNs, weight_ns);
+                lane.count(Counter::LostNs, sample.weight_ns);
             }
         }
         written
-    }
-
-    /// Writes the time for which a thread has slept on since that was last done.
-    pub fn write_rest(&mut self, tid: u32) -> Option<()> {
-        let (thread, process) = self.parts(tid)?;
-        let rest = thread.wall.rest.as_mut().filter(|rest| rest.rounds > 0)?;
-        let event = WallTime {
-            thread: thread.key,
-            time_ns: thread.wall.seen_ns,
-            wall_ns: rest.wall_ns,
-            rounds: rest.rounds,
-        };
-        process.lane.as_mut()?.write(|writer, ring| event.write(writer, ring))?;
-        (rest.wall_ns, rest.rounds) = (0, 0);
-        Some(())
-    }
-
-    pub fn end_rest(&mut self, tid: u32) {
-        if self.options.wall_clock {
-            self.write_rest(tid);
-            if let Some(thread) = self.threads.get_mut(&tid) {
-                thread.wall.rest = None;
-            }
-        }
     }
 }
 

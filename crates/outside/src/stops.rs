@@ -135,7 +135,7 @@ impl Sampler {
         if !self.is_sampled(task.tid, time_ns) {
             return None;
         }
-        let walked = self.walk(Moment { task, registers, thread_pointer, copy: None })?;
+        let walked = self.walk(Moment::of(task, registers, thread_pointer))?;
         self.count(task.tid, Counter::SkippedThrottled, skipped);
         self.write(task.tid, time_ns, source, weight_ns, Some(walked))
     }

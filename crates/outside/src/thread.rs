@@ -1,10 +1,15 @@
 //! What the sampler keeps for each thread.
 
-use tickscope_os::outside::{StopTimer, Task};
+use std::ops::Range;
+
+use tickscope_os::outside::{Sleep, StopTimer, Task};
 use tickscope_os::{Activity, SchedulerTotals};
 use tickscope_unwind::{Host, Processor, Registers};
+use tickscope_wire::Wait;
 use tickscope_wire::event::ThreadKey;
 
+use crate::images::LockFunction;
+use crate::memory::find_thread_pointer;
 use crate::repairs::Repairs;
 
 /// Waking from a sleep or a stop, and coming to the next stop, take less than this.
@@ -84,21 +89,39 @@ pub struct Traced {
 
 #[derive(Default)]
 pub struct WallClock {
-    /// Rounds have looked at it up to this time.
+    /// Its time has been accounted for up to here.
     pub seen_ns: u64,
-    /// Time from rounds that found it awake, and from those whose read of its sleep failed. The next sample of each kind
-    /// takes it.
-    pub awake_ns: u64,
+    /// Time from rounds whose read of its sleep failed. The next read takes it.
     pub unread_ns: u64,
+    /// The scheduler's total of its time in the run queue when we last looked, and what of that is in no sample yet.
+    pub queued_total_ns: Option<u64>,
+    pub queued_ns: u64,
     pub rest: Option<Rest>,
+    /// The locks for which others have waited while it ran.
+    pub held: Vec<Held>,
 }
 
 /// A sleep whose stack is in the thread's last sample.
 pub struct Rest {
+    /// Without perf, the thread has woken if these have changed.
     pub mark: Option<SchedulerTotals>,
-    /// What has not been written yet.
-    pub wall_ns: u64,
+    /// It has been asleep since this time at the latest.
+    pub since_ns: u64,
+    pub sleep: Option<Sleep>,
+    pub lock_function: Option<LockFunction>,
+    pub wait: Wait,
+    /// The number of rounds in which its lock was looked at.
     pub rounds: u32,
+    /// What has not been written yet: its own time, and that of others who wait for each lock that it holds.
+    pub wall_ns: u64,
+    pub blame: Vec<(Wait, u64)>,
+}
+
+/// A stretch in which a thread that was awake held a lock.
+pub struct Held {
+    pub lock: Wait,
+    pub times: Range<u64>,
+    pub blame_ns: u64,
 }
 
 impl Thread {
@@ -161,6 +184,20 @@ impl Thread {
     pub fn has_stopped_before(&self, time_ns: u64) -> bool {
         let woke_ns = if let Some(LastSleep::Ended { woke_ns, .. }) = self.last_sleep { woke_ns } else { 0 };
         self.last_stops.iter().flatten().any(|(_, noticed_ns)| (woke_ns..time_ns).contains(noticed_ns))
+    }
+
+    /// Zero if it cannot be found.
+    pub fn find_thread_pointer(&mut self) -> u64 {
+        if self.thread_pointer == 0 {
+            self.thread_pointer = find_thread_pointer(self.task).unwrap_or(0);
+        }
+        self.thread_pointer
+    }
+
+    /// Its time in the run queue since the last call.
+    pub fn take_queued_ns(&mut self) -> u64 {
+        let Some(total_ns) = self.activity.queued_ns() else { return 0 };
+        total_ns.saturating_sub(self.wall.queued_total_ns.replace(total_ns).unwrap_or(total_ns))
     }
 
     pub fn has_timer(&self) -> bool {

@@ -1,9 +1,10 @@
 //! The native walk of another process's thread.
 
 use tickscope_guests::Fields;
-use tickscope_unwind::{Followed, Follower, FollowerStep, FramePlace, RuleCache, Unwinder, Walk};
-use tickscope_wire::event::WalkEnd;
+use tickscope_unwind::{Follower, FollowerStep, FramePlace, Guest, RuleCache, Unwinder, Walk};
+use tickscope_wire::event::{Frame, Tags, WalkEnd};
 
+use crate::context::Context;
 use crate::memory::SampledThread;
 use crate::modules::ModuleMap;
 
@@ -15,10 +16,43 @@ const MUSL_THREAD_EXIT: u64 = u64::from_le_bytes([0x89, 0xc7, 0x31, 0xc0, 0xb0, 
 /// A walk that passes the root by a stray frame pointer gives up within this many frames.
 const MAX_PAST_ROOT: usize = 3;
 
-/// Notes the last frames of a walk, and passes all on to the readers.
+/// Notes the last frames of a walk, passes all on to the readers, and adds those of a shadow stack.
 struct Tracker<'a, 'f> {
     readers: Option<&'a mut (dyn Follower + 'f)>,
     last: [Option<FramePlace>; MAX_PAST_ROOT],
+    context: Option<&'a Context>,
+    shadow_taken: usize,
+}
+
+impl Tracker<'_, '_> {
+    fn next_of_shadow(&self) -> (u64, Frame) {
+        let next = self.context.and_then(|context| context.shadow.get(self.shadow_taken));
+        next.copied().unwrap_or((u64::MAX, Frame::default()))
+    }
+}
+
+impl Guest for Tracker<'_, '_> {
+    fn rewind(&mut self) {
+        self.shadow_taken = 0;
+    }
+
+    fn next_position(&self) -> u64 {
+        self.next_of_shadow().0
+    }
+
+    fn take(&mut self) -> Frame {
+        let (_, frame) = self.next_of_shadow();
+        self.shadow_taken += 1;
+        frame
+    }
+
+    fn is_walkable(&self) -> bool {
+        self.context.is_none_or(|context| context.tags.state & Tags::UNSAFE_TO_WALK == 0)
+    }
+
+    fn follower(&mut self) -> Option<&mut dyn Follower> {
+        Some(self)
+    }
 }
 
 impl Follower for Tracker<'_, '_> {
@@ -44,8 +78,13 @@ pub fn walk_native(
     readers: Option<&mut (dyn Follower + '_)>,
     frames: &mut [u64],
 ) -> (Walk, Option<FramePlace>) {
-    let mut tracker = Tracker { readers, last: Default::default() };
-    let (memory, modules, guest) = (&mut { thread }, &mut { modules }, &mut Followed(&mut tracker));
+    let mut tracker = Tracker {
+        readers: readers.map(|readers| readers as _),
+        last: Default::default(),
+        context: thread.moment.context,
+        shadow_taken: 0,
+    };
+    let (memory, modules, guest) = (&mut { thread }, &mut { modules }, &mut tracker);
     let mut walk =
         Unwinder { memory, modules, guest, cache, trail: None }.walk(&thread.moment.registers, 0, frames);
     let has_no_table = |frame: &FramePlace| {

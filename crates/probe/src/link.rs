@@ -67,6 +67,11 @@ pub(crate) fn known_agent() -> Option<&'static Table> {
     chosen().filter(|&table| !core::ptr::eq(table, &OWN))
 }
 
+/// The distance from any thread's pointer to its context.
+pub fn context_offset() -> u64 {
+    (get().context_offset)() as u64
+}
+
 /// The calling thread's context. The reference must not leave the thread.
 /// A signal handler may call it once something else has.
 #[inline]

@@ -27,6 +27,7 @@ mod memory;
 mod reader;
 mod text;
 mod thread;
+mod waiting;
 
 pub use binary::{Binary, Symbol};
 pub use detection::{Detection, Refusal, Version};
@@ -39,3 +40,5 @@ pub use memory::{Fields, could_be_pointer, digest};
 pub use reader::{Notes, Reader, Tables, Target};
 pub use text::Text;
 pub use thread::{Architecture, Thread};
+pub use tickscope_wire::{LockKind, Wait, WaitState};
+pub use waiting::{Holder, LockWait, SuspendedTask};

@@ -15,6 +15,7 @@ use crate::layout::{Layout, Words};
 use crate::memo::Memo;
 use crate::text::Text;
 use crate::thread::Thread;
+use crate::waiting::{LockWait, SuspendedTask};
 
 pub trait Reader: Sync {
     /// Returns `None` if this interpreter is not in the binary. It runs for every library as every process starts, so
@@ -85,6 +86,22 @@ pub trait Reader: Sync {
     /// The name that the program has given the thread, if the interpreter does not pass it on to the kernel in full.
     /// It is asked now and then, after a walk that found frames or a state.
     fn thread_name(&self, _target: &mut Target<'_>, _name: &mut Text<128>) -> Option<()> {
+        None
+    }
+
+    /// For a thread that sleeps on the futex at this address: the runtime's lock that it waits for, if that is known.
+    fn lock(&self, _target: &mut Target<'_>, _futex: u64) -> Option<LockWait> {
+        None
+    }
+
+    /// Visits a handle for each of the process's tasks, while its threads run on. It returns `None` if this thread leads
+    /// to no list, or the list changed under the reading.
+    fn list_tasks(&self, _target: &mut Target<'_>, _visit: &mut dyn FnMut(u64)) -> Option<()> {
+        None
+    }
+
+    /// The task with this handle, if it is suspended. [`Self::walk`] reads its frames from a [`Thread::suspended_task`].
+    fn suspended_task(&self, _target: &mut Target<'_>, _handle: u64) -> Option<SuspendedTask> {
         None
     }
 }

@@ -33,6 +33,16 @@ pub trait Thread: ProcessMemory {
         false
     }
 
+    /// Whether a coroutine's stack is to go through the tasks that await it.
+    fn reads_tasks(&self) -> bool {
+        false
+    }
+
+    /// The address of the task that this stands for, if it is no real thread.
+    fn suspended_task(&self) -> Option<u64> {
+        None
+    }
+
     /// Four bytes as they are now. Other reads of one sample may all come from one copy, and so cannot show a change.
     fn read_anew(&self, address: u64) -> Option<u32> {
         self.u32_at(address, 0)

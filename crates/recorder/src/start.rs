@@ -27,5 +27,12 @@ pub fn start_record(time_ns: u64, kernel_tick_ns: u64, rate_hz: u32, depth: u32)
 
 /// The start of a recording that has a run's allocations, and none of its samples of time.
 pub(crate) fn heap_only(start: Start) -> Start {
-    Start { engine: "none".into(), wall_clock: false, perf_refusal: String::new(), ..start }
+    Start {
+        engine: "none".into(),
+        wall_clock: false,
+        thread_states: false,
+        locks: false,
+        perf_refusal: String::new(),
+        ..start
+    }
 }

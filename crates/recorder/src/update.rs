@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use tickscope_format::records::Process;
 use tickscope_symbols::ModuleFile;
 use tickscope_wire::event::{Free, IsolateSwitch, Load, Source, Tags, ThreadKey, Unload, WalkEnd};
-use tickscope_wire::{Counter, Obstacle};
+use tickscope_wire::{Counter, Obstacle, Wait};
 
 use crate::allocation::Allocation;
 use crate::catalog::Reference;
@@ -36,8 +36,10 @@ pub struct SampleHeader {
     pub event: u32,
     /// The CPU time that the sample stands for, or else its count of the event.
     pub weight_ns: u64,
-    /// The wall time that the sample stands for, if wall time is sampled.
+    /// The wall time that the sample stands for, if wall time is sampled. If the thread was only `Holding` a lock, this is
+    /// the time that others waited for it.
     pub wall_ns: u64,
+    pub wait: Wait,
     /// The sample stands for this many more, of a thread that slept through them.
     pub repeats: u32,
     pub tags: Tags,

@@ -21,7 +21,6 @@ static void sessions(void) {
   INVALID("`engine`", tickscope_session_start(OPTIONS(.engine = 9), &session));
   INVALID("`flags`", tickscope_session_start(OPTIONS(.flags = 64), &session));
   INVALID("window", tickscope_session_start(OPTIONS(.flags = TICKSCOPE_OPTION_WINDOW_PER_ISOLATE), &session));
-  INVALID("interrupter", tickscope_session_start(OPTIONS(.clock = TICKSCOPE_CLOCK_WALL, .engine = TICKSCOPE_ENGINE_PERF), &session));
   INVALID("`open`", tickscope_session_start(OPTIONS(.write = refuse), &session));
   FAILS(TICKSCOPE_IO, "/dev/null/x", tickscope_session_start(OPTIONS(.directory = "/dev/null/x"), &session));
   STALE(tickscope_session_pause(session));

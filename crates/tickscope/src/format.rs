@@ -78,7 +78,7 @@ pub enum Metric {
     OffCpu,
     /// The number of samples of time.
     Samples,
-    /// Bytes allocated. This metric and the ones below need [`Options::heap_interval`](crate::Options::heap_interval).
+    /// Bytes allocated. This metric and the next five need [`Options::heap_interval`](crate::Options::heap_interval).
     AllocBytes,
     /// Objects allocated.
     AllocObjects,
@@ -90,4 +90,6 @@ pub enum Metric {
     PeakBytes,
     /// Objects that were live at the peak.
     PeakObjects,
+    /// Nanoseconds for which threads were ready to run and had no processor. This needs the wall clock, and Linux.
+    RunQueue,
 }

@@ -26,8 +26,8 @@ pub enum Clock {
     /// Time on a processor, in the program or in the kernel for it.
     #[default]
     Cpu,
-    /// All of each thread's time, with the time on a processor told apart from the rest. This needs
-    /// [`Engine::Interrupter`].
+    /// All of each thread's time, with the time on a processor told apart from the rest. Sleeping threads are read
+    /// where they lie, so no system call is disturbed.
     Wall,
 }
 
@@ -35,8 +35,7 @@ pub enum Clock {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Engine {
-    /// For CPU time, `Perf` where it is allowed and otherwise `CpuTimer`. For wall time, and on Windows,
-    /// `Interrupter`.
+    /// `Perf` where it is allowed and otherwise `CpuTimer`. On Windows, `Interrupter`.
     #[default]
     Auto,
     /// A perf event for each thread's user time, and a CPU timer for its kernel time.
@@ -44,7 +43,8 @@ pub enum Engine {
     /// A CPU timer alone, which fires only at the kernel tick: usually 250 samples a second.
     CpuTimer,
     /// Signals sent on a schedule. This engine reaches any rate without perf, but system calls can fail with `EINTR`.
-    /// It is the only engine on Windows, where it suspends threads and no call fails.
+    /// It is the only engine on Windows, where it suspends threads and no call fails. On Linux, wall time takes it for
+    /// `Auto`.
     Interrupter,
 }
 
@@ -269,19 +269,15 @@ impl Options {
             )));
         }
         self.engine = match (self.clock, self.engine) {
-            (Clock::Wall, Engine::Auto | Engine::Interrupter) => Engine::Interrupter,
-            (Clock::Wall, _) => {
-                return Err(Error::invalid(
-                    "only the interrupter can sample wall time; leave the engine on auto",
-                ));
-            }
-            (Clock::Cpu, Engine::Auto) if !HAS_TIMERS && self.samples_time => Engine::Interrupter,
-            (Clock::Cpu, Engine::Perf | Engine::CpuTimer) if !HAS_TIMERS => {
+            (_, Engine::Auto) if !HAS_TIMERS && self.samples_time => Engine::Interrupter,
+            // Its signals would wake sleepers, and wall time needs none of them.
+            (Clock::Wall, Engine::Interrupter) if HAS_TIMERS => Engine::Auto,
+            (_, Engine::Perf | Engine::CpuTimer) if !HAS_TIMERS => {
                 return Err(Error::unsupported(
                     "only the interrupter can sample on this platform; leave the engine on auto",
                 ));
             }
-            (Clock::Cpu, engine) => engine,
+            (_, engine) => engine,
         };
         if let Some(Destination::Directory(path)) = &mut self.destination {
             *path = usable_directory(path)

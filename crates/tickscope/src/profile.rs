@@ -89,6 +89,7 @@ impl Profile {
             Metric::Cpu => metric::Metric::Cpu,
             Metric::Wall => metric::Metric::Wall,
             Metric::OffCpu => metric::Metric::OffCpu,
+            Metric::RunQueue => metric::Metric::RunQueue,
             Metric::Samples => metric::Metric::Samples,
             Metric::AllocBytes => metric::Metric::AllocBytes,
             Metric::AllocObjects => metric::Metric::AllocObjects,
@@ -99,7 +100,7 @@ impl Profile {
         };
         if !metric.is_in(&self.0.contents) {
             return Err(Error::invalid(match metric.needs() {
-                metric::Sampled::WallTime => {
+                metric::Sampled::WallTime | metric::Sampled::ThreadStates | metric::Sampled::Locks => {
                     "the profile has no wall time; start its session with the wall clock"
                 }
                 metric::Sampled::CpuTime | metric::Sampled::AnyClock | metric::Sampled::Event => {

@@ -43,6 +43,7 @@ pub(crate) fn sample_of(&AllocationAt { thread, stack, time_ns, end, tags, .. }:
         time_ns,
         cpu_ns: 0,
         wall_ns: 0,
+        blame_ns: 0,
         count: 1,
         source: Default::default(),
         end,

@@ -18,7 +18,7 @@
 
 mod go;
 mod hotspot;
-mod instructions;
+pub mod instructions;
 mod v8;
 
 pub use go::Go;

@@ -110,6 +110,8 @@ counters! {
     StoppedNs = "stopped_ns",
     /// The CPU time of the process that samples from outside.
     SamplerNs = "sampler_ns",
+    /// Sleeps that have no stack, because the system would not let us read it.
+    SleepsUnread = "sleeps_unread",
     /// Time in the kernel that has no stack, because perf showed this user only user mode.
     UnseenKernelNs = "unseen_kernel_ns",
 }

@@ -10,6 +10,7 @@ use crate::interpreters::InterpreterWords;
 pub use crate::packing::PackedBytes;
 use crate::packing::{pack, unpack};
 use crate::ring::{Ring, Writer};
+use crate::wait::{LockKind, Wait, WaitState};
 
 // The kinds of record, with those in `guest_events.rs`.
 const SAMPLE: u32 = 1;
@@ -141,7 +142,7 @@ pub struct Thread {
     pub time_ns: u64,
     /// The name is padded with zeros.
     pub name: [u8; 16],
-    /// False if the thread is only known to allocate. It then needs no perf event yet.
+    /// False if the thread is only known to allocate or to exist. It then needs no perf event yet.
     pub wants_timer: bool,
 }
 
@@ -172,20 +173,23 @@ impl TimerChoice {
     }
 }
 
-/// From outside: the thread's last sample stands for this much wall time, in this many rounds. It follows every sample when
-/// wall time is sampled, and comes again for as long as a thread sleeps on.
+/// From the sampler: time for which a thread did not run, or for which it held others up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WallTime {
     pub thread: ThreadKey,
     pub time_ns: u64,
-    pub wall_ns: u64,
-    pub rounds: u32,
+    pub amount_ns: u64,
+    pub wait: Wait,
+    /// The amount goes to the stacks that the thread ran from this time on. With `None` it goes to that of its last sleep.
+    pub running_since_ns: Option<u64>,
 }
 
 impl WallTime {
     pub fn write(&self, writer: &mut Writer, ring: Ring<'_>) -> Option<()> {
-        let mut draft = writer.begin(ring, WALL_TIME, 4)?;
-        draft.put_all(&[self.thread.to_word(), self.time_ns, self.wall_ns, self.rounds.into()]);
+        let Wait { state, kind, address } = self.wait;
+        let mut draft = writer.begin(ring, WALL_TIME, 6)?;
+        draft.put_all(&[self.thread.to_word(), self.time_ns, self.amount_ns]);
+        draft.put_all(&[pack(state as u32, kind as u32), address, self.running_since_ns.unwrap_or(0)]);
         draft.publish();
         Some(())
     }
@@ -358,12 +362,18 @@ impl<'a> Event<'a> {
                 time_ns,
                 wants_perf: wants_perf != 0,
             })),
-            (WALL_TIME, &[thread, time_ns, wall_ns, rounds]) => Some(Self::WallTime(WallTime {
-                thread: ThreadKey::from_word(thread),
-                time_ns,
-                wall_ns,
-                rounds: rounds as u32,
-            })),
+            (WALL_TIME, &[thread, time_ns, amount_ns, kinds, address, since_ns]) => {
+                let (state, kind) = unpack(kinds);
+                let (state, kind) =
+                    (WaitState::from_number(state as u8)?, LockKind::from_number(kind as u8)?);
+                Some(Self::WallTime(WallTime {
+                    thread: ThreadKey::from_word(thread),
+                    time_ns,
+                    amount_ns,
+                    wait: Wait { state, kind, address },
+                    running_since_ns: (since_ns != 0).then_some(since_ns),
+                }))
+            }
             (LOAD, &[time_ns, start, end, bias, headers, lengths, ref rest @ ..]) if start < end => {
                 let (build_id_length, path_length) = unpack(lengths);
                 let (build_id, rest) = PackedBytes::split_from(rest, build_id_length, MAX_BUILD_ID)?;

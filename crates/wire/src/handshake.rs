@@ -9,7 +9,7 @@ use crate::obstacle::Obstacle;
 use crate::settings::Settings;
 
 /// Raised when anything in this crate changes its layout.
-const PROTOCOL: u64 = 3;
+const PROTOCOL: u64 = 4;
 
 /// What `record` tells each process. In the environment it is decimal numbers between colons, of which the first is
 /// the version of the protocol.
@@ -24,6 +24,10 @@ pub struct Invitation {
     pub runtime_options: bool,
     /// Whether to read the frames of unmodified interpreters.
     pub reads_interpreters: bool,
+    /// Whether a coroutine's stack goes through the tasks that await it.
+    pub reads_tasks: bool,
+    /// Whether the sampler reads the threads that sleep.
+    pub wall_clock: bool,
     /// False under a seccomp filter that punishes `process_vm_readv`.
     pub kernel_may_copy: bool,
     /// How many seccomp filters `record` has, if they are known not to punish `process_vm_writev`. Otherwise zero.
@@ -58,6 +62,8 @@ impl Invitation {
         };
         let runtime_options = next()? != 0;
         let reads_interpreters = next()? != 0;
+        let reads_tasks = next()? != 0;
+        let wall_clock = next()? != 0;
         let kernel_may_copy = next()? != 0;
         let filters_that_allow_gathering = next()?.try_into().ok()?;
         if !settings.is_valid() {
@@ -69,6 +75,8 @@ impl Invitation {
             collector_pid,
             runtime_options,
             reads_interpreters,
+            reads_tasks,
+            wall_clock,
             kernel_may_copy,
             filters_that_allow_gathering,
             settings,
@@ -95,6 +103,8 @@ impl fmt::Display for Invitation {
             collector_pid,
             runtime_options,
             reads_interpreters,
+            reads_tasks,
+            wall_clock,
             kernel_may_copy,
             filters_that_allow_gathering,
             settings,
@@ -109,7 +119,7 @@ impl fmt::Display for Invitation {
             write!(out, ":{}", u8::from(switch))?;
         }
         write!(out, ":{heap_interval}:{heap_blocks}")?;
-        for switch in [runtime_options, reads_interpreters, kernel_may_copy] {
+        for switch in [runtime_options, reads_interpreters, reads_tasks, wall_clock, kernel_may_copy] {
             write!(out, ":{}", u8::from(*switch))?;
         }
         write!(out, ":{filters_that_allow_gathering}")
@@ -129,12 +139,14 @@ pub struct Hello {
     pub name: [u8; 16],
     /// The signal that its samples are taken in.
     pub signal: i32,
+    /// The distance from a thread's thread pointer to what a runtime says of that thread.
+    pub context_offset: u64,
     /// With an obstacle, the message only says that the program called `name` goes unsampled.
     pub obstacle: Option<Obstacle>,
 }
 
 impl Hello {
-    pub const WORDS: usize = 6;
+    pub const WORDS: usize = 7;
 
     pub fn to_words(&self) -> [u64; Self::WORDS] {
         let name = u128::from_le_bytes(self.name);
@@ -145,10 +157,13 @@ impl Hello {
             name as u64,
             (name >> 64) as u64,
             u64::from(self.signal as u32) | self.obstacle.map_or(u64::MAX, |obstacle| obstacle as u64) << 32,
+            self.context_offset,
         ]
     }
 
-    pub fn from_words([token, time_ns, pids, low, high, signal_and_obstacle]: [u64; Self::WORDS]) -> Self {
+    pub fn from_words(
+        [token, time_ns, pids, low, high, signal_and_obstacle, context_offset]: [u64; Self::WORDS],
+    ) -> Self {
         Self {
             token,
             time_ns,
@@ -156,6 +171,7 @@ impl Hello {
             forked_from: (pids >> 32) as u32,
             name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes(),
             signal: signal_and_obstacle as i32,
+            context_offset,
             obstacle: Obstacle::ALL.get((signal_and_obstacle >> 32) as usize).copied(),
         }
     }

@@ -33,6 +33,7 @@ mod packing;
 pub mod ring;
 pub mod rule_lists;
 mod settings;
+mod wait;
 
 pub use arena::{Arena, ArenaLayout};
 pub use counter::Counter;
@@ -40,3 +41,4 @@ pub use fingerprint::{PE_HEADER_BYTES, fingerprint, pe_fingerprint};
 pub use handshake::{Hello, Invitation};
 pub use obstacle::Obstacle;
 pub use settings::Settings;
+pub use wait::{LockKind, Wait, WaitState};

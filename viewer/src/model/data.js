@@ -6,7 +6,7 @@ import { readColumns, unpack } from "./decode.js";
 
 /**
  * @typedef {{name: string, title: string, unit: string}} Metric
- * @typedef {{name: string, tid: number, process: string, pid: number, isBefore: boolean}} Thread
+ * @typedef {{name: string, tid: number, process: string, pid: number, isBefore: boolean, isIdle: boolean}} Thread
  * @typedef {{isolate: string, state: string, class: string, labels: string[]}} Tags
  * @typedef {object} About
  * @property {string} command
@@ -22,6 +22,8 @@ import { readColumns, unpack } from "./decode.js";
  * @property {string[]} advice
  * @property {Record<string, number>} counters
  * @property {string | null} whyEmpty
+ * @property {string[]} waits The meanings of `rows.wait`.
+ * @property {boolean} hasThreadStates Whether rows say what they waited in.
  * @property {boolean} canFold Whether some stack has a runtime's machinery to fold.
  * @property {boolean} showsRuntime Whether the page opens with that unfolded.
  * @property {boolean} isLive
@@ -85,13 +87,17 @@ const nodeParents = integerColumn("nodes.parent");
 /** The tree of stacks, in preorder. Node 0 is the empty stack. */
 export const nodes = { parent: nodeParents, frame: integerColumn("nodes.frame"), end: endsOf(nodeParents) };
 
-/** A row is what samples can have in common: a thread, tags and a stack, which is also there with the runtime folded. */
+/** A row is what samples can have in common: a thread, tags, a wait and a stack, which is also there with the runtime folded. */
 export const rows = {
   thread: integerColumn("rows.thread"),
   tags: integerColumn("rows.tags"),
   node: integerColumn("rows.node"),
   foldedNode: integerColumn("rows.foldedNode"),
+  wait: integerColumn("rows.wait"),
 };
+
+/** A row that is holding a lock has no time of its own. Its wall time is what others waited. */
+export const HOLDING = about.waits.indexOf("holding");
 
 /** A sleeping thread's sample covers all of its wall time, which ends at the sample's time. */
 export const samples = {

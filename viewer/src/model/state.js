@@ -14,6 +14,8 @@ const DEFAULTS = {
   thread: "",
   isolate: "",
   state: "",
+  wait: "",
+  idle: "", // Keeps the threads that only waited for work.
   class: "",
   label: "",
   search: "",

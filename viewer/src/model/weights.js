@@ -2,7 +2,7 @@
 
 import { memoize } from "../util/memoize.js";
 import { about, heap, rows, samples } from "./data.js";
-import { chosenMetric, chosenRange, isOfHeap, passingRows } from "./selection.js";
+import { chosenMetric, chosenRange, isOfHeap, weighedRows } from "./selection.js";
 import { state } from "./state.js";
 
 /** @import { TimeRange } from "./selection.js" */
@@ -15,7 +15,7 @@ function weighTime(metric, { from, to }, passes) {
   const amounts = new Float64Array(passes.length);
   const counts = new Float64Array(passes.length);
   const { time, row, count, cpu, wall, isAsleep } = samples;
-  const column = metric === "samples" ? count : metric === "wall" || metric === "off-cpu" ? wall : cpu;
+  const column = metric === "samples" ? count : metric === "cpu" || metric === "events" ? cpu : wall;
   const isOff = metric === "off-cpu";
   for (let at = 0; at < time.length; at++) {
     let part = time[at] >= from && time[at] < to ? 1 : 0;
@@ -88,7 +88,7 @@ function sumOf(amounts) {
 /** Gives each measure by row, and how many samples there are. Code is shown with `latest` and `counts`, which in a comparison are of the later side. */
 const weighRows = memoize((/** @type {string} */ _chosen) => {
   const metric = chosenMetric();
-  const passes = passingRows(state);
+  const passes = weighedRows();
   const weigh = (/** @type {Uint8Array} */ passes) =>
     (isOfHeap(metric) ? weighHeap : weighTime)(metric.name, chosenRange(), passes);
   if (!about.compared) {
@@ -115,8 +115,21 @@ const weighRows = memoize((/** @type {string} */ _chosen) => {
 });
 
 export function chosenWeights() {
-  const { from, to, process, thread, isolate, label, shares } = state;
+  const { from, to, process, thread, isolate, label, shares, wait, idle } = state;
   return weighRows(
-    JSON.stringify([chosenMetric().name, from, to, process, thread, isolate, state.state, state.class, label, shares]),
+    JSON.stringify([
+      chosenMetric().name,
+      from,
+      to,
+      process,
+      thread,
+      isolate,
+      state.state,
+      state.class,
+      label,
+      shares,
+      wait,
+      idle,
+    ]),
   );
 }

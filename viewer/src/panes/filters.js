@@ -1,6 +1,6 @@
 // The row of filters: the metric, the menus that narrow the samples, and the range of time.
 
-import { about, rows } from "../model/data.js";
+import { about, HOLDING, rows } from "../model/data.js";
 import { chosenMetric, isOfHeap, processId, threadId } from "../model/selection.js";
 import { changeState, state } from "../model/state.js";
 import { byId, element } from "../util/dom.js";
@@ -10,7 +10,7 @@ import { addResetButton, controlUpdaters } from "../widgets/controls.js";
 /** @import { Setting } from "../model/state.js" */
 
 /** @type {Setting[]} */
-const FILTER_SETTINGS = ["process", "thread", "isolate", "state", "class", "label", "from", "to", "span"];
+const FILTER_SETTINGS = ["process", "thread", "isolate", "state", "wait", "class", "label", "from", "to", "span"];
 const MAX_OPTIONS = 2000;
 
 function addMetricMenu() {
@@ -85,6 +85,12 @@ export function buildFilters() {
   const labels = tagChoices((tags) => (tags.labels.length > 0 ? tags.labels : [""]));
   addFilter("isolate", "Isolate", isolates);
   addFilter("state", "State", states);
+  const waits = [...new Set(about.hasThreadStates ? rows.wait : [])].filter((wait) => wait !== HOLDING);
+  addFilter(
+    "wait",
+    "Spent in",
+    waits.map((wait) => [about.waits[wait], about.waits[wait]]),
+  );
   addFilter("class", "Class", classes);
   addFilter("label", "Label", labels);
 

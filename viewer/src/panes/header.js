@@ -3,7 +3,7 @@
 import { chosenCalls } from "../model/calls.js";
 import { changeIn } from "../model/change.js";
 import { about } from "../model/data.js";
-import { chosenMetric, isRuntimeFolded } from "../model/selection.js";
+import { chosenMetric, idleLeftOut, isRuntimeFolded } from "../model/selection.js";
 import { changeState, state } from "../model/state.js";
 import { AMOUNT, chosenWeights } from "../model/weights.js";
 import { byId } from "../util/dom.js";
@@ -55,8 +55,9 @@ export function buildHeader() {
 }
 
 export function showHeader() {
+  const idle = idleLeftOut() > 0 ? ` · leaves out ${counted(idleLeftOut(), "idle thread")}` : "";
   byId("summary").textContent =
-    summaryText() + (isRuntimeFolded() ? " · the runtime's frames are folded into their callers" : "");
+    summaryText() + idle + (isRuntimeFolded() ? " · the runtime's frames are folded into their callers" : "");
   byId("theme").textContent = isDark() ? "Light" : "Dark";
   byId("fold").textContent = state.folded ? "Show timeline" : "Hide timeline";
 }

@@ -4,7 +4,7 @@ import { chosenCalls } from "../model/calls.js";
 import { codeTypes } from "../model/code-types.js";
 import { about } from "../model/data.js";
 import { searchCalls } from "../model/search.js";
-import { isRuntimeFolded } from "../model/selection.js";
+import { canHideIdle, isRuntimeFolded } from "../model/selection.js";
 import { adjustState, changeState, state } from "../model/state.js";
 import { idOf, stateForFunction } from "../model/tree.js";
 import { AMOUNT } from "../model/weights.js";
@@ -93,6 +93,7 @@ export function buildToolbar() {
   addSwitch("inverted", "Invert", isFlame);
   addSwitch("runtime", "Show runtime", () => about.canFold);
   addSwitch("guest", "Hide native", () => codeTypes.some(({ kind }) => kind === "guest" || kind === "collected"));
+  addSwitch("idle", "Idle threads", canHideIdle);
   addSwitch("tiers", "Split tiers", () => codeTypes.some(({ tier }) => tier));
   addSwitch("shares", "As shares", () => about.compared !== null);
   addResetButton("reset-zoom", "Reset zoom", byId("switches"), ["zoom"], isFlame);

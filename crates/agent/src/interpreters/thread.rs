@@ -33,6 +33,10 @@ impl Thread for OwnThread<'_> {
         CheckedMemory.u32_at(address, 0)
     }
 
+    fn reads_tasks(&self) -> bool {
+        crate::invitation::get().is_some_and(|invitation| invitation.reads_tasks)
+    }
+
     fn thread_pointer(&self) -> u64 {
         probe::thread_pointer() as u64
     }

@@ -14,7 +14,7 @@ use super::ledger::Ledger;
 use super::profile::Profile;
 use super::resolve::Resolver;
 use super::row::Row;
-use super::{command, expansion, regions, roles};
+use super::{command, expansion, idle, regions, roles};
 use crate::quality::Quality;
 use crate::stage::Stage;
 use crate::totals::{Times, Totals};
@@ -53,7 +53,7 @@ impl<'a> Profile<'a> {
             TimedRecord::Sample(sample) => {
                 let node = resolver.resolve(sample.stack, sample.time_ns);
                 visit(record, node);
-                let row = Row::of_sample(sample, node);
+                let row = Row::of_sample(sample, node, contents);
                 let sums = times.entry(row).or_default();
                 sums.all.add(sample);
                 if let Some(part) = selection.part_of(sample, &row) {
@@ -99,6 +99,8 @@ impl<'a> Profile<'a> {
             heap: heap.history,
             stages,
             folded: None,
+            idle_threads: Default::default(),
+            idle: Default::default(),
             recorded_stacks: Vec::new(),
             roles,
             folded_leaves: Vec::new(),
@@ -109,9 +111,12 @@ impl<'a> Profile<'a> {
             trimmed_nodes: FxHashMap::default(),
             trimmed_sites: FxHashMap::default(),
         };
+        for (row, _) in &mut times {
+            row.wait = profile.wait_of(row);
+        }
         let sums = || {
             let of_time = times.iter().map(|&(row, Filtered { all, wanted })| {
-                (row, Filtered { all: Totals::from(all), wanted: Totals::from(wanted) })
+                (row, Filtered { all: all.in_state(row.wait), wanted: wanted.in_state(row.wait) })
             });
             of_time.chain(heap.rows.iter().map(|(&row, &sums)| (row, sums)))
         };
@@ -119,6 +124,8 @@ impl<'a> Profile<'a> {
         profile.allow_for_trees(times.iter().map(|(row, _)| row).chain(heap.rows.keys()), &mut allowance)?;
         profile.quality = profile.assess(sums().map(|(row, sums)| (row, sums.all)));
         profile.quality.totals.at_peak = heap.whole_peak;
+
+        profile.idle_threads = idle::find(contents, sums().map(|(row, sums)| (row, sums.all)));
 
         profile.rows.reserve(times.len() + heap.rows.len());
         for (mut row, sums) in sums().filter(|(_, sums)| sums.wanted.stacks() > 0) {
@@ -129,6 +136,9 @@ impl<'a> Profile<'a> {
         }
         drop((times, heap.rows));
         profile.filter_stacks(filter);
+        if filter.hide_idle {
+            profile.leave_out_idle_threads();
+        }
         profile.shorten_stacks(filter);
         profile.sum_equal_rows();
         let counts = [(profile.regions.len() as u64, "region"), (profile.functions.len() as u64, "function")];
@@ -195,11 +205,25 @@ impl<'a> Profile<'a> {
                 *shown = None;
             }
         }
-        self.rows.retain(|(row, _)| shown[row.node as usize].is_some());
+        self.rows.retain(|(row, _)| shown[row.node as usize].is_some() && self.selection.has_wait(row.wait));
         self.selection.nodes = shown;
         if filter.tests_tags_or_functions() {
             let tags = self.rows.iter().map(|(row, _)| &self.contents.tags[row.tags as usize]);
             self.selection.isolates = Some(tags.map(|tags| (tags.process, tags.isolate)).collect());
+        }
+    }
+
+    /// They stay if the other filters have left nothing else.
+    fn leave_out_idle_threads(&mut self) {
+        let all = self.threads();
+        if all.is_subset(&self.idle_threads) {
+            return;
+        }
+        self.idle.threads = all.intersection(&self.idle_threads).count() as u64;
+        let rows = self.rows.extract_if(.., |(row, _)| self.idle_threads.contains(&row.thread));
+        self.idle.totals = rows.map(|(_, totals)| totals).sum();
+        for &thread in &self.idle_threads {
+            self.selection.threads[thread as usize] = false;
         }
     }
 

@@ -43,7 +43,7 @@ pub struct Function<'a> {
 
 impl Function<'_> {
     /// Whether it is native, or one of a runtime's stubs.
-    pub(super) fn is_runtime_code(&self) -> bool {
+    pub(crate) fn is_runtime_code(&self) -> bool {
         self.kind == CodeKind::Native || self.tiers == [tickscope_format::records::BUILTIN]
     }
 

@@ -70,8 +70,11 @@ impl Profile<'_> {
         let shown = |node: u32| *selection.nodes.get(node as usize)?;
         match *record {
             TimedRecord::Sample(sample) => {
-                let row = Row::of_sample(&sample, shown(resolver.resolve(sample.stack, sample.time_ns))?);
-                Some(Event::Sample(row, selection.part_of(&sample, &row)?))
+                let row =
+                    Row::of_sample(&sample, resolver.resolve(sample.stack, sample.time_ns), self.contents);
+                let row = Row { node: shown(row.node)?, wait: self.wait_of(&row), ..row };
+                let part = selection.part_of(&sample, &row)?;
+                selection.has_wait(row.wait).then_some(Event::Sample(row, part))
             }
             TimedRecord::Allocation(allocation) => {
                 let leaf = self.trimmed_nodes.get(&resolver.resolve(allocation.stack, allocation.time_ns))?;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 use tickscope_format::{AllocationAt, Contents, SampleAt};
+use tickscope_wire::WaitState;
 
 use super::row::Row;
 
@@ -23,6 +24,10 @@ pub struct Filter {
     pub isolates: Vec<String>,
     pub states: Vec<String>,
     pub classes: Vec<String>,
+    /// What a thread waited in. One has to match.
+    pub waits: Vec<WaitState>,
+    /// Threads that only waited for work are left out.
+    pub hide_idle: bool,
     /// Keys and values. For each key that is named, one has to match.
     pub labels: Vec<(String, String)>,
     /// Times since the recording began. `from_ns` is included, and `to_ns` is not.
@@ -52,6 +57,7 @@ pub(super) struct Filtered<T> {
 pub(super) struct Selection {
     pub threads: Vec<bool>,
     tags: Vec<bool>,
+    waits: Vec<WaitState>,
     pub times: Range<u64>,
     /// Under a filter of tags or functions, the processes and ids of the isolates that have a sample left.
     pub isolates: Option<FxHashSet<(u32, u64)>>,
@@ -65,6 +71,7 @@ impl Selection {
         Self {
             threads: filter.wanted_threads(contents),
             tags: filter.wanted_tags(contents),
+            waits: filter.waits.clone(),
             times: filter.wanted_times(contents),
             isolates: None,
             nodes: Vec::new(),
@@ -74,6 +81,11 @@ impl Selection {
     #[inline]
     fn has(&self, row: &Row) -> bool {
         self.threads[row.thread as usize] && self.tags[row.tags as usize]
+    }
+
+    /// It is asked apart from the rest, because a state can depend on the names of functions.
+    pub fn has_wait(&self, wait: WaitState) -> bool {
+        self.waits.is_empty() || self.waits.contains(&wait)
     }
 
     /// The part of a sample that is kept, which is less than all of it where it spans an end of the times.

@@ -8,6 +8,7 @@ use tickscope_wire::event::WalkEnd;
 
 use super::code::{CodeKind, Function, Location, Node, Region, Site};
 use super::filter::Selection;
+use super::idle::LeftOut;
 use super::ledger::HeapHistory;
 use super::roles::Role;
 use super::row::Row;
@@ -34,6 +35,9 @@ pub struct Profile<'a> {
     pub stages: Vec<Stage>,
     /// If the filter folded a runtime's frames in some row, the sum of the samples that had such a frame at the leaf.
     pub folded: Option<Totals>,
+    /// The threads that only waited for work, and what the filter has left out for that reason.
+    pub idle_threads: BTreeSet<u32>,
+    pub idle: LeftOut,
     /// For each node as it was recorded, how many of the stacks that passed the filter go through it.
     pub(crate) recorded_stacks: Vec<u64>,
     /// The role of each region, and the answers of `folded_leaf`. Both are empty if no runtime is known.

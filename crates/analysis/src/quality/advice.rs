@@ -38,7 +38,7 @@ impl Quality {
         let tick_rate = 1_000_000_000_u64.checked_div(start.kernel_tick_ns).unwrap_or(0);
         if !start.perf_refusal.is_empty() && start.rate_hz > tick_rate && contents.engine() != "outside" {
             advice.push(format!(
-                "perf_event_open was refused ({}), so the kernel's tick held the rate to {}. For more, allow that call in the container, set kernel.perf_event_paranoid to 2, or choose the interrupter with {}.",
+                "perf_event_open was refused ({}), so the kernel's tick held the rate to {}. For more, allow that call in the container, set kernel.perf_event_paranoid to 2, or for CPU time alone choose the interrupter with {}.",
                 inert(&start.perf_refusal),
                 count(tick_rate),
                 start.option_name("engine")
@@ -51,7 +51,10 @@ impl Quality {
                 count(tick_rate)
             ));
         }
-        let fell_short = self.totals.samples >= 100 && self.rate(contents) < 0.7 * start.rate_hz as f64;
+        // One sample of a suspended task weighs for many.
+        let has_tasks = contents.threads.iter().any(|thread| thread.tid == 0) && start.thread_states;
+        let fell_short =
+            !has_tasks && self.totals.samples >= 100 && self.rate(contents) < 0.7 * start.rate_hz as f64;
         if fell_short && start.origin != "import" && start.event.is_empty() && start.perf_refusal.is_empty() {
             advice.push(match contents.engine() {
                 "outside" => "The rate fell short because the sampler spaced its stops out to bound their cost, or could not see into the kernel. Its samples weigh more.".into(),

@@ -8,15 +8,16 @@ use crate::totals::Totals;
 
 pub(super) fn summary(contents: &Contents, sampled_ns: u64) -> Option<String> {
     let processes = contents.counter(Counter::ProcessesFromOutside);
+    let sampler = duration(contents.counter(Counter::SamplerNs));
     if processes == 0 {
-        return None;
+        let text = format!("sleepers were read where they lay, for {sampler} of the sampler's CPU time");
+        return (contents.counter(Counter::SamplerNs) > 0).then_some(text);
     }
     let cpu_ns = contents.counter(Counter::ProcessCpuNs).max(sampled_ns);
     let stops = match contents.counter(Counter::StoppedNs) {
         0 => "No thread was stopped".into(),
         ns => format!("Threads were held for {} ({} of their CPU time)", duration(ns), percent(ns, cpu_ns)),
     };
-    let sampler = duration(contents.counter(Counter::SamplerNs));
     Some(format!("{}. {stops}, and the sampler used {sampler} of CPU time", counted(processes, "process")))
 }
 
@@ -35,6 +36,12 @@ pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
         notes.push(format!(
             "{} could not host the agent, so only time was sampled there, and no allocation. Link dynamically against glibc.",
             counted(followed, "process")
+        ));
+    }
+    if contents.counter(Counter::SleepsUnread) > 0 {
+        notes.push(format!(
+            "{} could not be read, so that time is counted but has no whole stack. That happens after a change of user, and where ptrace or process_vm_readv is forbidden. Allow those, or run with sudo.",
+            counted(contents.counter(Counter::SleepsUnread), "sleep")
         ));
     }
     if share(unseen_ns, totals.cpu_ns) >= 0.01 {

@@ -18,6 +18,8 @@ pub enum Grouping<'a> {
     Process,
     Isolate,
     State,
+    /// What a thread waited in.
+    Wait,
     /// This and the next are only for allocations.
     Class,
     Size,
@@ -99,6 +101,7 @@ impl<'a> Labeller<'a> {
             Grouping::Thread => row.thread,
             Grouping::Process => self.profile.contents.threads[row.thread as usize].process,
             Grouping::Isolate | Grouping::State | Grouping::Class | Grouping::Label(_) => row.tags,
+            Grouping::Wait => row.wait as u32,
             Grouping::Size => row.size_bits.map_or(0, u32::from),
             _ => 0,
         }
@@ -121,6 +124,7 @@ impl<'a> Labeller<'a> {
             Grouping::Process => Label { pid: Some(process.pid), ..Label::plain(&process.name) },
             Grouping::Isolate => Label::plain(contents.isolate_of(row.tags).unwrap_or("[no isolate]")),
             Grouping::State => Label::plain(contents.state_of(row.tags).unwrap_or("[no state]")),
+            Grouping::Wait => Label::plain(row.wait.name()),
             Grouping::Class => Label::plain(contents.class_of(row.tags).unwrap_or(NATIVE_CLASS)),
             Grouping::Size => Label::plain(&match row.size_bits.unwrap_or(0).checked_sub(1) {
                 None => size(0),

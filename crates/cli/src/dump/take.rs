@@ -1,18 +1,18 @@
 //! Taking a dump: a recording with one sample of each thread, of which equal stacks are grouped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tickscope_analysis::model::{CodeKind, Filter, Profile, Row};
 use tickscope_collector::Driver;
-use tickscope_collector::inside::record::Wait;
 use tickscope_format::records::Start;
+use tickscope_os::outside::Waiting;
 use tickscope_outside::{Options, Purpose};
 use tickscope_probe::sys;
 use tickscope_recorder::{Feed, ProcessId, Subscriber, Update, start_record};
 use tickscope_sourcemaps::Rewriter;
 use tickscope_symbols::SymbolReader;
-use tickscope_wire::Settings;
+use tickscope_wire::{LockKind, Settings, WaitState};
 
 use crate::failure::Failure;
 use crate::sampler;
@@ -25,6 +25,10 @@ pub struct Dump {
     pub name: String,
     /// Those that run come first, and then the smallest, because a pool's idle threads are seldom of interest.
     pub groups: Vec<Group>,
+    /// Suspended tasks and parked goroutines, the smallest group first.
+    pub tasks: Vec<TaskGroup>,
+    /// Each is a cycle of threads, of which each waits for a lock that the next holds.
+    pub deadlocks: Vec<Vec<u32>>,
     /// What it lacks, and why.
     pub notes: Vec<String>,
 }
@@ -40,6 +44,20 @@ pub struct Thread {
     pub state: &'static str,
     /// The system call that it waits in, or nothing.
     pub call: String,
+    pub lock: Option<Lock>,
+}
+
+pub struct Lock {
+    pub kind: LockKind,
+    /// Zero if it is not known.
+    pub address: u64,
+    pub holder: Option<u32>,
+}
+
+pub struct TaskGroup {
+    /// Such as `goroutine 7`.
+    pub names: Vec<String>,
+    pub stack: Stack,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -93,12 +111,10 @@ pub fn take(pid: u32, symbols: &mut SymbolReader, shows_runtime: bool) -> Result
         ..start_record(sys::now_ns(), sys::kernel_tick_ns(), RATE, Settings::DEFAULT_DEPTH)
     };
     let mut engine = sampler::engine(Options {
-        purpose: Purpose::Dump,
-        period_ns: start.period_ns,
-        event: None,
-        depth: Settings::DEFAULT_DEPTH,
         wall_clock: true,
         reads_interpreters: true,
+        tasks: true,
+        ..Options::new(Purpose::Dump, start.period_ns, Settings::DEFAULT_DEPTH)
     });
     let mut collected = Collected(Feed::new(start.clone()));
     let tap = collected.0.open_time(start.time_ns);
@@ -123,14 +139,51 @@ pub fn take(pid: u32, symbols: &mut SymbolReader, shows_runtime: bool) -> Result
     let mut notes = engine.warnings;
     notes.extend(tickscope_analysis::quality::interpreter_advice(profile.contents));
     notes.extend(tickscope_analysis::quality::source_map_advice(profile.contents));
-    Ok(Dump { pid, name, groups: group(&profile, &engine.waits), notes })
+    let deadlocks = cycles(engine.deadlocked, &engine.waits);
+    Ok(Dump {
+        pid,
+        name,
+        groups: group(&profile, &engine.waits),
+        tasks: group_tasks(&profile),
+        deadlocks,
+        notes,
+    })
 }
 
-fn group(profile: &Profile<'_>, waits: &BTreeMap<u32, Wait>) -> Vec<Group> {
+fn cycles(mut deadlocked: BTreeSet<u32>, waits: &BTreeMap<u32, Waiting>) -> Vec<Vec<u32>> {
+    let mut cycles = Vec::new();
+    while let Some(first) = deadlocked.pop_first() {
+        let next = |tid: &u32| deadlocked.take(&waits.get(tid)?.holder?);
+        cycles.push(std::iter::successors(Some(first), next).collect());
+    }
+    cycles
+}
+
+/// A task is a thread with the id 0.
+fn group_tasks(profile: &Profile<'_>) -> Vec<TaskGroup> {
+    let mut by_stack = BTreeMap::<Stack, Vec<String>>::new();
+    for (row, _) in &profile.rows {
+        let thread = &profile.contents.threads[row.thread as usize];
+        if thread.tid == 0 {
+            by_stack.entry(stack_of(profile, row)).or_default().push(thread.name.clone());
+        }
+    }
+    let mut groups = Vec::from_iter(by_stack.into_iter().map(|(stack, names)| TaskGroup { names, stack }));
+    groups.sort_by_key(|group| group.names.len());
+    groups
+}
+
+fn group(profile: &Profile<'_>, waits: &BTreeMap<u32, Waiting>) -> Vec<Group> {
     let mut by_stack = BTreeMap::<Stack, Vec<Thread>>::new();
     for (row, _) in &profile.rows {
         let thread = &profile.contents.threads[row.thread as usize];
+        if thread.tid == 0 {
+            continue;
+        }
         let wait = waits.get(&thread.tid);
+        let lock = wait.filter(|_| row.wait == WaitState::Lock);
+        let lock =
+            lock.map(|&Waiting { wait, holder, .. }| Lock { kind: wait.kind, address: wait.address, holder });
         let state = match wait.map(|wait| wait.state) {
             None => "running",
             Some(b'T' | b't') => "stopped",
@@ -143,6 +196,7 @@ fn group(profile: &Profile<'_>, waits: &BTreeMap<u32, Wait>) -> Vec<Group> {
             name,
             state,
             call,
+            lock,
         });
     }
     let mut groups = Vec::from_iter(by_stack.into_iter().map(|(stack, threads)| Group { threads, stack }));

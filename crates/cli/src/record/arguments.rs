@@ -45,9 +45,15 @@ pub struct Arguments {
     /// The time to sample
     #[arg(long, value_enum, default_value_t = Clock::Cpu)]
     pub clock: Clock,
+    /// Give each wait for a lock its lock and its holder; implies --clock wall
+    #[arg(long)]
+    pub locks: bool,
+    /// Put asyncio's coroutines under the tasks that await them; with wall time, also sample suspended tasks and goroutines
+    #[arg(long, conflicts_with = "no_interpreters")]
+    pub tasks: bool,
     /// Sample a perf event in place of time, from outside: page-faults, context-switches, cycles, cache-misses and so on
     #[arg(long, value_name = "NAME", value_parser = PerfEvent::named,
-        conflicts_with_all = ["clock", "heap", "engine", "signal", "isolates_only"])]
+        conflicts_with_all = ["clock", "locks", "tasks", "heap", "engine", "signal", "isolates_only"])]
     pub event: Option<PerfEvent>,
     /// Take a sample at every Nth event [default: as many as give --rate]
     #[arg(long, value_name = "N", requires = "event", conflicts_with = "rate", allow_negative_numbers = true,
@@ -66,7 +72,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", requires = "heap", help_heading = "Memory")]
     pub trace_class: Vec<String>,
     /// Sample allocations alone, with no timer and no signal
-    #[arg(long, requires = "heap", conflicts_with_all = ["rate", "clock", "engine", "signal"], help_heading = "Memory")]
+    #[arg(long, requires = "heap", conflicts_with_all = ["rate", "clock", "locks", "engine", "signal"], help_heading = "Memory")]
     pub no_cpu: bool,
     /// Stop sampling after this long; the program runs on, and is waited for unless it was given by --pid
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = positive_seconds)]
@@ -106,6 +112,23 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub fn is_wall_clock(&self) -> bool {
+        self.clock == Clock::Wall || self.locks
+    }
+
+    /// What every recording of these options begins with.
+    pub fn start_record(&self, command: Vec<String>) -> Start {
+        Start {
+            wall_clock: self.is_wall_clock(),
+            thread_states: self.is_wall_clock(),
+            locks: self.locks,
+            tasks: self.tasks,
+            command,
+            origin: "record".into(),
+            ..start_record(sys::now_ns(), sys::kernel_tick_ns(), self.rate, self.depth)
+        }
+    }
+
     /// Fails if the event cannot be sampled here.
     pub fn outside_options(&self, purpose: Purpose) -> Result<Options, Failure> {
         let allowed = |event: PerfEvent| {
@@ -122,20 +145,16 @@ impl Arguments {
                 .map(|event| (event, self.period.map(u64::from))),
             period_ns: Settings::period_for(self.rate),
             depth: self.depth,
-            wall_clock: self.clock == Clock::Wall,
+            wall_clock: self.is_wall_clock(),
+            locks: self.locks,
+            tasks: self.tasks,
             reads_interpreters: !self.no_interpreters,
         })
     }
 
     /// The first record of a recording that is made wholly from outside.
     pub fn outside_start(&self, options: &Options, command: Vec<String>) -> Start {
-        let mut start = Start {
-            engine: "outside".into(),
-            wall_clock: options.wall_clock,
-            command,
-            origin: "record".into(),
-            ..start_record(sys::now_ns(), sys::kernel_tick_ns(), self.rate, self.depth)
-        };
+        let mut start = Start { engine: "outside".into(), ..self.start_record(command) };
         if let Some((event, period)) = options.event {
             start.event = event.name();
             if let Some(period) = period {
@@ -154,7 +173,7 @@ impl Arguments {
 pub enum Clock {
     /// Time on a processor, in the program or in the kernel for it
     Cpu,
-    /// All of each thread's time, asleep too
+    /// All of each thread's time, asleep too, with what it waits in
     Wall,
 }
 
@@ -166,7 +185,7 @@ pub enum EngineChoice {
     Perf,
     /// A CPU timer alone, which is held to the kernel's tick
     CpuTimer,
-    /// Signals sent on a schedule: any rate without perf, but system calls can fail with EINTR
+    /// Signals sent on a schedule: any rate without perf, but system calls can fail with EINTR. Wall time takes it for auto
     Interrupter,
 }
 

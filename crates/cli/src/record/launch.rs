@@ -14,13 +14,11 @@ use tickscope_os::outside::allow_parent_to_trace;
 use tickscope_os::{Listener, SeccompTrial};
 use tickscope_outside::Purpose;
 use tickscope_probe::{Route, executable, sys};
-use tickscope_recorder::start_record;
 use tickscope_text::{count, parse_size, reason, say};
 use tickscope_wire::{Invitation, Obstacle};
 
 use super::agent::Agent;
 use super::arguments::Arguments;
-use super::arguments::Clock;
 use super::child::Child;
 use super::live::Live;
 use super::recording::{OpenRecording, RecordingFile};
@@ -81,12 +79,11 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
 
 /// Everything that can fail comes before the program is started, and no thread is started before it.
 fn start(arguments: &Arguments) -> Result<Run, Failure> {
-    let engine = settings::wanted_engine(arguments)?;
     let program = find_program(arguments)?;
     let prepared = arguments.live.prepare(&program)?;
     let relay = Relay::start(arguments.command.len()).map_err(|error| refused("catch signals", &error))?;
     let agent = Agent::unpack(arguments.heap.is_some())?;
-    let Sampling { settings, perf, perf_refusal } = settings::choose_sampling(arguments, engine)?;
+    let Sampling { settings, perf, perf_refusal } = settings::choose_sampling(arguments)?;
     let [socket, token] = [0, 1].map(|which| RandomState::new().hash_one(which));
     let invitation = Invitation {
         socket,
@@ -94,6 +91,8 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         collector_pid: std::process::id(),
         runtime_options: !arguments.no_runtime_options,
         reads_interpreters: !arguments.no_interpreters,
+        reads_tasks: arguments.tasks,
+        wall_clock: arguments.is_wall_clock(),
         kernel_may_copy: !SeccompTrial::KernelCopy.is_fatal(),
         filters_that_allow_gathering: if SeccompTrial::KernelGather.is_fatal() {
             0
@@ -107,13 +106,10 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
 
     let start = Start {
         engine: settings.engine_name().into(),
-        wall_clock: arguments.clock == Clock::Wall,
         perf_refusal,
-        command: arguments.command_words(),
-        origin: "record".into(),
         heap_interval: settings.heap_interval,
         heap_blocks: settings.heap_blocks,
-        ..start_record(sys::now_ns(), sys::kernel_tick_ns(), arguments.rate, arguments.depth)
+        ..arguments.start_record(arguments.command_words())
     };
     let file = RecordingFile::create(arguments, &start)?;
     prepared.announce();
@@ -134,6 +130,11 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     } else if obstacle.is_some() && !arguments.quiet {
         say(format!("{} cannot be sampled, and runs as it would alone", program.display()));
     }
+    let mut sleepers =
+        start.wall_clock.then_some(sampler::engine(arguments.outside_options(Purpose::Sleepers)?));
+    if let Some(sleepers) = &mut sleepers {
+        sleepers.prepare();
+    }
     // A program that merely ignores the preload still passes it on to its children.
     let is_preload_safe = !matches!(obstacle, Some(Obstacle::OtherProcessor | Obstacle::Seccomp));
     let preload = is_preload_safe.then_some((agent.path(), &invitation));
@@ -147,6 +148,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     let mut agents = PreloadedEngine::new(listener, settings, start.wall_clock, perf);
     agents.reads_interpreters = !arguments.no_interpreters;
     let mut engine = RecordEngine::new(Some(agents), outside, settings.samples_time, |warning| say(warning));
+    engine.sleepers = sleepers;
     let mut recording = OpenRecording::new(file, &start, arguments);
     if let Some(obstacle) = obstacle {
         let name = executable::process_name(program.as_os_str().as_bytes());

@@ -4,7 +4,7 @@ use tickscope_os::PerfOpener;
 use tickscope_text::reason;
 use tickscope_wire::Settings;
 
-use super::arguments::{Arguments, Clock, EngineChoice, Signal};
+use super::arguments::{Arguments, EngineChoice, Signal};
 use crate::failure::Failure;
 
 /// The `si_fd` that marks our perf signals. A program is unlikely to have its own signals from so high a one.
@@ -18,19 +18,18 @@ pub struct Sampling {
 }
 
 /// The engine that the options ask for. `Auto` is left for [`choose_sampling`] to try.
-pub fn wanted_engine(arguments: &Arguments) -> Result<EngineChoice, Failure> {
-    match (arguments.engine, arguments.clock) {
+fn wanted_engine(arguments: &Arguments) -> EngineChoice {
+    match arguments.engine {
         // It needs nothing to be opened, and with no time to sample it is never started.
-        _ if arguments.no_cpu => Ok(EngineChoice::CpuTimer),
-        (EngineChoice::Auto, Clock::Wall) => Ok(EngineChoice::Interrupter),
-        (EngineChoice::Perf | EngineChoice::CpuTimer, Clock::Wall) => {
-            Err(Failure::usage("only the interrupter can sample wall time; leave out --engine"))
-        }
-        (chosen, _) => Ok(chosen),
+        _ if arguments.no_cpu => EngineChoice::CpuTimer,
+        // Its signals would wake sleepers, and wall time needs none of them.
+        EngineChoice::Interrupter if arguments.is_wall_clock() => EngineChoice::Auto,
+        chosen => chosen,
     }
 }
 
-pub fn choose_sampling(arguments: &Arguments, engine: EngineChoice) -> Result<Sampling, Failure> {
+pub fn choose_sampling(arguments: &Arguments) -> Result<Sampling, Failure> {
+    let engine = wanted_engine(arguments);
     let mut perf = None;
     let mut perf_refusal = String::new();
     if matches!(engine, EngineChoice::Auto | EngineChoice::Perf) {

@@ -54,7 +54,11 @@ pub fn print(
     let Ok(recording) = recording else {
         return say(format!("{} was replaced while it was being written", path.display()));
     };
-    let filter = Filter { fold_runtime: !arguments.show_runtime, ..Filter::default() };
+    let filter = Filter {
+        fold_runtime: !arguments.show_runtime,
+        hide_idle: arguments.heap.is_none(),
+        ..Filter::default()
+    };
     let Ok(profile) = Profile::build(&recording, &filter, &mut |done| progress.set(0.5 + done / 2.0)) else {
         return;
     };
@@ -124,6 +128,7 @@ fn write(
     }
     printer.metric = Metric::default_for(contents);
     printer.folded("`tickscope report --show-runtime`")?;
+    printer.idle("`tickscope report --idle`")?;
     printer.summary()?;
     let interpreters = interpreters_read(contents);
     if !interpreters.is_empty() {
@@ -150,6 +155,9 @@ fn write(
         printer.headed_unwrapped("", &format!("tickscope report{argument} --hide-native"))?;
     }
     printer.headed_unwrapped("", &format!("tickscope view{argument}"))?;
+    if contents.start.locks {
+        printer.headed_unwrapped("", &format!("tickscope report{argument} --locks"))?;
+    }
     if contents.allocation_count > 0 {
         printer.headed_unwrapped("", &format!("tickscope report{argument} --leaks"))?;
     }

@@ -1,7 +1,7 @@
 //! A [`Body`] is the rows of a report, ready to be written as text or as JSON.
 
 use tickscope_analysis::model::Region;
-use tickscope_analysis::tree::{Grouping, Leak, TreeRow};
+use tickscope_analysis::tree::{Grouping, Leak, Lock, TreeRow};
 
 /// How a call tree is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,6 +16,7 @@ pub enum Body<'a> {
     /// Each region comes with its number.
     Regions(Vec<(u32, &'a Region<'a>)>),
     Leaks(Vec<Leak<'a>>),
+    Locks(Vec<Lock<'a>>),
     Timeline,
 }
 
@@ -31,6 +32,7 @@ impl Body<'_> {
             Self::Calls(_, _, rows) => cut(rows, limit),
             Self::Regions(regions) => cut(regions, limit),
             Self::Leaks(leaks) => cut(leaks, limit),
+            Self::Locks(locks) => cut(locks, limit),
             Self::Timeline => 0,
         }
     }

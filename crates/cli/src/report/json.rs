@@ -18,6 +18,7 @@ use tickscope_text::share;
 use tickscope_wire::event::WalkEnd;
 
 use super::body::{Body, View};
+use super::locks::{call_json, lock_row};
 use crate::metrics;
 
 pub(super) fn write(
@@ -40,6 +41,7 @@ pub(super) fn write(
         "total": metric.of(&totals),
         "samples": metric.samples(&totals),
         "folded": profile.folded.map(|folded| metric.of(&folded)),
+        "idle": (profile.idle.threads > 0).then(|| json!({"threads": profile.idle.threads, "total": metric.of(&profile.idle.totals)})),
         "quality": quality(profile),
         "isolates": isolates(recording),
         "interpreters": interpreters(profile.contents),
@@ -51,6 +53,7 @@ pub(super) fn write(
     match body {
         Body::Calls(view, _, rows) => rows.iter().try_for_each(|row| write_row(call_row(row, *view)))?,
         Body::Leaks(leaks) => leaks.iter().try_for_each(|leak| write_row(leak_row(profile, leak)))?,
+        Body::Locks(locks) => locks.iter().try_for_each(|lock| write_row(lock_row(profile, lock)))?,
         Body::Timeline => timeline(profile).into_iter().try_for_each(write_row)?,
         Body::Regions(regions) => {
             let codes = Codes::new(profile, metric);
@@ -101,10 +104,7 @@ fn heap(profile: &Profile<'_>, totals: &Totals) -> Map<String, Value> {
 }
 
 fn leak_row(profile: &Profile<'_>, leak: &Leak<'_>) -> Value {
-    let frames = leak.calls.iter().map(|call| {
-        let function = &profile.functions[call.function as usize];
-        json!({"name": function.name, "module": profile.module_name(function), "file": call.file, "line": call.line})
-    });
+    let frames = leak.calls.iter().map(|call| call_json(profile, call));
     let frames: Vec<Value> = frames.chain(leak.marker.map(|marker| json!({"name": marker}))).collect();
     let mut fields =
         Map::from_iter([("name".into(), frames[0]["name"].clone()), ("class".into(), json!(leak.class))]);

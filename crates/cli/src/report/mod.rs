@@ -3,6 +3,7 @@
 mod body;
 mod heap;
 mod json;
+mod locks;
 pub mod table;
 mod text;
 
@@ -21,13 +22,13 @@ use self::body::Body;
 pub use self::body::View;
 use self::table::Printer;
 use crate::failure::{Failure, to_standard_output, too_large};
-use crate::input::Input;
+use crate::input::{Input, NO_STATES};
 use crate::output::DEFAULT_FILE;
 use crate::terminal::Screen;
 use crate::values::{Sort, most_rows, name_test};
 
 const DEFAULT_ROWS: usize = 30;
-const DEFAULT_LEAKS: usize = 10;
+const DEFAULT_STACKS: usize = 10;
 const DEFAULT_TREE_PERCENT: f64 = 1.0;
 
 #[derive(clap::Args)]
@@ -45,6 +46,12 @@ pub struct Arguments {
     /// Rank the stacks that allocated by what they still hold
     #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "metric"])]
     leaks: bool,
+    /// Rank locks by the time lost to them, each with its waiters and holders
+    #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "metric", "leaks", "timeline", "wait"])]
+    locks: bool,
+    /// Keep the threads that only waited for work, which a report of wall time otherwise leaves out
+    #[arg(long)]
+    idle: bool,
     /// Show live bytes over time
     #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "leaks", "focus", "ignore"])]
     timeline: bool,
@@ -85,6 +92,8 @@ enum By {
     Process,
     Isolate,
     State,
+    /// Running, waiting for a processor, or what a thread was blocked in
+    Wait,
     /// The class of an allocation
     Class,
     /// The size of an allocation, in powers of two
@@ -116,6 +125,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if metric.is_of_heap() && arguments.by == By::Region {
         return Err(Failure::usage("regions count samples of time; for allocations, try --by line"));
     }
+    if arguments.by == By::Wait && !recording.contents.start.thread_states {
+        return Err(Failure::new(NO_STATES));
+    }
+    input.hides_idle.set(!arguments.idle && matches!(metric, Metric::Wall | Metric::OffCpu));
     let profile = match &arguments.callers {
         Some(Some(name)) => {
             input.profile_showing(&recording, name, &[&|other| other == name, &name_test(name)])?
@@ -129,6 +142,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut body = if arguments.leaks {
         profile.allow_for_whole_stacks(Some(metric)).map_err(too_large)?;
         Body::Leaks(profile.leaks(arguments.least(tree.total()) - 1))
+    } else if arguments.locks {
+        let (mut locks, least) = (profile.locks(), arguments.least(tree.total()));
+        locks.retain(|lock| lock.wait_ns >= least);
+        Body::Locks(locks)
     } else if arguments.timeline {
         Body::Timeline
     } else if arguments.by == By::Region {
@@ -180,6 +197,7 @@ impl Arguments {
             By::Process => Grouping::Process,
             By::Isolate => Grouping::Isolate,
             By::State => Grouping::State,
+            By::Wait => Grouping::Wait,
             By::Class => Grouping::Class,
             By::Size => Grouping::Size,
             By::Label => Grouping::Label(self.key.as_deref()),
@@ -187,6 +205,9 @@ impl Arguments {
     }
 
     fn implied_metric(&self) -> Option<Metric> {
+        if self.locks {
+            return Some(Metric::LockWait);
+        }
         if self.leaks || self.timeline {
             return Some(Metric::LiveBytes);
         }
@@ -198,7 +219,7 @@ impl Arguments {
         if self.view() != View::Flat || self.json || !io::stdout().is_terminal() {
             return 0;
         }
-        if self.leaks { DEFAULT_LEAKS } else { DEFAULT_ROWS }
+        if self.leaks || self.locks { DEFAULT_STACKS } else { DEFAULT_ROWS }
     }
 
     /// The least part of `total` that gets a row.

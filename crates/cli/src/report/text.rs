@@ -1,13 +1,15 @@
 //! This file writes a report as text: an overview, the rows, and how far they can be trusted.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use tickscope_analysis::code_table::FOREVER;
 use tickscope_analysis::metric::Metric;
-use tickscope_analysis::model::{Profile, Region};
+use tickscope_analysis::model::{LeftOut, Profile, Region};
 use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::{Grouping, Label, TreeRow};
+use tickscope_format::records::Thread;
 use tickscope_text::{count, counted, duration, inert, percent};
 
 use super::body::{Body, View};
@@ -28,6 +30,7 @@ impl Printer<'_> {
             writeln!(self.out)?;
             match body {
                 Body::Leaks(leaks) => self.leaks(leaks)?,
+                Body::Locks(locks) => self.locks(locks)?,
                 Body::Timeline => self.timeline()?,
                 Body::Calls(view, grouping, rows) => self.call_table(*view, *grouping, rows)?,
                 Body::Regions(regions) => self.regions(regions)?,
@@ -40,6 +43,7 @@ impl Printer<'_> {
         if !matches!(body, Body::Timeline) {
             self.folded(folding::OPTION)?;
         }
+        self.idle("--idle")?;
         self.summary()?;
         quality.advice(contents).iter().try_for_each(|advice| self.note(advice))
     }
@@ -51,6 +55,9 @@ impl Printer<'_> {
         if contents.start.samples_time() || all.blocks == 0 {
             writeln!(self.out, "{}", self.screen.wrap(&time_overview(self.profile), 0))?;
         }
+        if let Some(states) = states_overview(self.profile) {
+            writeln!(self.out, "{}", self.screen.wrap(&states, 0))?;
+        }
         if all.blocks > 0 {
             writeln!(self.out, "{}", self.screen.wrap(&self.heap_overview(), 0))?;
         }
@@ -60,7 +67,7 @@ impl Printer<'_> {
         if self.metric != Metric::default_for(contents) {
             writeln!(self.out, "Shown: {}", self.metric.title())?;
         }
-        if shown.stacks() != all.stacks() {
+        if shown.stacks() + self.profile.idle.totals.stacks() != all.stacks() {
             let [part, whole] = [shown, all].map(|totals| self.metric.of(&totals));
             let amount = self.metric.show(part);
             writeln!(self.out, "The filters keep {amount}, which is {}", percent(part, whole))?;
@@ -74,6 +81,20 @@ impl Printer<'_> {
             Some(what) => self.headed(DIM, "Folded", &what),
             None => Ok(()),
         }
+    }
+
+    /// Writes a line if idle threads were left out. `how` is what keeps them.
+    pub fn idle(&mut self, how: &str) -> io::Result<()> {
+        let LeftOut { threads, totals } = self.profile.idle;
+        if threads == 0 {
+            return Ok(());
+        }
+        let (threads, time) = (counted(threads, "thread"), duration(totals.wall_ns));
+        self.headed(
+            DIM,
+            "Left out",
+            &format!("{threads} that only waited for work ({time}); {how} keeps them"),
+        )
     }
 
     /// Writes the lines on the recording's quality.
@@ -100,6 +121,7 @@ impl Printer<'_> {
             Grouping::Process if is_of_samples => ["Process", "Id"],
             Grouping::Isolate if is_of_samples => ["Isolate", ""],
             Grouping::State if is_of_samples => ["State", ""],
+            Grouping::Wait if is_of_samples => ["Spent in", ""],
             Grouping::Class if is_of_samples => ["Class", ""],
             Grouping::Size if is_of_samples => ["Size", ""],
             Grouping::Label(_) if is_of_samples => ["Label", ""],
@@ -146,17 +168,22 @@ fn time_overview(profile: &Profile<'_>) -> String {
     if samples == 0 {
         return format!("No samples in {length}: {}.", quality.why_empty(contents));
     }
+    let is_task = |thread: &Thread| contents.start.thread_states && thread.tid == 0;
+    let has_tasks = contents.threads.iter().any(is_task);
     let measured = if !contents.start.event.is_empty() {
         let metric = Metric::clock(contents);
         format!("{} {}", metric.show(cpu_ns), metric.name_in(contents))
     } else if contents.start.wall_clock {
-        format!("{} of threads' wall time ({} on a CPU)", duration(wall_ns), percent(cpu_ns, wall_ns))
+        let whose = if has_tasks { "threads' and tasks'" } else { "threads'" };
+        format!("{} of {whose} wall time ({} on a CPU)", duration(wall_ns), percent(cpu_ns, wall_ns))
     } else if contents.start.engine == "interrupter" {
         format!("{} of CPU time", duration(cpu_ns))
     } else {
         format!("{} of CPU time ({} in the kernel)", duration(cpu_ns), percent(quality.kernel_ns, cpu_ns))
     };
-    let threads = BTreeSet::from_iter(contents.threads.iter().map(|thread| (thread.process, thread.tid)));
+    let threads = BTreeSet::from_iter(
+        contents.threads.iter().filter(|thread| !is_task(thread)).map(|thread| (thread.process, thread.tid)),
+    );
     let pids =
         BTreeSet::from_iter(threads.iter().map(|&(process, _)| contents.processes[process as usize].pid));
     format!(
@@ -165,6 +192,23 @@ fn time_overview(profile: &Profile<'_>) -> String {
         counted(threads.len() as u64, "thread"),
         counted(pids.len() as u64, "process"),
     )
+}
+
+/// Where the wall time that is shown went. States under one percent are left out.
+fn states_overview(profile: &Profile<'_>) -> Option<String> {
+    let mut by_state = BTreeMap::<_, u64>::new();
+    for (row, totals) in &profile.rows {
+        let sum = by_state.entry(row.wait).or_default();
+        *sum = sum.saturating_add(totals.wall_ns);
+    }
+    let whole_ns = profile.totals().wall_ns;
+    let mut states = Vec::from_iter(by_state.into_iter().filter(|&(_, ns)| ns > whole_ns / 100));
+    states.sort_by_key(|&(_, ns)| Reverse(ns));
+    let parts = Vec::from_iter(
+        states.into_iter().map(|(state, ns)| format!("{} {}", percent(ns, whole_ns), state.name())),
+    );
+    (profile.contents.start.thread_states && !parts.is_empty())
+        .then(|| format!("Spent in: {}", parts.join(", ")))
 }
 
 fn region_line(profile: &Profile<'_>, region: &Region<'_>) -> Line {

@@ -13,7 +13,7 @@ use tickscope_wire::event::{
     Event, Frame, Free, Load, NoticePart, Sample, Tags, ThreadKey, TimerChoice, WallTime,
 };
 use tickscope_wire::ring::{Corrupt, Reader};
-use tickscope_wire::{Arena, Counter, Settings};
+use tickscope_wire::{Arena, Counter, Settings, Wait};
 
 use super::gdb_jit;
 use super::interpreters::{KnownCode, LaneLabels, LaneNumbers, Sources, text_of};
@@ -238,6 +238,7 @@ impl Decoder {
                         event: 0,
                         weight_ns,
                         wall_ns,
+                        wait: Wait::default(),
                         repeats,
                         tags,
                         source,

@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tickscope_os::{PerfOpener, ThreadList};
-use tickscope_probe::{Sink, link, signal, sys};
+use tickscope_probe::{HAS_TIMERS, Sink, link, signal, sys};
 use tickscope_recorder::catalog::Catalog;
 use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, lock};
 use tickscope_wire::Settings;
 use tickscope_wire::event::ThreadKey;
 
 use super::intake::{Intake, Target};
+use super::own_sleepers::Sleepers;
 use crate::driver::Engine;
 
 /// The `si_fd` that marks our perf signals. It is out of the program's way, and differs from `tickscope record`'s.
@@ -66,6 +67,7 @@ pub struct EmbeddedEngine {
     sink: Sink,
     intake: Intake,
     target: Target,
+    sleepers: Option<Sleepers>,
     /// It outlives engines, because threads keep their signal stacks.
     threads: Arc<Mutex<ThreadList>>,
     next_scan_ns: u64,
@@ -101,6 +103,11 @@ impl EmbeddedEngine {
             heap_interval: 0,
             heap_blocks: 0,
         };
+        let mut sleepers = None;
+        if settings.wall_clock && HAS_TIMERS {
+            let started = Sleepers::start(probe_settings).ok_or_else(io::Error::last_os_error);
+            sleepers = Some(started.map_err(refused("map memory for sleeping threads"))?);
+        }
         let sink = Sink::private(probe_settings).map_err(refused("map memory"))?;
         sink.activate();
         let mut intake = Intake::new(probe_settings, settings.wall_clock, perf);
@@ -110,6 +117,7 @@ impl EmbeddedEngine {
             sink,
             intake,
             target,
+            sleepers,
             threads,
             next_scan_ns: 0,
             earliest_scan_ns: 0,
@@ -147,7 +155,14 @@ impl EmbeddedEngine {
     pub fn catch_up(&mut self, subscriber: &mut dyn Subscriber) {
         self.target.audit.hurry();
         self.intake.drain(&mut self.target, self.sink.arena(), subscriber);
+        self.read_sleepers(true, subscriber);
         self.target.flush_sleepers(subscriber);
+    }
+
+    fn read_sleepers(&mut self, is_urgent: bool, subscriber: &mut dyn Subscriber) {
+        if let Some(sleepers) = &mut self.sleepers {
+            self.intake.drain_sleepers(&mut self.target, sleepers.poll(is_urgent), subscriber);
+        }
     }
 
     /// Looks for new threads.
@@ -157,6 +172,11 @@ impl EmbeddedEngine {
         let scanned = threads.scan();
         for (key, value) in threads.threads() {
             self.intake.watch(&mut self.target, key, value);
+        }
+        if let Some(sleepers) = &mut self.sleepers {
+            let mut tids = Vec::from_iter(threads.threads().map(|(key, _)| key.tid));
+            tids.sort_unstable();
+            sleepers.set_threads(&tids);
         }
         // With thousands of threads, looking for more still takes no more than a fiftieth of a core.
         // One slow scan says little: the first lists all threads, and any can be preempted.
@@ -184,6 +204,7 @@ impl Engine for EmbeddedEngine {
             let _ = self.scan();
         }
         self.intake.drain(&mut self.target, self.sink.arena(), subscriber);
+        self.read_sleepers(false, subscriber);
         if self.revival_timer.is_due() {
             lock(&self.threads).revive_silent_timers();
         }
@@ -192,7 +213,12 @@ impl Engine for EmbeddedEngine {
     }
 
     fn next_poll(&self) -> Option<Duration> {
-        Some(self.intake.wait().min(SCAN_INTERVAL))
+        Some(
+            self.intake
+                .wait()
+                .min(self.sleepers.as_ref().map_or(Duration::MAX, Sleepers::wait))
+                .min(SCAN_INTERVAL),
+        )
     }
 
     fn sweep(&mut self, subscriber: &mut dyn Subscriber) {

@@ -4,13 +4,14 @@ use std::mem::take;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use tickscope_os::process::{Process, RemoteMemory};
 use tickscope_os::{PerfOpener, PerfPool};
-use tickscope_probe::{heap, signal, sys};
+use tickscope_probe::{HAS_TIMERS, heap, signal, sys};
 use tickscope_recorder::catalog::Catalog;
-use tickscope_recorder::{Metadata, ProcessId, Subscriber, Update, lock};
-use tickscope_symbols::Locator;
-use tickscope_wire::event::ThreadKey;
+use tickscope_recorder::{Metadata, ProcessId, SampleHeader, Subscriber, Update, lock};
+use tickscope_symbols::{FileVersion, Locator, ModuleFile};
+use tickscope_wire::event::{Load, ThreadKey, WallTime};
 use tickscope_wire::{Arena, Settings};
 
 use super::arena_reader::{ArenaEvent, ArenaReader};
@@ -22,6 +23,7 @@ use super::interpreters::{Finder, ProcessInterpreters};
 use super::interrupter::{Interrupter, Rounds};
 use super::outside_samples::OutsideSamples;
 use super::pace::Pace;
+use super::waits::Waits;
 
 /// A handler that is preempted can publish its sample this long after it was taken.
 const SAMPLE_DELAY_NS: u64 = 100_000_000;
@@ -31,7 +33,7 @@ pub(super) struct Intake {
     pub settings: Settings,
     wall_clock: bool,
     perf: Option<PerfOpener>,
-    locator: Locator,
+    modules: Modules,
     finder: Finder,
     descriptor_finder: DescriptorFinder,
     debug_frames: DebugFrames,
@@ -42,6 +44,23 @@ pub(super) struct Intake {
     met_something_new: bool,
     /// The largest share of a ring that this poll has found in use.
     fullest: f64,
+}
+
+struct Modules {
+    locator: Locator,
+    /// With wall time, the path under which each file was first announced. A probe has the loader's path and the sampler the
+    /// kernel's, and one library must not become two.
+    paths: Option<FxHashMap<FileVersion, Vec<u8>>>,
+}
+
+impl Modules {
+    fn locate(&mut self, load: &mut Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
+        let file = self.locator.locate(load, pid)?;
+        if let Some(paths) = &mut self.paths {
+            load.path = paths.entry(file.version()).or_insert_with(|| load.path.clone()).clone();
+        }
+        Some(file)
+    }
 }
 
 /// What an engine keeps for each process.
@@ -62,6 +81,12 @@ pub(super) struct Target {
     pub outside: Option<OutsideSamples>,
     /// Only the agent reads gdb's lists.
     pub descriptors: Option<Descriptors>,
+    /// `None` without wall time, and where the interrupter samples sleepers too.
+    waits: Option<Waits>,
+    /// It reads the sampler's arena, in a process that also has a probe's.
+    sleepers_reader: ArenaReader,
+    /// The threads that the last sweep found ended, if the sampler may have more of them.
+    ending: Vec<ThreadKey>,
     memory: OnceLock<Option<Arc<RemoteMemory>>>,
 }
 
@@ -73,7 +98,11 @@ impl Target {
 
     /// Hands over the time of sleeping threads, which is otherwise gathered for a while first.
     pub fn flush_sleepers(&mut self, subscriber: &mut dyn Subscriber) {
-        self.interrupter.flush_sleepers(&mut |update| subscriber.accept(self.id, &update));
+        let accept = &mut |update: Update<'_>| subscriber.accept(self.id, &update);
+        self.interrupter.flush_sleepers(accept);
+        if let Some(waits) = &mut self.waits {
+            waits.settle(u64::MAX, &self.catalog, accept);
+        }
     }
 }
 
@@ -83,7 +112,7 @@ impl Intake {
             settings,
             wall_clock,
             perf,
-            locator: Locator::default(),
+            modules: Modules { locator: Locator::default(), paths: wall_clock.then(FxHashMap::default) },
             finder: Finder::default(),
             descriptor_finder: DescriptorFinder::default(),
             debug_frames: DebugFrames::default(),
@@ -111,13 +140,16 @@ impl Intake {
             catalog,
             reader: ArenaReader::new(pid),
             threads: PerfPool::new(pid, own_pid, signal),
-            interrupter: Interrupter::new(pid, signal, self.wall_clock),
+            interrupter: Interrupter::new(pid, signal, self.wall_clock && !HAS_TIMERS),
             audit: Audit::default(),
             is_closed: false,
             code_logs: None,
             interpreters: None,
             outside: None,
             descriptors: None,
+            waits: (self.wall_clock && HAS_TIMERS).then(|| Waits::new(self.settings.period_ns)),
+            sleepers_reader: ArenaReader::new(pid),
+            ending: Vec::new(),
             memory: OnceLock::new(),
         }
     }
@@ -141,6 +173,9 @@ impl Intake {
             target.audit.take_counts(blocks, &mut accept);
         }
         self.read_arena(target, arena, began_ns, &mut accept);
+        if let Some(waits) = &mut target.waits {
+            waits.settle(began_ns, &target.catalog, &mut accept);
+        }
         if let Some(blocks) = blocks {
             target.audit.run_if_due(blocks, arena.is_closed(), &mut accept);
         }
@@ -167,6 +202,9 @@ impl Intake {
                 ArenaEvent::NewThread { key, wants_timer } => {
                     self.met_something_new |= wants_timer;
                     let tid = target.threads.add(key, wants_timer);
+                    if let Some(waits) = &mut target.waits {
+                        waits.note_thread(tid, key);
+                    }
                     if self.settings.interrupter && wants_timer {
                         target.interrupter.watch(key, tid, signal::FROM_COLLECTOR, self.rounds.last_ns());
                     }
@@ -174,8 +212,8 @@ impl Intake {
                 ArenaEvent::TimerChoice(choice) => {
                     target.threads.choose(choice, |counter| accept(Update::Count(counter, 1)))
                 }
-                ArenaEvent::Update(Update::Metadata(Metadata::Load(load, _))) => {
-                    let file = self.locator.locate(&load, target.pid);
+                ArenaEvent::Update(Update::Metadata(Metadata::Load(mut load, _))) => {
+                    let file = self.modules.locate(&mut load, target.pid);
                     // The library's collector also has to find new threads, and must not be held up by a file.
                     if let Some(file) = &file
                         && target.outside.is_none()
@@ -211,20 +249,30 @@ impl Intake {
                         accept(Update::Metadata(Metadata::Interpreter(info)));
                     }
                 }
-                ArenaEvent::Update(Update::Sample(sample, frames, references))
-                    if self.settings.interrupter =>
-                {
-                    if let Some(sample) = target.interrupter.weigh(&sample, frames, references) {
-                        accept(Update::Sample(sample, frames, references));
+                ArenaEvent::Update(Update::Sample(mut sample, frames, references)) => {
+                    if self.settings.interrupter {
+                        let Some(weighed) = target.interrupter.weigh(&sample, frames, references) else {
+                            return;
+                        };
+                        sample = weighed;
+                    }
+                    let mut pass_on = |update: Update<'_>| match (update, &mut target.waits) {
+                        (Update::Sample(sample, frames, references), Some(waits)) => {
+                            waits.take_sample(sample, frames, references, &target.catalog, accept);
+                        }
+                        (update, _) => accept(update),
+                    };
+                    match &mut target.outside {
+                        Some(outside) => {
+                            outside.take(sample, frames, references, &target.catalog, &mut pass_on)
+                        }
+                        None => pass_on(Update::Sample(sample, frames, references)),
                     }
                 }
-                ArenaEvent::Update(Update::Sample(sample, frames, references)) => match &mut target.outside {
-                    Some(outside) => outside.take(sample, frames, references, &target.catalog, accept),
-                    None => accept(Update::Sample(sample, frames, references)),
-                },
-                ArenaEvent::WallTime(wall_time) => {
-                    if let Some(outside) = &mut target.outside {
-                        outside.add_wall_time(wall_time, accept);
+                ArenaEvent::WallTime(time) => {
+                    // A probe writes none, so in its arena this is the program's scribbling.
+                    if let (Some(waits), Some(_)) = (&mut target.waits, &target.outside) {
+                        waits.take_time(time, accept);
                     }
                 }
                 ArenaEvent::Update(update) => {
@@ -243,20 +291,69 @@ impl Intake {
         }
     }
 
+    /// Hands over what the sampler has read of the sleepers of a process that has a probe. Call it after [`Self::drain`], which
+    /// learns of new threads.
+    pub fn drain_sleepers(&mut self, target: &mut Target, arena: Arena<'_>, subscriber: &mut dyn Subscriber) {
+        let (id, Some(waits)) = (target.id, &mut target.waits) else { return };
+        let accept = &mut |update: Update<'_>| subscriber.accept(id, &update);
+        let fullest =
+            target.sleepers_reader.read(arena, &mut self.buffer, &target.catalog, sys::now_ns(), |event| {
+                match event {
+                    ArenaEvent::Update(Update::Metadata(Metadata::Thread { key, name })) => {
+                        let key = waits.probes_key(key);
+                        if key.tid != 0 {
+                            target.threads.add(key, false);
+                        }
+                        accept(Update::Metadata(Metadata::Thread { key, name }));
+                    }
+                    ArenaEvent::Update(Update::Metadata(Metadata::Load(mut load, _))) => {
+                        let file = self.modules.locate(&mut load, target.pid);
+                        accept(Update::Metadata(Metadata::Load(load, file)));
+                    }
+                    ArenaEvent::Interpreter(interpreter) => {
+                        if let Some(info) =
+                            target.interpreters.as_mut().and_then(|known| known.meet(*interpreter))
+                        {
+                            accept(Update::Metadata(Metadata::Interpreter(info)));
+                        }
+                    }
+                    ArenaEvent::Update(Update::Sample(sample, frames, references)) => {
+                        let sample = SampleHeader { thread: waits.probes_key(sample.thread), ..sample };
+                        waits.take_sample(sample, frames, references, &target.catalog, accept);
+                    }
+                    ArenaEvent::WallTime(time) => {
+                        let time = WallTime { thread: waits.probes_key(time.thread), ..time };
+                        waits.take_time(time, accept);
+                    }
+                    ArenaEvent::Update(update @ (Update::Count(..) | Update::LateCode(_))) => accept(update),
+                    // The probe tells of unloading, and sooner.
+                    _ => {}
+                }
+            });
+        self.fullest = self.fullest.max(fullest);
+    }
+
     /// Lets go of the threads that have ended, and says so after their last samples.
     pub fn sweep_threads(&mut self, target: &mut Target, arena: Arena<'_>, subscriber: &mut dyn Subscriber) {
         let mut ended = target.threads.sweep();
-        if let Some(outside) = &mut target.outside {
-            ended = outside.delay_ends(ended);
+        // The sampler writes a thread's last samples after its end.
+        if target.outside.is_some() || target.waits.is_some() {
+            ended = std::mem::replace(&mut target.ending, ended);
         }
         if !ended.is_empty() {
             self.drain(target, arena, subscriber);
+            if let Some(waits) = &mut target.waits {
+                waits.forget(&ended, &target.catalog, &mut |update| subscriber.accept(target.id, &update));
+            }
             subscriber.accept(target.id, &Update::ThreadsEnded(&ended));
         }
     }
 
-    /// Has the interrupter sample a thread that it would not otherwise hear of. Its signals will carry `value`.
+    /// Takes note of a thread that may never announce itself. The interrupter's signals to it will carry `value`.
     pub fn watch(&self, target: &mut Target, key: ThreadKey, value: u64) {
+        if let Some(waits) = &mut target.waits {
+            waits.note_thread(key.tid, key);
+        }
         if self.settings.interrupter {
             target.interrupter.watch(key, key.tid, value, self.rounds.last_ns());
         }

@@ -13,14 +13,23 @@ mod interpreters;
 mod interrupter;
 mod outside_samples;
 mod pace;
-#[cfg(all(
-    target_os = "linux",
-    target_env = "gnu",
-    target_pointer_width = "64",
-    target_endian = "little",
-    any(target_arch = "x86_64", target_arch = "aarch64")
-))]
-pub mod record;
+mod waits;
+
+cfg_if::cfg_if! {
+    if #[cfg(all(
+        target_os = "linux",
+        target_env = "gnu",
+        target_pointer_width = "64",
+        target_endian = "little",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    ))] {
+        mod own_sleepers;
+        pub mod record;
+    } else {
+        #[path = "no_sleepers.rs"]
+        mod own_sleepers;
+    }
+}
 
 pub use arena_reader::{ArenaEvent, ArenaReader};
 pub use embedded::{EmbeddedEngine, EmbeddedSettings, Refusal};

@@ -1,14 +1,13 @@
-//! Completing the samples that the sampler of `tickscope-outside` writes: their wall time, their kernel frames, and a name for
-//! those with no stack.
+//! Completing the samples that the sampler of `tickscope-outside` takes of running threads with their kernel frames.
 
 use std::sync::Mutex;
 
-use rustc_hash::FxHashMap;
 use tickscope_recorder::catalog::{Catalog, Reference};
-use tickscope_recorder::{SampleHeader, Update, lock};
+use tickscope_recorder::{SampleHeader, Update};
 use tickscope_symbols::Kernel;
-use tickscope_wire::event::{Frame, Source, ThreadKey, WallTime};
+use tickscope_wire::event::{Frame, Source};
 
+use super::waits::Stack;
 use crate::kernel::{KernelModules, running_kernel};
 
 /// The bits of a kernel's address that a frame has no room for.
@@ -16,22 +15,12 @@ const KERNEL_HIGH_BITS: u64 = 3 << 62;
 
 #[derive(Default)]
 pub struct OutsideSamples {
-    wall_clock: bool,
-    /// With wall time, each thread's last sample. Its CPU time is zero once it has been handed over.
-    last: FxHashMap<ThreadKey, (SampleHeader, Vec<u64>, Vec<Reference>)>,
-    /// The threads that the last sweep found ended.
-    ending: Vec<ThreadKey>,
     kernel_modules: KernelModules,
     /// Kernel frames have been left out for want of names.
     pub lacks_kernel: bool,
 }
 
 impl OutsideSamples {
-    #[allow(dead_code, reason = "only the outside engine calls it, and other platforms have none")]
-    pub fn new(wall_clock: bool) -> Self {
-        Self { wall_clock, ..Self::default() }
-    }
-
     pub fn take(
         &mut self,
         sample: SampleHeader,
@@ -54,55 +43,10 @@ impl OutsideSamples {
                 self.lacks_kernel = true;
             }
         }
-        let stand_in = match sample.source {
-            Source::KernelTick if frames.is_empty() => Some("[kernel]"),
-            Source::Asleep if frames.is_empty() => Some("[asleep]"),
-            _ => None,
-        };
-        if let Some(name) = stand_in {
-            let (mut catalog, mut references) = (lock(catalog), Vec::new());
-            let frames = [Frame::interpreted(catalog.define_function(name, "", 0), 0).0];
-            catalog.find_references(sample.tags, &frames, sample.time_ns, &mut references);
-            drop(catalog);
-            return self.keep_or_accept(sample, &frames, &references, accept);
+        if sample.source == Source::KernelTick && frames.is_empty() {
+            let Stack { frames, references, .. } = Stack::stand_in("[kernel]", sample, catalog);
+            return accept(Update::Sample(sample, &frames, &references));
         }
-        self.keep_or_accept(sample, frames, references, accept);
-    }
-
-    fn keep_or_accept(
-        &mut self,
-        sample: SampleHeader,
-        frames: &[u64],
-        references: &[Reference],
-        accept: &mut impl FnMut(Update<'_>),
-    ) {
-        if self.wall_clock {
-            self.last.insert(sample.thread, (sample, frames.to_vec(), references.to_vec()));
-        } else {
-            accept(Update::Sample(sample, frames, references));
-        }
-    }
-
-    pub fn add_wall_time(
-        &mut self,
-        WallTime { thread, time_ns, wall_ns, rounds }: WallTime,
-        accept: &mut impl FnMut(Update<'_>),
-    ) {
-        if let Some((last, frames, references)) = self.last.get_mut(&thread) {
-            let (weight_ns, repeats) = (std::mem::take(&mut last.weight_ns), rounds.saturating_sub(1));
-            accept(Update::Sample(
-                SampleHeader { time_ns, weight_ns, wall_ns, repeats, ..*last },
-                frames,
-                references,
-            ));
-        }
-    }
-
-    /// Returns the threads that the sweep before this one found, because a thread's last samples come after its end.
-    pub fn delay_ends(&mut self, ended: Vec<ThreadKey>) -> Vec<ThreadKey> {
-        for thread in &self.ending {
-            self.last.remove(thread);
-        }
-        std::mem::replace(&mut self.ending, ended)
+        accept(Update::Sample(sample, frames, references));
     }
 }

@@ -151,7 +151,9 @@ pub(super) fn add_columns(
                 if now / sample_step_ns != samples.step.last_ns / sample_step_ns {
                     samples.end_step();
                 }
-                let [count, cpu, wall] = [sample.count, sample.cpu_ns, sample.wall_ns].map(signed);
+                // A row of blame has that in place of wall time.
+                let [count, cpu, wall] =
+                    [sample.count.max(1), sample.cpu_ns, sample.wall_ns.max(sample.blame_ns)].map(signed);
                 // A sleeping thread's sample covers a stretch of time, so it is not summed with others.
                 if count > 1 && wall > 0 {
                     samples.table.push([signed(now), row.into(), count, cpu, wall, 1]);

@@ -18,6 +18,7 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
 use tickscope_analysis::sources::AllowedSources;
 use tickscope_text::{inert, markup};
+use tickscope_wire::WaitState;
 
 use self::columns::Columns;
 use self::tables::Tables;
@@ -97,10 +98,10 @@ impl Page {
         let in_use = profile.threads();
         let threads = (0..).zip(&contents.threads).map(|(number, thread)| {
             if !in_use.contains(&number) {
-                return json!({"name": "", "tid": 0, "process": "", "pid": 0, "isBefore": false});
+                return json!({"name": "", "tid": 0, "process": "", "pid": 0, "isBefore": false, "isIdle": false});
             }
             let process = &contents.processes[thread.process as usize];
-            json!({"name": inert(&thread.name), "tid": thread.tid, "process": inert(&process.name), "pid": process.pid, "isBefore": is_before(thread.process)})
+            json!({"name": inert(&thread.name), "tid": thread.tid, "process": inert(&process.name), "pid": process.pid, "isBefore": is_before(thread.process), "isIdle": self.comparison.is_none() && profile.idle_threads.contains(&number)})
         });
         let tags = tables.tags.iter().map(|&tags| {
             let [isolate, state, class] =
@@ -128,6 +129,8 @@ impl Page {
             "advice": profile.quality.advice(contents),
             "counters": crate::profile_json::counters(contents),
             "whyEmpty": is_empty.then(|| profile.quality.why_empty(contents)),
+            "waits": Vec::from_iter(WaitState::ALL.iter().map(|wait| wait.name())),
+            "hasThreadStates": start.thread_states,
             "canFold": tables.can_fold(),
             "showsRuntime": self.shows_runtime,
             "isLive": self.is_live,

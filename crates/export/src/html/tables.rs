@@ -39,8 +39,9 @@ pub(super) struct Tables<'a> {
     frames: Vec<Frame<'a>>,
     /// The tree of stacks, whose keys are numbers of frames.
     paths: Paths,
-    /// Each row's thread, the number of its tags here, its path, and its path with the runtime's machinery folded.
-    rows: Vec<[u32; 4]>,
+    /// Each row's thread, the number of its tags here, its path, its path with the runtime's machinery folded, and what it
+    /// waited in.
+    rows: Vec<[u32; 5]>,
     pub row_numbers: FxHashMap<Row, u32>,
     /// The recording's numbers of the tags that are in use. Nothing that a filter dropped gets into the page.
     pub tags: Vec<u32>,
@@ -82,7 +83,7 @@ impl<'a> Tables<'a> {
                 tags.len() as u32 - 1
             });
             row_numbers.entry(*row).or_insert_with(|| {
-                rows.push([row.thread, own_tags, path, folded_path]);
+                rows.push([row.thread, own_tags, path, folded_path, row.wait as u32]);
                 rows.len() as u32 - 1
             });
         }
@@ -90,7 +91,7 @@ impl<'a> Tables<'a> {
     }
 
     pub fn can_fold(&self) -> bool {
-        self.rows.iter().any(|&[_, _, path, folded_path]| path != folded_path)
+        self.rows.iter().any(|&[_, _, path, folded_path, _]| path != folded_path)
     }
 
     pub fn add_columns(&mut self, places: &Places, columns: &mut Columns) {
@@ -159,10 +160,10 @@ impl<'a> Tables<'a> {
             nodes[number as usize] = [numbers[parent as usize], frame.into()];
         }
         columns.add("nodes", ["parent", "frame"], Table::from_iter(nodes));
-        let rows = self.rows.iter().map(|&[thread, tags, path, folded_path]| {
-            [thread.into(), tags.into(), numbers[path as usize], numbers[folded_path as usize]]
+        let rows = self.rows.iter().map(|&[thread, tags, path, folded_path, wait]| {
+            [thread.into(), tags.into(), numbers[path as usize], numbers[folded_path as usize], wait.into()]
         });
-        columns.add("rows", ["thread", "tags", "node", "foldedNode"], rows.collect());
+        columns.add("rows", ["thread", "tags", "node", "foldedNode", "wait"], rows.collect());
     }
 
     /// The sampled lines of each source file.

@@ -9,6 +9,7 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{self, Profile, Row};
 use tickscope_analysis::totals::Totals;
 use tickscope_text::{hex, inert};
+use tickscope_wire::WaitState;
 
 use super::messages::*;
 
@@ -24,6 +25,8 @@ pub(super) fn metrics_with(metric: Metric, profile: &Profile<'_>) -> Vec<Metric>
         Metric::AllocBytes | Metric::AllocObjects | Metric::LiveBytes | Metric::LiveObjects => {
             [Metric::AllocObjects, Metric::AllocBytes, Metric::LiveObjects, Metric::LiveBytes]
         }
+        // As in Go's profiles of blocking, each of these has only the stacks that it weighs.
+        Metric::RunQueue | Metric::LockWait | Metric::LockBlame => return vec![metric],
         _ => {
             let clock = Metric::clock(profile.contents);
             [Metric::Samples, Metric::Cpu, Metric::Wall, Metric::OffCpu].map(|other| {
@@ -51,6 +54,14 @@ pub(super) fn labels_of<'a>(
         ("process", &*contents.processes[contents.threads[row.thread as usize].process as usize].name),
         ("isolate", contents.isolate_of(row.tags).unwrap_or_default()),
         ("state", contents.state_of(row.tags).unwrap_or_default()),
+        (
+            "wait",
+            if row.wait == WaitState::Running || !contents.start.thread_states {
+                ""
+            } else {
+                row.wait.name()
+            },
+        ),
         ("class", contents.class_of(row.tags).unwrap_or_default()),
     ];
     let own = || contents.labels_of(row.tags);

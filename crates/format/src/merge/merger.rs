@@ -252,7 +252,9 @@ impl Merger {
             let record = match *record {
                 TimedRecord::Sample(sample) => {
                     let is_asleep = sample.wall_ns > 0 && sample.cpu_ns == 0;
-                    if !self.start.samples_time() || (is_asleep && !self.start.wall_clock) {
+                    let is_unwanted =
+                        (is_asleep && !self.start.wall_clock) || (sample.blame_ns > 0 && !self.start.locks);
+                    if !self.start.samples_time() || is_unwanted {
                         return;
                     }
                     TimedRecord::Sample(SampleAt {

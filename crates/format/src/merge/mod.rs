@@ -99,6 +99,9 @@ fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
         event: if has_time { first.event.clone() } else { String::new() },
         other_events: Vec::new(),
         wall_clock: has_time && starts().all(|start| start.wall_clock),
+        thread_states: has_time && starts().all(|start| start.thread_states),
+        locks: has_time && starts().all(|start| start.locks),
+        tasks: starts().any(|start| start.tasks),
         heap_interval: if has_heap {
             starts().map(|start| start.heap_interval).max().unwrap_or(0)
         } else {

@@ -47,6 +47,12 @@ records! {
         system: String,
         /// The name and the period of each event that `EventSample` records count. CPU time has the empty name.
         other_events: Vec<(String, u64)>,
+        /// Whether tags say what threads waited in, and time in the run queue is told apart.
+        thread_states: bool,
+        /// Whether tags have the addresses of locks, and their holders have samples of blame.
+        locks: bool,
+        /// Whether stacks go through awaiting tasks. With wall time, suspended tasks are under the thread id 0.
+        tasks: bool,
     }
 
     /// The last record. Without it, the writer was killed.
@@ -132,6 +138,8 @@ records! {
         wall_step: i64,
         /// The sample stands for this many more, of a thread that slept through them.
         repeats: u32,
+        /// The time that others waited for a lock which this stack held. Such a sample has no time or count of its own.
+        blame_ns: u64,
     }
 
     /// Texts count from 1, and 0 is the empty one.
@@ -175,6 +183,10 @@ records! {
         state: u64,
         labels: u64,
         class: u64,
+        /// The numbers of a `WaitState` and a `LockKind`, and the lock's address.
+        wait: u8,
+        lock_kind: u8,
+        lock_address: u64,
     }
 
     /// A thread enters or leaves an isolate.

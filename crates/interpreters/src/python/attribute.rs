@@ -1,4 +1,4 @@
-//! Reading an attribute of an instance of an ordinary class.
+//! Reading an attribute of an instance of an ordinary class, and the entries of a `dict`.
 //!
 //! The instances of a class share one table of keys, and each has only an array of values, until something needs its
 //! `__dict__`. Every version from 3.11 to 3.13 moved that array. See `pycore_dict.h` and `pycore_object.h`.
@@ -16,6 +16,7 @@ const DICT_VALUES: u64 = 24;
 
 /// The attributes that we look for are set early, by the constructor of a base class.
 const MAX_ENTRIES: u64 = 64;
+const MAX_DICT_ENTRIES: u64 = 16_384;
 
 /// A table of keys, and the array of values unless they are in that table.
 struct Attributes {
@@ -24,9 +25,36 @@ struct Attributes {
 }
 
 pub fn find(thread: &dyn Thread, layout: &PythonLayout, object: u64, name: &[u8]) -> Option<u64> {
-    let Attributes { keys, values } = attributes(thread, layout, object)?;
+    value_named(thread, layout, attributes(thread, layout, object)?, name, MAX_ENTRIES)
+}
+
+/// The value of a key that is a string.
+pub fn in_dict(thread: &dyn Thread, layout: &PythonLayout, dict: u64, name: &[u8]) -> Option<u64> {
+    value_named(thread, layout, of_dict(thread, layout, dict)?, name, MAX_DICT_ENTRIES)
+}
+
+/// The keys and values of a `dict` that is no instance's, oldest first. Those that were deleted are zeros.
+pub fn items(
+    thread: &dyn Thread,
+    layout: &PythonLayout,
+    dict: u64,
+) -> Option<impl ExactSizeIterator<Item = [u64; 2]>> {
+    let Entries { first_key, stride, count } = entries(thread, layout, of_dict(thread, layout, dict)?.keys)?;
+    Some((0..count.min(MAX_DICT_ENTRIES) as usize).map(move |index| {
+        let entry = first_key.wrapping_add((index as u64).wrapping_mul(stride));
+        [0, 8].map(|offset| thread.pointer_at(entry, offset).unwrap_or(0))
+    }))
+}
+
+fn value_named(
+    thread: &dyn Thread,
+    layout: &PythonLayout,
+    Attributes { keys, values }: Attributes,
+    name: &[u8],
+    most: u64,
+) -> Option<u64> {
     let Entries { first_key, stride, count } = entries(thread, layout, keys)?;
-    for index in 0..count.min(MAX_ENTRIES) {
+    for index in 0..count.min(most) {
         let entry = first_key.checked_add(index.wrapping_mul(stride))?;
         if !thread.pointer_at(entry, 0).is_some_and(|key| string::equals(thread, layout, key, name)) {
             continue;
@@ -39,6 +67,14 @@ pub fn find(thread: &dyn Thread, layout: &PythonLayout, object: u64, name: &[u8]
         };
     }
     None
+}
+
+fn of_dict(thread: &dyn Thread, layout: &PythonLayout, dict: u64) -> Option<Attributes> {
+    let fields = dict.checked_add(layout.object_header)?;
+    Some(Attributes {
+        keys: thread.pointer_at(fields, DICT_KEYS)?,
+        values: thread.pointer_at(fields, DICT_VALUES),
+    })
 }
 
 fn attributes(thread: &dyn Thread, layout: &PythonLayout, object: u64) -> Option<Attributes> {
@@ -54,11 +90,7 @@ fn attributes(thread: &dyn Thread, layout: &PythonLayout, object: u64) -> Option
         (11, 0) => before_object(32)?,
         (12, tagged) if tagged & 1 == 1 => tagged.checked_add(1)?,
         (13.., 0) => object.checked_add(thread.u64_at(class_fields, TYPE_BASIC_SIZE)?)?,
-        _ => {
-            let fields = dict.checked_add(layout.object_header)?;
-            let keys = thread.pointer_at(fields, DICT_KEYS)?;
-            return Some(Attributes { keys, values: thread.pointer_at(fields, DICT_VALUES) });
-        }
+        _ => return of_dict(thread, layout, dict),
     };
     Some(Attributes { keys: thread.pointer_at(class, layout.type_shared_keys)?, values: Some(values) })
 }

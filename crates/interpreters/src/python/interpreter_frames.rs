@@ -8,6 +8,7 @@
 
 use tickscope_reader::{Fields, NativeStack, RawFrame, RawFrames, Thread, could_be_pointer};
 
+use super::asyncio::Asyncio;
 use super::code::{Code, untagged};
 use super::layout::PythonLayout;
 
@@ -21,15 +22,17 @@ const MAX_PROLOGUE_BYTES: u64 = 256;
 /// The DWARF numbers of both processors' general registers are below this.
 const GENERAL_REGISTERS: u16 = 31;
 
-/// Returns the address of the outermost frame that is shown, or zero.
+/// Returns the address of the outermost frame that is shown, or zero. With `asyncio`, the tasks that await a running one
+/// come between its frames and the loop's.
 pub fn walk(
     thread: &dyn Thread,
     layout: &PythonLayout,
     state: u64,
     native: NativeStack<'_>,
     frames: &mut RawFrames<'_>,
+    asyncio: Option<Asyncio<'_>>,
 ) -> Option<u64> {
-    let mut walker = Walker { thread, layout, native, frames };
+    let mut walker = Walker { thread, layout, state, native, frames, asyncio };
     let innermost = thread.u64_at(state, layout.state_frame)?;
     let cframe = if layout.cframe_previous == 0 { 0 } else { innermost };
     let frame = if cframe == 0 { innermost } else { thread.u64_at(cframe, layout.cframe_frame)? };
@@ -47,14 +50,16 @@ pub fn walk(
     outermost
 }
 
-struct Walker<'a, 'f> {
+struct Walker<'a, 'f, 't> {
     thread: &'a dyn Thread,
     layout: &'a PythonLayout,
+    state: u64,
     native: NativeStack<'a>,
     frames: &'a mut RawFrames<'f>,
+    asyncio: Option<Asyncio<'t>>,
 }
 
-impl Walker<'_, '_> {
+impl Walker<'_, '_, '_> {
     /// The eval loop publishes its `_PyCFrame` before it has filled it in. The one before lies at the same `offset` in the
     /// loop's next native frame.
     fn walk_outer_groups(&mut self, offset: u64) -> Option<u64> {
@@ -99,7 +104,10 @@ impl Walker<'_, '_> {
             hidden_in_a_row = hidden_in_a_row.wrapping_add(1);
             if owner < OWNED_BY_INTERPRETER {
                 code = Code::read(thread, layout, untagged(thread.u64_at(frame, layout.frame_code)?), code)?;
-                if let Some(position) = self.position(frame, owner, &code)? {
+                // CPython too hides a frame that is still being built, or that it has put in for its own use.
+                if let Some(position) = position(thread, layout, frame, &code)?
+                    && (position >= code.prologue_bytes || owner == OWNED_BY_GENERATOR)
+                {
                     self.frames.push(RawFrame {
                         code: code.address,
                         check: code.check,
@@ -108,6 +116,12 @@ impl Walker<'_, '_> {
                     })?;
                     outermost = frame;
                     hidden_in_a_row = 0;
+                    if owner == OWNED_BY_GENERATOR
+                        && let Some(asyncio) = &mut self.asyncio
+                        && let Some(task) = asyncio.task_with_frame(self.state, frame)
+                    {
+                        asyncio.push_awaiters(task, self.frames)?;
+                    }
                 }
             }
             if hidden_in_a_row > MAX_HIDDEN_IN_A_ROW {
@@ -138,31 +152,28 @@ impl Walker<'_, '_> {
         // A generator that is yielding can have let go of its caller already.
         if is_in_group { None } else { Some(outermost) }
     }
+}
 
-    /// The offset of the frame's instruction in its bytecode. The inner `None` is for a frame that CPython hides too:
-    /// one that is still being built, or one that it has put in for its own use.
-    fn position(&self, frame: u64, owner: u8, code: &Code) -> Option<Option<u64>> {
-        /// `entries`, in a `_PyCodeArray`.
-        const COPIES: u64 = 8;
-        let (thread, layout) = (self.thread, self.layout);
-        let mut bytecode = code.address.wrapping_add(layout.code_size);
-        if layout.frame_bytecode_copy != 0 {
-            let copy = u64::from(thread.u32_at(frame, layout.frame_bytecode_copy)?);
-            if copy != 0 {
-                let copies = thread.pointer_at(code.address, layout.code_bytecode_copies)?;
-                bytecode = thread.u64_at(copies.wrapping_add(COPIES), copy.wrapping_mul(8))?;
-            }
+/// The offset of the frame's instruction in its bytecode. The inner `None` is for a frame that has not begun.
+pub fn position(thread: &dyn Thread, layout: &PythonLayout, frame: u64, code: &Code) -> Option<Option<u64>> {
+    /// `entries`, in a `_PyCodeArray`.
+    const COPIES: u64 = 8;
+    let mut bytecode = code.address.wrapping_add(layout.code_size);
+    if layout.frame_bytecode_copy != 0 {
+        let copy = u64::from(thread.u32_at(frame, layout.frame_bytecode_copy)?);
+        if copy != 0 {
+            let copies = thread.pointer_at(code.address, layout.code_bytecode_copies)?;
+            bytecode = thread.u64_at(copies.wrapping_add(COPIES), copy.wrapping_mul(8))?;
         }
-        let instruction = thread.u64_at(frame, layout.frame_position)?;
-        // Before 3.13 it is the last instruction, and so begins one before the first.
-        if instruction == bytecode.wrapping_sub(2) {
-            return Some(None);
-        }
-        let offset = instruction.wrapping_sub(bytecode);
-        if offset > code.bytecode_bytes {
-            return None;
-        }
-        let is_built = offset >= code.prologue_bytes || owner == OWNED_BY_GENERATOR;
-        Some(is_built.then_some(offset))
     }
+    let instruction = thread.u64_at(frame, layout.frame_position)?;
+    // Before 3.13 it is the last instruction, and so begins one before the first.
+    if instruction == bytecode.wrapping_sub(2) {
+        return Some(None);
+    }
+    let offset = instruction.wrapping_sub(bytecode);
+    if offset > code.bytecode_bytes {
+        return None;
+    }
+    Some(Some(offset))
 }

@@ -13,9 +13,11 @@
 //! The sources are `pycore_frame.h` or `pycore_interpframe_structs.h`, `pycore_debug_offsets.h`, `cpython/code.h`,
 //! `Python/pystate.c`, `Objects/lnotab_notes.txt` and `InternalDocs/code_objects.md`.
 
+mod asyncio;
 mod attribute;
 mod code;
 mod frame_objects;
+mod gil;
 mod interpreter_frames;
 mod layout;
 mod lines;
@@ -24,10 +26,11 @@ mod thread_state;
 mod trampoline;
 
 use tickscope_reader::{
-    Binary, Detection, Fields, Function, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, Refusal,
-    Step, Target, Text, Version,
+    Binary, Detection, Fields, Function, LockWait, NativeFrame, NativeStack, RawFrame, RawFrames, Reader,
+    Refusal, Step, SuspendedTask, Target, Text, Version,
 };
 
+use self::asyncio::Asyncio;
 use self::layout::PythonLayout;
 
 /// The note in which a walk leaves the address of the outermost frame. The notes before it are `thread_state.rs`'s.
@@ -51,13 +54,17 @@ impl Reader for Python {
         native: NativeStack<'_>,
         frames: &mut RawFrames<'_>,
     ) -> Option<()> {
-        let layout: PythonLayout = target.layout();
+        let (thread, layout): (_, PythonLayout) = (target.thread, target.layout());
+        if let Some(task) = thread.suspended_task() {
+            return Asyncio::new(target)?.walk_suspended(task, frames);
+        }
         let Some(state) = thread_state::find(target, &layout) else { return Some(()) };
         target.notes[OUTERMOST_FRAME] = 0;
         target.notes[OUTERMOST_FRAME] = if layout.minor <= 10 {
-            frame_objects::walk(target.thread, &layout, state, native, frames)?
+            frame_objects::walk(thread, &layout, state, native, frames)?
         } else {
-            interpreter_frames::walk(target.thread, &layout, state, native, frames)?
+            let asyncio = if thread.reads_tasks() { Asyncio::new(target) } else { None };
+            interpreter_frames::walk(thread, &layout, state, native, frames, asyncio)?
         };
         Some(())
     }
@@ -81,6 +88,21 @@ impl Reader for Python {
         } else {
             None
         }
+    }
+
+    fn lock(&self, target: &mut Target<'_>, futex: u64) -> Option<LockWait> {
+        let layout = target.layout();
+        let state = thread_state::find(target, &layout)?;
+        gil::find(target.thread, &layout, state, futex)
+    }
+
+    fn list_tasks(&self, target: &mut Target<'_>, visit: &mut dyn FnMut(u64)) -> Option<()> {
+        let state = thread_state::find(target, &target.layout())?;
+        Asyncio::new(target)?.list(state, visit)
+    }
+
+    fn suspended_task(&self, target: &mut Target<'_>, handle: u64) -> Option<SuspendedTask> {
+        Asyncio::new(target)?.suspended(handle)
     }
 
     /// A thread that `threading` started begins in `Thread._bootstrap`, whose first argument has the name.

@@ -11,6 +11,9 @@ use super::layout::PythonLayout;
 const SOURCE: usize = 0;
 const OFFSET: usize = 1;
 
+/// `interp`, in every version's state.
+pub const INTERPRETER: u64 = 16;
+
 /// glibc's `PTHREAD_KEYS_MAX`.
 const KEYS: u32 = 1024;
 const MAX_MODULES: u64 = 256;
@@ -56,8 +59,6 @@ pub fn find(target: &mut Target<'_>, layout: &PythonLayout) -> Option<u64> {
 }
 
 fn is_own(thread: &dyn Thread, layout: &PythonLayout, state: u64) -> bool {
-    /// `interp`, in every version.
-    const INTERPRETER: u64 = 16;
     /// On aarch64 a `pthread_t` points to a descriptor that lies just below the thread pointer.
     const MAX_DESCRIPTOR_BYTES: u64 = 4096;
     if !could_be_pointer(state) {

@@ -22,7 +22,7 @@ pub struct Context {
     /// The innermost tag, or zero.
     pub tag: u64,
     fiber: u64,
-    thread: u64,
+    pub thread: u64,
 }
 
 impl Context {

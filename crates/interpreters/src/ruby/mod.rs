@@ -22,6 +22,7 @@ mod classes;
 mod context;
 mod control;
 mod functions;
+mod gvl;
 mod iseq;
 mod objects;
 mod offsets;
@@ -33,8 +34,8 @@ mod walk;
 mod yjit;
 
 use tickscope_reader::{
-    Binary, Detection, Fields, Function, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, Refusal,
-    Step, Target, Text, Version,
+    Binary, Detection, Fields, Function, LockWait, NativeFrame, NativeStack, RawFrame, RawFrames, Reader,
+    Refusal, Step, Target, Text, Version,
 };
 
 use context::Context;
@@ -76,6 +77,11 @@ impl Reader for Ruby {
 
     fn step(&self, target: &mut Target<'_>, frame: NativeFrame, is_leaf: bool) -> Option<Step> {
         yjit::step(&Vm::new(target)?, target.notes, frame, is_leaf).map(Step::hidden)
+    }
+
+    fn lock(&self, target: &mut Target<'_>, _futex: u64) -> Option<LockWait> {
+        let vm = Vm::new(target)?;
+        gvl::find(&vm, Context::current(&vm, target.notes)?.thread)
     }
 
     fn thread_name(&self, target: &mut Target<'_>, name: &mut Text<128>) -> Option<()> {

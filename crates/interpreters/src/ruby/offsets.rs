@@ -17,6 +17,13 @@ pub enum ClassFields {
     },
 }
 
+/// Where a thread's `pthread_t` is.
+#[derive(Clone, Copy)]
+pub enum Handle {
+    InThread(u64),
+    InNativeThread(u64),
+}
+
 pub struct Offsets {
     pub nil: u64,
     pub undef: u64,
@@ -26,6 +33,7 @@ pub struct Offsets {
     pub thread_context: u64,
     /// `rb_thread_t.name`, at its lowest. It is a word later on aarch64, and another from 4.0.6.
     pub thread_name: u64,
+    pub thread_handle: Handle,
     pub control_frame_bytes: u64,
     /// `rb_iseq_constant_body.insns_info`
     pub body_line_table: u64,
@@ -46,6 +54,7 @@ const RUBY_3_1: Offsets = Offsets {
     context_machine: 144,
     thread_context: 40,
     thread_name: 352,
+    thread_handle: Handle::InThread(72),
     control_frame_bytes: 64,
     body_line_table: 120,
     body_parent: 168,
@@ -62,6 +71,7 @@ const RUBY_3_2: Offsets = Offsets {
     context_machine: 152,
     thread_context: 48,
     thread_name: 304,
+    thread_handle: Handle::InNativeThread(8),
     body_line_table: 112,
     body_parent: 160,
     is_first_line_tagged: false,
@@ -72,6 +82,7 @@ const RUBY_3_2: Offsets = Offsets {
 
 const RUBY_3_3: Offsets = Offsets {
     thread_name: 432,
+    thread_handle: Handle::InNativeThread(16),
     control_frame_bytes: 56,
     advances_late: false,
     class_fields: ClassFields::Direct { name: 152, attached: 128 },

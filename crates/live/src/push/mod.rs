@@ -74,7 +74,7 @@ impl Cutter {
             (time, heap)
         });
         let fold_runtime = !self.program.shows_runtime;
-        let time = time.map(|samples| self.program.time_pprof(samples, LIMITS, fold_runtime));
+        let time = time.map(|samples| self.program.time_pprof(samples, None, LIMITS, fold_runtime));
         let heap = heap.map(|state| self.program.heap_pprof(state, Metric::LiveBytes, LIMITS, fold_runtime));
         for profile in [time, heap].into_iter().flatten() {
             let is_full = self.state.change(|state| match profile {

@@ -35,7 +35,8 @@ pub fn check_sampled(metric: Metric, start: &Start) -> Result<(), String> {
         Sampled::Heap => {
             Err(format!("allocations are not being sampled; start with {}", start.option_name("heap")))
         }
-        Sampled::WallTime => {
+        Sampled::Locks => Err("locks are not being sampled; start with `tickscope record --locks`".into()),
+        Sampled::WallTime | Sampled::ThreadStates => {
             Err(format!("wall time is not being sampled; choose it with {}", start.option_name("clock")))
         }
         Sampled::Event => Err("no such event is being sampled; leave out the metric".into()),

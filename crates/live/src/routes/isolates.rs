@@ -38,7 +38,10 @@ fn summarize(host: &dyn Host, recording: &Recording) -> Result<BTreeMap<IsolateI
     let isolate_in = |tags: u32| contents.tags[tags as usize].isolate;
     let visit = |record: &TimedRecord| {
         let (thread, id, totals) = match record {
-            TimedRecord::Sample(sample) => (sample.thread, isolate_in(sample.tags), Totals::of(sample)),
+            TimedRecord::Sample(sample) if sample.blame_ns > 0 => return,
+            TimedRecord::Sample(sample) => {
+                (sample.thread, isolate_in(sample.tags), Totals::of(sample, Default::default()))
+            }
             TimedRecord::Allocation(block) => {
                 (block.thread, isolate_in(block.tags), Totals { blocks: 1, ..Totals::default() })
             }

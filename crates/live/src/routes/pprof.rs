@@ -55,14 +55,19 @@ impl PprofRoutes {
     /// `name` is the path after `/debug/pprof/`.
     pub fn respond(&self, name: &str, request: &Request, is_wanted: &dyn Fn() -> bool) -> Answer {
         let metric = match name {
-            "" => return Ok(Response::new(Response::TEXT, "profile?seconds=30\nheap\nallocs\n")),
+            "" => {
+                return Ok(Response::new(Response::TEXT, "profile?seconds=30\nheap\nallocs\nblock\nmutex\n"));
+            }
             "profile" => Metric::Samples,
+            // As in Go, the first has the stacks that waited and the second those that made others wait.
+            "block" => Metric::LockWait,
+            "mutex" => Metric::LockBlame,
             "heap" => Metric::LiveBytes,
             "allocs" => Metric::AllocBytes,
             _ => {
                 return Err(Response::pprof_error(
                     404,
-                    "Unknown profile; there are profile, heap and allocs",
+                    "Unknown profile; there are profile, heap, allocs, block and mutex",
                 ));
             }
         };
@@ -83,13 +88,18 @@ impl PprofRoutes {
         };
         let fold_runtime = !shows_runtime;
         let (pprof, ending) = if name == "profile" {
-            (self.time_over(seconds.unwrap_or(DEFAULT_SECONDS), fold_runtime, is_wanted)?, "")
+            (self.time_over(seconds.unwrap_or(DEFAULT_SECONDS), None, fold_runtime, is_wanted)?, "")
         } else if request.parameter("debug").is_some_and(|level| level != "0") {
             return Err(Response::pprof_error(400, "there is no text form; leave out `debug`"));
+        } else if let Some(seconds) = seconds.filter(|_| !metric.is_of_heap()) {
+            (self.time_over(seconds, Some(metric), fold_runtime, is_wanted)?, "-delta")
         } else if let Some(seconds) = seconds {
             (self.heap_over(seconds, metric, fold_runtime, is_wanted)?, "-delta")
         } else if given.is_some() {
             return Err(Response::pprof_error(400, "`seconds` must be a whole number above 0"));
+        } else if !metric.is_of_heap() {
+            let recent = self.program.host.recent().ok_or_else(ended)?;
+            (self.program.time_pprof(recent, Some(metric), Limits::NONE, fold_runtime).map_err(failed)?, "")
         } else {
             (self.heap_now(metric, fold_runtime)?, "")
         };
@@ -106,13 +116,14 @@ impl PprofRoutes {
     fn time_over(
         &self,
         seconds: u64,
+        metric: Option<Metric>,
         fold_runtime: bool,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Pprof, Response> {
         let (_waiting, tap, ()) =
             self.wait(seconds, is_wanted, |feed, now_ns| (feed.open_time(now_ns), ()))?;
         let samples = self.program.now(|feed, now_ns| feed.cut_time(tap, now_ns)).ok_or_else(ended)?;
-        self.program.time_pprof(samples, Limits::NONE, fold_runtime).map_err(failed)
+        self.program.time_pprof(samples, metric, Limits::NONE, fold_runtime).map_err(failed)
     }
 
     fn heap_over(

@@ -77,7 +77,8 @@ fn write_newest(profile: &Profile<'_>, of_heap: bool, limit: usize, out: &mut Ve
         });
         let own = match event {
             Event::Sample(_, sample) if !contents.start.event.is_empty() => json!({"count": sample.count, "events": sample.cpu_ns}),
-            Event::Sample(_, sample) => json!({"count": sample.count, "cpu_ns": sample.cpu_ns, "wall_ns": sample.wall_ns}),
+            Event::Sample(_, sample) if sample.blame_ns > 0 => json!({"count": 0, "cpu_ns": 0, "wall_ns": 0, "wait": row.wait.name(), "blame_ns": sample.blame_ns}),
+            Event::Sample(_, sample) => json!({"count": sample.count, "cpu_ns": sample.cpu_ns, "wall_ns": sample.wall_ns, "wait": row.wait.name()}),
             Event::Allocation(_, block) => json!({
                 "size": block.size,
                 "bytes": block.bytes,

@@ -17,7 +17,7 @@ const MAX_OPEN_OUTSIDE: usize = 512;
 
 static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
 
-/// The interrupter's view of one thread.
+/// The interrupter's or the sampler's view of one thread.
 pub struct Activity {
     pid: u32,
     tid: u32,
@@ -34,6 +34,8 @@ pub struct SchedulerTotals {
     pub cpu_ns: u64,
     /// How often the thread has been given a processor.
     pub timeslices: u64,
+    /// Its time in the run queue, as of when it last left that.
+    pub queued_ns: u64,
 }
 
 /// A file of `/proc` that is read again and again. It stays open if there is room.
@@ -111,9 +113,10 @@ impl Activity {
         let line = self.schedstat.read(path, self.is_own, &mut buffer)?;
         let mut fields = std::str::from_utf8(line).ok()?.split_whitespace();
         let cpu_ns = fields.next()?.parse().ok()?;
-        let timeslices = fields.nth(1)?.parse().ok()?;
+        let queued_ns = fields.next()?.parse().ok()?;
+        let timeslices = fields.next()?.parse().ok()?;
         // A kernel that does not keep the totals shows zeros.
-        (timeslices > 0).then_some(SchedulerTotals { cpu_ns, timeslices })
+        (timeslices > 0).then_some(SchedulerTotals { cpu_ns, timeslices, queued_ns })
     }
 
     /// How often the thread has been given a processor.
@@ -121,9 +124,15 @@ impl Activity {
         Some(self.read_schedstat()?.timeslices)
     }
 
+    /// How long the thread has waited for a processor in all.
+    pub fn queued_ns(&mut self) -> Option<u64> {
+        Some(self.read_schedstat()?.queued_ns)
+    }
+
+    /// For a thread of this process it has only the CPU time, which is exact and needs no descriptor.
     pub fn scheduler_totals(&mut self) -> Option<SchedulerTotals> {
         if self.is_own {
-            Some(SchedulerTotals { cpu_ns: thread_cpu_ns(self.tid)?, timeslices: 0 })
+            Some(SchedulerTotals { cpu_ns: thread_cpu_ns(self.tid)?, timeslices: 0, queued_ns: 0 })
         } else {
             self.read_schedstat()
         }

@@ -10,7 +10,7 @@ use crate::heap::store::Store;
 pub struct Table {
     pub size: usize,
     /// The distance from the thread pointer to the thread's `Context`.
-    pub(crate) context_offset: extern "C" fn() -> usize,
+    pub context_offset: extern "C" fn() -> usize,
     /// Ids of what lasts for good fit in 31 bits. Others are above 32 bits, and never come round again.
     pub next_id: extern "C" fn(lasts: bool) -> u64,
     pub mark_frameless: extern "C" fn(start: u64, end: u64, frameless: bool),

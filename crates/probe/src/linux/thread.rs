@@ -229,7 +229,7 @@ impl Thread {
         if state.other_signals != 0 {
             let name = sys::thread_name();
             if name != state.announcer.name {
-                announce(key, name);
+                announce(key, name, true);
             }
         }
 
@@ -280,7 +280,7 @@ impl Thread {
         if sink::uses_interrupter() {
             // A collector in another process has no other way to learn of a thread at once.
             if Self::current().is_some_and(|current| core::ptr::eq(current, self)) {
-                announce(self.key(), sys::thread_name());
+                announce(self.key(), sys::thread_name(), true);
             }
             return Ok(());
         }
@@ -294,6 +294,11 @@ impl Thread {
         let started = timer::start(timer, start.raw_total);
         self.is_catching_up.store(false, SeqCst);
         started
+    }
+
+    /// Tells the collector of the calling thread, whose record this is, without asking for a perf event.
+    pub fn announce_untimed(&self) {
+        announce(self.key(), sys::thread_name(), false);
     }
 
     /// Deletes the thread's timer. A signal handler may call it.
@@ -402,8 +407,8 @@ impl Thread {
 }
 
 /// Tells the collector of a thread and its name. Not for the handler.
-fn announce(key: ThreadKey, name: [u8; 16]) {
-    let thread = event::Thread { key, time_ns: sys::now_ns(), name, wants_timer: true };
+fn announce(key: ThreadKey, name: [u8; 16], wants_timer: bool) {
+    let thread = event::Thread { key, time_ns: sys::now_ns(), name, wants_timer };
     sink::write_event(|writer, ring| thread.write(writer, ring));
 }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::ChunkWriter;
 use tickscope_format::records::{self, Code, CodeBody, CodeEnd, CodeLines, Definition, SourceFile};
+use tickscope_wire::Wait;
 use tickscope_wire::event::{Tags, ThreadKey};
 
 use super::modules::AddressSpace;
@@ -64,7 +65,7 @@ pub(super) struct RecordedProcess {
     pub threads: FxHashMap<ThreadKey, RecordedThread>,
     pub stacks: Stacks,
     pub space: AddressSpace,
-    tags: FxHashMap<Tags, u32>,
+    tags: FxHashMap<(Tags, Wait), u32>,
     written: FxHashSet<Written>,
     /// The code whose end has not been written, by its serial, with its number.
     open_code: BTreeMap<u64, (u32, Arc<PlacedCode>)>,
@@ -96,17 +97,25 @@ impl RecordedProcess {
 
     /// Writes the tags if they are new. Number zero is for no tags.
     #[inline]
-    pub fn tags_number(&mut self, tags: Tags, counts: &mut Counts, out: &mut ChunkWriter<impl Write>) -> u32 {
-        if tags == Tags::default() {
+    pub fn tags_number(
+        &mut self,
+        (tags, wait): (Tags, Wait),
+        counts: &mut Counts,
+        out: &mut ChunkWriter<impl Write>,
+    ) -> u32 {
+        if tags == Tags::default() && wait == Wait::default() {
             return 0;
         }
-        *self.tags.entry(tags).or_insert_with(|| {
+        *self.tags.entry((tags, wait)).or_insert_with(|| {
             out.put(&records::Tags {
                 process: self.number,
                 isolate: tags.isolate,
                 state: tags.state_id(),
                 labels: tags.labels,
                 class: tags.class.into(),
+                wait: wait.state as u8,
+                lock_kind: wait.kind as u8,
+                lock_address: wait.address,
             });
             next_number(&mut counts.tags) + 1
         })
@@ -120,7 +129,7 @@ impl RecordedProcess {
         counts: &mut Counts,
         out: &mut ChunkWriter<impl Write>,
     ) {
-        if !references.is_empty() && self.written.len().max(self.tags.len()) > MAX_REMEMBERED {
+        if self.written.len().max(self.tags.len()) > MAX_REMEMBERED {
             self.written.clear();
             self.tags.clear();
         }

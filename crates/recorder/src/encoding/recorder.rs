@@ -9,7 +9,7 @@ use tickscope_format::records::{self, Counters, End, Start};
 use tickscope_format::{AllocationAt, ChunkWriter, DeltaCoder, FreeAt, SampleAt, SwitchAt, TimedRecord};
 use tickscope_symbols::{Answer, Request};
 use tickscope_wire::event::{Frame, Free, IsolateSwitch, Tags, ThreadKey};
-use tickscope_wire::{Counter, Obstacle};
+use tickscope_wire::{Counter, Obstacle, Wait, WaitState};
 
 use super::histogram::Histogram;
 use super::modules::Modules;
@@ -151,7 +151,7 @@ impl<W: Write> Recorder<W> {
         &mut self,
         id: ProcessId,
         key: ThreadKey,
-        tags: Tags,
+        tags: (Tags, Wait),
         frames: &[u64],
         references: &[Reference],
     ) -> Option<Numbers> {
@@ -188,7 +188,7 @@ impl<W: Write> Recorder<W> {
         references: &[Reference],
     ) {
         let Some(Numbers { thread, stack, tags }) =
-            self.intern(id, sample.thread, sample.tags, frames, references)
+            self.intern(id, sample.thread, (sample.tags, sample.wait), frames, references)
         else {
             self.count(Counter::LostRingFull, 1);
             self.count(Counter::LostNs, sample.weight_ns);
@@ -196,7 +196,9 @@ impl<W: Write> Recorder<W> {
         };
         let SampleHeader { time_ns, weight_ns: cpu_ns, wall_ns, source, end, .. } = *sample;
         let count = u64::from(sample.repeats) + 1;
-        let record = SampleAt { thread, stack, time_ns, cpu_ns, wall_ns, count, source, end, tags };
+        let (wall_ns, blame_ns) =
+            if sample.wait.state == WaitState::Holding { (0, wall_ns) } else { (wall_ns, 0) };
+        let record = SampleAt { thread, stack, time_ns, cpu_ns, wall_ns, blame_ns, count, source, end, tags };
         match sample.event {
             0 => self.deltas.encode(&TimedRecord::Sample(record), &mut self.out),
             event => self.deltas.encode_event(event, &record, &mut self.out),
@@ -218,7 +220,9 @@ impl<W: Write> Recorder<W> {
     ) {
         let Allocation { thread, time_ns, tags, end, block } = *allocation;
         let (bytes, objects) = allocation.weights();
-        let Some(Numbers { thread, stack, tags }) = self.intern(id, thread, tags, frames, references) else {
+        let Some(Numbers { thread, stack, tags }) =
+            self.intern(id, thread, (tags, Wait::default()), frames, references)
+        else {
             self.count(Counter::UnrecordedRingFull, 1);
             self.count(Counter::UnrecordedBytes, bytes);
             return;

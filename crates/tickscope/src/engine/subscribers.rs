@@ -93,7 +93,7 @@ impl SessionState {
             depth: self.options.depth,
             perf: self.start.engine == "perf",
             interrupter: self.options.engine == Engine::Interrupter,
-            wall_clock: self.start.wall_clock,
+            wall_clock: self.start.wall_clock && self.options.samples_time,
             isolates_only: self.options.isolates_only,
         }
     }
@@ -127,6 +127,7 @@ fn start_of(options: &Options, perf_refusal: Option<io::Error>) -> Start {
         command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
         origin: "library".into(),
         wall_clock: options.clock == Clock::Wall,
+        thread_states: options.clock == Clock::Wall && tickscope_probe::HAS_TIMERS,
         heap_interval: options.heap_interval,
         heap_blocks: options.heap_blocks.unwrap_or(Settings::heap_blocks_for(options.heap_interval)),
         ..start_record(sys::now_ns(), sys::kernel_tick_ns(), options.rate, options.depth)

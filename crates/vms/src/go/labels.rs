@@ -15,7 +15,8 @@ const MAX_COUNT: u64 = 64;
 
 pub(super) fn read(target: &Target<'_>, labels: &mut Labels) -> Option<()> {
     let thread = target.thread;
-    let set = thread.pointer_at(Machine::of(target)?.goroutine()?, target.layout::<GoLayout>().labels)?;
+    let goroutine = thread.suspended_task().or_else(|| Machine::of(target)?.goroutine())?;
+    let set = thread.pointer_at(goroutine, target.layout::<GoLayout>().labels)?;
     let contents = thread.pointer_at(set, 0)?;
     if !target.version.is_at_least(1, 24) {
         return read_map(thread, contents, labels);

@@ -8,8 +8,8 @@ use super::detect::GoLayout;
 const STACK_LOW: u64 = 0;
 pub(super) const STACK_HIGH: u64 = 8;
 const MACHINE: u64 = 48;
-const SAVED_SP: u64 = 56;
-const SAVED_PC: u64 = 64;
+pub(super) const SAVED_SP: u64 = 56;
+pub(super) const SAVED_PC: u64 = 64;
 
 const MAX_NESTED_CALLBACKS: usize = 128;
 

@@ -17,6 +17,7 @@
 
 mod assembly;
 mod detect;
+mod goroutines;
 mod labels;
 mod machine;
 mod rule;
@@ -24,7 +25,7 @@ mod step;
 
 use tickscope_reader::{
     Binary, Detection, Function, Labels, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, State, Step,
-    Target,
+    SuspendedTask, Target, digest,
 };
 
 use rule::Activity;
@@ -34,6 +35,8 @@ use step::Notes;
 const SCHEDULER: u8 = 0;
 /// Stands for however many frames of C could not be walked.
 const SKIPPED_C: u8 = 1;
+/// The leaf of a parked goroutine, which says why it waits.
+const WAIT_REASON: u8 = 2;
 
 pub struct Go;
 
@@ -52,13 +55,18 @@ impl Reader for Go {
         step::step(target, frame)
     }
 
-    /// The only guest frames are two marks.
+    /// The only guest frames are marks.
     fn walk(
         &self,
         target: &mut Target<'_>,
         native: NativeStack<'_>,
         frames: &mut RawFrames<'_>,
     ) -> Option<()> {
+        if let Some(g) = target.thread.suspended_task() {
+            let check = check_of(&goroutines::reason(target, g)?);
+            frames.push(RawFrame { kind: WAIT_REASON, check, detail: g, ..RawFrame::default() })?;
+            frames.place(0);
+        }
         let mut activity = Activity::default();
         for (index, frame) in native.0.iter().enumerate() {
             let Some(notes) = target.step_notes(frame).map(Notes::from_words) else { continue };
@@ -77,12 +85,19 @@ impl Reader for Go {
         Some(())
     }
 
-    fn describe(&self, _: &mut Target<'_>, frame: &RawFrame, function: &mut Function) -> Option<()> {
-        function.name.push(if frame.kind == SCHEDULER {
-            b"[Go scheduler]"
-        } else {
-            b"[C without unwind tables]"
-        });
+    fn describe(&self, target: &mut Target<'_>, frame: &RawFrame, function: &mut Function) -> Option<()> {
+        match frame.kind {
+            SCHEDULER => function.name.push(b"[Go scheduler]"),
+            SKIPPED_C => function.name.push(b"[C without unwind tables]"),
+            _ => {
+                // The goroutine may have gone on since the walk, and the name is kept.
+                let reason =
+                    goroutines::reason(target, frame.detail).filter(|now| check_of(now) == frame.check)?;
+                for part in [b"[", reason.as_bytes(), b"]"] {
+                    function.name.push(part);
+                }
+            }
+        }
         Some(())
     }
 
@@ -93,4 +108,16 @@ impl Reader for Go {
     fn labels(&self, target: &mut Target<'_>, labels: &mut Labels) -> Option<()> {
         labels::read(target, labels)
     }
+
+    fn list_tasks(&self, target: &mut Target<'_>, visit: &mut dyn FnMut(u64)) -> Option<()> {
+        goroutines::list(target, visit)
+    }
+
+    fn suspended_task(&self, target: &mut Target<'_>, handle: u64) -> Option<SuspendedTask> {
+        goroutines::suspended(target, handle)
+    }
+}
+
+fn check_of(reason: &goroutines::Reason) -> u64 {
+    reason.as_bytes().iter().fold(0, |so_far, &byte| digest(&[so_far, byte.into()]))
 }

@@ -210,7 +210,7 @@ impl Rule {
 }
 
 /// The module's tables. The loader has to fill in their addresses, so detection cannot find them.
-fn tables(target: &mut Target<'_>) -> Option<Tables> {
+pub(super) fn tables(target: &mut Target<'_>) -> Option<Tables> {
     let module = Module { address: target.layout::<GoLayout>().module_data, release: None };
     let words = target.tables.first_chunk_mut()?;
     if *words == [0; _] {

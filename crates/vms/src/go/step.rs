@@ -97,7 +97,12 @@ impl Stepper<'_, '_> {
                 None => self.leave(sp),
             },
             Kind::MoreStack => self.leave_morestack(),
-            Kind::MCall if Machine::of(self.target)?.is_on_goroutine_stack(sp) => self.leave(sp),
+            // A sleeper's thread pointer may not be known, and no thread sleeps before it has switched stacks.
+            Kind::MCall
+                if Machine::of(self.target).is_some_and(|machine| machine.is_on_goroutine_stack(sp)) =>
+            {
+                self.leave(sp)
+            }
             // The goroutine may already be running on another thread.
             Kind::MCall => self.scheduler_root(),
             Kind::Gogo if self.machine_if_switched().is_some() => self.scheduler_root(),

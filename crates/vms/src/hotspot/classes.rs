@@ -33,6 +33,8 @@ pub enum Field {
     ChunkSp,
     ChunkBottom,
     ChunkArgumentSize,
+    /// What `LockSupport.park` was given.
+    ThreadBlocker,
 }
 
 impl Field {
@@ -41,6 +43,7 @@ impl Field {
             Self::ThreadName => (THREAD, b"name"),
             Self::ThreadInJvm => (THREAD, b"eetop"),
             Self::ThreadContinuation => (THREAD, b"cont"),
+            Self::ThreadBlocker => (THREAD, b"parkBlocker"),
             Self::StringValue => (STRING, b"value"),
             Self::StringCoder => (STRING, b"coder"),
             Self::ContinuationTail => (CONTINUATION, b"tail"),

@@ -33,6 +33,8 @@ pub enum Note {
     JavaCaller,
     /// The pthread key of the current `Thread`.
     ThreadKey,
+    /// The `JavaThread` that was last found to hold a monitor.
+    LastHolder,
 }
 
 const MAX_HEAPS: usize = 4;

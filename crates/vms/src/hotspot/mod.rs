@@ -30,6 +30,7 @@ mod flags;
 mod interpreted;
 mod java_thread;
 mod jvm;
+mod locks;
 mod lookahead;
 mod methods;
 mod nmethods;
@@ -44,7 +45,8 @@ mod walk;
 mod zgc;
 
 use tickscope_reader::{
-    Binary, Detection, Function, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, Step, Target, Text,
+    Binary, Detection, Function, LockWait, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, Step,
+    Target, Text,
 };
 
 use self::flags::Flag;
@@ -99,6 +101,11 @@ impl Reader for HotSpot {
             nmethods::calls(&Jvm::new(target)?, frame.code, frame.position, calls)?;
         }
         Some(())
+    }
+
+    fn lock(&self, target: &mut Target<'_>, _futex: u64) -> Option<LockWait> {
+        let (sp, exports) = (register_of(target.thread, RSP)?, target.layout());
+        locks::find(&mut Jvm::new(target)?, exports, sp)
     }
 
     fn thread_name(&self, target: &mut Target<'_>, name: &mut Text<128>) -> Option<()> {

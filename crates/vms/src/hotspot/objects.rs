@@ -89,6 +89,22 @@ impl Objects {
     /// The object that a field refers to, or zero.
     pub fn get(&self, jvm: &mut Jvm<'_>, object: u64, field: Field) -> Option<u64> {
         let slot = field.of(jvm, object)?;
+        self.reference_at(jvm, slot)
+    }
+
+    /// Like [`Self::get`], for a class whose only field is a reference.
+    pub fn first_reference(&self, jvm: &mut Jvm<'_>, object: u64) -> Option<u64> {
+        let offset = if self.has(COMPACT_HEADERS) {
+            8
+        } else if self.has(COMPRESSED_CLASSES) && self.has(COMPRESSED_REFERENCES) {
+            12
+        } else {
+            16
+        };
+        self.reference_at(jvm, object.checked_add(offset)?)
+    }
+
+    fn reference_at(&self, jvm: &mut Jvm<'_>, slot: u64) -> Option<u64> {
         let reference = if self.has(COMPRESSED_REFERENCES) {
             match u64::from(jvm.thread.u32_at(slot, 0)?) {
                 0 => 0,

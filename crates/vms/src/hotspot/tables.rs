@@ -195,13 +195,37 @@ fn read_fields(memory: &dyn ProcessMemory, table: u64, values: &mut Values) -> O
             name.truncate(type_length);
             name.push_c_string(memory, memory.u64_at(entry, FIELD_NAME)?)?;
             if let Some(value) = value_named(values, &name) {
-                let place =
-                    if memory.u32_at(entry, FIELD_IS_STATIC)? == 0 { FIELD_OFFSET } else { FIELD_ADDRESS };
-                *value = memory.u64_at(entry, place)?.wrapping_add(1);
+                *value = place_of_field(memory, entry)?.wrapping_add(1);
             }
         }
     }
     None
+}
+
+/// The offset or the address of one field that has no row. It reads the whole table.
+pub fn find_field(memory: &dyn ProcessMemory, exports: Exports, owner: &str, field: &str) -> Option<u64> {
+    let table = memory.pointer_at(exports.fields, 0)?;
+    let is = |address: u64, wanted: &str| {
+        let mut name = Name::default();
+        name.push_c_string(memory, address).is_some() && name.as_bytes() == wanted.as_bytes()
+    };
+    let (mut last_type, mut is_wanted) = (0, false);
+    for index in 0..MAX_ENTRIES {
+        let entry = table.wrapping_add(index.wrapping_mul(FIELD_ENTRY_BYTES));
+        let type_name = memory.read_u64(entry).filter(|&name| name != 0)?;
+        if core::mem::replace(&mut last_type, type_name) != type_name {
+            is_wanted = is(type_name, owner);
+        }
+        if is_wanted && is(memory.u64_at(entry, FIELD_NAME)?, field) {
+            return place_of_field(memory, entry);
+        }
+    }
+    None
+}
+
+fn place_of_field(memory: &dyn ProcessMemory, entry: u64) -> Option<u64> {
+    memory
+        .u64_at(entry, if memory.u32_at(entry, FIELD_IS_STATIC)? == 0 { FIELD_OFFSET } else { FIELD_ADDRESS })
 }
 
 fn read_sizes(memory: &dyn ProcessMemory, table: u64, values: &mut Values) -> Option<()> {

@@ -146,6 +146,8 @@ fn every_depth_fits_a_lane() {
 fn the_handshake_survives_the_trip() {
     let invitation = Invitation {
         reads_interpreters: true,
+        reads_tasks: false,
+        wall_clock: true,
         kernel_may_copy: false,
         filters_that_allow_gathering: 2,
         runtime_options: true,
@@ -161,7 +163,16 @@ fn the_handshake_survives_the_trip() {
     }
     for obstacle in [None, Some(tickscope_wire::Obstacle::Static)] {
         let name = *b"redis-server\0\0\0\0";
-        let hello = Hello { token: 1, time_ns: 2, pid: 3, forked_from: 4, name, signal: 28, obstacle };
+        let hello = Hello {
+            token: 1,
+            time_ns: 2,
+            pid: 3,
+            forked_from: 4,
+            name,
+            signal: 28,
+            context_offset: 5,
+            obstacle,
+        };
         assert_eq!(Hello::from_words(hello.to_words()), hello);
     }
 }

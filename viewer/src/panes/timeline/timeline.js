@@ -1,7 +1,7 @@
 // The timeline. It draws the tracks, the axis and the legend, and describes the step under the pointer.
 
 import { about, heap } from "../../model/data.js";
-import { chosenRange, passingRows } from "../../model/selection.js";
+import { chosenRange, idleLeftOut, passingRows } from "../../model/selection.js";
 import { changeState, state } from "../../model/state.js";
 import { byId, element } from "../../util/dom.js";
 import { percent, quantity } from "../../util/format.js";
@@ -94,6 +94,8 @@ function currentTracks() {
       state.span,
       state.process,
       state.state,
+      state.wait,
+      idleLeftOut(),
       state.class,
       state.label,
       state.runtime,

@@ -3,7 +3,7 @@
 // A track is cut into steps of equal time, and each step is a stack of heights, one for each category.
 
 import { codeTypeName, codeTypeOfFrame } from "../../model/code-types.js";
-import { about, heap, nodes, rows, samples } from "../../model/data.js";
+import { about, heap, HOLDING, nodes, rows, samples } from "../../model/data.js";
 import { chosenLeaves, threadId } from "../../model/selection.js";
 import { quantity } from "../../util/format.js";
 import { memoize } from "../../util/memoize.js";
@@ -24,11 +24,28 @@ import { timelineSpan } from "./span.js";
 
 const MAX_TRACKS = { thread: 40, isolate: 20 };
 const STATE_HUES = [145, 25, 250, 90, 320, 200, 55, 285];
+/** Waits that the program could do without are strong, and the others pale. @type {Record<string, [number, number]>} */
+const WAIT_COLOURS = {
+  running: [145, 0.13],
+  "run-queue": [80, 0.14],
+  lock: [25, 0.16],
+  socket: [250, 0.1],
+  pipe: [200, 0.07],
+  file: [310, 0.1],
+  timer: [100, 0.035],
+  child: [50, 0.06],
+  poll: [250, 0.035],
+  signal: [330, 0.035],
+  other: [260, 0.01],
+};
 
 /** Whether samples weigh a count of events, and not time. */
 export const countsEvents = about.metrics.some(({ name }) => name === "events");
 
-/** What the colours tell apart: a runtime's states if it has any, and otherwise the types of code at the leaf. */
+/**
+ * What the colours tell apart. On a processor, that is a runtime's states if it has any, and otherwise the types of code at
+ * the leaf. Off it, that is what a thread waited in.
+ */
 const categoriesFor = memoize((/** @type {Int32Array} */ leaves) => {
   const states = [...new Set(about.tags.map((tags) => tags.state))].filter(Boolean).slice(0, 16);
   /** @type {Category[]} */
@@ -46,12 +63,15 @@ const categoriesFor = memoize((/** @type {Int32Array} */ leaves) => {
       states.includes(state) ? state : state ? "other states" : "no state";
     const ofTags = about.tags.map(({ state }) => numberOf(nameOf(state), [260, 0.03]));
     ofRow = rows.tags.map((tags) => ofTags[tags]);
+  } else if (about.hasThreadStates) {
+    ofRow = new Int32Array(rows.wait.length).fill(numberOf("running", WAIT_COLOURS.running));
   } else {
     const ofCodeType = CODE_TYPE_COLOURS.map((colour, codeType) => numberOf(codeTypeName(codeType), colour));
     ofRow = leaves.map((node) => ofCodeType[codeTypeOfFrame[nodes.frame[node]]]);
   }
-  categories.push({ name: "off the CPU", colour: [260, 0] });
-  return { categories, ofRow };
+  const names = about.waits.map((wait) => (about.hasThreadStates ? wait : "off the CPU"));
+  const ofWait = names.map((name) => numberOf(name, WAIT_COLOURS[name] ?? [260, 0]));
+  return { categories, ofRow, ofWait };
 });
 
 export function timeCategories() {
@@ -81,9 +101,13 @@ function ceilingOf(track, steps) {
   return Math.max(1, Math.ceil(usualMost - 0.5));
 }
 
-/** @param {number} steps @param {Uint8Array} passes @returns {Track[]} */
-export function tracksOfTime(steps, passes) {
-  const { categories, ofRow } = timeCategories();
+/** @param {number} steps @param {Uint8Array} chosen @returns {Track[]} */
+export function tracksOfTime(steps, chosen) {
+  // Neither blame nor the time of suspended tasks, whose thread is 0, is a thread's own.
+  const isOwn = (/** @type {number} */ row) =>
+    rows.wait[row] !== HOLDING && !(about.hasThreadStates && about.threads[rows.thread[row]].tid === 0);
+  const passes = chosen.map((passes, row) => passes & Number(isOwn(row)));
+  const { categories, ofRow, ofWait } = timeCategories();
   const { from, length } = timelineSpan();
   const byRow = new Float64Array(passes.length);
   const stepLength = length / steps;
@@ -147,8 +171,8 @@ export function tracksOfTime(steps, passes) {
         if (trackOfRow[kind][row] < 0) continue;
         const { heights } = tracks[trackOfRow[kind][row]];
         heights[step * categories.length + ofRow[row]] += part * cpu;
-        // The last category is time off the CPU, which the track of all threads leaves out.
-        if (kind > 0) heights[(step + 1) * categories.length - 1] += part * off;
+        // The track of all threads leaves out time off the CPU.
+        if (kind > 0) heights[step * categories.length + ofWait[rows.wait[row]]] += part * off;
       }
     }
   }

@@ -14,10 +14,15 @@ use super::outside::OutsideEngine;
 use super::preloaded::{Outcome, PreloadedEngine, Unhosted};
 use crate::driver::Engine;
 
+/// A process's sleepers are read only once we have heard of it, so with wall time we listen this often.
+const WALL_POLL: Duration = Duration::from_millis(4);
+
 pub struct RecordEngine {
     /// `None` for a process that was running already.
     pub agents: Option<PreloadedEngine>,
     pub outside: OutsideEngine,
+    /// With wall time, a second sampler reads the sleepers of the processes that have agents.
+    pub sleepers: Option<OutsideEngine>,
     pub running: Arc<Mutex<RunningProcesses>>,
     /// Only time can be sampled from outside.
     samples_time: bool,
@@ -60,6 +65,7 @@ impl RecordEngine {
         Self {
             agents,
             outside,
+            sleepers: None,
             running,
             samples_time,
             asked,
@@ -129,6 +135,20 @@ impl RecordEngine {
         }
     }
 
+    /// Asks for the sleepers of new processes, and gives the agents' engine the arenas that have come.
+    fn join_sleepers(&mut self) {
+        let Some(agents) = &mut self.agents else { return };
+        let arrived = std::mem::take(&mut agents.arrived);
+        let Some(sleepers) = &mut self.sleepers else { return };
+        for (pid, hello) in arrived {
+            sleepers.join(pid, &hello);
+        }
+        for joined in sleepers.joined.drain(..) {
+            agents.add_sleepers(joined);
+        }
+        self.outside.warnings.append(&mut sleepers.warnings);
+    }
+
     fn take_answers(&mut self, subscriber: &mut dyn Subscriber) {
         for pid in self.agents.iter().flat_map(PreloadedEngine::pids) {
             self.outside.forget_clock(pid);
@@ -164,6 +184,10 @@ impl Engine for RecordEngine {
         if let Some(agents) = &mut self.agents {
             agents.poll(subscriber)?;
         }
+        if let Some(sleepers) = &mut self.sleepers {
+            sleepers.poll(subscriber)?;
+        }
+        self.join_sleepers();
         self.pass_on_unhosted(subscriber);
         self.outside.poll(subscriber)?;
         self.take_answers(subscriber);
@@ -171,14 +195,17 @@ impl Engine for RecordEngine {
     }
 
     fn next_poll(&self) -> Option<Duration> {
-        self.agents.iter().filter_map(Engine::next_poll).chain(self.outside.next_poll()).min()
+        let for_wall = self.sleepers.is_some().then_some(WALL_POLL);
+        self.agents.iter().filter_map(Engine::next_poll).chain(self.outside.next_poll()).chain(for_wall).min()
     }
 
     fn sweep(&mut self, subscriber: &mut dyn Subscriber) {
         if let Some(agents) = &mut self.agents {
             agents.sweep(subscriber);
         }
-        self.outside.sweep(subscriber);
+        for sampler in self.sleepers.iter_mut().chain([&mut self.outside]) {
+            sampler.sweep(subscriber);
+        }
         let mut pids = Vec::from_iter(self.pids());
         pids.sort_unstable();
         pids.dedup();
@@ -187,7 +214,11 @@ impl Engine for RecordEngine {
 
     fn stop(&mut self, subscriber: &mut dyn Subscriber) {
         // Its samples would otherwise go on after the end of the recording.
-        self.outside.stop(subscriber);
+        self.join_sleepers();
+        for sampler in self.sleepers.iter_mut().chain([&mut self.outside]) {
+            sampler.stop(subscriber);
+        }
+        self.join_sleepers();
         self.take_answers(subscriber);
         let Some(agents) = &mut self.agents else { return };
         agents.stop(subscriber);

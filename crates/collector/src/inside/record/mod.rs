@@ -5,5 +5,5 @@ mod outside;
 mod preloaded;
 
 pub use combined::{RecordEngine, RunningProcesses};
-pub use outside::{OutsideEngine, Wait};
+pub use outside::OutsideEngine;
 pub use preloaded::{Outcome, PreloadedEngine, Unhosted};

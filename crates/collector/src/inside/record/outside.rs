@@ -1,6 +1,6 @@
 //! The engine for processes that are sampled from outside. The sampler, a process of ours, hands over an arena for each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
@@ -9,11 +9,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tickscope_format::records;
-use tickscope_os::outside::{Answer, Channel, FoundProcess, Report, Request, Scope, Task, arena_layout};
+use tickscope_os::outside::{
+    Answer, Channel, FoundProcess, Report, Request, Scope, Task, Waiting, arena_layout,
+};
 use tickscope_os::{RemoteArena, process_cpu_ns};
 use tickscope_recorder::catalog::Catalog;
 use tickscope_recorder::{ProcessId, Subscriber, Update};
-use tickscope_wire::{Counter, Settings};
+use tickscope_wire::{Counter, Hello, Settings};
 
 use crate::driver::Engine;
 use crate::inside::code_logs::CodeLogs;
@@ -35,26 +37,26 @@ pub struct OutsideEngine {
     /// Those that came while there was no subscriber yet.
     early_reports: Vec<(Report, Option<File>)>,
     is_stopping: bool,
-    wall_clock: bool,
     intake: Intake,
     processes: Vec<Followed>,
     /// By pid: the CPU clock when we began, and as last seen.
     clocks: BTreeMap<u32, (u64, u64)>,
     ended_cpu_ns: u64,
     last_id: u64,
-    /// The caller takes these three.
+    /// The caller takes these.
     pub answers: Vec<(u64, Answer)>,
     pub warnings: Vec<String>,
-    pub waits: BTreeMap<u32, Wait>,
+    pub waits: BTreeMap<u32, Waiting>,
+    pub deadlocked: BTreeSet<u32>,
+    pub(super) joined: Vec<Joined>,
     pub reached: u64,
 }
 
-/// What a dump found of a thread that was not running.
-pub struct Wait {
-    /// The kernel's letter.
-    pub state: u8,
-    /// Empty if it is in no system call.
-    pub call: String,
+/// The arena of the sleepers of the process that said hello at this time.
+pub(super) struct Joined {
+    pub pid: u32,
+    pub began_ns: u64,
+    pub arena: RemoteArena,
 }
 
 struct Followed {
@@ -72,7 +74,6 @@ impl OutsideEngine {
             sampler_cpu_ns: 0,
             early_reports: Vec::new(),
             is_stopping: false,
-            wall_clock,
             intake: Intake::new(Settings { interrupter: false, ..settings }, wall_clock, None),
             processes: Vec::new(),
             clocks: BTreeMap::new(),
@@ -81,6 +82,8 @@ impl OutsideEngine {
             answers: Vec::new(),
             warnings: Vec::new(),
             waits: BTreeMap::new(),
+            deadlocked: BTreeSet::new(),
+            joined: Vec::new(),
             reached: 0,
         }
     }
@@ -121,6 +124,16 @@ impl OutsideEngine {
             }
         }
         id
+    }
+
+    /// Has the sleepers of a process read, beside its agent.
+    pub(super) fn join(&mut self, pid: u32, hello: &Hello) {
+        let request = Request::Join { pid, began_ns: hello.time_ns, context_offset: hello.context_offset };
+        if let Err(error) = self.start().and_then(|channel| channel.send(&request, None)) {
+            self.warnings.push(format!(
+                "some threads that sleep are not sampled, because the sampler cannot be reached ({error})"
+            ));
+        }
     }
 
     /// Starts the sampler, and returns what a child calls just before its `exec` in order to be followed from then on.
@@ -195,7 +208,12 @@ impl OutsideEngine {
                 None => subscriber.accept(ProcessId::NONE, &Update::Count(Counter::ProcessesUnreached, 1)),
             },
             Report::Warning(text) => self.warnings.push(text),
-            Report::Waiting { tid, state, call } => _ = self.waits.insert(tid, Wait { state, call }),
+            Report::Sleepers { pid, began_ns } => {
+                let arena = file.and_then(|file| RemoteArena::open(&file, arena_layout()));
+                self.joined.extend(arena.map(|arena| Joined { pid, began_ns, arena }));
+            }
+            Report::Waiting(waiting) => _ = self.waits.insert(waiting.tid, waiting),
+            Report::Deadlocked(tid) => _ = self.deadlocked.insert(tid),
             Report::Stopped => self.part_with_sampler(subscriber),
         }
     }
@@ -228,7 +246,7 @@ impl OutsideEngine {
         let logs_since_ns = Task::main_of(pid).started_ns().unwrap_or(time_ns);
         target.code_logs = Some(CodeLogs::new(pid, own_pid, logs_since_ns, None));
         target.interpreters = Some(ProcessInterpreters::default());
-        target.outside = Some(OutsideSamples::new(self.wall_clock));
+        target.outside = Some(OutsideSamples::default());
         self.processes.push(Followed { pid, arena, target });
         self.clocks.entry(pid).or_insert((earlier_cpu_ns, earlier_cpu_ns));
         self.reached += 1;
@@ -249,6 +267,7 @@ impl OutsideEngine {
                 self.warnings.push(HIDDEN_KERNEL.into());
             }
             if has_ended {
+                target.flush_sleepers(subscriber);
                 subscriber.accept(
                     target.id,
                     &Update::ProcessEnded((!self.is_stopping).then(tickscope_probe::sys::now_ns)),

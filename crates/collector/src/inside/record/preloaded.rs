@@ -14,6 +14,7 @@ use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, Update, lock};
 use tickscope_wire::dart::DartLog;
 use tickscope_wire::{Counter, Hello, Obstacle, Settings};
 
+use super::outside::Joined;
 use crate::driver::Engine;
 use crate::inside::arena_reader::padded_name;
 use crate::inside::code_logs::CodeLogs;
@@ -35,6 +36,8 @@ pub struct PreloadedEngine {
     pub reads_interpreters: bool,
     /// The programs that cannot host the agent, until the caller takes them.
     pub(super) unhosted: Vec<Unhosted>,
+    /// The processes that have said hello, until the caller takes them.
+    pub(super) arrived: Vec<(u32, Hello)>,
     pub(super) outcome: Outcome,
 }
 
@@ -61,7 +64,12 @@ pub struct Outcome {
 struct Profiled {
     pid: u32,
     own_pid: u32,
+    began_ns: u64,
     arena: RemoteArena,
+    /// The sampler's arena, with wall time.
+    sleepers: Option<RemoteArena>,
+    /// A sweep has found it gone, and has left the sampler time to finish.
+    is_spared: bool,
     target: Target,
     /// As of the last sweep.
     cpu_ns: u64,
@@ -76,6 +84,9 @@ impl Profiled {
             self.seen_ns = sys::now_ns();
         }
         intake.drain(&mut self.target, self.arena.view(), subscriber);
+        if let Some(sleepers) = &self.sleepers {
+            intake.drain_sleepers(&mut self.target, sleepers.view(), subscriber);
+        }
     }
 
     fn has_memory(&self) -> bool {
@@ -104,6 +115,7 @@ impl PreloadedEngine {
             exited_program: None,
             reads_interpreters: false,
             unhosted: Vec::new(),
+            arrived: Vec::new(),
             outcome: Outcome::default(),
         }
     }
@@ -153,9 +165,26 @@ impl PreloadedEngine {
         target.interpreters = self.reads_interpreters.then(ProcessInterpreters::default);
         self.processes.insert(
             pid,
-            Profiled { pid, own_pid: hello.pid, arena, target, cpu_ns: 0, seen_ns: hello.time_ns },
+            Profiled {
+                pid,
+                own_pid: hello.pid,
+                began_ns: hello.time_ns,
+                arena,
+                sleepers: None,
+                is_spared: false,
+                target,
+                cpu_ns: 0,
+                seen_ns: hello.time_ns,
+            },
         );
+        self.arrived.push((pid, *hello));
         self.outcome.reached += 1;
+    }
+
+    pub(super) fn add_sleepers(&mut self, Joined { pid, began_ns, arena }: Joined) {
+        if let Some(process) = self.processes.get_mut(&pid).filter(|process| process.began_ns == began_ns) {
+            process.sleepers = Some(arena);
+        }
     }
 
     /// A forked child has its parent's generated code and names.
@@ -217,6 +246,10 @@ impl Engine for PreloadedEngine {
                 process.cpu_ns = cpu_ns;
                 self.intake.sweep_threads(&mut process.target, process.arena.view(), subscriber);
                 self.processes.insert(pid, process);
+            } else if process.sleepers.as_ref().is_some_and(|sleepers| !sleepers.view().is_closed())
+                && !std::mem::replace(&mut process.is_spared, true)
+            {
+                self.processes.insert(pid, process);
             } else {
                 self.ended_cpu_ns += process.cpu_ns;
                 let ended_ns = (self.exited_program != Some(pid)).then_some(process.seen_ns);
@@ -227,6 +260,9 @@ impl Engine for PreloadedEngine {
 
     fn stop(&mut self, subscriber: &mut dyn Subscriber) {
         self.admit_arrivals(subscriber);
+        for process in self.processes.values_mut() {
+            process.is_spared = true;
+        }
         self.sweep(subscriber);
         for (pid, process) in std::mem::take(&mut self.processes) {
             let is_running = Process::new(pid).is_running();

@@ -1,5 +1,7 @@
 //! What the collector and the sampler say to each other. Samples go through arenas instead.
 
+use tickscope_wire::{LockKind, Wait, WaitState};
+
 /// A kind and four numbers, and then a text.
 pub type Parts = ([u64; 5], String);
 
@@ -28,6 +30,12 @@ pub enum Request {
         pid: u32,
         scope: Scope,
     },
+    /// Asks for the sleepers of a process whose agent samples the threads that run. Its hello had the last two.
+    Join {
+        pid: u32,
+        began_ns: u64,
+        context_offset: u64,
+    },
     /// While this is on, the sampler lets go of the threads that it stops, so that a dump can stop them.
     StandBack(bool),
     Stop,
@@ -53,6 +61,19 @@ pub struct FoundProcess {
     pub name: String,
 }
 
+/// In a dump, what a thread that is not running waits in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waiting {
+    pub tid: u32,
+    /// The kernel's letter.
+    pub state: u8,
+    /// Empty if it is in no system call.
+    pub call: String,
+    pub wait: Wait,
+    /// The thread that has the lock.
+    pub holder: Option<u32>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {
     /// The first, once the sampler can follow a process without delay.
@@ -60,14 +81,16 @@ pub enum Report {
     Answer(u64, Answer),
     /// It comes with the process's arena, which the sampler closes when the process ends or runs another program.
     Process(FoundProcess),
+    /// Like `Process`, for one that was joined.
+    Sleepers {
+        pid: u32,
+        began_ns: u64,
+    },
     /// What the samples lack, and why.
     Warning(String),
-    /// In a dump, what a thread that is not running waits in. Its state is the kernel's letter.
-    Waiting {
-        tid: u32,
-        state: u8,
-        call: String,
-    },
+    Waiting(Waiting),
+    /// In a dump, a thread that is in a cycle of waits which lasts.
+    Deadlocked(u32),
     /// The last.
     Stopped,
 }
@@ -85,6 +108,9 @@ impl Message for Request {
             }
             Self::StandBack(is_on) => ([1, (*is_on).into(), 0, 0, 0], ""),
             Self::Stop => ([2, 0, 0, 0, 0], ""),
+            Self::Join { pid, began_ns, context_offset } => {
+                ([3, (*pid).into(), *began_ns, *context_offset, 0], "")
+            }
         };
         (numbers, text.into())
     }
@@ -97,6 +123,9 @@ impl Message for Request {
             }
             [1, is_on, ..] => Some(Self::StandBack(is_on != 0)),
             [2, ..] => Some(Self::Stop),
+            [3, pid, began_ns, context_offset, _] => {
+                Some(Self::Join { pid: pid as u32, began_ns, context_offset })
+            }
             _ => None,
         }
     }
@@ -113,7 +142,12 @@ impl Message for Report {
                 ([4, (*pid).into(), (*own_pid).into(), *time_ns, *earlier_cpu_ns], &**name)
             }
             Self::Warning(text) => ([5, 0, 0, 0, 0], &**text),
-            Self::Waiting { tid, state, call } => ([6, (*tid).into(), (*state).into(), 0, 0], &**call),
+            Self::Waiting(Waiting { tid, state, call, wait, holder }) => {
+                let kinds = u32::from_le_bytes([*state, wait.state as u8, wait.kind as u8, 0]);
+                ([6, (*tid).into(), kinds.into(), wait.address, holder.unwrap_or(0).into()], &**call)
+            }
+            Self::Sleepers { pid, began_ns } => ([8, (*pid).into(), *began_ns, 0, 0], ""),
+            Self::Deadlocked(tid) => ([9, (*tid).into(), 0, 0, 0], ""),
             Self::Stopped => ([7, 0, 0, 0, 0], ""),
         };
         (numbers, text.into())
@@ -130,7 +164,18 @@ impl Message for Report {
                 Self::Process(FoundProcess { pid, own_pid, time_ns, earlier_cpu_ns, name: text })
             }
             [5, ..] => Self::Warning(text),
-            [6, tid, state, ..] => Self::Waiting { tid: tid as u32, state: state as u8, call: text },
+            [6, tid, kinds, address, holder] => {
+                let [state, wait, kind, ..] = kinds.to_le_bytes();
+                let wait = Wait {
+                    state: WaitState::from_number(wait)?,
+                    kind: LockKind::from_number(kind)?,
+                    address,
+                };
+                let holder = (holder != 0).then_some(holder as u32);
+                Self::Waiting(Waiting { tid: tid as u32, state, call: text, wait, holder })
+            }
+            [8, pid, began_ns, ..] => Self::Sleepers { pid: pid as u32, began_ns },
+            [9, tid, ..] => Self::Deadlocked(tid as u32),
             [7, ..] => Self::Stopped,
             _ => return None,
         })

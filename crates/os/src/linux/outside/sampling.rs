@@ -58,6 +58,8 @@ const SPARE_LOCKED_BYTES: usize = 8 << 20;
 /// What makes the kernel take a sample.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Trigger {
+    /// Nothing: only the other records are wanted.
+    Never,
     /// So many nanoseconds of CPU time.
     Time(u64),
     /// So many of an event.
@@ -145,6 +147,7 @@ impl SamplingEvents {
             ..attributes(TASK_CLOCK, flags)
         };
         let sampling = match self.trigger {
+            Trigger::Never => Attributes { config: DUMMY, ..common },
             Trigger::Time(sample_period) => Attributes { sample_period, ..common },
             // With `PERIOD`, the kernel would sample a software event every time, whatever its period.
             Trigger::Count(event, sample_period) => event.apply_to(Attributes { sample_period, ..common }),
@@ -191,7 +194,7 @@ impl SamplingEvents {
     pub fn drain(&mut self, until_ns: u64, mut accept: impl FnMut(PerfRecord<'_>)) {
         let fixed_weight = match self.trigger {
             Trigger::Time(period) | Trigger::Count(_, period) => Some(period),
-            Trigger::Rate(..) => None,
+            Trigger::Never | Trigger::Rate(..) => None,
         };
         loop {
             let waiting = self.rings.iter().enumerate();

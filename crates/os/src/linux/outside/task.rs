@@ -176,6 +176,11 @@ impl Task {
         self.status("NStgid").last().and_then(|id| id.parse().ok()).unwrap_or(self.pid)
     }
 
+    /// The id that the thread has in its own namespace.
+    pub fn own_tid(self) -> u32 {
+        self.status("NSpid").last().and_then(|id| id.parse().ok()).unwrap_or(self.tid)
+    }
+
     pub fn signals(self) -> Option<Signals> {
         let status = self.text("status")?;
         let mask = |key: &str| hexadecimal(status.lines().find_map(|line| line.strip_prefix(key))?.trim());
