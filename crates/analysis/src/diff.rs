@@ -46,7 +46,7 @@ impl Estimate {
                 let odds = 1.0 / (size / heap_interval as f64).exp_m1();
                 if metric.unit() == "bytes" { odds * size } else { odds }
             }
-            _ => amount / totals.samples.max(1) as f64,
+            _ => amount / metric.samples(totals).max(1) as f64,
         };
         Self { amount, variance: amount * per_unit }
     }

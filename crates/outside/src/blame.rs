@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 use tickscope_wire::event::WallTime;
-use tickscope_wire::{Wait, WaitState};
+use tickscope_wire::{LockKind, Wait, WaitState};
 
 use crate::rounds::GATHERING_NS;
 use crate::sampler::Sampler;
@@ -14,18 +14,20 @@ use crate::thread::{Held, LastSleep, Rest};
 
 /// A futex that shows no holder may be a lock that was changing hands, and is looked at again for this many rounds.
 const ROUNDS_OF_DOUBT: u32 = 3;
+const MAX_REMEMBERED: usize = 4096;
 
 impl Rest {
     pub fn may_yet_show_lock(&self) -> bool {
         self.wait.state == WaitState::Futex
-            && self.wait.kind != Default::default()
+            && self.wait.kind != LockKind::Unknown
             && self.rounds < ROUNDS_OF_DOUBT
     }
 }
 
 struct Contention {
     holder: Option<u32>,
-    waiters: u64,
+    /// What its waiters have waited since the last round.
+    waited_ns: u64,
     /// When the last of the waiters fell asleep. Letting go of the lock since would have woken one.
     since_ns: u64,
 }
@@ -35,17 +37,22 @@ impl Sampler {
     pub fn blame_holders(&mut self, candidates: &[u32], now_ns: u64) {
         let mut locks = FxHashMap::default();
         for &tid in candidates {
-            self.add_waiter(tid, &mut locks);
+            self.add_waiter(tid, now_ns, &mut locks);
         }
-        for ((_, lock), contention) in locks {
-            self.blame(Wait { state: WaitState::Holding, ..lock }, &contention, now_ns);
+        for ((pid, lock), contention) in locks {
+            self.blame(pid, Wait { state: WaitState::Holding, ..lock }, &contention, now_ns);
         }
         for &tid in candidates {
             self.write_held(tid, now_ns);
         }
     }
 
-    fn add_waiter(&mut self, tid: u32, locks: &mut FxHashMap<(u32, Wait), Contention>) -> Option<()> {
+    fn add_waiter(
+        &mut self,
+        tid: u32,
+        now_ns: u64,
+        locks: &mut FxHashMap<(u32, Wait), Contention>,
+    ) -> Option<()> {
         let thread = self.threads.get_mut(&tid)?;
         let (pid, rest) = (thread.task.pid, thread.wall.rest.as_mut()?);
         let Rest { sleep, lock_function, mut wait, since_ns, .. } = *rest;
@@ -59,17 +66,40 @@ impl Sampler {
                 wait = Some(now).filter(|now| now.state == WaitState::Lock)?;
                 self.threads.get_mut(&tid)?.wall.rest.as_mut()?.wait = wait;
             }
-            locks.entry((pid, wait)).or_insert(Contention { holder, waiters: 0, since_ns });
+            locks.entry((pid, wait)).or_insert(Contention { holder, waited_ns: 0, since_ns });
         }
         let contention = locks.get_mut(&(pid, wait))?;
-        (contention.waiters, contention.since_ns) =
-            (contention.waiters + 1, contention.since_ns.max(since_ns));
+        let blamed_until_ns = &mut self.threads.get_mut(&tid)?.wall.rest.as_mut()?.blamed_until_ns;
+        contention.waited_ns += now_ns.saturating_sub(std::mem::replace(blamed_until_ns, now_ns));
+        contention.since_ns = contention.since_ns.max(since_ns);
         Some(())
     }
 
-    fn blame(&mut self, lock: Wait, contention: &Contention, now_ns: u64) -> Option<()> {
-        let blame_ns = contention.waiters * now_ns.saturating_sub(self.last_round_ns);
-        let holder = self.threads.get_mut(&contention.holder?)?;
+    fn blame(&mut self, pid: u32, lock: Wait, contention: &Contention, now_ns: u64) -> Option<()> {
+        let (blame_ns, last_holders) =
+            (contention.waited_ns, &mut self.processes.get_mut(&pid)?.last_holders);
+        let Some(tid) = contention.holder else {
+            // The lock has been let go, and its waiter is about to wake. That time too is the last holder's doing.
+            let holder = self.threads.get(last_holders.get(&lock)?)?;
+            let (tid, thread) = (holder.task.tid, holder.key);
+            // With no stretch of its own, it goes with the next that has a sample.
+            let event = WallTime {
+                thread,
+                time_ns: now_ns,
+                amount_ns: blame_ns,
+                wait: lock,
+                running_since_ns: Some(now_ns),
+            };
+            return self.write_wall_time(tid, event);
+        };
+        if last_holders.len() >= MAX_REMEMBERED {
+            last_holders.clear();
+        }
+        // With no owner, a lock that can be shared may be its readers'.
+        if ![LockKind::ReadWrite, LockKind::JavaLock].contains(&lock.kind) {
+            last_holders.insert(lock, tid);
+        }
+        let holder = self.threads.get_mut(&tid)?;
         if let Some(Rest { blame, .. }) = &mut holder.wall.rest {
             match blame.iter_mut().find(|(other, _)| *other == lock) {
                 Some((_, total_ns)) => *total_ns += blame_ns,

@@ -99,8 +99,12 @@ impl Sampler {
         let (thread, _) = self.parts(tid)?;
         let (task, thread_pointer, [futex, _, value, ..]) =
             (thread.task, thread.thread_pointer, sleep.arguments);
+        // A thread can have been given its lock before it wakes.
+        let other_thread = |sampler: &mut Self, holder: Option<Holder>| {
+            sampler.thread_of(task.pid, holder?).filter(|&holder| holder != tid)
+        };
         if let Some(LockWait { wait, holder }) = of_libc(TaskMemory(tid), sleep, function) {
-            let holder = holder.and_then(|holder| self.thread_of(task.pid, holder));
+            let holder = other_thread(self, holder);
             if holder.is_some() || function.is_some() {
                 return Some((wait, holder));
             }
@@ -110,11 +114,7 @@ impl Sampler {
         if let Some(LockWait { wait, holder }) =
             process.ask(moment, |language, target| language.reader().lock(target, futex))
         {
-            // A thread that has just been given the GIL is its holder before it wakes.
-            return Some((
-                wait,
-                holder.and_then(|holder| self.thread_of(task.pid, holder)).filter(|&holder| holder != tid),
-            ));
+            return Some((wait, other_thread(self, holder)));
         }
         let kind = if value as u32 == CONTENDED && function.is_none() {
             LockKind::Contended

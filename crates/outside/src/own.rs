@@ -60,6 +60,7 @@ impl OwnSleepers {
             }
         });
         self.rounds.run_if_due(|now_ns, _| self.sampler.round(now_ns));
+        self.rounds.interval_ns = self.sampler.round_interval_ns();
         if is_urgent {
             self.sampler.write_rests(sys::now_ns());
         }

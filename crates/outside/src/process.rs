@@ -13,6 +13,7 @@ use tickscope_guests::{
 use tickscope_os::outside::{Task, TaskMemory};
 use tickscope_probe::sys;
 use tickscope_unwind::{FramePlace, Host, ProcessMemory, Processor, RuleCache, Walk};
+use tickscope_wire::Wait;
 use tickscope_wire::event::{Frame, Tags, ThreadKey, WalkEnd};
 
 use crate::frame_pointer;
@@ -105,6 +106,7 @@ pub struct Process {
     pub probe: Option<Probe>,
     /// The threads that have been found to hold locks.
     pub holders: FxHashMap<Holder, u32>,
+    pub last_holders: FxHashMap<Wait, u32>,
     pub tasks: TaskRounds,
     traces_itself: Option<bool>,
     has_own_ids: Option<bool>,

@@ -16,7 +16,28 @@ const GATHERING_NS_PER_THREAD: u64 = 500_000;
 /// sleep so far, or one for each thread if that is more.
 const LEAST_SPACING: u64 = 16;
 
+/// Waking costs us more than a round does. So once no thread has stirred for this long, rounds are this many periods apart.
+const QUIET_NS: u64 = 500_000_000;
+const QUIET_PERIODS: u64 = 4;
+/// The pace changes only this often. One that followed each waking at once would favour what comes just after.
+const PACE_NS: u64 = 100_000_000;
+
+#[derive(Default)]
+pub struct Pace {
+    stirred_ns: u64,
+    chosen_ns: u64,
+    is_quiet: bool,
+}
+
 impl Sampler {
+    /// The time until the next round.
+    pub fn round_interval_ns(&self) -> u64 {
+        // Stops for want of perf are spaced out by their rounds.
+        let for_stops =
+            if self.perf.is_err() && self.options.samples_running() { self.spacing.periods() } else { 1 };
+        self.options.period_ns * if self.pace.is_quiet { QUIET_PERIODS } else { for_stops }
+    }
+
     pub fn needs_rounds(&self) -> bool {
         self.options.wall_clock || self.processes.values().any(|process| !process.has_perf)
     }
@@ -27,8 +48,9 @@ impl Sampler {
         let is_at_lock = |rest: &Rest| {
             self.options.locks && (rest.wait.state == WaitState::Lock || rest.may_yet_show_lock())
         };
-        let (mut to_visit, mut waiters) = (Vec::new(), Vec::new());
+        let (mut to_visit, mut waiters, mut is_any_awake) = (Vec::new(), Vec::new(), false);
         for thread in self.threads.values() {
+            is_any_awake |= thread.wall.rest.is_none();
             let pause_ns = match &thread.wall.rest {
                 None => 0,
                 // Perf tells of its waking.
@@ -44,6 +66,12 @@ impl Sampler {
             if self.options.locks && thread.wall.rest.as_ref().is_none_or(is_at_lock) {
                 waiters.push(thread.task.tid);
             }
+        }
+        if is_any_awake {
+            self.pace.stirred_ns = now_ns;
+        }
+        if now_ns >= self.pace.chosen_ns + PACE_NS {
+            (self.pace.chosen_ns, self.pace.is_quiet) = (now_ns, now_ns > self.pace.stirred_ns + QUIET_NS);
         }
         for tid in to_visit {
             self.visit(tid, now_ns, gathering_ns);
@@ -69,6 +97,7 @@ impl Sampler {
             // It woke at some round that left it alone.
             thread.wall.rest_until(thread.wall.seen_ns.midpoint(last_round_ns));
             self.end_rest(tid);
+            self.pace.stirred_ns = now_ns;
         }
         let thread = self.threads.get_mut(&tid)?;
         let elapsed_ns = now_ns.saturating_sub(std::mem::replace(&mut thread.wall.seen_ns, now_ns));

@@ -95,13 +95,7 @@ impl Loop {
             let sampler = &mut self.sampler;
             if sampler.needs_rounds() {
                 rounds.run_if_due(|now_ns, _| sampler.round(now_ns));
-                // Stops for want of perf are spaced out by their rounds.
-                rounds.interval_ns = sampler.options.period_ns
-                    * if sampler.perf.is_ok() || !sampler.options.samples_running() {
-                        1
-                    } else {
-                        sampler.spacing.periods()
-                    };
+                rounds.interval_ns = sampler.round_interval_ns();
             }
             if !is_dump {
                 task_rounds.run_if_due(|now_ns, _| sampler.sample_tasks(now_ns));

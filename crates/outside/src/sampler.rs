@@ -16,6 +16,7 @@ use crate::lane::Lane;
 use crate::memory::Moment;
 use crate::modules::hosts_agent;
 use crate::process::{Process, Walked, Walker};
+use crate::rounds::Pace;
 use crate::spacing::Spacing;
 use crate::thread::Thread;
 
@@ -98,6 +99,7 @@ pub struct Sampler {
     /// Threads that tracees have started, each with the time at which it can be given a timer.
     pub new_threads: VecDeque<(u64, u32)>,
     pub last_round_ns: u64,
+    pub pace: Pace,
     /// In a dump, for each thread that waits for a lock: its holder, and how the lock was known.
     pub dumped_holders: FxHashMap<u32, (u32, Option<LockFunction>)>,
     warnings: FxHashSet<String>,
@@ -124,6 +126,7 @@ impl Sampler {
             with_deadlines: FxHashSet::default(),
             new_threads: VecDeque::new(),
             last_round_ns: sys::now_ns(),
+            pace: Pace::default(),
             dumped_holders: FxHashMap::default(),
             warnings: FxHashSet::default(),
             last_serial: 0,

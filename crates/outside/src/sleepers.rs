@@ -65,6 +65,7 @@ impl Sampler {
             lock_function,
             wait,
             rounds: 0,
+            blamed_until_ns: thread.wall.seen_ns.saturating_sub(thread.wall.unread_ns),
             wall_ns: std::mem::take(&mut thread.wall.unread_ns),
             blame: Vec::new(),
         });

@@ -1,6 +1,6 @@
 //! Sampling the tasks that are on no thread: suspended coroutines and parked goroutines.
 //!
-//! Each round lists them all, which is cheap, and reads evenly spaced ones from a random start. Those weigh for the others.
+//! Each round lists them all, which is cheap, and cuts the list into equal parts. One task at random weighs for each part.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -55,10 +55,9 @@ impl Sampler {
         let count = list.handles.len() as u64;
         let affordable = READING_NS.max(listed_ns - now_ns).checked_div(rounds.cost_ns).unwrap_or(0);
         let chosen = affordable.max(MIN_READ).min(count);
-        let (start, weight_ns) =
-            (RandomState::new().hash_one(pid) % count, (now_ns - last_ns) * count / chosen);
+        let (random, weight_ns) = (RandomState::new(), (now_ns - last_ns) * count / chosen);
         for index in 0..chosen {
-            let handle = list.handles[((start + index * count) / chosen) as usize];
+            let handle = list.handles[((random.hash_one(index) % count + index * count) / chosen) as usize];
             self.sample_task(&list, handle, 0, weight_ns);
             // A stopped thread should not wait for all of them.
             if self.options.samples_running() {

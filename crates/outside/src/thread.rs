@@ -112,6 +112,8 @@ pub struct Rest {
     pub wait: Wait,
     /// The number of rounds in which its lock was looked at.
     pub rounds: u32,
+    /// Its time up to here has been offered to the holder of its lock.
+    pub blamed_until_ns: u64,
     /// What has not been written yet: its own time, and that of others who wait for each lock that it holds.
     pub wall_ns: u64,
     pub blame: Vec<(Wait, u64)>,

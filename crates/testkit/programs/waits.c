@@ -96,9 +96,9 @@ static _Atomic int phase;
 // It takes the lock once each time that the main thread has it, and counts its wait under the main thread's phase.
 KEEP void *waiter(void *unused) {
   while (sem_wait(&may_wait) == 0) {
-    int64_t began = now_ns(), queued = queued_ns();
+    int64_t began = now_ns();
     is_rwlock ? pthread_rwlock_rdlock(&rwlock) : pthread_mutex_lock(&mutex);
-    total[phase] += now_ns() - began - (queued_ns() - queued);
+    total[phase] += now_ns() - began;
     is_rwlock ? pthread_rwlock_unlock(&rwlock) : pthread_mutex_unlock(&mutex);
     sem_post(&has_waited);
   }

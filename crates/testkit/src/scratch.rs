@@ -223,7 +223,7 @@ impl Scratch {
     #[track_caller]
     pub fn record(&self, words: &str) -> Ran {
         // The interrupter's CPU times are true only with a processor to spare.
-        let interrupts = words.contains("--clock wall") || words.contains("interrupter");
+        let interrupts = words.contains("interrupter");
         let _pause = interrupts.then(Pause::begin);
         self.tickscope(&format!("record {words}")).succeeds()
     }

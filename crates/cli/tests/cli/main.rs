@@ -20,6 +20,7 @@ mod heap_views;
 mod hosts;
 mod import;
 mod interpreters;
+mod interrupter;
 mod limits;
 mod live;
 mod live_library;
@@ -44,7 +45,7 @@ mod stacks;
 mod switching;
 mod synthetic;
 mod viewer;
-mod wall;
+mod waiting;
 
 use serde_json::Value;
 use tickscope_testkit::{Scratch, needs_perf, skip};

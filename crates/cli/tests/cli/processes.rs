@@ -62,7 +62,11 @@ fn a_program_that_waits_for_our_signal_sees_the_same_under_the_interrupter() {
     let scratch = built("signals.c");
     for case in ["wait", "pending", "no-merging"] {
         let plain = scratch.command("./signals").arg(case).succeeds().stdout;
-        assert_eq!(scratch.record(&format!("--clock wall -- ./signals {case}")).stdout, plain, "{case}");
+        assert_eq!(
+            scratch.record(&format!("--engine interrupter -- ./signals {case}")).stdout,
+            plain,
+            "{case}"
+        );
         assert_near(case, scratch.folded("--metric cpu").through(&["work"]), 200_000_000, 0.15);
     }
     // In the last case, the signals that came while its handler had them blocked were never let in.

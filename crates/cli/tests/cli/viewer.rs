@@ -136,6 +136,17 @@ fn its_figures_are_those_of_report_under_every_metric_and_filter() {
             ("from=0.005&to=0.03", "--from 0.005 --to 0.03"),
         ],
     );
+
+    let cases = [
+        ("", ""),
+        ("idle=1", "--idle"),
+        ("wait=lock", "--wait lock"),
+        ("metric=samples", "--metric samples"),
+        ("metric=run-queue", "--metric run-queue"),
+        ("metric=lock-wait", "--metric lock-wait"),
+        ("metric=lock-blame", "--metric lock-blame"),
+    ];
+    assert_tables_agree(&crate::waiting::reports::contended(1).save(), "", &cases);
 }
 
 #[test]

@@ -49,13 +49,13 @@ fn the_split_is_true_by_either_engine_and_annotates_on_both_architectures() {
     port.assert_reads_the_hosts_recordings();
 }
 
+/// The kernel shows the emulator's registers for a sleeper, so its stack cannot be checked here.
 #[test]
-fn wall_time_is_true() {
+fn wall_time_disturbs_no_sleep() {
     let port = built("waiting.c", "").alone();
-    let (ran, folded) = (record(&port, "--clock wall -- ./waiting"), port.scratch.folded(""));
-    for name in ["first_sleep", "second_sleep", "idle"] {
-        assert_near(name, folded.through(&[name]), ran.truth(name), 0.1);
-    }
+    let (ran, folded) = (record(&port, "--clock wall -- ./waiting"), port.scratch.folded("--metric cpu"));
+    assert_eq!(ran.truth("interruptions"), 0);
+    assert_near("working", folded.through(&["working"]), ran.truth("working"), 0.1);
 }
 
 #[test]

@@ -119,10 +119,15 @@ impl Waits {
     pub fn take_time(&mut self, time: WallTime, accept: Accept<'_>) {
         if time.running_since_ns.is_some() {
             self.unsettled.push(time);
-        } else if let Some(sleep) =
-            self.threads.get(&time.thread).and_then(|thread| thread.last_sleep.as_ref())
+        } else if let Some(ThreadWaits { last_sleep: Some(sleep), debts, .. }) =
+            self.threads.get_mut(&time.thread)
         {
             sleep.charge(time.wait, time.amount_ns, time.time_ns, self.period_ns, accept);
+            if time.wait.state == WaitState::Holding {
+                let debt =
+                    debts.entry(time.wait).or_insert(Debt { amount_ns: 0, since_ns: 0, last_stack: None });
+                (debt.since_ns, debt.last_stack) = (time.time_ns, Some(sleep.clone()));
+            }
         }
     }
 

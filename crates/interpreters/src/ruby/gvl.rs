@@ -11,7 +11,8 @@ use super::vm::Vm;
 const THREAD_RACTOR: u64 = 24;
 /// The part of an `rb_thread_t` that has its node of the ring.
 const NODES: core::ops::Range<u64> = 48..168;
-const RACTOR_BYTES: u64 = 640;
+/// The head is in this first part of an `rb_ractor_t`.
+const RACTOR_BYTES: u64 = 448;
 const MAX_BEFORE_HEAD: u64 = 64;
 const MAX_WAITERS: usize = 4096;
 

@@ -54,7 +54,7 @@ const RUBY_3_1: Offsets = Offsets {
     context_machine: 144,
     thread_context: 40,
     thread_name: 352,
-    thread_handle: Handle::InThread(72),
+    thread_handle: Handle::InThread(80),
     control_frame_bytes: 64,
     body_line_table: 120,
     body_parent: 168,

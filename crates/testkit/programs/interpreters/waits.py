@@ -30,15 +30,17 @@ def gil():
     stop = []
     thread = threading.Thread(target=hog, args=(stop,))
     thread.start()
-    polite()
+    waited = polite()
     stop.append(True)
+    thread.join()
+    truth("polite", waited)
 
 
 def polite():
     began, turns = time.monotonic(), 30
     for _ in range(turns):
         time.sleep(0.01)
-    truth("polite", time.monotonic() - began - turns * 0.01)
+    return time.monotonic() - began - turns * 0.01
 
 
 def locks():
@@ -116,8 +118,8 @@ async def rare():
     await asyncio.sleep(3600)
 
 
-async def crowd():
-    tasks = [asyncio.create_task(rare() if index % 4 == 0 else common()) for index in range(10000)]
+async def crowd(count):
+    tasks = [asyncio.create_task(rare() if index % 4 == 0 else common()) for index in range(count)]
     await asyncio.sleep(0)
     print("done", flush=True)
     await asyncio.to_thread(sys.stdin.read)
@@ -131,11 +133,16 @@ def tasks():
 def uvloop_tasks():
     import uvloop
 
-    uvloop.run(request())
+    uvloop.install()
+    tasks()
 
 
 def many_tasks():
-    asyncio.run(crowd())
+    asyncio.run(crowd(10000))
+
+
+def few_tasks():
+    asyncio.run(crowd(20))
 
 
 globals()[sys.argv[1]]()

@@ -252,6 +252,32 @@ fn wall_time_is_sampled_beside_a_cpu_session() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_sleeper_is_never_woken_and_keeps_its_isolate_and_interpreted_frames() {
+    #[inline(never)]
+    fn polling() -> u64 {
+        let began = Instant::now();
+        // SAFETY: it is given no descriptors.
+        assert_eq!(unsafe { libc::poll(std::ptr::null_mut(), 0, 600) }, 0);
+        began.elapsed().as_nanos() as u64
+    }
+    let _alone = alone();
+    let isolate = Isolate::new("tenant");
+    let session = Options::new().clock(Clock::Wall).engine(Engine::Interrupter).start().unwrap();
+    let slept = {
+        let (_entered, _frame) = (isolate.enter(), Function::new("script", "demo.src", 1).enter());
+        polling()
+    };
+    let profile = session.stop().unwrap();
+    assert_near(
+        "polling",
+        folded(&profile.isolate(isolate.id()).unwrap()).through(&["script", "polling"]),
+        slept,
+        0.05,
+    );
+}
+
+#[test]
 fn brief_threads_that_register_are_counted() {
     let _alone = alone();
     #[cfg(unix)]

@@ -1,10 +1,10 @@
 //! Sampling from outside: `record --pid`, `dump`, and programs that cannot host the agent.
 
 mod attach;
-mod dump;
+pub mod dump;
 mod events;
 mod harm;
 mod refusals;
-mod running;
+pub mod running;
 mod runtimes;
 mod top;

@@ -15,7 +15,7 @@ use super::preloaded::{Outcome, PreloadedEngine, Unhosted};
 use crate::driver::Engine;
 
 /// A process's sleepers are read only once we have heard of it, so with wall time we listen this often.
-const WALL_POLL: Duration = Duration::from_millis(4);
+const WALL_POLL: Duration = Duration::from_millis(8);
 
 pub struct RecordEngine {
     /// `None` for a process that was running already.

@@ -1,0 +1,122 @@
+//! The states, the locks and the idle threads of injected samples, in every view.
+
+use serde_json::json;
+use tickscope_testkit::{Pprof, Run, Scratch, in_parallel};
+use tickscope_wire::{LockKind, Wait, WaitState};
+
+use crate::synthetic::{MS, Synthetic};
+
+/// `turns` multiplies the contention.
+pub fn contended(turns: u64) -> Synthetic {
+    let mut recording = Synthetic::with(|start| {
+        (start.wall_clock, start.thread_states, start.locks, start.tasks) = (true, true, true, true);
+    });
+    let add = |recording: &mut Synthetic, count: u64, wait: Wait, stack: &[&str]| {
+        let weight_ns = if wait.state == WaitState::Running { MS } else { 0 };
+        (recording.tick.weight_ns, recording.tick.wall_ns, recording.tick.wait) = (weight_ns, MS, wait);
+        recording.add(count, stack);
+    };
+    let (mutex, futex) =
+        (Wait::for_lock(LockKind::Mutex, 0x1000), Wait { address: 0x2000, ..Wait::of(WaitState::Futex) });
+    add(&mut recording, 40, Wait::default(), &["main", "update"]);
+    add(&mut recording, 10, Wait::of(WaitState::RunQueue), &["main", "update"]);
+    add(&mut recording, 20 * turns, Wait { state: WaitState::Holding, ..mutex }, &["main", "update"]);
+    add(&mut recording, 50, Wait::of(WaitState::Socket), &["main", "query"]);
+    recording.thread(11, "worker");
+    add(&mut recording, 30 * turns, mutex, &["serve", "lookup", "pthread_mutex_lock"]);
+    add(&mut recording, 5, futex, &["serve", "log", "std::sys::sync::mutex::futex::Mutex::lock_contended"]);
+    add(&mut recording, 65, futex, &["serve", "std::sync::Condvar::wait"]);
+    recording.thread(12, "spare");
+    add(&mut recording, 100, futex, &["serve", "pthread_cond_wait"]);
+    recording
+}
+
+fn totals(scratch: &Scratch, words: &str) -> Vec<(String, u64)> {
+    let rows = scratch.rows(words).into_iter();
+    rows.map(|row| (row["name"].as_str().unwrap().into(), crate::number(&row["total"]) / MS)).collect()
+}
+
+#[test]
+fn every_state_is_counted_once_and_idle_threads_are_left_out_and_said() {
+    in_parallel();
+    let scratch = contended(1).save();
+    let expected = [("condition", 65), ("socket", 50), ("running", 40), ("lock", 35), ("run-queue", 10)];
+    assert_eq!(totals(&scratch, "--by wait"), expected.map(|(name, ms)| (name.into(), ms)));
+    assert_eq!(scratch.report("")["idle"], json!({"threads": 1, "total": 100 * MS}));
+    assert!(
+        scratch
+            .tickscope("report")
+            .succeeds()
+            .stdout
+            .contains("Left out 1 thread that only waited for work (100 ms)")
+    );
+    for (words, ms) in [
+        ("--idle", 300),
+        ("--thread spare", 100),
+        ("--metric off-cpu", 160),
+        ("--wait lock", 35),
+        ("--metric cpu", 40),
+    ] {
+        assert_eq!(scratch.report(words)["total"], ms * MS, "{words}");
+    }
+    assert_eq!(scratch.report("--metric samples")["total"], 300);
+    assert_eq!(scratch.folded("").total(), 300 * MS);
+}
+
+#[test]
+fn locks_are_ranked_with_their_waiters_and_holders() {
+    in_parallel();
+    let scratch = contended(1).save();
+    let text = scratch.tickscope("report --locks").succeeds().stdout;
+    let lines = Vec::from_iter(text.lines().skip_while(|line| !line.contains(" lost ")).take(6));
+    let cut = |line: &&str| line.split(" (demo").next().unwrap().trim_end().to_owned();
+    let expected = [
+        "30.0 ms lost (85.7%) to mutex 0x1000 in demo, pid 10",
+        "  Waiters 100.0%  30.0 ms  lookup",
+        "  Holders  66.7%  20.0 ms  update",
+        "           33.3%  10.0 ms  unknown: the lock showed no owner",
+        "",
+        "5.00 ms lost (14.3%) to lock 0x2000 in demo, pid 10",
+    ];
+    assert_eq!(Vec::from_iter(lines.iter().map(cut)), expected);
+}
+
+#[test]
+fn each_new_metric_is_in_diff_pprof_the_timed_exports_and_a_merge() {
+    in_parallel();
+    let scratch = contended(1).save();
+    scratch.write("worse.tks", contended(10).bytes());
+    for (metric, function, ms) in
+        [("run-queue", "update", 10), ("lock-wait", "lookup", 30), ("lock-blame", "update", 20)]
+    {
+        scratch.tickscope(&format!("export --format pprof --metric {metric} -o out")).succeeds();
+        assert_eq!(
+            Pprof::parse(&scratch.read("out")).sum(&metric.replace('-', "_"), function),
+            (ms * MS) as i64
+        );
+        let speedscope = scratch
+            .tickscope(&format!("export --format speedscope --metric {metric} -o -"))
+            .succeeds()
+            .stdout;
+        assert!(speedscope.contains(function) && !speedscope.contains("query"), "{speedscope}");
+        let diff = scratch
+            .tickscope(&format!("diff tickscope.tks worse.tks --metric {metric} --threshold 50"))
+            .run();
+        assert_eq!(diff.status == 0, metric == "run-queue", "{diff:?}");
+    }
+    assert_eq!(scratch.report("tickscope.tks worse.tks --metric lock-blame")["total"], 220 * MS);
+}
+
+#[test]
+fn a_recording_without_them_says_how_to_get_them() {
+    in_parallel();
+    let scratch = crate::synthetic::example();
+    for (words, advice) in [
+        ("--locks", "record --locks"),
+        ("--metric run-queue", "--clock wall"),
+        ("--by wait", "--clock wall"),
+        ("--wait lock", "--clock wall"),
+    ] {
+        scratch.tickscope(&format!("report {words}")).run().refused(1, advice);
+    }
+}
