@@ -73,6 +73,9 @@ pub fn run(
         let why = profile.quality.why_empty(profile.contents);
         say(format!("the export is empty, with no samples: {why}"));
     }
+    if !format.has_tasks() && profile.rows_with(metric).any(|row| profile.contents.holds_tasks(row.thread)) {
+        say("suspended tasks are left out, because they overlap in time; pprof and speedscope have them");
+    }
     for advice in profile.quality.advice(profile.contents) {
         say(advice);
     }

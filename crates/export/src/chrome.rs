@@ -55,7 +55,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     }
 
     let stacks = Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
-    let layout = Layout { profile, stacks: &stacks, metric };
+    let layout = Layout { profile, stacks: &stacks, metric, has_tasks: crate::Format::Chrome.has_tasks() };
     let heads = stacks.labels.iter().map(|label| {
         open_json(json!({"name": label.name, "cat": label.kind.map_or("mark", |kind| kind.name())}))
     });

@@ -22,7 +22,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let has_one_thread = profile.rows_with(metric).all(|row| Some(row.thread) == first);
     let grouping = if has_one_thread { Grouping::Function } else { Grouping::Thread };
     let stacks = Stacks::new(profile, grouping, profile.rows_with(metric));
-    let layout = Layout { profile, stacks: &stacks, metric };
+    let layout =
+        Layout { profile, stacks: &stacks, metric, has_tasks: crate::Format::Cpuprofile.has_tasks() };
     let idle = stacks.paths.nodes.len() as u32;
     let totals = profile.totals();
     let usual_ns = (layout.nanoseconds(metric.of(&totals)) / metric.samples(&totals).max(1)).max(1000);

@@ -60,7 +60,7 @@ impl<T: Copy + Eq + std::hash::Hash> Numbering<T> {
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
     let contents = profile.contents;
     let stacks = Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
-    let layout = Layout { profile, stacks: &stacks, metric };
+    let layout = Layout { profile, stacks: &stacks, metric, has_tasks: crate::Format::Firefox.has_tasks() };
     let DistinctIds { pids, tids } = DistinctIds::new(contents);
     let meta = json!({
         "version": 24,

@@ -94,6 +94,11 @@ impl Format {
         self != Self::Folded
     }
 
+    /// Whether it has suspended tasks, which those that draw all threads on one axis of time cannot.
+    pub fn has_tasks(self) -> bool {
+        !matches!(self, Self::Chrome | Self::Firefox)
+    }
+
     pub fn is_binary(self) -> bool {
         self.media_type() == BINARY
     }

@@ -29,6 +29,8 @@ pub(super) struct Layout<'a> {
     pub profile: &'a Profile<'a>,
     pub stacks: &'a Stacks<'a>,
     pub metric: Metric,
+    /// Suspended tasks overlap. End to end they would dwarf the threads on an axis that all share.
+    pub has_tasks: bool,
 }
 
 impl Layout<'_> {
@@ -39,7 +41,7 @@ impl Layout<'_> {
 
     /// Visits the spans with their threads. Each thread's are in order and never overlap.
     fn for_each_span(&self, mut visit: impl FnMut(u32, Span) -> io::Result<()>) -> io::Result<()> {
-        let &Self { profile, stacks, metric } = self;
+        let &Self { profile, stacks, metric, .. } = self;
         let mut ends = vec![0_u64; profile.contents.threads.len()];
         let mut place = |thread: u32, node: Option<u32>, length: u64, sampled_at: u64| {
             let Some(node) = node else { return Ok(()) };
@@ -78,6 +80,7 @@ impl Layout<'_> {
             *sums.entry(row.thread).or_default() += totals;
         }
         let mut threads = Vec::from_iter(sums.into_iter().filter(|(_, totals)| self.metric.of(totals) > 0));
+        threads.retain(|&(thread, _)| self.has_tasks || !self.profile.contents.holds_tasks(thread));
         threads.sort_by_key(|(_, totals)| std::cmp::Reverse(self.metric.of(totals)));
         let mut counts = vec![0; self.profile.contents.threads.len()];
         if self.metric.samples_of_kind(&self.profile.totals()) > SPANS_PER_PASS {
@@ -155,7 +158,7 @@ pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(
     }
     let stacks = &Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
     let mut last = vec![Span { node: 0, start: 0, end: 0 }; profile.contents.threads.len()];
-    let counted = Layout { profile, stacks, metric }.for_each_span(|thread, span| {
+    let counted = Layout { profile, stacks, metric, has_tasks: true }.for_each_span(|thread, span| {
         let before = std::mem::replace(&mut last[thread as usize], span);
         let from = if before.end == span.start { before.node } else { 0 };
         // Every frame that opens also closes.

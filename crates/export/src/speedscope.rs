@@ -25,7 +25,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         "shared": {"frames": Vec::from_iter(frames)},
     });
     write!(out, "{}", open_json(heading))?;
-    let layout = Layout { profile, stacks: &stacks, metric };
+    let layout =
+        Layout { profile, stacks: &stacks, metric, has_tasks: crate::Format::Speedscope.has_tasks() };
     let mut profiles = List::begin(out, "profiles")?;
     let heading = |name: &str, from: u64, until: u64| {
         let unit = if metric.unit() == "count" { "none" } else { metric.unit() };

@@ -278,6 +278,11 @@ impl Contents {
         self.counters.by_name.iter().find(|(name, _)| name == counter.name()).map_or(0, |&(_, value)| value)
     }
 
+    /// Whether the thread with this number stands for the tasks that are on none.
+    pub fn holds_tasks(&self, thread: u32) -> bool {
+        self.start.thread_states && self.threads[thread as usize].tid == 0
+    }
+
     pub fn duration_ns(&self) -> u64 {
         self.end_ns - self.start.time_ns
     }

@@ -94,7 +94,9 @@ impl Sampler {
 
     /// What was lost may have told of mappings and switches too.
     fn note_loss(&mut self, count: u64) {
-        if let Some(lane) = self.processes.values().find_map(|process| process.lane.as_ref()) {
+        if self.options.samples_running()
+            && let Some(lane) = self.processes.values().find_map(|process| process.lane.as_ref())
+        {
             lane.count(Counter::LostRingFull, count);
             if self.options.event.is_none() {
                 lane.count(Counter::LostNs, count * self.options.period_ns);

@@ -46,6 +46,8 @@ impl Sampler {
 
     /// Begins to read the sleepers of a process that has a probe.
     pub fn join(&mut self, pid: u32, probe: Probe) -> Option<()> {
+        // The record of the `exec` that began the probe's program must not come after this.
+        self.drain_perf();
         // Without perf, what we know may be of its last program.
         if self.processes.get(&pid).is_some_and(|process| !process.has_perf) {
             for tid in self.threads_of(pid) {

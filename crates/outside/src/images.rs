@@ -77,12 +77,14 @@ pub struct Images {
     by_version: FxHashMap<FileVersion, Rc<KnownImage>>,
     vdso: Option<Rc<KnownImage>>,
     count: u64,
+    /// They are of this process, whose descriptors are the program's. A file is then opened only while it is read.
+    pub are_own: bool,
 }
 
 /// The places at which we may reach a mapping's file: under the process's root or ours, or by the kernel's own links.
-fn find_file(task: Task, mapping: &CodeMapping) -> Option<ModuleFile> {
+fn find_file(task: Task, mapping: &CodeMapping, is_own: bool) -> Option<ModuleFile> {
     let (path, Range { start, end }) = (as_path(&mapping.path), &mapping.addresses);
-    let under_root = task.path("root").join(path.strip_prefix("/").ok()?);
+    let under_root = if is_own { path.clone() } else { task.path("root").join(path.strip_prefix("/").ok()?) };
     let mapped = PathBuf::from(format!("/proc/{}/map_files/{start:x}-{end:x}", task.tid));
     for place in [&under_root, &path, &task.path("exe"), &mapped] {
         if place.metadata().is_ok_and(|facts| facts.ino() == mapping.inode)
@@ -108,7 +110,7 @@ impl Images {
         if !Mapped::new(0..0, 0, &mapping.path).is_of_a_file() && (mapping.inode == 0 || !is_program()) {
             return None;
         }
-        let Some(file) = find_file(task, mapping) else {
+        let Some(file) = find_file(task, mapping, self.are_own) else {
             return Some(
                 self.number(Image::read(ModuleFile::from_process(task.tid, mapping.addresses.start)?)?),
             );
@@ -116,11 +118,15 @@ impl Images {
         if let Some(known) = self.by_version.get(&file.version()) {
             return Some(Rc::clone(known));
         }
-        if self.by_version.len() >= MAX_KEPT {
+        if self.are_own || self.by_version.len() >= MAX_KEPT {
             self.by_version.retain(|_, known| Rc::strong_count(known) > 1);
         }
         let version = file.version();
-        let known = self.number(Image::read(file)?);
+        let mut image = Image::read(file)?;
+        if self.are_own {
+            image.file.close();
+        }
+        let known = self.number(image);
         self.by_version.insert(version, Rc::clone(&known));
         Some(known)
     }

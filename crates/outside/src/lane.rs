@@ -4,8 +4,8 @@ use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 
 use tickscope_guests::{Announced, BlockCache, Workspace};
 use tickscope_os::outside::SharedArena;
-use tickscope_wire::Counter;
 use tickscope_wire::ring::{Ring, Writer};
+use tickscope_wire::{Arena, Counter};
 
 pub struct Lane {
     arena: SharedArena,
@@ -16,6 +16,10 @@ impl Lane {
     pub fn new(arena: SharedArena) -> Self {
         arena.view().mark_lane_used(0);
         Self { arena, writer: Writer::default() }
+    }
+
+    pub fn arena(&self) -> Arena<'_> {
+        self.arena.view()
     }
 
     pub fn parts(&mut self) -> (&mut Writer, Ring<'_>) {

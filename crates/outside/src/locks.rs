@@ -10,6 +10,7 @@ use tickscope_wire::{LockKind, Wait, WaitState};
 
 use crate::images::LockFunction;
 use crate::memory::Moment;
+use crate::process::Reads;
 use crate::process::Walked;
 use crate::sampler::Sampler;
 use crate::thread::Thread;
@@ -112,7 +113,7 @@ impl Sampler {
         let moment = Moment::asleep(task, sleep, thread_pointer);
         let process = self.processes.get_mut(&task.pid)?;
         if let Some(LockWait { wait, holder }) =
-            process.ask(moment, |language, target| language.reader().lock(target, futex))
+            process.ask(moment, Reads::Live, |language, target| language.reader().lock(target, futex))
         {
             return Some((wait, other_thread(self, holder)));
         }

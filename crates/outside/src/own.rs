@@ -1,11 +1,12 @@
 //! Reading the sleepers of this very process, for the library. It uses neither perf nor ptrace.
 
-use std::fs::File;
 use std::time::Duration;
 
-use tickscope_os::outside::Task;
+use tickscope_os::outside::{SharedArena, Task};
 use tickscope_probe::{link, sys};
+use tickscope_wire::Arena;
 
+use crate::lane::Lane;
 use crate::process::{Probe, Process};
 use crate::recurring::Recurring;
 use crate::sampler::{Options, Purpose, Sampler};
@@ -24,19 +25,18 @@ pub struct OwnSleepers {
 unsafe impl Send for OwnSleepers {}
 
 impl OwnSleepers {
-    /// The file is the arena that it writes into.
-    pub fn new(period_ns: u64, depth: u32) -> Option<(Self, File)> {
+    pub fn new(period_ns: u64, depth: u32) -> Option<Self> {
         let options = Options { wall_clock: true, ..Options::new(Purpose::Own, period_ns, depth) };
-        let (mut sampler, began_ns, main) = (Sampler::new(options), sys::now_ns(), Task::main_of(sys::pid()));
+        let (mut sampler, began_ns) = (Sampler::new(options), sys::now_ns());
         let mut process = Process::new(began_ns, Vec::new(), false);
         process.probe = Some(Probe { began_ns, context_offset: link::context_offset() });
         // It stays when it has no thread left.
         process.thread_count = 1;
-        sampler.processes.insert(main.pid, process);
-        sampler.open_lane(main)?;
-        let file = sampler.outbox.pop_front()?.1?;
+        process.lane = Some(Lane::new(SharedArena::private()?));
+        sampler.processes.insert(sys::pid(), process);
+        sampler.walker.images.are_own = true;
         let (rounds, mappings) = (Recurring::every(period_ns, 4), Recurring::every(MAPPINGS_NS, 0));
-        Some((Self { sampler, rounds, mappings }, file))
+        Some(Self { sampler, rounds, mappings })
     }
 
     /// `tids` are in rising order.
@@ -46,14 +46,18 @@ impl OwnSleepers {
         ) {
             self.sampler.remove_thread(tid);
         }
-        let (pid, now_ns) = (sys::pid(), sys::now_ns());
         for &tid in tids {
-            self.sampler.add_thread(Task { pid, tid }, now_ns);
+            self.add_thread(tid);
         }
     }
 
+    pub fn add_thread(&mut self, tid: u32) {
+        self.sampler.add_thread(Task { pid: sys::pid(), tid }, sys::now_ns());
+    }
+
     /// Looks at the threads, if a round is due. `is_urgent` also writes the time that is otherwise gathered first.
-    pub fn poll(&mut self, is_urgent: bool) {
+    /// Returns the arena to read.
+    pub fn poll(&mut self, is_urgent: bool) -> Option<Arena<'_>> {
         self.mappings.run_if_due(|_, _| {
             for (&pid, process) in &mut self.sampler.processes {
                 process.refresh_modules(Task { pid, tid: sys::tid() }, &mut self.sampler.walker.images);
@@ -66,6 +70,7 @@ impl OwnSleepers {
         }
         // There is no collector to warn. The counter of unread sleeps leads to the same advice.
         self.sampler.outbox.clear();
+        Some(self.sampler.processes.values().next()?.lane.as_ref()?.arena())
     }
 
     pub fn wait(&self) -> Duration {

@@ -144,6 +144,14 @@ fn can_read_from_copy(interpreter: &Interpreter, can_read_memory: bool) -> bool 
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reads {
+    /// Each is of its own moment, so a second one can check the first.
+    Live,
+    /// Each block is read once for the question, which takes far fewer system calls.
+    Cached,
+}
+
 impl Process {
     pub fn new(began_ns: u64, name: Vec<u8>, has_perf: bool) -> Self {
         Self { began_ns, name, has_perf, ..Self::default() }
@@ -231,18 +239,22 @@ impl Process {
         self.facts.as_ref().is_none_or(|facts| facts.can_read)
     }
 
-    /// The first answer of a reader about a thread. Nothing is prefetched, so each read is of its own moment.
+    /// The first answer of a reader about a thread.
     pub fn ask<T>(
         &mut self,
         moment: Moment<'_>,
+        reads: Reads,
         mut question: impl FnMut(Language, &mut Target<'_>) -> Option<T>,
     ) -> Option<T> {
         self.runtime()?;
         self.learn_facts(moment.task);
         let (keys, mut stack) = (self.facts.as_ref()?.keys.as_ref(), Vec::new());
-        let rest = &TaskMemory(moment.task.tid);
+        let ReaderMemory { workspace, blocks, .. } =
+            ReaderMemory::current(&mut self.readers, self.modules.generation);
+        let live = TaskMemory(moment.task.tid);
+        let prefetching = Prefetching::new(LiveMemory(live), blocks);
+        let rest: &dyn ProcessMemory = if reads == Reads::Cached { &prefetching } else { &live };
         let thread = SampledThread { moment, rest, stack: RefCell::new(&mut stack), first_sp: 0, keys };
-        let workspace = &mut ReaderMemory::current(&mut self.readers, self.modules.generation).workspace;
         self.modules.interpreters.iter().enumerate().find_map(|(index, interpreter)| {
             let interpreter = interpreter.as_ref()?;
             question(interpreter.language, &mut workspace.target(index, interpreter, &thread)?)

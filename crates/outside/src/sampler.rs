@@ -198,7 +198,12 @@ impl Sampler {
         match purpose {
             Purpose::Attach | Purpose::Launch => true,
             Purpose::Dump => thread.samples == 0,
-            Purpose::Sleepers | Purpose::Own => process.probe.is_some(),
+            Purpose::Own => true,
+            // The probe that we were told of can be that of the process's last program.
+            Purpose::Sleepers => {
+                let has = |name: &str| process.modules.has_one_named(name);
+                process.probe.is_some() && (!has("[vdso]") || hosts_agent(has))
+            }
             Purpose::BesideAgent if process.lane.is_some() || process.is_unhosted => true,
             Purpose::BesideAgent => {
                 let may_get_agent =

@@ -11,11 +11,13 @@ use tickscope_wire::LockKind;
 use tickscope_wire::event::{GuestThreadName, Sample, Source, ThreadKey, WallTime};
 
 use crate::memory::Moment;
+use crate::process::Reads;
 use crate::sampler::{Purpose, Sampler};
 
 /// A round reads tasks for about this long, or for as long as listing them took.
 const READING_NS: u64 = 2_000_000;
-const MIN_READ: u64 = 8;
+/// Reading a few tasks all at once, though less often, is more exact than choosing among them.
+const MIN_READ: u64 = 64;
 const MAX_CARRIED_NS: u64 = 500_000_000;
 const DUMP_NS: u64 = 400_000_000;
 /// How many threads are asked for the list in one round, if the last that had it has none.
@@ -91,10 +93,12 @@ impl Sampler {
             let is_wanted = self.is_sampled(tid, now_ns) || self.options.purpose == Purpose::Dump;
             let Some((thread, process)) = self.parts(tid).filter(|_| is_wanted) else { continue };
             // A loop that never sleeps has given us no walk.
-            process.search(thread.task, true);
+            if wants_all && process.runtime().is_none() {
+                process.search(thread.task, true);
+            }
             process.runtime()?;
             let guide = Moment::of(thread.task, Registers::default(), thread.find_thread_pointer());
-            let list = process.ask(guide, |language, target| {
+            let list = process.ask(guide, Reads::Live, |language, target| {
                 // A goroutine that waits for a lock leaves its thread.
                 if !wants_all && language != Language::Go {
                     return None;
@@ -112,7 +116,7 @@ impl Sampler {
     }
 
     fn find_task(&mut self, list: &TaskList, handle: u64) -> Option<SuspendedTask> {
-        self.processes.get_mut(&list.guide.task.pid)?.ask(list.guide, |language, target| {
+        self.processes.get_mut(&list.guide.task.pid)?.ask(list.guide, Reads::Cached, |language, target| {
             if language == list.language { language.reader().suspended_task(target, handle) } else { None }
         })
     }

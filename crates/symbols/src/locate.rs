@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::elf::{FileHeader64, NT_GNU_BUILD_ID};
-use object::read::elf::{FileHeader, ProgramHeader};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian, Object, ReadCache};
 use rustc_hash::FxHashMap;
 use tickscope_os::mappings::{Mapped, as_path, executable_mappings, is_deleted};
@@ -172,10 +172,16 @@ fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
         return Some(file);
     }
     let data = ReadCache::new(file.cursor()?);
-    let headers =
-        FileHeader64::<LittleEndian>::parse(&data).ok()?.program_headers(LittleEndian, &data).ok()?;
-    let notes = headers.iter().filter_map(|header| header.notes(LittleEndian, &data).ok()?).flatten();
-    let build_id = notes
+    let elf = FileHeader64::<LittleEndian>::parse(&data).ok()?;
+    let headers = elf.program_headers(LittleEndian, &data).ok()?;
+    let in_segments = headers.iter().filter_map(|header| header.notes(LittleEndian, &data).ok()?);
+    // Go's linker, from 1.24, leaves the build id out of the segment of notes.
+    let in_sections = std::iter::once_with(|| elf.section_headers(LittleEndian, &data).unwrap_or_default())
+        .flatten()
+        .filter_map(|section| section.notes(LittleEndian, &data).ok()?);
+    let build_id = in_segments
+        .chain(in_sections)
+        .flatten()
         .map_while(Result::ok)
         .find(|note| note.name() == b"GNU" && note.n_type(LittleEndian) == NT_GNU_BUILD_ID);
     let is_same = if load.build_id.is_empty() {

@@ -199,6 +199,22 @@ static void late_library(void) {
   TRY(tickscope_session_stop(session, &profile)), TRY(tickscope_profile_save(profile, "tickscope.tks"));
 }
 
+// Reading sleepers holds no descriptor for each library, and goes on once the program has closed those that it does hold.
+static void sleeps(void) {
+  tickscope_session session;
+  tickscope_profile profile;
+  char name[32];
+  for (int index = 0; index < 40; index++) sprintf(name, "./lib%d.so", index), CHECK(dlopen(name, RTLD_NOW));
+  TRY(tickscope_session_start(&(tickscope_options){.size = sizeof(tickscope_options), .clock = TICKSCOPE_CLOCK_WALL}, &session));
+  uint64_t began = tickscope_now_ns();
+  usleep(200000);
+  CHECK(entries_in("/proc/self/fd") < 30);
+  for (int number = 3; number < 100; number++) close(number);
+  usleep(600000);
+  truth("slept", tickscope_now_ns() - began);
+  TRY(tickscope_session_stop(session, &profile)), TRY(tickscope_profile_save(profile, "tickscope.tks"));
+}
+
 int main(int count, char **words) {
   CHECK(count == 2);
   if (!strcmp(words[1], "manners")) manners();
@@ -207,4 +223,5 @@ int main(int count, char **words) {
   if (!strcmp(words[1], "forks")) alarm(300), forks();
   if (!strcmp(words[1], "interference")) interference();
   if (!strcmp(words[1], "late-library")) late_library();
+  if (!strcmp(words[1], "sleeps")) sleeps();
 }

@@ -125,7 +125,7 @@ impl<'a> Profile<'a> {
         profile.quality = profile.assess(sums().map(|(row, sums)| (row, sums.all)));
         profile.quality.totals.at_peak = heap.whole_peak;
 
-        profile.idle_threads = idle::find(contents, sums().map(|(row, sums)| (row, sums.all)));
+        profile.idle_threads = idle::find(&profile, sums().map(|(row, sums)| (row, sums.all)));
 
         profile.rows.reserve(times.len() + heap.rows.len());
         for (mut row, sums) in sums().filter(|(_, sums)| sums.wanted.stacks() > 0) {

@@ -71,9 +71,11 @@ impl Profile<'_> {
             // A pool's worker takes its work from a queue in C, which a stripped Python does not name.
             let is_of_queue = self.module_name(function).starts_with("_queue.")
                 || (function.name == "_worker" && function.file.ends_with("futures/thread.py"));
+            // Up to 3.12, Python's exit joins the threads by their bare locks.
+            let is_join = function.name == "_shutdown" && function.file.ends_with("threading.py");
             if is_among(SLEEPS) {
                 return WaitState::Timer;
-            } else if is_among(CONDITIONS) || is_of_queue {
+            } else if is_among(CONDITIONS) || is_of_queue || is_join {
                 return WaitState::Condition;
             } else if is_among(LOCKS) {
                 state = WaitState::Lock;

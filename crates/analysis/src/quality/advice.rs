@@ -52,7 +52,7 @@ impl Quality {
             ));
         }
         // One sample of a suspended task weighs for many.
-        let has_tasks = contents.threads.iter().any(|thread| thread.tid == 0) && start.thread_states;
+        let has_tasks = (0..contents.threads.len() as u32).any(|thread| contents.holds_tasks(thread));
         let fell_short =
             !has_tasks && self.totals.samples >= 100 && self.rate(contents) < 0.7 * start.rate_hz as f64;
         if fell_short && start.origin != "import" && start.event.is_empty() && start.perf_refusal.is_empty() {

@@ -11,7 +11,7 @@ pub(super) fn summary(contents: &Contents, sampled_ns: u64) -> Option<String> {
     let sampler = duration(contents.counter(Counter::SamplerNs));
     if processes == 0 {
         let text = format!("sleepers were read where they lay, for {sampler} of the sampler's CPU time");
-        return (contents.counter(Counter::SamplerNs) > 0).then_some(text);
+        return (contents.start.thread_states && contents.counter(Counter::SamplerNs) > 0).then_some(text);
     }
     let cpu_ns = contents.counter(Counter::ProcessCpuNs).max(sampled_ns);
     let stops = match contents.counter(Counter::StoppedNs) {

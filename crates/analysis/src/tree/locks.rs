@@ -65,7 +65,11 @@ impl<'a> Profile<'a> {
             let tags = &self.contents.tags[row.tags as usize];
             let kind = LockKind::from_number(tags.lock_kind).unwrap_or_default();
             let sums = by_lock
-                .entry((tags.process, tags.lock_address, (tags.lock_address == 0).then_some(kind)))
+                .entry((
+                    self.contents.threads[row.thread as usize].process,
+                    tags.lock_address,
+                    (tags.lock_address == 0).then_some(kind),
+                ))
                 .or_default();
             // A wait that found no owner may not have known the kind.
             sums.kind = sums.kind.max(kind);

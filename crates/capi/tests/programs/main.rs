@@ -257,6 +257,25 @@ fn a_session_falls_back_under_a_filter_that_kills() {
 }
 
 #[test]
+fn a_wall_session_keeps_its_time_under_limits_and_filters_that_kill() {
+    let scratch = linked("hosting.c", SHARED);
+    scratch.build("plugin.c", "-shared -fPIC -DNAME=late -o liblate.so");
+    for index in 0..40 {
+        scratch.write(&format!("lib{index}.so"), scratch.read("liblate.so"));
+    }
+    for call in [libc::SYS_memfd_create, libc::SYS_process_vm_readv, libc::SYS_get_robust_list] {
+        let mut command = scratch.command("./hosting");
+        let ran = command.arg("sleeps").limited(libc::RLIMIT_FSIZE, 1 << 20).killed_by(&[call]).succeeds();
+        assert_near(
+            "slept",
+            scratch.folded("--wait timer --wait run-queue").total(),
+            ran.truth("slept"),
+            0.05,
+        );
+    }
+}
+
+#[test]
 fn output_goes_through_callbacks() {
     let text = linked("hosting.c", SHARED).command("./hosting").arg("callbacks").succeeds().stdout;
     for words in ["opened hosting-", "-vm-1.folded\n", ";in_child", "closed\n", "pushed out of the window"] {

@@ -56,7 +56,10 @@ impl Printer<'_> {
         let mut lines =
             Vec::from_iter(places.iter().take(MAX_PLACES).map(|place| (place.ns, describe(place))));
         if let Some(others @ [_, ..]) = places.get(MAX_PLACES..) {
-            lines.push((others.iter().map(|place| place.ns).sum(), format!("{} more", others.len())));
+            lines.push((
+                others.iter().fold(0, |sum, place| place.ns.saturating_add(sum)),
+                format!("{} more", others.len()),
+            ));
         }
         if unblamed_ns > whole_ns / 20 {
             lines.push((unblamed_ns, "unknown: the lock showed no owner".into()));

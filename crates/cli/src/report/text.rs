@@ -9,7 +9,6 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{LeftOut, Profile, Region};
 use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::{Grouping, Label, TreeRow};
-use tickscope_format::records::Thread;
 use tickscope_text::{count, counted, duration, inert, percent};
 
 use super::body::{Body, View};
@@ -168,8 +167,8 @@ fn time_overview(profile: &Profile<'_>) -> String {
     if samples == 0 {
         return format!("No samples in {length}: {}.", quality.why_empty(contents));
     }
-    let is_task = |thread: &Thread| contents.start.thread_states && thread.tid == 0;
-    let has_tasks = contents.threads.iter().any(is_task);
+    let threads = (0..).zip(&contents.threads).filter(|&(number, _)| !contents.holds_tasks(number));
+    let has_tasks = threads.clone().count() < contents.threads.len();
     let measured = if !contents.start.event.is_empty() {
         let metric = Metric::clock(contents);
         format!("{} {}", metric.show(cpu_ns), metric.name_in(contents))
@@ -181,9 +180,7 @@ fn time_overview(profile: &Profile<'_>) -> String {
     } else {
         format!("{} of CPU time ({} in the kernel)", duration(cpu_ns), percent(quality.kernel_ns, cpu_ns))
     };
-    let threads = BTreeSet::from_iter(
-        contents.threads.iter().filter(|thread| !is_task(thread)).map(|thread| (thread.process, thread.tid)),
-    );
+    let threads = BTreeSet::from_iter(threads.map(|(_, thread)| (thread.process, thread.tid)));
     let pids =
         BTreeSet::from_iter(threads.iter().map(|&(process, _)| contents.processes[process as usize].pid));
     format!(

@@ -15,8 +15,8 @@ use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, lock};
 use tickscope_wire::Settings;
 use tickscope_wire::event::ThreadKey;
 
+use super::OwnSleepers;
 use super::intake::{Intake, Target};
-use super::own_sleepers::Sleepers;
 use crate::driver::Engine;
 
 /// The `si_fd` that marks our perf signals. It is out of the program's way, and differs from `tickscope record`'s.
@@ -67,7 +67,7 @@ pub struct EmbeddedEngine {
     sink: Sink,
     intake: Intake,
     target: Target,
-    sleepers: Option<Sleepers>,
+    sleepers: Option<OwnSleepers>,
     /// It outlives engines, because threads keep their signal stacks.
     threads: Arc<Mutex<ThreadList>>,
     next_scan_ns: u64,
@@ -105,7 +105,8 @@ impl EmbeddedEngine {
         };
         let mut sleepers = None;
         if settings.wall_clock && HAS_TIMERS {
-            let started = Sleepers::start(probe_settings).ok_or_else(io::Error::last_os_error);
+            let started = OwnSleepers::new(probe_settings.period_ns, settings.depth)
+                .ok_or_else(io::Error::last_os_error);
             sleepers = Some(started.map_err(refused("map memory for sleeping threads"))?);
         }
         let sink = Sink::private(probe_settings).map_err(refused("map memory"))?;
@@ -138,6 +139,9 @@ impl EmbeddedEngine {
         let added = threads.add_this_thread();
         if let Some((key, value)) = threads.thread(sys::tid()) {
             self.intake.watch(&mut self.target, key, value);
+            if let Some(sleepers) = &mut self.sleepers {
+                sleepers.add_thread(key.tid);
+            }
         }
         added.map_err(refused("make a CPU timer"))
     }
@@ -160,8 +164,8 @@ impl EmbeddedEngine {
     }
 
     fn read_sleepers(&mut self, is_urgent: bool, subscriber: &mut dyn Subscriber) {
-        if let Some(sleepers) = &mut self.sleepers {
-            self.intake.drain_sleepers(&mut self.target, sleepers.poll(is_urgent), subscriber);
+        if let Some(arena) = self.sleepers.as_mut().and_then(|sleepers| sleepers.poll(is_urgent)) {
+            self.intake.drain_sleepers(&mut self.target, arena, subscriber);
         }
     }
 
@@ -216,7 +220,7 @@ impl Engine for EmbeddedEngine {
         Some(
             self.intake
                 .wait()
-                .min(self.sleepers.as_ref().map_or(Duration::MAX, Sleepers::wait))
+                .min(self.sleepers.as_ref().map_or(Duration::MAX, OwnSleepers::wait))
                 .min(SCAN_INTERVAL),
         )
     }
@@ -231,5 +235,7 @@ impl Engine for EmbeddedEngine {
         self.sink.arena().close();
         self.sink.retire();
         self.catch_up(subscriber);
+        // With no threads left to find, this tells of those whose end the last sweep has put off.
+        self.sweep(subscriber);
     }
 }

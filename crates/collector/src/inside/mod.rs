@@ -23,11 +23,11 @@ cfg_if::cfg_if! {
         target_endian = "little",
         any(target_arch = "x86_64", target_arch = "aarch64")
     ))] {
-        mod own_sleepers;
         pub mod record;
+        use tickscope_outside::OwnSleepers;
     } else {
-        #[path = "no_sleepers.rs"]
-        mod own_sleepers;
+        mod no_sleepers;
+        use no_sleepers::OwnSleepers;
     }
 }
 

@@ -1,13 +1,13 @@
-//! Stands in for `own_sleepers.rs` where the interrupter samples sleeping threads itself, or nothing does.
+//! Stands in for the library's reader of sleeping threads where the interrupter samples those itself, or nothing does.
 
 use std::time::Duration;
 
-use tickscope_wire::{Arena, Settings};
+use tickscope_wire::Arena;
 
-pub enum Sleepers {}
+pub enum OwnSleepers {}
 
-impl Sleepers {
-    pub fn start(_: Settings) -> Option<Self> {
+impl OwnSleepers {
+    pub fn new(_: u64, _: u32) -> Option<Self> {
         None
     }
 
@@ -15,7 +15,11 @@ impl Sleepers {
         match *self {}
     }
 
-    pub fn poll(&mut self, _: bool) -> Arena<'_> {
+    pub fn add_thread(&mut self, _: u32) {
+        match *self {}
+    }
+
+    pub fn poll(&mut self, _: bool) -> Option<Arena<'_>> {
         match *self {}
     }
 

@@ -81,11 +81,11 @@ fn attributes(thread: &dyn Thread, layout: &PythonLayout, object: u64) -> Option
     let class = thread.pointer_at(object, layout.object_header.wrapping_sub(8))?;
     let class_fields = class.checked_add(layout.object_header)?;
     let before_object = |bytes: u64| thread.u64_at(object.checked_sub(bytes)?, 0);
-    let dict = match layout.minor {
-        ..=10 => thread.u64_at(object, thread.u64_at(class_fields, TYPE_DICT_OFFSET)?)?,
-        _ if layout.is_free_threaded != 0 => before_object(8)?,
-        _ => before_object(24)?,
-    };
+    let dict_offset = thread.u64_at(class_fields, TYPE_DICT_OFFSET)?;
+    if layout.minor <= 10 || dict_offset as i64 > 0 {
+        return of_dict(thread, layout, thread.pointer_at(object, dict_offset)?);
+    }
+    let dict = before_object(if layout.is_free_threaded != 0 { 8 } else { 24 })?;
     let values = match (layout.minor, dict) {
         (11, 0) => before_object(32)?,
         (12, tagged) if tagged & 1 == 1 => tagged.checked_add(1)?,

@@ -49,6 +49,10 @@ impl ProcFile {
         is_own: bool,
         buffer: &'a mut [u8],
     ) -> Option<&'a [u8]> {
+        // The program can close our descriptors, and open files of its own in their place.
+        if is_own && self.0.take_if(|file| !file.is_still_ours()).is_some() {
+            OPEN_FILES.fetch_sub(1, Relaxed);
+        }
         let length = match &self.0 {
             Some(file) => file.unchecked().read_at(buffer, 0),
             None => {

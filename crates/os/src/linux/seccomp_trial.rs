@@ -21,6 +21,7 @@ pub enum SeccompTrial {
     KernelGather,
     CpuTimer,
     SharedMemory,
+    RobustList,
 }
 
 impl SeccompTrial {
@@ -47,6 +48,7 @@ impl SeccompTrial {
                     }
                     SeccompTrial::KernelGather => _ = sys::gather(&[[trial as usize, 1]], &mut [0]),
                     SeccompTrial::CpuTimer => _ = timer::create(sys::tid(), libc::SIGURG, 0),
+                    SeccompTrial::RobustList => _ = sys::call(libc::SYS_get_robust_list, [0, 0, 0]),
                     SeccompTrial::SharedMemory => {
                         _ = sys::call(libc::SYS_memfd_create, [c"".as_ptr() as usize])
                     }

@@ -1,10 +1,14 @@
 """Waits for the GIL, for locks and in tasks. Each case prints what it really spent."""
 
 import asyncio
+import collections.abc
 import concurrent.futures
 import sys
 import threading
 import time
+
+# Long beside the time between two readings of the tasks, also on a slow machine.
+WAIT = 2
 
 
 def truth(name, seconds):
@@ -72,7 +76,7 @@ async def compute(name):
 
 
 async def rows():
-    await fetch("by_generator", 0.4)
+    await fetch("by_generator", WAIT)
     yield
 
 
@@ -81,33 +85,93 @@ async def by_generator():
         pass
 
 
-async def by_await():
-    await asyncio.create_task(fetch("by_await", 0.4))
-    await asyncio.create_task(compute("cpu_by_await"))
+async def by_await(work):
+    await asyncio.create_task(work)
 
 
-async def by_gather():
-    await asyncio.gather(fetch("by_gather", 0.4), asyncio.sleep(0))
-    await asyncio.gather(compute("cpu_by_gather"))
+async def by_gather(work):
+    await asyncio.gather(asyncio.sleep(0), work)
 
 
-async def by_group():
+async def by_group(work):
     async with asyncio.TaskGroup() as group:
-        group.create_task(fetch("by_group", 0.4))
-    async with asyncio.TaskGroup() as group:
-        group.create_task(compute("cpu_by_group"))
+        group.create_task(work)
 
 
 async def by_wait():
-    await asyncio.wait([asyncio.create_task(fetch("by_wait", 0.4))])
+    await asyncio.wait([asyncio.create_task(fetch("by_wait", WAIT))])
 
 
 async def by_wait_for():
-    await asyncio.wait_for(fetch("by_wait_for", 0.4), 60)
+    await asyncio.wait_for(fetch("by_wait_for", WAIT), 60)
 
 
-async def request():
-    await asyncio.gather(by_generator(), by_wait(), by_wait_for(), by_await(), by_gather(), by_group())
+async def by_shield():
+    await asyncio.shield(asyncio.gather(fetch("by_shield", WAIT)))
+
+
+async def by_open_group():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(fetch("by_open_group", WAIT))
+        await asyncio.sleep(WAIT)
+
+
+async def by_anyio():
+    async with sys.modules["anyio"].create_task_group() as group:
+        group.start_soon(fetch, "by_anyio", WAIT)
+
+
+class Foreign(collections.abc.Coroutine):
+    """As aiohttp's requests and Cython's coroutines are."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def send(self, value):
+        return self.inner.send(value)
+
+    def throw(self, *error):
+        return self.inner.throw(*error)
+
+    def __await__(self):
+        return self.inner.__await__()
+
+
+def in_thread():
+    return asyncio.get_running_loop().run_in_executor(None, time.sleep, WAIT)
+
+
+async def timed(make):
+    began = time.monotonic()
+    await make()
+    truth(make.__name__, time.monotonic() - began)
+
+
+async def on_gathered_future():
+    await asyncio.gather(in_thread())
+
+
+async def on_set_of_futures():
+    await asyncio.wait([in_thread()])
+
+
+async def on_future_with_timeout():
+    await asyncio.wait_for(in_thread(), 60)
+
+
+async def on_foreign():
+    await asyncio.gather(Foreign(asyncio.sleep(WAIT)))
+
+
+async def request(*more):
+    parents = [by_await, by_gather, by_group]
+    for parent in parents:
+        await parent(compute("cpu_" + parent.__name__))
+    await asyncio.gather(
+        *(parent(fetch(parent.__name__, WAIT)) for parent in parents),
+        *(way() for way in [by_generator, by_wait, by_wait_for, by_shield, by_open_group, *more]),
+        *(timed(end) for end in [on_gathered_future, on_set_of_futures, on_future_with_timeout, on_foreign]),
+    )
 
 
 async def common():
@@ -131,10 +195,13 @@ def tasks():
 
 
 def uvloop_tasks():
+    import anyio
     import uvloop
 
+    # It loads its back end at the first use.
+    anyio.run(anyio.sleep, 0)
     uvloop.install()
-    tasks()
+    asyncio.run(request(by_anyio))
 
 
 def many_tasks():

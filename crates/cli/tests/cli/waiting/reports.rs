@@ -64,6 +64,43 @@ fn every_state_is_counted_once_and_idle_threads_are_left_out_and_said() {
 }
 
 #[test]
+fn threads_of_slow_requests_and_stuck_workers_are_not_idle() {
+    in_parallel();
+    let mut recording = Synthetic::with(|start| (start.wall_clock, start.thread_states) = (true, true));
+    (recording.tick.weight_ns, recording.tick.wall_ns) = (100 * MS, 100 * MS);
+    recording.add(10, &["main"]);
+    recording.tick.weight_ns = 0;
+    let pools = [
+        ("brief", 2, WaitState::Poll, "poll"),
+        ("stuck", 10, WaitState::Socket, "recv"),
+        ("on-disk", 10, WaitState::File, "read"),
+        ("listening", 10, WaitState::Socket, "accept4"),
+    ];
+    for (index, (name, count, state, call)) in pools.into_iter().enumerate() {
+        for member in 0..4 {
+            recording.thread(20 + 4 * index as u32 + member, name);
+            recording.tick.wait = Wait::of(state);
+            recording.add(count, &[name, call]);
+        }
+    }
+    assert_eq!(recording.save().report("")["idle"], json!({"threads": 4, "total": 4000 * MS}));
+}
+
+#[test]
+fn suspended_tasks_stay_off_a_shared_axis_of_time() {
+    in_parallel();
+    let mut recording = contended(1);
+    recording.thread(0, "[suspended tasks]");
+    recording.tick.wait = Wait::of(WaitState::Await);
+    recording.add(5, &["fetch"]);
+    let scratch = recording.save();
+    let export = |format: &str| scratch.tickscope(&format!("export --format {format} -o -")).succeeds();
+    let (chrome, speedscope) = (export("chrome"), export("speedscope"));
+    assert!(!chrome.stdout.contains("fetch") && chrome.stderr.contains("suspended tasks are left out"));
+    assert!(speedscope.stdout.contains("[suspended tasks]") && !speedscope.stderr.contains("left out"));
+}
+
+#[test]
 fn locks_are_ranked_with_their_waiters_and_holders() {
     in_parallel();
     let scratch = contended(1).save();

@@ -20,17 +20,22 @@ fn pythons() -> Vec<PathBuf> {
 }
 
 #[track_caller]
-fn assert_tasks_true(scratch: &Scratch, python: &Path, case: &str) {
+fn assert_tasks_true(scratch: &Scratch, python: &Path, case: &str, more_ways: &[&str]) {
     let ran = command_for(scratch, "--tasks --clock wall", python, &format!("waits.py {case}")).succeeds();
     let (waits, cpu) = (scratch.folded("--wait await"), scratch.folded("--metric cpu"));
-    for way in ["by_await", "by_gather", "by_group", "by_wait", "by_wait_for", "by_generator"] {
-        assert_near(
-            &format!("{way} in\n{waits}"),
-            waits.through(&["request", way, "fetch", "sleep"]),
-            ran.truth(way),
-            0.05,
-        );
+    let ways = ["by_await", "by_gather", "by_group", "by_wait", "by_wait_for", "by_generator", "by_shield"];
+    for way in ways.iter().chain(more_ways) {
+        let what = format!("{way} in\n{waits}");
+        assert_near(&what, waits.through(&["request", way, "fetch", "sleep"]), ran.truth(way), 0.05);
+        // A task that waits for others has no time of its own.
+        assert_near(&what, waits.through(&["request", way]), ran.truth(way), 0.05);
     }
+    for end in ["on_gathered_future", "on_set_of_futures", "on_future_with_timeout", "on_foreign"] {
+        assert_near(&format!("{end} in\n{waits}"), waits.through(&["request", end]), ran.truth(end), 0.05);
+    }
+    let in_open_group = waits.through(&["request", "by_open_group", "fetch"]);
+    assert_near(&waits.to_string(), in_open_group, ran.truth("by_open_group"), 0.05);
+    assert_eq!(waits.through(&["by_open_group", "sleep", "fetch"]), 0, "{waits}");
     for way in ["by_await", "by_gather", "by_group"] {
         let truth = ran.truth(&format!("cpu_{way}"));
         assert_near(
@@ -40,8 +45,6 @@ fn assert_tasks_true(scratch: &Scratch, python: &Path, case: &str) {
             0.05,
         );
     }
-    // A task that waits for others has no time of its own.
-    assert!(waits.at_leaf("request") + waits.at_leaf("_wait") < waits.total() / 3, "{waits}");
     let source = String::from_utf8(scratch.read("waits.py")).unwrap();
     let line = 1 + source.lines().position(|line| line.ends_with("# the await")).unwrap();
     let rows = scratch.rows("--by line --wait await --sort total");
@@ -51,18 +54,21 @@ fn assert_tasks_true(scratch: &Scratch, python: &Path, case: &str) {
 #[test]
 fn coroutines_stand_under_their_awaiters_and_wait_at_their_awaits() {
     for python in pythons() {
-        assert_tasks_true(&with_script("waits.py"), &python, "tasks");
+        assert_tasks_true(&with_script("waits.py"), &python, "tasks", &[]);
     }
 }
 
 #[test]
-fn uvloops_tasks_are_the_same() {
+fn uvloops_tasks_and_anyios_groups_are_the_same() {
     let (scratch, python) = (with_script("waits.py"), Path::new("/usr/bin/python3"));
-    if scratch.command(python).args(["-c", "import uvloop"]).run().status != 0 {
-        tickscope_testkit::skip::<()>("Debian's Python has no uvloop", "apt install python3-uvloop");
+    if scratch.command(python).args(["-c", "import anyio, uvloop"]).run().status != 0 {
+        tickscope_testkit::skip::<()>(
+            "Debian's Python lacks uvloop or anyio",
+            "apt install python3-anyio python3-uvloop",
+        );
         return;
     }
-    assert_tasks_true(&scratch, python, "uvloop_tasks");
+    assert_tasks_true(&scratch, python, "uvloop_tasks", &["by_anyio"]);
 }
 
 /// Neighbours in the list of tasks differ by turns, which the sampling must not keep step with.

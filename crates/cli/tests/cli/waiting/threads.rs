@@ -75,6 +75,20 @@ fn a_program_with_no_agent_has_the_same_states() {
 }
 
 #[test]
+fn a_wrapper_that_becomes_a_static_program_has_none_of_its_sleeps() {
+    let Some(()) = needs_perf().and_then(|()| needs_cc_flags("-static")) else { return };
+    let scratch = crate::scratch().alone();
+    scratch.write("nap.c", "#include <unistd.h>\nint main(void) { return usleep(600000); }\n");
+    scratch.shell_words("cc -static -o nap nap.c");
+    for allowed in [Allowed::Both, Allowed::OnlyPtrace] {
+        allowed.tickscope(&scratch, "record --clock wall -- env ./nap").succeeds();
+        // It is followed from some moment after its start.
+        let slept = scratch.folded("--wait timer").total();
+        assert!((300_000_000..700_000_000).contains(&slept), "{}", scratch.folded(""));
+    }
+}
+
+#[test]
 fn where_stacks_cannot_be_read_the_time_is_kept_and_the_report_says_so() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("waits.c").alone();

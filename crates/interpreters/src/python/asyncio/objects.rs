@@ -4,17 +4,21 @@ use tickscope_reader::{Fields, Memo, Tables, Target, Text, Thread, digest};
 
 use super::super::code::untagged;
 use super::super::layout::PythonLayout;
-use super::MAX_REFERENCES;
 
 // Offsets after an object's header.
 const TYPE_NAME: u64 = 8;
 const TYPE_BASE: u64 = 240;
 const FIRST_CALLBACK: u64 = 8;
 const OTHER_CALLBACKS: u64 = 24;
-const LIST_ITEMS: u64 = 8;
+pub const LIST_ITEMS: u64 = 8;
+/// A set's table has a key and a hash in each entry. The hash is -1 once the key has gone.
+pub const SET_MASK: u64 = 16;
+pub const SET_TABLE: u64 = 24;
 /// `stacktop`, or from 3.14 `stackpointer`, in a frame.
 const FRAME_STACK_TOP: u64 = 64;
 
+/// The most callbacks of a future, and references of a callback, that are looked at.
+const MAX_REFERENCES: u64 = 12;
 const MAX_BASES: usize = 8;
 const MEMO_KIND: u64 = u64::from_le_bytes(*b"py class");
 
@@ -33,10 +37,11 @@ pub enum Kind {
     Function,
     Partial,
     Dict,
+    Set,
 }
 
 /// Classes by their `tp_name`. One that is not here counts as its base.
-const CLASSES: [(&[u8], Kind); 14] = [
+const CLASSES: [(&[u8], Kind); 15] = [
     (b"_asyncio.Task", Kind::Task),
     (b"_asyncio.Future", Kind::Future),
     (b"_GatheringFuture", Kind::Gathering),
@@ -51,6 +56,7 @@ const CLASSES: [(&[u8], Kind); 14] = [
     (b"function", Kind::Function),
     (b"functools.partial", Kind::Partial),
     (b"dict", Kind::Dict),
+    (b"set", Kind::Set),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +99,8 @@ pub struct Asyncio<'a> {
     pub(super) offsets: Offsets,
     pub(super) tables: &'a mut Tables,
     memo: &'a mut Memo,
+    /// A search for the thread's tasks has failed, and is not worth another during this walk.
+    pub(super) has_no_tasks: bool,
 }
 
 impl<'a> Asyncio<'a> {
@@ -100,7 +108,14 @@ impl<'a> Asyncio<'a> {
     pub fn new(target: &'a mut Target<'_>) -> Option<Self> {
         let layout: PythonLayout = target.layout();
         let Target { thread, tables, memo, .. } = target;
-        Some(Self { thread: *thread, layout, offsets: Offsets::of(&layout)?, tables, memo })
+        Some(Self {
+            thread: *thread,
+            layout,
+            offsets: Offsets::of(&layout)?,
+            tables,
+            memo,
+            has_no_tasks: false,
+        })
     }
 
     /// A pointer at an offset after an object's header.
@@ -165,8 +180,8 @@ impl<'a> Asyncio<'a> {
         })
     }
 
-    /// What a suspended coroutine awaits is on top of its value stack, in 3.15 below one more slot.
-    pub(super) fn awaited_coroutine(&mut self, coroutine: u64) -> Option<u64> {
+    /// The addresses of a suspended coroutine's variables and value stack.
+    pub(super) fn slots(&self, coroutine: u64) -> Option<core::ops::Range<u64>> {
         let (thread, frame) = (self.thread, self.frame_of(coroutine));
         let locals = frame.wrapping_add(self.layout.frame_locals);
         let top = if self.layout.minor >= 14 {
@@ -174,8 +189,16 @@ impl<'a> Asyncio<'a> {
         } else {
             locals.wrapping_add(u64::from(thread.u32_at(frame, FRAME_STACK_TOP)?).wrapping_mul(8))
         };
-        let slot =
-            top.checked_sub(if self.layout.minor >= 15 { 16 } else { 8 }).filter(|&slot| slot >= locals)?;
+        Some(locals..top)
+    }
+
+    /// What a suspended coroutine awaits is on top of its value stack, in 3.15 below one more slot.
+    pub(super) fn awaited_coroutine(&mut self, coroutine: u64) -> Option<u64> {
+        let (thread, slots) = (self.thread, self.slots(coroutine)?);
+        let slot = slots
+            .end
+            .checked_sub(if self.layout.minor >= 15 { 16 } else { 8 })
+            .filter(|&slot| slot >= slots.start)?;
         let object = untagged(thread.u64_at(slot, 0)?);
         let inner = match self.kind(object)? {
             Kind::Coroutine => object,
@@ -196,9 +219,14 @@ impl<'a> Asyncio<'a> {
     }
 
     /// A future keeps its first callback apart from the list of the others.
-    pub(super) fn callbacks(&self, future: u64) -> (Option<u64>, impl Iterator<Item = u64> + use<'a>) {
+    pub(super) fn callbacks(&self, future: u64) -> impl Iterator<Item = u64> + use<'a> {
+        let (thread, items) = (self.thread, self.offsets.tuple_items);
         let list = self.field(future, OTHER_CALLBACKS).unwrap_or(0);
-        (self.field(future, FIRST_CALLBACK), self.elements(list, self.field(list, LIST_ITEMS).unwrap_or(0)))
+        // The others are pairs of a callback and its context.
+        let pairs = self.elements(list, self.field(list, LIST_ITEMS).unwrap_or(0));
+        self.field(future, FIRST_CALLBACK)
+            .into_iter()
+            .chain(pairs.filter_map(move |pair| thread.pointer_at(pair, items)))
     }
 
     pub(super) fn tuple_items(&self, tuple: u64) -> impl Iterator<Item = u64> + use<'a> {

@@ -7,7 +7,7 @@ use tickscope_reader::Fields;
 
 use super::super::thread_state::INTERPRETER;
 use super::super::{attribute, string};
-use super::objects::{Asyncio, Kind, Progress};
+use super::objects::{Asyncio, Kind, Progress, SET_MASK, SET_TABLE};
 
 // The words of the reader's tables.
 /// The address of `sys.modules`.
@@ -35,7 +35,9 @@ impl Asyncio<'_> {
             asyncio.coroutine_of(task).is_some_and(|root| asyncio.frame_of(root) == frame)
         };
         if layout.minor >= 14 {
-            let offset = self.list_offset(state)?.wrapping_sub(self.fields_before_list());
+            let offset = if self.has_no_tasks { None } else { self.list_offset(state) };
+            self.has_no_tasks = offset.is_none();
+            let offset = offset?.wrapping_sub(self.fields_before_list());
             return thread.pointer_at(state, offset).filter(|&task| has_frame(self, task));
         }
         self.variables(state)?;
@@ -53,16 +55,13 @@ impl Asyncio<'_> {
 
     /// The handles are weak references.
     fn list_weak(&mut self, state: u64, visit: &mut dyn FnMut(u64)) -> Option<()> {
-        // After a set's header. Each entry of its table is a key and a hash, which is -1 once the key has gone.
-        const MASK: u64 = 16;
-        const TABLE: u64 = 24;
         const CHUNK_ENTRIES: usize = 256;
         let (thread, layout) = (self.thread, self.layout);
         let name: &[u8] = if layout.minor == 11 { b"_all_tasks" } else { b"_scheduled_tasks" };
         let weak_set = attribute::in_dict(thread, &layout, self.variables(state)?, name)?;
         let set = attribute::find(thread, &layout, weak_set, b"data")?;
-        let table = self.field(set, TABLE)?;
-        let slots = thread.u64_at(set, layout.object_header.wrapping_add(MASK))?.checked_add(1)?;
+        let table = self.field(set, SET_TABLE)?;
+        let slots = thread.u64_at(set, layout.object_header.wrapping_add(SET_MASK))?.checked_add(1)?;
         let mut chunk = [[[0; 8]; 2]; CHUNK_ENTRIES];
         for first in (0..slots.min(MAX_TASKS)).step_by(CHUNK_ENTRIES) {
             let entries = chunk.get_mut(..CHUNK_ENTRIES.min(slots.wrapping_sub(first) as usize))?;
@@ -76,7 +75,7 @@ impl Asyncio<'_> {
                 }
             }
         }
-        (self.field(set, TABLE)? == table).then_some(())
+        (self.field(set, SET_TABLE)? == table).then_some(())
     }
 
     fn variables(&mut self, state: u64) -> Option<u64> {

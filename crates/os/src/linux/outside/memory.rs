@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 
-use tickscope_probe::Mapping;
+use tickscope_probe::{Mapping, kernel_copies};
 use tickscope_unwind::ProcessMemory;
 use tickscope_wire::{Arena, ArenaLayout};
 
@@ -37,6 +37,10 @@ impl TaskMemory {
     }
 
     fn copy(self, pieces: &[libc::iovec], buffer: &mut [u8]) -> io::Result<usize> {
+        // In the library, a seccomp filter may kill the callers of this.
+        if !kernel_copies() {
+            return Err(io::Error::from_raw_os_error(libc::EPERM));
+        }
         let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         // SAFETY: the kernel writes only to `buffer`, and checks the other process's addresses.
         let copied =
@@ -80,6 +84,11 @@ impl SharedArena {
         let mapping = Mapping::shared(file.as_raw_fd() as usize, layout.bytes())
             .map_err(|errno| io::Error::from_raw_os_error(errno.0))?;
         Ok((Self(mapping), file))
+    }
+
+    /// For a collector in this process.
+    pub fn private() -> Option<Self> {
+        Mapping::private(arena_layout().bytes()).ok().map(Self)
     }
 
     pub fn view(&self) -> Arena<'_> {

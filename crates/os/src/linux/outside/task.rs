@@ -2,8 +2,12 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::records::CodeMapping;
+
+use crate::linux::SeccompTrial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Task {
@@ -222,6 +226,14 @@ impl Task {
 
     /// The head of its list of robust futexes, which glibc keeps in the thread's descriptor.
     pub fn robust_list(self) -> Option<u64> {
+        static IS_TRIED: AtomicBool = AtomicBool::new(false);
+        static IS_SAFE: AtomicBool = AtomicBool::new(false);
+        if !IS_TRIED.swap(true, Relaxed) {
+            IS_SAFE.store(!SeccompTrial::RobustList.is_fatal(), Relaxed);
+        }
+        if !IS_SAFE.load(Relaxed) {
+            return None;
+        }
         let (mut head, mut length) = (0_u64, 0_usize);
         // SAFETY: the pointers are to locals of the right sizes.
         let result =
