@@ -103,6 +103,7 @@
 #define TICKSCOPE_METRIC_PEAK_BYTES 9
 
 #define TICKSCOPE_METRIC_PEAK_OBJECTS 10
+
 #define TICKSCOPE_METRIC_RUN_QUEUE 11
 
 // Names for `perf report`, in /tmp/perf-PID.map.

@@ -203,7 +203,7 @@ impl DeltaCoder {
                     cpu_ns: step_by(&mut self.cpu_ns, sample.weight_step),
                     wall_ns: step_by(&mut self.wall_ns, sample.wall_step),
                     blame_ns: sample.blame_ns,
-                    count: u64::from(sample.repeats) + u64::from(sample.blame_ns == 0),
+                    count: if sample.blame_ns > 0 { 0 } else { u64::from(sample.repeats) + 1 },
                     source,
                     end,
                     tags: sample.tags,

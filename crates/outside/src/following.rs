@@ -173,6 +173,8 @@ impl Sampler {
             tasks.retain(|task| {
                 !self.threads.contains_key(&task.tid) && (task.tid != pid || task.has_memory())
             });
+            // Attaching to thousands takes a while, and a sleeper's time can be made up for.
+            tasks.sort_by_cached_key(|task| task.state() != Some(b'R'));
             for task in tasks {
                 // The threads that have their events fill the rings meanwhile.
                 self.drain_perf();

@@ -13,6 +13,7 @@ use tickscope_wire::event::{Load, Unload};
 
 use crate::images::{Images, KnownImage};
 
+const AGENT_NAME: &str = "libtickscope-agent";
 const PAGE: u64 = 4096;
 
 #[derive(Clone)]
@@ -55,6 +56,8 @@ pub struct ModuleMap {
     pub generation: u64,
     /// The announced modules that have gone since.
     unloaded: Vec<Unload>,
+    /// The agent can be loaded from memory, and is then not in the list.
+    maps_agent: bool,
 }
 
 impl ModuleMap {
@@ -76,6 +79,10 @@ impl ModuleMap {
         self.list.iter().any(|loaded| loaded.name().starts_with(prefix.as_bytes()))
     }
 
+    pub fn hosts_agent(&self) -> bool {
+        hosts_agent(|name| if name == AGENT_NAME { self.maps_agent } else { self.has_one_named(name) })
+    }
+
     pub fn has_symbol(&self, name: &std::ffi::CStr) -> bool {
         let lookups = self.list.iter().filter_map(|loaded| FileLookup::new(&loaded.image.image.file));
         lookups.into_iter().any(|lookup| lookup.symbol(name).is_some())
@@ -83,6 +90,7 @@ impl ModuleMap {
 
     /// Nothing tells of an unmapping, so a module goes when other code takes its place.
     pub fn add(&mut self, task: Task, mapping: &CodeMapping, time_ns: u64, images: &mut Images) {
+        self.maps_agent |= String::from_utf8_lossy(&mapping.path).contains(AGENT_NAME);
         let Range { start, end } = mapping.addresses;
         let shift = |mapping: &CodeMapping| mapping.addresses.start.wrapping_sub(mapping.offset);
         let is_part_of = |loaded: &Loaded| {
@@ -129,6 +137,7 @@ impl ModuleMap {
         self.remove(time_ns, |loaded| {
             !mappings.iter().any(|mapping| mapping.addresses.contains(&loaded.code.start))
         });
+        self.maps_agent = false;
         for mapping in &mappings {
             self.add(task, mapping, time_ns, images);
         }
@@ -245,5 +254,5 @@ impl ProcessMemory for ModuleMap {
 
 /// Whether a process with these mappings hosts the agent, which does nothing without glibc.
 pub fn hosts_agent(has_one_named: impl Fn(&str) -> bool) -> bool {
-    has_one_named("libtickscope-agent") && (has_one_named("libc.so.6") || has_one_named("libc-2."))
+    has_one_named(AGENT_NAME) && (has_one_named("libc.so.6") || has_one_named("libc-2."))
 }

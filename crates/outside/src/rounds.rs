@@ -117,9 +117,10 @@ impl Sampler {
             if options.wall_clock {
                 self.sample_sleeper(tid, has_perf);
             }
-            // Reading many sleepers takes a while, and a stopped thread should not wait for that.
+            // Reading many sleepers takes a while, for which neither a stopped thread nor perf's rings can wait.
             if options.wall_clock && options.samples_running() {
                 self.take_stops();
+                self.drain_perf();
             }
             return None;
         }

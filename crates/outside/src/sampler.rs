@@ -14,7 +14,6 @@ use tickscope_wire::event::{self, Frame, Sample, Source, ThreadKey, WalkEnd};
 use crate::images::LockFunction;
 use crate::lane::Lane;
 use crate::memory::Moment;
-use crate::modules::hosts_agent;
 use crate::process::{Process, Walked, Walker};
 use crate::rounds::Pace;
 use crate::spacing::Spacing;
@@ -201,17 +200,15 @@ impl Sampler {
             Purpose::Own => true,
             // The probe that we were told of can be that of the process's last program.
             Purpose::Sleepers => {
-                let has = |name: &str| process.modules.has_one_named(name);
-                process.probe.is_some() && (!has("[vdso]") || hosts_agent(has))
+                process.probe.is_some()
+                    && (process.modules.hosts_agent() || !process.modules.has_one_named("[vdso]"))
             }
             Purpose::BesideAgent if process.lane.is_some() || process.is_unhosted => true,
             Purpose::BesideAgent => {
                 let may_get_agent =
                     process.modules.has_one_named("ld-linux") && time_ns < process.began_ns + LOADING_NS;
                 // The kernel maps the vDSO last of all in an `exec`.
-                process.modules.has_one_named("[vdso]")
-                    && !may_get_agent
-                    && !hosts_agent(|name| process.modules.has_one_named(name))
+                process.modules.has_one_named("[vdso]") && !may_get_agent && !process.modules.hosts_agent()
             }
         }
     }

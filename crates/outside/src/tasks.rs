@@ -61,9 +61,10 @@ impl Sampler {
         for index in 0..chosen {
             let handle = list.handles[((random.hash_one(index) % count + index * count) / chosen) as usize];
             self.sample_task(&list, handle, 0, weight_ns);
-            // A stopped thread should not wait for all of them.
+            // Neither a stopped thread nor perf's rings can wait for all of them.
             if self.options.samples_running() {
                 self.take_stops();
+                self.drain_perf();
             }
         }
         self.processes.get_mut(&pid)?.tasks.cost_ns = (sys::now_ns() - listed_ns) / chosen;

@@ -77,9 +77,7 @@ NAPPER(one_long_sleep, 1, 400 * MS)
 NAPPER(many_sleeps, 80, 5 * MS)
 
 static KEEP void computing(void) {
-  int64_t began = clock_ns(CLOCK_MONOTONIC);
-  burn(400 * MS);
-  truth("computing", clock_ns(CLOCK_MONOTONIC) - began);
+  truth("computing", burn(400 * MS));
 }
 
 static KEEP void *idle(void *unused) {

@@ -1,5 +1,5 @@
 // Threads that wait in known things for known times. Each function prints its wall time.
-// usage: waits states | queue | pool THREADS | mutex | brief | rwlock | robust | deadlock
+// usage: waits states | queue | pool THREADS | uncontended TURNS | mutex | brief | rwlock | robust | deadlock
 #include "common.h"
 
 #include <poll.h>
@@ -165,6 +165,11 @@ int main(int count, char **words) {
   }
   is_rwlock = !strcmp(words[1], "rwlock");
   if (is_rwlock || !strcmp(words[1], "mutex") || !strcmp(words[1], "robust")) contend(6, 2, 70 * MS, 110 * MS);
+  if (!strcmp(words[1], "uncontended")) {
+    // With one thread, glibc would leave out the atomic instructions.
+    start(idle, NULL);
+    for (long left = atol(words[2]); left > 0; left--) pthread_mutex_lock(&mutex), pthread_mutex_unlock(&mutex);
+  }
   if (!strcmp(words[1], "pool")) {
     for (int index = 0; index < atoi(words[2]); index++) start(idle, NULL);
     puts("done"), fflush(stdout), getchar();

@@ -14,12 +14,13 @@ mod slowdown;
 mod switches;
 mod synthetic;
 mod viewer;
+mod waiting;
 
 use self::measure::Bench;
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 18] = [
+const PARTS: [(&str, Part); 19] = [
     ("handler", samples::handler),
     ("pause", samples::pause),
     ("large", samples::large_programs),
@@ -27,6 +28,7 @@ const PARTS: [(&str, Part); 18] = [
     ("slowdown", slowdown::run),
     ("switches", switches::run),
     ("attach", attach::run),
+    ("waiting", waiting::run),
     ("interpreters", interpreters::run),
     ("heap", heap::run),
     ("start", lifecycle::start),

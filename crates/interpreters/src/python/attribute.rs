@@ -81,9 +81,10 @@ fn attributes(thread: &dyn Thread, layout: &PythonLayout, object: u64) -> Option
     let class = thread.pointer_at(object, layout.object_header.wrapping_sub(8))?;
     let class_fields = class.checked_add(layout.object_header)?;
     let before_object = |bytes: u64| thread.u64_at(object.checked_sub(bytes)?, 0);
-    let dict_offset = thread.u64_at(class_fields, TYPE_DICT_OFFSET)?;
-    if layout.minor <= 10 || dict_offset as i64 > 0 {
-        return of_dict(thread, layout, thread.pointer_at(object, dict_offset)?);
+    // From 3.11 only a class that derives from one in C has its `dict` at an offset.
+    let dict_offset = thread.u64_at(class_fields, TYPE_DICT_OFFSET);
+    if layout.minor <= 10 || dict_offset.is_some_and(|offset| offset as i64 > 0) {
+        return of_dict(thread, layout, thread.pointer_at(object, dict_offset?)?);
     }
     let dict = before_object(if layout.is_free_threaded != 0 { 8 } else { 24 })?;
     let values = match (layout.minor, dict) {

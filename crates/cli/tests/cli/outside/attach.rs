@@ -110,7 +110,7 @@ fn wall_time_is_true_with_and_without_frame_pointers() {
         scratch.build("attached.c", flags);
         let (ran, _) = record_case(&scratch, allowed, "--clock wall", "sleeps");
         let folded = scratch.folded("");
-        for name in ["one_long_sleep", "computing", "many_sleeps"] {
+        for name in ["one_long_sleep", "many_sleeps"] {
             assert_near(
                 &format!("{name} {allowed:?}"),
                 folded.through(&["main", name]),
@@ -118,6 +118,9 @@ fn wall_time_is_true_with_and_without_frame_pointers() {
                 0.05,
             );
         }
+        // The time for which we hold a thread is in no state, so the truth is its CPU time.
+        let running = scratch.folded("--wait running").through(&["main", "computing"]);
+        assert_near(&format!("computing {allowed:?}"), running, ran.truth("computing"), 0.05);
         assert_whole(&scratch);
     }
 }
@@ -128,7 +131,7 @@ fn a_thousand_threads_are_kept_up_with() {
     let scratch = built("attached.c").alone();
     let mut running = Running::attached(&scratch);
     running.tell("crowd");
-    Attached::to(&running, &scratch, Allowed::Both, "--clock wall --duration 1").wait();
+    Attached::to(&running, &scratch, Allowed::Both, "--clock wall --duration 2").wait();
     let (folded, report) = (scratch.folded(""), scratch.report("-n 1"));
     let duration_ns = number(&report["duration_ns"]);
     assert_near("asleep", folded.through(&["idle", "pause"]) / 1000, duration_ns, 0.05);

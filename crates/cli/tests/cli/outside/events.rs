@@ -78,7 +78,9 @@ fn a_stack_that_outgrows_its_copy_is_truncated() {
     let ran =
         Allowed::Both.tickscope(&scratch, "record --event faults --period 1 -- ./events deeper").succeeds();
     let folded = scratch.folded("");
-    assert!(folded.through(&["[truncated]", "descend", "touch_at_once"]) >= 30, "{folded}");
+    // Copies of this size come faster than they can be read, so some may be lost.
+    let truncated = folded.through(&["[truncated]", "descend", "touch_at_once"]);
+    assert!(truncated > 0 && truncated == folded.through(&["touch_at_once"]), "{folded}");
     assert!(ran.stderr.contains("32 KiB"), "{ran:?}");
 }
 
