@@ -65,6 +65,7 @@ impl Sampler {
             }
             RecordKind::Exit => self.remove_thread(tid)?,
             RecordKind::SwitchIn => {
+                self.pace.switches += 1;
                 self.end_rest(tid);
                 let thread = self.threads.get_mut(&tid)?;
                 let before =
@@ -105,10 +106,7 @@ impl Sampler {
         for (&pid, process) in &mut self.processes {
             process.refresh_modules(Task::main_of(pid), &mut self.walker.images);
         }
-        for tid in Vec::from_iter(self.threads.keys().copied()) {
-            self.end_rest(tid);
-            self.threads.entry(tid).and_modify(|thread| thread.scheduling = Scheduling::Unknown);
-        }
+        self.forget_scheduling();
     }
 
     fn take_copy(

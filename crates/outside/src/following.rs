@@ -217,6 +217,12 @@ impl Sampler {
 
     /// Looks for the threads that have begun and ended, and without perf also for children and for an `exec`.
     pub fn scan(&mut self, pid: u32) -> Option<()> {
+        // A process that has not run has not changed.
+        let (cpu_ns, process) = (process_cpu_ns(pid), self.processes.get_mut(&pid)?);
+        let is_unchanged = std::mem::replace(&mut process.scanned_cpu_ns, cpu_ns) == cpu_ns;
+        if is_unchanged && cpu_ns.is_some() && self.options.purpose == Purpose::Sleepers {
+            return None;
+        }
         let now_ns = sys::now_ns();
         let mut tasks = Task::all_of(pid);
         tasks.retain(|task| task.tid != pid || task.has_memory());

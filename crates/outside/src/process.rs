@@ -88,6 +88,8 @@ pub struct Process {
     /// When it began this program, or when we began to follow it.
     pub began_ns: u64,
     pub earlier_cpu_ns: u64,
+    /// Its CPU time when its threads were last listed.
+    pub scanned_cpu_ns: Option<u64>,
     pub name: Vec<u8>,
     pub thread_count: usize,
     /// It tells this process from a later one with the same id. It is known once the process has been scanned.

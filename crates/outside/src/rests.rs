@@ -1,6 +1,7 @@
 //! Writing the time that threads spend asleep and in the run queue. A sleeper's one sample stands for its whole *rest*.
 
-use tickscope_wire::event::WallTime;
+use tickscope_probe::sys;
+use tickscope_wire::event::{Source, WallTime};
 use tickscope_wire::{Wait, WaitState};
 
 use crate::sampler::{Purpose, Sampler};
@@ -8,6 +9,7 @@ use crate::thread::{Rest, WallClock};
 
 /// The end of a rest may turn out to have been spent in the run queue, so this much stays unwritten until then.
 const HELD_BACK_NS: u64 = 10_000_000;
+const MAX_UNREAD_ROUNDS: u64 = 32;
 
 impl WallClock {
     pub fn rest_until(&mut self, time_ns: u64) {
@@ -22,6 +24,7 @@ impl Sampler {
     pub fn write_wall_time(&mut self, tid: u32, event: WallTime) -> Option<()> {
         let address = if self.options.locks { event.wait.address } else { 0 };
         let event = WallTime { wait: Wait { address, ..event.wait }, ..event };
+        self.open_lane(self.threads.get(&tid)?.task)?;
         let lane = self.parts(tid)?.1.lane.as_mut()?;
         lane.write(|writer, ring| event.write(writer, ring))
     }
@@ -63,6 +66,7 @@ impl Sampler {
         self.write_rest(tid, waking_ns);
         let thread = self.threads.get_mut(&tid)?;
         thread.wall.rest = None;
+        self.pace.watched.insert(tid);
         if thread.wall.queued_ns >= period_ns {
             let (time_ns, amount_ns) = (thread.wall.seen_ns, std::mem::take(&mut thread.wall.queued_ns));
             let wait = Wait::of(WaitState::RunQueue);
@@ -70,6 +74,19 @@ impl Sampler {
             self.write_wall_time(tid, event);
         }
         Some(())
+    }
+
+    /// Time asleep goes to the next sleep that is read. If each ends before it can be, the time is written with no stack.
+    pub fn write_unread(&mut self, tid: u32) -> Option<()> {
+        let (least_ns, thread) = (MAX_UNREAD_ROUNDS * self.round_interval_ns(), self.threads.get_mut(&tid)?);
+        if thread.wall.unread_ns < least_ns || self.options.purpose == Purpose::Dump {
+            return None;
+        }
+        let (key, amount_ns, time_ns) =
+            (thread.key, std::mem::take(&mut thread.wall.unread_ns), sys::now_ns());
+        self.write(tid, time_ns, Source::Asleep, 0, None)?;
+        let wait = Wait::of(WaitState::Other);
+        self.write_wall_time(tid, WallTime { thread: key, time_ns, amount_ns, wait, running_since_ns: None })
     }
 
     /// Gives a thread's time in the run queue, once that makes a period, to the stack that it is running.

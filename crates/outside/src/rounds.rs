@@ -3,6 +3,7 @@
 //! A round gives the time since the last to each thread that it finds asleep. Time on a processor comes from the samples of
 //! CPU time, and time in the run queue from the scheduler's own total.
 
+use rustc_hash::FxHashSet;
 use tickscope_probe::sys;
 use tickscope_wire::WaitState;
 
@@ -21,12 +22,21 @@ const QUIET_NS: u64 = 500_000_000;
 const QUIET_PERIODS: u64 = 4;
 /// The pace changes only this often. One that followed each waking at once would favour what comes just after.
 const PACE_NS: u64 = 100_000_000;
+/// There are this many passes over all threads in the time for which a sleep is gathered.
+const PASSES: u64 = 4;
+/// Perf's record of a switch costs the program about 4 µs. Closer together than this, asking each thread is cheaper.
+const MIN_NS_PER_SWITCH: u64 = 100_000;
 
 #[derive(Default)]
 pub struct Pace {
     stirred_ns: u64,
     chosen_ns: u64,
     is_quiet: bool,
+    /// The threads that each round considers. The others are in long rests, and wait for a pass over all.
+    pub watched: FxHashSet<u32>,
+    passed_ns: u64,
+    /// The context switches that perf has told of since they were last counted.
+    pub switches: u64,
 }
 
 impl Sampler {
@@ -35,11 +45,35 @@ impl Sampler {
         // Stops for want of perf are spaced out by their rounds.
         let for_stops =
             if self.perf.is_err() && self.options.samples_running() { self.spacing.periods() } else { 1 };
-        self.options.period_ns * if self.pace.is_quiet { QUIET_PERIODS } else { for_stops }
+        // Blame goes to samples that come just before a round, so the two must not keep step.
+        let skew_ns = if self.options.locks { self.options.period_ns / 13 } else { 0 };
+        skew_ns + self.options.period_ns * if self.pace.is_quiet { QUIET_PERIODS } else { for_stops }
     }
 
     pub fn needs_rounds(&self) -> bool {
         self.options.wall_clock || self.processes.values().any(|process| !process.has_perf)
+    }
+
+    /// Beside a probe, perf only tells of switches. It is given up for good once those are too many.
+    pub fn limit_switches(&mut self, elapsed_ns: u64) {
+        let switches = std::mem::take(&mut self.pace.switches);
+        if self.options.samples_running() || switches * MIN_NS_PER_SWITCH <= elapsed_ns {
+            return;
+        }
+        self.drain_perf();
+        (self.perf, self.pace.switches) = (Err(0), 0);
+        for process in self.processes.values_mut() {
+            process.has_perf = false;
+        }
+        self.forget_scheduling();
+    }
+
+    /// For when we may have missed switches.
+    pub fn forget_scheduling(&mut self) {
+        for tid in Vec::from_iter(self.threads.keys().copied()) {
+            self.end_rest(tid);
+            self.threads.entry(tid).and_modify(|thread| thread.scheduling = Scheduling::Unknown);
+        }
     }
 
     pub fn round(&mut self, now_ns: u64) {
@@ -49,7 +83,11 @@ impl Sampler {
             self.options.locks && (rest.wait.state == WaitState::Lock || rest.may_yet_show_lock())
         };
         let (mut to_visit, mut waiters, mut is_any_awake) = (Vec::new(), Vec::new(), false);
-        for thread in self.threads.values() {
+        let mut considered = Vec::from_iter(self.pace.watched.drain());
+        if now_ns >= self.pace.passed_ns + gathering_ns / PASSES {
+            (considered, self.pace.passed_ns) = (self.threads.keys().copied().collect(), now_ns);
+        }
+        for thread in considered.iter().filter_map(|tid| self.threads.get(tid)) {
             is_any_awake |= thread.wall.rest.is_none();
             let pause_ns = match &thread.wall.rest {
                 None => 0,
@@ -63,8 +101,12 @@ impl Sampler {
             if now_ns.saturating_sub(thread.wall.seen_ns) >= pause_ns {
                 to_visit.push(thread.task.tid);
             }
-            if self.options.locks && thread.wall.rest.as_ref().is_none_or(is_at_lock) {
+            let may_wait = self.options.locks && thread.wall.rest.as_ref().is_none_or(is_at_lock);
+            if may_wait {
                 waiters.push(thread.task.tid);
+            }
+            if may_wait || pause_ns < gathering_ns {
+                self.pace.watched.insert(thread.task.tid);
             }
         }
         if is_any_awake {
@@ -116,11 +158,11 @@ impl Sampler {
             thread.wall.unread_ns += elapsed_ns;
             if options.wall_clock {
                 self.sample_sleeper(tid, has_perf);
+                self.write_unread(tid);
             }
-            // Reading many sleepers takes a while, for which neither a stopped thread nor perf's rings can wait.
+            // Reading many sleepers takes a while, and a stopped thread should not wait for that.
             if options.wall_clock && options.samples_running() {
                 self.take_stops();
-                self.drain_perf();
             }
             return None;
         }

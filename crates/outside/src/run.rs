@@ -198,6 +198,7 @@ fn scan(sampler: &mut Sampler, with_perf: bool) {
 
 fn check(sampler: &mut Sampler, now_ns: u64, last_ns: u64) {
     sampler.spacing.adjust(now_ns - last_ns);
+    sampler.limit_switches(now_ns - last_ns);
     if sampler.options.samples_running() && sampler.perf.as_ref().is_ok_and(|perf| !perf.sees_kernel) {
         // A thread that stays in the kernel gives no record at which its time would be settled.
         sampler.drain_perf();

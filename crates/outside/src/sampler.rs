@@ -154,6 +154,7 @@ impl Sampler {
         Some(self.threads.entry(task.tid).or_insert_with(|| {
             process.thread_count += 1;
             self.last_serial += 1;
+            self.pace.watched.insert(task.tid);
             Thread::new(task, self.last_serial, time_ns)
         }))
     }
@@ -162,6 +163,7 @@ impl Sampler {
     pub fn remove_thread(&mut self, tid: u32) -> Option<()> {
         self.end_rest(tid);
         self.write_held(tid, u64::MAX);
+        self.pace.watched.remove(&tid);
         let thread = self.threads.remove(&tid)?;
         let process = self.processes.get_mut(&thread.task.pid)?;
         process.thread_count -= 1;

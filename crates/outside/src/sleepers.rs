@@ -19,6 +19,8 @@ impl Sampler {
     pub fn sample_sleeper(&mut self, tid: u32, has_perf: bool) -> Option<()> {
         let thread = self.threads.get_mut(&tid)?;
         let (task, mark, since_ns) = (thread.task, thread.activity.scheduler_totals(), sys::now_ns());
+        // The switch that began this very sleep has to be known. It also keeps the rings from filling in a long round.
+        self.drain_perf();
         let sleep = task.sleep();
         let is_still = |sampler: &mut Self| {
             let now = sampler.threads.get_mut(&tid).and_then(|thread| thread.activity.scheduler_totals());

@@ -1,5 +1,5 @@
 // Threads that wait in known things for known times. Each function prints its wall time.
-// usage: waits states | queue | pool THREADS | uncontended TURNS | mutex | brief | rwlock | robust | deadlock
+// usage: waits states | switching | queue | pool THREADS | uncontended TURNS | mutex | brief | rwlock | robust | deadlock
 #include "common.h"
 
 #include <poll.h>
@@ -61,6 +61,25 @@ static void states(void) {
   on_socket(), on_pipe(), on_timer(), on_poll(), on_child(), working(400);
 }
 
+static void *echo(void *unused) {
+  int64_t began = now_ns();
+  pthread_setname_np(pthread_self(), "echo");
+  for (char turn = 1; turn;) CHECK(read(sockets[1], &turn, 1) == 1 && write(sockets[1], &turn, 1) == 1);
+  truth("echo", now_ns() - began);
+  return unused;
+}
+
+static void switch_often(void) {
+  CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) == 0);
+  pthread_t other = start(echo, NULL);
+  char goes_on = 1;
+  for (int64_t end = now_ns() + 1500 * MS; goes_on;) {
+    goes_on = now_ns() < end;
+    CHECK(write(sockets[0], &goes_on, 1) == 1 && read(sockets[0], &byte, 1) == 1);
+  }
+  pthread_join(other, NULL);
+}
+
 static long queued_ns(void) {
   long running = 0, queued = 0;
   FILE *file = fopen("/proc/thread-self/schedstat", "r");
@@ -77,13 +96,16 @@ KEEP void *crowded(void *unused) {
   return unused;
 }
 
+// No thread sleeps, so the sampler has nothing else to tell of this process.
 static void queue(void) {
   cpu_set_t one;
   CPU_ZERO(&one);
   CPU_SET(sched_getcpu(), &one);
   CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
-  pthread_t threads[] = {start(crowded, NULL), start(crowded, NULL), start(crowded, NULL)};
-  for (int index = 0; index < 3; index++) pthread_join(threads[index], NULL);
+  pthread_t threads[] = {start(crowded, NULL), start(crowded, NULL)};
+  crowded(NULL);
+  for (int index = 0; index < 2; index++)
+    while (pthread_tryjoin_np(threads[index], NULL) != 0) sched_yield();
   truth("queued", total[0]);
 }
 
@@ -155,6 +177,7 @@ int main(int count, char **words) {
   CHECK(count > 1);
   sem_init(&finished, 0, 0), sem_init(&may_wait, 0, 0), sem_init(&has_waited, 0, 0);
   if (!strcmp(words[1], "states")) states();
+  if (!strcmp(words[1], "switching")) switch_often(), states();
   if (!strcmp(words[1], "queue")) queue();
   if (!strcmp(words[1], "deadlock")) deadlock();
   if (!strcmp(words[1], "brief")) contend(2500, 1, MS * 2 / 5, 0);

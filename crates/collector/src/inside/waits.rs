@@ -73,6 +73,8 @@ pub struct Waits {
     period_ns: u64,
     threads: FxHashMap<ThreadKey, ThreadWaits>,
     unsettled: Vec<WallTime>,
+    /// When old debts were last looked for.
+    paid_ns: u64,
     /// The probe's key for each thread, by its id in our namespace, and by the sampler's key.
     keys_by_tid: FxHashMap<u32, ThreadKey>,
     keys: FxHashMap<ThreadKey, ThreadKey>,
@@ -81,7 +83,7 @@ pub struct Waits {
 impl Waits {
     pub fn new(period_ns: u64) -> Self {
         let (threads, unsettled, keys_by_tid, keys) = Default::default();
-        Self { period_ns, threads, unsettled, keys_by_tid, keys }
+        Self { period_ns, threads, unsettled, paid_ns: 0, keys_by_tid, keys }
     }
 
     pub fn note_thread(&mut self, tid: u32, key: ThreadKey) {
@@ -136,6 +138,11 @@ impl Waits {
         for time in self.unsettled.extract_if(.., |time| time.time_ns.saturating_add(SETTLING_NS) < now_ns) {
             self.threads.entry(time.thread).or_default().settle(time, self.period_ns, accept);
         }
+        // There can be thousands of threads, and no debt is urgent.
+        if now_ns < self.paid_ns.saturating_add(PATIENCE_NS / 4) {
+            return;
+        }
+        self.paid_ns = if now_ns == u64::MAX { 0 } else { now_ns };
         for (&key, thread) in &mut self.threads {
             thread.pay_old_debts(key, now_ns, self.period_ns, catalog, accept);
         }

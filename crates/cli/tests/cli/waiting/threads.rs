@@ -89,6 +89,16 @@ fn a_wrapper_that_becomes_a_static_program_has_none_of_its_sleeps() {
 }
 
 #[test]
+fn waits_stay_true_once_switches_are_too_many_for_perf() {
+    let Some(()) = needs_perf() else { return };
+    let scratch = built("waits.c").alone();
+    let ran = scratch.record("--clock wall -- ./waits switching");
+    assert_states_true(&scratch, &ran);
+    // Its sleeps are too brief to be read, and still count.
+    assert_near("echo", scratch.folded("--thread echo").total(), ran.truth("echo"), 0.15);
+}
+
+#[test]
 fn where_stacks_cannot_be_read_the_time_is_kept_and_the_report_says_so() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("waits.c").alone();

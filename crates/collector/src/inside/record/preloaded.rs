@@ -243,8 +243,10 @@ impl Engine for PreloadedEngine {
             if let Some(cpu_ns) = process_cpu_ns(pid)
                 && !is_zombie(cpu_ns)
             {
-                process.cpu_ns = cpu_ns;
-                self.intake.sweep_threads(&mut process.target, process.arena.view(), subscriber);
+                // A thread cannot end without running.
+                if std::mem::replace(&mut process.cpu_ns, cpu_ns) != cpu_ns {
+                    self.intake.sweep_threads(&mut process.target, process.arena.view(), subscriber);
+                }
                 self.processes.insert(pid, process);
             } else if process.sleepers.as_ref().is_some_and(|sleepers| !sleepers.view().is_closed())
                 && !std::mem::replace(&mut process.is_spared, true)
