@@ -9,7 +9,7 @@ use crate::model::{Call, CodeKind, Profile};
 
 /// A place is named by this many calls, from the first that is the program's own.
 const CALLS_IN_PLACE: usize = 3;
-/// How the modules and the names of what implements locks and sleeps begin.
+/// How the modules and the names of what implements locks and blocking calls begin.
 const LIBRARY_MODULES: &[&str] =
     &["libc.", "libc-", "libpthread", "ld-musl", "libstdc++", "linux-vdso", "[kernel]"];
 const LIBRARY_NAMES: &[&str] = &[
@@ -24,10 +24,9 @@ const LIBRARY_NAMES: &[&str] = &[
     "runtime.",
     "sync.",
     "internal/",
-    "java.lang.Thread.",
-    "java.util.concurrent.locks.",
-    "jdk.internal.",
-    "sun.misc.",
+    "java.",
+    "jdk.",
+    "sun.",
     "[",
 ];
 

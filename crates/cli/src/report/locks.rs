@@ -36,9 +36,14 @@ impl Printer<'_> {
                 screen.paint(BOLD, heading)
             )?;
             self.places("Waiters", &lock.waiters, lock.wait_ns, 0)?;
-            let unblamed_ns =
-                lock.holders.iter().fold(lock.wait_ns, |left, place| left.saturating_sub(place.ns));
-            self.places("Holders", &lock.holders, lock.wait_ns, unblamed_ns)?;
+            // Blame can be a little more than the wait, whose last moments count for the run queue.
+            let blamed_ns = lock.holders.iter().fold(0, |sum, place| place.ns.saturating_add(sum));
+            self.places(
+                "Holders",
+                &lock.holders,
+                lock.wait_ns.max(blamed_ns),
+                lock.wait_ns.saturating_sub(blamed_ns),
+            )?;
         }
         Ok(())
     }

@@ -54,7 +54,9 @@ impl Printer<'_> {
         if contents.start.samples_time() || all.blocks == 0 {
             writeln!(self.out, "{}", self.screen.wrap(&time_overview(self.profile), 0))?;
         }
-        if let Some(states) = states_overview(self.profile) {
+        if matches!(self.metric, Metric::Wall | Metric::OffCpu)
+            && let Some(states) = states_overview(self.profile)
+        {
             writeln!(self.out, "{}", self.screen.wrap(&states, 0))?;
         }
         if all.blocks > 0 {

@@ -59,8 +59,9 @@ const categoriesFor = memoize((/** @type {Int32Array} */ leaves) => {
   };
   let ofRow;
   if (states.length > 0) {
+    const stateless = about.hasThreadStates ? "running" : "no state";
     const nameOf = (/** @type {string} */ state) =>
-      states.includes(state) ? state : state ? "other states" : "no state";
+      states.includes(state) ? state : state ? "other states" : stateless;
     const ofTags = about.tags.map(({ state }) => numberOf(nameOf(state), [260, 0.03]));
     ofRow = rows.tags.map((tags) => ofTags[tags]);
   } else if (about.hasThreadStates) {
