@@ -35,6 +35,7 @@ mod frame_pointer;
 mod images;
 mod lane;
 mod leaving;
+mod link_register;
 mod locks;
 mod memory;
 mod modules;

@@ -16,12 +16,12 @@ use tickscope_unwind::{FramePlace, Host, ProcessMemory, Processor, RuleCache, Wa
 use tickscope_wire::Wait;
 use tickscope_wire::event::{Frame, Tags, ThreadKey, WalkEnd};
 
-use crate::frame_pointer;
 use crate::images::Images;
 use crate::lane::{Lane, ReaderMemory};
 use crate::memory::{LiveMemory, Moment, SampledThread};
 use crate::modules::ModuleMap;
 use crate::walk::walk_native;
+use crate::{frame_pointer, link_register};
 
 /// Reading a process's mappings holds up its own `mmap`, so that takes at most this part of the time.
 const MAPPINGS_SHARE: u64 = 100;
@@ -220,6 +220,19 @@ impl Process {
         }
         if walker.reads_interpreters && self.search(task, is_suspect(&walked, &walker.frames)) {
             walked = self.walk_once(walker, moment, thread)?;
+        }
+        if let Some(link) = Host::LINK
+            && moment.registers.get(link).is_none()
+            && walked.walk.end.is_failure()
+            && let Some(leaf @ FramePlace { depth: 0, .. }) = walked.last
+            && let ReaderMemory { blocks, .. } =
+                ReaderMemory::current(&mut self.readers, self.modules.generation)
+            && let Some(caller) = link_register::find(moment, &self.modules, blocks, leaf)
+        {
+            moment.registers.set(link, caller.link);
+            moment.registers.set(Host::FP, caller.frame_pointer);
+            walked = self.walk_once(walker, moment, thread)?;
+            link_register::withhold_guessed_line(caller, &mut walker.frames[..walked.walk.depth]);
         }
         if moment.registers.get(Host::FP).is_none()
             && walked.walk.end.is_failure()

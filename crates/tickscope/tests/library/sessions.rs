@@ -252,7 +252,7 @@ fn wall_time_is_sampled_beside_a_cpu_session() {
 }
 
 #[test]
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(target_os = "linux")]
 fn a_sleeper_is_never_woken_and_keeps_its_isolate_and_interpreted_frames() {
     #[inline(never)]
     fn polling() -> u64 {
@@ -275,6 +275,22 @@ fn a_sleeper_is_never_woken_and_keeps_its_isolate_and_interpreted_frames() {
         slept,
         0.05,
     );
+}
+
+/// Rust's locks sleep in glibc's `syscall`, which on aarch64 keeps its return address in a register.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_sleeper_in_a_frameless_function_has_its_callers() {
+    #[inline(never)]
+    fn parked() -> u64 {
+        let began = Instant::now();
+        thread::park_timeout(Duration::from_millis(300));
+        began.elapsed().as_nanos() as u64
+    }
+    let _alone = alone();
+    let session = Options::new().clock(Clock::Wall).start().unwrap();
+    let slept = parked();
+    assert_near("parked", folded(&session.stop().unwrap()).through(&["parked", "syscall"]), slept, 0.1);
 }
 
 #[test]

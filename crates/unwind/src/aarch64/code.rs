@@ -26,7 +26,7 @@ pub fn is_return_address(words: u64) -> bool {
 }
 
 /// What an instruction tells of the frame.
-enum Effect {
+pub enum Effect {
     Nothing,
     MovesSp(i64),
     /// It stores the frame record, or points the frame pointer at it, this far above the stack pointer.
@@ -44,13 +44,13 @@ enum Effect {
 }
 
 /// The signed field of `bits` bits from bit `low` up.
-fn signed_field(word: u32, low: u32, bits: u32) -> i64 {
+pub fn signed_field(word: u32, low: u32, bits: u32) -> i64 {
     (word.wrapping_shl(32_u32.wrapping_sub(low).wrapping_sub(bits)) as i32)
         .wrapping_shr(32_u32.wrapping_sub(bits))
         .into()
 }
 
-fn effect_of(word: u32) -> Effect {
+pub fn effect_of(word: u32) -> Effect {
     let is = |mask: u32, value: u32| word & mask == value;
     // Register numbers: 29 is the frame pointer, 30 the link register, and 31 the stack pointer or zero.
     let target = word & 31;

@@ -4,5 +4,7 @@ mod code;
 mod packing;
 mod processor;
 mod signal_frame;
+mod sleeper;
 
 pub use processor::Aarch64;
+pub use sleeper::{LeafCaller, find_leaf_caller};

@@ -47,8 +47,8 @@ pub struct Stepper<'w, P: Processor, M, L> {
     pub cache: &'w RuleCache,
     /// How often the tables were read.
     pub rule_misses: u32,
-    /// The link register of the last frame that was interrupted.
-    link: u64,
+    /// The link register of the last frame that was interrupted. A sleeper's is not known.
+    link: Option<u64>,
     /// Before the frame of this index, what looks like the root may be garbage that a guess has led to.
     doubted_until: usize,
     /// Whether the last rule was for generated code, and came from a table that the program registered.
@@ -83,7 +83,7 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
             modules,
             cache,
             rule_misses: 0,
-            link: 0,
+            link: None,
             doubted_until: 0,
             has_generated_table: false,
             leaf,
@@ -102,7 +102,7 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
     #[inline]
     fn cursor_at(&mut self, registers: &FrameRegisters<P>, is_interrupted: bool) -> Cursor {
         if let Some(link) = P::LINK {
-            self.link = self.memory.strip_signature(registers.get(link).unwrap_or(0));
+            self.link = registers.get(link).map(|address| self.memory.strip_signature(address));
         }
         Cursor::from_registers(registers, is_interrupted)
     }
@@ -261,7 +261,8 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
     #[inline]
     fn follow_offsets(&mut self, rule: Rule, cursor: Cursor) -> Result<Cursor, Stop> {
         if is_linked::<P>(rule) {
-            return Ok(Cursor::caller(self.link, cursor.sp.wrapping_add(P::cfa_offset(rule)), cursor.fp));
+            let link = self.link.ok_or(WalkEnd::NoUnwindInfo)?;
+            return Ok(Cursor::caller(link, cursor.sp.wrapping_add(P::cfa_offset(rule)), cursor.fp));
         }
         let base = if rule.is(Kind::FromSp) { cursor.sp } else { cursor.fp };
         let cfa = base.wrapping_add(P::cfa_offset(rule));
