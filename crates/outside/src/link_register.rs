@@ -23,7 +23,8 @@ pub fn find(
     find_leaf_caller(&thread, &function_at, leaf.pc, leaf.sp)
 }
 
-/// Moves the caller's frame to the start of its function if its line, and so its inlined functions, would be a guess.
+/// With several calls of the leaf, the caller's line and inlined functions would be a guess. Its frame then gets the
+/// function's first address.
 pub fn withhold_guessed_line(caller: LeafCaller, frames: &mut [u64]) {
     let call = Frame::new(caller.link - 1, true);
     if caller.has_other_calls

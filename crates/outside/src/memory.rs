@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use tickscope_guests::{Architecture, BLOCK_BYTES, Fields, Gather, GlibcKeys, Thread};
 use tickscope_os::outside::{Sleep, Task, TaskMemory};
-use tickscope_unwind::{Host, MAX_FOREIGN_FRAME, Memory, ProcessMemory, Processor, Registers};
+use tickscope_unwind::{Aarch64, Host, MAX_FOREIGN_FRAME, Memory, ProcessMemory, Processor, Registers};
 
 use crate::context::Context;
 
@@ -13,7 +13,7 @@ const FIRST_STACK_BYTES: usize = 8 << 10;
 /// The loader's entry point runs constructors with the stack pointer aligned down from the top.
 const TOP_SLACK: u64 = 16;
 /// The bits of a return address that can hold aarch64's signature.
-const SIGNATURE: u64 = if cfg!(target_arch = "aarch64") { !0 << 48 } else { 0 };
+const SIGNATURE: u64 = if cfg!(target_arch = "aarch64") { Aarch64::SIGNATURE_MASK } else { 0 };
 
 /// A thread at one moment.
 #[derive(Clone, Copy)]

@@ -39,7 +39,7 @@ mod tables;
 mod walk;
 mod x86_64;
 
-pub use aarch64::{Aarch64, LeafCaller, find_leaf_caller};
+pub use aarch64::{Aarch64, LeafCaller, encoding as aarch64_encoding, find_leaf_caller};
 pub use buffered::Buffered;
 pub use cache::RuleCache;
 pub use debug_frame::debug_frame_rules;

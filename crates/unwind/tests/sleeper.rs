@@ -1,6 +1,10 @@
 //! On aarch64, finding the caller of a frameless function without the link register.
 
-use tickscope_unwind::{LeafCaller, Region, Snapshot, find_leaf_caller};
+use tickscope_unwind::{
+    Aarch64, EhTables, FrameRegisters, LeafCaller, ListedModule, Module, ModuleList, NoGuest, ProcessStack,
+    Region, RuleCache, Snapshot, Unwinder, find_leaf_caller,
+};
+use tickscope_wire::event::WalkEnd;
 
 const CODE: u64 = 0x1_0000;
 const STACK: u64 = 0x8000;
@@ -89,4 +93,20 @@ fn a_caller_that_is_in_doubt_is_not_given() {
 fn a_call_counts_through_an_interposer_and_through_no_other_function() {
     assert_eq!(caller_with_stub_to(INTERPOSER, &[(48, FROM_LLVM)]), caller(0x1_003c, 0x1_004c, 48, true));
     assert_eq!(caller_with_stub_to(CODE + 8, &[(48, FROM_LLVM)]), None);
+}
+
+#[test]
+fn a_walk_without_the_link_register_is_not_whole() {
+    let code = Vec::from_iter(FUNCTIONS[0].1.iter().flat_map(|word| word.to_le_bytes()));
+    let memory = &Snapshot(&[Region { address: CODE, bytes: &code }]);
+    let module = Module { start: CODE, end: CODE + code.len() as u64, cache_id: 1 };
+    let unwinder = Unwinder {
+        memory: &mut ProcessStack { memory, bounds: STACK..STACK + 4096, signature_mask: 0 },
+        modules: &mut ModuleList(&[ListedModule { module, tables: None::<EhTables<&Snapshot<'_>>> }]),
+        guest: &mut NoGuest,
+        cache: &Box::<RuleCache>::default(),
+        trail: None,
+    };
+    let walk = unwinder.walk(&FrameRegisters::<Aarch64>::minimal(CODE, STACK, 0), 0, &mut [0; 4]);
+    assert_eq!((walk.depth, walk.end), (1, WalkEnd::NoUnwindInfo));
 }

@@ -25,8 +25,9 @@ fn assert_named(scratch: &Scratch, summary: &str, name: &str, why: &str) {
 /// Only a parent that hosts the agent has to be told from the program, and that takes some milliseconds.
 #[track_caller]
 fn assert_from_outside(scratch: &Scratch, function: &str) {
-    assert!(scratch.folded("").through(&[function]) > 20_000_000, "{}", scratch.folded(""));
-    assert_eq!(scratch.quality()["unsampled_programs"], json!([]));
+    let (folded, quality) = (scratch.folded(""), scratch.quality());
+    assert!(folded.through(&[function]) > 20_000_000, "{folded}\n{quality}");
+    assert_eq!(quality["unsampled_programs"], json!([]));
 }
 
 /// `check` is given the notes of each recording.

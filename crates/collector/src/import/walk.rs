@@ -19,8 +19,6 @@ const MAX_DEPTH: usize = 8 << 10;
 /// For each of x86-64's DWARF numbers, perf's. On aarch64 the two are the same.
 const X86_64_IN_PERF: [u32; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
 const AARCH64_REGISTERS: u32 = 33;
-/// The bits of a return address that can hold aarch64's signature.
-const AARCH64_SIGNATURE: u64 = !0 << 48;
 
 /// For each file at each address, its id in the cache of rules.
 type CacheIds = FxHashMap<(*const MappedFile, u64), u16>;
@@ -44,7 +42,7 @@ impl Walker {
         let (depth, end) = match architecture {
             "x86_64" if copy.is_64_bit => self.walk_as::<X86_64>(X86_64_IN_PERF, 0, copy, mappings)?,
             "aarch64" if copy.is_64_bit => {
-                self.walk_as::<Aarch64>(0..AARCH64_REGISTERS, AARCH64_SIGNATURE, copy, mappings)?
+                self.walk_as::<Aarch64>(0..AARCH64_REGISTERS, Aarch64::SIGNATURE_MASK, copy, mappings)?
             }
             _ => return None,
         };

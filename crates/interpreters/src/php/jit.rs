@@ -4,7 +4,7 @@
 //! up, as `execute_ex` just after its prologue, and the walk goes on from there by the ordinary tables.
 
 use tickscope_reader::{Architecture, Fields, NativeFrame};
-use tickscope_unwind::Caller;
+use tickscope_unwind::{Aarch64, Caller};
 
 use super::structures::Vm;
 
@@ -41,8 +41,7 @@ fn sp_by_return_address(vm: &Vm<'_>, frame: NativeFrame) -> Option<u64> {
 
 /// Generated code leaves x29 alone, apart from stubs with a frame record, which the walk follows by itself.
 fn sp_by_frame_record(vm: &Vm<'_>, frame: NativeFrame) -> Option<u64> {
-    const WITHOUT_SIGNATURE: u64 = (1 << 48) - 1;
-    if !vm.is_entry(vm.thread.u64_at(frame.fp, 8)? & WITHOUT_SIGNATURE) {
+    if !vm.is_entry(vm.thread.u64_at(frame.fp, 8)? & !Aarch64::SIGNATURE_MASK) {
         return None;
     }
     frame.fp.checked_sub(vm.layout.frame_bytes)

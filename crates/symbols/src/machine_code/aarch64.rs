@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::target::Target;
+pub use tickscope_unwind::aarch64_encoding::named_address;
+use tickscope_unwind::aarch64_encoding::{BTI_C, is_adrp, is_bl, signed_field};
 
-/// The landing pad for indirect calls.
-const BTI_C: u32 = 0xd503_245f;
+use super::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Branch {
@@ -14,27 +14,6 @@ pub enum Branch {
     Conditional(u64),
     /// A return or a trap.
     Stop,
-}
-
-/// The signed field of so many bits from bit `low` up.
-fn field(word: u32, low: u32, bits: u32) -> i64 {
-    ((word << (32 - low - bits)) as i32 >> (32 - bits)).into()
-}
-
-fn is_adrp(word: u32) -> bool {
-    word & 0x9f00_0000 == 0x9000_0000
-}
-
-/// The address that an `adr`, an `adrp` or a load of a literal names.
-pub fn named_address(word: u32, address: u64) -> Option<u64> {
-    let distance = field(word, 5, 19) << 2 | i64::from(word >> 29 & 3);
-    match word {
-        // adr, adrp and ldr
-        _ if word & 0x9f00_0000 == 0x1000_0000 => Some(address.wrapping_add_signed(distance)),
-        _ if is_adrp(word) => Some((address & !0xfff).wrapping_add_signed(distance << 12)),
-        _ if word & 0x3b00_0000 == 0x1800_0000 => Some(address.wrapping_add_signed(distance & !3)),
-        _ => None,
-    }
 }
 
 /// Reads instructions in order, and keeps what the last few put in registers.
@@ -48,10 +27,10 @@ impl RegisterTracker {
     pub fn step(&mut self, word: u32, address: u64) -> Option<Branch> {
         let is = |mask: u32, value: u32| word & mask == value;
         let base = self.registers[word as usize >> 5 & 31];
-        let near = |low: u32, bits: u32| address.wrapping_add_signed(field(word, low, bits) << 2);
+        let near = |low: u32, bits: u32| address.wrapping_add_signed(signed_field(word, low, bits) << 2);
         let branch = match () {
             // bl and b
-            _ if is(0xfc00_0000, 0x9400_0000) => Branch::Call(Some(Target::At(near(0, 26)))),
+            _ if is_bl(word) => Branch::Call(Some(Target::At(near(0, 26)))),
             _ if is(0xfc00_0000, 0x1400_0000) => Branch::Jump(Some(Target::At(near(0, 26)))),
             // b.cond, cbz and cbnz; tbz and tbnz
             _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => {

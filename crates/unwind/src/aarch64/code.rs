@@ -3,6 +3,7 @@
 //! The return address is in the link register until a function has built its frame record, and again once it has left it.
 //! To tell which is the case, this follows the instructions that would run next until one of them settles it.
 
+use super::encoding::{is_bl, signed_field};
 use super::packing::guessed_link;
 use crate::memory::Memory;
 use crate::rule::Rule;
@@ -22,7 +23,7 @@ pub fn rule_at(pc: u64, is_in_module: bool, memory: &mut impl Memory) -> Rule {
 pub fn is_return_address(words: u64) -> bool {
     let (before, here) = (words as u32, (words >> 32) as u32);
     // bl; blr, with or without authentication; mov x8, 139, which begins a return from a signal
-    before & 0xfc00_0000 == 0x9400_0000 || before & 0xfeff_f000 == 0xd63f_0000 || here == 0xd280_1168
+    is_bl(before) || before & 0xfeff_f000 == 0xd63f_0000 || here == 0xd280_1168
 }
 
 /// What an instruction tells of the frame.
@@ -41,13 +42,6 @@ pub enum Effect {
     Jumps(i64),
     /// It may jump, by this many bytes.
     Branches(i64),
-}
-
-/// The signed field of `bits` bits from bit `low` up.
-pub fn signed_field(word: u32, low: u32, bits: u32) -> i64 {
-    (word.wrapping_shl(32_u32.wrapping_sub(low).wrapping_sub(bits)) as i32)
-        .wrapping_shr(32_u32.wrapping_sub(bits))
-        .into()
 }
 
 pub fn effect_of(word: u32) -> Effect {
@@ -78,7 +72,7 @@ pub fn effect_of(word: u32) -> Effect {
         }
         _ if is(0xffff_ffdf, 0xd61f_0200) => Effect::JumpsThroughScratch,
         // bl; any other branch through a register; brk, hlt and udf
-        _ if is(0xfc00_0000, 0x9400_0000) || is(0xfe00_0000, 0xd600_0000) => Effect::NeedsFrame,
+        _ if is_bl(word) || is(0xfe00_0000, 0xd600_0000) => Effect::NeedsFrame,
         _ if is(0xff80_001f, 0xd400_0000) || is(0xffff_0000, 0) => Effect::NeedsFrame,
         _ if is(0xfc00_0000, 0x1400_0000) => Effect::Jumps(signed_field(word, 0, 26) << 2),
         // b.cond, cbz and cbnz; tbz and tbnz

@@ -1,6 +1,7 @@
 //! What the unwinder knows about aarch64.
 
 mod code;
+pub mod encoding;
 mod packing;
 mod processor;
 mod signal_frame;

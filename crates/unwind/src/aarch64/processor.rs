@@ -11,6 +11,11 @@ use crate::rule::{Kind, Rule};
 #[derive(Clone, Copy, Debug)]
 pub struct Aarch64;
 
+impl Aarch64 {
+    /// The bits of a return address that can hold its signature.
+    pub const SIGNATURE_MASK: u64 = !0 << 48;
+}
+
 impl Processor for Aarch64 {
     /// x0 to x30, sp, pc.
     type RegisterValues = [u64; 33];
