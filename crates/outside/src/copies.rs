@@ -33,6 +33,7 @@ impl Sampler {
         bytes: &mut Vec<u8>,
     ) -> Option<()> {
         let (task, is_dump) = (Task { pid, tid }, self.options.purpose == Purpose::Dump);
+        let is_clock = self.options.event.is_none();
         match kind {
             RecordKind::Sample { cpu, event, weight, is_in_kernel, stack } => {
                 // The record of its start may have been lost.
@@ -41,8 +42,12 @@ impl Sampler {
                 if !thread.counts_samples_of(cpu, event) {
                     return None;
                 }
+                let mut weight = weight;
                 if !sees_kernel {
                     self.settle_kernel_time(tid, time_ns, self.options.period_ns);
+                } else if is_clock {
+                    let cpu_ns = || Some(thread.activity.scheduler_totals()?.cpu_ns);
+                    weight += thread.stalls.skipped_ns(time_ns, weight, cpu_ns);
                 }
                 self.take_copy(task, time_ns, weight, is_in_kernel, stack, bytes)?;
             }
@@ -54,7 +59,8 @@ impl Sampler {
             }
             RecordKind::Name { .. } => self.threads.get_mut(&tid)?.is_renamed = true,
             RecordKind::Fork { .. } if is_dump => {}
-            RecordKind::Fork { parent } => {
+            RecordKind::Fork { parent, parent_tid } => {
+                self.inheritance.note_birth(tid, parent_tid, time_ns);
                 if !self.processes.contains_key(&pid) {
                     let parent = self.processes.get(&parent)?;
                     let mut child = Process::new(time_ns, parent.name.clone(), true);
@@ -82,7 +88,9 @@ impl Sampler {
                 if !sees_kernel {
                     self.settle_kernel_time(tid, time_ns, 0);
                 }
-                self.threads.get_mut(&tid)?.scheduling = if is_preempted {
+                let thread = self.threads.get_mut(&tid)?;
+                thread.stalls.last_sample_ns = None;
+                thread.scheduling = if is_preempted {
                     Scheduling::Preempted
                 } else {
                     Scheduling::Asleep { since_ns: time_ns }

@@ -154,7 +154,25 @@ impl Sampler {
     }
 
     pub fn attach(&mut self, tid: u32) -> io::Result<()> {
-        self.perf.as_mut().map_err(|number| io::Error::from_raw_os_error(*number))?.attach(tid)
+        self.perf.as_mut().map_err(|number| io::Error::from_raw_os_error(*number))?.attach(tid)?;
+        // A launched program has not begun, and a dump follows no new thread.
+        if !matches!(self.options.purpose, Purpose::Launch | Purpose::Dump) {
+            let is_asleep = Task::main_of(tid).state() == Some(b'S');
+            self.inheritance.note_attached(tid, sys::now_ns(), is_asleep);
+        }
+        Ok(())
+    }
+
+    /// Gives events of their own to the threads that may have inherited too few.
+    pub fn attach_doubtful(&mut self) {
+        for tid in std::mem::take(&mut self.inheritance.doubtful) {
+            if self.threads.get(&tid).is_some_and(|thread| !thread.is_attached) && self.attach(tid).is_ok() {
+                self.end_rest(tid);
+                self.threads.entry(tid).and_modify(|thread| {
+                    (thread.is_attached, thread.scheduling) = (true, Scheduling::Unknown);
+                });
+            }
+        }
     }
 
     fn add_running_thread(&mut self, task: Task, time_ns: u64) -> Option<&mut Thread> {
@@ -163,6 +181,7 @@ impl Sampler {
         if needs_kernel_time {
             thread.kernel.written_ns = task.kernel_ns().unwrap_or(0);
         }
+        thread.stalls.counted_ns = thread.cpu_ns().unwrap_or(0);
         Some(thread)
     }
 
@@ -179,7 +198,7 @@ impl Sampler {
                 // The threads that have their events fill the rings meanwhile.
                 self.drain_perf();
                 match if has_perf { self.attach(task.tid) } else { Ok(()) } {
-                    Ok(()) => _ = self.add_running_thread(task, began_ns),
+                    Ok(()) => self.add_running_thread(task, began_ns)?.is_attached = has_perf,
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                     Err(error) => self.warn(format!(
                         "some threads are not sampled: {}",

@@ -72,7 +72,9 @@ impl Sampler {
     pub fn forget_scheduling(&mut self) {
         for tid in Vec::from_iter(self.threads.keys().copied()) {
             self.end_rest(tid);
-            self.threads.entry(tid).and_modify(|thread| thread.scheduling = Scheduling::Unknown);
+            self.threads.entry(tid).and_modify(|thread| {
+                (thread.scheduling, thread.stalls.last_sample_ns) = (Scheduling::Unknown, None);
+            });
         }
     }
 

@@ -88,6 +88,7 @@ impl Loop {
                 self.waiter.wait(sampler.perf.iter().flat_map(SamplingEvents::descriptors), timeout);
             sampler.take_stops();
             sampler.drain_perf();
+            sampler.attach_doubtful();
             if wakening.is_asked_to_end || (wakening.has_input && self.take_requests().is_none()) {
                 return;
             }

@@ -12,6 +12,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::event::{self, Frame, Sample, Source, ThreadKey, WalkEnd};
 
 use crate::images::LockFunction;
+use crate::inheritance::Inheritance;
 use crate::lane::Lane;
 use crate::memory::Moment;
 use crate::process::{Process, Walked, Walker};
@@ -99,6 +100,7 @@ pub struct Sampler {
     pub new_threads: VecDeque<(u64, u32)>,
     pub last_round_ns: u64,
     pub pace: Pace,
+    pub inheritance: Inheritance,
     /// In a dump, for each thread that waits for a lock: its holder, and how the lock was known.
     pub dumped_holders: FxHashMap<u32, (u32, Option<LockFunction>)>,
     warnings: FxHashSet<String>,
@@ -126,6 +128,7 @@ impl Sampler {
             new_threads: VecDeque::new(),
             last_round_ns: sys::now_ns(),
             pace: Pace::default(),
+            inheritance: Inheritance::default(),
             dumped_holders: FxHashMap::default(),
             warnings: FxHashSet::default(),
             last_serial: 0,
@@ -164,6 +167,7 @@ impl Sampler {
         self.end_rest(tid);
         self.write_held(tid, u64::MAX);
         self.pace.watched.remove(&tid);
+        self.inheritance.forget(tid);
         let thread = self.threads.remove(&tid)?;
         let process = self.processes.get_mut(&thread.task.pid)?;
         process.thread_count -= 1;

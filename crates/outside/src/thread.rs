@@ -11,6 +11,7 @@ use tickscope_wire::event::ThreadKey;
 use crate::images::LockFunction;
 use crate::memory::find_thread_pointer;
 use crate::repairs::Repairs;
+use crate::stalls::Stalls;
 
 /// Waking from a sleep or a stop, and coming to the next stop, take less than this.
 const WAKING_NS: u64 = 50_000;
@@ -41,9 +42,10 @@ pub struct Thread {
     pub last_sleep: Option<LastSleep>,
     /// For each processor, the event whose samples count. A thread that began while we attached can have two.
     pub events: Vec<(usize, u64)>,
-    /// In a dump, it has been given perf events of its own.
+    /// It has been given perf events of its own.
     pub is_attached: bool,
     pub kernel: KernelTime,
+    pub stalls: Stalls,
     /// The weight of copies that were passed over, for its next stop to take.
     pub carried_ns: u64,
     pub traced: Option<Traced>,
@@ -142,6 +144,7 @@ impl Thread {
             events: Vec::new(),
             is_attached: false,
             kernel: KernelTime::default(),
+            stalls: Stalls::default(),
             carried_ns: 0,
             traced: None,
             last_stops: [None; 2],

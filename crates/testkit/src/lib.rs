@@ -52,7 +52,7 @@ pub fn assert_near(what: &str, measured: u64, truth: u64, tolerance: f64) {
     let ratio = measured as f64 / truth as f64;
     assert!(
         (ratio - 1.0).abs() <= tolerance,
-        "{what}: {measured} is {:.1}% of the true {truth}",
+        "{measured} is {:.1}% of the true {truth}: {what}",
         100.0 * ratio
     );
 }

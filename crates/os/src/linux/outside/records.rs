@@ -55,6 +55,7 @@ pub enum RecordKind<'a> {
     /// The thread is new, and so is the process if `parent` is another.
     Fork {
         parent: u32,
+        parent_tid: u32,
     },
     Exit,
     /// The thread has been given a processor.
@@ -153,10 +154,10 @@ pub(super) fn decode(record: RawRecord<'_>, cpu: usize, fixed_weight: Option<u64
         }),
         COMM => RecordKind::Name { name: text_from(record, 2), is_exec: record.flags() & COMM_IS_EXEC != 0 },
         FORK | EXIT => {
-            let parent;
+            let (parent, parent_tid);
             (pid, parent) = halves(record.word(1));
-            tid = record.word(2) as u32;
-            if record.kind() == FORK { RecordKind::Fork { parent } } else { RecordKind::Exit }
+            (tid, parent_tid) = halves(record.word(2));
+            if record.kind() == FORK { RecordKind::Fork { parent, parent_tid } } else { RecordKind::Exit }
         }
         SWITCH if record.flags() & SWITCH_IS_OUT == 0 => RecordKind::SwitchIn,
         SWITCH => RecordKind::SwitchOut { is_preempted: record.flags() & SWITCH_IS_PREEMPTION != 0 },
