@@ -21,6 +21,7 @@ pub const STYLE: &str = concat!(
     include_str!("panes/flame/flame.css"),
     include_str!("panes/grid/grid.css"),
     include_str!("panes/quality.css"),
+    include_str!("panes/memory.css"),
     include_str!("panes/code/code.css"),
 );
 
@@ -61,6 +62,7 @@ const MODULES: &[&str] = &[
     include_str!("panes/grid/rows.js"),
     include_str!("panes/grid/grid.js"),
     include_str!("panes/quality.js"),
+    include_str!("panes/memory.js"),
     include_str!("panes/code/table.js"),
     include_str!("panes/code/neighbours.js"),
     include_str!("panes/code/source.js"),

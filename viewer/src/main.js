@@ -9,9 +9,10 @@ import { buildFilters } from "./panes/filters.js";
 import { showFlame } from "./panes/flame/flame.js";
 import { showGrid } from "./panes/grid/grid.js";
 import { buildHeader, showHeader } from "./panes/header.js";
+import { showMemory } from "./panes/memory.js";
 import { buildQuality } from "./panes/quality.js";
 import { showTimeline } from "./panes/timeline/timeline.js";
-import { VIEWS, buildToolbar, focusView, showSearch } from "./panes/toolbar.js";
+import { VIEWS, buildToolbar, focusView, showSearch, showsStacks } from "./panes/toolbar.js";
 import { pressKey } from "./shortcuts.js";
 import { byId } from "./util/dom.js";
 import { isDark, prefersDark } from "./widgets/colours.js";
@@ -20,13 +21,14 @@ import { updateControls } from "./widgets/controls.js";
 function show() {
   if (!VIEWS.has(state.view)) state.view = "flame";
   document.documentElement.dataset.theme = isDark() ? "dark" : "light";
-  const isEmpty = state.view !== "quality" && chosenCalls().whole[AMOUNT] === 0;
+  const isEmpty = showsStacks() && chosenCalls().whole[AMOUNT] === 0;
   const shown = {
     timeline: !about.compared && !about.whyEmpty && !state.folded,
     "flame-view": state.view === "flame",
-    grid: state.view !== "flame" && state.view !== "quality",
+    grid: state.view !== "flame" && showsStacks(),
     quality: state.view === "quality",
-    code: Boolean(state.function) && state.view !== "quality",
+    memory: state.view === "memory",
+    code: Boolean(state.function) && showsStacks(),
     empty: isEmpty,
   };
   for (const [id, isShown] of Object.entries(shown)) byId(id).hidden = !isShown;
@@ -40,6 +42,7 @@ function show() {
   if (shown.code) showCode();
   if (shown["flame-view"]) showFlame();
   if (shown.grid) showGrid();
+  if (shown.memory) showMemory();
 }
 
 buildHeader();

@@ -39,7 +39,7 @@ impl Estimate {
         let amount = metric.of(totals) as f64;
         let held = [totals.allocated, totals.live, totals.at_peak].into_iter().find(|held| held.objects > 0);
         let per_unit = match held {
-            Some(_) if metric.is_of_heap() && heap_interval <= 1 => 0.0,
+            Some(_) if metric == Metric::MappedBytes || (metric.is_of_heap() && heap_interval <= 1) => 0.0,
             Some(held) if metric.is_of_heap() => {
                 let size = (held.bytes as f64 / held.objects as f64).max(1.0);
                 // The odds against a block's being sampled.

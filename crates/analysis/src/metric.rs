@@ -114,6 +114,18 @@ metrics! {
         name: "peak-objects", title: "Live objects at the peak", unit: Unit::Count, needs: Sampled::Heap,
         amount: |totals| totals.at_peak.objects, samples: |totals| totals.at_peak.blocks,
     }
+    TemporaryBytes {
+        name: "temporary-bytes", title: "Bytes allocated and soon freed", unit: Unit::Bytes, needs: Sampled::Heap,
+        amount: |totals| totals.temporary.bytes, samples: |totals| totals.temporary.blocks,
+    }
+    TemporaryObjects {
+        name: "temporary-objects", title: "Objects allocated and soon freed", unit: Unit::Count, needs: Sampled::Heap,
+        amount: |totals| totals.temporary.objects, samples: |totals| totals.temporary.blocks,
+    }
+    MappedBytes {
+        name: "mapped-bytes", title: "Bytes mapped", unit: Unit::Bytes, needs: Sampled::Heap,
+        amount: |totals| totals.mapped_bytes, samples: |totals| totals.mappings,
+    }
 }
 
 impl Metric {
@@ -220,7 +232,11 @@ impl Metric {
 
     /// Like [`Self::samples`], but with those that add nothing to the amount, as a freed block does to what is live.
     pub fn samples_of_kind(self, totals: &Totals) -> u64 {
-        if self.is_of_heap() { totals.blocks } else { totals.samples + totals.blame.samples }
+        match self {
+            Self::MappedBytes => totals.mappings,
+            _ if self.is_of_heap() => totals.blocks,
+            _ => totals.samples + totals.blame.samples,
+        }
     }
 
     /// An amount as text, with its unit.

@@ -66,6 +66,8 @@ pub fn subset(
 
     let mut out = copier.out;
     put_all(&mut out, contents.process_ends.iter().filter(|end| end.time_ns < times.end));
+    put_all(&mut out, contents.managed_heaps.values());
+    put_all(&mut out, contents.residents.iter().filter(|resident| times.contains(&resident.time_ns)));
     let mut counters = contents.counters.clone();
     counters.by_name.retain(|(name, _)| OF_THE_WHOLE.iter().all(|counter| counter.name() != name));
     out.put(&counters);

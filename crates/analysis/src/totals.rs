@@ -71,6 +71,11 @@ pub struct Totals {
     pub allocated: Amount,
     pub live: Amount,
     pub at_peak: Amount,
+    /// What was freed within a moment, or by the first garbage collection.
+    pub temporary: Amount,
+    /// How many mappings were recorded, and what of them is still mapped. They are in none of the heap's sums.
+    pub mappings: u64,
+    pub mapped_bytes: u64,
 }
 
 impl Totals {
@@ -81,9 +86,9 @@ impl Totals {
         times.in_state(state)
     }
 
-    /// How many stacks were taken, for time, blame and allocations.
+    /// How many stacks were taken, for time, blame, allocations and mappings.
     pub fn stacks(&self) -> u64 {
-        self.samples + self.blame.samples + self.blocks
+        self.samples + self.blame.samples + self.blocks + self.mappings
     }
 }
 
@@ -91,7 +96,21 @@ impl AddAssign for Totals {
     #[inline]
     fn add_assign(
         &mut self,
-        Self { samples, cpu_ns, wall_ns, queued, at_locks, blame, blocks, allocated, live, at_peak }: Self,
+        Self {
+            samples,
+            cpu_ns,
+            wall_ns,
+            queued,
+            at_locks,
+            blame,
+            blocks,
+            allocated,
+            live,
+            at_peak,
+            temporary,
+            mappings,
+            mapped_bytes,
+        }: Self,
     ) {
         self.samples += samples;
         self.cpu_ns = self.cpu_ns.saturating_add(cpu_ns);
@@ -103,6 +122,9 @@ impl AddAssign for Totals {
         self.allocated += allocated;
         self.live += live;
         self.at_peak += at_peak;
+        self.temporary += temporary;
+        self.mappings += mappings;
+        self.mapped_bytes = self.mapped_bytes.saturating_add(mapped_bytes);
     }
 }
 

@@ -128,9 +128,11 @@ impl Input {
         let implied = if self.at.is_some() { Some(Metric::LiveBytes) } else { implied.or(of_class) };
         let given = self.metric.as_deref().map(|name| metrics::find(name, contents)).transpose()?;
         let metric = given.or(implied).unwrap_or(Metric::default_for(contents));
-        if self.at.is_some() && !matches!(metric, Metric::LiveBytes | Metric::LiveObjects) {
+        if self.at.is_some()
+            && !matches!(metric, Metric::LiveBytes | Metric::LiveObjects | Metric::MappedBytes)
+        {
             return Err(Failure::usage(
-                "--at shows what was live; choose --metric live-bytes or live-objects",
+                "--at shows what was live; choose --metric live-bytes, live-objects or mapped-bytes",
             ));
         }
         if implied.is_some_and(Metric::is_of_heap) && !metric.is_of_heap() {

@@ -124,6 +124,7 @@ pub(super) fn usage(profile: &Profile<'_>) -> io::Result<BTreeMap<u32, Usage>> {
                     until = step * cpu_step;
                 }
             }
+            Event::Allocation(_, allocation) if allocation.is_mapping() => {}
             Event::Allocation(row, allocation) => {
                 let process = threads[row.thread as usize].process;
                 blocks.insert(allocation.block, (process, allocation.bytes));

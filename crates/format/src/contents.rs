@@ -66,6 +66,10 @@ pub struct Contents {
     /// The numbers of the allocations that readers are never shown.
     pub(super) pool_chunks: FxHashSet<u64>,
     pub process_ends: Vec<ProcessEnd>,
+    /// Keyed by process and runtime.
+    pub managed_heaps: BTreeMap<(u32, String), ManagedHeap>,
+    /// In the order of the file.
+    pub residents: Vec<Resident>,
 }
 
 fn check_index<T>(items: &[T], index: u32) -> Option<()> {
@@ -141,6 +145,16 @@ impl Contents {
                 let interpreter = Interpreter::parse(body)?;
                 check_index(&self.processes, interpreter.process)?;
                 self.interpreters.push(interpreter);
+            }
+            ManagedHeap::TAG => {
+                let heap = ManagedHeap::parse(body)?;
+                check_index(&self.processes, heap.process)?;
+                self.managed_heaps.insert((heap.process, heap.runtime.clone()), heap);
+            }
+            Resident::TAG => {
+                let resident = Resident::parse(body)?;
+                check_index(&self.processes, resident.process)?;
+                self.residents.push(resident);
             }
             SourceFile::TAG => {
                 let file = SourceFile::parse(body)?;

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use tickscope_wire::event::{Source, WalkEnd};
+use tickscope_wire::event::{BlockKind, Source, WalkEnd};
 
 use super::chunks::ChunkWriter;
 use super::contents::Contents;
@@ -77,6 +77,14 @@ pub struct AllocationAt {
     pub tags: u32,
     /// The block was allocated before the recording's heap was counted from, and was still live.
     pub is_carried: bool,
+    pub kind: BlockKind,
+}
+
+impl AllocationAt {
+    /// A mapping is no part of the heap.
+    pub fn is_mapping(&self) -> bool {
+        self.kind == BlockKind::Mapping
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,6 +153,7 @@ impl DeltaCoder {
                     tags: allocation.tags,
                     end: allocation.end as u8,
                     is_carried: allocation.is_carried,
+                    kind: allocation.kind as u8,
                 });
             }
             TimedRecord::Free(free) => out.put(&Free {
@@ -225,6 +234,7 @@ impl DeltaCoder {
                     end: WalkEnd::from_number(allocation.end)?,
                     tags: allocation.tags,
                     is_carried: allocation.is_carried || time_ns < contents.start.heap_since_ns,
+                    kind: BlockKind::from_number(allocation.kind)?,
                 }))
             }
             Free::TAG => {

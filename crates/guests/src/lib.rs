@@ -39,6 +39,6 @@ pub use readers::Language;
 pub use specific::GlibcKeys;
 pub use tickscope_interpreters::LuaDefinition;
 pub use tickscope_reader::*;
-pub use tickscope_vms::{HotSpot, instructions};
+pub use tickscope_vms::{GoBucket, GoCounts, GoHeap, HotSpot, V8Classes, instructions};
 pub use tickscope_wire::interpreters::MAX_INTERPRETERS;
 pub use workspace::Workspace;

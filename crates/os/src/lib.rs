@@ -11,6 +11,7 @@ pub mod kernel;
 pub mod mappings;
 mod origin;
 pub mod process;
+pub mod resident;
 
 pub use origin::origin_id;
 

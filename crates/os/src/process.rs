@@ -2,7 +2,10 @@
 //!
 //! Every question can go unanswered: the process may be gone or hidden from us, and other systems have no such folder.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -76,6 +79,13 @@ impl Process {
         self.is_zombie() == Some(false)
     }
 
+    /// Writes one word of its memory.
+    pub fn write_word(&self, address: u64, value: u64) -> std::io::Result<()> {
+        let mut memory = File::options().write(true).open(self.folder.join("mem"))?;
+        memory.seek(SeekFrom::Start(address))?;
+        memory.write_all(&value.to_ne_bytes())
+    }
+
     pub fn open_memory(&self) -> Option<RemoteMemory> {
         File::open(self.folder.join("mem")).ok().map(RemoteMemory)
     }
@@ -95,5 +105,40 @@ impl RemoteMemory {
 impl ProcessMemory for RemoteMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         read_at(&self.0, buffer, address).unwrap_or(0)
+    }
+}
+
+/// Reads each page of a process once, and answers from that copy from then on.
+pub struct Paged<'a> {
+    memory: &'a RemoteMemory,
+    /// A page that cannot be read is empty.
+    pages: RefCell<HashMap<u64, Vec<u8>>>,
+}
+
+impl<'a> Paged<'a> {
+    const PAGE: u64 = 4096;
+
+    pub fn new(memory: &'a RemoteMemory) -> Self {
+        Self { memory, pages: RefCell::default() }
+    }
+}
+
+impl ProcessMemory for Paged<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let (mut pages, mut filled) = (self.pages.borrow_mut(), 0);
+        while filled < buffer.len() {
+            let next = address.wrapping_add(filled as u64);
+            let page = pages.entry(next / Self::PAGE).or_insert_with(|| {
+                let mut page = vec![0; Self::PAGE as usize];
+                let length = self.memory.read(next - next % Self::PAGE, &mut page);
+                page.truncate(length);
+                page
+            });
+            let Some(bytes @ [_, ..]) = page.get((next % Self::PAGE) as usize..) else { break };
+            let length = bytes.len().min(buffer.len() - filled);
+            buffer[filled..filled + length].copy_from_slice(&bytes[..length]);
+            filled += length;
+        }
+        filled
     }
 }

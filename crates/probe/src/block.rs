@@ -7,6 +7,7 @@ use tickscope_wire::event::ThreadKey;
 use crate::block_symbol::BLOCK_BYTES;
 use crate::context::Context;
 use crate::heap::countdown::Countdown;
+use crate::heap::managed::ObjectState;
 use crate::os::tls::{self, PlatformState};
 
 /// All zeros is valid.
@@ -41,4 +42,5 @@ pub(crate) struct HeapState {
     pub announced_to: Cell<u32>,
     /// The thread's key, if it has needed one while it had no record.
     pub key: Cell<ThreadKey>,
+    pub objects: ObjectState,
 }

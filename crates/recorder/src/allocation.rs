@@ -10,13 +10,15 @@ pub struct Allocation {
     pub tags: Tags,
     pub end: WalkEnd,
     pub block: Block,
+    /// It is what remains of an earlier block, as after part of a mapping was unmapped, and so is not newly allocated.
+    pub is_carried: bool,
 }
 
 impl Allocation {
     /// The bytes and the objects that the block stands for: its own, divided by its chance of being sampled. Each is
     /// rounded up or down at random, so that sums of whole numbers stay unbiased.
     pub(crate) fn weights(&self) -> (u64, u64) {
-        let Block { id, size, interval } = self.block;
+        let Block { id, size, interval, .. } = self.block;
         if interval <= 1 || size == 0 {
             return (size, 1);
         }
@@ -35,8 +37,12 @@ mod tests {
     #[test]
     fn whole_weights_average_to_the_exact_ones() {
         let weights = |id, size, interval| {
-            Allocation { time_ns: 1000 * id, block: Block { id, size, interval }, ..Allocation::default() }
-                .weights()
+            Allocation {
+                time_ns: 1000 * id,
+                block: Block { id, size, interval, ..Block::default() },
+                ..Allocation::default()
+            }
+            .weights()
         };
         let objects: u64 = (0..100_000).map(|id| weights(id, 2000, 1000).1).sum();
         assert!(objects.abs_diff(115_652) < 400, "{objects}");

@@ -34,6 +34,8 @@ pub struct History {
     unloaded: VecDeque<(Module, Unload)>,
     /// Oldest first.
     interpreters: VecDeque<InterpreterInfo>,
+    /// The refusal of each runtime that has a heap.
+    managed_heaps: BTreeMap<String, String>,
 }
 
 impl History {
@@ -45,6 +47,9 @@ impl History {
             Update::Metadata(Metadata::Load(load, file)) => self.load(load, file),
             Update::Metadata(Metadata::Unload(unload)) => self.unload(*unload),
             Update::Metadata(Metadata::Interpreter(interpreter)) => self.add_interpreter(interpreter),
+            Update::Metadata(Metadata::ManagedHeap { runtime, refusal }) => {
+                self.managed_heaps.insert(runtime.clone(), refusal.clone());
+            }
             Update::ThreadsEnded(threads) => {
                 for thread in *threads {
                     self.thread_names.remove(thread);
@@ -122,6 +127,9 @@ impl History {
         }
         metadata.extend(self.loaded.values().map(load));
         metadata.extend(self.interpreters.iter().cloned().map(Metadata::Interpreter));
+        for (runtime, refusal) in self.managed_heaps.clone() {
+            metadata.push(Metadata::ManagedHeap { runtime, refusal });
+        }
         metadata
     }
 

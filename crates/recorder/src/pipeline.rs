@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tickscope_probe::sys;
 use tickscope_wire::Counter;
-use tickscope_wire::event::Free;
+use tickscope_wire::event::{Block, Free};
 
 use crate::feed::Feed;
 use crate::filter::{Filter, Verdict};
@@ -54,7 +54,8 @@ impl<S: Store> Pipeline<S> {
 impl<S: Store> Subscriber for Pipeline<S> {
     fn accept(&mut self, process: ProcessId, update: &Update<'_>) {
         if let Update::StillLive(live, time_ns) = *update {
-            for id in self.store.live_blocks(process).into_iter().filter(|id| !live.contains(id)) {
+            let is_gone = |id: &u64| *id < Block::FIRST_UNLISTED && !live.contains(id);
+            for id in self.store.live_blocks(process).into_iter().filter(is_gone) {
                 self.deliver(process, &Update::Free(Free { id, time_ns, is_pool_chunk: false }));
             }
             return;

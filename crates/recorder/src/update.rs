@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashSet;
-use tickscope_format::records::Process;
+use tickscope_format::records::{Process, Resident};
 use tickscope_symbols::ModuleFile;
 use tickscope_wire::event::{Free, IsolateSwitch, Load, Source, Tags, ThreadKey, Unload, WalkEnd};
 use tickscope_wire::{Counter, Obstacle, Wait};
@@ -75,6 +75,11 @@ pub enum Metadata {
     Load(Load<Vec<u8>>, Option<ModuleFile>),
     Unload(Unload),
     Interpreter(InterpreterInfo),
+    /// Whether a runtime's heap is sampled. The refusal is empty if so, and otherwise the reason as a clause.
+    ManagedHeap {
+        runtime: String,
+        refusal: String,
+    },
 }
 
 /// One thing that happened in a process. Stacks are root first, and come with the generated code and the names that
@@ -93,8 +98,10 @@ pub enum Update<'a> {
     Switch(IsolateSwitch, &'a [Reference]),
     Allocation(Allocation, &'a [u64], &'a [Reference]),
     Free(Free),
-    /// Every block whose id is not among these counts as freed at this time. It makes up for frees that were lost.
+    /// Every block of the probe's whose id is not among these counts as freed at this time. It makes up for frees that were lost.
     StillLive(&'a FxHashSet<u64>, u64),
+    /// A reading of the resident set. Its `process` is filled in when it is written.
+    Resident(Resident),
     /// Code that earlier samples turn out to have been in.
     LateCode(&'a [Reference]),
     /// A program of this name ran without being sampled.

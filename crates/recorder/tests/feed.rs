@@ -73,7 +73,7 @@ fn memory_stays_flat_while_threads_processes_code_and_stacks_never_repeat() {
                 ),
             );
             if step % 4 == 0 {
-                let block = Block { id, size: 10, interval: 1 };
+                let block = Block { id, size: 10, interval: 1, ..Block::default() };
                 feed.apply(
                     process,
                     &Update::Allocation(

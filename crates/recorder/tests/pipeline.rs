@@ -78,7 +78,7 @@ fn sample(weight_ns: u64, isolate: u64) -> SampleHeader {
 fn every_store_frees_the_block_whose_free_was_lost_and_no_other() {
     let send = |id, pipeline: &mut dyn Subscriber| {
         for number in 1..=3 {
-            let block = Block { id: 10 * number, size: 100 * number, interval: 1 };
+            let block = Block { id: 10 * number, size: 100 * number, interval: 1, ..Block::default() };
             pipeline.accept(
                 id,
                 &Update::Allocation(Allocation { time_ns: number, block, ..Allocation::default() }, &[], &[]),

@@ -32,6 +32,7 @@ impl Held {
             Update::ProcessStarted(ref record) => Self::Other(Update::ProcessStarted(record.clone())),
             Update::ProcessEnded(time_ns) => Self::Other(Update::ProcessEnded(time_ns)),
             Update::Metadata(ref metadata) => Self::Other(Update::Metadata(metadata.clone())),
+            Update::Resident(ref resident) => Self::Other(Update::Resident(resident.clone())),
             Update::Free(free) => Self::Other(Update::Free(free)),
             Update::Unsampled(ref name, obstacle) => Self::Other(Update::Unsampled(name.clone(), obstacle)),
             Update::Count(counter, amount) => Self::Other(Update::Count(counter, amount)),

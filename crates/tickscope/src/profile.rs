@@ -193,6 +193,7 @@ impl Profile {
         let mut allocations = Vec::new();
         let mut frees = FxHashMap::default();
         let mut model = self.model(|record, node| match record {
+            TimedRecord::Allocation(allocation) if allocation.is_mapping() => {}
             TimedRecord::Allocation(allocation) => allocations.push((*allocation, node)),
             TimedRecord::Free(free) => _ = frees.insert(free.block, Timestamp::from_nanos(free.time_ns)),
             TimedRecord::Sample(_) | TimedRecord::Switch(_) => {}

@@ -21,6 +21,6 @@ mod hotspot;
 pub mod instructions;
 mod v8;
 
-pub use go::Go;
+pub use go::{Go, GoBucket, GoCounts, GoHeap};
 pub use hotspot::HotSpot;
-pub use v8::V8;
+pub use v8::{V8, V8Classes};

@@ -178,6 +178,16 @@ impl<'a> Blocks<'a> {
         })
     }
 
+    /// The id of the block at this address of this heap, if it was sampled and has not been taken.
+    pub fn id_at(&self, heap: u32, address: u64) -> Option<u64> {
+        let key = address.checked_add(FIRST_KEY)?;
+        self.keys_for(address, self.top_level()).find_map(|(at, word)| {
+            let is_here = word.load(Acquire) == key;
+            let tag = Tag(self.tag_of(at)?.load(Relaxed));
+            (is_here && tag.heap() == heap).then(|| tag.id())
+        })
+    }
+
     /// The tag of a taken block, or `None` if no such slot is held.
     fn held(&self, Taken(at): Taken) -> Option<Tag> {
         if at < HEADER_WORDS || self.words.get(at)?.load(Relaxed) != HELD {

@@ -6,13 +6,15 @@ use crate::guest_events::{CODE_BYTES, FUNCTION, LABEL_SET, SITE};
 pub use crate::guest_events::{
     CodeBytes, Function, LabelSet, MAX_CODE_BYTES, MAX_SITE_CALLS, PackedCalls, Site, SiteCall,
 };
+use crate::heap_events::{BLOCK_CLASS, MANAGED_HEAP, REGION};
+pub use crate::heap_events::{BlockClass, BlockKind, ManagedHeap, Owner, Region};
 use crate::interpreters::InterpreterWords;
 pub use crate::packing::PackedBytes;
 use crate::packing::{pack, unpack};
 use crate::ring::{Ring, Writer};
 use crate::wait::{LockKind, Wait, WaitState};
 
-// The kinds of record, with those in `guest_events.rs`.
+// The kinds of record, with those in `guest_events.rs` and `heap_events.rs`.
 const SAMPLE: u32 = 1;
 const THREAD: u32 = 2;
 const LOAD: u32 = 3;
@@ -29,6 +31,8 @@ const WALL_TIME: u32 = 20;
 // A sample's flags. The low two bytes are its source and its walk's end.
 const HAS_TAGS: u32 = 1 << 16;
 const HAS_BLOCK: u32 = 1 << 17;
+/// The block's kind is in the top byte.
+const KIND_SHIFT: u32 = 24;
 
 pub const MAX_PATH: usize = 4096;
 pub const MAX_BUILD_ID: usize = 64;
@@ -61,6 +65,12 @@ pub struct Block {
     pub size: u64,
     /// The mean sampling interval in bytes when the block was sampled, or 1 if it was certain to be.
     pub interval: u64,
+    pub kind: BlockKind,
+}
+
+impl Block {
+    /// The collector gives ids from here up to the blocks that are in no probe's table: mappings, and Go's objects.
+    pub const FIRST_UNLISTED: u64 = 1 << 62;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,7 +105,7 @@ impl Sample<'_> {
         let flags = self.source as u32
             | (self.end as u32) << 8
             | if is_tagged { HAS_TAGS } else { 0 }
-            | if self.block.is_some() { HAS_BLOCK } else { 0 };
+            | self.block.map_or(0, |block| HAS_BLOCK | (block.kind as u32) << KIND_SHIFT);
         draft.put_all(&[
             self.time_ns,
             self.weight_ns,
@@ -105,7 +115,7 @@ impl Sample<'_> {
         if is_tagged {
             draft.put_all(&[self.tags.isolate, self.tags.labels, pack(self.tags.state, self.tags.class)]);
         }
-        if let Some(Block { id, size, interval }) = self.block {
+        if let Some(Block { id, size, interval, .. }) = self.block {
             draft.put_all(&[id, size, interval]);
         }
         draft.put_all(self.new_frames);
@@ -326,6 +336,9 @@ impl GuestThreadName<&[u8]> {
 pub enum Event<'a> {
     Sample { sample: Sample<'a>, cost_ns: u32 },
     Free(Free),
+    BlockClass(BlockClass<PackedBytes<'a>>),
+    ManagedHeap(ManagedHeap<PackedBytes<'a>>),
+    Region(Region),
     Thread(Thread),
     TimerChoice(TimerChoice),
     WallTime(WallTime),
@@ -395,6 +408,9 @@ impl<'a> Event<'a> {
             (START_FOLDER, &[length, ref rest @ ..]) => Some(Self::StartFolder(StartFolder(
                 PackedBytes::split_from(rest, length as u32, MAX_PATH)?.0,
             ))),
+            (BLOCK_CLASS, _) => BlockClass::decode(words).map(Self::BlockClass),
+            (MANAGED_HEAP, _) => ManagedHeap::decode(words).map(Self::ManagedHeap),
+            (REGION, _) => Region::decode(words).map(Self::Region),
             (FUNCTION, _) => Function::decode(words).map(Self::Function),
             (SITE, _) => Site::decode(words).map(Self::Site),
             (LABEL_SET, _) => LabelSet::decode(words).map(Self::LabelSet),
@@ -413,7 +429,7 @@ impl<'a> Event<'a> {
         let mut rest = rest;
         let (shared_frames, flags) = unpack(shape);
         let (rule_misses, cost_ns) = unpack(costs);
-        if flags >= HAS_BLOCK << 1 {
+        if flags % (1 << KIND_SHIFT) >= HAS_BLOCK << 1 {
             return None;
         }
         let mut tags = Tags::default();
@@ -425,7 +441,12 @@ impl<'a> Event<'a> {
         let mut block = None;
         if flags & HAS_BLOCK != 0 {
             let &[id, size, interval] = rest.split_off(..3)? else { return None };
-            block = Some(Block { id, size, interval });
+            block = Some(Block {
+                id,
+                size,
+                interval,
+                kind: BlockKind::from_number((flags >> KIND_SHIFT) as u8)?,
+            });
         }
         let sample = Sample {
             time_ns,

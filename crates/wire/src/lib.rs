@@ -27,6 +27,7 @@ mod frame;
 pub mod gdb_jit;
 mod guest_events;
 mod handshake;
+mod heap_events;
 pub mod interpreters;
 mod obstacle;
 mod packing;

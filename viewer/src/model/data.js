@@ -8,6 +8,8 @@ import { readColumns, unpack } from "./decode.js";
  * @typedef {{name: string, title: string, unit: string}} Metric
  * @typedef {{name: string, tid: number, process: string, pid: number, isBefore: boolean, isIdle: boolean}} Thread
  * @typedef {{isolate: string, state: string, class: string, labels: string[]}} Tags
+ * @typedef {{time: number, parts: number[]}} Reading The resident bytes of each part.
+ * @typedef {{name: string, pid: number, titles: string[], readings: Reading[]}} ResidentHistory
  * @typedef {object} About
  * @property {string} command
  * @property {number} startUnixMs
@@ -16,6 +18,7 @@ import { readColumns, unpack } from "./decode.js";
  * @property {number} heapInterval
  * @property {number | null} liveAt
  * @property {number} peakAt
+ * @property {ResidentHistory[]} memory
  * @property {string} metric
  * @property {Metric[]} metrics
  * @property {[string, string][]} quality
@@ -119,7 +122,26 @@ export const heap = {
   liveBlocks: floatColumn("heap.liveBlocks"),
   liveBytes: floatColumn("heap.liveBytes"),
   liveObjects: floatColumn("heap.liveObjects"),
+  temporaryBlocks: floatColumn("heap.temporaryBlocks"),
+  temporaryBytes: floatColumn("heap.temporaryBytes"),
+  temporaryObjects: floatColumn("heap.temporaryObjects"),
   isProcessEnd: integerColumn("heap.isProcessEnd"),
+};
+
+/** What is left out of the live heap at its moment, as garbage that no collection has looked at yet. */
+export const garbage = {
+  row: integerColumn("garbage.row"),
+  blocks: floatColumn("garbage.blocks"),
+  bytes: floatColumn("garbage.bytes"),
+  objects: floatColumn("garbage.objects"),
+};
+
+/** The changes to what the program has mapped, in order. */
+export const mappings = {
+  time: floatColumn("mappings.time"),
+  row: integerColumn("mappings.row"),
+  blocks: floatColumn("mappings.blocks"),
+  bytes: floatColumn("mappings.bytes"),
 };
 
 allColumns.clear();

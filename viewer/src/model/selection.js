@@ -15,7 +15,7 @@ export function chosenMetric() {
 
 /** @param {Metric} metric */
 export function isOfHeap(metric) {
-  return /^(alloc|live|peak)-/.test(metric.name);
+  return /^(alloc|live|peak|temporary|mapped)-/.test(metric.name);
 }
 
 /** @returns {TimeRange} */

@@ -1,7 +1,7 @@
 // Works out what each row weighs, under the chosen metric, filters and range.
 
 import { memoize } from "../util/memoize.js";
-import { about, heap, rows, samples } from "./data.js";
+import { about, garbage, heap, mappings, rows, samples } from "./data.js";
 import { chosenMetric, chosenRange, isOfHeap, weighedRows } from "./selection.js";
 import { state } from "./state.js";
 
@@ -53,9 +53,12 @@ function weighHeap(metric, range, passes) {
   const [bytes, objects, counts] = [0, 1, 2].map(() => new Float64Array(passes.length));
   const kind = metric.split("-")[0];
   const isOfBytes = metric.endsWith("bytes");
-  const [blockColumn, byteColumn, objectColumn] =
-    kind === "alloc" ? [heap.blocks, heap.bytes, heap.objects] : [heap.liveBlocks, heap.liveBytes, heap.liveObjects];
-  const from = kind === "alloc" ? range.from : -Infinity;
+  const ofPeriod = {
+    alloc: [heap.blocks, heap.bytes, heap.objects],
+    temporary: [heap.temporaryBlocks, heap.temporaryBytes, heap.temporaryObjects],
+  }[kind];
+  const [blockColumn, byteColumn, objectColumn] = ofPeriod ?? [heap.liveBlocks, heap.liveBytes, heap.liveObjects];
+  const from = ofPeriod ? range.from : -Infinity;
   const to = kind === "live" && range.to === Infinity ? (about.liveAt ?? Infinity) + 1 : range.to;
   // What a process holds when it exits has leaked, so at the end it counts as live.
   const ignoresExits = kind === "live" && to === Infinity;
@@ -68,6 +71,12 @@ function weighHeap(metric, range, passes) {
       counts[row] += blockColumn[at];
     }
   }
+  for (let at = 0; kind === "live" && range.to === Infinity && at < garbage.row.length; at++) {
+    const row = garbage.row[at];
+    bytes[row] -= passes[row] * garbage.bytes[at];
+    objects[row] -= passes[row] * garbage.objects[at];
+    counts[row] -= passes[row] * garbage.blocks[at];
+  }
   const amounts = (isOfBytes ? bytes : objects).map((amount) => Math.max(amount, 0));
   const variance = (/** @type {number} */ row) => {
     const size = Math.max(bytes[row] / objects[row], 1);
@@ -76,6 +85,18 @@ function weighHeap(metric, range, passes) {
       : (amounts[row] * (isOfBytes ? size : 1)) / Math.expm1(size / about.heapInterval);
   };
   return { amounts, counts, variance };
+}
+
+/** Every mapping is recorded, so there is no noise. @param {string} _metric @param {TimeRange} range @param {Uint8Array} passes */
+function weighMappings(_metric, range, passes) {
+  const [amounts, counts] = [0, 1].map(() => new Float64Array(passes.length));
+  const to = range.to === Infinity ? (about.liveAt ?? Infinity) + 1 : range.to;
+  for (let at = 0; at < mappings.time.length && mappings.time[at] < to; at++) {
+    const row = mappings.row[at];
+    amounts[row] += passes[row] * mappings.bytes[at];
+    counts[row] += passes[row] * mappings.blocks[at];
+  }
+  return { amounts, counts, variance: () => 0 };
 }
 
 /** @param {Float64Array} amounts */
@@ -89,8 +110,9 @@ function sumOf(amounts) {
 const weighRows = memoize((/** @type {string} */ _chosen) => {
   const metric = chosenMetric();
   const passes = weighedRows();
+  const weighMemory = metric.name === "mapped-bytes" ? weighMappings : weighHeap;
   const weigh = (/** @type {Uint8Array} */ passes) =>
-    (isOfHeap(metric) ? weighHeap : weighTime)(metric.name, chosenRange(), passes);
+    (isOfHeap(metric) ? weighMemory : weighTime)(metric.name, chosenRange(), passes);
   if (!about.compared) {
     const { amounts, counts } = weigh(passes);
     return { measures: [amounts], latest: amounts, counts, sampleCount: sumOf(counts) };

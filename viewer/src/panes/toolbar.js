@@ -21,6 +21,10 @@ export const VIEWS = new Map([
   ["functions", "Functions"],
   ["quality", "Quality"],
 ]);
+if (about.memory.length > 0 && !about.compared) VIEWS.set("memory", "Memory");
+
+/** Whether the view is one of those that show functions. */
+export const showsStacks = () => state.view !== "quality" && state.view !== "memory";
 
 export const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 
@@ -30,7 +34,7 @@ export function openView(view) {
 }
 
 export function focusView() {
-  byId(state.view === "flame" ? "flame" : state.view === "quality" ? "quality" : "grid").focus();
+  byId(state.view === "flame" || !showsStacks() ? state.view : "grid").focus();
 }
 
 function addTabs() {
@@ -67,7 +71,7 @@ function addSwitch(setting, title, applies) {
     box.checked = Boolean(state[setting]);
     // A switch that is on stays in sight, unless it has no effect on this view.
     const isShown = applies() || (setting !== "inverted" && box.checked);
-    label.hidden = state.view === "quality" || !isShown;
+    label.hidden = !showsStacks() || !isShown;
   });
 }
 

@@ -89,4 +89,17 @@ macro_rules! variadic_interposer {
     };
 }
 
+#[cfg(feature = "heap")]
+macro_rules! caller_interposer {
+    ($name:ident, $hook:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name() {
+            $crate::arch::framed!("mov x6, x30", "bl {callee}"; "ret"; $hook)
+        }
+    };
+}
+
+#[cfg(feature = "heap")]
+pub(crate) use caller_interposer;
 pub(crate) use {framed, start_main_interposer, tail_call_interposer, thread_start, variadic_interposer};

@@ -6,6 +6,7 @@
 //!   `argc` and `argv`, so that it can change them.
 //! - `variadic_interposer!(name, array_form)` defines `name`, which hands all its arguments after the first to
 //!   `array_form` as one array.
+//! - `caller_interposer!(name, hook)` defines `name`, which calls `hook` with its six arguments and its return address.
 //! - `thread_start!(name, begin)` defines a new thread's first function. It calls `begin`, and jumps to the routine that
 //!   `begin` returns with its argument, so that no frame of ours stays on the stack.
 

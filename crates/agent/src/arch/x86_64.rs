@@ -112,4 +112,27 @@ macro_rules! variadic_interposer {
     };
 }
 
+#[cfg(feature = "heap")]
+macro_rules! caller_interposer {
+    ($name:ident, $hook:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "push qword ptr [rsp]",
+                ".cfi_adjust_cfa_offset 8",
+                "call {hook}",
+                "pop rcx",
+                ".cfi_adjust_cfa_offset -8",
+                "ret",
+                ".cfi_endproc",
+                hook = sym $hook,
+            )
+        }
+    };
+}
+
+#[cfg(feature = "heap")]
+pub(crate) use caller_interposer;
 pub(crate) use {start_main_interposer, tail_call_interposer, thread_start, variadic_interposer};

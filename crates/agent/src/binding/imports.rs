@@ -29,7 +29,7 @@ weak_references! {
     TICKSCOPE_GLIBC_MARK: gnu_get_libc_version;
     TICKSCOPE_NEEDED:
         __errno_location __libc_stack_end __register_atfork abort bcmp close dl_iterate_phdr dlerror dlsym
-        environ getauxval getenv geteuid getuid memcpy memmove memset mmap mprotect munmap open pthread_attr_getstack
+        environ getauxval getenv geteuid getuid memcpy memmove memset mprotect open pthread_attr_getstack
         pthread_key_create pthread_self pthread_setspecific sigaddset strlen unlink unsetenv;
     TICKSCOPE_ADDRESS_SANITIZER: __asan_init;
     TICKSCOPE_OTHER_SANITIZERS: __tsan_init __lsan_init __msan_init __hwasan_init;

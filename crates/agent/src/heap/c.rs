@@ -8,28 +8,40 @@ use core::sync::atomic::Ordering::Relaxed;
 use tickscope_probe::heap::{self, NATIVE, may_be_sampled};
 use tickscope_probe::sys;
 
+use super::managed;
 use super::real::Real;
 use super::sampling::{Block, counts_down, passes, resizing, sampling};
 
 /// Every function here takes at most this many words. Those that it does not take are passed on unread.
-type Function = unsafe extern "C" fn(usize, usize, usize) -> usize;
+pub type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
 
-/// Defines a [`Real`] for each name, and the list `REAL`. `$failure` is the result of a call from inside the lookups.
+/// Defines a [`Real`] for each name, and a list of them. `$failure` is the result of a call from inside the lookups.
 macro_rules! reals {
-    ($($real:ident = $name:literal or $failure:expr;)*) => {
+    ($list:ident: $($real:ident = $name:literal or $failure:expr;)*) => {
         $(pub static $real: Real = {
             /// Serves the first call. The loader allocates before any constructor has run.
-            unsafe extern "C" fn first(one: usize, two: usize, three: usize) -> usize {
+            unsafe extern "C" fn first(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
                 // SAFETY: the program's arguments are passed on to the function that it meant.
-                if resolve_once() { unsafe { $real.get::<Function>()(one, two, three) } } else { $failure }
+                if resolve_once() { unsafe { $real.get::<Function>()(a, b, c, d, e, f) } } else { $failure }
             }
             Real::new($name, first as *const ())
         };)*
-        pub static REAL: &[&Real] = &[$(&$real),*];
+        pub static $list: &[&Real] = &[$(&$real),*];
     };
 }
 
 reals! {
+    MAPPERS:
+    MMAP = c"mmap" or usize::MAX;
+    MMAP64 = c"mmap64" or usize::MAX;
+    MUNMAP = c"munmap" or usize::MAX;
+    MREMAP = c"mremap" or usize::MAX;
+    SBRK = c"sbrk" or usize::MAX;
+    BRK = c"brk" or usize::MAX;
+}
+
+reals! {
+    REAL:
     FREE = c"free" or 0;
     MALLOC = c"malloc" or 0;
     CALLOC = c"calloc" or 0;
@@ -48,7 +60,8 @@ pub fn resolve_once() -> bool {
     let is_first = !BEGUN.swap(true, Relaxed);
     if is_first {
         sys::keeping_errno(|| {
-            for real in REAL {
+            // An allocator maps memory as soon as it is called, so those functions come first.
+            for real in MAPPERS.iter().chain(REAL) {
                 real.resolve();
             }
         });
@@ -95,6 +108,7 @@ allocating! {
 hook!(malloc(size: usize) -> Block, MALLOC, counts_down(size), |call| sampling(size, call));
 
 hook!(free(block: Block) -> (), FREE, !may_be_sampled(block as u64), |call| {
+    managed::stop_if_program_is_over();
     heap::freed(NATIVE, block as u64);
     call();
 });

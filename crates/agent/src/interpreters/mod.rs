@@ -16,6 +16,8 @@ use tickscope_wire::Invitation;
 
 pub use self::jvm::before_thread;
 pub use self::lanes::addresses;
+#[cfg(feature = "heap")]
+pub use self::start::{FOUND, Loaded};
 use crate::sandbox::gathering;
 
 static HOOK: Hook = Hook { is_needed: sample::is_needed, walk: sample::walk };

@@ -26,14 +26,7 @@ static FOLDER: Once<([u8; MAX_FOLDER_BYTES], usize)> = Once::new();
 
 pub fn note_folder() {
     let mut path = [0; MAX_FOLDER_BYTES];
-    let arguments = [
-        libc::AT_FDCWD as usize,
-        c"/proc/self/cwd".as_ptr() as usize,
-        path.as_mut_ptr() as usize,
-        path.len(),
-    ];
-    // SAFETY: the link's name is a C string, and the buffer is given with its length.
-    if let Ok(length @ ..MAX_FOLDER_BYTES) = unsafe { sys::call(libc::SYS_readlinkat, arguments) } {
+    if let Some(length) = sys::read_link(c"/proc/self/cwd", &mut path).map(<[u8]>::len) {
         FOLDER.set((path, length));
     }
 }

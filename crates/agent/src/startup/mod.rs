@@ -178,6 +178,8 @@ extern "C" fn in_child() {
             Some(thread) => threads::arm(thread, true),
             None => probe::count(Counter::ThreadsWithoutTimer, 1),
         });
+        #[cfg(feature = "heap")]
+        heap::report_to_child();
     }
 }
 

@@ -15,7 +15,7 @@ use super::profile::Profile;
 use super::resolve::Resolver;
 use super::row::Row;
 use super::{command, expansion, idle, regions, roles};
-use crate::quality::Quality;
+use crate::quality::{Quality, recyclable_bytes};
 use crate::stage::Stage;
 use crate::totals::{Times, Totals};
 
@@ -97,6 +97,7 @@ impl<'a> Profile<'a> {
             rows: Vec::new(),
             quality: Quality::default(),
             heap: heap.history,
+            courses: Vec::new(),
             stages,
             folded: None,
             idle_threads: Default::default(),
@@ -124,6 +125,9 @@ impl<'a> Profile<'a> {
         profile.allow_for_trees(times.iter().map(|(row, _)| row).chain(heap.rows.keys()), &mut allowance)?;
         profile.quality = profile.assess(sums().map(|(row, sums)| (row, sums.all)));
         profile.quality.totals.at_peak = heap.whole_peak;
+        profile.quality.uncollected_bytes = profile.heap.uncollected_bytes;
+        profile.quality.recyclable_bytes =
+            recyclable_bytes(contents, sums().map(|(row, sums)| (row, sums.all)));
 
         profile.idle_threads = idle::find(&profile, sums().map(|(row, sums)| (row, sums.all)));
 
@@ -141,6 +145,13 @@ impl<'a> Profile<'a> {
         }
         profile.shorten_stacks(filter);
         profile.sum_equal_rows();
+        for (row, course) in heap.courses {
+            if let Some(node) =
+                profile.trimmed_nodes.get(&row.node).and_then(|&leaf| profile.selection.nodes[leaf as usize])
+            {
+                profile.courses.push((Row { node, ..row }, course));
+            }
+        }
         let counts = [(profile.regions.len() as u64, "region"), (profile.functions.len() as u64, "function")];
         profile.stages.push(Stage::since(&mut began, "name regions", &counts));
 

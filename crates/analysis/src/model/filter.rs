@@ -55,6 +55,7 @@ pub(super) struct Filtered<T> {
 }
 
 pub(super) struct Selection {
+    pub processes: Vec<bool>,
     pub threads: Vec<bool>,
     tags: Vec<bool>,
     waits: Vec<WaitState>,
@@ -69,6 +70,11 @@ impl Selection {
     /// The isolates and nodes are filled in later, once functions have names.
     pub fn new(filter: &Filter, contents: &Contents) -> Self {
         Self {
+            processes: contents
+                .processes
+                .iter()
+                .map(|process| is_chosen(&filter.processes, process.pid, &process.name))
+                .collect(),
             threads: filter.wanted_threads(contents),
             tags: filter.wanted_tags(contents),
             waits: filter.waits.clone(),

@@ -1,10 +1,13 @@
 //! The ledger replays allocations and frees in order of time, to find what each row held at the end, at a chosen
-//! moment and at the peak.
+//! moment and at the peak, and how it came to that.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::{AllocationAt, Contents, FreeAt};
+use tickscope_wire::event::BlockKind;
 
+use super::course::{Course, GROWTH_STEPS, TEMPORARY_NS};
 use super::filter::Filtered;
+use super::garbage::{Collections, Survival};
 use super::row::Row;
 use crate::totals::{Amount, Totals};
 
@@ -21,11 +24,33 @@ pub struct HeapHistory {
     /// For equal steps from the recording's start, the most bytes that were live in each.
     pub timeline: Vec<u64>,
     pub step_ns: u64,
+    /// The time over which growth is measured.
+    pub growth_ns: u64,
+    /// By block, what is left out of the live amounts as garbage that no collection has looked at yet.
+    pub garbage: FxHashMap<u64, Amount>,
+    /// The live bytes of the processes that have a collected heap, and in which no collection has been seen.
+    pub uncollected_bytes: u64,
+    /// A bit for each block.
+    temporaries: Vec<u64>,
+}
+
+impl HeapHistory {
+    pub fn is_temporary(&self, block: u64) -> bool {
+        self.temporaries.get((block / 64) as usize).is_some_and(|bits| bits >> (block % 64) & 1 == 1)
+    }
+
+    fn mark_temporary(&mut self, block: u64) {
+        let word = (block / 64) as usize;
+        self.temporaries.resize(self.temporaries.len().max(word + 1), 0);
+        self.temporaries[word] |= 1 << (block % 64);
+    }
 }
 
 /// What the ledger found.
 pub(super) struct HeapSums {
     pub rows: FxHashMap<Row, Filtered<Totals>>,
+    /// Of the rows that the filter keeps.
+    pub courses: Vec<(Row, Course)>,
     pub history: HeapHistory,
     /// The peak, whatever the filters.
     pub whole_peak: Amount,
@@ -36,6 +61,8 @@ pub(super) struct HeapSums {
 struct Charge {
     account: u32,
     amount: Amount,
+    allocated_ns: u64,
+    is_carried: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +76,10 @@ struct Event {
 /// The allocations of one row that the filter keeps, or those that it drops.
 struct Account {
     row: Row,
+    process: u32,
+    kind: BlockKind,
     is_wanted: bool,
+    course: Course,
     /// Until the moment for live amounts has passed, `live` follows the blocks that are not freed.
     totals: Totals,
     /// What it holds now. Unlike `totals.live`, this drops to nothing when the process ends.
@@ -61,16 +91,19 @@ struct Account {
 pub(super) struct Ledger<'a> {
     contents: &'a Contents,
     accounts: Vec<Account>,
-    /// The accounts' numbers, by row and by whether the filter keeps them.
-    numbers: FxHashMap<(Row, bool), u32>,
+    /// The accounts' numbers, by row, kind and whether the filter keeps them.
+    numbers: FxHashMap<(Row, BlockKind, bool), u32>,
     /// The accounts that have allocated since the process last ended.
     by_process: FxHashMap<u32, FxHashSet<u32>>,
     waiting: Vec<Event>,
     /// The ends of processes that are still to come, as times and processes, latest first.
     ends: Vec<(u64, u32)>,
     live_blocks: FxHashMap<u64, Charge>,
-    /// Whether the moment for live amounts has passed.
-    is_live_settled: bool,
+    /// By process.
+    collections: FxHashMap<u32, Collections>,
+    /// The moments at which live amounts are noted, of which the last is the one that is shown, and how many have passed.
+    marks_ns: [u64; GROWTH_STEPS + 1],
+    marks_passed: usize,
     now: Filtered<Amount>,
     peak: Filtered<Amount>,
     /// How many times the wanted accounts have reached a new peak.
@@ -93,6 +126,12 @@ impl<'a> Ledger<'a> {
     pub fn new(contents: &'a Contents, live_after_ns: Option<u64>) -> Self {
         let mut ends: Vec<_> = contents.process_ends.iter().map(|end| (end.time_ns, end.process)).collect();
         ends.sort_unstable_by_key(|&end| std::cmp::Reverse(end));
+        let live_at_ns = live_after_ns.map(|elapsed| contents.start.time_ns.saturating_add(elapsed));
+        let end_ns = live_at_ns.unwrap_or(contents.end_ns);
+        let growth_ns = end_ns.saturating_sub(contents.start.time_ns.max(contents.start.heap_since_ns)) / 2;
+        let mut marks_ns =
+            std::array::from_fn(|step| end_ns - growth_ns + growth_ns / GROWTH_STEPS as u64 * step as u64);
+        marks_ns[GROWTH_STEPS] = live_at_ns.unwrap_or(u64::MAX);
         Self {
             contents,
             accounts: Vec::new(),
@@ -101,38 +140,48 @@ impl<'a> Ledger<'a> {
             waiting: Vec::new(),
             ends,
             live_blocks: FxHashMap::default(),
-            is_live_settled: false,
+            collections: FxHashMap::default(),
+            marks_ns,
+            marks_passed: 0,
             now: Filtered::default(),
             peak: Filtered::default(),
             peaks: 0,
             history: HeapHistory {
                 peak_ns: contents.start.time_ns,
-                live_at_ns: live_after_ns.map(|elapsed| contents.start.time_ns.saturating_add(elapsed)),
-                timeline: Vec::new(),
+                live_at_ns,
                 step_ns: contents.duration_ns() / TIMELINE_STEPS + 1,
+                growth_ns,
+                ..HeapHistory::default()
             },
         }
     }
 
     pub fn allocate(&mut self, allocation: &AllocationAt, row: Row, is_wanted: bool) {
-        let account = *self.numbers.entry((row, is_wanted)).or_insert_with(|| {
+        let &AllocationAt { block, time_ns, bytes, objects, kind, is_carried, .. } = allocation;
+        let account = *self.numbers.entry((row, kind, is_wanted)).or_insert_with(|| {
             self.accounts.push(Account {
                 row,
+                process: self.contents.threads[row.thread as usize].process,
+                kind,
                 is_wanted,
+                course: Course::default(),
                 totals: Totals::default(),
                 now: Amount::default(),
                 peaks: 0,
             });
             self.accounts.len() as u32 - 1
         });
-        let &AllocationAt { block, time_ns, bytes, objects, .. } = allocation;
         let amount = Amount { bytes, objects, blocks: 1 };
         let totals = &mut self.accounts[account as usize].totals;
         totals.blocks += 1;
-        if !allocation.is_carried {
+        if !is_carried {
             totals.allocated += amount;
         }
-        self.add(Event { time_ns, block, charge: Some(Charge { account, amount }) });
+        self.add(Event {
+            time_ns,
+            block,
+            charge: Some(Charge { account, amount, allocated_ns: time_ns, is_carried }),
+        });
     }
 
     pub fn free(&mut self, &FreeAt { block, time_ns }: &FreeAt) {
@@ -152,9 +201,8 @@ impl<'a> Ledger<'a> {
         for Event { time_ns, block, charge } in waiting.drain(..count) {
             self.advance_to(time_ns);
             if let Some(charge) = charge {
-                let Account { row, now, .. } = self.accounts[charge.account as usize];
+                let Account { process, now, .. } = self.accounts[charge.account as usize];
                 if now == Amount::default() {
-                    let process = self.contents.threads[row.thread as usize].process;
                     self.by_process.entry(process).or_default().insert(charge.account);
                 }
                 self.live_blocks.insert(block, charge);
@@ -162,9 +210,36 @@ impl<'a> Ledger<'a> {
                 self.note_peaks(time_ns);
             } else if let Some(charge) = self.live_blocks.remove(&block) {
                 self.change(charge.account, |sum| *sum -= charge.amount);
+                self.note_lifetime(block, charge, time_ns);
             }
         }
         self.waiting = waiting;
+    }
+
+    fn note_lifetime(
+        &mut self,
+        block: u64,
+        Charge { account, amount, allocated_ns, is_carried }: Charge,
+        freed_ns: u64,
+    ) {
+        let (account, lifetime_ns) =
+            (&mut self.accounts[account as usize], freed_ns.saturating_sub(allocated_ns));
+        let is_temporary = match account.kind {
+            BlockKind::Mapping => return,
+            BlockKind::Collected => {
+                self.collections.entry(account.process).or_default().note_free(allocated_ns, freed_ns)
+            }
+            BlockKind::Malloc | BlockKind::Managed => lifetime_ns < TEMPORARY_NS,
+        };
+        if is_carried {
+            return;
+        }
+        if is_temporary {
+            account.totals.temporary += amount;
+            self.history.mark_temporary(block);
+        } else {
+            account.course.add_freed(lifetime_ns, amount.bytes);
+        }
     }
 
     /// Applies a change to an account, and to every sum that it is part of.
@@ -172,8 +247,11 @@ impl<'a> Ledger<'a> {
         let account = &mut self.accounts[number as usize];
         account.catch_up(self.peaks);
         change(&mut account.now);
-        if !self.is_live_settled {
+        if self.marks_passed < self.marks_ns.len() {
             change(&mut account.totals.live);
+        }
+        if account.kind == BlockKind::Mapping {
+            return;
         }
         if account.is_wanted {
             change(&mut self.now.wanted);
@@ -209,33 +287,106 @@ impl<'a> Ledger<'a> {
         self.pass_time(time_ns);
     }
 
-    /// Extends the timeline over a time in which nothing changes, and settles live amounts if their moment is in it.
+    /// Extends the timeline over a time in which nothing changes, and notes live amounts at the moments in it.
     #[inline]
     fn pass_time(&mut self, until_ns: u64) {
-        let HeapHistory { live_at_ns, timeline, step_ns, .. } = &mut self.history;
-        if !self.is_live_settled && live_at_ns.is_some_and(|moment| moment < until_ns) {
-            self.is_live_settled = true;
-            for account in &mut self.accounts {
-                account.totals.live = account.now;
-            }
+        while self.marks_ns.get(self.marks_passed).is_some_and(|&moment| moment < until_ns) {
+            self.pass_mark();
         }
+        let HeapHistory { timeline, step_ns, .. } = &mut self.history;
         let elapsed = until_ns.min(self.contents.end_ns).saturating_sub(self.contents.start.time_ns);
         let steps = (elapsed / *step_ns + 1) as usize;
         timeline.resize(timeline.len().max(steps), self.now.wanted.bytes);
     }
 
+    #[cold]
+    fn pass_mark(&mut self) {
+        let (mark, is_last) = (self.marks_passed, self.marks_passed == GROWTH_STEPS);
+        self.marks_passed += 1;
+        // At a chosen moment, a process that has ended holds nothing.
+        let is_chosen = self.history.live_at_ns.is_some();
+        let live_in = |account: &Account| if is_chosen { account.now } else { account.totals.live };
+        let mut live = Vec::from_iter(self.accounts.iter().map(live_in));
+        let mut garbage = self.garbage();
+        garbage.retain(|block, _| live[self.live_blocks[block].account as usize].blocks > 0);
+        for (block, &amount) in &garbage {
+            live[self.live_blocks[block].account as usize] -= amount;
+        }
+        for (account, live) in self.accounts.iter_mut().zip(live) {
+            account.course.live_bytes[mark] = live.bytes;
+            if mark == 0 {
+                account.course.first_blocks = live.blocks;
+            } else if is_last {
+                (account.course.last_blocks, account.totals.live) = (live.blocks, live);
+                if account.kind == BlockKind::Collected && !self.collections.contains_key(&account.process) {
+                    self.history.uncollected_bytes =
+                        self.history.uncollected_bytes.saturating_add(live.bytes);
+                }
+            }
+        }
+        if is_last {
+            self.history.garbage = garbage;
+            for charge in self.live_blocks.values().filter(|charge| charge.allocated_ns <= self.marks_ns[0]) {
+                self.accounts[charge.account as usize].course.lasting_blocks += 1;
+            }
+        }
+    }
+
+    /// What is expected to be garbage, of each block that no collection has looked at.
+    fn garbage(&self) -> FxHashMap<u64, Amount> {
+        let (mut survival, mut young) = (Survival::default(), Vec::new());
+        if self.collections.is_empty() {
+            return FxHashMap::default();
+        }
+        for account in self.accounts.iter().filter(|account| account.kind == BlockKind::Collected) {
+            let freed = account
+                .course
+                .freed_bytes
+                .into_iter()
+                .fold(account.totals.temporary.bytes, u64::saturating_add);
+            survival.add(&account.row, account.process, freed, 0);
+        }
+        for (&block, charge) in &self.live_blocks {
+            let Account { row, process, kind: BlockKind::Collected, .. } =
+                &self.accounts[charge.account as usize]
+            else {
+                continue;
+            };
+            match self.collections.get(process) {
+                Some(collections) if !collections.has_judged(charge.allocated_ns) => {
+                    young.push((block, row, *process, charge.amount))
+                }
+                Some(_) if !charge.is_carried => survival.add(row, *process, 0, charge.amount.bytes),
+                _ => {}
+            }
+        }
+        young
+            .into_iter()
+            .map(|(block, row, process, amount)| (block, survival.garbage_in(row, process, amount)))
+            .collect()
+    }
+
     pub fn finish(mut self) -> HeapSums {
         self.replay(self.waiting.len());
         self.advance_to(u64::MAX);
-        let mut rows = FxHashMap::<Row, Filtered<Totals>>::default();
+        while self.marks_passed < self.marks_ns.len() {
+            self.pass_mark();
+        }
+        let (mut rows, mut courses) = (FxHashMap::<Row, Filtered<Totals>>::default(), Vec::new());
         for mut account in self.accounts {
             account.catch_up(self.peaks);
+            if account.kind == BlockKind::Mapping {
+                let Totals { blocks: mappings, live, .. } = account.totals;
+                account.totals = Totals { mappings, mapped_bytes: live.bytes, ..Totals::default() };
+            } else if account.is_wanted {
+                courses.push((account.row, account.course));
+            }
             let sums = rows.entry(account.row).or_default();
             sums.all += account.totals;
             if account.is_wanted {
                 sums.wanted += account.totals;
             }
         }
-        HeapSums { rows, history: self.history, whole_peak: self.peak.all }
+        HeapSums { rows, courses, history: self.history, whole_peak: self.peak.all }
     }
 }

@@ -7,6 +7,7 @@ use tickscope_format::{Contents, Recording};
 use tickscope_wire::event::WalkEnd;
 
 use super::code::{CodeKind, Function, Location, Node, Region, Site};
+use super::course::Course;
 use super::filter::Selection;
 use super::idle::LeftOut;
 use super::ledger::HeapHistory;
@@ -32,6 +33,8 @@ pub struct Profile<'a> {
     /// The quality of the whole recording, whatever the filter.
     pub quality: Quality,
     pub heap: HeapHistory,
+    /// The courses of the rows that have allocations. Several can be of one row.
+    pub(crate) courses: Vec<(Row, Course)>,
     pub stages: Vec<Stage>,
     /// If the filter folded a runtime's frames in some row, the sum of the samples that had such a frame at the leaf.
     pub folded: Option<Totals>,

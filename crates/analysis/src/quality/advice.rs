@@ -6,7 +6,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
 use super::figures::{CLOCK_GRAIN_NS, Quality};
-use super::{heap, interpreters, outside, source_maps, unsampled};
+use super::{heap, interpreters, managed, outside, source_maps, unsampled};
 
 /// A shortfall below this share is counted, but gets no advice.
 const WORTH_ADVICE: f64 = 0.01;
@@ -30,6 +30,7 @@ impl Quality {
         advise_on_code_logs(contents, &mut advice);
         self.advise_on_unsampled_time(contents, &mut advice);
         advice.extend(heap::advice(contents, &self.totals));
+        advice.extend(managed::advice(contents, self));
         advice
     }
 

@@ -21,6 +21,9 @@ pub struct Quality {
     pub unknown_leaves: u64,
     /// The function in which most walks gave up.
     pub commonest_dead_end: Option<String>,
+    /// The live bytes that may be garbage because no collection was seen, and those that CPython may have handed on.
+    pub uncollected_bytes: u64,
+    pub recyclable_bytes: u64,
 }
 
 impl Quality {

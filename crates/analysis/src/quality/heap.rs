@@ -68,7 +68,13 @@ pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
     if !start.samples_heap() || start.heap_since_ns > 0 {
         return advice;
     }
+    let has_agent = contents.counter(Counter::ProcessesFromOutside) < contents.processes.len() as u64;
+    // A runtime's heap has a note of its own.
+    let managed = contents.residents.iter().map(|resident| resident.managed).max().unwrap_or(0);
+    let unexplained = resident.saturating_sub(managed);
     match totals.blocks.saturating_add(unrecorded(contents)) {
+        // Another note says why.
+        0 if !has_agent && !contents.processes.is_empty() => {}
         0 if counter(Counter::ThreadsAllocating) == 0 && start.origin == "library" => advice.push(
             "No allocation was seen. Make `tickscope::Allocator` the global allocator, or report blocks to a `Heap`.".into(),
         ),
@@ -79,8 +85,8 @@ pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
             "No allocation was sampled, because too few bytes were seen. Try a smaller {}. If the program has an allocator of its own, {OWN_ALLOCATOR}.",
             start.option_name("heap")
         )),
-        _ if resident > SMALL_PROCESS_BYTES && resident / 8 > totals.at_peak.bytes && unrecorded(contents) == 0 => advice.push(format!(
-            "A process had {} resident, far more than the heap's peak. The rest is mapped files, a managed heap, or an allocator of the program's own. For the last, {OWN_ALLOCATOR}.",
+        _ if unexplained > SMALL_PROCESS_BYTES && unexplained / 8 > totals.at_peak.bytes && unrecorded(contents) == 0 => advice.push(format!(
+            "A process had {} resident, far more than the heap's peak. `tickscope report --memory` shows where the rest is. If it is in an allocator of the program's own, {OWN_ALLOCATOR}.",
             size(resident)
         )),
         _ => {}

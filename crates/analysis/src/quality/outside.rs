@@ -32,9 +32,13 @@ pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
             counted(missed, "process")
         ));
     }
+    // A program in Go alone has no `malloc`.
+    let in_go = contents.managed_heaps.values().filter(|heap| heap.runtime == "Go");
+    let is_followed = |process: u32| contents.managed_heaps.contains_key(&(process, String::new()));
+    let followed = followed.saturating_sub(in_go.filter(|heap| is_followed(heap.process)).count() as u64);
     if followed > 0 && contents.start.samples_heap() {
         notes.push(format!(
-            "{} could not host the agent, so only time was sampled there, and no allocation. Link dynamically against glibc.",
+            "{} could not host the agent, so `malloc` and `mmap` were not seen there. Link dynamically against glibc.",
             counted(followed, "process")
         ));
     }

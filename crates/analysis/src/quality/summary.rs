@@ -6,7 +6,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::event::WalkEnd;
 
 use super::figures::Quality;
-use super::{cost, heap, outside};
+use super::{cost, heap, managed, outside};
 use crate::metric::Metric;
 
 /// Each count that is not zero, followed by its reason.
@@ -33,7 +33,7 @@ impl Quality {
             lines.push(("Lost", self.lost_line(contents)));
         }
         if contents.start.samples_heap() {
-            lines.push(("Heap", heap::summary(contents, &self.totals)));
+            lines.push(("Heap", heap::summary(contents, &self.totals) + &managed::summary(contents)));
         }
         let skipped = reasons(&[
             (contents.counter(Counter::SkippedThrottled), "to bound their cost"),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::paths::Paths;
-use crate::model::{Call, Profile};
+use crate::model::{Call, Course, Profile, Row};
 use crate::totals::Totals;
 
 /// All the allocations of one class from one stack of source lines.
@@ -16,6 +16,8 @@ pub struct Leak<'a> {
     /// What stands above a stack that is not whole.
     pub marker: Option<&'static str>,
     pub totals: Totals,
+    /// What it gained over the second half of the run, if it kept rising. Otherwise zero.
+    pub growth: u64,
 }
 
 impl<'a> Profile<'a> {
@@ -24,8 +26,8 @@ impl<'a> Profile<'a> {
         let mut paths = Paths::default();
         // The keys of the paths are indexes into `calls`.
         let (mut calls, mut numbers) = (Vec::new(), FxHashMap::default());
-        let mut by_path = FxHashMap::<_, Totals>::default();
-        for (row, totals) in self.rows.iter().filter(|(_, totals)| totals.blocks > 0) {
+        let mut by_path = FxHashMap::<_, (Totals, Course)>::default();
+        let mut key_of = |row: &Row| {
             let path = paths.place(self, 0, row.node, |node| {
                 let number = |&call: &Call<'a>| {
                     *numbers.entry(call).or_insert_with(|| {
@@ -35,15 +37,20 @@ impl<'a> Profile<'a> {
                 };
                 Vec::from_iter(self.location_of(node).calls.iter().map(number))
             });
-            let key = (path, self.contents.class_of(row.tags), self.marker(row));
-            *by_path.entry(key).or_default() += *totals;
+            (path, self.contents.class_of(row.tags), self.marker(row))
+        };
+        for (row, totals) in self.rows.iter().filter(|(_, totals)| totals.blocks > 0) {
+            by_path.entry(key_of(row)).or_default().0 += *totals;
+        }
+        for (row, course) in &self.courses {
+            by_path.entry(key_of(row)).or_default().1 += *course;
         }
         let mut leaks = Vec::new();
-        for ((path, class, marker), totals) in by_path {
+        for ((path, class, marker), (totals, course)) in by_path {
             if totals.live.objects > 0 && totals.live.bytes >= least_bytes {
                 let outward = paths.steps(path, 0).into_iter();
                 let calls = outward.map(|(_, node)| calls[paths.key(node) as usize]).collect();
-                leaks.push(Leak { calls, class, marker, totals });
+                leaks.push(Leak { calls, class, marker, totals, growth: course.growth() });
             }
         }
         leaks.sort_unstable_by(|first, second| {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use tickscope_analysis::stage::Stage;
-use tickscope_collector::inside::record::{PreloadedEngine, RecordEngine, Unhosted};
+use tickscope_collector::inside::record::{MemoryReader, PreloadedEngine, RecordEngine, Unhosted};
 use tickscope_collector::{Driver, Engine};
 use tickscope_format::records::Start;
 use tickscope_os::outside::allow_parent_to_trace;
@@ -147,6 +147,8 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
 
     let mut agents = PreloadedEngine::new(listener, settings, start.wall_clock, perf);
     agents.reads_interpreters = !arguments.no_interpreters;
+    [agents.memory, outside.memory] = [(); 2]
+        .map(|()| arguments.heap.map(|interval| MemoryReader::new(interval, invitation.runtime_options)));
     let mut engine = RecordEngine::new(Some(agents), outside, settings.samples_time, |warning| say(warning));
     engine.sleepers = sleepers;
     let mut recording = OpenRecording::new(file, &start, arguments);

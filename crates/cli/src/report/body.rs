@@ -1,7 +1,7 @@
 //! A [`Body`] is the rows of a report, ready to be written as text or as JSON.
 
-use tickscope_analysis::model::Region;
-use tickscope_analysis::tree::{Grouping, Leak, Lock, TreeRow};
+use tickscope_analysis::model::{Region, ResidentHistory};
+use tickscope_analysis::tree::{Grouping, Leak, Lifetimes, Lock, TreeRow};
 
 /// How a call tree is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub enum Body<'a> {
     Leaks(Vec<Leak<'a>>),
     Locks(Vec<Lock<'a>>),
     Timeline,
+    Lifetimes(Vec<Lifetimes<'a>>),
+    Memory(Vec<ResidentHistory>),
 }
 
 impl Body<'_> {
@@ -33,6 +35,8 @@ impl Body<'_> {
             Self::Regions(regions) => cut(regions, limit),
             Self::Leaks(leaks) => cut(leaks, limit),
             Self::Locks(locks) => cut(locks, limit),
+            Self::Lifetimes(sites) => cut(sites, limit),
+            Self::Memory(processes) => cut(processes, limit),
             Self::Timeline => 0,
         }
     }

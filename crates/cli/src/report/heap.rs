@@ -28,7 +28,7 @@ impl Printer<'_> {
         duration(time_ns.saturating_sub(self.profile.contents.start.time_ns))
     }
 
-    fn live_moment(&self) -> String {
+    pub(super) fn live_moment(&self) -> String {
         self.profile.heap.live_at_ns.map_or("the end".into(), |time_ns| self.elapsed(time_ns))
     }
 
@@ -87,6 +87,11 @@ impl Printer<'_> {
             if index > 0 {
                 writeln!(self.out)?;
             }
+            if index == 0 && leak.growth > 0 {
+                writeln!(self.out, "{}", self.screen.paint(BOLD, "Still growing"))?;
+            } else if index > 0 && leak.growth == 0 && leaks[index - 1].growth > 0 {
+                writeln!(self.out, "{}", self.screen.paint(BOLD, "Held, with no steady growth"))?;
+            }
             let Totals { live, allocated, .. } = leak.totals;
             let held = format!("{:>6} {}", percent(live.bytes, whole), size(live.bytes));
             let held = self.screen.paint(heat(share(live.bytes, whole)).bold(), held);
@@ -96,6 +101,14 @@ impl Printer<'_> {
             }
             if allocated.bytes >= live.bytes {
                 write!(self.out, ", of {} allocated here", size(allocated.bytes))?;
+            }
+            if leak.growth > 0 {
+                write!(
+                    self.out,
+                    "; {} more in the last {}",
+                    size(leak.growth),
+                    duration(self.profile.heap.growth_ns)
+                )?;
             }
             writeln!(self.out)?;
             let (shown, more) = leak.calls.split_at(leak.calls.len().min(LEAK_FRAMES));
@@ -108,6 +121,15 @@ impl Printer<'_> {
         Ok(())
     }
 
+    /// A call's file and line, or else its module.
+    pub(super) fn place_of(&self, call: &Call<'_>) -> String {
+        match (file_name(call.file), call.line) {
+            ("", _) => self.profile.module_name(&self.profile.functions[call.function as usize]).to_owned(),
+            (file, 0) => file.to_owned(),
+            (file, line) => format!("{file}:{line}"),
+        }
+    }
+
     fn leak_frames(&mut self, calls: &[Call<'_>]) -> io::Result<()> {
         let function_of = |call: &Call<'_>| &self.profile.functions[call.function as usize];
         let room = self.screen.width.map(|width| width.saturating_sub(LEAK_INDENT.len()));
@@ -116,11 +138,7 @@ impl Printer<'_> {
         let names = Vec::from_iter(calls.iter().map(|call| cut(&function_of(call).name, name_room)));
         let name_width = names.iter().map(|name| name.width()).max().unwrap_or(0).min(LEAK_NAME_WIDTH);
         for (call, name) in calls.iter().zip(names) {
-            let place = match (file_name(call.file), call.line) {
-                ("", _) => self.profile.module_name(function_of(call)).to_owned(),
-                (file, 0) => file.to_owned(),
-                (file, line) => format!("{file}:{line}"),
-            };
+            let place = self.place_of(call);
             let gap = name_width.saturating_sub(name.width()) + 2;
             let place = cut(&place, room.map(|room| room.saturating_sub(name.width() + gap)));
             writeln!(self.out, "{LEAK_INDENT}{name}{:gap$}{}", "", self.screen.paint(DIM, place))?;

@@ -18,7 +18,9 @@ use tickscope_text::share;
 use tickscope_wire::event::WalkEnd;
 
 use super::body::{Body, View};
+use super::lifetimes::lifetimes_row;
 use super::locks::{call_json, lock_row};
+use super::memory::memory_row;
 use crate::metrics;
 
 pub(super) fn write(
@@ -55,6 +57,12 @@ pub(super) fn write(
         Body::Leaks(leaks) => leaks.iter().try_for_each(|leak| write_row(leak_row(profile, leak)))?,
         Body::Locks(locks) => locks.iter().try_for_each(|lock| write_row(lock_row(profile, lock)))?,
         Body::Timeline => timeline(profile).into_iter().try_for_each(write_row)?,
+        Body::Lifetimes(sites) => {
+            sites.iter().try_for_each(|site| write_row(lifetimes_row(profile, site)))?
+        }
+        Body::Memory(processes) => {
+            processes.iter().try_for_each(|process| write_row(memory_row(profile, process)))?
+        }
         Body::Regions(regions) => {
             let codes = Codes::new(profile, metric);
             regions.iter().try_for_each(|&(number, _)| write_row(codes.describe(number)))?
@@ -100,6 +108,12 @@ fn heap(profile: &Profile<'_>, totals: &Totals) -> Map<String, Value> {
     fields.insert("peak_at_ns".into(), profile.heap.peak_ns.saturating_sub(start.time_ns).into());
     fields.insert("interval".into(), start.heap_interval.into());
     fields.insert("samples".into(), totals.blocks.into());
+    fields.insert("growth_ns".into(), profile.heap.growth_ns.into());
+    let runtimes = profile.contents.managed_heaps.values().filter(|heap| !heap.runtime.is_empty()).map(|heap| {
+        let pid = profile.contents.processes[heap.process as usize].pid;
+        json!({"name": heap.runtime, "pid": pid, "refusal": (!heap.refusal.is_empty()).then_some(&heap.refusal)})
+    });
+    fields.insert("runtimes".into(), runtimes.collect());
     fields
 }
 
@@ -109,6 +123,7 @@ fn leak_row(profile: &Profile<'_>, leak: &Leak<'_>) -> Value {
     let mut fields =
         Map::from_iter([("name".into(), frames[0]["name"].clone()), ("class".into(), json!(leak.class))]);
     fields.extend(amounts(&leak.totals));
+    fields.insert("growth_bytes".into(), leak.growth.into());
     fields.insert("frames".into(), frames.into());
     fields.into()
 }

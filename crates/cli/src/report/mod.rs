@@ -3,7 +3,9 @@
 mod body;
 mod heap;
 mod json;
+mod lifetimes;
 mod locks;
+mod memory;
 pub mod table;
 mod text;
 
@@ -29,6 +31,7 @@ use crate::values::{Sort, most_rows, name_test};
 
 const DEFAULT_ROWS: usize = 30;
 const DEFAULT_STACKS: usize = 10;
+const DEFAULT_PROCESSES: usize = 3;
 const DEFAULT_TREE_PERCENT: f64 = 1.0;
 
 #[derive(clap::Args)]
@@ -43,7 +46,7 @@ pub struct Arguments {
     /// Show each leaf and its callers; with =NAME, the callers of that function, or else of those that match
     #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true)]
     callers: Option<Option<String>>,
-    /// Rank the stacks that allocated by what they still hold
+    /// Rank the stacks that allocated by what they still hold, with those that keep growing first
     #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "metric"])]
     leaks: bool,
     /// Rank locks by the time lost to them, each with its waiters and holders
@@ -55,6 +58,13 @@ pub struct Arguments {
     /// Show live bytes over time
     #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "leaks", "focus", "ignore"])]
     timeline: bool,
+    /// Show how long the blocks of each line lived
+    #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "metric", "leaks", "locks", "timeline", "at"])]
+    lifetimes: bool,
+    /// Account for each process's resident memory over time
+    #[arg(long, conflicts_with_all = ["tree", "callers", "by", "sort", "metric", "leaks", "locks", "timeline", "lifetimes",
+        "at", "focus", "ignore", "thread", "isolate", "state", "label", "class", "wait", "min_percent"])]
+    memory: bool,
     /// What a row stands for
     #[arg(long, value_enum, default_value_t = By::Function)]
     by: By,
@@ -141,7 +151,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     input.trace(&Stage::since(&mut began, "build call tree", &[(tree.node_count(), "node")]));
     let mut body = if arguments.leaks {
         profile.allow_for_whole_stacks(Some(metric)).map_err(too_large)?;
-        Body::Leaks(profile.leaks(arguments.least(tree.total()) - 1))
+        let mut leaks = profile.leaks(arguments.least(tree.total()) - 1);
+        if !arguments.json {
+            leaks.sort_by_key(|leak| Reverse(leak.growth));
+        }
+        Body::Leaks(leaks)
+    } else if arguments.lifetimes {
+        Body::Lifetimes(profile.lifetimes(arguments.least(tree.total())))
+    } else if arguments.memory {
+        Body::Memory(memory::histories(&profile)?)
     } else if arguments.locks {
         let (mut locks, least) = (profile.locks(), arguments.least(tree.total()));
         locks.retain(|lock| lock.wait_ns >= least);
@@ -208,10 +226,10 @@ impl Arguments {
         if self.locks {
             return Some(Metric::LockWait);
         }
-        if self.leaks || self.timeline {
+        if self.leaks || self.timeline || self.memory {
             return Some(Metric::LiveBytes);
         }
-        matches!(self.by, By::Class | By::Size).then_some(Metric::AllocBytes)
+        (self.lifetimes || matches!(self.by, By::Class | By::Size)).then_some(Metric::AllocBytes)
     }
 
     /// Only a flat table on a terminal is cut short. As with `--limit`, 0 means all rows.
@@ -219,7 +237,13 @@ impl Arguments {
         if self.view() != View::Flat || self.json || !io::stdout().is_terminal() {
             return 0;
         }
-        if self.leaks || self.locks { DEFAULT_STACKS } else { DEFAULT_ROWS }
+        if self.memory {
+            DEFAULT_PROCESSES
+        } else if self.leaks || self.locks {
+            DEFAULT_STACKS
+        } else {
+            DEFAULT_ROWS
+        }
     }
 
     /// The least part of `total` that gets a row.

@@ -9,7 +9,7 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{LeftOut, Profile, Region};
 use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::{Grouping, Label, TreeRow};
-use tickscope_text::{count, counted, duration, inert, percent};
+use tickscope_text::{count, counted, duration, inert, percent, size};
 
 use super::body::{Body, View};
 use super::table::{Line, Printer};
@@ -21,9 +21,12 @@ impl Printer<'_> {
         let Profile { contents, quality, .. } = self.profile;
         let command = fit(&inert(&contents.start.command.join(" ")), self.screen.width.unwrap_or(200));
         writeln!(self.out, "{}", self.screen.paint(BOLD, command))?;
-        self.overview()?;
-        if self.metric.samples_of_kind(&self.profile.totals()) > 0 {
-            if self.metric.is_of_heap() && !matches!(body, Body::Timeline) {
+        if !matches!(body, Body::Memory(_)) {
+            self.overview()?;
+        }
+        let shows_stacks = !matches!(body, Body::Timeline | Body::Memory(_));
+        if self.metric.samples_of_kind(&self.profile.totals()) > 0 || matches!(body, Body::Memory(_)) {
+            if self.metric.is_of_heap() && self.metric != Metric::MappedBytes && shows_stacks {
                 self.sparkline()?;
             }
             writeln!(self.out)?;
@@ -31,6 +34,8 @@ impl Printer<'_> {
                 Body::Leaks(leaks) => self.leaks(leaks)?,
                 Body::Locks(locks) => self.locks(locks)?,
                 Body::Timeline => self.timeline()?,
+                Body::Lifetimes(sites) => self.lifetimes(sites)?,
+                Body::Memory(processes) => self.memory(processes)?,
                 Body::Calls(view, grouping, rows) => self.call_table(*view, *grouping, rows)?,
                 Body::Regions(regions) => self.regions(regions)?,
             }
@@ -39,7 +44,7 @@ impl Printer<'_> {
             writeln!(self.out, "{}", self.screen.paint(DIM, more_rows(left_out)))?;
         }
         writeln!(self.out)?;
-        if !matches!(body, Body::Timeline) {
+        if shows_stacks {
             self.folded(folding::OPTION)?;
         }
         self.idle("--idle")?;
@@ -61,6 +66,14 @@ impl Printer<'_> {
         }
         if all.blocks > 0 {
             writeln!(self.out, "{}", self.screen.wrap(&self.heap_overview(), 0))?;
+        }
+        if self.metric == Metric::MappedBytes {
+            let mapped = format!(
+                "{} that the program mapped itself was still mapped at {}",
+                size(all.mapped_bytes),
+                self.live_moment()
+            );
+            writeln!(self.out, "{}", self.screen.wrap(&mapped, 0))?;
         }
         if let Some(others) = metrics::other_events(contents) {
             writeln!(self.out, "{}", self.screen.wrap(&format!("Also recorded, for --metric: {others}"), 0))?;

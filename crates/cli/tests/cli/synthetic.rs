@@ -158,8 +158,14 @@ impl Synthetic {
 
     pub fn allocate_frames(&mut self, size: u64, frames: &[u64]) -> u64 {
         let SampleHeader { thread, time_ns, tags, end, .. } = self.tick;
-        let allocation =
-            Allocation { thread, time_ns, tags, end, block: Block { id: time_ns, size, interval: 1 } };
+        let allocation = Allocation {
+            is_carried: false,
+            thread,
+            time_ns,
+            tags,
+            end,
+            block: Block { id: time_ns, size, interval: 1, ..Block::default() },
+        };
         self.recorder.add_allocation(self.process, &allocation, frames, &self.uses);
         self.tick.time_ns += MS;
         time_ns

@@ -10,13 +10,16 @@ use tickscope_os::mappings::as_path;
 use tickscope_recorder::catalog::{Catalog, Reference};
 use tickscope_recorder::{Allocation, Metadata, SampleHeader, Update, lock};
 use tickscope_wire::event::{
-    Event, Frame, Free, Load, NoticePart, Sample, Tags, ThreadKey, TimerChoice, WallTime,
+    BlockClass, BlockKind, Event, Frame, Free, Load, NoticePart, Sample, Tags, ThreadKey, TimerChoice,
+    WallTime,
 };
 use tickscope_wire::ring::{Corrupt, Reader};
 use tickscope_wire::{Arena, Counter, Settings, Wait};
 
+use super::classes::Classes;
 use super::gdb_jit;
 use super::interpreters::{KnownCode, LaneLabels, LaneNumbers, Sources, text_of};
+use super::regions::Regions;
 
 /// A notice is refused at its source well before it is this long.
 const MAX_NOTICE_BYTES: usize = 200 << 20;
@@ -61,6 +64,8 @@ impl ArenaReader {
             references: Vec::new(),
             finished_stack: Vec::new(),
             waiting_frees: Vec::new(),
+            classes: Classes::default(),
+            regions: Regions::default(),
             sources: Sources::new(pid),
             known_code: KnownCode::default(),
             guest_named_threads: FxHashMap::default(),
@@ -71,6 +76,10 @@ impl ArenaReader {
             decoder,
             counted: Vec::new(),
         }
+    }
+
+    pub fn regions(&mut self) -> &mut Regions {
+        &mut self.decoder.regions
     }
 
     /// Hands over all that has been written since the last call, and returns the share of the fullest ring that was in use.
@@ -117,7 +126,7 @@ impl ArenaReader {
             }
             fullest = fullest.max(words_read as f64 / lane_words as f64);
         }
-        self.decoder.end_read(began_ns, &mut accept);
+        self.decoder.end_read(began_ns, arena.is_closed(), &mut accept);
         self.counted.resize(Counter::ALL.len(), 0);
         for (&counter, counted) in Counter::ALL.iter().zip(&mut self.counted) {
             let total = arena.counter(counter);
@@ -189,6 +198,8 @@ struct Decoder {
     finished_stack: Vec<u64>,
     /// A free can be in an earlier lane than its allocation, so it waits until that is sure to have been read.
     waiting_frees: Vec<Free>,
+    classes: Classes,
+    regions: Regions,
     sources: Sources,
     known_code: KnownCode,
     /// The serial number, by thread id, of each thread that an interpreted program has named.
@@ -225,11 +236,16 @@ impl Decoder {
                 }
                 catalog.find_references(tags, frames, time_ns, &mut self.references);
                 if let Some(block) = block {
-                    Update::Allocation(
-                        Allocation { thread, time_ns, tags, end, block },
-                        frames,
-                        &self.references,
-                    )
+                    let allocation = Allocation { thread, time_ns, tags, end, block, is_carried: false };
+                    if block.kind == BlockKind::Mapping {
+                        self.regions.add_mapping(allocation, frames, &self.references);
+                        return Ok(());
+                    }
+                    if tags.class == BlockClass::FOLLOWS {
+                        self.classes.hold(allocation, frames, &self.references);
+                        return Ok(());
+                    }
+                    Update::Allocation(allocation, frames, &self.references)
                 } else {
                     let (wall_ns, repeats) = (0, 0);
                     let header = SampleHeader {
@@ -301,6 +317,18 @@ impl Decoder {
                 self.waiting_frees.push(free);
                 return Ok(());
             }
+            Event::BlockClass(class) => {
+                self.classes.name(class.id, text_of(class.name));
+                return Ok(());
+            }
+            Event::Region(region) => {
+                self.regions.add_change(region);
+                return Ok(());
+            }
+            Event::ManagedHeap(heap) => Update::Metadata(Metadata::ManagedHeap {
+                runtime: text_of(heap.runtime),
+                refusal: text_of(heap.refusal),
+            }),
             Event::TimerChoice(choice) => {
                 accept(ArenaEvent::TimerChoice(choice));
                 return Ok(());
@@ -316,13 +344,17 @@ impl Decoder {
     }
 
     /// Hands over the frees from before the read began, whose allocations it has therefore seen.
-    fn end_read(&mut self, began_ns: u64, accept: &mut impl FnMut(ArenaEvent<'_>)) {
+    fn end_read(&mut self, began_ns: u64, is_last: bool, accept: &mut impl FnMut(ArenaEvent<'_>)) {
         self.references.clear();
+        let accept = &mut |update: Update<'_>| accept(ArenaEvent::Update(update));
+        self.classes.end_read(began_ns, is_last, accept);
         // A block is withdrawn as a pool's chunk before it is freed, whichever lanes the two came by.
         self.waiting_frees.sort_by_key(|free| !free.is_pool_chunk);
         let during_read = began_ns + 1..=began_ns + LONGEST_READ_NS;
+        self.regions.settle(|time_ns| !during_read.contains(&time_ns), accept);
         for free in self.waiting_frees.extract_if(.., |free| !during_read.contains(&free.time_ns)) {
-            accept(ArenaEvent::Update(Update::Free(free)));
+            self.classes.release(free.id, accept);
+            accept(Update::Free(free));
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use tickscope_probe::sys;
-use tickscope_recorder::Update;
+use tickscope_recorder::{Allocation, Update};
 use tickscope_wire::Counter;
 use tickscope_wire::blocks::Blocks;
+use tickscope_wire::event::{Block, Free};
 
 /// Reading tables takes no more than one part in this many of the collector's time.
 const REST_FACTOR: u32 = 10;
@@ -34,6 +35,9 @@ impl Audit {
     #[inline]
     pub fn note(&mut self, update: &Update<'_>) {
         match update {
+            Update::Allocation(Allocation { block: Block { id, .. }, .. }, ..)
+            | Update::Free(Free { id, .. })
+                if *id >= Block::FIRST_UNLISTED => {}
             Update::Allocation(..) => self.balance = self.balance.wrapping_add(1),
             Update::Free(free) if !free.is_pool_chunk => self.balance = self.balance.wrapping_sub(1),
             Update::Count(Counter::LateFrees | Counter::LostCorrupt, _) => self.is_needed = true,

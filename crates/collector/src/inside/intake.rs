@@ -68,7 +68,7 @@ pub(super) struct Target {
     pub id: ProcessId,
     pid: u32,
     pub catalog: Arc<Mutex<Catalog>>,
-    reader: ArenaReader,
+    pub reader: ArenaReader,
     pub threads: PerfPool,
     pub interrupter: Interrupter,
     pub audit: Audit,

@@ -4,6 +4,7 @@
 
 mod arena_reader;
 mod audit;
+mod classes;
 mod code_logs;
 mod debug_frames;
 mod embedded;
@@ -13,6 +14,7 @@ mod interpreters;
 mod interrupter;
 mod outside_samples;
 mod pace;
+mod regions;
 mod waits;
 
 cfg_if::cfg_if! {

@@ -5,6 +5,7 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 use tickscope_analysis::model::{Event, Profile};
+use tickscope_analysis::totals::Amount;
 
 use super::columns::{Columns, Table};
 use super::tables::Tables;
@@ -71,26 +72,26 @@ struct Block {
 }
 
 struct Heap {
-    table: Table<9>,
-    /// Blocks, bytes and objects allocated, and the change in how many of each are live.
-    step: Step<6>,
+    table: Table<12>,
+    /// Blocks, bytes and objects: the change in how many are live, how many are allocated, and how many of those are temporary.
+    step: Step<9>,
     blocks: FxHashMap<u64, Block>,
     /// The blocks, bytes and objects that are live, by process and row.
     held: FxHashMap<u32, FxHashMap<u32, [i64; 3]>>,
 }
 
 impl Heap {
-    fn change(&mut self, time_ns: u64, process: u32, row: u32, amounts: [i64; 6]) {
-        self.step.add(time_ns, row, amounts);
+    fn change(&mut self, time_ns: u64, process: u32, row: u32, amounts: [[i64; 3]; 3]) {
+        self.step.add(time_ns, row, std::array::from_fn(|index| amounts[index / 3][index % 3]));
         let held = self.held.entry(process).or_default().entry(row).or_default();
-        for (held, &more) in held.iter_mut().zip(&amounts[3..]) {
+        for (held, &more) in held.iter_mut().zip(&amounts[0]) {
             *held = held.saturating_add(more);
         }
     }
 
     fn end_step(&mut self) {
-        self.step.end(|time, row, [blocks, bytes, objects, live_blocks, live_bytes, live_objects]| {
-            self.table.push([time, row, blocks, bytes, objects, live_blocks, live_bytes, live_objects, 0]);
+        self.step.end(|time, row, [a, b, c, d, e, f, g, h, i]| {
+            self.table.push([time, row, 0, a, b, c, d, e, f, g, h, i])
         });
     }
 
@@ -104,7 +105,7 @@ impl Heap {
         let time = signed(time_ns.max(self.step.last_ns)) + 1;
         for (row, held) in held {
             let [blocks, bytes, objects] = held.map(i64::saturating_neg);
-            self.table.push([time, row.into(), 0, 0, 0, blocks, bytes, objects, 1]);
+            self.table.push([time, row.into(), 1, blocks, bytes, objects, 0, 0, 0, 0, 0, 0]);
         }
     }
 }
@@ -135,6 +136,7 @@ pub(super) fn add_columns(
         blocks: FxHashMap::default(),
         held: FxHashMap::default(),
     };
+    let (mut mapped, mut mappings, mut garbage) = (FxHashMap::default(), Table::default(), Table::default());
     profile.for_each_event(|event| {
         let now = elapsed(event.time_ns());
         if matches!(event, Event::Allocation(..) | Event::Free(_)) {
@@ -165,13 +167,25 @@ pub(super) fn add_columns(
                 let process = contents.threads[row.thread as usize].process;
                 let Some(&row) = tables.row_numbers.get(row) else { return Ok(()) };
                 let [bytes, objects] = [allocation.bytes, allocation.objects].map(signed);
-                let is_new = i64::from(!allocation.is_carried);
+                if allocation.is_mapping() {
+                    mapped.insert(allocation.block, (row, bytes));
+                    mappings.push([signed(now), row.into(), 1, bytes]);
+                    return Ok(());
+                }
+                let only_if = |holds: bool| if holds { [1, bytes, objects] } else { [0; 3] };
+                let is_temporary = profile.heap.is_temporary(allocation.block);
                 heap.blocks.insert(allocation.block, Block { process, row, bytes, objects });
-                heap.change(now, process, row, [is_new, is_new * bytes, is_new * objects, 1, bytes, objects]);
+                heap.change(now, process, row, [true, !allocation.is_carried, is_temporary].map(only_if));
+                if let Some(&Amount { blocks, bytes, objects }) = profile.heap.garbage.get(&allocation.block)
+                {
+                    garbage.push([row.into(), signed(blocks), signed(bytes), signed(objects)]);
+                }
             }
             Event::Free(free) => {
                 if let Some(Block { process, row, bytes, objects }) = heap.blocks.remove(&free.block) {
-                    heap.change(now, process, row, [0, 0, 0, -1, -bytes, -objects]);
+                    heap.change(now, process, row, [[-1, -bytes, -objects], [0; 3], [0; 3]]);
+                } else if let Some((row, bytes)) = mapped.remove(&free.block) {
+                    mappings.push([signed(now), row.into(), -1, -bytes]);
                 }
             }
             Event::Switch(_) => {}
@@ -189,15 +203,20 @@ pub(super) fn add_columns(
         [
             "time",
             "row",
-            "blocks",
-            "bytes",
-            "objects",
+            "isProcessEnd",
             "liveBlocks",
             "liveBytes",
             "liveObjects",
-            "isProcessEnd",
+            "blocks",
+            "bytes",
+            "objects",
+            "temporaryBlocks",
+            "temporaryBytes",
+            "temporaryObjects",
         ],
         heap.table,
     );
+    columns.add("mappings", ["time", "row", "blocks", "bytes"], mappings);
+    columns.add("garbage", ["row", "blocks", "bytes", "objects"], garbage);
     Ok(())
 }

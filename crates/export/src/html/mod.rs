@@ -3,6 +3,7 @@
 mod columns;
 mod history;
 mod listings;
+mod memory;
 mod sources;
 mod tables;
 mod texts;
@@ -68,7 +69,8 @@ impl Page {
         let sources =
             sources::excerpts(profile.contents, tables.sampled_lines(), &self.sources, &mut tables.texts);
         let files_shown = sources.values().filter(|lines| lines.is_object()).count();
-        let about = self.about(profile, metric, &command, &tables, sources);
+        let mut about = self.about(profile, metric, &command, &tables, sources);
+        about["memory"] = memory::histories(profile)?;
         embed(out, "about", |out| write!(out, "{about}"))?;
         embed(out, "columns", |out| columns.write(out))?;
 
@@ -111,7 +113,10 @@ impl Page {
                 contents.labels_of(tags).map(|(key, value)| inert(&format!("{key}={value}")).into_owned());
             json!({"isolate": isolate, "state": state, "class": class, "labels": Vec::from_iter(labels)})
         });
-        let metrics = Metric::ALL.into_iter().filter(|metric| metric.is_in(contents));
+        let is_offered = |other: Metric| {
+            other != Metric::MappedBytes || other == metric || profile.quality.totals.mappings > 0
+        };
+        let metrics = Metric::ALL.into_iter().filter(|&other| other.is_in(contents) && is_offered(other));
         // An event's period is a count, and says nothing of how fine the timeline can be.
         let period_ns = if start.event.is_empty() { start.period_ns } else { 1 };
         let is_empty = profile.quality.totals.stacks() == 0;

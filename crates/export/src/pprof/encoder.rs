@@ -25,6 +25,10 @@ pub(super) fn metrics_with(metric: Metric, profile: &Profile<'_>) -> Vec<Metric>
         Metric::AllocBytes | Metric::AllocObjects | Metric::LiveBytes | Metric::LiveObjects => {
             [Metric::AllocObjects, Metric::AllocBytes, Metric::LiveObjects, Metric::LiveBytes]
         }
+        Metric::TemporaryBytes | Metric::TemporaryObjects => {
+            return vec![Metric::TemporaryObjects, Metric::TemporaryBytes];
+        }
+        Metric::MappedBytes => return vec![metric],
         // As in Go's profiles of blocking, each of these has only the stacks that it weighs.
         Metric::RunQueue | Metric::LockWait | Metric::LockBlame => return vec![metric],
         _ => {

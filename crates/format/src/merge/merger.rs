@@ -338,6 +338,16 @@ fn copy_process_records(contents: &Contents, new: &Translation<'_>, out: &mut Ou
             ..*unload
         });
     }
+    for heap in contents.managed_heaps.values() {
+        out.put(&ManagedHeap { process: new.process(heap.process), ..heap.clone() });
+    }
+    for resident in &contents.residents {
+        out.put(&Resident {
+            process: new.process(resident.process),
+            time_ns: new.time(resident.time_ns),
+            ..*resident
+        });
+    }
     for node in &contents.stacks[1..] {
         let step = node.frame.0.wrapping_sub(contents.stacks[node.parent as usize].frame.0) as i64;
         let parent = new.stack(node.parent);

@@ -234,6 +234,8 @@ records! {
         end: u8,
         /// The block is here only because it was still live, whatever its time.
         is_carried: bool,
+        /// The number of a `BlockKind`.
+        kind: u8,
     }
 
     Free = 21 {
@@ -314,6 +316,34 @@ records! {
         /// As in a `Sample`.
         flags: u8,
         tags: u32,
+    }
+
+    /// Whether a runtime's own heap was sampled. It replaces an earlier record of the same process and runtime.
+    ManagedHeap = 30 {
+        process: u32,
+        /// As in `Interpreter::name`. It is empty for the heap of a program that cannot host the agent.
+        runtime: String,
+        /// Why its objects were not sampled, as a clause. Empty if they were.
+        refusal: String,
+    }
+
+    /// The bytes that a process had resident. What the parts leave of the total is the remainder.
+    Resident = 31 {
+        process: u32,
+        time_ns: u64,
+        /// By the kernel's count.
+        total: u64,
+        /// In the heaps of runtimes.
+        managed: u64,
+        /// In the memory that `malloc` has taken, whether its blocks are live or freed.
+        malloc: u64,
+        /// In other anonymous mappings.
+        anonymous: u64,
+        stacks: u64,
+        /// In mapped files, which include code.
+        files: u64,
+        /// It is a forked child, and so has blocks of `malloc` that were allocated by its parent.
+        has_inherited: bool,
     }
 
     // The rest have no tag of their own, because they are only ever fields of other records.

@@ -57,6 +57,14 @@ impl Countdown {
         self.left.set(self.left.get().saturating_sub(bytes).max(self.left.get().min(1)));
     }
 
+    /// Runs `work` with nothing counted, and also returns whether it allocated.
+    #[inline(always)]
+    pub fn leaving_out<T>(&self, work: impl FnOnce() -> T) -> (T, bool) {
+        let left = self.left.replace(u64::MAX);
+        let result = work();
+        (result, self.left.replace(left) != u64::MAX)
+    }
+
     /// Makes the next allocation fail even [`Self::passes_at_fixed_interval`], after a change of interval.
     pub fn expire(&self) {
         self.left.set(0);

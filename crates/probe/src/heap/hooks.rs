@@ -40,7 +40,7 @@ pub fn set_interval(interval: u64) {
 }
 
 /// Stops for good. Blocks that are live stay so in the recording.
-pub(crate) fn stop_sampling() {
+pub fn stop_sampling() {
     own_store::set_interval(0);
     own_store::close();
     redraw_gaps();
@@ -78,6 +78,15 @@ impl Countdown {
         self.left.set(gaps::draw(interval, &mut random));
         self.interval.set(interval);
         self.random.set(random);
+    }
+
+    /// A gap for some other count of bytes, from this countdown's generator.
+    pub fn draw_gap(&self, interval: u64) -> u64 {
+        self.refresh();
+        let mut random = self.random.get();
+        let gap = gaps::draw(interval, &mut random);
+        self.random.set(random);
+        gap
     }
 
     /// Counts an allocation that did not pass. Returns the interval at which it is sampled, if it is.

@@ -5,21 +5,24 @@
 
 mod chunks;
 pub(crate) mod countdown;
+mod events;
 mod filter;
 mod gaps;
 mod hooks;
+pub mod managed;
 mod no_sampling;
 pub(crate) mod own_store;
 pub(crate) mod store;
 
 pub use countdown::Countdown;
+pub use events::hide_frames_in;
 pub use filter::may_be_sampled;
+#[allow(unused_imports, reason = "only Linux forks")]
+pub(crate) use hooks::forget_parent;
 pub use hooks::{
     Sampled, TakenBlock, agent_activity, countdown, for_each_sampled, freed, note_object, record,
-    set_interval,
+    set_interval, stop_sampling,
 };
-#[allow(unused_imports, reason = "only Linux has an agent and forks")]
-pub(crate) use hooks::{forget_parent, stop_sampling};
 pub use no_sampling::NoSampling;
-pub use own_store::{activity, blocks, hide_frames_in, open_in_arena, open_private};
-pub use store::{NATIVE, RUST, Store};
+pub use own_store::{activity, blocks, open_in_arena, open_private};
+pub use store::{COLLECTED, MANAGED, NATIVE, RUST, Store};

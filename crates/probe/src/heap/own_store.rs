@@ -1,29 +1,23 @@
-//! This copy's store: its table of live blocks, and the events that tell its collector of them.
+//! This copy's store: its table of live blocks, of whose changes it tells its collector.
 
 use core::ffi::c_void;
-use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU64};
 
-use tickscope_unwind::Registers;
 use tickscope_wire::Counter;
 use tickscope_wire::blocks::{Blocks, Taken};
-use tickscope_wire::event::{self, Free, Sample, Tags, ThreadKey};
+use tickscope_wire::event::{self, BlockKind, Free};
 
+use super::events::{RETRY, write_allocation, write_event};
 use super::no_sampling::NoSampling;
-use super::store::{Allocation, BlockHandle, RUST, Store};
+use super::store::{Allocation, BlockHandle, COLLECTED, NATIVE, RUST, Store};
 use super::{chunks, gaps};
 use crate::address_space::PAGE;
 use crate::block::Block;
-use crate::capture::WalkStart;
 use crate::errno::Errno;
 use crate::mapping::Mapping;
-use crate::os::stack::TargetThread;
-use crate::os::thread::Thread;
 use crate::os::{agent, sys};
-use crate::retry::BoundedRetry;
-use crate::sink::{self, Lane, NoLane, Room, Sink};
-use crate::stacks;
+use crate::sink::{self, NoLane, Sink};
 
 pub(crate) static OWN: Store =
     Store { interval, activity, note_allocating: count_thread, add, take, put, end, list };
@@ -39,9 +33,6 @@ struct TableHeader {
 
 static TABLE: AtomicPtr<TableHeader> = AtomicPtr::new(core::ptr::null_mut());
 static INTERVAL: AtomicU64 = AtomicU64::new(0);
-/// The start and the end of the code whose frames are left out of stacks.
-static HIDDEN: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
-static RETRY: BoundedRetry = BoundedRetry::new();
 
 /// This copy's table, if it has one.
 #[inline]
@@ -98,13 +89,6 @@ pub(super) fn close() -> bool {
     !TABLE.swap(core::ptr::null_mut(), Relaxed).is_null()
 }
 
-/// Leaves the frames at these addresses out of allocations' stacks.
-pub fn hide_frames_in(addresses: Range<u64>) {
-    let [start, end] = &HIDDEN;
-    start.store(addresses.start, Relaxed);
-    end.store(addresses.end, Relaxed);
-}
-
 pub(super) fn set_interval(interval: u64) {
     RETRY.reset();
     INTERVAL.store(interval, Release);
@@ -156,9 +140,15 @@ unsafe extern "C" fn add(allocation: &Allocation<'_>) -> bool {
         chunks::remember(address, size, id);
         agent::context().set_last_sampled_block(address, size);
     }
+    let kind = match heap {
+        NATIVE | RUST => BlockKind::Malloc,
+        COLLECTED => BlockKind::Collected,
+        _ => BlockKind::Managed,
+    };
     // SAFETY: passed on to the caller.
-    let written =
-        sys::keeping_errno(|| unsafe { write_allocation(allocation, event::Block { id, size, interval }) });
+    let written = sys::keeping_errno(|| unsafe {
+        write_allocation(allocation, event::Block { id, size, interval, kind })
+    });
     if written == Err(NoLane::Stopped) && sink::is_abandoned() {
         INTERVAL.store(0, Relaxed);
     }
@@ -169,53 +159,6 @@ unsafe extern "C" fn add(allocation: &Allocation<'_>) -> bool {
         count_unrecorded(Counter::UnrecordedRingFull);
     }
     written.is_ok()
-}
-
-/// The calling thread's key, and the lane that it tries first.
-fn this_thread() -> (ThreadKey, u32) {
-    if let Some(thread) = Thread::current() {
-        return (thread.key(), thread.preferred_lane());
-    }
-    let key = &Block::current().heap.key;
-    if key.get().serial == 0 {
-        key.set(Thread::key_without_record());
-    }
-    (key.get(), sink::preferred_lane_for(key.get().serial))
-}
-
-/// # Safety
-///
-/// As for [`add`].
-unsafe fn write_allocation(allocation: &Allocation<'_>, block: event::Block) -> Result<(), NoLane> {
-    let state = &Block::current().heap;
-    let (key, lane_number) = this_thread();
-    let time_ns = sys::now_ns();
-    let tags = Tags { class: allocation.class, ..agent::context().tags() };
-    let sample = Sample { time_ns, thread: key, tags, block: Some(block), ..Sample::default() };
-    let [start, end] = HIDDEN.each_ref().map(|word| word.load(Relaxed));
-    let walk_start = WalkStart {
-        thread: &TargetThread::this_thread(),
-        registers: &Registers::all(*allocation.registers),
-        skip: allocation.skip,
-    };
-    let in_lane = |lane: &mut Lane<'_>| {
-        // A thread is often named just after it starts.
-        let sink_and_thread = lane.sink_serial ^ key.serial.rotate_left(16);
-        if state.announced_to.replace(sink_and_thread) != sink_and_thread
-            || state.samples.get().is_power_of_two()
-        {
-            let thread = event::Thread { key, time_ns, name: sys::thread_name(), wants_timer: false };
-            thread.write(&mut lane.state.writer, lane.ring);
-        }
-        // SAFETY: passed on to the caller.
-        unsafe { stacks::write(lane, &walk_start, start..end, sample, |_| 0) }
-    };
-    // A stack's new names may not all fit at once. Those that did stay defined, so each try gets further.
-    RETRY.run_and_reset(|| {
-        let mut written = None;
-        sink::with_lane_masked(lane_number, Room::Spare, |lane| written = in_lane(lane))?;
-        written.ok_or(NoLane::Full)
-    })
 }
 
 extern "C" fn take(heap: u32, address: u64) -> BlockHandle {
@@ -239,11 +182,7 @@ extern "C" fn end(BlockHandle(at): BlockHandle, time_ns: u64, must_not_wait: boo
 }
 
 fn write_free(free: Free, must_not_wait: bool) -> Result<(), NoLane> {
-    let (_, lane_number) = this_thread();
-    let write = || {
-        sink::with_spare_room(lane_number, usize::MAX, |lane| free.write(&mut lane.state.writer, lane.ring))
-    };
-    if must_not_wait { write() } else { RETRY.run_and_reset(write) }
+    write_event(must_not_wait, |writer, ring| free.write(writer, ring))
 }
 
 /// Tells the collector not to count the sampled block that holds a pool's object, if there is one. The block stays in the

@@ -4,12 +4,18 @@
 
 use core::ffi::c_void;
 
+use tickscope_wire::blocks::Tag;
+
 use crate::arch::RegisterValues;
 
 /// The heap of `malloc`.
 pub const NATIVE: u32 = 0;
 /// The heap of Rust's global allocator.
 pub const RUST: u32 = 1;
+/// The heaps of unmodified runtimes: objects that are freed at once, and those that wait for a garbage collection. The
+/// library numbers its own heaps upwards.
+pub const MANAGED: u32 = Tag::HEAPS - 1;
+pub const COLLECTED: u32 = Tag::HEAPS - 2;
 
 #[repr(C)]
 pub struct Store {

@@ -206,6 +206,15 @@ pub(crate) fn context_switches() -> Option<u64> {
     Some(usage.ru_nvcsw.wrapping_add(usage.ru_nivcsw) as u64)
 }
 
+pub fn read_link<'a>(link: &core::ffi::CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let arguments =
+        [libc::AT_FDCWD as usize, link.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+    // SAFETY: the link's name is a C string, and the buffer is given with its length.
+    let length = unsafe { call(libc::SYS_readlinkat, arguments) }.ok()?;
+    // A path that fills the buffer may have been cut.
+    if length < buffer.len() { buffer.get(..length) } else { None }
+}
+
 pub fn thread_name() -> [u8; 16] {
     let mut name = [0; 16];
     // SAFETY: the kernel writes at most 16 bytes.

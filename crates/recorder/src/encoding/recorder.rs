@@ -95,6 +95,11 @@ impl<W: Write> Recorder<W> {
             Update::Free(free) => self.add_free(id, *free),
             // A pipeline turns this into frees.
             Update::StillLive(..) => {}
+            Update::Resident(resident) => {
+                if let Some(process) = self.processes.get(&id) {
+                    self.out.put(&records::Resident { process: process.number, ..*resident });
+                }
+            }
             Update::LateCode(code) => {
                 if let Some(process) = self.processes.get_mut(&id) {
                     process.write_references(code, &mut self.counts, &mut self.out);
@@ -218,7 +223,7 @@ impl<W: Write> Recorder<W> {
         frames: &[u64],
         references: &[Reference],
     ) {
-        let Allocation { thread, time_ns, tags, end, block } = *allocation;
+        let Allocation { thread, time_ns, tags, end, block, is_carried } = *allocation;
         let (bytes, objects) = allocation.weights();
         let Some(Numbers { thread, stack, tags }) =
             self.intern(id, thread, (tags, Wait::default()), frames, references)
@@ -238,7 +243,8 @@ impl<W: Write> Recorder<W> {
             objects,
             end,
             tags,
-            is_carried: false,
+            is_carried,
+            kind: block.kind,
         };
         self.deltas.encode(&TimedRecord::Allocation(record), &mut self.out);
         if let Some(process) = self.processes.get_mut(&id) {
@@ -307,6 +313,11 @@ impl<W: Write> Recorder<W> {
                     start: unload.start,
                 });
             }
+            Metadata::ManagedHeap { runtime, refusal } => self.out.put(&records::ManagedHeap {
+                process: process.number,
+                runtime: runtime.clone(),
+                refusal: refusal.clone(),
+            }),
             Metadata::Interpreter(interpreter) => {
                 let InterpreterInfo { address, name, version, refusal } = interpreter.clone();
                 self.out.put(&records::Interpreter {

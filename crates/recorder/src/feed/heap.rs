@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tickscope_format::records::Start;
 use tickscope_wire::Counter;
+use tickscope_wire::event::BlockKind;
 use tickscope_wire::event::Frame;
 
 use super::process::{ProcessInfo, RunningProcess};
@@ -51,6 +52,9 @@ struct Amount {
 impl Amount {
     fn of(stored: &StoredUpdate) -> Self {
         let Event::Allocation(allocation) = &stored.event else { return Self::default() };
+        if allocation.block.kind == BlockKind::Mapping {
+            return Self::default();
+        }
         let (bytes, objects) = allocation.weights();
         Self { objects: objects.try_into().unwrap_or(i64::MAX), bytes: bytes.try_into().unwrap_or(i64::MAX) }
     }

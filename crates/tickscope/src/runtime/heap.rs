@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::heap::{self, NoSampling, Sampled, TakenBlock};
 use tickscope_probe::link;
-use tickscope_wire::blocks::Tag;
 
 use super::class::{Class, is_any_traced};
 
@@ -52,9 +51,9 @@ impl Heap {
     /// Makes an empty heap.
     pub fn new() -> Self {
         let spare = SPARE_NUMBERS.try_lock().ok().and_then(|mut spare| spare.pop());
-        // These ids are unique among the copies of this library in a process, and begin above the built-in heaps'
+        // These ids are unique among the copies of this library in a process, and lie between the built-in heaps'
         // numbers.
-        let number = spare.unwrap_or_else(|| (link::get().next_id)(true) as u32 % Tag::HEAPS);
+        let number = spare.unwrap_or_else(|| (link::get().next_id)(true) as u32 % heap::COLLECTED);
         Self { number, has_sampled: AtomicBool::new(false) }
     }
 

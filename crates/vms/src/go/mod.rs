@@ -18,6 +18,7 @@
 mod assembly;
 mod detect;
 mod goroutines;
+mod heap;
 mod labels;
 mod machine;
 mod rule;
@@ -28,6 +29,7 @@ use tickscope_reader::{
     SuspendedTask, Target, digest,
 };
 
+pub use heap::{GoBucket, GoCounts, GoHeap};
 use rule::Activity;
 use step::Notes;
 

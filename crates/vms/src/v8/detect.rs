@@ -14,7 +14,7 @@ pub fn detect(binary: &dyn Binary) -> Option<Detection> {
     Some(Detection::new(version, layout(binary, version)))
 }
 
-fn constant(binary: &dyn Binary, name: &CStr) -> Option<u32> {
+pub fn constant(binary: &dyn Binary, name: &CStr) -> Option<u32> {
     binary.u32_at(binary.symbol(name)?.address, 0)
 }
 

@@ -22,6 +22,7 @@ mod baseline;
 mod builtins;
 mod bytecode_lengths;
 mod bytes;
+mod classes;
 mod code;
 mod compiled;
 mod detect;
@@ -49,6 +50,7 @@ use tickscope_reader::{
     Binary, Detection, Function, NativeFrame, NativeStack, RawFrame, RawFrames, Reader, Step, Target,
 };
 
+pub use classes::V8Classes;
 use heap::Heap;
 
 /// The note in which `line` leaves the column.

@@ -8,6 +8,7 @@ use super::functions::{self, Place};
 use super::heap::{ARRAY_DATA, Heap, Object, small_integer};
 use super::positions::{self, Position};
 use super::safepoints;
+use crate::instructions::{Action, decode};
 
 /// The `DeoptimizationData` of optimised code, which is an array.
 pub struct Optimised<'a> {
@@ -109,6 +110,9 @@ impl<'a> Optimised<'a> {
                 None => return Some(Default::default()),
             }
         }
+        if code.kind == Kind::TurboFan && !heap.known.is_at_least(14, 0) {
+            offset = self.allocation_served_from(code, offset).unwrap_or(offset);
+        }
         let in_table = || positions::find(heap, heap.field(code.object, heap.known.code.positions)?, offset);
         if code.kind != Kind::Maglev {
             return Some((in_table()?, None));
@@ -118,6 +122,33 @@ impl<'a> Optimised<'a> {
         // Maglev makes no table before V8 14.
         let position = if heap.known.is_at_least(14, 0) { in_table()? } else { of_exit.unwrap_or_default() };
         Some((position, exit.filter(|_| of_exit == Some(position))))
+    }
+
+    /// An allocation that does not fit calls for room out of line, where the table has no position for it before V8 14. For
+    /// such a call, this gives the place that it goes back to, just after the test of the limit.
+    fn allocation_served_from(&self, code: &Code, call: u64) -> Option<u64> {
+        const MAX_INSTRUCTIONS: usize = 32;
+        const MAX_CALL_DISTANCE: u64 = 128;
+        let (thread, mut offset) = (self.heap.thread, call.wrapping_add(1));
+        for _ in 0..MAX_INSTRUCTIONS {
+            let instruction = decode(&thread.bytes_at::<16>(code.start, offset)?)?;
+            offset = offset.wrapping_add(instruction.length);
+            if let Action::Jump(distance @ ..0) = instruction.action {
+                let back = offset.checked_add_signed(distance.into())?;
+                // cmp [r13 + limit], register; jbe distance. The limit's offset has one byte or four.
+                let [test @ .., 0x0f, 0x86, a, b, c, d] =
+                    thread.bytes_at::<13>(code.start, back.checked_sub(13)?)?
+                else {
+                    return None;
+                };
+                if !matches!(test, [0x49 | 0x4d, 0x39, ..] | [_, _, _, 0x49 | 0x4d, 0x39, _, _]) {
+                    return None;
+                }
+                let out_of_line = back.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+                return (call.wrapping_sub(out_of_line) < MAX_CALL_DISTANCE).then_some(back);
+            }
+        }
+        None
     }
 
     /// The function that a position is in, and how many functions are running there.

@@ -102,7 +102,12 @@ fn events_come_back_as_written() {
     let (mut writer, mut reader, mut buffer) = (Writer::default(), Reader::default(), [0; 64]);
     let key = ThreadKey { tid: 4_000_000, serial: 3 };
     let sample = Sample {
-        block: Some(tickscope_wire::event::Block { id: 1, size: 2, interval: 3 }),
+        block: Some(tickscope_wire::event::Block {
+            id: 1,
+            size: 2,
+            interval: 3,
+            kind: tickscope_wire::event::BlockKind::Managed,
+        }),
         tags: tickscope_wire::event::Tags { class: 9, isolate: 1 << 40, labels: 5, state: 6 },
         time_ns: 1,
         weight_ns: 2,

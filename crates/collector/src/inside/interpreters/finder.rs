@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
-use tickscope_guests::{Interpreter, Refusal};
+use tickscope_guests::{Interpreter, Language, Refusal};
 use tickscope_recorder::InterpreterInfo;
 use tickscope_runtimes::FileBinary;
 use tickscope_symbols::{FileLookup, FileVersion, ModuleFile};
@@ -35,6 +35,8 @@ pub struct ProcessInterpreters {
     unsearched: Vec<Module>,
     /// Those that the agent has met.
     met: Vec<Interpreter>,
+    /// The first Go that was met, whose heap is read from outside.
+    pub go: Option<Interpreter>,
     /// Each with the time at which its module was announced.
     offered: Vec<(Interpreter, u64)>,
     has_changed: bool,
@@ -81,6 +83,9 @@ impl ProcessInterpreters {
             version: interpreter.version.to_string(),
             refusal: interpreter.layout.err().map_or("", Refusal::reason).into(),
         };
+        if interpreter.language == Language::Go && self.go.is_none() {
+            self.go = Some(interpreter.clone());
+        }
         self.met.push(interpreter);
         Some(info)
     }

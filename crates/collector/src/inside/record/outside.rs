@@ -17,6 +17,7 @@ use tickscope_recorder::catalog::Catalog;
 use tickscope_recorder::{ProcessId, Subscriber, Update};
 use tickscope_wire::{Counter, Hello, Settings};
 
+use super::memory::{MemoryReader, Watch};
 use crate::driver::Engine;
 use crate::inside::code_logs::CodeLogs;
 use crate::inside::intake::{Intake, Target};
@@ -50,6 +51,7 @@ pub struct OutsideEngine {
     pub deadlocked: BTreeSet<u32>,
     pub(super) joined: Vec<Joined>,
     pub reached: u64,
+    pub memory: Option<MemoryReader>,
 }
 
 /// The arena of the sleepers of the process that said hello at this time.
@@ -63,6 +65,7 @@ struct Followed {
     pid: u32,
     arena: RemoteArena,
     target: Target,
+    watch: Watch,
 }
 
 impl OutsideEngine {
@@ -85,6 +88,7 @@ impl OutsideEngine {
             deadlocked: BTreeSet::new(),
             joined: Vec::new(),
             reached: 0,
+            memory: None,
         }
     }
 
@@ -247,14 +251,14 @@ impl OutsideEngine {
         target.code_logs = Some(CodeLogs::new(pid, own_pid, logs_since_ns, None));
         target.interpreters = Some(ProcessInterpreters::default());
         target.outside = Some(OutsideSamples::default());
-        self.processes.push(Followed { pid, arena, target });
+        self.processes.push(Followed { pid, arena, target, watch: Watch::default() });
         self.clocks.entry(pid).or_insert((earlier_cpu_ns, earlier_cpu_ns));
         self.reached += 1;
     }
 
     /// Drains every arena, and retires the processes whose arenas are closed. With no sampler, that is all of them.
     fn drain(&mut self, subscriber: &mut dyn Subscriber) {
-        self.processes.retain_mut(|Followed { arena, target, .. }| {
+        self.processes.retain_mut(|Followed { pid, arena, target, watch }| {
             let has_ended = arena.view().is_closed() || self.sampler.is_none();
             // The last samples can be the first to show that there is a perf map to look for.
             for _ in 0..if has_ended { 2 } else { 1 } {
@@ -262,6 +266,9 @@ impl OutsideEngine {
                 if has_ended {
                     arena.view().close();
                 }
+            }
+            if let Some(memory) = &mut self.memory {
+                memory.poll(*pid, watch, target, subscriber);
             }
             if target.outside.as_mut().is_some_and(|samples| std::mem::take(&mut samples.lacks_kernel)) {
                 self.warnings.push(HIDDEN_KERNEL.into());

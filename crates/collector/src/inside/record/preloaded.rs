@@ -14,6 +14,7 @@ use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, Update, lock};
 use tickscope_wire::dart::DartLog;
 use tickscope_wire::{Counter, Hello, Obstacle, Settings};
 
+use super::memory::{MemoryReader, Watch};
 use super::outside::Joined;
 use crate::driver::Engine;
 use crate::inside::arena_reader::padded_name;
@@ -34,6 +35,7 @@ pub struct PreloadedEngine {
     pub exited_program: Option<u32>,
     /// Whether to look for interpreters in the files that processes load.
     pub reads_interpreters: bool,
+    pub memory: Option<MemoryReader>,
     /// The programs that cannot host the agent, until the caller takes them.
     pub(super) unhosted: Vec<Unhosted>,
     /// The processes that have said hello, until the caller takes them.
@@ -71,6 +73,7 @@ struct Profiled {
     /// A sweep has found it gone, and has left the sampler time to finish.
     is_spared: bool,
     target: Target,
+    watch: Watch,
     /// As of the last sweep.
     cpu_ns: u64,
     /// When the process was last known to have its memory.
@@ -114,6 +117,7 @@ impl PreloadedEngine {
             zombie_timer: PeriodicTimer::every_ms(1000),
             exited_program: None,
             reads_interpreters: false,
+            memory: None,
             unhosted: Vec::new(),
             arrived: Vec::new(),
             outcome: Outcome::default(),
@@ -163,6 +167,12 @@ impl PreloadedEngine {
         target.code_logs = Some(CodeLogs::new(pid, hello.pid, hello.time_ns, earlier_logs));
         target.descriptors = Some(Descriptors::new(pid));
         target.interpreters = self.reads_interpreters.then(ProcessInterpreters::default);
+        let mut watch = Watch::default();
+        if let Some(parent) = self.processes.values_mut().find(|process| process.own_pid == hello.forked_from)
+        {
+            *target.reader.regions() = parent.target.reader.regions().inherited();
+            watch.is_forked = true;
+        }
         self.processes.insert(
             pid,
             Profiled {
@@ -173,6 +183,7 @@ impl PreloadedEngine {
                 sleepers: None,
                 is_spared: false,
                 target,
+                watch,
                 cpu_ns: 0,
                 seen_ns: hello.time_ns,
             },
@@ -224,6 +235,9 @@ impl Engine for PreloadedEngine {
         self.admit_arrivals(subscriber);
         for process in self.processes.values_mut() {
             process.drain(&mut self.intake, subscriber);
+            if let Some(memory) = &mut self.memory {
+                memory.poll(process.pid, &mut process.watch, &mut process.target, subscriber);
+            }
         }
         self.intake.end_poll(self.processes.values_mut().map(|process| &mut process.target), subscriber);
         Ok(())
