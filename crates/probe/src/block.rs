@@ -37,6 +37,8 @@ pub(crate) struct HeapState {
     /// How many `NoSampling` guards the thread holds.
     pub no_sampling: Cell<u16>,
     pub has_allocated: Cell<bool>,
+    /// The lane that its last event went to, or zero for none.
+    pub lane_plus_one: Cell<u8>,
     pub samples: Cell<u32>,
     /// The sink that has been told of the thread.
     pub announced_to: Cell<u32>,

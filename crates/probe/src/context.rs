@@ -81,6 +81,14 @@ impl Context {
         }
     }
 
+    /// Whether a walk has more to follow than the machine's frames.
+    #[inline]
+    pub(crate) fn has_guest(&self) -> bool {
+        !(self.shadow.load(Relaxed).is_null()
+            && self.walker.load(Relaxed).is_null()
+            && self.simulator.load(Relaxed).is_null())
+    }
+
     /// Whether a runtime that links the library reports this thread's interpreted frames itself.
     #[inline]
     pub(crate) fn names_own_frames(&self) -> bool {

@@ -79,6 +79,7 @@ pub mod link;
 mod mapping;
 mod memory;
 mod notices;
+mod repeats;
 mod retry;
 mod seq_cell;
 mod sink;

@@ -30,6 +30,11 @@ const FIBER_TOP_SLACK: u64 = 64;
 /// load, and a wrong unwind table could lead there. So from then on the kernel copies every stack.
 static STACKS_HAVE_GUARDS: AtomicBool = AtomicBool::new(false);
 
+#[inline]
+pub(crate) fn stacks_have_guards() -> bool {
+    STACKS_HAVE_GUARDS.load(Relaxed)
+}
+
 /// Has the kernel fill the start of a buffer from an address, and returns how many bytes could be read.
 type Copier = fn(u64, &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused>;
 
@@ -74,8 +79,7 @@ impl<'a> StackMemory<'a> {
     /// Reads a word that neither window has.
     #[inline(never)]
     fn read_elsewhere(&mut self, address: u64) -> Option<u64> {
-        let may_load =
-            self.trust == Trust::Certain && self.live.contains(&address) && !STACKS_HAVE_GUARDS.load(Relaxed);
+        let may_load = self.trust == Trust::Certain && self.live.contains(&address) && !stacks_have_guards();
         if !may_load || self.open_stack_in_place(address).is_none() {
             self.open_copy(address, copy_data)?;
         }

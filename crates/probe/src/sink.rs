@@ -25,8 +25,10 @@ use crate::mapping::Mapping;
 use crate::os::pages::GUARD_BYTES;
 use crate::os::sys;
 use crate::os::walk_stack::{STACK_BYTES, run_on_stack};
+use crate::repeats::Repeats;
 
-// A lane's working memory is a guard, a stack, its state, a copy buffer, a trail and two frame buffers.
+// A lane's working memory is a guard, a stack, its state, a copy buffer, a trail and two frame buffers. With the
+// agent's heap hooks it ends with repeats.
 /// A lane's state shares a page with the top of its stack.
 const STATE_AT: usize = GUARD_BYTES + STACK_BYTES;
 const COPY_BUFFER_AT: usize = STATE_AT + 1024;
@@ -91,6 +93,7 @@ pub(crate) struct Lane<'a> {
     pub copy_buffer: &'a mut [MaybeUninit<u8>; COPY_BUFFER_BYTES],
     pub trail: &'a mut Trail,
     pub frames: [&'a mut [u64]; 2],
+    pub repeats: Option<&'a mut Repeats>,
 }
 
 /// Why a writer got no lane.
@@ -126,6 +129,8 @@ impl Sink {
 
     pub fn new(settings: Settings, arena: Mapping) -> Result<Self, Errno> {
         let lane_bytes = (settings.depth as usize).saturating_mul(16).saturating_add(FRAMES_AT);
+        let lane_bytes =
+            lane_bytes.saturating_add(if settings.heap_blocks == 0 { 0 } else { size_of::<Repeats>() });
         let lane_bytes = lane_bytes.next_multiple_of(GUARD_BYTES);
         let work =
             Mapping::private(lane_bytes.saturating_mul(settings.lanes as usize).saturating_add(GUARD_BYTES))?;
@@ -228,13 +233,15 @@ impl SinkData {
         let base = self.work.at(offset);
         let depth = self.settings.depth as usize;
         // SAFETY: these are separate, aligned parts of the lane's memory, valid as zeros, and ours by the lock.
-        let (state, copy_buffer, trail, frames) = unsafe {
+        let (state, copy_buffer, trail, frames, repeats) = unsafe {
             let frames = base.add(FRAMES_AT).cast::<u64>();
             (
                 &mut *base.add(STATE_AT).cast::<LaneState>(),
                 &mut *base.add(COPY_BUFFER_AT).cast(),
                 &mut *base.add(TRAIL_AT).cast(),
                 [frames, frames.add(depth)].map(|start| core::slice::from_raw_parts_mut(start, depth)),
+                (self.settings.heap_blocks != 0)
+                    .then(|| &mut *frames.add(depth).add(depth).cast::<Repeats>()),
             )
         };
         if !core::mem::replace(&mut state.prepared, true) {
@@ -246,7 +253,8 @@ impl SinkData {
         if !state.writer.has_room(ring, self.settings.sample_words().max(kept)) {
             return Err(NoLane::Full);
         }
-        let lane = Lane { index, arena, ring, sink_serial: self.serial, state, copy_buffer, trail, frames };
+        let lane =
+            Lane { index, arena, ring, sink_serial: self.serial, state, copy_buffer, trail, frames, repeats };
         Ok((lane, base.wrapping_add(STATE_AT)))
     }
 }

@@ -56,7 +56,7 @@ pub(crate) unsafe fn write(
 ) -> Option<()> {
     let Lane { ring, state, .. } = lane;
     let [first, second] = &mut lane.frames;
-    let (frames, last) = if state.last_in_second { (first, second) } else { (second, first) };
+    let frames = if state.last_in_second { first } else { second };
     let mut valid_ns = Some(sample.time_ns);
     let mut walk = |follower: Option<&mut dyn Follower>, writer: &mut Writer, frames: &mut [u64]| {
         let announcer = ModuleAnnouncer {
@@ -67,14 +67,23 @@ pub(crate) unsafe fn write(
             valid_ns,
         };
         let mut modules = ModuleFinder::new(announcer, walk_start.pc());
+        let can_repeat = follower.is_none() && sample.block.is_some();
         // SAFETY: passed on to the caller.
         let walked = unsafe {
             capture::walk(walk_start, &mut modules, lane.copy_buffer, Some(lane.trail), follower, frames)
         };
+        if let (true, WalkEnd::Root, Some(repeats)) = (can_repeat, walked.end, &mut lane.repeats)
+            && modules.announcer.valid_ns.is_some()
+        {
+            // SAFETY: that walk has just been made.
+            unsafe {
+                repeats.learn(walk_start, frames.get(..walked.depth).unwrap_or_default(), &mut modules)
+            };
+        }
         valid_ns = modules.announcer.valid_ns;
         walked
     };
-    let mut walked = if sink::isolates_only() && sample.tags.isolate == 0 {
+    let walked = if sink::isolates_only() && sample.tags.isolate == 0 {
         Walk { depth: 0, end: WalkEnd::Root, rule_misses: 0 }
     } else if let Some(hook) = interpreters::hook(lane.arena)
         && !walk_start.thread.context().names_own_frames()
@@ -94,7 +103,43 @@ pub(crate) unsafe fn write(
     } else {
         walk(None, &mut state.writer, frames)
     };
-    let time_ns = valid_ns?;
+    let began_ns = core::mem::replace(&mut sample.time_ns, valid_ns?);
+    publish(lane, walked, hidden, sample, || cost_ns(began_ns))
+}
+
+/// Writes an allocation's `sample`, if its stack is among the lane's repeats. Signals need not be blocked.
+///
+/// # Safety
+///
+/// The registers are those of a live frame of the calling thread.
+#[inline]
+pub(crate) unsafe fn write_repeated(
+    lane: &mut Lane<'_>,
+    walk_start: &WalkStart<'_>,
+    hidden: Range<u64>,
+    sample: Sample<'_>,
+) -> Option<()> {
+    if sink::isolates_only() || interpreters::hook(lane.arena).is_some() {
+        return None;
+    }
+    // SAFETY: passed on to the caller.
+    let found = unsafe { lane.repeats.as_ref()?.find(walk_start) }?;
+    let [first, second] = &mut lane.frames;
+    if lane.state.last_in_second { first } else { second }.get_mut(..found.len())?.copy_from_slice(found);
+    let walked = Walk { depth: found.len(), end: WalkEnd::Root, rule_misses: 0 };
+    publish(lane, walked, hidden, sample, || 0)
+}
+
+/// Writes a sample whose frames are in the lane's spare buffer.
+#[inline]
+fn publish(
+    Lane { ring, state, frames: [first, second], .. }: &mut Lane<'_>,
+    mut walked: Walk,
+    hidden: Range<u64>,
+    sample: Sample<'_>,
+    cost_ns: impl FnOnce() -> u32,
+) -> Option<()> {
+    let (frames, last) = if state.last_in_second { (first, second) } else { (second, first) };
     if !hidden.is_empty() {
         walked.depth = remove_hidden(frames.get_mut(..walked.depth)?, &hidden);
     }
@@ -103,14 +148,13 @@ pub(crate) unsafe fn write(
     let last = last.get(..comparable).unwrap_or_default();
     let shared = common_ending(frames, last);
     let whole = Sample {
-        time_ns,
         end: walked.end,
         shared_frames: shared as u32,
         new_frames: frames.get(..frames.len().wrapping_sub(shared))?,
         rule_misses: walked.rule_misses,
         ..sample
     };
-    whole.write(&mut state.writer, *ring, || cost_ns(sample.time_ns))?;
+    whole.write(&mut state.writer, *ring, cost_ns)?;
     state.last_in_second = !state.last_in_second;
     state.last_depth = walked.depth;
     state.samples = state.samples.wrapping_add(1);

@@ -55,5 +55,5 @@ pub use registers::FrameRegisters;
 pub use rule::Rule;
 pub use snapshot::{Region, Snapshot};
 pub use tables::{Evaluated, TableSource, Tables};
-pub use walk::{SimulatedCpu, Trail, Unwinder, Walk, walk_simulated};
+pub use walk::{Repeat, SimulatedCpu, Trail, Unwinder, Walk, walk_simulated};
 pub use x86_64::{PeTables, X86_64};

@@ -28,6 +28,11 @@ pub trait Modules {
 
     fn find(&mut self, address: u64, trust: Trust) -> Option<Module>;
 
+    /// Whether every module that has been found came with the program, and so is never unloaded.
+    fn have_all_stayed(&self) -> bool {
+        false
+    }
+
     /// The tables of the module that was found last. Few walks need them, because rules are cached.
     fn tables(&self, module: &Module) -> Option<Self::Tables>;
 

@@ -15,6 +15,9 @@ const FIRST_ID: u64 = 0x7100_0000;
 const MAX_CLASSES: usize = 1 << 16;
 /// A thread names an object at its next allocation, which can come after a sleep. But an allocation waits only this long.
 const PATIENCE_NS: u64 = 10_000_000_000;
+/// The first id that is left for other classes.
+#[allow(dead_code, reason = "only `record` reads Go's heap")]
+pub const SPARE_CLASS_ID: u64 = FIRST_ID + MAX_CLASSES as u64 + 1;
 const UNKNOWN: &str = "[unknown]";
 
 struct HeldAllocation {

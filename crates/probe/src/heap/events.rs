@@ -9,7 +9,7 @@ use tickscope_wire::event::{self, Sample, Tags, ThreadKey};
 use tickscope_wire::ring::{Ring, Writer};
 
 use super::store::Allocation;
-use crate::block::Block;
+use crate::block::{Block, HeapState};
 use crate::capture::WalkStart;
 use crate::os::stack::TargetThread;
 use crate::os::thread::Thread;
@@ -17,6 +17,9 @@ use crate::os::{agent, sys};
 use crate::retry::BoundedRetry;
 use crate::sink::{self, Lane, NoLane, Room};
 use crate::stacks;
+
+/// Every so many samples a thread goes back to its own lane, so that the others stay untouched.
+const RETURN_EVERY: u32 = 128;
 
 /// The start and the end of the code whose frames are left out of stacks.
 static HIDDEN: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
@@ -29,16 +32,31 @@ pub fn hide_frames_in(addresses: Range<u64>) {
     end.store(addresses.end, Relaxed);
 }
 
-/// The calling thread's key, and the lane that it tries first.
-fn this_thread() -> (ThreadKey, u32) {
+fn thread_key() -> ThreadKey {
     if let Some(thread) = Thread::current() {
-        return (thread.key(), thread.preferred_lane());
+        return thread.key();
     }
     let key = &Block::current().heap.key;
     if key.get().serial == 0 {
         key.set(Thread::key_without_record());
     }
-    (key.get(), sink::preferred_lane_for(key.get().serial))
+    key.get()
+}
+
+/// Runs `write` in a lane that has spare room. A thread stays with a lane until that is full, because looking at full ones
+/// again would take their cache lines from the collector.
+#[inline]
+fn in_spare_lane(mut write: impl FnMut(&mut Lane<'_>) -> Option<()>) -> Result<(), NoLane> {
+    let HeapState { lane_plus_one: last, samples, .. } = &Block::current().heap;
+    let first = match last.get().checked_sub(1).filter(|_| !samples.get().is_multiple_of(RETURN_EVERY)) {
+        Some(number) => number.into(),
+        None => Thread::current()
+            .map_or_else(|| sink::preferred_lane_for(thread_key().serial), Thread::preferred_lane),
+    };
+    sink::with_spare_room(first, usize::MAX, |lane| {
+        last.set((lane.index as u8).wrapping_add(1));
+        write(lane)
+    })
 }
 
 /// # Safety
@@ -49,7 +67,7 @@ pub(super) unsafe fn write_allocation(
     block: event::Block,
 ) -> Result<(), NoLane> {
     let state = &Block::current().heap;
-    let (key, lane_number) = this_thread();
+    let key = thread_key();
     let time_ns = sys::now_ns();
     let tags = Tags { class: allocation.class, ..agent::context().tags() };
     let sample = Sample { time_ns, thread: key, tags, block: Some(block), ..Sample::default() };
@@ -59,12 +77,14 @@ pub(super) unsafe fn write_allocation(
         registers: &Registers::all(*allocation.registers),
         skip: allocation.skip,
     };
-    let in_lane = |lane: &mut Lane<'_>| {
-        // A thread is often named just after it starts.
-        let sink_and_thread = lane.sink_serial ^ key.serial.rotate_left(16);
-        if state.announced_to.replace(sink_and_thread) != sink_and_thread
+    // A thread is often named just after it starts.
+    let must_announce = |lane: &Lane<'_>| {
+        state.announced_to.get() != lane.sink_serial ^ key.serial.rotate_left(16)
             || state.samples.get().is_power_of_two()
-        {
+    };
+    let in_lane = |lane: &mut Lane<'_>| {
+        if must_announce(lane) {
+            state.announced_to.set(lane.sink_serial ^ key.serial.rotate_left(16));
             let thread = event::Thread { key, time_ns, name: sys::thread_name(), wants_timer: false };
             thread.write(&mut lane.state.writer, lane.ring);
         }
@@ -73,8 +93,18 @@ pub(super) unsafe fn write_allocation(
     };
     // A stack's new names may not all fit at once. Those that did stay defined, so each try gets further.
     RETRY.run_and_reset(|| {
-        let mut written = None;
-        sink::with_lane_masked(lane_number, Room::Spare, |lane| written = in_lane(lane))?;
+        let (mut written, mut with_room) = (None, 0);
+        in_spare_lane(|lane| {
+            with_room = lane.index as u32;
+            if !must_announce(lane) {
+                // SAFETY: passed on to the caller.
+                written = unsafe { stacks::write_repeated(lane, &walk_start, start..end, sample) };
+            }
+            Some(())
+        })?;
+        if written.is_none() {
+            sink::with_lane_masked(with_room, Room::Spare, |lane| written = in_lane(lane))?;
+        }
         written.ok_or(NoLane::Full)
     })
 }
@@ -83,8 +113,6 @@ pub(super) fn write_event(
     must_not_wait: bool,
     event: impl Fn(&mut Writer, Ring<'_>) -> Option<()>,
 ) -> Result<(), NoLane> {
-    let (_, lane_number) = this_thread();
-    let write =
-        || sink::with_spare_room(lane_number, usize::MAX, |lane| event(&mut lane.state.writer, lane.ring));
+    let write = || in_spare_lane(|lane| event(&mut lane.state.writer, lane.ring));
     if must_not_wait { write() } else { RETRY.run_and_reset(write) }
 }

@@ -22,12 +22,13 @@ pub(crate) struct ModuleFinder<'a> {
     interrupted_pc: u64,
     /// The libraries that this walk met last. Stacks pass back and forth between a few.
     recent: [Option<(Module, EhTables<Reader>)>; 3],
+    has_met_late_library: bool,
 }
 
 impl<'a> ModuleFinder<'a> {
     #[inline]
     pub fn new(announcer: ModuleAnnouncer<'a>, interrupted_pc: u64) -> Self {
-        Self { announcer, interrupted_pc, recent: [const { None }; 3] }
+        Self { announcer, interrupted_pc, recent: [const { None }; 3], has_met_late_library: false }
     }
 
     #[inline]
@@ -75,6 +76,7 @@ impl<'a> ModuleFinder<'a> {
         let base = lookup.extent().start;
         let earlier = table::find(base);
         let is_from_start = earlier.map_or_else(|| table::is_from_start(base), |known| known.is_from_start);
+        self.has_met_late_library |= !is_from_start;
         // The list of an older glibc can be out of date, so it is relied on only where there is no other way.
         let is_leaf = loader::is_live() && lookup.extent().contains(&self.interrupted_pc);
         let stays = is_from_start || (is_on_stack && (is_leaf || !kernel_copies()));
@@ -134,6 +136,10 @@ impl Modules for ModuleFinder<'_> {
     #[inline]
     fn find(&mut self, address: u64, trust: Trust) -> Option<Module> {
         self.permanent(address).or_else(|| self.library(address, trust))
+    }
+
+    fn have_all_stayed(&self) -> bool {
+        !self.has_met_late_library
     }
 
     fn tables(&self, module: &Module) -> Option<EhTables<Reader>> {

@@ -3,13 +3,17 @@
 //! Go counts a stack's sampled objects and their frees, but not which one was freed or when. So an allocation is dated between
 //! two readings, and a free is taken to be of the youngest object that a collection can have looked at.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use tickscope_format::records::Definition;
 use tickscope_guests::{Fields, GoBucket, GoCounts, GoHeap, Interpreter};
 use tickscope_os::process::{Paged, Process, RemoteMemory};
 use tickscope_probe::sys;
+use tickscope_recorder::catalog::Reference;
 use tickscope_recorder::{Allocation, Metadata, Update};
 use tickscope_wire::event::{Block, BlockKind, Frame, Free, Tags, ThreadKey, WalkEnd};
+
+use crate::inside::classes::SPARE_CLASS_ID;
 
 const PAUSE_NS: u64 = 10_000_000;
 /// Reading takes at most one part in this many of the time.
@@ -21,6 +25,15 @@ const MAX_NEW_OBJECTS: u64 = 1 << 22;
 const FIRST_ID: u64 = Block::FIRST_UNLISTED + (1 << 60);
 /// Go does not say which thread allocated.
 const THREAD: ThreadKey = ThreadKey { tid: 0, serial: u32::MAX };
+
+/// Nor does it say what type an object has.
+static CLASS: LazyLock<[Reference; 1]> = LazyLock::new(|| {
+    [Reference::Definition(Arc::new(Definition {
+        id: SPARE_CLASS_ID,
+        texts: vec!["[Go]".into()],
+        ..Definition::default()
+    }))]
+});
 
 struct Bucket {
     place: GoBucket,
@@ -163,12 +176,12 @@ impl Bucket {
             let allocation = Allocation {
                 thread: THREAD,
                 time_ns,
-                tags: Tags::default(),
+                tags: Tags { class: SPARE_CLASS_ID as u32, ..Tags::default() },
                 end: self.end,
                 block,
                 is_carried: false,
             };
-            accept(Update::Allocation(allocation, &self.frames, &[]));
+            accept(Update::Allocation(allocation, &self.frames, &*CLASS));
             self.live.push(block.id);
         }
         self.allocated += new;
