@@ -253,7 +253,7 @@ impl Input {
         self.build(recording, !self.show_runtime)
     }
 
-    fn build<'a>(&self, recording: &'a Recording, fold_runtime: bool) -> Result<Profile<'a>, Failure> {
+    pub fn build<'a>(&self, recording: &'a Recording, fold_runtime: bool) -> Result<Profile<'a>, Failure> {
         let filter = Filter {
             threads: self.thread.clone(),
             processes: self.process.clone(),

@@ -79,11 +79,8 @@ impl Process {
         self.is_zombie() == Some(false)
     }
 
-    /// Writes one word of its memory.
-    pub fn write_word(&self, address: u64, value: u64) -> std::io::Result<()> {
-        let mut memory = File::options().write(true).open(self.folder.join("mem"))?;
-        memory.seek(SeekFrom::Start(address))?;
-        memory.write_all(&value.to_ne_bytes())
+    pub fn open_memory_to_write(&self) -> Option<WritableMemory> {
+        File::options().write(true).open(self.folder.join("mem")).ok().map(WritableMemory)
     }
 
     pub fn open_memory(&self) -> Option<RemoteMemory> {
@@ -105,6 +102,16 @@ impl RemoteMemory {
 impl ProcessMemory for RemoteMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         read_at(&self.0, buffer, address).unwrap_or(0)
+    }
+}
+
+/// Like [`RemoteMemory`], it never reaches a later program of the process.
+pub struct WritableMemory(File);
+
+impl WritableMemory {
+    pub fn write_word(&mut self, address: u64, value: u64) -> std::io::Result<()> {
+        self.0.seek(SeekFrom::Start(address))?;
+        self.0.write_all(&value.to_ne_bytes())
     }
 }
 

@@ -1,4 +1,5 @@
-// Takes known amounts of memory in each way. usage: resident mappings | parts
+// Takes known amounts of memory in each way. With `parts`, it waits for its input to end.
+// usage: resident mappings | parts
 #include "common.h"
 
 #include <sys/syscall.h>
@@ -49,7 +50,7 @@ static void mappings(void) {
 
 static void *with_deep_stack(void *unused) {
   volatile char room[6 * MIB];
-  for (long at = 0; at < 6 * MIB; at += 4096) room[at] = 1;
+  for (long at = 0; at < 6 * MIB; at += 4096) room[at] = 1, (void)room[at];
   // These come from an arena of this thread's.
   for (int index = 0; index < 4096; index++) blocks[index] = memset(malloc(2032), 1, 2032);
   pause();
@@ -85,8 +86,7 @@ static void parts(void) {
   memset(mmap(NULL, 24 * MIB, PROT_WRITE, MAP_SHARED, fileno(file), 0), 1, 24 * MIB);
   truth("malloc_live", 56 * MIB), truth("malloc_held", 32 * MIB), truth("anonymous", 20 * MIB);
   truth("stacks", 6 * MIB), truth("files", 24 * MIB), truth("total", resident_bytes());
-  // A reading takes a millisecond or two, and is followed by a rest a hundred times as long.
-  for (int turn = 0; turn < 100; turn++) usleep(10000);
+  fflush(stdout), getchar();
 }
 
 int main(int count, char **words) {

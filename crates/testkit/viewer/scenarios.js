@@ -245,6 +245,19 @@ exports.live = async (viewer) => {
   return viewer.rows();
 };
 
+/** On the recording with two readings of the resident set, in memory/views.rs. */
+exports.memory = async (viewer) => {
+  const { page } = viewer;
+  const row = (title) => page.locator("#memory tr", { hasText: title }).locator("td").allTextContents();
+  await viewer.open();
+  await viewer.press("6");
+  assert.deepEqual(await row("freed but held"), ["42.0 KiB", "42.0 KiB"]);
+  await page.hover("#memory canvas", { position: { x: 5, y: 100 } });
+  assert.match(await viewer.text("#tip"), /^49\.9 KiB at 10\.0 ms/);
+  await viewer.drag(0, 0.5);
+  assert.deepEqual(await row("Resident"), ["49.9 KiB", "49.9 KiB"]);
+};
+
 /** Milliseconds until the browser has drawn what was asked for. */
 exports.speed = async (viewer) => {
   await viewer.page.addInitScript(() => {

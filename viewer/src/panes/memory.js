@@ -74,7 +74,9 @@ function memorySection({ name, pid, titles, readings }, room) {
   chart.onmouseleave = hideTip;
   chart.onmousemove = (event) => {
     const time = first.time + ((last.time - first.time) * event.offsetX) / width;
-    const near = readings.reduce((best, next) => (Math.abs(next.time - time) < Math.abs(best.time - time) ? next : best));
+    const near = readings.reduce((best, next) =>
+      Math.abs(next.time - time) < Math.abs(best.time - time) ? next : best,
+    );
     const total = residentIn(near);
     const lines = near.parts.map((bytes, part) =>
       bytes > 0 ? `${titles[part]}: ${quantity(bytes, "bytes")} (${percent(bytes, total)})` : "",

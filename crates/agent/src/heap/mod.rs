@@ -14,7 +14,7 @@ mod sampling;
 
 use tickscope_probe::{heap, modules};
 
-pub use self::managed::report_to_child;
+pub use self::managed::{note_arguments, report_to_child};
 pub use self::sampling::note_started;
 use crate::binding::rebind;
 

@@ -27,10 +27,14 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variable
     if !imports::has_libc() {
         return;
     }
-    // SAFETY: `variables` is the process's environment, and no other thread exists yet.
+    // SAFETY: these are the process's arguments and environment, and no other thread exists yet.
     sys::keeping_errno(|| unsafe {
         match hosting::obstacle() {
-            None => host(variables),
+            None => {
+                #[cfg(feature = "heap")]
+                heap::note_arguments(_arguments as _);
+                host(variables);
+            }
             // The sanitizer has not started yet, and would crash if we called libc through it.
             Some(Obstacle::Sanitizer) => AWAITS_SANITIZER.set(()),
             Some(Obstacle::OtherLibc) => stand_aside(environ as _, Obstacle::OtherLibc),

@@ -6,8 +6,8 @@ use tickscope_text::file_name;
 use super::code::{Call, Location, Node, Site, Ticks};
 use super::profile::Profile;
 
-/// How the names of such functions begin: ours, Rust's and C++'s.
-const PLUMBING: [&str; 14] = [
+/// How the names of such functions begin: ours, Rust's, C++'s and Go's.
+const PLUMBING: [&str; 18] = [
     "tickscope::allocator::",
     "tickscope::runtime::heap::",
     "tickscope_probe::",
@@ -22,6 +22,10 @@ const PLUMBING: [&str; 14] = [
     "__gnu_cxx::new_allocator<",
     "std::allocator<",
     "std::allocator_traits<",
+    "runtime.mallocgc",
+    "runtime.newobject",
+    "runtime.newarray",
+    "runtime.makeslice",
 ];
 
 /// Debug information that has only line tables names an inlined function without its path. Its file then tells.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::model::{Call, Profile, Row};
 
 pub struct Lifetimes<'a> {
-    /// `None` for the allocations that have no stack.
+    /// The innermost call that has a line, or else the innermost. `None` for the allocations that have no stack.
     pub site: Option<Call<'a>>,
     pub allocated_bytes: u64,
     /// The bytes that were temporary, those of each longer lifetime, and those that were never freed.
@@ -19,7 +19,10 @@ impl<'a> Profile<'a> {
     pub fn lifetimes(&self, least_bytes: u64) -> Vec<Lifetimes<'a>> {
         let mut sites = FxHashMap::<_, Lifetimes<'a>>::default();
         let mut add = |row: &Row, allocated_bytes: u64, bytes: [u64; 5]| {
-            let site = if row.node == 0 { None } else { self.location_of(row.node).calls.last().copied() };
+            let mut calls =
+                self.stack(row.node).filter_map(|node| self.location_of(node).calls.last().copied());
+            let leaf = calls.next();
+            let site = leaf.into_iter().chain(calls).find(|call| call.line != 0).or(leaf);
             let sums = sites.entry(site).or_insert(Lifetimes { site, allocated_bytes: 0, bytes: [0; 5] });
             sums.allocated_bytes = sums.allocated_bytes.saturating_add(allocated_bytes);
             for (sum, more) in sums.bytes.iter_mut().zip(bytes) {

@@ -30,7 +30,7 @@ fn allocation_pairs(allocator: &impl GlobalAlloc, count: usize) -> f64 {
     (thread_cpu_ns() - began) as f64 / count as f64
 }
 
-/// Each figure is against glibc's own entry points, by turns in one process.
+/// Each run times itself against glibc's own entry points, by turns in one process.
 fn preloaded(bench: &Bench) {
     let (Some((heaptrack, jemalloc)), scratch) =
         (tool("heaptrack").zip(library("libjemalloc.so.2")), scratch())
@@ -49,14 +49,17 @@ fn preloaded(bench: &Bench) {
         let under_jemalloc = |settings: &str| {
             ratio(scratch.command("env").env("LD_PRELOAD", jemalloc).env("MALLOC_CONF", settings), 100)
         };
-        let [ours, jemallocs, heaptracks, every] = bench.repeat(|| {
+        let [alone, ours, jemallocs, heaptracks, every] = bench.repeat(|| {
             [
+                ratio(&mut scratch.command("env"), 200),
                 ratio(&mut scratch.tickscope("record --heap --"), 200),
                 under_jemalloc("prof:true") / under_jemalloc("prof:false"),
                 ratio(&mut scratch.command(&heaptrack), 5),
                 ratio(&mut scratch.tickscope("record --heap=1 -o /dev/null --"), 5),
             ]
         });
+        // A program's own calls go through its procedure linkage table, which the entry points here do not.
+        let [ours, heaptracks, every] = [ours, heaptracks, every].map(|ratios| ratios.over(&alone));
         ours.print(&format!("malloc and free under --heap, against plain; threads: {threads}"), "times");
         jemallocs.print("  jemalloc with its profiler, against jemalloc without", "times");
         heaptracks.print("  heaptrack, which records every one", "times");

@@ -6,6 +6,7 @@ mod attach;
 mod heap;
 mod interpreters;
 mod lifecycle;
+mod managed_heaps;
 mod measure;
 mod profilers;
 mod runtime;
@@ -20,7 +21,7 @@ use self::measure::Bench;
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 19] = [
+const PARTS: [(&str, Part); 20] = [
     ("handler", samples::handler),
     ("pause", samples::pause),
     ("large", samples::large_programs),
@@ -31,6 +32,7 @@ const PARTS: [(&str, Part); 19] = [
     ("waiting", waiting::run),
     ("interpreters", interpreters::run),
     ("heap", heap::run),
+    ("managed", managed_heaps::run),
     ("start", lifecycle::start),
     ("memory", lifecycle::memory),
     ("code-table", analysis::code_table),

@@ -24,7 +24,7 @@ pub(super) fn histories(profile: &Profile<'_>) -> Result<Vec<ResidentHistory>, F
             "the recording has no reading of resident memory; `tickscope record --heap` takes them of the processes that last over 50 ms and that you may trace",
         ))
     } else {
-        Err(Failure::new("no reading of resident memory passes the filters"))
+        Err(Failure::new("no reading of resident memory passes the filters; loosen them"))
     }
 }
 

@@ -143,6 +143,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         Some(Some(name)) => {
             input.profile_showing(&recording, name, &[&|other| other == name, &name_test(name)])?
         }
+        // A process can be resident with no sample.
+        _ if arguments.memory => input.build(&recording, false)?,
         _ => input.profile(&recording)?,
     };
 

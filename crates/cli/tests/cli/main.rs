@@ -24,6 +24,7 @@ mod interrupter;
 mod limits;
 mod live;
 mod live_library;
+mod memory;
 mod merge;
 mod mixed;
 mod names;

@@ -9,7 +9,9 @@ use tickscope_recorder::{
 };
 use tickscope_symbols::{Answer, SourceLine};
 use tickscope_testkit::Scratch;
-use tickscope_wire::event::{Block, Frame, Free, IsolateSwitch, Load, Source, Tags, ThreadKey, WalkEnd};
+use tickscope_wire::event::{
+    Block, BlockKind, Frame, Free, IsolateSwitch, Load, Source, Tags, ThreadKey, WalkEnd,
+};
 
 pub const MS: u64 = 1_000_000;
 const BIAS: u64 = 0x5000_0000;
@@ -22,6 +24,8 @@ pub struct Synthetic {
     pub tick: SampleHeader,
     pub uses: Vec<Reference>,
     pub file: &'static str,
+    /// That of the next allocations.
+    pub kind: BlockKind,
 }
 
 impl Synthetic {
@@ -50,8 +54,15 @@ impl Synthetic {
             end: WalkEnd::Root,
             ..SampleHeader::default()
         };
-        let mut synthetic =
-            Self { recorder, process, functions: Vec::new(), tick, uses: Vec::new(), file: "/src/demo.c" };
+        let mut synthetic = Self {
+            recorder,
+            process,
+            functions: Vec::new(),
+            tick,
+            uses: Vec::new(),
+            file: "/src/demo.c",
+            kind: BlockKind::Malloc,
+        };
         synthetic.thread(10, "main");
         synthetic
     }
@@ -164,7 +175,7 @@ impl Synthetic {
             time_ns,
             tags,
             end,
-            block: Block { id: time_ns, size, interval: 1, ..Block::default() },
+            block: Block { id: time_ns, size, interval: 1, kind: self.kind },
         };
         self.recorder.add_allocation(self.process, &allocation, frames, &self.uses);
         self.tick.time_ns += MS;

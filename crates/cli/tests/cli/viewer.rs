@@ -16,7 +16,7 @@ use crate::mixed::python;
 use crate::number;
 use crate::synthetic::{MS, Synthetic, tenants};
 
-fn browse(scratch: &Scratch, scenario: &str, given: Value) -> Option<Value> {
+pub fn browse(scratch: &Scratch, scenario: &str, given: Value) -> Option<Value> {
     scratch.tickscope("export -f html -o page.html").succeeds();
     scratch.browse(scenario, "page.html", given)
 }
@@ -46,7 +46,7 @@ fn names_stay_text() {
 
 /// Each case is the viewer's state, and the options that mean the same to `report`.
 #[track_caller]
-fn assert_tables_agree(scratch: &Scratch, export: &str, cases: &[(&str, &str)]) {
+pub fn assert_tables_agree(scratch: &Scratch, export: &str, cases: &[(&str, &str)]) {
     scratch.tickscope(&format!("export -f html -o page.html {export}")).succeeds();
     let Some(tables) =
         scratch.browse("tables", "page.html", json!(Vec::from_iter(cases.iter().map(|(state, _)| state))))
@@ -84,7 +84,9 @@ fn assert_tables_agree(scratch: &Scratch, export: &str, cases: &[(&str, &str)]) 
         assert!(!shown.is_empty() && shown == expected, "{state}: {shown:#?} and not {expected:#?}");
         let (summary, samples) = (table["summary"].as_str().unwrap(), number(&report["samples"]));
         assert!(
-            !metric.is_of_heap() || summary.contains(&format!(" in {samples} sample")),
+            !metric.is_of_heap()
+                || metric == Metric::MappedBytes
+                || summary.contains(&format!(" in {samples} sample")),
             "{state}: {summary} and not {samples}"
         );
     }
@@ -102,7 +104,9 @@ fn its_figures_are_those_of_report_under_every_metric_and_filter() {
     let of_metrics = Vec::from_iter(
         Metric::ALL
             .into_iter()
-            .filter(|metric| metric.is_of_heap() || *metric == Metric::Samples)
+            .filter(|metric| {
+                ["alloc", "live", "peak", "samples"].iter().any(|kind| metric.name().starts_with(kind))
+            })
             .map(|metric| (format!("metric={}", metric.name()), format!("--metric {}", metric.name()))),
     );
     let mut cases = vec![

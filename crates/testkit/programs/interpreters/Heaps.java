@@ -25,5 +25,7 @@ final class Heaps {
             churn();
         }
         System.out.println("truth leak " + TURNS * 1024);
+        // Each identity hash that is taken of an object changes the thread's next.
+        System.out.println("truth hash " + new Object().hashCode());
     }
 }

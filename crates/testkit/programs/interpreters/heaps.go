@@ -1,8 +1,12 @@
 // Leaks beside a function that allocates ten times as much and keeps nothing. It never asks for a profile itself.
+// It waits for its sampler to be switched on, and at the end for its input to end.
 package main
 
 import (
 	"fmt"
+	"io"
+	"os"
+	"runtime"
 	"time"
 )
 
@@ -28,21 +32,19 @@ func churn() {
 	}
 }
 
-// The heap is read from outside, which begins a moment after the first sample and ends with the process.
-func wait() {
-	for began := time.Now(); time.Since(began) < 250*time.Millisecond; {
-	}
+//go:noinline
+func isSampled() bool {
+	return runtime.MemProfileRate != 0
 }
 
 func main() {
-	wait()
+	for began := time.Now(); !isSampled() && time.Since(began) < 20*time.Second; {
+	}
 	for turn := 0; turn < turns; turn++ {
 		leak(turn)
 		churn()
-		if turn%200 == 0 {
-			time.Sleep(time.Millisecond)
-		}
 	}
-	wait()
+	runtime.GC()
 	fmt.Println("truth leak", turns*1024)
+	io.Copy(io.Discard, os.Stdin)
 }

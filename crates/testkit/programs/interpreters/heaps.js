@@ -36,22 +36,22 @@ function queues() {
     for (let step = 0; step < 20; step++) sum += kept[(turn * 7 + step * 50) % kept.length]?.shift() ?? 0;
   }
   globalThis.gc();
-  console.log(`sum ${sum}\ntruth queues ${kept.reduce((bytes, queue) => bytes + 8 * queue.length, 0)}`);
+  console.log(`truth sum ${2 * sum}\ntruth queues ${kept.reduce((bytes, queue) => bytes + 8 * queue.length, 0)}`);
 }
 
 function inspector() {
   const session = new (require("node:inspector").Session)();
   session.connect();
   run(2000);
-  session.post("HeapProfiler.startSampling");
+  session.post("HeapProfiler.startSampling", { samplingInterval: 32768 });
   run(5000);
-  session.post("HeapProfiler.stopSampling", (_, { profile }) => console.log(JSON.stringify(profile).includes('"Session"') || JSON.stringify(profile).includes('"run"')));
+  session.post("HeapProfiler.stopSampling", (_, { profile }) => console.log(`truth samples ${profile.samples.length}`));
   run(2000);
 }
 
 const mode = isMainThread ? process.argv[2] : "";
 if (mode === "queues") queues();
 else if (mode === "inspector") inspector();
-else if (mode === "worker") new Worker(__filename);
+else if (mode === "worker") new Worker(__filename).on("exit", () => run(2000));
 else console.log(`truth leak ${run(isMainThread ? 24000 : 5000)}`);
 if (mode === "kill") process.kill(process.pid, "SIGKILL");

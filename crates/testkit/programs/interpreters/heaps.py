@@ -8,9 +8,13 @@ import sys
 kept, cache = [], []
 
 
+def payload(size):
+    return bytes(size)  # leaks
+
+
 class Session:
     def __init__(self, size):
-        self.data = bytes(size)  # leaks
+        self.data = payload(size)
 
 
 def leak(size):
@@ -29,11 +33,21 @@ def make_cycles():
         session.itself = session
 
 
+def read_short():
+    reader, writer = os.pipe()
+    for _ in range(20_000):
+        os.write(writer, b"x" * 400)
+        # The block is made for all that was asked for, and then shrunk.
+        cache.append(os.read(reader, 4096))
+    print("truth read_short", 20_000 * sys.getsizeof(cache[-1]))
+
+
 def fill_cache():
     cache.extend("x" * (2000 + number % 2) for number in range(8000))
 
 
 fill_cache()
+read_short()
 make_cycles()
 gc.collect()
 leaked = 0

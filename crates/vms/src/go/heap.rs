@@ -75,13 +75,20 @@ fn used_by(memory: &dyn ProcessMemory, code: Range<u64>) -> impl Iterator<Item =
     loads.filter_map(move |place| target(memory, place.wrapping_add(3), 4))
 }
 
+fn has_name(
+    memory: &dyn ProcessMemory,
+    function: &Function<'_, dyn ProcessMemory + '_>,
+    wanted: &[u8],
+) -> bool {
+    let mut name = Text::<32>::default();
+    name.push_c_string(memory, function.name()).is_some() && name.as_bytes() == wanted
+}
+
 fn function_named(tables: &Tables, memory: &dyn ProcessMemory, wanted: &[u8]) -> Option<Range<u64>> {
     let mut pc = tables.code.start;
     for _ in 0..MAX_SEARCHED_FUNCTIONS {
         let function = Function::at(tables, memory, pc)?;
-        let mut name = Text::<32>::default();
-        name.push_c_string(memory, function.name())?;
-        if name.as_bytes() == wanted {
+        if has_name(memory, &function, wanted) {
             return Some(function.addresses);
         }
         pc = function.addresses.end;
@@ -155,6 +162,12 @@ impl GoHeap {
             }
         }
         None
+    }
+
+    /// Whether a return address is in the function of this name.
+    pub fn is_in(&self, memory: &dyn ProcessMemory, address: u64, name: &[u8]) -> bool {
+        Function::at(&self.tables, memory, address.wrapping_sub(1))
+            .is_some_and(|function| has_name(memory, &function, name))
     }
 
     /// Whether a stack whose outermost return address is this one is whole.

@@ -16,6 +16,8 @@ use tickscope_probe::heap::{self, Sampled};
 use tickscope_probe::modules::Library;
 use tickscope_wire::event::BlockClass;
 
+pub use self::v8::note_arguments;
+use super::c;
 use crate::invitation;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,16 +56,18 @@ enum Status {
     UnknownVersion,
     NoSampler,
     SamplerTaken,
+    MaySerialize,
 }
 
 /// For each status after `Unmet`, why the heap is not sampled.
-const REFUSALS: [&str; 6] = [
+const REFUSALS: [&str; 7] = [
     "",
     "it has no hook that leaves the program as it is",
     "it ran no code from which its sampler could be started",
     "this version or build of it is not known",
     "it has a sampler only from Java 11 on",
     "another tool has its sampler",
+    "it is embedded in another program, or is making a snapshot",
 ];
 
 static STATUSES: [AtomicU8; RUNTIMES.len()] = [const { AtomicU8::new(Status::Unmet as u8) }; RUNTIMES.len()];
@@ -106,7 +110,7 @@ pub fn meet(library: Library<'_>) -> bool {
         if status.compare_exchange(Status::Unmet as u8, Status::NotReached as u8, Relaxed, Relaxed).is_ok() {
             report(runtime as usize);
             let prepared = match runtime {
-                Runtime::V8 => v8::prepare(library).ok_or(Status::UnknownVersion),
+                Runtime::V8 => v8::prepare(library),
                 Runtime::HotSpot => hotspot::prepare(library).ok_or(Status::UnknownVersion),
                 Runtime::Python => python::prepare(library).ok_or(Status::UnknownVersion),
                 _ => Err(Status::NoHook),
@@ -159,4 +163,20 @@ fn record(heap: u32, address: u64, size: u64, interval: u64) -> bool {
 unsafe fn function<F: Copy>(library: Library<'_>, name: &CStr) -> Option<F> {
     // SAFETY: passed on to the caller.
     Some(unsafe { core::mem::transmute_copy(&library.plain_function(name)?) })
+}
+
+/// Zeroed memory that is not sampled.
+fn allocate<T>() -> Option<*mut T> {
+    // SAFETY: it is the allocator's `calloc`, which may call a hook of ours.
+    let calloc =
+        || unsafe { c::CALLOC.get::<unsafe extern "C" fn(usize, usize) -> *mut T>()(1, size_of::<T>()) };
+    Some(heap::countdown().leaving_out(calloc).0).filter(|block| !block.is_null())
+}
+
+/// # Safety
+///
+/// The block is from [`allocate`], and is not used again.
+unsafe fn release<T>(block: *mut T) {
+    // SAFETY: passed on to the caller.
+    unsafe { c::FREE.get::<unsafe extern "C" fn(*mut T)>()(block) }
 }

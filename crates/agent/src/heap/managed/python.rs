@@ -160,7 +160,8 @@ unsafe extern "C" fn realloc<const DOMAIN: usize>(context: Pointer, old: Pointer
     // SAFETY: see above.
     let call = || unsafe { wrapped::<DOMAIN, 3, Realloc>()(context, old, size) };
     if !may_be_sampled(old as u64) && passes(size) {
-        return call();
+        // A large block that shrinks stays with `malloc`.
+        return heap::countdown().leaving_out(call).0;
     }
     name_last_object();
     let taken = [MANAGED, NATIVE].map(|heap| TakenBlock::take(heap, old as u64));

@@ -7,9 +7,9 @@ mod api;
 mod objects;
 mod observer;
 
-use core::ffi::c_int;
-use core::sync::atomic::AtomicUsize;
+use core::ffi::{CStr, c_int};
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use tickscope_guests::{Language, V8Classes};
 use tickscope_probe::modules::Library;
@@ -18,10 +18,9 @@ use tickscope_probe::{OwnMemory, heap, sys};
 use self::api::{Api, Data, Isolate};
 use self::objects::Objects;
 use self::observer::{Failure, Methods, Observer, Taken};
-use super::{Runtime, Status, interval};
-use crate::heap::c;
+use super::{Runtime, Status, allocate, interval, release};
 use crate::interpreters::{FOUND, Loaded};
-use crate::support::Once;
+use crate::support::{Once, Strings, c_strings};
 
 const MAX_ISOLATES: usize = 256;
 // The kinds of collection: all, and the young generation's alone.
@@ -33,6 +32,7 @@ const STEPS: core::ops::RangeInclusive<u64> = 8..=c_int::MAX as u64;
 static API: Once<(Api, V8Classes)> = Once::new();
 /// The isolates that we are attached to.
 static ATTACHED: [AtomicUsize; MAX_ISOLATES] = [const { AtomicUsize::new(0) }; MAX_ISOLATES];
+static MAKES_SNAPSHOT: AtomicBool = AtomicBool::new(false);
 static METHODS: Methods = Methods { destructors: [0; 2], step, next_step_size };
 
 /// What we keep for an isolate. All zeros is valid.
@@ -42,24 +42,32 @@ struct State {
     objects: Objects,
 }
 
-/// Zeroed memory that is not sampled.
-fn allocate<T>() -> Option<*mut T> {
-    // SAFETY: it is the allocator's `calloc`, which may call a hook of ours.
-    let calloc =
-        || unsafe { c::CALLOC.get::<unsafe extern "C" fn(usize, usize) -> *mut T>()(1, size_of::<T>()) };
-    Some(heap::countdown().leaving_out(calloc).0).filter(|block| !block.is_null())
-}
-
+/// Call it from the constructor.
+///
 /// # Safety
 ///
-/// The block is from [`allocate`], and is not used again.
-unsafe fn release<T>(block: *mut T) {
+/// They are the program's arguments.
+pub unsafe fn note_arguments(arguments: Strings) {
+    const OPTIONS: [&[u8]; 3] = [b"--build-snapshot", b"--build-sea", b"--experimental-sea-config"];
     // SAFETY: passed on to the caller.
-    unsafe { c::FREE.get::<unsafe extern "C" fn(*mut T)>()(block) }
+    let mut words = unsafe { c_strings(arguments) }.map(CStr::to_bytes);
+    let asks =
+        |word: &[u8]| word.ends_with(b"mksnapshot") || OPTIONS.iter().any(|option| word.starts_with(option));
+    MAKES_SNAPSHOT.store(words.any(asks), Relaxed);
+}
+
+/// V8 aborts if it has a handle of ours when it makes a snapshot. Only Node's own `main` says beforehand whether it will.
+pub fn prepare(library: Library<'_>) -> Result<(), Status> {
+    if MAKES_SNAPSHOT.load(Relaxed)
+        || !Library::program().is_some_and(|program| program.has_string(c"_ZN4node5StartEiPPc"))
+    {
+        return Err(Status::MaySerialize);
+    }
+    find_api(library).ok_or(Status::UnknownVersion)
 }
 
 /// Only a V8 whose frames we read is trusted to have the layouts that we expect.
-pub fn prepare(library: Library<'_>) -> Option<()> {
+fn find_api(library: Library<'_>) -> Option<()> {
     let mut found = FOUND.get()?.iter().flatten();
     let v8 =
         found.find(|found| found.language == Language::V8 && library.holds(found.code.start as usize))?;
@@ -134,10 +142,8 @@ unsafe extern "C" fn detach(state: Data) {
     // SAFETY: Node calls this once, on the isolate's thread, with the state from `attach`.
     unsafe {
         Objects::name_new(&raw mut (*state).objects, api, classes);
-        // The program is over, and what it has left is not to be freed. A host can go on without its Node.
-        if sys::tid() == sys::pid()
-            && Library::program().is_some_and(|program| program.has_string(c"_ZN4node5StartEiPPc"))
-        {
+        // The program is over, and what it has left is not to be freed.
+        if sys::tid() == sys::pid() {
             heap::stop_sampling();
         }
         (*state).taken.give_back(api);

@@ -12,9 +12,9 @@ use tickscope_probe::OwnMemory;
 use tickscope_probe::heap::managed::name_class;
 use tickscope_probe::heap::{self, COLLECTED};
 
-use super::super::record;
+use super::super::{allocate, record, release};
+use super::API;
 use super::api::{Api, Handle, Isolate, WeakInfo};
-use super::{API, allocate, release};
 
 const CACHED_NAMES: usize = 32;
 /// The weak callback is given only its parameter.
@@ -177,12 +177,14 @@ impl Objects {
         // SAFETY: see above.
         unsafe {
             Self::name_new(this, api, classes);
-            let mut next = (*this).arrays;
-            while !next.is_null() {
-                let object = next;
-                next = (*object).next;
-                if Self::is_filler(this, object) && !Self::follow(this, object) {
-                    end(api, object);
+            // V8 can turn a table into an array in place. That is rare, and only a full collection could leave its handle dangling.
+            for mut next in [(*this).arrays, if is_full { (*this).others } else { null_mut() }] {
+                while !next.is_null() {
+                    let object = next;
+                    next = (*object).next;
+                    if Self::is_filler(this, object) && !Self::follow(this, object) {
+                        end(api, object);
+                    }
                 }
             }
             if is_full {

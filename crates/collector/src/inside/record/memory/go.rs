@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use tickscope_format::records::Definition;
 use tickscope_guests::{Fields, GoBucket, GoCounts, GoHeap, Interpreter};
-use tickscope_os::process::{Paged, Process, RemoteMemory};
+use tickscope_os::process::{Paged, Process, RemoteMemory, WritableMemory};
 use tickscope_probe::sys;
 use tickscope_recorder::catalog::Reference;
 use tickscope_recorder::{Allocation, Metadata, Update};
@@ -40,17 +40,18 @@ struct Bucket {
     /// Root first.
     frames: Vec<u64>,
     end: WalkEnd,
+    /// Go always samples a processor's first allocation, which is mostly a new thread's. Those stand only for themselves.
+    starts_thread: bool,
     allocated: u64,
     /// The ids of its live blocks, oldest first.
     live: Vec<u64>,
 }
 
 pub struct GoReader {
-    pid: u32,
     memory: Arc<RemoteMemory>,
     heap: GoHeap,
     /// The rate to give a program that has no use for its sampler itself.
-    own_rate: Option<u64>,
+    own_rate: Option<(u64, WritableMemory)>,
     /// The last rate that was not zero.
     rate: u64,
     list: Option<u64>,
@@ -72,25 +73,16 @@ impl GoReader {
         const UNKNOWN: &str = "this version or build of it is not known";
         let memory = memory.ok_or("its memory may not be read")?;
         let heap = GoHeap::find(&Paged::new(&memory), &go.layout.map_err(|_| UNKNOWN)?).ok_or(UNKNOWN)?;
-        let is_unused = memory.u8_at(heap.is_unused, 0) == Some(1);
-        if is_unused && rate.is_none() {
-            return Err("its sampler is off, and --no-runtime-options keeps it so");
+        let mut own_rate = None;
+        if memory.u8_at(heap.is_unused, 0) == Some(1) {
+            let rate = rate.ok_or("its sampler is off, and --no-runtime-options keeps it so")?;
+            // If the memory that we have read is still there, then no `exec` came before this opening.
+            let writable = Process::new(pid).open_memory_to_write().filter(|_| !memory.is_gone());
+            own_rate = Some((rate, writable.ok_or("its sampler is off, and its memory may not be written")?));
         }
-        let (own_rate, read_ns) = (rate.filter(|_| is_unused), sys::now_ns());
+        let read_ns = sys::now_ns();
         let (buckets, list) = Default::default();
-        Ok(Self {
-            pid,
-            memory,
-            heap,
-            own_rate,
-            rate: 0,
-            list,
-            newest: 0,
-            buckets,
-            blocks: 0,
-            read_ns,
-            due_ns: 0,
-        })
+        Ok(Self { memory, heap, own_rate, rate: 0, list, newest: 0, buckets, blocks: 0, read_ns, due_ns: 0 })
     }
 
     pub fn poll(&mut self, accept: &mut impl FnMut(Update<'_>)) -> Option<()> {
@@ -102,10 +94,10 @@ impl GoReader {
 
     fn read(&mut self, now_ns: u64, accept: &mut impl FnMut(Update<'_>)) -> Option<()> {
         let memory = Arc::clone(&self.memory);
-        match (memory.u64_at(self.heap.rate, 0)?, self.own_rate) {
+        match (memory.u64_at(self.heap.rate, 0)?, &mut self.own_rate) {
             // Go clears the rate as it starts. After that, a zero is the program's own wish.
-            (0, Some(rate)) if self.buckets.is_empty() => {
-                Process::new(self.pid).write_word(self.heap.rate, rate).ok()?
+            (0, Some((rate, writable))) if self.buckets.is_empty() => {
+                writable.write_word(self.heap.rate, *rate).ok()?
             }
             (0, _) => {}
             (rate, _) => self.rate = rate,
@@ -139,7 +131,9 @@ impl GoReader {
             let frames =
                 returns.iter().rev().map(|address| Frame::new(address.wrapping_sub(1), true).0).collect();
             let end = if is_whole { WalkEnd::Root } else { WalkEnd::Depth };
-            new.push(Bucket { place, frames, end, allocated: 0, live: Vec::new() });
+            let starts_thread =
+                returns.iter().any(|&address| self.heap.is_in(&memory, address, b"runtime.allocm"));
+            new.push(Bucket { place, frames, end, starts_thread, allocated: 0, live: Vec::new() });
             address = place.next;
         }
         self.newest = newest;
@@ -169,7 +163,7 @@ impl Bucket {
             let block = Block {
                 id: FIRST_ID + *blocks,
                 size: self.place.object_bytes,
-                interval: rate.max(1),
+                interval: if self.starts_thread { 1 } else { rate.max(1) },
                 kind: BlockKind::Collected,
             };
             let time_ns = times.start + (times.end - times.start) / (2 * new) * (2 * index + 1);

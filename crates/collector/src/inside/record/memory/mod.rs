@@ -18,7 +18,7 @@ const READINGS_IN_AGE: u64 = 32;
 const LEAST_PAUSE_NS: u64 = 25_000_000;
 const MOST_PAUSE_NS: u64 = 1_000_000_000;
 /// The kernel walks every page table for a reading. That takes at most one part in this many of the time.
-const REST_FACTOR: u64 = 100;
+const REST_FACTOR: u64 = 50;
 
 type Job = (Question, Sender<Option<Reading>>);
 
