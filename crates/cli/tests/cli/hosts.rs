@@ -56,7 +56,11 @@ fn a_program_whose_sanitizer_takes_over_is_sampled_from_outside() {
         for options in ["", "--heap"] {
             let ran = as_alone(&scratch, options, &["./portable"], STATUS);
             assert_from_outside(&scratch, "work");
-            assert_eq!(ran.stderr.contains("and no allocation"), options == "--heap", "{ran:?}");
+            assert_eq!(
+                ran.stderr.contains("`malloc` and `mmap` were not seen"),
+                options == "--heap",
+                "{ran:?}"
+            );
         }
     }
 }

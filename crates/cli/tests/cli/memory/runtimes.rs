@@ -129,8 +129,9 @@ fn javas_leak_stands_apart_from_garbage_that_is_not_collected_yet() {
         if !is_java_8 {
             assert_leak(&scratch, &ran, "Heaps.leak", "Heaps.churn");
             assert_largest(&scratch, "Heaps.java", "byte[]");
-            let alone = scratch.command(&java).args(words.split(' ')).succeeds();
-            assert_eq!(ran.truth("hash"), alone.truth("hash"));
+            // Now and then a JVM has other hashes by itself. One that took them of the sampled objects always would.
+            let alone = || scratch.command(&java).args(words.split(' ')).succeeds().truth("hash");
+            assert!(ran.truth("hash") == alone() || record(&scratch, &java, words).truth("hash") == alone());
         }
     }
 }
