@@ -63,14 +63,14 @@ pub(super) fn advice(contents: &Contents, quality: &Quality) -> Vec<String> {
     {
         let whose = if runtime.is_empty() { "A process" } else { &inert(runtime) };
         advice.push(format!(
-            "{whose} had up to {} resident in a heap that is not sampled, because {}. A leak there is in no stack. `tickscope report --memory` shows whether it grew.",
+            "{whose} had {} resident in a heap that is not sampled, because {}. A leak there is in no stack. `tickscope report --memory` shows whether it grew.",
             size(bytes),
             inert(refusal)
         ));
     }
     if quality.uncollected_bytes >= NOTABLE_BYTES {
         advice.push(format!(
-            "No garbage collection was seen, so {} that counts as live may be garbage. Record for longer.",
+            "No sampled object was collected. Unless a garbage collection has run, {} that counts as live may be garbage: record for longer.",
             size(quality.uncollected_bytes)
         ));
     }

@@ -50,7 +50,7 @@ fn the_parts_are_those_that_the_program_made_and_add_up_to_the_kernel_s_figure()
 fn a_heap_that_is_not_sampled_is_told_of_with_its_size() {
     let (Some(_), scratch) = (tool("php"), crate::scratch()) else { return };
     scratch.write("keep.php", "<?php $kept = str_repeat('x', 40 << 20); fgets(STDIN);");
-    let has_all = |report: &Value| report["quality"]["advice"].to_string().contains("PHP had up to 4");
+    let has_all = |report: &Value| report["quality"]["advice"].to_string().contains("PHP had 4");
     let ran = record_until(
         &scratch,
         &mut scratch.tickscope("record --heap -- php -n keep.php"),
