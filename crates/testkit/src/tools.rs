@@ -11,6 +11,7 @@ use crate::turn::Turn;
 /// Each program, an argument with which it does nothing and succeeds, and how to get it.
 const TOOLS: &[(&str, &str, &str)] = &[
     ("austin", "--version", "install austin from conda-forge"),
+    ("memray", "--version", "pip install memray"),
     ("awk", "BEGIN {}", "apt install mawk"),
     ("c++", "--version", "apt install g++"),
     ("cargo", "--version", "put it in PATH"),

@@ -108,7 +108,7 @@ allocating! {
 hook!(malloc(size: usize) -> Block, MALLOC, counts_down(size), |call| sampling(size, call));
 
 hook!(free(block: Block) -> (), FREE, !may_be_sampled(block as u64), |call| {
-    managed::stop_if_program_is_over();
+    managed::before_free(block as u64);
     heap::freed(NATIVE, block as u64);
     call();
 });

@@ -8,7 +8,7 @@ use crate::measure::{Bench, Series, confine, cpu_seconds, scratch};
 
 /// `peer` is another profiler's name and command line.
 fn compare(bench: &Bench, file: &str, plain: &str, peer: Option<(&str, String)>) {
-    let scratches = [(); 4].map(|()| scratch());
+    let scratches = [(); 5].map(|()| scratch());
     for scratch in &scratches {
         scratch
             .write(file, std::fs::read(program(&format!("interpreters/{file}"))).expect("our own program"));
@@ -18,10 +18,16 @@ fn compare(bench: &Bench, file: &str, plain: &str, peer: Option<(&str, String)>)
     }
     let under = |options: &str| format!("./tickscope record -q {options} -- {plain}");
     let peers_line = peer.as_ref().map_or("true", |(_, line)| line);
-    let lines = [plain, &under("--rate 100"), &under("--rate 100 --heap"), peers_line];
+    let lines = [
+        plain,
+        &under("--rate 100"),
+        &under("--rate 100 --heap"),
+        &under("--rate 100 --heap=4M"),
+        peers_line,
+    ];
     // They share one processor, so that the host's drift is the same for all.
-    let [alone, timed, ours, peers] = bench.repeat(|| {
-        let children = [0, 1, 2, 3].map(|index| {
+    let [alone, timed, ours, sparse, peers] = bench.repeat(|| {
+        let children = [0, 1, 2, 3, 4].map(|index| {
             let mut command = scratches[index].command("env");
             confine(command.args(lines[index].split(' ')));
             command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("a program")
@@ -32,6 +38,7 @@ fn compare(bench: &Bench, file: &str, plain: &str, peer: Option<(&str, String)>)
     alone.print(&format!("CPU time of {plain}"), "s");
     added(&ours).print("  added by Tickscope at 100 Hz with --heap", "%");
     added(&ours).less(&added(&timed)).print("  of which --heap", "points");
+    added(&sparse).less(&added(&timed)).print("  or --heap=4M", "points");
     if let Some((name, _)) = peer {
         added(&peers).print(&format!("  added by {name}"), "%");
     }

@@ -16,6 +16,7 @@ use tickscope_probe::heap::{self, Sampled};
 use tickscope_probe::modules::Library;
 use tickscope_wire::event::BlockClass;
 
+pub use self::python::before_free;
 pub use self::v8::note_arguments;
 use super::c;
 use crate::invitation;

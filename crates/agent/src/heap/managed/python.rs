@@ -2,10 +2,13 @@
 //!
 //! The wrappers keep the context of what they wrap, so the fast path is a jump. Small blocks come from CPython's own arenas.
 //! Larger ones come from `malloc`, which is kept from counting them again.
+//!
+//! Wrapping `free` costs more than all the rest. So with the usual allocator a sampled block is asked for too large for an
+//! arena, and the hook of libc's `free` sees its end.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use tickscope_guests::{Fields, Text};
 use tickscope_probe::heap::managed::{name_class, object_state};
@@ -32,6 +35,8 @@ const BUFFER_CLASS: &[u8] = b"[buffer]";
 
 /// The largest block that CPython takes from its arenas.
 const MAX_SMALL_BYTES: usize = 512;
+/// At shorter intervals, making every sampled block that large would add much to the heap.
+const MIN_INTERVAL_TO_ENLARGE: u64 = 16 << 10;
 /// Where a block can have its object's type: after none, one or two of the headers that can precede an object. A
 /// free-threaded build has it at the last two.
 const TYPE_OFFSETS: [u64; 3] = [8, 24, 40];
@@ -46,6 +51,8 @@ const OFFSET_COUNT: u64 = 3;
 static WRAPPED: [[AtomicUsize; 5]; 3] = [const { [const { AtomicUsize::new(0) }; 5] }; 3];
 /// Blocks below this size never come from `malloc`.
 static SMALL_BYTES: AtomicUsize = AtomicUsize::new(0);
+static IS_WRAPPED: AtomicBool = AtomicBool::new(false);
+static ENLARGES_SAMPLES: AtomicBool = AtomicBool::new(false);
 /// The address of `PyType_Type`, and the offset of an object's type.
 static TYPE_TYPE: AtomicU64 = AtomicU64::new(0);
 static TYPE_OFFSET: AtomicU64 = AtomicU64::new(0);
@@ -70,6 +77,9 @@ pub fn prepare(library: Library<'_>) -> Option<()> {
         )
     };
     find_type_offset(library);
+    let enlarges = interval() >= MIN_INTERVAL_TO_ENLARGE && has_usual_allocator(library) == Some(true);
+    ENLARGES_SAMPLES.store(enlarges, Relaxed);
+    IS_WRAPPED.store(true, Relaxed);
     let hooks = |domain| if domain == BUFFERS { wrappers::<BUFFERS>() } else { wrappers::<OBJECTS>() };
     for domain in [BUFFERS, OBJECTS] {
         let (mut allocator, mut wrapper) = (Allocator::default(), hooks(domain));
@@ -78,6 +88,9 @@ pub fn prepare(library: Library<'_>) -> Option<()> {
             place.store(address, Relaxed);
         }
         wrapper[0] = allocator[0];
+        if enlarges {
+            wrapper[4] = allocator[4];
+        }
         set(domain as c_int, &wrapper);
     }
     if is_python_the_program() {
@@ -87,6 +100,17 @@ pub fn prepare(library: Library<'_>) -> Option<()> {
     }
     Runtime::Python.set_status(Status::Sampled);
     Some(())
+}
+
+/// Whether large blocks come straight from the `malloc` that we hook.
+fn has_usual_allocator(library: Library<'_>) -> Option<bool> {
+    // SAFETY: the function takes nothing, and gives null or a constant C string.
+    let name = unsafe {
+        let name =
+            function::<extern "C" fn() -> *const c_char>(library, c"_PyMem_GetCurrentAllocatorName")?();
+        CStr::from_ptr(name.as_ref()?)
+    };
+    Some(name == c"pymalloc" && Library::program()?.definition(c"malloc").is_none())
 }
 
 fn wrappers<const DOMAIN: usize>() -> Allocator {
@@ -137,7 +161,7 @@ unsafe extern "C" fn malloc<const DOMAIN: usize>(context: Pointer, size: usize) 
     #[inline(never)]
     unsafe extern "C" fn slow<const DOMAIN: usize>(context: Pointer, size: usize) -> Pointer {
         // SAFETY: see above.
-        sampling(DOMAIN, size, true, || unsafe { wrapped::<DOMAIN, 1, Malloc>()(context, size) })
+        sampling(DOMAIN, size, true, |size| unsafe { wrapped::<DOMAIN, 1, Malloc>()(context, size) })
     }
     // SAFETY: see above.
     unsafe {
@@ -150,23 +174,23 @@ unsafe extern "C" fn malloc<const DOMAIN: usize>(context: Pointer, size: usize) 
 }
 
 unsafe extern "C" fn calloc<const DOMAIN: usize>(context: Pointer, count: usize, size: usize) -> Pointer {
-    // SAFETY: see above.
-    let call = || unsafe { wrapped::<DOMAIN, 2, Calloc>()(context, count, size) };
     let bytes = count.saturating_mul(size);
-    if passes(bytes) { call() } else { sampling(DOMAIN, bytes, false, call) }
+    // SAFETY: see above.
+    let call = |bytes| unsafe { wrapped::<DOMAIN, 2, Calloc>()(context, 1, bytes) };
+    if passes(bytes) { call(bytes) } else { sampling(DOMAIN, bytes, false, call) }
 }
 
 unsafe extern "C" fn realloc<const DOMAIN: usize>(context: Pointer, old: Pointer, size: usize) -> Pointer {
     // SAFETY: see above.
-    let call = || unsafe { wrapped::<DOMAIN, 3, Realloc>()(context, old, size) };
+    let call = |size| unsafe { wrapped::<DOMAIN, 3, Realloc>()(context, old, size) };
     if !may_be_sampled(old as u64) && passes(size) {
         // A large block that shrinks stays with `malloc`.
-        return heap::countdown().leaving_out(call).0;
+        return heap::countdown().leaving_out(|| call(size)).0;
     }
     name_last_object();
     let taken = [MANAGED, NATIVE].map(|heap| TakenBlock::take(heap, old as u64));
-    sampling(DOMAIN, size, old.is_null(), || {
-        let block = call();
+    sampling(DOMAIN, size, old.is_null(), |size| {
+        let block = call(size);
         for taken in taken.into_iter().flatten() {
             taken.settle(block.is_null().then_some(old as u64));
         }
@@ -178,14 +202,9 @@ unsafe extern "C" fn free<const DOMAIN: usize>(context: Pointer, block: Pointer)
     #[cold]
     #[inline(never)]
     unsafe extern "C" fn slow<const DOMAIN: usize>(context: Pointer, block: Pointer) {
-        if object_state().unnamed.get() & !OFFSET_COUNT == block as u64 {
-            name_last_object();
-        }
-        stop_if_program_is_over();
+        before_free(block as u64);
         // Under CPython's debugging hooks, `malloc` knows the block by another address.
-        for heap in [MANAGED, NATIVE] {
-            heap::freed(heap, block as u64);
-        }
+        heap::freed(NATIVE, block as u64);
         // SAFETY: see above.
         unsafe { wrapped::<DOMAIN, 4, Free>()(context, block) }
     }
@@ -199,30 +218,48 @@ unsafe extern "C" fn free<const DOMAIN: usize>(context: Pointer, block: Pointer)
     }
 }
 
+/// Call it before a block that may have been sampled is freed.
+#[inline]
+pub fn before_free(address: u64) {
+    if !IS_WRAPPED.load(Relaxed) {
+        return;
+    }
+    if object_state().unnamed.get() & !OFFSET_COUNT == address {
+        name_last_object();
+    }
+    stop_if_program_is_over();
+    heap::freed(MANAGED, address);
+}
+
+/// Counts an allocation that did not pass, and returns whether it is to be sampled.
+fn is_due(size: u64) -> bool {
+    // A gap has no memory, so a new one can be drawn at any moment.
+    let left = match object_state().left.get() {
+        0 => heap::countdown().draw_gap(interval()),
+        left => left,
+    };
+    object_state().left.set(left.saturating_sub(size));
+    size >= left
+}
+
 /// The slow path of an allocation. `is_blank` says that the block's contents are undefined.
 #[inline(never)]
-fn sampling(domain: usize, size: usize, is_blank: bool, allocate: impl FnOnce() -> Pointer) -> Pointer {
+fn sampling(domain: usize, size: usize, is_blank: bool, allocate: impl FnOnce(usize) -> Pointer) -> Pointer {
     name_last_object();
-    let (block, is_from_malloc) = heap::countdown().leaving_out(allocate);
-    if block.is_null() {
-        return block;
-    }
+    let is_sampled = is_due(size as u64);
+    let is_enlarged = is_sampled && size <= MAX_SMALL_BYTES && ENLARGES_SAMPLES.load(Relaxed);
+    let (block, is_from_malloc) =
+        heap::countdown().leaving_out(|| allocate(if is_enlarged { MAX_SMALL_BYTES + 1 } else { size }));
     // Under `PYTHONMALLOC=malloc` none is ever found. The debugging hooks make each block a little larger.
     if size < MAX_SMALL_BYTES / 2 && !is_from_malloc && SMALL_BYTES.load(Relaxed) == 0 {
         SMALL_BYTES.store(MAX_SMALL_BYTES - 32, Relaxed);
     }
-    let (state, address, size, interval) = (object_state(), block as u64, size as u64, interval());
-    // A gap has no memory, so a new one can be drawn at any moment.
-    let left = match state.left.replace(0) {
-        0 => heap::countdown().draw_gap(interval),
-        left => left,
-    };
-    if size < left {
-        state.left.set(left.wrapping_sub(size));
+    if !is_sampled || block.is_null() || (ENLARGES_SAMPLES.load(Relaxed) && !is_from_malloc) {
         return block;
     }
     stop_if_program_is_over();
-    let heap = if is_from_malloc { NATIVE } else { MANAGED };
+    let (state, address, size, interval) = (object_state(), block as u64, size as u64, interval());
+    let heap = if is_from_malloc && !is_enlarged { NATIVE } else { MANAGED };
     if !record(heap, address, size, interval) {
         return block;
     }

@@ -13,12 +13,14 @@ use self::account::{Question, Reading};
 use self::go::GoReader;
 use crate::inside::intake::Target;
 
-/// Readings are this share of a process's age apart, within these bounds.
-const READINGS_IN_AGE: u64 = 32;
 const LEAST_PAUSE_NS: u64 = 25_000_000;
-const MOST_PAUSE_NS: u64 = 1_000_000_000;
-/// The kernel walks every page table for a reading. That takes at most one part in this many of the time.
-const REST_FACTOR: u64 = 50;
+
+/// The time from one reading to the next. The kernel walks every page table for one, so its cost is held to a fiftieth of
+/// the time at first, and to a five-hundredth once the process is old enough for that to lose little.
+fn pause_ns(age_ns: u64, cost_ns: u64) -> u64 {
+    let wanted_ns = (age_ns / 32).clamp(LEAST_PAUSE_NS, 1_000_000_000);
+    (age_ns / 4).clamp(50 * cost_ns, 500 * cost_ns).max(wanted_ns)
+}
 
 type Job = (Question, Sender<Option<Reading>>);
 
@@ -71,11 +73,10 @@ impl MemoryReader {
             Some(Err(TryRecvError::Empty)) => {}
             Some(answer) => {
                 watch.awaited = None;
-                let pause_ns =
-                    ((now_ns - watch.began_ns) / READINGS_IN_AGE).clamp(LEAST_PAUSE_NS, MOST_PAUSE_NS);
-                watch.due_ns = now_ns + pause_ns;
+                let age_ns = now_ns - watch.began_ns;
+                watch.due_ns = now_ns + pause_ns(age_ns, 0);
                 if let Ok(Some(Reading { mut resident, listed, cost_ns })) = answer {
-                    watch.due_ns = resident.time_ns + pause_ns.max(cost_ns * REST_FACTOR);
+                    watch.due_ns = resident.time_ns + pause_ns(age_ns, cost_ns);
                     target.reader.regions().keep_only(&listed, resident.time_ns, accept);
                     resident.has_inherited = watch.is_forked;
                     accept(Update::Resident(resident));
