@@ -58,6 +58,8 @@ int main(int count, char **words) {
     const char *word = words[index];
     if (!strcmp(word, "brief")) {
       truth("touch_at_once", touch_at_once());
+      // The stack copies of both processes together overfill a ring of perf's, so the sampler gets time to empty it.
+      usleep(200000);
       if (fork() == 0) {
         truth("touch_in_child", touch_in_child());
         _exit(0);
