@@ -28,13 +28,26 @@ pub struct Arguments {
     locks: bool,
     #[arg(action = clap::ArgAction::Set)]
     tasks: bool,
+    #[arg(action = clap::ArgAction::Set)]
+    heaps: bool,
     #[arg(value_parser = PerfEvent::named)]
     event: Option<PerfEvent>,
     period: Option<u64>,
 }
 
 pub fn run(
-    &Arguments { purpose, period_ns, depth, wall_clock, reads_interpreters, locks, tasks, event, period }: &Arguments,
+    &Arguments {
+        purpose,
+        period_ns,
+        depth,
+        wall_clock,
+        reads_interpreters,
+        locks,
+        tasks,
+        heaps,
+        event,
+        period,
+    }: &Arguments,
 ) -> Result<(), Failure> {
     let (purpose, event) = (PURPOSES[usize::from(purpose)], event.map(|event| (event, period)));
     tickscope_outside::run(Options {
@@ -45,19 +58,20 @@ pub fn run(
         reads_interpreters,
         locks,
         tasks,
+        heaps,
         event,
     })
     .map_err(|error| Failure::new(error.to_string()))
 }
 
 pub fn engine(
-    Options { purpose, period_ns, depth, wall_clock, reads_interpreters, locks, tasks, event }: Options,
+    Options { purpose, period_ns, depth, wall_clock, reads_interpreters, locks, tasks, heaps, event }: Options,
 ) -> OutsideEngine {
     // This path holds even if our file has been replaced. The environment may hold the agent by now.
     let mut command = Command::new("/proc/self/exe");
     command.arg0("tickscope").arg("sampler").env_clear().current_dir("/");
     command.args([purpose as u64, period_ns, depth.into()].map(|number| number.to_string()));
-    command.args([wall_clock, reads_interpreters, locks, tasks].map(|is_on| is_on.to_string()));
+    command.args([wall_clock, reads_interpreters, locks, tasks, heaps].map(|is_on| is_on.to_string()));
     if let Some((event, period)) = event {
         command.arg(event.name()).args(period.map(|period| period.to_string()));
     }

@@ -32,6 +32,7 @@ mod deadlocks;
 mod exec_guard;
 mod following;
 mod frame_pointer;
+mod go_heaps;
 mod images;
 mod inheritance;
 mod lane;

@@ -75,6 +75,12 @@ impl ModuleMap {
         loaded.code.contains(&address).then_some(loaded)
     }
 
+    /// Makes it as if a walk had had a frame in this file. Returns `None` if that is not loaded.
+    pub fn meet_file(&self, inode: u64) -> Option<()> {
+        self.list.iter().find(|loaded| loaded.mapping.inode == inode)?.is_met.set(true);
+        Some(())
+    }
+
     pub fn has_one_named(&self, prefix: &str) -> bool {
         self.list.iter().any(|loaded| loaded.name().starts_with(prefix.as_bytes()))
     }

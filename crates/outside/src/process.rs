@@ -100,6 +100,8 @@ pub struct Process {
     pub is_unhosted: bool,
     /// No sample has been in its program yet, so its registers may still be those of the one before.
     pub is_in_exec: bool,
+    /// Its program has been searched for Go, on behalf of the reading of heaps.
+    pub is_introduced: bool,
     pub modules: ModuleMap,
     /// It is made for the first sample, so that the recording has no process that we never sampled.
     pub lane: Option<Lane>,

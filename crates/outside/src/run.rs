@@ -89,6 +89,7 @@ impl Loop {
             sampler.take_stops();
             sampler.drain_perf();
             sampler.attach_doubtful();
+            sampler.introduce_go_programs();
             if wakening.is_asked_to_end || (wakening.has_input && self.take_requests().is_none()) {
                 return;
             }

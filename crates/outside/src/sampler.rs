@@ -49,6 +49,8 @@ pub struct Options {
     /// Whether the holders of locks are blamed, and whether tasks are read.
     pub locks: bool,
     pub tasks: bool,
+    /// Whether the collector reads heaps, and so has to hear of a Go that has given no sample yet.
+    pub heaps: bool,
     /// What is sampled in place of time, and how many of it a sample stands for if that is fixed.
     pub event: Option<(PerfEvent, Option<u64>)>,
 }
@@ -63,6 +65,7 @@ impl Options {
             reads_interpreters: false,
             locks: false,
             tasks: false,
+            heaps: false,
             event: None,
         }
     }

@@ -23,7 +23,8 @@ static AWAITS_SANITIZER: Once<()> = Once::new();
 static CONSTRUCTOR: unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) = start;
 
 /// The constructor. Only glibc passes it any arguments.
-unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variables: *mut *mut c_char) {
+#[cfg_attr(not(feature = "heap"), expect(unused_variables, reason = "only the heap needs the arguments"))]
+unsafe extern "C" fn start(_count: c_int, arguments: *mut *mut c_char, variables: *mut *mut c_char) {
     if !imports::has_libc() {
         return;
     }
@@ -32,7 +33,7 @@ unsafe extern "C" fn start(_count: c_int, _arguments: *mut *mut c_char, variable
         match hosting::obstacle() {
             None => {
                 #[cfg(feature = "heap")]
-                heap::note_arguments(_arguments as _);
+                heap::note_arguments(arguments as _);
                 host(variables);
             }
             // The sanitizer has not started yet, and would crash if we called libc through it.
@@ -141,6 +142,11 @@ fn start_sampling(route: Route<'_>, is_first_constructor: bool) -> Option<()> {
         )
     };
     activate(sink, invitation, threads::start_main);
+    // Go samples its heap only once the collector has found it, and switched that on.
+    #[cfg(feature = "heap")]
+    if probe::modules::Library::program().is_some_and(|program| probe::go::is_in(&program)) {
+        probe::modules::announce_program();
+    }
     Some(())
 }
 

@@ -10,6 +10,7 @@ use tickscope_format::{ReadError, Recording, TimedRecord};
 
 use super::code::CodeKind;
 use super::filter::{Filter, Filtered, NameTest, Selection};
+use super::garbage::Estimator;
 use super::ledger::Ledger;
 use super::profile::Profile;
 use super::resolve::Resolver;
@@ -73,7 +74,6 @@ impl<'a> Profile<'a> {
             TimedRecord::Switch(_) => visit(record, 0),
         })?;
         allowance.spend(resolver.node_count() as u64)?;
-        let heap = ledger.finish();
         // Sorted, the rows lead the passes below through the nodes from first to last.
         let mut times = Vec::from_iter(times);
         times.sort_unstable_by_key(|&(row, _)| row);
@@ -81,6 +81,7 @@ impl<'a> Profile<'a> {
         stages.push(Stage::since(&mut began, "resolve samples", &counts));
 
         let named = regions::name(contents, &resolver, filter.split_tiers, &mut allowance)?;
+        let heap = ledger.finish(|| Estimator::new(&resolver.nodes, &named, contents.start.heap_interval));
         let roles = roles::of_regions(contents, &named);
         let regions::Named { functions, regions, mut sites, locations } = named;
         for (row, _) in times.iter().filter(|(row, _)| row.node != 0) {

@@ -47,6 +47,12 @@ impl Function<'_> {
         self.kind == CodeKind::Native || self.tiers == [tickscope_format::records::BUILTIN]
     }
 
+    /// The name that it has when functions are not split by tier.
+    pub(super) fn name_without_tier(&self) -> &str {
+        let [tier] = self.tiers[..] else { return &self.name };
+        self.name.strip_suffix(&format!(" [{tier}]")).unwrap_or(&self.name)
+    }
+
     pub(super) fn new(name: String, kind: CodeKind) -> Self {
         Self { name, linkage_name: "", module: None, file: "", tiers: Vec::new(), kind, is_folded: false }
     }

@@ -7,7 +7,7 @@ use tickscope_wire::event::BlockKind;
 
 use super::course::{Course, GROWTH_STEPS, TEMPORARY_NS};
 use super::filter::Filtered;
-use super::garbage::{Collections, Survival};
+use super::garbage::{Census, Collections, Estimator, Judged, Young};
 use super::row::Row;
 use crate::totals::{Amount, Totals};
 
@@ -28,7 +28,7 @@ pub struct HeapHistory {
     pub growth_ns: u64,
     /// By block, what is left out of the live amounts as garbage that no collection has looked at yet.
     pub garbage: FxHashMap<u64, Amount>,
-    /// The live bytes of the processes that have a collected heap, and in which no collection has been seen.
+    /// The bytes that count as live although nothing tells whether a collection would free them.
     pub uncollected_bytes: u64,
     /// A bit for each block.
     temporaries: Vec<u64>,
@@ -104,6 +104,8 @@ pub(super) struct Ledger<'a> {
     /// The moments at which live amounts are noted, of which the last is the one that is shown, and how many have passed.
     marks_ns: [u64; GROWTH_STEPS + 1],
     marks_passed: usize,
+    /// One for each mark that has passed.
+    censuses: Vec<Census>,
     now: Filtered<Amount>,
     peak: Filtered<Amount>,
     /// How many times the wanted accounts have reached a new peak.
@@ -143,6 +145,7 @@ impl<'a> Ledger<'a> {
             collections: FxHashMap::default(),
             marks_ns,
             marks_passed: 0,
+            censuses: Vec::new(),
             now: Filtered::default(),
             peak: Filtered::default(),
             peaks: 0,
@@ -306,71 +309,82 @@ impl<'a> Ledger<'a> {
         // At a chosen moment, a process that has ended holds nothing.
         let is_chosen = self.history.live_at_ns.is_some();
         let live_in = |account: &Account| if is_chosen { account.now } else { account.totals.live };
-        let mut live = Vec::from_iter(self.accounts.iter().map(live_in));
-        let mut garbage = self.garbage();
-        garbage.retain(|block, _| live[self.live_blocks[block].account as usize].blocks > 0);
-        for (block, &amount) in &garbage {
-            live[self.live_blocks[block].account as usize] -= amount;
-        }
+        let live = Vec::from_iter(self.accounts.iter().map(live_in));
+        self.censuses.push(self.census(&live));
         for (account, live) in self.accounts.iter_mut().zip(live) {
             account.course.live_bytes[mark] = live.bytes;
             if mark == 0 {
                 account.course.first_blocks = live.blocks;
             } else if is_last {
                 (account.course.last_blocks, account.totals.live) = (live.blocks, live);
-                if account.kind == BlockKind::Collected && !self.collections.contains_key(&account.process) {
-                    self.history.uncollected_bytes =
-                        self.history.uncollected_bytes.saturating_add(live.bytes);
-                }
             }
         }
         if is_last {
-            self.history.garbage = garbage;
             for charge in self.live_blocks.values().filter(|charge| charge.allocated_ns <= self.marks_ns[0]) {
                 self.accounts[charge.account as usize].course.lasting_blocks += 1;
             }
         }
     }
 
-    /// What is expected to be garbage, of each block that no collection has looked at.
-    fn garbage(&self) -> FxHashMap<u64, Amount> {
-        let (mut survival, mut young) = (Survival::default(), Vec::new());
-        if self.collections.is_empty() {
-            return FxHashMap::default();
-        }
-        for account in self.accounts.iter().filter(|account| account.kind == BlockKind::Collected) {
-            let freed = account
-                .course
-                .freed_bytes
-                .into_iter()
-                .fold(account.totals.temporary.bytes, u64::saturating_add);
-            survival.add(&account.row, account.process, freed, 0);
-        }
-        for (&block, charge) in &self.live_blocks {
-            let Account { row, process, kind: BlockKind::Collected, .. } =
-                &self.accounts[charge.account as usize]
-            else {
-                continue;
-            };
-            match self.collections.get(process) {
-                Some(collections) if !collections.has_judged(charge.allocated_ns) => {
-                    young.push((block, row, *process, charge.amount))
-                }
-                Some(_) if !charge.is_carried => survival.add(row, *process, 0, charge.amount.bytes),
-                _ => {}
+    /// `live` is what counts as live in each account.
+    fn census(&self, live: &[Amount]) -> Census {
+        let mut judged = vec![Judged::default(); self.accounts.len()];
+        for (judged, account) in judged.iter_mut().zip(&self.accounts) {
+            if account.kind == BlockKind::Collected {
+                let lasting = account.course.freed_bytes.into_iter();
+                judged.freed_bytes = lasting.fold(account.totals.temporary.bytes, u64::saturating_add);
             }
         }
-        young
-            .into_iter()
-            .map(|(block, row, process, amount)| (block, survival.garbage_in(row, process, amount)))
-            .collect()
+        let mut young = Vec::new();
+        for (&block, &Charge { account, amount, allocated_ns, is_carried }) in &self.live_blocks {
+            let Account { process, kind: BlockKind::Collected, .. } = &self.accounts[account as usize] else {
+                continue;
+            };
+            let is_judged = self.collections.get(process).is_some_and(|seen| seen.has_judged(allocated_ns));
+            if is_judged && !is_carried {
+                let kept_bytes = &mut judged[account as usize].kept_bytes;
+                *kept_bytes = kept_bytes.saturating_add(amount.bytes);
+            } else if !is_judged && live[account as usize].blocks > 0 {
+                young.push(Young { block, account, amount });
+            }
+        }
+        let judged = (0..).zip(judged).filter(|(_, judged)| judged.freed_bytes > 0 || judged.kept_bytes > 0);
+        Census { judged: judged.collect(), young }
     }
 
-    pub fn finish(mut self) -> HeapSums {
+    fn leave_out_garbage(&mut self, estimator: &Estimator) {
+        let accounts = Vec::from_iter(self.accounts.iter().map(|account| (account.row, account.process)));
+        for (mark, census) in self.censuses.iter().enumerate() {
+            for (young, garbage) in census.young.iter().zip(estimator.garbage(census, &accounts)) {
+                let Account { course, totals, .. } = &mut self.accounts[young.account as usize];
+                let Some(garbage) = garbage else {
+                    if mark == GROWTH_STEPS {
+                        let uncollected = &mut self.history.uncollected_bytes;
+                        *uncollected = uncollected.saturating_add(young.amount.bytes);
+                    }
+                    continue;
+                };
+                course.live_bytes[mark] = course.live_bytes[mark].saturating_sub(garbage.bytes);
+                if mark == 0 {
+                    course.first_blocks = course.first_blocks.saturating_sub(garbage.blocks);
+                } else if mark == GROWTH_STEPS {
+                    totals.live -= garbage;
+                    course.last_blocks = totals.live.blocks;
+                    self.history.garbage.insert(young.block, garbage);
+                }
+            }
+        }
+    }
+
+    /// `estimator` is called only if a collected heap has young objects.
+    pub fn finish(mut self, estimator: impl FnOnce() -> Estimator) -> HeapSums {
         self.replay(self.waiting.len());
         self.advance_to(u64::MAX);
         while self.marks_passed < self.marks_ns.len() {
             self.pass_mark();
+        }
+        if self.censuses.iter().any(|census| !census.young.is_empty()) {
+            self.leave_out_garbage(&estimator());
         }
         let (mut rows, mut courses) = (FxHashMap::<Row, Filtered<Totals>>::default(), Vec::new());
         for mut account in self.accounts {

@@ -70,7 +70,7 @@ pub(super) fn advice(contents: &Contents, quality: &Quality) -> Vec<String> {
     }
     if quality.uncollected_bytes >= NOTABLE_BYTES {
         advice.push(format!(
-            "No sampled object was collected. Unless a garbage collection has run, {} that counts as live may be garbage: record for longer.",
+            "{} that counts as live may be garbage, because no collection has been seen since its code began to allocate. Record for longer.",
             size(quality.uncollected_bytes)
         ));
     }

@@ -148,6 +148,7 @@ impl Arguments {
             wall_clock: self.is_wall_clock(),
             locks: self.locks,
             tasks: self.tasks,
+            heaps: self.heap.is_some(),
             reads_interpreters: !self.no_interpreters,
         })
     }

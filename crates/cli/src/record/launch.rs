@@ -147,8 +147,10 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
 
     let mut agents = PreloadedEngine::new(listener, settings, start.wall_clock, perf);
     agents.reads_interpreters = !arguments.no_interpreters;
-    [agents.memory, outside.memory] = [(); 2]
-        .map(|()| arguments.heap.map(|interval| MemoryReader::new(interval, invitation.runtime_options)));
+    if let Some(interval) = arguments.heap {
+        agents.memory = Some(MemoryReader::new(interval, invitation.runtime_options));
+        outside.memory = Some(MemoryReader::new(interval, invitation.runtime_options));
+    }
     let mut engine = RecordEngine::new(Some(agents), outside, settings.samples_time, |warning| say(warning));
     engine.sleepers = sleepers;
     let mut recording = OpenRecording::new(file, &start, arguments);

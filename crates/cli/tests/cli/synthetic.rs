@@ -133,7 +133,7 @@ impl Synthetic {
     }
 
     /// Each function is on the line ten times its number in order of appearance.
-    fn frame(&mut self, name: &str) -> u64 {
+    pub fn frame(&mut self, name: &str) -> u64 {
         let index = self.functions.iter().position(|known| known == name).unwrap_or_else(|| {
             let (number, module) = (self.functions.len() as u64, 0);
             let (address, name) = (number * FUNCTION_BYTES, name.to_owned());

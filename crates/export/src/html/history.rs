@@ -90,8 +90,11 @@ impl Heap {
     }
 
     fn end_step(&mut self) {
-        self.step.end(|time, row, [a, b, c, d, e, f, g, h, i]| {
-            self.table.push([time, row, 0, a, b, c, d, e, f, g, h, i])
+        self.step.end(|time, row, sums| {
+            let mut cells = [0; 12];
+            (cells[0], cells[1]) = (time, row);
+            cells[3..].copy_from_slice(&sums);
+            self.table.push(cells)
         });
     }
 

@@ -1,7 +1,7 @@
 import java.util.ArrayList;
 import java.util.List;
 
-/** Leaks beside a function that allocates ten times as much and keeps nothing. */
+/** Leaks beside a function that allocates ten times as much and keeps nothing. Then it is killed. */
 final class Heaps {
     static final int TURNS = 24_000;
     static final List<byte[]> KEPT = new ArrayList<>(TURNS);
@@ -19,7 +19,7 @@ final class Heaps {
         }
     }
 
-    public static void main(String[] arguments) {
+    public static void main(String[] arguments) throws Exception {
         for (int turn = 0; turn < TURNS; turn++) {
             leak();
             churn();
@@ -27,5 +27,6 @@ final class Heaps {
         System.out.println("truth leak " + TURNS * 1024);
         // Each identity hash that is taken of an object changes the thread's next.
         System.out.println("truth hash " + new Object().hashCode());
+        new ProcessBuilder("sh", "-c", "kill -9 $PPID").start().waitFor();
     }
 }

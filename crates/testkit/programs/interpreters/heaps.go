@@ -1,5 +1,5 @@
 // Leaks beside a function that allocates ten times as much and keeps nothing. It never asks for a profile itself.
-// It waits for its sampler to be switched on, and at the end for its input to end.
+// It sleeps first, and so gives no sample of time. At the end it waits for its input to end, and kills itself.
 package main
 
 import (
@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"syscall"
 	"time"
 )
 
@@ -32,13 +33,10 @@ func churn() {
 	}
 }
 
-//go:noinline
-func isSampled() bool {
-	return runtime.MemProfileRate != 0
-}
-
 func main() {
-	for began := time.Now(); !isSampled() && time.Since(began) < 20*time.Second; {
+	time.Sleep(time.Second)
+	if runtime.MemProfileRate == 0 {
+		panic("the sampler is still off")
 	}
 	for turn := 0; turn < turns; turn++ {
 		leak(turn)
@@ -47,4 +45,5 @@ func main() {
 	runtime.GC()
 	fmt.Println("truth leak", turns*1024)
 	io.Copy(io.Discard, os.Stdin)
+	syscall.Kill(os.Getpid(), syscall.SIGKILL)
 }

@@ -55,13 +55,13 @@ const REST_FACTOR: u64 = 50;
 const MAX_REST_NS: u64 = 200_000_000;
 
 /// A member of the list of sampled objects. Its address stands for that of its object, which moves.
-struct Object {
+struct HeldObject {
     reference: usize,
-    next: *mut Object,
+    next: *mut HeldObject,
 }
 
 /// Threads push onto it one at a time, and whoever looks through it takes it whole.
-static OBJECTS: AtomicPtr<Object> = AtomicPtr::new(null_mut());
+static OBJECTS: AtomicPtr<HeldObject> = AtomicPtr::new(null_mut());
 static HAS_COLLECTED: AtomicBool = AtomicBool::new(false);
 static RESTS_UNTIL_NS: AtomicU64 = AtomicU64::new(0);
 
@@ -165,7 +165,7 @@ unsafe extern "C" fn on_sample(
         if HAS_COLLECTED.load(Relaxed) && sys::now_ns() >= RESTS_UNTIL_NS.load(Relaxed) {
             end_dead_objects(jni);
         }
-        let Some(held) = allocate::<Object>() else { return };
+        let Some(held) = allocate::<HeldObject>() else { return };
         if !record(COLLECTED, held as u64, size, java_interval()) {
             return release(held);
         }
@@ -182,7 +182,7 @@ unsafe extern "C" fn on_sample(
 /// # Safety
 ///
 /// The object is the caller's alone.
-unsafe fn push(object: *mut Object) {
+unsafe fn push(object: *mut HeldObject) {
     let _ = OBJECTS.fetch_update(Release, Relaxed, |first| {
         // SAFETY: passed on to the caller.
         unsafe { (*object).next = first };

@@ -60,16 +60,30 @@ enum Status {
     MaySerialize,
 }
 
-/// For each status after `Unmet`, why the heap is not sampled.
-const REFUSALS: [&str; 7] = [
-    "",
-    "it has no hook that leaves the program as it is",
-    "it ran no code from which its sampler could be started",
-    "this version or build of it is not known",
-    "it has a sampler only from Java 11 on",
-    "another tool has its sampler",
-    "it is embedded in another program, or is making a snapshot",
-];
+impl Status {
+    const MET: [Self; 7] = [
+        Self::Sampled,
+        Self::NoHook,
+        Self::NotReached,
+        Self::UnknownVersion,
+        Self::NoSampler,
+        Self::SamplerTaken,
+        Self::MaySerialize,
+    ];
+
+    /// Why the heap is not sampled.
+    fn refusal(self) -> &'static str {
+        match self {
+            Self::Unmet | Self::Sampled => "",
+            Self::NoHook => "it has no hook that leaves the program as it is",
+            Self::NotReached => "it ran no code from which its sampler could be started",
+            Self::UnknownVersion => "this version or build of it is not known",
+            Self::NoSampler => "it has a sampler only from Java 11 on",
+            Self::SamplerTaken => "another tool has its sampler",
+            Self::MaySerialize => "it is embedded in another program, or is making a snapshot",
+        }
+    }
+}
 
 static STATUSES: [AtomicU8; RUNTIMES.len()] = [const { AtomicU8::new(Status::Unmet as u8) }; RUNTIMES.len()];
 
@@ -84,8 +98,9 @@ impl Runtime {
 }
 
 fn report(index: usize) -> Option<()> {
-    let refusal = REFUSALS.get(usize::from(STATUSES.get(index)?.load(Relaxed)).checked_sub(1)?)?;
-    report_managed_heap(RUNTIMES.get(index)?.1, refusal);
+    let number = STATUSES.get(index)?.load(Relaxed);
+    let status = Status::MET.into_iter().find(|&status| status as u8 == number)?;
+    report_managed_heap(RUNTIMES.get(index)?.1, status.refusal());
     Some(())
 }
 

@@ -4,6 +4,7 @@ mod native;
 mod runtimes;
 mod views;
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
@@ -24,7 +25,7 @@ fn record_until(
     });
     drop(recording.stdin.take());
     let output = recording.wait_with_output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+    let status = output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap());
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Ran { status: 0, stdout, stderr }
+    Ran { status, stdout, stderr }
 }

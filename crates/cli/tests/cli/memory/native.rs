@@ -28,6 +28,7 @@ fn the_parts_are_those_that_the_program_made_and_add_up_to_the_kernel_s_figure()
     // The last thing that it does is to fill a file of 24 MiB.
     let ran =
         record_until(&scratch, &mut record, "--memory", |report| number(&last(report)["files"]) > 49 << 19);
+    assert_eq!(ran.status, 0, "{ran:?}");
     let report = scratch.report("--memory");
     let readings = report["rows"][0]["readings"].as_array().unwrap();
     let most = readings.iter().max_by_key(|reading| number(&reading["total"])).unwrap();
@@ -57,6 +58,7 @@ fn a_heap_that_is_not_sampled_is_told_of_with_its_size() {
         "--memory",
         has_all,
     );
+    assert_eq!(ran.status, 0, "{ran:?}");
     let report = scratch.tickscope("report --leaks").succeeds().stdout;
     for text in [ran.stderr, report] {
         assert!(

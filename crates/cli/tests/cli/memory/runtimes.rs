@@ -12,6 +12,7 @@ use crate::number;
 
 /// About 1,500 samples of each leak, whose standard error is then 2.6%.
 const RECORD: &str = "record --heap=16K --no-cpu --";
+const KILLED: i32 = 128 + libc::SIGKILL;
 
 fn with_script(name: &str) -> Scratch {
     in_parallel();
@@ -56,7 +57,7 @@ fn is_read_here() -> bool {
 fn pythons_leak_counts_once_under_every_allocator_and_after_any_ending() {
     let scratch = with_script("heaps.py");
     for python in versions("python3") {
-        for (words, status) in [("heaps.py", 0), ("-X dev heaps.py kill", 128 + libc::SIGKILL)] {
+        for (words, status) in [("heaps.py", 0), ("-X dev heaps.py kill", KILLED)] {
             let ran = record(&scratch, &python, words);
             assert_eq!(ran.status, status, "{ran:?}");
             assert_leak(&scratch, &ran, "payload", "churn");
@@ -75,10 +76,13 @@ fn nodes_leak_has_its_derived_class_and_outlasts_the_end() {
     let scratch = with_script("heaps.js");
     for node in versions("node").into_iter().filter(|_| is_read_here()) {
         // What is stored anywhere while V8 marks lives until the next full collection, and this program is too brief for two.
-        let ran = record(&scratch, &node, "--no-incremental-marking heaps.js exit");
-        assert_leak(&scratch, &ran, "leak", "churn");
-        assert!(scratch.folded("--metric live-bytes --class Session").through(&["leak"]) > 0);
-        assert!(scratch.rows("--by class").iter().all(|row| row["name"] != "Base"));
+        for (ending, status) in [("exit", 0), ("kill", KILLED)] {
+            let ran = record(&scratch, &node, &format!("--no-incremental-marking heaps.js {ending}"));
+            assert_eq!(ran.status, status, "{ran:?}");
+            assert_leak(&scratch, &ran, "leak", "churn");
+            assert!(scratch.folded("--metric live-bytes --class Session").through(&["leak"]) > 0);
+            assert!(scratch.rows("--by class").iter().all(|row| row["name"] != "Base"));
+        }
     }
 }
 
@@ -123,25 +127,28 @@ fn javas_leak_stands_apart_from_garbage_that_is_not_collected_yet() {
         let refusal = is_java_8.then_some("it has a sampler only from Java 11 on");
         assert_eq!(
             (ran.status, &scratch.report("--leaks")["heap"]["runtimes"][0]["refusal"]),
-            (0, &json!(refusal)),
+            (KILLED, &json!(refusal)),
             "{ran:?}"
         );
         if !is_java_8 {
             assert_leak(&scratch, &ran, "Heaps.leak", "Heaps.churn");
             assert_largest(&scratch, "Heaps.java", "byte[]");
             // Now and then a JVM has other hashes by itself. One that took them of the sampled objects always would.
-            let alone = || scratch.command(&java).args(words.split(' ')).succeeds().truth("hash");
+            let alone = || scratch.command(&java).args(words.split(' ')).run().truth("hash");
             assert!(ran.truth("hash") == alone() || record(&scratch, &java, words).truth("hash") == alone());
         }
     }
 }
 
 #[test]
-fn gos_leak_is_read_from_a_stripped_program_that_has_its_sampler_off() {
-    for go in versions("go").into_iter().filter(|_| is_read_here()) {
+fn gos_leak_is_read_from_a_stripped_program_that_begins_asleep_with_its_sampler_off() {
+    in_parallel();
+    let builds = versions("go").into_iter().flat_map(|go| [(go.clone(), "internal"), (go, "external")]);
+    for (go, linker) in builds.filter(|_| is_read_here()) {
         let scratch = crate::scratch();
+        // Linked externally it has libc, and so hosts the agent.
         go_build(&scratch, &go, true)
-            .args(["-ldflags=-s -w", "-o", "heaps"])
+            .args([&format!("-ldflags=-s -w -linkmode={linker}"), "-o", "heaps"])
             .arg(program("interpreters/heaps.go"))
             .succeeds();
         let is_collected = |report: &Value| {
@@ -155,6 +162,7 @@ fn gos_leak_is_read_from_a_stripped_program_that_has_its_sampler_off() {
             "--leaks",
             is_collected,
         );
+        assert_eq!(ran.status, KILLED, "{ran:?}");
         assert_leak(&scratch, &ran, "main.leak", "main.churn");
         assert_largest(&scratch, "heaps.go", "[Go]");
         let live = scratch.folded("--metric live-bytes");

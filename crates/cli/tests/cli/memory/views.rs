@@ -4,7 +4,7 @@ use serde_json::json;
 use tickscope_format::records::Resident;
 use tickscope_recorder::Update;
 use tickscope_testkit::Run;
-use tickscope_wire::event::BlockKind;
+use tickscope_wire::event::{BlockKind, Frame};
 
 use crate::synthetic::{MS, Synthetic};
 use crate::viewer::{assert_tables_agree, browse};
@@ -97,6 +97,26 @@ fn what_no_collection_has_seen_lives_as_its_site_s_older_objects_did() {
     let metrics = ["live-bytes", "temporary-bytes", "mapped-bytes"]
         .map(|name| (format!("metric={name}"), format!("--metric {name}")));
     assert_tables_agree(&scratch, "", &metrics.each_ref().map(|(state, words)| (&**state, &**words)));
+}
+
+#[test]
+fn young_objects_go_by_their_guest_lines_and_new_code_is_not_judged_by_other_code() {
+    let mut recording = Synthetic::with(|start| start.heap_interval = 100);
+    recording.kind = BlockKind::Collected;
+    let [leak, churn, new, rare] = ["leak", "churn", "new", "rare"]
+        .map(|name| Frame::interpreted(recording.define(&[name, "a.js"]) as u32, 1).0);
+    let [slow_path, fast_path] = ["slow_path", "fast_path"].map(|name| recording.frame(name));
+    recording.allocate_frames(1000, &[leak, slow_path]);
+    let garbage = recording.allocate_frames(9000, &[churn, slow_path]);
+    recording.free(garbage);
+    for (size, function) in [(1000, leak), (9000, churn), (5 << 20, new), (300, rare)] {
+        recording.allocate_frames(size, &[function, fast_path]);
+    }
+    let scratch = recording.save();
+    let live = scratch.folded("--metric live-bytes");
+    assert_eq!(["leak", "churn", "new", "rare"].map(|name| live.through(&[name])), [2000, 0, 5 << 20, 30]);
+    let text = scratch.tickscope("report --leaks").succeeds().stdout;
+    assert!(text.contains("5.00 MiB that counts as live may be garbage"), "{text}");
 }
 
 #[test]

@@ -35,7 +35,7 @@ pub struct ProcessInterpreters {
     unsearched: Vec<Module>,
     /// Those that the agent has met.
     met: Vec<Interpreter>,
-    /// The first Go that was met, whose heap is read from outside.
+    /// The first Go that was found, whose heap is read from outside.
     pub go: Option<Interpreter>,
     /// Each with the time at which its module was announced.
     offered: Vec<(Interpreter, u64)>,
@@ -83,9 +83,7 @@ impl ProcessInterpreters {
             version: interpreter.version.to_string(),
             refusal: interpreter.layout.err().map_or("", Refusal::reason).into(),
         };
-        if interpreter.language == Language::Go && self.go.is_none() {
-            self.go = Some(interpreter.clone());
-        }
+        note_go(&mut self.go, &interpreter);
         self.met.push(interpreter);
         Some(info)
     }
@@ -107,7 +105,10 @@ impl ProcessInterpreters {
             if let Some(lookup) = FileLookup::new(&module.file) {
                 let binary =
                     FileBinary { lookup, code: module.code.clone(), bias: module.bias, program: None };
-                Interpreter::detect(&binary, true, |found| self.offered.push((found, module.loaded_ns)));
+                Interpreter::detect(&binary, true, |found| {
+                    note_go(&mut self.go, &found);
+                    self.offered.push((found, module.loaded_ns));
+                });
             }
             if self.offered.len() > count {
                 self.has_changed = true;
@@ -120,5 +121,11 @@ impl ProcessInterpreters {
         {
             offers.set(self.offered.iter().map(|(interpreter, _)| interpreter.to_words()));
         }
+    }
+}
+
+fn note_go(first: &mut Option<Interpreter>, interpreter: &Interpreter) {
+    if interpreter.language == Language::Go && first.is_none() {
+        *first = Some(interpreter.clone());
     }
 }

@@ -17,6 +17,7 @@ mod table;
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
+use tickscope_unwind::{Modules, Trust};
 use tickscope_wire::event::{Load, MAX_PATH, Unload};
 
 pub(crate) use self::finder::ModuleFinder;
@@ -29,6 +30,7 @@ pub(crate) use self::table::RULES;
 pub use self::table::own_pages;
 use super::memory::Reader;
 use super::sys;
+use crate::announce::ModuleAnnouncer;
 use crate::mapping::Mapping;
 use crate::sink;
 
@@ -88,6 +90,21 @@ fn program_path() -> Option<u64> {
             Err(_) => Some(libc::getauxval(libc::AT_EXECFN)).filter(|&path| path != 0),
         }
     }
+}
+
+/// Tells the collector of the program, without waiting for a sample in it. Not for signal handlers.
+pub fn announce_program() {
+    // SAFETY: `getauxval` has no requirements.
+    let (entry, began_ns) = (unsafe { libc::getauxval(libc::AT_ENTRY) }, sys::now_ns());
+    let _ = sink::with_lane_masked(0, sink::Room::Any, |lane| {
+        let announcer = ModuleAnnouncer {
+            lane: Some((&mut lane.state.writer, lane.ring)),
+            sink_serial: lane.sink_serial,
+            began_ns,
+            ..ModuleAnnouncer::default()
+        };
+        ModuleFinder::new(announcer, 0).find(entry, Trust::Guessed);
+    });
 }
 
 /// Tells the collector of announced libraries that are gone. Not for signal handlers.

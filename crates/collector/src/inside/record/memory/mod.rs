@@ -42,8 +42,8 @@ pub struct Watch {
     /// Its CPU clock at the last reading. A process that has not run since is not read again.
     cpu_ns: Option<u64>,
     awaited: Option<Receiver<Option<Reading>>>,
-    /// It is `Some(None)` for a Go whose heap cannot be read.
-    go: Option<Option<GoReader>>,
+    has_met_go: bool,
+    go: Option<GoReader>,
 }
 
 impl MemoryReader {
@@ -107,15 +107,15 @@ impl MemoryReader {
         target: &Target,
         accept: &mut impl FnMut(Update<'_>),
     ) -> Option<()> {
-        if watch.go.is_none() {
+        if !watch.has_met_go {
             let go = target.interpreters.as_ref()?.go.as_ref()?;
             let reader =
                 GoReader::new(pid, target.memory(), go, self.may_set_options.then_some(self.heap_interval));
             let refusal = reader.as_ref().err().copied().unwrap_or_default().into();
             accept(Update::Metadata(Metadata::ManagedHeap { runtime: go.language.name().into(), refusal }));
-            watch.go = Some(reader.ok());
+            (watch.has_met_go, watch.go) = (true, reader.ok());
         }
-        watch.go.as_mut()?.as_mut()?.poll(accept)
+        watch.go.as_mut()?.poll(accept)
     }
 }
 
