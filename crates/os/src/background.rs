@@ -18,3 +18,13 @@ pub fn trim_heap() {
         libc::malloc_trim(0)
     };
 }
+
+/// Has all threads allocate from one arena. In any other, glibc makes a system call for each few pages that it adds. It is
+/// for a process of our own, whose threads seldom allocate at once.
+pub fn share_one_heap() {
+    // SAFETY: it takes no pointer.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}

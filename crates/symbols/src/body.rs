@@ -35,7 +35,7 @@ impl BodyReader {
         if length > MAX_BODY_BYTES {
             return None;
         }
-        let bytes = file.read_at(functions.file_offset(addresses.start, file)?, length)?;
+        let bytes = file.read_at(functions.file_offset(addresses.start)?, length)?;
         let named = |target: Target| {
             let (Target::At(address) | Target::Through(address)) = target;
             let name = self.names.entry(target).or_insert_with(|| {

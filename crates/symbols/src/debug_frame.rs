@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use object::{Architecture, Object};
 use tickscope_unwind::{Aarch64, Rule, X86_64, debug_frame_rules};
 use tickscope_wire::rule_lists::row;
 
 use crate::file::ModuleFile;
+use crate::machine_code::Architecture;
+use crate::section::Bytes;
 
 /// The rows of a [list](tickscope_wire::rule_lists) for the code at these addresses.
 pub(crate) fn rows(file: &ModuleFile, code: &Range<u64>) -> Vec<u64> {
@@ -20,19 +21,17 @@ pub(crate) fn rows(file: &ModuleFile, code: &Range<u64>) -> Vec<u64> {
             rules.push((start, end, rule.to_bits()));
         }
     };
-    file.with_elf(|elf| {
-        // Go's frames are walked by its own tables, which know where it switches stacks.
-        if elf.section_by_name(".go.buildinfo").is_some() {
-            return None;
+    // Go's frames are walked by its own tables, which know where it switches stacks.
+    if let Some(elf) = file.elf().filter(|elf| elf.section(".go.buildinfo").is_none())
+        && let Some(section) = Bytes::named(file, ".debug_frame")
+        && let Some(bytes) = section.whole()
+    {
+        match elf.architecture {
+            Some(Architecture::X86_64) => debug_frame_rules::<X86_64>(&bytes, accept),
+            Some(Architecture::Aarch64) => debug_frame_rules::<Aarch64>(&bytes, accept),
+            None => {}
         }
-        let (_, bytes) = file.section(elf, ".debug_frame")?;
-        match elf.architecture() {
-            Architecture::X86_64 => debug_frame_rules::<X86_64>(&bytes, accept),
-            Architecture::Aarch64 => debug_frame_rules::<Aarch64>(&bytes, accept),
-            _ => {}
-        }
-        Some(())
-    });
+    }
     rules.sort_unstable();
     let (mut rows, mut covered) = (Vec::new(), 0);
     for (start, end, rule) in rules {

@@ -4,15 +4,27 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, UnwindSection};
+use object::LittleEndian;
 use object::elf::PT_GNU_EH_FRAME;
-use object::read::elf::ProgramHeader;
-use object::{LittleEndian, Object, ObjectSegment};
+use object::read::elf::{ProgramHeader, SectionHeader};
 
-use crate::file::{Elf, ModuleFile, Segment};
+use crate::elf::Segment;
+use crate::file::ModuleFile;
 
 /// The address and the bytes of `.eh_frame`.
 pub(crate) fn section(file: &ModuleFile) -> Option<(u64, Arc<[u8]>)> {
-    file.with_elf(|elf| file.section(elf, ".eh_frame").or_else(|| find_by_segment(file, elf)))
+    let (address, offset, length) = place(file)?;
+    Some((address, file.read_at(offset, length)?))
+}
+
+/// The address of `.eh_frame`, its offset in the file, and its length.
+pub(crate) fn place(file: &ModuleFile) -> Option<(u64, u64, u64)> {
+    let by_section = || {
+        let section = file.elf()?.section(".eh_frame")?;
+        let (offset, length) = section.file_range(LittleEndian).filter(|&(_, length)| length > 0)?;
+        Some((section.sh_addr(LittleEndian), offset, length))
+    };
+    by_section().or_else(|| find_by_segment(file))
 }
 
 /// The extent of each function that the section has an entry for, with the entry's offset.
@@ -47,16 +59,14 @@ pub(crate) fn unwind_ranges(file: &ModuleFile) -> Vec<Range<u64>> {
     ranges
 }
 
-/// The address and bytes of `.eh_frame` in a file that has no section headers. It is taken to reach the end of its segment.
-fn find_by_segment(file: &ModuleFile, elf: &Elf<'_>) -> Option<(u64, Arc<[u8]>)> {
-    let index =
-        elf.elf_program_headers().iter().find(|header| header.p_type(LittleEndian) == PT_GNU_EH_FRAME)?;
-    let bytes = index.data(LittleEndian, elf.data()).ok()?;
+/// In a file that has no section headers, `.eh_frame` is taken to reach the end of its segment.
+fn find_by_segment(file: &ModuleFile) -> Option<(u64, u64, u64)> {
+    let elf = file.elf()?;
+    let index = elf.segments.iter().find(|header| header.p_type(LittleEndian) == PT_GNU_EH_FRAME)?;
+    let bytes = &file.read_at(index.p_offset(LittleEndian), index.p_filesz(LittleEndian))?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(index.p_vaddr(LittleEndian));
     let header = EhFrameHdr::new(bytes, gimli::LittleEndian).parse(&bases, 8).ok()?;
     let address = header.eh_frame_ptr().direct().ok()?;
-    let offset = Segment::all_of(elf).iter().find_map(|segment| segment.offset_of(address))?;
-    let ends = elf.segments().map(|segment| segment.file_range()).map(|(at, size)| at.saturating_add(size));
-    let end = ends.filter(|&end| end > offset).min()?;
-    Some((address, file.read_at(offset, end - offset)?))
+    let segment = elf.loaded().map(Segment::of).find(|segment| segment.addresses.contains(&address))?;
+    Some((address, segment.offset_of(address)?, segment.addresses.end - address))
 }

@@ -4,21 +4,20 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
-use object::elf::{PF_W, PF_X, PT_LOAD, ProgramHeader64};
-use object::read::elf::{ElfFile64, ElfSegment64, ProgramHeader};
-use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ReadCache};
+use object::LittleEndian;
+use object::read::elf::SectionHeader;
 use tickscope_os::files::{self, Links};
 
-pub(super) type Elf<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<Cursor>>;
+use crate::elf::{Elf, Header};
 
 /// The functions of a part of the kernel, in order of offset.
 pub(super) type KernelFunctions = Arc<[(Range<u64>, Box<str>)]>;
 
-/// More than any real section, and little enough that a length which lies is refused and not allocated.
-const MAX_SECTION_BYTES: u64 = 8 << 30;
+/// A table is read through in pieces of about this size, so that its memory is used again and again.
+const PIECE_BYTES: u64 = 96 << 10;
 
 /// Tells two versions of a file apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -70,6 +69,8 @@ impl OpenFile {
 #[derive(Clone)]
 enum Data {
     File(Arc<OpenFile>),
+    /// It is open for as long as another holds it.
+    Borrowed(Weak<OpenFile>),
     Bytes(Arc<Vec<u8>>),
 }
 
@@ -84,6 +85,8 @@ pub struct ModuleFile {
     pub(super) code_offset: u64,
     /// A part of the kernel has these in place of any contents.
     pub(super) kernel_functions: Option<KernelFunctions>,
+    /// All copies share it.
+    elf: Arc<OnceLock<Option<Elf>>>,
 }
 
 impl ModuleFile {
@@ -103,6 +106,7 @@ impl ModuleFile {
             version,
             code_offset: 0,
             kernel_functions: None,
+            elf: Arc::default(),
         })
     }
 
@@ -116,6 +120,7 @@ impl ModuleFile {
             version: FileVersion::default(),
             code_offset: 0,
             kernel_functions: None,
+            elf: Arc::default(),
         }
     }
 
@@ -128,7 +133,7 @@ impl ModuleFile {
     }
 
     pub fn has_build_id(&self, build_id: &[u8]) -> bool {
-        self.with_elf(|elf| Some(elf.build_id().ok()?? == build_id)) == Some(true)
+        self.elf().and_then(|elf| elf.build_id.as_deref()) == Some(build_id)
     }
 
     pub(super) fn length(&self) -> u64 {
@@ -157,22 +162,41 @@ impl ModuleFile {
         self.data = None;
     }
 
-    /// Returns `None` if the file has been overwritten: its names would be those of other code.
-    pub(super) fn cursor(&self) -> Option<Cursor> {
-        let is_unchanged = |data: &Data| match data {
-            Data::File(open) => open.version_now() == Some(self.version),
-            Data::Bytes(_) => true,
+    /// A copy that does not keep the file open.
+    pub(super) fn borrowed(&self) -> Self {
+        let data = match &self.data {
+            Some(Data::File(open)) => Some(Data::Borrowed(Arc::downgrade(open))),
+            other => other.clone(),
         };
-        let data = self
-            .data
-            .clone()
-            .filter(is_unchanged)
-            .or_else(|| Self::open(&self.path)?.data.filter(is_unchanged))?;
-        Some(Cursor { data, length: self.length, position: 0 })
+        Self { data, ..self.clone() }
     }
 
-    pub(super) fn with_elf<T>(&self, work: impl FnOnce(&Elf<'_>) -> Option<T>) -> Option<T> {
-        work(&Elf::parse(&ReadCache::new(self.cursor()?)).ok()?)
+    /// Whether this was borrowed from `other`, or from a copy of it.
+    pub(super) fn is_same_opening(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.elf, &other.elf)
+    }
+
+    pub(super) fn is_at_path(&self) -> bool {
+        self.path.metadata().is_ok_and(|metadata| FileVersion::of(&metadata) == self.version)
+    }
+
+    /// Returns `None` if the file has been overwritten: its names would be those of other code.
+    pub(super) fn cursor_at(&self, position: u64) -> Option<Cursor> {
+        let if_unchanged = |data: &Data| {
+            let open = match data {
+                Data::File(open) => Arc::clone(open),
+                Data::Borrowed(open) => open.upgrade()?,
+                Data::Bytes(_) => return Some(data.clone()),
+            };
+            (open.version_now() == Some(self.version)).then_some(Data::File(open))
+        };
+        let reopened = || if_unchanged(&Self::open(&self.path)?.data?);
+        let data = self.data.as_ref().and_then(if_unchanged).or_else(reopened)?;
+        Some(Cursor { data, length: self.length, position })
+    }
+
+    pub(super) fn elf(&self) -> Option<&Elf> {
+        self.elf.get_or_init(|| Elf::parse(self.cursor_at(0)?)).as_ref()
     }
 
     pub(super) fn read_at(&self, offset: u64, length: u64) -> Option<Arc<[u8]>> {
@@ -180,65 +204,44 @@ impl ModuleFile {
             return None;
         }
         let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, length as usize).collect();
-        Cursor { position: offset, ..self.cursor()? }.read_exact(Arc::get_mut(&mut bytes)?).ok()?;
+        self.cursor_at(offset)?.read_exact(Arc::get_mut(&mut bytes)?).ok()?;
         Some(bytes)
     }
 
-    /// A section's address and contents, decompressed. An empty section counts as missing.
-    pub(super) fn section(&self, elf: &Elf<'_>, name: &str) -> Option<(u64, Arc<[u8]>)> {
-        self.contents_of(&elf.section_by_name(name)?)
-    }
-
-    pub(super) fn contents_of<'a>(&self, section: &impl ObjectSection<'a>) -> Option<(u64, Arc<[u8]>)> {
-        let range = section.compressed_file_range().ok()?;
-        if range.uncompressed_size > MAX_SECTION_BYTES {
-            return None;
+    /// Visits a section in pieces, each with its offset. A piece goes on for `overlap` bytes into the next.
+    pub(super) fn for_each_piece(
+        &self,
+        section: &Header,
+        overlap: usize,
+        mut visit: impl FnMut(u64, &[u8]),
+    ) -> Option<()> {
+        let (start, length) = section.file_range(LittleEndian)?;
+        let (mut cursor, mut piece) = (self.cursor_at(start)?, Vec::new());
+        for offset in (0..length).step_by(PIECE_BYTES as usize) {
+            piece.resize((length - offset).min(PIECE_BYTES + overlap as u64) as usize, 0);
+            cursor.position = start.checked_add(offset)?;
+            cursor.read_exact(&mut piece).ok()?;
+            visit(offset, &piece);
         }
-        let bytes = match range.format {
-            CompressionFormat::None => self.read_at(range.offset, range.compressed_size)?,
-            _ => section.uncompressed_data().ok()?.into(),
-        };
-        if bytes.is_empty() { None } else { Some((section.address(), bytes)) }
+        Some(())
+    }
+
+    pub(super) fn for_each_row<Row: object::Pod>(
+        &self,
+        table: &Header,
+        mut visit: impl FnMut(&Row),
+    ) -> Option<()> {
+        const { assert!(PIECE_BYTES.is_multiple_of(size_of::<Row>() as u64)) };
+        self.for_each_piece(table, 0, |_, piece| {
+            for row in rows_in(piece) {
+                visit(row);
+            }
+        })
     }
 }
 
-pub(super) fn is_code(header: &ProgramHeader64<LittleEndian>) -> bool {
-    header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_X)
-}
-
-/// A range of addresses that is loaded from the file.
-pub(super) struct Segment {
-    pub addresses: Range<u64>,
-    pub file_offset: u64,
-}
-
-impl Segment {
-    pub fn all_of(elf: &Elf<'_>) -> Vec<Self> {
-        let convert = |segment: ElfSegment64<'_, '_, _, _>| {
-            let (file_offset, length) = segment.file_range();
-            Self { addresses: segment.address()..segment.address().saturating_add(length), file_offset }
-        };
-        elf.segments().map(convert).collect()
-    }
-
-    /// Where in the file the byte at `address` is, if it is in this segment.
-    pub fn offset_of(&self, address: u64) -> Option<u64> {
-        if !self.addresses.contains(&address) {
-            return None;
-        }
-        self.file_offset.checked_add(address - self.addresses.start)
-    }
-}
-
-/// The part of the last writable segment that comes from the file.
-pub(super) fn variables_of(elf: &Elf<'_>) -> Range<u64> {
-    let last = elf.elf_program_headers().iter().rfind(|header| {
-        header.p_type(LittleEndian) == PT_LOAD && header.p_flags(LittleEndian).contains(PF_W)
-    });
-    last.map_or(0..0, |last| {
-        let start = last.p_vaddr(LittleEndian);
-        start..start.saturating_add(last.p_filesz(LittleEndian))
-    })
+pub(super) fn rows_in<Row: object::Pod>(bytes: &[u8]) -> &[Row] {
+    object::slice_from_bytes(bytes, bytes.len() / size_of::<Row>()).map_or(&[], |(rows, _)| rows)
 }
 
 /// Reads a module's file from a position of its own.
@@ -254,6 +257,7 @@ impl Read for Cursor {
             Data::File(open) => {
                 open.file.as_ref().map_or(Ok(0), |file| files::read_at(file, buffer, self.position))?
             }
+            Data::Borrowed(_) => 0,
             Data::Bytes(bytes) => bytes.get(self.position as usize..).unwrap_or_default().read(buffer)?,
         };
         self.position += count as u64;

@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use object::elf::{PF_X, PT_GNU_EH_FRAME, PT_LOAD};
+use object::LittleEndian;
+use object::elf::{PF_W, PT_GNU_EH_FRAME};
 use object::read::elf::ProgramHeader;
-use object::{LittleEndian, Object};
 use tickscope_unwind::{EhTables, Rule, TableSource};
 use tickscope_wire::{fingerprint, rule_lists};
 
-use crate::file::{ModuleFile, Segment};
+use crate::elf::Segment;
+use crate::file::ModuleFile;
 use crate::{debug_frame, eh_frame};
 
 /// Addresses are in the file's own terms.
@@ -66,28 +67,19 @@ impl TableSource for LoadedSections<'_> {
 impl Image {
     /// `None` if it is no 64-bit ELF file with code.
     pub fn read(file: ModuleFile) -> Option<Self> {
-        file.with_elf(|elf| {
-            let headers = elf.elf_program_headers();
-            let loaded = headers.iter().filter(|header| header.p_type(LittleEndian) == PT_LOAD);
-            let segment = |header: &object::elf::ProgramHeader64<LittleEndian>| {
-                let start = header.p_vaddr(LittleEndian);
-                let addresses = start..start.saturating_add(header.p_filesz(LittleEndian));
-                Segment { addresses, file_offset: header.p_offset(LittleEndian) }
-            };
-            let mut code =
-                loaded.clone().filter(|header| header.p_flags(LittleEndian).contains(PF_X)).map(segment);
-            let first = code.next()?;
-            let end = code.next_back().map_or(first.addresses.end, |last| last.addresses.end);
-            let constant = loaded.filter(|header| !header.p_flags(LittleEndian).contains(object::elf::PF_W));
-            Some(Self {
-                file: file.clone(),
-                build_id: elf.build_id().ok().flatten().unwrap_or_default().to_vec(),
-                headers: fingerprint(object::bytes_of_slice(headers)),
-                code: first.addresses.start..end,
-                code_offset: first.file_offset,
-                constant: constant.map(segment).collect(),
-                debug_frame: OnceLock::new(),
-            })
+        let elf = file.elf()?;
+        let mut code = elf.code().map(Segment::of);
+        let first = code.next()?;
+        let end = code.next_back().map_or(first.addresses.end, |last| last.addresses.end);
+        let constant = elf.loaded().filter(|header| !header.p_flags(LittleEndian).contains(PF_W));
+        Some(Self {
+            file: file.clone(),
+            build_id: elf.build_id.clone().unwrap_or_default(),
+            headers: fingerprint(object::bytes_of_slice(&elf.segments)),
+            code: first.addresses.start..end,
+            code_offset: first.file_offset,
+            constant: constant.map(Segment::of).collect(),
+            debug_frame: OnceLock::new(),
         })
     }
 
@@ -103,8 +95,8 @@ impl Image {
 
     pub fn unwind_sections(&self) -> Option<UnwindSections> {
         let frames = eh_frame::section(&self.file)?;
-        let own_index = self.file.with_elf(|elf| {
-            let mut headers = elf.elf_program_headers().iter();
+        let own_index = self.file.elf().and_then(|elf| {
+            let mut headers = elf.segments.iter();
             let header = headers.find(|header| header.p_type(LittleEndian) == PT_GNU_EH_FRAME)?;
             let bytes = self.file.read_at(header.p_offset(LittleEndian), header.p_filesz(LittleEndian))?;
             Some((header.p_vaddr(LittleEndian), bytes))

@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 use std::panic::catch_unwind;
-use std::sync::Arc;
 
 use object::elf::{SHF_ALLOC, STT_FUNC};
 use object::read::elf::{ElfFile64, ElfSymbol64, SectionHeader};
@@ -13,8 +12,9 @@ use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationKind, 
 
 use crate::demangle;
 use crate::dwarf::Dwarf;
-use crate::dwarf_sections::load_sections;
+use crate::dwarf_sections::Sections;
 use crate::lines::SourceLine;
+use crate::section::Bytes;
 
 type Image<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -87,10 +87,10 @@ fn address_of(image: &Image<'_>, symbol: &ElfSymbol64<'_, '_, LittleEndian>) -> 
 
 fn read_dwarf(image: &Image<'_>) -> Option<Dwarf> {
     image.section_by_name(".debug_info")?;
-    Dwarf::new(load_sections(|name| relocated_section(image, name))?, 0)
+    Some(Dwarf::new(Sections::new(|id| relocated_section(image, id.name())), 0))
 }
 
-fn relocated_section(image: &Image<'_>, name: &str) -> Option<Arc<[u8]>> {
+fn relocated_section(image: &Image<'_>, name: &str) -> Option<Bytes> {
     let section = image.section_by_name(name)?;
     let mut bytes = section.data().ok()?.to_vec();
     for (offset, relocation) in section.relocations() {
@@ -106,5 +106,5 @@ fn relocated_section(image: &Image<'_>, name: &str) -> Option<Arc<[u8]>> {
             }
         }
     }
-    Some(bytes.into())
+    Some(Bytes::copied(&bytes))
 }

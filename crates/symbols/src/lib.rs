@@ -4,7 +4,8 @@
 //! with the function from `table`, its lines from `dwarf` or `pe`, and its machine code from `body`. Go's
 //! functions and lines come from `go`.
 //!
-//! Files are read and never mapped: one that is rebuilt meanwhile must not be able to kill us.
+//! Files are read and never mapped: one that is rebuilt meanwhile must not be able to kill us. Of the large
+//! sections, `section` reads only the pages that are needed.
 //!
 //! Internal to Tickscope, with no stable API.
 
@@ -17,7 +18,9 @@ mod debug_server;
 mod demangle;
 mod dwarf;
 mod dwarf_sections;
+mod dwarf_units;
 mod eh_frame;
+mod elf;
 mod file;
 mod go;
 mod image;
@@ -34,10 +37,13 @@ mod pe;
 mod plt;
 mod reader;
 mod rebuilt;
+mod relocations;
 mod request;
+mod section;
 mod split_dwarf;
 mod symbol_list;
 mod table;
+mod unwind_ranges;
 
 pub use self::debug_server::{DebugServer, use_debug_server};
 pub use self::file::{FileVersion, ModuleFile};

@@ -5,16 +5,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use object::elf::{FileHeader64, NT_GNU_BUILD_ID};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
-use object::{LittleEndian, Object, ReadCache};
+use object::LittleEndian;
+use object::read::elf::ProgramHeader;
 use rustc_hash::FxHashMap;
 use tickscope_os::mappings::{Mapped, as_path, executable_mappings, is_deleted};
 use tickscope_os::process::{Process, ProcessMemory};
 use tickscope_wire::event::Load;
 use tickscope_wire::fingerprint;
 
-use crate::file::{ModuleFile, is_code};
+use crate::file::ModuleFile;
 use crate::pe;
 
 const VDSO: &str = "linux-vdso.so.1";
@@ -93,11 +92,8 @@ fn locate(load: &Load<Vec<u8>>, pid: u32) -> Option<ModuleFile> {
 }
 
 fn code_of(file: &ModuleFile) -> Option<Vec<Arc<[u8]>>> {
-    file.with_elf(|elf| {
-        let code = elf.elf_program_headers().iter().filter(|header| is_code(header));
-        code.map(|header| file.read_at(header.p_offset(LittleEndian), header.p_filesz(LittleEndian)))
-            .collect()
-    })
+    let code = file.elf()?.code();
+    code.map(|header| file.read_at(header.p_offset(LittleEndian), header.p_filesz(LittleEndian))).collect()
 }
 
 /// For an import: the load that is meant by a mapping of a file's bytes, from `offset` on, at `addresses`. The file is
@@ -118,18 +114,16 @@ pub fn load_of_mapping(
         path: path.to_vec(),
     };
     let check = |file: ModuleFile| {
-        let (own_id, address_less_offset) = file.with_elf(|elf| {
-            let own_id = elf.build_id().ok()?.unwrap_or_default();
-            // perf pads an id with zeros.
-            if !build_id.is_empty() && (own_id.is_empty() || !build_id.starts_with(own_id)) {
-                return None;
-            }
-            let header = elf.elf_program_headers().iter().find(|header| {
-                is_code(header)
-                    && offset < header.p_offset(LittleEndian).saturating_add(header.p_filesz(LittleEndian))
-            })?;
-            Some((own_id.to_vec(), header.p_vaddr(LittleEndian).wrapping_sub(header.p_offset(LittleEndian))))
+        let elf = file.elf()?;
+        let own_id = elf.build_id.clone().unwrap_or_default();
+        // perf pads an id with zeros.
+        if !build_id.is_empty() && (own_id.is_empty() || !build_id.starts_with(&own_id)) {
+            return None;
+        }
+        let header = elf.code().find(|header| {
+            offset < header.p_offset(LittleEndian).saturating_add(header.p_filesz(LittleEndian))
         })?;
+        let address_less_offset = header.p_vaddr(LittleEndian).wrapping_sub(header.p_offset(LittleEndian));
         Some((file, own_id, address_less_offset))
     };
     let in_place = if path == b"[vdso]" { own_vdso() } else { ModuleFile::open(&as_path(path)) };
@@ -171,25 +165,14 @@ fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
     if pe::fingerprint_of(&file).is_some_and(|headers| headers == load.headers) {
         return Some(file);
     }
-    let data = ReadCache::new(file.cursor()?);
-    let elf = FileHeader64::<LittleEndian>::parse(&data).ok()?;
-    let headers = elf.program_headers(LittleEndian, &data).ok()?;
-    let in_segments = headers.iter().filter_map(|header| header.notes(LittleEndian, &data).ok()?);
-    // Go's linker, from 1.24, leaves the build id out of the segment of notes.
-    let in_sections = std::iter::once_with(|| elf.section_headers(LittleEndian, &data).unwrap_or_default())
-        .flatten()
-        .filter_map(|section| section.notes(LittleEndian, &data).ok()?);
-    let build_id = in_segments
-        .chain(in_sections)
-        .flatten()
-        .map_while(Result::ok)
-        .find(|note| note.name() == b"GNU" && note.n_type(LittleEndian) == NT_GNU_BUILD_ID);
+    let elf = file.elf()?;
     let is_same = if load.build_id.is_empty() {
-        fingerprint(object::bytes_of_slice(headers)) == load.headers
+        fingerprint(object::bytes_of_slice(&elf.segments)) == load.headers
     } else {
-        build_id.is_some_and(|note| note.desc() == load.build_id)
+        file.has_build_id(&load.build_id)
     };
-    file.code_offset = headers.iter().find(|header| is_code(header))?.p_offset(LittleEndian);
+    let code_offset = elf.code().next()?.p_offset(LittleEndian);
+    file.code_offset = code_offset;
     is_same.then_some(file)
 }
 

@@ -3,15 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use object::Object;
-
 use crate::body::BodyReader;
 use crate::debug_file;
 use crate::dwarf::Dwarf;
 use crate::file::ModuleFile;
 use crate::go::{GoCode, GoLines};
 use crate::lines::DebugInfo;
-use crate::machine_code::Architecture;
 use crate::table::FunctionTable;
 
 #[derive(Default)]
@@ -32,7 +29,7 @@ impl Parsed {
         Self {
             functions: FunctionTable { go, ..FunctionTable::of_elf(file, debug_file.as_ref()) },
             debug_info,
-            bodies: BodyReader::new(file.with_elf(|elf| Architecture::of_elf(elf.architecture()))),
+            bodies: BodyReader::new(file.elf().and_then(|elf| elf.architecture)),
         }
     }
 }

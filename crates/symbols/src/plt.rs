@@ -2,17 +2,23 @@
 
 use std::ops::Range;
 
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use object::LittleEndian;
+use object::read::elf::SectionHeader;
 use rustc_hash::FxHashMap;
 
-use crate::file::{Elf, ModuleFile};
-use crate::machine_code::Architecture;
+use crate::elf::{Elf, addresses_of};
+use crate::file::ModuleFile;
+use crate::relocations::{self, Relocation};
+use crate::section::Bytes;
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 /// The function that a stub or a pointer leads to.
 pub(super) enum Callee {
+    #[cfg(windows)]
     Named(String),
+    /// An index in the table of dynamic symbols.
+    Symbol(u32),
     /// An ifunc: the resolver at this address, in the same module, chooses the function at load time.
     ChosenBy(u64),
 }
@@ -22,43 +28,44 @@ pub(super) struct Stub {
     pub callee: Callee,
 }
 
+pub(super) fn extents(elf: &Elf) -> Vec<Range<u64>> {
+    SECTIONS.iter().filter_map(|name| elf.section(name)).map(addresses_of).collect()
+}
+
 /// The stubs in order of address. Each is named by the relocation of the word that it jumps through.
-pub(super) fn stubs(file: &ModuleFile, elf: &Elf<'_>) -> Option<Vec<Stub>> {
-    let architecture = Architecture::of_elf(elf.architecture())?;
+pub(super) fn stubs(file: &ModuleFile) -> Option<Vec<Stub>> {
+    let elf = file.elf()?;
     let mut by_slot: FxHashMap<u64, Range<u64>> = FxHashMap::default();
-    for name in SECTIONS {
-        if let Some((start, code)) = file.section(elf, name)
-            && let Some(section) = elf.section_by_name(name)
-        {
-            let entry_bytes = section.elf_section_header().sh_entsize.get(LittleEndian);
-            by_slot.extend(architecture.stubs(&code, start, entry_bytes));
+    for section in SECTIONS.iter().filter_map(|name| elf.section(name)) {
+        if let Some(code) = Bytes::of_section(file, section) {
+            let (start, entry_bytes) = (section.sh_addr(LittleEndian), section.sh_entsize(LittleEndian));
+            by_slot.extend(elf.architecture?.stubs(&code.whole()?, start, entry_bytes));
         }
     }
     let mut stubs = Vec::new();
-    for (slot, relocation) in elf.dynamic_relocations()? {
-        if let Some(addresses) = by_slot.remove(&slot)
-            && let Some(callee) = callee_of(elf, &relocation)
-        {
-            stubs.push(Stub { addresses, callee });
+    relocations::for_each(file, |relocation| {
+        if let Some(addresses) = by_slot.remove(&relocation.address) {
+            stubs.push(Stub { addresses, callee: callee_of(&relocation) });
         }
-    }
+    })?;
     stubs.sort_unstable_by_key(|stub| stub.addresses.start);
     Some(stubs)
 }
 
-fn callee_of(elf: &Elf<'_>, relocation: &object::Relocation) -> Option<Callee> {
-    match relocation.target() {
-        RelocationTarget::Symbol(index) => Some(Callee::Named(
-            elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned(),
-        )),
-        _ => Some(Callee::ChosenBy(relocation.addend() as u64)),
+fn callee_of(relocation: &Relocation) -> Callee {
+    match relocation.symbol {
+        0 => Callee::ChosenBy(relocation.addend as u64),
+        index => Callee::Symbol(index),
     }
 }
 
 /// What the words of the global offset table point to, for calls that go through it with no stub.
-pub(super) fn pointers(elf: &Elf<'_>) -> Option<FxHashMap<u64, Callee>> {
-    let table = elf.section_by_name(".got")?;
-    let inside =
-        elf.dynamic_relocations()?.filter(|(slot, _)| slot.wrapping_sub(table.address()) < table.size());
-    Some(inside.filter_map(|(slot, relocation)| Some((slot, callee_of(elf, &relocation)?))).collect())
+pub(super) fn pointers(file: &ModuleFile) -> Option<FxHashMap<u64, Callee>> {
+    let (table, mut pointers) = (addresses_of(file.elf()?.section(".got")?), FxHashMap::default());
+    relocations::for_each(file, |relocation| {
+        if table.contains(&relocation.address) {
+            pointers.insert(relocation.address, callee_of(&relocation));
+        }
+    })?;
+    Some(pointers)
 }

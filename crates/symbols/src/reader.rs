@@ -22,8 +22,8 @@ const MAX_ROWS: usize = 4096;
 pub struct SymbolReader {
     debug_folders: Vec<PathBuf>,
     modules: FxHashMap<u32, Module>,
-    /// What was parsed for the recording before this one.
-    spare: FxHashMap<(PathBuf, FileVersion), Parsed>,
+    /// What was parsed for the recording before this one, with the file from which it reads on.
+    spare: FxHashMap<(PathBuf, FileVersion), (ModuleFile, Parsed)>,
     /// Counts requests, to tell which module was used longest ago.
     clock: u64,
 }
@@ -73,7 +73,7 @@ impl SymbolReader {
         }
         for (_, Module { file, parsed, .. }) in self.modules.drain() {
             if let Some(parsed) = parsed {
-                self.spare.insert((file.path.clone(), file.version()), parsed);
+                self.spare.insert((file.path.clone(), file.version()), (file.borrowed(), parsed));
             }
         }
     }
@@ -93,7 +93,9 @@ impl SymbolReader {
         if let Some(oldest) = self.oldest_beyond(MAX_OPEN, |module| module.file.is_open()) {
             oldest.file.close();
         }
-        let parsed = self.spare.remove(&(file.path.clone(), file.version()));
+        let spare = self.spare.remove(&(file.path.clone(), file.version()));
+        let parsed = spare.filter(|(source, _)| source.is_same_opening(&file) || source.is_at_path());
+        let parsed = parsed.map(|(_, parsed)| parsed);
         self.modules.insert(
             number,
             Module { file, parsed, last_used: self.clock, leaf_counts: FxHashMap::default() },
@@ -147,8 +149,9 @@ impl Module {
         let parsed = self.parsed.get_or_insert_with(|| {
             pe::parse(&self.file, debug_folders).unwrap_or_else(|| Parsed::of_elf(&self.file, debug_folders))
         });
-        let mut lines =
-            parsed.debug_info.as_ref().map(|info| info.lines_at(address, &self.file)).unwrap_or_default();
+        // Stubs have no lines, and to find that out can take reading all of the debug information.
+        let debug_info = parsed.debug_info.as_ref().filter(|_| !parsed.functions.is_among_stubs(address));
+        let mut lines = debug_info.map(|info| info.lines_at(address, &self.file)).unwrap_or_default();
         // The outermost function is named by its symbol. Its name here serves only if it has none.
         let name_in_source = lines.first_mut().map(|outermost| std::mem::take(&mut outermost.name));
         if !lines.is_empty() {
@@ -175,7 +178,7 @@ impl Module {
                 new.insert(0)
             }
         };
-        let (Detail::Leaf, Some(debug_info)) = (detail, &parsed.debug_info) else { return };
+        let (Detail::Leaf, Some(debug_info)) = (detail, debug_info) else { return };
         *leaf_count += 1;
         let is_small = addresses.end - addresses.start <= SMALL_FUNCTION_BYTES;
         let leaves_needed = if is_small { 1 } else { LEAVES_FOR_ALL_LINES };

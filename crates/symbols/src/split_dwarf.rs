@@ -3,17 +3,16 @@
 //! The module keeps its lines, and a skeleton of each unit. A unit is believed only if it has its skeleton's id.
 
 use std::cell::OnceCell;
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use addr2line::SplitDwarfLoad;
-use gimli::{DebugInfo, Dwarf, DwarfPackage, DwoId, LittleEndian, SectionId};
-use object::{Object, ObjectSection};
+use gimli::{DebugInfo, Dwarf, DwarfPackage, DwoId, SectionId};
 use tickscope_os::files::path_from_bytes;
 
-use crate::dwarf_sections::{Bytes, load_if_used};
-use crate::file::{Elf, ModuleFile};
+use crate::dwarf_sections::Sections;
+use crate::file::ModuleFile;
+use crate::section::Bytes;
 
 #[derive(Default)]
 pub(super) struct SplitUnits {
@@ -61,9 +60,10 @@ impl SplitUnits {
 
     /// Where the compiler wrote the unit, and then where it may be if the build has been moved.
     fn places_of_unit(&self, wanted: &SplitDwarfLoad<Bytes>) -> Option<Vec<PathBuf>> {
-        let path = path_from_bytes(wanted.path.as_ref()?);
+        let path = path_from_bytes(&wanted.path.as_ref()?.whole()?);
         let name = path.file_name()?;
-        let written = path_from_bytes(wanted.comp_dir.as_deref().unwrap_or_default()).join(&path);
+        let written =
+            path_from_bytes(&wanted.comp_dir.as_ref().and_then(Bytes::whole).unwrap_or_default()).join(&path);
         let mut places = vec![written];
         let homes = self.files.iter().filter_map(|file| file.parent());
         for folder in homes.chain(self.debug_folders.iter().map(Path::new)) {
@@ -73,36 +73,26 @@ impl SplitUnits {
     }
 }
 
-fn split_section(file: &ModuleFile, elf: &Elf<'_>, id: SectionId) -> Bytes {
-    load_if_used(id, || Some(file.section(elf, id.dwo_name()?)?.1))
+fn split_section(file: &ModuleFile, id: SectionId) -> Option<Bytes> {
+    Bytes::named(file, id.dwo_name()?)
 }
 
 fn read_package(file: &ModuleFile) -> Option<DwarfPackage<Bytes>> {
-    file.with_elf(|elf| {
-        // The index has every unit's place in the unused sections too, so they cannot be left out.
-        let load = |id: SectionId| {
-            let section = id.dwo_name().and_then(|name| file.section(elf, name));
-            Ok::<_, gimli::Error>(Bytes::new(section.unwrap_or_default().1, LittleEndian))
-        };
-        DwarfPackage::load(load, Bytes::new(Arc::default(), LittleEndian)).ok()
-    })
+    // The index has every unit's place in the unused sections too, so they cannot be left out.
+    let load = |id: SectionId| Ok::<_, gimli::Error>(split_section(file, id).unwrap_or_default());
+    DwarfPackage::load(load, Bytes::default()).ok()
 }
 
 fn read_unit(file: &ModuleFile, wanted: &SplitDwarfLoad<Bytes>) -> Option<Dwarf<Bytes>> {
-    file.with_elf(|elf| {
-        let mut dwarf = Dwarf::load(|id| Ok::<_, Infallible>(split_section(file, elf, id))).ok()?;
-        dwarf.make_dwo(&wanted.parent);
-        // GCC gives each unit of types a section of its own, and they all have the same name.
-        for section in elf.sections().filter(|section| section.name().ok() == SectionId::DebugInfo.dwo_name())
-        {
-            let Some((_, bytes)) = file.contents_of(&section) else { continue };
-            if let Some(unit) = starting_with_unit(Bytes::new(bytes, LittleEndian), &dwarf, wanted.dwo_id) {
-                dwarf.debug_info = unit.into();
-                return Some(dwarf);
-            }
-        }
-        None
-    })
+    let (elf, name) = (file.elf()?, SectionId::DebugInfo.dwo_name()?);
+    let mut dwarf = Sections::new(|id| split_section(file, id)).all();
+    dwarf.make_dwo(&wanted.parent);
+    // GCC gives each unit of types a section of its own, and they all have the same name.
+    let mut sections = elf.sections.iter().filter(|section| elf.name_of(section) == name.as_bytes());
+    let unit = sections
+        .find_map(|section| starting_with_unit(Bytes::of_section(file, section)?, &dwarf, wanted.dwo_id))?;
+    dwarf.debug_info = unit.into();
+    Some(dwarf)
 }
 
 /// The part of a section of units that begins with the wanted one, because `addr2line` reads only the first.
@@ -111,7 +101,7 @@ fn starting_with_unit(section: Bytes, dwarf: &Dwarf<Bytes>, id: DwoId) -> Option
     while let Some(header) = headers.next().ok()? {
         let offset = header.debug_info_offset()?.0;
         if dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == Some(id)) {
-            return Some(section.range_from(offset..));
+            return section.after(offset);
         }
     }
     None

@@ -1,114 +1,112 @@
 //! Gathers the symbols of a module's functions from all its symbol tables, and chooses one name for each address.
 
-use std::ffi::CStr;
-use std::sync::Arc;
-
-use object::elf::{FileHeader64, SHF_EXECINSTR, STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
-use object::read::elf::{SectionHeader, Sym, SymbolTable};
-use object::{LittleEndian, ReadRef};
+use object::LittleEndian;
+use object::elf::{
+    SHF_EXECINSTR, SHN_LORESERVE, SHT_DYNSYM, SHT_SYMTAB, STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE,
+    Sym64,
+};
+use object::read::elf::{SectionHeader, Sym};
 
 use crate::debug_file;
-use crate::file::{Elf, ModuleFile};
+use crate::elf::{Header, addresses_of};
+use crate::file::ModuleFile;
+use crate::section::Bytes;
 
+/// A linker that merges equal functions can give one address thousands of names.
+const MAX_ALIASES: usize = 64;
+const SYMBOL_BYTES: usize = size_of::<Sym64<LittleEndian>>();
+
+#[derive(Clone, Copy)]
 pub(crate) struct Symbol {
     pub start: u64,
     pub end: u64,
     /// Hand-written code often has labels with no size. One reaches as far as its section, at most.
     pub has_size: bool,
-    pub rank: Rank,
+    pub is_local: bool,
     /// Which string table has the name, and where in it.
     pub string_table: u8,
     pub name_offset: u32,
 }
 
-/// The lowest rank wins among several names for one address.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank {
-    leading_underscores: u8,
-    is_local: bool,
-    name_length: u16,
+pub(crate) enum StringTable {
+    /// A name there can end in `@` and a version.
+    Elf(Bytes),
+    /// Its names count only where no ELF table has one.
+    Other(Bytes),
 }
 
-impl Rank {
-    const LAST: Self = Self { leading_underscores: u8::MAX, is_local: true, name_length: 0 };
-
-    pub fn of(name: &[u8], is_local: bool) -> Self {
-        let leading_underscores = name.iter().take(3).take_while(|&&byte| byte == b'_').count() as u8;
-        Self { leading_underscores, is_local, name_length: name.len() as u16 }
-    }
-}
-
+/// Names are read only when they are asked for.
 #[derive(Default)]
 pub(crate) struct SymbolList {
     /// These are in order, and do not overlap.
     symbols: Vec<Symbol>,
-    string_tables: Vec<Arc<[u8]>>,
+    /// The other symbols that start where one of those does, in order.
+    aliases: Vec<Symbol>,
+    string_tables: Vec<StringTable>,
 }
 
 impl SymbolList {
-    pub fn new(mut symbols: Vec<Symbol>, string_tables: Vec<Arc<[u8]>>) -> Self {
-        symbols.sort_unstable_by_key(|symbol| {
-            (symbol.start, !symbol.has_size, symbol.rank, symbol.string_table, symbol.name_offset)
-        });
+    pub fn new(mut symbols: Vec<Symbol>, string_tables: Vec<StringTable>) -> Self {
+        symbols.sort_unstable_by_key(|symbol| symbol.start << 1 | u64::from(!symbol.has_size));
+        let mut aliases = Vec::new();
         symbols.dedup_by(|later, earlier| {
-            let is_inner_label = earlier.has_size && !later.has_size && later.start < earlier.end;
-            if later.start == earlier.start || is_inner_label {
+            if (later.start, later.has_size) == (earlier.start, earlier.has_size) {
+                earlier.end = earlier.end.max(later.end);
+                aliases.push(*later);
                 return true;
             }
-            earlier.end = earlier.end.min(later.start);
-            false
+            let is_inner_label = earlier.has_size && !later.has_size && later.start < earlier.end;
+            if !is_inner_label {
+                earlier.end = earlier.end.min(later.start);
+            }
+            is_inner_label
         });
-        Self { symbols, string_tables }
+        Self { symbols, aliases, string_tables }
     }
 
     pub fn of_elf(file: &ModuleFile, debug_file: Option<&ModuleFile>) -> Self {
         let mut all = Self::default();
         let embedded = debug_file::embedded_symbols(file);
         for source in [Some(file), debug_file, embedded.as_ref()].into_iter().flatten() {
-            source.with_elf(|elf| {
-                all.add_elf_table(source, elf, elf.elf_symbol_table());
-                all.add_elf_table(source, elf, elf.elf_dynamic_symbol_table())
-            });
+            let [full, dynamic] = [SHT_SYMTAB, SHT_DYNSYM].map(|kind| source.elf()?.section_of_type(kind));
+            // The full table has the dynamic symbols too, unless some have been stripped from it.
+            let dynamic =
+                dynamic.filter(|dynamic| full.is_none_or(|full| global_count(full) < global_count(dynamic)));
+            for table in [full, dynamic].into_iter().flatten() {
+                all.add_elf_table(source, table);
+            }
         }
         all.add_dart_table(file);
         Self::new(all.symbols, all.string_tables)
     }
 
-    fn add_elf_table<'a>(
-        &mut self,
-        file: &ModuleFile,
-        elf: &Elf<'a>,
-        table: &SymbolTable<'a, FileHeader64<LittleEndian>, impl ReadRef<'a>>,
-    ) -> Option<()> {
-        let sections = elf.elf_section_table();
-        let (offset, length) = sections.section(table.string_section()).ok()?.file_range(LittleEndian)?;
-        let strings = file.read_at(offset, length)?;
-        let functions = table.enumerate().filter_map(|(index, symbol)| {
-            if ![STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE].contains(&symbol.st_type()) {
-                return None;
-            }
-            let section = sections.section(table.symbol_section(LittleEndian, symbol, index).ok()??).ok()?;
-            let section_end = section.sh_addr(LittleEndian).checked_add(section.sh_size(LittleEndian))?;
-            let start = symbol.st_value(LittleEndian);
-            let size = symbol.st_size(LittleEndian);
-            let name = c_string(&strings, symbol.st_name(LittleEndian));
+    fn add_elf_table(&mut self, file: &ModuleFile, table: &Header) -> Option<()> {
+        let sections = &file.elf()?.sections;
+        let strings = Bytes::of_section(file, sections.get(table.sh_link(LittleEndian) as usize)?)?;
+        let string_table = self.string_tables.len() as u8;
+        self.string_tables.push(StringTable::Elf(strings.clone()));
+        let function_of = |symbol: &Sym64<LittleEndian>| {
+            let (start, size) = (symbol.st_value(LittleEndian), symbol.st_size(LittleEndian));
+            let (index, name_offset) = (symbol.st_shndx(LittleEndian).0, symbol.st_name(LittleEndian));
+            let section = sections.get(usize::from(index)).filter(|_| index < SHN_LORESERVE)?;
+            let section_end = addresses_of(section).end;
             let is_in_code = section.sh_flags(LittleEndian).contains(SHF_EXECINSTR) && start < section_end;
             // `$x` and its kin mark kinds of bytes, not functions.
-            if !is_in_code || *name.first()? == b'$' {
+            let is_mark =
+                || strings.c_string_at(name_offset as usize).is_none_or(|name| name.starts_with(b"$"));
+            if ![STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE].contains(&symbol.st_type())
+                || !is_in_code
+                || name_offset == 0
+                || (size == 0 && symbol.st_bind() == STB_LOCAL && is_mark())
+            {
                 return None;
             }
-            Some(Symbol {
-                start,
-                end: if size == 0 { section_end } else { start.saturating_add(size) },
-                has_size: size > 0,
-                rank: Rank::of(name, symbol.st_bind() == STB_LOCAL),
-                string_table: self.string_tables.len() as u8,
-                name_offset: symbol.st_name(LittleEndian),
-            })
-        });
-        self.symbols.extend(functions);
-        self.string_tables.push(strings);
-        Some(())
+            let end = if size == 0 { section_end } else { start.saturating_add(size) };
+            let is_local = symbol.st_bind() == STB_LOCAL;
+            Some(Symbol { start, end, has_size: size > 0, is_local, string_table, name_offset })
+        };
+        self.symbols.reserve(table.sh_size(LittleEndian).min(file.length()) as usize / SYMBOL_BYTES);
+        file.for_each_row(table, |symbol| self.symbols.extend(function_of(symbol)))
     }
 
     /// Dart's programs are stripped, and come with a table of their own: a count, that many starts, sizes and names, and text.
@@ -121,7 +119,7 @@ impl SymbolList {
         let count = u64::from(u32::from_le_bytes(*table.read_at(0, 4)?.first_chunk()?));
         let rows = table.read_at(4, 12 * count)?;
         let text_at = 4 + 12 * count;
-        let strings = table.read_at(text_at, table.length().checked_sub(text_at)?)?;
+        let strings = Bytes::in_file(&table, text_at, table.length().checked_sub(text_at)?)?;
         for row in rows.as_chunks::<4>().0.as_chunks::<3>().0 {
             let [start, size, name_offset] = row.map(u32::from_le_bytes);
             if size > 0 {
@@ -129,13 +127,13 @@ impl SymbolList {
                     start: start.into(),
                     end: u64::from(start) + u64::from(size),
                     has_size: true,
-                    rank: Rank::LAST,
+                    is_local: true,
                     string_table: self.string_tables.len() as u8,
                     name_offset,
                 });
             }
         }
-        self.string_tables.push(strings);
+        self.string_tables.push(StringTable::Other(strings));
         Some(())
     }
 
@@ -145,13 +143,32 @@ impl SymbolList {
         (self.symbols[..next].last(), self.symbols.get(next))
     }
 
-    pub fn name_of(&self, symbol: &Symbol) -> String {
-        let strings = &self.string_tables[usize::from(symbol.string_table)];
-        String::from_utf8_lossy(c_string(strings, symbol.name_offset)).into_owned()
+    /// The best of the names that the symbol's address has.
+    pub fn name_of(&self, symbol: &Symbol) -> Option<String> {
+        let later = &self.aliases[self.aliases.partition_point(|alias| alias.start < symbol.start)..];
+        let aliases = later.iter().take_while(|alias| alias.start == symbol.start).take(MAX_ALIASES);
+        let ranked = |symbol: &Symbol| {
+            let table = &self.string_tables[usize::from(symbol.string_table)];
+            let (StringTable::Elf(strings) | StringTable::Other(strings)) = table;
+            let mut name = strings.c_string_at(symbol.name_offset as usize)?;
+            if let (StringTable::Elf(_), false, Some(end @ 1..)) =
+                (table, symbol.is_local, memchr::memchr(b'@', &name))
+            {
+                name.truncate(end);
+            }
+            let is_other = matches!(table, StringTable::Other(_));
+            let underscores = name.iter().take(3).take_while(|&&byte| byte == b'_').count();
+            Some((
+                (is_other, underscores, symbol.is_local, name.len(), symbol.string_table, symbol.name_offset),
+                name,
+            ))
+        };
+        let (_, name) = aliases.chain([symbol]).filter_map(ranked).min()?;
+        Some(String::from_utf8_lossy(&name).into_owned())
     }
 }
 
-fn c_string(strings: &[u8], offset: u32) -> &[u8] {
-    let rest = strings.get(offset as usize..).unwrap_or_default();
-    CStr::from_bytes_until_nul(rest).map_or(&[], CStr::to_bytes)
+/// A table has its local symbols first, and its header says how many.
+fn global_count(table: &Header) -> u64 {
+    (table.sh_size(LittleEndian) / SYMBOL_BYTES as u64).saturating_sub(table.sh_info(LittleEndian).into())
 }

@@ -6,49 +6,71 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::demangle;
-use crate::eh_frame::unwind_ranges;
-use crate::file::{ModuleFile, Segment};
+use crate::elf::Segment;
+use crate::file::ModuleFile;
 use crate::go::GoCode;
 use crate::plt::{self, Callee, Stub};
+use crate::relocations::DynamicSymbols;
 use crate::symbol_list::SymbolList;
+use crate::unwind_ranges::UnwindRanges;
 
-/// For an ELF file, each field that is an `Option` is read when it is first needed.
+/// For an ELF file, the unwind ranges, stubs and pointers are read when they are first needed.
 #[derive(Default)]
 pub(crate) struct FunctionTable {
     pub go: Option<Arc<GoCode>>,
     pub symbols: SymbolList,
-    /// These are in order, and do not overlap.
-    pub unwind_ranges: Option<Vec<Range<u64>>>,
+    pub unwind_ranges: Option<UnwindRanges>,
+    /// The sections that hold the stubs.
+    pub stub_extents: Vec<Range<u64>>,
     /// These are in order.
     pub stubs: Option<Vec<Stub>>,
     /// The words that the loader fills with the addresses of functions.
     pub pointers: Option<FxHashMap<u64, Callee>>,
-    pub segments: Option<Vec<Segment>>,
+    pub dynamic_symbols: Option<DynamicSymbols>,
+    pub segments: Vec<Segment>,
 }
 
 impl FunctionTable {
     pub fn of_elf(file: &ModuleFile, debug_file: Option<&ModuleFile>) -> Self {
-        Self { symbols: SymbolList::of_elf(file, debug_file), ..Self::default() }
+        Self {
+            symbols: SymbolList::of_elf(file, debug_file),
+            stub_extents: file.elf().map(plt::extents).unwrap_or_default(),
+            dynamic_symbols: DynamicSymbols::of(file),
+            segments: file.elf().map(Segment::all_of).unwrap_or_default(),
+            ..Self::default()
+        }
     }
 
-    pub fn file_offset(&mut self, address: u64, file: &ModuleFile) -> Option<u64> {
-        let read = || file.with_elf(|elf| Some(Segment::all_of(elf))).unwrap_or_default();
-        self.segments.get_or_insert_with(read).iter().find_map(|segment| segment.offset_of(address))
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| segment.offset_of(address))
+    }
+
+    pub fn is_among_stubs(&self, address: u64) -> bool {
+        self.stub_extents.iter().any(|extent| extent.contains(&address))
     }
 
     /// The symbol of the function that begins at this very address.
     pub fn starting_at(&mut self, address: u64, file: &ModuleFile) -> Option<String> {
-        self.file_offset(address, file)?;
+        self.file_offset(address)?;
+        // Most addresses that only look like a call's are inside some function, whose name need not be read.
+        if let (Some(symbol), _) = self.symbols.around(address)
+            && symbol.has_size
+            && (symbol.start + 1..symbol.end).contains(&address)
+        {
+            return None;
+        }
         let (_, symbol) = self.at(address, file).filter(|(addresses, _)| addresses.start == address)?;
         Some(symbol.unwrap_or_else(|| file.label_at(address)))
     }
 
     /// The symbol of the function whose address the loader puts in this word.
     pub fn pointed_to_from(&mut self, slot: u64, file: &ModuleFile) -> Option<String> {
-        let pointers = self.pointers.get_or_insert_with(|| file.with_elf(plt::pointers).unwrap_or_default());
-        match pointers.get(&slot)? {
-            Callee::Named(name) => Some(name.clone()),
-            &Callee::ChosenBy(resolver) => self.starting_at(resolver, file),
+        let pointers = self.pointers.get_or_insert_with(|| plt::pointers(file).unwrap_or_default());
+        match *pointers.get(&slot)? {
+            #[cfg(windows)]
+            Callee::Named(ref name) => Some(name.clone()),
+            Callee::Symbol(index) => self.dynamic_symbols.as_ref()?.name(index),
+            Callee::ChosenBy(resolver) => self.starting_at(resolver, file),
         }
     }
 
@@ -72,13 +94,12 @@ impl FunctionTable {
             let mut end = symbol.end;
             if !symbol.has_size {
                 // A label does not reach into the next function that the unwind tables know.
-                let ranges = self.unwind_ranges.get_or_insert_with(|| unwind_ranges(file));
-                if let Some(next) = ranges.get(ranges.partition_point(|range| range.start <= symbol.start)) {
-                    end = end.min(next.start);
-                }
+                let (_, next) =
+                    self.unwind_ranges.get_or_insert_with(|| UnwindRanges::of(file)).around(symbol.start);
+                end = end.min(next.unwrap_or(end));
             }
             if address < end {
-                return Some((symbol.start..end, Some(self.symbols.name_of(symbol))));
+                return Some((symbol.start..end, self.symbols.name_of(symbol)));
             }
             gap.start = end;
         }
@@ -89,8 +110,7 @@ impl FunctionTable {
         if let Some(stub) = self.stub_at(address, file, &mut gap) {
             return Some(stub);
         }
-        let ranges = self.unwind_ranges.get_or_insert_with(|| unwind_ranges(file));
-        let range = ranges[..ranges.partition_point(|range| range.start <= address)].last()?;
+        let range = self.unwind_ranges.get_or_insert_with(|| UnwindRanges::of(file)).around(address).0?;
         range.contains(&address).then(|| (range.start.max(gap.start)..range.end.min(gap.end), None))
     }
 
@@ -101,8 +121,7 @@ impl FunctionTable {
         file: &ModuleFile,
         gap: &mut Range<u64>,
     ) -> Option<(Range<u64>, Option<String>)> {
-        let stubs =
-            self.stubs.get_or_insert_with(|| file.with_elf(|elf| plt::stubs(file, elf)).unwrap_or_default());
+        let stubs = self.stubs.get_or_insert_with(|| plt::stubs(file).unwrap_or_default());
         let next = stubs.partition_point(|stub| stub.addresses.start <= address);
         if let Some(after) = stubs.get(next) {
             gap.end = gap.end.min(after.addresses.start);
@@ -113,11 +132,15 @@ impl FunctionTable {
             return None;
         }
         let addresses = addresses.start.max(gap.start)..addresses.end.min(gap.end);
-        let name = match callee {
-            Callee::Named(name) => Some(name.clone()),
-            &Callee::ChosenBy(resolver) => {
+        let name = match *callee {
+            #[cfg(windows)]
+            Callee::Named(ref name) => Some(name.clone()),
+            Callee::Symbol(index) => self.dynamic_symbols.as_ref().and_then(|symbols| symbols.name(index)),
+            Callee::ChosenBy(resolver) => {
                 let (symbol, _) = self.symbols.around(resolver);
-                symbol.filter(|symbol| symbol.start == resolver).map(|symbol| self.symbols.name_of(symbol))
+                symbol
+                    .filter(|symbol| symbol.start == resolver)
+                    .and_then(|symbol| self.symbols.name_of(symbol))
             }
         };
         Some((addresses, name.map(|name| format!("{}@plt", name.split('@').next().unwrap_or_default()))))

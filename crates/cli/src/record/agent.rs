@@ -1,12 +1,14 @@
 //! Putting the embedded agent where the loader can read it.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxBuildHasher;
 use tickscope_os::process::Process;
 use tickscope_text::reason;
 
@@ -66,7 +68,7 @@ impl Agent {
         if folder.metadata()?.mode() & 0o022 != 0 {
             return Err(unfit());
         }
-        let path = folder.join(format!("{NAME_PREFIX}{:016x}.so", tickscope_wire::fingerprint(bytes)));
+        let path = folder.join(format!("{NAME_PREFIX}{:016x}.so", FxBuildHasher.hash_one(bytes)));
         if !fs::read(&path).is_ok_and(|present| present == bytes) {
             let draft = path.with_extension(format!("{}.tmp", std::process::id()));
             let mut file =

@@ -58,7 +58,7 @@ pub fn run(arguments: &Arguments, pid: u32) -> Result<(), Failure> {
         let left =
             deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
         let is_asked_to_stop =
-            signals.wait(wait.min(left)) && signals.next().is_some_and(|signal| signal.asks_to_stop());
+            signals.wait(wait.min(left), &[]) && signals.next().is_some_and(|signal| signal.asks_to_stop());
         // A full disk is no reason to stop serving or pushing.
         if is_asked_to_stop || left <= wait || (recording.has_failed() && !arguments.live.is_used()) {
             break;

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -75,8 +76,8 @@ impl Child {
     }
 
     /// Waits for a signal or the timeout. Returns whether we were asked to stop.
-    pub fn wait(&mut self, timeout: Duration) -> bool {
-        if !self.relay.wait(timeout) {
+    pub fn wait(&mut self, timeout: Duration, wakers: &[BorrowedFd<'_>]) -> bool {
+        if !self.relay.wait(timeout, wakers) {
             return false;
         }
         let asked_to_stop = self.relay.pass_on(self.ended.is_none().then_some(self.pid));

@@ -67,7 +67,7 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     summary::print(arguments, &outcome, &written, &stages, child.ending_signal());
 
     while child.status().is_none() {
-        child.wait(Duration::from_secs(3600));
+        child.wait(Duration::from_secs(3600), &[]);
     }
     let (status, ending_signal) = (child.status().unwrap_or(1), child.ending_signal());
     drop(child);
@@ -213,7 +213,8 @@ fn collect(arguments: &Arguments, Run { child, driver, recording, .. }: &mut Run
         let left =
             deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
         let had_ended = child.status().is_some();
-        let was_told_to_stop = child.wait(wait.min(left));
+        let wakers = driver.engine.agents.as_ref().map(PreloadedEngine::wakers).unwrap_or_default();
+        let was_told_to_stop = child.wait(wait.min(left), &wakers);
         if child.status().is_some() && (!arguments.wait_all || (had_ended && was_told_to_stop)) {
             break;
         }

@@ -30,6 +30,7 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
             folder.display()
         )));
     }
+    tickscope_os::background::share_one_heap();
     match arguments.pid {
         Some(_) if !arguments.command.is_empty() => {
             Err(Failure::usage("give either --pid or a program to start, and not both"))

@@ -1,6 +1,7 @@
 //! Passing signals on to the program, so that it gets each one once.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use super::signals::{Received, SignalQueue};
@@ -29,10 +30,12 @@ impl Relay {
         self.witness.take_seen();
     }
 
-    /// Waits until a signal comes, one is due to be passed on, or the time is up. Returns false for the last.
-    pub fn wait(&self, timeout: Duration) -> bool {
-        let Some((_, due)) = self.held.first() else { return self.queue.wait(timeout) };
-        self.queue.wait(timeout.min(due.saturating_duration_since(Instant::now()))) || *due <= Instant::now()
+    /// Waits until a signal comes, one is due to be passed on, the time is up, or one of `wakers` can be read. Returns
+    /// false for the last two.
+    pub fn wait(&self, timeout: Duration, wakers: &[BorrowedFd<'_>]) -> bool {
+        let Some((_, due)) = self.held.first() else { return self.queue.wait(timeout, wakers) };
+        self.queue.wait(timeout.min(due.saturating_duration_since(Instant::now())), wakers)
+            || *due <= Instant::now()
     }
 
     /// Takes the signals that have come, and passes on those that are due. `program` is `None` once it has been reaped.

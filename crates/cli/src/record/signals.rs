@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::time::Duration;
 
 use libc::{
@@ -81,13 +81,16 @@ impl SignalQueue {
         }
     }
 
-    /// Returns whether a signal is there before the time is up.
-    pub fn wait(&self, timeout: Duration) -> bool {
-        let mut watched = libc::pollfd { fd: self.file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    /// Returns whether a signal is there before the time is up, and before one of `wakers` can be read.
+    pub fn wait(&self, timeout: Duration, wakers: &[BorrowedFd<'_>]) -> bool {
+        let descriptors = [self.file.as_raw_fd()].into_iter().chain(wakers.iter().map(AsRawFd::as_raw_fd));
+        let mut watched =
+            Vec::from_iter(descriptors.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }));
         let timeout =
             libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
-        // SAFETY: both pointers are to locals, and there is one entry.
-        unsafe { libc::ppoll(&mut watched, 1, &timeout, std::ptr::null()) > 0 }
+        // SAFETY: both pointers are to locals, and the list is given with its length.
+        unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, &timeout, std::ptr::null()) };
+        watched[0].revents != 0
     }
 
     pub fn next(&self) -> Option<Received> {

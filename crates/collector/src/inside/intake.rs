@@ -38,7 +38,9 @@ pub(super) struct Intake {
     descriptor_finder: DescriptorFinder,
     debug_frames: DebugFrames,
     buffer: Vec<u64>,
-    pace: Pace,
+    pub pace: Pace,
+    /// Whether polls may be far apart, as they may if a new process ends the wait.
+    pub may_rest: bool,
     rounds: Rounds,
     /// Whether this poll has met a new process or thread, or code that replaces other code.
     met_something_new: bool,
@@ -118,6 +120,7 @@ impl Intake {
             debug_frames: DebugFrames::default(),
             buffer: Vec::new(),
             pace: Pace::default(),
+            may_rest: false,
             rounds: Rounds::new(settings.period_ns, sys::now_ns()),
             met_something_new: false,
             fullest: 0.0,
@@ -165,6 +168,10 @@ impl Intake {
             let mut count = |counter, amount| accept(Update::Count(counter, amount));
             self.met_something_new |=
                 logs.poll(arena, &mut lock(&target.catalog), || target.memory(), &mut count);
+            // A log's entries are dated by when they are read.
+            if logs.is_following() {
+                self.pace.stay_alert();
+            }
             target.code_logs = Some(logs);
         }
         // A program that profiles itself keeps its table of blocks outside the arena.
@@ -213,6 +220,7 @@ impl Intake {
                     target.threads.choose(choice, |counter| accept(Update::Count(counter, 1)))
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Load(mut load, _))) => {
+                    self.pace.stay_alert();
                     let file = self.modules.locate(&mut load, target.pid);
                     // The library's collector also has to find new threads, and must not be held up by a file.
                     if let Some(file) = &file
@@ -365,6 +373,9 @@ impl Intake {
         targets: impl Iterator<Item = &'a mut Target>,
         subscriber: &mut dyn Subscriber,
     ) {
+        if !self.may_rest {
+            self.pace.stay_alert();
+        }
         self.pace.adjust(take(&mut self.met_something_new), take(&mut self.fullest));
         if !self.settings.interrupter {
             return;

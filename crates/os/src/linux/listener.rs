@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::mem::zeroed;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
@@ -76,6 +76,23 @@ impl Listener {
             listener.path = Some(path);
         }
         Ok(listener)
+    }
+
+    /// All that a process may be about to speak on.
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sockets.iter().chain(&self.silent).map(AsFd::as_fd)
+    }
+
+    /// Whether there may be arrivals. It is far quicker than an `accept` that fails, which first makes a socket.
+    pub fn has_callers(&self) -> bool {
+        let watched = |socket: BorrowedFd<'_>| libc::pollfd {
+            fd: socket.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        let mut all = Vec::from_iter(self.sockets().map(watched));
+        // SAFETY: the list is given with its length.
+        unsafe { libc::poll(all.as_mut_ptr(), all.len() as libc::nfds_t, 0) != 0 }
     }
 
     /// Returns the processes that have said hello since the last call, in order. It never waits.

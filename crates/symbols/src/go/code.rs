@@ -6,7 +6,7 @@ use tickscope_pclntab::{Function, MODULE_DATA_BYTES, Module, Property, Tables};
 use tickscope_unwind::ProcessMemory;
 
 use super::image::{Image, OpenImage};
-use crate::file::{ModuleFile, variables_of};
+use crate::file::ModuleFile;
 use crate::lines::SourceLine;
 
 /// An instance of a generic function has its types in its name, with all their fields.
@@ -20,12 +20,11 @@ pub(crate) struct GoCode {
 
 impl GoCode {
     pub fn of(file: &ModuleFile) -> Option<Self> {
-        file.with_elf(|elf| {
-            let mut image = Image::new(elf);
-            let module = Module::find(&OpenImage(&image, file), variables_of(elf))?;
-            image.relocate(file, elf, module.address..module.address.checked_add(MODULE_DATA_BYTES as u64)?);
-            Some(Self { tables: Tables::read(&OpenImage(&image, file), module)?, image })
-        })
+        let elf = file.elf()?;
+        let mut image = Image::new(elf);
+        let module = Module::find(&OpenImage(&image, file), elf.variables())?;
+        image.relocate(file, module.address..module.address.checked_add(MODULE_DATA_BYTES as u64)?);
+        Some(Self { tables: Tables::read(&OpenImage(&image, file), module)?, image })
     }
 
     pub fn open<'a>(&'a self, file: &'a ModuleFile) -> OpenGoCode<'a> {

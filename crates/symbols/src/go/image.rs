@@ -4,11 +4,12 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 use tickscope_unwind::ProcessMemory;
 
-use crate::file::{Elf, ModuleFile, Segment};
+use crate::elf::{Elf, Segment};
+use crate::file::ModuleFile;
+use crate::relocations::{self, DynamicSymbols, Relocation};
 
 const PAGE_BYTES: u64 = 16 << 10;
 
@@ -20,25 +21,22 @@ pub(super) struct Image {
 }
 
 impl Image {
-    pub fn new(elf: &Elf<'_>) -> Self {
+    pub fn new(elf: &Elf) -> Self {
         Self { segments: Segment::all_of(elf), pages: Mutex::default() }
     }
 
     /// Fills in the pointers at these addresses, as the loader would. Some linkers leave zeros in the file.
-    pub fn relocate(&mut self, file: &ModuleFile, elf: &Elf<'_>, addresses: Range<u64>) {
-        let symbol_address = |index| Some(elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.address());
-        for (address, relocation) in elf.dynamic_relocations().into_iter().flatten() {
-            if addresses.contains(&address) && !relocation.has_implicit_addend() {
-                let base = match relocation.target() {
-                    RelocationTarget::Symbol(index) => symbol_address(index).unwrap_or(0),
-                    _ => 0,
-                };
-                let pointer = base.wrapping_add_signed(relocation.addend());
+    pub fn relocate(&mut self, file: &ModuleFile, addresses: Range<u64>) {
+        let symbols = DynamicSymbols::of(file);
+        relocations::for_each(file, |Relocation { address, symbol, addend }| {
+            if addresses.contains(&address) {
+                let base = symbols.as_ref().and_then(|symbols| symbols.address(symbol)).unwrap_or(0);
+                let pointer = base.wrapping_add_signed(addend);
                 self.with_bytes(file, address, |bytes| {
                     bytes.first_chunk_mut().map(|word| *word = pointer.to_le_bytes())
                 });
             }
-        }
+        });
     }
 
     /// Gives `work` the bytes from `address` to the end of their page or segment.

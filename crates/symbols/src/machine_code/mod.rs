@@ -28,14 +28,6 @@ impl Architecture {
         }
     }
 
-    pub(crate) fn of_elf(architecture: object::Architecture) -> Option<Self> {
-        match architecture {
-            object::Architecture::X86_64 => Some(Self::X86_64),
-            object::Architecture::Aarch64 => Some(Self::Aarch64),
-            _ => None,
-        }
-    }
-
     /// An ELF header's `e_machine`.
     pub const fn elf_machine(self) -> u16 {
         match self {

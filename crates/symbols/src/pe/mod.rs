@@ -14,14 +14,17 @@ use rustc_hash::FxHashMap;
 use self::pdb::Pdb;
 use crate::body::BodyReader;
 use crate::dwarf::Dwarf;
-use crate::dwarf_sections::load_sections;
-use crate::file::{Cursor, ModuleFile, Segment};
+use crate::dwarf_sections::Sections;
+use crate::elf::Segment;
+use crate::file::{Cursor, ModuleFile};
 use crate::lines::DebugInfo;
 use crate::machine_code::Architecture;
 use crate::parsed::Parsed;
 use crate::plt::Callee;
-use crate::symbol_list::{Rank, Symbol, SymbolList};
+use crate::section::Bytes;
+use crate::symbol_list::{StringTable, Symbol, SymbolList};
 use crate::table::FunctionTable;
+use crate::unwind_ranges::UnwindRanges;
 
 type Pe<'a> = PeFile64<'a, &'a ReadCache<Cursor>>;
 
@@ -37,7 +40,7 @@ pub(super) fn fingerprint_of(file: &ModuleFile) -> Option<u64> {
 }
 
 pub(super) fn parse(file: &ModuleFile, debug_folders: &[PathBuf]) -> Option<Parsed> {
-    let data = ReadCache::new(file.cursor()?);
+    let data = ReadCache::new(file.cursor_at(0)?);
     let pe = Pe::parse(&data).ok()?;
     let pdb = pe.pdb_info().ok().flatten().and_then(|wanted| Pdb::find(file, &wanted, debug_folders));
     let (labels, debug_info) = match pdb {
@@ -47,12 +50,11 @@ pub(super) fn parse(file: &ModuleFile, debug_folders: &[PathBuf]) -> Option<Pars
     let segments = code_segments(&pe);
     let unwind_ranges = unwind_ranges(&pe).unwrap_or_default();
     let functions = FunctionTable {
-        go: None,
         symbols: symbols(labels, &segments, &unwind_ranges),
-        unwind_ranges: Some(unwind_ranges),
-        stubs: None,
+        unwind_ranges: Some(UnwindRanges::Listed(unwind_ranges)),
         pointers: Some(imports(&pe).unwrap_or_default()),
-        segments: Some(segments),
+        segments,
+        ..FunctionTable::default()
     };
     Some(Parsed { functions, debug_info, bodies: BodyReader::new(Some(Architecture::X86_64)) })
 }
@@ -60,11 +62,11 @@ pub(super) fn parse(file: &ModuleFile, debug_folders: &[PathBuf]) -> Option<Pars
 /// GNU's tools write DWARF into the file itself.
 fn read_dwarf(file: &ModuleFile, pe: &Pe<'_>) -> Option<Dwarf> {
     pe.section_by_name(".debug_info")?;
-    let sections = load_sections(|name| {
-        let (offset, length) = pe.section_by_name(name)?.file_range()?;
-        file.read_at(offset, length)
-    })?;
-    Dwarf::new(sections, pe.relative_address_base())
+    let sections = Sections::new(|id| {
+        let (offset, length) = pe.section_by_name(id.name())?.file_range()?;
+        Bytes::in_file(file, offset, length)
+    });
+    Some(Dwarf::new(sections, pe.relative_address_base()))
 }
 
 fn code_segments(pe: &Pe<'_>) -> Vec<Segment> {
@@ -90,13 +92,13 @@ fn symbols(labels: Vec<(u64, String)>, segments: &[Segment], unwind_ranges: &[Ra
             start,
             end: range.map_or(segment.addresses.end, |index| unwind_ranges[index].end),
             has_size: range.is_some(),
-            rank: Rank::of(name.as_bytes(), false),
+            is_local: false,
             string_table: 0,
             name_offset: strings.len() as u32,
         });
         strings.extend(name.bytes().chain([0]));
     }
-    SymbolList::new(symbols, vec![strings.into()])
+    SymbolList::new(symbols, vec![StringTable::Other(Bytes::copied(&strings))])
 }
 
 /// The addresses and names of the file's exports, and of the symbols that GNU's linker leaves.

@@ -10,7 +10,7 @@ use rustc_hash::FxHasher;
 use tickscope_os::mappings::Mapped;
 use tickscope_os::process::ProcessMemory;
 
-use crate::file::is_code;
+use crate::elf::is_code;
 
 pub(super) type Header = ProgramHeader64<LittleEndian>;
 

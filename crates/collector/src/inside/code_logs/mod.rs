@@ -24,6 +24,8 @@ use self::tail::Tail;
 
 /// A process's mappings are read no more often than this, nor for more than a fiftieth of the time.
 const SCAN_INTERVAL_NS: u64 = 10_000_000;
+/// While there is no log and no new code without a name, the time between scans doubles up to this.
+const LONGEST_SCAN_INTERVAL_NS: u64 = 1_000_000_000;
 /// The bytes of larger code are not copied from the process.
 const MAX_COPIED_BYTES: u64 = 1 << 20;
 const MAX_ONLY_IN_JITDUMP: usize = 1 << 20;
@@ -46,6 +48,8 @@ pub(super) struct CodeLogs {
     leftovers: Vec<Tail>,
     last_read_ns: u64,
     next_scan_ns: u64,
+    /// How much longer the next scan is put off if nothing calls for it.
+    rest_ns: u64,
     /// Second mappings of code, each as the original addresses and its own start, until their code is known.
     pending_aliases: Vec<(Range<u64>, u64)>,
     /// The starts of the second mappings that are in the catalog.
@@ -70,6 +74,10 @@ impl CodeLogs {
             logs.leftovers = earlier.take_caused();
         }
         logs
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.is_wanted && self.rest_ns < LONGEST_SCAN_INTERVAL_NS
     }
 
     /// Returns whether code has just replaced other code, which calls for frequent polls.
@@ -97,7 +105,11 @@ impl CodeLogs {
             return false;
         }
         let now_ns = sys::now_ns();
-        if is_last || now_ns >= self.next_scan_ns {
+        if !external.unclaimed.is_empty() || self.tails().next().is_some() {
+            self.rest_ns = 0;
+        }
+        if is_last || now_ns >= self.next_scan_ns + self.rest_ns {
+            self.rest_ns = (2 * self.rest_ns).clamp(SCAN_INTERVAL_NS, LONGEST_SCAN_INTERVAL_NS);
             self.look_for_files(&take(&mut external.unclaimed), now_ns);
             self.next_scan_ns = now_ns + SCAN_INTERVAL_NS.max(50 * (sys::now_ns() - now_ns));
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -109,8 +110,11 @@ impl PreloadedEngine {
         if settings.interrupter {
             sleep_precisely();
         }
+        let mut intake = Intake::new(settings, wall_clock, perf);
+        // An allocation waits for room in the rings.
+        intake.may_rest = settings.heap_interval == 0;
         Self {
-            intake: Intake::new(settings, wall_clock, perf),
+            intake,
             listener,
             processes: BTreeMap::new(),
             ended_cpu_ns: 0,
@@ -128,7 +132,16 @@ impl PreloadedEngine {
         self.processes.keys().copied()
     }
 
+    /// The wait for the next poll has to end when one of these can be read.
+    pub fn wakers(&self) -> Vec<BorrowedFd<'_>> {
+        if self.intake.pace.is_resting() { self.listener.sockets().collect() } else { Vec::new() }
+    }
+
     fn admit_arrivals(&mut self, subscriber: &mut dyn Subscriber) {
+        if !self.listener.has_callers() {
+            return;
+        }
+        self.intake.pace.stay_alert();
         for Arrival { pid, hello, arena } in self.listener.arrivals() {
             if let Some(obstacle) = hello.obstacle {
                 self.unhosted.push(Unhosted { pid, name: padded_name(&hello.name), obstacle });
