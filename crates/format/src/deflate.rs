@@ -4,13 +4,19 @@ use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, 
 
 /// A smaller chunk gains too little to be worth a compressor's memory.
 const MIN_BYTES: usize = 1024;
-/// The first level has only fixed codes, and leaves a third more. Higher ones take longer and gain little.
+/// Samples come a few at a time, and the first level would leave a third more of them. Higher ones gain little.
 const LEVEL: u32 = 2;
+/// A chunk of this size is mostly names and code. There the first level takes half the time, and leaves a tenth more.
+const LARGE_BYTES: usize = 32 << 10;
+const LEVEL_FOR_LARGE: u32 = 1;
 /// A chunk inflates to at most so many times its size, which keeps a small file from standing for a huge one.
 const MAX_RATIO: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Deflater(Option<Compress>);
+pub(super) struct Deflater {
+    for_small: Option<Compress>,
+    for_large: Option<Compress>,
+}
 
 impl Deflater {
     /// Appends `records` deflated, and returns true, unless that gains nothing.
@@ -18,7 +24,12 @@ impl Deflater {
         if records.len() < MIN_BYTES {
             return false;
         }
-        let compress = self.0.get_or_insert_with(|| Compress::new(Compression::new(LEVEL), false));
+        let (compress, level) = if records.len() < LARGE_BYTES {
+            (&mut self.for_small, LEVEL)
+        } else {
+            (&mut self.for_large, LEVEL_FOR_LARGE)
+        };
+        let compress = compress.get_or_insert_with(|| Compress::new(Compression::new(level), false));
         compress.reset();
         let start = out.len();
         out.resize(start + records.len() - 1, 0);

@@ -16,8 +16,10 @@ const INDEX_SLOTS: usize = 2 * CAPACITY;
 /// A miss reads an aligned run of this many blocks, which costs hardly more than one, and never crosses a page.
 const RUN_BLOCKS: usize = 4;
 const RUN_BYTES: usize = RUN_BLOCKS * BLOCK_BYTES;
-/// A block is fetched for this many samples after its last use. Fetching one costs a twentieth of a miss.
-const LIFETIME: u8 = 8;
+/// A block is fetched for this many samples after its last use. Fetching one costs about a fortieth of a miss.
+const LIFETIME: u8 = 16;
+/// The same for a block that has only just been missed. Most of those, such as names, are never read again.
+const FIRST_LIFETIME: u8 = 2;
 
 type Block = [u8; BLOCK_BYTES];
 
@@ -34,6 +36,8 @@ pub struct BlockCache {
     /// For how many more samples each block will be fetched.
     lifetimes: [u8; CAPACITY],
     count: usize,
+    /// How many of them came with the sample's first read.
+    fetched: usize,
     /// A hash table of the blocks' numbers, counted from 1.
     index: [u16; INDEX_SLOTS],
     /// The slot of the index that each block was entered at, so that emptying it costs no more than filling it did.
@@ -47,6 +51,7 @@ impl Default for BlockCache {
             addresses: [0; CAPACITY],
             lifetimes: [0; CAPACITY],
             count: 0,
+            fetched: 0,
             index: [0; INDEX_SLOTS],
             slots: [0; CAPACITY],
         }
@@ -55,6 +60,7 @@ impl Default for BlockCache {
 
 impl BlockCache {
     /// Fetches the blocks that recent samples have used, and drops the rest.
+    #[inline(never)]
     fn refresh(&mut self, source: &impl Gather) -> Option<()> {
         let mut kept = 0_usize;
         for number in 0..self.take_all()? {
@@ -69,6 +75,7 @@ impl BlockCache {
         } else {
             source.gather(self.addresses.get(..kept)?, self.blocks.get_mut(..kept)?)
         };
+        self.fetched = fetched;
         for _ in 0..fetched.min(kept) {
             self.enter_next()?;
         }
@@ -159,7 +166,7 @@ impl BlockCache {
                 self.find(start)?
             }
         };
-        *self.lifetimes.get_mut(number)? = LIFETIME;
+        *self.lifetimes.get_mut(number)? = if number < self.fetched { LIFETIME } else { FIRST_LIFETIME };
         self.blocks.get(number)?.get(address as usize % BLOCK_BYTES..)
     }
 }
@@ -187,6 +194,22 @@ impl<S: Gather> ProcessMemory for Prefetching<'_, S> {
         let (cache, is_fresh) = &mut *state;
         if !core::mem::replace(is_fresh, true) {
             cache.refresh(&self.source);
+        }
+        // Nearly all reads are of one field, and those need no call of `memcpy`.
+        if address as usize % BLOCK_BYTES <= BLOCK_BYTES - 8 && (1..=8).contains(&buffer.len()) {
+            let Some(word) = cache.bytes_from(address, &self.source).and_then(<[u8]>::first_chunk::<8>)
+            else {
+                return 0;
+            };
+            match buffer.first_chunk_mut::<8>() {
+                Some(whole) => *whole = *word,
+                None => {
+                    for (to, from) in buffer.iter_mut().zip(word) {
+                        *to = *from;
+                    }
+                }
+            }
+            return buffer.len();
         }
         let mut copied = 0_usize;
         while let Some(unfilled @ [_, ..]) = buffer.get_mut(copied..)

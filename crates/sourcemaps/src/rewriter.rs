@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{SendError, Sender};
 
 use rustc_hash::FxHashMap;
 use tickscope_recorder::catalog::{OriginalPlace, Reference, ScriptPlace};
@@ -22,7 +22,9 @@ const MAX_HELD_BYTES: usize = 256 << 20;
 #[derive(Default)]
 pub struct Rewriter {
     /// It is started at the first place, so most recordings have none.
-    worker: Option<Sender<Request>>,
+    worker: Option<Sender<Vec<Request>>>,
+    /// They are sent together, because waking the worker costs more than most answers.
+    unsent: Vec<Request>,
     pids: FxHashMap<ProcessId, u32>,
     held: VecDeque<(ProcessId, Held)>,
     held_bytes: usize,
@@ -57,12 +59,14 @@ impl Rewriter {
         self.held_bytes += held.bytes();
         self.held.push_back((process, held));
         while self.held_bytes > MAX_HELD_BYTES {
+            self.send_requests();
             self.hand_on_oldest(next);
         }
     }
 
     /// Hands on the updates that no longer have to wait. Call it after each batch.
     pub fn release(&mut self, next: &mut dyn Subscriber) {
+        self.send_requests();
         while self.held.front().is_some_and(|(_, held)| held.lend(is_ready)) {
             self.hand_on_oldest(next);
         }
@@ -70,6 +74,7 @@ impl Rewriter {
 
     /// Waits for the worker, and hands on all that is left.
     pub fn finish(&mut self, next: &mut dyn Subscriber) {
+        self.send_requests();
         while !self.held.is_empty() {
             self.hand_on_oldest(next);
         }
@@ -80,8 +85,8 @@ impl Rewriter {
             Update::ProcessStarted(record) => _ = self.pids.insert(process, record.pid),
             Update::ProcessEnded(_) => {
                 self.pids.remove(&process);
-                if let Some(worker) = &self.worker {
-                    _ = worker.send(Request::Forget(process));
+                if self.worker.is_some() || !self.unsent.is_empty() {
+                    self.unsent.push(Request::Forget(process));
                 }
             }
             _ => {}
@@ -91,9 +96,19 @@ impl Rewriter {
                 continue;
             }
             let pid = self.pids.get(&process).copied().unwrap_or(0);
-            let request = Request::Find { process, pid, place: Arc::clone(place) };
-            if self.worker.get_or_insert_with(worker::start).send(request).is_err() {
-                _ = place.original.set(OriginalPlace::default());
+            self.unsent.push(Request::Find { process, pid, place: Arc::clone(place) });
+        }
+    }
+
+    fn send_requests(&mut self) {
+        if !self.unsent.is_empty()
+            && let Err(SendError(requests)) =
+                self.worker.get_or_insert_with(worker::start).send(std::mem::take(&mut self.unsent))
+        {
+            for request in requests {
+                if let Request::Find { place, .. } = request {
+                    _ = place.original.set(OriginalPlace::default());
+                }
             }
         }
     }

@@ -27,7 +27,7 @@ pub(super) enum Request {
 }
 
 /// The thread ends when the sender is dropped. If it cannot be started, every `send` fails.
-pub(super) fn start() -> Sender<Request> {
+pub(super) fn start() -> Sender<Vec<Request>> {
     let (sender, requests) = channel();
     _ = std::thread::Builder::new().name("source maps".into()).spawn(|| Worker::default().serve(requests));
     sender
@@ -42,8 +42,8 @@ struct Worker {
 }
 
 impl Worker {
-    fn serve(mut self, requests: Receiver<Request>) {
-        for request in requests {
+    fn serve(mut self, requests: Receiver<Vec<Request>>) {
+        for request in requests.into_iter().flatten() {
             match request {
                 Request::Find { process, pid, place } => {
                     // Samples wait for the answer, so a panic on some map must not leave them without one.

@@ -6,6 +6,8 @@
 //! A signal finds the processor's caches cold, so a stack's cost is in the lines and pages that it touches.
 //! The near table therefore keeps neighbouring code together. What dense code pushes out of it goes to the
 //! far table, which scatters its keys.
+//!
+//! The cache also holds each module's [`Landmarks`], under addresses past the end of its code.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -57,9 +59,10 @@ impl Key {
     }
 }
 
+/// Zero marks an empty entry.
 #[inline]
-fn rule_in(entry: u64) -> Option<Rule> {
-    Rule::from_bits(entry as u32 & ((1 << Rule::BITS) - 1))
+fn value_in(entry: u64) -> Option<u32> {
+    Some(entry as u32 & ((1 << Rule::BITS) - 1)).filter(|&value| value != 0)
 }
 
 impl Table {
@@ -68,16 +71,16 @@ impl Table {
     }
 
     #[inline]
-    fn get(&self, key: Key) -> Option<Rule> {
+    fn get(&self, key: Key) -> Option<u32> {
         let mut entries = self.0.get(key.set)?.iter().map(|entry| entry.load(Relaxed));
-        rule_in(entries.find(|entry| entry >> Rule::BITS == key.tag)?)
+        value_in(entries.find(|entry| entry >> Rule::BITS == key.tag)?)
     }
 
-    /// The newest rule goes first, and the oldest is returned. A race can only lose an entry.
-    fn insert(&self, key: Key, rule: Rule) -> Option<(Key, Rule)> {
+    /// The newest value goes first, and the oldest is returned. A race can only lose an entry.
+    fn insert(&self, key: Key, value: u32) -> Option<(Key, u32)> {
         let [first, second] = self.0.get(key.set)?;
-        let oldest = second.swap(first.swap(key.tag << Rule::BITS | u64::from(rule.0), Relaxed), Relaxed);
-        Some((Key { set: key.set, tag: oldest >> Rule::BITS }, rule_in(oldest)?))
+        let oldest = second.swap(first.swap(key.tag << Rule::BITS | u64::from(value), Relaxed), Relaxed);
+        Some((Key { set: key.set, tag: oldest >> Rule::BITS }, value_in(oldest)?))
     }
 }
 
@@ -88,12 +91,21 @@ impl RuleCache {
 
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<Rule> {
-        self.near.get(key).or_else(|| self.far.get(key.scattered()))
+        Rule::from_bits(self.value(key)?)
     }
 
     pub(crate) fn insert(&self, key: Key, rule: Rule) {
-        if let Some((key, rule)) = self.near.insert(key, rule) {
-            self.far.insert(key.scattered(), rule);
+        self.insert_value(key, rule.0);
+    }
+
+    #[inline]
+    fn value(&self, key: Key) -> Option<u32> {
+        self.near.get(key).or_else(|| self.far.get(key.scattered()))
+    }
+
+    fn insert_value(&self, key: Key, value: u32) {
+        if let Some((key, value)) = self.near.insert(key, value) {
+            self.far.insert(key.scattered(), value);
         }
     }
 
@@ -109,6 +121,35 @@ impl RuleCache {
         for entry in self.near.0.iter().chain(&self.far.0).flatten() {
             entry.store(0, Relaxed);
         }
+    }
+}
+
+/// The addresses of the functions that every search of a module's index begins by looking at. They lie in different pages,
+/// and reading a page takes a system call.
+#[derive(Clone, Copy)]
+pub struct Landmarks<'a> {
+    pub(crate) cache: &'a RuleCache,
+    pub(crate) module: &'a Module,
+}
+
+impl Landmarks<'_> {
+    /// `step` numbers the places in the tree of searches, from 1 at its root. Two steps share a set.
+    fn key(self, step: u64) -> Option<Key> {
+        Key::new(self.module, step.checked_mul(32)?.checked_add(self.module.end)?)
+    }
+
+    #[inline]
+    pub(crate) fn get(self, step: u64) -> Option<u64> {
+        self.module.start.checked_add(u64::from(self.cache.value(self.key(step)?)?).wrapping_sub(1))
+    }
+
+    pub(crate) fn put(self, step: u64, address: u64) -> Option<()> {
+        let value = address
+            .checked_sub(self.module.start)?
+            .checked_add(1)
+            .filter(|value| value >> Rule::BITS == 0)?;
+        self.cache.insert_value(self.key(step)?, value as u32);
+        Some(())
     }
 }
 

@@ -41,7 +41,7 @@ mod x86_64;
 
 pub use aarch64::{Aarch64, LeafCaller, encoding as aarch64_encoding, find_leaf_caller};
 pub use buffered::Buffered;
-pub use cache::RuleCache;
+pub use cache::{Landmarks, RuleCache};
 pub use debug_frame::debug_frame_rules;
 pub use eh::{EhSection, EhTables, FunctionEntries, FunctionEntry, eh_frame_address};
 pub use guest::{Caller, Followed, Follower, FollowerStep, FramePlace, Guest, NoGuest};

@@ -1,5 +1,6 @@
 //! What a walk asks of a module's unwind tables, whatever their format.
 
+use crate::cache::Landmarks;
 use crate::memory::Memory;
 use crate::processor::Processor;
 use crate::registers::FrameRegisters;
@@ -7,8 +8,13 @@ use crate::rule::Rule;
 
 /// In both methods, `address` is that of an interrupted instruction, or else a return address less one.
 pub trait Tables<P: Processor> {
-    fn rule(&self, address: u64, is_interrupted: bool, memory: &mut impl Memory)
-    -> Result<Rule, LookupError>;
+    fn rule(
+        &self,
+        address: u64,
+        is_interrupted: bool,
+        landmarks: Option<Landmarks<'_>>,
+        memory: &mut impl Memory,
+    ) -> Result<Rule, LookupError>;
 
     /// The slow path, for what a rule cannot say. Returns `None` where [`Self::rule`] would fail.
     fn evaluate(

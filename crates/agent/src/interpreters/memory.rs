@@ -3,12 +3,14 @@
 //! The kernel copies all of it. Where a sandbox refuses that, it is read in place after a check of each page, but only
 //! while the process has one thread: another could unmap the page between the check and the load.
 
+use core::cell::OnceCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
 use tickscope_guests::{BLOCK_BYTES, Gather};
 use tickscope_probe::modules::exported;
+use tickscope_probe::sys::Caller;
 use tickscope_probe::{self as probe, OwnMemory};
 use tickscope_unwind::ProcessMemory;
 
@@ -42,8 +44,15 @@ pub fn is_readable() -> bool {
     probe::kernel_copies() || is_single_threaded()
 }
 
-/// Signals have to be blocked while it is used.
-pub struct CheckedMemory;
+/// Signals have to be blocked for as long as it exists.
+#[derive(Default)]
+pub struct CheckedMemory(OnceCell<Caller>);
+
+impl CheckedMemory {
+    fn caller(&self) -> Caller {
+        *self.0.get_or_init(Caller::now)
+    }
+}
 
 impl ProcessMemory for CheckedMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
@@ -51,7 +60,7 @@ impl ProcessMemory for CheckedMemory {
         if address < PAGE {
             return 0;
         }
-        let mut copied = OwnMemory.read(address, buffer);
+        let mut copied = OwnMemory::read_as(|| self.caller(), address, buffer);
         if probe::kernel_copies() || !is_single_threaded() {
             return copied;
         }
@@ -80,7 +89,7 @@ impl Gather for CheckedMemory {
             }
             // SAFETY: that many pieces have just been written.
             let pieces = unsafe { core::slice::from_raw_parts(room.as_ptr().cast(), addresses.len()) };
-            let count = gathering::gather(pieces, blocks.as_flattened_mut()) / BLOCK_BYTES;
+            let count = gathering::gather(self.caller(), pieces, blocks.as_flattened_mut()) / BLOCK_BYTES;
             filled = filled.wrapping_add(count);
             if count < addresses.len() {
                 break;

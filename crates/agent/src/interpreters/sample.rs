@@ -45,7 +45,7 @@ pub unsafe fn walk(sample: LaneSample<'_>, walk_native: &mut NativeWalk<'_>) -> 
         workspace.clear();
     }
 
-    let thread = OwnThread { memory: Prefetching::new(CheckedMemory, blocks), registers };
+    let thread = OwnThread { memory: Prefetching::new(CheckedMemory::default(), blocks), registers };
     let mut capture = Capture::new(&known.list, &thread, workspace, native, raw, placed);
     let walked = walk_native(Some(&mut capture), writer, frames);
     let mut output = Output { ring, writer, announced, depth, start_folder: start::folder() };

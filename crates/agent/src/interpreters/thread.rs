@@ -30,7 +30,7 @@ impl Thread for OwnThread<'_> {
     }
 
     fn read_anew(&self, address: u64) -> Option<u32> {
-        CheckedMemory.u32_at(address, 0)
+        CheckedMemory::default().u32_at(address, 0)
     }
 
     fn reads_tasks(&self) -> bool {

@@ -25,11 +25,11 @@ pub(super) fn forbid() {
 }
 
 /// Like [`sys::gather`], but it copies nothing if the call is not allowed.
-pub fn gather(pieces: &[[usize; 2]], buffer: &mut [u8]) -> usize {
+pub fn gather(caller: sys::Caller, pieces: &[[usize; 2]], buffer: &mut [u8]) -> usize {
     if !withdrawal::begin_work() {
         return 0;
     }
-    let result = if IS_ALLOWED.load(SeqCst) { sys::gather(pieces, buffer) } else { Ok(0) };
+    let result = if IS_ALLOWED.load(SeqCst) { sys::gather(caller, pieces, buffer) } else { Ok(0) };
     withdrawal::end_work();
     if result.is_err_and(|Errno(error)| error != libc::EFAULT && error != libc::ENOMEM) {
         IS_ALLOWED.store(false, SeqCst);

@@ -78,6 +78,37 @@ pub fn report(bench: &Bench) {
     times[1].over(&times[0]).print("Ten times the samples", "times");
 }
 
+pub fn exports(bench: &Bench) {
+    let scratch = scratch();
+    let files = [100_000, 1_000_000].map(|samples| {
+        let file = format!("{samples}.tks");
+        scratch.write(
+            &file,
+            synthetic::recording(bench.scaled(samples), bench.scaled(20_000), bench.scaled(samples / 20)),
+        );
+        file
+    });
+    let formats = [
+        "folded",
+        "flamegraph",
+        "pprof",
+        "chrome",
+        "cpuprofile",
+        "speedscope",
+        "firefox",
+        "profile-json",
+        "html",
+    ];
+    let exports = formats.map(|format| format!("export --format {format} -o /dev/null"));
+    for command in ["report", "report --tree"].into_iter().chain(exports.iter().map(String::as_str)) {
+        let [small, large] = bench
+            .at_most(3)
+            .by_turns(files.each_ref(), |file| seconds(|| scratch.tickscope(command).arg(file).succeeds()));
+        large.print(&format!("{command}, for a million samples"), "s");
+        large.over(&small).print("  against a tenth of the samples and stacks", "times");
+    }
+}
+
 pub fn recording(bench: &Bench) {
     let long = bench.at_most(1).lengthened(4.0);
     let Some((scratch, workloads)) = profilers::prepared().zip(slowdown::workloads(&long)) else { return };

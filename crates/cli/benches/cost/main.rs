@@ -1,6 +1,7 @@
 //! What Tickscope costs, beside its peers. Run it on a quiet machine: `cargo bench`, or `cargo bench -- PART`.
 //! With `--quick`, or unoptimised, it only shows that it runs.
 
+mod always_on;
 mod analysis;
 mod attach;
 mod heap;
@@ -9,6 +10,7 @@ mod lifecycle;
 mod managed_heaps;
 mod measure;
 mod profilers;
+mod real_programs;
 mod runtime;
 mod samples;
 mod slowdown;
@@ -21,7 +23,11 @@ use self::measure::Bench;
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 20] = [
+const PARTS: [(&str, Part); 26] = [
+    ("programs", real_programs::run),
+    ("long", real_programs::long),
+    ("always-on", always_on::run),
+    ("build", real_programs::build),
     ("handler", samples::handler),
     ("pause", samples::pause),
     ("large", samples::large_programs),
@@ -37,10 +43,12 @@ const PARTS: [(&str, Part); 20] = [
     ("memory", lifecycle::memory),
     ("code-table", analysis::code_table),
     ("report", analysis::report),
+    ("exports", analysis::exports),
     ("recording", analysis::recording),
     ("annotate", analysis::annotate),
     ("viewer", viewer::run),
     ("runtime", runtime::tags),
+    ("stop", runtime::stop),
     ("on-demand", runtime::on_demand),
 ];
 

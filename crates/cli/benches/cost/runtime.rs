@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tickscope::{Code, Frame, Function, Isolate, Labels, Options, Sampler, State, ThreadId};
 
-use crate::measure::{Bench, figure};
+use crate::measure::{Bench, Series, figure, seconds};
 
 /// In MiB.
 fn resident() -> f64 {
@@ -63,6 +63,17 @@ fn tags_when(bench: &Bench, when: &str) {
     bench.show(&format!("Registering 256 bytes of code, {when}"), "ns", || timed_rounds(false));
     bench.show(&format!("Retiring it, {when}"), "ns", || timed_rounds(true));
     println!("{:72} {:10.2} MiB", format!("Growth in memory over {turn} of those"), resident() - before);
+}
+
+/// The benchmark's own program is the large one here. `CARGO_PROFILE_BENCH_DEBUG=full` gives it full debug information.
+pub fn stop(bench: &Bench) {
+    let session = Options::new().start().expect("a session");
+    crate::slowdown::work_in_threads(bench.scaled(300));
+    let scratch = crate::measure::scratch();
+    let taken =
+        seconds(|| session.stop().and_then(|profile| profile.save(scratch.path("own.tks"))).expect("a file"));
+    // Only a process's first session has to read its files.
+    Series(vec![1e3 * taken]).print("Stopping a session and saving its profile", "ms");
 }
 
 #[inline(never)]

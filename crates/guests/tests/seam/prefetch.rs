@@ -126,12 +126,13 @@ fn a_repeated_sample_makes_one_gather_and_no_other_read() {
 }
 
 #[test]
-fn a_block_is_fetched_for_eight_samples_after_its_last_use() {
+fn a_block_is_fetched_for_two_samples_after_its_first_use_and_for_sixteen_after_a_later_one() {
     let (mut process, mut cache) = (Process::default(), Box::<BlockCache>::default());
     process.sample(&mut cache, &scattered(3));
+    process.sample(&mut cache, &scattered(2));
     let fetched: Vec<_> =
-        (0..10).map(|_| process.sample(&mut cache, &scattered(1)).gathered_blocks).collect();
-    assert_eq!(fetched, [3, 3, 3, 3, 3, 3, 3, 3, 1, 1]);
+        (0..18).map(|_| process.sample(&mut cache, &scattered(1)).gathered_blocks).collect();
+    assert_eq!(fetched, [&[3][..], &[2; 15], &[1; 2]].concat());
 }
 
 #[test]

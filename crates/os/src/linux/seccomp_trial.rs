@@ -44,9 +44,11 @@ impl SeccompTrial {
                 match trial.cast::<SeccompTrial>().read() {
                     SeccompTrial::PerfEvent => _ = perf::open_idle_event().map(std::mem::forget),
                     SeccompTrial::KernelCopy => {
-                        _ = sys::copy_from(trial as u64, &mut [MaybeUninit::uninit()])
+                        _ = sys::copy_from(sys::Caller::now(), trial as u64, &mut [MaybeUninit::uninit()])
                     }
-                    SeccompTrial::KernelGather => _ = sys::gather(&[[trial as usize, 1]], &mut [0]),
+                    SeccompTrial::KernelGather => {
+                        _ = sys::gather(sys::Caller::now(), &[[trial as usize, 1]], &mut [0])
+                    }
                     SeccompTrial::CpuTimer => _ = timer::create(sys::tid(), libc::SIGURG, 0),
                     SeccompTrial::RobustList => _ = sys::call(libc::SYS_get_robust_list, [0, 0, 0]),
                     SeccompTrial::SharedMemory => {

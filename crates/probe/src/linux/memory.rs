@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use tickscope_unwind::{ProcessMemory, TableSource};
 
-use super::sys;
+use super::sys::{self, Caller};
 use crate::address_space::{CopyRefused, PAGE, page_of};
 use crate::errno::Errno;
 
@@ -26,8 +26,16 @@ pub fn kernel_copies() -> bool {
 
 /// Has the kernel fill the start of `buffer` from `address`, and returns how many bytes could be read.
 pub(crate) fn copy_data(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, CopyRefused> {
+    copy_as(Caller::now, address, buffer)
+}
+
+fn copy_as(
+    caller: impl FnOnce() -> Caller,
+    address: u64,
+    buffer: &mut [MaybeUninit<u8>],
+) -> Result<usize, CopyRefused> {
     if kernel_copies() {
-        match sys::copy_from(address, buffer) {
+        match sys::copy_from(caller(), address, buffer) {
             Ok(length) => return Ok(length),
             Err(Errno(libc::EFAULT | libc::ENOMEM | libc::EINVAL)) => return Ok(0),
             Err(_) => forgo_kernel_copies(),
@@ -42,12 +50,20 @@ pub(crate) use copy_data as copy_code;
 /// where a sandbox refuses the copy.
 pub struct OwnMemory;
 
+impl OwnMemory {
+    /// Like `read`, for many reads in a row, which need not each ask who the caller is.
+    #[inline]
+    pub fn read_as(caller: impl FnOnce() -> Caller, address: u64, buffer: &mut [u8]) -> usize {
+        // SAFETY: the kernel writes only initialised bytes.
+        let room = unsafe { core::slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), buffer.len()) };
+        copy_as(caller, address, room).unwrap_or(0)
+    }
+}
+
 impl ProcessMemory for OwnMemory {
     #[inline]
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        // SAFETY: the kernel writes only initialised bytes.
-        let room = unsafe { core::slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), buffer.len()) };
-        copy_data(address, room).unwrap_or(0)
+        Self::read_as(Caller::now, address, buffer)
     }
 }
 

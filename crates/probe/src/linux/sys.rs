@@ -275,12 +275,22 @@ pub(crate) fn is_readable(address: u64) -> bool {
             == Err(Errno(libc::EINVAL))
 }
 
+/// Names our own memory to the kernel. It is the thread's id, because a main thread that has exited has no memory. Keep it
+/// only while the thread cannot fork.
+#[derive(Clone, Copy)]
+pub struct Caller(u32, core::marker::PhantomData<*const ()>);
+
+impl Caller {
+    pub fn now() -> Self {
+        Self(tid(), core::marker::PhantomData)
+    }
+}
+
 /// Has the kernel copy our own memory, up to the first page that cannot be read. Returns how many bytes that was.
-pub fn copy_from(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, Errno> {
+pub fn copy_from(caller: Caller, address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, Errno> {
     let local = [buffer.as_mut_ptr() as usize, buffer.len()];
     let remote = [address as usize, buffer.len()];
-    // The thread's id, because a main thread that has exited has no memory to read.
-    let arguments = [tid() as usize, local.as_ptr() as usize, 1, remote.as_ptr() as usize, 1, 0];
+    let arguments = [caller.0 as usize, local.as_ptr() as usize, 1, remote.as_ptr() as usize, 1, 0];
     // SAFETY: both arrays are `iovec`s, and only `buffer` is written.
     unsafe { call(libc::SYS_process_vm_readv, arguments) }
 }
@@ -290,9 +300,10 @@ pub fn copy_from(address: u64, buffer: &mut [MaybeUninit<u8>]) -> Result<usize, 
 ///
 /// This is a write to ourselves, because the kernel takes a tenth of the time for each piece on the caller's side of the
 /// call that it takes for one on the other.
-pub fn gather(pieces: &[[usize; 2]], buffer: &mut [u8]) -> Result<usize, Errno> {
+pub fn gather(caller: Caller, pieces: &[[usize; 2]], buffer: &mut [u8]) -> Result<usize, Errno> {
     let remote = [buffer.as_mut_ptr() as usize, buffer.len()];
-    let arguments = [tid() as usize, pieces.as_ptr() as usize, pieces.len(), remote.as_ptr() as usize, 1, 0];
+    let arguments =
+        [caller.0 as usize, pieces.as_ptr() as usize, pieces.len(), remote.as_ptr() as usize, 1, 0];
     // SAFETY: both lists are of `iovec`s, and only `buffer` is written.
     unsafe { call(GATHER_CALL.1, arguments) }
 }

@@ -1,6 +1,7 @@
 //! The generated code that a process has now, and had lately. Each piece of code holds a range of addresses for a range
 //! of time, and a lookup gives both an address and a time.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -106,10 +107,15 @@ impl CodeMap {
             return;
         }
         // Logs can be out of order. Code that came later stays, and this was gone by then.
-        let replaced_ns =
-            self.overlapping(addresses.clone()).map(|old| old.from_ns).filter(|&since| since > from_ns).min();
-        let older = self.overlapping(addresses.clone()).filter(|old| old.from_ns <= from_ns);
-        for (id, start) in Vec::from_iter(older.map(|old| (old.id, old.addresses.start))) {
+        let (mut replaced_ns, mut older) = (None, Vec::new());
+        for old in self.overlapping(addresses.clone()) {
+            if old.from_ns > from_ns {
+                replaced_ns = Some(old.from_ns.min(replaced_ns.unwrap_or(u64::MAX)));
+            } else {
+                older.push((old.id, old.addresses.start));
+            }
+        }
+        for (id, start) in older {
             self.remove(id, start, from_ns, Gone::Freed);
         }
         let start =
@@ -192,10 +198,10 @@ impl CodeMap {
     }
 
     pub fn remove(&mut self, id: u64, start: u64, time_ns: u64, gone: Gone) -> Option<Arc<PlacedCode>> {
-        if self.live.get(&start)?.id != id {
-            return None;
-        }
-        let code = self.live.remove(&start)?;
+        let code = match self.live.entry(start) {
+            Entry::Occupied(entry) if entry.get().id == id => entry.remove(),
+            _ => return None,
+        };
         self.live_bytes -= code.info.bytes.len();
         self.add_gone(Arc::clone(&code), time_ns, gone);
         Some(code)

@@ -11,6 +11,7 @@ use gimli::{BaseAddresses, EhFrame, EhFrameOffset, LittleEndian, UnwindContext, 
 
 use super::evaluate;
 use super::index::SearchTable;
+use crate::cache::Landmarks;
 use crate::cfi::{CfiRow, OnStack};
 use crate::memory::Memory;
 use crate::processor::Processor;
@@ -38,9 +39,10 @@ impl<P: Processor, S: TableSource> Tables<P> for EhTables<S> {
         &self,
         address: u64,
         is_interrupted: bool,
+        landmarks: Option<Landmarks<'_>>,
         memory: &mut impl Memory,
     ) -> Result<Rule, LookupError> {
-        let found = self.with_row::<P, _>(address, |row| {
+        let found = self.with_row::<P, _>(address, landmarks, |row| {
             let rule = P::rule_from_row(row);
             let is_return = rule.is(Kind::FromSp) && P::cfa_offset(rule) == 8;
             // A planted function can begin right after another one, which then seems to have made a call.
@@ -60,7 +62,7 @@ impl<P: Processor, S: TableSource> Tables<P> for EhTables<S> {
             // No call leaves the link register as it was, so this is no return address.
             Ok(rule) if !rule.is(Kind::Linked) => Ok(rule),
             // Before Linux 5.8, the table of aarch64's signal trampoline begins right at its return address.
-            _ => self.with_row::<P, _>(address.wrapping_add(1), |row| {
+            _ => self.with_row::<P, _>(address.wrapping_add(1), landmarks, |row| {
                 if row.is_signal_frame && P::LINK.is_some() { Rule::GUESS } else { Rule::PLANTED }
             }),
         }
@@ -73,22 +75,23 @@ impl<P: Processor, S: TableSource> Tables<P> for EhTables<S> {
         callee: &FrameRegisters<P>,
         memory: &mut impl Memory,
     ) -> Option<Evaluated<P>> {
-        self.fde_for(address).ok()?.evaluate(address, is_interrupted, callee, memory)
+        self.fde_for(address, None).ok()?.evaluate(address, is_interrupted, callee, memory)
     }
 }
 
 impl<S: TableSource> EhTables<S> {
-    fn fde_for(&self, address: u64) -> Result<Fde<'_, S>, LookupError> {
-        let fde = SearchTable::at(&self.source, &self.index)?.fde_for(address)?;
+    fn fde_for(&self, address: u64, landmarks: Option<Landmarks<'_>>) -> Result<Fde<'_, S>, LookupError> {
+        let fde = SearchTable::at(&self.source, &self.index)?.fde_for(address, landmarks)?;
         Ok(Fde { source: &self.source, frames: self.frames.clone(), address: fde, function_start: None })
     }
 
     fn with_row<P: Processor, T>(
         &self,
         address: u64,
+        landmarks: Option<Landmarks<'_>>,
         use_row: impl FnOnce(&CfiRow<'_>) -> T,
     ) -> Result<T, LookupError> {
-        self.fde_for(address)?.with_row::<P, _>(address, use_row)
+        self.fde_for(address, landmarks)?.with_row::<P, _>(address, use_row)
     }
 }
 

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use gimli::{BaseAddresses, DwEhPe, EhFrameHdr, LittleEndian};
 
+use crate::cache::Landmarks;
 use crate::tables::{LookupError, TableSource};
 
 /// A copy can cost a system call, so the search ends by copying this much at once.
@@ -85,16 +86,28 @@ impl<'a, S: TableSource> SearchTable<'a, S> {
     }
 
     /// The address of the FDE of the last function that begins at or before `address`.
-    pub fn fde_for(&self, address: u64) -> Result<u64, LookupError> {
+    pub fn fde_for(&self, address: u64, landmarks: Option<Landmarks<'_>>) -> Result<u64, LookupError> {
         let pair_bytes = self.encoding.bytes << 1;
         let mut buffer = [0; BATCH_BYTES];
         // The answer is among `count` pairs from `first` on, if there is one.
         let mut first = 0_usize;
         let mut count = self.pairs;
+        let mut step = 1_u64;
         while count.saturating_mul(pair_bytes) > BATCH_BYTES {
             let half = count / 2;
-            let middle = self.copy_pairs(first.wrapping_add(half), 1, &mut buffer)?;
-            if self.address_in(middle)? <= address {
+            let middle = match landmarks.and_then(|landmarks| landmarks.get(step)) {
+                Some(middle) => middle,
+                None => {
+                    let middle =
+                        self.address_in(self.copy_pairs(first.wrapping_add(half), 1, &mut buffer)?)?;
+                    if let Some(landmarks) = landmarks {
+                        landmarks.put(step, middle);
+                    }
+                    middle
+                }
+            };
+            step = step << 1 | u64::from(middle <= address);
+            if middle <= address {
                 first = first.wrapping_add(half);
                 count = count.wrapping_sub(half);
             } else {
@@ -125,5 +138,50 @@ impl<'a, S: TableSource> SearchTable<'a, S> {
     #[inline]
     fn address_in(&self, bytes: &[u8]) -> Result<u64, LookupError> {
         self.encoding.decode(bytes, self.index_start).ok_or(LookupError::NotCovered)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use core::cell::Cell;
+    use std::vec::Vec;
+
+    use super::*;
+    use crate::cache::RuleCache;
+    use crate::modules::Module;
+
+    struct Counted(Vec<u8>, Cell<u32>);
+
+    impl TableSource for Counted {
+        fn copy(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+            self.1.set(self.1.get() + 1);
+            buffer.copy_from_slice(self.0.get(address as usize..)?.get(..buffer.len())?);
+            Some(())
+        }
+    }
+
+    #[test]
+    fn with_landmarks_a_search_finds_the_same_entry_by_one_copy() {
+        static CACHE: RuleCache = RuleCache::new();
+        const FUNCTIONS: u32 = 10_007;
+        // Two modules at one address, whose functions differ in length.
+        for (cache_id, length) in [(1, 48), (2, 16)] {
+            let pairs = (0..FUNCTIONS).flat_map(|number| [4096 + length * number, number]);
+            let words = [u32::from_le_bytes([1, 3, 3, 3]), 0, FUNCTIONS].into_iter().chain(pairs);
+            let source = Counted(words.flat_map(u32::to_le_bytes).collect(), Cell::new(0));
+            let table = SearchTable::at(&source, &(0..source.0.len() as u64)).unwrap();
+            let module = Module { start: 4096, end: (4096 + length * FUNCTIONS).into(), cache_id };
+            let landmarks = Some(Landmarks { cache: &CACHE, module: &module });
+            for _ in 0..2 {
+                source.1.set(0);
+                for number in 0..FUNCTIONS {
+                    let address = 4096 + length * number + number % 2 * (length - 1);
+                    assert_eq!(table.fde_for(address.into(), landmarks), Ok(number.into()));
+                }
+            }
+            assert_eq!(source.1.get(), FUNCTIONS);
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Choosing a frame's rule: from the cache, from the tables of its module or its generated code, or from the bytes of its code.
 
 use super::cursor::Cursor;
-use crate::cache::{Key, RuleCache};
+use crate::cache::{Key, Landmarks, RuleCache};
 use crate::guest::Guest;
 use crate::memory::Memory;
 use crate::modules::{Module, Modules};
@@ -24,7 +24,10 @@ pub fn rule_from_tables<P: Processor>(
     cursor: Cursor,
     memory: &mut impl Memory,
 ) -> Rule {
-    let rule = match tables.map(|tables| tables.rule(cursor.address(), cursor.is_interrupted(), memory)) {
+    let landmarks = Some(Landmarks { cache, module });
+    let rule = match tables
+        .map(|tables| tables.rule(cursor.address(), cursor.is_interrupted(), landmarks, memory))
+    {
         Some(Ok(rule)) => rule,
         Some(Err(LookupError::NotCovered)) | None => guess_in_module::<P>(module, cursor, memory),
         // The next walk may be able to read them, so this answer is not cached.

@@ -6,6 +6,7 @@ use core::ops::Range;
 
 use super::packing::pack;
 use super::processor::X86_64;
+use crate::cache::Landmarks;
 use crate::memory::Memory;
 use crate::processor::Processor;
 use crate::registers::FrameRegisters;
@@ -342,6 +343,7 @@ impl Tables<X86_64> for PeTables {
         &self,
         address: u64,
         is_interrupted: bool,
+        _: Option<Landmarks<'_>>,
         memory: &mut impl Memory,
     ) -> Result<Rule, LookupError> {
         let layout = self.layout(address, is_interrupted, memory).ok_or(LookupError::NotCovered)?;

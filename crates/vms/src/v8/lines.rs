@@ -15,7 +15,7 @@ const COLUMN_OFFSET: u64 = 32;
 const LINE_ENDS: u64 = 56;
 const ID: u64 = 64;
 
-const CHECKPOINT_CHARACTERS: u32 = 4096;
+const CHECKPOINT_CHARACTERS: u32 = 2048;
 /// Counting further would hold up the thread for too long.
 const MAX_COUNTED_CHARACTERS: u32 = 32 << 20;
 

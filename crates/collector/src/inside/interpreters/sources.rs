@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use tickscope_os::files::{Links, open_without_waiting};
 use tickscope_os::mappings::as_path;
 use tickscope_os::process::Process;
+use tickscope_recorder::PeriodicTimer;
 
 const MAX_SOURCE_BYTES: u64 = 8 << 20;
 /// Past this much, the texts that were kept are dropped.
@@ -18,6 +19,10 @@ pub struct Sources {
     process: Process,
     /// The working folder in which the program began. It may have moved on, or ended, by the time of a sample.
     pub start_folder: Option<PathBuf>,
+    working_folder: Option<PathBuf>,
+    folder_timer: PeriodicTimer,
+    /// For relative names, in that folder. All the functions of a file have the same one.
+    absolute_paths: FxHashMap<Vec<u8>, Option<PathBuf>>,
     texts: FxHashMap<PathBuf, Option<String>>,
     kept_bytes: usize,
     has_map: FxHashMap<PathBuf, bool>,
@@ -28,6 +33,9 @@ impl Sources {
         Self {
             start_folder: None,
             process: Process::new(pid),
+            working_folder: None,
+            folder_timer: PeriodicTimer::every_ms(1),
+            absolute_paths: FxHashMap::default(),
             texts: FxHashMap::default(),
             kept_bytes: 0,
             has_map: FxHashMap::default(),
@@ -35,18 +43,25 @@ impl Sources {
     }
 
     /// A name that leads to no file, such as `<string>`, stays as it is.
-    pub fn absolute_path(&self, name: Vec<u8>) -> PathBuf {
+    pub fn absolute_path(&mut self, name: Vec<u8>) -> PathBuf {
         let path = as_path(&name);
-        if path.is_relative() && !name.is_empty() {
-            for folder in self.start_folder.iter().cloned().chain(self.process.working_folder()) {
-                // Collecting the parts drops each `.` among them.
-                let absolute = PathBuf::from_iter(folder.join(&path).components());
-                if self.process.find_file(&absolute).is_some() {
-                    return absolute;
-                }
-            }
+        if !path.is_relative() || name.is_empty() {
+            return path;
         }
-        path
+        if self.folder_timer.is_due() || self.working_folder.is_none() {
+            let folder = self.process.working_folder();
+            if folder != self.working_folder || self.absolute_paths.len() > MAX_KEPT_BYTES / ENTRY_BYTES {
+                self.absolute_paths.clear();
+            }
+            self.working_folder = folder;
+        }
+        let find = || {
+            let folders = self.start_folder.iter().chain(&self.working_folder);
+            // Collecting the parts drops each `.` among them.
+            let mut places = folders.map(|folder| PathBuf::from_iter(folder.join(&path).components()));
+            places.find(|place| self.process.find_file(place).is_some())
+        };
+        self.absolute_paths.entry(name).or_insert_with(find).clone().unwrap_or(path)
     }
 
     /// Some builds write a script's source map, and leave out the comment that names it.

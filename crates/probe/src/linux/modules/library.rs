@@ -219,24 +219,28 @@ impl Library<'_> {
                 let version = self.table::<u16>(VERSIONS).map_or(0, |versions| versions.add(number).read());
                 Some((symbol, version & NOT_DEFAULT_VERSION != preferred))
             };
-            let best_of = |numbers: Range<usize>| {
+            let best_of = |numbers: &mut dyn Iterator<Item = usize>| {
                 numbers.filter_map(matching).min_by_key(|&(_, rank)| rank).map(|(symbol, _)| symbol)
             };
             let Some(table) = self.table::<u32>(GNU_HASH) else {
-                return best_of(0..self.table::<u32>(HASH)?.add(1).read() as usize);
+                return best_of(&mut (0..self.table::<u32>(HASH)?.add(1).read() as usize));
             };
             let [buckets, first, filter_words] = [0, 1, 2].map(|index| table.add(index).read() as usize);
-            let starts = table.add(4).cast::<u64>().add(filter_words).cast::<u32>();
+            let filter = table.add(4).cast::<u64>();
             let hash = name
                 .to_bytes()
                 .iter()
                 .fold(5381_u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+            // Every process looks for dozens of names as it starts, and each page that is touched is a fault.
+            if filter.add((hash as usize / 64).checked_rem(filter_words)?).read() >> (hash % 64) & 1 == 0 {
+                return None;
+            }
+            let starts = filter.add(filter_words).cast::<u32>();
             let start = Some(starts.add((hash as usize).checked_rem(buckets)?).read() as usize)
-                .filter(|&start| start != 0)?;
-            let chain = starts.add(buckets);
-            let last =
-                (start.checked_sub(first)?..usize::MAX).find(|&index| chain.add(index).read() & 1 == 1)?;
-            best_of(start..last.checked_add(first)?.checked_add(1)?)
+                .filter(|&start| start != 0 && start >= first)?;
+            let hash_of = |number: usize| starts.add(buckets).add(number.wrapping_sub(first)).read();
+            let last = (start..usize::MAX).find(|&number| hash_of(number) & 1 == 1)?;
+            best_of(&mut (start..=last).filter(|&number| hash_of(number) | 1 == hash | 1))
         }
     }
 }
