@@ -82,6 +82,8 @@ enum Command {
 
 fn main() -> ExitCode {
     os::prepare();
+    #[cfg(can_record)]
+    tickscope_probe::learn_clock();
     let outcome = match Arguments::try_parse() {
         Ok(arguments) => run(arguments.command),
         Err(error) if error.kind() == ErrorKind::ValueValidation => Err(Failure::of_option(&error)),

@@ -8,6 +8,9 @@ pub mod signal {
     }
 }
 
+/// The system's own clock is fast as it is.
+pub fn learn_clock() {}
+
 /// With no agent, each thread's context is in its own block.
 pub(crate) mod agent {
     use crate::block::Block;

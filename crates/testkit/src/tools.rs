@@ -34,6 +34,7 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("ld.mold", "--version", "apt install mold"),
     ("lua", "-v", "apt install lua5.4"),
     ("luajit", "-v", "apt install luajit"),
+    ("make", "--version", "apt install make"),
     ("musl-gcc", "--version", "apt install musl-tools"),
     ("nginx", "-v", "apt install nginx-light"),
     ("node", "--version", "apt install nodejs"),
@@ -50,6 +51,7 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("redis-server", "--version", "apt install redis-server"),
     ("ruby", "--version", "apt install ruby"),
     ("sqlite3", "--version", "apt install sqlite3"),
+    ("tsc", "--version", "npm install --global typescript"),
 ];
 
 /// The first copy of a program in [`TOOLS`] that runs. A version manager's shim may be there and yet fail.

@@ -19,8 +19,9 @@ const UNSUPPORTED_ID: u32 = 63;
 static INTERNED: LazyLock<Arc<Mutex<FxHashMap<Definition, u32>>>> = LazyLock::new(Arc::default);
 
 pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
-    // This can take the loader's lock, which a library's constructor may hold while it waits for ours.
+    // These can take the loader's lock, which a library's constructor may hold while it waits for ours.
     link::get();
+    tickscope_probe::learn_clock();
     LazyLock::force(&INTERNED);
     locked::CATALOG_LOCK.watch(|| locked::is_held(&CATALOG));
     // SAFETY: `in_child` is written to run in a child just after a fork.

@@ -37,7 +37,7 @@ pub use memory::{OwnMemory, checked_copy, forgo_kernel_copies, kernel_copies};
 pub use owner::is_owner_process;
 pub use pages::{commit, reserve};
 pub use request::{sample_context, sample_thread};
-pub use setup::{after_fork, prepare, withdraw};
+pub use setup::{after_fork, learn_clock, prepare, withdraw};
 pub use signal::install::install;
 pub use thread::Thread;
 

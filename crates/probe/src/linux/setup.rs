@@ -21,8 +21,8 @@ pub fn prepare(is_first: bool) {
 }
 
 /// Finds the vDSO's `clock_gettime`. The function of libc's name may be one of the program's, such as libfaketime's,
-/// which takes a lock and tells another time.
-fn learn_clock() {
+/// which takes a lock and tells another time. Until then, each reading is a system call. This takes the loader's lock.
+pub fn learn_clock() {
     let names = [c"__vdso_clock_gettime", c"__kernel_clock_gettime"];
     // SAFETY: `getauxval` has no requirements.
     let vdso = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as usize;

@@ -12,8 +12,8 @@ pub(crate) use system::{memory, pages};
 pub use walk::modules;
 pub(crate) use walk::{stack, thread};
 
-pub use crate::absent::signal;
 pub(crate) use crate::absent::{agent, walk_stack};
+pub use crate::absent::{learn_clock, signal};
 
 pub const IS_SUPPORTED: bool = false;
 pub const HAS_TIMERS: bool = false;

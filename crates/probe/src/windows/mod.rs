@@ -19,8 +19,8 @@ pub use session_sample::sample_for_session;
 pub use suspend::{ThreadHandle, sample_context, sample_thread};
 pub use thread::attach_this_thread;
 
-pub use crate::absent::signal;
 pub(crate) use crate::absent::{agent, walk_stack};
+pub use crate::absent::{learn_clock, signal};
 
 pub const IS_SUPPORTED: bool = true;
 /// Whether there is any engine but the interrupter.
