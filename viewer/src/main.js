@@ -9,7 +9,10 @@ import { buildFilters } from "./panes/filters.js";
 import { showFlame } from "./panes/flame/flame.js";
 import { showGrid } from "./panes/grid/grid.js";
 import { buildHeader, showHeader } from "./panes/header.js";
+import { hotLines, showHotLines } from "./panes/hot-lines.js";
+import { showLegend } from "./panes/legend.js";
 import { showMemory } from "./panes/memory.js";
+import { showPrograms } from "./panes/programs.js";
 import { buildQuality } from "./panes/quality.js";
 import { showTimeline } from "./panes/timeline/timeline.js";
 import { VIEWS, buildToolbar, focusView, showSearch, showsStacks } from "./panes/toolbar.js";
@@ -17,6 +20,7 @@ import { pressKey } from "./shortcuts.js";
 import { byId } from "./util/dom.js";
 import { isDark, prefersDark } from "./widgets/colours.js";
 import { updateControls } from "./widgets/controls.js";
+import { addSplitter } from "./widgets/splitter.js";
 
 function show() {
   if (!VIEWS.has(state.view)) state.view = "flame";
@@ -28,6 +32,11 @@ function show() {
     grid: state.view !== "flame" && showsStacks(),
     quality: state.view === "quality",
     memory: state.view === "memory",
+    programs: state.view === "programs",
+    footer: showsStacks(),
+    focused: state.view === "flame",
+    above: false, // The flame graph shows it when it is scrolled.
+    hot: !state.function && showsStacks() && hotLines().length > 0,
     code: Boolean(state.function) && showsStacks(),
     empty: isEmpty,
   };
@@ -39,16 +48,23 @@ function show() {
   showSearch();
   showHeader();
   if (shown.timeline) showTimeline();
+  if (shown.footer) showLegend();
+  if (shown.hot) showHotLines();
   if (shown.code) showCode();
   if (shown["flame-view"]) showFlame();
   if (shown.grid) showGrid();
   if (shown.memory) showMemory();
+  if (shown.programs) showPrograms();
 }
 
 buildHeader();
 buildFilters();
 buildToolbar();
 buildQuality();
+addSplitter(byId("track-list"), "bottom", show);
+addSplitter(byId("code"), "top", show);
+addSplitter(byId("neighbours"), "right", show);
+addSplitter(byId("assembly"), "left", show);
 addEventListener("keydown", pressKey);
 followState(show);
 focusView();

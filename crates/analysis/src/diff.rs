@@ -1,55 +1,24 @@
-//! This file finds what grew and shrank between two profiles, and which of that is more than sampling alone would give.
+//! This file finds what grew and shrank between two sets of runs, and which of that is more than chance would give.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use crate::estimate::Estimate;
 use crate::metric::Metric;
 use crate::model::Profile;
-use crate::totals::Totals;
 use crate::traverse::{Nesting, Visit, depth_first};
 use crate::tree::{Grouping, Stacks};
 
 /// The chance that, between two samplings of the same behaviour, any function at all is said to have changed.
 const FALSE_ALARMS: f64 = 0.01;
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Estimate {
-    amount: f64,
-    variance: f64,
-}
-
 /// A function's estimates, by itself and with its callees.
 #[derive(Clone, Copy, Default)]
 struct Estimates {
     own: Estimate,
     total: Estimate,
-}
-
-impl std::ops::AddAssign for Estimate {
-    fn add_assign(&mut self, other: Self) {
-        *self = Self { amount: self.amount + other.amount, variance: self.variance + other.variance };
-    }
-}
-
-impl Estimate {
-    /// Samples are taken to be independent. A timer's are more even than that, so this errs toward "no change".
-    fn of(totals: &Totals, metric: Metric, heap_interval: u64) -> Self {
-        let amount = metric.of(totals) as f64;
-        let held = [totals.allocated, totals.live, totals.at_peak].into_iter().find(|held| held.objects > 0);
-        let per_unit = match held {
-            Some(_) if metric == Metric::MappedBytes || (metric.is_of_heap() && heap_interval <= 1) => 0.0,
-            Some(held) if metric.is_of_heap() => {
-                let size = (held.bytes as f64 / held.objects as f64).max(1.0);
-                // The odds against a block's being sampled.
-                let odds = 1.0 / (size / heap_interval as f64).exp_m1();
-                if metric.unit() == "bytes" { odds * size } else { odds }
-            }
-            _ => amount / metric.samples(totals).max(1) as f64,
-        };
-        Self { amount, variance: amount * per_unit }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -145,35 +114,78 @@ fn estimates(profile: &Profile<'_>, metric: Metric) -> (Estimate, FxHashMap<Stri
     (below[0], numbers.into_iter().map(|(name, number)| (name.into_owned(), sums[number])).collect())
 }
 
-impl Diff {
-    /// With `as_shares`, the first profile is scaled to the second's total.
-    pub fn between(before: &Profile<'_>, after: &Profile<'_>, metric: Metric, as_shares: bool) -> Self {
-        let (whole_before, before) = estimates(before, metric);
-        let (whole_after, after) = estimates(after, metric);
-        let scale = if as_shares && whole_before.amount > 0.0 {
-            whole_after.amount / whole_before.amount
-        } else {
-            1.0
+fn mean(amounts: &[f64]) -> f64 {
+    amounts.iter().sum::<f64>() / amounts.len() as f64
+}
+
+/// What all the changes of one comparison have in common. The runs of the earlier side come first.
+struct Yardstick {
+    runs_before: usize,
+    /// What each run's amounts are multiplied by.
+    scales: Vec<f64>,
+    /// The same for the earlier side as a whole.
+    scale: f64,
+    /// The square of the number of standard deviations that a change has to exceed.
+    deviations_squared: f64,
+}
+
+impl Yardstick {
+    fn change(&self, runs: &[Estimate]) -> Change {
+        let amounts = Vec::from_iter(runs.iter().zip(&self.scales).map(|(run, scale)| run.amount * scale));
+        let (before, after) = amounts.split_at(self.runs_before);
+        let variance_of_mean = |runs: &[Estimate]| {
+            runs.iter().map(|run| run.variance).sum::<f64>() / (runs.len() as f64).powi(2)
         };
-        let mut both = BTreeMap::<String, [Estimates; 2]>::new();
-        for (side, estimates) in [before, after].into_iter().enumerate() {
-            for (name, estimates) in estimates {
-                both.entry(name).or_default()[side] = estimates;
+        let (runs_before, runs_after) = runs.split_at(self.runs_before);
+        // Scaled sides count as if sampled at their common rate, or few samples on one side would look certain.
+        let sampling = self.scale * (variance_of_mean(runs_before) + variance_of_mean(runs_after));
+        let mut noise_squared = self.deviations_squared * sampling;
+        if runs.len() > 2 {
+            let freedom = (runs.len() - 2) as f64;
+            let squares = |side: &[f64]| {
+                let mean = mean(side);
+                side.iter().map(|amount| (amount - mean).powi(2)).sum::<f64>()
+            };
+            let pooled = (squares(before) + squares(after)) / freedom;
+            let spread = pooled * (1.0 / before.len() as f64 + 1.0 / after.len() as f64);
+            // A few runs tell their spread only roughly, so it takes Student's t in place of the normal bound.
+            let t_squared = freedom * (self.deviations_squared / freedom).exp_m1();
+            noise_squared += t_squared * (spread - sampling).max(0.0);
+        }
+        Change { before: mean(before), after: mean(after), noise: noise_squared.sqrt() }
+    }
+}
+
+impl Diff {
+    /// Compares the means of two sides, of at least one run each. With `as_shares`, every run is scaled to the later
+    /// side's mean total.
+    pub fn between(before: &[Profile<'_>], after: &[Profile<'_>], metric: Metric, as_shares: bool) -> Self {
+        let mut wholes = Vec::new();
+        let mut by_name = BTreeMap::<String, Vec<Estimates>>::new();
+        for (run, profile) in before.iter().chain(after).enumerate() {
+            let (whole, functions) = estimates(profile, metric);
+            wholes.push(whole);
+            for (name, estimates) in functions {
+                let none = || vec![Estimates::default(); before.len() + after.len()];
+                by_name.entry(name).or_insert_with(none)[run] = estimates;
             }
         }
-        // The more functions are looked at, the further one of them strays by chance.
-        let deviations = (2.0 * (both.len().max(1) as f64 / FALSE_ALARMS).ln()).sqrt();
-        let change = |before: Estimate, after: Estimate| {
-            // Scaled sides count as if sampled at their common rate, or few samples on one side would look certain.
-            let variance = scale * (before.variance + after.variance);
-            Change { before: scale * before.amount, after: after.amount, noise: deviations * variance.sqrt() }
+        let totals = Vec::from_iter(wholes.iter().map(|whole| whole.amount));
+        let target = mean(&totals[before.len()..]);
+        let scale_of = |total: f64| if as_shares && total > 0.0 { target / total } else { 1.0 };
+        let yardstick = Yardstick {
+            runs_before: before.len(),
+            scales: totals.iter().copied().map(scale_of).collect(),
+            scale: scale_of(mean(&totals[..before.len()])),
+            // The more functions are looked at, the further one of them strays by chance.
+            deviations_squared: 2.0 * (by_name.len().max(1) as f64 / FALSE_ALARMS).ln(),
         };
-        let functions = both.into_iter().map(|(name, [before, after])| FunctionChange {
+        let functions = by_name.into_iter().map(|(name, runs)| FunctionChange {
             name,
-            own: change(before.own, after.own),
-            total: change(before.total, after.total),
+            own: yardstick.change(&Vec::from_iter(runs.iter().map(|run| run.own))),
+            total: yardstick.change(&Vec::from_iter(runs.iter().map(|run| run.total))),
         });
-        Self { whole: change(whole_before, whole_after), functions: functions.collect() }
+        Self { whole: yardstick.change(&wholes), functions: functions.collect() }
     }
 }
 

@@ -16,6 +16,7 @@
 pub mod annotate;
 pub mod code_table;
 pub mod diff;
+mod estimate;
 pub mod metric;
 pub mod model;
 pub mod quality;

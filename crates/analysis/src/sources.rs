@@ -17,6 +17,26 @@ const SUFFIXES: &str = "asm c c++ cc cjs clj cpp cr cs cts cu cxx d dart el erl 
     java jl js jsx kt kts l lisp lua m mjs ml mm mts nim odin php phtml pl pm py pyw pyx r rake rb rkt rs ru s scala scm swift tcc tcl ts \
     tsx v wat wren y zig";
 
+#[derive(Debug, Default, PartialEq)]
+pub struct Source {
+    pub lines: Vec<String>,
+    /// When the file was last written, since 1970. It is zero for a text that is in the recording.
+    written_ns: u64,
+}
+
+impl Source {
+    fn new(bytes: &[u8], written_ns: u64) -> Self {
+        let text = String::from_utf8_lossy(bytes);
+        let lines = text.trim_start_matches('\u{feff}').lines().map(|line| line.replace('\t', "    "));
+        Self { lines: lines.collect(), written_ns }
+    }
+
+    /// Whether its lines may have moved since a recording began.
+    pub fn is_newer_than(&self, start: &Start) -> bool {
+        self.written_ns > start.unix_time_ns
+    }
+}
+
 /// The paths to try: under each folder, the whole path and then ever shorter tails of it.
 fn places_under(folders: &[PathBuf], file: &str) -> Vec<PathBuf> {
     let parts: Vec<&str> = file.split(['/', '\\']).filter(|part| !part.is_empty()).collect();
@@ -26,9 +46,9 @@ fn places_under(folders: &[PathBuf], file: &str) -> Vec<PathBuf> {
 }
 
 /// Reads a file for the user's own terminal, from these folders, or wherever the recording says.
-pub fn read_anywhere(contents: &Contents, folders: &[PathBuf], file: &str) -> Option<Vec<String>> {
+pub fn read_anywhere(contents: &Contents, folders: &[PathBuf], file: &str) -> Option<Source> {
     if let Some(text) = contents.source_text(file) {
-        return Some(lines_of(text));
+        return Some(Source::new(text, 0));
     }
     places_under(folders, file).into_iter().chain([file.into()]).find_map(|path| read(&path))
 }
@@ -61,11 +81,11 @@ impl AllowedSources {
     }
 
     /// Returns the file's lines, or why not.
-    pub fn read(&self, contents: &Contents, file: &str) -> Result<Vec<String>, &'static str> {
+    pub fn read(&self, contents: &Contents, file: &str) -> Result<Source, &'static str> {
         if self.allows_recorded
             && let Some(text) = contents.source_text(file)
         {
-            return Ok(lines_of(text));
+            return Ok(Source::new(text, 0));
         }
         if !self.is_source(Path::new(file)) {
             return Err("Its name is not that of a known kind of source file. --source-suffix adds one.");
@@ -95,17 +115,13 @@ impl AllowedSources {
 }
 
 /// The path could name a device or one of the kernel's files, which have no size.
-fn read(path: &Path) -> Option<Vec<String>> {
+fn read(path: &Path) -> Option<Source> {
     let metadata = path.metadata().ok()?;
     if !metadata.is_file() || !(1..=MAX_FILE_BYTES).contains(&metadata.len()) {
         return None;
     }
     let mut bytes = Vec::new();
     std::fs::File::open(path).ok()?.take(metadata.len()).read_to_end(&mut bytes).ok()?;
-    Some(lines_of(&bytes))
-}
-
-fn lines_of(bytes: &[u8]) -> Vec<String> {
-    let text = String::from_utf8_lossy(bytes);
-    text.trim_start_matches('\u{feff}').lines().map(|line| line.replace('\t', "    ")).collect()
+    let written = metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    Some(Source::new(&bytes, written.as_nanos().try_into().unwrap_or(u64::MAX)))
 }

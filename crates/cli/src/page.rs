@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::slice::from_ref;
 
 use tickscope_analysis::sources::AllowedSources;
-use tickscope_export::html::{Comparison, Page};
+use tickscope_export::html::{Comparison, Page, quality};
 use tickscope_format::records::Start;
 use tickscope_format::{Recording, Runs};
 use tickscope_os::files::{facts, this_user};
@@ -78,8 +78,15 @@ impl PageArguments {
             let before = input.open(from_ref(base))?;
             let names = [from_ref(base), files]
                 .map(|files| Vec::from_iter(files.iter().map(|file| file.to_string_lossy())).join(" + "));
-            comparison =
-                Some(Comparison { processes_before: before.contents.processes.len(), names: names.clone() });
+            comparison = Some(Comparison {
+                processes_before: before.contents.processes.len(),
+                names: names.clone(),
+                qualities: [
+                    quality(&input.build(&before, false)?),
+                    quality(&input.build(&recording, false)?),
+                ],
+                later_start: recording.contents.start.clone(),
+            });
             recording = input.merge(&[before, recording], &names.map(PathBuf::from), Runs::KeepApart)?;
         }
         let sources = self.allowed(&recording.contents.start, files);

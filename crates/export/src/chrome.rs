@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use serde_json::json;
 use tickscope_analysis::metric::Metric;
@@ -11,11 +12,16 @@ use tickscope_analysis::tree::{Grouping, Stacks};
 
 use crate::activity::{DistinctIds, Stay, for_each_stay, usage};
 use crate::json::{List, json, open_json};
+use crate::phases::{Aspect, Phase};
 use crate::spans::Layout;
 
 /// Slices of one track must nest, and a sample can straddle an isolate's entry. So a thread's stays in isolates have
 /// a track of their own, whose id is this much higher. No real id is so high.
 const ISOLATE_TRACK_OFFSET: u64 = 5_000_000;
+/// Each aspect of a thread's phases has a track too. Their ids step by this much, and stay within 31 bits.
+const PHASE_TRACK_OFFSET: u64 = 500_000_000;
+/// Perfetto drops the slices that are nested deeper.
+const MAX_DEPTH: usize = 512;
 
 struct Microseconds(u64);
 
@@ -23,6 +29,13 @@ impl fmt::Display for Microseconds {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}.{:03}", self.0 / 1000, self.0 % 1000)
     }
+}
+
+fn slice(name: &str, category: &str, (pid, tid): (u64, u64), times: Range<u64>) -> String {
+    let (name, from, length) = (json(name), Microseconds(times.start), Microseconds(times.end - times.start));
+    format!(
+        r#"{{"name":{name},"cat":"{category}","ph":"X","pid":{pid},"tid":{tid},"ts":{from},"dur":{length}}}"#
+    )
 }
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
@@ -54,7 +67,8 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         events.add(metadata("thread_name", ids(thread), &contents.threads[thread as usize].name))?;
     }
 
-    let stacks = Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
+    let mut stacks = Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
+    stacks.limit_depth(MAX_DEPTH);
     let layout = Layout { profile, stacks: &stacks, metric, has_tasks: crate::Format::Chrome.has_tasks() };
     let heads = stacks.labels.iter().map(|label| {
         open_json(json!({"name": label.name, "cat": label.kind.map_or("mark", |kind| kind.name())}))
@@ -65,7 +79,18 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         let (pid, tid) = ids(thread);
         let tail =
             |at: u64| format!(r#","pid":{pid},"tid":{tid},"ts":{}}}"#, Microseconds(layout.nanoseconds(at)));
-        layout.write_edges(spans, &heads, tail, &mut events)
+        layout.write_edges(spans, &heads, tail, &mut events)?;
+        for (number, aspect) in (1..).zip(Aspect::ALL) {
+            let (track, category) = ((pid, tid + number * PHASE_TRACK_OFFSET), aspect.title().to_lowercase());
+            for (index, Phase { name, times }) in aspect.phases(&layout, spans).enumerate() {
+                if index == 0 {
+                    let title = format!("{} {category}", contents.threads[thread as usize].name);
+                    events.add(metadata("thread_name", track, &title))?;
+                }
+                events.add(slice(&name, &category, track, times))?;
+            }
+        }
+        Ok(())
     })?;
 
     let mut named = BTreeSet::new();
@@ -78,11 +103,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
                 &format!("{} isolates", contents.threads[thread as usize].name),
             ))?;
         }
-        let name = json(isolate);
-        let (from, length) = (Microseconds(times.start), Microseconds(times.end - times.start));
-        events.add(format_args!(
-            r#"{{"name":{name},"cat":"isolate","ph":"X","pid":{pid},"tid":{tid},"ts":{from},"dur":{length}}}"#
-        ))
+        events.add(slice(isolate, "isolate", (pid, tid), times))
     })?;
 
     for (process, usage) in usage(profile)? {

@@ -12,6 +12,7 @@ use tickscope_format::records::INTERPRETED;
 
 use crate::activity::{DistinctIds, Stay, Usage, for_each_stay, usage};
 use crate::json::{List, json, open_json};
+use crate::phases::{Aspect, Phase};
 use crate::spans::{Layout, Span};
 
 const CATEGORIES: [(&str, &str); 5] = [
@@ -21,8 +22,12 @@ const CATEGORIES: [(&str, &str); 5] = [
     ("Interpreted", "blue"),
     ("Collected", "brown"),
 ];
-/// More stays in isolates than this would swamp the profiler, so later ones get no marker.
+/// More stays in isolates than this would swamp the profiler, so later ones get no marker. Phases have as many again.
 const MAX_MARKERS: usize = 1 << 20;
+const ISOLATE_MARKER: &str = "Isolate";
+
+/// A marker's type, and its name and times.
+type Marker = (&'static str, Phase);
 
 /// An index into [`CATEGORIES`].
 fn category(label: &Label) -> usize {
@@ -62,6 +67,13 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let stacks = Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
     let layout = Layout { profile, stacks: &stacks, metric, has_tasks: crate::Format::Firefox.has_tasks() };
     let DistinctIds { pids, tids } = DistinctIds::new(contents);
+    let mut schemas = vec![
+        json!({"name": ISOLATE_MARKER, "display": ["marker-chart", "marker-table", "timeline-overview"], "fields": []}),
+    ];
+    for aspect in Aspect::ALL {
+        schemas
+            .push(json!({"name": aspect.title(), "display": ["marker-chart", "marker-table"], "fields": []}));
+    }
     let meta = json!({
         "version": 24,
         "preprocessedProfileVersion": 55,
@@ -76,23 +88,23 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         "sourceCodeIsNotOnSearchfox": true,
         "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
         "categories": CATEGORIES.map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]})),
-        "markerSchema": [{"name": "Isolate", "display": ["marker-chart", "marker-table", "timeline-overview"], "fields": []}],
+        "markerSchema": schemas,
     });
     write!(out, "{}", open_json(json!({"meta": meta, "libs": [], "pages": []})))?;
 
-    let mut stays = BTreeMap::<u32, Vec<Stay<'_>>>::new();
+    let mut stays = BTreeMap::<u32, Vec<Marker>>::new();
     let mut markers = 0;
-    for_each_stay(profile, |stay| {
+    for_each_stay(profile, |Stay { thread, isolate, times }| {
         if markers < MAX_MARKERS {
             markers += 1;
-            stays.entry(stay.thread).or_default().push(stay);
+            stays.entry(thread).or_default().push((ISOLATE_MARKER, Phase { name: isolate.into(), times }));
         }
         Ok(())
     })?;
     let mut threads = List::begin(out, "threads")?;
     // For each process, the index of its first thread in the file.
     let mut first_threads = BTreeMap::new();
-    let mut written = 0;
+    let (mut written, mut room_for_phases) = (0, MAX_MARKERS);
     layout.for_each_thread(|number, spans| {
         let thread = &contents.threads[number as usize];
         let process = &contents.processes[thread.process as usize];
@@ -112,8 +124,14 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
             "pausedRanges": [],
             "showMarkersInTimeline": true,
         });
-        let stays = stays.remove(&number).unwrap_or_default();
-        write_thread(&layout, heading, spans, &stays, threads.next_item()?)
+        let mut markers = stays.remove(&number).unwrap_or_default();
+        for aspect in Aspect::ALL {
+            for phase in aspect.phases(&layout, spans).take(room_for_phases) {
+                markers.push((aspect.title(), phase));
+                room_for_phases -= 1;
+            }
+        }
+        write_thread(&layout, heading, spans, &markers, threads.next_item()?)
     })?;
     threads.end()?;
 
@@ -150,7 +168,7 @@ fn write_thread(
     layout: &Layout<'_>,
     heading: Value,
     spans: &[Span],
-    stays: &[Stay<'_>],
+    markers: &[Marker],
     out: &mut impl Write,
 ) -> io::Result<()> {
     let (stacks, paths) = (layout.stacks, &layout.stacks.paths);
@@ -205,12 +223,14 @@ fn write_thread(
     });
     write!(out, "}},{}", &open_json(tables)[1..])?;
 
-    write!(out, r#","markers":{{"length":{}"#, stays.len())?;
-    List::begin_dense(out, "name")?.end_with(stays.iter().map(|stay| strings.of(stay.isolate)))?;
-    List::begin_dense(out, "startTime")?.end_with(stays.iter().map(|stay| milliseconds(stay.times.start)))?;
-    List::begin_dense(out, "endTime")?.end_with(stays.iter().map(|stay| milliseconds(stay.times.end)))?;
-    for (key, cell) in [("phase", "1"), ("category", "0"), ("data", r#"{"type":"Isolate"}"#)] {
-        List::begin_dense(out, key)?.end_with(stays.iter().map(|_| cell))?;
+    write!(out, r#","markers":{{"length":{}"#, markers.len())?;
+    let phases = || markers.iter().map(|(_, phase)| phase);
+    List::begin_dense(out, "name")?.end_with(phases().map(|phase| strings.of(&*phase.name)))?;
+    List::begin_dense(out, "startTime")?.end_with(phases().map(|phase| milliseconds(phase.times.start)))?;
+    List::begin_dense(out, "endTime")?.end_with(phases().map(|phase| milliseconds(phase.times.end)))?;
+    List::begin_dense(out, "data")?.end_with(markers.iter().map(|(kind, _)| json!({"type": kind})))?;
+    for (key, cell) in [("phase", 1), ("category", 0)] {
+        List::begin_dense(out, key)?.end_with(markers.iter().map(|_| cell))?;
     }
 
     let (kind, scale) = match layout.metric.unit() {

@@ -36,12 +36,17 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     let chart = if metric.is_of_heap() { live_chart(profile) } else { String::new() };
     let height = top + rows * ROW_HEIGHT + 12;
     let title = markup(&profile.command.join(" "));
-    let measured = format!(
+    let mut measured = format!(
         "{}: {}, in {}",
         markup(&metric.title_in(profile.contents)),
         metric.show(tree.total()),
         counted(metric.samples(&profile.totals()), "sample")
     );
+    let notes =
+        Vec::from_iter([profile.filter_note(metric), profile.thinness_note(metric)].into_iter().flatten());
+    if !notes.is_empty() {
+        measured += &format!(". {}", markup(&notes.join(" ")));
+    }
     write!(
         out,
         r##"<?xml version="1.0" encoding="UTF-8"?>

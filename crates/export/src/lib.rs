@@ -20,6 +20,7 @@ mod folded;
 mod format;
 pub mod html;
 mod json;
+mod phases;
 pub mod pprof;
 pub mod profile_json;
 mod spans;

@@ -6,23 +6,53 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use prost::encoding::{decode_varint, encode_varint};
 use tickscope_analysis::metric::Metric;
-use tickscope_analysis::model::{Event, Profile};
+use tickscope_analysis::model::{Event, Profile, Row};
 use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::{Grouping, Stacks, Visit};
 use tickscope_format::Limit;
+use tickscope_wire::WaitState;
 
 use crate::json::List;
 
-/// A pass over the recording gathers as many threads as have this many samples together.
-const SPANS_PER_PASS: u64 = 1 << 21;
-
 /// The stretch that one stack takes on a thread's axis, in the metric's unit and from the recording's start.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Span {
     pub node: u32,
+    pub tags: u32,
+    pub wait: WaitState,
     pub start: u64,
     pub end: u64,
+}
+
+/// One thread's spans at about eight bytes each, so that one pass over a long recording can gather every thread's.
+#[derive(Clone, Default)]
+struct PackedSpans {
+    bytes: Vec<u8>,
+    last_end: u64,
+}
+
+impl PackedSpans {
+    fn push(&mut self, Span { node, tags, wait, start, end }: Span) {
+        for number in [node.into(), tags.into(), wait as u64, start - self.last_end, end - start] {
+            encode_varint(number, &mut self.bytes);
+        }
+        self.last_end = end;
+    }
+
+    fn unpack(self) -> Vec<Span> {
+        let (mut spans, mut rest, mut end) = (Vec::new(), &self.bytes[..], 0);
+        while !rest.is_empty() {
+            let [node, tags, wait, gap, length] =
+                std::array::from_fn(|_| decode_varint(&mut rest).unwrap_or(0));
+            let start = end + gap;
+            end = start + length;
+            let wait = WaitState::from_number(wait as u8).unwrap_or_default();
+            spans.push(Span { node: node as u32, tags: tags as u32, wait, start, end });
+        }
+        spans
+    }
 }
 
 pub(super) struct Layout<'a> {
@@ -43,17 +73,17 @@ impl Layout<'_> {
     fn for_each_span(&self, mut visit: impl FnMut(u32, Span) -> io::Result<()>) -> io::Result<()> {
         let &Self { profile, stacks, metric, .. } = self;
         let mut ends = vec![0_u64; profile.contents.threads.len()];
-        let mut place = |thread: u32, node: Option<u32>, length: u64, sampled_at: u64| {
-            let Some(node) = node else { return Ok(()) };
+        let mut place = |row: &Row, length: u64, sampled_at: u64| {
+            let Some(node) = stacks.leaf(row) else { return Ok(()) };
             if length == 0 {
                 return Ok(());
             }
-            let end = &mut ends[thread as usize];
+            let end = &mut ends[row.thread as usize];
             let began = sampled_at.saturating_sub(length);
             // A gap of up to half a sample is the timer's jitter, and no pause.
             let start = if began > end.saturating_add(length / 2) { began } else { *end };
             *end = start.saturating_add(length);
-            visit(thread, Span { node, start, end: *end })
+            visit(row.thread, Span { node, tags: row.tags, wait: row.wait, start, end: *end })
         };
         if !metric.is_time() {
             let mut rows: Vec<_> = profile.rows.iter().collect();
@@ -62,19 +92,19 @@ impl Layout<'_> {
                 (row.thread, stacks.leaf(row).map(|node| ranks[node as usize]))
             });
             for (row, totals) in rows {
-                place(row.thread, stacks.leaf(row), metric.of(totals), 0)?;
+                place(row, metric.of(totals), 0)?;
             }
             return Ok(());
         }
         profile.for_each_event(|event| {
             let Event::Sample(row, sample) = event else { return Ok(()) };
             let elapsed = sample.time_ns.saturating_sub(profile.contents.start.time_ns);
-            place(row.thread, stacks.leaf(row), metric.of(&Totals::of(sample, row.wait)), elapsed)
+            place(row, metric.of(&Totals::of(sample, row.wait)), elapsed)
         })
     }
 
-    /// The threads that have spans, heaviest first, each with its count of spans, or 0 if all fit in one pass.
-    fn threads(&self) -> io::Result<Vec<(u32, u64)>> {
+    /// The threads that have spans, heaviest first.
+    fn threads(&self) -> Vec<u32> {
         let mut sums = BTreeMap::<u32, Totals>::new();
         for &(row, totals) in &self.profile.rows {
             *sums.entry(row.thread).or_default() += totals;
@@ -82,38 +112,18 @@ impl Layout<'_> {
         let mut threads = Vec::from_iter(sums.into_iter().filter(|(_, totals)| self.metric.of(totals) > 0));
         threads.retain(|&(thread, _)| self.has_tasks || !self.profile.contents.holds_tasks(thread));
         threads.sort_by_key(|(_, totals)| std::cmp::Reverse(self.metric.of(totals)));
-        let mut counts = vec![0; self.profile.contents.threads.len()];
-        if self.metric.samples_of_kind(&self.profile.totals()) > SPANS_PER_PASS {
-            self.for_each_span(|thread, _| {
-                counts[thread as usize] += 1;
-                Ok(())
-            })?;
-        }
-        Ok(threads.into_iter().map(|(thread, _)| (thread, counts[thread as usize])).collect())
+        threads.into_iter().map(|(thread, _)| thread).collect()
     }
 
-    /// Visits each thread with its spans, heaviest first. Only a few threads' spans are in memory at once.
+    /// Visits each thread with its spans, heaviest first.
     pub fn for_each_thread(&self, mut visit: impl FnMut(u32, &[Span]) -> io::Result<()>) -> io::Result<()> {
-        let threads = self.threads()?;
-        let mut rest = &threads[..];
-        while !rest.is_empty() {
-            let sums = rest.iter().scan(0_u64, |sum, &(_, count)| {
-                *sum = sum.saturating_add(count);
-                Some(*sum)
-            });
-            let batch;
-            (batch, rest) = rest.split_at(sums.take_while(|&sum| sum <= SPANS_PER_PASS).count().max(1));
-            let mut spans: BTreeMap<u32, Vec<Span>> =
-                batch.iter().map(|&(thread, _)| (thread, Vec::new())).collect();
-            self.for_each_span(|thread, span| {
-                if let Some(spans) = spans.get_mut(&thread) {
-                    spans.push(span);
-                }
-                Ok(())
-            })?;
-            for (thread, _) in batch {
-                visit(*thread, &spans[thread])?;
-            }
+        let mut packed = vec![PackedSpans::default(); self.profile.contents.threads.len()];
+        self.for_each_span(|thread, span| {
+            packed[thread as usize].push(span);
+            Ok(())
+        })?;
+        for thread in self.threads() {
+            visit(thread, &std::mem::take(&mut packed[thread as usize]).unpack())?;
         }
         Ok(())
     }
@@ -157,7 +167,7 @@ pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(
         return Ok(());
     }
     let stacks = &Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
-    let mut last = vec![Span { node: 0, start: 0, end: 0 }; profile.contents.threads.len()];
+    let mut last = vec![Span::default(); profile.contents.threads.len()];
     let counted = Layout { profile, stacks, metric, has_tasks: true }.for_each_span(|thread, span| {
         let before = std::mem::replace(&mut last[thread as usize], span);
         let from = if before.end == span.start { before.node } else { 0 };

@@ -47,7 +47,17 @@ struct Sample {
     #[prost(int64, repeated)]
     values: Vec<i64>,
     #[prost(message, repeated)]
-    labels: Vec<Pair>,
+    labels: Vec<Label>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(uint64)]
+    key: u64,
+    #[prost(uint64)]
+    text: u64,
+    #[prost(uint64)]
+    number: u64,
 }
 
 #[derive(Message)]
@@ -56,6 +66,8 @@ struct Location {
     id: u64,
     #[prost(uint64)]
     mapping: u64,
+    #[prost(uint64)]
+    address: u64,
     #[prost(message, repeated, tag = "4")]
     lines: Vec<Pair>,
 }
@@ -71,6 +83,8 @@ pub struct Pprof {
     pub plain_bytes: usize,
     pub deepest: usize,
     pub samples: Vec<Stack>,
+    /// For each sample, what Alloy knows it by from one scrape to the next: its addresses and labels.
+    pub identities: Vec<String>,
 }
 
 impl Pprof {
@@ -95,15 +109,21 @@ impl Pprof {
             let lines = sample.locations.iter().flat_map(|&id| &profile.locations[id as usize - 1].lines);
             let stack =
                 lines.rev().map(|line| text(profile.functions[line.first as usize - 1].second)).collect();
-            let keys = BTreeSet::from_iter(sample.labels.iter().map(|label| label.first));
+            let keys = BTreeSet::from_iter(sample.labels.iter().map(|label| label.key));
             assert!(sample.values.len() == profile.sample_types.len() && keys.len() == sample.labels.len());
             (
                 stack,
                 sample.values.clone(),
-                sample.labels.iter().map(|label| (text(label.first), text(label.second))).collect(),
+                sample.labels.iter().map(|label| (text(label.key), text(label.text))).collect(),
             )
         });
+        let identity = |sample: &Sample| {
+            let addresses = sample.locations.iter().map(|&id| profile.locations[id as usize - 1].address);
+            let labels = sample.labels.iter().map(|label| (text(label.key), text(label.text), label.number));
+            format!("{:?} {:?}", Vec::from_iter(addresses), BTreeSet::from_iter(labels))
+        };
         Self {
+            identities: profile.samples.iter().map(identity).collect(),
             types: profile.sample_types.iter().map(|kind| text(kind.first)).collect(),
             time_ns: profile.time_ns,
             duration_ns: profile.duration_ns,

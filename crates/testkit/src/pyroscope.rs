@@ -141,7 +141,7 @@ fn check(head: &[String], body: &[u8]) -> Pushed {
 
     assert!(
         (1..=16_000).contains(&profile.samples.len())
-            && profile.plain_bytes <= 4 << 20
+            && profile.plain_bytes + series.len() <= 2 << 20
             && profile.deepest <= 1000
     );
     assert!(profile.types.iter().all(|kind| !kind.contains('-')));

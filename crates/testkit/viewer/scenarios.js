@@ -50,7 +50,7 @@ exports.mouse = async (viewer) => {
   assert.ok(await page.locator("#code").isHidden());
 
   await page.fill("#search", "c.py");
-  assert.equal(await viewer.text("#matched"), "60.0% matches");
+  assert.equal(await viewer.text("#matched"), "60.0% matches the pattern");
   await page.fill("#search", "(");
   assert.equal(await viewer.text("#matched"), "No match");
   await page.fill("#search", "");
@@ -91,6 +91,69 @@ exports.mouse = async (viewer) => {
   });
   await page.click("#tab-quality");
   assert.match(await viewer.text("#quality"), /Stacks\n100.0% whole/);
+};
+
+/** On `tenants`, with a second program that has brackets in its names, and filtered by time. */
+exports.answers = async (viewer) => {
+  const { page } = viewer;
+  await viewer.open();
+  assert.equal(await viewer.text("#caveats"), "Filtered by time to 92.3% of the recording.");
+  assert.deepEqual(await viewer.rows("#hot-lines button"), [
+    "50.0%|copy|demo.c:30|(the file has changed since)",
+    "16.7%|eval|demo.c:20|(the file has changed since)",
+    "16.7%|sweep|demo.c:60|(the file has changed since)",
+    "8.3%|[kernel]|demo.c:70|(the file has changed since)",
+  ]);
+  await viewer.shoot("first");
+  await page.click("#hot-lines button");
+  assert.match(await viewer.text("#source"), /newer than the recording/);
+
+  const bar = await page.locator(".splitter:has(+ #code)").boundingBox();
+  const height = async () => (await page.locator("#code").boundingBox()).height;
+  const before = await height();
+  await page.mouse.move(300, bar.y + 3);
+  await page.mouse.down();
+  await page.mouse.move(300, bar.y - 97, { steps: 2 });
+  await page.mouse.up();
+  assert.equal(Math.round((await height()) - before), 100);
+
+  for (const view of ["flame", "top-down", "bottom-up", "functions"]) {
+    await page.click(`#tab-${view}`);
+    const found = { "[kernel]": "8.3% matches", " operator+ ": "8.3% matches", "[unknown]": "No match" };
+    for (const [search, said] of Object.entries(found)) {
+      await page.fill("#search", search);
+      assert.equal(await viewer.text("#matched"), said, `${search} in ${view}`);
+    }
+    await page.goBack();
+    assert.deepEqual([await page.inputValue("#search"), (await viewer.state()).view ?? "flame"], ["", view]);
+  }
+
+  const type = async (field, text) => {
+    await page.fill(field, text);
+    await viewer.press("Enter");
+    return (await viewer.text("#time-error")) || page.inputValue(field);
+  };
+  const times = { "1,5": "1.5", "1500ms": "1.5", " 1:30 ": "90", "2 min": "120", "0,010": "0.01" };
+  for (const [text, seconds] of Object.entries(times)) assert.equal(await type("#to", text), seconds);
+  assert.match(await type("#to", "1,500"), /unclear; write 1.500 or 1500/);
+  assert.match(await type("#to", "soon"), /is no time/);
+  assert.match(await type("#from", "5"), /lasts only/);
+  assert.match(await viewer.text("#caveats"), /rest on 9 samples, so a share can be off by 33 points.*raise --rate/);
+  assert.deepEqual((await viewer.rows(".track > :first-child")).slice(1, 4), [
+    "All threads|9.00 ms CPU",
+    "Isolate acme|9.00 ms CPU",
+    "Isolate zenith|no CPU",
+  ]);
+  await viewer.shoot("thin");
+
+  await page.click("#clear-filters");
+  await page.click("#tab-programs");
+  assert.deepEqual((await viewer.rows("#programs tr")).slice(1), ["100 ms 83.3%|1|demo", "20.0 ms 16.7%|2|cc"]);
+  await viewer.shoot("programs");
+  await page.click("#programs button:text('cc')");
+  assert.match(await viewer.text("#summary"), /^CPU time: 20.0 ms/);
+  await page.click("#tab-quality");
+  assert.match(await viewer.text("#quality"), /too slow for\s+3\s+They are missing/);
 };
 
 exports.keyboard = async (viewer) => {
@@ -196,6 +259,8 @@ exports.comparison = async (viewer) => {
   await viewer.open("function=main");
   const callees = await viewer.text("#neighbours");
   assert.ok(/60\.4%\s*parse/.test(callees) && !callees.includes("old"), callees);
+  await viewer.press("5");
+  assert.match(await viewer.text("#quality"), /Before: a.tks\sSummary.*After: b.tks\sSummary/s);
   return rows;
 };
 

@@ -114,6 +114,8 @@ counters! {
     SleepsUnread = "sleeps_unread",
     /// Time in the kernel that has no stack, because perf showed this user only user mode.
     UnseenKernelNs = "unseen_kernel_ns",
+    /// One if the program that `record` started failed. In a merged recording, the number of such runs.
+    RunsFailed = "runs_failed",
 }
 
 impl Counter {

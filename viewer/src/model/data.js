@@ -10,6 +10,7 @@ import { readColumns, unpack } from "./decode.js";
  * @typedef {{isolate: string, state: string, class: string, labels: string[]}} Tags
  * @typedef {{time: number, parts: number[]}} Reading The resident bytes of each part.
  * @typedef {{name: string, pid: number, titles: string[], readings: Reading[]}} ResidentHistory
+ * @typedef {{summary: [string, string][], advice: string[], counters: [title: string, amount: string, meaning: string][]}} Quality
  * @typedef {object} About
  * @property {string} command
  * @property {number} startUnixMs
@@ -21,9 +22,10 @@ import { readColumns, unpack } from "./decode.js";
  * @property {ResidentHistory[]} memory
  * @property {string} metric
  * @property {Metric[]} metrics
- * @property {[string, string][]} quality
- * @property {string[]} advice
- * @property {Record<string, number>} counters
+ * @property {Quality[]} qualities One for each side of a comparison.
+ * @property {string | null} filterNote What the command's filters left of the recording.
+ * @property {boolean} hasEveryEvent Whether each event has a sample, so that there is no noise.
+ * @property {{time: string, heap: string}} denserSampling How to get more samples.
  * @property {string | null} whyEmpty
  * @property {string[]} waits The meanings of `rows.wait`.
  * @property {boolean} hasThreadStates Whether rows say what they waited in.
@@ -34,6 +36,7 @@ import { readColumns, unpack } from "./decode.js";
  * @property {Thread[]} threads
  * @property {Tags[]} tags
  * @property {Record<number, string | Record<number, string>>} sources By file: its lines, or why it has none.
+ * @property {number[]} newerSources The files that were written after the recording began.
  * @property {string[]} texts
  *
  * @typedef {[offset: number, length: number, text: string, target: string | null, file: number, line: number, inlined: number, loops: number]} Instruction

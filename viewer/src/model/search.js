@@ -1,4 +1,4 @@
-// Searches the functions' names. Names are full of brackets, so a search is tried as plain text and as a pattern.
+// Searches the functions' names. Names are full of brackets, so a search is a pattern only if no name has it as text.
 
 import { memoize } from "../util/memoize.js";
 import { ALL, idOf } from "./tree.js";
@@ -6,19 +6,27 @@ import { AMOUNT } from "./weights.js";
 
 /** @import { Calls } from "./calls.js" */
 
+/** @param {string} search @param {string} flags */
+function patternOf(search, flags) {
+  // As a pattern, a mark such as [kernel] would match any name that has one of its letters.
+  if (/^\[[^\]]*\]$/.test(search)) return null;
+  try {
+    return new RegExp(search, flags);
+  } catch {
+    return null;
+  }
+}
+
 /** Which names match, how much has any of them in its stack, and where the heaviest match is. */
-export const searchCalls = memoize((/** @type {Calls} */ { tree, total }, /** @type {string} */ search) => {
+export const searchCalls = memoize((/** @type {Calls} */ { tree, total }, /** @type {string} */ typed) => {
+  const search = typed.trim();
   if (!search) return null;
   const flags = search === search.toLowerCase() ? "i" : "";
-  const patterns = [new RegExp(search.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), flags)];
-  try {
-    patterns.push(new RegExp(search, flags));
-  } catch {
-    // The search is no regular expression.
-  }
-  const matches = new Uint8Array(tree.names.length);
-  for (let name = ALL + 1; name < matches.length; name++)
-    matches[name] = Number(patterns.some((pattern) => pattern.test(tree.names[name].name)));
+  const matching = (/** @type {RegExp} */ test) =>
+    Uint8Array.from(tree.names, ({ name }, number) => Number(number !== ALL && test.test(name)));
+  const asText = matching(new RegExp(search.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), flags));
+  const pattern = asText.includes(1) ? null : patternOf(search, flags);
+  const matches = pattern ? matching(pattern) : asText;
   let [amount, heaviest] = [0, 0];
   for (let node = 1; node < tree.parent.length; node = matches[tree.name[node]] ? tree.end[node] : node + 1) {
     if (!matches[tree.name[node]]) continue;
@@ -27,5 +35,11 @@ export const searchCalls = memoize((/** @type {Calls} */ { tree, total }, /** @t
   }
   const path = [];
   for (let node = heaviest; node !== 0; node = tree.parent[node]) path.push(idOf(tree.names[tree.name[node]]));
-  return { matches, amount, heaviestName: tree.name[heaviest], heaviestPath: path.reverse().join(".") };
+  return {
+    matches,
+    isPattern: pattern !== null,
+    amount,
+    heaviestName: tree.name[heaviest],
+    heaviestPath: path.reverse().join("."),
+  };
 });

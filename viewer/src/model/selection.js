@@ -76,7 +76,10 @@ export function passingRows(filters) {
   const hidesIdle = idleLeftOut() > 0;
   const threads = about.threads.map(
     (thread) =>
-      is(filters.thread, threadId(thread)) && is(filters.process, processId(thread)) && !(hidesIdle && thread.isIdle),
+      is(filters.thread, threadId(thread)) &&
+      is(filters.process, processId(thread)) &&
+      is(filters.program, thread.process) &&
+      !(hidesIdle && thread.isIdle),
   );
   const waits = about.waits.map((wait) => is(filters.wait, wait));
   const tags = about.tags.map(

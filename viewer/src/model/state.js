@@ -10,6 +10,7 @@ const DEFAULTS = {
   from: "",
   to: "",
   span: "", // The seconds that the timeline covers, as FROM-TO.
+  program: "",
   process: "",
   thread: "",
   isolate: "",
@@ -44,10 +45,13 @@ const STATE_NAMES = /** @type {Setting[]} */ (Object.keys(DEFAULTS));
 let onStateChange = () => {};
 /** The timer that will write the state to the address, or 0. */
 let pendingAddress = 0;
+/** The setting that the latest step in the history has been adjusting, if any. */
+let adjusted = "";
 
 function readAddress() {
   clearTimeout(pendingAddress);
   pendingAddress = 0;
+  adjusted = "";
   const given = new URLSearchParams(location.hash.slice(1));
   for (const name of STATE_NAMES) state[name] = given.get(name) ?? DEFAULTS[name];
   onStateChange();
@@ -59,7 +63,9 @@ function writeAddress(how) {
   pendingAddress = 0;
   const set = STATE_NAMES.filter((name) => state[name] !== DEFAULTS[name]);
   const hash = `#${new URLSearchParams(set.map((name) => [name, state[name]]))}`;
-  if (hash !== (location.hash || "#")) history[how](null, "", hash);
+  const isNew = hash !== (location.hash || "#");
+  if (isNew) history[how](null, "", hash);
+  return isNew;
 }
 
 /** Makes a change that Back undoes. @param {Partial<State>} changes */
@@ -67,17 +73,21 @@ export function changeState(changes) {
   if (pendingAddress) writeAddress("replaceState");
   Object.assign(state, changes);
   writeAddress("pushState");
+  adjusted = "";
   onStateChange();
 }
 
 /**
- * Makes one of many small changes, as in typing. The address follows later, because browsers limit how often it can
- * change.
+ * Makes one of many small changes, as in typing. Back undoes a run of them together. After the first, the address
+ * follows later, because browsers limit how often it can change.
  * @param {Partial<State>} changes
  */
 export function adjustState(changes) {
+  const [setting] = Object.keys(changes);
+  if (setting !== adjusted && pendingAddress) writeAddress("replaceState");
   Object.assign(state, changes);
-  pendingAddress ||= setTimeout(() => writeAddress("replaceState"), 350);
+  if (setting === adjusted) pendingAddress ||= setTimeout(() => writeAddress("replaceState"), 350);
+  else if (writeAddress("pushState")) adjusted = setting;
   onStateChange();
 }
 

@@ -11,7 +11,7 @@ import { state } from "./state.js";
 export const [AMOUNT, BEFORE, VARIANCE] = [0, 1, 2];
 
 /** @param {string} metric @param {TimeRange} range @param {Uint8Array} passes */
-function weighTime(metric, { from, to }, passes) {
+export function weighTime(metric, { from, to }, passes) {
   const amounts = new Float64Array(passes.length);
   const counts = new Float64Array(passes.length);
   const { time, row, count, cpu, wall, isAsleep } = samples;
@@ -106,7 +106,10 @@ function sumOf(amounts) {
   return sum;
 }
 
-/** Gives each measure by row, and how many samples there are. Code is shown with `latest` and `counts`, which in a comparison are of the later side. */
+/**
+ * Gives each measure by row, how many samples there are, and the standard deviation of their sum. Code is shown with
+ * `latest` and `counts`, which in a comparison are of the later side. There the noise is a measure of its own.
+ */
 const weighRows = memoize((/** @type {string} */ _chosen) => {
   const metric = chosenMetric();
   const passes = weighedRows();
@@ -114,8 +117,10 @@ const weighRows = memoize((/** @type {string} */ _chosen) => {
   const weigh = (/** @type {Uint8Array} */ passes) =>
     (isOfHeap(metric) ? weighMemory : weighTime)(metric.name, chosenRange(), passes);
   if (!about.compared) {
-    const { amounts, counts } = weigh(passes);
-    return { measures: [amounts], latest: amounts, counts, sampleCount: sumOf(counts) };
+    const { amounts, counts, variance } = weigh(passes);
+    const isExact = about.hasEveryEvent && !isOfHeap(metric);
+    const deviation = isExact ? 0 : Math.sqrt(sumOf(amounts.map((_, row) => variance(row))));
+    return { measures: [amounts], latest: amounts, counts, sampleCount: sumOf(counts), deviation };
   }
   const side = (/** @type {boolean} */ isBefore) =>
     weigh(passes.map((passes, row) => passes & Number(about.threads[rows.thread[row]].isBefore === isBefore)));
@@ -133,16 +138,18 @@ const weighRows = memoize((/** @type {string} */ _chosen) => {
     latest: after.amounts,
     counts: after.counts,
     sampleCount: sumOf(before.counts) + sumOf(after.counts),
+    deviation: 0,
   };
 });
 
 export function chosenWeights() {
-  const { from, to, process, thread, isolate, label, shares, wait, idle } = state;
+  const { from, to, program, process, thread, isolate, label, shares, wait, idle } = state;
   return weighRows(
     JSON.stringify([
       chosenMetric().name,
       from,
       to,
+      program,
       process,
       thread,
       isolate,

@@ -4,14 +4,29 @@ import { about, HOLDING, rows } from "../model/data.js";
 import { chosenMetric, isOfHeap, processId, threadId } from "../model/selection.js";
 import { changeState, state } from "../model/state.js";
 import { byId, element } from "../util/dom.js";
+import { quantity } from "../util/format.js";
+import { parseTime } from "../util/time.js";
 import { addResetButton, controlUpdaters } from "../widgets/controls.js";
 
 /** @import { Tags } from "../model/data.js" */
 /** @import { Setting } from "../model/state.js" */
 
 /** @type {Setting[]} */
-const FILTER_SETTINGS = ["process", "thread", "isolate", "state", "wait", "class", "label", "from", "to", "span"];
+const FILTER_SETTINGS = [
+  "program",
+  "process",
+  "thread",
+  "isolate",
+  "state",
+  "wait",
+  "class",
+  "label",
+  "from",
+  "to",
+  "span",
+];
 const MAX_OPTIONS = 2000;
+const timeError = element("span", { id: "time-error", role: "alert" });
 
 function addMetricMenu() {
   const menu = element("select", { id: "metric" }, ...about.metrics.map(({ name, title }) => new Option(title, name)));
@@ -52,28 +67,45 @@ function addFilter(setting, title, choices) {
 function addTimeField(setting, title, placeholder) {
   const field = element("input", {
     id: setting,
-    inputmode: "decimal",
     placeholder: String(Number(placeholder.toFixed(3))),
-    title: "Seconds from the start",
+    title: "Time from the start, such as 1.5, 1500ms or 1:30",
   });
   byId("filters").append(element("label", {}, title, field));
   field.onchange = () => {
-    const range = { from: state.from, to: state.to };
-    range[setting] = parseFloat(field.value) >= 0 ? String(parseFloat(field.value)) : "";
+    const isBlank = field.value.trim() === "";
+    let seconds = isBlank ? 0 : parseTime(field.value);
+    if (setting === "from" && typeof seconds === "number" && seconds * 1e9 > about.duration)
+      seconds = `The recording lasts only ${quantity(about.duration, "nanoseconds")}`;
+    if (typeof seconds === "string") {
+      timeError.textContent = seconds;
+      field.ariaInvalid = "true";
+      return;
+    }
+    const range = { from: state.from, to: state.to, [setting]: isBlank ? "" : String(seconds) };
     // The newer end wins over one that it has passed.
     if (parseFloat(range.from) > parseFloat(range.to)) range[setting === "from" ? "to" : "from"] = "";
     changeState(range);
   };
-  controlUpdaters.push(() => Object.assign(field, { value: state[setting], className: state[setting] ? "set" : "" }));
+  controlUpdaters.push(() =>
+    Object.assign(field, { value: state[setting], className: state[setting] ? "set" : "", ariaInvalid: null }),
+  );
 }
 
 export function buildFilters() {
   addMetricMenu();
-  const threads = [...new Set(rows.thread)].map((thread) => about.threads[thread]);
+  const threads = [...new Set(rows.thread)]
+    .sort((first, second) => first - second)
+    .map((thread) => about.threads[thread]);
   /** @type {(id: string, name: string) => [string, string]} In a comparison, the id is the name. */
   const choice = (id, name) => [id, about.compared ? name : `${name} ${id}`];
-  const processChoices = threads.map((thread) => choice(processId(thread), thread.process));
+  /** @type {Map<string, Set<string>>} The programs of each process. Threads are numbered in order of time. */
+  const programs = new Map();
+  for (const thread of threads)
+    programs.set(processId(thread), (programs.get(processId(thread)) ?? new Set()).add(thread.process));
+  const processChoices = [...programs].map(([id, names]) => choice(id, [...names].join(" → ")));
   const threadChoices = threads.map((thread) => choice(threadId(thread), thread.name));
+  const programChoices = threads.map(({ process }) => /** @type {[string, string]} */ ([process, process]));
+  if (!about.compared) addFilter("program", "Program", programChoices);
   addFilter("process", "Process", processChoices);
   addFilter("thread", "Thread", threadChoices);
 
@@ -97,6 +129,8 @@ export function buildFilters() {
   if (!about.compared) {
     addTimeField("from", "From", 0);
     addTimeField("to", "To", about.duration / 1e9);
+    byId("filters").append(timeError);
+    controlUpdaters.push(() => (timeError.textContent = ""));
   }
   addResetButton("clear-filters", "Clear filters", byId("filters"), FILTER_SETTINGS);
 }

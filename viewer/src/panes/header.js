@@ -3,7 +3,7 @@
 import { chosenCalls } from "../model/calls.js";
 import { changeIn } from "../model/change.js";
 import { about } from "../model/data.js";
-import { chosenMetric, idleLeftOut, isRuntimeFolded } from "../model/selection.js";
+import { chosenMetric, idleLeftOut, isOfHeap, isRuntimeFolded } from "../model/selection.js";
 import { changeState, state } from "../model/state.js";
 import { AMOUNT, chosenWeights } from "../model/weights.js";
 import { byId } from "../util/dom.js";
@@ -43,6 +43,16 @@ function summaryText() {
   return `${title}: ${quantity(calls.whole[AMOUNT], unit)}${source} · ${recorded}`;
 }
 
+/** The rule is that of a report's note, in crates/analysis. */
+function thinnessNote() {
+  const { deviation, sampleCount } = chosenWeights();
+  const points = Math.min(100, Math.round((100 * deviation) / chosenCalls().whole[AMOUNT]));
+  if (!(points > 10)) return "";
+  const remedy = about.denserSampling[isOfHeap(chosenMetric()) ? "heap" : "time"];
+  const samples = counted(Math.round(sampleCount), "sample");
+  return `These figures rest on ${samples}, so a share can be off by ${points} points. Show more, record for longer, or ${remedy}.`;
+}
+
 export function buildHeader() {
   const title = about.compared ? `${about.compared[0]} → ${about.compared[1]}` : about.command || "Tickscope";
   Object.assign(byId("command"), { textContent: title, title });
@@ -58,6 +68,8 @@ export function showHeader() {
   const idle = idleLeftOut() > 0 ? ` · leaves out ${counted(idleLeftOut(), "idle thread")}` : "";
   byId("summary").textContent =
     summaryText() + idle + (isRuntimeFolded() ? " · the runtime's frames are folded into their callers" : "");
+  const caveats = [about.filterNote, thinnessNote()].filter(Boolean).join(" ");
+  Object.assign(byId("caveats"), { textContent: caveats, hidden: !caveats });
   byId("theme").textContent = isDark() ? "Light" : "Dark";
   byId("fold").textContent = state.folded ? "Show timeline" : "Hide timeline";
 }

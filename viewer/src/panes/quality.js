@@ -1,28 +1,36 @@
-// The Quality view: how far the recording can be trusted, with its notes and counters.
+// The Quality view: how far each recording can be trusted, with its notes and counters.
 
 import { about } from "../model/data.js";
 import { byId, element } from "../util/dom.js";
-import { quantity } from "../util/format.js";
+
+/** @import { Quality } from "../model/data.js" */
+
+/** @param {Quality} quality */
+function qualitySection({ summary, advice, counters }) {
+  const notes = advice.map((text) => element("p", { class: "note" }, text));
+  const counterRows = counters.map(([title, amount, meaning]) =>
+    element(
+      "tr",
+      {},
+      element("td", {}, title),
+      element("td", { class: "number" }, amount),
+      element("td", { class: "dim" }, meaning),
+    ),
+  );
+  return [
+    element("h3", {}, "Summary"),
+    element("dl", {}, ...summary.flatMap(([term, text]) => [element("dt", {}, term), element("dd", {}, text)])),
+    element("h3", {}, "Notes"),
+    ...(notes.length > 0 ? notes : [element("p", {}, "Nothing was lost or left unread.")]),
+    ...(counters.length > 0 ? [element("h3", {}, "Counters"), element("table", {}, ...counterRows)] : []),
+  ];
+}
 
 export function buildQuality() {
-  const list = (/** @type {[string, string][]} */ pairs) =>
-    element("dl", {}, ...pairs.flatMap(([term, text]) => [element("dt", {}, term), element("dd", {}, text)]));
-  const counters = Object.entries(about.counters).filter(([, total]) => total > 0);
-  const unitOf = (/** @type {string} */ name) =>
-    name.endsWith("_ns") ? "nanoseconds" : name.endsWith("_bytes") ? "bytes" : "count";
-  byId("quality").append(
-    element(
-      "p",
-      { class: "dim" },
-      `This describes ${about.compared ? "both recordings together" : "the whole recording"}, whatever the filters.`,
-    ),
-    element("h2", {}, "Summary"),
-    list(about.quality),
-    element("h2", {}, "Notes"),
-    ...(about.advice.length > 0
-      ? about.advice.map((advice) => element("p", { class: "note" }, advice))
-      : [element("p", {}, "Nothing fell short.")]),
-    element("h2", {}, counters.length > 0 ? "Counters" : ""),
-    list(counters.map(([name, total]) => [name, quantity(total, unitOf(name))])),
-  );
+  const pane = byId("quality");
+  pane.append(element("p", { class: "dim" }, "This describes all that was recorded, whatever the filters."));
+  for (const [side, quality] of about.qualities.entries()) {
+    if (about.compared) pane.append(element("h2", {}, `${side ? "After" : "Before"}: ${about.compared[side]}`));
+    pane.append(...qualitySection(quality));
+  }
 }

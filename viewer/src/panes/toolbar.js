@@ -11,6 +11,7 @@ import { AMOUNT } from "../model/weights.js";
 import { byId, element } from "../util/dom.js";
 import { counted, percent } from "../util/format.js";
 import { addResetButton, controlUpdaters } from "../widgets/controls.js";
+import { hasPrograms } from "./programs.js";
 
 /** @import { Setting } from "../model/state.js" */
 
@@ -22,9 +23,10 @@ export const VIEWS = new Map([
   ["quality", "Quality"],
 ]);
 if (about.memory.length > 0 && !about.compared) VIEWS.set("memory", "Memory");
+if (hasPrograms) VIEWS.set("programs", "Programs");
 
 /** Whether the view is one of those that show functions. */
-export const showsStacks = () => state.view !== "quality" && state.view !== "memory";
+export const showsStacks = () => !["quality", "memory", "programs"].includes(state.view);
 
 export const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 
@@ -39,8 +41,9 @@ export function focusView() {
 
 function addTabs() {
   const names = [...VIEWS.keys()];
+  const noteCount = about.qualities.flatMap(({ advice }) => advice).length;
   for (const [index, view] of names.entries()) {
-    const notes = view === "quality" && about.advice.length > 0 ? ` (${counted(about.advice.length, "note")})` : "";
+    const notes = view === "quality" && noteCount > 0 ? ` (${counted(noteCount, "note")})` : "";
     const tab = byId("tabs").appendChild(
       element("button", { id: `tab-${view}`, role: "tab" }, VIEWS.get(view) + notes),
     );
@@ -76,6 +79,7 @@ function addSwitch(setting, title, applies) {
 }
 
 export function startSearch() {
+  if (!showsStacks()) openView("functions");
   searchBox.focus();
   searchBox.select();
 }
@@ -109,8 +113,13 @@ export function showSearch() {
   const calls = chosenCalls();
   const match = searchCalls(calls, state.search);
   let text = "";
-  if (match) text = match.amount > 0 ? `${percent(match.amount, calls.whole[AMOUNT])} matches` : "No match";
+  if (match)
+    text =
+      match.amount > 0
+        ? `${percent(match.amount, calls.whole[AMOUNT])} matches${match.isPattern ? " the pattern" : ""}`
+        : "No match";
   // Every function of the page has a name in the tree, also one that is in no folded stack.
   if (match?.amount === 0 && isRuntimeFolded() && match.matches.includes(1)) text += "; try Show runtime";
   byId("matched").textContent = text;
+  searchBox.hidden = byId("matched").hidden = !showsStacks();
 }

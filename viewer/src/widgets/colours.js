@@ -24,6 +24,11 @@ export function fillColour(hue, chroma, shade = 0) {
   return `oklch(${(isDark() ? 0.47 : 0.83) + 0.03 * shade} ${chroma * (isDark() ? 0.85 : 1)} ${hue})`;
 }
 
+/** The colour of a frame that the search finds. */
+export function matchColour() {
+  return fillColour(320, 0.17, -1);
+}
+
 /** A stronger colour, for marks that have no text on them. @param {number} hue @param {number} chroma */
 export function markColour(hue, chroma) {
   return `oklch(${isDark() ? 0.66 : 0.72} ${1.2 * chroma} ${hue})`;

@@ -89,6 +89,7 @@ impl<'a> Profile<'a> {
         }
         let mut profile = Self {
             contents,
+            filtered_by: filter.kinds(),
             command: command::program_and_script(&contents.start.command),
             functions,
             regions,

@@ -115,6 +115,21 @@ fn is_chosen(choices: &[String], id: u32, name: &str) -> bool {
 }
 
 impl Filter {
+    pub(super) fn kinds(&self) -> Vec<&'static str> {
+        let kinds = [
+            ("process", !self.processes.is_empty()),
+            ("thread", !self.threads.is_empty()),
+            ("isolate", !self.isolates.is_empty()),
+            ("state", !self.states.is_empty()),
+            ("class", !self.classes.is_empty()),
+            ("wait", !self.waits.is_empty()),
+            ("label", !self.labels.is_empty()),
+            ("time", self.from_ns.is_some() || self.to_ns.is_some()),
+            ("function", self.focus.is_some() || self.ignore.is_some()),
+        ];
+        kinds.into_iter().filter_map(|(kind, is_set)| is_set.then_some(kind)).collect()
+    }
+
     pub(super) fn tests_tags_or_functions(&self) -> bool {
         [&self.isolates, &self.states, &self.classes].iter().any(|names| !names.is_empty())
             || !self.labels.is_empty()

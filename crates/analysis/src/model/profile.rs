@@ -30,6 +30,8 @@ pub struct Profile<'a> {
     pub nodes: Vec<Node>,
     /// The sums of the samples that passed the filter, in order of row.
     pub rows: Vec<(Row, Totals)>,
+    /// The kinds of filter that were set, such as "thread".
+    pub filtered_by: Vec<&'static str>,
     /// The quality of the whole recording, whatever the filter.
     pub quality: Quality,
     pub heap: HeapHistory,

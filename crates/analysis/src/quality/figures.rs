@@ -51,6 +51,15 @@ impl Quality {
             .saturating_sub(contents.counter(Counter::OutsideIsolatesNs))
     }
 
+    /// Why the recording may hold only a part of its program's work.
+    pub fn why_cut_short(&self, contents: &Contents) -> Option<&'static str> {
+        if contents.counter(Counter::RunsFailed) > 0 {
+            Some("the program failed")
+        } else {
+            (contents.ending != Ending::Whole).then_some("the recording is not whole")
+        }
+    }
+
     /// The likely reason why a recording has no samples.
     pub fn why_empty(&self, contents: &Contents) -> &'static str {
         if contents.ending != Ending::Whole {

@@ -86,8 +86,8 @@ impl Quality {
 
     fn lost_line(&self, contents: &Contents) -> String {
         let lost = reasons(&[
-            (contents.counter(Counter::LostRingFull), "to full rings"),
-            (contents.counter(Counter::LostLanesBusy), "to busy lanes"),
+            (contents.counter(Counter::LostRingFull), "because the collector fell behind"),
+            (contents.counter(Counter::LostLanesBusy), "because too many threads were sampled at once"),
             (contents.counter(Counter::LostCorrupt), "to overwritten memory"),
             (contents.counter(Counter::Overwritten), "pushed out of the window"),
         ]);

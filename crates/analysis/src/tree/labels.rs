@@ -15,7 +15,10 @@ pub enum Grouping<'a> {
     Module,
     /// Functions, under a root for each thread.
     Thread,
+    /// A process with all the programs that it ran.
     Process,
+    /// All the runs of programs of one name.
+    Program,
     Isolate,
     State,
     /// What a thread waited in.
@@ -49,6 +52,8 @@ pub(super) struct Labeller<'a> {
     pub labels: Vec<Label>,
     numbers: FxHashMap<Label, u32>,
     by_call: FxHashMap<Call<'a>, u32>,
+    /// When grouping by process, the programs of each id in order.
+    programs: FxHashMap<u32, Vec<&'a str>>,
 }
 
 impl Label {
@@ -79,7 +84,17 @@ impl Grouping<'_> {
 
 impl<'a> Labeller<'a> {
     pub fn new(profile: &'a Profile<'a>, grouping: Grouping<'a>) -> Self {
+        let mut programs = FxHashMap::<u32, Vec<&str>>::default();
+        if grouping == Grouping::Process {
+            for process in &profile.contents.processes {
+                let names = programs.entry(process.pid).or_default();
+                if !names.contains(&&*process.name) {
+                    names.push(&process.name);
+                }
+            }
+        }
         Self {
+            programs,
             profile,
             grouping,
             labels: Vec::new(),
@@ -99,7 +114,9 @@ impl<'a> Labeller<'a> {
     pub fn group_of(&self, row: &Row) -> u32 {
         match self.grouping {
             Grouping::Thread => row.thread,
-            Grouping::Process => self.profile.contents.threads[row.thread as usize].process,
+            Grouping::Process | Grouping::Program => {
+                self.profile.contents.threads[row.thread as usize].process
+            }
             Grouping::Isolate | Grouping::State | Grouping::Class | Grouping::Label(_) => row.tags,
             Grouping::Wait => row.wait as u32,
             Grouping::Size => row.size_bits.map_or(0, u32::from),
@@ -121,7 +138,10 @@ impl<'a> Labeller<'a> {
             Grouping::Thread => {
                 Label { pid: Some(process.pid), tid: Some(thread.tid), ..Label::plain(&thread.name) }
             }
-            Grouping::Process => Label { pid: Some(process.pid), ..Label::plain(&process.name) },
+            Grouping::Process => {
+                Label { pid: Some(process.pid), ..Label::plain(&self.programs[&process.pid].join(" → ")) }
+            }
+            Grouping::Program => Label::plain(&process.name),
             Grouping::Isolate => Label::plain(contents.isolate_of(row.tags).unwrap_or("[no isolate]")),
             Grouping::State => Label::plain(contents.state_of(row.tags).unwrap_or("[no state]")),
             Grouping::Wait => Label::plain(row.wait.name()),

@@ -122,6 +122,28 @@ impl<'a> Stacks<'a> {
         Self { paths, labels: labeller.labels, sources, leaves }
     }
 
+    /// Shortens each stack of more than `most` frames to its outermost ones, a mark, and its innermost few.
+    pub fn limit_depth(&mut self, most: usize) {
+        const INNERMOST: usize = 16;
+        let paths = &mut self.paths;
+        let last_outer = most - INNERMOST - 1;
+        // For each node, its depth and the deepest of its callers that stays.
+        let mut places = vec![(0, 0); paths.nodes.len()];
+        for node in 1..places.len() {
+            let (depth, outer) = places[paths.parent(node as u32) as usize];
+            places[node] = (depth + 1, if depth < last_outer { node as u32 } else { outer });
+        }
+        let mark = self.labels.len() as u32;
+        self.labels.push(Label::plain("[frames left out]"));
+        self.sources.push(("", 0));
+        for leaf in self.leaves.values_mut().filter(|leaf| places[**leaf as usize].0 > most) {
+            let callers = std::iter::successors(Some(*leaf), |&node| Some(paths.parent(node)));
+            let inner = Vec::from_iter(callers.take(INNERMOST).map(|node| paths.key(node)));
+            let top = paths.child(places[*leaf as usize].1, mark);
+            *leaf = inner.into_iter().rev().fold(top, |parent, key| paths.child(parent, key));
+        }
+    }
+
     /// The last node of a row's path, or `None` for a row that was not given.
     #[inline]
     pub fn leaf(&self, row: &Row) -> Option<u32> {

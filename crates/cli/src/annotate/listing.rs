@@ -9,7 +9,7 @@ use tickscope_analysis::annotate::{Counts, Flow, Instruction, Missing, SourceLin
 use tickscope_analysis::code_table::FOREVER;
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{CodeKind, Profile};
-use tickscope_text::{count, counted, file_name, hex, inert, percent, share};
+use tickscope_text::{count, counted, file_name, hex, inert, percent, say, share};
 
 use super::gutter::{Gutter, MAX_LOOP_COLUMNS};
 use super::hot_parts::{amount_in, hot_parts};
@@ -60,6 +60,10 @@ impl Listing<'_> {
         if let Some(what) = folding::what_was_folded(self.profile, self.metric, folding::OPTION) {
             writeln!(self.out)?;
             self.remark(&format!("Folded {what}."))?;
+        }
+        for file in self.sources.newer_files() {
+            let file = inert(&file);
+            say(format!("{file} is newer than the recording, so its lines may have moved; record again"));
         }
         Ok(())
     }

@@ -11,16 +11,27 @@ use crate::values::Sort;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The earlier recording
-    pub before: PathBuf,
+    #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"])]
+    only_before: Option<PathBuf>,
     /// The later one
-    pub after: PathBuf,
+    #[arg(value_name = "AFTER", required_unless_present = "before")]
+    only_after: Option<PathBuf>,
+    /// Several earlier runs, whose spread counts as noise
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "after")]
+    before: Vec<PathBuf>,
+    /// Several later runs
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "before")]
+    after: Vec<PathBuf>,
+    /// Also compare a run whose program failed, or whose recording is not whole
+    #[arg(long)]
+    pub allow_failed: bool,
     /// Compare shares of the whole, for runs that did different amounts of work
     #[arg(long)]
     pub relative: bool,
     /// Compare time in each function itself, or with its callees
     #[arg(long, value_enum, default_value_t = Sort::Own)]
     pub sort: Sort,
-    /// Exit with 1 if the whole or a function grew, beyond noise, by more than this share of the earlier whole
+    /// Exit with 3 if the whole or a function grew, beyond noise, by more than this share of the earlier whole
     #[arg(long, value_name = "PERCENT", value_parser = threshold)]
     pub threshold: Option<f64>,
     /// Also show the differences that are within noise
@@ -45,6 +56,15 @@ fn threshold(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Arguments {
+    /// The recordings of the earlier side and of the later. Neither is empty.
+    pub fn sides(&self) -> [&[PathBuf]; 2] {
+        if self.before.is_empty() {
+            [self.only_before.as_slice(), self.only_after.as_slice()]
+        } else {
+            [&self.before, &self.after]
+        }
+    }
+
     pub fn ranked<'a>(&self, function: &'a FunctionChange) -> &'a Change {
         if self.sort == Sort::Own { &function.own } else { &function.total }
     }

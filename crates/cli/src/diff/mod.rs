@@ -1,15 +1,17 @@
-//! `tickscope diff` ranks what grew and shrank between two recordings, and can fail when something grew too much.
+//! `tickscope diff` ranks what grew and shrank between recordings, and can fail when something grew too much.
 
 mod arguments;
 mod json;
 mod table;
 
 use std::cmp::Ordering;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::slice::from_ref;
 
 use tickscope_analysis::diff::{Change, Diff, FunctionChange};
 use tickscope_analysis::metric::Metric;
+use tickscope_analysis::model::Profile;
 use tickscope_format::Recording;
 use tickscope_text::{counted, say};
 
@@ -17,30 +19,31 @@ pub use self::arguments::Arguments;
 use crate::failure::{Failure, to_standard_output};
 use crate::input::Input;
 
+/// The exit status for a change over the threshold. Errors have 1 and 2.
+const OVER_THRESHOLD: u8 = 3;
+
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let input = &arguments.input;
-    let files = [&arguments.before, &arguments.after];
-    let recordings = [input.open(from_ref(files[0]))?, input.open(from_ref(files[1]))?];
-    let metric = shared_metric(input, &recordings, files)?;
+    let files = arguments.sides().concat();
+    let recordings = files.iter().map(|file| input.open(from_ref(file))).collect::<Result<Vec<_>, _>>()?;
+    let metric = shared_metric(input, &recordings, &files)?;
     // A filter can rightly leave nothing of one side, as when a function is new.
-    let profiles = [input.maybe_empty_profile(&recordings[0])?, input.maybe_empty_profile(&recordings[1])?];
+    let profiles = recordings.iter().map(|recording| input.maybe_empty_profile(recording));
+    let profiles = profiles.collect::<Result<Vec<_>, _>>()?;
     if profiles.iter().all(|profile| profile.rows.is_empty()) {
         // This fails with hints if it is the filters that left nothing.
-        input.profile(&recordings[1])?;
+        input.profile(&recordings[recordings.len() - 1])?;
     }
-    for (profile, file) in profiles.iter().zip(files) {
-        // A run that recorded nothing must not pass for an improvement.
-        if metric.samples_of_kind(&profile.quality.totals) == 0 {
-            let why = profile.quality.why_empty(profile.contents);
-            return Err(Failure::new(format!("{} has no samples to compare: {why}", file.display())));
-        }
+    for (profile, file) in profiles.iter().zip(&files) {
+        check_run(profile, metric, arguments.allow_failed, &file.display())?;
     }
-    for (profile, file) in profiles.iter().zip(files) {
+    for (profile, file) in profiles.iter().zip(&files) {
         for advice in profile.quality.advice(profile.contents) {
             say(format!("{}: {advice}", file.display()));
         }
     }
-    let mut diff = Diff::between(&profiles[0], &profiles[1], metric, arguments.relative);
+    let (before, after) = profiles.split_at(arguments.sides()[0].len());
+    let mut diff = Diff::between(before, after, metric, arguments.relative);
     let rank = |function: &FunctionChange| {
         let change = arguments.ranked(function);
         (change.is_significant(), change.growth().abs())
@@ -51,10 +54,32 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         if arguments.json {
             json::write(arguments, metric, &diff, verdict.is_err(), out)
         } else {
-            table::write(arguments, metric, &profiles, &diff, out)
+            table::write(arguments, metric, [before, after], &diff, out)
         }
     })?;
     verdict
+}
+
+/// A run that did less than its work must not pass for an improvement.
+fn check_run(
+    profile: &Profile<'_>,
+    metric: Metric,
+    allow_failed: bool,
+    file: &dyn Display,
+) -> Result<(), Failure> {
+    let Profile { quality, contents, .. } = profile;
+    if metric.samples_of_kind(&quality.totals) == 0 {
+        return Err(Failure::new(format!(
+            "{file} has no samples to compare: {}",
+            quality.why_empty(contents)
+        )));
+    }
+    match quality.why_cut_short(contents) {
+        Some(why) if !allow_failed => Err(Failure::new(format!(
+            "{file} may hold only part of the work, because {why}; record it again, or give --allow-failed"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn check_threshold(arguments: &Arguments, Diff { whole, functions }: &Diff) -> Result<(), Failure> {
@@ -68,25 +93,23 @@ fn check_threshold(arguments: &Arguments, Diff { whole, functions }: &Diff) -> R
         [only] => only.name.clone(),
         [first, rest @ ..] => format!("{} and {}", first.name, counted(rest.len() as u64, "other function")),
     };
-    Err(Failure::new(format!("{culprit} grew by more than the threshold of {percent}%")))
+    Err(Failure::new(format!("{culprit} grew by more than the threshold of {percent}%"))
+        .with_status(OVER_THRESHOLD))
 }
 
-/// The later recording's metric if both have it, or else the earlier one's.
-fn shared_metric(
-    input: &Input,
-    recordings: &[Recording; 2],
-    files: [&PathBuf; 2],
-) -> Result<Metric, Failure> {
-    let of = |side: usize| {
-        input.metric(&recordings[side], None).map_err(|failure| failure.about(&files[side].display()))
+/// The metric of the latest recording whose metric they all have.
+fn shared_metric(input: &Input, recordings: &[Recording], files: &[PathBuf]) -> Result<Metric, Failure> {
+    let mut candidates = Vec::new();
+    for (recording, file) in recordings.iter().zip(files).rev() {
+        candidates.push(input.metric(recording, None).map_err(|failure| failure.about(&file.display()))?);
+    }
+    let event = &recordings[0].contents.start.event;
+    let is_shared = |metric: &Metric| {
+        recordings.iter().all(|Recording { contents, .. }| {
+            metric.is_in(contents) && (metric.is_of_heap() || contents.start.event == *event)
+        })
     };
-    let candidates = [of(1)?, of(0)?];
-    let is_shared = |metric: &Metric| recordings.iter().all(|recording| metric.is_in(&recording.contents));
-    let is_alike = |metric: &Metric| {
-        metric.is_of_heap() || recordings[0].contents.start.event == recordings[1].contents.start.event
-    };
-    let shared = candidates.into_iter().find(|metric| is_shared(metric) && is_alike(metric));
-    shared.ok_or_else(|| {
-        Failure::new("the two recordings measured different things; record both in the same way")
-    })
+    let shared = candidates.into_iter().find(is_shared);
+    shared
+        .ok_or_else(|| Failure::new("the recordings measured different things; record them in the same way"))
 }

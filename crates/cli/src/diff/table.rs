@@ -32,19 +32,23 @@ fn ratio(change: &Change) -> String {
 pub(super) fn write(
     arguments: &Arguments,
     metric: Metric,
-    profiles: &[Profile<'_>; 2],
+    sides: [&[Profile<'_>]; 2],
     Diff { whole, functions }: &Diff,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let screen = Screen::of(io::stdout(), arguments.color, None);
     let show = |amount: f64| metric.show(amount.round() as u64);
-    let sides = [("Before", &arguments.before), ("After", &arguments.after)];
-    for ((heading, file), profile) in sides.into_iter().zip(profiles) {
-        let totals = profile.totals();
+    for ((heading, files), profiles) in ["Before", "After"].into_iter().zip(arguments.sides()).zip(sides) {
+        let totals = profiles.iter().map(Profile::totals).sum();
         let heading = screen.paint(DIM, format_args!("{heading:9}"));
-        let amount = metric.show(metric.of(&totals));
+        let amount = metric.show(metric.of(&totals) / profiles.len() as u64);
         let samples = counted(metric.samples(&totals), "sample");
-        writeln!(out, "{heading}{amount} in {samples}, from {}", inert(&file.to_string_lossy()))?;
+        match files {
+            [file] => {
+                writeln!(out, "{heading}{amount} in {samples}, from {}", inert(&file.to_string_lossy()))?
+            }
+            _ => writeln!(out, "{heading}{amount} on average, from {} runs with {samples}", files.len())?,
+        }
     }
     let verdict = if arguments.relative {
         "as shares, with the earlier recording scaled to the later".into()
@@ -57,7 +61,7 @@ pub(super) fn write(
         out,
         "{}{}: {verdict}\n",
         screen.paint(DIM, "Change   "),
-        metric.title_in(profiles[1].contents)
+        metric.title_in(sides[1][0].contents)
     )?;
 
     let differ =
@@ -90,7 +94,9 @@ pub(super) fn write(
     }
     let mut note = |text: &str| writeln!(out, "{}", screen.paint(DIM, text));
     if real == 0 {
-        note("No function changed by more than sampling noise.")?;
+        let noise =
+            if sides.iter().all(|runs| runs.len() == 1) { "sampling noise" } else { "the runs' spread" };
+        note(&format!("No function changed by more than {noise}."))?;
     }
     if shown < wanted {
         note(&more_rows(wanted - shown))?;
@@ -99,7 +105,7 @@ pub(super) fn write(
         let rest = counted((differ.len() - wanted) as u64, "function");
         note(&format!("Within noise: {rest}; --all shows them"))?;
     }
-    if profiles.iter().any(|profile| profile.folded.is_some()) {
+    if sides.into_iter().flatten().any(|profile| profile.folded.is_some()) {
         note(&format!(
             "The runtime's own frames are folded into their callers; {} unfolds them",
             folding::OPTION

@@ -15,6 +15,7 @@ use tickscope_os::{Listener, SeccompTrial};
 use tickscope_outside::Purpose;
 use tickscope_probe::{Route, executable, sys};
 use tickscope_text::{count, parse_size, reason, say};
+use tickscope_wire::Counter;
 use tickscope_wire::{Invitation, Obstacle};
 
 use super::agent::Agent;
@@ -59,6 +60,11 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let cpu_ns = engine.cpu_ns().max(usage.cpu_ns);
     let outcome = engine.into_outcome();
     let mut stages = vec![Stage::since(&mut stage_began, "empty the rings", &[(outcome.reached, "process")])];
+    // Ctrl-C and SIGTERM are how a server is meant to end.
+    let good_ends = [0, 128 + libc::SIGINT, 128 + libc::SIGTERM];
+    if child.status().is_some_and(|status| !good_ends.contains(&status.into())) {
+        recording.pipeline.store.recorder.set_counter(Counter::RunsFailed, 1);
+    }
     let written = recording.finish(ended_ns, cpu_ns, usage.peak_resident_bytes);
     stages.push(Stage::since(&mut stage_began, "finish naming", &[]));
     if let Some(live) = live {

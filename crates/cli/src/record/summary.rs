@@ -78,6 +78,9 @@ pub fn print(
         return;
     }
     notes.extend(ending);
+    for metric in [Metric::clock(profile.contents), Metric::AllocBytes] {
+        notes.extend(profile.thinness_note(metric));
+    }
     if let Some(earlier) = &written.earlier_piece {
         let here = std::env::current_dir().unwrap_or_default();
         let [earlier, newest] = [earlier.strip_prefix(here).unwrap_or(earlier), path].map(for_shell);

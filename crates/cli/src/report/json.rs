@@ -44,6 +44,7 @@ pub(super) fn write(
         "samples": metric.samples(&totals),
         "folded": profile.folded.map(|folded| metric.of(&folded)),
         "idle": (profile.idle.threads > 0).then(|| json!({"threads": profile.idle.threads, "total": metric.of(&profile.idle.totals)})),
+        "thin": profile.thinness_note(metric),
         "quality": quality(profile),
         "isolates": isolates(recording),
         "interpreters": interpreters(profile.contents),

@@ -100,6 +100,8 @@ enum By {
     Module,
     Thread,
     Process,
+    /// All the processes that ran a program of one name
+    Program,
     Isolate,
     State,
     /// Running, waiting for a processor, or what a thread was blocked in
@@ -215,6 +217,7 @@ impl Arguments {
             By::Module => Grouping::Module,
             By::Thread => Grouping::Thread,
             By::Process => Grouping::Process,
+            By::Program => Grouping::Program,
             By::Isolate => Grouping::Isolate,
             By::State => Grouping::State,
             By::Wait => Grouping::Wait,

@@ -49,7 +49,8 @@ impl Printer<'_> {
         }
         self.idle("--idle")?;
         self.summary()?;
-        quality.advice(contents).iter().try_for_each(|advice| self.note(advice))
+        let thinness = self.profile.thinness_note(self.metric).filter(|_| !matches!(body, Body::Memory(_)));
+        quality.advice(contents).iter().chain(&thinness).try_for_each(|advice| self.note(advice))
     }
 
     /// Writes what the whole recording measured, and how much of that is shown.
@@ -133,6 +134,7 @@ impl Printer<'_> {
         let columns = match grouping {
             Grouping::Thread if is_of_samples => ["Thread", "Ids"],
             Grouping::Process if is_of_samples => ["Process", "Id"],
+            Grouping::Program if is_of_samples => ["Program", ""],
             Grouping::Isolate if is_of_samples => ["Isolate", ""],
             Grouping::State if is_of_samples => ["State", ""],
             Grouping::Wait if is_of_samples => ["Spent in", ""],

@@ -68,16 +68,16 @@ fn the_threshold_sets_the_exit_status() {
     );
     for (words, status) in [
         ("a.tks b.tks", 0),
-        ("a.tks b.tks --threshold 38", 1),
+        ("a.tks b.tks --threshold 38", 3),
         ("a.tks b.tks --threshold 39%", 0),
         ("a.tks b.tks --threshold 28 --sort total --ignore parse", 0),
         ("a.tks b.tks --threshold 0 --focus steady", 0),
-        ("a.tks longer.tks --threshold 150", 1),
+        ("a.tks longer.tks --threshold 150", 3),
         ("a.tks longer.tks --threshold 0 --relative", 0),
     ] {
         let ran = scratch.tickscope(&format!("diff {words}")).run();
         assert!(
-            ran.status == status && ran.stderr.contains("grew by more than") == (status == 1),
+            ran.status == status && ran.stderr.contains("grew by more than") == (status == 3),
             "{words}: {ran:?}"
         );
     }
@@ -106,7 +106,7 @@ fn two_samplings_of_one_behaviour_rarely_differ_and_a_real_change_is_found() {
         let [before, after] = recordings
             .each_ref()
             .map(|recording| Profile::build(recording, &Filter::default(), &mut |_| {}).unwrap());
-        let functions = Diff::between(&before, &after, Metric::Cpu, false).functions;
+        let functions = Diff::between(&[before], &[after], Metric::Cpu, false).functions;
         Vec::from_iter(
             functions
                 .into_iter()
@@ -116,6 +116,39 @@ fn two_samplings_of_one_behaviour_rarely_differ_and_a_real_change_is_found() {
     };
     assert!((0..200).filter(|_| !changed(0).is_empty()).count() <= 2);
     assert!((0..50).filter(|_| changed(150) == ["f39"]).count() >= 49);
+}
+
+#[test]
+fn a_run_that_failed_is_compared_only_on_request() {
+    let scratch = built("service.c");
+    for (file, ending) in [("a.tks", "exit 0"), ("failed.tks", "exit 2"), ("stopped.tks", "kill $$")] {
+        let mut record = scratch.tickscope(&format!("record -o {file} -- sh -c"));
+        record.arg(format!("echo first 60 | ./service; {ending}")).run();
+    }
+    scratch.tickscope("diff a.tks failed.tks --threshold 5").run().refused(1, "the program failed");
+    scratch.tickscope("diff a.tks failed.tks --allow-failed").succeeds();
+    scratch.tickscope("diff a.tks stopped.tks").succeeds();
+}
+
+#[test]
+fn the_spread_of_several_runs_is_the_noise() {
+    let scratch = crate::scratch();
+    let jumpy = [[1000, 1600, 1300, 900, 1500], [1700, 1100, 1400, 1650, 1000]];
+    for (side, (name, slower)) in [("a", 1000), ("b", 1300)].into_iter().enumerate() {
+        for (run, jumpy) in (0..).zip(jumpy[side]) {
+            let counts = [("jumpy", jumpy), ("slower", slower + run), ("steady", 500)];
+            scratch.write(&format!("{name}{run}.tks"), recording(&counts));
+        }
+    }
+    assert_eq!(
+        significant(&diff(&scratch, "a0.tks b0.tks --metric samples")),
+        [("jumpy", 700), ("slower", 300)]
+    );
+    let sides = "--before a0.tks a1.tks a2.tks a3.tks a4.tks --after b0.tks b1.tks b2.tks b3.tks b4.tks";
+    assert_eq!(significant(&diff(&scratch, &format!("{sides} --metric samples"))), [("slower", 300)]);
+    let ran = scratch.tickscope(&format!("diff {sides} --threshold 5")).run();
+    assert!(ran.status == 3 && ran.stdout.contains("2.76 s on average, from 5 runs"), "{ran:?}");
+    assert_eq!(scratch.tickscope("diff --before a0.tks").run().status, 2);
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn speedscope_reads_three_formats_with_the_same_names_and_totals() {
 #[test]
 fn devtools_reads_the_same_names_and_totals() {
     let Some(threads) = agrees(&tenants().save(), ("devtools", "chrome"), "", 1000.0) else { return };
-    assert_eq!(threads, json!(["main", "sweeper", "main isolates"]));
+    assert_eq!(threads, json!(["main", "main state", "main labels", "sweeper", "main isolates"]));
     agrees(&oddly_named(), ("devtools", "chrome"), "", 1000.0);
     agrees(&example(), ("devtools", "cpuprofile"), "", 1000.0);
 }
@@ -81,7 +81,7 @@ fn devtools_reads_the_same_names_and_totals() {
 #[test]
 fn the_firefox_profiler_reads_the_same_names_and_totals() {
     let Some(seen) = agrees(&tenants().save(), ("firefox", "firefox"), "", 1e6) else { return };
-    for words in ["sweeper [tid 11]", "Memory", "acme", "avg=53", "zenith"] {
+    for words in ["sweeper [tid 11]", "Memory", "acme", "avg=53", "zenith", "compiling", "tenant=acme"] {
         assert!(seen.as_str().unwrap().contains(words), "no {words} in {}", seen.as_str().unwrap());
     }
     agrees(&tenants().save(), ("firefox", "firefox"), "--metric alloc-bytes", 1.0);
@@ -113,9 +113,12 @@ fn a_trace_has_nested_slices_in_order_and_isolates_and_counters() {
     );
     assert_eq!(
         of(&["X"], &|event| format!("{} {}+{}", event["name"], ms(&event["ts"]), ms(&event["dur"]))),
-        "acme 1+53, zenith 54+31"
+        "running 0+30, running 32+20, compiling 54+30, tenant=acme 0+30, tenant=acme 32+20, tenant=zenith 54+30, acme 1+53, zenith 54+31"
     );
-    assert_eq!(of(&["M"], &|event| event["args"]["name"].to_string()), "demo, main, sweeper, main isolates");
+    assert_eq!(
+        of(&["M"], &|event| event["args"]["name"].to_string()),
+        "demo, main, sweeper, main state, main labels, main isolates"
+    );
     let counter = |key: &str| {
         Vec::from_iter(
             events.iter().filter_map(|event| Some((ms(&event["ts"]), event["args"][key].as_f64()?))),
@@ -127,6 +130,19 @@ fn a_trace_has_nested_slices_in_order_and_isolates_and_counters() {
         Vec::from_iter(counter("bytes").iter().map(|&(_, bytes)| bytes)),
         [1000.0, 1500.0, 1500.0, 500.0, 700.0]
     );
+}
+
+#[test]
+fn a_trace_nests_no_deeper_than_perfetto_reads_and_keeps_both_ends_of_a_stack() {
+    for (depth, has_mark) in [(512, false), (513, true), (900, true)] {
+        let mut recording = Synthetic::new();
+        recording.add(1, &[vec!["main"], vec!["recurse"; depth - 2], vec!["leaf"]].concat());
+        let trace = exported(&recording.save(), "chrome");
+        let begun = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "B");
+        let names = Vec::from_iter(begun.map(|event| event["name"].as_str().unwrap()));
+        assert_eq!((names.len(), names[0], names[511]), (512, "main", "leaf"));
+        assert_eq!(names.contains(&"[frames left out]"), has_mark);
+    }
 }
 
 #[test]

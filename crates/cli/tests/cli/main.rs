@@ -5,6 +5,7 @@ mod allocators;
 mod annotate;
 mod announced;
 mod bad_input;
+mod caveats;
 mod code_logs;
 mod crowds;
 mod debuginfod;

@@ -207,3 +207,46 @@ fn a_profile_beyond_a_server_s_limits_is_made_to_fit_with_its_total() {
         assert_eq!(fitted.sum("samples", "[truncated]") > 0, limits.depth == 20);
     }
 }
+
+#[test]
+fn alloy_s_differences_of_successive_scrapes_add_up_to_what_was_allocated() {
+    let (mut last_seen, mut forwarded) = (std::collections::HashMap::new(), 0);
+    let sizes = [600, 1000, 700, 5000, 900];
+    for count in 1..=sizes.len() {
+        let mut recording = Synthetic::with_heap();
+        for &size in &sizes[..count] {
+            recording.allocate(size, &["main", "load"]);
+        }
+        let recording = Recording::from_bytes(recording.bytes()).unwrap();
+        let profile = Profile::build(&recording, &Filter::default(), &mut |_| {}).unwrap();
+        let scrape =
+            Pprof::parse(&Sums::of(&profile, Metric::AllocBytes).gzipped(Limits::ALLOY_TOTALS).unwrap());
+        for (identity, (_, values, _)) in scrape.identities.into_iter().zip(scrape.samples) {
+            forwarded += values[1] - last_seen.insert(identity, values[1]).unwrap_or(0);
+        }
+    }
+    assert_eq!(forwarded, 8200);
+}
+
+#[test]
+fn alloy_can_tell_apart_stacks_that_differ_only_in_interpreted_frames() {
+    let recording = Recording::from_bytes(crate::mixed::python().read("tickscope.tks")).unwrap();
+    let filter = Filter { hide_native: true, ..Filter::default() };
+    let profile = Profile::build(&recording, &filter, &mut |_| {}).unwrap();
+    let scrape = Pprof::parse(&Sums::of(&profile, Metric::Cpu).gzipped(Limits::PYROSCOPE).unwrap());
+    let distinct = std::collections::BTreeSet::from_iter(&scrape.identities).len();
+    assert!(distinct > 1 && distinct == scrape.samples.len(), "{scrape:?}");
+}
+
+#[test]
+fn alloy_is_told_to_ask_for_waits_over_an_interval() {
+    let mut service = Service::start("--listen 0 --locks");
+    let client = service.client();
+    let (address, token) = (&client.address, &client.token);
+    let answer = client.send(&format!(
+        "GET /debug/pprof/block?token={token} HTTP/1.1\r\nHost: {address}\r\nUser-Agent: Alloy/v1.10.0\r\n\r\n"
+    ));
+    assert!(answer.status == 400 && String::from_utf8_lossy(&answer.body).contains("delta = true"));
+    assert_eq!(client.get("/debug/pprof/block").status, 200);
+    service.finish();
+}

@@ -199,3 +199,25 @@ fn a_goroutine_s_stack_is_whole() {
         assert_eq!(scratch.folded("").through(&["[incomplete]"]) == 0, is_whole);
     }
 }
+
+#[test]
+fn a_build_is_summed_by_program_and_a_process_has_its_programs_in_order() {
+    let mut recording = Synthetic::new();
+    for (pid, program, samples) in
+        [(20, "sh", 1), (20, "cc", 30), (21, "sh", 2), (21, "cc", 20), (22, "ld", 9)]
+    {
+        recording.process(pid, program);
+        recording.add(samples, &["main"]);
+    }
+    let scratch = recording.save();
+    assert_eq!(outline(&scratch, "--by program"), ["cc 50 50", "ld 9 9", "sh 3 3"]);
+    assert_eq!(outline(&scratch, "--by process"), ["sh → cc 31 31", "sh → cc 22 22", "ld 9 9"]);
+}
+
+#[test]
+fn a_name_in_brackets_is_no_pattern() {
+    let mut recording = Synthetic::new();
+    recording.add(3, &["[kernel]"]);
+    recording.add(4, &["parse"]);
+    assert_eq!(outline(&recording.save(), "--focus [kernel]"), ["[kernel] 3 3"]);
+}

@@ -32,6 +32,22 @@ fn it_works_from_the_keyboard_in_light_and_dark() {
 }
 
 #[test]
+fn it_answers_at_once_says_what_it_lacks_and_takes_what_people_type() {
+    let mut recording = tenants();
+    recording.recorder.set_counter(tickscope_wire::Counter::LostRingFull, 3);
+    for (pid, name) in [(20, "[kernel]"), (21, "operator+"), (22, "operator-")] {
+        recording.process(pid, "cc");
+        recording.add(10, &["main", name]);
+    }
+    let scratch = recording.save();
+    scratch.write("demo.c", "line\n".repeat(100));
+    let later = std::time::SystemTime::now() + std::time::Duration::from_secs(60);
+    std::fs::File::open(scratch.path("demo.c")).unwrap().set_modified(later).unwrap();
+    scratch.tickscope("export -f html -o page.html --source-dir . --to 0.125").succeeds();
+    scratch.browse("answers", "page.html", json!(null));
+}
+
+#[test]
 fn names_stay_text() {
     let scratch = oddly_named();
     browse(&scratch, "names", json!(ODD_NAMES.map(inert)));
@@ -250,7 +266,7 @@ fn only_source_files_inside_the_allowed_folders_can_be_shown() {
     let (allowed, outside) =
         (AllowedSources::new(vec![scratch.path("project")], vec![".tiny".into()]), scratch.path("outside.c"));
     for file in ["src/a.c", "/built/elsewhere/src/a.c", r"C:\built\src\a.c", "b.tiny"] {
-        assert_eq!(allowed.read(&Contents::default(), file), Ok(vec!["text".into()]));
+        assert_eq!(allowed.read(&Contents::default(), file).unwrap().lines, ["text"]);
     }
     for file in [
         outside.to_str().unwrap(),

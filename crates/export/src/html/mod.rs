@@ -14,14 +14,17 @@ use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
+use tickscope_analysis::quality::counters_in_words;
 use tickscope_analysis::sources::AllowedSources;
+use tickscope_format::records::Start;
 use tickscope_text::{inert, markup};
-use tickscope_wire::WaitState;
+use tickscope_wire::{Counter, WaitState};
 
 use self::columns::Columns;
+use self::sources::Excerpts;
 use self::tables::Tables;
 
 #[derive(Default)]
@@ -39,6 +42,20 @@ pub struct Comparison {
     /// How many of the processes are the first recording's.
     pub processes_before: usize,
     pub names: [String; 2],
+    /// Each side's own [`quality`].
+    pub qualities: [Value; 2],
+    /// Source is shown for the later side.
+    pub later_start: Start,
+}
+
+/// What the Quality view shows of one recording.
+pub fn quality(Profile { contents, quality, .. }: &Profile<'_>) -> Value {
+    let mut advice = quality.advice(contents);
+    if contents.counter(Counter::RunsFailed) > 0 {
+        advice.push("The program failed, so it may have done only part of its work.".into());
+    }
+    let summary = if quality.totals.stacks() == 0 { Vec::new() } else { quality.summary(contents) };
+    json!({"summary": summary, "advice": advice, "counters": counters_in_words(contents)})
 }
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {
@@ -66,9 +83,15 @@ impl Page {
         let places = embed(out, "listings", |out| listings::write(profile, &mut tables.texts, out))?;
         tables.add_columns(&places, &mut columns);
         history::add_columns(profile, &tables, &mut columns)?;
-        let sources =
-            sources::excerpts(profile.contents, tables.sampled_lines(), &self.sources, &mut tables.texts);
-        let files_shown = sources.values().filter(|lines| lines.is_object()).count();
+        let start = self.comparison.as_ref().map_or(&profile.contents.start, |sides| &sides.later_start);
+        let sources = sources::excerpts(
+            profile.contents,
+            start,
+            tables.sampled_lines(),
+            &self.sources,
+            &mut tables.texts,
+        );
+        let files_shown = sources.files.values().filter(|lines| lines.is_object()).count();
         let mut about = self.about(profile, metric, &command, &tables, sources);
         about["memory"] = memory::histories(profile)?;
         embed(out, "about", |out| write!(out, "{about}"))?;
@@ -88,7 +111,7 @@ impl Page {
         metric: Metric,
         command: &str,
         tables: &Tables<'_>,
-        sources: Map<String, Value>,
+        sources: Excerpts,
     ) -> Value {
         let contents = profile.contents;
         let start = &contents.start;
@@ -130,9 +153,10 @@ impl Page {
             "peakAt": profile.heap.peak_ns.saturating_sub(start.time_ns),
             "metric": metric.name(),
             "metrics": Vec::from_iter(metrics.map(|metric| json!({"name": metric.name(), "title": metric.title_in(contents), "unit": metric.unit()}))),
-            "quality": if is_empty { Vec::new() } else { profile.quality.summary(contents) },
-            "advice": profile.quality.advice(contents),
-            "counters": crate::profile_json::counters(contents),
+            "qualities": self.comparison.as_ref().map_or_else(|| json!([quality(profile)]), |sides| json!(sides.qualities)),
+            "filterNote": profile.filter_note(metric),
+            "hasEveryEvent": start.has_every_event(),
+            "denserSampling": {"time": profile.denser_sampling(Metric::Samples), "heap": profile.denser_sampling(Metric::AllocBytes)},
             "whyEmpty": is_empty.then(|| profile.quality.why_empty(contents)),
             "waits": Vec::from_iter(WaitState::ALL.iter().map(|wait| wait.name())),
             "hasThreadStates": start.thread_states,
@@ -142,7 +166,8 @@ impl Page {
             "compared": self.comparison.as_ref().map(|comparison| comparison.names.each_ref().map(|name| inert(name))),
             "threads": Vec::from_iter(threads),
             "tags": Vec::from_iter(tags),
-            "sources": sources,
+            "sources": sources.files,
+            "newerSources": sources.newer,
             "texts": tables.texts.all,
         })
     }

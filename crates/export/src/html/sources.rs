@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value};
 use tickscope_analysis::sources::AllowedSources;
 use tickscope_format::Contents;
+use tickscope_format::records::Start;
 use tickscope_text::inert;
 
 use super::texts::Texts;
@@ -13,22 +14,35 @@ use super::texts::Texts;
 const CONTEXT_LINES: u32 = 12;
 const MAX_LINE_CHARACTERS: usize = 300;
 
-/// For the number of each file's name, an object of its lines by their numbers, or a text that says why it has none.
+#[derive(Default)]
+pub(super) struct Excerpts {
+    /// For the number of each file's name, an object of its lines by their numbers, or a text that says why it has none.
+    pub files: Map<String, Value>,
+    /// The numbers of the names of the files that were written after `start`.
+    pub newer: Vec<u32>,
+}
+
 pub(super) fn excerpts(
     contents: &Contents,
+    start: &Start,
     sampled: BTreeMap<&str, BTreeSet<u32>>,
     allowed: &AllowedSources,
     texts: &mut Texts,
-) -> Map<String, Value> {
-    let mut files = Map::new();
+) -> Excerpts {
+    let mut excerpts = Excerpts::default();
     for (file, sampled) in sampled {
         let shown = match allowed.read(contents, file) {
-            Ok(lines) => Value::from(excerpt(&lines, &sampled)),
+            Ok(source) => {
+                if source.is_newer_than(start) {
+                    excerpts.newer.push(texts.number(file));
+                }
+                Value::from(excerpt(&source.lines, &sampled))
+            }
             Err(why) => Value::from(why),
         };
-        files.insert(texts.number(file).to_string(), shown);
+        excerpts.files.insert(texts.number(file).to_string(), shown);
     }
-    files
+    excerpts
 }
 
 fn excerpt(lines: &[String], sampled: &BTreeSet<u32>) -> Map<String, Value> {

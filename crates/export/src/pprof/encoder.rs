@@ -9,7 +9,7 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{self, Profile, Row};
 use tickscope_analysis::totals::Totals;
 use tickscope_text::{hex, inert};
-use tickscope_wire::WaitState;
+use tickscope_wire::{WaitState, fingerprint};
 
 use super::messages::*;
 
@@ -74,10 +74,18 @@ pub(super) fn labels_of<'a>(
     unclaimed.chain(own()).filter(|(_, text)| !text.is_empty()).collect()
 }
 
+/// An address above those of any program, which readers that take addresses for signed numbers can still hold.
+fn stable_address(place: &str) -> u64 {
+    fingerprint(place.as_bytes()) >> 2 | 1 << 62
+}
+
 /// Ids run from 1 in the order of their tables, which Parca insists on.
 pub(super) struct Encoder<'a> {
     profile: &'a Profile<'a>,
     pub metrics: Vec<Metric>,
+    /// Whether code outside modules, and marks, get addresses that follow from their names and lines. Alloy knows a
+    /// stack from one scrape to the next by its addresses alone.
+    pub has_stable_addresses: bool,
     /// The bytes that the caller has yet to take.
     pub pending: Vec<u8>,
     strings: FxHashMap<String, u64>,
@@ -96,6 +104,7 @@ impl<'a> Encoder<'a> {
         let mut encoder = Self {
             profile,
             metrics: metrics_with(metric, profile),
+            has_stable_addresses: false,
             pending: Vec::new(),
             strings: FxHashMap::default(),
             functions: FxHashMap::default(),
@@ -161,8 +170,9 @@ impl<'a> Encoder<'a> {
             (PERIOD, period),
             (DEFAULT_SAMPLE_TYPE, self.type_name(default)),
         ];
-        for advice in self.profile.quality.advice(contents) {
-            numbers.push((COMMENT, self.string(&advice)));
+        for note in self.profile.filter_note(default).into_iter().chain(self.profile.quality.advice(contents))
+        {
+            numbers.push((COMMENT, self.string(&note)));
         }
         for (field, number) in numbers {
             uint64::encode(field, &number, &mut self.pending);
@@ -234,7 +244,14 @@ impl<'a> Encoder<'a> {
             });
             let lines = lines.collect();
             let mapping_id = module.map_or(0, |module| self.mapping_ids[module as usize]);
-            self.location_ids[number as usize] = self.new_location(mapping_id, *address, lines);
+            let mut address = *address;
+            if self.has_stable_addresses && module.is_none() {
+                let place = |call: &model::Call<'_>| {
+                    format!("{}\n{}\n{}\n", functions[call.function as usize].name, call.file, call.line)
+                };
+                address = stable_address(&String::from_iter(calls.iter().map(place)));
+            }
+            self.location_ids[number as usize] = self.new_location(mapping_id, address, lines);
         }
         self.location_ids[number as usize]
     }
@@ -242,7 +259,8 @@ impl<'a> Encoder<'a> {
     pub fn marker(&mut self, name: &'static str) -> u64 {
         if !self.marker_ids.contains_key(name) {
             let line = Line { function_id: self.function(name, "", ""), line: 0 };
-            let id = self.new_location(0, 0, vec![line]);
+            let address = if self.has_stable_addresses { stable_address(name) } else { 0 };
+            let id = self.new_location(0, address, vec![line]);
             self.marker_ids.insert(name, id);
         }
         self.marker_ids[name]
@@ -265,7 +283,14 @@ impl<'a> Encoder<'a> {
         ids
     }
 
-    pub fn sample(&mut self, location_id: Vec<u64>, labels: &[(impl AsRef<str>, &str)], values: Values) {
+    /// As in Go, a sample of the heap is labelled with the `size` of its objects.
+    pub fn sample(
+        &mut self,
+        location_id: Vec<u64>,
+        labels: &[(impl AsRef<str>, &str)],
+        size: Option<u64>,
+        values: Values,
+    ) {
         let mut label: Vec<Label> = labels
             .iter()
             .map(|(key, text)| Label {
@@ -274,12 +299,9 @@ impl<'a> Encoder<'a> {
                 ..Label::default()
             })
             .collect();
-        // Go labels a sample with its objects' size. The sizes in one row are within a factor of two.
-        let mean_size =
-            values.chunks(2).find_map(|pair| pair[1].unsigned_abs().checked_div(pair[0].unsigned_abs()));
         let is_of_heap = self.metrics.iter().any(|metric| metric.is_of_heap());
         let wants_size = is_of_heap && labels.iter().all(|(key, _)| key.as_ref() != "bytes");
-        if wants_size && let Some(number) = mean_size {
+        if wants_size && let Some(number) = size {
             label.push(Label { key: self.string("bytes"), text: 0, number, unit: self.string("bytes") });
         }
         let value = values[..self.metrics.len()].to_vec();

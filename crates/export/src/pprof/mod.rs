@@ -33,7 +33,10 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
             ("mode", if row.in_kernel { "kernel" } else { "" }),
         ];
         let stack = encoder.stack(row, usize::MAX);
-        encoder.sample(stack, &labels_of(profile, row, &ours), values);
+        // The sizes in one row are within a factor of two.
+        let mean_size =
+            values.chunks(2).find_map(|pair| pair[1].unsigned_abs().checked_div(pair[0].unsigned_abs()));
+        encoder.sample(stack, &labels_of(profile, row, &ours), mean_size, values);
         if encoder.pending.len() >= 1 << 16 {
             out.write_all(&std::mem::take(&mut encoder.pending))?;
         }

@@ -20,6 +20,8 @@ pub struct Limits {
     pub depth: usize,
     pub labels: usize,
     pub label_bytes: usize,
+    /// Whether to have the sample `[other]`, with the values of the stacks that are left out.
+    pub has_other: bool,
 }
 
 impl Limits {
@@ -29,7 +31,23 @@ impl Limits {
         depth: usize::MAX,
         labels: usize::MAX,
         label_bytes: usize::MAX,
+        has_other: true,
     };
+
+    /// Pyroscope's defaults. Its rate limiter never lets through more than 2 MiB at once, with the series' labels.
+    pub const PYROSCOPE: Self = Self {
+        samples: 16_000,
+        bytes: 2_000_000,
+        depth: 1000,
+        labels: 10,
+        label_bytes: 1024,
+        has_other: true,
+    };
+
+    /// For running totals, of which Alloy sends Pyroscope each stack's growth. A stack that moved into `[other]` or
+    /// out of it would count twice.
+    pub const ALLOY_TOTALS: Self =
+        Self { samples: usize::MAX, bytes: usize::MAX, has_other: false, ..Self::PYROSCOPE };
 }
 
 type Labels<'a> = Vec<(&'a str, &'a str)>;
@@ -126,6 +144,7 @@ impl<'a> Sums<'a> {
         let mut kept = stacks.len().min(limits.samples - 1);
         loop {
             let mut encoder = Encoder::new(self.profile, self.metric);
+            encoder.has_stable_addresses = true;
             for (Key { labels, .. }, (row, values)) in &stacks[..kept] {
                 let mut labels = Vec::from_iter(
                     labels
@@ -136,15 +155,17 @@ impl<'a> Sums<'a> {
                 labels.sort_by(|first, second| first.0.cmp(&second.0));
                 labels.dedup_by(|second, first| first.0 == second.0);
                 let stack = encoder.stack(row, limits.depth);
-                encoder.sample(stack, &labels, *values);
+                // A mean would change between scrapes, and Alloy would take the stack for a new one.
+                let least_size = row.size_bits.map(|bits| ((1_u128 << bits) / 2) as u64);
+                encoder.sample(stack, &labels, least_size, *values);
             }
             let mut other = self.other;
             for (_, (_, values)) in &stacks[kept..] {
                 add(&mut other, *values);
             }
-            if other != Values::default() {
+            if limits.has_other && other != Values::default() {
                 let stack = vec![encoder.marker("[other]")];
-                encoder.sample(stack, &Labels::new(), other);
+                encoder.sample(stack, &Labels::new(), None, other);
             }
             if encoder.pending.len() <= limits.bytes || kept == 0 {
                 let mut out = GzEncoder::new(Vec::new(), Compression::default());

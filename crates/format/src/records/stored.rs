@@ -404,6 +404,10 @@ impl Start {
         if self.event.is_empty() { amount } else { 0 }
     }
 
+    pub fn has_every_event(&self) -> bool {
+        !self.event.is_empty() && self.rate_hz == 0 && self.period_ns == 1
+    }
+
     pub fn samples_heap(&self) -> bool {
         self.heap_interval != 0
     }

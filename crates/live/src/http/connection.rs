@@ -159,11 +159,15 @@ impl Connection {
                     return Err(Some(Response::error(400, "bad-request", advice)));
                 }
             }
-            let request = Request::new(parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default());
+            let mut request =
+                Request::new(parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default());
             let header = |name: &str| {
                 let header = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
                 Some(str::from_utf8(header.value).unwrap_or_default())
             };
+            // Alloy was once called Grafana Agent.
+            request.is_from_alloy = header("user-agent")
+                .is_some_and(|agent| agent.starts_with("Alloy/") || agent.starts_with("GrafanaAgent/"));
             return match self.shared.guard.intercept(&request, header) {
                 Some(answer) => Err(Some(answer)),
                 None => Ok(request),

@@ -9,6 +9,8 @@ pub struct Request {
     /// The path is still percent-encoded.
     pub path: String,
     pub query: Vec<(String, String)>,
+    /// Whether the client is Grafana Alloy, as far as we know.
+    pub is_from_alloy: bool,
 }
 
 impl Request {
@@ -19,6 +21,7 @@ impl Request {
             method: method.into(),
             path: path.into(),
             query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
+            is_from_alloy: false,
         }
     }
 

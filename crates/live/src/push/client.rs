@@ -146,6 +146,15 @@ fn http_agent(host: &str, trusted: &[Certificate<'static>]) -> Agent {
         .into()
 }
 
+fn is_final(status: u16, body: &str) -> bool {
+    match status {
+        408 | 429 | 500.. => false,
+        // Pyroscope gives this for its own outages and rate limits too. Only the text says that the profile is at fault.
+        422 => body.contains("parsing IngestInput") || body.contains("invalid_argument"),
+        _ => true,
+    }
+}
+
 impl Client {
     /// Nothing is sent yet. A mistake has the kind `InvalidInput`, and never repeats a secret.
     pub fn new(destination: &Destination) -> io::Result<Self> {
@@ -209,7 +218,7 @@ impl Client {
         })?;
         let status = response.status();
         let mut body = Vec::new();
-        let _ = response.body_mut().as_reader().take(200).read_to_end(&mut body);
+        let _ = response.body_mut().as_reader().take(4096).read_to_end(&mut body);
         if status.is_success() {
             return Ok(());
         }
@@ -220,12 +229,26 @@ impl Client {
         };
         let retry_after =
             response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
-        let answer = format!("{status} {}", inert(String::from_utf8_lossy(&body).trim()));
+        let body = String::from_utf8_lossy(&body);
+        let answer = format!("{status} {}", inert(&String::from_iter(body.trim().chars().take(200))));
         Err(Refusal {
             why: format!("{}{advice}", answer.trim_end()),
-            is_final: !status.is_server_error() && !matches!(status.as_u16(), 408 | 429),
-            is_of_profile: status == 500,
+            is_final: is_final(status.as_u16(), &body),
+            is_of_profile: matches!(status.as_u16(), 422 | 500),
             retry_after: retry_after.map(Duration::from_secs),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_final;
+
+    #[test]
+    fn a_422_is_final_only_if_the_profile_is_at_fault() {
+        assert!(is_final(422, "parsing IngestInput-pprof failed: unexpected EOF"));
+        assert!(is_final(422, "pushing IngestInput-pprof failed invalid_argument: too many labels"));
+        assert!(!is_final(422, "pushing IngestInput-pprof failed resource_exhausted: push rate limit"));
+        assert!(!is_final(422, "pushing IngestInput-pprof failed: too many unhealthy instances"));
     }
 }

@@ -21,8 +21,6 @@ use self::queue::Queue;
 use crate::program::{Program, Status};
 use crate::threads::{Monitor, repeat};
 
-/// Pyroscope's default limits. A sample's labels join those of its series.
-const LIMITS: Limits = Limits { samples: 16_000, bytes: 4 << 20, depth: 1000, labels: 10, label_bytes: 1024 };
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long stopping waits for the last profiles to be made, and then for the queue to be sent.
@@ -74,8 +72,10 @@ impl Cutter {
             (time, heap)
         });
         let fold_runtime = !self.program.shows_runtime;
-        let time = time.map(|samples| self.program.time_pprof(samples, None, LIMITS, fold_runtime));
-        let heap = heap.map(|state| self.program.heap_pprof(state, Metric::LiveBytes, LIMITS, fold_runtime));
+        let time =
+            time.map(|samples| self.program.time_pprof(samples, None, Limits::PYROSCOPE, fold_runtime));
+        let heap = heap
+            .map(|state| self.program.heap_pprof(state, Metric::LiveBytes, Limits::PYROSCOPE, fold_runtime));
         for profile in [time, heap].into_iter().flatten() {
             let is_full = self.state.change(|state| match profile {
                 Ok(profile) if profile.is_empty => false,

@@ -119,8 +119,8 @@ impl Routes {
                     let shows_runtime = query.shows_runtime.unwrap_or(self.program.shows_runtime);
                     samples::write(&recording, route == Route::Allocations, !shows_runtime, &query)
                 }
-                Route::Profile => self.export(&recording, query.format, &query),
-                _ => self.export(&recording, Some(Format::Html), &query),
+                Route::Profile => self.export(&recording, query.format, isolate, &query),
+                _ => self.export(&recording, Some(Format::Html), isolate, &query),
             }
         };
         let with_code = route == Route::Viewer || query.format.is_none_or(|format| format == Format::Html);
@@ -164,7 +164,13 @@ impl Routes {
     }
 
     /// With no format, the answer is the recording itself.
-    fn export(&self, recording: &Recording, format: Option<Format>, query: &Query) -> Answer {
+    fn export(
+        &self,
+        recording: &Recording,
+        format: Option<Format>,
+        isolate: Option<IsolateId>,
+        query: &Query,
+    ) -> Answer {
         let mut body = Vec::new();
         let metric = query.metric.unwrap_or(Metric::default_for(&recording.contents));
         let Some(format) = format else {
@@ -173,7 +179,11 @@ impl Routes {
         };
         let shows_runtime =
             query.shows_runtime.unwrap_or(self.program.shows_runtime || !format.folds_runtime());
-        let profile = whole_profile(recording, !shows_runtime && format != Format::Html).map_err(failed)?;
+        let mut profile =
+            whole_profile(recording, !shows_runtime && format != Format::Html).map_err(failed)?;
+        // The recording itself has been narrowed, so its profile does not know.
+        profile.filtered_by.extend(isolate.map(|_| "isolate"));
+        profile.filtered_by.extend(query.has_times().then_some("time"));
         if format == Format::Html {
             let page = html::Page {
                 sources: lock(&self.sources).clone(),

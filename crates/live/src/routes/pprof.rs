@@ -87,49 +87,59 @@ impl PprofRoutes {
             return Err(Response::pprof_error(400, &format!("`runtime` must be {RUNTIME_VALUES}")));
         };
         let fold_runtime = !shows_runtime;
+        let (limits, limits_of_totals) = if request.is_from_alloy {
+            (Limits::PYROSCOPE, Limits::ALLOY_TOTALS)
+        } else {
+            (Limits::NONE, Limits::NONE)
+        };
         let (pprof, ending) = if name == "profile" {
-            (self.time_over(seconds.unwrap_or(DEFAULT_SECONDS), None, fold_runtime, is_wanted)?, "")
+            (self.time_over(seconds.unwrap_or(DEFAULT_SECONDS), None, limits, fold_runtime, is_wanted)?, "")
         } else if request.parameter("debug").is_some_and(|level| level != "0") {
             return Err(Response::pprof_error(400, "there is no text form; leave out `debug`"));
         } else if let Some(seconds) = seconds.filter(|_| !metric.is_of_heap()) {
-            (self.time_over(seconds, Some(metric), fold_runtime, is_wanted)?, "-delta")
+            (self.time_over(seconds, Some(metric), limits, fold_runtime, is_wanted)?, "-delta")
         } else if let Some(seconds) = seconds {
-            (self.heap_over(seconds, metric, fold_runtime, is_wanted)?, "-delta")
+            (self.heap_over(seconds, metric, limits, fold_runtime, is_wanted)?, "-delta")
         } else if given.is_some() {
             return Err(Response::pprof_error(400, "`seconds` must be a whole number above 0"));
+        } else if !metric.is_of_heap() && request.is_from_alloy {
+            let why = "each scrape would count the same waits again; set `delta = true` for this profile";
+            return Err(Response::pprof_error(400, why));
         } else if !metric.is_of_heap() {
             let recent = self.program.host.recent().ok_or_else(ended)?;
             (self.program.time_pprof(recent, Some(metric), Limits::NONE, fold_runtime).map_err(failed)?, "")
         } else {
-            (self.heap_now(metric, fold_runtime)?, "")
+            (self.heap_now(metric, limits_of_totals, fold_runtime)?, "")
         };
         Ok(Response::new("application/octet-stream", pprof.bytes)
             .with("Content-Disposition", format!("attachment; filename=\"{name}{ending}\"")))
     }
 
-    fn heap_now(&self, metric: Metric, fold_runtime: bool) -> Result<Pprof, Response> {
+    fn heap_now(&self, metric: Metric, limits: Limits, fold_runtime: bool) -> Result<Pprof, Response> {
         let tap = self.all_allocations.ok_or_else(ended)?;
         let state = self.program.now(|feed, now_ns| feed.heap(tap, now_ns)).ok_or_else(ended)?;
-        self.program.heap_pprof(state.as_of_its_end(), metric, Limits::NONE, fold_runtime).map_err(failed)
+        self.program.heap_pprof(state.as_of_its_end(), metric, limits, fold_runtime).map_err(failed)
     }
 
     fn time_over(
         &self,
         seconds: u64,
         metric: Option<Metric>,
+        limits: Limits,
         fold_runtime: bool,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Pprof, Response> {
         let (_waiting, tap, ()) =
             self.wait(seconds, is_wanted, |feed, now_ns| (feed.open_time(now_ns), ()))?;
         let samples = self.program.now(|feed, now_ns| feed.cut_time(tap, now_ns)).ok_or_else(ended)?;
-        self.program.time_pprof(samples, metric, Limits::NONE, fold_runtime).map_err(failed)
+        self.program.time_pprof(samples, metric, limits, fold_runtime).map_err(failed)
     }
 
     fn heap_over(
         &self,
         seconds: u64,
         metric: Metric,
+        limits: Limits,
         fold_runtime: bool,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Pprof, Response> {
@@ -139,9 +149,7 @@ impl PprofRoutes {
         })?;
         let later = self.program.now(|feed, now_ns| feed.heap(tap, now_ns));
         let (later, earlier) = later.zip(earlier).ok_or_else(ended)?;
-        self.program
-            .heap_pprof(later.less_live_in(earlier), metric, Limits::NONE, fold_runtime)
-            .map_err(failed)
+        self.program.heap_pprof(later.less_live_in(earlier), metric, limits, fold_runtime).map_err(failed)
     }
 
     /// Opens a tap with `open`, and lets the seconds pass. If profiling ends meanwhile, the client gets what there is.

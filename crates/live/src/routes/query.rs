@@ -105,6 +105,10 @@ impl Query {
         Ok(query)
     }
 
+    pub fn has_times(&self) -> bool {
+        self.from_ns.or(self.to_ns).or(self.last_ns).is_some()
+    }
+
     /// The times that were asked for, on the recording's clock.
     pub fn times(&self, Contents { start, end_ns, .. }: &Contents) -> Range<u64> {
         let moment = |unix_ns: u64| unix_ns.saturating_add(start.time_ns).saturating_sub(start.unix_time_ns);

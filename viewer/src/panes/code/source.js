@@ -40,6 +40,9 @@ export function showSource(lines, whole) {
       {},
       element("h3", { title: about.texts[file] }, fileName(about.texts[file]) || "Source"),
       why,
+      about.newerSources.includes(file)
+        ? element("p", { class: "note" }, "This file is newer than the recording, so its lines may have moved.")
+        : "",
       codeTable(made),
     );
   });

@@ -10,10 +10,9 @@ import { byId } from "../../util/dom.js";
 import { counted } from "../../util/format.js";
 import { memoize } from "../../util/memoize.js";
 import { clearCanvas } from "../../widgets/canvas.js";
-import { colourOf, fillColour, isDark } from "../../widgets/colours.js";
+import { colourOf, isDark, matchColour } from "../../widgets/colours.js";
 import { describeFunction } from "../../widgets/describe.js";
 import { hideTip, showTip } from "../../widgets/tooltip.js";
-import { legendOf } from "./legend.js";
 
 /** @import { Branch } from "../../model/branches.js" */
 
@@ -78,6 +77,7 @@ function truncateToFit(context, name, room) {
 }
 
 function drawFlame() {
+  if (state.view !== "flame") return;
   const { calls, zoomed, levels } = flameScene();
   const width = flameView.clientWidth;
   const height = flameView.clientHeight;
@@ -101,7 +101,7 @@ function drawFlame() {
     for (const { branch, x, width } of levels[depth]) {
       const isMatch = matches?.[branch.name];
       context.globalAlpha = isMatch ? 1 : matches ? 0.4 : depth < zoomed.depth ? 0.55 : 1;
-      context.fillStyle = isMatch ? fillColour(320, 0.17, -1) : colourOf(branch, calls);
+      context.fillStyle = isMatch ? matchColour() : colourOf(branch, calls);
       context.fillRect(x, y, width - Math.min(1, width / 4), LEVEL_HEIGHT - 1);
       context.globalAlpha = Math.min(1, context.globalAlpha + 0.3);
       context.fillStyle = textColour;
@@ -123,8 +123,7 @@ function drawFlame() {
 }
 
 export function showFlame() {
-  const { calls, zoomed, levels } = flameScene();
-  byId("legend").replaceChildren(...legendOf(calls));
+  const { zoomed, levels } = flameScene();
   flameSpacer.style.height = `${Math.max(0, levels.length * LEVEL_HEIGHT - flameView.clientHeight)}px`;
   flameCanvas.style.height = `${flameView.clientHeight}px`;
   if (lastZoom !== state.inverted + state.zoom) {

@@ -92,6 +92,9 @@ function currentTracks() {
     Math.max(axis.clientWidth, 1),
     JSON.stringify([
       state.span,
+      state.from,
+      state.to,
+      state.program,
       state.process,
       state.state,
       state.wait,

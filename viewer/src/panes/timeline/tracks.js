@@ -4,7 +4,8 @@
 
 import { codeTypeName, codeTypeOfFrame } from "../../model/code-types.js";
 import { about, heap, HOLDING, nodes, rows, samples } from "../../model/data.js";
-import { chosenLeaves, threadId } from "../../model/selection.js";
+import { chosenLeaves, chosenRange, threadId } from "../../model/selection.js";
+import { weighTime } from "../../model/weights.js";
 import { quantity } from "../../util/format.js";
 import { memoize } from "../../util/memoize.js";
 import { CODE_TYPE_COLOURS } from "../../widgets/colours.js";
@@ -102,6 +103,13 @@ function ceilingOf(track, steps) {
   return Math.max(1, Math.ceil(usualMost - 0.5));
 }
 
+/** Less than one sample's worth is not spelled out, because no sample can tell it. @param {number} amount */
+function trackNote(amount) {
+  if (countsEvents) return quantity(amount, "count");
+  if (amount === 0) return "no CPU";
+  return `${amount < about.period ? "< " : ""}${quantity(Math.max(amount, about.period), "nanoseconds")} CPU`;
+}
+
 /** @param {number} steps @param {Uint8Array} chosen @returns {Track[]} */
 export function tracksOfTime(steps, chosen) {
   // Neither blame nor the time of suspended tasks, whose thread is 0, is a thread's own.
@@ -113,6 +121,8 @@ export function tracksOfTime(steps, chosen) {
   const byRow = new Float64Array(passes.length);
   const stepLength = length / steps;
 
+  const inRange = weighTime("cpu", chosenRange(), passes).amounts;
+  // Tracks keep their order whatever the range. A little wall time orders those that never ran.
   for (let at = 0; at < samples.time.length; at++)
     byRow[samples.row[at]] += passes[samples.row[at]] * (samples.cpu[at] + 1e-9 * samples.wall[at]);
   /** @type {Track[]} */
@@ -123,23 +133,27 @@ export function tracksOfTime(steps, chosen) {
    * @param {[id: string, name: string][]} owners
    */
   const addTracks = (filter, ownerOf, owners) => {
-    /** @type {Map<string, {name: string, amount: number}>} */
+    /** @type {Map<string, {name: string, amount: number, shown: number}>} */
     const sums = new Map();
-    const amounts = new Float64Array(owners.length);
-    for (let row = 0; row < byRow.length; row++) amounts[ownerOf(row)] += byRow[row];
+    const [amounts, amountsInRange] = [0, 1].map(() => new Float64Array(owners.length));
+    for (let row = 0; row < byRow.length; row++) {
+      amounts[ownerOf(row)] += byRow[row];
+      amountsInRange[ownerOf(row)] += inRange[row];
+    }
     for (const [owner, [id, name]] of owners.entries()) {
-      if (amounts[owner] > 0 && name) sums.set(id, { name, amount: amounts[owner] + (sums.get(id)?.amount ?? 0) });
+      const { amount, shown } = sums.get(id) ?? { amount: 0, shown: 0 };
+      if (amounts[owner] > 0 && name)
+        sums.set(id, { name, amount: amount + amounts[owner], shown: shown + amountsInRange[owner] });
     }
     const heaviest = [...sums]
       .sort((first, second) => second[1].amount - first[1].amount)
       .slice(0, filter ? MAX_TRACKS[filter] : 1);
     /** @type {Map<string, number>} */
     const numbers = new Map();
-    for (const [id, { name, amount }] of heaviest) {
-      const note = countsEvents ? quantity(amount, "count") : `${quantity(amount, "nanoseconds")} CPU`;
+    for (const [id, { name, shown }] of heaviest) {
       const heights = new Float64Array(steps * categories.length);
       numbers.set(id, tracks.length);
-      tracks.push({ name, note, filter, id, heights, ceiling: 0, isOfHeap: false });
+      tracks.push({ name, note: trackNote(shown), filter, id, heights, ceiling: 0, isOfHeap: false });
     }
     const ofOwner = owners.map(([id]) => numbers.get(id) ?? -1);
     return rows.node.map((_, row) => (passes[row] ? ofOwner[ownerOf(row)] : -1));

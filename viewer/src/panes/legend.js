@@ -1,17 +1,19 @@
-// The legend under the flame graph: each type of code with its share, or the colours of a comparison.
+// The legend under the flame graph and the grid: each type of code with its share, or the colours of a comparison.
 
-import { codeTypeName } from "../../model/code-types.js";
-import { about } from "../../model/data.js";
-import { AMOUNT } from "../../model/weights.js";
-import { element } from "../../util/dom.js";
-import { percent } from "../../util/format.js";
-import { CODE_TYPE_COLOURS, GREW_HUE, SHRANK_HUE, fillColour, swatch } from "../../widgets/colours.js";
+import { chosenCalls } from "../model/calls.js";
+import { codeTypeName } from "../model/code-types.js";
+import { about } from "../model/data.js";
+import { state } from "../model/state.js";
+import { AMOUNT } from "../model/weights.js";
+import { byId, element } from "../util/dom.js";
+import { percent } from "../util/format.js";
+import { CODE_TYPE_COLOURS, GREW_HUE, SHRANK_HUE, fillColour, matchColour, swatch } from "../widgets/colours.js";
 
-/** @import { Calls } from "../../model/calls.js" */
+/** @import { Calls } from "../model/calls.js" */
 
 /** @param {Calls} calls */
-export function legendOf(calls) {
-  if (about.compared) {
+function codeLegend(calls) {
+  if (about.compared && state.view === "flame") {
     const entries = [
       [fillColour(GREW_HUE, 0.12), "grew"],
       [fillColour(SHRANK_HUE, 0.12), "shrank"],
@@ -40,4 +42,10 @@ export function legendOf(calls) {
       ),
     );
   return [element("span", {}, "Self:"), ...entries];
+}
+
+export function showLegend() {
+  const marksMatches = state.search.trim() && state.view !== "functions";
+  const ofSearch = marksMatches ? [element("span", {}, swatch(matchColour()), "matches the search")] : [];
+  byId("legend").replaceChildren(...codeLegend(chosenCalls()), ...ofSearch);
 }
