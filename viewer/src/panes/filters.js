@@ -98,11 +98,14 @@ export function buildFilters() {
     .map((thread) => about.threads[thread]);
   /** @type {(id: string, name: string) => [string, string]} In a comparison, the id is the name. */
   const choice = (id, name) => [id, about.compared ? name : `${name} ${id}`];
-  /** @type {Map<string, Set<string>>} The programs of each process. Threads are numbered in order of time. */
+  /** @type {Map<string, string[]>} The sampled programs of each process. Threads are numbered in order of time. */
   const programs = new Map();
-  for (const thread of threads)
-    programs.set(processId(thread), (programs.get(processId(thread)) ?? new Set()).add(thread.process));
-  const processChoices = [...programs].map(([id, names]) => choice(id, [...names].join(" → ")));
+  for (const thread of threads) {
+    const names = programs.get(processId(thread)) ?? [];
+    if (names.at(-1) !== thread.process) names.push(thread.process);
+    programs.set(processId(thread), names);
+  }
+  const processChoices = [...programs].map(([id, names]) => choice(id, names.join(" → ")));
   const threadChoices = threads.map((thread) => choice(threadId(thread), thread.name));
   const programChoices = threads.map(({ process }) => /** @type {[string, string]} */ ([process, process]));
   if (!about.compared) addFilter("program", "Program", programChoices);

@@ -5,6 +5,9 @@ use tickscope_text::{file_name, size};
 
 use crate::model::{Call, CodeKind, Location, NATIVE_CLASS, Profile, Row};
 
+/// The name of a process leaves out the middle of a longer chain of programs.
+const MAX_PROGRAMS: usize = 6;
+
 /// What makes two frames the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grouping<'a> {
@@ -88,8 +91,11 @@ impl<'a> Labeller<'a> {
         if grouping == Grouping::Process {
             for process in &profile.contents.processes {
                 let names = programs.entry(process.pid).or_default();
-                if !names.contains(&&*process.name) {
+                if names.last() != Some(&&*process.name) {
                     names.push(&process.name);
+                }
+                if names.len() > MAX_PROGRAMS {
+                    names.splice(1..3, ["…"]);
                 }
             }
         }

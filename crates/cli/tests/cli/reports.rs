@@ -209,9 +209,16 @@ fn a_build_is_summed_by_program_and_a_process_has_its_programs_in_order() {
         recording.process(pid, program);
         recording.add(samples, &["main"]);
     }
+    for program in ["cc", "a", "b", "c", "d", "e", "f", "cc"] {
+        recording.process(23, program);
+    }
+    recording.add(2, &["main"]);
     let scratch = recording.save();
-    assert_eq!(outline(&scratch, "--by program"), ["cc 50 50", "ld 9 9", "sh 3 3"]);
-    assert_eq!(outline(&scratch, "--by process"), ["sh → cc 31 31", "sh → cc 22 22", "ld 9 9"]);
+    assert_eq!(outline(&scratch, "--by program"), ["cc 52 52", "ld 9 9", "sh 3 3"]);
+    assert_eq!(
+        outline(&scratch, "--by process"),
+        ["sh → cc 31 31", "sh → cc 22 22", "ld 9 9", "cc → … → d → e → f → cc 2 2"]
+    );
 }
 
 #[test]
