@@ -34,6 +34,7 @@ impl Pace {
     }
 
     /// Whether the wait is so long that a new process should end it.
+    #[allow(dead_code, reason = "only the preloaded engine calls it, and other platforms have none")]
     pub fn is_resting(&self) -> bool {
         self.interval > LONGEST
     }
