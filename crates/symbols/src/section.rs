@@ -34,7 +34,7 @@ enum Source {
         file: ModuleFile,
         offset: u64,
     },
-    Zlib(Mutex<Inflation>),
+    Zlib(Box<Mutex<Inflation>>),
 }
 
 /// A compressed section can be read only from its start, so it is inflated as far as the last page that has been asked for.
@@ -154,7 +154,13 @@ impl Bytes {
             let (file, state) = (file.borrowed(), Decompress::new(true));
             Self::unread(
                 size,
-                Source::Zlib(Mutex::new(Inflation { file, unread, input: Vec::new(), used: 0, state })),
+                Source::Zlib(Box::new(Mutex::new(Inflation {
+                    file,
+                    unread,
+                    input: Vec::new(),
+                    used: 0,
+                    state,
+                }))),
             )
         };
         if section.sh_flags(LittleEndian).contains(SHF_COMPRESSED) {
@@ -352,7 +358,7 @@ mod tests {
         let stored = encoder.finish().unwrap();
         let (unread, file) = (0..(stored.len() - cut) as u64, ModuleFile::in_memory(Path::new("z"), stored));
         let inflation = Inflation { file, unread, input: Vec::new(), used: 0, state: Decompress::new(true) };
-        Bytes::unread(contents().len() as u64, Source::Zlib(Mutex::new(inflation))).unwrap()
+        Bytes::unread(contents().len() as u64, Source::Zlib(Box::new(Mutex::new(inflation)))).unwrap()
     }
 
     fn pages_read(bytes: &Bytes) -> Vec<bool> {
