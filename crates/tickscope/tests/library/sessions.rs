@@ -42,10 +42,6 @@ fn count_by<K: Ord>(profile: &Profile, key: impl Fn(Sample<'_>) -> K) -> BTreeMa
 #[test]
 fn threads_from_before_and_after_the_start_are_found() {
     let (_alone, started) = (alone(), Barrier::new(2));
-    // An emulator takes a tenth of a second to translate the collector's first poll, during which no thread is found.
-    let warm_up = Session::start().unwrap();
-    third(200);
-    warm_up.stop().unwrap();
     thread::scope(|scope| {
         let earlier = thread::Builder::new().name("earlier".into()).spawn_scoped(scope, || {
             third(50);
