@@ -17,11 +17,11 @@ use tickscope_wire::event::ThreadKey;
 
 use super::OwnSleepers;
 use super::intake::{Intake, Target};
+use super::thread_search::{SCAN_INTERVAL, Scanning, ThreadSearch};
 use crate::driver::Engine;
 
 /// The `si_fd` that marks our perf signals. It is out of the program's way, and differs from `tickscope record`'s.
 const PERF_DESCRIPTOR: i32 = 733;
-const SCAN_INTERVAL: Duration = Duration::from_millis(20);
 
 /// What a session needs of the engine.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,12 +68,7 @@ pub struct EmbeddedEngine {
     intake: Intake,
     target: Target,
     sleepers: Option<OwnSleepers>,
-    /// It outlives engines, because threads keep their signal stacks.
-    threads: Arc<Mutex<ThreadList>>,
-    next_scan_ns: u64,
-    /// When a new thread is known of, the next scan is as early as this.
-    earliest_scan_ns: u64,
-    last_scan_took_ns: u64,
+    search: ThreadSearch,
     revival_timer: PeriodicTimer,
 }
 
@@ -101,6 +96,7 @@ impl EmbeddedEngine {
             samples_time: settings.samples_time,
             // The table of blocks outlives the engine, and is the library's to set up.
             heap_interval: 0,
+            heap_interval_grows: false,
             heap_blocks: 0,
         };
         let mut sleepers = None;
@@ -119,23 +115,23 @@ impl EmbeddedEngine {
             intake,
             target,
             sleepers,
-            threads,
-            next_scan_ns: 0,
-            earliest_scan_ns: 0,
-            last_scan_took_ns: 0,
+            search: ThreadSearch::new(threads),
             revival_timer: PeriodicTimer::every_ms(250),
         };
         if settings.samples_time
-            && let Err(refusal) = engine.add_this_thread().and_then(|()| engine.scan())
+            && let Err(refusal) = engine
+                .add_this_thread()
+                .and_then(|()| engine.search.scan().map_err(refused("list the threads")))
         {
-            lock(&engine.threads).disarm_all();
+            lock(&engine.search.threads).disarm_all();
             return Err(refusal);
         }
+        engine.note_threads();
         Ok(engine)
     }
 
     pub fn add_this_thread(&mut self) -> Result<(), Refusal> {
-        let mut threads = lock(&self.threads);
+        let mut threads = lock(&self.search.threads);
         let added = threads.add_this_thread();
         if let Some((key, value)) = threads.thread(sys::tid()) {
             self.intake.watch(&mut self.target, key, value);
@@ -169,11 +165,12 @@ impl EmbeddedEngine {
         }
     }
 
-    /// Looks for new threads.
-    fn scan(&mut self) -> Result<(), Refusal> {
-        let began_ns = sys::now_ns();
-        let mut threads = lock(&self.threads);
-        let scanned = threads.scan();
+    /// Tells the rest of the engine of the threads that scans have found.
+    fn note_threads(&mut self) {
+        if !std::mem::take(&mut self.search.has_scanned) {
+            return;
+        }
+        let threads = lock(&self.search.threads);
         for (key, value) in threads.threads() {
             self.intake.watch(&mut self.target, key, value);
         }
@@ -182,13 +179,6 @@ impl EmbeddedEngine {
             tids.sort_unstable();
             sleepers.set_threads(&tids);
         }
-        // With thousands of threads, looking for more still takes no more than a fiftieth of a core.
-        // One slow scan says little: the first lists all threads, and any can be preempted.
-        let took_ns = sys::now_ns() - began_ns;
-        self.earliest_scan_ns = began_ns + 50 * took_ns.min(self.last_scan_took_ns);
-        self.last_scan_took_ns = took_ns;
-        self.next_scan_ns = self.earliest_scan_ns.max(began_ns + SCAN_INTERVAL.as_nanos() as u64);
-        scanned.map_err(refused("list the threads"))
     }
 }
 
@@ -198,19 +188,20 @@ impl Engine for EmbeddedEngine {
     const SWEEP_INTERVAL_MS: u64 = 250;
 
     fn poll(&mut self, subscriber: &mut dyn Subscriber) -> Result<(), Infallible> {
-        let scan_ns =
-            if lock(&self.threads).has_new_threads() { self.earliest_scan_ns } else { self.next_scan_ns };
-        if sys::now_ns() >= scan_ns {
-            // The program may have put a handler of its own in our place. What fails here is tried at the next scan.
-            if self.settings.samples_time {
-                let _ = tickscope_os::claim_signal();
-            }
-            let _ = self.scan();
+        if self.search.is_due() {
+            // What fails here is tried at the next scan.
+            let _ = self.search.scan();
         }
-        self.intake.drain(&mut self.target, self.sink.arena(), subscriber);
+        // The program may have put a handler of its own in our place.
+        if self.search.has_scanned && self.settings.samples_time {
+            let _ = tickscope_os::claim_signal();
+        }
+        self.note_threads();
+        let scanning = &mut Scanning { search: &mut self.search, subscriber };
+        self.intake.drain(&mut self.target, self.sink.arena(), scanning);
         self.read_sleepers(false, subscriber);
         if self.revival_timer.is_due() {
-            lock(&self.threads).revive_silent_timers();
+            lock(&self.search.threads).revive_silent_timers();
         }
         self.intake.end_poll([&mut self.target].into_iter(), subscriber);
         Ok(())
@@ -226,11 +217,11 @@ impl Engine for EmbeddedEngine {
     }
 
     fn sweep(&mut self, subscriber: &mut dyn Subscriber) {
-        self.intake.sweep_threads(&mut self.target, self.sink.arena(), subscriber);
+        self.intake.sweep(&mut self.target, self.sink.arena(), subscriber);
     }
 
     fn stop(&mut self, subscriber: &mut dyn Subscriber) {
-        lock(&self.threads).disarm_all();
+        lock(&self.search.threads).disarm_all();
         self.target.threads.clear();
         self.sink.arena().close();
         self.sink.retire();
