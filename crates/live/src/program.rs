@@ -116,15 +116,16 @@ impl Program {
         let mut symbols = lock(&self.symbols);
         let recording = samples.without_code().symbolize(&mut symbols).map_err(io::Error::other)?;
         let profile = whole_profile(&recording, fold_runtime)?;
-        encode(&Sums::of(&profile, metric.unwrap_or(Metric::clock(&recording.contents))), &recording, limits)
+        let sums = Sums::of(&profile, metric.unwrap_or(Metric::clock(&recording.contents)));
+        Ok(describe(sums.gzipped(limits)?, &sums, &recording))
     }
 
     pub fn heap_pprof(
         &self,
         state: HeapState,
         metric: Metric,
-        limits: Limits,
         fold_runtime: bool,
+        encode: impl FnOnce(&Sums<'_>) -> io::Result<Vec<u8>>,
     ) -> io::Result<Pprof> {
         let mut symbols = lock(&self.symbols);
         let other = state.other;
@@ -139,7 +140,7 @@ impl Program {
             }
             Ok(())
         })?;
-        encode(&sums, &recording, limits)
+        Ok(describe(encode(&sums)?, &sums, &recording))
     }
 }
 
@@ -148,11 +149,11 @@ pub fn whole_profile(recording: &Recording, fold_runtime: bool) -> io::Result<Pr
         .map_err(io::Error::other)
 }
 
-fn encode(sums: &Sums<'_>, Recording { contents, .. }: &Recording, limits: Limits) -> io::Result<Pprof> {
-    Ok(Pprof {
-        bytes: sums.gzipped(limits)?,
+fn describe(bytes: Vec<u8>, sums: &Sums<'_>, Recording { contents, .. }: &Recording) -> Pprof {
+    Pprof {
+        bytes,
         is_empty: sums.is_empty(),
         from_ns: contents.start.unix_time_ns,
         until_ns: contents.start.to_unix(contents.end_ns),
-    })
+    }
 }

@@ -57,8 +57,15 @@ impl Pyroscope {
                 match status {
                     0 => unanswered.push(stream),
                     _ => {
+                        // The server gives 422 for its rate limit too, and only the text tells.
+                        let why = if status == 422 {
+                            "pushing IngestInput-pprof failed resource_exhausted"
+                        } else {
+                            "\x1b[2J"
+                        };
                         let answer = format!(
-                            "HTTP/1.1 {status} X\r\nContent-Length: 4\r\nConnection: close\r\n\r\n\x1b[2J"
+                            "HTTP/1.1 {status} X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{why}",
+                            why.len()
                         );
                         let _ = stream
                             .get_mut()

@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{Filter, Profile};
-use tickscope_export::pprof::{Limits, Sums};
+use tickscope_export::pprof::{Limits, RunningTotals, Sums};
 use tickscope_format::Recording;
 use tickscope_testkit::{Pprof, Pushed, Pyroscope, Run, in_parallel, tool, wait_until};
 
@@ -19,7 +19,7 @@ use crate::synthetic::Synthetic;
 #[test]
 fn intervals_meet_exactly_and_add_up_to_the_recording_despite_failures() {
     in_parallel();
-    let (server, scratch) = (Pyroscope::start(&[503, 429]), built("service.c"));
+    let (server, scratch) = (Pyroscope::start(&[422, 429]), built("service.c"));
     scratch.write("credentials", "user:pass:word\n");
     let options = "--push-interval 1 --push-label region=eu --push-credentials-file credentials --push-header X-Scope-OrgID=7 --heap=1";
     let mut service = Service::start_in(scratch, &format!("--push {}/ {options}", server.url()));
@@ -209,23 +209,44 @@ fn a_profile_beyond_a_server_s_limits_is_made_to_fit_with_its_total() {
 }
 
 #[test]
-fn alloy_s_differences_of_successive_scrapes_add_up_to_what_was_allocated() {
-    let (mut last_seen, mut forwarded) = (std::collections::HashMap::new(), 0);
-    let sizes = [600, 1000, 700, 5000, 900];
-    for count in 1..=sizes.len() {
-        let mut recording = Synthetic::with_heap();
-        for &size in &sizes[..count] {
-            recording.allocate(size, &["main", "load"]);
-        }
-        let recording = Recording::from_bytes(recording.bytes()).unwrap();
-        let profile = Profile::build(&recording, &Filter::default(), &mut |_| {}).unwrap();
-        let scrape =
-            Pprof::parse(&Sums::of(&profile, Metric::AllocBytes).gzipped(Limits::ALLOY_TOTALS).unwrap());
-        for (identity, (_, values, _)) in scrape.identities.into_iter().zip(scrape.samples) {
-            forwarded += values[1] - last_seen.insert(identity, values[1]).unwrap_or(0);
+fn alloy_s_differences_of_successive_scrapes_fit_and_add_up_to_what_was_allocated() {
+    let allocations = [
+        ("load", 600),
+        ("load", 1000),
+        ("parse", 700),
+        ("emit", 90),
+        ("load", 5000),
+        ("emit", 100),
+        ("check", 900),
+        ("emit", 120),
+    ];
+    for (samples, frees) in [(usize::MAX, false), (2, false), (2, true)] {
+        let (mut totals, mut last_seen) = (RunningTotals::default(), std::collections::HashMap::new());
+        let mut forwarded = 0;
+        for count in [2, 4, 4, 7, 8] {
+            let mut recording = Synthetic::with_heap();
+            for (name, size) in &allocations[..count] {
+                let block = recording.allocate(*size, &["main", name]);
+                if frees {
+                    recording.free(block);
+                }
+            }
+            let recording = Recording::from_bytes(recording.bytes()).unwrap();
+            let profile = Profile::build(&recording, &Filter::default(), &mut |_| {}).unwrap();
+            let sums = Sums::of(&profile, Metric::AllocBytes);
+            let scrape = Pprof::parse(&totals.gzipped(&sums, Limits { samples, ..Limits::NONE }).unwrap());
+            let allocated = allocations[..count].iter().map(|(_, size)| *size as i64).sum::<i64>();
+            assert_eq!(scrape.sum("inuse_space", ""), if frees { 0 } else { allocated });
+            let mut sent_on = 0;
+            for (identity, (_, values, _)) in scrape.identities.into_iter().zip(scrape.samples) {
+                let growth = values[1] - last_seen.insert(identity, values[1]).unwrap_or(0);
+                assert!(growth >= 0);
+                forwarded += growth;
+                sent_on += usize::from(growth != 0 || values[3] != 0);
+            }
+            assert!(forwarded == allocated && sent_on <= samples, "{forwarded} in {sent_on} samples");
         }
     }
-    assert_eq!(forwarded, 8200);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{self, Profile, Row};
 use tickscope_analysis::totals::Totals;
 use tickscope_text::{hex, inert};
-use tickscope_wire::{WaitState, fingerprint};
+use tickscope_wire::fingerprint;
 
 use super::messages::*;
 
@@ -58,14 +58,7 @@ pub(super) fn labels_of<'a>(
         ("process", &*contents.processes[contents.threads[row.thread as usize].process as usize].name),
         ("isolate", contents.isolate_of(row.tags).unwrap_or_default()),
         ("state", contents.state_of(row.tags).unwrap_or_default()),
-        (
-            "wait",
-            if row.wait == WaitState::Running || !contents.start.thread_states {
-                ""
-            } else {
-                row.wait.name()
-            },
-        ),
+        ("wait", contents.wait_name(row.wait)),
         ("class", contents.class_of(row.tags).unwrap_or_default()),
     ];
     let own = || contents.labels_of(row.tags);

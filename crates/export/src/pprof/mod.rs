@@ -2,6 +2,7 @@
 
 mod encoder;
 mod messages;
+mod running_totals;
 mod service;
 
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use tickscope_analysis::model::Profile;
 
 pub use self::encoder::Values;
 use self::encoder::{Encoder, labels_of, values_of};
+pub use self::running_totals::RunningTotals;
 pub use self::service::{Limits, Sums};
 
 pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write) -> io::Result<()> {

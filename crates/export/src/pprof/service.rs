@@ -20,8 +20,6 @@ pub struct Limits {
     pub depth: usize,
     pub labels: usize,
     pub label_bytes: usize,
-    /// Whether to have the sample `[other]`, with the values of the stacks that are left out.
-    pub has_other: bool,
 }
 
 impl Limits {
@@ -31,23 +29,11 @@ impl Limits {
         depth: usize::MAX,
         labels: usize::MAX,
         label_bytes: usize::MAX,
-        has_other: true,
     };
 
     /// Pyroscope's defaults. Its rate limiter never lets through more than 2 MiB at once, with the series' labels.
-    pub const PYROSCOPE: Self = Self {
-        samples: 16_000,
-        bytes: 2_000_000,
-        depth: 1000,
-        labels: 10,
-        label_bytes: 1024,
-        has_other: true,
-    };
-
-    /// For running totals, of which Alloy sends Pyroscope each stack's growth. A stack that moved into `[other]` or
-    /// out of it would count twice.
-    pub const ALLOY_TOTALS: Self =
-        Self { samples: usize::MAX, bytes: usize::MAX, has_other: false, ..Self::PYROSCOPE };
+    pub const PYROSCOPE: Self =
+        Self { samples: 16_000, bytes: 2_000_000, depth: 1000, labels: 10, label_bytes: 1024 };
 }
 
 type Labels<'a> = Vec<(&'a str, &'a str)>;
@@ -62,9 +48,17 @@ struct Key<'a> {
     labels: Labels<'a>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Sample<'a> {
+    /// One of the rows that it sums.
+    pub row: Row,
+    pub labels: &'a [(&'a str, &'a str)],
+    pub values: Values,
+}
+
 /// A profile's stacks, with values that can differ from its own.
 pub struct Sums<'a> {
-    profile: &'a Profile<'a>,
+    pub(super) profile: &'a Profile<'a>,
     metric: Metric,
     paths: Paths,
     sums: FxHashMap<Key<'a>, (Row, Values)>,
@@ -72,7 +66,7 @@ pub struct Sums<'a> {
     pub other: Values,
 }
 
-fn add(sum: &mut Values, values: Values) {
+pub(super) fn add(sum: &mut Values, values: Values) {
     for (sum, value) in sum.iter_mut().zip(values) {
         *sum = sum.saturating_add(value);
     }
@@ -127,54 +121,76 @@ impl<'a> Sums<'a> {
 
     /// The lightest stacks go under `[other]` until the rest fit, so the totals stay true.
     pub fn gzipped(&self, limits: Limits) -> io::Result<Vec<u8>> {
-        let mut stacks =
-            Vec::from_iter(self.sums.iter().filter(|(_, (_, values))| *values != Values::default()));
+        let (_, bytes) = self.fit(&mut self.samples(), self.other, limits);
+        gzip(&bytes)
+    }
+
+    pub(super) fn samples(&self) -> Vec<Sample<'_>> {
+        let samples =
+            self.sums.iter().map(|(key, &(row, values))| Sample { row, labels: &key.labels, values });
+        samples.collect()
+    }
+
+    /// Sorts the samples, heaviest first. Returns how many of them fit, and their encoding with the rest under `[other]`.
+    pub(super) fn fit(&self, samples: &mut [Sample<'_>], other: Values, limits: Limits) -> (usize, Vec<u8>) {
         let mut wholes = [1.0; 4];
-        for (_, (_, values)) in &stacks {
-            for (whole, value) in wholes.iter_mut().zip(values) {
+        for sample in &*samples {
+            for (whole, value) in wholes.iter_mut().zip(sample.values) {
                 *whole += value.unsigned_abs() as f64;
             }
         }
-        let weight = |values: &Values| {
-            values.iter().zip(wholes).map(|(value, whole)| value.unsigned_abs() as f64 / whole).sum::<f64>()
+        let weight = |sample: &Sample<'_>| {
+            sample
+                .values
+                .iter()
+                .zip(wholes)
+                .map(|(value, whole)| value.unsigned_abs() as f64 / whole)
+                .sum::<f64>()
         };
-        stacks.sort_by(|(_, (first_row, first)), (_, (second_row, second))| {
-            weight(second).total_cmp(&weight(first)).then(first_row.cmp(second_row))
+        samples.sort_by(|first, second| {
+            weight(second).total_cmp(&weight(first)).then(first.row.cmp(&second.row))
         });
-        let mut kept = stacks.len().min(limits.samples - 1);
+        let mut kept =
+            samples.partition_point(|sample| sample.values != Values::default()).min(limits.samples - 1);
         loop {
-            let mut encoder = Encoder::new(self.profile, self.metric);
-            encoder.has_stable_addresses = true;
-            for (Key { labels, .. }, (row, values)) in &stacks[..kept] {
-                let mut labels = Vec::from_iter(
-                    labels
-                        .iter()
-                        .take(limits.labels)
-                        .map(|&(key, text)| (label_name(key), cut(text, limits.label_bytes))),
-                );
-                labels.sort_by(|first, second| first.0.cmp(&second.0));
-                labels.dedup_by(|second, first| first.0 == second.0);
-                let stack = encoder.stack(row, limits.depth);
-                // A mean would change between scrapes, and Alloy would take the stack for a new one.
-                let least_size = row.size_bits.map(|bits| ((1_u128 << bits) / 2) as u64);
-                encoder.sample(stack, &labels, least_size, *values);
+            let mut other = other;
+            for sample in &samples[kept..] {
+                add(&mut other, sample.values);
             }
-            let mut other = self.other;
-            for (_, (_, values)) in &stacks[kept..] {
-                add(&mut other, *values);
-            }
-            if limits.has_other && other != Values::default() {
-                let stack = vec![encoder.marker("[other]")];
-                encoder.sample(stack, &Labels::new(), None, other);
-            }
-            if encoder.pending.len() <= limits.bytes || kept == 0 {
-                let mut out = GzEncoder::new(Vec::new(), Compression::default());
-                out.write_all(&encoder.pending)?;
-                return out.finish();
+            let bytes = self.encode(&samples[..kept], other, limits);
+            if bytes.len() <= limits.bytes || kept == 0 {
+                return (kept, bytes);
             }
             kept = kept * 2 / 3;
         }
     }
+
+    pub(super) fn encode(&self, samples: &[Sample<'_>], other: Values, limits: Limits) -> Vec<u8> {
+        let mut encoder = Encoder::new(self.profile, self.metric);
+        encoder.has_stable_addresses = true;
+        for Sample { row, labels, values } in samples {
+            let labels = labels.iter().take(limits.labels);
+            let mut labels =
+                Vec::from_iter(labels.map(|&(key, text)| (label_name(key), cut(text, limits.label_bytes))));
+            labels.sort_by(|first, second| first.0.cmp(&second.0));
+            labels.dedup_by(|second, first| first.0 == second.0);
+            let stack = encoder.stack(row, limits.depth);
+            // A mean would change between scrapes, and Alloy would take the stack for a new one.
+            let least_size = row.size_bits.map(|bits| ((1_u128 << bits) / 2) as u64);
+            encoder.sample(stack, &labels, least_size, *values);
+        }
+        if other != Values::default() {
+            let stack = vec![encoder.marker("[other]")];
+            encoder.sample(stack, &Labels::new(), None, other);
+        }
+        encoder.pending
+    }
+}
+
+pub(super) fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut out = GzEncoder::new(Vec::new(), Compression::default());
+    out.write_all(bytes)?;
+    out.finish()
 }
 
 /// The longest start of a text that is whole characters within so many bytes.

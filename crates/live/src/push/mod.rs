@@ -74,8 +74,10 @@ impl Cutter {
         let fold_runtime = !self.program.shows_runtime;
         let time =
             time.map(|samples| self.program.time_pprof(samples, None, Limits::PYROSCOPE, fold_runtime));
-        let heap = heap
-            .map(|state| self.program.heap_pprof(state, Metric::LiveBytes, Limits::PYROSCOPE, fold_runtime));
+        let heap = heap.map(|state| {
+            self.program
+                .heap_pprof(state, Metric::LiveBytes, fold_runtime, |sums| sums.gzipped(Limits::PYROSCOPE))
+        });
         for profile in [time, heap].into_iter().flatten() {
             let is_full = self.state.change(|state| match profile {
                 Ok(profile) if profile.is_empty => false,

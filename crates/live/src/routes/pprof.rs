@@ -1,14 +1,14 @@
 //! These are Go's `/debug/pprof/` routes, which `go tool pprof`, Parca and Grafana Alloy read.
 
 use std::fmt::Display;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tickscope_analysis::metric::Metric;
-use tickscope_export::pprof::Limits;
-use tickscope_recorder::{Feed, Tap};
+use tickscope_export::pprof::{Limits, RunningTotals, Sums};
+use tickscope_recorder::{Feed, Tap, lock};
 
 use super::errors::{Answer, check_sampled, check_status};
 use super::query::{RUNTIME_VALUES, shows_runtime};
@@ -25,6 +25,8 @@ pub(super) struct PprofRoutes {
     program: Arc<Program>,
     /// The tap that counts allocations from when serving began.
     all_allocations: Option<Tap>,
+    /// What Alloy has been told of those, with a runtime's machinery and without.
+    alloy_totals: [Mutex<RunningTotals>; 2],
     /// The number of clients that are waiting for their seconds to pass.
     waiting: AtomicUsize,
 }
@@ -49,7 +51,7 @@ impl PprofRoutes {
         let samples_heap = program.start.samples_heap();
         let all_allocations =
             samples_heap.then(|| program.now(|feed, now_ns| feed.open_heap_with_live(now_ns)));
-        Self { program, all_allocations, waiting: AtomicUsize::new(0) }
+        Self { program, all_allocations, alloy_totals: Default::default(), waiting: AtomicUsize::new(0) }
     }
 
     /// `name` is the path after `/debug/pprof/`.
@@ -87,11 +89,7 @@ impl PprofRoutes {
             return Err(Response::pprof_error(400, &format!("`runtime` must be {RUNTIME_VALUES}")));
         };
         let fold_runtime = !shows_runtime;
-        let (limits, limits_of_totals) = if request.is_from_alloy {
-            (Limits::PYROSCOPE, Limits::ALLOY_TOTALS)
-        } else {
-            (Limits::NONE, Limits::NONE)
-        };
+        let limits = if request.is_from_alloy { Limits::PYROSCOPE } else { Limits::NONE };
         let (pprof, ending) = if name == "profile" {
             (self.time_over(seconds.unwrap_or(DEFAULT_SECONDS), None, limits, fold_runtime, is_wanted)?, "")
         } else if request.parameter("debug").is_some_and(|level| level != "0") {
@@ -109,16 +107,22 @@ impl PprofRoutes {
             let recent = self.program.host.recent().ok_or_else(ended)?;
             (self.program.time_pprof(recent, Some(metric), Limits::NONE, fold_runtime).map_err(failed)?, "")
         } else {
-            (self.heap_now(metric, limits_of_totals, fold_runtime)?, "")
+            (self.heap_now(metric, request.is_from_alloy, fold_runtime)?, "")
         };
         Ok(Response::new("application/octet-stream", pprof.bytes)
             .with("Content-Disposition", format!("attachment; filename=\"{name}{ending}\"")))
     }
 
-    fn heap_now(&self, metric: Metric, limits: Limits, fold_runtime: bool) -> Result<Pprof, Response> {
+    fn heap_now(&self, metric: Metric, is_for_alloy: bool, fold_runtime: bool) -> Result<Pprof, Response> {
         let tap = self.all_allocations.ok_or_else(ended)?;
+        // The lock comes first, so that scrapes are counted in the order of their states.
+        let totals = is_for_alloy.then(|| lock(&self.alloy_totals[usize::from(fold_runtime)]));
         let state = self.program.now(|feed, now_ns| feed.heap(tap, now_ns)).ok_or_else(ended)?;
-        self.program.heap_pprof(state.as_of_its_end(), metric, limits, fold_runtime).map_err(failed)
+        let encode = |sums: &Sums<'_>| match totals {
+            Some(mut totals) => totals.gzipped(sums, Limits::PYROSCOPE),
+            None => sums.gzipped(Limits::NONE),
+        };
+        self.program.heap_pprof(state.as_of_its_end(), metric, fold_runtime, encode).map_err(failed)
     }
 
     fn time_over(
@@ -149,7 +153,9 @@ impl PprofRoutes {
         })?;
         let later = self.program.now(|feed, now_ns| feed.heap(tap, now_ns));
         let (later, earlier) = later.zip(earlier).ok_or_else(ended)?;
-        self.program.heap_pprof(later.less_live_in(earlier), metric, limits, fold_runtime).map_err(failed)
+        self.program
+            .heap_pprof(later.less_live_in(earlier), metric, fold_runtime, |sums| sums.gzipped(limits))
+            .map_err(failed)
     }
 
     /// Opens a tap with `open`, and lets the seconds pass. If profiling ends meanwhile, the client gets what there is.
