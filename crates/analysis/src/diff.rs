@@ -92,7 +92,7 @@ fn estimates(profile: &Profile<'_>, metric: Metric) -> (Estimate, FxHashMap<Stri
     let mut own = vec![Estimate::default(); paths.nodes.len()];
     for (row, totals) in &profile.rows {
         if let Some(leaf) = stacks.leaf(row) {
-            own[leaf as usize] += Estimate::of(totals, metric, profile.contents.start.heap_interval);
+            own[leaf as usize] += Estimate::of(totals, metric);
         }
     }
     let mut below = own.clone();

@@ -238,6 +238,7 @@ impl<'a> Copier<'a> {
     fn copy_native_code(&mut self) {
         let Self { contents, out, .. } = self;
         put_all(out, &contents.processes);
+        put_all(out, contents.titles.values());
         put_all(out, &contents.modules);
         put_all(out, &contents.loads);
         put_all(out, &contents.unloads);

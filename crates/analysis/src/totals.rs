@@ -3,7 +3,7 @@
 use std::iter::Sum;
 use std::ops::{AddAssign, SubAssign};
 
-use tickscope_format::SampleAt;
+use tickscope_format::{AllocationAt, SampleAt};
 use tickscope_wire::WaitState;
 
 /// Time of one kind, and the number of samples that it rests on.
@@ -30,6 +30,20 @@ pub struct Amount {
     pub objects: u64,
     /// The sampled allocations that the bytes and objects are estimated from.
     pub blocks: u64,
+    /// The variance of `bytes`, in units of [`Self::VARIANCE_UNIT`].
+    pub variance: u64,
+}
+
+impl Amount {
+    /// In square bytes, large heaps would overflow.
+    pub const VARIANCE_UNIT: u64 = 256;
+
+    /// A block was sampled with the chance `size / bytes`, from which its variance follows whatever the interval was.
+    pub fn of(&AllocationAt { size, bytes, objects, .. }: &AllocationAt) -> Self {
+        let variance = u128::from(bytes) * u128::from(bytes.saturating_sub(size));
+        let variance = variance.div_ceil(Self::VARIANCE_UNIT.into()).try_into().unwrap_or(u64::MAX);
+        Self { bytes, objects, blocks: 1, variance }
+    }
 }
 
 impl AddAssign for Amount {
@@ -39,6 +53,7 @@ impl AddAssign for Amount {
             bytes: self.bytes.saturating_add(other.bytes),
             objects: self.objects.saturating_add(other.objects),
             blocks: self.blocks + other.blocks,
+            variance: self.variance.saturating_add(other.variance),
         };
     }
 }
@@ -50,6 +65,7 @@ impl SubAssign for Amount {
             bytes: self.bytes.saturating_sub(other.bytes),
             objects: self.objects.saturating_sub(other.objects),
             blocks: self.blocks.saturating_sub(other.blocks),
+            variance: self.variance.saturating_sub(other.variance),
         };
     }
 }

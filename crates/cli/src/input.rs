@@ -299,10 +299,7 @@ impl Input {
             list("threads", threads().map(|thread| &*thread.name).collect());
         }
         if !self.process.is_empty() {
-            list(
-                "processes",
-                threads().map(|thread| &*contents.processes[thread.process as usize].name).collect(),
-            );
+            list("processes", threads().map(|thread| contents.title_of(thread.process)).collect());
         }
         if !self.isolate.is_empty() {
             list("isolates", all_tags().filter_map(|tags| contents.isolate_of(tags)).collect());

@@ -35,33 +35,19 @@ pub struct Arguments {
     period: Option<u64>,
 }
 
-pub fn run(
-    &Arguments {
-        purpose,
-        period_ns,
-        depth,
-        wall_clock,
-        reads_interpreters,
-        locks,
-        tasks,
-        heaps,
-        event,
-        period,
-    }: &Arguments,
-) -> Result<(), Failure> {
-    let (purpose, event) = (PURPOSES[usize::from(purpose)], event.map(|event| (event, period)));
-    tickscope_outside::run(Options {
-        purpose,
-        period_ns,
-        depth,
-        wall_clock,
-        reads_interpreters,
-        locks,
-        tasks,
-        heaps,
-        event,
-    })
-    .map_err(|error| Failure::new(error.to_string()))
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let options = Options {
+        purpose: PURPOSES[usize::from(arguments.purpose)],
+        period_ns: arguments.period_ns,
+        depth: arguments.depth,
+        wall_clock: arguments.wall_clock,
+        reads_interpreters: arguments.reads_interpreters,
+        locks: arguments.locks,
+        tasks: arguments.tasks,
+        heaps: arguments.heaps,
+        event: arguments.event.map(|event| (event, arguments.period)),
+    };
+    tickscope_outside::run(options).map_err(|error| Failure::new(error.to_string()))
 }
 
 pub fn engine(

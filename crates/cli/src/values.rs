@@ -37,12 +37,10 @@ pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("give a key and a value, as in tenant=acme")
 }
 
-/// Names are full of brackets and stars, so a pattern also matches as plain text.
-pub fn name_test(pattern: &str) -> NameTest {
+pub fn name_test(text: &str) -> NameTest {
     // As a pattern, a mark such as `[kernel]` would match any name that has one of its letters.
-    let is_mark = pattern.starts_with('[') && pattern.find(']') == Some(pattern.len() - 1);
-    let (text, expression) = (pattern.to_owned(), regex_lite::Regex::new(pattern).ok().filter(|_| !is_mark));
-    Box::new(move |name| {
-        name.contains(&text) || expression.as_ref().is_some_and(|expression| expression.is_match(name))
-    })
+    let is_mark = text.starts_with('[') && text.find(']') == Some(text.len() - 1);
+    let expression = regex_lite::Regex::new(text).ok().filter(|_| !is_mark);
+    let pattern = move |name: &str| expression.as_ref().is_some_and(|expression| expression.is_match(name));
+    NameTest { text: text.into(), pattern: Box::new(pattern) }
 }

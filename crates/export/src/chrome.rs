@@ -21,7 +21,7 @@ const ISOLATE_TRACK_OFFSET: u64 = 5_000_000;
 /// Each aspect of a thread's phases has a track too. Their ids step by this much, and stay within 31 bits.
 const PHASE_TRACK_OFFSET: u64 = 500_000_000;
 /// Perfetto drops the slices that are nested deeper.
-const MAX_DEPTH: usize = 512;
+pub(super) const MAX_DEPTH: usize = 512;
 
 struct Microseconds(u64);
 
@@ -60,7 +60,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         events.add(metadata(
             "process_name",
             (pids[process], pids[process]),
-            &(contents.processes[process].name.clone() + &scale),
+            &format!("{}{scale}", contents.title_of(process as u32)),
         ))?;
     }
     for thread in profile.threads() {

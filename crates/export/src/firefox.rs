@@ -115,7 +115,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
             "tid": tids[number as usize],
             "isMainThread": thread.tid == process.pid,
             "pid": pids[thread.process as usize].to_string(),
-            "processName": process.name,
+            "processName": contents.title_of(thread.process),
             "processType": "default",
             "processStartupTime": 0,
             "processShutdownTime": null,

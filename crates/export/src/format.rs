@@ -109,7 +109,11 @@ impl Format {
             StackForm::Tree => Ok(()),
             StackForm::Whole => profile.allow_for_whole_stacks(Some(metric)),
             StackForm::WholeForAllMetrics => profile.allow_for_whole_stacks(None),
-            StackForm::Edges => spans::allow_for_edges(profile, metric),
+            StackForm::Edges => spans::allow_for_edges(
+                profile,
+                metric,
+                (self == Self::Chrome).then_some(crate::chrome::MAX_DEPTH),
+            ),
         }
     }
 }

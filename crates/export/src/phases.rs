@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use tickscope_format::Contents;
-use tickscope_wire::WaitState;
 
 use crate::spans::{Layout, Span};
 
@@ -44,12 +43,8 @@ impl Aspect {
     fn name(self, contents: &Contents, span: &Span) -> String {
         match self {
             Self::State => contents.state_of(span.tags).unwrap_or_default().into(),
-            Self::Labels => {
-                let labels = contents.labels_of(span.tags).map(|(key, value)| format!("{key}={value}"));
-                Vec::from_iter(labels).join(", ")
-            }
-            Self::Wait if span.wait == WaitState::Running || !contents.start.thread_states => String::new(),
-            Self::Wait => span.wait.name().into(),
+            Self::Labels => contents.labels_text(span.tags, None),
+            Self::Wait => contents.wait_name(span.wait).into(),
         }
     }
 

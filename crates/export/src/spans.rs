@@ -160,13 +160,22 @@ impl Layout<'_> {
 }
 
 /// Counts what [`Layout::write_edges`] would write, unless even the worst case is within the limit.
-pub(super) fn allow_for_edges(profile: &Profile<'_>, metric: Metric) -> Result<(), Limit> {
+pub(super) fn allow_for_edges(
+    profile: &Profile<'_>,
+    metric: Metric,
+    max_depth: Option<usize>,
+) -> Result<(), Limit> {
     let mut allowance = profile.spelling_allowance();
     let worst_case = profile.spelled_out(|totals| metric.samples_of_kind(totals).saturating_mul(2));
     if allowance.covers(worst_case as usize) {
         return Ok(());
     }
-    let stacks = &Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
+    let stacks = &mut Stacks::new(profile, Grouping::Function, profile.rows_with(metric));
+    // Stacks that are cut share fewer frames.
+    if let Some(depth) = max_depth {
+        stacks.limit_depth(depth);
+    }
+    let stacks = &*stacks;
     let mut last = vec![Span::default(); profile.contents.threads.len()];
     let counted = Layout { profile, stacks, metric, has_tasks: true }.for_each_span(|thread, span| {
         let before = std::mem::replace(&mut last[thread as usize], span);

@@ -40,7 +40,13 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         let thread = &contents.threads[thread as usize];
         let out = profiles.next_item()?;
         let process = &contents.processes[thread.process as usize];
-        let name = format!("{} (tid {}) in {} (pid {})", thread.name, thread.tid, process.name, process.pid);
+        let name = format!(
+            "{} (tid {}) in {} (pid {})",
+            thread.name,
+            thread.tid,
+            profile.contents.title_of(thread.process),
+            process.pid
+        );
         let (from, until) =
             spans.first().zip(spans.last()).map_or((0, 0), |(first, last)| (first.start, last.end));
         write!(out, "{}", open_json(heading(&name, from, until)))?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use tickscope_wire::WaitState;
 use tickscope_wire::event::Frame;
 
 use super::limits::MAX_DEPTH;
@@ -36,6 +37,8 @@ pub struct Contents {
     pub ending: Ending,
     pub counters: Counters,
     pub processes: Vec<Process>,
+    /// Keyed by process.
+    pub titles: BTreeMap<u32, Title>,
     pub threads: Vec<Thread>,
     pub modules: Vec<Module>,
     pub loads: Vec<Load>,
@@ -107,6 +110,11 @@ impl Contents {
             }
             Counters::TAG => self.counters = Counters::parse(body)?,
             Process::TAG => self.processes.push(Process::parse(body)?),
+            Title::TAG => {
+                let title = Title::parse(body)?;
+                check_index(&self.processes, title.process)?;
+                self.titles.insert(title.process, title);
+            }
             ProcessEnd::TAG => {
                 let end = ProcessEnd::parse(body)?;
                 check_index(&self.processes, end.process)?;
@@ -237,6 +245,11 @@ impl Contents {
         &self.texts[number as usize]
     }
 
+    /// What a process has called itself, or else its program's name.
+    pub fn title_of(&self, process: u32) -> &str {
+        self.titles.get(&process).map_or(&self.processes[process as usize].name, |given| &given.title)
+    }
+
     /// A definition's texts, or none if the definition was lost.
     pub fn texts_of(&self, process: u32, id: u64) -> &[String] {
         self.definitions.get(&(process, id)).map_or(&[], |definition| &definition.texts)
@@ -276,6 +289,17 @@ impl Contents {
     pub fn labels_of(&self, tags: u32) -> impl Iterator<Item = (&str, &str)> {
         let tags = &self.tags[tags as usize];
         self.texts_of(tags.process, tags.labels).chunks_exact(2).map(|pair| (&*pair[0], &*pair[1]))
+    }
+
+    /// The labels as `key=value` with commas between them: all, or those of one key.
+    pub fn labels_text(&self, tags: u32, only_key: Option<&str>) -> String {
+        let labels = self.labels_of(tags).filter(|&(key, _)| only_key.is_none_or(|only| only == key));
+        Vec::from_iter(labels.map(|(key, value)| format!("{key}={value}"))).join(", ")
+    }
+
+    /// What a thread waited in, or nothing if it ran or the recording does not say.
+    pub fn wait_name(&self, wait: WaitState) -> &'static str {
+        if wait == WaitState::Running || !self.start.thread_states { "" } else { wait.name() }
     }
 
     /// The engine that took the samples. A program that could not host the agent was sampled from outside, whatever was chosen.

@@ -35,6 +35,11 @@ impl Process {
         self.folder.join("cwd").read_link().ok()
     }
 
+    /// The memory that held its arguments when it began, which it may have written over.
+    pub fn command_line(&self) -> Option<Vec<u8>> {
+        std::fs::read(self.folder.join("cmdline")).ok()
+    }
+
     /// A path by which we reach the process's program, even if that has been deleted.
     pub fn executable(&self) -> PathBuf {
         self.folder.join("exe")

@@ -1,7 +1,7 @@
 //! The size and the name of the thread-local symbol that each platform reserves for the thread's block.
 
 /// A shared library gets these bytes from a small reserve of the loader's.
-pub(crate) const BLOCK_BYTES: usize = 208;
+pub(crate) const BLOCK_BYTES: usize = 224;
 
 /// The name of the thread-local symbol. The version keeps two copies of this crate in one program apart.
 #[allow(unused_macros, reason = "a platform may need no symbol")]

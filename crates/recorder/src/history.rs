@@ -27,6 +27,7 @@ struct Module {
 
 #[derive(Clone, Default)]
 pub struct History {
+    title: Option<String>,
     thread_names: FxHashMap<ThreadKey, Arc<str>>,
     /// By start address.
     loaded: BTreeMap<u64, Module>,
@@ -44,6 +45,7 @@ impl History {
             Update::Metadata(Metadata::Thread { key, name }) => {
                 self.thread_names.insert(*key, name.as_str().into());
             }
+            Update::Metadata(Metadata::Title(title)) => self.title = Some(title.clone()),
             Update::Metadata(Metadata::Load(load, file)) => self.load(load, file),
             Update::Metadata(Metadata::Unload(unload)) => self.unload(*unload),
             Update::Metadata(Metadata::Interpreter(interpreter)) => self.add_interpreter(interpreter),
@@ -116,12 +118,12 @@ impl History {
         self.thread_names.iter().map(|(&key, name)| Metadata::Thread { key, name: name.to_string() })
     }
 
-    /// The loads and unloads that a recording with this start can need, and the interpreters in those modules.
+    /// The title, the loads and unloads that a recording with this start can need, and the interpreters in those modules.
     pub(crate) fn modules_for(&self, start: &Start) -> Vec<Metadata> {
         // A live block can be older than any start.
         let since_ns = if start.samples_heap() { 0 } else { start.time_ns };
         let load = |module: &Module| Metadata::Load(module.load.clone(), module.file.clone());
-        let mut metadata = Vec::new();
+        let mut metadata = Vec::from_iter(self.title.clone().map(Metadata::Title));
         for (module, unload) in self.unloaded.iter().filter(|(_, unload)| unload.time_ns >= since_ns) {
             metadata.extend([load(module), Metadata::Unload(*unload)]);
         }

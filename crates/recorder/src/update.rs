@@ -71,6 +71,8 @@ pub enum Metadata {
         key: ThreadKey,
         name: String,
     },
+    /// What the process now calls itself.
+    Title(String),
     /// A module was loaded. Its file comes with it, if that was found.
     Load(Load<Vec<u8>>, Option<ModuleFile>),
     Unload(Unload),

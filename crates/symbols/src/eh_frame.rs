@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, UnwindSection};
 use object::LittleEndian;
-use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::{ProgramHeader, SectionHeader};
 
 use crate::elf::Segment;
@@ -62,7 +61,7 @@ pub(crate) fn unwind_ranges(file: &ModuleFile) -> Vec<Range<u64>> {
 /// In a file that has no section headers, `.eh_frame` is taken to reach the end of its segment.
 fn find_by_segment(file: &ModuleFile) -> Option<(u64, u64, u64)> {
     let elf = file.elf()?;
-    let index = elf.segments.iter().find(|header| header.p_type(LittleEndian) == PT_GNU_EH_FRAME)?;
+    let index = elf.unwind_index()?;
     let bytes = &file.read_at(index.p_offset(LittleEndian), index.p_filesz(LittleEndian))?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(index.p_vaddr(LittleEndian));
     let header = EhFrameHdr::new(bytes, gimli::LittleEndian).parse(&bases, 8).ok()?;

@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use object::elf::{
-    ELF_NOTE_GNU, EM_AARCH64, EM_X86_64, FileHeader64, NT_GNU_BUILD_ID, PF_W, PF_X, PT_LOAD, ProgramHeader64,
-    SectionHeader64, SectionType,
+    ELF_NOTE_GNU, EM_AARCH64, EM_X86_64, FileHeader64, NT_GNU_BUILD_ID, PF_W, PF_X, PT_GNU_EH_FRAME, PT_LOAD,
+    ProgramHeader64, SectionHeader64, SectionType,
 };
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian, ReadCache, ReadRef};
@@ -72,6 +72,11 @@ impl Elf {
 
     pub fn loaded(&self) -> impl DoubleEndedIterator<Item = &SegmentHeader> {
         self.segments.iter().filter(|header| header.p_type(LittleEndian) == PT_LOAD)
+    }
+
+    /// The segment that holds `.eh_frame_hdr`.
+    pub fn unwind_index(&self) -> Option<&SegmentHeader> {
+        self.segments.iter().find(|header| header.p_type(LittleEndian) == PT_GNU_EH_FRAME)
     }
 
     pub fn code(&self) -> impl DoubleEndedIterator<Item = &SegmentHeader> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use object::LittleEndian;
-use object::elf::{PF_W, PT_GNU_EH_FRAME};
+use object::elf::PF_W;
 use object::read::elf::ProgramHeader;
 use tickscope_unwind::{EhTables, Rule, TableSource};
 use tickscope_wire::{fingerprint, rule_lists};
@@ -96,8 +96,7 @@ impl Image {
     pub fn unwind_sections(&self) -> Option<UnwindSections> {
         let frames = eh_frame::section(&self.file)?;
         let own_index = self.file.elf().and_then(|elf| {
-            let mut headers = elf.segments.iter();
-            let header = headers.find(|header| header.p_type(LittleEndian) == PT_GNU_EH_FRAME)?;
+            let header = elf.unwind_index()?;
             let bytes = self.file.read_at(header.p_offset(LittleEndian), header.p_filesz(LittleEndian))?;
             Some((header.p_vaddr(LittleEndian), bytes))
         });

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, EhFrame, EhFrameOffset, Reader, UnwindSection};
 use object::LittleEndian;
-use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::ProgramHeader;
 
 use crate::eh_frame;
@@ -54,8 +53,7 @@ impl UnwindRanges {
 
 impl Index {
     fn of(file: &ModuleFile) -> Option<Self> {
-        let header =
-            file.elf()?.segments.iter().find(|header| header.p_type(LittleEndian) == PT_GNU_EH_FRAME)?;
+        let header = file.elf()?.unwind_index()?;
         let mut rows = Bytes::in_file(file, header.p_offset(LittleEndian), header.p_filesz(LittleEndian))?;
         if rows.read_u8_array().ok() != Some(USUAL_ENCODINGS) {
             return None;

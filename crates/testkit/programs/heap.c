@@ -1,4 +1,4 @@
-// usage: heap forms|lifetimes|mixed|brief|relay|killed|full|stalled|paths|in-turn
+// usage: heap forms|lifetimes|mixed|brief|relay|killed|full|stalled|paths|in-turn, or heap small PROCESSES
 #include "sites.h"
 #include <malloc.h>
 #include <stdint.h>
@@ -211,6 +211,11 @@ int main(int count, char **words) {
       pid_t pid = fork();
       if (pid == 0) early(10, MIB), usleep(150000), _exit(0);
       CHECK(waitid(P_PID, pid, &ending, WEXITED | WNOWAIT) == 0);
+    }
+  } else if (!strcmp(mode, "small")) {
+    for (int child = 0; child < atoi(words[2]); child++) {
+      if (fork() == 0) early(2000, 100), late(3000, 200), _exit(0);
+      wait(NULL);
     }
   } else if (!strcmp(mode, "paths")) {
     long before = resident_kib();

@@ -50,13 +50,26 @@ impl Scratch {
     /// Runs one of the scenarios in viewer/scenarios.js on a file or an address, and returns what it gives.
     #[track_caller]
     pub fn browse(&self, scenario: &str, page: &str, given: Value) -> Option<Value> {
+        self.browse_with("chromium", scenario, page, given)
+    }
+
+    /// Runs a scenario that makes its own checks, in Chromium and in Firefox.
+    #[track_caller]
+    pub fn browse_in_both(&self, scenario: &str, page: &str) {
+        for browser in ["chromium", "firefox-esr"] {
+            self.browse_with(browser, scenario, page, Value::Null);
+        }
+    }
+
+    #[track_caller]
+    fn browse_with(&self, browser: &str, scenario: &str, page: &str, given: Value) -> Option<Value> {
         let url = if page.starts_with("http") {
             page.into()
         } else {
             format!("file://{}", self.path(page).display())
         };
         let mut driver = self.script("viewer/drive.js")?;
-        driver.arg(tool("chromium")?).args([scenario, &url, &given.to_string()]);
+        driver.arg(tool(browser)?).args([scenario, &url, &given.to_string()]);
         let ran = driver.succeeds();
         Some(serde_json::from_str(&ran.stdout).expect("JSON"))
     }

@@ -21,6 +21,7 @@ const TOOLS: &[(&str, &str, &str)] = &[
     ("dart", "--version", "install dart-sdk from conda-forge"),
     ("dwp", "--version", "apt install binutils"),
     ("dwz", "--version", "apt install dwz"),
+    ("firefox-esr", "--version", "apt install firefox-esr"),
     ("gdb", "--version", "apt install gdb"),
     ("git", "--version", "apt install git"),
     ("go", "version", "apt install golang-go"),

@@ -1,14 +1,16 @@
-// usage: drive.js CHROMIUM SCENARIO URL JSON. It prints what the scenario gives. With SCREENSHOTS=DIR it keeps pictures.
+// usage: drive.js BROWSER SCENARIO URL JSON. It prints what the scenario gives. With SCREENSHOTS=DIR it keeps pictures.
 const assert = require("node:assert/strict");
-const { chromium } = require("playwright-core");
+const { chromium, firefox } = require("playwright-core");
 const scenarios = require("./scenarios.js");
 
 const [executablePath, scenario, url, given] = process.argv.slice(2);
+const isFirefox = /firefox[^/]*$/.test(executablePath);
 
 /** What scenarios do to the page, as a user would. */
 function viewerOn(page) {
   const viewer = {
     page,
+    isFirefox,
     async open(hash = "") {
       await page.goto("about:blank");
       await page.goto(`${url}#${hash}`);
@@ -58,14 +60,20 @@ function viewerOn(page) {
     },
     async shoot(name) {
       if (process.env.SCREENSHOTS)
-        await page.screenshot({ path: `${process.env.SCREENSHOTS}/${scenario}-${name}.png` });
+        await page.screenshot({
+          path: `${process.env.SCREENSHOTS}/${scenario}-${name}${isFirefox ? "-firefox" : ""}.png`,
+        });
     },
   };
   return viewer;
 }
 
 async function main() {
-  const browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
+  // The channel says that this is Mozilla's own build, which is driven by WebDriver BiDi. From 1.64, Playwright
+  // sends it a command that Debian's version lacks.
+  const browser = await (isFirefox
+    ? firefox.launch({ executablePath, channel: "moz-firefox" })
+    : chromium.launch({ executablePath, args: ["--disable-quic"] }));
   try {
     const [page, faults] = [await browser.newPage({ viewport: { width: 1400, height: 900 } }), []];
     page.on("pageerror", (error) => faults.push(error.stack));

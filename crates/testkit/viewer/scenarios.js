@@ -99,10 +99,10 @@ exports.answers = async (viewer) => {
   await viewer.open();
   assert.equal(await viewer.text("#caveats"), "Filtered by time to 92.3% of the recording.");
   assert.deepEqual(await viewer.rows("#hot-lines button"), [
-    "50.0%|copy|demo.c:30|(the file has changed since)",
-    "16.7%|eval|demo.c:20|(the file has changed since)",
-    "16.7%|sweep|demo.c:60|(the file has changed since)",
-    "8.3%|[kernel]|demo.c:70|(the file has changed since)",
+    "50.0%|copy|demo.c:30|(the file is newer than the recording)",
+    "16.7%|eval|demo.c:20|(the file is newer than the recording)",
+    "16.7%|sweep|demo.c:60|(the file is newer than the recording)",
+    "8.3%|[kernel]|demo.c:70|(the file is newer than the recording)",
   ]);
   await viewer.shoot("first");
   await page.click("#hot-lines button");
@@ -129,7 +129,8 @@ exports.answers = async (viewer) => {
   }
 
   const type = async (field, text) => {
-    await page.fill(field, text);
+    await page.locator(field).selectText();
+    await page.keyboard.type(text);
     await viewer.press("Enter");
     return (await viewer.text("#time-error")) || page.inputValue(field);
   };
@@ -186,12 +187,20 @@ exports.keyboard = async (viewer) => {
     "30.0 ms 30.0%|▸eval|demo",
     "30.0 ms 30.0%|▸parse|demo",
   ]);
+  await page.goBack();
+  assert.equal((await viewer.rows())[0], "60.0 ms 60.0%|▸copy|demo");
+  await page.goForward();
+  assert.equal((await viewer.rows())[0], "60.0 ms 60.0%|▾copy|demo");
+  await viewer.press("/", "p", "a", "r", "Enter");
+  assert.equal(await chosen(), "30.0 ms 30.0%|▸parse|demo");
   await viewer.press("]", "m");
   assert.match(await viewer.text("#summary"), /^Samples: 1[01] ·/);
 
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();
-  await page.emulateMedia({ colorScheme: "dark" });
+  // Firefox's driver cannot change the system's scheme.
+  if (viewer.isFirefox) await viewer.press("d");
+  else await page.emulateMedia({ colorScheme: "dark" });
   await page.waitForSelector("[data-theme=dark]");
   assert.notEqual(await background(), light);
   await viewer.press("?");
@@ -243,6 +252,9 @@ exports.folding = async (viewer) => {
   assert.ok(await page.locator("[data-ready] #runtime").isChecked());
   await viewer.shoot("unfolded");
   await viewer.press("u");
+  assert.equal((await sampledLines())[0][0], "40");
+  await page.check("#tiers");
+  assert.equal(await viewer.text("#code-name"), "work [interpreted]");
   assert.equal((await sampledLines())[0][0], "40");
 };
 

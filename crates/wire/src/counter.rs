@@ -116,6 +116,8 @@ counters! {
     UnseenKernelNs = "unseen_kernel_ns",
     /// One if the program that `record` started failed. In a merged recording, the number of such runs.
     RunsFailed = "runs_failed",
+    /// The same for a program that `SIGINT` or `SIGTERM` ended.
+    RunsInterrupted = "runs_interrupted",
 }
 
 impl Counter {

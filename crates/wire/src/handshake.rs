@@ -9,7 +9,7 @@ use crate::obstacle::Obstacle;
 use crate::settings::Settings;
 
 /// Raised when anything in this crate changes its layout.
-const PROTOCOL: u64 = 4;
+const PROTOCOL: u64 = 5;
 
 /// What `record` tells each process. In the environment it is decimal numbers between colons, of which the first is
 /// the version of the protocol.
@@ -57,6 +57,7 @@ impl Invitation {
             interrupter: next()? != 0,
             isolates_only: next()? != 0,
             samples_time: next()? != 0,
+            heap_interval_grows: next()? != 0,
             heap_interval: next()?,
             heap_blocks: next()?.try_into().ok()?,
         };
@@ -114,7 +115,13 @@ impl fmt::Display for Invitation {
             out,
             "{PROTOCOL}:{socket}:{token}:{collector_pid}:{period_ns}:{depth}:{lanes}:{signal}:{perf_fd}"
         )?;
-        let switches = [settings.perf, settings.interrupter, settings.isolates_only, settings.samples_time];
+        let switches = [
+            settings.perf,
+            settings.interrupter,
+            settings.isolates_only,
+            settings.samples_time,
+            settings.heap_interval_grows,
+        ];
         for switch in switches {
             write!(out, ":{}", u8::from(switch))?;
         }

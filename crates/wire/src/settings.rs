@@ -30,6 +30,8 @@ pub struct Settings {
     pub isolates_only: bool,
     /// The mean number of allocated bytes between samples. At 1 every allocation is sampled, and at 0 none.
     pub heap_interval: u64,
+    /// Each process begins at [`Self::FIRST_HEAP_INTERVAL`], and works up to `heap_interval`.
+    pub heap_interval_grows: bool,
     /// The capacity of the arena's table of blocks.
     pub heap_blocks: u32,
 }
@@ -46,10 +48,15 @@ impl Settings {
     /// The largest table takes 8 GiB of address space.
     pub const HEAP_BLOCKS: RangeInclusive<u32> = 1..=1 << 28;
     pub const DEFAULT_HEAP_INTERVAL: u64 = 512 << 10;
+    pub const FIRST_HEAP_INTERVAL: u64 = 1 << 10;
 
     /// The table's capacity: enough for a live heap of 128 GiB at the default interval, or for 16 million blocks at the finest.
     pub fn heap_blocks_for(interval: u64) -> u32 {
         (1_u64 << 37).checked_div(interval).map_or(0, |blocks| blocks.clamp(1 << 18, 1 << 24) as u32)
+    }
+
+    pub fn first_heap_interval(&self) -> u64 {
+        if self.heap_interval_grows { Self::FIRST_HEAP_INTERVAL } else { self.heap_interval }
     }
 
     /// The period for a rate. It is 1.6% short of round, by a fraction that no small whole numbers

@@ -6,7 +6,7 @@ import { readColumns, unpack } from "./decode.js";
 
 /**
  * @typedef {{name: string, title: string, unit: string}} Metric
- * @typedef {{name: string, tid: number, process: string, pid: number, isBefore: boolean, isIdle: boolean}} Thread
+ * @typedef {{name: string, tid: number, process: string, title: string, pid: number, isBefore: boolean, isIdle: boolean}} Thread
  * @typedef {{isolate: string, state: string, class: string, labels: string[]}} Tags
  * @typedef {{time: number, parts: number[]}} Reading The resident bytes of each part.
  * @typedef {{name: string, pid: number, titles: string[], readings: Reading[]}} ResidentHistory
@@ -16,7 +16,6 @@ import { readColumns, unpack } from "./decode.js";
  * @property {number} startUnixMs
  * @property {number} duration
  * @property {number} period
- * @property {number} heapInterval
  * @property {number | null} liveAt
  * @property {number} peakAt
  * @property {ResidentHistory[]} memory
@@ -130,6 +129,9 @@ export const heap = {
   temporaryObjects: floatColumn("heap.temporaryObjects"),
   isProcessEnd: integerColumn("heap.isProcessEnd"),
 };
+
+/** For each row of a profile that has a heap, the variance that sampling gives to one of its bytes. */
+export const variancePerByte = floatColumn("noise.variancePerByte");
 
 /** What is left out of the live heap at its moment, as garbage that no collection has looked at yet. */
 export const garbage = {

@@ -5,15 +5,23 @@ import { about, frames, functions, nodes } from "./data.js";
 
 /** @import { Tree } from "./tree.js" */
 
-const LIBRARY_FILE =
-  /^(<|node:|dart:|\/usr\/(include|lib|share|local\/(go|include|lib))\/|\/rustc\/)|(^|\/)(site-packages|dist-packages|node_modules|vendor|gems|\.cargo|\.rustup|pkg\/mod|go\/src|lib\/(python|ruby|perl)[\d.t]*)\//;
+const DEPENDENCY_FILE = /(^|\/)(site-packages|dist-packages|node_modules|vendor|gems|\.cargo|\.rustup|pkg\/mod)\//;
+/** Users keep code in such places too. It is theirs if they have let the page show it. */
+const SYSTEM_FILE =
+  /^(<|node:|dart:|\/usr\/(include|lib|share|local\/(go|include|lib))\/|\/rustc\/)|(^|\/)(go\/src|lib\/(python|ruby|perl)[\d.t]*)\//;
 const LIBRARY_MODULE =
   /^(ld-linux|lib(c|m|pthread|stdc\+\+|gcc_s|jvm)\.so|(lib)?(python|node|ruby|php|perl|lua|luajit|dart)([\d.-]|$))/;
 const LIBRARY_FUNCTION = /^(java|javax|jdk|sun|runtime)[./]/;
 
+/** @param {number} file */
+function isOfLibrary(file) {
+  const path = about.texts[file];
+  return DEPENDENCY_FILE.test(path) || (SYSTEM_FILE.test(path) && typeof about.sources[file] !== "object");
+}
+
 /** For each node, the innermost frame of its stack that is the user's, or -1. */
 const ownFrameOfNode = memoize((/** @type {Tree} */ { nameOfFrame }) => {
-  const isLibraryFile = new Map([...new Set(frames.file)].map((file) => [file, LIBRARY_FILE.test(about.texts[file])]));
+  const isLibraryFile = new Map([...new Set(frames.file)].map((file) => [file, isOfLibrary(file)]));
   const isLibrary = functions.name.map((name, called) =>
     Number(LIBRARY_FUNCTION.test(about.texts[name]) || LIBRARY_MODULE.test(about.texts[functions.module[called]])),
   );

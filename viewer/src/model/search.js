@@ -18,7 +18,7 @@ function patternOf(search, flags) {
 }
 
 /** Which names match, how much has any of them in its stack, and where the heaviest match is. */
-export const searchCalls = memoize((/** @type {Calls} */ { tree, total }, /** @type {string} */ typed) => {
+export const searchCalls = memoize((/** @type {Calls} */ { tree, own, total }, /** @type {string} */ typed) => {
   const search = typed.trim();
   if (!search) return null;
   const flags = search === search.toLowerCase() ? "i" : "";
@@ -35,11 +35,19 @@ export const searchCalls = memoize((/** @type {Calls} */ { tree, total }, /** @t
   }
   const path = [];
   for (let node = heaviest; node !== 0; node = tree.parent[node]) path.push(idOf(tree.names[tree.name[node]]));
+  // Read from the leaves, a function with no time of its own is found above its heaviest callee.
+  const fromLeaf = [];
+  let leaf = heaviest;
+  if (!own[AMOUNT].some((amount, node) => amount > 0 && tree.name[node] === tree.name[heaviest]))
+    for (let node = heaviest; node < tree.end[heaviest]; node++) if (own[AMOUNT][node] > own[AMOUNT][leaf]) leaf = node;
+  for (let node = leaf; node !== tree.parent[heaviest]; node = tree.parent[node])
+    fromLeaf.push(idOf(tree.names[tree.name[node]]));
   return {
     matches,
     isPattern: pattern !== null,
     amount,
     heaviestName: tree.name[heaviest],
     heaviestPath: path.reverse().join("."),
+    pathFromLeaf: fromLeaf.join("."),
   };
 });

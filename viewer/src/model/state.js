@@ -43,6 +43,8 @@ export const state = { ...DEFAULTS };
 
 const STATE_NAMES = /** @type {Setting[]} */ (Object.keys(DEFAULTS));
 let onStateChange = () => {};
+/** Takes what a step of the history has that the address has not. @type {(remembered: number[]) => void} */
+let onRemembered = () => {};
 /** The timer that will write the state to the address, or 0. */
 let pendingAddress = 0;
 /** The setting that the latest step in the history has been adjusting, if any. */
@@ -54,6 +56,7 @@ function readAddress() {
   adjusted = "";
   const given = new URLSearchParams(location.hash.slice(1));
   for (const name of STATE_NAMES) state[name] = given.get(name) ?? DEFAULTS[name];
+  if (history.state) onRemembered(history.state);
   onStateChange();
 }
 
@@ -64,7 +67,7 @@ function writeAddress(how) {
   const set = STATE_NAMES.filter((name) => state[name] !== DEFAULTS[name]);
   const hash = `#${new URLSearchParams(set.map((name) => [name, state[name]]))}`;
   const isNew = hash !== (location.hash || "#");
-  if (isNew) history[how](null, "", hash);
+  if (isNew) history[how](how === "replaceState" ? history.state : null, "", hash);
   return isNew;
 }
 
@@ -75,6 +78,25 @@ export function changeState(changes) {
   writeAddress("pushState");
   adjusted = "";
   onStateChange();
+}
+
+/**
+ * Like `changeState`, for a step that also changes what is too long for the address.
+ * @param {Partial<State>} changes @param {number[]} before @param {number[]} after
+ */
+export function changeRemembered(changes, before, after) {
+  if (pendingAddress) writeAddress("replaceState");
+  history.replaceState(before, "");
+  history.pushState(after, "");
+  Object.assign(state, changes);
+  writeAddress("replaceState");
+  adjusted = "";
+  onStateChange();
+}
+
+/** Calls `restore` with one of those lists, when Back or Forward comes to it. @param {typeof onRemembered} restore */
+export function followRemembered(restore) {
+  onRemembered = restore;
 }
 
 /**
@@ -94,6 +116,6 @@ export function adjustState(changes) {
 /** Calls `show` now, and after each change. @param {() => void} show */
 export function followState(show) {
   onStateChange = show;
-  addEventListener("hashchange", readAddress);
+  addEventListener("popstate", readAddress);
   readAddress();
 }

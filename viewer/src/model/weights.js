@@ -1,7 +1,7 @@
 // Works out what each row weighs, under the chosen metric, filters and range.
 
 import { memoize } from "../util/memoize.js";
-import { about, garbage, heap, mappings, rows, samples } from "./data.js";
+import { about, garbage, heap, mappings, rows, samples, variancePerByte } from "./data.js";
 import { chosenMetric, chosenRange, isOfHeap, weighedRows } from "./selection.js";
 import { state } from "./state.js";
 
@@ -80,9 +80,7 @@ function weighHeap(metric, range, passes) {
   const amounts = (isOfBytes ? bytes : objects).map((amount) => Math.max(amount, 0));
   const variance = (/** @type {number} */ row) => {
     const size = Math.max(bytes[row] / objects[row], 1);
-    return about.heapInterval <= 1 || !size
-      ? 0
-      : (amounts[row] * (isOfBytes ? size : 1)) / Math.expm1(size / about.heapInterval);
+    return size ? (amounts[row] * variancePerByte[row]) / (isOfBytes ? 1 : size) : 0;
   };
   return { amounts, counts, variance };
 }

@@ -102,7 +102,8 @@ export function buildFilters() {
   const programs = new Map();
   for (const thread of threads) {
     const names = programs.get(processId(thread)) ?? [];
-    if (names.at(-1) !== thread.process) names.push(thread.process);
+    const name = about.compared ? thread.process : thread.title;
+    if (names.at(-1) !== name) names.push(name);
     programs.set(processId(thread), names);
   }
   const processChoices = [...programs].map(([id, names]) => choice(id, names.join(" → ")));

@@ -30,7 +30,11 @@ export function showHotLines() {
       share,
       element("span", { class: "cut" }, tree.names[name].name),
       element("span", { class: "cut dim" }, `${fileName(about.texts[file])}:${line}`),
-      element("code", { class: "cut" }, about.newerSources.includes(file) ? "(the file has changed since)" : text),
+      element(
+        "code",
+        { class: "cut" },
+        about.newerSources.includes(file) ? "(the file is newer than the recording)" : text,
+      ),
     );
     button.onclick = () => changeState(stateForFunction(name, tree));
     return button;

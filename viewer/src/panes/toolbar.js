@@ -91,6 +91,7 @@ export function goToMatch() {
   const chosen = stateForFunction(match.heaviestName, calls.tree);
   if (state.view === "flame") changeState({ ...chosen, zoom: match.heaviestPath, inverted: "" });
   else if (state.view === "top-down") changeState({ ...chosen, row: match.heaviestPath });
+  else if (state.view === "bottom-up") changeState({ ...chosen, row: match.pathFromLeaf });
   else changeState({ ...chosen, row: idOf(calls.tree.names[match.heaviestName]) });
   focusView();
 }

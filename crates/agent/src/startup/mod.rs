@@ -162,7 +162,10 @@ fn activate(sink: Sink, invitation: &Invitation, start_thread: impl FnOnce()) {
     start_thread();
     // SAFETY: the sink is never dropped.
     if unsafe { probe::heap::open_in_arena(&sink) }.is_some() {
-        probe::heap::set_interval(invitation.settings.heap_interval);
+        probe::heap::set_interval(
+            invitation.settings.first_heap_interval(),
+            invitation.settings.heap_interval,
+        );
         // What was allocated before now has left this thread with no gap to count down.
         probe::heap::countdown().expire();
     }

@@ -7,12 +7,15 @@ use std::ops::Range;
 
 use tickscope_format::records::{Body, Code, INTERPRETED};
 use tickscope_symbols::machine_code::Architecture;
+use tickscope_text::percent;
 
 use super::groups::{self, Group};
 use super::version::{Counts, Instruction, Missing, SourceLine, Syntax, Version};
 use super::{aarch64, loops, x86_64};
 use crate::metric::Metric;
 use crate::model::{Call, CodeKind, Function, Profile, Region};
+
+const MAX_CALLEES: usize = 3;
 
 impl<'a> Profile<'a> {
     /// The versions of a function, heaviest first.
@@ -153,16 +156,30 @@ impl<'a> Annotator<'a> {
         }
     }
 
-    /// Names the target of a call after the function that was most often sampled under it.
+    /// Names the target of a call after the functions that were sampled under it. Several come with their shares.
     fn name_callee(&self, instruction: &mut Instruction<'a>) {
         // Generated code's calls are patched after we have its bytes, so there the samples know better.
         let may_be_patched = self.code.is_some_and(|code| code.info.announced_ns != 0 || code.id != 0);
         if instruction.is_call && (instruction.target.is_none() || may_be_patched) {
             let offset = instruction.address.wrapping_sub(self.addresses.start);
             let end = offset.saturating_add(instruction.bytes.len() as u64);
-            let callees = self.group.callees.range((offset, 0)..(end, 0));
-            if let Some((&(_, callee), _)) = callees.max_by_key(|(_, ticks)| **ticks) {
-                instruction.target = Some(self.profile.functions[callee as usize].name.clone());
+            let mut callees = Vec::from_iter(self.group.callees.range((offset, 0)..(end, 0)));
+            callees.sort_by_key(|&(_, &stacks)| Reverse(stacks));
+            let whole = callees.iter().map(|&(_, &stacks)| stacks).sum();
+            let mut names = Vec::new();
+            for &(&(_, callee), &stacks) in callees.iter().take(MAX_CALLEES) {
+                let name = &self.profile.functions[callee as usize].name;
+                names.push(if stacks == whole {
+                    name.clone()
+                } else {
+                    format!("{name} {}", percent(stacks, whole))
+                });
+            }
+            if callees.len() > MAX_CALLEES {
+                names.push("…".into());
+            }
+            if !names.is_empty() {
+                instruction.target = Some(names.join(", "));
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::metric::Metric;
-use crate::model::{Function, Profile};
+use crate::model::{Function, NameTest, Profile};
 
 const MAX_SUGGESTED: usize = 8;
 
@@ -75,18 +75,15 @@ impl<'a> Profile<'a> {
         candidates
     }
 
-    /// The whole name counts first, then its last parts, then whatever passes `matches`. `place` is a part of a path.
-    pub fn look_up(
-        &'a self,
-        name: &str,
-        matches: &dyn Fn(&str) -> bool,
-        place: &str,
-        metric: Metric,
-    ) -> Lookup<'a> {
+    /// The whole name counts first, then its last parts, then any text in it, and then a pattern. `place` is a part of a path.
+    pub fn look_up(&'a self, typed: &NameTest, place: &str, metric: Metric) -> Lookup<'a> {
         let mut all: Vec<_> = self.candidates(metric).into_iter().map(|(candidate, _)| candidate).collect();
+        let name = &*typed.text;
         let is_whole = |other: &str| other == name;
         let is_tail = |other: &str| ends_with_parts(other, name);
-        for test in [&is_whole as &dyn Fn(&str) -> bool, &is_tail, matches] {
+        for test in
+            [&is_whole as &dyn Fn(&str) -> bool, &is_tail, &|other| typed.is_in(other), &typed.pattern]
+        {
             let is_it =
                 |candidate: &mut Candidate<'a>| test(candidate.name) && candidate.place.contains(place);
             let mut found: Vec<_> = all.extract_if(.., is_it).collect();

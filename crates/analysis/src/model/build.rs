@@ -9,9 +9,10 @@ use tickscope_format::limits::Allowance;
 use tickscope_format::{ReadError, Recording, TimedRecord};
 
 use super::code::CodeKind;
-use super::filter::{Filter, Filtered, NameTest, Selection};
+use super::filter::{Filter, Filtered, Selection};
 use super::garbage::Estimator;
 use super::ledger::Ledger;
+use super::name_test::NameTest;
 use super::profile::Profile;
 use super::resolve::Resolver;
 use super::row::Row;
@@ -242,7 +243,7 @@ impl<'a> Profile<'a> {
 
     /// For each node, whether some function of its stack passes the test.
     fn stacks_through(&self, test: &NameTest) -> Vec<bool> {
-        let passes: Vec<bool> = self.functions.iter().map(|function| test(&function.name)).collect();
+        let passes = test.among(self.functions.iter().map(|function| &*function.name));
         let mut through = vec![false; self.nodes.len()];
         for (number, node) in (0..).zip(&self.nodes).skip(1) {
             let here = self.location_of(number).calls.iter().any(|call| passes[call.function as usize]);

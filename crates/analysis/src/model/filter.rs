@@ -7,12 +7,11 @@ use rustc_hash::FxHashSet;
 use tickscope_format::{AllocationAt, Contents, SampleAt};
 use tickscope_wire::WaitState;
 
+use super::name_test::NameTest;
 use super::row::Row;
 
 /// The class that is shown for what `malloc` and Rust's allocator give.
 pub const NATIVE_CLASS: &str = "[native]";
-
-pub type NameTest = Box<dyn Fn(&str) -> bool>;
 
 /// A sample must pass every part. An empty list passes everything.
 #[derive(Default)]
@@ -70,10 +69,8 @@ impl Selection {
     /// The isolates and nodes are filled in later, once functions have names.
     pub fn new(filter: &Filter, contents: &Contents) -> Self {
         Self {
-            processes: contents
-                .processes
-                .iter()
-                .map(|process| is_chosen(&filter.processes, process.pid, &process.name))
+            processes: (0..contents.processes.len() as u32)
+                .map(|process| filter.wants_process(contents, process))
                 .collect(),
             threads: filter.wanted_threads(contents),
             tags: filter.wanted_tags(contents),
@@ -137,11 +134,16 @@ impl Filter {
             || self.ignore.is_some()
     }
 
+    fn wants_process(&self, contents: &Contents, number: u32) -> bool {
+        let process = &contents.processes[number as usize];
+        [&process.name, contents.title_of(number)]
+            .iter()
+            .any(|name| is_chosen(&self.processes, process.pid, name))
+    }
+
     fn wanted_threads(&self, contents: &Contents) -> Vec<bool> {
         let wanted = contents.threads.iter().map(|thread| {
-            let process = &contents.processes[thread.process as usize];
-            is_chosen(&self.threads, thread.tid, &thread.name)
-                && is_chosen(&self.processes, process.pid, &process.name)
+            is_chosen(&self.threads, thread.tid, &thread.name) && self.wants_process(contents, thread.process)
         });
         wanted.collect()
     }

@@ -152,6 +152,11 @@ impl Judged {
         }
         let share = self.freed_bytes as f64 / (self.freed_bytes as f64 + self.kept_bytes as f64);
         let part = |whole: u64| (whole as f64 * share) as u64;
-        Amount { bytes: part(amount.bytes), objects: part(amount.objects), blocks: 0 }
+        Amount {
+            bytes: part(amount.bytes),
+            objects: part(amount.objects),
+            blocks: 0,
+            variance: part(amount.variance),
+        }
     }
 }

@@ -160,7 +160,7 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn allocate(&mut self, allocation: &AllocationAt, row: Row, is_wanted: bool) {
-        let &AllocationAt { block, time_ns, bytes, objects, kind, is_carried, .. } = allocation;
+        let &AllocationAt { block, time_ns, kind, is_carried, .. } = allocation;
         let account = *self.numbers.entry((row, kind, is_wanted)).or_insert_with(|| {
             self.accounts.push(Account {
                 row,
@@ -174,7 +174,7 @@ impl<'a> Ledger<'a> {
             });
             self.accounts.len() as u32 - 1
         });
-        let amount = Amount { bytes, objects, blocks: 1 };
+        let amount = Amount::of(allocation);
         let totals = &mut self.accounts[account as usize].totals;
         totals.blocks += 1;
         if !is_carried {

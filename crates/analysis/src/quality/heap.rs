@@ -31,6 +31,11 @@ pub(super) fn summary(contents: &Contents, totals: &Totals) -> String {
     let sampled = counted(totals.blocks, "allocation");
     let mut text = match contents.start.heap_interval {
         1 => format!("{sampled}, each one recorded"),
+        last if contents.start.first_heap_interval != 0 => format!(
+            "{sampled} sampled, at an interval that grows from {} to at most {}",
+            size(contents.start.first_heap_interval),
+            size(last)
+        ),
         interval => format!("{sampled} sampled, one in {} on average", size(interval)),
     };
     if unrecorded(contents) > 0 {

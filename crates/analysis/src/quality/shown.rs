@@ -28,7 +28,7 @@ impl Profile<'_> {
         let start = &self.contents.start;
         let mut whole = Estimate::default();
         for (_, totals) in self.sums_with(metric) {
-            whole += Estimate::of(totals, metric, start.heap_interval);
+            whole += Estimate::of(totals, metric);
         }
         if whole.amount == 0.0 || (!metric.is_of_heap() && start.has_every_event()) {
             return None;

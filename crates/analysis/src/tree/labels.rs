@@ -89,10 +89,11 @@ impl<'a> Labeller<'a> {
     pub fn new(profile: &'a Profile<'a>, grouping: Grouping<'a>) -> Self {
         let mut programs = FxHashMap::<u32, Vec<&str>>::default();
         if grouping == Grouping::Process {
-            for process in &profile.contents.processes {
-                let names = programs.entry(process.pid).or_default();
-                if names.last() != Some(&&*process.name) {
-                    names.push(&process.name);
+            for (number, process) in (0..).zip(&profile.contents.processes) {
+                let (names, title) =
+                    (programs.entry(process.pid).or_default(), profile.contents.title_of(number));
+                if names.last() != Some(&title) {
+                    names.push(title);
                 }
                 if names.len() > MAX_PROGRAMS {
                     names.splice(1..3, ["…"]);
@@ -159,10 +160,7 @@ impl<'a> Labeller<'a> {
                 }
             }),
             Grouping::Label(wanted) => {
-                let labels = contents
-                    .labels_of(row.tags)
-                    .filter(|&(key, _)| wanted.is_none_or(|wanted| wanted == key));
-                let text = labels.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ");
+                let text = contents.labels_text(row.tags, wanted);
                 Label::plain(if text.is_empty() { "[no label]" } else { &text })
             }
             Grouping::Function | Grouping::Name | Grouping::Line | Grouping::Module => return None,

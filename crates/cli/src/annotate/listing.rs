@@ -62,7 +62,6 @@ impl Listing<'_> {
             self.remark(&format!("Folded {what}."))?;
         }
         for file in self.sources.newer_files() {
-            let file = inert(&file);
             say(format!("{file} is newer than the recording, so its lines may have moved; record again"));
         }
         Ok(())

@@ -80,7 +80,10 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         Some(name) => {
             let (is_whole, is_tail) =
                 (|other: &str| other == name, |other: &str| ends_with_parts(other, name));
-            arguments.input.profile_showing(&recording, name, &[&is_whole, &is_tail, &name_test(name)])?
+            let test = name_test(name);
+            let tests =
+                [&is_whole as &dyn Fn(&str) -> bool, &is_tail, &|other| test.is_in(other), &test.pattern];
+            arguments.input.profile_showing(&recording, name, &tests)?
         }
         None => arguments.input.profile(&recording)?,
     };
@@ -123,7 +126,7 @@ fn choose(profile: &Profile<'_>, arguments: &Arguments, metric: Metric) -> Resul
             .map(|(candidate, _)| candidate.function)
             .ok_or_else(|| Failure::new(format!("no sampled function is in '{place}'; check --in")));
     };
-    let (message, candidates) = match profile.look_up(name, &name_test(name), place, metric) {
+    let (message, candidates) = match profile.look_up(&name_test(name), place, metric) {
         Lookup::One(function) => return Ok(function),
         Lookup::Several(found) => {
             let several = counted(found.len() as u64, "function");

@@ -14,6 +14,7 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
 use tickscope_format::Recording;
 use tickscope_text::{counted, say};
+use tickscope_wire::Counter;
 
 pub use self::arguments::Arguments;
 use crate::failure::{Failure, to_standard_output};
@@ -34,8 +35,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         // This fails with hints if it is the filters that left nothing.
         input.profile(&recordings[recordings.len() - 1])?;
     }
+    let is_of_servers = profiles.iter().all(was_interrupted);
     for (profile, file) in profiles.iter().zip(&files) {
-        check_run(profile, metric, arguments.allow_failed, &file.display())?;
+        check_samples(profile, metric, &file.display())?;
+        if !arguments.allow_failed {
+            check_ending(profile, is_of_servers, &file.display())?;
+        }
     }
     for (profile, file) in profiles.iter().zip(&files) {
         for advice in profile.quality.advice(profile.contents) {
@@ -60,26 +65,31 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     verdict
 }
 
-/// A run that did less than its work must not pass for an improvement.
-fn check_run(
-    profile: &Profile<'_>,
+fn check_samples(
+    Profile { quality, contents, .. }: &Profile<'_>,
     metric: Metric,
-    allow_failed: bool,
     file: &dyn Display,
 ) -> Result<(), Failure> {
-    let Profile { quality, contents, .. } = profile;
-    if metric.samples_of_kind(&quality.totals) == 0 {
-        return Err(Failure::new(format!(
-            "{file} has no samples to compare: {}",
-            quality.why_empty(contents)
-        )));
+    if metric.samples_of_kind(&quality.totals) > 0 {
+        return Ok(());
     }
-    match quality.why_cut_short(contents) {
-        Some(why) if !allow_failed => Err(Failure::new(format!(
-            "{file} may hold only part of the work, because {why}; record it again, or give --allow-failed"
-        ))),
-        _ => Ok(()),
-    }
+    Err(Failure::new(format!("{file} has no samples to compare: {}", quality.why_empty(contents))))
+}
+
+fn was_interrupted(profile: &Profile<'_>) -> bool {
+    profile.contents.counter(Counter::RunsInterrupted) > 0
+}
+
+/// A run that did less than its work must not pass for an improvement. A signal is a timeout, unless it ended every run.
+fn check_ending(profile: &Profile<'_>, is_of_servers: bool, file: &dyn Display) -> Result<(), Failure> {
+    let why = match profile.quality.why_cut_short(profile.contents) {
+        Some(why) => why,
+        None if was_interrupted(profile) && !is_of_servers => "a signal ended it, and not every other run",
+        None => return Ok(()),
+    };
+    Err(Failure::new(format!(
+        "{file} may hold only part of the work, because {why}; record it again, or give --allow-failed"
+    )))
 }
 
 fn check_threshold(arguments: &Arguments, Diff { whole, functions }: &Diff) -> Result<(), Failure> {

@@ -62,9 +62,9 @@ pub struct Arguments {
     /// What triggers samples
     #[arg(long, value_enum, default_value_t = EngineChoice::Auto)]
     pub engine: EngineChoice,
-    /// Also sample allocations, one in this many bytes on average; 1 records them all [default: 512K]
-    #[arg(long, value_name = "BYTES", num_args = 0..=1, require_equals = true, default_missing_value = "512K", value_parser = heap_interval, help_heading = "Memory")]
-    pub heap: Option<u64>,
+    /// Also sample allocations, one in this many bytes on average; 1 records them all [default: auto, which grows from 1K to 512K]
+    #[arg(long, value_name = "BYTES", num_args = 0..=1, require_equals = true, default_missing_value = "auto", value_parser = heap_interval, help_heading = "Memory")]
+    pub heap: Option<HeapInterval>,
     /// How many sampled allocations of a process can be live at once [default: enough for a 128 GiB heap, or 16 million]
     #[arg(long, value_name = "N", requires = "heap", allow_negative_numbers = true, value_parser = |text: &str| whole_number(text, Settings::HEAP_BLOCKS), help_heading = "Memory")]
     pub heap_blocks: Option<u32>,
@@ -206,10 +206,21 @@ fn whole_number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
     number.ok_or_else(|| format!("give a whole number from {} to {}", range.start(), range.end()))
 }
 
-fn heap_interval(text: &str) -> Result<u64, &'static str> {
+#[derive(Clone, Copy, Default)]
+pub struct HeapInterval {
+    pub bytes: u64,
+    /// Whether it begins smaller, and grows to that.
+    pub grows: bool,
+}
+
+fn heap_interval(text: &str) -> Result<HeapInterval, &'static str> {
+    if text == "auto" {
+        return Ok(HeapInterval { bytes: Settings::DEFAULT_HEAP_INTERVAL, grows: true });
+    }
     parse_size(text)
         .filter(|bytes| Settings::HEAP_INTERVALS.contains(bytes))
-        .ok_or("give a number of bytes from 1 to 1024G, such as 4096 or 64K")
+        .map(|bytes| HeapInterval { bytes, grows: false })
+        .ok_or("give a number of bytes from 1 to 1024G, such as 4096 or 64K, or auto")
 }
 
 fn max_size(text: &str) -> Result<u64, &'static str> {

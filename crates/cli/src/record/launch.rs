@@ -15,8 +15,7 @@ use tickscope_os::{Listener, SeccompTrial};
 use tickscope_outside::Purpose;
 use tickscope_probe::{Route, executable, sys};
 use tickscope_text::{count, parse_size, reason, say};
-use tickscope_wire::Counter;
-use tickscope_wire::{Invitation, Obstacle};
+use tickscope_wire::{Counter, Invitation, Obstacle, Settings};
 
 use super::agent::Agent;
 use super::arguments::Arguments;
@@ -60,10 +59,11 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let cpu_ns = engine.cpu_ns().max(usage.cpu_ns);
     let outcome = engine.into_outcome();
     let mut stages = vec![Stage::since(&mut stage_began, "empty the rings", &[(outcome.reached, "process")])];
-    // Ctrl-C and SIGTERM are how a server is meant to end.
-    let good_ends = [0, 128 + libc::SIGINT, 128 + libc::SIGTERM];
-    if child.status().is_some_and(|status| !good_ends.contains(&status.into())) {
-        recording.pipeline.store.recorder.set_counter(Counter::RunsFailed, 1);
+    if let Some(status @ 1..) = child.status() {
+        // Ctrl-C and SIGTERM are how a server is meant to end.
+        let is_interrupted = [libc::SIGINT, libc::SIGTERM].contains(&(i32::from(status) - 128));
+        let counter = if is_interrupted { Counter::RunsInterrupted } else { Counter::RunsFailed };
+        recording.pipeline.store.recorder.set_counter(counter, 1);
     }
     let written = recording.finish(ended_ns, cpu_ns, usage.peak_resident_bytes);
     stages.push(Stage::since(&mut stage_began, "finish naming", &[]));
@@ -115,6 +115,7 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
         perf_refusal,
         heap_interval: settings.heap_interval,
         heap_blocks: settings.heap_blocks,
+        first_heap_interval: if settings.heap_interval_grows { Settings::FIRST_HEAP_INTERVAL } else { 0 },
         ..arguments.start_record(arguments.command_words())
     };
     let file = RecordingFile::create(arguments, &start)?;
@@ -154,8 +155,8 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     let mut agents = PreloadedEngine::new(listener, settings, start.wall_clock, perf);
     agents.reads_interpreters = !arguments.no_interpreters;
     if let Some(interval) = arguments.heap {
-        agents.memory = Some(MemoryReader::new(interval, invitation.runtime_options));
-        outside.memory = Some(MemoryReader::new(interval, invitation.runtime_options));
+        agents.memory = Some(MemoryReader::new(interval.bytes, invitation.runtime_options));
+        outside.memory = Some(MemoryReader::new(interval.bytes, invitation.runtime_options));
     }
     let mut engine = RecordEngine::new(Some(agents), outside, settings.samples_time, |warning| say(warning));
     engine.sleepers = sleepers;

@@ -44,7 +44,7 @@ pub fn choose_sampling(arguments: &Arguments) -> Result<Sampling, Failure> {
             }
         }
     }
-    let heap_interval = arguments.heap.unwrap_or(0);
+    let heap = arguments.heap.unwrap_or_default();
     let settings = Settings {
         period_ns: Settings::period_for(arguments.rate),
         depth: arguments.depth,
@@ -59,8 +59,9 @@ pub fn choose_sampling(arguments: &Arguments) -> Result<Sampling, Failure> {
         interrupter: engine == EngineChoice::Interrupter,
         isolates_only: arguments.isolates_only,
         samples_time: !arguments.no_cpu,
-        heap_interval,
-        heap_blocks: arguments.heap_blocks.unwrap_or(Settings::heap_blocks_for(heap_interval)),
+        heap_interval: heap.bytes,
+        heap_interval_grows: heap.grows,
+        heap_blocks: arguments.heap_blocks.unwrap_or(Settings::heap_blocks_for(heap.bytes)),
     };
     Ok(Sampling { settings, perf, perf_refusal })
 }

@@ -56,7 +56,7 @@ impl Printer<'_> {
         let [peak_at, last_at] = [peak, last].map(|reading| duration(reading.elapsed_ns));
         let heading = format!(
             "{}, pid {}: {} resident at {last_at}; the peak was {} at {peak_at}",
-            inert(&process.name),
+            inert(self.profile.contents.title_of(history.process)),
             process.pid,
             size(last.total()),
             size(peak.total()),

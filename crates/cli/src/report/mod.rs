@@ -143,7 +143,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     input.hides_idle.set(!arguments.idle && matches!(metric, Metric::Wall | Metric::OffCpu));
     let profile = match &arguments.callers {
         Some(Some(name)) => {
-            input.profile_showing(&recording, name, &[&|other| other == name, &name_test(name)])?
+            let test = name_test(name);
+            input.profile_showing(
+                &recording,
+                name,
+                &[&|other| other == name, &|other| test.is_in(other), &test.pattern],
+            )?
         }
         // A process can be resident with no sample.
         _ if arguments.memory => input.build(&recording, false)?,
@@ -277,7 +282,8 @@ impl Arguments {
     /// The callers of the function with exactly this name, or else of those that match it.
     fn callers_of<'a>(&self, tree: &'a CallTree, name: &str) -> Result<Vec<TreeRow<'a>>, Failure> {
         let is_exact = |other: &str| other == name;
-        for test in [&is_exact as &dyn Fn(&str) -> bool, &name_test(name)] {
+        let typed = name_test(name);
+        for test in [&is_exact as &dyn Fn(&str) -> bool, &|other| typed.is_in(other), &typed.pattern] {
             if let Some(heaviest) = tree.callers_of(test, 0, 1).first() {
                 return Ok(tree.callers_of(test, self.least(heaviest.total), usize::MAX));
             }

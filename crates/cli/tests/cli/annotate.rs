@@ -237,3 +237,13 @@ fn native_code_is_annotated_as_objdump_has_it_after_its_file_is_gone() {
         .unwrap();
     assert_eq!([&call["target"], &call["ticks"]], [&json!("burn"), &json!(0)]);
 }
+
+#[test]
+fn an_indirect_call_names_its_callees_heaviest_first() {
+    let scratch = crate::built("indirect.c");
+    scratch.record("-- ./indirect");
+    let version = &scratch.versions("dispatch")[0];
+    let targets = version["instructions"].as_array().unwrap().iter().filter_map(|at| at["target"].as_str());
+    let words = Vec::from_iter(targets.flat_map(|target| target.split(' ')));
+    assert!(matches!(words[..], ["often", most, "seldom", _] if most.starts_with('7')), "{words:?}");
+}

@@ -21,6 +21,7 @@ fn a_thin_profile_or_a_thin_part_says_how_wide_its_error_is() {
 fn a_few_blocks_are_thin_only_if_others_like_them_could_have_been_missed() {
     for (interval, size, is_thin) in [(1 << 19, 100, true), (1 << 19, 100 << 20, false), (1, 100, false)] {
         let mut recording = Synthetic::with(|start| start.heap_interval = interval);
+        recording.interval = interval;
         for name in ["first", "second", "third"] {
             recording.allocate(size, &[name]);
         }
@@ -53,4 +54,15 @@ fn annotate_warns_of_source_that_is_newer_than_the_recording() {
         let ran = scratch.tickscope("annotate work --source-dir .").succeeds();
         assert_eq!(ran.stderr.contains("is newer than the recording"), is_newer, "{ran:?}");
     }
+}
+
+#[test]
+fn a_filter_is_a_pattern_only_if_no_name_has_it_as_text() {
+    let mut recording = Synthetic::new();
+    for (count, name) in [(1, "operator+"), (2, "operator-"), (4, "other")] {
+        recording.add(count, &["main", name]);
+    }
+    let scratch = recording.save();
+    let samples = |focus: &str| crate::number(&scratch.report(&format!("--focus {focus}"))["samples"]);
+    assert_eq!([samples("operator+"), samples("operator."), samples("^o")], [1, 3, 7]);
 }

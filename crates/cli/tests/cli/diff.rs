@@ -127,7 +127,8 @@ fn a_run_that_failed_is_compared_only_on_request() {
     }
     scratch.tickscope("diff a.tks failed.tks --threshold 5").run().refused(1, "the program failed");
     scratch.tickscope("diff a.tks failed.tks --allow-failed").succeeds();
-    scratch.tickscope("diff a.tks stopped.tks").succeeds();
+    scratch.tickscope("diff a.tks stopped.tks").run().refused(1, "a signal ended it");
+    scratch.tickscope("diff stopped.tks stopped.tks").succeeds();
 }
 
 #[test]

@@ -131,6 +131,20 @@ fn mixed_sizes_sizes_that_add_up_to_the_interval_and_brief_threads_are_unbiased(
     );
 }
 
+#[test]
+fn the_default_interval_suits_a_small_program_and_is_unbiased_while_it_grows() {
+    in_parallel();
+    let scratch = built("heap.c");
+    scratch.record("--heap --no-cpu -- ./heap small 1");
+    let report = scratch.report("--metric live-bytes");
+    assert!(report["thin"].is_null() && (250..450).contains(&number(&report["samples"])), "{report}");
+    // Over so many processes, the standard error of each sum is about 0.5%.
+    scratch.record("--heap --no-cpu -- ./heap small 200");
+    let allocated = scratch.folded("--metric alloc-bytes");
+    assert_near("early", allocated.at_leaf("early"), 200 * 200_000, 0.025);
+    assert_near("late", allocated.at_leaf("late"), 200 * 600_000, 0.025);
+}
+
 /// Its one small block is hardly ever sampled.
 fn without_constructor(ran: tickscope_testkit::Ran) -> tickscope_testkit::Ran {
     tickscope_testkit::Ran { stdout: ran.stdout.replace("truth in_constructor", ""), ..ran }

@@ -36,6 +36,21 @@ fn every_kind_of_descendant_is_sampled() {
 }
 
 #[test]
+fn workers_go_by_their_titles_and_count_toward_their_program() {
+    let (Some(perl), scratch) = (tool("perl"), crate::scratch()) else { return };
+    let script = r#"$0 = fork ? "shop: master --key=secret" : "shop: worker for orders"; 1 until (times)[0] > 0.4; wait"#;
+    scratch.tickscope("record --").arg(perl).args(["-e", script]).succeeds();
+    let names = |words: &str| {
+        std::collections::BTreeSet::from_iter(
+            scratch.rows(words).iter().map(|row| row["name"].as_str().unwrap().to_owned()),
+        )
+    };
+    assert_eq!(names("--by process"), ["shop: master".into(), "shop: worker for orders".into()].into());
+    assert_eq!(names("--by process --process orders"), ["shop: worker for orders".into()].into());
+    assert_eq!(names("--by program"), ["perl".into()].into());
+}
+
+#[test]
 fn a_daemon_is_waited_for_on_request_and_otherwise_runs_on() {
     let scratch = built("family.c");
     let ran = scratch.record("--wait-all -- ./family daemon");

@@ -26,6 +26,7 @@ pub struct Synthetic {
     pub file: &'static str,
     /// That of the next allocations.
     pub kind: BlockKind,
+    pub interval: u64,
 }
 
 impl Synthetic {
@@ -62,6 +63,7 @@ impl Synthetic {
             uses: Vec::new(),
             file: "/src/demo.c",
             kind: BlockKind::Malloc,
+            interval: 1,
         };
         synthetic.thread(10, "main");
         synthetic
@@ -175,7 +177,7 @@ impl Synthetic {
             time_ns,
             tags,
             end,
-            block: Block { id: time_ns, size, interval: 1, kind: self.kind },
+            block: Block { id: time_ns, size, interval: self.interval, kind: self.kind },
         };
         self.recorder.add_allocation(self.process, &allocation, frames, &self.uses);
         self.tick.time_ns += MS;

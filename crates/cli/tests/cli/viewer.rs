@@ -21,14 +21,19 @@ pub fn browse(scratch: &Scratch, scenario: &str, given: Value) -> Option<Value> 
     scratch.browse(scenario, "page.html", given)
 }
 
+fn browse_in_both(scratch: &Scratch, scenario: &str) {
+    scratch.tickscope("export -f html -o page.html").succeeds();
+    scratch.browse_in_both(scenario, "page.html");
+}
+
 #[test]
 fn it_works_with_the_mouse() {
-    browse(&tenants().save(), "mouse", json!(null));
+    browse_in_both(&tenants().save(), "mouse");
 }
 
 #[test]
 fn it_works_from_the_keyboard_in_light_and_dark() {
-    browse(&tenants().save(), "keyboard", json!(null));
+    browse_in_both(&tenants().save(), "keyboard");
 }
 
 #[test]
@@ -44,7 +49,7 @@ fn it_answers_at_once_says_what_it_lacks_and_takes_what_people_type() {
     let later = std::time::SystemTime::now() + std::time::Duration::from_secs(60);
     std::fs::File::open(scratch.path("demo.c")).unwrap().set_modified(later).unwrap();
     scratch.tickscope("export -f html -o page.html --source-dir . --to 0.125").succeeds();
-    scratch.browse("answers", "page.html", json!(null));
+    scratch.browse_in_both("answers", "page.html");
 }
 
 #[test]
@@ -173,7 +178,7 @@ fn its_figures_are_those_of_report_under_every_metric_and_filter() {
 fn its_switch_unfolds_the_runtime_and_both_forms_agree_with_report() {
     let scratch = python();
     scratch.tickscope("export -f html -o page.html --source-dir .").succeeds();
-    scratch.browse("folding", "page.html", json!(null));
+    scratch.browse_in_both("folding", "page.html");
     let cases = [
         ("guest=1", "--hide-native"),
         ("metric=alloc-bytes", "--metric alloc-bytes"),

@@ -23,6 +23,7 @@ use super::interpreters::{Finder, ProcessInterpreters};
 use super::interrupter::{Interrupter, Rounds};
 use super::outside_samples::OutsideSamples;
 use super::pace::Pace;
+use super::title::TitleWatch;
 use super::waits::Waits;
 
 /// A handler that is preempted can publish its sample this long after it was taken.
@@ -89,6 +90,7 @@ pub(super) struct Target {
     sleepers_reader: ArenaReader,
     /// The threads that the last sweep found ended, if the sampler may have more of them.
     ending: Vec<ThreadKey>,
+    title: TitleWatch,
     memory: OnceLock<Option<Arc<RemoteMemory>>>,
 }
 
@@ -153,6 +155,7 @@ impl Intake {
             waits: (self.wall_clock && HAS_TIMERS).then(|| Waits::new(self.settings.period_ns)),
             sleepers_reader: ArenaReader::new(pid),
             ending: Vec::new(),
+            title: TitleWatch::new(),
             memory: OnceLock::new(),
         }
     }
@@ -341,8 +344,11 @@ impl Intake {
         self.fullest = self.fullest.max(fullest);
     }
 
-    /// Lets go of the threads that have ended, and says so after their last samples.
-    pub fn sweep_threads(&mut self, target: &mut Target, arena: Arena<'_>, subscriber: &mut dyn Subscriber) {
+    /// Looks for a new title. Lets go of the threads that have ended, and says so after their last samples.
+    pub fn sweep(&mut self, target: &mut Target, arena: Arena<'_>, subscriber: &mut dyn Subscriber) {
+        if let Some(title) = target.title.poll(target.pid) {
+            subscriber.accept(target.id, &Update::Metadata(Metadata::Title(title)));
+        }
         let mut ended = target.threads.sweep();
         // The sampler writes a thread's last samples after its end.
         if target.outside.is_some() || target.waits.is_some() {

@@ -15,6 +15,8 @@ mod interrupter;
 mod outside_samples;
 mod pace;
 mod regions;
+mod thread_search;
+mod title;
 mod waits;
 
 cfg_if::cfg_if! {

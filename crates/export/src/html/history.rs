@@ -140,6 +140,8 @@ pub(super) fn add_columns(
         held: FxHashMap::default(),
     };
     let (mut mapped, mut mappings, mut garbage) = (FxHashMap::default(), Table::default(), Table::default());
+    // For each row, the variance of all its bytes, and those bytes.
+    let mut noise = vec![(0_u128, 0_u128); if totals.blocks > 0 { tables.row_numbers.len() } else { 0 }];
     profile.for_each_event(|event| {
         let now = elapsed(event.time_ns());
         if matches!(event, Event::Allocation(..) | Event::Free(_)) {
@@ -175,11 +177,15 @@ pub(super) fn add_columns(
                     mappings.push([signed(now), row.into(), 1, bytes]);
                     return Ok(());
                 }
+                let (variance, weight) = &mut noise[row as usize];
+                *variance += u128::from(Amount::of(allocation).variance) * u128::from(Amount::VARIANCE_UNIT);
+                *weight += u128::from(allocation.bytes);
                 let only_if = |holds: bool| if holds { [1, bytes, objects] } else { [0; 3] };
                 let is_temporary = profile.heap.is_temporary(allocation.block);
                 heap.blocks.insert(allocation.block, Block { process, row, bytes, objects });
                 heap.change(now, process, row, [true, !allocation.is_carried, is_temporary].map(only_if));
-                if let Some(&Amount { blocks, bytes, objects }) = profile.heap.garbage.get(&allocation.block)
+                if let Some(&Amount { blocks, bytes, objects, .. }) =
+                    profile.heap.garbage.get(&allocation.block)
                 {
                     garbage.push([row.into(), signed(blocks), signed(bytes), signed(objects)]);
                 }
@@ -219,6 +225,8 @@ pub(super) fn add_columns(
         ],
         heap.table,
     );
+    let per_byte = noise.into_iter().map(|(variance, bytes)| [(variance / bytes.max(1)).min(1 << 60) as i64]);
+    columns.add("noise", ["variancePerByte"], per_byte.collect());
     columns.add("mappings", ["time", "row", "blocks", "bytes"], mappings);
     columns.add("garbage", ["row", "blocks", "bytes", "objects"], garbage);
     Ok(())

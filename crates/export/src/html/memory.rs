@@ -17,7 +17,7 @@ pub(super) fn histories(profile: &Profile<'_>) -> io::Result<Value> {
         let readings = runs.filter_map(|run| run.iter().max_by_key(|reading| reading.total()));
         let readings =
             readings.map(|Reading { elapsed_ns, parts }| json!({"time": elapsed_ns, "parts": parts}));
-        json!({"name": inert(&process.name), "pid": process.pid, "titles": history.part_titles(), "readings": Vec::from_iter(readings)})
+        json!({"name": inert(profile.contents.title_of(history.process)), "pid": process.pid, "titles": history.part_titles(), "readings": Vec::from_iter(readings)})
     };
     Ok(profile
         .resident_histories()

@@ -19,9 +19,10 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
 use tickscope_analysis::quality::counters_in_words;
 use tickscope_analysis::sources::AllowedSources;
+use tickscope_format::Ending;
 use tickscope_format::records::Start;
 use tickscope_text::{inert, markup};
-use tickscope_wire::{Counter, WaitState};
+use tickscope_wire::WaitState;
 
 use self::columns::Columns;
 use self::sources::Excerpts;
@@ -51,8 +52,9 @@ pub struct Comparison {
 /// What the Quality view shows of one recording.
 pub fn quality(Profile { contents, quality, .. }: &Profile<'_>) -> Value {
     let mut advice = quality.advice(contents);
-    if contents.counter(Counter::RunsFailed) > 0 {
-        advice.push("The program failed, so it may have done only part of its work.".into());
+    // A recording that is not whole has its advice already.
+    if let (Some(why), Ending::Whole) = (quality.why_cut_short(contents), contents.ending) {
+        advice.push(format!("This may be only part of the work, because {why}."));
     }
     let summary = if quality.totals.stacks() == 0 { Vec::new() } else { quality.summary(contents) };
     json!({"summary": summary, "advice": advice, "counters": counters_in_words(contents)})
@@ -123,10 +125,10 @@ impl Page {
         let in_use = profile.threads();
         let threads = (0..).zip(&contents.threads).map(|(number, thread)| {
             if !in_use.contains(&number) {
-                return json!({"name": "", "tid": 0, "process": "", "pid": 0, "isBefore": false, "isIdle": false});
+                return json!({"name": "", "tid": 0, "process": "", "title": "", "pid": 0, "isBefore": false, "isIdle": false});
             }
             let process = &contents.processes[thread.process as usize];
-            json!({"name": inert(&thread.name), "tid": thread.tid, "process": inert(&process.name), "pid": process.pid, "isBefore": is_before(thread.process), "isIdle": self.comparison.is_none() && profile.idle_threads.contains(&number)})
+            json!({"name": inert(&thread.name), "tid": thread.tid, "process": inert(&process.name), "title": inert(contents.title_of(thread.process)), "pid": process.pid, "isBefore": is_before(thread.process), "isIdle": self.comparison.is_none() && profile.idle_threads.contains(&number)})
         });
         let tags = tables.tags.iter().map(|&tags| {
             let [isolate, state, class] =
@@ -148,7 +150,6 @@ impl Page {
             "startUnixMs": start.unix_time_ns / 1_000_000,
             "duration": contents.duration_ns(),
             "period": period_ns.max(if start.engine == "cpu-timer" { start.kernel_tick_ns } else { 0 }),
-            "heapInterval": start.heap_interval,
             "liveAt": profile.heap.live_at_ns.map(|time_ns| time_ns - start.time_ns),
             "peakAt": profile.heap.peak_ns.saturating_sub(start.time_ns),
             "metric": metric.name(),

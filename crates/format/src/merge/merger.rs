@@ -338,6 +338,9 @@ fn copy_process_records(contents: &Contents, new: &Translation<'_>, out: &mut Ou
             ..*unload
         });
     }
+    for title in contents.titles.values() {
+        out.put(&Title { process: new.process(title.process), ..title.clone() });
+    }
     for heap in contents.managed_heaps.values() {
         out.put(&ManagedHeap { process: new.process(heap.process), ..heap.clone() });
     }

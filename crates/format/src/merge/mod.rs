@@ -108,6 +108,7 @@ fn shared_start(first: &Start, all: &[&Contents]) -> Result<Start, MergeError> {
             0
         },
         heap_since_ns: 0,
+        first_heap_interval: starts().map(|start| start.first_heap_interval).max().unwrap_or(0),
         rate_hz: starts().map(|start| start.rate_hz).min().unwrap_or(0),
         period_ns: starts().map(|start| start.period_ns).max().unwrap_or(0),
         perf_refusal: starts().map(|start| start.perf_refusal.clone()).max().unwrap_or_default(),

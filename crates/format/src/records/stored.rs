@@ -53,6 +53,8 @@ records! {
         locks: bool,
         /// Whether stacks go through awaiting tasks. With wall time, suspended tasks are under the thread id 0.
         tasks: bool,
+        /// If it is not zero, each process began at this interval, and worked up to `heap_interval`.
+        first_heap_interval: u64,
     }
 
     /// The last record. Without it, the writer was killed.
@@ -344,6 +346,12 @@ records! {
         files: u64,
         /// It is a forked child, and so has blocks of `malloc` that were allocated by its parent.
         has_inherited: bool,
+    }
+
+    /// What a process has written over its command line, for `ps` to show. It replaces an earlier one.
+    Title = 32 {
+        process: u32,
+        title: String,
     }
 
     // The rest have no tag of their own, because they are only ever fields of other records.

@@ -24,11 +24,11 @@ fn stores() -> [Option<&'static Store>; 2] {
     [Some(&OWN), link::known_agent().map(|agent| agent.heap)]
 }
 
-/// Samples at this interval from now on, or with zero stops. A store must have been opened.
-pub fn set_interval(interval: u64) {
-    own_store::set_interval(interval);
+/// Samples from now on at an interval that grows from `first` to `last`, or with zeros stops. A store must have been opened.
+pub fn set_interval(first: u64, last: u64) {
+    own_store::set_interval(first, last);
     redraw_gaps();
-    if interval == 0
+    if last == 0
         && let Some(blocks) = blocks()
     {
         for (tag, address) in blocks.iter() {
@@ -41,7 +41,6 @@ pub fn set_interval(interval: u64) {
 
 /// Stops for good. Blocks that are live stay so in the recording.
 pub fn stop_sampling() {
-    own_store::set_interval(0);
     own_store::close();
     redraw_gaps();
 }

@@ -19,6 +19,8 @@ use crate::sink::NoLane;
 pub struct ObjectState {
     /// The bytes until the next sample, or zero if a gap has to be drawn.
     pub left: Cell<u64>,
+    /// The interval with which that gap was drawn.
+    pub interval: Cell<u64>,
     /// The object that was sampled last, if its class is still to be named.
     pub unnamed: Cell<u64>,
 }

@@ -9,6 +9,7 @@ mod events;
 mod filter;
 mod gaps;
 mod hooks;
+mod interval;
 pub mod managed;
 mod no_sampling;
 pub(crate) mod own_store;
@@ -24,5 +25,5 @@ pub use hooks::{
     set_interval, stop_sampling,
 };
 pub use no_sampling::NoSampling;
-pub use own_store::{activity, blocks, open_in_arena, open_private};
+pub use own_store::{activity, blocks, interval, open_in_arena, open_private};
 pub use store::{COLLECTED, MANAGED, NATIVE, RUST, Store};

@@ -9,6 +9,7 @@ use tickscope_wire::blocks::{Blocks, Taken};
 use tickscope_wire::event::{self, BlockKind, Free};
 
 use super::events::{RETRY, write_allocation, write_event};
+use super::interval::Interval;
 use super::no_sampling::NoSampling;
 use super::store::{Allocation, BlockHandle, COLLECTED, NATIVE, RUST, Store};
 use super::{chunks, gaps};
@@ -32,7 +33,7 @@ struct TableHeader {
 }
 
 static TABLE: AtomicPtr<TableHeader> = AtomicPtr::new(core::ptr::null_mut());
-static INTERVAL: AtomicU64 = AtomicU64::new(0);
+static INTERVAL: Interval = Interval::off();
 
 /// This copy's table, if it has one.
 #[inline]
@@ -84,18 +85,19 @@ pub fn open_private(capacity: u32) -> Result<(), Errno> {
 
 /// Stops using the table, and returns whether there was one.
 pub(super) fn close() -> bool {
-    INTERVAL.store(0, Relaxed);
+    INTERVAL.stop();
     RETRY.reset();
     !TABLE.swap(core::ptr::null_mut(), Relaxed).is_null()
 }
 
-pub(super) fn set_interval(interval: u64) {
+pub(super) fn set_interval(first: u64, last: u64) {
     RETRY.reset();
-    INTERVAL.store(interval, Release);
+    INTERVAL.set(first, last);
 }
 
-extern "C" fn interval() -> u64 {
-    INTERVAL.load(Acquire)
+/// The interval with which to draw the next gap.
+pub extern "C" fn interval() -> u64 {
+    INTERVAL.get()
 }
 
 /// A number that changes whenever this thread's countdown has counted something.
@@ -126,6 +128,10 @@ unsafe extern "C" fn add(allocation: &Allocation<'_>) -> bool {
     if !is_wanted {
         return false;
     }
+    // V8 and HotSpot sample at the last interval throughout, and a traced class at none.
+    if (2..=self::interval()).contains(&interval) {
+        INTERVAL.count_sample();
+    }
     let count_unrecorded = |why: Counter| {
         blocks.count(why, 1);
         blocks.count(Counter::UnrecordedBytes, gaps::rough_weight(size, interval));
@@ -150,7 +156,7 @@ unsafe extern "C" fn add(allocation: &Allocation<'_>) -> bool {
         write_allocation(allocation, event::Block { id, size, interval, kind })
     });
     if written == Err(NoLane::Stopped) && sink::is_abandoned() {
-        INTERVAL.store(0, Relaxed);
+        INTERVAL.stop();
     }
     if written.is_err() {
         if let Some(taken) = blocks.take(heap, address) {

@@ -293,6 +293,9 @@ impl<W: Write> Recorder<W> {
                 }
                 thread.name.clone_from(name);
             }
+            Metadata::Title(title) => {
+                self.out.put(&records::Title { process: process.number, title: title.clone() });
+            }
             Metadata::Load(load, file) => {
                 let (module, new_record) = self.modules.identify(load, file.as_ref());
                 if let Some(record) = new_record {

@@ -138,7 +138,7 @@ impl State {
             if self.heap_interval == 0 {
                 heap::open_private(blocks).map_err(|error| Error::refused("map memory", error))?;
             }
-            heap::set_interval(interval);
+            heap::set_interval(interval, interval);
             self.heap_interval = interval;
         }
         self.reconfigure_engine()

@@ -19,6 +19,7 @@ fn ring(memory: &[AtomicU64]) -> Ring<'_> {
 const SETTINGS: Settings = Settings {
     samples_time: true,
     heap_interval: 4096,
+    heap_interval_grows: true,
     heap_blocks: 1000,
     period_ns: 983_771,
     depth: 1024,

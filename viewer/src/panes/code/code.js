@@ -1,11 +1,12 @@
 // The code pane: the chosen function's callers, callees, source and disassembly, under the same filters as the rest.
 
 import { chosenCalls, functionTotals } from "../../model/calls.js";
+import { codeTypes } from "../../model/code-types.js";
 import { loadListings } from "../../model/data.js";
 import { chosenLeaves, isRuntimeFolded } from "../../model/selection.js";
 import { changeState, state } from "../../model/state.js";
 import { nodeWeights, tallyFunction } from "../../model/tallies.js";
-import { chosenWeights } from "../../model/weights.js";
+import { AMOUNT, chosenWeights } from "../../model/weights.js";
 import { byId } from "../../util/dom.js";
 import { memoize } from "../../util/memoize.js";
 import { describeFunction } from "../../widgets/describe.js";
@@ -19,6 +20,21 @@ import { disassemblyPane, sourcePane } from "./table.js";
 /** Counts the fillings of the pane, so that disassembly which arrives after the next one is dropped. */
 let codeFillings = 0;
 
+/**
+ * Heaviest first. If tiers have been split or joined since the name was chosen, it stands for the same function still.
+ * @param {Calls} calls @param {string} name
+ */
+function functionsNamed(calls, name) {
+  const all = functionTotals(calls);
+  const tiers = codeTypes.map(({ tier }) => ` [${tier}]`);
+  const withoutTier = (/** @type {string} */ text) =>
+    tiers.some((tier) => text.endsWith(tier)) ? text.slice(0, text.lastIndexOf(" [")) : text;
+  let named = all.filter((weighed) => calls.tree.names[weighed.name].name === name);
+  if (named.length === 0)
+    named = all.filter((weighed) => withoutTier(calls.tree.names[weighed.name].name) === withoutTier(name));
+  return named.sort((first, second) => second.total[AMOUNT] - first.total[AMOUNT]);
+}
+
 const fillCode = memoize(
   (
     /** @type {Calls} */ calls,
@@ -26,10 +42,11 @@ const fillCode = memoize(
     /** @type {string} */ place,
     /** @type {string} */ _version,
   ) => {
-    const named = functionTotals(calls).filter((weighed) => calls.tree.names[weighed.name].name === name);
+    const named = functionsNamed(calls, name);
     const weighed = named.find((weighed) => calls.tree.names[weighed.name].place === place) ?? named[0];
     const filling = ++codeFillings;
-    Object.assign(byId("code-name"), { textContent: name, title: name });
+    const shownName = weighed ? calls.tree.names[weighed.name].name : name;
+    Object.assign(byId("code-name"), { textContent: shownName, title: shownName });
     byId("code-about").textContent = weighed
       ? describeFunction(weighed, calls).slice(1).filter(Boolean).join(" · ")
       : `It has nothing under this metric and these filters${isRuntimeFolded() ? ", or needs Show runtime" : ""}.`;

@@ -2,11 +2,11 @@
 
 import { followPath, heaviestBelow } from "../../model/branches.js";
 import { chosenCalls } from "../../model/calls.js";
-import { adjustState, changeState, state } from "../../model/state.js";
+import { adjustState, changeRemembered, changeState, state } from "../../model/state.js";
 import { stateForFunction } from "../../model/tree.js";
 import { byId, element } from "../../util/dom.js";
 import { INDENT, columnHeading, columnsOf, isBranch } from "./columns.js";
-import { isOpen, openUpTo, toggleOpen } from "./open-rows.js";
+import { isOpen, listOpenRows, openUpTo, toggleOpen } from "./open-rows.js";
 import { gridContents, rootOf, stateForRow } from "./rows.js";
 
 /** @import { Branch } from "../../model/branches.js" */
@@ -77,10 +77,12 @@ export function showGrid() {
   drawRows();
 }
 
-/** @param {Branch} branch */
-function toggleRow(branch) {
+/** A key that is held would make more steps than a browser allows. @param {Branch} branch @param {boolean} isHeld */
+function toggleRow(branch, isHeld) {
+  const before = listOpenRows();
   toggleOpen(branch);
-  adjustState(stateForRow(branch));
+  if (isHeld) adjustState(stateForRow(branch));
+  else changeRemembered(stateForRow(branch), before, listOpenRows());
 }
 
 /** @param {KeyboardEvent} event */
@@ -104,7 +106,7 @@ function moveInGrid(event) {
   else if (key === "Enter" || key === " ") changeState(stateForFunction(row.name, calls.tree));
   else if (!isBranch(row) || !["*", "ArrowLeft", "ArrowRight"].includes(key)) return;
   else if (key === "*") moveTo(heaviestBelow(row, OPENING_SHARE));
-  else if (row.children().length > 0 && isOpen(row) === (key === "ArrowLeft")) toggleRow(row);
+  else if (row.children().length > 0 && isOpen(row) === (key === "ArrowLeft")) toggleRow(row, event.repeat);
   else moveTo((key === "ArrowRight" ? row.children()[0] : row.depth > 1 && row.parent) || row);
   event.preventDefault();
 }
@@ -116,6 +118,6 @@ gridBody.addEventListener("click", (event) => {
   const target = /** @type {HTMLElement} */ (event.target);
   const row = all[Number(target.closest("[role=row]")?.id.replace("row-", ""))];
   if (!row) return;
-  if (isBranch(row) && (target.className === "twisty" || event.detail === 2)) toggleRow(row);
+  if (isBranch(row) && (target.className === "twisty" || event.detail === 2)) toggleRow(row, false);
   else changeState({ ...stateForRow(row), ...stateForFunction(row.name, calls.tree) });
 });

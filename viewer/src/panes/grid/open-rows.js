@@ -1,11 +1,11 @@
 // Remembers which rows of the call trees are open.
 
-import { state } from "../../model/state.js";
+import { followRemembered, state } from "../../model/state.js";
 
 /** @import { Branch } from "../../model/branches.js" */
 
 /** Each open row as a hash of its path, so that it stays open when the weights change. @type {Set<number>} */
-const openRows = new Set();
+let openRows = new Set();
 /** @type {WeakMap<Branch, number>} */
 const pathHashes = new WeakMap();
 /** Grows whenever rows open or close, which makes the list of rows stale. */
@@ -42,3 +42,12 @@ export function toggleOpen(branch) {
   if (!openRows.delete(hashOfPath(branch))) openRows.add(hashOfPath(branch));
   openRowsVersion++;
 }
+
+export function listOpenRows() {
+  return [...openRows];
+}
+
+followRemembered((remembered) => {
+  openRows = new Set(remembered);
+  openRowsVersion++;
+});

@@ -156,7 +156,8 @@ pub fn stop_if_program_is_over() {
     }
 }
 
-/// The mean number of bytes between samples that the user asked for.
+/// The mean number of bytes between samples, once that has finished growing. V8 and HotSpot use it from the start: they keep
+/// several gaps at once, and do not say which one has run out.
 fn interval() -> u64 {
     invitation::get().map_or(0, |invitation| invitation.settings.heap_interval)
 }

@@ -235,7 +235,12 @@ pub fn before_free(address: u64) {
 fn is_due(size: u64) -> bool {
     // A gap has no memory, so a new one can be drawn at any moment.
     let left = match object_state().left.get() {
-        0 => heap::countdown().draw_gap(interval()),
+        0 => {
+            // Python can allocate before sampling has begun, and must not get a gap without end.
+            let drawn_with = if heap::interval() == 0 { interval() } else { heap::interval() };
+            object_state().interval.set(drawn_with);
+            heap::countdown().draw_gap(drawn_with)
+        }
         left => left,
     };
     object_state().left.set(left.saturating_sub(size));
@@ -247,6 +252,7 @@ fn is_due(size: u64) -> bool {
 fn sampling(domain: usize, size: usize, is_blank: bool, allocate: impl FnOnce(usize) -> Pointer) -> Pointer {
     name_last_object();
     let is_sampled = is_due(size as u64);
+    let interval = object_state().interval.get();
     let is_enlarged = is_sampled && size <= MAX_SMALL_BYTES && ENLARGES_SAMPLES.load(Relaxed);
     let (block, is_from_malloc) =
         heap::countdown().leaving_out(|| allocate(if is_enlarged { MAX_SMALL_BYTES + 1 } else { size }));
@@ -258,7 +264,7 @@ fn sampling(domain: usize, size: usize, is_blank: bool, allocate: impl FnOnce(us
         return block;
     }
     stop_if_program_is_over();
-    let (state, address, size, interval) = (object_state(), block as u64, size as u64, interval());
+    let (state, address, size) = (object_state(), block as u64, size as u64);
     let heap = if is_from_malloc && !is_enlarged { NATIVE } else { MANAGED };
     if !record(heap, address, size, interval) {
         return block;

@@ -301,7 +301,7 @@ impl Engine for OutsideEngine {
 
     fn sweep(&mut self, subscriber: &mut dyn Subscriber) {
         for Followed { arena, target, .. } in &mut self.processes {
-            self.intake.sweep_threads(target, arena.view(), subscriber);
+            self.intake.sweep(target, arena.view(), subscriber);
         }
         self.clocks.retain(|&pid, (earlier_ns, last_ns)| {
             let now_ns = process_cpu_ns(pid).filter(|now_ns| now_ns >= last_ns);

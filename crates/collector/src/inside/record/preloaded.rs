@@ -272,7 +272,7 @@ impl Engine for PreloadedEngine {
             {
                 // A thread cannot end without running.
                 if std::mem::replace(&mut process.cpu_ns, cpu_ns) != cpu_ns {
-                    self.intake.sweep_threads(&mut process.target, process.arena.view(), subscriber);
+                    self.intake.sweep(&mut process.target, process.arena.view(), subscriber);
                 }
                 self.processes.insert(pid, process);
             } else if process.sleepers.as_ref().is_some_and(|sleepers| !sleepers.view().is_closed())
