@@ -60,6 +60,7 @@ const MODULES: &[&str] = &[
     include_str!("panes/toolbar.js"),
     include_str!("panes/timeline/span.js"),
     include_str!("panes/timeline/tracks.js"),
+    include_str!("panes/timeline/marks.js"),
     include_str!("panes/timeline/range.js"),
     include_str!("panes/timeline/timeline.js"),
     include_str!("panes/legend.js"),

@@ -53,12 +53,13 @@ pub struct Diff {
     pub functions: Vec<FunctionChange>,
 }
 
-/// A name without the addresses and serial numbers that differ from one build or run to the next.
+/// A name without the lines, addresses and serial numbers that differ from one build or run to the next.
 pub fn stable_name(name: &str) -> Cow<'_, str> {
+    let name = crate::model::without_line(name);
     if !name.contains("0x") && !name.contains("$$Lambda$") {
-        return name.into();
+        return name;
     }
-    let name = elide_digits(name, "0x", 16);
+    let name = elide_digits(&name, "0x", 16);
     elide_digits(&name, "$$Lambda$", 10).into()
 }
 

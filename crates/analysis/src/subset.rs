@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::limits::Allowance;
-use tickscope_format::records::{CodeEnd, End, Lines, Record, Stack, Text};
+use tickscope_format::records::{Anchor, CodeEnd, End, Lines, Record, Stack, Text};
 use tickscope_format::{
     AllocationAt, ChunkWriter, Contents, DeltaCoder, FreeAt, ReadError, Recording, SampleAt, TimedRecord,
 };
@@ -55,6 +55,13 @@ pub fn subset(
         }
         TimedRecord::Allocation(block) if carried.contains_key(&block.block) => {
             copier.copy(TimedRecord::Allocation(AllocationAt { is_carried: true, ..block }));
+        }
+        TimedRecord::Mark(mark) => {
+            if let Some(part) = mark.within(&times)
+                && is_wanted(part.thread, part.isolate, part.time_ns)
+            {
+                copier.copy(TimedRecord::Mark(part));
+            }
         }
         _ if !times.contains(&record.time_ns()) => {}
         TimedRecord::Allocation(block) if !is_wanted(block.thread, isolate_of(block.tags), block.time_ns) => {
@@ -179,6 +186,10 @@ impl<'a> Copier<'a> {
                 *stack = self.copy_stack(*stack);
             }
             TimedRecord::Switch(switch) => switch.thread = self.copy_thread(switch.thread, switch.isolate),
+            TimedRecord::Mark(mark) => {
+                self.ids.insert((self.contents.threads[mark.thread as usize].process, mark.name.into()));
+                mark.thread = self.copy_thread(mark.thread, mark.isolate);
+            }
             TimedRecord::Free(FreeAt { block, .. }) => {
                 let Some(new) = self.blocks.remove(block) else { return };
                 *block = new;
@@ -243,6 +254,9 @@ impl<'a> Copier<'a> {
         put_all(out, &contents.loads);
         put_all(out, &contents.unloads);
         put_all(out, &contents.interpreters);
+        for &(process, address) in &contents.anchors {
+            out.put(&Anchor { process, address });
+        }
         for text in contents.texts.iter().skip(1) {
             out.put(&Text { text: text.clone() });
         }

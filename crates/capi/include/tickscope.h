@@ -15,10 +15,22 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// A position in the calling function's frame, for tickscope_shadow_stack_push. The address of any of its locals will do too.
+// A position in the calling function's frame, for tickscope_shadow_stack_push. The address of any of its locals will do
+// too, but then the functions that are inlined into the caller are shown as callers of its guest frames.
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define TICKSCOPE_HERE _AddressOfReturnAddress()
+#elif defined(__x86_64__) || defined(__aarch64__)
+static inline __attribute__((always_inline)) const void *tickscope_instruction(void) {
+  const void *address;
+#ifdef __x86_64__
+  __asm__ volatile("lea {-1(%%rip), %0|%0, [rip - 1]}" : "=r"(address));
+#else
+  __asm__ volatile("adr %0, ." : "=r"(address));
+#endif
+  return address;
+}
+#define TICKSCOPE_HERE tickscope_position_at(__builtin_frame_address(0), tickscope_instruction())
 #else
 #define TICKSCOPE_HERE __builtin_frame_address(0)
 #endif
@@ -269,6 +281,12 @@ typedef struct tickscope_labels {
   uint64_t id;
 } tickscope_labels;
 
+// A kind of event on the timeline, such as a collection or a compilation.
+typedef uint32_t tickscope_marker;
+
+// A number that is drawn over time, such as the size of a heap. Each process has one value of each counter.
+typedef uint32_t tickscope_counter;
+
 // Maps the code from `offset` up to the next mapped offset to a line of the innermost function there.
 typedef struct tickscope_line {
   uint32_t offset;
@@ -290,8 +308,20 @@ typedef struct tickscope_inlined {
   uint32_t call_line;
 } tickscope_inlined;
 
-// The description of a piece of generated code. Its frames are walked by the frame pointer. Only the name, address and
-// length are required.
+// The frame of code that keeps no frame pointer, from the instruction at `offset` up to the next such offset. All
+// numbers are in bytes, and the last three are multiples of 8.
+typedef struct tickscope_frame_layout {
+  uint32_t offset;
+  // How far the code has lowered the stack pointer since its first instruction.
+  uint32_t size;
+  // How far below that first stack pointer the caller's `rbp` or `x29` is saved. Zero if it is still in its register.
+  uint32_t frame_pointer_below;
+  // The same for aarch64's `x30`. If `x29` is saved, it has to be just below that.
+  uint32_t link_below;
+} tickscope_frame_layout;
+
+// The description of a piece of generated code. Its frames are walked by the frame pointer, unless it has `frames`. Only
+// the name, address and length are required.
 typedef struct tickscope_code_info {
   size_t size;
   const char *name;
@@ -301,7 +331,7 @@ typedef struct tickscope_code_info {
   size_t length;
   // The compiler that made the code, such as "baseline".
   const char *tier;
-  // The source file. Code and interpreted functions that have the same name and file count as one function.
+  // The source file. Code and interpreted functions that have the same name, file and line count as one function.
   const char *file;
   uint32_t line;
   // The offset of the code's `push rbp` or `stp x29, x30`, if other instructions come first.
@@ -316,6 +346,10 @@ typedef struct tickscope_code_info {
   // `ret` needs no range. In them the return address is at the top of the stack, or on aarch64 in `x30`.
   const struct tickscope_offsets *frameless;
   size_t frameless_count;
+  // For code that keeps no frame pointer, one for the instruction after each that moves the stack pointer. Before the
+  // first, the frame is empty.
+  const struct tickscope_frame_layout *frames;
+  size_t frame_count;
 } tickscope_code_info;
 
 // A piece of generated code that samples are charged to.
@@ -670,6 +704,25 @@ tickscope_status tickscope_labels_set(struct tickscope_labels labels);
 // Frees the handle. Threads that have set these labels keep them.
 tickscope_status tickscope_labels_free(struct tickscope_labels labels);
 
+// Makes a marker, which is never freed. The same name gives the same marker.
+tickscope_status tickscope_marker_new(const char *name, tickscope_marker *out);
+
+// Begins a span, and returns the `start` for `tickscope_span_end`. One that begins while nothing is being recorded is
+// left out.
+uint64_t tickscope_span_begin(void);
+
+// Records a span on this thread, from `start` until now.
+void tickscope_span_end(tickscope_marker marker, uint64_t start);
+
+// Records that the event has happened on this thread just now.
+void tickscope_instant(tickscope_marker marker);
+
+// Makes a counter, which is never freed. The same name gives the same counter.
+tickscope_status tickscope_counter_new(const char *name, tickscope_counter *out);
+
+// Records the counter's value from now on.
+void tickscope_counter_set(tickscope_counter counter, int64_t value);
+
 // Registers generated code. Call this before the code runs. Any code that it overlaps is retired, though that code's
 // handle still has to be freed with `tickscope_code_retire`. If `out` is null, the code stays until other code is
 // registered over it.
@@ -716,11 +769,18 @@ tickscope_status tickscope_observer_start(void (*tell)(void *data, const struct 
 // Finishes a log, or stops an observer, and frees the handle.
 tickscope_status tickscope_observer_stop(struct tickscope_observer observer);
 
-// Makes a function, which is never freed. The same arguments give the same function. `file` can be null.
+// Makes a function, which lasts until it is retired. The same arguments give the same function. `file` can be null.
 tickscope_status tickscope_function_new(const char *name,
                                         const char *file,
                                         uint32_t line,
                                         tickscope_function *out);
+
+// Undoes one call of `tickscope_function_new`, when the function has no frame left. Once every such call has been
+// undone, its memory is freed. Samples that were taken by then keep its name.
+void tickscope_function_retire(tickscope_function function);
+
+// For `TICKSCOPE_HERE`. It returns `position`, and takes note of the instruction at which that was taken.
+void *tickscope_position_at(void *position, const void *instruction);
 
 // Pushes a frame on this thread's shadow stack, and returns the depth before the push. The frame is shown as the
 // callee of the machine function that `position` is in: usually `TICKSCOPE_HERE`. The position is never read.

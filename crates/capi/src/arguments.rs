@@ -90,3 +90,18 @@ pub unsafe fn sized<'a, T>(pointer: *const T, name: &str) -> Outcome<&'a T> {
         Ok(&*pointer)
     }
 }
+
+/// Like [`sized`], for a struct that had only `first_size` bytes in an earlier header. The fields that a caller lacks are
+/// zero, which has to be valid for all of them.
+pub unsafe fn extended<T>(pointer: *const T, name: &str, first_size: usize) -> Outcome<T> {
+    present(pointer, name)?;
+    // SAFETY: the struct has as many bytes as its size says, and is plain data.
+    unsafe {
+        if pointer.cast::<usize>().read() != first_size {
+            return sized(pointer, name).map(|whole| std::ptr::read(whole));
+        }
+        let mut copy = std::mem::MaybeUninit::<T>::zeroed();
+        copy.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(pointer.cast(), first_size);
+        Ok(copy.assume_init())
+    }
+}

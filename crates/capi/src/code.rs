@@ -3,9 +3,9 @@
 use std::ffi::c_char;
 use std::sync::{Mutex, PoisonError};
 
-use library::{Code, CodeHeap};
+use library::{Code, CodeHeap, FrameLayout};
 
-use crate::arguments::{deliver, list, optional_text, sized, text};
+use crate::arguments::{deliver, extended, list, optional_text, text};
 use crate::handles::{CODE, CODE_HEAPS};
 use crate::status::{Outcome, guarded, tickscope_status};
 
@@ -47,8 +47,21 @@ pub struct tickscope_inlined {
     pub call_line: u32,
 }
 
-/// The description of a piece of generated code. Its frames are walked by the frame pointer. Only the name, address and
-/// length are required.
+/// The frame of code that keeps no frame pointer, from the instruction at `offset` up to the next such offset. All
+/// numbers are in bytes, and the last three are multiples of 8.
+#[repr(C)]
+pub struct tickscope_frame_layout {
+    pub offset: u32,
+    /// How far the code has lowered the stack pointer since its first instruction.
+    pub size: u32,
+    /// How far below that first stack pointer the caller's `rbp` or `x29` is saved. Zero if it is still in its register.
+    pub frame_pointer_below: u32,
+    /// The same for aarch64's `x30`. If `x29` is saved, it has to be just below that.
+    pub link_below: u32,
+}
+
+/// The description of a piece of generated code. Its frames are walked by the frame pointer, unless it has `frames`. Only
+/// the name, address and length are required.
 #[repr(C)]
 pub struct tickscope_code_info {
     pub size: usize,
@@ -59,7 +72,7 @@ pub struct tickscope_code_info {
     pub length: usize,
     /// The compiler that made the code, such as "baseline".
     pub tier: *const c_char,
-    /// The source file. Code and interpreted functions that have the same name and file count as one function.
+    /// The source file. Code and interpreted functions that have the same name, file and line count as one function.
     pub file: *const c_char,
     pub line: u32,
     /// The offset of the code's `push rbp` or `stp x29, x30`, if other instructions come first.
@@ -74,12 +87,16 @@ pub struct tickscope_code_info {
     /// `ret` needs no range. In them the return address is at the top of the stack, or on aarch64 in `x30`.
     pub frameless: *const tickscope_offsets,
     pub frameless_count: usize,
+    /// For code that keeps no frame pointer, one for the instruction after each that moves the stack pointer. Before the
+    /// first, the frame is empty.
+    pub frames: *const tickscope_frame_layout,
+    pub frame_count: usize,
 }
 
 unsafe fn register(info: *const tickscope_code_info) -> Outcome<Code> {
     // SAFETY: the pointers are null or valid.
     unsafe {
-        let info = sized(info, "info")?;
+        let info = extended(info, "info", std::mem::offset_of!(tickscope_code_info, frames))?;
         let mut code = Code::builder(&text(info.name, "name")?, info.address, info.length)
             .tier(&optional_text(info.tier))
             .source(&optional_text(info.file), info.line)
@@ -95,6 +112,16 @@ unsafe fn register(info: *const tickscope_code_info) -> Outcome<Code> {
         }
         for offsets in list(info.frameless, info.frameless_count, "frameless")? {
             code = code.frameless(offsets.start..offsets.end);
+        }
+        for frame in list(info.frames, info.frame_count, "frames")? {
+            let mut layout = FrameLayout::of_size(frame.size);
+            if frame.frame_pointer_below != 0 {
+                layout = layout.frame_pointer_at(frame.size.wrapping_sub(frame.frame_pointer_below));
+            }
+            if frame.link_below != 0 {
+                layout = layout.link_at(frame.size.wrapping_sub(frame.link_below));
+            }
+            code = code.frame(frame.offset, layout);
         }
         Ok(code.register()?)
     }

@@ -17,7 +17,7 @@ use crate::status::{guarded, tickscope_status};
 /// A function that an interpreter runs. A number that is not a function shows as `[unnamed]`.
 pub type tickscope_function = u32;
 
-/// Makes a function, which is never freed. The same arguments give the same function. `file` can be null.
+/// Makes a function, which lasts until it is retired. The same arguments give the same function. `file` can be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickscope_function_new(
     name: *const c_char,
@@ -29,6 +29,20 @@ pub unsafe extern "C" fn tickscope_function_new(
     guarded(|| unsafe {
         deliver(out, || Ok(Function::new(&text(name, "name")?, &optional_text(file), line).as_raw()))
     })
+}
+
+/// Undoes one call of `tickscope_function_new`, when the function has no frame left. Once every such call has been
+/// undone, its memory is freed. Samples that were taken by then keep its name.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_function_retire(function: tickscope_function) {
+    Function::from_raw(function).retire();
+}
+
+/// For `TICKSCOPE_HERE`. It returns `position`, and takes note of the instruction at which that was taken.
+#[unsafe(no_mangle)]
+pub extern "C" fn tickscope_position_at(position: *mut c_void, instruction: *const c_void) -> *mut c_void {
+    library::note_anchor(instruction as usize);
+    position
 }
 
 /// Pushes a frame on this thread's shadow stack, and returns the depth before the push. The frame is shown as the

@@ -19,6 +19,8 @@ pub mod profile;
 
 pub mod tags;
 
+pub mod marks;
+
 pub mod code;
 
 pub mod observers;

@@ -1,4 +1,4 @@
-//! Works out what goes beside the stacks on an axis of time: stays in isolates, CPU use and the live heap.
+//! Works out what goes beside the stacks on an axis of time: stays in isolates, a runtime's marks, CPU use and the live heap.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tickscope_analysis::model::{Event, Profile};
-use tickscope_format::{Contents, SwitchAt};
+use tickscope_format::{Contents, MarkAt, SwitchAt};
 
 const MAX_STEPS: u64 = 1000;
 const MAX_NESTED: usize = 256;
@@ -69,6 +69,20 @@ pub(super) fn for_each_stay<'a>(
         }
     }
     Ok(())
+}
+
+/// Visits the spans, instants and values of counters, with their times counted from the recording's start.
+pub(super) fn for_each_mark(
+    profile: &Profile<'_>,
+    mut visit: impl FnMut(MarkAt) -> io::Result<()>,
+) -> io::Result<()> {
+    if profile.contents.mark_count == 0 {
+        return Ok(());
+    }
+    profile.for_each_event(|event| match *event {
+        Event::Mark(mark) => visit(MarkAt { time_ns: mark.time_ns - profile.contents.start.time_ns, ..mark }),
+        _ => Ok(()),
+    })
 }
 
 /// What one process uses. Each value comes with the time, from the recording's start, from which it holds.
@@ -137,7 +151,7 @@ pub(super) fn usage(profile: &Profile<'_>) -> io::Result<BTreeMap<u32, Usage>> {
                     sums.set_live(now / heap_step, sums.live.saturating_sub(bytes));
                 }
             }
-            Event::Sample(..) | Event::Switch(_) => {}
+            Event::Sample(..) | Event::Switch(_) | Event::Mark(_) => {}
         }
         Ok(())
     })?;

@@ -9,8 +9,9 @@ use serde_json::json;
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
 use tickscope_analysis::tree::{Grouping, Stacks};
+use tickscope_wire::event::MarkKind;
 
-use crate::activity::{DistinctIds, Stay, for_each_stay, usage};
+use crate::activity::{DistinctIds, Stay, for_each_mark, for_each_stay, usage};
 use crate::json::{List, json, open_json};
 use crate::phases::{Aspect, Phase};
 use crate::spans::Layout;
@@ -20,6 +21,8 @@ use crate::spans::Layout;
 const ISOLATE_TRACK_OFFSET: u64 = 5_000_000;
 /// Each aspect of a thread's phases has a track too. Their ids step by this much, and stay within 31 bits.
 const PHASE_TRACK_OFFSET: u64 = 500_000_000;
+/// So have its spans and instants.
+const MARK_TRACK_OFFSET: u64 = 4 * PHASE_TRACK_OFFSET;
 /// Perfetto drops the slices that are nested deeper.
 pub(super) const MAX_DEPTH: usize = 512;
 
@@ -35,6 +38,14 @@ fn slice(name: &str, category: &str, (pid, tid): (u64, u64), times: Range<u64>) 
     let (name, from, length) = (json(name), Microseconds(times.start), Microseconds(times.end - times.start));
     format!(
         r#"{{"name":{name},"cat":"{category}","ph":"X","pid":{pid},"tid":{tid},"ts":{from},"dur":{length}}}"#
+    )
+}
+
+/// `field` is a key and a number, in JSON.
+fn counter(name: &str, pid: u64, time_ns: u64, field: &str) -> String {
+    let (name, at) = (json(name), Microseconds(time_ns));
+    format!(
+        r#"{{"name":{name},"cat":"counter","ph":"C","pid":{pid},"tid":{pid},"ts":{at},"args":{{{field}}}}}"#
     )
 }
 
@@ -106,14 +117,33 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         events.add(slice(isolate, "isolate", (pid, tid), times))
     })?;
 
+    let mut named = BTreeSet::new();
+    for_each_mark(profile, |mark| {
+        let (name, at) = (contents.name_of_mark(&mark), Microseconds(mark.time_ns));
+        let (pid, tid) = (ids(mark.thread).0, ids(mark.thread).1 + MARK_TRACK_OFFSET);
+        if mark.kind != MarkKind::Counter && named.insert(mark.thread) {
+            let title = format!("{} marks", contents.threads[mark.thread as usize].name);
+            events.add(metadata("thread_name", (pid, tid), &title))?;
+        }
+        events.add(match mark.kind {
+            MarkKind::Span => slice(name, "span", (pid, tid), mark.times()),
+            MarkKind::Instant => {
+                format!(
+                    r#"{{"name":{},"cat":"instant","ph":"i","s":"t","pid":{pid},"tid":{tid},"ts":{at}}}"#,
+                    json(name)
+                )
+            }
+            MarkKind::Counter => counter(name, pid, mark.time_ns, &format!(r#""value":{}"#, mark.value)),
+        })
+    })?;
+
     for (process, usage) in usage(profile)? {
         let pid = pids[process as usize];
         let cores = usage.cores.iter().map(|&(at, cores)| ("CPU use", at, format!(r#""cores":{cores:.3}"#)));
         let live =
             usage.live_bytes.iter().map(|&(at, bytes)| ("Live heap", at, format!(r#""bytes":{bytes}"#)));
         for (name, at, value) in cores.chain(live) {
-            let at = Microseconds(at);
-            events.add(format_args!(r#"{{"name":"{name}","cat":"counter","ph":"C","pid":{pid},"tid":{pid},"ts":{at},"args":{{{value}}}}}"#))?;
+            events.add(counter(name, pid, at, &value))?;
         }
     }
     events.end()?;

@@ -1,6 +1,6 @@
 //! Writes version 55 of the Firefox Profiler's processed format. The profiler upgrades every older one as it loads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
@@ -9,8 +9,9 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::{CodeKind, Profile};
 use tickscope_analysis::tree::{Grouping, Label, Stacks};
 use tickscope_format::records::INTERPRETED;
+use tickscope_wire::event::MarkKind;
 
-use crate::activity::{DistinctIds, Stay, Usage, for_each_stay, usage};
+use crate::activity::{DistinctIds, Stay, Usage, for_each_mark, for_each_stay, usage};
 use crate::json::{List, json, open_json};
 use crate::phases::{Aspect, Phase};
 use crate::spans::{Layout, Span};
@@ -22,12 +23,19 @@ const CATEGORIES: [(&str, &str); 5] = [
     ("Interpreted", "blue"),
     ("Collected", "brown"),
 ];
-/// More stays in isolates than this would swamp the profiler, so later ones get no marker. Phases have as many again.
+/// More stays in isolates than this would swamp the profiler, so later ones get no marker. Phases and marks each have as many again.
 const MAX_MARKERS: usize = 1 << 20;
 const ISOLATE_MARKER: &str = "Isolate";
 
-/// A marker's type, and its name and times.
-type Marker = (&'static str, Phase);
+/// The types of a runtime's marks, by the numbers of their kinds.
+const MARK_TYPES: [&str; 3] = ["Span", "Instant", "Counter"];
+
+struct Marker {
+    kind: &'static str,
+    phase: Phase,
+    /// Only a counter has one.
+    value: Option<i64>,
+}
 
 /// An index into [`CATEGORIES`].
 fn category(label: &Label) -> usize {
@@ -74,6 +82,15 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         schemas
             .push(json!({"name": aspect.title(), "display": ["marker-chart", "marker-table"], "fields": []}));
     }
+    for kind in MARK_TYPES {
+        let mut schema = json!({"name": kind, "display": ["marker-chart", "marker-table", "timeline-overview"], "fields": []});
+        if kind == MARK_TYPES[MarkKind::Counter as usize] {
+            schema["display"] = json!(["marker-table"]);
+            schema["fields"] = json!([{"key": "value", "label": "Value", "format": "integer"}]);
+            schema["graphs"] = json!([{"key": "value", "type": "line-filled"}]);
+        }
+        schemas.push(schema);
+    }
     let meta = json!({
         "version": 24,
         "preprocessedProfileVersion": 55,
@@ -92,20 +109,39 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
     });
     write!(out, "{}", open_json(json!({"meta": meta, "libs": [], "pages": []})))?;
 
-    let mut stays = BTreeMap::<u32, Vec<Marker>>::new();
+    let mut by_thread = BTreeMap::<u32, Vec<Marker>>::new();
     let mut markers = 0;
     for_each_stay(profile, |Stay { thread, isolate, times }| {
         if markers < MAX_MARKERS {
             markers += 1;
-            stays.entry(thread).or_default().push((ISOLATE_MARKER, Phase { name: isolate.into(), times }));
+            by_thread.entry(thread).or_default().push(Marker {
+                kind: ISOLATE_MARKER,
+                phase: Phase { name: isolate.into(), times },
+                value: None,
+            });
         }
         Ok(())
     })?;
+    let mut room_for_marks = MAX_MARKERS;
+    for_each_mark(profile, |mark| {
+        if room_for_marks > 0 {
+            room_for_marks -= 1;
+            let phase = Phase { name: contents.name_of_mark(&mark).into(), times: mark.times() };
+            let value = (mark.kind == MarkKind::Counter).then_some(mark.value);
+            by_thread.entry(mark.thread).or_default().push(Marker {
+                kind: MARK_TYPES[mark.kind as usize],
+                phase,
+                value,
+            });
+        }
+        Ok(())
+    })?;
+    let with_markers = Vec::from_iter(by_thread.keys().copied());
     let mut threads = List::begin(out, "threads")?;
     // For each process, the index of its first thread in the file.
     let mut first_threads = BTreeMap::new();
     let (mut written, mut room_for_phases) = (0, MAX_MARKERS);
-    layout.for_each_thread(|number, spans| {
+    let mut add_thread = |number: u32, spans: &[Span]| {
         let thread = &contents.threads[number as usize];
         let process = &contents.processes[thread.process as usize];
         first_threads.entry(thread.process).or_insert(written);
@@ -124,15 +160,23 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
             "pausedRanges": [],
             "showMarkersInTimeline": true,
         });
-        let mut markers = stays.remove(&number).unwrap_or_default();
+        let mut markers = by_thread.remove(&number).unwrap_or_default();
         for aspect in Aspect::ALL {
             for phase in aspect.phases(&layout, spans).take(room_for_phases) {
-                markers.push((aspect.title(), phase));
+                markers.push(Marker { kind: aspect.title(), phase, value: None });
                 room_for_phases -= 1;
             }
         }
         write_thread(&layout, heading, spans, &markers, threads.next_item()?)
+    };
+    let mut unsampled = BTreeSet::from_iter(with_markers);
+    layout.for_each_thread(|number, spans| {
+        unsampled.remove(&number);
+        add_thread(number, spans)
     })?;
+    for number in unsampled {
+        add_thread(number, &[])?;
+    }
     threads.end()?;
 
     let usages = usage(profile)?;
@@ -224,14 +268,18 @@ fn write_thread(
     write!(out, "}},{}", &open_json(tables)[1..])?;
 
     write!(out, r#","markers":{{"length":{}"#, markers.len())?;
-    let phases = || markers.iter().map(|(_, phase)| phase);
+    let phases = || markers.iter().map(|marker| &marker.phase);
     List::begin_dense(out, "name")?.end_with(phases().map(|phase| strings.of(&*phase.name)))?;
     List::begin_dense(out, "startTime")?.end_with(phases().map(|phase| milliseconds(phase.times.start)))?;
     List::begin_dense(out, "endTime")?.end_with(phases().map(|phase| milliseconds(phase.times.end)))?;
-    List::begin_dense(out, "data")?.end_with(markers.iter().map(|(kind, _)| json!({"type": kind})))?;
-    for (key, cell) in [("phase", 1), ("category", 0)] {
-        List::begin_dense(out, key)?.end_with(markers.iter().map(|_| cell))?;
-    }
+    let data = |&Marker { kind, value, .. }: &Marker| match value {
+        Some(value) => json!({"type": kind, "value": value}),
+        None => json!({"type": kind}),
+    };
+    List::begin_dense(out, "data")?.end_with(markers.iter().map(data))?;
+    // An instant has the phase 0, and an interval 1.
+    List::begin_dense(out, "phase")?.end_with(phases().map(|phase| u8::from(!phase.times.is_empty())))?;
+    List::begin_dense(out, "category")?.end_with(markers.iter().map(|_| 0))?;
 
     let (kind, scale) = match layout.metric.unit() {
         "nanoseconds" => ("tracing-ms", 1e6),

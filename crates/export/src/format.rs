@@ -6,8 +6,6 @@ use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
 use tickscope_format::Limit;
 
-use crate::spans;
-
 /// How a format holds stacks, which decides how much larger than the recording an export can be.
 enum StackForm {
     /// As nodes of a tree, which is never much larger.
@@ -29,7 +27,7 @@ struct Properties {
 
 /// Makes the enum, and all that differs by format, from one list.
 macro_rules! formats {
-    ($($variant:ident => $module:ident, $name:literal, $extension:literal, $media_type:expr, $form:ident;)*) => {
+    ($($(#[$needs:meta])? $variant:ident => $module:ident, $name:literal, $extension:literal, $media_type:expr, $form:ident;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Format {
             $($variant),*
@@ -52,7 +50,9 @@ macro_rules! formats {
             pub fn write(self, profile: &Profile<'_>, metric: Metric, out: &mut dyn Write) -> io::Result<()> {
                 let mut out = BufWriter::with_capacity(64 << 10, out);
                 match self {
-                    $(Self::$variant => crate::$module::write(profile, metric, &mut out)?),*
+                    $($(#[$needs])? Self::$variant => crate::$module::write(profile, metric, &mut out)?,)*
+                    #[cfg(not(feature = "json"))]
+                    _ => return Err(io::ErrorKind::Unsupported.into()),
                 }
                 out.flush()
             }
@@ -68,12 +68,12 @@ formats! {
     Folded => folded, "folded", "folded", "text/plain; charset=utf-8", Whole;
     Flamegraph => flamegraph, "flamegraph", "svg", "image/svg+xml", Tree;
     Pprof => pprof, "pprof", "pb.gz", BINARY, WholeForAllMetrics;
-    Chrome => chrome, "chrome", "trace.json", JSON, Edges;
-    Cpuprofile => cpuprofile, "cpuprofile", "cpuprofile", JSON, Tree;
-    Speedscope => speedscope, "speedscope", "speedscope.json", JSON, Edges;
-    Firefox => firefox, "firefox", "firefox.json", JSON, Tree;
-    ProfileJson => profile_json, "profile-json", "profile.json", JSON, Tree;
-    Html => html, "html", "html", "text/html; charset=utf-8", Tree;
+    #[cfg(feature = "json")] Chrome => chrome, "chrome", "trace.json", JSON, Edges;
+    #[cfg(feature = "json")] Cpuprofile => cpuprofile, "cpuprofile", "cpuprofile", JSON, Tree;
+    #[cfg(feature = "json")] Speedscope => speedscope, "speedscope", "speedscope.json", JSON, Edges;
+    #[cfg(feature = "json")] Firefox => firefox, "firefox", "firefox.json", JSON, Tree;
+    #[cfg(feature = "json")] ProfileJson => profile_json, "profile-json", "profile.json", JSON, Tree;
+    #[cfg(feature = "json")] Html => html, "html", "html", "text/html; charset=utf-8", Tree;
 }
 
 impl Format {
@@ -109,7 +109,10 @@ impl Format {
             StackForm::Tree => Ok(()),
             StackForm::Whole => profile.allow_for_whole_stacks(Some(metric)),
             StackForm::WholeForAllMetrics => profile.allow_for_whole_stacks(None),
-            StackForm::Edges => spans::allow_for_edges(
+            #[cfg(not(feature = "json"))]
+            StackForm::Edges => Ok(()),
+            #[cfg(feature = "json")]
+            StackForm::Edges => crate::spans::allow_for_edges(
                 profile,
                 metric,
                 (self == Self::Chrome).then_some(crate::chrome::MAX_DEPTH),

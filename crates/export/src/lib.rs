@@ -11,20 +11,31 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "json")]
 mod activity;
+#[cfg(feature = "json")]
 mod chrome;
+#[cfg(feature = "json")]
 mod cpuprofile;
+#[cfg(feature = "json")]
 mod firefox;
 mod flamegraph;
 mod folded;
 mod format;
+#[cfg(feature = "json")]
 pub mod html;
+#[cfg(feature = "json")]
 mod json;
+#[cfg(feature = "json")]
 mod phases;
 pub mod pprof;
+#[cfg(feature = "json")]
 pub mod profile_json;
+#[cfg(feature = "json")]
 mod spans;
+#[cfg(feature = "json")]
 mod speedscope;
 
 pub use self::format::Format;
+#[cfg(feature = "json")]
 pub use self::json::{List, json, open_json};

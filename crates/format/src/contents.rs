@@ -1,6 +1,6 @@
 //! Holds and checks all of a recording but its timed records, which are streamed instead.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_wire::WaitState;
@@ -8,6 +8,7 @@ use tickscope_wire::event::Frame;
 
 use super::limits::MAX_DEPTH;
 use super::records::*;
+use super::timed::MarkAt;
 
 /// How a file ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,7 +64,10 @@ pub struct Contents {
     pub code_by_id: FxHashMap<(u32, u64), u32>,
     /// Keyed by process, the code's id and offset.
     pub code_lines: BTreeMap<(u32, u64, u32), CodeLines>,
+    /// The process and the address of each.
+    pub anchors: BTreeSet<(u32, u64)>,
     pub sample_count: u64,
+    pub mark_count: u64,
     /// The count leaves out the pools' chunks.
     pub allocation_count: u64,
     /// The numbers of the allocations that readers are never shown.
@@ -110,6 +114,11 @@ impl Contents {
             }
             Counters::TAG => self.counters = Counters::parse(body)?,
             Process::TAG => self.processes.push(Process::parse(body)?),
+            Anchor::TAG => {
+                let Anchor { process, address } = Anchor::parse(body)?;
+                check_index(&self.processes, process)?;
+                self.anchors.insert((process, address));
+            }
             Title::TAG => {
                 let title = Title::parse(body)?;
                 check_index(&self.processes, title.process)?;
@@ -269,6 +278,10 @@ impl Contents {
     pub fn function_of(&self, process: u32, id: u64) -> (&str, &str) {
         let file = self.texts_of(process, id).get(1).map_or("", String::as_str);
         (self.name_of(process, id).unwrap_or("[unnamed]"), file)
+    }
+
+    pub fn name_of_mark(&self, mark: &MarkAt) -> &str {
+        self.name_of(self.threads[mark.thread as usize].process, mark.name.into()).unwrap_or("[unnamed]")
     }
 
     pub fn isolate_of(&self, tags: u32) -> Option<&str> {

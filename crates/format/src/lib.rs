@@ -40,4 +40,4 @@ pub use error::{Limit, ReadError};
 pub use header::{MAGIC, VERSION};
 pub use merge::{MergeError, Runs};
 pub use reader::Recording;
-pub use timed::{AllocationAt, DeltaCoder, FreeAt, SampleAt, SwitchAt, TimedRecord};
+pub use timed::{AllocationAt, DeltaCoder, FreeAt, MarkAt, SampleAt, SwitchAt, TimedRecord};

@@ -232,6 +232,7 @@ impl FirstPass {
         match record {
             TimedRecord::Sample(sample) => contents.sample_count += sample.count,
             TimedRecord::Allocation(_) => contents.allocation_count += 1,
+            TimedRecord::Mark(_) => contents.mark_count += 1,
             TimedRecord::Switch(_) | TimedRecord::Free(_) => {}
         }
         self.timed_count += 1;

@@ -1,15 +1,15 @@
-//! Encodes and decodes the timed records: samples, isolate switches, allocations and frees.
+//! Encodes and decodes the timed records: samples, isolate switches, marks, allocations and frees.
 //!
 //! There can be any number of these, so their times and weights are stored as steps from the record before. The types here
 //! have the absolute values.
 
 use std::io;
 
-use tickscope_wire::event::{BlockKind, Source, WalkEnd};
+use tickscope_wire::event::{BlockKind, MarkKind, Source, WalkEnd};
 
 use super::chunks::ChunkWriter;
 use super::contents::Contents;
-use super::records::{Allocation, EventSample, Free, Record, Sample, Switch};
+use super::records::{Allocation, EventSample, Free, Mark, Record, Sample, Switch};
 
 /// A stored sample's flags have its source in this many bits, and above them how its walk ended.
 const SOURCE_BITS: u8 = 3;
@@ -63,6 +63,37 @@ pub struct SwitchAt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MarkAt {
+    pub thread: u32,
+    /// That of a span's end.
+    pub time_ns: u64,
+    pub isolate: u64,
+    pub name: u32,
+    pub kind: MarkKind,
+    /// A span's nanoseconds, or a counter's value.
+    pub value: i64,
+}
+
+impl MarkAt {
+    /// It is empty unless the mark is a span.
+    pub fn times(&self) -> std::ops::Range<u64> {
+        let length_ns = if self.kind == MarkKind::Span { self.value.max(0) as u64 } else { 0 };
+        self.time_ns.saturating_sub(length_ns)..self.time_ns
+    }
+
+    /// The part of the mark that lies in a range of time.
+    pub fn within(&self, times: &std::ops::Range<u64>) -> Option<Self> {
+        let (start, end) = (self.times().start.max(times.start), self.time_ns.min(times.end));
+        match self.kind {
+            MarkKind::Span if start < end => {
+                Some(Self { time_ns: end, value: (end - start) as i64, ..*self })
+            }
+            _ => times.contains(&self.time_ns).then_some(*self),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AllocationAt {
     /// The allocation's number in the recording. It is ignored when writing, since the order gives it.
     pub block: u64,
@@ -97,6 +128,7 @@ pub struct FreeAt {
 pub enum TimedRecord {
     Sample(SampleAt),
     Switch(SwitchAt),
+    Mark(MarkAt),
     Allocation(AllocationAt),
     Free(FreeAt),
 }
@@ -107,6 +139,7 @@ impl TimedRecord {
         match *self {
             Self::Sample(SampleAt { time_ns, .. })
             | Self::Switch(SwitchAt { time_ns, .. })
+            | Self::Mark(MarkAt { time_ns, .. })
             | Self::Allocation(AllocationAt { time_ns, .. })
             | Self::Free(FreeAt { time_ns, .. }) => time_ns,
         }
@@ -120,6 +153,7 @@ pub struct DeltaCoder {
     cpu_ns: u64,
     wall_ns: u64,
     switch_time_ns: u64,
+    mark_time_ns: u64,
     heap_time_ns: u64,
     event_time_ns: u64,
     /// The number of the last allocation.
@@ -160,6 +194,10 @@ impl DeltaCoder {
                 time_step: step_to(&mut self.heap_time_ns, free.time_ns),
                 distance: self.last_block - free.block,
             }),
+            &TimedRecord::Mark(MarkAt { thread, time_ns, isolate, name, kind, value }) => {
+                let time_step = step_to(&mut self.mark_time_ns, time_ns);
+                out.put(&Mark { thread, time_step, name, kind: kind as u8, value, isolate });
+            }
             TimedRecord::Switch(switch) => out.put(&Switch {
                 thread: switch.thread,
                 time_step: step_to(&mut self.switch_time_ns, switch.time_ns),
@@ -243,6 +281,13 @@ impl DeltaCoder {
                 let time_ns = step_by(&mut self.heap_time_ns, time_step);
                 Some(TimedRecord::Free(FreeAt { block, time_ns }))
             }
+            Mark::TAG => {
+                let Mark { thread, time_step, name, kind, value, isolate } = Mark::parse(body)?;
+                contents.threads.get(thread as usize)?;
+                let (time_ns, kind) =
+                    (step_by(&mut self.mark_time_ns, time_step), MarkKind::from_number(kind)?);
+                Some(TimedRecord::Mark(MarkAt { thread, time_ns, isolate, name, kind, value }))
+            }
             Switch::TAG => {
                 let Switch { thread, time_step, isolate, entered } = Switch::parse(body)?;
                 contents.threads.get(thread as usize)?;
@@ -283,5 +328,5 @@ fn step_by(last: &mut u64, step: i64) -> u64 {
 }
 
 pub(super) fn is_timed(tag: u64) -> bool {
-    matches!(tag, Sample::TAG | EventSample::TAG | Switch::TAG | Allocation::TAG | Free::TAG)
+    matches!(tag, Sample::TAG | EventSample::TAG | Switch::TAG | Mark::TAG | Allocation::TAG | Free::TAG)
 }

@@ -2,11 +2,11 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use tickscope_unwind::{Follower, Guest, SimulatedCpu};
+use tickscope_unwind::{Follower, FrameLayout, Guest, SimulatedCpu};
 use tickscope_wire::event::{Frame, Tags};
 
 use crate::context::{Context, InterpreterFrame, Walker};
-use crate::link::table;
+use crate::link::{OWN, table};
 
 /// Stands in for the next frame when there is none. Its position is above every other.
 const NONE: InterpreterFrame = InterpreterFrame { function: 0, line: 0, position: u64::MAX };
@@ -136,5 +136,10 @@ impl Guest for Interpreter<'_, '_> {
 
     fn is_frameless(&self, pc: u64) -> bool {
         table::chosen().is_some_and(|table| (table.is_frameless)(pc))
+    }
+
+    fn frame_layout(&self, address: u64) -> Option<FrameLayout> {
+        let table = table::chosen().filter(|table| table.is_whole()).unwrap_or(&OWN);
+        FrameLayout::from_word((table.frame_layout)(address))
     }
 }

@@ -12,14 +12,18 @@
 #![cfg_attr(
     all(
         target_os = "linux",
-        target_env = "gnu",
+        any(target_env = "gnu", target_env = "musl"),
         any(target_arch = "x86_64", target_arch = "aarch64"),
         not(any(test, feature = "std"))
     ),
     no_std
 )]
 #![cfg_attr(
-    not(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64"))),
+    not(all(
+        target_os = "linux",
+        any(target_env = "gnu", target_env = "musl"),
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    )),
     allow(dead_code, reason = "some of what is shared serves only signals and forks")
 )]
 #![cfg_attr(
@@ -39,7 +43,7 @@ mod block_symbol;
 cfg_if::cfg_if! {
     if #[cfg(all(
         target_os = "linux",
-        target_env = "gnu",
+        any(target_env = "gnu", target_env = "musl"),
         target_pointer_width = "64",
         target_endian = "little",
         any(target_arch = "x86_64", target_arch = "aarch64")
@@ -68,8 +72,10 @@ mod address_space;
 mod announce;
 mod block;
 mod capture;
+mod code_map;
 pub mod context;
 mod errno;
+mod frame_layouts;
 mod frameless;
 pub mod generated;
 mod guest;
@@ -86,11 +92,11 @@ mod sink;
 mod stacks;
 mod window;
 
-pub use arch::stack_position;
+pub use arch::{code_position, stack_position};
 pub use capture::{Captured, RequestError, sample_here};
 pub use errno::Errno;
 pub use mapping::Mapping;
-pub use notices::{switch_isolate, try_notice_writer};
+pub use notices::{mark, switch_isolate, try_notice_writer};
 pub use os::*;
 pub use seq_cell::SeqCell;
 pub use sink::{MAX_SHARE, Sink, count, is_sampling, perf_fd, with_arena};

@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::heap::countdown::redraw_gaps;
 use crate::heap::own_store;
 use crate::os::agent;
-use crate::{frameless, notices};
+use crate::{frame_layouts, frameless, notices};
 
 pub static OWN: Table = Table {
     size: size_of::<Table>(),
@@ -26,6 +26,9 @@ pub static OWN: Table = Table {
     switch_isolate: notices::switch_isolate,
     heap: &own_store::OWN,
     withdraw_chunk: own_store::withdraw_chunk,
+    set_frame_layout: frame_layouts::set,
+    frame_layout: frame_layouts::frame_layout,
+    mark: notices::mark,
 };
 
 extern "C" fn next_id(lasts: bool) -> u64 {
@@ -59,6 +62,12 @@ pub fn get() -> &'static Table {
 #[inline]
 pub fn agent() -> Option<&'static Table> {
     Some(get()).filter(|&table| !core::ptr::eq(table, &OWN))
+}
+
+/// The agent's table, if the program runs under one that is as new as this copy.
+#[inline]
+pub fn recent_agent() -> Option<&'static Table> {
+    agent().filter(|agent| agent.is_whole())
 }
 
 /// The agent's table if it has been chosen. This never looks for it, which an allocator must not do.

@@ -20,9 +20,6 @@ use crate::os::memory::{copy_code, copy_data};
 use crate::os::stack::TargetThread;
 use crate::window::Window;
 
-/// The loader's entry point has no table. It runs constructors with the stack pointer aligned down from the top.
-const THREAD_TOP_SLACK: u64 = 16;
-
 /// Whatever starts a fiber leaves a few words of its own at the top.
 const FIBER_TOP_SLACK: u64 = 64;
 
@@ -63,7 +60,7 @@ impl<'a> StackMemory<'a> {
         let (words_end, top, top_slack) = if is_on_declared {
             (declared.end.saturating_sub(7), declared.end, FIBER_TOP_SLACK)
         } else {
-            (own.words_end, own.top, THREAD_TOP_SLACK)
+            (own.words_end, own.top, TargetThread::TOP_SLACK)
         };
         Self {
             live: sp.saturating_sub(Host::RED_ZONE).max(page_of(sp))..words_end,

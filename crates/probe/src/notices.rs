@@ -1,19 +1,19 @@
-//! Writing a runtime's events outside the signal handler: its notices of names and code, and its switches of isolate.
+//! Writing a runtime's events outside the signal handler: its notices of names and code, its switches of isolate and its marks.
 
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use tickscope_wire::event::{self, IsolateSwitch, MAX_NOTICE_PART, NoticePart};
-use tickscope_wire::ring::Writer;
+use tickscope_wire::event::{self, IsolateSwitch, MAX_NOTICE_PART, Mark, MarkKind, NoticePart, ThreadKey};
+use tickscope_wire::ring::{Ring, Writer};
 use tickscope_wire::{Arena, Counter};
 
-use crate::os::sys;
 use crate::os::thread::Thread;
+use crate::os::{agent, sys};
 use crate::retry::BoundedRetry;
 use crate::sink::NoLane;
 use crate::{arch, sink};
 
-/// A switch of isolate is counted as lost if so many lanes have no room for it.
+/// A switch of isolate or a mark is counted as lost if so many lanes have no room for it.
 const MAX_LANES_TRIED: usize = 4;
 const PREFETCH_AHEAD_WORDS: u64 = 32;
 
@@ -75,16 +75,34 @@ pub extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
     if !sink::is_sampling() {
         return true;
     }
+    let time_ns = sys::now_ns();
+    write_for_thread(time_ns, Counter::LostIsolateEvents, |thread, writer, ring| {
+        IsolateSwitch { thread, time_ns, isolate, entered }.write(writer, ring)
+    })
+}
+
+/// Records a mark on this thread. Returns false if a session does not know the thread yet.
+#[inline]
+pub extern "C" fn mark(name: u32, kind: u8, time_ns: u64, value: i64) -> bool {
+    let Some(kind) = MarkKind::from_number(kind).filter(|_| sink::is_sampling()) else { return true };
+    let isolate = agent::context().tags().isolate;
+    write_for_thread(time_ns, Counter::LostMarks, |thread, writer, ring| {
+        Mark { thread, time_ns, isolate, name, kind, value }.write(writer, ring)
+    })
+}
+
+/// Writes an event of this thread's, or counts it as `lost`. Returns false if the thread has no record.
+#[inline(always)]
+fn write_for_thread(
+    time_ns: u64,
+    lost: Counter,
+    write: impl Fn(ThreadKey, &mut Writer, Ring<'_>) -> Option<()>,
+) -> bool {
     let Some(thread) = Thread::current() else { return false };
-    let switch = IsolateSwitch { thread: thread.key(), time_ns: sys::now_ns(), isolate, entered };
+    let key = thread.key();
     let written = sink::with_spare_room(thread.preferred_lane(), MAX_LANES_TRIED, |lane| {
         if thread.switches_announced_to.load(Relaxed) != lane.sink_serial {
-            let announcement = event::Thread {
-                key: switch.thread,
-                time_ns: switch.time_ns,
-                name: sys::thread_name(),
-                wants_timer: true,
-            };
+            let announcement = event::Thread { key, time_ns, name: sys::thread_name(), wants_timer: true };
             announcement.write(&mut lane.state.writer, lane.ring);
             thread.switches_announced_to.store(lane.sink_serial, Relaxed);
         }
@@ -92,10 +110,10 @@ pub extern "C" fn switch_isolate(isolate: u64, entered: bool) -> bool {
         if let Some(word) = lane.state.writer.ahead(lane.ring, PREFETCH_AHEAD_WORDS) {
             arch::prefetch_for_writing(word);
         }
-        switch.write(&mut lane.state.writer, lane.ring)
+        write(key, &mut lane.state.writer, lane.ring)
     });
     if written.is_err() {
-        sink::count(Counter::LostIsolateEvents, 1);
+        sink::count(lost, 1);
     }
     true
 }

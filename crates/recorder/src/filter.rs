@@ -40,7 +40,11 @@ impl Filter {
 
     pub(crate) fn judge<'a>(&mut self, update: &Update<'a>) -> Verdict<'a> {
         match *update {
-            Update::Sample(..) | Update::Allocation(..) | Update::Switch(..) | Update::Count(..)
+            Update::Sample(..)
+            | Update::Allocation(..)
+            | Update::Switch(..)
+            | Update::Mark(..)
+            | Update::Count(..)
                 if self.is_paused =>
             {
                 Verdict::Drop

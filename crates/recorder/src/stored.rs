@@ -1,8 +1,8 @@
-//! A sample, switch or allocation that is kept, to be written into a recording later.
+//! A sample, switch, mark or allocation that is kept, to be written into a recording later.
 
 use std::sync::Arc;
 
-use tickscope_wire::event::{IsolateSwitch, ThreadKey};
+use tickscope_wire::event::{IsolateSwitch, Mark, ThreadKey};
 
 use crate::allocation::Allocation;
 use crate::catalog::Reference;
@@ -12,6 +12,7 @@ use crate::update::{Metadata, SampleHeader, Update};
 pub enum Event {
     Sample(SampleHeader),
     Switch(IsolateSwitch),
+    Mark(Mark),
     Allocation(Allocation),
 }
 
@@ -28,6 +29,7 @@ impl Event {
         match self {
             Self::Sample(sample) => sample.thread,
             Self::Switch(switch) => switch.thread,
+            Self::Mark(mark) => mark.thread,
             Self::Allocation(allocation) => allocation.thread,
         }
     }
@@ -39,6 +41,7 @@ impl StoredUpdate {
         let (event, frames, references) = match *update {
             Update::Sample(sample, frames, references) => (Event::Sample(sample), frames, references),
             Update::Switch(switch, references) => (Event::Switch(switch), &[][..], references),
+            Update::Mark(mark, references) => (Event::Mark(mark), &[][..], references),
             Update::Allocation(block, frames, references) => (Event::Allocation(block), frames, references),
             _ => return None,
         };
@@ -50,6 +53,7 @@ impl StoredUpdate {
         match &self.event {
             Event::Sample(sample) => sample.time_ns,
             Event::Switch(switch) => switch.time_ns,
+            Event::Mark(mark) => mark.time_ns,
             Event::Allocation(allocation) => allocation.time_ns,
         }
     }
@@ -58,6 +62,7 @@ impl StoredUpdate {
         match &self.event {
             Event::Sample(sample) => sample.tags.isolate,
             Event::Switch(switch) => switch.isolate,
+            Event::Mark(mark) => mark.isolate,
             Event::Allocation(allocation) => allocation.tags.isolate,
         }
     }
@@ -70,6 +75,7 @@ impl StoredUpdate {
         accept(&match self.event {
             Event::Sample(sample) => Update::Sample(sample, &self.frames, &self.references),
             Event::Switch(switch) => Update::Switch(switch, &self.references),
+            Event::Mark(mark) => Update::Mark(mark, &self.references),
             Event::Allocation(allocation) => Update::Allocation(allocation, &self.frames, &self.references),
         });
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashSet;
 use tickscope_format::records::{Process, Resident};
 use tickscope_symbols::ModuleFile;
-use tickscope_wire::event::{Free, IsolateSwitch, Load, Source, Tags, ThreadKey, Unload, WalkEnd};
+use tickscope_wire::event::{Free, IsolateSwitch, Load, Mark, Source, Tags, ThreadKey, Unload, WalkEnd};
 use tickscope_wire::{Counter, Obstacle, Wait};
 
 use crate::allocation::Allocation;
@@ -98,6 +98,7 @@ pub enum Update<'a> {
     Sample(SampleHeader, &'a [u64], &'a [Reference]),
     /// A thread entered or left an isolate.
     Switch(IsolateSwitch, &'a [Reference]),
+    Mark(Mark, &'a [Reference]),
     Allocation(Allocation, &'a [u64], &'a [Reference]),
     Free(Free),
     /// Every block of the probe's whose id is not among these counts as freed at this time. It makes up for frees that were lost.

@@ -65,6 +65,7 @@ fn described(recording: &Recording) -> Vec<String> {
         TimedRecord::Allocation(allocation) => format!("{} bytes at {}", allocation.size, allocation.time_ns),
         TimedRecord::Free(free) => format!("free {} at {}", free.block, free.time_ns),
         TimedRecord::Switch(_) => "switch".into(),
+        TimedRecord::Mark(_) => "mark".into(),
     };
     recording.for_each_timed(&mut |_| {}, |record| lines.push(describe(record))).unwrap();
     lines

@@ -3,12 +3,13 @@
 use rustc_hash::FxHashSet;
 use tickscope_recorder::catalog::Reference;
 use tickscope_recorder::{Allocation, SampleHeader, Update};
-use tickscope_wire::event::{IsolateSwitch, ThreadKey};
+use tickscope_wire::event::{IsolateSwitch, Mark, ThreadKey};
 
 pub(super) enum Held {
     Sample(SampleHeader, Box<[u64]>, Box<[Reference]>),
     Allocation(Allocation, Box<[u64]>, Box<[Reference]>),
     Switch(IsolateSwitch, Box<[Reference]>),
+    Mark(Mark, Box<[Reference]>),
     LateCode(Box<[Reference]>),
     ThreadsEnded(Box<[ThreadKey]>),
     StillLive(FxHashSet<u64>, u64),
@@ -26,6 +27,7 @@ impl Held {
                 Self::Allocation(block, frames.into(), references.into())
             }
             Update::Switch(switch, references) => Self::Switch(switch, references.into()),
+            Update::Mark(mark, references) => Self::Mark(mark, references.into()),
             Update::LateCode(code) => Self::LateCode(code.into()),
             Update::ThreadsEnded(threads) => Self::ThreadsEnded(threads.into()),
             Update::StillLive(live, time_ns) => Self::StillLive(live.clone(), time_ns),
@@ -47,6 +49,7 @@ impl Held {
                 with(&Update::Allocation(*block, frames, references))
             }
             Self::Switch(switch, references) => with(&Update::Switch(*switch, references)),
+            Self::Mark(mark, references) => with(&Update::Mark(*mark, references)),
             Self::LateCode(code) => with(&Update::LateCode(code)),
             Self::ThreadsEnded(threads) => with(&Update::ThreadsEnded(threads)),
             Self::StillLive(live, time_ns) => with(&Update::StillLive(live, *time_ns)),

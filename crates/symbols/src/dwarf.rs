@@ -11,6 +11,7 @@ use crate::dwarf_sections::Sections;
 use crate::dwarf_units::Units;
 use crate::file::ModuleFile;
 use crate::lines::{DebugInfo, SourceLine};
+use crate::rust_closures::RustClosures;
 use crate::section::Bytes;
 use crate::split_dwarf::SplitUnits;
 use crate::{debug_file, demangle};
@@ -22,6 +23,7 @@ pub(super) struct Dwarf {
     split_units: SplitUnits,
     /// The readable names of symbols. A function that is inlined is met again at many addresses.
     names: RefCell<FxHashMap<String, String>>,
+    closures: RefCell<RustClosures>,
 }
 
 impl Dwarf {
@@ -39,6 +41,7 @@ impl Dwarf {
             base: 0,
             split_units: SplitUnits::new(module, debug_file, debug_folders),
             names: RefCell::default(),
+            closures: RustClosures::new(module.version.modified).into(),
         })
     }
 
@@ -48,6 +51,7 @@ impl Dwarf {
             base,
             split_units: SplitUnits::default(),
             names: RefCell::default(),
+            closures: RefCell::default(),
         }
     }
 
@@ -101,6 +105,9 @@ impl Dwarf {
             ));
         }
         lines.reverse();
+        for call in &mut lines {
+            self.closures.borrow_mut().rename(call);
+        }
         lines
     }
 }

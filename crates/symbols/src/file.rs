@@ -25,7 +25,7 @@ pub struct FileVersion {
     /// The device and the inode.
     identity: [u64; 2],
     length: u64,
-    modified: Option<SystemTime>,
+    pub(super) modified: Option<SystemTime>,
 }
 
 impl FileVersion {

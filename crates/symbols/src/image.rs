@@ -100,8 +100,27 @@ impl Image {
             let bytes = self.file.read_at(header.p_offset(LittleEndian), header.p_filesz(LittleEndian))?;
             Some((header.p_vaddr(LittleEndian), bytes))
         });
-        let index = own_index.unwrap_or_else(|| make_index(frames.0, &frames.1));
+        let index = own_index.unwrap_or_else(|| {
+            let (address, relative) = (
+                frames.0.wrapping_add(frames.1.len() as u64),
+                gimli::DW_EH_PE_datarel.0 | gimli::DW_EH_PE_sdata8.0,
+            );
+            (address, make_index(frames.0, &frames.1, relative, address).into())
+        });
         Some(UnwindSections { frames, index })
+    }
+
+    /// The addresses of `.eh_frame` in a process that has loaded the file with this bias, and an index of it that can be
+    /// at any address.
+    pub fn index_in_memory(&self, bias: u64) -> Option<(Range<u64>, Vec<u8>)> {
+        let (address, frames) = eh_frame::section(&self.file)?;
+        let is_loaded = |segment: &Segment| {
+            segment.offset_of(address).is_some() && address + frames.len() as u64 <= segment.addresses.end
+        };
+        let start = address.wrapping_add(bias);
+        Segment::all_of(self.file.elf()?).iter().any(is_loaded).then(|| {
+            (start..start + frames.len() as u64, make_index(start, &frames, gimli::DW_EH_PE_udata8.0, 0))
+        })
     }
 
     /// The rules of its `.debug_frame`, as the rows of a [list](rule_lists).
@@ -123,19 +142,18 @@ impl Image {
     }
 }
 
-/// An `.eh_frame_hdr` for a file that has none, as a static program mostly has not. It is placed just after `.eh_frame`.
-fn make_index(frames_address: u64, frames: &[u8]) -> (u64, Arc<[u8]>) {
-    let address = frames_address.wrapping_add(frames.len() as u64);
+/// An `.eh_frame_hdr` for a file that has none, as a static program mostly has not. Its addresses count from `origin`,
+/// and `encoding` says so.
+fn make_index(frames_address: u64, frames: &[u8], encoding: u8, origin: u64) -> Vec<u8> {
     let mut entries = eh_frame::entries(frames_address, frames);
     entries.sort_unstable_by_key(|(function, _)| function.start);
-    let relative = gimli::DW_EH_PE_datarel.0 | gimli::DW_EH_PE_sdata8.0;
-    let mut bytes = vec![1, relative, gimli::DW_EH_PE_udata8.0, relative];
-    bytes.extend(frames_address.wrapping_sub(address).to_le_bytes());
+    let mut bytes = vec![1, encoding, gimli::DW_EH_PE_udata8.0, encoding];
+    bytes.extend(frames_address.wrapping_sub(origin).to_le_bytes());
     bytes.extend((entries.len() as u64).to_le_bytes());
     for (function, offset) in entries {
         for place in [function.start, frames_address.wrapping_add(offset as u64)] {
-            bytes.extend(place.wrapping_sub(address).to_le_bytes());
+            bytes.extend(place.wrapping_sub(origin).to_le_bytes());
         }
     }
-    (address, bytes.into())
+    bytes
 }

@@ -39,6 +39,7 @@ mod reader;
 mod rebuilt;
 mod relocations;
 mod request;
+mod rust_closures;
 mod section;
 mod split_dwarf;
 mod symbol_list;

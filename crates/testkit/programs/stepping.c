@@ -24,7 +24,7 @@ static void check(void *context, uintptr_t pc) {
           stack.depth, 1 + call_count + base_depth);
 }
 
-// Each has BEGIN_STEPPING, catch_steps, and generated code of three more shapes.
+// Each has BEGIN_STEPPING, catch_steps, and generated code of four more shapes.
 #ifdef __aarch64__
 #include "stepping_aarch64.h"
 #else
@@ -80,9 +80,18 @@ static generated emit_bytes(size_t offset, const char *bytes, size_t length, tic
   return (generated)copy_code(page + offset, bytes, length);
 }
 
+static generated emit_with_layouts(size_t offset) {
+  tickscope_frame_layout frames[] = {SIZED_FRAMES};
+  tickscope_code_info info = {.size = sizeof info, .name = "sized", .address = (uintptr_t)page + offset, .length = LENGTH(SIZED)};
+  info.frames = frames, info.frame_count = sizeof frames / sizeof *frames;
+  TRY(tickscope_code_register(&info, NULL));
+  return (generated)copy_code(page + offset, SIZED, LENGTH(SIZED));
+}
+
 KEEP void run(int has_odd_shapes) {
   generated spinner = emit(0, SPINNER, 0), caller = emit(64, CALLER, 0);
   generated checked = emit(128, CHECKED, CHECKED_FRAMELESS), tail = emit(256, TAIL, TAIL_FRAMELESS), stub = emit(320, STUB, STUB_FRAMELESS);
+  generated sized = emit_with_layouts(384);
   // Its `ret` ends the page.
   generated at_edge = emit(4096 - LENGTH(SPINNER), SPINNER, 0);
 
@@ -95,6 +104,7 @@ KEEP void run(int has_odd_shapes) {
   caller(3, (void (*)(long))(void *)spinner), caller(3, (void (*)(long))(void *)stub), caller(100, realigned);
   if (has_odd_shapes) checked(3, frameless_leaf), checked(3, (void (*)(long))(void *)spinner);
   if (has_odd_shapes) tail(3, frameless_leaf), tail(3, (void (*)(long))(void *)stub);
+  sized(3, frameless_leaf), sized(3, (void (*)(long))(void *)spinner), sized(100, realigned);
   stepping = 0;
   __asm__ volatile("nop; nop" ::: "memory");
 }

@@ -15,6 +15,10 @@
 // 1: cbz x0, 2f; sub x0, x0, #1; b 1b; 2: ret
 #define STUB "\x60\x00\x00\xb4\x00\x04\x00\xd1\xfe\xff\xff\x17\xc0\x03\x5f\xd6"
 #define STUB_FRAMELESS 0
+// It has no frame pointer, and uses that register for a number:
+// sub sp, sp, #64; stp x29, x30, [sp, #16]; mov x29, #7; blr x1; ldp x29, x30, [sp, #16]; add sp, sp, #64; ret
+#define SIZED "\xff\x03\x01\xd1\xfd\x7b\x01\xa9\xfd\x00\x80\xd2\x20\x00\x3f\xd6\xfd\x7b\x41\xa9\xff\x03\x01\x91\xc0\x03\x5f\xd6"
+#define SIZED_FRAMES {4, 64, 0, 0}, {8, 64, 48, 40}, {20, 64, 0, 0}, {24, 0, 0, 0}
 #define BEGIN_STEPPING() __asm__ volatile("brk #1" ::: "memory")
 
 static struct { uint32_t *place, original; } planted[2];

@@ -9,6 +9,10 @@
 #define TAIL_FRAMELESS 6, 9
 #define STUB DECREMENT_FIRST "\x75\xfb\xc3"
 #define STUB_FRAMELESS 0, 6
+// It has no frame pointer, and uses that register for a number:
+// push rbx; push rbp; mov ebp, 7; sub rsp, 40; call; add rsp, 40; pop rbp; pop rbx; ret
+#define SIZED "\x53\x55\xbd\x07\x00\x00\x00\x48\x83\xec\x28\xff" CALL_SECOND "\x48\x83\xc4\x28\x5d\x5b\xc3"
+#define SIZED_FRAMES {1, 8, 0, 0}, {2, 16, 16, 0}, {11, 56, 16, 0}, {17, 16, 16, 0}, {18, 8, 0, 0}, {19, 0, 0, 0}
 #define BEGIN_STEPPING() __asm__ volatile("int3" ::: "memory")
 
 // Returns the flags to go on with.

@@ -308,6 +308,13 @@ exports.runtime = async (viewer, { hot, tracks }) => {
   return { ...seen, legend, isHottestGreen: isGreen(colour) };
 };
 
+/** The heading of each track of the timeline. */
+exports.tracks = async (viewer) => {
+  await viewer.open();
+  await viewer.shoot("tracks");
+  return viewer.rows(".track > :first-child");
+};
+
 /** The page of a running program, whose count of samples has to grow. */
 exports.live = async (viewer) => {
   await viewer.open("view=functions");

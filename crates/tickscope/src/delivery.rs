@@ -42,7 +42,7 @@ pub(crate) fn build(pending: Pending, symbols: &mut SymbolReader) -> Result<Prof
 }
 
 impl Delivery {
-    /// Builds the isolate's profile and writes it. The caller must hold none of our locks.
+    /// Builds the profile and writes it. The caller must hold none of our locks.
     pub fn deliver(self) {
         let mut symbols = take_symbols();
         let built = build(self.pending, &mut symbols);

@@ -56,7 +56,7 @@ impl Error {
 
     /// Fails on a platform that Tickscope cannot profile.
     pub(crate) fn unless_supported() -> Result<()> {
-        const MESSAGE: &str = "this platform is unsupported; Tickscope profiles on Linux with glibc (x86-64 and aarch64) and on Windows (x86-64)";
+        const MESSAGE: &str = "this platform is unsupported; Tickscope profiles on Linux with glibc or musl (x86-64 and aarch64) and on Windows (x86-64)";
         if tickscope_probe::IS_SUPPORTED { Ok(()) } else { Err(Self::unsupported(MESSAGE)) }
     }
 

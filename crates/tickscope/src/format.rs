@@ -2,6 +2,8 @@
 
 use tickscope_export as export;
 
+use crate::{Error, Result};
+
 /// A format in which a [`Profile`](crate::Profile) can be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -55,6 +57,15 @@ impl Format {
             Self::ProfileJson => Some(export::Format::ProfileJson),
             Self::Html => Some(export::Format::Html),
         }
+    }
+
+    pub(crate) fn check_built(self) -> Result<()> {
+        if cfg!(feature = "exports")
+            || matches!(self, Self::Recording | Self::Folded | Self::Flamegraph | Self::Pprof)
+        {
+            return Ok(());
+        }
+        Err(Error::unsupported(format!("the format {} needs the crate's feature `exports`", self.name())))
     }
 
     pub(crate) fn name(self) -> &'static str {

@@ -21,17 +21,19 @@
 //! |---|---|
 //! | Tell instances or tenants apart | [`Isolate`] |
 //! | Tag what a thread is doing | [`State`], [`Labels`], [`label`] |
-//! | Name generated code | [`Code`], [`CodeHeap`] |
+//! | Put spans, instants and counters on the timeline | [`Marker`], [`Counter`] |
+//! | Name generated code | [`Code`], [`CodeHeap`], [`FrameLayout`] |
 //! | Tell perf, gdb or your own listener of it | [`CodeLog`], [`CodeObserver`] |
 //! | Show interpreted frames | [`Function`], [`ShadowStack`], [`Walker`] |
 //! | Run on other stacks or a simulated processor | [`set_stack`], [`Simulator`] |
 //! | Sample allocations | [`Allocator`], [`Heap`], [`Class`], [`Countdown`] |
 //! | Take a sample now | [`Sampler`], [`Symbolizer`] |
 //! | Serve or push profiles, with the features `serve` and `push` | `Session::listen`, `Session::routes`, `Session::push` |
+//! | Label tasks, and profile benchmarks, with the features `future`, `tracing` and `criterion` | `Labels::attach`, `LabelLayer`, `CriterionProfiler` |
 //!
 //! The [`guide`] goes through these in order. A signal handler may call only the functions whose documentation says so.
 //!
-//! The crate profiles on Linux with glibc (x86-64 and aarch64) and on Windows (x86-64). On any other target it
+//! The crate profiles on Linux with glibc or musl (x86-64 and aarch64) and on Windows (x86-64). On any other target it
 //! compiles, tags and registrations do nothing, and starting a session or an observer fails with
 //! [`ErrorKind::Unsupported`].
 
@@ -46,6 +48,7 @@ mod error;
 mod files;
 mod format;
 mod ids;
+mod integrations;
 #[cfg(any(feature = "serve", feature = "push"))]
 mod live;
 #[cfg(any(feature = "serve", feature = "push"))]
@@ -70,6 +73,12 @@ pub use self::allocator::Allocator;
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::format::{Format, Metric};
 pub use self::ids::{IsolateId, ThreadId};
+#[cfg(feature = "criterion")]
+pub use self::integrations::criterion::CriterionProfiler;
+#[cfg(feature = "future")]
+pub use self::integrations::future::Labelled;
+#[cfg(feature = "tracing")]
+pub use self::integrations::tracing::LabelLayer;
 #[cfg(feature = "push")]
 pub use self::live::push::{Push, PushCounts, Pusher};
 #[cfg(feature = "serve")]
@@ -77,12 +86,16 @@ pub use self::live::serve::{Listen, Response, Routes, Server};
 pub use self::observers::{CodeEvent, CodeLine, CodeLog, CodeObserver, Observer, set_code_log_output};
 pub use self::options::{Clock, Engine, Options};
 pub use self::profile::{IsolateEvent, Profile};
+#[doc(hidden)]
+pub use self::runtime::anchors::note as note_anchor;
 pub use self::runtime::class::Class;
 pub use self::runtime::code::{Code, CodeBuilder, CodeHeap};
+pub use self::runtime::frames::FrameLayout;
 pub use self::runtime::heap::{Countdown, Heap};
 pub use self::runtime::interpreter::{Function, InterpreterFrame, Walker, stack_position, with_walker};
 pub use self::runtime::isolate::{Isolate, IsolateGuard};
 pub use self::runtime::labels::{Labels, LabelsGuard, label};
+pub use self::runtime::marks::{Counter, Marker, SpanGuard, SpanStart};
 pub use self::runtime::shadow::{FrameGuard, ShadowStack};
 pub use self::runtime::simulator::{Simulator, set_stack};
 pub use self::runtime::state::{State, StateGuard};

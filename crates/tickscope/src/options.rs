@@ -257,6 +257,10 @@ impl Options {
                 "with `cpu` off only allocations are sampled; set `heap_interval`, and no clock or engine",
             ));
         }
+        self.format.check_built()?;
+        if self.clock == Clock::Wall && HAS_TIMERS && !cfg!(feature = "wall") {
+            return Err(Error::unsupported("wall time needs the crate's feature `wall`"));
+        }
         check_range("rate", self.rate, Settings::RATES)?;
         check_range("depth", self.depth, Settings::DEPTHS)?;
         check_range("heap's interval", self.heap_interval.max(1), Settings::HEAP_INTERVALS)?;

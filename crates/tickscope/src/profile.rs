@@ -115,6 +115,7 @@ impl Profile {
     }
 
     fn write(&self, format: Format, metric: metric::Metric, out: &mut dyn Write) -> Result<()> {
+        format.check_built()?;
         let model = match format.exporter() {
             Some(exporter) => Some((exporter, self.model(|_, _| {})?)),
             None => None,
@@ -196,7 +197,7 @@ impl Profile {
             TimedRecord::Allocation(allocation) if allocation.is_mapping() => {}
             TimedRecord::Allocation(allocation) => allocations.push((*allocation, node)),
             TimedRecord::Free(free) => _ = frees.insert(free.block, Timestamp::from_nanos(free.time_ns)),
-            TimedRecord::Sample(_) | TimedRecord::Switch(_) => {}
+            TimedRecord::Sample(_) | TimedRecord::Switch(_) | TimedRecord::Mark(_) => {}
         })?;
         allocations.sort_by_key(|(allocation, _)| allocation.time_ns);
         for (_, node) in &mut allocations {

@@ -1,22 +1,31 @@
 //! The catalog holds the names and the generated code that the runtime has registered in this process. Under
 //! `tickscope record`, each change also goes to that collector's copy.
 
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use rustc_hash::FxHashMap;
-use tickscope_format::records::{Definition, Forget, Record};
+use tickscope_format::records::{Anchor, Definition, Forget, Record};
 use tickscope_os as os;
+use tickscope_probe::heap::NoSampling;
 use tickscope_probe::{IS_SUPPORTED, link, sys};
-use tickscope_recorder::catalog::Catalog;
+use tickscope_recorder::catalog::{Catalog, FUNCTION_IDS};
 use tickscope_recorder::lock;
 
 use crate::locked::{self, Locked};
 
-/// The id of every name on an unsupported platform. It is above the ids of the built-in states.
-const UNSUPPORTED_ID: u32 = 63;
+/// The id of every name on an unsupported platform, and once ids have run out. It is above the ids of the built-in states.
+const NAMELESS_ID: u32 = 63;
 
-/// The ids of interned names, by their definitions with the id left zero. This lock is taken only after the catalog's.
-static INTERNED: LazyLock<Arc<Mutex<FxHashMap<Definition, u32>>>> = LazyLock::new(Arc::default);
+#[derive(Clone, Copy)]
+struct Interned {
+    id: u32,
+    /// How many calls of `intern` have not been undone.
+    uses: u64,
+}
+
+/// The interned names, by their definitions with the id left zero. This lock is taken only after the catalog's.
+static INTERNED: LazyLock<Arc<Mutex<FxHashMap<Definition, Interned>>>> = LazyLock::new(Arc::default);
 
 pub static CATALOG: LazyLock<Arc<Mutex<Catalog>>> = LazyLock::new(|| {
     // These can take the loader's lock, which a library's constructor may hold while it waits for ours.
@@ -62,18 +71,64 @@ pub fn next_id() -> u64 {
     (link::get().next_id)(false)
 }
 
-/// Defines a name that is never freed. The same texts and line always get the same id.
+/// Defines a name. The same texts and line get the same id, until [`release_function`] has freed it.
 pub fn intern(texts: Vec<String>, line: u32) -> u32 {
     if !IS_SUPPORTED {
-        return UNSUPPORTED_ID;
+        return NAMELESS_ID;
     }
     let mut catalog = catalog();
     let mut interned = lock(&INTERNED);
-    *interned.entry(Definition { texts, line, ..Definition::default() }).or_insert_with_key(|definition| {
-        let id = (link::get().next_id)(true);
-        publish(&*catalog.define(Definition { id, ..definition.clone() }));
-        id as u32
-    })
+    let known = match interned.entry(Definition { texts, line, ..Definition::default() }) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(new) => {
+            // An id is never used again, because a recording has one name for each.
+            let id = (link::get().next_id)(true);
+            if id >= FUNCTION_IDS.start {
+                return NAMELESS_ID;
+            }
+            publish(&*catalog.define(Definition { id, ..new.key().clone() }));
+            new.insert(Interned { id: id as u32, uses: 0 })
+        }
+    };
+    known.uses += 1;
+    known.id
+}
+
+/// Undoes one call of [`intern`]. It does nothing for an id that is not that of a living function.
+pub fn release_function(id: u32) {
+    if !IS_SUPPORTED || locked::are_abandoned() {
+        return;
+    }
+    let mut catalog = catalog();
+    let Some(definition) = catalog.definition(id.into()).filter(|definition| definition.texts.len() == 2)
+    else {
+        return;
+    };
+    if let Entry::Occupied(mut known) =
+        lock(&INTERNED).entry(Definition { id: 0, ..Definition::clone(definition) })
+        && known.get().id == id
+    {
+        known.get_mut().uses -= 1;
+        if known.get().uses == 0 {
+            known.remove();
+            forget(&mut catalog, id.into());
+        }
+    }
+}
+
+fn forget(catalog: &mut Catalog, id: u64) {
+    let notice = Forget { id, time_ns: sys::now_ns() };
+    publish(&notice);
+    catalog.forget(&notice);
+}
+
+/// Returns false if the catalog is in use. An interpreter can run in a callback from under that lock.
+pub fn add_anchor(address: u64) -> bool {
+    let _no_sampling = NoSampling::begin();
+    let Ok(mut catalog) = CATALOG.try_lock() else { return false };
+    publish(&Anchor { process: 0, address });
+    catalog.add_anchor(address);
+    true
 }
 
 /// A name that is defined until this value is dropped. Samples that were taken by then keep the name.
@@ -107,9 +162,6 @@ impl Drop for Defined {
         if !IS_SUPPORTED || locked::are_abandoned() {
             return;
         }
-        let mut catalog = catalog();
-        let notice = Forget { id: self.0.id, time_ns: sys::now_ns() };
-        publish(&notice);
-        catalog.forget(&notice);
+        forget(&mut catalog(), self.0.id);
     }
 }

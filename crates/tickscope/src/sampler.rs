@@ -3,7 +3,6 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use tickscope_os as os;
 use tickscope_probe::{self as probe, Captured, RequestError};
 use tickscope_wire::event::{self, WalkEnd};
 
@@ -110,7 +109,7 @@ impl Sampler {
     /// Prepares the process for sampling. Make the first call outside any signal handler; later calls cost next to
     /// nothing.
     pub fn new() -> Self {
-        os::prepare_once();
+        crate::engine::prepare();
         Self(())
     }
 

@@ -54,7 +54,35 @@ impl Symbolizer {
 
     /// Names all the frames of a stack, leaf first, including those of inlined functions.
     pub fn stack(&mut self, stack: &Stack<'_>) -> Vec<Symbol> {
-        stack.frames().iter().flat_map(|&frame| self.frame(frame, stack.time())).collect()
+        let mut symbols = Vec::new();
+        // Where the guest frames begin that the next machine frame runs.
+        let mut guests_from = None;
+        for &frame in stack.frames() {
+            let mut named = self.frame(frame, stack.time());
+            if frame.raw().as_interpreted().is_some() {
+                guests_from.get_or_insert(symbols.len());
+            } else if let Some(index) = guests_from.take() {
+                let helpers = self.count_helpers(frame, &named);
+                symbols.splice(index..index, named.drain(..helpers));
+            }
+            symbols.extend(named);
+        }
+        symbols
+    }
+
+    /// How many of the functions at a machine frame, leaf first, were called by its guest frames: those that were not
+    /// also there at one of its function's anchors.
+    fn count_helpers(&mut self, frame: Frame, named: &[Symbol]) -> usize {
+        if named.len() == 1 || !frame.raw().in_module() {
+            return 0;
+        }
+        let anchors = registry::catalog().anchors();
+        let shared = anchors.iter().filter_map(|&anchor| {
+            let at_anchor = self.native(anchor)?;
+            let pairs = named.iter().rev().zip(at_anchor.iter().rev());
+            Some(pairs.take_while(|(here, there)| here.name == there.name).count())
+        });
+        shared.filter(|&shared| shared > 0).max().map_or(0, |shared| named.len() - shared)
     }
 
     /// Names a frame that was sampled at `time`: first any functions that are inlined there, and then the frame's own.

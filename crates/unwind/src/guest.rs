@@ -2,6 +2,8 @@
 
 use tickscope_wire::event::Frame;
 
+use crate::layout::FrameLayout;
+
 /// The defaults are those of a thread that runs only native code.
 pub trait Guest {
     /// Goes back to the interpreter's innermost frame.
@@ -25,6 +27,11 @@ pub trait Guest {
     /// Whether generated code has no frame at this instruction.
     fn is_frameless(&self, _pc: u64) -> bool {
         false
+    }
+
+    /// The frame that generated code has at this address, if its runtime has described that.
+    fn frame_layout(&self, _address: u64) -> Option<FrameLayout> {
+        None
     }
 
     #[inline]

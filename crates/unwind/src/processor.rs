@@ -4,6 +4,7 @@ use core::fmt::Debug;
 use core::ops::Range;
 
 use crate::cfi::CfiRow;
+use crate::layout::FrameLayout;
 use crate::memory::Memory;
 use crate::rule::Rule;
 
@@ -52,6 +53,9 @@ pub trait Processor: Copy + Debug {
 
     /// The rule that says what `row` says, or a complex one if no rule can.
     fn rule_from_row(row: &CfiRow<'_>) -> Rule;
+
+    /// The rule that says what `layout` says, if any can.
+    fn rule_from_layout(layout: FrameLayout) -> Option<Rule>;
 
     /// The rule for an interrupted instruction of generated code.
     fn rule_in_generated_code(pc: u64, memory: &mut impl Memory) -> Rule;

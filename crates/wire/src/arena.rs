@@ -21,7 +21,7 @@ const LANES_USED: usize = 8;
 const DART_LOG: usize = 9;
 const COUNTERS: usize = 16;
 /// For each lane: the probe's `head`, and the collector's `tail` one line later.
-const POSITIONS: usize = 64;
+const POSITIONS: usize = 96;
 const LINE_WORDS: usize = 8;
 const PAGE_WORDS: usize = 512;
 /// 1 MiB: what a compiler can register between two of the collector's reads without having to wait.

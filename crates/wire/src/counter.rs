@@ -118,6 +118,8 @@ counters! {
     RunsFailed = "runs_failed",
     /// The same for a program that `SIGINT` or `SIGTERM` ended.
     RunsInterrupted = "runs_interrupted",
+    /// Spans, instants and values of counters that were dropped to leave room for samples.
+    LostMarks = "lost_marks",
 }
 
 impl Counter {

@@ -9,12 +9,14 @@ pub use crate::guest_events::{
 use crate::heap_events::{BLOCK_CLASS, MANAGED_HEAP, REGION};
 pub use crate::heap_events::{BlockClass, BlockKind, ManagedHeap, Owner, Region};
 use crate::interpreters::InterpreterWords;
+use crate::mark::MARK;
+pub use crate::mark::{Mark, MarkKind};
 pub use crate::packing::PackedBytes;
 use crate::packing::{pack, unpack};
 use crate::ring::{Ring, Writer};
 use crate::wait::{LockKind, Wait, WaitState};
 
-// The kinds of record, with those in `guest_events.rs` and `heap_events.rs`.
+// The kinds of record, with those in `guest_events.rs`, `heap_events.rs` and `mark.rs`.
 const SAMPLE: u32 = 1;
 const THREAD: u32 = 2;
 const LOAD: u32 = 3;
@@ -47,11 +49,11 @@ pub struct ThreadKey {
 }
 
 impl ThreadKey {
-    fn to_word(self) -> u64 {
+    pub(crate) fn to_word(self) -> u64 {
         pack(self.tid, self.serial)
     }
 
-    fn from_word(word: u64) -> Self {
+    pub(crate) fn from_word(word: u64) -> Self {
         let (tid, serial) = unpack(word);
         Self { tid, serial }
     }
@@ -345,6 +347,7 @@ pub enum Event<'a> {
     Load(Load<PackedBytes<'a>>),
     Unload(Unload),
     Switch(IsolateSwitch),
+    Mark(Mark),
     Notice(NoticePart<PackedBytes<'a>>),
     Interpreter(Interpreter<'a>),
     StartFolder(StartFolder<PackedBytes<'a>>),
@@ -410,6 +413,7 @@ impl<'a> Event<'a> {
             ))),
             (BLOCK_CLASS, _) => BlockClass::decode(words).map(Self::BlockClass),
             (MANAGED_HEAP, _) => ManagedHeap::decode(words).map(Self::ManagedHeap),
+            (MARK, _) => Mark::decode(words).map(Self::Mark),
             (REGION, _) => Region::decode(words).map(Self::Region),
             (FUNCTION, _) => Function::decode(words).map(Self::Function),
             (SITE, _) => Site::decode(words).map(Self::Site),

@@ -29,6 +29,7 @@ mod guest_events;
 mod handshake;
 mod heap_events;
 pub mod interpreters;
+mod mark;
 mod obstacle;
 mod packing;
 pub mod ring;

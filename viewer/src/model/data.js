@@ -8,6 +8,7 @@ import { readColumns, unpack } from "./decode.js";
  * @typedef {{name: string, title: string, unit: string}} Metric
  * @typedef {{name: string, tid: number, process: string, title: string, pid: number, isBefore: boolean, isIdle: boolean}} Thread
  * @typedef {{isolate: string, state: string, class: string, labels: string[]}} Tags
+ * @typedef {{name: string, kind: "span" | "instant" | "counter", pid: number}} Series The marks of one name in one process.
  * @typedef {{time: number, parts: number[]}} Reading The resident bytes of each part.
  * @typedef {{name: string, pid: number, titles: string[], readings: Reading[]}} ResidentHistory
  * @typedef {{summary: [string, string][], advice: string[], counters: [title: string, amount: string, meaning: string][]}} Quality
@@ -19,6 +20,7 @@ import { readColumns, unpack } from "./decode.js";
  * @property {number | null} liveAt
  * @property {number} peakAt
  * @property {ResidentHistory[]} memory
+ * @property {Series[]} series
  * @property {string} metric
  * @property {Metric[]} metrics
  * @property {Quality[]} qualities One for each side of a comparison.
@@ -147,6 +149,14 @@ export const mappings = {
   row: integerColumn("mappings.row"),
   blocks: floatColumn("mappings.blocks"),
   bytes: floatColumn("mappings.bytes"),
+};
+
+/** What a runtime has put on the timeline. A span ends at its time, and its value is its length. A row can sum several. */
+export const marks = {
+  time: floatColumn("marks.time"),
+  series: integerColumn("marks.series"),
+  count: floatColumn("marks.count"),
+  value: floatColumn("marks.value"),
 };
 
 allColumns.clear();

@@ -72,7 +72,7 @@ impl<'a> Profile<'a> {
                 visit(record, 0);
                 ledger.free(free);
             }
-            TimedRecord::Switch(_) => visit(record, 0),
+            TimedRecord::Switch(_) | TimedRecord::Mark(_) => visit(record, 0),
         })?;
         allowance.spend(resolver.node_count() as u64)?;
         // Sorted, the rows lead the passes below through the nodes from first to last.
@@ -254,6 +254,10 @@ impl<'a> Profile<'a> {
 
     /// Takes out of the stacks the frames that the filter hides or folds.
     fn shorten_stacks(&mut self, filter: &Filter) {
+        if !self.contents.anchors.is_empty() {
+            let reordered = self.add_stacks_with_helpers_moved();
+            self.show_at(&reordered);
+        }
         self.recorded_stacks = self.weigh_nodes(Totals::stacks);
         let shortened = if filter.hide_native {
             self.add_guest_stacks()
@@ -269,11 +273,16 @@ impl<'a> Profile<'a> {
             }
             std::mem::take(&mut self.folded_leaves)
         };
+        self.show_at(&shortened);
+    }
+
+    /// Moves the leaf of every stack to the node that `shown` has for it.
+    fn show_at(&mut self, shown: &[u32]) {
         for (row, _) in &mut self.rows {
-            row.node = shortened[row.node as usize];
+            row.node = shown[row.node as usize];
         }
         for node in self.selection.nodes.iter_mut().flatten() {
-            *node = shortened[*node as usize];
+            *node = shown[*node as usize];
         }
     }
 

@@ -27,7 +27,7 @@ impl CodeKind {
     }
 }
 
-/// All the code that has one name, in one module or one guest source file.
+/// All the code that has one name, in one module or one guest source file. Namesakes in a file have their lines in their names.
 #[derive(Clone, Debug)]
 pub struct Function<'a> {
     pub name: String,

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use tickscope_format::{AllocationAt, FreeAt, SampleAt, SwitchAt, TimedRecord};
+use tickscope_format::{AllocationAt, FreeAt, MarkAt, SampleAt, SwitchAt, TimedRecord};
 
 use super::profile::Profile;
 use super::resolve::Resolver;
@@ -21,6 +21,7 @@ pub enum Event {
     Free(FreeAt),
     /// Switches of isolate come also from outside the filter's times.
     Switch(SwitchAt),
+    Mark(MarkAt),
 }
 
 impl Event {
@@ -29,6 +30,7 @@ impl Event {
             Self::Sample(_, SampleAt { time_ns, .. })
             | Self::Allocation(_, AllocationAt { time_ns, .. })
             | Self::Free(FreeAt { time_ns, .. })
+            | Self::Mark(MarkAt { time_ns, .. })
             | Self::Switch(SwitchAt { time_ns, .. }) => time_ns,
         }
     }
@@ -68,6 +70,11 @@ impl Profile<'_> {
     fn event_of(&self, record: &TimedRecord, resolver: &mut Resolver<'_>) -> Option<Event> {
         let selection = &self.selection;
         let shown = |node: u32| *selection.nodes.get(node as usize)?;
+        let is_wanted = |thread: u32, isolate: u64| {
+            let isolate = (self.contents.threads[thread as usize].process, isolate);
+            selection.threads[thread as usize]
+                && selection.isolates.as_ref().is_none_or(|wanted| wanted.contains(&isolate))
+        };
         match *record {
             TimedRecord::Sample(sample) => {
                 let row =
@@ -83,9 +90,11 @@ impl Profile<'_> {
             }
             TimedRecord::Free(free) => Some(Event::Free(free)),
             TimedRecord::Switch(switch) => {
-                let isolate = (self.contents.threads[switch.thread as usize].process, switch.isolate);
-                let is_wanted = selection.isolates.as_ref().is_none_or(|wanted| wanted.contains(&isolate));
-                (is_wanted && selection.threads[switch.thread as usize]).then_some(Event::Switch(switch))
+                is_wanted(switch.thread, switch.isolate).then_some(Event::Switch(switch))
+            }
+            TimedRecord::Mark(mark) => {
+                let times = selection.times.start.max(self.contents.start.time_ns)..selection.times.end;
+                is_wanted(mark.thread, mark.isolate).then_some(Event::Mark(mark.within(&times)?))
             }
         }
     }

@@ -13,7 +13,7 @@ use super::row::Row;
 use crate::totals::Totals;
 
 /// The nodes that have been added, by parent and site.
-type Added = FxHashMap<(u32, u32), u32>;
+pub(super) type Added = FxHashMap<(u32, u32), u32>;
 
 /// What the frames from the root down to a node come to.
 #[derive(Clone, Copy, Default)]
@@ -56,7 +56,7 @@ impl Profile<'_> {
         self.roles[self.site_of(node as u32).region as usize]
     }
 
-    fn add_node(&mut self, parent: u32, site: u32, added: &mut Added) -> u32 {
+    pub(super) fn add_node(&mut self, parent: u32, site: u32, added: &mut Added) -> u32 {
         *added.entry((parent, site)).or_insert_with(|| {
             self.nodes.push(Node { parent, site });
             self.nodes.len() as u32 - 1

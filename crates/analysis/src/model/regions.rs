@@ -9,6 +9,7 @@ use tickscope_format::{Contents, ReadError};
 use tickscope_text::file_name;
 
 use super::code::{Call, CodeKind, Function, Location, Region, Site, Ticks};
+use super::namesakes::Namesakes;
 use super::resolve::{Holder, Place, Resolver};
 use crate::code_table::{FOREVER, intersect};
 
@@ -99,6 +100,7 @@ impl<'a> PlacedSite<'a> {
 
 struct Namer<'a, 'b> {
     contents: &'a Contents,
+    namesakes: Namesakes<'a>,
     split_tiers: bool,
     allowance: &'b mut Allowance,
     named: Named<'a>,
@@ -128,6 +130,7 @@ pub(super) fn name<'a>(
     let named = Named { sites: vec![Site::default(); placed.len()], ..Named::default() };
     let mut namer = Namer {
         contents,
+        namesakes: Namesakes::of(contents),
         split_tiers,
         allowance,
         named,
@@ -140,16 +143,31 @@ pub(super) fn name<'a>(
     Ok(namer.named)
 }
 
-/// The name, file and line of the function at an offset in generated code, and then of each one inlined there.
-fn calls_in_code<'a>(contents: &'a Contents, code: &'a Code, offset: u64) -> Vec<(&'a str, &'a str, u32)> {
+/// A function at some address.
+#[derive(Clone, Copy, Default)]
+struct SourceCall<'a> {
+    name: &'a str,
+    file: &'a str,
+    /// The line that it has reached, and its first, which is zero if it is not known.
+    line: u32,
+    first_line: u32,
+}
+
+fn first_line_of(contents: &Contents, process: u32, id: u64) -> u32 {
+    contents.definitions.get(&(process, id)).map_or(0, |function| function.line)
+}
+
+/// The function at an offset in generated code, and then each one inlined there.
+fn calls_in_code<'a>(contents: &'a Contents, code: &'a Code, offset: u64) -> Vec<SourceCall<'a>> {
     let Some(lines) = contents.code_lines.get(&(code.process, code.id, offset as u32)) else {
-        return code.info.calls_at(offset);
+        let calls = code.info.calls_at(offset).into_iter();
+        return calls.map(|(name, file, line)| SourceCall { name, file, line, first_line: 0 }).collect();
     };
     let mut calls = Vec::new();
     for &(id, line) in &lines.calls {
         let (name, file) = contents.function_of(code.process, id);
-        let first_line = || contents.definitions.get(&(code.process, id)).map_or(0, |function| function.line);
-        calls.push((name, file, if line == 0 { first_line() } else { line }));
+        let first_line = first_line_of(contents, code.process, id);
+        calls.push(SourceCall { name, file, line: if line == 0 { first_line } else { line }, first_line });
     }
     calls
 }
@@ -199,12 +217,20 @@ impl<'a> Namer<'a, '_> {
                 let (code, end) = &contents.code[number as usize];
                 let is_collected = end.as_ref().is_some_and(|end| end.collected);
                 let kind = if is_collected { CodeKind::Collected } else { CodeKind::Guest };
-                let function = Function::new(code.info.name.clone(), kind);
+                let function = Function::new(
+                    self.namesakes.distinct_name(&code.info.name, &code.info.file, code.info.line),
+                    kind,
+                );
                 (Function { file: &code.info.file, ..function }, &code.info.tier)
             }
             Origin::Interpreted(id) => {
                 let (name, file) = contents.function_of(first.place.process, id.into());
-                (Function { file, ..Function::new(name.into(), CodeKind::Guest) }, INTERPRETED)
+                let name = self.namesakes.distinct_name(
+                    name,
+                    file,
+                    first_line_of(contents, first.place.process, id.into()),
+                );
+                (Function { file, ..Function::new(name, CodeKind::Guest) }, INTERPRETED)
             }
             Origin::Nameless(kind) => (by_range(kind, "", 0), ""),
         }
@@ -243,7 +269,7 @@ impl<'a> Namer<'a, '_> {
         let contents = self.contents;
         let Region { function, kind, tier, process, .. } = self.named.regions[region as usize];
         let next = self.named.locations.len() as u32;
-        // Each line is a name, a file and a number, for the function itself and then for each that is inlined.
+        // The function itself comes first, and then each that is inlined.
         let (module, address, lines) = match origin {
             Origin::Module { module, bias, .. } => {
                 let address = address.wrapping_sub(bias);
@@ -252,7 +278,12 @@ impl<'a> Namer<'a, '_> {
                     return Ok(location);
                 }
                 let lines = contents.lines.get(&(module, address)).into_iter().flatten();
-                let lines = lines.map(|at| (contents.text(at.name), contents.text(at.file), at.line));
+                let lines = lines.map(|at| SourceCall {
+                    name: contents.text(at.name),
+                    file: contents.text(at.file),
+                    line: at.line,
+                    first_line: 0,
+                });
                 (Some(module), address, lines.collect())
             }
             Origin::Code(number) => {
@@ -261,21 +292,25 @@ impl<'a> Namer<'a, '_> {
                 (None, address, calls_in_code(contents, code, address.wrapping_sub(code.start)))
             }
             Origin::Interpreted(id) => {
-                let first_line =
-                    contents.definitions.get(&(process, id.into())).map_or(0, |definition| definition.line);
-                let line = if address == 0 { first_line } else { address as u32 };
-                (None, 0, vec![("", self.named.functions[function as usize].file, line)])
+                let line =
+                    if address == 0 { first_line_of(contents, process, id.into()) } else { address as u32 };
+                let file = self.named.functions[function as usize].file;
+                (None, 0, vec![SourceCall { file, line, ..SourceCall::default() }])
             }
             Origin::Nameless(_) => (None, address, Vec::new()),
         };
         self.allowance.spend(lines.len() as u64)?;
-        let (_, file, line) = lines.first().copied().unwrap_or_default();
+        let SourceCall { file, line, .. } = lines.first().copied().unwrap_or_default();
         let mut calls = vec![Call { function, file, line }];
-        for &(name, file, line) in lines.iter().skip(1).filter(|(name, ..)| !name.is_empty()) {
+        for &SourceCall { name, file, line, first_line } in
+            lines.iter().skip(1).filter(|call| !call.name.is_empty())
+        {
+            let name =
+                self.namesakes.distinct_name(name, file, if first_line == 0 { line } else { first_line });
             let inlined = Function {
                 module,
                 file: if module.is_some() { "" } else { file },
-                ..Function::new(name.into(), kind)
+                ..Function::new(name, kind)
             };
             calls.push(Call { function: self.intern_function(inlined, tier)?, file, line });
         }

@@ -144,6 +144,12 @@ impl Quality {
                 counted(contents.counter(Counter::LostNotices), "notice")
             ));
         }
+        if contents.counter(Counter::LostMarks) > 0 {
+            advice.push(format!(
+                "{} spans, instants and values of counters came too fast to be recorded, so the timeline lacks them.",
+                count(contents.counter(Counter::LostMarks))
+            ));
+        }
         if contents.counter(Counter::LostIsolateEvents) > 0 {
             advice.push(format!(
                 "{} entries to and exits from isolates came too fast to be recorded. Samples have the right isolates all the same.",

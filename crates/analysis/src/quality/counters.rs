@@ -46,6 +46,7 @@ fn words(counter: Counter) -> (&'static str, &'static str) {
         ProcessesMissed => ("Processes that ended before they were found", "They were not sampled"),
         RunsFailed => ("Runs in which the program failed", "It may have done only part of its work"),
         RunsInterrupted => ("Runs that SIGINT or SIGTERM ended", "Unless it is a server, the program may have done only part of its work"),
+        LostMarks => ("Spans, instants and counts that were lost", "The timeline lacks them"),
         JvmFlagsSet => ("JVMs in which DebugNonSafepoints was set", "Code that was compiled after that has true lines"),
         JvmFlagsOff => ("JVMs without DebugNonSafepoints", "Time in compiled code goes to the nearest safepoint"),
         ModulesWithoutFile => ("Programs and libraries whose file was gone", "Their code has no names"),

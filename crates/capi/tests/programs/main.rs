@@ -3,6 +3,7 @@
 mod harm;
 mod header;
 mod observers;
+mod runtime;
 mod serving;
 
 use std::path::{Path, PathBuf};

@@ -20,6 +20,20 @@ pub fn tags(bench: &Bench) {
     tags_when(bench, "in a session");
 }
 
+/// The rings have room for a burst, so every event is written.
+fn time_bursts(bench: &Bench, what: &str, work: impl Fn()) {
+    bench.show(what, "ns", || {
+        let burst = |_| {
+            std::thread::sleep(Duration::from_millis(35));
+            let began = Instant::now();
+            (0..1000).for_each(|_| work());
+            began.elapsed().as_nanos() as f64 / 1000.0
+        };
+        let bursts = (20.0 * bench.effort).ceil();
+        (0..bursts as u32).map(burst).sum::<f64>() / bursts
+    });
+}
+
 fn tags_when(bench: &Bench, when: &str) {
     let (function, isolate, labels) =
         (Function::new("f", "", 0), Isolate::new("vm"), Labels::new([("tenant", "acme")]));
@@ -31,17 +45,10 @@ fn tags_when(bench: &Bench, when: &str) {
     bench.time(&format!("Making, entering and dropping a label, {when}"), 500_000, || {
         drop(tickscope::label("request", "12345"))
     });
-    // In bursts that the rings have room for, so that every event is written.
-    bench.show(&format!("Entering and leaving an isolate, {when}"), "ns", || {
-        let burst = |_| {
-            std::thread::sleep(Duration::from_millis(35));
-            let began = Instant::now();
-            (0..1000).for_each(|_| drop(isolate.enter()));
-            began.elapsed().as_nanos() as f64 / 1000.0
-        };
-        let bursts = (20.0 * bench.effort).ceil();
-        (0..bursts as u32).map(burst).sum::<f64>() / bursts
-    });
+    let marker = tickscope::Marker::new("collection");
+    time_bursts(bench, &format!("Entering and leaving an isolate, {when}"), || drop(isolate.enter()));
+    time_bursts(bench, &format!("A span, {when}"), || drop(black_box(marker).span()));
+    time_bursts(bench, &format!("An instant, {when}"), || black_box(marker).instant());
     let (mut live, mut turn, before) = (Vec::new(), 0, resident());
     let mut timed_rounds = |counts_retiring: bool| {
         let (mut spent, rounds) = (Duration::ZERO, (20.0 * bench.effort).ceil());

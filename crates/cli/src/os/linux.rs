@@ -8,6 +8,23 @@ use std::process::Command;
 
 pub fn prepare() {
     heap::grow_in_strides();
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    use_built_in_name_services();
+}
+
+/// A static glibc would load the machine's modules for names, which belong to another glibc and can crash it.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn use_built_in_name_services() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            services: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+        // SAFETY: both are C strings, and there is no other thread yet.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
 }
 
 pub fn takes_colour() -> bool {

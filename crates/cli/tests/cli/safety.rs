@@ -86,6 +86,7 @@ fn the_signal_and_allocation_paths_reach_only_the_imports_that_are_safe_there() 
         "::on_signal",
         "::heap::store::",
         "::is_frameless",
+        "::frame_layout",
         "::generated::rule",
         "::generated::entry",
         "::interpreters::sample::",

@@ -1,6 +1,7 @@
 //! The other targets, under emulation. `.ci/ports` builds them and runs this.
 
 mod aarch64;
+mod musl;
 mod port;
 mod windows;
 

@@ -270,6 +270,13 @@ impl Decoder {
                 lock(catalog).find_references(tags, &[], switch.time_ns, &mut self.references);
                 Update::Switch(switch, &self.references)
             }
+            Event::Mark(mark) => {
+                let catalog = lock(catalog);
+                let names =
+                    [mark.name.into(), mark.isolate].into_iter().filter_map(|id| catalog.definition(id));
+                self.references.extend(names.cloned().map(Reference::Definition));
+                Update::Mark(mark, &self.references)
+            }
             Event::Thread(thread) => {
                 accept(ArenaEvent::NewThread { key: thread.key, wants_timer: thread.wants_timer });
                 if self.guest_named_threads.get(&thread.key.tid) == Some(&thread.key.serial) {

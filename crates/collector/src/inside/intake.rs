@@ -29,6 +29,9 @@ use super::waits::Waits;
 /// A handler that is preempted can publish its sample this long after it was taken.
 const SAMPLE_DELAY_NS: u64 = 100_000_000;
 
+/// Only the command reads runtimes and their logs. Testing this keeps the readers out of a program that links the library.
+const READS_RUNTIMES: bool = cfg!(feature = "record");
+
 /// What an engine keeps for all of its processes together.
 pub(super) struct Intake {
     pub settings: Settings,
@@ -165,7 +168,7 @@ impl Intake {
         let began_ns = sys::now_ns();
         let id = target.id;
         let mut accept = |update: Update<'_>| subscriber.accept(id, &update);
-        if let Some(mut logs) = target.code_logs.take() {
+        if READS_RUNTIMES && let Some(mut logs) = target.code_logs.take() {
             logs.read_modules.clear();
             logs.read_modules.extend(target.interpreters.iter().flat_map(ProcessInterpreters::read_modules));
             let mut count = |counter, amount| accept(Update::Count(counter, amount));
@@ -226,36 +229,38 @@ impl Intake {
                     self.pace.stay_alert();
                     let file = self.modules.locate(&mut load, target.pid);
                     // The library's collector also has to find new threads, and must not be held up by a file.
-                    if let Some(file) = &file
+                    if READS_RUNTIMES
+                        && let Some(file) = &file
                         && target.outside.is_none()
                         && target.pid != std::process::id()
                     {
                         self.debug_frames.offer(&load, file, arena);
                     }
-                    if let Some(interpreters) = &mut target.interpreters {
+                    if READS_RUNTIMES && let Some(interpreters) = &mut target.interpreters {
                         interpreters.note_load(&load, file.as_ref());
                     }
-                    if let Some(descriptors) = &mut target.descriptors {
+                    if READS_RUNTIMES && let Some(descriptors) = &mut target.descriptors {
                         descriptors.note_load(&load, file.as_ref());
                         gdb_jit::retire(&mut lock(&target.catalog), load.start..load.end, load.time_ns);
                     }
                     accept(Update::Metadata(Metadata::Load(load, file)));
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Unload(unload))) => {
-                    if let Some(interpreters) = &mut target.interpreters {
+                    if READS_RUNTIMES && let Some(interpreters) = &mut target.interpreters {
                         interpreters
                             .forget_code(unload.start..unload.start.saturating_add(1), unload.time_ns);
                     }
                     accept(Update::Metadata(Metadata::Unload(unload)));
                 }
                 ArenaEvent::NamesLost => {
-                    if let Some(interpreters) = &mut target.interpreters {
+                    if READS_RUNTIMES && let Some(interpreters) = &mut target.interpreters {
                         interpreters.ask_for_names_again();
                     }
                 }
                 ArenaEvent::Interpreter(interpreter) => {
-                    if let Some(info) =
-                        target.interpreters.as_mut().and_then(|known| known.meet(*interpreter))
+                    if READS_RUNTIMES
+                        && let Some(info) =
+                            target.interpreters.as_mut().and_then(|known| known.meet(*interpreter))
                     {
                         accept(Update::Metadata(Metadata::Interpreter(info)));
                     }
@@ -292,10 +297,10 @@ impl Intake {
                 }
             });
         self.fullest = self.fullest.max(fullest);
-        if let Some(interpreters) = &mut target.interpreters {
+        if READS_RUNTIMES && let Some(interpreters) = &mut target.interpreters {
             interpreters.search(&mut self.finder, arena);
         }
-        if let Some(descriptors) = &mut target.descriptors {
+        if READS_RUNTIMES && let Some(descriptors) = &mut target.descriptors {
             let nameless =
                 lock(&target.catalog).external.as_ref().map_or(0, |external| external.nameless_frames);
             descriptors.search(&mut self.descriptor_finder, arena, nameless);
@@ -322,8 +327,9 @@ impl Intake {
                         accept(Update::Metadata(Metadata::Load(load, file)));
                     }
                     ArenaEvent::Interpreter(interpreter) => {
-                        if let Some(info) =
-                            target.interpreters.as_mut().and_then(|known| known.meet(*interpreter))
+                        if READS_RUNTIMES
+                            && let Some(info) =
+                                target.interpreters.as_mut().and_then(|known| known.meet(*interpreter))
                         {
                             accept(Update::Metadata(Metadata::Interpreter(info)));
                         }

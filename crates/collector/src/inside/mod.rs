@@ -21,12 +21,14 @@ mod waits;
 
 cfg_if::cfg_if! {
     if #[cfg(all(
+        feature = "sleepers",
         target_os = "linux",
-        target_env = "gnu",
+        any(target_env = "gnu", target_env = "musl"),
         target_pointer_width = "64",
         target_endian = "little",
         any(target_arch = "x86_64", target_arch = "aarch64")
     ))] {
+        #[cfg(feature = "record")]
         pub mod record;
         use tickscope_outside::OwnSleepers;
     } else {

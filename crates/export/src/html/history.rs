@@ -197,7 +197,7 @@ pub(super) fn add_columns(
                     mappings.push([signed(now), row.into(), -1, -bytes]);
                 }
             }
-            Event::Switch(_) => {}
+            Event::Switch(_) | Event::Mark(_) => {}
         }
         Ok(())
     })?;

@@ -3,6 +3,7 @@
 mod columns;
 mod history;
 mod listings;
+mod marks;
 mod memory;
 mod sources;
 mod tables;
@@ -95,6 +96,7 @@ impl Page {
         );
         let files_shown = sources.files.values().filter(|lines| lines.is_object()).count();
         let mut about = self.about(profile, metric, &command, &tables, sources);
+        about["series"] = marks::add_columns(profile, &mut columns)?;
         about["memory"] = memory::histories(profile)?;
         embed(out, "about", |out| write!(out, "{about}"))?;
         embed(out, "columns", |out| columns.write(out))?;

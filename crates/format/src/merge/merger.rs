@@ -10,7 +10,7 @@ use crate::contents::Contents;
 use crate::error::ReadError;
 use crate::reader::Recording;
 use crate::records::*;
-use crate::timed::{AllocationAt, DeltaCoder, FreeAt, SampleAt, SwitchAt, TimedRecord};
+use crate::timed::{AllocationAt, DeltaCoder, FreeAt, MarkAt, SampleAt, SwitchAt, TimedRecord};
 
 type Out = ChunkWriter<Vec<u8>>;
 
@@ -229,7 +229,7 @@ impl Merger {
                     carried.insert(new.block_key(block));
                 }
             }
-            TimedRecord::Switch(_) | TimedRecord::Free(_) => {}
+            TimedRecord::Switch(_) | TimedRecord::Mark(_) | TimedRecord::Free(_) => {}
         })?;
         let time_ns = new.time(part.contents.start.time_ns);
         let is_gone = |key: &BlockKey| {
@@ -266,6 +266,9 @@ impl Merger {
                         count: if self.start.wall_clock { sample.count } else { 1 },
                         ..sample
                     })
+                }
+                TimedRecord::Mark(mark) => {
+                    TimedRecord::Mark(MarkAt { thread: new.threads[mark.thread as usize], time_ns, ..mark })
                 }
                 TimedRecord::Switch(switch) => {
                     let thread = new.threads[switch.thread as usize];
@@ -337,6 +340,9 @@ fn copy_process_records(contents: &Contents, new: &Translation<'_>, out: &mut Ou
             time_ns: new.time(unload.time_ns),
             ..*unload
         });
+    }
+    for &(process, address) in &contents.anchors {
+        out.put(&Anchor { process: new.process(process), address });
     }
     for title in contents.titles.values() {
         out.put(&Title { process: new.process(title.process), ..title.clone() });

@@ -1,4 +1,4 @@
-//! Declares the notices that a runtime sends to the collector, besides `Definition`. They are encoded as records are.
+//! Declares the notices that a runtime sends to the collector, besides `Definition` and `Anchor`. They are encoded as records are.
 //!
 //! No file holds them. Yet their tags and fields never change, because a program of one release sends them to the
 //! collector of another.

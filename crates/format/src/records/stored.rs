@@ -354,6 +354,28 @@ records! {
         title: String,
     }
 
+    /// A span, an instant or the value of a counter, which a runtime has put on the timeline.
+    Mark = 33 {
+        thread: u32,
+        /// The time less that of the mark before. A span's is that of its end.
+        time_step: i64,
+        /// The id of its name's definition.
+        name: u32,
+        /// The number of a `MarkKind`.
+        kind: u8,
+        /// A span's nanoseconds, or a counter's value.
+        value: i64,
+        isolate: u64,
+    }
+
+    /// An instruction at which an interpreter took its position on the stack. Of the functions that are inlined into one
+    /// machine function, those at this address are the callers of its guest frames, and the others their callees.
+    Anchor = 34 {
+        process: u32,
+        /// In memory.
+        address: u64,
+    }
+
     // The rest have no tag of their own, because they are only ever fields of other records.
 
     /// One function at an address. `name` and `file` are the numbers of texts.

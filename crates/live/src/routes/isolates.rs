@@ -46,7 +46,7 @@ fn summarize(host: &dyn Host, recording: &Recording) -> Result<BTreeMap<IsolateI
                 (block.thread, isolate_in(block.tags), Totals { blocks: 1, ..Totals::default() })
             }
             TimedRecord::Switch(switch) => (switch.thread, switch.isolate, Totals::default()),
-            TimedRecord::Free(_) => return,
+            TimedRecord::Free(_) | TimedRecord::Mark(_) => return,
         };
         let process = contents.threads[thread as usize].process;
         if let Some(name) = contents.name_of(process, id) {

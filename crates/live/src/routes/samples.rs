@@ -86,7 +86,7 @@ fn write_newest(profile: &Profile<'_>, of_heap: bool, limit: usize, out: &mut Ve
                 "class": contents.class_of(row.tags),
                 "freed_us": frees.get(&block.block).copied().map(unix_us),
             }),
-            Event::Free(_) | Event::Switch(_) => Value::Null,
+            Event::Free(_) | Event::Switch(_) | Event::Mark(_) => Value::Null,
         };
         // The two objects are joined as text, so that the shared fields come first.
         format!("{},{}", open_json(shared), &json(own)[1..])

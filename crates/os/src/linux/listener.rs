@@ -189,17 +189,15 @@ pub(super) fn receive_with_file(connection: &OwnedFd, bytes: &mut [u8]) -> io::R
     // the call. There is room for one descriptor, which the kernel makes new; it closes any others.
     unsafe {
         let mut attachment = zeroed::<Attachment>();
-        let mut message = libc::msghdr {
-            msg_iov: &mut data,
-            msg_iovlen: 1,
-            msg_control: (&raw mut attachment).cast(),
-            msg_controllen: Attachment::LENGTH,
-            ..zeroed()
-        };
+        let mut message = zeroed::<libc::msghdr>();
+        message.msg_iov = &mut data;
+        message.msg_iovlen = 1;
+        message.msg_control = (&raw mut attachment).cast();
+        message.msg_controllen = Attachment::LENGTH as _;
         let length =
             check(libc::recvmsg(connection.as_raw_fd(), &mut message, libc::MSG_CMSG_CLOEXEC) as i32)?;
         let attached = attachment.header.cmsg_type == libc::SCM_RIGHTS
-            && attachment.header.cmsg_len == Attachment::LENGTH;
+            && attachment.header.cmsg_len == Attachment::LENGTH as _;
         Ok((length as usize, attached.then(|| File::from_raw_fd(attachment.descriptor))))
     }
 }

@@ -11,6 +11,9 @@ use std::time::Duration;
 
 use tickscope_probe::sys;
 
+/// Reading debug information takes more than musl's default of 128 KiB.
+const MIN_STACK_BYTES: usize = 2 << 20;
+
 /// The signal mask of the program's thread that last started one of ours.
 static PROGRAMS_MASK: AtomicU64 = AtomicU64::new(0);
 
@@ -41,8 +44,9 @@ pub fn with_local<T, R>(key: &'static std::thread::LocalKey<T>, work: impl FnOnc
 
 /// Calls `start` so that the threads that it makes have every signal blocked.
 pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
-    // glibc needs 32 and 33 to reach every thread, or a `setuid` in the program never returns.
-    let mask = sys::change_mask(libc::SIG_SETMASK, !(sys::signal_bit(32) | sys::signal_bit(33)));
+    // The C library needs its own signals to reach every thread, or a `setuid` in the program never returns.
+    let last = if cfg!(target_env = "musl") { 34 } else { 33 };
+    let mask = sys::change_mask(libc::SIG_SETMASK, !(32..=last).map(sys::signal_bit).sum::<u64>());
     let started = start();
     sys::change_mask(libc::SIG_SETMASK, mask);
     started
@@ -52,6 +56,9 @@ pub struct ProfilerThread {
     handle: libc::pthread_t,
     pub tid: u32,
 }
+
+// SAFETY: any thread may join another. musl's handle is a pointer.
+unsafe impl Send for ProfilerThread {}
 
 impl ProfilerThread {
     /// The thread has every signal blocked, so that it never takes the program's.
@@ -72,10 +79,15 @@ impl ProfilerThread {
             let _ = std::panic::catch_unwind(run);
             std::ptr::null_mut()
         }
-        let (mut handle, mut clock) = (0, 0);
+        let (mut handle, mut clock) = (0 as libc::pthread_t, 0);
         // SAFETY: the pointers are to locals, and the thread cannot be gone before it is joined.
         let status = without_signals(|| unsafe {
-            let status = libc::pthread_create(&mut handle, std::ptr::null(), begin, run as *mut c_void);
+            let (mut attributes, mut stack_bytes) = (std::mem::zeroed(), 0);
+            libc::pthread_attr_init(&mut attributes);
+            libc::pthread_attr_getstacksize(&attributes, &mut stack_bytes);
+            libc::pthread_attr_setstacksize(&mut attributes, stack_bytes.max(MIN_STACK_BYTES));
+            let status = libc::pthread_create(&mut handle, &attributes, begin, run as *mut c_void);
+            libc::pthread_attr_destroy(&mut attributes);
             if status == 0 { libc::pthread_getcpuclockid(handle, &mut clock) } else { status }
         });
         if status != 0 {

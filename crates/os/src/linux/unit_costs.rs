@@ -98,7 +98,7 @@ fn perf_switch_ns() -> io::Result<u64> {
     Ok(median_time(|| {
         for request in [PERF_EVENT_IOC_DISABLE, PERF_EVENT_IOC_ENABLE] {
             // SAFETY: the descriptor is ours, and neither request takes a pointer.
-            unsafe { libc::ioctl(event.as_raw_fd(), request, 0) };
+            unsafe { libc::ioctl(event.as_raw_fd(), request as libc::Ioctl, 0) };
         }
     }))
 }

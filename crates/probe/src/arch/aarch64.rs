@@ -58,3 +58,12 @@ pub fn fixed_register(number: u16) -> Option<u64> {
     unsafe { asm!(".inst 0x04e0e3e0", out("x0") granules, options(nomem, nostack, preserves_flags)) };
     Some(granules)
 }
+
+/// An address in the code that this is inlined into.
+#[inline(always)]
+pub fn code_position() -> u64 {
+    let address: u64;
+    // SAFETY: it only reads a register. It is not `pure`, so that it stays among the instructions of its own function.
+    unsafe { asm!("adr {}, .", out(reg) address, options(nomem, nostack, preserves_flags)) };
+    address
+}

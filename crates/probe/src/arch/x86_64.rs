@@ -45,3 +45,12 @@ pub fn strip_signature(return_address: u64) -> u64 {
 pub fn fixed_register(_number: u16) -> Option<u64> {
     None
 }
+
+/// An address in the code that this is inlined into.
+#[inline(always)]
+pub fn code_position() -> u64 {
+    let address: u64;
+    // SAFETY: it only reads a register. It is not `pure`, so that it stays among the instructions of its own function.
+    unsafe { asm!("lea {}, [rip - 1]", out(reg) address, options(nomem, nostack, preserves_flags)) };
+    address
+}

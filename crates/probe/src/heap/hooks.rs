@@ -158,7 +158,9 @@ pub fn note_object(address: u64) {
 fn withdraw_last_sampled_block(address: u64) {
     link::context().set_last_sampled_block(0, 0);
     withdraw_chunk(address);
-    if let Some(agent) = link::known_agent().filter(|agent| agent.size >= size_of::<link::Table>()) {
+    if let Some(agent) =
+        link::known_agent().filter(|agent| agent.size > core::mem::offset_of!(link::Table, withdraw_chunk))
+    {
         (agent.withdraw_chunk)(address);
     }
 }

@@ -22,6 +22,18 @@ pub struct Table {
     pub heap: &'static Store,
     /// A pool has an object at this address. An older agent's table ends before this field.
     pub(crate) withdraw_chunk: extern "C" fn(address: u64),
+    /// A layout is the word of a `FrameLayout`, or zero for none. An older agent's table ends before this field.
+    pub set_frame_layout: extern "C" fn(start: u64, end: u64, layout: u64),
+    pub(crate) frame_layout: extern "C" fn(address: u64) -> u64,
+    /// Records a span, an instant or a counter's value. Returns false if the thread is not yet known to the probe.
+    pub mark: extern "C" fn(name: u32, kind: u8, time_ns: u64, value: i64) -> bool,
+}
+
+impl Table {
+    /// Whether it has the fields from `set_frame_layout` on.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.size >= size_of::<Self>()
+    }
 }
 
 /// What the other copy relies on. A table may grow, and the rest may not change.

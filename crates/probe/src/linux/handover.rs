@@ -87,16 +87,15 @@ pub fn send_with_file(socket: usize, bytes: &[u8], file: Option<usize>) -> Resul
     // SAFETY: zeros are valid for these structures, and the message points only to what outlives the call.
     unsafe {
         let mut attachment = core::mem::zeroed::<Attachment>();
-        let mut message = libc::msghdr { msg_iov: &mut data, msg_iovlen: 1, ..core::mem::zeroed() };
+        let mut message = core::mem::zeroed::<libc::msghdr>();
+        (message.msg_iov, message.msg_iovlen) = (&mut data, 1);
         if let Some(file) = file {
-            attachment.header = libc::cmsghdr {
-                cmsg_len: Attachment::LENGTH,
-                cmsg_level: libc::SOL_SOCKET,
-                cmsg_type: libc::SCM_RIGHTS,
-            };
+            attachment.header.cmsg_len = Attachment::LENGTH as _;
+            attachment.header.cmsg_level = libc::SOL_SOCKET;
+            attachment.header.cmsg_type = libc::SCM_RIGHTS;
             attachment.descriptor = file as libc::c_int;
             message.msg_control = (&raw mut attachment).cast();
-            message.msg_controllen = size_of::<Attachment>();
+            message.msg_controllen = size_of::<Attachment>() as _;
         }
         sys::call(libc::SYS_sendmsg, [socket, &raw const message as usize, libc::MSG_NOSIGNAL as usize])
             .map(drop)

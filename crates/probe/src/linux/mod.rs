@@ -21,6 +21,9 @@ mod request;
 mod setup;
 pub mod signal;
 pub(crate) mod stack;
+#[cfg_attr(target_env = "gnu", path = "stack_tops/glibc.rs")]
+#[cfg_attr(target_env = "musl", path = "stack_tops/musl.rs")]
+mod stack_tops;
 mod switching;
 pub mod sys;
 pub(crate) mod thread;

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{abi, agent, sys};
+use super::{abi, agent, stack_tops, sys};
 use crate::address_space::{OwnStack, PAGE};
 use crate::block::Block;
 use crate::context::{Context, signal_fence};
@@ -17,11 +17,7 @@ static MAIN_TOP: AtomicU64 = AtomicU64::new(0);
 static MAIN_SIZE: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) fn learn_main_stack() {
-    unsafe extern "C" {
-        static __libc_stack_end: u64;
-    }
-    // SAFETY: the loader sets it before any other code runs.
-    MAIN_TOP.store(unsafe { __libc_stack_end }, Relaxed);
+    MAIN_TOP.store(stack_tops::learn(), Relaxed);
     MAIN_SIZE.store(sys::soft_limit(libc::RLIMIT_STACK).unwrap_or(0).min(MAIN_STACK_GAP), Relaxed);
 }
 
@@ -43,7 +39,7 @@ impl StackBounds {
             let low = top.saturating_sub(MAIN_SIZE.load(Relaxed));
             return Self { low, top, floor: low };
         }
-        let top = abi::thread_pointer() as u64;
+        let top = stack_tops::of_this_thread();
         let low = top.saturating_sub(size.saturating_sub(abi::ABOVE_THREAD_POINTER));
         let reach = if size == 0 { MAX_PROBED } else { size };
         Self { low, top, floor: top.saturating_sub(reach) }
@@ -96,6 +92,9 @@ impl StackBounds {
 pub(crate) struct TargetThread;
 
 impl TargetThread {
+    /// A frame with no unwind table is the outermost if it is this near the top.
+    pub const TOP_SLACK: u64 = stack_tops::SLACK;
+
     #[inline]
     pub fn this_thread() -> Self {
         Self

@@ -222,10 +222,12 @@ pub fn thread_name() -> [u8; 16] {
     name
 }
 
-pub fn soft_limit(resource: u32) -> Option<u64> {
+/// glibc and musl give resources different types.
+pub fn soft_limit(resource: impl Into<i64>) -> Option<u64> {
     let mut limit = [0_u64; 2];
     // SAFETY: `limit` has the size of an `rlimit64`.
-    unsafe { call(libc::SYS_prlimit64, [0, resource as usize, 0, limit.as_mut_ptr() as usize]) }.ok()?;
+    unsafe { call(libc::SYS_prlimit64, [0, resource.into() as usize, 0, limit.as_mut_ptr() as usize]) }
+        .ok()?;
     let [soft, _] = limit;
     Some(soft)
 }

@@ -22,3 +22,7 @@ pub fn strip_signature(return_address: u64) -> u64 {
 pub fn fixed_register(_number: u16) -> Option<u64> {
     None
 }
+
+pub fn code_position() -> u64 {
+    0
+}

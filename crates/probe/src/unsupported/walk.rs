@@ -8,6 +8,8 @@ pub(crate) mod stack {
     pub(crate) struct TargetThread;
 
     impl TargetThread {
+        pub const TOP_SLACK: u64 = 0;
+
         pub fn this_thread() -> Self {
             Self
         }
@@ -63,6 +65,11 @@ pub mod modules {
     pub(crate) static RULES: RuleCache = RuleCache::new();
 
     pub fn refresh_list() {}
+
+    /// # Safety
+    ///
+    /// Nothing is required here.
+    pub unsafe fn index_program(_: impl FnOnce(u64) -> Option<(u64, core::ops::Range<u64>, &'static [u8])>) {}
 
     pub fn report_unloaded() {}
 

@@ -146,6 +146,13 @@ pub fn learn() {
 /// The list is always up to date.
 pub fn refresh_list() {}
 
+/// A program's table of functions is its own index.
+///
+/// # Safety
+///
+/// Nothing is required here.
+pub unsafe fn index_program(_: impl FnOnce(u64) -> Option<(u64, core::ops::Range<u64>, &'static [u8])>) {}
+
 /// Tells the collector of announced libraries that are gone.
 pub fn report_unloaded() {
     for [start, time] in slots().map(|slot| &slot.unloaded).filter(|[start, _]| start.load(Relaxed) != 0) {

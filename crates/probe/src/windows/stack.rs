@@ -16,6 +16,9 @@ pub(crate) struct TargetThread {
 }
 
 impl TargetThread {
+    /// A frame with no unwind table is the outermost if it is this near the top.
+    pub const TOP_SLACK: u64 = 16;
+
     #[inline]
     pub fn this_thread() -> Self {
         Self { context: &Block::current().context, top: environment_word::<STACK_TOP_AT>() }

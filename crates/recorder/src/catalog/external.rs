@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::code_map::PlacedCode;
 
 /// The ids of the guest functions that the collector names lie far above those that the library hands out.
-pub(super) const FUNCTION_IDS: std::ops::Range<u64> = 0x7000_0000..0x7100_0000;
+pub const FUNCTION_IDS: std::ops::Range<u64> = 0x7000_0000..0x7100_0000;
 /// Past this many addresses, older samples no longer get names that come late.
 const MAX_SAMPLED: usize = 1 << 20;
 const MAX_UNCLAIMED: usize = 64;

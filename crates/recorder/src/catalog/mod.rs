@@ -14,7 +14,7 @@ mod table;
 
 pub use announce::Date;
 pub use code_map::PlacedCode;
-pub use external::ExternalRuntime;
+pub use external::{ExternalRuntime, FUNCTION_IDS};
 pub use overlaps::CodeSource;
 pub use read_code::{CodeSite, READ_CODE_IDS, ReadCode, name_after};
 pub use script_place::{ORIGINAL_FUNCTION_IDS, OriginalPlace, ScriptCall, ScriptFunction, ScriptPlace};

@@ -4,7 +4,7 @@
 use std::collections::hash_map::Entry;
 
 use tickscope_format::Records;
-use tickscope_format::records::{Definition, Forget, Move, OwnLogs, Record, Register, Retire};
+use tickscope_format::records::{Anchor, Definition, Forget, Move, OwnLogs, Record, Register, Retire};
 
 use super::external::FUNCTION_IDS;
 use super::table::Catalog;
@@ -18,6 +18,7 @@ impl Catalog {
         let (tag, body) = Records(notice).next()??;
         match tag {
             Definition::TAG => _ = self.define(Definition::parse(body)?),
+            Anchor::TAG => self.add_anchor(Anchor::parse(body)?.address),
             Forget::TAG => self.forget(&Forget::parse(body)?),
             Register::TAG => self.register(Register::parse(body)?),
             Move::TAG => _ = self.relocate(&Move::parse(body)?),

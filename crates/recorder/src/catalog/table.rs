@@ -13,6 +13,8 @@ use super::external::{ExternalRuntime, FUNCTION_IDS};
 use super::read_code::CodeSite;
 use super::script_place::ScriptPlace;
 
+const MAX_ANCHORS: usize = 1024;
+
 /// Something that a sample refers to.
 #[derive(Clone, Debug)]
 pub enum Reference {
@@ -22,6 +24,8 @@ pub enum Reference {
     /// The frame at this index is in a script that has a source map. These come in the order of the frames.
     Script(u32, Arc<ScriptPlace>),
     SourceFile(Arc<SourceFile>),
+    /// The addresses of all the process's `Anchor`s so far, in the order in which they came.
+    Anchors(Arc<Vec<u64>>),
 }
 
 impl Reference {
@@ -41,6 +45,7 @@ pub struct Catalog {
     definitions: FxHashMap<u64, Arc<Definition>>,
     /// The time and the id of each definition that is no longer in use, oldest first.
     forgotten: VecDeque<(u64, u64)>,
+    anchors: Arc<Vec<u64>>,
     pub(super) code: CodeMap,
     /// The areas that code is generated in. They name an address that no piece of code claims.
     heaps: CodeMap,
@@ -55,6 +60,7 @@ impl Default for Catalog {
         let mut catalog = Self {
             definitions: FxHashMap::default(),
             forgotten: VecDeque::new(),
+            anchors: Arc::default(),
             code: CodeMap::default(),
             heaps: CodeMap::default(),
             needed_from: None,
@@ -85,7 +91,7 @@ impl Catalog {
         // The child names its guest functions afresh.
         let inherited = self.definitions.iter().filter(|&(&id, _)| !FUNCTION_IDS.contains(&id));
         let definitions = inherited.map(|(&id, definition)| (id, Arc::clone(definition))).collect();
-        Self { definitions, code, heaps, ..Self::default() }
+        Self { definitions, anchors: Arc::clone(&self.anchors), code, heaps, ..Self::default() }
     }
 
     pub fn define(&mut self, definition: Definition) -> Arc<Definition> {
@@ -96,6 +102,16 @@ impl Catalog {
 
     pub fn definition(&self, id: u64) -> Option<&Arc<Definition>> {
         self.definitions.get(&id)
+    }
+
+    pub fn anchors(&self) -> Arc<Vec<u64>> {
+        Arc::clone(&self.anchors)
+    }
+
+    pub fn add_anchor(&mut self, address: u64) {
+        if self.anchors.len() < MAX_ANCHORS && !self.anchors.contains(&address) {
+            Arc::make_mut(&mut self.anchors).push(address);
+        }
     }
 
     pub fn forget(&mut self, &Forget { id, time_ns }: &Forget) {
@@ -156,6 +172,7 @@ impl Catalog {
             }
         }
         let mut caller = None;
+        let mut needs_anchors = !self.anchors.is_empty();
         for frame in frames.iter().map(|&frame| Frame(frame)) {
             let is_native = frame.in_module() && !self.code.could_hold(frame.address());
             // A frame that repeats its caller, as in recursion, has been looked up already.
@@ -164,6 +181,9 @@ impl Catalog {
             }
             caller = Some(frame);
             if let Some((function, _)) = frame.as_interpreted() {
+                if std::mem::take(&mut needs_anchors) {
+                    references.push(Reference::Anchors(Arc::clone(&self.anchors)));
+                }
                 references.extend(self.definitions.get(&function.into()).cloned().map(Reference::Definition));
                 continue;
             }

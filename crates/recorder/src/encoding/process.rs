@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tickscope_format::ChunkWriter;
-use tickscope_format::records::{self, Code, CodeBody, CodeEnd, CodeLines, Definition, SourceFile};
+use tickscope_format::records::{self, Anchor, Code, CodeBody, CodeEnd, CodeLines, Definition, SourceFile};
 use tickscope_wire::Wait;
 use tickscope_wire::event::{Tags, ThreadKey};
 
-use super::modules::AddressSpace;
+use super::modules::{AddressSpace, Modules};
 use super::stacks::{LastStack, Stacks};
 use crate::catalog::{CodeSite, PlacedCode, Reference, name_after};
 use crate::update::ProcessId;
@@ -72,6 +72,9 @@ pub(super) struct RecordedProcess {
     /// How the record of its free will refer to each block, by the block's id.
     pub blocks: FxHashMap<u64, RecordedBlock>,
     pub last_heap_event_ns: u64,
+    /// The anchors that samples have referred to, and how many of those have been written.
+    anchors: Arc<Vec<u64>>,
+    anchors_written: usize,
 }
 
 impl RecordedThread {
@@ -148,11 +151,23 @@ impl RecordedProcess {
                         Arc::clone(file)
                     });
                 }
+                Reference::Anchors(all) if all.len() > self.anchors.len() => self.anchors = Arc::clone(all),
+                Reference::Anchors(_) => {}
                 // The mark on the code saves a lookup for each frame.
                 Reference::Code(code) if code.written_by.load(Relaxed) == self.serial => {}
                 Reference::Code(code) => self.write_code(code, counts, out),
             }
         }
+    }
+
+    /// Writes the anchors that are new, and has their lines looked up.
+    #[inline]
+    pub fn write_anchors(&mut self, modules: &mut Modules, out: &mut ChunkWriter<impl Write>) {
+        for &address in &self.anchors[self.anchors_written..] {
+            out.put(&Anchor { process: self.number, address });
+            modules.add_address(&mut self.space, address, false);
+        }
+        self.anchors_written = self.anchors.len();
     }
 
     fn write_definition(&mut self, definition: &Definition, out: &mut ChunkWriter<impl Write>) {

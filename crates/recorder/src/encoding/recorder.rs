@@ -6,9 +6,11 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use tickscope_format::records::{self, Counters, End, Start};
-use tickscope_format::{AllocationAt, ChunkWriter, DeltaCoder, FreeAt, SampleAt, SwitchAt, TimedRecord};
+use tickscope_format::{
+    AllocationAt, ChunkWriter, DeltaCoder, FreeAt, MarkAt, SampleAt, SwitchAt, TimedRecord,
+};
 use tickscope_symbols::{Answer, Request};
-use tickscope_wire::event::{Frame, Free, IsolateSwitch, Tags, ThreadKey};
+use tickscope_wire::event::{Frame, Free, IsolateSwitch, Mark, Tags, ThreadKey};
 use tickscope_wire::{Counter, Obstacle, Wait, WaitState};
 
 use super::histogram::Histogram;
@@ -89,6 +91,7 @@ impl<W: Write> Recorder<W> {
             }
             Update::Sample(sample, frames, references) => self.add_sample(id, sample, frames, references),
             Update::Switch(switch, references) => self.add_switch(id, switch, references),
+            Update::Mark(mark, references) => self.add_mark(id, mark, references),
             Update::Allocation(block, frames, references) => {
                 self.add_allocation(id, block, frames, references)
             }
@@ -163,6 +166,7 @@ impl<W: Write> Recorder<W> {
         self.counts.nodes.checked_add(frames.len() as u32)?;
         let process = self.processes.get_mut(&id)?;
         process.write_references(references, &mut self.counts, &mut self.out);
+        process.write_anchors(&mut self.modules, &mut self.out);
         let thread = process.threads.entry(key).or_default();
         let thread_number = thread.number(process.number, key, &mut self.counts, &mut self.out);
         let stack = process.stacks.intern(
@@ -271,14 +275,32 @@ impl<W: Write> Recorder<W> {
         self.processes.get(&id).map_or(Vec::new(), |process| process.blocks.keys().copied().collect())
     }
 
-    pub fn add_switch(&mut self, id: ProcessId, switch: &IsolateSwitch, references: &[Reference]) {
-        let Some(process) = self.processes.get_mut(&id) else { return };
-        let IsolateSwitch { thread: key, time_ns, isolate, entered } = *switch;
+    /// Like [`Self::intern`], for what has no stack. Returns the thread's number.
+    fn intern_thread(&mut self, id: ProcessId, key: ThreadKey, references: &[Reference]) -> Option<u32> {
+        let process = self.processes.get_mut(&id)?;
         process.write_references(references, &mut self.counts, &mut self.out);
-        let thread = process.threads.entry(key).or_default();
-        let thread = thread.number(process.number, key, &mut self.counts, &mut self.out);
+        Some(process.threads.entry(key).or_default().number(
+            process.number,
+            key,
+            &mut self.counts,
+            &mut self.out,
+        ))
+    }
+
+    pub fn add_switch(&mut self, id: ProcessId, switch: &IsolateSwitch, references: &[Reference]) {
+        let IsolateSwitch { thread, time_ns, isolate, entered } = *switch;
+        let Some(thread) = self.intern_thread(id, thread, references) else { return };
         self.deltas
             .encode(&TimedRecord::Switch(SwitchAt { thread, time_ns, isolate, entered }), &mut self.out);
+    }
+
+    pub fn add_mark(&mut self, id: ProcessId, mark: &Mark, references: &[Reference]) {
+        let Mark { thread, time_ns, isolate, name, kind, value } = *mark;
+        let Some(thread) = self.intern_thread(id, thread, references) else { return };
+        self.deltas.encode(
+            &TimedRecord::Mark(MarkAt { thread, time_ns, isolate, name, kind, value }),
+            &mut self.out,
+        );
     }
 
     pub fn add_metadata(&mut self, id: ProcessId, metadata: &Metadata) {

@@ -105,7 +105,8 @@ impl Feed {
         for piece in &mut self.recent {
             piece.recorder.apply(id, update);
         }
-        if !matches!(update, Update::Allocation(..) | Update::Free(_) | Update::Switch(..)) {
+        if !matches!(update, Update::Allocation(..) | Update::Free(_) | Update::Switch(..) | Update::Mark(..))
+        {
             for recorder in self.time_taps.values_mut() {
                 recorder.apply(id, update);
             }

@@ -36,7 +36,10 @@ impl Unencoded {
     fn encode(mut self) -> Unsymbolized {
         // Once a window has turned over, the profile begins with its oldest sample or switch.
         if self.counters.iter().any(|&(counter, total)| counter == Counter::Overwritten && total > 0) {
-            let of_time = self.items.iter().filter(|item| !matches!(item.update.event, Event::Allocation(_)));
+            let of_time = self
+                .items
+                .iter()
+                .filter(|item| matches!(item.update.event, Event::Sample(_) | Event::Switch(_)));
             if let Some(oldest_ns) = of_time.map(|item| item.update.time_ns()).min() {
                 self.start = self.start.moved_to(oldest_ns);
             }
@@ -44,7 +47,9 @@ impl Unencoded {
         // Each item comes at its own time, and a freed block once more, with its free.
         let mut timeline = Vec::new();
         for WindowItem { update, free } in &self.items {
-            if free.is_none_or(|free| free.time_ns >= self.start.heap_since_ns) {
+            let is_stale_mark =
+                matches!(update.event, Event::Mark(mark) if mark.time_ns < self.start.time_ns);
+            if !is_stale_mark && free.is_none_or(|free| free.time_ns >= self.start.heap_since_ns) {
                 timeline.push((update.time_ns(), update, None));
                 timeline.extend(free.map(|free| (free.time_ns, update, Some(free))));
             }

@@ -247,6 +247,7 @@ impl Store for MemoryStore {
         match *update {
             Update::Sample(sample, ..) => self.add(sample.tags.isolate, update, history, stored),
             Update::Switch(switch, _) => self.add(switch.isolate, update, history, stored),
+            Update::Mark(mark, _) => self.add(mark.isolate, update, history, stored),
             Update::Allocation(allocation, ..) => self.add(allocation.tags.isolate, update, history, || None),
             Update::Free(free) => {
                 let Some(allocation) = process.live_blocks.get(&free.id) else { return };

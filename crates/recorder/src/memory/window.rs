@@ -14,12 +14,13 @@ pub(super) struct WindowItem {
     pub free: Option<Free>,
 }
 
-/// Samples, switches and freed blocks each have a queue, so that one kind never pushes out another.
+/// Samples, switches, marks and freed blocks each have a queue, so that one kind never pushes out another.
 #[derive(Default)]
 pub(super) struct Window {
     capacity: usize,
     samples: VecDeque<WindowItem>,
     switches: VecDeque<WindowItem>,
+    marks: VecDeque<WindowItem>,
     freed_blocks: VecDeque<WindowItem>,
     /// How many samples have been pushed out.
     pub overwritten: u64,
@@ -36,6 +37,7 @@ impl Window {
         let queue = match item.update.event {
             Event::Sample(_) => &mut self.samples,
             Event::Switch(_) => &mut self.switches,
+            Event::Mark(_) => &mut self.marks,
             Event::Allocation(_) => &mut self.freed_blocks,
         };
         if queue.len() == self.capacity
@@ -52,6 +54,6 @@ impl Window {
     }
 
     pub fn items(&self) -> impl Iterator<Item = WindowItem> {
-        self.samples.iter().chain(&self.switches).chain(&self.freed_blocks).cloned()
+        self.samples.iter().chain(&self.switches).chain(&self.marks).chain(&self.freed_blocks).cloned()
     }
 }

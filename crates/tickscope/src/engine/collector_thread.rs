@@ -7,6 +7,7 @@ use tickscope_probe::heap::NoSampling;
 use tickscope_probe::{modules, sys};
 use tickscope_recorder::{PeriodicTimer, lock};
 
+use super::exit;
 use super::state::shared;
 
 const WAIT_WITHOUT_ENGINE: Duration = Duration::from_secs(1);
@@ -32,6 +33,11 @@ pub(super) fn run() {
             _ => WAIT_WITHOUT_ENGINE,
         };
         guard = os::wait(&shared().changed, &shared().state, guard, wait);
+        if let Some(deliveries) = exit::take_profiles(&mut guard) {
+            drop(guard);
+            exit::deliver(deliveries);
+            guard = lock(&shared().state);
+        }
         if housekeeping_timer.is_due() {
             let cpu_ns = os::own_cpu_ns().unwrap_or(counted_cpu_ns);
             guard.own_cpu_ns += cpu_ns - counted_cpu_ns;

@@ -8,7 +8,7 @@ use crate::options::Destination;
 
 const MAX_NAME_BYTES: usize = 80;
 
-/// An isolate's profile, to be built and written with no lock held.
+/// A profile, to be built and written with no lock held.
 pub(crate) struct Delivery {
     pub pending: Pending,
     /// The file's name, without its extension.

@@ -2,15 +2,18 @@
 
 mod collector_thread;
 mod delivery;
+mod exit;
 mod isolates;
 #[cfg(any(feature = "serve", feature = "push"))]
 pub(crate) mod live;
+mod prepare;
 mod sessions;
 mod state;
 mod subscribers;
 
 pub(crate) use delivery::{Delivery, process_stem};
 pub(crate) use isolates::{add_isolate, remove_isolate};
+pub(crate) use prepare::prepare;
 pub(crate) use sessions::{
     claim_signal, clear, live_heap, register_thread, set_paused, snapshot, start, stop,
 };

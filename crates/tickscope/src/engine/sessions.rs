@@ -8,10 +8,10 @@ use tickscope_probe::{heap, modules, sys};
 use tickscope_recorder::History;
 use tickscope_recorder::memory::Pending;
 
-use super::collector_thread;
 use super::delivery::Delivery;
 use super::state::{SessionId, State, state};
 use super::subscribers::SessionState;
+use super::{collector_thread, exit};
 use crate::error::{Error, ErrorKind, Result};
 use crate::locked::{self, Locked};
 use crate::options::{Engine, Options};
@@ -43,7 +43,10 @@ fn check_allowed(options: &Options) -> Result<Option<io::Error>> {
 pub(crate) fn start(mut options: Options) -> Result<SessionId> {
     let perf_refusal = check_allowed(&options)?;
     // These can take the loader's lock, so they come before ours.
-    os::prepare_once();
+    super::prepare();
+    if options.destination.is_some() {
+        exit::install_handler();
+    }
     if options.samples_time {
         claim_signal()?;
     }

@@ -119,6 +119,7 @@ impl State {
         } else {
             self.all_paused_since = None;
         }
+        super::exit::note_sessions(self);
         shared().changed.notify_all();
     }
 

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use tickscope_format::records::{CodeInfo, Inlined, Move, Register, Retire};
-use tickscope_probe::{IS_SUPPORTED, link, sys};
+use tickscope_probe::{IS_SUPPORTED, sys};
 
+use super::frames::{FrameLayout, Frames};
 use crate::error::{Error, Result};
 use crate::observers::{CodeChange, EventKind};
 use crate::{locked, registry};
@@ -19,7 +20,7 @@ const MAX_ADDRESS: u64 = 1 << 62;
 ///
 /// Its frames are walked by the frame pointer, so the code has to begin with `push rbp; mov rbp, rsp` (on aarch64,
 /// `stp x29, x30, [sp, -N]!; mov x29, sp`). Where it does not, say so with [`CodeBuilder::prologue_offset`] and
-/// [`CodeBuilder::frameless`].
+/// [`CodeBuilder::frameless`]. Code that keeps no frame pointer gives the sizes of its frames, with [`CodeBuilder::frame`].
 ///
 /// ```
 /// # let memory = [0x55, 0x48, 0x89, 0xe5, 0x5d, 0xc3];
@@ -37,7 +38,7 @@ pub struct Code {
     id: u64,
     /// This is empty after `keep`, so that dropping retires nothing.
     addresses: Range<u64>,
-    frameless: Vec<Range<u32>>,
+    frames: Frames,
 }
 
 /// The description of a piece of [`Code`] that is to be registered. Offsets are from the code's first byte.
@@ -47,7 +48,7 @@ pub struct CodeBuilder {
     address: u64,
     length: u64,
     info: CodeInfo,
-    frameless: Vec<Range<u32>>,
+    frames: Frames,
 }
 
 /// Memory from which a runtime allocates code. An address in it that no [`Code`] claims shows as collected.
@@ -68,21 +69,12 @@ fn checked_range(address: u64, length: u64) -> Result<Range<u64>> {
     }
 }
 
-/// Updates the bitmap that the signal handler reads, so that exactly these offsets of `addresses` are frameless.
-fn mark_frameless(addresses: &Range<u64>, offsets: &[Range<u32>]) {
-    let mark = link::get().mark_frameless;
-    mark(addresses.start, addresses.end, false);
-    for range in offsets {
-        mark(addresses.start + u64::from(range.start), addresses.start + u64::from(range.end), true);
-    }
-}
-
 impl Code {
     /// Begins to describe `length` bytes of code at `address`. The memory is read only by a
     /// [`CodeLog`](crate::CodeLog) that needs the bytes and was not given them, and in a way that cannot fault.
     pub fn builder(name: &str, address: u64, length: usize) -> CodeBuilder {
         let info = CodeInfo { name: name.into(), ..CodeInfo::default() };
-        CodeBuilder { address, length: length as u64, info, frameless: Vec::new() }
+        CodeBuilder { address, length: length as u64, info, frames: Frames::default() }
     }
 
     /// Returns the addresses that the code occupies.
@@ -109,8 +101,8 @@ impl Code {
         change.catalog().relocate(&notice);
         change.queue_events(addresses.clone(), |_| true, notice.time_ns, EventKind::MovedFrom(notice.from));
         registry::publish(&notice);
-        mark_frameless(&self.addresses, &[]);
-        mark_frameless(&addresses, &self.frameless);
+        Frames::default().apply(&self.addresses);
+        self.frames.apply(&addresses);
         self.addresses = addresses;
         Ok(())
     }
@@ -131,8 +123,8 @@ impl Drop for Code {
         change.queue_events(self.addresses.clone(), |id| id == self.id, notice.time_ns, EventKind::Retired);
         if change.catalog().retire(&notice) {
             registry::publish(&notice);
-            if !self.frameless.is_empty() {
-                mark_frameless(&self.addresses, &[]);
+            if !self.frames.is_empty() {
+                Frames::default().apply(&self.addresses);
             }
         }
     }
@@ -146,8 +138,8 @@ impl CodeBuilder {
         self
     }
 
-    /// Sets the code's source file and first line. Code and [`Function`](crate::Function)s that have the same name and
-    /// file count as one function.
+    /// Sets the code's source file and first line. Code and [`Function`](crate::Function)s that have the same name,
+    /// file and first line count as one function.
     pub fn source(mut self, file: &str, line: u32) -> Self {
         self.info.file = file.into();
         self.info.line = line;
@@ -170,8 +162,16 @@ impl CodeBuilder {
     /// recognised without this.
     pub fn frameless(mut self, offsets: Range<u32>) -> Self {
         if !offsets.is_empty() {
-            self.frameless.push(offsets);
+            self.frames.frameless.push(offsets);
         }
+        self
+    }
+
+    /// For code that keeps no frame pointer: gives its frame from the instruction at `offset` up to the next such
+    /// offset. Call this for the instruction after each one that moves the stack pointer. Before the first, the frame is
+    /// empty.
+    pub fn frame(mut self, offset: u32, layout: FrameLayout) -> Self {
+        self.frames.layouts.push((offset, layout));
         self
     }
 
@@ -197,21 +197,22 @@ impl CodeBuilder {
     /// Registers the code. Call this before the code runs. Any code that it overlaps is retired.
     pub fn register(mut self) -> Result<Code> {
         let addresses = checked_range(self.address, self.length)?;
+        self.frames.layouts.sort_by_key(|&(offset, _)| offset);
         self.info.lines.sort_by_key(|&(offset, _)| offset);
         self.info.inlined.sort_by_key(|inlined| (inlined.start, std::cmp::Reverse(inlined.end)));
         self.check().map_err(|problem| {
             Error::invalid(format!("cannot register '{:.80}': {problem}", self.info.name))
         })?;
 
-        let Self { address: start, length, info, frameless } = self;
+        let Self { address: start, length, info, frames } = self;
         let id = registry::next_id();
         if !IS_SUPPORTED {
-            return Ok(Code { id, addresses, frameless });
+            return Ok(Code { id, addresses, frames });
         }
         let mut change = CodeChange::begin();
         let is_code = !info.is_heap;
         if is_code {
-            mark_frameless(&addresses, &frameless);
+            frames.apply(&addresses);
         }
         let notice = Register { id, time_ns: sys::now_ns(), start, length, info };
         registry::publish(&notice);
@@ -219,13 +220,12 @@ impl CodeBuilder {
         change.queue_events(addresses.clone(), |_| is_code, time_ns, EventKind::Retired);
         change.catalog().register(notice);
         change.queue_events(addresses.clone(), |_| is_code, time_ns, EventKind::Created);
-        Ok(Code { id, addresses, frameless })
+        Ok(Code { id, addresses, frames })
     }
 
     fn check(&self) -> Result<(), &'static str> {
         let CodeInfo { is_heap, name, tier, file, lines, inlined, bytes, .. } = &self.info;
-        let ends =
-            self.frameless.iter().map(|range| range.end).chain(inlined.iter().map(|inlined| inlined.end));
+        let ends = self.frames.ends().chain(inlined.iter().map(|inlined| inlined.end));
         let tables = 12 * lines.len()
             + inlined.iter().map(|inlined| 24 + inlined.name.len() + inlined.file.len()).sum::<usize>();
         if !is_heap && self.length > MAX_CODE_BYTES {
@@ -251,7 +251,7 @@ impl CodeBuilder {
             }
             open_ends.push(end);
         }
-        Ok(())
+        self.frames.check()
     }
 }
 

@@ -4,11 +4,12 @@ use std::ffi::c_void;
 
 use tickscope_probe::{context, link};
 
+use super::anchors;
 use super::thread_context::point_at;
 use crate::registry;
 
-/// A function that an interpreter runs. It is never freed, so make one when the function is defined, not each time that
-/// it is called.
+/// A function that an interpreter runs. Make one when the function is defined, not each time that it is called.
+/// It lasts until it is [retired](Self::retire).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Function(u32);
 
@@ -16,6 +17,12 @@ impl Function {
     /// Makes a function. The same arguments give the same function. `file` can be empty, and `line` zero.
     pub fn new(name: &str, file: &str, line: u32) -> Self {
         Self(registry::intern(vec![name.into(), file.into()], line))
+    }
+
+    /// Undoes one call of [`new`](Self::new), when the function has no frame left. Once every such call has been undone,
+    /// its memory is freed. Samples that were taken by then keep its name, and later ones show `[unnamed]`.
+    pub fn retire(self) {
+        registry::release_function(self.0);
     }
 
     /// Converts a number from [`as_raw`](Self::as_raw) back to a function. Any other number gives a function with no
@@ -31,9 +38,10 @@ impl Function {
 }
 
 /// Returns an address in the calling function's machine frame. An interpreter frame at this position is shown as that
-/// function's callee, above any native code that the function calls.
+/// function's callee, and as the caller of the native code that the function calls, whether or not either is inlined.
 #[inline(always)]
 pub fn stack_position() -> usize {
+    anchors::note(tickscope_probe::code_position() as usize);
     tickscope_probe::stack_position() as usize
 }
 

@@ -1,21 +1,12 @@
 //! [`Labels`] are keys and values that a thread sets, and that its samples carry.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use tickscope_os::with_local;
-use tickscope_probe::context::signal_fence;
-use tickscope_probe::link;
-
+use super::label_scope::{self, Entry};
 use super::thread_context::OnThisThread;
 use crate::registry::Defined;
-
-thread_local! {
-    static CURRENT: Cell<Labels> = const { Cell::new(Labels(None)) };
-}
 
 /// A set of keys and values, such as a request's id and its tenant. It is cheap to clone and to enter, so a task
 /// that moves between threads can carry it along.
@@ -23,9 +14,12 @@ thread_local! {
 pub struct Labels(Option<Arc<Defined>>);
 
 /// Restores the thread's earlier labels when dropped.
+///
+/// Labels belong to a thread, and a thread runs other tasks while one waits. So hold a guard across `.await` only inside
+/// a future from `Labels::attach`, which takes its labels with it. A future that has to be `Send` cannot hold one at all.
 #[derive(Debug)]
 #[must_use = "the labels end when the guard is dropped"]
-pub struct LabelsGuard(Labels, OnThisThread);
+pub struct LabelsGuard(Entry, OnThisThread);
 
 /// Adds a label to the calling thread's labels until the guard is dropped.
 ///
@@ -37,6 +31,12 @@ pub fn label(key: &str, value: &str) -> LabelsGuard {
 }
 
 impl Labels {
+    pub(super) const NONE: Self = Self(None);
+
+    pub(super) fn id(&self) -> u64 {
+        self.0.as_ref().map_or(0, |defined| defined.id())
+    }
+
     /// Makes a set of labels. If two pairs have the same key, the later one counts.
     pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         Self(None).with(pairs)
@@ -44,12 +44,7 @@ impl Labels {
 
     /// Returns the calling thread's labels.
     pub fn current() -> Self {
-        let peek = |current: &Cell<Self>| {
-            let labels = current.take();
-            current.set(labels.clone());
-            labels
-        };
-        with_local(&CURRENT, peek).unwrap_or_default()
+        label_scope::current()
     }
 
     /// Returns these labels with `pairs` added. A pair replaces any label that has the same key.
@@ -69,20 +64,19 @@ impl Labels {
 
     /// Replaces the calling thread's labels with these, until the guard is dropped.
     pub fn enter(&self) -> LabelsGuard {
-        LabelsGuard(self.clone().set(), PhantomData)
+        let entry = Entry::for_guard();
+        label_scope::enter(entry, self.clone());
+        LabelsGuard(entry, PhantomData)
     }
 
     /// Replaces the calling thread's labels with these, and returns its earlier labels.
     pub fn set(self) -> Self {
-        signal_fence();
-        link::context().labels.store(self.0.as_ref().map_or(0, |defined| defined.id()), Relaxed);
-        signal_fence();
-        with_local(&CURRENT, |current| current.replace(self)).unwrap_or_default()
+        label_scope::replace(self)
     }
 }
 
 impl Drop for LabelsGuard {
     fn drop(&mut self) {
-        std::mem::take(&mut self.0).set();
+        label_scope::leave(self.0);
     }
 }

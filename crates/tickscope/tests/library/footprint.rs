@@ -12,10 +12,12 @@ use crate::{LIVE_BYTES, alone};
 const PIECES: u64 = 9000;
 
 fn churn() {
+    static LINES: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(1);
     for turn in 0..PIECES {
         let _code = Code::builder("brief", 0x1000_0000 + turn * 64, 64).register().unwrap();
         let _label = tickscope::label("request", &turn.to_string());
         drop(Isolate::new("brief").enter());
+        tickscope::Function::new("eval", "", LINES.fetch_add(1, Relaxed)).retire();
     }
 }
 

@@ -104,6 +104,32 @@ fn interpreted_generated_and_native_frames_come_in_true_order() {
 }
 
 #[test]
+fn a_guest_frame_is_below_the_inlined_helper_that_pushed_it_and_above_its_inlined_callees() {
+    let _alone = alone();
+    #[inline(always)]
+    fn in_builtin() -> Vec<String> {
+        black_box(in_leaf(0))
+    }
+    #[inline(always)]
+    fn in_call() -> Vec<String> {
+        let _frame = Function::new("script", "demo.src", 1).enter();
+        black_box(in_builtin())
+    }
+    assert_eq!(in_helper(in_call), ["in_helper", "in_call", "script:1", "in_builtin", "in_leaf"]);
+}
+
+#[test]
+fn a_function_lasts_until_each_of_its_makers_has_retired_it() {
+    let _alone = alone();
+    let [first, second] = [(); 2].map(|()| Function::new("twice", "demo.src", 5));
+    first.retire();
+    assert_eq!(Function::new("twice", "demo.src", 5), second);
+    second.retire();
+    second.retire();
+    assert_ne!(Function::new("twice", "demo.src", 5), second);
+}
+
+#[test]
 fn a_state_that_is_unsafe_to_walk_has_no_guest_frames() {
     let _alone = alone();
     let caller = Caller::new();

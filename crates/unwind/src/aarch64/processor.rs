@@ -4,6 +4,7 @@ use gimli::{CfaRule, Register, RegisterRule};
 
 use super::{code, packing, signal_frame};
 use crate::cfi::CfiRow;
+use crate::layout::FrameLayout;
 use crate::memory::Memory;
 use crate::processor::{Processor, ReadCode};
 use crate::rule::{Kind, Rule};
@@ -85,6 +86,18 @@ impl Processor for Aarch64 {
             }
             _ => Rule::COMPLEX,
         }
+    }
+
+    fn rule_from_layout(FrameLayout { size, frame_pointer, link }: FrameLayout) -> Option<Rule> {
+        let cfa = i64::from(size);
+        let rule = match (link, frame_pointer) {
+            (None, None) => packing::pack(Kind::Linked, cfa, 0, false),
+            (Some(link), fp) if fp.is_none_or(|fp| fp.wrapping_add(8) == link) => {
+                packing::pack(Kind::FromSp, cfa, cfa.wrapping_sub(link.into()), fp.is_some())
+            }
+            _ => return None,
+        };
+        (rule != Rule::COMPLEX).then_some(rule)
     }
 
     #[inline]

@@ -112,6 +112,13 @@ impl<'w, P: Processor, M: Memory, L: Modules<Tables: Tables<P>>> Stepper<'w, P, 
     pub fn rule(&mut self, module: Option<&Module>, cursor: Cursor, guest: &impl Guest) -> Rule {
         self.has_generated_table = false;
         let Some(module) = module else {
+            if let Some(rule) = guest.frame_layout(cursor.address()).and_then(P::rule_from_layout)
+                && (cursor.is_interrupted() || !is_linked::<P>(rule))
+            {
+                // It is only the runtime's word.
+                self.memory.distrust();
+                return rule;
+            }
             let rule = announced_rule::<P>(self.modules, cursor, self.memory).unwrap_or(Rule::GUESS);
             if rule.is(Kind::Guess) {
                 return self.rule_without_table(rule, false, cursor, guest);

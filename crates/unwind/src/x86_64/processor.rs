@@ -6,6 +6,7 @@ use gimli::{CfaRule, Register, RegisterRule};
 
 use super::{code, look_ahead, packing};
 use crate::cfi::CfiRow;
+use crate::layout::FrameLayout;
 use crate::memory::Memory;
 use crate::processor::{Processor, ReadCode};
 use crate::rule::{Kind, Rule};
@@ -74,6 +75,12 @@ impl Processor for X86_64 {
             }
             _ => Rule::COMPLEX,
         }
+    }
+
+    fn rule_from_layout(FrameLayout { size, frame_pointer, .. }: FrameLayout) -> Option<Rule> {
+        let cfa = i64::from(size).wrapping_add(8);
+        let fp_below_cfa = frame_pointer.map(|offset| cfa.wrapping_sub(offset.into()));
+        Some(packing::pack(Kind::FromSp, cfa, fp_below_cfa)).filter(|&rule| rule != Rule::COMPLEX)
     }
 
     #[inline]

@@ -4,11 +4,12 @@ import { about, heap } from "../../model/data.js";
 import { chosenRange, idleLeftOut, passingRows } from "../../model/selection.js";
 import { changeState, state } from "../../model/state.js";
 import { byId, element } from "../../util/dom.js";
-import { percent, quantity } from "../../util/format.js";
+import { percent } from "../../util/format.js";
 import { memoize } from "../../util/memoize.js";
 import { clearCanvas } from "../../widgets/canvas.js";
 import { isDark, markColour, swatch } from "../../widgets/colours.js";
 import { hideTip, showTip } from "../../widgets/tooltip.js";
+import { tracksOfMarks } from "./marks.js";
 import { drawRange, isDragging, rangeLayer, timeAt } from "./range.js";
 import { canZoomToRange, secondsText, timelineSpan, toggleTimelineZoom } from "./span.js";
 import { categoriesOf, countsEvents, timeCategories, trackOfHeap, tracksOfTime } from "./tracks.js";
@@ -33,7 +34,9 @@ function trackElement(track, width) {
   categories.forEach((category, index) => {
     context.fillStyle = colourOfCategory(category);
     for (let step = 0; step < steps; step++) {
-      const height = (TRACK_HEIGHT * track.heights[step * categories.length + index]) / track.ceiling;
+      const exact = (TRACK_HEIGHT * track.heights[step * categories.length + index]) / track.ceiling;
+      // A brief span has to be seen all the same.
+      const height = track.own && exact > 0 ? Math.max(exact, 2) : exact;
       const left = Math.round((width * step) / steps);
       const right = Math.round((width * (step + 1)) / steps);
       if (height > 0) context.fillRect(left, TRACK_HEIGHT - (floors[step] += height), right - left, height);
@@ -68,6 +71,7 @@ const drawTracks = memoize((/** @type {number} */ width, /** @type {string} */ _
   // Steps that are too short to have a few samples would show noise.
   const steps = Math.max(1, Math.floor(Math.min(width / 2, timelineSpan().length / (3 * about.period))));
   const tracks = tracksOfTime(steps, passingRows({ ...state, thread: "", isolate: "" }));
+  tracks.unshift(...tracksOfMarks(Math.ceil(width / 2)));
   if (heap.time.length > 0) tracks.unshift(trackOfHeap(Math.ceil(width / 2), passingRows(state)));
   const hadFocus = [...trackList.children].findIndex((line) => line.contains(document.activeElement));
   trackList.replaceChildren(...tracks.map((track) => trackElement(track, width)), rangeLayer);
@@ -75,7 +79,7 @@ const drawTracks = memoize((/** @type {number} */ width, /** @type {string} */ _
   const { categories } = timeCategories();
   const isUsed = (/** @type {number} */ index) =>
     tracks.some(
-      (track) => !track.isOfHeap && track.heights.some((height, at) => height > 0 && at % categories.length === index),
+      (track) => !track.own && track.heights.some((height, at) => height > 0 && at % categories.length === index),
     );
   byId("states").replaceChildren(
     ...categories
@@ -134,8 +138,8 @@ function showStepTip(event) {
   const step = Math.min(steps - 1, Math.floor((steps * (timeAt(event) - from)) / length));
   const lines = categories.map(({ name }, index) => {
     const height = track.heights[step * categories.length + index];
-    const amount = track.isOfHeap ? quantity(height, "bytes") : percent(height, countsEvents ? track.ceiling : 1);
-    return height > 0 ? `${amount} ${name}` : "";
+    if (height === 0) return "";
+    return track.own?.describe(height) ?? `${percent(height, countsEvents ? track.ceiling : 1)} ${name}`;
   });
   showTip([`${track.name}, at ${secondsText(timeAt(event))} s`, ...lines], event);
 }

@@ -19,7 +19,7 @@ import { timelineSpan } from "./span.js";
  * @property {string} id What that filter is set to.
  * @property {Float64Array} heights By step and then by category.
  * @property {number} ceiling The height that fills the track.
- * @property {boolean} isOfHeap
+ * @property {{category: Category, describe: (height: number) => string} | null} own For a track that is not of samples.
  * @typedef {{name: string, colour: [number, number]}} Category The colour is a hue and a chroma.
  */
 
@@ -82,9 +82,7 @@ export function timeCategories() {
 
 /** @param {Track} track */
 export function categoriesOf(track) {
-  /** @type {Category[]} */
-  const ofHeap = [{ name: "live", colour: [300, 0.1] }];
-  return track.isOfHeap ? ofHeap : timeCategories().categories;
+  return track.own ? [track.own.category] : timeCategories().categories;
 }
 
 /** @param {Track} track @param {number} step @param {number} count Of categories. */
@@ -153,7 +151,7 @@ export function tracksOfTime(steps, chosen) {
     for (const [id, { name, shown }] of heaviest) {
       const heights = new Float64Array(steps * categories.length);
       numbers.set(id, tracks.length);
-      tracks.push({ name, note: trackNote(shown), filter, id, heights, ceiling: 0, isOfHeap: false });
+      tracks.push({ name, note: trackNote(shown), filter, id, heights, ceiling: 0, own: null });
     }
     const ofOwner = owners.map(([id]) => numbers.get(id) ?? -1);
     return rows.node.map((_, row) => (passes[row] ? ofOwner[ownerOf(row)] : -1));
@@ -215,6 +213,6 @@ export function trackOfHeap(steps, passes) {
     id: "",
     heights,
     ceiling,
-    isOfHeap: true,
+    own: { category: { name: "live", colour: [300, 0.1] }, describe: (height) => `${quantity(height, "bytes")} live` },
   };
 }

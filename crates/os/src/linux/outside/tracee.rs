@@ -12,6 +12,11 @@ use super::registers::{self, PTRACE_WORDS};
 use crate::linux::descriptor::check;
 use crate::linux::perf::{open_event, set_receiver};
 
+#[cfg(target_env = "gnu")]
+type Request = libc::c_uint;
+#[cfg(target_env = "musl")]
+type Request = libc::c_int;
+
 /// The values of `si_code` for a descriptor that has become ready.
 const POLL_CODES: std::ops::RangeInclusive<i32> = 1..=6;
 const EVENT_STOP: i32 = 128;
@@ -127,7 +132,8 @@ impl Tracee {
 
     /// The first signal that is pending for its whole process. It has to be stopped.
     pub fn pending_for_process(self) -> Option<i32> {
-        let (arguments, mut info) = (libc::ptrace_peeksiginfo_args { off: 0, flags: 1, nr: 1 }, [0_i32; 32]);
+        // The arguments are an offset of 64 bits, the flags and a count.
+        let (arguments, mut info) = ([0_u32, 0, 1, 1], [0_i32; 32]);
         // SAFETY: one `siginfo_t` is asked for, and the buffer is as large.
         unsafe {
             self.request(libc::PTRACE_PEEKSIGINFO, &raw const arguments as usize, info.as_mut_ptr() as usize)
@@ -139,13 +145,13 @@ impl Tracee {
     /// # Safety
     ///
     /// `address` and `data` are what the request takes.
-    unsafe fn request(self, request: libc::c_uint, address: usize, data: usize) -> io::Result<()> {
+    unsafe fn request(self, request: Request, address: usize, data: usize) -> io::Result<()> {
         // SAFETY: passed on to the caller.
         check(unsafe { libc::ptrace(request, self.0 as libc::pid_t, address, data) } as i32).map(drop)
     }
 
     /// For the requests that take only a number. On a stopped tracee they fail only if it has been killed.
-    fn order(self, request: libc::c_uint, number: i32) -> io::Result<()> {
+    fn order(self, request: Request, number: i32) -> io::Result<()> {
         // SAFETY: the kernel writes nothing for these requests.
         unsafe { self.request(request, 0, number as usize) }
     }
@@ -180,7 +186,7 @@ impl Tracee {
     }
 
     /// Reads or writes a set of registers.
-    fn transfer<const N: usize>(self, request: libc::c_uint, set: i32, words: &mut [u64; N]) -> Option<()> {
+    fn transfer<const N: usize>(self, request: Request, set: i32, words: &mut [u64; N]) -> Option<()> {
         // SAFETY: zeros are a valid `iovec`, which then gives the buffer with its length.
         unsafe {
             let mut buffer = libc::iovec { iov_base: words.as_mut_ptr().cast(), ..zeroed() };

@@ -118,7 +118,7 @@ impl Image {
         ))
     }
 
-    fn headers_fingerprint(&self, reader: &Reader) -> Option<u64> {
+    pub fn headers_fingerprint(&self, reader: &Reader) -> Option<u64> {
         let mut buffer = [0; MAX_HEADERS * HEADER_BYTES];
         let bytes = buffer.get_mut(..self.headers.length as usize)?;
         reader.copy(self.headers.start, bytes).map(|()| fingerprint(bytes))

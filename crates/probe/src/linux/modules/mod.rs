@@ -21,7 +21,7 @@ use tickscope_unwind::{Modules, Trust};
 use tickscope_wire::event::{Load, MAX_PATH, Unload};
 
 pub(crate) use self::finder::ModuleFinder;
-use self::image::Image;
+use self::image::{Image, Span};
 pub use self::library::{INDIRECT_FUNCTION, Library, exported};
 pub(crate) use self::loader::forget_parent;
 pub use self::loader::{loads_so_far, lock_may_be_lost, refresh_list};
@@ -75,6 +75,39 @@ pub(crate) fn learn(is_first: bool) {
         is_past_linker |= linker == 0 || extent.contains(&linker);
         true
     });
+}
+
+/// How much the thread-locals of all modules take in each thread, without padding.
+#[cfg(target_env = "musl")]
+pub(crate) fn thread_local_bytes() -> u64 {
+    let mut bytes = 0_u64;
+    loader::for_each(|info| {
+        // SAFETY: the loader gives the address and number of the module's headers.
+        let headers = unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        let locals = headers.iter().find(|header| header.p_type == libc::PT_TLS);
+        bytes = bytes.saturating_add(locals.map_or(0, |locals| locals.p_memsz));
+        true
+    });
+    bytes
+}
+
+/// If the program has no index of its unwind tables, asks `tables` for one. Call it before the first walk.
+///
+/// # Safety
+///
+/// Given a bias, `tables` returns the fingerprint of a file's program headers, the addresses at which its `.eh_frame`
+/// is then loaded, and an index of that.
+pub unsafe fn index_program(tables: impl FnOnce(u64) -> Option<(u64, core::ops::Range<u64>, &'static [u8])>) {
+    if let Some(slot) = table::PERMANENT.first()
+        && let Some(mut program) = KnownModule::load(slot).filter(|program| program.image.index.length == 0)
+        && let Some((headers, frames, index)) = tables(program.image.bias)
+        // SAFETY: the program is never unloaded.
+        && program.image.headers_fingerprint(&unsafe { Reader::in_place() }) == Some(headers)
+    {
+        program.image.frames = Span { start: frames.start, length: frames.end.saturating_sub(frames.start) };
+        program.image.index = Span { start: index.as_ptr() as u64, length: index.len() as u64 };
+        program.store(slot);
+    }
 }
 
 /// The address of the program's path. The loader keeps no name for the program, which by the first sample may have left

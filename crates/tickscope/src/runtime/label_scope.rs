@@ -1,0 +1,118 @@
+//! The labels that a thread has entered and not left. A future that carries labels has a scope of its own, which takes the
+//! thread's place while it is polled.
+
+use std::cell::RefCell;
+use std::sync::Once;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tickscope_os::with_local;
+use tickscope_probe::context::signal_fence;
+use tickscope_probe::link;
+use tickscope_text::say;
+
+use super::labels::Labels;
+
+thread_local! {
+    static SCOPE: RefCell<Scope> = const { RefCell::new(Scope::new(Labels::NONE)) };
+}
+
+/// Names one entry of a scope. No two that exist at once are equal, whatever their threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Entry {
+    Guard {
+        thread: u64,
+        number: u64,
+    },
+    #[cfg(feature = "tracing")]
+    Span(u64),
+}
+
+#[derive(Debug)]
+pub(crate) struct Scope {
+    outermost: Labels,
+    /// Innermost last.
+    entered: Vec<(Entry, Labels)>,
+}
+
+impl Entry {
+    pub fn for_guard() -> Self {
+        static THREADS: AtomicU64 = AtomicU64::new(1);
+        thread_local! {
+            static LAST: std::cell::Cell<(u64, u64)> = const { std::cell::Cell::new((0, 0)) };
+        }
+        let next = with_local(&LAST, |last| {
+            let (thread, number) = last.get();
+            last.set((if thread == 0 { THREADS.fetch_add(1, Relaxed) } else { thread }, number + 1));
+            last.get()
+        });
+        let (thread, number) = next.unwrap_or_default();
+        Self::Guard { thread, number }
+    }
+}
+
+impl Scope {
+    pub const fn new(outermost: Labels) -> Self {
+        Self { outermost, entered: Vec::new() }
+    }
+
+    fn innermost(&mut self) -> &mut Labels {
+        self.entered.last_mut().map_or(&mut self.outermost, |(_, labels)| labels)
+    }
+
+    /// Makes this the calling thread's scope, and becomes the one that it had.
+    #[cfg(feature = "future")]
+    pub fn swap(&mut self) {
+        change(|scope| std::mem::swap(scope, self));
+    }
+}
+
+/// Changes the calling thread's scope, and then has its samples carry the innermost labels. What `work` takes out it has
+/// to return, since labels must outlive the samples that have their id.
+fn change<T>(work: impl FnOnce(&mut Scope) -> T) -> Option<T> {
+    with_local(&SCOPE, |scope| {
+        let mut scope = scope.try_borrow_mut().ok()?;
+        let result = work(&mut scope);
+        signal_fence();
+        link::context().labels.store(scope.innermost().id(), Relaxed);
+        signal_fence();
+        Some(result)
+    })?
+}
+
+pub(crate) fn current() -> Labels {
+    change(|scope| scope.innermost().clone()).unwrap_or_default()
+}
+
+pub(crate) fn replace(labels: Labels) -> Labels {
+    change(|scope| std::mem::replace(scope.innermost(), labels)).unwrap_or_default()
+}
+
+pub(crate) fn enter(entry: Entry, labels: Labels) {
+    change(|scope| scope.entered.push((entry, labels)));
+}
+
+/// Gives an entry other labels, if this thread has entered it.
+#[cfg(feature = "tracing")]
+pub(crate) fn update(entry: Entry, labels: &Labels) {
+    change(|scope| {
+        let (_, own) = scope.entered.iter_mut().rfind(|(other, _)| *other == entry)?;
+        Some(std::mem::replace(own, labels.clone()))
+    });
+}
+
+/// An entry of another scope is left alone, as when a future that holds a guard is dropped.
+pub(crate) fn leave(entry: Entry) {
+    let left = change(|scope| {
+        let index = scope.entered.iter().rposition(|&(other, _)| other == entry)?;
+        Some((scope.entered.remove(index), index < scope.entered.len()))
+    });
+    if let Some(Some((_, true))) = left
+        && (tickscope_probe::is_sampling() || link::agent().is_some())
+    {
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| {
+            say("labels were left out of order, as when a guard is held across `.await`, so some samples have another task's; wrap the future with `Labels::attach`");
+        });
+    }
+}
