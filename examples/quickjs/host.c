@@ -1,8 +1,8 @@
 // A C program that embeds QuickJS, and shows its functions and collections in the profile. usage: host SCRIPT
 //
 //   ./build
-//   cc -O2 -g host.c -o host -I../../crates/capi/include -isystem ../../target/quickjs ../../target/quickjs/libquickjs.a \
-//     ../../target/release/libtickscope.a -pthread -ldl -lm
+//   libraries="../../target/quickjs/libquickjs.a ../../target/release/libtickscope.a -pthread -ldl -lm"
+//   cc -O2 -g host.c -o host -I../../crates/capi/include -isystem ../../target/quickjs $libraries
 //   TICKSCOPE_DIR=profiles ./host chain.js
 #include <quickjs.h>
 #include <stdio.h>

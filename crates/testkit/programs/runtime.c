@@ -1,4 +1,5 @@
-// What a runtime's author needs beyond embedding.c. usage: runtime helpers|namesakes|marks|evals|exits|exits-in-handler|threads
+// What a runtime's author needs beyond embedding.c.
+// usage: runtime helpers|namesakes|marks|evals|exits|exits-in-handler|threads|registered-threads
 #include "library.h"
 
 #define INLINED static inline __attribute__((always_inline))
@@ -71,9 +72,10 @@ BURNER(before_exit)
 
 static void leave(int signal) { exit(signal == SIGALRM ? 7 : 1); }
 
-KEEP void *on_thread(void *unused) {
+KEEP void *on_thread(void *registers) {
+  if (registers) tickscope_register_thread();
   truth("on_thread", call(function("script", 1), 300));
-  return unused;
+  return NULL;
 }
 
 int main(int count, char **words) {
@@ -86,9 +88,9 @@ int main(int count, char **words) {
   if (!strcmp(words[1], "namesakes")) {
     truth("first", call(function("(anonymous)", 1), 200)), truth("second", call(function("(anonymous)", 9), 400));
   }
-  if (!strcmp(words[1], "threads")) {
+  if (strstr(words[1], "threads")) {
     pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, on_thread, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    CHECK(pthread_create(&thread, NULL, on_thread, strstr(words[1], "registered")) == 0 && pthread_join(thread, NULL) == 0);
     CHECK(setuid(getuid()) == 0);
   }
   if (!strncmp(words[1], "exits", 5)) {

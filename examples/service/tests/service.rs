@@ -72,7 +72,10 @@ fn attached_labels_and_the_guards_inside_them_follow_their_task() {
 
 #[test]
 fn spans_become_labels_beside_those_that_are_attached() {
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(LabelLayer::new().field("tenant"))).unwrap();
+    tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(LabelLayer::new().field("tenant")),
+    )
+    .unwrap();
     check_tenants(("span", "parse"), |tenant, milliseconds| {
         let request = async move { parse(milliseconds).instrument(info_span!("parse")).await };
         spawn(request.instrument(info_span!("request", tenant)))
@@ -85,11 +88,14 @@ fn spans_become_labels_beside_those_that_are_attached() {
 #[test]
 fn async_functions_have_the_names_that_they_were_given() {
     let _alone = ALONE.lock();
-    let (runtime, session) = (tokio::runtime::Builder::new_current_thread().build().unwrap(), Session::start().unwrap());
+    let (runtime, session) =
+        (tokio::runtime::Builder::new_current_thread().build().unwrap(), Session::start().unwrap());
     let truths = runtime.block_on(async { [("parse", parse(10).await), ("render", render(400).await)] });
     let folded = folded(&session.stop().unwrap());
     for (name, truth) in truths {
-        assert_near(name, folded.directly(&[name, "burn"]), truth, 0.1);
+        // One that is not inlined has the name of its symbol.
+        let symbol = format!("{name}::{{{{closure}}}}");
+        assert_near(name, folded.directly(&[name, "burn"]) + folded.directly(&[&symbol, "burn"]), truth, 0.1);
     }
 }
 
@@ -100,6 +106,11 @@ fn a_benchmark_gets_a_recording_and_a_flame_graph() {
     profiler.start_profiling("sum", &folder);
     let truth = burn(300);
     profiler.stop_profiling("sum", &folder);
-    assert_near("it", folded(&Profile::open(folder.join("profile.tks")).unwrap()).through(&["burn"]), truth, 0.1);
+    assert_near(
+        "it",
+        folded(&Profile::open(folder.join("profile.tks")).unwrap()).through(&["burn"]),
+        truth,
+        0.1,
+    );
     assert!(std::fs::read_to_string(folder.join("flamegraph.svg")).unwrap().contains("burn"));
 }

@@ -43,6 +43,7 @@ fn version_1_opens_with_the_same_reports() {
         "version-1-events",
         "version-1-waits",
         "version-1-memory",
+        "version-1-marks",
     ] {
         let read = |extension: &str| std::fs::read(folder.join(name).with_extension(extension)).unwrap();
         scratch.write("tickscope.tks", read("tks"));

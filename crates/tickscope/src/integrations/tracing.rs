@@ -61,8 +61,13 @@ impl ChosenFields<'_> {
     }
 }
 
-/// It has a type of its own, because a span's extensions go by type.
-struct SpanLabels(Labels);
+struct SpanLabels {
+    /// Those of the span and its parents.
+    own: Labels,
+    /// The thread's labels as the span was last entered, and those with `own` added. They are seldom others at the next poll.
+    outer: Labels,
+    merged: Labels,
+}
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LabelLayer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
@@ -70,8 +75,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LabelLayer {
         let mut fields = ChosenFields { names: &self.fields, found: vec![("span", span.name().into())] };
         attributes.record(&mut fields);
         let inherited =
-            span.parent().and_then(|parent| Some(parent.extensions().get::<SpanLabels>()?.0.clone()));
-        span.extensions_mut().replace(SpanLabels(fields.added_to(&inherited.unwrap_or_default())));
+            span.parent().and_then(|parent| Some(parent.extensions().get::<SpanLabels>()?.own.clone()));
+        let outer = inherited.unwrap_or_default();
+        let own = fields.added_to(&outer);
+        span.extensions_mut().replace(SpanLabels { merged: own.clone(), own, outer });
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
@@ -79,18 +86,23 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LabelLayer {
         values.record(&mut fields);
         if !fields.found.is_empty()
             && let Some(span) = context.span(id)
-            && let Some(SpanLabels(labels)) = span.extensions_mut().get_mut()
+            && let Some(SpanLabels { own, merged, .. }) = span.extensions_mut().get_mut()
         {
-            *labels = fields.added_to(labels);
-            label_scope::update(Entry::Span(id.into_u64()), labels);
+            (*own, *merged) = (fields.added_to(own), fields.added_to(merged));
+            label_scope::update(Entry::Span(id.into_u64()), merged);
         }
     }
 
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         if let Some(span) = context.span(id)
-            && let Some(SpanLabels(labels)) = span.extensions().get()
+            && let Some(SpanLabels { own, outer, merged }) = span.extensions_mut().get_mut()
         {
-            label_scope::enter(Entry::Span(id.into_u64()), labels.clone());
+            let current = Labels::current();
+            if current.id() != outer.id() {
+                *merged = current.with(own.pairs());
+                *outer = current;
+            }
+            label_scope::enter(Entry::Span(id.into_u64()), merged.clone());
         }
     }
 

@@ -33,8 +33,14 @@ pub fn label(key: &str, value: &str) -> LabelsGuard {
 impl Labels {
     pub(super) const NONE: Self = Self(None);
 
-    pub(super) fn id(&self) -> u64 {
+    pub(crate) fn id(&self) -> u64 {
         self.0.as_ref().map_or(0, |defined| defined.id())
+    }
+
+    /// In order of key.
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        let texts = self.0.as_ref().map_or(&[][..], |defined| defined.texts());
+        texts.chunks_exact(2).map(|pair| (&*pair[0], &*pair[1]))
     }
 
     /// Makes a set of labels. If two pairs have the same key, the later one counts.
@@ -50,10 +56,7 @@ impl Labels {
     /// Returns these labels with `pairs` added. A pair replaces any label that has the same key.
     #[must_use]
     pub fn with<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        // The texts are keys and values in turn, in order of key.
-        let texts = self.0.as_ref().map_or(&[][..], |defined| defined.texts());
-        let mut by_key: BTreeMap<&str, &str> =
-            texts.chunks_exact(2).map(|pair| (&*pair[0], &*pair[1])).collect();
+        let mut by_key = BTreeMap::from_iter(self.pairs());
         for (key, value) in pairs {
             by_key.insert(key, value);
         }
