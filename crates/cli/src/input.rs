@@ -74,7 +74,7 @@ pub struct Input {
     /// Only samples before this many seconds into the recording
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Filters")]
     to: Option<u64>,
-    /// Only stacks with a function whose name contains this text or regular expression
+    /// Only stacks with a function whose name contains this text, or else this regular expression
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     focus: Option<String>,
     /// Only stacks without such a function

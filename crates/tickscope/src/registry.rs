@@ -122,10 +122,12 @@ fn forget(catalog: &mut Catalog, id: u64) {
     catalog.forget(&notice);
 }
 
-/// Returns false if the catalog is in use. An interpreter can run in a callback from under that lock.
+/// Returns false if this thread may hold one of our locks, as when an observer runs an interpreter.
 pub fn add_anchor(address: u64) -> bool {
-    let _no_sampling = NoSampling::begin();
-    let Ok(mut catalog) = CATALOG.try_lock() else { return false };
+    if NoSampling::is_held() || locked::are_abandoned() {
+        return false;
+    }
+    let mut catalog = catalog();
     publish(&Anchor { process: 0, address });
     catalog.add_anchor(address);
     true

@@ -9,7 +9,7 @@ use crate::obstacle::Obstacle;
 use crate::settings::Settings;
 
 /// Raised when anything in this crate changes its layout.
-const PROTOCOL: u64 = 5;
+const PROTOCOL: u64 = 6;
 
 /// What `record` tells each process. In the environment it is decimal numbers between colons, of which the first is
 /// the version of the protocol.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::metric::Metric;
-use crate::model::{Function, NameTest, Profile};
+use crate::model::{Function, NameTest, Profile, without_line};
 
 const MAX_SUGGESTED: usize = 8;
 
@@ -79,8 +79,8 @@ impl<'a> Profile<'a> {
     pub fn look_up(&'a self, typed: &NameTest, place: &str, metric: Metric) -> Lookup<'a> {
         let mut all: Vec<_> = self.candidates(metric).into_iter().map(|(candidate, _)| candidate).collect();
         let name = &*typed.text;
-        let is_whole = |other: &str| other == name;
-        let is_tail = |other: &str| ends_with_parts(other, name);
+        let is_whole = |other: &str| other == name || without_line(other) == name;
+        let is_tail = |other: &str| ends_with_parts(&without_line(other), name);
         for test in
             [&is_whole as &dyn Fn(&str) -> bool, &is_tail, &|other| typed.is_in(other), &typed.pattern]
         {

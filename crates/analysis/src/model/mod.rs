@@ -34,7 +34,7 @@ pub use self::filter::{Filter, NATIVE_CLASS};
 pub use self::idle::LeftOut;
 pub use self::ledger::HeapHistory;
 pub use self::name_test::NameTest;
-pub(crate) use self::namesakes::without_line;
+pub use self::namesakes::without_line;
 pub use self::profile::Profile;
 pub use self::resident::{RESIDENT_PARTS, Reading, ResidentHistory};
 pub(crate) use self::resolve::Resolver;

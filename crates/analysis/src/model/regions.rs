@@ -305,8 +305,7 @@ impl<'a> Namer<'a, '_> {
         for &SourceCall { name, file, line, first_line } in
             lines.iter().skip(1).filter(|call| !call.name.is_empty())
         {
-            let name =
-                self.namesakes.distinct_name(name, file, if first_line == 0 { line } else { first_line });
+            let name = self.namesakes.distinct_name(name, file, first_line);
             let inlined = Function {
                 module,
                 file: if module.is_some() { "" } else { file },

@@ -39,6 +39,7 @@ fn namesakes_in_one_file_are_apart_and_keep_their_names_once_retired() {
         for (name, truth) in [("(anonymous) (line 1)", "first"), ("(anonymous) (line 9)", "second")] {
             assert_near(name, folded.directly(&["call", name]), ran.truth(truth), 0.1);
             assert!(scratch.rows(file).iter().any(|row| row["name"] == name));
+            assert!(scratch.tickscope(&format!("annotate {file} (anonymous)")).run().stderr.contains(name));
         }
     });
 }

@@ -83,7 +83,7 @@ pub struct Arguments {
     /// Go on until every descendant has ended too, as for a program that turns itself into a daemon
     #[arg(long)]
     pub wait_all: bool,
-    /// Set no option in Dart or the JVM; your own perf maps and jitdumps are still read
+    /// Set no option in Dart, the JVM or Go; your own perf maps and jitdumps are still read
     #[arg(long)]
     pub no_runtime_options: bool,
     /// Read no frames of Python, Ruby, PHP, Perl, Lua, Node, Java or Go, and so walk only native stacks
@@ -186,7 +186,7 @@ pub enum EngineChoice {
     Perf,
     /// A CPU timer alone, which is held to the kernel's tick
     CpuTimer,
-    /// Signals sent on a schedule: any rate without perf, but system calls can fail with EINTR. Wall time takes it for auto
+    /// Signals sent on a schedule: any rate without perf, but system calls can fail with EINTR. With wall time, auto is used instead
     Interrupter,
 }
 

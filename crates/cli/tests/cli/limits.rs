@@ -94,13 +94,17 @@ fn what_writes_stacks_out_in_full_refuses_too_many_frames_and_takes_a_part() {
             out.put(&Allocation { stack: leaf, size: 1, ..Allocation::default() });
         }
     });
-    let exports = ["folded", "pprof", "chrome", "speedscope"].map(|name| format!("export -o out -f {name}"));
+    let exports = ["folded", "pprof", "speedscope"].map(|name| format!("export -o out -f {name}"));
     for command in exports.iter().map(String::as_str).chain(["annotate f", "report --leaks"]) {
         capped(&scratch, command).refused(1, "written out in full, are past the limit of 64 frames");
     }
-    for command in
-        ["export -o out -f folded --to 0.0001", "export -o out -f firefox", "export -o out -f html"]
-    {
+    // `chrome` cuts its stacks to Perfetto's depth, and they then fit.
+    for command in [
+        "export -o out -f chrome",
+        "export -o out -f folded --to 0.0001",
+        "export -o out -f firefox",
+        "export -o out -f html",
+    ] {
         assert_eq!(capped(&scratch, command).status, 0, "{command}");
     }
 }

@@ -232,7 +232,9 @@ impl<'a> Encoder<'a> {
             let model::Location { module, address, calls } = &locations[number as usize];
             let lines = calls.iter().rev().map(|call| {
                 let model::Function { name, linkage_name, .. } = &functions[call.function as usize];
-                let function_id = self.function(name, linkage_name, call.file);
+                // A name gains its line when a namesake is first sampled, and a server would take it for another.
+                let name = if self.has_stable_addresses { model::without_line(name) } else { name.into() };
+                let function_id = self.function(&name, linkage_name, call.file);
                 Line { function_id, line: call.line.into() }
             });
             let lines = lines.collect();
@@ -240,7 +242,8 @@ impl<'a> Encoder<'a> {
             let mut address = *address;
             if self.has_stable_addresses && module.is_none() {
                 let place = |call: &model::Call<'_>| {
-                    format!("{}\n{}\n{}\n", functions[call.function as usize].name, call.file, call.line)
+                    let name = model::without_line(&functions[call.function as usize].name);
+                    format!("{name}\n{}\n{}\n", call.file, call.line)
                 };
                 address = stable_address(&String::from_iter(calls.iter().map(place)));
             }

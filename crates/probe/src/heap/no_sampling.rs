@@ -16,7 +16,7 @@ impl NoSampling {
         Self(PhantomData)
     }
 
-    pub(super) fn is_held() -> bool {
+    pub fn is_held() -> bool {
         Block::current().heap.no_sampling.get() != 0
     }
 }

@@ -32,7 +32,7 @@ pub struct Table {
 impl Table {
     /// Whether it has the fields from `set_frame_layout` on.
     pub(crate) fn is_whole(&self) -> bool {
-        self.size >= size_of::<Self>()
+        self.size > core::mem::offset_of!(Self, mark)
     }
 }
 

@@ -3,6 +3,7 @@
 //! Programs call `exit` from signal handlers, in the middle of `malloc` or with a lock of ours held. So the exiting thread
 //! only asks and waits, and the collector thread does the work. The sessions go on, because a later destructor may stop them.
 
+use std::io::Write;
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU32};
@@ -52,6 +53,11 @@ extern "C" fn on_exit() {
         while PROGRESS.load(SeqCst) == stage && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
+    }
+    if PROGRESS.load(SeqCst) != IDLE {
+        // `say` would allocate.
+        let _ = std::io::stderr()
+            .write_all(b"tickscope: the profile could not be written at exit; stop the session first\n");
     }
 }
 

@@ -1,5 +1,6 @@
 //! A runtime puts spans and instants on the timeline with a [`Marker`], and values with a [`Counter`].
 
+use tickscope_probe::heap::NoSampling;
 use tickscope_probe::{self as probe, link, sys};
 use tickscope_wire::event::MarkKind;
 
@@ -39,12 +40,14 @@ fn is_recorded() -> bool {
     probe::is_sampling() || link::recent_agent().is_some()
 }
 
-/// Tells the agent and our own probe. A thread that the engine has not found yet is registered first.
+/// Tells the agent and our own probe. A thread that the engine has not found yet is registered first, unless it is at work
+/// for the profiler: an allocator can mark from under our locks.
 fn record(name: u32, kind: MarkKind, time_ns: u64, value: i64) {
     if let Some(agent) = link::recent_agent() {
         (agent.mark)(name, kind as u8, time_ns, value);
     }
-    if !probe::mark(name, kind as u8, time_ns, value) {
+    if !probe::mark(name, kind as u8, time_ns, value) && !NoSampling::is_held() {
+        let _own_work = NoSampling::begin();
         engine::register_thread();
         probe::mark(name, kind as u8, time_ns, value);
     }

@@ -10,8 +10,8 @@ mod sessions;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicIsize, AtomicU32};
 use std::sync::{Mutex, MutexGuard};
 
 use tickscope::{Code, CodeBuilder};
@@ -50,13 +50,19 @@ thread_local! {
 
 static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
 
+/// The counter that the allocator sets, or zero.
+static HEAP_COUNTER: AtomicU32 = AtomicU32::new(0);
+
 struct Counting;
 
 // SAFETY: it is the system's allocator, with counts that allocate nothing.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        LIVE_BYTES.fetch_add(layout.size() as isize, Relaxed);
+        let live = LIVE_BYTES.fetch_add(layout.size() as isize, Relaxed);
+        if let counter @ 1.. = HEAP_COUNTER.load(Relaxed) {
+            tickscope::Counter::from_raw(counter).set(live as i64);
+        }
         // SAFETY: passed on to the caller.
         unsafe { System.alloc(layout) }
     }

@@ -306,3 +306,15 @@ fn brief_threads_that_register_are_counted() {
     let truth = (0..200).map(|_| thread::spawn(brief).join().unwrap()).sum();
     assert_near("brief threads", folded(&session.stop().unwrap()).through(&["first"]), truth, 0.2);
 }
+
+#[test]
+fn an_allocator_can_set_a_counter() {
+    let (_alone, session) = (alone(), Session::start().unwrap());
+    crate::HEAP_COUNTER.store(Counter::new("live bytes").as_raw(), std::sync::atomic::Ordering::Relaxed);
+    thread::spawn(|| black_box(vec![first(200)])).join().unwrap();
+    let profile = session.stop().unwrap();
+    crate::HEAP_COUNTER.store(0, std::sync::atomic::Ordering::Relaxed);
+    let mut trace = Vec::new();
+    profile.export(Format::Chrome, &mut trace).unwrap();
+    assert!(String::from_utf8(trace).unwrap().contains(r#""name":"live bytes""#));
+}

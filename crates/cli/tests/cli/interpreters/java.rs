@@ -121,7 +121,11 @@ fn the_chain_shows_down_to_zlib_and_the_report_folds_the_jvm_away() {
             "{ran:?}"
         );
         let folded = java.scratch.folded("");
-        let in_zlib = ["Chain.compress", "java.util.zip.Deflater.deflate", "deflate"];
+        // One overload calls another.
+        let frames = folded.0.iter().flat_map(|(stack, _)| stack);
+        let overloads = frames.filter(|name| name.starts_with("java.util.zip.Deflater.deflate (line "));
+        assert!(std::collections::BTreeSet::from_iter(overloads).len() >= 2, "{folded}");
+        let in_zlib = ["Chain.compress", "deflate"];
         let in_chain = folded.through(&[&["start_thread", "Chain.main"], &CHAIN[..], &in_zlib].concat());
         assert!(10 * in_chain > 8 * folded.through(&["Chain.run"]), "{folded}");
         assert_whole(&folded, 0.99);
