@@ -35,7 +35,8 @@ function fillInstants(ofSeries, heights) {
   let count = 0;
   for (const at of ofSeries) {
     const share = (marks.time[at] - from) / length;
-    if (share >= 0 && share <= 1) heights[Math.min(Math.floor(share * heights.length), heights.length - 1)] += marks.count[at];
+    if (share >= 0 && share <= 1)
+      heights[Math.min(Math.floor(share * heights.length), heights.length - 1)] += marks.count[at];
     if (marks.time[at] >= range.from && marks.time[at] < range.to) count += marks.count[at];
   }
   return quantity(count, "count");
@@ -46,7 +47,11 @@ function fillCounter(ofSeries, heights) {
   const { from, length } = timelineSpan();
   for (let step = -1, next = 0, value = 0; step < heights.length; step++) {
     let most = value;
-    for (; next < ofSeries.length && marks.time[ofSeries[next]] <= from + (length * (step + 1)) / heights.length; next++)
+    for (
+      ;
+      next < ofSeries.length && marks.time[ofSeries[next]] <= from + (length * (step + 1)) / heights.length;
+      next++
+    )
       most = Math.max(most, (value = marks.value[ofSeries[next]]));
     if (step >= 0) heights[step] = most;
   }
@@ -68,7 +73,10 @@ export function tracksOfMarks(steps) {
       instant: (/** @type {number} */ height) => `${quantity(height, "count")} here`,
       counter: counterText,
     }[kind];
-    const own = { category: { name: kind, colour: /** @type {[number, number]} */ ([MARK_HUES[kind], 0.14]) }, describe };
+    const own = {
+      category: { name: kind, colour: /** @type {[number, number]} */ ([MARK_HUES[kind], 0.14]) },
+      describe,
+    };
     const title = hasProcesses ? `${name} ${pid}` : name;
     return [{ name: title, note, filter: "", id: "", heights, ceiling: Math.max(1, ...heights), own }];
   });
