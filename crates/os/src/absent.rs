@@ -33,6 +33,10 @@ pub fn is_privileged() -> bool {
     false
 }
 
+pub fn vdso_start() -> Option<u64> {
+    None
+}
+
 pub fn process_name() -> String {
     std::env::current_exe().unwrap_or_default().file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::LittleEndian;
+use object::elf::FileHeader64;
 use object::read::elf::ProgramHeader;
 use rustc_hash::FxHashMap;
-use tickscope_os::mappings::{Mapped, as_path, executable_mappings, is_deleted};
+use tickscope_os::mappings::{as_path, executable_mappings, is_deleted};
 use tickscope_os::process::{Process, ProcessMemory};
 use tickscope_wire::event::Load;
 use tickscope_wire::fingerprint;
@@ -178,11 +179,17 @@ fn verified(mut file: ModuleFile, load: &Load<Vec<u8>>) -> Option<ModuleFile> {
 
 /// A copy of this process's vDSO. Every process on a kernel has the same one.
 pub(crate) fn own_vdso() -> Option<ModuleFile> {
-    let Mapped { addresses, .. } =
-        executable_mappings("self").into_iter().find(|mapped| mapped.path == Path::new("[vdso]"))?;
-    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-    if Process::current().open_memory()?.read(addresses.start, &mut bytes) != bytes.len() {
-        return None;
-    }
+    // The list of mappings would give its extent too, but can take so long to read that new threads go unsampled.
+    let (start, memory) = (tickscope_os::vdso_start()?, Process::current().open_memory()?);
+    let read = |length: usize| {
+        let mut bytes = vec![0; length];
+        (memory.read(start, &mut bytes) == length).then_some(bytes)
+    };
+    let first = read(size_of::<FileHeader64<LittleEndian>>())?;
+    let (header, _) = object::from_bytes::<FileHeader64<LittleEndian>>(&first).ok()?;
+    // The section headers come last.
+    let headers_bytes =
+        usize::from(header.e_shnum.get(LittleEndian)) * usize::from(header.e_shentsize.get(LittleEndian));
+    let bytes = read(header.e_shoff.get(LittleEndian) as usize + headers_bytes)?;
     Some(ModuleFile::in_memory(Path::new(VDSO), bytes))
 }

@@ -70,6 +70,12 @@ pub fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
+/// Where the kernel has put this process's vDSO.
+pub fn vdso_start() -> Option<u64> {
+    // SAFETY: `getauxval` has no requirements.
+    Some(unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) }).filter(|&start| start != 0)
+}
+
 pub fn process_name() -> String {
     let name = std::fs::read("/proc/self/comm").unwrap_or_default();
     String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned()
