@@ -93,7 +93,21 @@ impl Waits {
     /// The probe's key for a thread that the sampler has this key for.
     pub fn probes_key(&mut self, key: ThreadKey) -> ThreadKey {
         let unknown = ThreadKey { serial: key.serial | SAMPLERS_SERIAL, ..key };
-        *self.keys.entry(key).or_insert_with(|| self.keys_by_tid.get(&key.tid).copied().unwrap_or(unknown))
+        let probes = self.keys.entry(key).or_insert(unknown);
+        // The sampler can meet a new thread before the thread has announced itself.
+        if *probes == unknown
+            && let Some(&announced) = self.keys_by_tid.get(&key.tid)
+        {
+            *probes = announced;
+            // The sleep that it is in will not be walked again.
+            if let Some(mut sleep) =
+                self.threads.get_mut(&unknown).and_then(|thread| thread.last_sleep.take())
+            {
+                sleep.sample.thread = announced;
+                self.threads.entry(announced).or_default().last_sleep = Some(sleep);
+            }
+        }
+        *probes
     }
 
     pub fn take_sample(
@@ -238,6 +252,28 @@ mod tests {
         }
         waits.settle(u64::MAX, &catalog, accept);
         blamed
+    }
+
+    #[test]
+    fn a_thread_that_the_sampler_meets_first_gets_the_probes_key_and_keeps_its_sleep() {
+        let (mut waits, catalog) = (Waits::new(MS), Mutex::new(Catalog::default().for_other_process()));
+        let (samplers, probes) = (ThreadKey { tid: 7, serial: 1 }, ThreadKey { tid: 7, serial: 5 });
+        let sleep = SampleHeader {
+            thread: waits.probes_key(samplers),
+            source: Source::Asleep,
+            ..SampleHeader::default()
+        };
+        waits.take_sample(sleep, &[1], &[], &catalog, &mut |_| {});
+        waits.note_thread(7, probes);
+
+        let (thread, mut charged) = (waits.probes_key(samplers), Vec::new());
+        let time = WallTime { thread, time_ns: MS, amount_ns: MS, wait: HOLDING, running_since_ns: None };
+        waits.take_time(time, &mut |update| {
+            if let Update::Sample(sample, frames, _) = update {
+                charged.push((sample.thread, sample.wall_ns, frames.to_vec()));
+            }
+        });
+        assert_eq!(charged, [(probes, MS, vec![1])]);
     }
 
     #[test]
