@@ -250,6 +250,25 @@ fn alloy_s_differences_of_successive_scrapes_fit_and_add_up_to_what_was_allocate
 }
 
 #[test]
+fn what_went_to_other_is_not_counted_again_when_its_function_gains_a_namesake() {
+    let allocations = [("load", 1, 5000), ("emit", 10, 100), ("check", 20, 50), ("emit", 30, 7)];
+    let mut totals = RunningTotals::default();
+    for (count, samples) in [(3, 2), (4, usize::MAX)] {
+        let mut recording = Synthetic::with_heap();
+        for &(name, line, size) in &allocations[..count] {
+            let frame = recording.guest_frame(name, line);
+            recording.allocate_frames(size, &[frame]);
+        }
+        let recording = Recording::from_bytes(recording.bytes()).unwrap();
+        let profile = Profile::build(&recording, &Filter::default(), &mut |_| {}).unwrap();
+        let sums = Sums::of(&profile, Metric::AllocBytes);
+        let scrape = Pprof::parse(&totals.gzipped(&sums, Limits { samples, ..Limits::NONE }).unwrap());
+        let allocated = allocations[..count].iter().map(|(_, _, size)| *size as i64).sum::<i64>();
+        assert_eq!(scrape.sum("alloc_space", ""), allocated);
+    }
+}
+
+#[test]
 fn alloy_can_tell_apart_stacks_that_differ_only_in_interpreted_frames() {
     let recording = Recording::from_bytes(crate::mixed::python().read("tickscope.tks")).unwrap();
     let filter = Filter { hide_native: true, ..Filter::default() };

@@ -114,6 +114,19 @@ impl Synthetic {
         id
     }
 
+    /// A frame on the first line of a guest function in `app.js`.
+    pub fn guest_frame(&mut self, name: &str, line: u32) -> u64 {
+        let id = self.uses.len() as u64 + 1;
+        let texts = [name, "app.js"].into_iter().map(Into::into).collect();
+        self.uses.push(Reference::Definition(Arc::new(Definition {
+            id,
+            texts,
+            line,
+            ..Definition::default()
+        })));
+        Frame::interpreted(id as u32, line).0
+    }
+
     /// What `work` adds is in an isolate and a state, and has the isolate's name as its tenant.
     pub fn inside(&mut self, isolate: &str, state: &str, work: impl FnOnce(&mut Self)) {
         let (isolate, labels, state) =

@@ -67,6 +67,16 @@ pub(super) fn labels_of<'a>(
     unclaimed.chain(own()).filter(|(_, text)| !text.is_empty()).collect()
 }
 
+/// What tells a location's calls from others in the same way in every profile. A name gains its line only when a namesake
+/// is first sampled, so that is left out.
+pub(super) fn stable_text(profile: &Profile<'_>, calls: &[model::Call<'_>]) -> String {
+    let place = |call: &model::Call<'_>| {
+        let name = model::without_line(&profile.functions[call.function as usize].name);
+        format!("{name}\n{}\n{}\n", call.file, call.line)
+    };
+    calls.iter().map(place).collect()
+}
+
 /// An address above those of any program, which readers that take addresses for signed numbers can still hold.
 fn stable_address(place: &str) -> u64 {
     fingerprint(place.as_bytes()) >> 2 | 1 << 62
@@ -241,11 +251,7 @@ impl<'a> Encoder<'a> {
             let mapping_id = module.map_or(0, |module| self.mapping_ids[module as usize]);
             let mut address = *address;
             if self.has_stable_addresses && module.is_none() {
-                let place = |call: &model::Call<'_>| {
-                    let name = model::without_line(&functions[call.function as usize].name);
-                    format!("{name}\n{}\n{}\n", call.file, call.line)
-                };
-                address = stable_address(&String::from_iter(calls.iter().map(place)));
+                address = stable_address(&stable_text(self.profile, calls));
             }
             self.location_ids[number as usize] = self.new_location(mapping_id, address, lines);
         }

@@ -10,7 +10,7 @@ use std::io;
 use rustc_hash::FxHashMap;
 use tickscope_analysis::model::Profile;
 
-use super::encoder::Values;
+use super::encoder::{Values, stable_text};
 use super::service::{Limits, Sample, Sums, add, gzip};
 
 /// Allocated objects and bytes, which are the first two of a heap's values. The others are what is live.
@@ -35,9 +35,7 @@ fn location_hashes(profile: &Profile<'_>) -> Vec<u64> {
     let hashes = profile.locations.iter().map(|location| {
         let mut hasher = DefaultHasher::new();
         location.module.map(|_| location.address).hash(&mut hasher);
-        for call in &location.calls {
-            (&profile.functions[call.function as usize].name, call.file, call.line).hash(&mut hasher);
-        }
+        stable_text(profile, &location.calls).hash(&mut hasher);
         hasher.finish()
     });
     hashes.collect()
