@@ -220,16 +220,11 @@ impl Input {
         self.profile_folding(recording, !self.show_runtime)
     }
 
-    /// Like [`Self::profile`], for a command that is asked about one function. If all that passes the `tests` of its name
+    /// Like [`Self::profile`], for a command that is asked about one function. If all that the name means
     /// has been folded away, the runtime is shown after all.
-    pub fn profile_showing<'a>(
-        &self,
-        recording: &'a Recording,
-        name: &str,
-        tests: &[&dyn Fn(&str) -> bool],
-    ) -> Result<Profile<'a>, Failure> {
+    pub fn profile_showing<'a>(&self, recording: &'a Recording, name: &str) -> Result<Profile<'a>, Failure> {
         let profile = self.profile(recording)?;
-        if !profile.has_folded_away(tests) {
+        if !profile.has_folded_away(&name_test(name)) {
             return Ok(profile);
         }
         drop(profile);

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use crate::metric::Metric;
-use crate::model::{Function, NameTest, Profile, without_line};
+use crate::model::{Function, NameTest, Profile};
 
 const MAX_SUGGESTED: usize = 8;
 
+#[derive(Clone, Copy)]
 pub struct Candidate<'a> {
     pub function: u32,
     pub name: &'a str,
@@ -32,11 +33,6 @@ fn likeness(name: &str, other: &str) -> usize {
         .windows(2)
         .filter(|pair| other.as_bytes().windows(2).any(|own| own == *pair))
         .count()
-}
-
-/// Whether `parts` are the last parts of a qualified name, such as `run` of `App.run` or of Ruby's `App#run`.
-pub fn ends_with_parts(name: &str, parts: &str) -> bool {
-    name.strip_suffix(parts).is_some_and(|path| path.ends_with([':', '.', '$', '#', '\\']))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -75,30 +71,18 @@ impl<'a> Profile<'a> {
         candidates
     }
 
-    /// The whole name counts first, then its last parts, then any text in it, and then a pattern. `place` is a part of a path.
+    /// `place` is a part of a path.
     pub fn look_up(&'a self, typed: &NameTest, place: &str, metric: Metric) -> Lookup<'a> {
         let mut all: Vec<_> = self.candidates(metric).into_iter().map(|(candidate, _)| candidate).collect();
-        let name = &*typed.text;
-        let is_whole = |other: &str| other == name || without_line(other) == name;
-        let is_tail = |other: &str| ends_with_parts(&without_line(other), name);
-        for test in
-            [&is_whole as &dyn Fn(&str) -> bool, &is_tail, &|other| typed.is_in(other), &typed.pattern]
-        {
-            let is_it =
-                |candidate: &mut Candidate<'a>| test(candidate.name) && candidate.place.contains(place);
-            let mut found: Vec<_> = all.extract_if(.., is_it).collect();
-            found.sort_by_key(|candidate| Reverse(candidate.amount));
-            match &found[..] {
-                [] => {}
-                // Two builds of one file cannot be told apart by name, so the heavier serves.
-                [first, rest @ ..]
-                    if rest.iter().all(|other| (other.name, other.place) == (first.name, first.place)) =>
-                {
-                    return Lookup::One(first.function);
-                }
-                _ => return Lookup::Several(found),
-            }
+        let in_place = all.iter().copied().filter(|candidate| candidate.place.contains(place));
+        let mut found = typed.closest(in_place, |candidate| candidate.name);
+        found.sort_by_key(|candidate| Reverse(candidate.amount));
+        if let [first, rest @ ..] = &found[..] {
+            // Two builds of one file cannot be told apart by name, so the heavier serves.
+            let is_one = rest.iter().all(|other| (other.name, other.place) == (first.name, first.place));
+            return if is_one { Lookup::One(first.function) } else { Lookup::Several(found) };
         }
+        let name = &*typed.text;
         let is_alike = |candidate: &Candidate<'a>| {
             2 * likeness(name, candidate.name) >= name.len().saturating_sub(1).max(2)
         };

@@ -11,5 +11,5 @@ mod loops;
 mod version;
 mod x86_64;
 
-pub use self::lookup::{Candidate, Lookup, ends_with_parts};
+pub use self::lookup::{Candidate, Lookup};
 pub use self::version::{Counts, Flow, Instruction, Missing, SourceLine, Syntax, Tally, Version};

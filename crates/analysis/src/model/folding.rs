@@ -6,7 +6,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::code::{Function, Node};
+use super::code::Node;
+use super::name_test::NameTest;
 use super::profile::Profile;
 use super::roles::Role;
 use super::row::Row;
@@ -39,17 +40,10 @@ impl Profile<'_> {
         }
     }
 
-    /// Whether a name that a user gave means only functions that have been folded. The first of the tests that some
-    /// function passes decides.
-    pub fn has_folded_away(&self, tests: &[&dyn Fn(&str) -> bool]) -> bool {
-        for test in tests {
-            let matching: Vec<&Function<'_>> =
-                self.functions.iter().filter(|function| test(&function.name)).collect();
-            if !matching.is_empty() {
-                return self.folded.is_some() && matching.iter().all(|function| function.is_folded);
-            }
-        }
-        false
+    /// Whether a name that a user gave means only functions that have been folded.
+    pub fn has_folded_away(&self, typed: &NameTest) -> bool {
+        let meant = typed.closest(&self.functions, |function| &function.name);
+        self.folded.is_some() && !meant.is_empty() && meant.iter().all(|function| function.is_folded)
     }
 
     fn role_of(&self, node: usize) -> Role {

@@ -1,19 +1,50 @@
 //! A [`NameTest`] is what a user has typed to choose functions.
 
+use super::namesakes::without_line;
+
 /// Names are full of brackets and stars, so what was typed counts as a pattern only if no name has it as text.
 pub struct NameTest {
     pub text: String,
     pub pattern: Box<dyn Fn(&str) -> bool>,
 }
 
+/// How a name matches what was typed, closest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum NameMatch {
+    /// With or without the line that tells it from its namesakes.
+    Whole,
+    /// The last parts of a qualified name, such as `run` of `App.run` or of Ruby's `App#run`.
+    LastParts,
+    Text,
+    Pattern,
+}
+
 impl NameTest {
-    pub fn is_in(&self, name: &str) -> bool {
-        name.contains(&self.text)
+    fn match_of(&self, name: &str) -> Option<NameMatch> {
+        let bare = without_line(name);
+        let qualifiers = [name, &bare].map(|name| name.strip_suffix(&self.text));
+        if qualifiers.contains(&Some("")) {
+            Some(NameMatch::Whole)
+        } else if qualifiers.iter().flatten().any(|path| path.ends_with([':', '.', '$', '#', '\\'])) {
+            Some(NameMatch::LastParts)
+        } else if name.contains(&self.text) {
+            Some(NameMatch::Text)
+        } else {
+            (self.pattern)(name).then_some(NameMatch::Pattern)
+        }
     }
 
-    /// Whether each of the names passes.
+    /// For a command that is asked about one function: the items whose names match most closely.
+    pub fn closest<T>(&self, items: impl IntoIterator<Item = T>, name_of: impl Fn(&T) -> &str) -> Vec<T> {
+        let matched =
+            Vec::from_iter(items.into_iter().filter_map(|item| Some((self.match_of(name_of(&item))?, item))));
+        let closest = matched.iter().map(|(how, _)| *how).min();
+        matched.into_iter().filter(|(how, _)| Some(*how) == closest).map(|(_, item)| item).collect()
+    }
+
+    /// For a filter: whether each of the names passes.
     pub(super) fn among<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Vec<bool> {
-        let as_text = Vec::from_iter(names.clone().map(|name| self.is_in(name)));
+        let as_text = Vec::from_iter(names.clone().map(|name| name.contains(&self.text)));
         if as_text.contains(&true) { as_text } else { names.map(&self.pattern).collect() }
     }
 }

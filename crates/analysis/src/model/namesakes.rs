@@ -30,18 +30,18 @@ impl<'a> Namesakes<'a> {
     /// The name to show. `first_line` is zero if it is not known.
     pub fn distinct_name(&self, name: &'a str, file: &'a str, first_line: u32) -> String {
         if first_line > 0 && self.0.contains(&(name, file)) {
-            format!("{name}{MARK}{first_line})")
+            format!("{name}{BEFORE_LINE}{first_line})")
         } else {
             name.into()
         }
     }
 }
 
-const MARK: &str = " (line ";
+const BEFORE_LINE: &str = " (line ";
 
 /// A name without the line that tells it from its namesakes. That moves with every edit.
 pub fn without_line(name: &str) -> std::borrow::Cow<'_, str> {
-    let parts = name.rsplit_once(MARK).and_then(|(bare, rest)| Some((bare, rest.split_once(')')?)));
+    let parts = name.rsplit_once(BEFORE_LINE).and_then(|(bare, rest)| Some((bare, rest.split_once(')')?)));
     match parts {
         Some((bare, (line, tier))) if line.parse::<u32>().is_ok() => format!("{bare}{tier}").into(),
         _ => name.into(),

@@ -220,11 +220,11 @@ impl CallTree {
     pub fn bottom_up(&self, least: u64) -> Vec<TreeRow<'_>> {
         let leaves = (0..).zip(&self.nodes).filter(|(_, node)| node.own > 0);
         let starts = leaves.map(|(node, &Node { own, .. })| Reached { node, amount: own });
-        self.callers_from(starts.collect(), least, usize::MAX)
+        self.callers_from(starts.collect(), least)
     }
 
     /// Like [`Self::bottom_up`], from the functions that pass `test`, and with what their callees spent.
-    pub fn callers_of(&self, test: impl Fn(&str) -> bool, least: u64, levels: usize) -> Vec<TreeRow<'_>> {
+    pub fn callers_of(&self, test: impl Fn(&str) -> bool, least: u64) -> Vec<TreeRow<'_>> {
         let passes: Vec<bool> = self.labels.iter().map(|label| test(&label.name)).collect();
         let mut nesting = Nesting::new(self.labels.len());
         let mut starts = Vec::new();
@@ -234,24 +234,22 @@ impl CallTree {
                 starts.push(Reached { node, amount: total });
             }
         }
-        self.callers_from(starts, least, levels)
+        self.callers_from(starts, least)
     }
 
     /// Only the paths that are kept are ever made: all of them would take depth times leaves.
-    fn callers_from(&self, starts: Vec<Reached>, least: u64, levels: usize) -> Vec<TreeRow<'_>> {
+    fn callers_from(&self, starts: Vec<Reached>, least: u64) -> Vec<TreeRow<'_>> {
         let mut rows = Vec::new();
         let mut waiting = self.group_by_label(starts, 0, least);
         while let Some(Callers { label, depth, total, mut reached }) = waiting.pop() {
             let own_amounts = reached.iter().map(|at| self.nodes[at.node as usize].own);
             let own = if depth == 0 { own_amounts.fold(0, u64::saturating_add) } else { 0 };
             rows.push(TreeRow { label: self.label(label), depth, own, total });
-            if depth + 1 < levels {
-                for at in &mut reached {
-                    at.node = self.nodes[at.node as usize].parent;
-                }
-                reached.retain(|at| at.node != 0);
-                waiting.extend(self.group_by_label(reached, depth + 1, least));
+            for at in &mut reached {
+                at.node = self.nodes[at.node as usize].parent;
             }
+            reached.retain(|at| at.node != 0);
+            waiting.extend(self.group_by_label(reached, depth + 1, least));
         }
         rows
     }

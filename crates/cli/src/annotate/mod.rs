@@ -11,7 +11,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::{ColorChoice, ValueEnum};
-use tickscope_analysis::annotate::{Candidate, Lookup, Syntax, ends_with_parts};
+use tickscope_analysis::annotate::{Candidate, Lookup, Syntax};
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
 use tickscope_text::{counted, inert, percent};
@@ -77,14 +77,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     let recording = arguments.input.open(std::slice::from_ref(&arguments.file))?;
     let metric = arguments.input.metric(&recording, None)?;
     let profile = match &arguments.function {
-        Some(name) => {
-            let (is_whole, is_tail) =
-                (|other: &str| other == name, |other: &str| ends_with_parts(other, name));
-            let test = name_test(name);
-            let tests =
-                [&is_whole as &dyn Fn(&str) -> bool, &is_tail, &|other| test.is_in(other), &test.pattern];
-            arguments.input.profile_showing(&recording, name, &tests)?
-        }
+        Some(name) => arguments.input.profile_showing(&recording, name)?,
         None => arguments.input.profile(&recording)?,
     };
     profile.allow_for_whole_stacks(Some(metric)).map_err(too_large)?;

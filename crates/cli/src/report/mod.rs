@@ -10,6 +10,7 @@ pub mod table;
 mod text;
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Instant;
@@ -142,14 +143,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     input.hides_idle.set(!arguments.idle && matches!(metric, Metric::Wall | Metric::OffCpu));
     let profile = match &arguments.callers {
-        Some(Some(name)) => {
-            let test = name_test(name);
-            input.profile_showing(
-                &recording,
-                name,
-                &[&|other| other == name, &|other| test.is_in(other), &test.pattern],
-            )?
-        }
+        Some(Some(name)) => input.profile_showing(&recording, name)?,
         // A process can be resident with no sample.
         _ if arguments.memory => input.build(&recording, false)?,
         _ => input.profile(&recording)?,
@@ -279,16 +273,16 @@ impl Arguments {
         })
     }
 
-    /// The callers of the function with exactly this name, or else of those that match it.
+    /// The callers of the functions that match the name most closely.
     fn callers_of<'a>(&self, tree: &'a CallTree, name: &str) -> Result<Vec<TreeRow<'a>>, Failure> {
-        let is_exact = |other: &str| other == name;
-        let typed = name_test(name);
-        for test in [&is_exact as &dyn Fn(&str) -> bool, &|other| typed.is_in(other), &typed.pattern] {
-            if let Some(heaviest) = tree.callers_of(test, 0, 1).first() {
-                return Ok(tree.callers_of(test, self.least(heaviest.total), usize::MAX));
-            }
-        }
-        Err(Failure::new(format!("no sampled function matches '{name}'; `tickscope report` lists them")))
+        let meant = name_test(name).closest(tree.flat(), |row| &row.label.name);
+        let Some(heaviest) = meant.iter().map(|row| row.total).max() else {
+            return Err(Failure::new(format!(
+                "no sampled function matches '{name}'; `tickscope report` lists them"
+            )));
+        };
+        let names = HashSet::<&str>::from_iter(meant.iter().map(|row| &*row.label.name));
+        Ok(tree.callers_of(|name| names.contains(name), self.least(heaviest)))
     }
 
     fn regions<'a>(&self, profile: &'a Profile<'a>) -> Vec<(u32, &'a Region<'a>)> {

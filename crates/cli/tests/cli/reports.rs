@@ -49,6 +49,22 @@ fn trees_run_from_the_roots_and_from_the_leaves() {
 }
 
 #[test]
+fn a_name_means_the_functions_that_match_it_most_closely() {
+    let mut recording = Synthetic::new();
+    for (count, name, line) in
+        [(1, "run", 1), (2, "run", 9), (3, "App.stop", 20), (4, "App.stop", 30), (5, "run_until_stop", 40)]
+    {
+        let frame = recording.guest_frame(name, line);
+        recording.add_frames(count, &[frame]);
+    }
+    let scratch = recording.save();
+    assert_eq!(outline(&scratch, "--callers=run"), ["run (line 9) 2 2", "run (line 1) 1 1"]);
+    assert_eq!(outline(&scratch, "--callers=stop"), ["App.stop (line 30) 4 4", "App.stop (line 20) 3 3"]);
+    assert_eq!(outline(&scratch, "--callers=until"), ["run_until_stop 5 5"]);
+    assert_eq!(outline(&scratch, "--callers=^run.*9"), ["run (line 9) 2 2"]);
+}
+
+#[test]
 fn rows_can_be_lines_modules_threads_or_processes() {
     let scratch = example();
     let line = json!({"name": "copy", "kind": "native", "module": "demo", "file": "/src/demo.c", "line": 30, "self": 55 * MS, "total": 55 * MS});
