@@ -133,6 +133,8 @@ impl PerfPool {
         key.tid
     }
 
+    pub fn add_by_outer_id(&mut self, _: ThreadKey) {}
+
     pub fn choose(&mut self, _: TimerChoice, _: impl FnMut(Counter)) {}
 
     pub fn open_due(&mut self, _: Option<&mut PerfOpener>, _period_ns: u64, _: impl FnMut(Counter)) {}

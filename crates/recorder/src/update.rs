@@ -112,6 +112,20 @@ pub enum Update<'a> {
     Count(Counter, u64),
 }
 
+impl Update<'_> {
+    /// The thread that it is about, if it is about one.
+    pub fn thread_mut(&mut self) -> Option<&mut ThreadKey> {
+        match self {
+            Self::Metadata(Metadata::Thread { key: thread, .. })
+            | Self::Sample(SampleHeader { thread, .. }, ..)
+            | Self::Switch(IsolateSwitch { thread, .. }, _)
+            | Self::Mark(Mark { thread, .. }, _)
+            | Self::Allocation(Allocation { thread, .. }, ..) => Some(thread),
+            _ => None,
+        }
+    }
+}
+
 /// Whoever takes an engine's updates: a [`crate::Pipeline`], or something in front of one or more.
 pub trait Subscriber {
     fn accept(&mut self, process: ProcessId, update: &Update<'_>);

@@ -23,6 +23,7 @@ use super::interpreters::{Finder, ProcessInterpreters};
 use super::interrupter::{Interrupter, Rounds};
 use super::outside_samples::OutsideSamples;
 use super::pace::Pace;
+use super::thread_keys::ThreadKeys;
 use super::title::TitleWatch;
 use super::waits::Waits;
 
@@ -31,6 +32,11 @@ const SAMPLE_DELAY_NS: u64 = 100_000_000;
 
 /// Only the command reads runtimes and their logs. Testing this keeps the readers out of a program that links the library.
 const READS_RUNTIMES: bool = cfg!(feature = "record");
+
+/// A reader that only the command's targets can have.
+fn in_command<T>(reader: &mut Option<T>) -> Option<&mut T> {
+    if READS_RUNTIMES { reader.as_mut() } else { None }
+}
 
 /// What an engine keeps for all of its processes together.
 pub(super) struct Intake {
@@ -89,6 +95,8 @@ pub(super) struct Target {
     pub descriptors: Option<Descriptors>,
     /// `None` without wall time, and where the interrupter samples sleepers too.
     waits: Option<Waits>,
+    /// It is empty without `waits`.
+    keys: ThreadKeys,
     /// It reads the sampler's arena, in a process that also has a probe's.
     sleepers_reader: ArenaReader,
     /// The threads that the last sweep found ended, if the sampler may have more of them.
@@ -156,6 +164,7 @@ impl Intake {
             outside: None,
             descriptors: None,
             waits: (self.wall_clock && HAS_TIMERS).then(|| Waits::new(self.settings.period_ns)),
+            keys: ThreadKeys::default(),
             sleepers_reader: ArenaReader::new(pid),
             ending: Vec::new(),
             title: TitleWatch::new(),
@@ -215,8 +224,8 @@ impl Intake {
                 ArenaEvent::NewThread { key, wants_timer } => {
                     self.met_something_new |= wants_timer;
                     let tid = target.threads.add(key, wants_timer);
-                    if let Some(waits) = &mut target.waits {
-                        waits.note_thread(tid, key);
+                    if target.waits.is_some() {
+                        target.keys.announce(tid, key);
                     }
                     if self.settings.interrupter && wants_timer {
                         target.interrupter.watch(key, tid, signal::FROM_COLLECTOR, self.rounds.last_ns());
@@ -236,31 +245,30 @@ impl Intake {
                     {
                         self.debug_frames.offer(&load, file, arena);
                     }
-                    if READS_RUNTIMES && let Some(interpreters) = &mut target.interpreters {
+                    if let Some(interpreters) = in_command(&mut target.interpreters) {
                         interpreters.note_load(&load, file.as_ref());
                     }
-                    if READS_RUNTIMES && let Some(descriptors) = &mut target.descriptors {
+                    if let Some(descriptors) = in_command(&mut target.descriptors) {
                         descriptors.note_load(&load, file.as_ref());
                         gdb_jit::retire(&mut lock(&target.catalog), load.start..load.end, load.time_ns);
                     }
                     accept(Update::Metadata(Metadata::Load(load, file)));
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Unload(unload))) => {
-                    if READS_RUNTIMES && let Some(interpreters) = &mut target.interpreters {
+                    if let Some(interpreters) = in_command(&mut target.interpreters) {
                         interpreters
                             .forget_code(unload.start..unload.start.saturating_add(1), unload.time_ns);
                     }
                     accept(Update::Metadata(Metadata::Unload(unload)));
                 }
                 ArenaEvent::NamesLost => {
-                    if READS_RUNTIMES && let Some(interpreters) = &mut target.interpreters {
+                    if let Some(interpreters) = in_command(&mut target.interpreters) {
                         interpreters.ask_for_names_again();
                     }
                 }
                 ArenaEvent::Interpreter(interpreter) => {
-                    if READS_RUNTIMES
-                        && let Some(info) =
-                            target.interpreters.as_mut().and_then(|known| known.meet(*interpreter))
+                    if let Some(info) =
+                        in_command(&mut target.interpreters).and_then(|known| known.meet(*interpreter))
                     {
                         accept(Update::Metadata(Metadata::Interpreter(info)));
                     }
@@ -272,6 +280,7 @@ impl Intake {
                         };
                         sample = weighed;
                     }
+                    sample.thread = target.keys.for_probes_key(sample.thread);
                     let mut pass_on = |update: Update<'_>| match (update, &mut target.waits) {
                         (Update::Sample(sample, frames, references), Some(waits)) => {
                             waits.take_sample(sample, frames, references, &target.catalog, accept);
@@ -291,16 +300,19 @@ impl Intake {
                         waits.take_time(time, accept);
                     }
                 }
-                ArenaEvent::Update(update) => {
+                ArenaEvent::Update(mut update) => {
+                    if let Some(thread) = update.thread_mut() {
+                        *thread = target.keys.for_probes_key(*thread);
+                    }
                     target.audit.note(&update);
                     accept(update);
                 }
             });
         self.fullest = self.fullest.max(fullest);
-        if READS_RUNTIMES && let Some(interpreters) = &mut target.interpreters {
+        if let Some(interpreters) = in_command(&mut target.interpreters) {
             interpreters.search(&mut self.finder, arena);
         }
-        if READS_RUNTIMES && let Some(descriptors) = &mut target.descriptors {
+        if let Some(descriptors) = in_command(&mut target.descriptors) {
             let nameless =
                 lock(&target.catalog).external.as_ref().map_or(0, |external| external.nameless_frames);
             descriptors.search(&mut self.descriptor_finder, arena, nameless);
@@ -316,9 +328,9 @@ impl Intake {
             target.sleepers_reader.read(arena, &mut self.buffer, &target.catalog, sys::now_ns(), |event| {
                 match event {
                     ArenaEvent::Update(Update::Metadata(Metadata::Thread { key, name })) => {
-                        let key = waits.probes_key(key);
+                        let key = target.keys.for_samplers_key(key);
                         if key.tid != 0 {
-                            target.threads.add(key, false);
+                            target.threads.add_by_outer_id(key);
                         }
                         accept(Update::Metadata(Metadata::Thread { key, name }));
                     }
@@ -327,19 +339,19 @@ impl Intake {
                         accept(Update::Metadata(Metadata::Load(load, file)));
                     }
                     ArenaEvent::Interpreter(interpreter) => {
-                        if READS_RUNTIMES
-                            && let Some(info) =
-                                target.interpreters.as_mut().and_then(|known| known.meet(*interpreter))
+                        if let Some(info) =
+                            in_command(&mut target.interpreters).and_then(|known| known.meet(*interpreter))
                         {
                             accept(Update::Metadata(Metadata::Interpreter(info)));
                         }
                     }
                     ArenaEvent::Update(Update::Sample(sample, frames, references)) => {
-                        let sample = SampleHeader { thread: waits.probes_key(sample.thread), ..sample };
+                        let sample =
+                            SampleHeader { thread: target.keys.for_samplers_key(sample.thread), ..sample };
                         waits.take_sample(sample, frames, references, &target.catalog, accept);
                     }
                     ArenaEvent::WallTime(time) => {
-                        let time = WallTime { thread: waits.probes_key(time.thread), ..time };
+                        let time = WallTime { thread: target.keys.for_samplers_key(time.thread), ..time };
                         waits.take_time(time, accept);
                     }
                     ArenaEvent::Update(update @ (Update::Count(..) | Update::LateCode(_))) => accept(update),
@@ -362,6 +374,7 @@ impl Intake {
         }
         if !ended.is_empty() {
             self.drain(target, arena, subscriber);
+            target.keys.forget(&mut ended);
             if let Some(waits) = &mut target.waits {
                 waits.forget(&ended, &target.catalog, &mut |update| subscriber.accept(target.id, &update));
             }
@@ -371,8 +384,8 @@ impl Intake {
 
     /// Takes note of a thread that may never announce itself. The interrupter's signals to it will carry `value`.
     pub fn watch(&self, target: &mut Target, key: ThreadKey, value: u64) {
-        if let Some(waits) = &mut target.waits {
-            waits.note_thread(key.tid, key);
+        if target.waits.is_some() {
+            target.keys.announce(key.tid, key);
         }
         if self.settings.interrupter {
             target.interrupter.watch(key, key.tid, value, self.rounds.last_ns());

@@ -15,6 +15,7 @@ mod interrupter;
 mod outside_samples;
 mod pace;
 mod regions;
+mod thread_keys;
 mod thread_search;
 mod title;
 mod waits;

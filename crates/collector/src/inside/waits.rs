@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tickscope_recorder::catalog::{Catalog, Reference};
 use tickscope_recorder::{SampleHeader, Update, lock};
 use tickscope_wire::event::{Frame, Source, ThreadKey, WallTime};
@@ -18,8 +18,6 @@ const KEPT_NS: u64 = 200_000_000;
 const SETTLING_NS: u64 = 10_000_000;
 /// Time that has found no sample in this long gets the last stack that did for its kind, or a stand-in.
 const PATIENCE_NS: u64 = 1_000_000_000;
-/// Keeps the sampler's serial numbers apart from the probe's.
-const SAMPLERS_SERIAL: u32 = 1 << 31;
 
 type Accept<'a> = &'a mut dyn FnMut(Update<'_>);
 
@@ -75,39 +73,11 @@ pub struct Waits {
     unsettled: Vec<WallTime>,
     /// When old debts were last looked for.
     paid_ns: u64,
-    /// The probe's key for each thread, by its id in our namespace, and by the sampler's key.
-    keys_by_tid: FxHashMap<u32, ThreadKey>,
-    keys: FxHashMap<ThreadKey, ThreadKey>,
 }
 
 impl Waits {
     pub fn new(period_ns: u64) -> Self {
-        let (threads, unsettled, keys_by_tid, keys) = Default::default();
-        Self { period_ns, threads, unsettled, paid_ns: 0, keys_by_tid, keys }
-    }
-
-    pub fn note_thread(&mut self, tid: u32, key: ThreadKey) {
-        self.keys_by_tid.insert(tid, key);
-    }
-
-    /// The probe's key for a thread that the sampler has this key for.
-    pub fn probes_key(&mut self, key: ThreadKey) -> ThreadKey {
-        let unknown = ThreadKey { serial: key.serial | SAMPLERS_SERIAL, ..key };
-        let probes = self.keys.entry(key).or_insert(unknown);
-        // The sampler can meet a new thread before the thread has announced itself.
-        if *probes == unknown
-            && let Some(&announced) = self.keys_by_tid.get(&key.tid)
-        {
-            *probes = announced;
-            // The sleep that it is in will not be walked again.
-            if let Some(mut sleep) =
-                self.threads.get_mut(&unknown).and_then(|thread| thread.last_sleep.take())
-            {
-                sleep.sample.thread = announced;
-                self.threads.entry(announced).or_default().last_sleep = Some(sleep);
-            }
-        }
-        *probes
+        Self { period_ns, threads: FxHashMap::default(), unsettled: Vec::new(), paid_ns: 0 }
     }
 
     pub fn take_sample(
@@ -168,9 +138,6 @@ impl Waits {
                 thread.pay_old_debts(key, u64::MAX, self.period_ns, catalog, accept);
             }
         }
-        let ended = FxHashSet::from_iter(ended);
-        self.keys_by_tid.retain(|_, key| !ended.contains(key));
-        self.keys.retain(|_, key| !ended.contains(key));
     }
 }
 
@@ -252,28 +219,6 @@ mod tests {
         }
         waits.settle(u64::MAX, &catalog, accept);
         blamed
-    }
-
-    #[test]
-    fn a_thread_that_the_sampler_meets_first_gets_the_probes_key_and_keeps_its_sleep() {
-        let (mut waits, catalog) = (Waits::new(MS), Mutex::new(Catalog::default().for_other_process()));
-        let (samplers, probes) = (ThreadKey { tid: 7, serial: 1 }, ThreadKey { tid: 7, serial: 5 });
-        let sleep = SampleHeader {
-            thread: waits.probes_key(samplers),
-            source: Source::Asleep,
-            ..SampleHeader::default()
-        };
-        waits.take_sample(sleep, &[1], &[], &catalog, &mut |_| {});
-        waits.note_thread(7, probes);
-
-        let (thread, mut charged) = (waits.probes_key(samplers), Vec::new());
-        let time = WallTime { thread, time_ns: MS, amount_ns: MS, wait: HOLDING, running_since_ns: None };
-        waits.take_time(time, &mut |update| {
-            if let Update::Sample(sample, frames, _) = update {
-                charged.push((sample.thread, sample.wall_ns, frames.to_vec()));
-            }
-        });
-        assert_eq!(charged, [(probes, MS, vec![1])]);
     }
 
     #[test]

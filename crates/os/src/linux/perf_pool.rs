@@ -59,6 +59,11 @@ impl PerfPool {
         tid
     }
 
+    /// Takes note of a thread for [`Self::sweep`]. If it is new, its key has its id in our namespace.
+    pub fn add_by_outer_id(&mut self, key: ThreadKey) {
+        self.threads.entry(key).or_insert(PooledThread { tid: key.tid, ..PooledThread::default() });
+    }
+
     /// Ends a thread's event, or has it given one again.
     pub fn choose(&mut self, choice: TimerChoice, mut count: impl FnMut(Counter)) {
         let thread = self.thread(choice.thread);
