@@ -60,6 +60,15 @@ impl Scope {
         self.entered.last_mut().map_or(&mut self.outermost, |(_, labels)| labels)
     }
 
+    /// Takes an entry out. Also says whether it crossed a guard's: a guard that is held across `.await` is left before entries
+    /// that came later, or outlives its future's span. Spans alone may end in any order.
+    fn remove(&mut self, entry: Entry) -> Option<(Labels, bool)> {
+        let index = self.entered.iter().rposition(|&(other, _)| other == entry)?;
+        let since = &self.entered[index..];
+        let crossed = since.len() > 1 && since.iter().any(|(other, _)| matches!(other, Entry::Guard { .. }));
+        Some((self.entered.remove(index).1, crossed))
+    }
+
     /// Makes this the calling thread's scope, and becomes the one that it had.
     #[cfg(feature = "future")]
     pub fn swap(&mut self) {
@@ -81,7 +90,9 @@ fn change<T>(work: impl FnOnce(&mut Scope) -> T) -> Option<T> {
 }
 
 pub(crate) fn current() -> Labels {
-    change(|scope| scope.innermost().clone()).unwrap_or_default()
+    with_local(&SCOPE, |scope| Some(scope.try_borrow_mut().ok()?.innermost().clone()))
+        .flatten()
+        .unwrap_or_default()
 }
 
 pub(crate) fn replace(labels: Labels) -> Labels {
@@ -103,16 +114,38 @@ pub(crate) fn update(entry: Entry, labels: &Labels) {
 
 /// An entry of another scope is left alone, as when a future that holds a guard is dropped.
 pub(crate) fn leave(entry: Entry) {
-    let left = change(|scope| {
-        let index = scope.entered.iter().rposition(|&(other, _)| other == entry)?;
-        Some((scope.entered.remove(index), index < scope.entered.len()))
-    });
-    if let Some(Some((_, true))) = left
+    if let Some(Some((_, true))) = change(|scope| scope.remove(entry))
         && (tickscope_probe::is_sampling() || link::agent().is_some())
     {
         static WARNED: Once = Once::new();
         WARNED.call_once(|| {
-            say("labels were left out of order, as when a guard is held across `.await`, so some samples have another task's; wrap the future with `Labels::attach`");
+            say("labels were left out of order; if a guard is held across `.await`, samples get another task's labels, so wrap the future with `Labels::attach`");
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Enters all, and leaves the first.
+    fn is_crossed(entries: &[Entry]) -> bool {
+        let mut scope = Scope::new(Labels::NONE);
+        scope.entered.extend(entries.iter().map(|&entry| (entry, Labels::NONE)));
+        scope.remove(entries[0]).unwrap().1
+    }
+
+    #[test]
+    fn a_guard_is_crossed_if_it_is_left_before_a_later_one() {
+        assert!(!is_crossed(&[Entry::for_guard()]));
+        assert!(is_crossed(&[Entry::for_guard(), Entry::for_guard()]));
+    }
+
+    #[test]
+    #[cfg(feature = "tracing")]
+    fn spans_may_cross_each_other_but_not_a_guard() {
+        assert!(!is_crossed(&[Entry::Span(1), Entry::Span(2)]));
+        assert!(is_crossed(&[Entry::Span(1), Entry::for_guard()]));
+        assert!(is_crossed(&[Entry::for_guard(), Entry::Span(1)]));
     }
 }
