@@ -29,6 +29,10 @@ pub fn with_local<T, R>(key: &'static std::thread::LocalKey<T>, work: impl FnOnc
 
 pub fn sleep_precisely() {}
 
+pub fn drops_locals_only_at_exit() -> bool {
+    false
+}
+
 pub fn is_privileged() -> bool {
     false
 }

@@ -1,5 +1,7 @@
 // What a runtime's author needs beyond embedding.c.
-// usage: runtime helpers|namesakes|marks|evals|exits|exits-in-handler|threads|registered-threads
+// usage: runtime helpers|namesakes|marks|evals|exits|exits-in-handler|freed|main-ends|threads|registered-threads
+#include <glob.h>
+
 #include "library.h"
 
 #define INLINED static inline __attribute__((always_inline))
@@ -72,6 +74,12 @@ BURNER(before_exit)
 
 static void leave(int signal) { exit(signal == SIGALRM ? 7 : 1); }
 
+// It stands for a handler that frees what other threads use, after which the exit must not be held up.
+static void count_profiles(void) {
+  glob_t found;
+  truth("profiles", glob("out/*.tks", 0, NULL, &found) == 0 ? (long)found.gl_pathc : 0);
+}
+
 KEEP void *on_thread(void *registers) {
   if (registers) tickscope_register_thread();
   truth("on_thread", call(function("script", 1), 300));
@@ -87,6 +95,12 @@ int main(int count, char **words) {
   if (!strcmp(words[1], "evals")) evals();
   if (!strcmp(words[1], "namesakes")) {
     truth("first", call(function("(anonymous)", 1), 200)), truth("second", call(function("(anonymous)", 9), 400));
+  }
+  if (!strcmp(words[1], "freed")) atexit(count_profiles);
+  if (!strcmp(words[1], "main-ends")) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, on_thread, words) == 0);
+    pthread_exit(NULL);
   }
   if (strstr(words[1], "threads")) {
     pthread_t thread;

@@ -106,6 +106,14 @@ fn a_program_that_exits_keeps_its_profiles_and_its_status() {
 }
 
 #[test]
+fn the_profile_is_written_before_exit_handlers_run_but_not_when_only_the_main_thread_ends() {
+    let scratch = linked("runtime.c", SHARED);
+    assert_eq!(run_to_exit(&scratch, "./runtime", "freed").truth("profiles"), 1);
+    let ran = run_to_exit(&scratch, "./runtime", "main-ends");
+    assert_near("on_thread", scratch.folded("own.tks").through(&["on_thread"]), ran.truth("on_thread"), 0.1);
+}
+
+#[test]
 fn a_fully_static_program_has_whole_stacks_on_threads_and_fibers() {
     // The linker warns of glibc's functions that load libraries, which Rust's own library refers to.
     for flags in ["-static", "-static-pie"].map(|mode| format!("{mode} {STATIC} -Wl,--gc-sections")) {

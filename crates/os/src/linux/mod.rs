@@ -26,8 +26,8 @@ pub use perf_pool::PerfPool;
 pub use profiler_thread::{ProfilerThread, exit_for_the_program, wait, with_local, without_signals};
 pub use seccomp_trial::SeccompTrial;
 pub use setup::{
-    at_exit, check_timers_allowed, claim_signal, is_privileged, others_were_killed, prepare_once,
-    process_name, vdso_start,
+    at_exit, check_timers_allowed, claim_signal, drops_locals_only_at_exit, is_privileged,
+    others_were_killed, prepare_once, process_name, vdso_start,
 };
 pub use thread_list::ThreadList;
 pub use unit_costs::UnitCosts;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Once;
 
-use tickscope_probe::{after_fork, forgo_kernel_copies, install, prepare, signal};
+use tickscope_probe::{after_fork, forgo_kernel_copies, install, prepare, signal, sys};
 
 use super::fork::in_forked_children;
 use super::seccomp_trial::SeccompTrial;
@@ -56,6 +56,15 @@ fn stay_loaded() {
 pub fn at_exit(run: extern "C" fn()) {
     // SAFETY: the function is a safe one, and cannot unwind.
     unsafe { libc::atexit(run) };
+}
+
+/// Whether the calling thread's locals are dropped only by `exit`, which glibc does for the thread that began the program.
+pub fn drops_locals_only_at_exit() -> bool {
+    // The thread of a forked child has the process's id too. But if `pthread_create` made it, its descriptor is above its stack.
+    let on_stack = 0_u8;
+    // SAFETY: `pthread_self` has no requirements.
+    let descriptor = unsafe { libc::pthread_self() } as usize;
+    cfg!(target_env = "gnu") && sys::tid() == sys::pid() && descriptor < (&raw const on_stack).addr()
 }
 
 /// Always false here: exit handlers run with all threads alive.

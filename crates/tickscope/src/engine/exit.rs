@@ -2,6 +2,8 @@
 //!
 //! Programs call `exit` from signal handlers, in the middle of `malloc` or with a lock of ours held. So the exiting thread
 //! only asks and waits, and the collector thread does the work. The sessions go on, because a later destructor may stop them.
+//!
+//! Other threads run on meanwhile, so the wait should come before the program's exit handlers free what those threads use.
 
 use std::io::Write;
 use std::sync::Once;
@@ -32,6 +34,22 @@ static WATCHED_PID: AtomicU32 = AtomicU32::new(0);
 pub(super) fn install_handler() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| os::at_exit(on_exit));
+    if os::drops_locals_only_at_exit() {
+        os::with_local(&MAIN_THREAD, |_| {});
+    }
+}
+
+/// It is dropped before any exit handler runs.
+struct MainThread;
+
+thread_local! {
+    static MAIN_THREAD: MainThread = const { MainThread };
+}
+
+impl Drop for MainThread {
+    fn drop(&mut self) {
+        on_exit();
+    }
 }
 
 /// Call it when the sessions have changed. The callbacks of other destinations may refer to what has gone by the exit.
@@ -72,10 +90,10 @@ pub(super) fn take_profiles(state: &mut State) -> Option<Vec<Delivery>> {
         };
         let (pending, format) = (session.pipeline.store.snapshot(), session.options.format);
         deliveries.push(Delivery { pending, stem: process_stem(), destination, format });
-        deliveries
-            .extend(state.isolates.iter().filter_map(|(&id, isolate)| session.remove_isolate(id, isolate)));
+        deliveries.extend(session.remove_isolates(&state.isolates));
         session.options.destination = None;
     }
+    note_sessions(state);
     Some(deliveries)
 }
 

@@ -144,8 +144,7 @@ pub(crate) fn stop(id: SessionId, wants_profile: bool) -> Result<(Option<Pending
     let session = state.session(id)?;
     let options = session.options.clone();
     let whole = (wants_profile || options.destination.is_some()).then(|| session.pipeline.store.snapshot());
-    let deliveries =
-        isolates.iter().filter_map(|(&id, isolate)| session.remove_isolate(id, isolate)).collect();
+    let deliveries = session.remove_isolates(&isolates);
     remove(state, id);
     Ok((whole, options, deliveries))
 }

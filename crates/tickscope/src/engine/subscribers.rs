@@ -112,6 +112,10 @@ impl SessionState {
             format: self.options.format,
         })
     }
+
+    pub fn remove_isolates(&mut self, isolates: &BTreeMap<IsolateId, LivingIsolate>) -> Vec<Delivery> {
+        isolates.iter().filter_map(|(&id, isolate)| self.remove_isolate(id, isolate)).collect()
+    }
 }
 
 fn start_of(options: &Options, perf_refusal: Option<io::Error>) -> Start {
