@@ -72,7 +72,11 @@ static void code(void) {
   INVALID("`lines`", tickscope_code_register(CODE(.address = 4096, .length = 8, .line_count = 1), &old));
   tickscope_inlined crossing[] = {{{0, 4}, "a", NULL, 0}, {{2, 6}, "b", NULL, 0}};
   INVALID("nest", tickscope_code_register(CODE(.address = 4096, .length = 8, .inlined = crossing, .inlined_count = 2), &old));
-  TRY(tickscope_code_register(CODE(.address = 4096, .length = 8), &old));
+  // To a program that was built with the first release's header, the fields from `frames` on are other memory.
+  tickscope_code_info *shorter = CODE(.address = 4096, .length = 8, .frame_count = 1);
+  INVALID("`frames`", tickscope_code_register(shorter, &old));
+  shorter->size = offsetof(tickscope_code_info, frames);
+  TRY(tickscope_code_register(shorter, &old));
   TRY(tickscope_code_register(CODE(.address = 4100, .length = 8), &new));
   INVALID("registered over", tickscope_code_move(old, 8192));
   TRY(tickscope_code_retire(old)), TRY(tickscope_code_move(new, 8192)), TRY(tickscope_code_retire(new));
