@@ -136,7 +136,7 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         }
         Ok(())
     })?;
-    let with_markers = Vec::from_iter(by_thread.keys().copied());
+    let mut unsampled = BTreeSet::from_iter(by_thread.keys().copied());
     let mut threads = List::begin(out, "threads")?;
     // For each process, the index of its first thread in the file.
     let mut first_threads = BTreeMap::new();
@@ -169,7 +169,6 @@ pub(super) fn write(profile: &Profile<'_>, metric: Metric, out: &mut impl Write)
         }
         write_thread(&layout, heading, spans, &markers, threads.next_item()?)
     };
-    let mut unsampled = BTreeSet::from_iter(with_markers);
     layout.for_each_thread(|number, spans| {
         unsampled.remove(&number);
         add_thread(number, spans)

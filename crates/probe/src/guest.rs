@@ -139,7 +139,7 @@ impl Guest for Interpreter<'_, '_> {
     }
 
     fn frame_layout(&self, address: u64) -> Option<FrameLayout> {
-        let table = table::chosen().filter(|table| table.is_whole()).unwrap_or(&OWN);
+        let table = table::chosen().filter(|table| table.has_every_field()).unwrap_or(&OWN);
         FrameLayout::from_word((table.frame_layout)(address))
     }
 }

@@ -66,8 +66,8 @@ pub fn agent() -> Option<&'static Table> {
 
 /// The agent's table, if the program runs under one that is as new as this copy.
 #[inline]
-pub fn recent_agent() -> Option<&'static Table> {
-    agent().filter(|agent| agent.is_whole())
+pub fn up_to_date_agent() -> Option<&'static Table> {
+    agent().filter(|agent| agent.has_every_field())
 }
 
 /// The agent's table if it has been chosen. This never looks for it, which an allocator must not do.

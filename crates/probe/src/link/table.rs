@@ -30,8 +30,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// Whether it has the fields from `set_frame_layout` on.
-    pub(crate) fn is_whole(&self) -> bool {
+    /// An older copy's table ends before `set_frame_layout`.
+    pub(crate) fn has_every_field(&self) -> bool {
         self.size > core::mem::offset_of!(Self, mark)
     }
 }

@@ -87,7 +87,7 @@ impl Frames {
             mark(at(range.start), at(range.end), true);
         }
 
-        let set_layout = link::recent_agent().unwrap_or(&link::OWN).set_frame_layout;
+        let set_layout = link::up_to_date_agent().unwrap_or(&link::OWN).set_frame_layout;
         let mut start = addresses.start;
         let mut word = if self.layouts.is_empty() { 0 } else { FrameLayout::of_size(0).0.to_word() };
         for &(offset, layout) in &self.layouts {

@@ -37,13 +37,13 @@ pub struct Counter(u32);
 
 #[inline]
 fn is_recorded() -> bool {
-    probe::is_sampling() || link::recent_agent().is_some()
+    probe::is_sampling() || link::up_to_date_agent().is_some()
 }
 
 /// Tells the agent and our own probe. A thread that the engine has not found yet is registered first, unless it is at work
 /// for the profiler: an allocator can mark from under our locks.
 fn record(name: u32, kind: MarkKind, time_ns: u64, value: i64) {
-    if let Some(agent) = link::recent_agent() {
+    if let Some(agent) = link::up_to_date_agent() {
         (agent.mark)(name, kind as u8, time_ns, value);
     }
     if !probe::mark(name, kind as u8, time_ns, value) && !NoSampling::is_held() {

@@ -158,11 +158,14 @@ pub(super) fn for_each<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
     unsafe { libc::dl_iterate_phdr(Some(visit_one::<F>), (&raw mut visit).cast()) };
 }
 
+pub(super) fn program_headers(info: &libc::dl_phdr_info) -> &[libc::Elf64_Phdr] {
+    // SAFETY: the loader gives the address and number of the module's headers.
+    unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) }
+}
+
 /// All the addresses that a module takes up.
 pub(super) fn extent(info: &libc::dl_phdr_info) -> core::ops::Range<u64> {
-    // SAFETY: the loader gives the address and number of the module's headers.
-    let headers = unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-    let loads = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+    let loads = || program_headers(info).iter().filter(|header| header.p_type == libc::PT_LOAD);
     let start = loads().map(|load| load.p_vaddr.wrapping_sub(load.p_offset)).next().unwrap_or(0);
     let end = loads().map(|load| load.p_vaddr.saturating_add(load.p_memsz)).max().unwrap_or(0);
     info.dlpi_addr.wrapping_add(start)..info.dlpi_addr.wrapping_add(end)

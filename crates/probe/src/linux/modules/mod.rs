@@ -82,9 +82,7 @@ pub(crate) fn learn(is_first: bool) {
 pub(crate) fn thread_local_bytes() -> u64 {
     let mut bytes = 0_u64;
     loader::for_each(|info| {
-        // SAFETY: the loader gives the address and number of the module's headers.
-        let headers = unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        let locals = headers.iter().find(|header| header.p_type == libc::PT_TLS);
+        let locals = loader::program_headers(info).iter().find(|header| header.p_type == libc::PT_TLS);
         bytes = bytes.saturating_add(locals.map_or(0, |locals| locals.p_memsz));
         true
     });
