@@ -180,6 +180,9 @@ impl Sampler {
             true => (Source::KernelTick, 0),
             false => (Source::Perf, std::mem::take(&mut self.threads.get_mut(&tid)?.carried_ns)),
         };
+        if self.options.event.is_none() && self.processes.get(&task.pid)?.unseen_in_copies().is_some() {
+            self.count(tid, Counter::GuestsUnseenNs, weight + carried_ns);
+        }
         self.add_kernel_frames(&mut walked, stack.kernel_addresses());
         self.write(tid, time_ns, source, weight + carried_ns, Some(walked))
     }

@@ -120,6 +120,8 @@ counters! {
     RunsInterrupted = "runs_interrupted",
     /// Spans, instants and values of counters that were dropped to leave room for samples.
     LostMarks = "lost_marks",
+    /// CPU time whose samples lack an interpreter's frames, because they are copies of the stack.
+    GuestsUnseenNs = "guests_unseen_ns",
 }
 
 impl Counter {

@@ -56,6 +56,7 @@ fn words(counter: Counter) -> (&'static str, &'static str) {
         CodeLogEntriesUndated => ("Entries of a perf map that reused an address", "The last name counts for the whole run"),
         SleepsUnread => ("Sleeps whose stack could not be read", "Their time is right, but not where it was spent"),
         UnseenKernelNs => ("Kernel time that has no stack", "It is under [kernel], and not under its callers"),
+        GuestsUnseenNs => ("CPU time that lacks an interpreter's frames", "It is under native callers only, so guest functions' totals are low"),
         ProcessCpuNs => ("CPU time by the kernel's clocks", "The samples should add up to about this much"),
         PeakResidentBytes => ("Most memory that a process had resident", "It includes code, stacks and files besides the heap"),
         ThreadsAllocating => ("Threads that allocated", "One that allocated little may have no sample"),

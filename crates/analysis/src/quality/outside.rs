@@ -54,5 +54,12 @@ pub(super) fn advice(contents: &Contents, totals: &Totals) -> Vec<String> {
             duration(unseen_ns)
         ));
     }
+    let guests_unseen_ns = contents.counter(Counter::GuestsUnseenNs);
+    if share(guests_unseen_ns, totals.cpu_ns) >= 0.01 {
+        notes.push(format!(
+            "{} of the CPU time has only native callers, so it is missing from the totals of the script's functions. From outside, an interpreter's frames cannot be read while it is in the kernel. To have them, start the program with `tickscope record --`.",
+            percent(guests_unseen_ns, totals.cpu_ns)
+        ));
+    }
     notes
 }

@@ -51,6 +51,23 @@ fn python() {
 }
 
 #[test]
+fn kernel_time_that_lacks_a_script_s_frames_is_owned_up_to() {
+    let Some(()) = crate::needs_kernel_frames() else { return };
+    let Some(subject) = subjects("python3", "py").last() else { return };
+    let scratch = &subject.scratch;
+    let script = "import os\ndef draw():\n while True: os.urandom(1 << 20)\ndraw()";
+    let running = Running::start(scratch.command(&subject.interpreter).args(["-c", script]));
+    wait_until("the script runs", || {
+        scratch.tickscope(&format!("dump --pid {}", running.pid())).succeeds().stdout.contains("draw")
+    });
+    let ran = scratch.tickscope(&format!("record --duration 0.5 --pid {}", running.pid())).succeeds();
+    assert!(ran.stderr.contains("of the CPU time has only native callers"), "{}", ran.stderr);
+    let folded = scratch.folded("");
+    let unseen_ns = crate::number(&scratch.report("")["quality"]["counters"]["guests_unseen_ns"]);
+    assert_eq!(unseen_ns, folded.total() - folded.through(&["draw"]));
+}
+
+#[test]
 fn ruby() {
     check_attached("ruby", "rb", ["Object#outer", "Object#middle", "Object#inner"]);
 }
