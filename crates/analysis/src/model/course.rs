@@ -2,6 +2,8 @@
 
 use std::ops::AddAssign;
 
+use crate::totals::Amount;
+
 /// A block that is freed at once is temporary if it lived for less than this.
 pub(super) const TEMPORARY_NS: u64 = 1_000_000;
 /// The other blocks that were freed are told apart at these lifetimes.
@@ -19,6 +21,8 @@ pub struct Course {
     pub(super) first_blocks: u64,
     pub(super) last_blocks: u64,
     pub(super) lasting_blocks: u64,
+    /// What was allocated after the moment at which live amounts are taken.
+    pub allocated_later: Amount,
 }
 
 impl AddAssign for Course {
@@ -30,6 +34,7 @@ impl AddAssign for Course {
         self.first_blocks += other.first_blocks;
         self.last_blocks += other.last_blocks;
         self.lasting_blocks += other.lasting_blocks;
+        self.allocated_later += other.allocated_later;
     }
 }
 

@@ -175,10 +175,13 @@ impl<'a> Ledger<'a> {
             self.accounts.len() as u32 - 1
         });
         let amount = Amount::of(allocation);
-        let totals = &mut self.accounts[account as usize].totals;
+        let Account { totals, course, .. } = &mut self.accounts[account as usize];
         totals.blocks += 1;
         if !is_carried {
             totals.allocated += amount;
+            if self.history.live_at_ns.is_some_and(|moment_ns| time_ns > moment_ns) {
+                course.allocated_later += amount;
+            }
         }
         self.add(Event {
             time_ns,

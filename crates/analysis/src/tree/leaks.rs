@@ -15,6 +15,7 @@ pub struct Leak<'a> {
     pub class: Option<&'a str>,
     /// What stands above a stack that is not whole.
     pub marker: Option<&'static str>,
+    /// They count what was allocated up to the moment of the live amounts.
     pub totals: Totals,
     /// What it gained over the second half of the run, if it kept rising. Otherwise zero.
     pub growth: u64,
@@ -46,7 +47,8 @@ impl<'a> Profile<'a> {
             by_path.entry(key_of(row)).or_default().1 += *course;
         }
         let mut leaks = Vec::new();
-        for ((path, class, marker), (totals, course)) in by_path {
+        for ((path, class, marker), (mut totals, course)) in by_path {
+            totals.allocated -= course.allocated_later;
             if totals.live.objects > 0 && totals.live.bytes >= least_bytes {
                 let outward = paths.steps(path, 0).into_iter();
                 let calls = outward.map(|(_, node)| calls[paths.key(node) as usize]).collect();

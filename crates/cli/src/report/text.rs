@@ -29,6 +29,12 @@ impl Printer<'_> {
             if self.metric.is_of_heap() && self.metric != Metric::MappedBytes && shows_stacks {
                 self.sparkline()?;
             }
+            // The other notes come last, where a long list hides them.
+            if let Body::Leaks(_) = body
+                && let Some(note) = self.profile.shutdown_note()
+            {
+                self.note(&note)?;
+            }
             writeln!(self.out)?;
             match body {
                 Body::Leaks(leaks) => self.leaks(leaks)?,

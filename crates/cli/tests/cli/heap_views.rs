@@ -76,6 +76,22 @@ fn leaks_sizes_and_the_timeline_are_reported() {
 }
 
 #[test]
+fn leaks_point_to_the_moment_before_a_shutdown_and_count_allocations_up_to_it() {
+    let mut recording = Synthetic::with_heap();
+    let blocks = [100; 8].map(|size| recording.allocate(size, &["serve"]));
+    for block in blocks.into_iter().take(5) {
+        recording.free(block);
+    }
+    let scratch = recording.save();
+    let text = |words: &str| scratch.tickscope(&format!("report --leaks {words}")).succeeds().stdout;
+    assert!(text("").contains("add --at 0.007."), "{}", text(""));
+    assert!(text("--at 0.007").contains("800 B in 8 objects") && !text("--at 0.007").contains("add --at"));
+    assert!(text("--at 0.002").contains("300 B in 3 objects, of 300 B allocated here"));
+    // Here the peak comes early.
+    assert!(!example().tickscope("report --leaks").succeeds().stdout.contains("add --at"));
+}
+
+#[test]
 fn an_ended_process_keeps_its_leaks_and_leaves_the_peak() {
     let mut recording = Synthetic::with_heap();
     recording.allocate(700, &["compile"]);
