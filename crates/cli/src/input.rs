@@ -228,7 +228,9 @@ impl Input {
             return Ok(profile);
         }
         drop(profile);
-        say(format!("'{name}' is part of the runtime, so its frames are shown as with --show-runtime"));
+        say(format!(
+            "all that '{name}' matches is part of the runtime, so its frames are shown as with --show-runtime"
+        ));
         self.profile_folding(recording, false)
     }
 
@@ -278,14 +280,25 @@ impl Input {
         Ok(profile)
     }
 
+    /// A filter takes any text in a name, so `--focus one` also keeps the stacks of `clone`, even where that is folded.
+    pub fn tell_of_longer_names(&self, profile: &Profile<'_>) {
+        for text in [&self.focus, &self.ignore].into_iter().flatten() {
+            let names =
+                name_test(text).longer_names(profile.functions.iter().map(|function| &*function.name));
+            if !names.is_empty() {
+                let (names, pattern) = (hinted(names), regex_lite::escape(text));
+                say(format!("'{text}' also matches {names}; for that one name, write '^{pattern}$'"));
+            }
+        }
+    }
+
     fn nothing_passes(&self, recording: &Recording) -> Failure {
         let contents = &recording.contents;
         let mut hints = Vec::new();
         let mut list = |what: &str, names: BTreeSet<&str>| {
-            let more = if names.len() > MAX_HINTED { ", …" } else { "" };
-            let names = Vec::from_iter(names.into_iter().take(MAX_HINTED)).join(", ");
+            let names = hinted(names);
             if !names.is_empty() {
-                hints.push(format!("its {what} are {names}{more}"));
+                hints.push(format!("its {what} are {names}"));
             }
         };
         let threads = || contents.threads.iter();
@@ -322,4 +335,10 @@ impl Input {
             hints.join("; ")
         ))
     }
+}
+
+/// The first few of some names, for a message.
+fn hinted(names: BTreeSet<&str>) -> String {
+    let more = if names.len() > MAX_HINTED { ", …" } else { "" };
+    Vec::from_iter(names.into_iter().take(MAX_HINTED)).join(", ") + more
 }

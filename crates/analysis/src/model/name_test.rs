@@ -1,5 +1,7 @@
 //! A [`NameTest`] is what a user has typed to choose functions.
 
+use std::collections::BTreeSet;
+
 use super::namesakes::without_line;
 
 /// Names are full of brackets and stars, so what was typed counts as a pattern only if no name has it as text.
@@ -30,7 +32,7 @@ impl NameTest {
         } else if name.contains(&self.text) {
             Some(NameMatch::Text)
         } else {
-            (self.pattern)(name).then_some(NameMatch::Pattern)
+            self.fits_pattern(name).then_some(NameMatch::Pattern)
         }
     }
 
@@ -45,6 +47,21 @@ impl NameTest {
     /// For a filter: whether each of the names passes.
     pub(super) fn among<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Vec<bool> {
         let as_text = Vec::from_iter(names.clone().map(|name| name.contains(&self.text)));
-        if as_text.contains(&true) { as_text } else { names.map(&self.pattern).collect() }
+        if as_text.contains(&true) { as_text } else { names.map(|name| self.fits_pattern(name)).collect() }
+    }
+
+    /// If what was typed is a function's whole name, the other names that a filter also passes.
+    pub fn longer_names<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> BTreeSet<&'a str> {
+        let passing = names.filter(|name| name.contains(&self.text));
+        let is_whole = |name: &&str| self.match_of(name) == Some(NameMatch::Whole);
+        if passing.clone().any(|name| is_whole(&name)) {
+            passing.filter(|name| !is_whole(name)).collect()
+        } else {
+            BTreeSet::new()
+        }
+    }
+
+    fn fits_pattern(&self, name: &str) -> bool {
+        (self.pattern)(name) || (self.pattern)(&without_line(name))
     }
 }

@@ -149,6 +149,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         _ => input.profile(&recording)?,
     };
 
+    input.tell_of_longer_names(&profile);
+
     let mut began = Instant::now();
     let tree = CallTree::new(&profile, grouping, metric);
     input.trace(&Stage::since(&mut began, "build call tree", &[(tree.node_count(), "node")]));

@@ -62,6 +62,11 @@ fn a_name_means_the_functions_that_match_it_most_closely() {
     assert_eq!(outline(&scratch, "--callers=stop"), ["App.stop (line 30) 4 4", "App.stop (line 20) 3 3"]);
     assert_eq!(outline(&scratch, "--callers=until"), ["run_until_stop 5 5"]);
     assert_eq!(outline(&scratch, "--callers=^run.*9"), ["run (line 9) 2 2"]);
+
+    let said = scratch.tickscope("report --focus run").succeeds().stderr;
+    assert_eq!(said, "tickscope: 'run' also matches run_until_stop; for that one name, write '^run$'\n");
+    assert_eq!(scratch.report("--focus ^run$")["total"], 3 * MS);
+    assert_eq!(scratch.tickscope("report --focus stop").succeeds().stderr, "");
 }
 
 #[test]
