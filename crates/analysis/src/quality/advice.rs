@@ -133,7 +133,7 @@ impl Quality {
             && contents.engine() != "outside"
         {
             advice.push(format!(
-                "Walks took so long that samples were spaced out. Lower {} or {}.",
+                "Reading stacks took so long that samples were spaced out. Totals are still right. For even spacing, lower {} or {}.",
                 start.option_name("rate"),
                 start.option_name("depth")
             ));

@@ -45,7 +45,12 @@ fn note_on(refused: &Interpreter, has_log: bool) -> String {
     }
 }
 
-/// A note for each distinct interpreter that was refused, and one for a JVM with coarse lines.
+fn has_readable_tasks(interpreter: &Interpreter) -> bool {
+    let is_old = ["3.9.", "3.10."].iter().any(|series| interpreter.version.starts_with(series));
+    interpreter.name == "Go" || (interpreter.name == "CPython" && !is_old)
+}
+
+/// A note for each distinct interpreter that was refused, for tasks that none has, and for a JVM with coarse lines.
 pub fn advice(contents: &Contents) -> Vec<String> {
     let logged = contents.code.iter().filter(|(code, _)| code.id == 0);
     let with_logs = BTreeSet::from_iter(logged.map(|(code, _)| code.process));
@@ -54,6 +59,12 @@ pub fn advice(contents: &Contents) -> Vec<String> {
         if !interpreter.refusal.is_empty() {
             notes.insert(note_on(interpreter, with_logs.contains(&interpreter.process)));
         }
+    }
+    if contents.start.tasks && !contents.interpreters.iter().any(has_readable_tasks) {
+        notes.insert(
+            "No tasks were followed, because --tasks needs Go, or asyncio in CPython 3.11 or later."
+                .to_owned(),
+        );
     }
     if contents.counter(Counter::JvmFlagsOff) > 0 {
         notes.insert(

@@ -36,11 +36,11 @@ impl Quality {
             lines.push(("Heap", heap::summary(contents, &self.totals) + &managed::summary(contents)));
         }
         let skipped = reasons(&[
-            (contents.counter(Counter::SkippedThrottled), "to bound their cost"),
-            (contents.counter(Counter::SkippedEcho), "that fell in the delivery of a signal"),
+            (contents.counter(Counter::SkippedThrottled), "to bound the cost of sampling"),
+            (contents.counter(Counter::SkippedEcho), "that fell in our own signal"),
         ]);
         if !skipped.is_empty() {
-            lines.push(("Skipped", skipped.join(", ") + "; the others carry their weight"));
+            lines.push(("Skipped", skipped.join(", ") + "; the other samples stand for them"));
         }
         if let Some(text) = cost::summary(contents, contents.start.cpu_time(self.totals.cpu_ns)) {
             lines.push(("Cost", text));

@@ -98,3 +98,19 @@ fn node_s_own_log_names_it_where_it_is_not_read_and_changes_nothing_where_it_is(
         }
     }
 }
+
+#[test]
+fn tasks_that_cannot_be_followed_get_a_note() {
+    for (name, version, is_noted) in [
+        ("CPython", "3.10.4", true),
+        ("V8", "12.4", true),
+        ("CPython", "3.11.0", false),
+        ("Go", "1.26", false),
+    ] {
+        let mut recording = Synthetic::with(|start| start.tasks = true);
+        recording.interpreter(name, version, "");
+        recording.add(1, &["main"]);
+        let text = recording.save().tickscope("report").succeeds().stdout;
+        assert_eq!(text.contains("No tasks were followed"), is_noted, "{text}");
+    }
+}
