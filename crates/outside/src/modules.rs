@@ -41,6 +41,14 @@ impl Loaded {
         Some(start.wrapping_add(self.bias)..end.wrapping_add(self.bias))
     }
 
+    /// Whether a process begins at this address, or a few instructions before it.
+    pub fn is_loaders_start(&self, address: u64) -> bool {
+        /// Up to the call of the constructors, on both processors.
+        const START_BYTES: u64 = 96;
+        let offset = address.wrapping_sub(self.bias).wrapping_sub(self.image.image.entry_point);
+        self.name().starts_with(b"ld-") && offset < START_BYTES
+    }
+
     fn name(&self) -> &[u8] {
         self.mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }

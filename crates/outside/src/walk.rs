@@ -90,9 +90,15 @@ pub fn walk_native(
     let has_no_table = |frame: &FramePlace| {
         modules.holding(frame.pc).is_some_and(|loaded| loaded.function_at(frame.pc).is_none())
     };
+    // The top of the stack is not known once the process has ended.
+    let is_loaders_root = |frame: &FramePlace| {
+        modules.holding(frame.pc).is_some_and(|loaded| loaded.is_loaders_start(frame.pc))
+    };
+    let is_root = |frame: &&FramePlace| {
+        (is_loaders_root(frame) || is_musl_root(thread, **frame)) && has_no_table(frame)
+    };
     if walk.end.is_failure()
-        && let Some(root) =
-            tracker.last.iter().flatten().rfind(|frame| is_musl_root(thread, **frame) && has_no_table(frame))
+        && let Some(root) = tracker.last.iter().flatten().rfind(is_root)
     {
         (walk.end, walk.depth) = (WalkEnd::Root, walk.depth.min(root.depth + 1));
     }

@@ -19,6 +19,7 @@ pub(crate) type Header = SectionHeader64<LittleEndian>;
 pub(crate) struct Elf {
     pub architecture: Option<Architecture>,
     pub build_id: Option<Vec<u8>>,
+    pub entry_point: u64,
     pub segments: Vec<SegmentHeader>,
     pub sections: Vec<Header>,
     section_names: Vec<u8>,
@@ -48,6 +49,7 @@ impl Elf {
                 _ => None,
             },
             build_id: build_id.map(|note| note.desc().to_vec()),
+            entry_point: header.e_entry(endian),
             segments: segments.to_vec(),
             sections: sections.to_vec(),
             section_names: names.unwrap_or_default().to_vec(),

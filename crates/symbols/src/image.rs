@@ -22,6 +22,7 @@ pub struct Image {
     /// The extent of its code, and where in the file that begins.
     pub code: Range<u64>,
     pub code_offset: u64,
+    pub entry_point: u64,
     /// The segments that the program cannot change.
     constant: Vec<Segment>,
     debug_frame: OnceLock<Vec<u64>>,
@@ -78,6 +79,7 @@ impl Image {
             headers: fingerprint(object::bytes_of_slice(&elf.segments)),
             code: first.addresses.start..end,
             code_offset: first.file_offset,
+            entry_point: elf.entry_point,
             constant: constant.map(Segment::of).collect(),
             debug_frame: OnceLock::new(),
         })

@@ -21,6 +21,14 @@ fn every_page_fault_is_counted_from_the_first_instruction_and_in_children() {
 }
 
 #[test]
+fn the_loader_s_stacks_are_whole_in_a_program_that_ends_before_they_are_read() {
+    let Some(()) = needs_perf() else { return };
+    let scratch = crate::scratch();
+    let said = scratch.tickscope("record --event page-faults:u --period 1 -- true").succeeds().stderr;
+    assert!(scratch.folded("--metric page-faults").total() >= 20 && !said.contains("no unwind table"), "{said}");
+}
+
+#[test]
 fn page_faults_are_the_metric_of_every_report_and_export() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("events.c");
