@@ -18,7 +18,7 @@ use tickscope_wire::{Arena, Counter, Settings, Wait};
 
 use super::classes::Classes;
 use super::gdb_jit;
-use super::interpreters::{KnownCode, LaneLabels, LaneNumbers, Sources, text_of};
+use super::interpreters::{LaneLabels, LaneNumbers, Sources, text_of};
 use super::regions::Regions;
 
 /// A notice is refused at its source well before it is this long.
@@ -67,7 +67,6 @@ impl ArenaReader {
             classes: Classes::default(),
             regions: Regions::default(),
             sources: Sources::new(pid),
-            known_code: KnownCode::default(),
             guest_named_threads: FxHashMap::default(),
         };
         Self {
@@ -201,7 +200,6 @@ struct Decoder {
     classes: Classes,
     regions: Regions,
     sources: Sources,
-    known_code: KnownCode,
     /// The serial number, by thread id, of each thread that an interpreted program has named.
     guest_named_threads: FxHashMap<u32, u32>,
 }
@@ -297,7 +295,7 @@ impl Decoder {
                 return Ok(());
             }
             Event::Site(site) => {
-                numbers.define_site(&site, &mut self.known_code, catalog);
+                numbers.define_site(&site, catalog);
                 return Ok(());
             }
             Event::LabelSet(set) => {

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::code_map::PlacedCode;
+use super::known_code::KnownCode;
 
 /// The ids of the guest functions that the collector names lie far above those that the library hands out.
 pub const FUNCTION_IDS: std::ops::Range<u64> = 0x7000_0000..0x7100_0000;
@@ -24,6 +25,7 @@ pub struct ExternalRuntime {
     pub nameless_frames: u64,
     /// The process announces its code directly, so its perf map and jitdump would only repeat that.
     pub has_own_notices: bool,
+    pub known_code: KnownCode,
     /// The ids given to the guest functions that the collector has named, by name, file and first line.
     pub(super) function_ids: FxHashMap<(String, String, u32), u32>,
 }

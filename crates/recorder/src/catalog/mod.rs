@@ -6,6 +6,7 @@
 mod announce;
 mod code_map;
 mod external;
+mod known_code;
 mod notices;
 mod overlaps;
 mod read_code;

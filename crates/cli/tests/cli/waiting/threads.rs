@@ -143,3 +143,20 @@ fn the_sleeps_of_php_and_perl_last_and_have_their_callers() {
         );
     }
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn sleeps_in_compiled_code_have_their_own_functions() {
+    let scratch = super::with_script("naps.js");
+    for node in crate::interpreters::checks::versions("node") {
+        super::command_for(&scratch, "--clock wall", &node, "naps.js").succeeds();
+        let folded =
+            scratch.folded("--hide-native --wait condition --wait timer --wait lock --focus naps.js");
+        let own = |stack: &[String]| {
+            Vec::from_iter(stack.iter().skip_while(|name| *name != "step").take(2).cloned())
+        };
+        assert!(folded.total() > 0, "{folded}");
+        assert_eq!(folded.weight_where(|stack| stack.iter().any(|name| name == "spin")), 0, "{folded}");
+        folded.assert_share(folded.weight_where(|stack| own(stack) == ["step", "nap"]), 0.95);
+    }
+}

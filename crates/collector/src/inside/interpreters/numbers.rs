@@ -8,7 +8,6 @@ use tickscope_recorder::catalog::{Catalog, CodeSite, ReadCode, Reference, Script
 use tickscope_recorder::lock;
 use tickscope_wire::event::{CodeBytes, Frame, Function, MAX_CODE_BYTES, PackedBytes, PackedCalls, Site};
 
-use super::code::KnownCode;
 use super::functions::{GuestFunction, text_of};
 use super::sources::Sources;
 
@@ -81,22 +80,12 @@ impl LaneNumbers {
     }
 
     /// A site that refers to a number which was lost is lost too.
-    pub fn define_site(
-        &mut self,
-        site: &Site<PackedCalls<'_>>,
-        known_code: &mut KnownCode,
-        catalog: &Mutex<Catalog>,
-    ) {
-        let numbered = self.numbered_site(site, known_code, catalog);
+    pub fn define_site(&mut self, site: &Site<PackedCalls<'_>>, catalog: &Mutex<Catalog>) {
+        let numbered = self.numbered_site(site, catalog);
         self.set(site.number, numbered);
     }
 
-    fn numbered_site(
-        &mut self,
-        site: &Site<PackedCalls<'_>>,
-        known_code: &mut KnownCode,
-        catalog: &Mutex<Catalog>,
-    ) -> Option<Numbered> {
+    fn numbered_site(&mut self, site: &Site<PackedCalls<'_>>, catalog: &Mutex<Catalog>) -> Option<Numbered> {
         // Both are outermost first.
         let (mut calls, mut script_calls) = (Vec::new(), Vec::new());
         for call in site.calls.iter().rev() {
@@ -106,7 +95,7 @@ impl LaneNumbers {
         }
         let (frame, site) = match site.code {
             Some(code) => {
-                let site = self.code(code)?.site(site.offset, &calls, known_code, &lock(catalog))?;
+                let site = self.code(code)?.site(site.offset, &calls, &mut lock(catalog))?;
                 (site.frame(), Some(site))
             }
             None => (calls.first().map(|&(id, line)| Frame::interpreted(id, line))?, None),
@@ -176,23 +165,21 @@ impl LaneNumbers {
 }
 
 impl LaneCode {
-    fn site(
-        &mut self,
-        offset: u32,
-        calls: &[(u32, u32)],
-        known_code: &mut KnownCode,
-        catalog: &Catalog,
-    ) -> Option<Arc<CodeSite>> {
+    fn site(&mut self, offset: u32, calls: &[(u32, u32)], catalog: &mut Catalog) -> Option<Arc<CodeSite>> {
         let calls = calls.iter().map(|&(id, line)| Some((Arc::clone(catalog.definition(id.into())?), line)));
         let calls: Vec<_> = calls.collect::<Option<_>>()?;
         let code = self.shared.get_or_insert_with(|| {
-            known_code.get_or_add(self.key, self.addresses.clone(), || {
-                let mut info = std::mem::take(&mut self.info);
-                if let Some((function, _)) = calls.first() {
-                    name_after(&mut info, function);
-                }
-                info
-            })
+            catalog.external.get_or_insert_default().known_code.get_or_add(
+                self.key,
+                self.addresses.clone(),
+                || {
+                    let mut info = std::mem::take(&mut self.info);
+                    if let Some((function, _)) = calls.first() {
+                        name_after(&mut info, function);
+                    }
+                    info
+                },
+            )
         });
         Some(Arc::new(CodeSite { code: Arc::clone(code), offset, calls, ..CodeSite::default() }))
     }

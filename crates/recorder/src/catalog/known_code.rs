@@ -1,11 +1,13 @@
-//! The machine code that readers have met in one process, so that all lanes give a piece of code the same id.
+//! The machine code that readers have met in one process, so that all lanes, the probe's and the sampler's, give a piece
+//! of code the same id, and no two pieces share one.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tickscope_format::records::CodeInfo;
-use tickscope_recorder::catalog::{READ_CODE_IDS, ReadCode};
+
+use super::read_code::{READ_CODE_IDS, ReadCode};
 
 /// Past this much, the code is forgotten, and any that is met again gets another id.
 const MAX_KEPT_BYTES: u64 = 32 << 20;
