@@ -11,7 +11,7 @@ use tickscope_symbols::SymbolReader;
 use tickscope_text::say;
 
 use crate::diagnostics::trace;
-use crate::engine::Delivery;
+use crate::engine::{Delivery, Writing};
 use crate::environment;
 use crate::error::{Error, Result};
 use crate::files::create_unique;
@@ -44,6 +44,7 @@ pub(crate) fn build(pending: Pending, symbols: &mut SymbolReader) -> Result<Prof
 impl Delivery {
     /// Builds the profile and writes it. The caller must hold none of our locks.
     pub fn deliver(self) {
+        let _writing = matches!(self.destination, Destination::Directory(_)).then(Writing::begin);
         let mut symbols = take_symbols();
         let built = build(self.pending, &mut symbols);
         if let Ok(mut kept) = KEPT_SYMBOLS.try_lock() {

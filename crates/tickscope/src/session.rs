@@ -3,7 +3,7 @@
 use crate::diagnostics::trace;
 use crate::engine::{self, SessionId};
 use crate::error::{Error, Result};
-use crate::options::Options;
+use crate::options::{Destination, Options};
 use crate::profile::Profile;
 use crate::{delivery, environment};
 
@@ -115,7 +115,10 @@ impl Drop for Session {
 
 /// Ends a session and writes its profiles. The whole profile is built if it is wanted or has a destination.
 fn finish(id: SessionId, wants_profile: bool) -> Result<Option<Profile>> {
+    let writing = engine::Writing::begin();
     let (whole, options, isolates) = engine::stop(id, wants_profile)?;
+    // An `output` may itself wait for the exiting thread.
+    let _writing = matches!(options.destination, Some(Destination::Directory(_))).then_some(writing);
     for isolate in isolates {
         isolate.deliver();
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Once;
 
-use tickscope_probe::{after_fork, forgo_kernel_copies, install, prepare, signal, sys};
+use tickscope_probe::{Thread, after_fork, forgo_kernel_copies, install, prepare, signal, sys};
 
 use super::fork::in_forked_children;
 use super::seccomp_trial::SeccompTrial;
@@ -65,6 +65,16 @@ pub fn drops_locals_only_at_exit() -> bool {
     // SAFETY: `pthread_self` has no requirements.
     let descriptor = unsafe { libc::pthread_self() } as usize;
     cfg!(target_env = "gnu") && sys::tid() == sys::pid() && descriptor < (&raw const on_stack).addr()
+}
+
+/// For a thread that is exiting the process: keeps signals from the main thread, if that is another. One that has had none yet
+/// still has the alternate stack that Rust's `exit` has just unmapped.
+pub fn stop_signalling_main_thread() {
+    if sys::tid() != sys::pid() {
+        for thread in Thread::all().filter(|thread| thread.key().tid == sys::pid()) {
+            thread.disarm();
+        }
+    }
 }
 
 /// Always false here: exit handlers run with all threads alive.

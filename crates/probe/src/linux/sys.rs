@@ -331,6 +331,30 @@ pub(crate) unsafe fn swap_alternate_stack(stack: &libc::stack_t) -> Result<libc:
     Ok(before)
 }
 
+/// Installs an alternate signal stack from a handler that runs on the one before. The kernel refuses that to a caller whose
+/// stack pointer is there, so for the call it is on the new one.
+///
+/// # Safety
+///
+/// As for [`swap_alternate_stack`], and all signals are blocked.
+pub(crate) unsafe fn leave_alternate_stack_for(stack: &libc::stack_t) {
+    let top = (stack.ss_sp as usize).wrapping_add(stack.ss_size);
+    // SAFETY: the call only reads `stack`, and nothing uses the stack pointer until it is put back.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!(
+            "xchg rsp, {other}", "syscall", "xchg rsp, {other}",
+            other = inout(reg) top => _, inout("rax") libc::SYS_sigaltstack => _, in("rdi") stack, in("rsi") 0_usize,
+            out("rcx") _, out("r11") _,
+        );
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!(
+            "mov {own}, sp", "mov sp, {top}", "svc 0", "mov sp, {own}",
+            own = out(reg) _, top = in(reg) top, in("x8") libc::SYS_sigaltstack, inout("x0") stack => _, in("x1") 0_usize,
+        );
+    }
+}
+
 /// Runs `work` and then puts `errno` back.
 #[inline]
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {

@@ -184,6 +184,7 @@ impl Thread {
             if let Some(ours) = self.signal_stack()
                 && let Ok(before) = sys::swap_alternate_stack(&ours)
                 && before.ss_size != 0
+                && !(is_main && may_be_unmapped_at_exit(&before))
             {
                 let _ = sys::swap_alternate_stack(&before);
             }
@@ -363,13 +364,18 @@ impl Thread {
             if self.tid.load(Relaxed) != tid {
                 return false;
             }
+            let is_main = tid == sys::pid();
             // SAFETY: only the thread that the record names uses `state`, and its handler does not nest.
-            unsafe { self.become_current(tid == sys::pid(), 0) };
-            // Returning from the handler installs this, and would undo a call of `sigaltstack`.
-            if let Some(stack) = self.signal_stack()
-                && context.uc_stack.ss_size == 0
-            {
-                context.uc_stack = stack;
+            unsafe { self.become_current(is_main, 0) };
+            // Returning from the handler installs `uc_stack`, and would undo a mere call of `sigaltstack`.
+            if let Some(stack) = self.signal_stack() {
+                if context.uc_stack.ss_size == 0 {
+                    context.uc_stack = stack;
+                } else if is_main && may_be_unmapped_at_exit(&context.uc_stack) {
+                    // SAFETY: the stack is the record's, and the handler runs with all signals blocked.
+                    unsafe { sys::leave_alternate_stack_for(&stack) };
+                    context.uc_stack = stack;
+                }
             }
         }
         self.was_signalled.store(true, Relaxed);
@@ -404,6 +410,12 @@ impl Thread {
     pub fn key(&self) -> ThreadKey {
         ThreadKey { tid: self.tid.load(Relaxed), serial: self.serial.load(Relaxed) }
     }
+}
+
+/// Whether the main thread's alternate stack looks like Rust's: a few whole pages. Rust's `exit` unmaps that from whichever
+/// thread calls it, and our next signal would then kill the process. So ours takes its place, and serves Rust's handler too.
+fn may_be_unmapped_at_exit(stack: &libc::stack_t) -> bool {
+    (stack.ss_sp as usize).is_multiple_of(4096) && stack.ss_size < 32 << 10
 }
 
 /// Tells the collector of a thread and its name. Not for the handler.

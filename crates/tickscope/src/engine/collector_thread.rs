@@ -33,9 +33,11 @@ pub(super) fn run() {
             _ => WAIT_WITHOUT_ENGINE,
         };
         guard = os::wait(&shared().changed, &shared().state, guard, wait);
-        if let Some(deliveries) = exit::take_profiles(&mut guard) {
+        if let Some((deliveries, _writing)) = exit::take_profiles(&mut guard) {
             drop(guard);
-            exit::deliver(deliveries);
+            for delivery in deliveries {
+                delivery.deliver();
+            }
             guard = lock(&shared().state);
         }
         if housekeeping_timer.is_due() {

@@ -5,10 +5,11 @@
 //!
 //! Other threads run on meanwhile, so the wait should come before the program's exit handlers free what those threads use.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use tickscope_os as os;
@@ -22,11 +23,9 @@ use crate::options::Destination;
 const PATIENCE_TO_BEGIN: Duration = Duration::from_secs(2);
 const PATIENCE_TO_END: Duration = Duration::from_secs(20);
 
-const IDLE: u8 = 0;
-const ASKED: u8 = 1;
-const WRITING: u8 = 2;
-
-static PROGRESS: AtomicU8 = AtomicU8::new(IDLE);
+static IS_ASKED: AtomicBool = AtomicBool::new(false);
+/// How many threads are writing profiles to a directory, below the id of their process.
+static WRITERS: AtomicU64 = AtomicU64::new(0);
 /// The id of the process that has a session with a directory, or zero. A forked child has none of its parent's.
 static WATCHED_PID: AtomicU32 = AtomicU32::new(0);
 
@@ -60,28 +59,78 @@ pub(super) fn note_sessions(state: &State) {
     WATCHED_PID.store(if has_directory { sys::pid() } else { 0 }, SeqCst);
 }
 
+/// While one lives, an exit on another thread waits.
+pub(crate) struct Writing(());
+
+thread_local! {
+    static OWN_WRITERS: Cell<u32> = const { Cell::new(0) };
+}
+
+impl Writing {
+    pub fn begin() -> Self {
+        // A forked child has none of its parent's writers.
+        let none = u64::from(sys::pid()) << 32;
+        let _ = WRITERS.fetch_update(SeqCst, SeqCst, |word| {
+            Some(if word >> 32 == none >> 32 { word } else { none } + 1)
+        });
+        os::with_local(&OWN_WRITERS, |own| own.set(own.get() + 1));
+        Self(())
+    }
+}
+
+impl Drop for Writing {
+    fn drop(&mut self) {
+        os::with_local(&OWN_WRITERS, |own| own.set(own.get() - 1));
+        WRITERS.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A signal handler can call `exit` in the middle of its own thread's writing, which will then never end.
+fn others_are_writing() -> bool {
+    let word = WRITERS.load(SeqCst);
+    word >> 32 == u64::from(sys::pid()) && word as u32 > os::with_local(&OWN_WRITERS, Cell::get).unwrap_or(0)
+}
+
+/// Returns false if the time ran out.
+fn wait_while(patience: Duration, condition: impl Fn() -> bool) -> bool {
+    let deadline = Instant::now() + patience;
+    while condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
+}
+
 extern "C" fn on_exit() {
-    if WATCHED_PID.load(SeqCst) != sys::pid() || os::others_were_killed() {
+    let is_watched = || WATCHED_PID.load(SeqCst) == sys::pid();
+    if os::others_were_killed() || !(is_watched() || others_are_writing()) {
         return;
     }
-    PROGRESS.store(ASKED, SeqCst);
-    shared().changed.notify_all();
-    for (stage, patience) in [(ASKED, PATIENCE_TO_BEGIN), (WRITING, PATIENCE_TO_END)] {
-        let deadline = Instant::now() + patience;
-        while PROGRESS.load(SeqCst) == stage && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+    os::stop_signalling_main_thread();
+    if is_watched() {
+        IS_ASKED.store(true, SeqCst);
+        shared().changed.notify_all();
     }
-    if PROGRESS.load(SeqCst) != IDLE {
+    let has_begun = wait_while(PATIENCE_TO_BEGIN, || IS_ASKED.load(SeqCst) && is_watched());
+    if !(has_begun && wait_while(PATIENCE_TO_END, others_are_writing)) {
+        // This may be called twice, and should not wait twice.
+        WATCHED_PID.store(0, SeqCst);
+        WRITERS.store(0, SeqCst);
         // `say` would allocate.
         let _ = std::io::stderr()
             .write_all(b"tickscope: the profile could not be written at exit; stop the session first\n");
     }
 }
 
-/// For the collector thread: the profiles to write, if the program has just asked. Hand them to [`deliver`].
-pub(super) fn take_profiles(state: &mut State) -> Option<Vec<Delivery>> {
-    PROGRESS.compare_exchange(ASKED, WRITING, SeqCst, SeqCst).ok()?;
+/// For the collector thread: the profiles to write, if the program has just asked. The exit goes on once the guard is dropped.
+pub(super) fn take_profiles(state: &mut State) -> Option<(Vec<Delivery>, Writing)> {
+    if !IS_ASKED.load(SeqCst) {
+        return None;
+    }
+    let writing = Writing::begin();
+    IS_ASKED.store(false, SeqCst);
     state.catch_up();
     let mut deliveries = Vec::new();
     for session in state.subscribers.sessions.values_mut() {
@@ -94,13 +143,5 @@ pub(super) fn take_profiles(state: &mut State) -> Option<Vec<Delivery>> {
         session.options.destination = None;
     }
     note_sessions(state);
-    Some(deliveries)
-}
-
-/// The caller must hold none of our locks.
-pub(super) fn deliver(deliveries: Vec<Delivery>) {
-    for delivery in deliveries {
-        delivery.deliver();
-    }
-    PROGRESS.store(IDLE, SeqCst);
+    Some((deliveries, writing))
 }

@@ -12,6 +12,7 @@ mod state;
 mod subscribers;
 
 pub(crate) use delivery::{Delivery, process_stem};
+pub(crate) use exit::Writing;
 pub(crate) use isolates::{add_isolate, remove_isolate};
 pub(crate) use prepare::prepare;
 pub(crate) use sessions::{
