@@ -114,3 +114,25 @@ fn a_benchmark_gets_a_recording_and_a_flame_graph() {
     );
     assert!(std::fs::read_to_string(folder.join("flamegraph.svg")).unwrap().contains("burn"));
 }
+
+#[test]
+fn a_future_that_is_dropped_has_its_labels_for_that() {
+    struct Costly;
+    impl Drop for Costly {
+        fn drop(&mut self) {
+            burn(400);
+        }
+    }
+    let (_alone, session, costly) = (ALONE.lock(), Session::start().unwrap(), Costly);
+    drop(Labels::new([("tenant", "acme")]).attach(async move { drop(costly) }));
+    let mut found = 0;
+    let profile = session.stop().unwrap();
+    profile
+        .for_each_sample(|sample| {
+            if sample.labels().eq([("tenant", "acme")]) {
+                found += sample.cpu_time().as_nanos() as u64;
+            }
+        })
+        .unwrap();
+    assert_near("acme", found, 400_000_000, 0.1);
+}

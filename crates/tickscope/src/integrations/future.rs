@@ -11,27 +11,44 @@ pin_project_lite::pin_project! {
     #[derive(Debug)]
     #[must_use = "futures do nothing unless they are polled"]
     pub struct Labelled<F> {
+        // It is `None` only as it is dropped.
         #[pin]
-        future: F,
+        future: Option<F>,
         scope: Scope,
+    }
+
+    impl<F> PinnedDrop for Labelled<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            let _swapped = Swapped::begin(this.scope);
+            this.future.set(None);
+        }
     }
 }
 
 impl Labels {
-    /// Returns a future that has these labels whenever it is polled, in place of the thread's. The guards that it makes
-    /// are its own, and can be held across `.await`.
+    /// Returns a future that has these labels whenever it is polled or dropped, in place of the thread's. To keep the caller's
+    /// labels too, begin with [`Labels::current`]. The guards that it makes never label other tasks, but they do label its
+    /// other branches in a `join!` or `select!`, so attach labels to each branch.
     ///
     /// ```
     /// # async fn handle() {}
     /// let task = tickscope::Labels::new([("tenant", "acme")]).attach(handle());
     /// ```
     pub fn attach<F: IntoFuture>(self, future: F) -> Labelled<F::IntoFuture> {
-        Labelled { future: future.into_future(), scope: Scope::new(self) }
+        Labelled { future: Some(future.into_future()), scope: Scope::of_future(self) }
     }
 }
 
 /// Gives the thread its own scope back, also if the poll panics.
 struct Swapped<'a>(&'a mut Scope);
+
+impl<'a> Swapped<'a> {
+    fn begin(scope: &'a mut Scope) -> Self {
+        scope.swap();
+        Self(scope)
+    }
+}
 
 impl Drop for Swapped<'_> {
     fn drop(&mut self) {
@@ -44,8 +61,7 @@ impl<F: Future> Future for Labelled<F> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.scope.swap();
-        let _swapped = Swapped(this.scope);
-        this.future.poll(context)
+        let _swapped = Swapped::begin(this.scope);
+        this.future.as_pin_mut().map_or(Poll::Pending, |future| future.poll(context))
     }
 }

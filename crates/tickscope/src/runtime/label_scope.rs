@@ -14,7 +14,7 @@ use tickscope_text::say;
 use super::labels::Labels;
 
 thread_local! {
-    static SCOPE: RefCell<Scope> = const { RefCell::new(Scope::new(Labels::NONE)) };
+    static SCOPE: RefCell<Scope> = const { RefCell::new(Scope::OF_THREAD) };
 }
 
 /// Names one entry of a scope. No two that exist at once are equal, whatever their threads.
@@ -31,6 +31,7 @@ pub(crate) enum Entry {
 #[derive(Debug)]
 pub(crate) struct Scope {
     outermost: Labels,
+    is_futures: bool,
     /// Innermost last.
     entered: Vec<(Entry, Labels)>,
 }
@@ -52,20 +53,24 @@ impl Entry {
 }
 
 impl Scope {
-    pub const fn new(outermost: Labels) -> Self {
-        Self { outermost, entered: Vec::new() }
+    const OF_THREAD: Self = Self { outermost: Labels::NONE, is_futures: false, entered: Vec::new() };
+
+    #[cfg(feature = "future")]
+    pub fn of_future(outermost: Labels) -> Self {
+        Self { outermost, is_futures: true, entered: Vec::new() }
     }
 
     fn innermost(&mut self) -> &mut Labels {
         self.entered.last_mut().map_or(&mut self.outermost, |(_, labels)| labels)
     }
 
-    /// Takes an entry out. Also says whether it crossed a guard's: a guard that is held across `.await` is left before entries
-    /// that came later, or outlives its future's span. Spans alone may end in any order.
+    /// Takes an entry out. Also says whether that shows a guard which has labelled another task: two guards end out of order,
+    /// or on the thread's own scope a guard and a span do. Spans alone may end in any order.
     fn remove(&mut self, entry: Entry) -> Option<(Labels, bool)> {
         let index = self.entered.iter().rposition(|&(other, _)| other == entry)?;
         let since = &self.entered[index..];
-        let crossed = since.len() > 1 && since.iter().any(|(other, _)| matches!(other, Entry::Guard { .. }));
+        let guards = since.iter().filter(|(other, _)| matches!(other, Entry::Guard { .. })).count();
+        let crossed = since.len() > 1 && guards > usize::from(self.is_futures);
         Some((self.entered.remove(index).1, crossed))
     }
 
@@ -119,7 +124,7 @@ pub(crate) fn leave(entry: Entry) {
     {
         static WARNED: Once = Once::new();
         WARNED.call_once(|| {
-            say("labels were left out of order; if a guard is held across `.await`, samples get another task's labels, so wrap the future with `Labels::attach`");
+            say("a label's guard ended out of order; if it is held across `.await`, samples get another task's labels, so use `Labels::attach` in its place");
         });
     }
 }
@@ -130,7 +135,7 @@ mod tests {
 
     /// Enters all, and leaves the first.
     fn is_crossed(entries: &[Entry]) -> bool {
-        let mut scope = Scope::new(Labels::NONE);
+        let mut scope = Scope::OF_THREAD;
         scope.entered.extend(entries.iter().map(|&entry| (entry, Labels::NONE)));
         scope.remove(entries[0]).unwrap().1
     }
@@ -147,5 +152,9 @@ mod tests {
         assert!(!is_crossed(&[Entry::Span(1), Entry::Span(2)]));
         assert!(is_crossed(&[Entry::Span(1), Entry::for_guard()]));
         assert!(is_crossed(&[Entry::for_guard(), Entry::Span(1)]));
+
+        let mut futures = Scope { is_futures: true, ..Scope::OF_THREAD };
+        futures.entered.extend([Entry::Span(1), Entry::for_guard()].map(|entry| (entry, Labels::NONE)));
+        assert!(!futures.remove(Entry::Span(1)).unwrap().1);
     }
 }

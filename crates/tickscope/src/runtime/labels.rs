@@ -15,8 +15,8 @@ pub struct Labels(Option<Arc<Defined>>);
 
 /// Restores the thread's earlier labels when dropped.
 ///
-/// Labels belong to a thread, and a thread runs other tasks while one waits. So hold a guard across `.await` only inside
-/// a future from `Labels::attach`, which takes its labels with it. A future that has to be `Send` cannot hold one at all.
+/// Labels belong to a thread, and a thread runs other tasks while one waits. So do not hold a guard across `.await`, but use
+/// `Labels::attach`. A future that has to be `Send` cannot hold one.
 #[derive(Debug)]
 #[must_use = "the labels end when the guard is dropped"]
 pub struct LabelsGuard(Entry, OnThisThread);
