@@ -1,13 +1,13 @@
 //! This file finds what grew and shrank between two sets of runs, and which of that is more than chance would give.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::estimate::Estimate;
 use crate::metric::Metric;
 use crate::model::Profile;
+use crate::stable_names::{stable_name, without_addresses, without_position};
 use crate::traverse::{Nesting, Visit, depth_first};
 use crate::tree::{Grouping, Stacks};
 
@@ -53,34 +53,35 @@ pub struct Diff {
     pub functions: Vec<FunctionChange>,
 }
 
-/// A name without the lines, addresses and serial numbers that differ from one build or run to the next.
-pub fn stable_name(name: &str) -> Cow<'_, str> {
-    let name = crate::model::without_line(name);
-    if !name.contains("0x") && !name.contains("$$Lambda$") {
-        return name;
-    }
-    let name = elide_digits(&name, "0x", 16);
-    elide_digits(&name, "$$Lambda$", 10).into()
-}
-
-/// Puts "…" for the digits after each `mark`. A "0x" in the middle of a word is no mark.
-fn elide_digits(text: &str, mark: &str, radix: u32) -> String {
-    let mut pieces = text.split(mark);
-    let mut stable = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let is_mark = mark != "0x" || !stable.ends_with(|last: char| last.is_alphanumeric() || last == '_');
-        let rest = piece.trim_start_matches(|next: char| next.is_digit(radix));
-        if is_mark && rest.len() < piece.len() {
-            stable.extend([mark, "…", rest]);
-        } else {
-            stable.extend([mark, piece]);
+/// The stable names of the functions whose lines may have moved, because one of them is on one side only, with more samples
+/// than chance would hide. Other functions that only their lines tell apart are compared one by one.
+fn moved_names(before: &[Profile<'_>], after: &[Profile<'_>], metric: Metric) -> FxHashSet<String> {
+    const LEAST_SAMPLES: f64 = 5.0;
+    let sides = [before, after].map(|runs| {
+        let mut totals = FxHashMap::<String, Estimate>::default();
+        for (name, estimates) in runs.iter().flat_map(|run| estimates(run, metric, &FxHashSet::default()).1) {
+            *totals.entry(name).or_default() += estimates.total;
+        }
+        totals
+    });
+    let mut moved = FxHashSet::default();
+    for (side, other) in [(&sides[0], &sides[1]), (&sides[1], &sides[0])] {
+        for (name, total) in side {
+            let is_missing = other.get(name).is_none_or(|other| other.amount == 0.0);
+            if is_missing && total.amount > 0.0 && total.amount.powi(2) >= LEAST_SAMPLES * total.variance {
+                moved.insert(without_position(name));
+            }
         }
     }
-    stable
+    moved
 }
 
-/// The estimate of the whole, and those of each stable name.
-fn estimates(profile: &Profile<'_>, metric: Metric) -> (Estimate, FxHashMap<String, Estimates>) {
+/// The estimate of the whole, and those of each name that functions are matched by.
+fn estimates(
+    profile: &Profile<'_>,
+    metric: Metric,
+    moved: &FxHashSet<String>,
+) -> (Estimate, FxHashMap<String, Estimates>) {
     let stacks = Stacks::new(profile, Grouping::Name, profile.rows_with(metric));
     let paths = &stacks.paths;
     // Several labels can have one stable name.
@@ -88,7 +89,9 @@ fn estimates(profile: &Profile<'_>, metric: Metric) -> (Estimate, FxHashMap<Stri
     let mut name_of_label = Vec::new();
     for label in &stacks.labels {
         let next = numbers.len();
-        name_of_label.push(*numbers.entry(stable_name(&label.name)).or_insert(next));
+        let stable = stable_name(&label.name);
+        let name = if moved.contains(&stable) { stable } else { without_addresses(&label.name).into_owned() };
+        name_of_label.push(*numbers.entry(name).or_insert(next));
     }
     let mut own = vec![Estimate::default(); paths.nodes.len()];
     for (row, totals) in &profile.rows {
@@ -112,7 +115,7 @@ fn estimates(profile: &Profile<'_>, metric: Metric) -> (Estimate, FxHashMap<Stri
             sums[name].total += below[node as usize];
         }
     }
-    (below[0], numbers.into_iter().map(|(name, number)| (name.into_owned(), sums[number])).collect())
+    (below[0], numbers.into_iter().map(|(name, number)| (name, sums[number])).collect())
 }
 
 fn mean(amounts: &[f64]) -> f64 {
@@ -162,9 +165,10 @@ impl Diff {
     /// side's mean total.
     pub fn between(before: &[Profile<'_>], after: &[Profile<'_>], metric: Metric, as_shares: bool) -> Self {
         let mut wholes = Vec::new();
+        let moved = moved_names(before, after, metric);
         let mut by_name = BTreeMap::<String, Vec<Estimates>>::new();
         for (run, profile) in before.iter().chain(after).enumerate() {
-            let (whole, functions) = estimates(profile, metric);
+            let (whole, functions) = estimates(profile, metric, &moved);
             wholes.push(whole);
             for (name, estimates) in functions {
                 let none = || vec![Estimates::default(); before.len() + after.len()];
@@ -187,23 +191,5 @@ impl Diff {
             total: yardstick.change(&Vec::from_iter(runs.iter().map(|run| run.total))),
         });
         Self { whole: yardstick.change(&wholes), functions: functions.collect() }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::stable_name;
-
-    #[test]
-    fn names_lose_only_what_differs_between_builds() {
-        for (name, stable) in [
-            ("[unknown 0x7f00-0x7f10]", "[unknown 0x…-0x…]"),
-            ("libz.so.1+0x4a30", "libz.so.1+0x…"),
-            ("Main$$Lambda$14/0x00007f1c.run", "Main$$Lambda$…/0x….run"),
-            ("blur_10x10", "blur_10x10"),
-            ("op_0xff", "op_0xff"),
-        ] {
-            assert_eq!(stable_name(name), stable);
-        }
     }
 }

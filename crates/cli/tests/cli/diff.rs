@@ -192,3 +192,23 @@ fn the_viewer_draws_the_same_difference() {
     );
     assert_eq!(changes[..4], ["parse +1.00 s", "old −400 ms", "new +100 ms", "steady ≈ +10.0 ms"]);
 }
+
+#[test]
+fn functions_that_only_lines_tell_apart_are_compared_one_by_one_unless_they_have_moved() {
+    let scratch = crate::scratch();
+    for (file, functions) in
+        [("a", [(4, 200), (5, 800)]), ("moved", [(5, 200), (6, 800)]), ("slower", [(4, 600), (5, 800)])]
+    {
+        let mut recording = Synthetic::new();
+        for (line, count) in functions {
+            for name in [&format!("(anonymous app.js:{line})"), "run"] {
+                let frame = recording.guest_frame(name, line);
+                recording.add_frames(count, &[frame]);
+            }
+        }
+        scratch.write(&format!("{file}.tks"), recording.bytes());
+    }
+    assert_eq!(significant(&diff(&scratch, "a.tks moved.tks")), []);
+    let slower = diff(&scratch, "a.tks slower.tks");
+    assert_eq!(significant(&slower), [("(anonymous app.js:4)", 400_000_000), ("run (line 4)", 400_000_000)]);
+}

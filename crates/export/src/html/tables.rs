@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use tickscope_analysis::diff::stable_name;
 use tickscope_analysis::model::{Call, CodeKind, Profile, Row};
+use tickscope_analysis::stable_names::stable_name;
 use tickscope_analysis::tree::Paths;
 
 use super::columns::{Columns, Table};
