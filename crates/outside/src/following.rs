@@ -25,6 +25,14 @@ fn children_of(pid: u32) -> Vec<u32> {
     Task::all_of(pid).into_iter().flat_map(Task::children).collect()
 }
 
+/// Whether a process has finished its `exec`, and has no agent so far.
+pub fn lacks_agent(task: Task) -> bool {
+    let mappings = task.code_mappings();
+    let has =
+        |text: &str| mappings.iter().any(|mapping| String::from_utf8_lossy(&mapping.path).contains(text));
+    has("[vdso]") && !hosts_agent(has)
+}
+
 impl Sampler {
     /// Follows a process and its descendants. One that `is_new` is taken to have used no CPU time before.
     pub fn follow(&mut self, pid: u32, is_new: bool) -> Answer {
@@ -220,14 +228,8 @@ impl Sampler {
             if task.name().is_none_or(|own| String::from_utf8_lossy(&own) != name) {
                 continue;
             }
-            let mappings = task.code_mappings();
-            let has = |text: &str| {
-                mappings.iter().any(|mapping| String::from_utf8_lossy(&mapping.path).contains(text))
-            };
             // We may not read the mappings of another user's process, and following it then says why.
-            if (has("[vdso]") && !hosts_agent(has))
-                || (task.has_memory() && task.path("exe").read_link().is_err())
-            {
+            if lacks_agent(task) || (task.has_memory() && task.path("exe").read_link().is_err()) {
                 answer = Some(self.follow_unhosted(task.pid));
             }
         }

@@ -20,10 +20,12 @@ pub enum Obstacle {
     BypassesLibc,
     /// The process inherits a seccomp filter that punishes the agent's system calls.
     Seccomp,
+    /// The program was started without libc, and without the variable that preloads the agent.
+    NotPreloaded,
 }
 
 impl Obstacle {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Static,
         Self::OtherProcessor,
         Self::Privileged,
@@ -33,6 +35,7 @@ impl Obstacle {
         Self::Sanitizer,
         Self::BypassesLibc,
         Self::Seccomp,
+        Self::NotPreloaded,
     ];
 
     /// Recordings store the name, so it never changes.
@@ -47,6 +50,7 @@ impl Obstacle {
             Self::Sanitizer => "sanitizer",
             Self::BypassesLibc => "bypasses-libc",
             Self::Seccomp => "seccomp",
+            Self::NotPreloaded => "not-preloaded",
         }
     }
 

@@ -26,6 +26,9 @@ pub fn obstacle_advice(obstacle: Obstacle) -> &'static str {
         Obstacle::OldGlibc => {
             "Its glibc is older than the one that tickscope was built for. Link it with -ldl -lpthread, or build tickscope on that system."
         }
+        Obstacle::NotPreloaded => {
+            "A program in Go started it with an environment of its own. Pass LD_PRELOAD and the TICKSCOPE variables on."
+        }
         Obstacle::Sanitizer => "Its sanitizer takes over its threads and signals. Build it without one.",
         Obstacle::BypassesLibc => {
             "It handles signals without libc. If it is in Go, build it with -ldflags=-linkmode=external."

@@ -65,6 +65,27 @@ fn generated_code_may_run_where_a_library_is_being_unloaded() {
 }
 
 #[test]
+fn the_children_of_a_go_program_are_sampled_once_with_or_without_an_agent() {
+    let Some(go) = tool("go") else { return };
+    let scratch = crate::scratch().alone();
+    go_build(&scratch, &go, true)
+        .args(["-o", "launcher", "-ldflags=-linkmode=external"])
+        .arg(program("launcher.go"))
+        .succeeds();
+    for (flags, environment, from_outside) in
+        [("", "inherit", 0), ("", "clear", 1), ("-static", "inherit", 1)]
+    {
+        scratch.build("split.c", flags);
+        let ran = scratch.record(&format!("-- ./launcher {environment} ./split 1 2"));
+        let counted = &scratch.quality()["counters"]["processes_from_outside"];
+        assert_eq!(counted.as_u64().unwrap_or(0), from_outside, "{flags} {environment}");
+        // The search for it misses its first moments.
+        let found = scratch.folded("").through(&["major"]);
+        tickscope_testkit::assert_near("major", found, ran.truth("major"), 0.15);
+    }
+}
+
+#[test]
 fn go_still_preempts_its_goroutines_and_is_sampled() {
     let Some(scratch) = built_by_go("-ldflags=-linkmode=external", true) else { return };
     as_alone(&scratch, "--rate 10000", &["./preempted"], 0);

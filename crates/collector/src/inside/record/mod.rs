@@ -1,6 +1,7 @@
 //! The engines of the command. [`RecordEngine`] samples each process by its agent, or from outside where it has none.
 
 mod combined;
+mod go_children;
 mod memory;
 mod outside;
 mod preloaded;

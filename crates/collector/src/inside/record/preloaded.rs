@@ -15,6 +15,7 @@ use tickscope_recorder::{PeriodicTimer, ProcessId, Subscriber, Update, lock};
 use tickscope_wire::dart::DartLog;
 use tickscope_wire::{Counter, Hello, Obstacle, Settings};
 
+use super::go_children::{GoChildren, LOOK_INTERVAL};
 use super::memory::{MemoryReader, Watch};
 use super::outside::Joined;
 use crate::driver::Engine;
@@ -32,6 +33,7 @@ pub struct PreloadedEngine {
     /// The CPU time of the processes that are gone, as last seen.
     ended_cpu_ns: u64,
     zombie_timer: PeriodicTimer,
+    go_children: GoChildren,
     /// The process whose exit ends the recording. Its live blocks are what the program left, and stay in the profile.
     pub exited_program: Option<u32>,
     /// Whether to look for interpreters in the files that processes load.
@@ -68,6 +70,7 @@ struct Profiled {
     pid: u32,
     own_pid: u32,
     began_ns: u64,
+    has_go: bool,
     arena: RemoteArena,
     /// The sampler's arena, with wall time.
     sleepers: Option<RemoteArena>,
@@ -119,6 +122,7 @@ impl PreloadedEngine {
             processes: BTreeMap::new(),
             ended_cpu_ns: 0,
             zombie_timer: PeriodicTimer::every_ms(1000),
+            go_children: GoChildren::new(),
             exited_program: None,
             reads_interpreters: false,
             memory: None,
@@ -192,6 +196,8 @@ impl PreloadedEngine {
                 pid,
                 own_pid: hello.pid,
                 began_ns: hello.time_ns,
+                // Go is the reason for the second choice of signal.
+                has_go: signal == libc::SIGWINCH,
                 arena,
                 sleepers: None,
                 is_spared: false,
@@ -252,12 +258,15 @@ impl Engine for PreloadedEngine {
                 memory.poll(process.pid, &mut process.watch, &mut process.target, subscriber);
             }
         }
+        let with_go = self.processes.values().filter(|process| process.has_go);
+        self.unhosted.extend(self.go_children.look(&Vec::from_iter(with_go.map(|process| process.pid))));
         self.intake.end_poll(self.processes.values_mut().map(|process| &mut process.target), subscriber);
         Ok(())
     }
 
     fn next_poll(&self) -> Option<Duration> {
-        Some(self.intake.wait())
+        let has_go = self.processes.values().any(|process| process.has_go);
+        Some(if has_go { self.intake.wait().min(LOOK_INTERVAL) } else { self.intake.wait() })
     }
 
     fn sweep(&mut self, subscriber: &mut dyn Subscriber) {

@@ -80,6 +80,11 @@ impl Task {
         text.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
     }
 
+    /// The id of the newest process or thread in our namespace.
+    pub fn last_id_given() -> Option<u32> {
+        fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().next_back()?.parse().ok()
+    }
+
     /// A file in its folder. A process's own folder is empty once its main thread has ended.
     pub fn path(self, name: &str) -> PathBuf {
         format!("/proc/{}/task/{}/{name}", self.pid, self.tid).into()
