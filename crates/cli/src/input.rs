@@ -250,7 +250,21 @@ impl Input {
         self.build(recording, !self.show_runtime)
     }
 
+    /// The profile as if `--at` had been given.
+    pub fn profile_at<'a>(&self, recording: &'a Recording, at_ns: u64) -> Result<Profile<'a>, Failure> {
+        self.build_at(recording, !self.show_runtime, Some(at_ns))
+    }
+
     pub fn build<'a>(&self, recording: &'a Recording, fold_runtime: bool) -> Result<Profile<'a>, Failure> {
+        self.build_at(recording, fold_runtime, self.at)
+    }
+
+    fn build_at<'a>(
+        &self,
+        recording: &'a Recording,
+        fold_runtime: bool,
+        live_at_ns: Option<u64>,
+    ) -> Result<Profile<'a>, Failure> {
         let filter = Filter {
             threads: self.thread.clone(),
             processes: self.process.clone(),
@@ -260,7 +274,7 @@ impl Input {
             waits: self.wait.clone(),
             // A thread that is asked for by name is wanted, idle or not.
             hide_idle: self.hides_idle.get() && self.thread.is_empty(),
-            live_at_ns: self.at,
+            live_at_ns,
             labels: self.label.clone(),
             split_tiers: self.split_tiers,
             hide_native: self.hide_native,

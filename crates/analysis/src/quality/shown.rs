@@ -46,19 +46,6 @@ impl Profile<'_> {
         ))
     }
 
-    /// A program that frees its memory as it shuts down leaves nothing of what grew until then.
-    pub fn shutdown_note(&self) -> Option<String> {
-        let (live, peak) = (self.totals().live.bytes, self.totals().at_peak.bytes);
-        let peak_ms = self.heap.peak_ns.saturating_sub(self.contents.start.time_ns) / 1_000_000;
-        let is_late = peak_ms > self.contents.duration_ns() / 2_000_000;
-        (self.heap.live_at_ns.is_none() && is_late && live < peak / 2).then(|| {
-            format!(
-                "Most of the peak was freed before the end, as when a program shuts down. To see what grew until then, add --at {:.3}.",
-                peak_ms as f64 / 1000.0
-            )
-        })
-    }
-
     /// What the user can do to get more samples of a metric from the same run.
     pub fn denser_sampling(&self, metric: Metric) -> String {
         let start = &self.contents.start;

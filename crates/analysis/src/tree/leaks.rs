@@ -63,3 +63,32 @@ impl<'a> Profile<'a> {
         leaks
     }
 }
+
+impl Profile<'_> {
+    /// The time into the recording of a peak that came in its second half, and was well above the end. A program that frees
+    /// its leak as it shuts down has one, but so does garbage.
+    pub fn late_peak_ns(&self) -> Option<u64> {
+        let Totals { live, at_peak, .. } = self.totals();
+        let peak_ns = self.heap.peak_ns.saturating_sub(self.contents.start.time_ns);
+        let is_late = peak_ns > self.contents.duration_ns() / 2;
+        (self.heap.live_at_ns.is_none() && is_late && live.bytes < at_peak.bytes / 10 * 9).then_some(peak_ns)
+    }
+
+    /// What the growing stacks of an earlier moment held beyond what they hold here.
+    pub fn growth_freed_since(&self, earlier: &Profile<'_>) -> u64 {
+        // Two profiles number their functions apart.
+        let key = |profile: &Profile<'_>, leak: &Leak<'_>| {
+            let calls = leak
+                .calls
+                .iter()
+                .map(|call| (profile.functions[call.function as usize].name.to_string(), call.line));
+            (Vec::from_iter(calls), leak.class.map(String::from))
+        };
+        let now =
+            FxHashMap::from_iter(self.leaks(0).iter().map(|leak| (key(self, leak), leak.totals.live.bytes)));
+        let growing = earlier.leaks(0).into_iter().filter(|leak| leak.growth > 0);
+        growing
+            .map(|leak| leak.totals.live.bytes.saturating_sub(*now.get(&key(earlier, &leak)).unwrap_or(&0)))
+            .sum()
+    }
+}

@@ -2,13 +2,16 @@
 
 use std::io;
 
-use tickscope_analysis::model::Call;
+use tickscope_analysis::model::{Call, Profile};
 use tickscope_analysis::totals::Totals;
 use tickscope_analysis::tree::Leak;
+use tickscope_format::Recording;
 use tickscope_text::{counted, duration, file_name, inert, percent, share, size};
 use unicode_width::UnicodeWidthStr;
 
 use super::table::{HEADING_WIDTH, Printer};
+use crate::failure::Failure;
+use crate::input::Input;
 use crate::terminal::{BOLD, DIM, fit, heat};
 
 const LEAK_FRAMES: usize = 8;
@@ -21,6 +24,24 @@ const CHART_WIDTH: usize = 50;
 fn coarsened(timeline: &[u64], parts: usize) -> (Vec<u64>, usize) {
     let run = timeline.len().div_ceil(parts).max(1);
     (timeline.chunks(run).map(|steps| steps.iter().copied().max().unwrap_or(0)).collect(), run)
+}
+
+/// A program can free its leak as it shuts down, and the list for the end then lacks it.
+pub(super) fn shutdown_note(
+    input: &Input,
+    recording: &Recording,
+    profile: &Profile<'_>,
+) -> Result<Option<String>, Failure> {
+    // The time is rounded down to what the user will type.
+    let Some(peak_ms) = profile.late_peak_ns().map(|peak_ns| peak_ns / 1_000_000) else { return Ok(None) };
+    let freed = profile.growth_freed_since(&input.profile_at(recording, peak_ms * 1_000_000)?);
+    Ok((freed > profile.totals().at_peak.bytes / 10).then(|| {
+        format!(
+            "{} that was still growing was freed before the end, as when a program shuts down. To see it, add --at {:.3}.",
+            size(freed),
+            peak_ms as f64 / 1000.0
+        )
+    }))
 }
 
 impl Printer<'_> {

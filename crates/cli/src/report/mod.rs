@@ -178,12 +178,18 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     let left_out = body.truncate(most_rows(arguments.limit.unwrap_or(arguments.default_limit())));
 
+    let first_note = if arguments.leaks && !arguments.json {
+        heap::shutdown_note(input, &recording, &profile)?
+    } else {
+        None
+    };
+
     let screen = Screen::of(io::stdout(), arguments.color, arguments.width.map(usize::from));
     to_standard_output(|out| {
         if arguments.json {
             json::write(&recording, &profile, metric, &body, out)
         } else {
-            Printer { profile: &profile, metric, screen, out }.report(&body, left_out)
+            Printer { profile: &profile, metric, screen, out }.report(&body, left_out, first_note.as_deref())
         }
     })?;
     input.trace(&Stage::since(&mut began, "write", &[]));

@@ -17,7 +17,12 @@ use crate::terminal::{BOLD, DIM, fit, moment, more_rows};
 use crate::{folding, metrics};
 
 impl Printer<'_> {
-    pub(super) fn report(&mut self, body: &Body<'_>, left_out: usize) -> io::Result<()> {
+    pub(super) fn report(
+        &mut self,
+        body: &Body<'_>,
+        left_out: usize,
+        first_note: Option<&str>,
+    ) -> io::Result<()> {
         let Profile { contents, quality, .. } = self.profile;
         let command = fit(&inert(&contents.start.command.join(" ")), self.screen.width.unwrap_or(200));
         writeln!(self.out, "{}", self.screen.paint(BOLD, command))?;
@@ -30,10 +35,8 @@ impl Printer<'_> {
                 self.sparkline()?;
             }
             // The other notes come last, where a long list hides them.
-            if let Body::Leaks(_) = body
-                && let Some(note) = self.profile.shutdown_note()
-            {
-                self.note(&note)?;
+            if let Some(note) = first_note {
+                self.note(note)?;
             }
             writeln!(self.out)?;
             match body {

@@ -78,17 +78,26 @@ fn leaks_sizes_and_the_timeline_are_reported() {
 #[test]
 fn leaks_point_to_the_moment_before_a_shutdown_and_count_allocations_up_to_it() {
     let mut recording = Synthetic::with_heap();
-    let blocks = [100; 8].map(|size| recording.allocate(size, &["serve"]));
-    for block in blocks.into_iter().take(5) {
+    let blocks = [100; 40].map(|size| recording.allocate(size, &["serve"]));
+    for block in blocks.into_iter().take(15) {
         recording.free(block);
     }
     let scratch = recording.save();
     let text = |words: &str| scratch.tickscope(&format!("report --leaks {words}")).succeeds().stdout;
-    assert!(text("").contains("add --at 0.007."), "{}", text(""));
-    assert!(text("--at 0.007").contains("800 B in 8 objects") && !text("--at 0.007").contains("add --at"));
+    assert!(
+        text("").contains("1.46 KiB that was still growing") && text("").contains("add --at 0.039."),
+        "{}",
+        text("")
+    );
+    assert!(text("--at 0.039").contains("Still growing") && !text("--at 0.039").contains("add --at"));
     assert!(text("--at 0.002").contains("300 B in 3 objects, of 300 B allocated here"));
-    // Here the peak comes early.
-    assert!(!example().tickscope("report --leaks").succeeds().stdout.contains("add --at"));
+
+    // A late peak that did not grow is no leak.
+    let mut recording = Synthetic::with_heap();
+    recording.add(50, &["main"]);
+    let block = recording.allocate(5000, &["flush"]);
+    recording.free(block);
+    assert!(!recording.save().tickscope("report --leaks").succeeds().stdout.contains("add --at"));
 }
 
 #[test]

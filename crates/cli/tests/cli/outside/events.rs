@@ -25,7 +25,10 @@ fn the_loader_s_stacks_are_whole_in_a_program_that_ends_before_they_are_read() {
     let Some(()) = needs_perf() else { return };
     let scratch = crate::scratch();
     let said = scratch.tickscope("record --event page-faults:u --period 1 -- true").succeeds().stderr;
-    assert!(scratch.folded("--metric page-faults").total() >= 20 && !said.contains("no unwind table"), "{said}");
+    assert!(
+        scratch.folded("--metric page-faults").total() >= 20 && !said.contains("no unwind table"),
+        "{said}"
+    );
 }
 
 #[test]
