@@ -58,8 +58,13 @@ fn functions_in(source: &str) -> Vec<(u32, u32, String)> {
     let mut functions = Vec::<(u32, u32, String)>::new();
     // The indentation and the index of each function that has not ended.
     let mut open = Vec::<(usize, usize)>::new();
+    // The indentation and the type of the `impl` that has not ended.
+    let mut within = None;
     for (number, line) in (1..).zip(source.lines()) {
         let (text, indentation) = (line.trim(), line.len() - line.trim_start().len());
+        if let Some(name) = implemented_type(text) {
+            within = Some((indentation, name));
+        }
         let name = declared_name(text);
         if name.is_some() || text.starts_with('}') {
             while let Some((_, index)) = open.pop_if(|&mut (own, _)| own >= indentation) {
@@ -67,23 +72,49 @@ fn functions_in(source: &str) -> Vec<(u32, u32, String)> {
             }
         }
         if let Some(name) = name {
+            let owner = within.filter(|_| open.is_empty());
+            let name = owner.map_or(name.into(), |(_, owner)| format!("{owner}::{name}"));
             if !text.ends_with(['}', ';']) {
                 open.push((indentation, functions.len()));
             }
-            functions.push((number, number, name.into()));
+            functions.push((number, number, name));
         }
+        within.take_if(|&mut (own, _)| own >= indentation && text.ends_with('}'));
     }
     functions
 }
 
+/// The `Shop` of `impl<T> Trait<T> for stores::Shop<T> {`.
+fn implemented_type(line: &str) -> Option<&str> {
+    let mut rest =
+        line.strip_prefix("impl").filter(|rest| rest.starts_with([' ', '<']))?.split('{').next()?;
+    if let Some((_, after)) = rest.split_once(" for ") {
+        rest = after;
+    } else if rest.starts_with('<') {
+        let mut depth = 0;
+        let end = rest.find(|letter| {
+            depth += i32::from(letter == '<') - i32::from(letter == '>');
+            depth == 0
+        })?;
+        rest = &rest[end + 1..];
+    }
+    let name = rest.trim_start().split(['<', ' ']).next()?.rsplit("::").next()?;
+    (!name.is_empty() && name.chars().all(is_in_name)).then_some(name)
+}
+
+fn is_in_name(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
+}
+
 fn declared_name(line: &str) -> Option<&str> {
     let (before, after) = line.split_once("fn ")?;
+    let before = if before.starts_with("impl") { before.split_once('{')?.1 } else { before };
     let is_qualifier = |word: &str| {
         ["async", "const", "unsafe", "extern"].contains(&word)
             || word.starts_with(['"', '#'])
             || word.starts_with("pub")
     };
-    let name = after.split(|letter: char| !letter.is_alphanumeric() && letter != '_').next()?;
+    let name = after.split(|letter| !is_in_name(letter)).next()?;
     (before.split_whitespace().all(is_qualifier) && !name.is_empty()).then_some(name)
 }
 
@@ -107,9 +138,20 @@ impl Shop {
 \t\t}
 \t}
 }
+impl<T: Into<u8>> Trait<T> for stores::Till<T> { async fn long() {} }
+impl<T: Into<u8>> Till<T> { fn other() {} }
+fn free() {}
 ";
         for source in [source.to_owned(), source.replace('\t', "    ").replace('\n', "\r\n")] {
-            let expected = [(1, 1, "short".into()), (4, 12, "long".into()), (7, 8, "nested".into())];
+            let expected = [
+                (1, 1, "short"),
+                (4, 12, "Shop::long"),
+                (7, 8, "nested"),
+                (14, 14, "Till::long"),
+                (15, 15, "Till::other"),
+                (16, 16, "free"),
+            ];
+            let expected = expected.map(|(first, last, name)| (first, last, name.to_owned()));
             assert_eq!(functions_in(&source), expected);
         }
     }
