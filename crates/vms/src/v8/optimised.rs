@@ -113,15 +113,48 @@ impl<'a> Optimised<'a> {
         if code.kind == Kind::TurboFan && !heap.known.is_at_least(14, 0) {
             offset = self.allocation_served_from(code, offset).unwrap_or(offset);
         }
-        let in_table = || positions::find(heap, heap.field(code.object, heap.known.code.positions)?, offset);
+        let in_table =
+            |offset| positions::find(heap, heap.field(code.object, heap.known.code.positions)?, offset);
         if code.kind != Kind::Maglev {
-            return Some((in_table()?, None));
+            return Some((in_table(offset)?, None));
         }
         let exit = exits.near(heap, code, offset);
         let of_exit = exit.and_then(|exit| exits.position(heap, code, exit));
         // Maglev makes no table before V8 14.
-        let position = if heap.known.is_at_least(14, 0) { in_table()? } else { of_exit.unwrap_or_default() };
+        let position = if heap.known.is_at_least(14, 0) {
+            in_table(self.deferred_from(code, offset).unwrap_or(offset))?
+        } else {
+            of_exit.unwrap_or_default()
+        };
         Some((position, exit.filter(|_| of_exit == Some(position))))
+    }
+
+    /// Maglev puts its slow paths, such as the call for room to allocate, after the function's last block, whose position the
+    /// table gives them. Each ends with a jump back and a trap. For an offset in one, this gives the place that it serves.
+    fn deferred_from(&self, code: &Code, mut offset: u64) -> Option<u64> {
+        const MAX_INSTRUCTIONS: usize = 64;
+        let after = offset.wrapping_add(1);
+        if safepoints::find(self.heap, code, |safepoint| safepoint.after_call == after).is_some() {
+            offset = after;
+        }
+        let decode_at = |offset| decode(&self.heap.thread.bytes_at::<16>(code.start, offset)?);
+        for _ in 0..MAX_INSTRUCTIONS {
+            let instruction = decode_at(offset)?;
+            offset = offset.wrapping_add(instruction.length);
+            match instruction.action {
+                Action::Jump(distance @ ..0) if decode_at(offset)?.action == Action::Trap => {
+                    return offset.checked_add_signed(distance.into())?.checked_sub(1);
+                }
+                Action::Jump(_)
+                | Action::Branch(_)
+                | Action::Return
+                | Action::Trap
+                | Action::Switch
+                | Action::JumpTo(_) => break,
+                _ => {}
+            }
+        }
+        None
     }
 
     /// An allocation that does not fit calls for room out of line, where the table has no position for it before V8 14. For

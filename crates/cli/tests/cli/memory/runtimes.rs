@@ -87,6 +87,20 @@ fn nodes_leak_has_its_derived_class_and_outlasts_the_end() {
 }
 
 #[test]
+fn what_an_inlined_function_allocates_is_its_own_in_each_of_nodes_tiers() {
+    let scratch = with_script("inlined_leak.js");
+    for node in versions("node").into_iter().filter(|_| is_read_here()) {
+        // Without the top tier, a Node that has Maglev stays in that.
+        for flag in ["--opt", "--no-opt"] {
+            assert_eq!(record(&scratch, &node, &format!("{flag} inlined_leak.js")).status, 0);
+            let allocated = scratch.folded("--metric alloc-bytes");
+            let in_script = allocated.through(&["(top level inlined_leak.js)"]);
+            assert!(allocated.through(&["serve", "leak"]) > in_script / 100 * 99, "{flag}: {allocated}");
+        }
+    }
+}
+
+#[test]
 fn node_runs_as_alone_with_shifted_arrays_a_worker_a_snapshot_and_its_own_sampler() {
     let scratch = with_script("heaps.js");
     for node in versions("node").into_iter().filter(|_| is_read_here()) {
