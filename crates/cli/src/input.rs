@@ -95,6 +95,11 @@ fn wait_state() -> impl TypedValueParser<Value = WaitState> {
 
 fn unreadable(file: &dyn std::fmt::Display, error: ReadError) -> Failure {
     let why = match error {
+        ReadError::Io(error)
+            if error.kind() == io::ErrorKind::NotFound && file.to_string().ends_with(".earlier") =>
+        {
+            "there is none until the recording has filled its first piece; leave it out".into()
+        }
         ReadError::Io(error) if error.kind() == io::ErrorKind::NotFound => {
             "there is no such file; make one with `tickscope record -- PROGRAM`".into()
         }

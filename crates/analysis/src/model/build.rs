@@ -190,6 +190,9 @@ impl<'a> Profile<'a> {
         let mut dead_ends = FxHashMap::<&str, u64>::default();
         for (row, totals) in rows {
             quality.totals += totals;
+            if self.contents.holds_tasks(row.thread) {
+                quality.of_tasks += totals;
+            }
             if row.in_kernel {
                 quality.kernel_ns = quality.kernel_ns.saturating_add(totals.cpu_ns);
             }

@@ -52,10 +52,7 @@ impl Quality {
                 count(tick_rate)
             ));
         }
-        // One sample of a suspended task weighs for many.
-        let has_tasks = (0..contents.threads.len() as u32).any(|thread| contents.holds_tasks(thread));
-        let fell_short =
-            !has_tasks && self.totals.samples >= 100 && self.rate(contents) < 0.7 * start.rate_hz as f64;
+        let fell_short = self.totals.samples >= 100 && self.rate(contents) < 0.7 * start.rate_hz as f64;
         if fell_short && start.origin != "import" && start.event.is_empty() && start.perf_refusal.is_empty() {
             advice.push(match contents.engine() {
                 "outside" => "The rate fell short because the sampler spaced its stops out to bound their cost, or could not see into the kernel. Its samples weigh more.".into(),

@@ -17,6 +17,8 @@ pub struct Quality {
     pub kernel_ns: u64,
     /// The stacks of samples and of allocations, counted by how their walk ended.
     pub ends: [u64; WalkEnd::ALL.len()],
+    /// The part of the totals that is of suspended tasks. One such sample weighs for many.
+    pub of_tasks: Totals,
     /// Samples whose leaf is outside every executable and library, and has no name.
     pub unknown_leaves: u64,
     /// The function in which most walks gave up.
@@ -29,7 +31,12 @@ pub struct Quality {
 impl Quality {
     /// Samples per second of a thread's CPU time, or of its wall time if that was sampled.
     pub fn rate(&self, contents: &Contents) -> f64 {
-        1e9 * share(self.totals.samples, Metric::clock(contents).of(&self.totals))
+        let [all_ns, tasks_ns] =
+            [self.totals, self.of_tasks].map(|totals| Metric::clock(contents).of(&totals));
+        1e9 * share(
+            self.totals.samples.saturating_sub(self.of_tasks.samples),
+            all_ns.saturating_sub(tasks_ns),
+        )
     }
 
     pub fn whole_stacks(&self) -> u64 {

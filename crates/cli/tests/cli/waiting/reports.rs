@@ -157,3 +157,12 @@ fn a_recording_without_them_says_how_to_get_them() {
         scratch.tickscope(&format!("report {words}")).run().refused(1, advice);
     }
 }
+
+#[test]
+fn the_rate_is_that_of_threads_and_not_of_suspended_tasks() {
+    let mut recording = contended(1);
+    recording.thread(0, "[suspended tasks]");
+    recording.tick.wall_ns = 500 * MS;
+    recording.add(4, &["serve"]);
+    assert_eq!(recording.save().quality()["rate"], contended(1).save().quality()["rate"]);
+}
