@@ -53,27 +53,36 @@ pub struct Diff {
     pub functions: Vec<FunctionChange>,
 }
 
-/// The stable names of the functions whose lines may have moved, because one of them is on one side only, with more samples
-/// than chance would hide. Other functions that only their lines tell apart are compared one by one.
+/// The stable names of the functions whose lines may have moved. Other functions that only their lines tell apart are
+/// compared one by one.
 fn moved_names(before: &[Profile<'_>], after: &[Profile<'_>], metric: Metric) -> FxHashSet<String> {
-    const LEAST_SAMPLES: f64 = 5.0;
-    let sides = [before, after].map(|runs| {
-        let mut totals = FxHashMap::<String, Estimate>::default();
-        for (name, estimates) in runs.iter().flat_map(|run| estimates(run, metric, &FxHashSet::default()).1) {
-            *totals.entry(name).or_default() += estimates.total;
-        }
-        totals
-    });
-    let mut moved = FxHashSet::default();
-    for (side, other) in [(&sides[0], &sides[1]), (&sides[1], &sides[0])] {
-        for (name, total) in side {
-            let is_missing = other.get(name).is_none_or(|other| other.amount == 0.0);
-            if is_missing && total.amount > 0.0 && total.amount.powi(2) >= LEAST_SAMPLES * total.variance {
-                moved.insert(without_position(name));
+    // For each stable name, the totals of its functions on the two sides.
+    let mut families = FxHashMap::<String, FxHashMap<String, [Estimate; 2]>>::default();
+    let mut wholes = [0.0; 2];
+    for (side, runs) in [before, after].into_iter().enumerate() {
+        for run in runs {
+            let (whole, functions) = estimates(run, metric, &FxHashSet::default());
+            wholes[side] += whole.amount;
+            for (name, estimates) in functions {
+                families.entry(without_position(&name)).or_default().entry(name).or_default()[side] +=
+                    estimates.total;
             }
         }
     }
-    moved
+    families.retain(|stable, functions| {
+        let is_on_one_side = |totals: &[Estimate; 2], side: usize| {
+            let Estimate { amount, variance, .. } = totals[side];
+            let samples = amount.powi(2) / variance;
+            let by_chance = (wholes[side] / (wholes[0] + wholes[1])).powf(samples);
+            amount > 0.0
+                && totals[1 - side].amount == 0.0
+                && by_chance * (functions.len() as f64) < FALSE_ALARMS
+        };
+        // A name has its line only in the runs that met a namesake.
+        functions.contains_key(stable)
+            || functions.values().any(|totals| is_on_one_side(totals, 0) || is_on_one_side(totals, 1))
+    });
+    families.into_keys().collect()
 }
 
 /// The estimate of the whole, and those of each name that functions are matched by.

@@ -212,3 +212,18 @@ fn functions_that_only_lines_tell_apart_are_compared_one_by_one_unless_they_have
     let slower = diff(&scratch, "a.tks slower.tks");
     assert_eq!(significant(&slower), [("(anonymous app.js:4)", 400_000_000), ("run (line 4)", 400_000_000)]);
 }
+
+#[test]
+fn a_function_is_one_row_although_only_some_runs_met_its_namesake() {
+    let scratch = crate::scratch();
+    for (file, meets_namesake) in [("a1", true), ("a2", false), ("b1", true), ("b2", false)] {
+        let mut recording = Synthetic::new();
+        for (line, count) in [(4, 1000), (9, 1)].into_iter().take(1 + usize::from(meets_namesake)) {
+            let frame = recording.guest_frame("run", line);
+            recording.add_frames(count, &[frame]);
+        }
+        scratch.write(&format!("{file}.tks"), recording.bytes());
+    }
+    let compared = diff(&scratch, "--all --before a1.tks a2.tks --after b1.tks b2.tks");
+    assert_eq!(Vec::from_iter(compared["rows"].as_array().unwrap().iter().map(|row| &row["name"])), ["run"]);
+}
