@@ -7,7 +7,7 @@ use tickscope_wire::{Hello, Obstacle};
 
 /// Returns a sink that the collector will read. It never waits, and leaves no descriptor open.
 /// A signal handler may call it.
-pub fn connect(route: Route<'_>, forked_from: u32, signal: i32) -> Result<Sink, Errno> {
+pub fn connect(route: Route<'_>, forked_from: u32, signal: i32, has_go: bool) -> Result<Sink, Errno> {
     let socket = dial(route)?;
     let settings = route.invitation.settings;
     if route.invitation.wall_clock {
@@ -21,7 +21,7 @@ pub fn connect(route: Route<'_>, forked_from: u32, signal: i32) -> Result<Sink, 
         };
     }
     let context_offset = (tickscope_probe::link::OWN.context_offset)() as u64;
-    let greeting = Hello { forked_from, signal, context_offset, ..hello(route, sys::thread_name()) };
+    let greeting = Hello { forked_from, signal, context_offset, has_go, ..hello(route, sys::thread_name()) };
     let made = make_arena(settings.layout().bytes())
         .and_then(|(file, arena)| Ok((file, Sink::new(settings, arena)?)));
     // A hello without an arena lets the collector count this process as missed.
@@ -38,7 +38,17 @@ pub fn report(route: Route<'_>, name: [u8; 16], obstacle: Obstacle) {
 
 fn hello(route: Route<'_>, name: [u8; 16]) -> Hello {
     let (token, time_ns, pid) = (route.invitation.token, sys::now_ns(), sys::pid());
-    Hello { token, time_ns, pid, forked_from: 0, name, signal: 0, context_offset: 0, obstacle: None }
+    Hello {
+        token,
+        time_ns,
+        pid,
+        forked_from: 0,
+        name,
+        signal: 0,
+        context_offset: 0,
+        has_go: false,
+        obstacle: None,
+    }
 }
 
 fn dial(route: Route<'_>) -> Result<Descriptor, Errno> {

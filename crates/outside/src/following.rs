@@ -21,12 +21,8 @@ fn live_thread(pid: u32) -> Option<Task> {
     if main.has_memory() { Some(main) } else { Task::all_of(pid).into_iter().find(|task| task.has_memory()) }
 }
 
-fn children_of(pid: u32) -> Vec<u32> {
-    Task::all_of(pid).into_iter().flat_map(Task::children).collect()
-}
-
 /// Whether a process has finished its `exec`, and has no agent so far.
-pub fn lacks_agent(task: Task) -> bool {
+fn lacks_agent(task: Task) -> bool {
     let mappings = task.code_mappings();
     let has =
         |text: &str| mappings.iter().any(|mapping| String::from_utf8_lossy(&mapping.path).contains(text));
@@ -38,7 +34,7 @@ impl Sampler {
     pub fn follow(&mut self, pid: u32, is_new: bool) -> Answer {
         let answer = self.follow_one(pid, is_new);
         if answer == Answer::Following && self.options.purpose != Purpose::Dump {
-            for child in children_of(pid) {
+            for child in Task::children_of(pid) {
                 self.follow_child(child, is_new);
             }
         }
@@ -224,7 +220,7 @@ impl Sampler {
             return Some(Answer::Following);
         }
         let mut answer = None;
-        for task in [pid].into_iter().chain(children_of(pid)).map(Task::main_of) {
+        for task in [pid].into_iter().chain(Task::children_of(pid)).map(Task::main_of) {
             if task.name().is_none_or(|own| String::from_utf8_lossy(&own) != name) {
                 continue;
             }

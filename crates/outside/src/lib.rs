@@ -58,7 +58,6 @@ mod tasks;
 mod thread;
 mod walk;
 
-pub use following::lacks_agent;
 pub use own::OwnSleepers;
 pub use run::run;
 pub use sampler::{Options, Purpose};

@@ -148,12 +148,14 @@ pub struct Hello {
     pub signal: i32,
     /// The distance from a thread's thread pointer to what a runtime says of that thread.
     pub context_offset: u64,
+    /// Go starts programs without libc, and so without the agent's knowledge.
+    pub has_go: bool,
     /// With an obstacle, the message only says that the program called `name` goes unsampled.
     pub obstacle: Option<Obstacle>,
 }
 
 impl Hello {
-    pub const WORDS: usize = 7;
+    pub const WORDS: usize = 8;
 
     pub fn to_words(&self) -> [u64; Self::WORDS] {
         let name = u128::from_le_bytes(self.name);
@@ -165,11 +167,12 @@ impl Hello {
             (name >> 64) as u64,
             u64::from(self.signal as u32) | self.obstacle.map_or(u64::MAX, |obstacle| obstacle as u64) << 32,
             self.context_offset,
+            self.has_go.into(),
         ]
     }
 
     pub fn from_words(
-        [token, time_ns, pids, low, high, signal_and_obstacle, context_offset]: [u64; Self::WORDS],
+        [token, time_ns, pids, low, high, signal_and_obstacle, context_offset, has_go]: [u64; Self::WORDS],
     ) -> Self {
         Self {
             token,
@@ -179,6 +182,7 @@ impl Hello {
             name: (u128::from(high) << 64 | u128::from(low)).to_le_bytes(),
             signal: signal_and_obstacle as i32,
             context_offset,
+            has_go: has_go != 0,
             obstacle: Obstacle::ALL.get((signal_and_obstacle >> 32) as usize).copied(),
         }
     }

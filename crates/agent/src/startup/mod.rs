@@ -118,7 +118,10 @@ unsafe extern "C" {
 fn start_sampling(route: Route<'_>, is_first_constructor: bool) -> Option<()> {
     let invitation = route.invitation;
     let signal = if invitation.settings.signal == 0 { signal::choose() } else { invitation.settings.signal };
-    let sink = handover::connect(route, 0, signal).ok()?;
+    // Looking for Go a second time would slow the start of every process.
+    let has_go =
+        if invitation.settings.signal == 0 { signal == libc::SIGWINCH } else { probe::go::is_loaded() };
+    let sink = handover::connect(route, 0, signal, has_go).ok()?;
     if !invitation.kernel_may_copy {
         probe::forgo_kernel_copies();
     }
@@ -183,7 +186,7 @@ extern "C" fn in_child() {
     let parent = unsafe { probe::after_fork() };
     if let Some(route) = invitation::route()
         && was_sampling
-        && let Ok(sink) = handover::connect(route, parent, signal::number())
+        && let Ok(sink) = handover::connect(route, parent, signal::number(), false)
     {
         interpreters::prepare_child(route.invitation);
         generated::prepare_child();

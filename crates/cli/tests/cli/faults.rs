@@ -81,7 +81,7 @@ fn the_children_of_a_go_program_are_sampled_once_with_or_without_an_agent() {
         assert_eq!(counted.as_u64().unwrap_or(0), from_outside, "{flags} {environment}");
         // The search for it misses its first moments.
         let found = scratch.folded("").through(&["major"]);
-        tickscope_testkit::assert_near("major", found, ran.truth("major"), 0.15);
+        tickscope_testkit::assert_near("major", found, ran.truth("major"), 0.1);
     }
 }
 

@@ -19,8 +19,11 @@ pub struct ThreadKeys {
 }
 
 impl ThreadKeys {
-    /// `tid` is the thread's id in our namespace.
+    /// `tid` is the thread's id in our namespace, or zero if it ended before that was found.
     pub fn announce(&mut self, tid: u32, probes_key: ThreadKey) {
+        if tid == 0 {
+            return;
+        }
         if let Some(first) = self.unannounced.remove(&tid) {
             self.by_probes_key.insert(probes_key, first);
         }

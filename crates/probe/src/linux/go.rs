@@ -19,7 +19,7 @@ pub fn is_in(library: &Library<'_>) -> bool {
 }
 
 /// Whether the process has Go's runtime. It takes the loader's lock, so it is not for signal handlers.
-pub(super) fn is_loaded() -> bool {
+pub fn is_loaded() -> bool {
     Library::find(|library| is_in(&library).then_some(())).is_some()
 }
 

@@ -177,6 +177,7 @@ fn the_handshake_survives_the_trip() {
             name,
             signal: 28,
             context_offset: 5,
+            has_go: true,
             obstacle,
         };
         assert_eq!(Hello::from_words(hello.to_words()), hello);

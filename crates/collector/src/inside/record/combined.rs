@@ -133,6 +133,11 @@ impl RecordEngine {
             };
             self.add_unhosted(program, scope, subscriber);
         }
+        for program in
+            self.agents.as_mut().map(|agents| std::mem::take(&mut agents.started_by_go)).unwrap_or_default()
+        {
+            self.add_unhosted(program, Scope::Unhosted, subscriber);
+        }
     }
 
     /// Asks for the sleepers of new processes, and gives the agents' engine the arenas that have come.

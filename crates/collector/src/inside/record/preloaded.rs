@@ -41,6 +41,8 @@ pub struct PreloadedEngine {
     pub memory: Option<MemoryReader>,
     /// The programs that cannot host the agent, until the caller takes them.
     pub(super) unhosted: Vec<Unhosted>,
+    /// The same for those that Go has started. They are running already.
+    pub(super) started_by_go: Vec<Unhosted>,
     /// The processes that have said hello, until the caller takes them.
     pub(super) arrived: Vec<(u32, Hello)>,
     pub(super) outcome: Outcome,
@@ -122,11 +124,12 @@ impl PreloadedEngine {
             processes: BTreeMap::new(),
             ended_cpu_ns: 0,
             zombie_timer: PeriodicTimer::every_ms(1000),
-            go_children: GoChildren::new(),
+            go_children: GoChildren::default(),
             exited_program: None,
             reads_interpreters: false,
             memory: None,
             unhosted: Vec::new(),
+            started_by_go: Vec::new(),
             arrived: Vec::new(),
             outcome: Outcome::default(),
         }
@@ -147,6 +150,7 @@ impl PreloadedEngine {
         }
         self.intake.pace.stay_alert();
         for Arrival { pid, hello, arena } in self.listener.arrivals() {
+            self.go_children.note_agent(pid);
             if let Some(obstacle) = hello.obstacle {
                 self.unhosted.push(Unhosted { pid, name: padded_name(&hello.name), obstacle });
                 // The sender is about to start that program, and may live on as it is.
@@ -196,8 +200,7 @@ impl PreloadedEngine {
                 pid,
                 own_pid: hello.pid,
                 began_ns: hello.time_ns,
-                // Go is the reason for the second choice of signal.
-                has_go: signal == libc::SIGWINCH,
+                has_go: hello.has_go,
                 arena,
                 sleepers: None,
                 is_spared: false,
@@ -259,7 +262,7 @@ impl Engine for PreloadedEngine {
             }
         }
         let with_go = self.processes.values().filter(|process| process.has_go);
-        self.unhosted.extend(self.go_children.look(&Vec::from_iter(with_go.map(|process| process.pid))));
+        self.started_by_go.extend(self.go_children.look(&Vec::from_iter(with_go.map(|process| process.pid))));
         self.intake.end_poll(self.processes.values_mut().map(|process| &mut process.target), subscriber);
         Ok(())
     }

@@ -80,9 +80,19 @@ impl Task {
         text.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
     }
 
-    /// The id of the newest process or thread in our namespace.
+    /// The id of the newest process or thread in our namespace. Some sandboxes do not tell.
     pub fn last_id_given() -> Option<u32> {
-        fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().next_back()?.parse().ok()
+        fs::read_to_string("/proc/loadavg")
+            .ok()?
+            .split_whitespace()
+            .next_back()?
+            .parse()
+            .ok()
+            .filter(|&id| id != 0)
+    }
+
+    pub fn children_of(pid: u32) -> Vec<u32> {
+        Self::all_of(pid).into_iter().flat_map(Self::children).collect()
     }
 
     /// A file in its folder. A process's own folder is empty once its main thread has ended.
