@@ -33,7 +33,7 @@ pub fn drops_locals_only_at_exit() -> bool {
     false
 }
 
-pub fn stop_signalling_main_thread() {}
+pub fn spare_unsampled_main_thread() {}
 
 pub fn is_privileged() -> bool {
     false

@@ -14,12 +14,10 @@ use crate::binding::real;
 /// The room that a stack needs beyond two of the kernel's signal frames: one for the program's handler, and one for a
 /// sample of it.
 const ROOM_BYTES: usize = 16 << 10;
-const AT_MINSIGSTKSZ: libc::c_ulong = 51;
 
 fn has_room(stack: &stack_t) -> bool {
-    // SAFETY: `getauxval` has no requirements. An older kernel does not say, and its frames fit a page or the least stack.
-    let frame = probe::sys::keeping_errno(|| unsafe { libc::getauxval(AT_MINSIGSTKSZ) }) as usize;
-    let frame = frame.max(4096).max(libc::MINSIGSTKSZ);
+    // An older kernel's frames fit a page or the least stack.
+    let frame = probe::sys::signal_frame_bytes().max(4096).max(libc::MINSIGSTKSZ);
     stack.ss_size >= frame.saturating_mul(2).saturating_add(ROOM_BYTES)
 }
 

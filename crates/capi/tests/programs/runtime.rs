@@ -107,10 +107,12 @@ fn a_program_that_exits_keeps_its_profiles_and_its_status() {
 
 #[test]
 fn the_profile_is_written_before_exit_handlers_run_but_not_when_only_the_main_thread_ends() {
-    let scratch = linked("runtime.c", SHARED);
-    assert_eq!(run_to_exit(&scratch, "./runtime", "freed").truth("profiles"), 1);
-    let ran = run_to_exit(&scratch, "./runtime", "main-ends");
-    assert_near("on_thread", scratch.folded("own.tks").through(&["on_thread"]), ran.truth("on_thread"), 0.1);
+    for flags in [SHARED, &format!("-static {STATIC} -Wl,--gc-sections")] {
+        let scratch = linked("runtime.c", flags);
+        assert_eq!(run_to_exit(&scratch, "./runtime", "freed").truth("profiles"), 1, "{flags}");
+        let ran = run_to_exit(&scratch, "./runtime", "main-ends");
+        assert_near(flags, scratch.folded("own.tks").through(&["on_thread"]), ran.truth("on_thread"), 0.1);
+    }
 }
 
 #[test]

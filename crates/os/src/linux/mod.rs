@@ -27,7 +27,7 @@ pub use profiler_thread::{ProfilerThread, exit_for_the_program, wait, with_local
 pub use seccomp_trial::SeccompTrial;
 pub use setup::{
     at_exit, check_timers_allowed, claim_signal, drops_locals_only_at_exit, is_privileged,
-    others_were_killed, prepare_once, process_name, stop_signalling_main_thread, vdso_start,
+    others_were_killed, prepare_once, process_name, spare_unsampled_main_thread, vdso_start,
 };
 pub use thread_list::ThreadList;
 pub use unit_costs::UnitCosts;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Once;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tickscope_probe::{Thread, after_fork, forgo_kernel_copies, install, prepare, signal, sys};
 
@@ -60,6 +61,14 @@ pub fn at_exit(run: extern "C" fn()) {
 
 /// Whether the calling thread's locals are dropped only by `exit`, which glibc does for the thread that began the program.
 pub fn drops_locals_only_at_exit() -> bool {
+    // Rust uses this only if something else has linked it, and otherwise drops locals at `pthread_exit`.
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn __cxa_thread_atexit_impl();
+        }
+        std::hint::black_box(__cxa_thread_atexit_impl as *const ());
+    }
     // The thread of a forked child has the process's id too. But if `pthread_create` made it, its descriptor is above its stack.
     let on_stack = 0_u8;
     // SAFETY: `pthread_self` has no requirements.
@@ -67,13 +76,13 @@ pub fn drops_locals_only_at_exit() -> bool {
     cfg!(target_env = "gnu") && sys::tid() == sys::pid() && descriptor < (&raw const on_stack).addr()
 }
 
-/// For a thread that is exiting the process: keeps signals from the main thread, if that is another. One that has had none yet
-/// still has the alternate stack that Rust's `exit` has just unmapped.
-pub fn stop_signalling_main_thread() {
-    if sys::tid() != sys::pid() {
-        for thread in Thread::all().filter(|thread| thread.key().tid == sys::pid()) {
-            thread.disarm();
-        }
+/// For a thread that is exiting the process. A main thread that has had no signal yet still has the alternate stack that Rust's
+/// `exit` has just unmapped, and so must get none.
+pub fn spare_unsampled_main_thread() {
+    let pid = sys::pid();
+    for thread in Thread::all().filter(|thread| thread.key().tid == pid && !thread.is_attached.load(Relaxed))
+    {
+        thread.disarm();
     }
 }
 

@@ -310,6 +310,13 @@ pub fn gather(caller: Caller, pieces: &[[usize; 2]], buffer: &mut [u8]) -> Resul
     unsafe { call(GATHER_CALL.1, arguments) }
 }
 
+/// The most that the kernel's signal frame takes, or zero if an older kernel does not say. A signal handler may call it.
+pub fn signal_frame_bytes() -> usize {
+    const AT_MINSIGSTKSZ: libc::c_ulong = 51;
+    // SAFETY: `getauxval` has no requirements, and only reads memory.
+    keeping_errno(|| unsafe { libc::getauxval(AT_MINSIGSTKSZ) }) as usize
+}
+
 pub(crate) const NO_ALTERNATE_STACK: libc::stack_t =
     libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
 

@@ -68,6 +68,8 @@ pub struct Thread {
     /// The thread's `pthread_t`, if the agent has said.
     pub handle: AtomicUsize,
     // Written by the thread, or its handler.
+    /// The thread has taken the record up, and so has the alternate stack that it will keep.
+    pub is_attached: AtomicBool,
     /// A signal has come for this record since the last call of `restart_if_silent`.
     was_signalled: AtomicBool,
     /// A kernel tick that comes now was due before the timer was started.
@@ -148,6 +150,7 @@ impl Thread {
         self.disarm();
         self.tid.store(0, Relaxed);
         self.held.clear();
+        self.is_attached.store(false, Relaxed);
         self.is_waiting.store(false, Relaxed);
         self.handle.store(0, Relaxed);
         let _ = FREE.fetch_update(AcqRel, Acquire, |free| {
@@ -199,6 +202,7 @@ impl Thread {
         unsafe { *self.state.get() = HandlerState::default() };
         StackBounds::of_this_thread(is_main, stack_size).remember();
         self.switches_announced_to.store(0, Relaxed);
+        self.is_attached.store(true, Relaxed);
         for word in &self.programs_stack {
             word.store(0, Relaxed);
         }
@@ -412,10 +416,12 @@ impl Thread {
     }
 }
 
-/// Whether the main thread's alternate stack looks like Rust's: a few whole pages. Rust's `exit` unmaps that from whichever
+/// Whether the main thread's alternate stack has the size and the alignment of Rust's. Rust's `exit` unmaps that from whichever
 /// thread calls it, and our next signal would then kill the process. So ours takes its place, and serves Rust's handler too.
 fn may_be_unmapped_at_exit(stack: &libc::stack_t) -> bool {
-    (stack.ss_sp as usize).is_multiple_of(4096) && stack.ss_size < 32 << 10
+    let is_rusts_size =
+        [libc::SIGSTKSZ, sys::signal_frame_bytes().max(libc::SIGSTKSZ)].contains(&stack.ss_size);
+    is_rusts_size && stack.ss_flags == 0 && (stack.ss_sp as usize).is_multiple_of(4096)
 }
 
 /// Tells the collector of a thread and its name. Not for the handler.

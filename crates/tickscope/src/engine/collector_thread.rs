@@ -33,11 +33,12 @@ pub(super) fn run() {
             _ => WAIT_WITHOUT_ENGINE,
         };
         guard = os::wait(&shared().changed, &shared().state, guard, wait);
-        if let Some((deliveries, _writing)) = exit::take_profiles(&mut guard) {
+        if let Some((deliveries, writing)) = exit::take_profiles(&mut guard) {
             drop(guard);
             for delivery in deliveries {
                 delivery.deliver();
             }
+            drop(writing);
             guard = lock(&shared().state);
         }
         if housekeeping_timer.is_due() {

@@ -29,7 +29,7 @@ static WRITERS: AtomicU64 = AtomicU64::new(0);
 /// The id of the process that has a session with a directory, or zero. A forked child has none of its parent's.
 static WATCHED_PID: AtomicU32 = AtomicU32::new(0);
 
-/// Call it before a session with a directory starts, with no lock held.
+/// Call it before a session starts, with no lock held.
 pub(super) fn install_handler() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| os::at_exit(on_exit));
@@ -68,27 +68,30 @@ thread_local! {
 
 impl Writing {
     pub fn begin() -> Self {
-        // A forked child has none of its parent's writers.
-        let none = u64::from(sys::pid()) << 32;
-        let _ = WRITERS.fetch_update(SeqCst, SeqCst, |word| {
-            Some(if word >> 32 == none >> 32 { word } else { none } + 1)
-        });
+        // This count is raised first and lowered last, so that an `exit` in between never waits for its own thread.
         os::with_local(&OWN_WRITERS, |own| own.set(own.get() + 1));
+        let _ = WRITERS.fetch_update(SeqCst, SeqCst, |word| {
+            Some((u64::from(sys::pid()) << 32) + u64::from(count_in(word)) + 1)
+        });
         Self(())
     }
 }
 
 impl Drop for Writing {
     fn drop(&mut self) {
+        let _ = WRITERS.fetch_update(SeqCst, SeqCst, |word| (count_in(word) > 0).then(|| word - 1));
         os::with_local(&OWN_WRITERS, |own| own.set(own.get() - 1));
-        WRITERS.fetch_sub(1, SeqCst);
     }
+}
+
+/// The count in a value of `WRITERS`. A forked child has none of its parent's.
+fn count_in(word: u64) -> u32 {
+    if word >> 32 == u64::from(sys::pid()) { word as u32 } else { 0 }
 }
 
 /// A signal handler can call `exit` in the middle of its own thread's writing, which will then never end.
 fn others_are_writing() -> bool {
-    let word = WRITERS.load(SeqCst);
-    word >> 32 == u64::from(sys::pid()) && word as u32 > os::with_local(&OWN_WRITERS, Cell::get).unwrap_or(0)
+    count_in(WRITERS.load(SeqCst)) > os::with_local(&OWN_WRITERS, Cell::get).unwrap_or(0)
 }
 
 /// Returns false if the time ran out.
@@ -105,10 +108,10 @@ fn wait_while(patience: Duration, condition: impl Fn() -> bool) -> bool {
 
 extern "C" fn on_exit() {
     let is_watched = || WATCHED_PID.load(SeqCst) == sys::pid();
-    if os::others_were_killed() || !(is_watched() || others_are_writing()) {
+    if os::others_were_killed() {
         return;
     }
-    os::stop_signalling_main_thread();
+    os::spare_unsampled_main_thread();
     if is_watched() {
         IS_ASKED.store(true, SeqCst);
         shared().changed.notify_all();

@@ -44,9 +44,7 @@ pub(crate) fn start(mut options: Options) -> Result<SessionId> {
     let perf_refusal = check_allowed(&options)?;
     // These can take the loader's lock, so they come before ours.
     super::prepare();
-    if options.destination.is_some() {
-        exit::install_handler();
-    }
+    exit::install_handler();
     if options.samples_time {
         claim_signal()?;
     }
