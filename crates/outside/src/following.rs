@@ -133,6 +133,7 @@ impl Sampler {
             }
         } else if let Err(error) = &readable
             && self.options.wall_clock
+            && task.has_memory()
         {
             self.warn(format!(
                 "threads that sleep have no stacks: {}",

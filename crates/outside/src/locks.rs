@@ -122,7 +122,9 @@ impl Sampler {
         } else {
             LockKind::Unknown
         };
-        Some((Wait { state: WaitState::Futex, kind, address: futex }, None))
+        // glibc's condition variable has two futexes side by side, which its waiters take by turns.
+        let address = if function == Some(LockFunction::Condition) { futex & !7 } else { futex };
+        Some((Wait { state: WaitState::Futex, kind, address }, None))
     }
 
     fn thread_of(&mut self, pid: u32, holder: Holder) -> Option<u32> {

@@ -4,6 +4,7 @@ use tickscope_probe::sys;
 use tickscope_wire::event::{Source, WallTime};
 use tickscope_wire::{Wait, WaitState};
 
+use crate::rounds::GATHERING_NS;
 use crate::sampler::{Purpose, Sampler};
 use crate::thread::{Rest, WallClock};
 
@@ -38,6 +39,10 @@ impl Sampler {
     fn write_rest(&mut self, tid: u32, kept_ns: u64) -> Option<()> {
         let thread = self.threads.get_mut(&tid)?;
         let Rest { wait, wall_ns, blame, .. } = thread.wall.rest.as_mut()?;
+        // Beside a long rest, unread time makes no difference, and no brief sleep may come to take it.
+        if *wall_ns >= GATHERING_NS {
+            *wall_ns += std::mem::take(&mut thread.wall.unread_ns);
+        }
         let (time_ns, amount_ns) =
             (thread.wall.seen_ns.saturating_sub(kept_ns), wall_ns.saturating_sub(kept_ns));
         let own = WallTime { thread: thread.key, time_ns, amount_ns, wait: *wait, running_since_ns: None };
@@ -76,7 +81,7 @@ impl Sampler {
         Some(())
     }
 
-    /// Time asleep goes to the next sleep that is read. If each ends before it can be, the time is written with no stack.
+    /// If each sleep ends before it can be read, their time is written with no stack.
     pub fn write_unread(&mut self, tid: u32) -> Option<()> {
         let (least_ns, thread) = (MAX_UNREAD_ROUNDS * self.round_interval_ns(), self.threads.get_mut(&tid)?);
         if thread.wall.unread_ns < least_ns || self.options.purpose == Purpose::Dump {

@@ -157,9 +157,8 @@ impl Sampler {
             {
                 thread.last_sleep = Some(LastSleep::Seen { since_ns: sys::now_ns(), totals });
             }
-            thread.wall.unread_ns += elapsed_ns;
-            if options.wall_clock {
-                self.sample_sleeper(tid, has_perf);
+            if options.wall_clock && self.sample_sleeper(tid, has_perf, elapsed_ns).is_none() {
+                self.threads.get_mut(&tid)?.wall.unread_ns += elapsed_ns;
                 self.write_unread(tid);
             }
             // Reading many sleepers takes a while, and a stopped thread should not wait for that.

@@ -14,9 +14,14 @@ use crate::thread::{Rest, Scheduling};
 
 /// A native stack of up to this size is copied before the walk, so that a brief sleep only has to outlast one read.
 const COPIED_BYTES: usize = 12 << 10;
+/// Reads fail near the end of a sleep, and so about as often for a brief one as for a long one. Their time therefore goes to a
+/// sleep that is seen to end this soon after its read, or to any after this many reads that were not.
+const ENDING_NS: u64 = 50_000;
+const MAX_PASSES: u32 = 32;
 
 impl Sampler {
-    pub fn sample_sleeper(&mut self, tid: u32, has_perf: bool) -> Option<()> {
+    /// `elapsed_ns` is the time that the sample stands for. `None` if the thread has woken.
+    pub fn sample_sleeper(&mut self, tid: u32, has_perf: bool, elapsed_ns: u64) -> Option<()> {
         let thread = self.threads.get_mut(&tid)?;
         let (task, mark, since_ns) = (thread.task, thread.activity.scheduler_totals(), sys::now_ns());
         // The switch that began this very sleep has to be known. It also keeps the rings from filling in a long round.
@@ -38,10 +43,19 @@ impl Sampler {
             (WaitState::Lock, _) => (Wait::for_lock(LockKind::FileLock, 0), None),
             _ => (Wait::of(state), None),
         };
+        // A runtime's lock is found from the thread, which may be in another wait by now.
+        if state == WaitState::Futex
+            && wait.state == WaitState::Lock
+            && self.processes.get(&task.pid)?.runtime().is_some()
+            && !is_still(self)
+        {
+            return None;
+        }
+        let read_ns = sys::now_ns();
         // What it has waited in the run queue so far is no part of this sleep.
         self.note_queued(tid, since_ns);
         self.write(tid, sys::now_ns(), Source::Asleep, 0, walked)?;
-        if walked.is_none() || !self.processes.get(&task.pid)?.is_readable() {
+        if (walked.is_none() || !self.processes.get(&task.pid)?.is_readable()) && task.has_memory() {
             self.count(tid, Counter::SleepsUnread, 1);
         }
         if self.options.purpose == Purpose::Dump {
@@ -55,6 +69,18 @@ impl Sampler {
                 holder,
             }));
         }
+        let mut wall_ns = elapsed_ns;
+        if self.threads.get(&tid)?.wall.unread_ns > 0 {
+            while sys::now_ns() < read_ns + ENDING_NS {
+                std::hint::spin_loop();
+            }
+            let has_ended = !is_still(self);
+            let wall = &mut self.threads.get_mut(&tid)?.wall;
+            wall.passes += 1;
+            if has_ended || wall.passes > MAX_PASSES {
+                (wall_ns, wall.passes) = (elapsed_ns + std::mem::take(&mut wall.unread_ns), 0);
+            }
+        }
         let thread = self.threads.get_mut(&tid)?;
         thread.wall.rest = Some(Rest {
             mark: mark.filter(|_| !has_perf),
@@ -67,8 +93,8 @@ impl Sampler {
             lock_function,
             wait,
             rounds: 0,
-            blamed_until_ns: thread.wall.seen_ns.saturating_sub(thread.wall.unread_ns),
-            wall_ns: std::mem::take(&mut thread.wall.unread_ns),
+            blamed_until_ns: thread.wall.seen_ns.saturating_sub(wall_ns),
+            wall_ns,
             blame: Vec::new(),
         });
         if !has_perf && mark.is_none() {

@@ -93,8 +93,9 @@ pub struct Traced {
 pub struct WallClock {
     /// Its time has been accounted for up to here.
     pub seen_ns: u64,
-    /// Time from rounds whose read of its sleep failed. The next read takes it.
+    /// Time from rounds whose read of its sleep failed, and how many reads have since passed it by.
     pub unread_ns: u64,
+    pub passes: u32,
     /// The scheduler's total of its time in the run queue when we last looked, and what of that is in no sample yet.
     pub queued_total_ns: Option<u64>,
     pub queued_ns: u64,
