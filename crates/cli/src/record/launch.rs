@@ -56,7 +56,8 @@ pub fn run(arguments: &Arguments) -> Result<u8, Failure> {
     let engine = driver.stop(&mut recording);
     let usage = usage.unwrap_or_default();
     // Each total misses some processes: the kernel's those that nobody waited for, and the engine's the brief ones.
-    let cpu_ns = engine.cpu_ns().max(usage.cpu_ns);
+    // The kernel's cannot be divided between the pieces of a recording.
+    let cpu_ns = if recording.has_rotated() { engine.cpu_ns() } else { engine.cpu_ns().max(usage.cpu_ns) };
     let outcome = engine.into_outcome();
     let mut stages = vec![Stage::since(&mut stage_began, "empty the rings", &[(outcome.reached, "process")])];
     if let Some(status @ 1..) = child.status() {

@@ -112,6 +112,11 @@ impl OpenRecording {
         }
     }
 
+    /// Whether the newest piece is not the first.
+    pub fn has_rotated(&self) -> bool {
+        self.earlier_cpu_ns > 0
+    }
+
     pub fn finish(mut self, ended_ns: u64, cpu_ns: u64, peak_resident_bytes: u64) -> Written {
         self.source_maps.finish(&mut self.pipeline);
         self.note_cpu(cpu_ns);

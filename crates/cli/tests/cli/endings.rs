@@ -265,6 +265,19 @@ fn churn_until_a_piece_is_added(service: &mut Service) {
 }
 
 #[test]
+fn the_last_piece_does_not_count_the_time_of_earlier_processes_as_unsampled() {
+    let scratch = built("split.c");
+    scratch.write("children.sh", "for turn in $(seq 60); do ./split 1 0.04; done");
+    scratch.record("--rate 10000 --max-size 64K -- sh children.sh");
+    assert!(scratch.path("tickscope.tks.earlier").exists());
+    // One process runs at a time, and its clock can have been read a sweep before the piece began.
+    let report = scratch.report("");
+    let [cpu_ns, duration_ns] =
+        [&report["quality"]["counters"]["process_cpu_ns"], &report["duration_ns"]].map(crate::number);
+    assert!(cpu_ns < duration_ns + 500_000_000, "{cpu_ns} in {duration_ns}");
+}
+
+#[test]
 fn pieces_that_are_deleted_or_replaced_are_whole_in_the_end() {
     check_harmed_pieces(false);
 }
