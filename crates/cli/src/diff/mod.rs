@@ -120,6 +120,15 @@ fn shared_metric(input: &Input, recordings: &[Recording], files: &[PathBuf]) -> 
         })
     };
     let shared = candidates.into_iter().find(is_shared);
+    let has_tasks = |recording: &Recording| recording.contents.start.tasks;
+    if matches!(shared, Some(Metric::Wall | Metric::OffCpu))
+        && recordings.iter().any(has_tasks)
+        && !recordings.iter().all(has_tasks)
+    {
+        return Err(Failure::new(
+            "only some of the recordings have the time of suspended tasks; record all with --tasks, or none",
+        ));
+    }
     shared
         .ok_or_else(|| Failure::new("the recordings measured different things; record them in the same way"))
 }
