@@ -14,6 +14,7 @@ const MAX_CALLS: usize = 24;
 
 // Parts of names.
 const SLEEPS: &[&str] = &["Thread.sleep", "Kernel#sleep", "Kernel.sleep"];
+const CHILD_WAITS: &[&str] = &["Process.wait", "Process::Status.wait", "Kernel#system"];
 /// These are built on locks, or have a lock's value by chance.
 const CONDITIONS: &[&str] = &[
     "Condvar",
@@ -59,6 +60,9 @@ const LIBRARY_PACKAGES: [&str; 3] = ["java.", "jdk.", "sun."];
 impl Profile<'_> {
     /// The row's state, with `Futex` resolved. Its node is as it was recorded.
     pub(super) fn wait_of(&self, row: &Row) -> WaitState {
+        if row.wait == WaitState::Condition {
+            return self.ruby_wait_of(row).unwrap_or(row.wait);
+        }
         if row.wait != WaitState::Futex {
             return row.wait;
         }
@@ -86,5 +90,16 @@ impl Profile<'_> {
             }
         }
         state
+    }
+
+    /// Ruby 3.1's main thread waits for anything in a poll of the descriptor by which it is woken.
+    fn ruby_wait_of(&self, row: &Row) -> Option<WaitState> {
+        let mut functions = self.stack(row.node).take(MAX_CALLS).map(|node| self.function_of(node));
+        let name = &functions.find(|function| function.kind != CodeKind::Native)?.name;
+        if SLEEPS.contains(&&**name) {
+            Some(WaitState::Timer)
+        } else {
+            CHILD_WAITS.iter().any(|start| name.starts_with(start)).then_some(WaitState::Child)
+        }
     }
 }

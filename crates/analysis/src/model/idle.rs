@@ -30,6 +30,7 @@ pub struct LeftOut {
 struct Sums {
     wall_ns: u64,
     busy_ns: u64,
+    queued_ns: u64,
     is_blamed: bool,
     /// The row that it slept longest in, and for how long.
     longest: (u64, Option<Row>),
@@ -47,6 +48,9 @@ pub(super) fn find(profile: &Profile<'_>, rows: impl Iterator<Item = (Row, Total
         // Waking for a timeout can mean a long wait for a processor, and is no work.
         let is_idle = [WaitState::Condition, WaitState::Poll, WaitState::Signal, WaitState::RunQueue]
             .contains(&row.wait);
+        if row.wait == WaitState::RunQueue {
+            sums.queued_ns = sums.queued_ns.saturating_add(wall_ns);
+        }
         if is_task || !is_idle {
             sums.busy_ns = sums.busy_ns.saturating_add(wall_ns);
         }
@@ -64,6 +68,7 @@ pub(super) fn find(profile: &Profile<'_>, rows: impl Iterator<Item = (Row, Total
     let mut by_stack = FxHashMap::<u32, Vec<u32>>::default();
     for (&thread, sums) in &threads {
         if sums.is_blamed
+            || sums.queued_ns >= sums.wall_ns / 10 * 9
             || longest_lives.get(&process_of(thread)).is_none_or(|ns| sums.wall_ns < ns / LIFE_SHARE)
         {
             continue;

@@ -166,3 +166,35 @@ fn the_rate_is_that_of_threads_and_not_of_suspended_tasks() {
     recording.add(4, &["serve"]);
     assert_eq!(recording.save().quality()["rate"], contended(1).save().quality()["rate"]);
 }
+
+#[test]
+fn a_process_that_only_waited_for_a_processor_is_not_idle() {
+    let mut recording = contended(1);
+    recording.process(20, "brief");
+    recording.tick.wait = Wait::of(WaitState::RunQueue);
+    recording.add(20, &["main"]);
+    assert_eq!(recording.save().report("")["idle"]["threads"], 1);
+}
+
+#[test]
+fn rubys_sleeps_and_waits_for_children_are_told_from_conditions() {
+    let mut recording = Synthetic::with(|start| (start.wall_clock, start.thread_states) = (true, true));
+    (recording.tick.weight_ns, recording.tick.wall_ns, recording.tick.wait) =
+        (0, MS, Wait::of(WaitState::Condition));
+    for (count, name) in [(3, "Kernel#sleep"), (2, "Process.waitpid"), (1, "Thread::Queue#pop")] {
+        let frames = [recording.guest_frame(name, 1), recording.frame("ppoll")];
+        recording.add_frames(count, &frames);
+    }
+    let expected = [("timer", 3), ("child", 2), ("condition", 1)];
+    assert_eq!(totals(&recording.save(), "--by wait"), expected.map(|(name, ms)| (name.into(), ms)));
+}
+
+#[test]
+fn diff_refuses_to_compare_time_with_tasks_and_without() {
+    let scratch = contended(1).save();
+    let mut without = Synthetic::with(|start| (start.wall_clock, start.thread_states) = (true, true));
+    without.tick.wall_ns = MS;
+    without.add(10, &["main"]);
+    scratch.write("without.tks", without.bytes());
+    scratch.tickscope("diff without.tks tickscope.tks").run().refused(1, "--tasks");
+}
