@@ -10,7 +10,6 @@ use crate::thread::{Rest, WallClock};
 
 /// The end of a rest may turn out to have been spent in the run queue, so this much stays unwritten until then.
 const HELD_BACK_NS: u64 = 10_000_000;
-const MAX_UNREAD_ROUNDS: u64 = 32;
 
 impl WallClock {
     pub fn rest_until(&mut self, time_ns: u64) {
@@ -39,10 +38,6 @@ impl Sampler {
     fn write_rest(&mut self, tid: u32, kept_ns: u64) -> Option<()> {
         let thread = self.threads.get_mut(&tid)?;
         let Rest { wait, wall_ns, blame, .. } = thread.wall.rest.as_mut()?;
-        // Beside a long rest, unread time makes no difference, and no brief sleep may come to take it.
-        if *wall_ns >= GATHERING_NS {
-            *wall_ns += std::mem::take(&mut thread.wall.unread_ns);
-        }
         let (time_ns, amount_ns) =
             (thread.wall.seen_ns.saturating_sub(kept_ns), wall_ns.saturating_sub(kept_ns));
         let own = WallTime { thread: thread.key, time_ns, amount_ns, wait: *wait, running_since_ns: None };
@@ -70,7 +65,7 @@ impl Sampler {
         let waking_ns = queued_ns.min(thread.wall.rest.as_ref()?.wall_ns);
         self.write_rest(tid, waking_ns);
         let thread = self.threads.get_mut(&tid)?;
-        thread.wall.rest = None;
+        let lasted_ns = thread.wall.seen_ns.saturating_sub(thread.wall.rest.take()?.since_ns);
         self.pace.watched.insert(tid);
         if thread.wall.queued_ns >= period_ns {
             let (time_ns, amount_ns) = (thread.wall.seen_ns, std::mem::take(&mut thread.wall.queued_ns));
@@ -78,12 +73,16 @@ impl Sampler {
             let event = WallTime { thread: thread.key, time_ns, amount_ns, wait, running_since_ns: None };
             self.write_wall_time(tid, event);
         }
+        // The brief sleeps that come after a long one may be quite others than those before it.
+        if lasted_ns >= GATHERING_NS {
+            self.write_unread(tid, 1);
+        }
         Some(())
     }
 
-    /// If each sleep ends before it can be read, their time is written with no stack.
-    pub fn write_unread(&mut self, tid: u32) -> Option<()> {
-        let (least_ns, thread) = (MAX_UNREAD_ROUNDS * self.round_interval_ns(), self.threads.get_mut(&tid)?);
+    /// Writes the time of failed reads with no stack, if no sleep has taken it and it has come to `least_ns`.
+    pub fn write_unread(&mut self, tid: u32, least_ns: u64) -> Option<()> {
+        let thread = self.threads.get_mut(&tid)?;
         if thread.wall.unread_ns < least_ns || self.options.purpose == Purpose::Dump {
             return None;
         }

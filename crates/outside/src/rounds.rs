@@ -16,6 +16,7 @@ const GATHERING_NS_PER_THREAD: u64 = 500_000;
 /// Without perf a sleeper has to be asked whether it has woken. The time between two askings is this many 1024ths of its
 /// sleep so far, or one for each thread if that is more.
 const LEAST_SPACING: u64 = 16;
+const MAX_UNREAD_ROUNDS: u64 = 32;
 
 /// Waking costs us more than a round does. So once no thread has stirred for this long, rounds are this many periods apart.
 const QUIET_NS: u64 = 500_000_000;
@@ -159,7 +160,7 @@ impl Sampler {
             }
             if options.wall_clock && self.sample_sleeper(tid, has_perf, elapsed_ns).is_none() {
                 self.threads.get_mut(&tid)?.wall.unread_ns += elapsed_ns;
-                self.write_unread(tid);
+                self.write_unread(tid, MAX_UNREAD_ROUNDS * self.round_interval_ns());
             }
             // Reading many sleepers takes a while, and a stopped thread should not wait for that.
             if options.wall_clock && options.samples_running() {

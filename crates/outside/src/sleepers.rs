@@ -15,8 +15,7 @@ use crate::thread::{Rest, Scheduling};
 /// A native stack of up to this size is copied before the walk, so that a brief sleep only has to outlast one read.
 const COPIED_BYTES: usize = 12 << 10;
 /// Reads fail near the end of a sleep, and so about as often for a brief one as for a long one. Their time therefore goes to a
-/// sleep that is seen to end this soon after its read, or to any after this many reads that were not.
-const ENDING_NS: u64 = 50_000;
+/// sleep that has ended by the time its sample is written, or to any after this many that had not.
 const MAX_PASSES: u32 = 32;
 
 impl Sampler {
@@ -51,7 +50,6 @@ impl Sampler {
         {
             return None;
         }
-        let read_ns = sys::now_ns();
         // What it has waited in the run queue so far is no part of this sleep.
         self.note_queued(tid, since_ns);
         self.write(tid, sys::now_ns(), Source::Asleep, 0, walked)?;
@@ -71,9 +69,6 @@ impl Sampler {
         }
         let mut wall_ns = elapsed_ns;
         if self.threads.get(&tid)?.wall.unread_ns > 0 {
-            while sys::now_ns() < read_ns + ENDING_NS {
-                std::hint::spin_loop();
-            }
             let has_ended = !is_still(self);
             let wall = &mut self.threads.get_mut(&tid)?.wall;
             wall.passes += 1;
