@@ -93,6 +93,8 @@ fn a_static_program_is_sampled_from_outside() {
     let Some(()) = needs_cc_flags("-static-pie") else { return };
     let scratch = crate::scratch();
     scratch.build("portable.c", "-static-pie");
+    // On a busy machine, a tenth of a second can pass before the sampler has started.
+    let scratch = scratch.alone();
     assert_untouched(&scratch, "portable", STATUS, |_| assert_from_outside(&scratch, "work"));
 }
 
