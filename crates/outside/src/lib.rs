@@ -50,6 +50,7 @@ mod rounds;
 mod run;
 mod sampler;
 mod seizing;
+mod sleep_credit;
 mod sleepers;
 mod spacing;
 mod stalls;

@@ -128,6 +128,7 @@ impl Sampler {
     fn visit(&mut self, tid: u32, now_ns: u64, gathering_ns: u64) -> Option<()> {
         let (options, last_round_ns, is_sampled) =
             (self.options, self.last_round_ns, self.is_sampled(tid, now_ns));
+        let most_unread_ns = MAX_UNREAD_ROUNDS * self.round_interval_ns();
         let (thread, process) = self.parts(tid)?;
         let has_perf = process.has_perf;
         if !is_sampled || (has_perf && !options.wall_clock) {
@@ -150,6 +151,15 @@ impl Sampler {
             Scheduling::Running { .. } | Scheduling::Preempted if has_perf => true,
             _ => thread.activity.is_awake()?,
         };
+        let mut asleep_ns = elapsed_ns;
+        if options.wall_clock
+            && let Some(totals) = thread.activity.scheduler_totals()
+        {
+            asleep_ns = thread.wall.credit.visit(now_ns, elapsed_ns, totals, is_awake);
+            thread.wall.unread_ns += thread.wall.credit.take_surplus(most_unread_ns);
+            self.write_unread(tid, most_unread_ns);
+        }
+        let thread = self.threads.get_mut(&tid)?;
         if !is_awake {
             if !has_perf
                 && thread.traced.is_some()
@@ -158,9 +168,9 @@ impl Sampler {
             {
                 thread.last_sleep = Some(LastSleep::Seen { since_ns: sys::now_ns(), totals });
             }
-            if options.wall_clock && self.sample_sleeper(tid, has_perf, elapsed_ns).is_none() {
-                self.threads.get_mut(&tid)?.wall.unread_ns += elapsed_ns;
-                self.write_unread(tid, MAX_UNREAD_ROUNDS * self.round_interval_ns());
+            if options.wall_clock && self.sample_sleeper(tid, has_perf, asleep_ns).is_none() {
+                self.threads.get_mut(&tid)?.wall.unread_ns += asleep_ns;
+                self.write_unread(tid, most_unread_ns);
             }
             // Reading many sleepers takes a while, and a stopped thread should not wait for that.
             if options.wall_clock && options.samples_running() {

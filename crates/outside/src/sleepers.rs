@@ -15,7 +15,7 @@ use crate::thread::{Rest, Scheduling};
 /// A native stack of up to this size is copied before the walk, so that a brief sleep only has to outlast one read.
 const COPIED_BYTES: usize = 12 << 10;
 /// Reads fail near the end of a sleep, and so about as often for a brief one as for a long one. Their time therefore goes to a
-/// sleep that has ended by the time its sample is written, or to any after this many that had not.
+/// sleep that has ended by the time its sample is written, or bit by bit to any after this many that had not.
 const MAX_PASSES: u32 = 32;
 
 impl Sampler {
@@ -70,11 +70,17 @@ impl Sampler {
         let mut wall_ns = elapsed_ns;
         if self.threads.get(&tid)?.wall.unread_ns > 0 {
             let has_ended = !is_still(self);
-            let wall = &mut self.threads.get_mut(&tid)?.wall;
-            wall.passes += 1;
-            if has_ended || wall.passes > MAX_PASSES {
-                (wall_ns, wall.passes) = (elapsed_ns + std::mem::take(&mut wall.unread_ns), 0);
-            }
+            let (period_ns, wall) = (self.options.period_ns, &mut self.threads.get_mut(&tid)?.wall);
+            let taken_ns = if has_ended {
+                wall.unread_ns
+            } else if wall.passes >= MAX_PASSES {
+                wall.unread_ns.min(2 * period_ns)
+            } else {
+                0
+            };
+            wall_ns += taken_ns;
+            wall.unread_ns -= taken_ns;
+            wall.passes = if wall.unread_ns == 0 { 0 } else { wall.passes + 1 };
         }
         let thread = self.threads.get_mut(&tid)?;
         thread.wall.rest = Some(Rest {
