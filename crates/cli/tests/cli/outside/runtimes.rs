@@ -35,8 +35,10 @@ fn check_attached(name: &'static str, ending: &'static str, chain: [&str; 3]) {
     for allowed in super::running::Allowed::for_stops() {
         let mut command = scratch.tickscope(&format!("record --duration 0.3 --pid {}", running.pid()));
         Attached::start(allowed.restrict(&mut command)).wait();
+        // Samples are counted, because one that follows a stall can weigh a third of so brief a recording.
+        let counted = scratch.folded("--metric samples");
+        counted.assert_share(counted.through(&chain), 0.8);
         let folded = scratch.folded("");
-        folded.assert_share(folded.through(&chain), 0.8);
         // Root also samples interrupts, by a copy, in which LuaJIT's traces cannot be walked.
         let is_excused =
             |stack: &[String]| name == "luajit" && stack.iter().any(|frame| frame.starts_with("asm_"));
