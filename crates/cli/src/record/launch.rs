@@ -165,7 +165,10 @@ fn start(arguments: &Arguments) -> Result<Run, Failure> {
     if let Some(obstacle) = obstacle {
         let name = executable::process_name(program.as_os_str().as_bytes());
         let name = String::from_utf8_lossy(&name).trim_end_matches('\0').into();
-        engine.add_first_program(Unhosted { pid: child.pid(), name, obstacle }, &mut recording);
+        engine.add_first_program(
+            Unhosted { pid: child.pid(), name, obstacle, has_started: true },
+            &mut recording,
+        );
     }
     let live = recording.pipeline.feed.as_ref().map(|feed| {
         prepared.start(&arguments.live, feed, &engine.running, &arguments.debug_dir, arguments.show_runtime)

@@ -85,7 +85,7 @@ impl RecordEngine {
     /// For the program that was started, when it is known not to host the agent.
     pub fn add_first_program(&mut self, program: Unhosted, subscriber: &mut dyn Subscriber) {
         self.expected = Some((program.pid, program.obstacle));
-        self.add_unhosted(program, Scope::Unhosted, subscriber);
+        self.add_unhosted(program, subscriber);
     }
 
     /// What the agents have found since the last call.
@@ -98,9 +98,11 @@ impl RecordEngine {
         programs
     }
 
-    fn add_unhosted(&mut self, program: Unhosted, scope: Scope, subscriber: &mut dyn Subscriber) {
+    fn add_unhosted(&mut self, program: Unhosted, subscriber: &mut dyn Subscriber) {
         self.met_obstacle = true;
         if self.samples_time && Self::can_follow(program.obstacle) {
+            let scope =
+                if program.has_started { Scope::Unhosted } else { Scope::NextProgram(program.name.clone()) };
             self.asked.insert(self.outside.follow(program.pid, scope), program);
         } else {
             subscriber.accept(ProcessId::NONE, &Update::Unsampled(program.name, program.obstacle));
@@ -122,21 +124,6 @@ impl RecordEngine {
             reached: outcome.reached + self.outside.reached,
             met_obstacle: self.met_obstacle,
             ..outcome
-        }
-    }
-
-    fn pass_on_unhosted(&mut self, subscriber: &mut dyn Subscriber) {
-        for program in self.take_unhosted() {
-            let scope = match program.obstacle.is_found_inside() {
-                true => Scope::Unhosted,
-                false => Scope::NextProgram(program.name.clone()),
-            };
-            self.add_unhosted(program, scope, subscriber);
-        }
-        for program in
-            self.agents.as_mut().map(|agents| std::mem::take(&mut agents.started_by_go)).unwrap_or_default()
-        {
-            self.add_unhosted(program, Scope::Unhosted, subscriber);
         }
     }
 
@@ -193,7 +180,9 @@ impl Engine for RecordEngine {
             sleepers.poll(subscriber)?;
         }
         self.join_sleepers();
-        self.pass_on_unhosted(subscriber);
+        for program in self.take_unhosted() {
+            self.add_unhosted(program, subscriber);
+        }
         self.outside.poll(subscriber)?;
         self.take_answers(subscriber);
         Ok(())

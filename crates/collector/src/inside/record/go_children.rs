@@ -60,7 +60,8 @@ impl GoChildren {
                 && let Some(obstacle) = obstacle_of(task)
                 && let Some(name) = task.name()
             {
-                found.push(Unhosted { pid, name: String::from_utf8_lossy(&name).into_owned(), obstacle });
+                let name = String::from_utf8_lossy(&name).into_owned();
+                found.push(Unhosted { pid, name, obstacle, has_started: true });
                 *seen_ns = None;
             }
         }

@@ -41,8 +41,6 @@ pub struct PreloadedEngine {
     pub memory: Option<MemoryReader>,
     /// The programs that cannot host the agent, until the caller takes them.
     pub(super) unhosted: Vec<Unhosted>,
-    /// The same for those that Go has started. They are running already.
-    pub(super) started_by_go: Vec<Unhosted>,
     /// The processes that have said hello, until the caller takes them.
     pub(super) arrived: Vec<(u32, Hello)>,
     pub(super) outcome: Outcome,
@@ -53,6 +51,8 @@ pub struct Unhosted {
     pub pid: u32,
     pub name: String,
     pub obstacle: Obstacle,
+    /// Whether the process runs the program already.
+    pub has_started: bool,
 }
 
 /// What the summary tells of a run, beyond what is in the recording.
@@ -129,7 +129,6 @@ impl PreloadedEngine {
             reads_interpreters: false,
             memory: None,
             unhosted: Vec::new(),
-            started_by_go: Vec::new(),
             arrived: Vec::new(),
             outcome: Outcome::default(),
         }
@@ -152,9 +151,10 @@ impl PreloadedEngine {
         for Arrival { pid, hello, arena } in self.listener.arrivals() {
             self.go_children.note_agent(pid);
             if let Some(obstacle) = hello.obstacle {
-                self.unhosted.push(Unhosted { pid, name: padded_name(&hello.name), obstacle });
+                let has_started = obstacle.is_found_inside();
+                self.unhosted.push(Unhosted { pid, name: padded_name(&hello.name), obstacle, has_started });
                 // The sender is about to start that program, and may live on as it is.
-                if !obstacle.is_found_inside() {
+                if !has_started {
                     continue;
                 }
             }
@@ -262,7 +262,7 @@ impl Engine for PreloadedEngine {
             }
         }
         let with_go = self.processes.values().filter(|process| process.has_go);
-        self.started_by_go.extend(self.go_children.look(&Vec::from_iter(with_go.map(|process| process.pid))));
+        self.unhosted.extend(self.go_children.look(&Vec::from_iter(with_go.map(|process| process.pid))));
         self.intake.end_poll(self.processes.values_mut().map(|process| &mut process.target), subscriber);
         Ok(())
     }
