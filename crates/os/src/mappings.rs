@@ -61,11 +61,13 @@ fn mappings_where(pid: impl std::fmt::Display, is_wanted: fn(&[u8]) -> bool) -> 
     let text = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let number = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
     let parse = |line: &[u8]| {
-        let fields: Vec<&[u8]> = line.splitn(6, |&byte| byte == b' ').collect();
-        let &[addresses, permissions, offset, _, _, name] = &fields[..] else { return None };
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let (addresses, permissions) = (fields.next()?, fields.next()?);
         if !is_wanted(permissions) {
             return None;
         }
+        // The device and the inode come between these two.
+        let (offset, name) = (fields.next()?, fields.nth(2)?);
         let mut ends = addresses.split(|&byte| byte == b'-').map(number);
         Some(Mapped::new(ends.next()??..ends.next()??, number(offset)?, name.trim_ascii_start()))
     };

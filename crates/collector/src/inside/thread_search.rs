@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tickscope_os::ThreadList;
+use tickscope_os::{ThreadList, own_cpu_ns};
 use tickscope_probe::sys;
 use tickscope_recorder::{ProcessId, Subscriber, Update, lock};
 
@@ -35,10 +35,12 @@ impl ThreadSearch {
     }
 
     pub fn scan(&mut self) -> io::Result<()> {
-        let began_ns = sys::now_ns();
+        let (began_ns, cpu_before_ns) = (sys::now_ns(), own_cpu_ns().unwrap_or(0));
         let scanned = lock(&self.threads).scan();
         self.has_scanned = true;
-        let rest_ns = REST_FACTOR * (sys::now_ns() - began_ns);
+        // Waiting for a processor is no cost, and a coarse CPU clock can step by more than a scan takes.
+        let cpu_ns = own_cpu_ns().unwrap_or(0).saturating_sub(cpu_before_ns);
+        let rest_ns = REST_FACTOR * cpu_ns.min(sys::now_ns() - began_ns);
         self.earliest_scan_ns = self.earliest_scan_ns.max(began_ns.saturating_sub(AVERAGING_NS)) + rest_ns;
         self.next_scan_ns = self.earliest_scan_ns.max(began_ns + SCAN_INTERVAL.as_nanos() as u64);
         scanned
