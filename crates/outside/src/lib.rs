@@ -50,13 +50,13 @@ mod rounds;
 mod run;
 mod sampler;
 mod seizing;
-mod sleep_credit;
 mod sleepers;
 mod spacing;
 mod stalls;
 mod stops;
 mod tasks;
 mod thread;
+mod unread;
 mod walk;
 
 pub use own::OwnSleepers;

@@ -80,14 +80,13 @@ impl Sampler {
         Some(())
     }
 
-    /// Writes the time of failed reads with no stack, if no sleep has taken it and it has come to `least_ns`.
+    /// Writes the time asleep that no sample has taken, with no stack, if it has come to `least_ns`.
     pub fn write_unread(&mut self, tid: u32, least_ns: u64) -> Option<()> {
-        let thread = self.threads.get_mut(&tid)?;
-        if thread.wall.unread_ns < least_ns || self.options.purpose == Purpose::Dump {
+        if self.options.purpose == Purpose::Dump {
             return None;
         }
-        let (key, amount_ns, time_ns) =
-            (thread.key, std::mem::take(&mut thread.wall.unread_ns), sys::now_ns());
+        let thread = self.threads.get_mut(&tid)?;
+        let (key, amount_ns, time_ns) = (thread.key, thread.wall.unread.take_all(least_ns)?, sys::now_ns());
         self.write(tid, time_ns, Source::Asleep, 0, None)?;
         let wait = Wait::of(WaitState::Other);
         self.write_wall_time(tid, WallTime { thread: key, time_ns, amount_ns, wait, running_since_ns: None })
@@ -119,6 +118,7 @@ impl Sampler {
             }
             self.write_rest(tid, 0);
             self.write_held(tid, u64::MAX);
+            self.write_unread(tid, 1);
         }
     }
 }

@@ -149,28 +149,31 @@ impl Sampler {
         let elapsed_ns = now_ns.saturating_sub(std::mem::replace(&mut thread.wall.seen_ns, now_ns));
         let is_awake = match thread.scheduling {
             Scheduling::Running { .. } | Scheduling::Preempted if has_perf => true,
-            _ => thread.activity.is_awake()?,
+            _ => match thread.activity.state()? {
+                // It has ended, and is listed until it is waited for.
+                b'Z' | b'X' => return None,
+                state => state == b'R',
+            },
         };
+        let totals = if options.wall_clock || !is_awake { thread.activity.scheduler_totals() } else { None };
         let mut asleep_ns = elapsed_ns;
         if options.wall_clock
-            && let Some(totals) = thread.activity.scheduler_totals()
+            && let Some(totals) = totals
         {
-            asleep_ns = thread.wall.credit.visit(now_ns, elapsed_ns, totals, is_awake);
-            thread.wall.unread_ns += thread.wall.credit.take_surplus(most_unread_ns);
-            self.write_unread(tid, most_unread_ns);
+            asleep_ns = thread.wall.unread.visit(now_ns, elapsed_ns, totals, is_awake);
         }
+        self.write_unread(tid, most_unread_ns);
         let thread = self.threads.get_mut(&tid)?;
         if !is_awake {
             if !has_perf
                 && thread.traced.is_some()
-                && let Some(totals) = thread.activity.scheduler_totals()
+                && let Some(totals) = totals
                 && !matches!(thread.last_sleep, Some(LastSleep::Seen { totals: last, .. }) if last == totals)
             {
                 thread.last_sleep = Some(LastSleep::Seen { since_ns: sys::now_ns(), totals });
             }
-            if options.wall_clock && self.sample_sleeper(tid, has_perf, asleep_ns).is_none() {
-                self.threads.get_mut(&tid)?.wall.unread_ns += asleep_ns;
-                self.write_unread(tid, most_unread_ns);
+            if options.wall_clock && self.sample_sleeper(tid, has_perf, totals, asleep_ns).is_none() {
+                self.threads.get_mut(&tid)?.wall.unread.add_failed_read(asleep_ns);
             }
             // Reading many sleepers takes a while, and a stopped thread should not wait for that.
             if options.wall_clock && options.samples_running() {

@@ -169,6 +169,7 @@ impl Sampler {
     pub fn remove_thread(&mut self, tid: u32) -> Option<()> {
         self.end_rest(tid);
         self.write_held(tid, u64::MAX);
+        self.write_unread(tid, 1);
         self.pace.watched.remove(&tid);
         self.inheritance.forget(tid);
         let thread = self.threads.remove(&tid)?;

@@ -1,5 +1,6 @@
 //! Reading a sleeper where it lies, which never wakes it. The sample counts only if the thread has not run meanwhile.
 
+use tickscope_os::SchedulerTotals;
 use tickscope_os::outside::{Report, Sleep, Task, TaskMemory, Waiting, describe_call, state_in_call};
 use tickscope_probe::sys;
 use tickscope_unwind::ProcessMemory;
@@ -14,15 +15,17 @@ use crate::thread::{Rest, Scheduling};
 
 /// A native stack of up to this size is copied before the walk, so that a brief sleep only has to outlast one read.
 const COPIED_BYTES: usize = 12 << 10;
-/// Reads fail near the end of a sleep, and so about as often for a brief one as for a long one. Their time therefore goes to a
-/// sleep that has ended by the time its sample is written, or bit by bit to any after this many that had not.
-const MAX_PASSES: u32 = 32;
 
 impl Sampler {
-    /// `elapsed_ns` is the time that the sample stands for. `None` if the thread has woken.
-    pub fn sample_sleeper(&mut self, tid: u32, has_perf: bool, elapsed_ns: u64) -> Option<()> {
-        let thread = self.threads.get_mut(&tid)?;
-        let (task, mark, since_ns) = (thread.task, thread.activity.scheduler_totals(), sys::now_ns());
+    /// `mark` is the thread's totals as of now, and `elapsed_ns` the time that the sample stands for. `None` if it has woken.
+    pub fn sample_sleeper(
+        &mut self,
+        tid: u32,
+        has_perf: bool,
+        mark: Option<SchedulerTotals>,
+        elapsed_ns: u64,
+    ) -> Option<()> {
+        let (task, since_ns) = (self.threads.get(&tid)?.task, sys::now_ns());
         // The switch that began this very sleep has to be known. It also keeps the rings from filling in a long round.
         self.drain_perf();
         let sleep = task.sleep();
@@ -68,19 +71,9 @@ impl Sampler {
             }));
         }
         let mut wall_ns = elapsed_ns;
-        if self.threads.get(&tid)?.wall.unread_ns > 0 {
-            let has_ended = !is_still(self);
-            let (period_ns, wall) = (self.options.period_ns, &mut self.threads.get_mut(&tid)?.wall);
-            let taken_ns = if has_ended {
-                wall.unread_ns
-            } else if wall.passes >= MAX_PASSES {
-                wall.unread_ns.min(2 * period_ns)
-            } else {
-                0
-            };
-            wall_ns += taken_ns;
-            wall.unread_ns -= taken_ns;
-            wall.passes = if wall.unread_ns == 0 { 0 } else { wall.passes + 1 };
+        if self.threads.get(&tid)?.wall.unread.has_failed_reads() {
+            let (has_ended, period_ns) = (!is_still(self), self.options.period_ns);
+            wall_ns += self.threads.get_mut(&tid)?.wall.unread.take_for_sleep(has_ended, period_ns);
         }
         let thread = self.threads.get_mut(&tid)?;
         thread.wall.rest = Some(Rest {

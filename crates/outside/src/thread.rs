@@ -11,8 +11,8 @@ use tickscope_wire::event::ThreadKey;
 use crate::images::LockFunction;
 use crate::memory::find_thread_pointer;
 use crate::repairs::Repairs;
-use crate::sleep_credit::SleepCredit;
 use crate::stalls::Stalls;
+use crate::unread::UnreadSleep;
 
 /// Waking from a sleep or a stop, and coming to the next stop, take less than this.
 const WAKING_NS: u64 = 50_000;
@@ -94,10 +94,7 @@ pub struct Traced {
 pub struct WallClock {
     /// Its time has been accounted for up to here.
     pub seen_ns: u64,
-    /// Time from rounds whose read of its sleep failed, and how many reads have since passed it by.
-    pub unread_ns: u64,
-    pub passes: u32,
-    pub credit: SleepCredit,
+    pub unread: UnreadSleep,
     /// The scheduler's total of its time in the run queue when we last looked, and what of that is in no sample yet.
     pub queued_total_ns: Option<u64>,
     pub queued_ns: u64,

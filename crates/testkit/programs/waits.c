@@ -1,5 +1,5 @@
 // Threads that wait in known things for known times. Each function prints its wall time.
-// usage: waits states | switching | queue | pool THREADS | uncontended TURNS | mutex | brief | rwlock | robust | deadlock
+// usage: waits states | switching | naps | queue | pool THREADS | uncontended TURNS | mutex | brief | rwlock | robust | deadlock
 #include "common.h"
 
 #include <poll.h>
@@ -80,14 +80,28 @@ static void switch_often(void) {
   pthread_join(other, NULL);
 }
 
+static _Atomic long total[2];
+
+static void *napper(void *unused) {
+  int64_t began = now_ns();
+  pthread_setname_np(pthread_self(), "napper");
+  while (now_ns() < began + 30 * MS) nap(MS / 20);
+  total[0] += now_ns() - began;
+  return unused;
+}
+
+// Each thread has only sleeps that are too brief to be read, and ends soon.
+static void naps(void) {
+  for (int index = 0; index < 30; index++) pthread_join(start(napper, NULL), NULL);
+  truth("napper", total[0]);
+}
+
 static long queued_ns(void) {
   long running = 0, queued = 0;
   FILE *file = fopen("/proc/thread-self/schedstat", "r");
   CHECK(file && fscanf(file, "%ld %ld", &running, &queued) == 2 && fclose(file) == 0);
   return queued;
 }
-
-static _Atomic long total[2];
 
 KEEP void *crowded(void *unused) {
   long queued = queued_ns();
@@ -178,6 +192,7 @@ int main(int count, char **words) {
   sem_init(&finished, 0, 0), sem_init(&may_wait, 0, 0), sem_init(&has_waited, 0, 0);
   if (!strcmp(words[1], "states")) states();
   if (!strcmp(words[1], "switching")) switch_often(), states();
+  if (!strcmp(words[1], "naps")) naps();
   if (!strcmp(words[1], "queue")) queue();
   if (!strcmp(words[1], "deadlock")) deadlock();
   if (!strcmp(words[1], "brief")) contend(2500, 1, MS * 2 / 5, 0);

@@ -104,11 +104,16 @@ impl Activity {
 
     /// Whether the thread is running or ready to run.
     pub fn is_awake(&mut self) -> Option<bool> {
+        Some(self.state()? == b'R')
+    }
+
+    /// The letter that `ps` shows.
+    pub fn state(&mut self) -> Option<u8> {
         let mut buffer = [0; 64];
         let path = || format!("/proc/{}/task/{}/stat", self.pid, self.tid);
         let line = self.stat.read(path, self.is_own, &mut buffer)?;
         // The state follows the name, which is in brackets and may hold any.
-        Some(*line.get(line.iter().rposition(|&byte| byte == b')')? + 2)? == b'R')
+        line.get(line.iter().rposition(|&byte| byte == b')')? + 2).copied()
     }
 
     fn read_schedstat(&mut self) -> Option<SchedulerTotals> {

@@ -99,6 +99,14 @@ fn waits_stay_true_once_switches_are_too_many_for_perf() {
 }
 
 #[test]
+fn sleeps_that_could_not_be_read_still_count_when_their_thread_ends() {
+    let Some(()) = needs_perf() else { return };
+    let scratch = built("waits.c").alone();
+    let ran = scratch.record("--clock wall -- ./waits naps");
+    assert_near("napper", scratch.folded("--thread napper").total(), ran.truth("napper"), 0.15);
+}
+
+#[test]
 fn where_stacks_cannot_be_read_the_time_is_kept_and_the_report_says_so() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("waits.c").alone();
