@@ -66,6 +66,8 @@ named! {
         JavaLock = "Java lock",
         GoLock = "Go lock",
         FileLock = "file lock",
+        /// It is told from the stack, and is in no recording.
+        RubyMutex = "Ruby mutex",
     }
 }
 

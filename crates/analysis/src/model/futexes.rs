@@ -45,15 +45,12 @@ const LOCKS: &[&str] = &[
     "SemacquireMutex",
     "PyThread_acquire_lock",
     "_PyMutex_Lock",
-    "Mutex#lock",
-    "Mutex#synchronize",
-    "Monitor#synchronize",
-    "Monitor#enter",
     "ObjectMonitor::enter",
     "Lock.lock",
     "Lock.tryLock",
     "StampedLock.acquire",
 ];
+const RUBY_MUTEXES: &[&str] = &["Mutex#lock", "Mutex#synchronize", "Monitor#synchronize", "Monitor#enter"];
 /// Java's locks are written in Java. In any other guest frame, the wait is the innermost call's.
 const LIBRARY_PACKAGES: [&str; 3] = ["java.", "jdk.", "sun."];
 
@@ -81,7 +78,7 @@ impl Profile<'_> {
                 return WaitState::Timer;
             } else if is_among(CONDITIONS) || is_of_queue || is_join {
                 return WaitState::Condition;
-            } else if is_among(LOCKS) {
+            } else if is_among(LOCKS) || is_among(RUBY_MUTEXES) {
                 state = WaitState::Lock;
             }
             let is_of_library = LIBRARY_PACKAGES.iter().any(|package| function.name.starts_with(package));
@@ -94,12 +91,22 @@ impl Profile<'_> {
 
     /// Ruby 3.1's main thread waits for anything in a poll of the descriptor by which it is woken.
     fn ruby_wait_of(&self, row: &Row) -> Option<WaitState> {
-        let mut functions = self.stack(row.node).take(MAX_CALLS).map(|node| self.function_of(node));
-        let name = &functions.find(|function| function.kind != CodeKind::Native)?.name;
-        if SLEEPS.contains(&&**name) {
+        let name = self.innermost_guest(row.node)?;
+        if SLEEPS.contains(&name) {
             Some(WaitState::Timer)
+        } else if self.is_at_ruby_mutex(row.node) {
+            Some(WaitState::Lock)
         } else {
             CHILD_WAITS.iter().any(|start| name.starts_with(start)).then_some(WaitState::Child)
         }
+    }
+
+    pub(crate) fn is_at_ruby_mutex(&self, leaf: u32) -> bool {
+        self.innermost_guest(leaf).is_some_and(|name| RUBY_MUTEXES.iter().any(|end| name.ends_with(end)))
+    }
+
+    fn innermost_guest(&self, leaf: u32) -> Option<&str> {
+        let mut functions = self.stack(leaf).take(MAX_CALLS).map(|node| self.function_of(node));
+        Some(&functions.find(|function| function.kind != CodeKind::Native)?.name)
     }
 }

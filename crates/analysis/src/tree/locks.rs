@@ -62,14 +62,14 @@ impl<'a> Profile<'a> {
             self.rows.iter().filter(|(row, _)| [WaitState::Lock, WaitState::Holding].contains(&row.wait))
         {
             let tags = &self.contents.tags[row.tags as usize];
-            let kind = LockKind::from_number(tags.lock_kind).unwrap_or_default();
-            let sums = by_lock
-                .entry((
-                    self.contents.threads[row.thread as usize].process,
-                    tags.lock_address,
-                    (tags.lock_address == 0).then_some(kind),
-                ))
-                .or_default();
+            let (mut kind, mut address) =
+                (LockKind::from_number(tags.lock_kind).unwrap_or_default(), tags.lock_address);
+            // Each waiter for one of these sleeps on a futex of its own, whose address says nothing of the mutex.
+            if kind <= LockKind::Contended && self.is_at_ruby_mutex(row.node) {
+                (kind, address) = (LockKind::RubyMutex, 0);
+            }
+            let process = self.contents.threads[row.thread as usize].process;
+            let sums = by_lock.entry((process, address, (address == 0).then_some(kind))).or_default();
             // A wait that found no owner may not have known the kind.
             sums.kind = sums.kind.max(kind);
             let places = if row.wait == WaitState::Lock { &mut sums.waiters } else { &mut sums.holders };

@@ -198,3 +198,21 @@ fn diff_refuses_to_compare_time_with_tasks_and_without() {
     scratch.write("without.tks", without.bytes());
     scratch.tickscope("diff without.tks tickscope.tks").run().refused(1, "--tasks");
 }
+
+#[test]
+fn the_waiters_for_rubys_mutexes_share_a_row_whatever_they_sleep_on() {
+    let mut recording =
+        Synthetic::with(|start| (start.wall_clock, start.thread_states, start.locks) = (true, true, true));
+    let futex = |address| Wait { address, ..Wait::of(WaitState::Futex) };
+    let waits =
+        [futex(0x1000), futex(0x2000), Wait::of(WaitState::Condition), Wait::for_lock(LockKind::Gvl, 0x3000)];
+    for wait in waits {
+        (recording.tick.weight_ns, recording.tick.wall_ns, recording.tick.wait) = (0, MS, wait);
+        let frames = [recording.guest_frame("Thread::Mutex#synchronize", 1), recording.frame("syscall")];
+        recording.add_frames(2, &frames);
+    }
+    let locks = recording.save().rows("--locks");
+    let ranked =
+        Vec::from_iter(locks.iter().map(|lock| json!([lock["kind"], lock["address"], lock["total"]])));
+    assert_eq!(ranked, [json!(["Ruby mutex", null, 6 * MS]), json!(["GVL", "0x3000", 2 * MS])]);
+}
