@@ -53,43 +53,60 @@ pub struct Diff {
     pub functions: Vec<FunctionChange>,
 }
 
-/// The stable names of the functions whose lines may have moved. Other functions that only their lines tell apart are
-/// compared one by one.
-fn moved_names(before: &[Profile<'_>], after: &[Profile<'_>], metric: Metric) -> FxHashSet<String> {
-    // For each stable name, the totals of its functions on the two sides.
-    let mut families = FxHashMap::<String, FxHashMap<String, [Estimate; 2]>>::default();
-    let mut wholes = [0.0; 2];
-    for (side, runs) in [before, after].into_iter().enumerate() {
-        for run in runs {
-            let (whole, functions) = estimates(run, metric, &FxHashSet::default());
-            wholes[side] += whole.amount;
-            for (name, estimates) in functions {
-                families.entry(without_position(&name)).or_default().entry(name).or_default()[side] +=
-                    estimates.total;
+/// Which functions of the two sides count as one. By default those are all that have one stable name.
+#[derive(Default)]
+pub struct Matching {
+    /// The stable names whose functions are compared one by one, because their lines have not moved.
+    kept_apart: FxHashSet<String>,
+}
+
+impl Matching {
+    pub fn of(before: &[Profile<'_>], after: &[Profile<'_>], metric: Metric) -> Self {
+        let mut functions = before.iter().chain(after).flat_map(|run| &run.functions);
+        if functions.all(|function| without_position(&function.name) == function.name) {
+            return Self::default();
+        }
+        // For each stable name, the totals of its functions on the two sides.
+        let mut families = FxHashMap::<String, FxHashMap<String, [Estimate; 2]>>::default();
+        let mut wholes = [0.0; 2];
+        for (side, runs) in [before, after].into_iter().enumerate() {
+            for run in runs {
+                let (whole, functions) = estimates(run, metric, |name| without_addresses(name).into_owned());
+                wholes[side] += whole.amount;
+                for (name, estimates) in functions {
+                    families.entry(without_position(&name)).or_default().entry(name).or_default()[side] +=
+                        estimates.total;
+                }
             }
         }
+        families.retain(|stable, functions| {
+            let is_on_one_side = |totals: &[Estimate; 2], side: usize| {
+                let Estimate { amount, variance, .. } = totals[side];
+                let samples = amount.powi(2) / variance;
+                let by_chance = (wholes[side] / (wholes[0] + wholes[1])).powf(samples);
+                amount > 0.0
+                    && totals[1 - side].amount == 0.0
+                    && by_chance * (functions.len() as f64) < FALSE_ALARMS
+            };
+            // A name has its line only in the runs that met a namesake.
+            !functions.contains_key(stable)
+                && !functions.values().any(|totals| is_on_one_side(totals, 0) || is_on_one_side(totals, 1))
+        });
+        Self { kept_apart: families.into_keys().collect() }
     }
-    families.retain(|stable, functions| {
-        let is_on_one_side = |totals: &[Estimate; 2], side: usize| {
-            let Estimate { amount, variance, .. } = totals[side];
-            let samples = amount.powi(2) / variance;
-            let by_chance = (wholes[side] / (wholes[0] + wholes[1])).powf(samples);
-            amount > 0.0
-                && totals[1 - side].amount == 0.0
-                && by_chance * (functions.len() as f64) < FALSE_ALARMS
-        };
-        // A name has its line only in the runs that met a namesake.
-        functions.contains_key(stable)
-            || functions.values().any(|totals| is_on_one_side(totals, 0) || is_on_one_side(totals, 1))
-    });
-    families.into_keys().collect()
+
+    /// The name under which a function is compared.
+    pub fn name_of(&self, name: &str) -> String {
+        let stable = stable_name(name);
+        if self.kept_apart.contains(&stable) { without_addresses(name).into_owned() } else { stable }
+    }
 }
 
 /// The estimate of the whole, and those of each name that functions are matched by.
 fn estimates(
     profile: &Profile<'_>,
     metric: Metric,
-    moved: &FxHashSet<String>,
+    name_of: impl Fn(&str) -> String,
 ) -> (Estimate, FxHashMap<String, Estimates>) {
     let stacks = Stacks::new(profile, Grouping::Name, profile.rows_with(metric));
     let paths = &stacks.paths;
@@ -98,9 +115,7 @@ fn estimates(
     let mut name_of_label = Vec::new();
     for label in &stacks.labels {
         let next = numbers.len();
-        let stable = stable_name(&label.name);
-        let name = if moved.contains(&stable) { stable } else { without_addresses(&label.name).into_owned() };
-        name_of_label.push(*numbers.entry(name).or_insert(next));
+        name_of_label.push(*numbers.entry(name_of(&label.name)).or_insert(next));
     }
     let mut own = vec![Estimate::default(); paths.nodes.len()];
     for (row, totals) in &profile.rows {
@@ -174,10 +189,10 @@ impl Diff {
     /// side's mean total.
     pub fn between(before: &[Profile<'_>], after: &[Profile<'_>], metric: Metric, as_shares: bool) -> Self {
         let mut wholes = Vec::new();
-        let moved = moved_names(before, after, metric);
+        let matching = Matching::of(before, after, metric);
         let mut by_name = BTreeMap::<String, Vec<Estimates>>::new();
         for (run, profile) in before.iter().chain(after).enumerate() {
-            let (whole, functions) = estimates(profile, metric, &moved);
+            let (whole, functions) = estimates(profile, metric, |name| matching.name_of(name));
             wholes.push(whole);
             for (name, estimates) in functions {
                 let none = || vec![Estimates::default(); before.len() + after.len()];

@@ -22,7 +22,7 @@ pub mod model;
 pub mod quality;
 mod ranks;
 pub mod sources;
-pub mod stable_names;
+mod stable_names;
 pub mod stage;
 mod subset;
 pub mod totals;

@@ -8,7 +8,7 @@ use crate::model::without_line;
 const ANONYMOUS: [(&str, char); 3] = [("(anonymous ", ')'), ("{closure:", '}'), ("__ANON__[", ']')];
 
 /// A name without lines, addresses and serial numbers.
-pub fn stable_name(name: &str) -> String {
+pub(crate) fn stable_name(name: &str) -> String {
     without_position(&without_addresses(name))
 }
 

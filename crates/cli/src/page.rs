@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::slice::from_ref;
 
+use tickscope_analysis::diff::Matching;
 use tickscope_analysis::sources::AllowedSources;
 use tickscope_export::html::{Comparison, Page, quality};
 use tickscope_format::records::Start;
@@ -78,13 +79,12 @@ impl PageArguments {
             let before = input.open(from_ref(base))?;
             let names = [from_ref(base), files]
                 .map(|files| Vec::from_iter(files.iter().map(|file| file.to_string_lossy())).join(" + "));
+            let sides = [input.build(&before, false)?, input.build(&recording, false)?];
             comparison = Some(Comparison {
                 processes_before: before.contents.processes.len(),
                 names: names.clone(),
-                qualities: [
-                    quality(&input.build(&before, false)?),
-                    quality(&input.build(&recording, false)?),
-                ],
+                matching: Matching::of(&sides[..1], &sides[1..], input.metric(&recording, None)?),
+                qualities: sides.each_ref().map(quality),
                 later_start: recording.contents.start.clone(),
             });
             recording = input.merge(&[before, recording], &names.map(PathBuf::from), Runs::KeepApart)?;

@@ -276,6 +276,13 @@ exports.comparison = async (viewer) => {
   return rows;
 };
 
+/** Returns the rows of the table of functions. */
+exports.table = async (viewer) => {
+  await viewer.open();
+  await viewer.press("4");
+  return viewer.rows();
+};
+
 /** Returns the text of a function's sampled lines. */
 exports.source = async (viewer, name) => {
   await viewer.open();

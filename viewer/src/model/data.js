@@ -55,7 +55,7 @@ const integerColumn = (name) => new Int32Array(floatColumn(name));
 /** @type {About} */
 export const about = await aboutBody.json();
 
-/** Each column is a text. A stable name is the same in every build, and is what a comparison goes by. */
+/** Each column is a text. Only a comparison has stable names, by which it matches the functions of its two sides. */
 export const functions = {
   name: integerColumn("functions.name"),
   stableName: integerColumn("functions.stableName"),

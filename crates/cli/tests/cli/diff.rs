@@ -178,19 +178,18 @@ fn two_builds_of_a_real_program_match_by_name() {
     assert!(is_real("second") && !is_real("first"), "{seen}");
 }
 
+/// Each row of the viewer's table as its name and its change.
+fn changes_in(rows: &Value) -> Vec<String> {
+    let cells = rows.as_array().unwrap().iter().map(|row| Vec::from_iter(row.as_str().unwrap().split('|')));
+    cells.map(|cells| format!("{} {}", cells[6], cells[0])).collect()
+}
+
 #[test]
 fn the_viewer_draws_the_same_difference() {
     let scratch = builds();
     scratch.tickscope("export -f html b.tks --base a.tks -o page.html").succeeds();
     let Some(rows) = scratch.browse("comparison", "page.html", json!(null)) else { return };
-    let changes = Vec::from_iter(
-        rows.as_array()
-            .unwrap()
-            .iter()
-            .map(|row| Vec::from_iter(row.as_str().unwrap().split('|')))
-            .map(|cells| format!("{} {}", cells[6], cells[0])),
-    );
-    assert_eq!(changes[..4], ["parse +1.00 s", "old −400 ms", "new +100 ms", "steady ≈ +10.0 ms"]);
+    assert_eq!(changes_in(&rows)[..4], ["parse +1.00 s", "old −400 ms", "new +100 ms", "steady ≈ +10.0 ms"]);
 }
 
 #[test]
@@ -211,6 +210,18 @@ fn functions_that_only_lines_tell_apart_are_compared_one_by_one_unless_they_have
     assert_eq!(significant(&diff(&scratch, "a.tks moved.tks")), []);
     let slower = diff(&scratch, "a.tks slower.tks");
     assert_eq!(significant(&slower), [("(anonymous app.js:4)", 400_000_000), ("run (line 4)", 400_000_000)]);
+
+    let in_viewer = |later: &str| {
+        scratch.tickscope(&format!("export -f html {later} --base a.tks -o page.html")).succeeds();
+        let mut changes = changes_in(&scratch.browse("table", "page.html", json!(null))?);
+        changes.sort();
+        Some(changes)
+    };
+    let Some(slower) = in_viewer("slower.tks") else { return };
+    let expected =
+        ["(anonymous app.js:4) +400 ms", "(anonymous app.js:5) ", "run (line 4) +400 ms", "run (line 5) "];
+    assert_eq!(slower, expected);
+    assert_eq!(in_viewer("moved.tks").unwrap(), ["(anonymous app.js:…) ", "run "]);
 }
 
 #[test]

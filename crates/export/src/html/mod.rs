@@ -16,6 +16,7 @@ use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use serde_json::{Value, json};
+use tickscope_analysis::diff::Matching;
 use tickscope_analysis::metric::Metric;
 use tickscope_analysis::model::Profile;
 use tickscope_analysis::quality::counters_in_words;
@@ -44,6 +45,7 @@ pub struct Comparison {
     /// How many of the processes are the first recording's.
     pub processes_before: usize,
     pub names: [String; 2],
+    pub matching: Matching,
     /// Each side's own [`quality`].
     pub qualities: [Value; 2],
     /// Source is shown for the later side.
@@ -84,7 +86,7 @@ impl Page {
         let mut tables = Tables::new(profile);
         let mut columns = Columns::default();
         let places = embed(out, "listings", |out| listings::write(profile, &mut tables.texts, out))?;
-        tables.add_columns(&places, &mut columns);
+        tables.add_columns(&places, self.comparison.as_ref().map(|sides| &sides.matching), &mut columns);
         history::add_columns(profile, &tables, &mut columns)?;
         let start = self.comparison.as_ref().map_or(&profile.contents.start, |sides| &sides.later_start);
         let sources = sources::excerpts(

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use tickscope_analysis::diff::Matching;
 use tickscope_analysis::model::{Call, CodeKind, Profile, Row};
-use tickscope_analysis::stable_names::stable_name;
 use tickscope_analysis::tree::Paths;
 
 use super::columns::{Columns, Table};
@@ -94,7 +94,7 @@ impl<'a> Tables<'a> {
         self.rows.iter().any(|&[_, _, path, folded_path, _]| path != folded_path)
     }
 
-    pub fn add_columns(&mut self, places: &Places, columns: &mut Columns) {
+    pub fn add_columns(&mut self, places: &Places, matching: Option<&Matching>, columns: &mut Columns) {
         let profile = self.profile;
         let (mut functions, mut frames) = (Table::default(), Table::default());
         let mut function_numbers = FxHashMap::default();
@@ -115,7 +115,7 @@ impl<'a> Tables<'a> {
                                 if function.module.is_some() { profile.module_name(function) } else { "" };
                             functions.push([
                                 text(&function.name),
-                                text(&stable_name(&function.name)),
+                                matching.map_or(0, |matching| text(&matching.name_of(&function.name))),
                                 text(module),
                                 text(function.file),
                             ]);
