@@ -33,8 +33,8 @@ const SAMPLE_DELAY_NS: u64 = 100_000_000;
 /// Only the command reads runtimes and their logs. Testing this keeps the readers out of a program that links the library.
 const READS_RUNTIMES: bool = cfg!(feature = "record");
 
-/// A reader that only the command's targets can have.
-fn in_command<T>(reader: &mut Option<T>) -> Option<&mut T> {
+/// A target's reader, in a build that reads runtimes.
+fn if_read<T>(reader: &mut Option<T>) -> Option<&mut T> {
     if READS_RUNTIMES { reader.as_mut() } else { None }
 }
 
@@ -245,30 +245,30 @@ impl Intake {
                     {
                         self.debug_frames.offer(&load, file, arena);
                     }
-                    if let Some(interpreters) = in_command(&mut target.interpreters) {
+                    if let Some(interpreters) = if_read(&mut target.interpreters) {
                         interpreters.note_load(&load, file.as_ref());
                     }
-                    if let Some(descriptors) = in_command(&mut target.descriptors) {
+                    if let Some(descriptors) = if_read(&mut target.descriptors) {
                         descriptors.note_load(&load, file.as_ref());
                         gdb_jit::retire(&mut lock(&target.catalog), load.start..load.end, load.time_ns);
                     }
                     accept(Update::Metadata(Metadata::Load(load, file)));
                 }
                 ArenaEvent::Update(Update::Metadata(Metadata::Unload(unload))) => {
-                    if let Some(interpreters) = in_command(&mut target.interpreters) {
+                    if let Some(interpreters) = if_read(&mut target.interpreters) {
                         interpreters
                             .forget_code(unload.start..unload.start.saturating_add(1), unload.time_ns);
                     }
                     accept(Update::Metadata(Metadata::Unload(unload)));
                 }
                 ArenaEvent::NamesLost => {
-                    if let Some(interpreters) = in_command(&mut target.interpreters) {
+                    if let Some(interpreters) = if_read(&mut target.interpreters) {
                         interpreters.ask_for_names_again();
                     }
                 }
                 ArenaEvent::Interpreter(interpreter) => {
                     if let Some(info) =
-                        in_command(&mut target.interpreters).and_then(|known| known.meet(*interpreter))
+                        if_read(&mut target.interpreters).and_then(|known| known.meet(*interpreter))
                     {
                         accept(Update::Metadata(Metadata::Interpreter(info)));
                     }
@@ -309,10 +309,10 @@ impl Intake {
                 }
             });
         self.fullest = self.fullest.max(fullest);
-        if let Some(interpreters) = in_command(&mut target.interpreters) {
+        if let Some(interpreters) = if_read(&mut target.interpreters) {
             interpreters.search(&mut self.finder, arena);
         }
-        if let Some(descriptors) = in_command(&mut target.descriptors) {
+        if let Some(descriptors) = if_read(&mut target.descriptors) {
             let nameless =
                 lock(&target.catalog).external.as_ref().map_or(0, |external| external.nameless_frames);
             descriptors.search(&mut self.descriptor_finder, arena, nameless);
@@ -340,7 +340,7 @@ impl Intake {
                     }
                     ArenaEvent::Interpreter(interpreter) => {
                         if let Some(info) =
-                            in_command(&mut target.interpreters).and_then(|known| known.meet(*interpreter))
+                            if_read(&mut target.interpreters).and_then(|known| known.meet(*interpreter))
                         {
                             accept(Update::Metadata(Metadata::Interpreter(info)));
                         }

@@ -24,14 +24,14 @@ pub(crate) enum Entry {
         thread: u64,
         number: u64,
     },
-    #[cfg(feature = "tracing")]
+    #[cfg(any(test, feature = "tracing"))]
     Span(u64),
 }
 
 #[derive(Debug)]
 pub(crate) struct Scope {
     outermost: Labels,
-    is_futures: bool,
+    is_of_future: bool,
     /// Innermost last.
     entered: Vec<(Entry, Labels)>,
 }
@@ -53,11 +53,11 @@ impl Entry {
 }
 
 impl Scope {
-    const OF_THREAD: Self = Self { outermost: Labels::NONE, is_futures: false, entered: Vec::new() };
+    const OF_THREAD: Self = Self { outermost: Labels::NONE, is_of_future: false, entered: Vec::new() };
 
     #[cfg(feature = "future")]
     pub fn of_future(outermost: Labels) -> Self {
-        Self { outermost, is_futures: true, entered: Vec::new() }
+        Self { outermost, is_of_future: true, entered: Vec::new() }
     }
 
     fn innermost(&mut self) -> &mut Labels {
@@ -70,7 +70,7 @@ impl Scope {
         let index = self.entered.iter().rposition(|&(other, _)| other == entry)?;
         let since = &self.entered[index..];
         let guards = since.iter().filter(|(other, _)| matches!(other, Entry::Guard { .. })).count();
-        let crossed = since.len() > 1 && guards > usize::from(self.is_futures);
+        let crossed = since.len() > 1 && guards > usize::from(self.is_of_future);
         Some((self.entered.remove(index).1, crossed))
     }
 
@@ -147,13 +147,12 @@ mod tests {
     }
 
     #[test]
-    #[cfg(feature = "tracing")]
     fn spans_may_cross_each_other_but_not_a_guard() {
         assert!(!is_crossed(&[Entry::Span(1), Entry::Span(2)]));
         assert!(is_crossed(&[Entry::Span(1), Entry::for_guard()]));
         assert!(is_crossed(&[Entry::for_guard(), Entry::Span(1)]));
 
-        let mut futures = Scope { is_futures: true, ..Scope::OF_THREAD };
+        let mut futures = Scope { is_of_future: true, ..Scope::OF_THREAD };
         futures.entered.extend([Entry::Span(1), Entry::for_guard()].map(|entry| (entry, Labels::NONE)));
         assert!(!futures.remove(Entry::Span(1)).unwrap().1);
     }
