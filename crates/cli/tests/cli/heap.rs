@@ -96,7 +96,9 @@ fn constructors_exit_destructors_and_forked_children_are_exact() {
             modules.iter().all(|row| !row["name"].as_str().unwrap().contains("tickscope")),
             "{modules:?}"
         );
-        assert_eq!(scratch.quality()["whole_share"], 1.0);
+        // `main` has an array of variable length, so a sleeper's stack can end there. An allocation's may not.
+        let allocations = scratch.folded("--metric alloc-objects");
+        assert_eq!(allocations.through(&["[incomplete]"]), 0, "{allocations}");
     }
 }
 
