@@ -42,6 +42,7 @@ impl Sampler {
                 if !thread.counts_samples_of(cpu, event) {
                     return None;
                 }
+                thread.steal.note_running(time_ns);
                 let mut weight = weight;
                 if !sees_kernel {
                     self.settle_kernel_time(tid, time_ns, self.options.period_ns);
@@ -74,6 +75,7 @@ impl Sampler {
                 self.pace.switches += 1;
                 self.end_rest(tid);
                 let thread = self.threads.get_mut(&tid)?;
+                thread.steal.last_running_ns = Some(time_ns);
                 let before =
                     std::mem::replace(&mut thread.scheduling, Scheduling::Running { since_ns: time_ns });
                 if let Scheduling::Asleep { since_ns } = before {
@@ -89,7 +91,8 @@ impl Sampler {
                     self.settle_kernel_time(tid, time_ns, 0);
                 }
                 let thread = self.threads.get_mut(&tid)?;
-                thread.stalls.last_sample_ns = None;
+                thread.steal.note_running(time_ns);
+                (thread.stalls.last_sample_ns, thread.steal.last_running_ns) = (None, None);
                 thread.scheduling = if is_preempted {
                     Scheduling::Preempted
                 } else {

@@ -186,8 +186,20 @@ impl Sampler {
         if needs_kernel_time {
             thread.kernel.written_ns = task.kernel_ns().unwrap_or(0);
         }
-        thread.stalls.counted_ns = thread.cpu_ns().unwrap_or(0);
+        let cpu_ns = thread.cpu_ns().unwrap_or(0);
+        thread.stalls.counted_ns = cpu_ns;
+        thread.steal.begin_at(cpu_ns);
         Some(thread)
+    }
+
+    /// The time since a new thread began that it has spent neither on a processor nor waiting for one is left for a round.
+    fn add_found_thread(&mut self, task: Task, began_ns: u64, now_ns: u64) -> Option<()> {
+        if !self.threads.contains_key(&task.tid) {
+            let thread = self.add_thread(task, now_ns)?;
+            let totals = thread.activity.scheduler_totals()?;
+            thread.wall.seen_ns = now_ns.min(began_ns + totals.cpu_ns + totals.queued_ns);
+        }
+        Some(())
     }
 
     fn add_other_threads(&mut self, pid: u32) -> Option<()> {
@@ -234,7 +246,7 @@ impl Sampler {
     }
 
     /// Looks for the threads that have begun and ended, and without perf also for children and for an `exec`.
-    pub fn scan(&mut self, pid: u32) -> Option<()> {
+    pub fn scan(&mut self, pid: u32, last_scan_ns: u64) -> Option<()> {
         // A process that has not run has not changed.
         let (cpu_ns, process) = (process_cpu_ns(pid), self.processes.get_mut(&pid)?);
         let is_unchanged = std::mem::replace(&mut process.scanned_cpu_ns, cpu_ns) == cpu_ns;
@@ -253,8 +265,10 @@ impl Sampler {
         }
         let (has_perf, first_sp) = (process.has_perf, process.first_sp());
         if !has_perf {
+            // A thread that is new began halfway since the last scan, on average.
+            let began_ns = last_scan_ns.max(process.began_ns).midpoint(now_ns);
             for &task in &tasks {
-                self.add_thread(task, now_ns);
+                self.add_found_thread(task, began_ns, now_ns);
             }
         }
         for tid in self.threads_of(pid) {

@@ -53,6 +53,7 @@ mod seizing;
 mod sleepers;
 mod spacing;
 mod stalls;
+mod steal;
 mod stops;
 mod tasks;
 mod thread;

@@ -74,7 +74,8 @@ impl Sampler {
         for tid in Vec::from_iter(self.threads.keys().copied()) {
             self.end_rest(tid);
             self.threads.entry(tid).and_modify(|thread| {
-                (thread.scheduling, thread.stalls.last_sample_ns) = (Scheduling::Unknown, None);
+                thread.scheduling = Scheduling::Unknown;
+                (thread.stalls.last_sample_ns, thread.steal.last_running_ns) = (None, None);
             });
         }
     }

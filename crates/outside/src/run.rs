@@ -101,8 +101,8 @@ impl Loop {
             }
             if !is_dump {
                 task_rounds.run_if_due(|now_ns, _| sampler.sample_tasks(now_ns));
-                scans.run_if_due(|_, _| scan(sampler, false));
-                slow_scans.run_if_due(|_, _| scan(sampler, true));
+                scans.run_if_due(|_, last_ns| scan(sampler, false, last_ns));
+                slow_scans.run_if_due(|_, last_ns| scan(sampler, true, last_ns));
                 checks.run_if_due(|now_ns, last_ns| check(sampler, now_ns, last_ns));
             }
         }
@@ -188,13 +188,13 @@ fn send_reports(sampler: &mut Sampler, channel: &Channel) -> io::Result<()> {
     Ok(())
 }
 
-fn scan(sampler: &mut Sampler, with_perf: bool) {
+fn scan(sampler: &mut Sampler, with_perf: bool, last_scan_ns: u64) {
     if with_perf && let Ok(perf) = &mut sampler.perf {
         perf.close_ended();
     }
     let processes = sampler.processes.iter().filter(|(_, process)| process.has_perf == with_perf);
     for pid in Vec::from_iter(processes.map(|(&pid, _)| pid)) {
-        sampler.scan(pid);
+        sampler.scan(pid, last_scan_ns);
     }
 }
 

@@ -288,10 +288,16 @@ impl Sampler {
         tid: u32,
         time_ns: u64,
         source: Source,
-        weight_ns: u64,
+        mut weight_ns: u64,
         walked: Option<Walked>,
     ) -> Option<()> {
         self.end_rest(tid);
+        if self.options.event.is_none() && weight_ns > 0 {
+            let Thread { steal, activity, .. } = self.threads.get_mut(&tid)?;
+            // A running thread's total is as of its last kernel tick.
+            let most_cpu_ns = || Some(activity.scheduler_totals()?.cpu_ns + sys::kernel_tick_ns());
+            weight_ns = steal.weigh(weight_ns, most_cpu_ns);
+        }
         self.open_lane(self.threads.get(&tid)?.task)?;
         let (thread, Process { lane, name, began_ns, .. }) = self.parts(tid)?;
         let (lane, time_ns) = (lane.as_mut()?, time_ns.max(*began_ns));

@@ -12,6 +12,7 @@ use crate::images::LockFunction;
 use crate::memory::find_thread_pointer;
 use crate::repairs::Repairs;
 use crate::stalls::Stalls;
+use crate::steal::Steal;
 use crate::unread::UnreadSleep;
 
 /// Waking from a sleep or a stop, and coming to the next stop, take less than this.
@@ -47,6 +48,7 @@ pub struct Thread {
     pub is_attached: bool,
     pub kernel: KernelTime,
     pub stalls: Stalls,
+    pub steal: Steal,
     /// The weight of copies that were passed over, for its next stop to take.
     pub carried_ns: u64,
     pub traced: Option<Traced>,
@@ -145,6 +147,7 @@ impl Thread {
             is_attached: false,
             kernel: KernelTime::default(),
             stalls: Stalls::default(),
+            steal: Steal::default(),
             carried_ns: 0,
             traced: None,
             last_stops: [None; 2],

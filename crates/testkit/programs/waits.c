@@ -86,11 +86,11 @@ static void *napper(void *unused) {
   int64_t began = now_ns();
   pthread_setname_np(pthread_self(), "napper");
   while (now_ns() < began + 30 * MS) nap(MS / 20);
-  total[0] += now_ns() - began;
+  total[0] += now_ns() - began - cpu_ns();
   return unused;
 }
 
-// Each thread has only sleeps that are too brief to be read, and ends soon.
+// Each thread has only sleeps that are too brief to be read, and ends soon. The truth is their time off a processor.
 static void naps(void) {
   for (int index = 0; index < 30; index++) pthread_join(start(napper, NULL), NULL);
   truth("napper", total[0]);

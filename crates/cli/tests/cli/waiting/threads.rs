@@ -102,8 +102,11 @@ fn waits_stay_true_once_switches_are_too_many_for_perf() {
 fn sleeps_that_could_not_be_read_still_count_when_their_thread_ends() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("waits.c").alone();
-    let ran = scratch.record("--clock wall -- ./waits naps");
-    assert_near("napper", scratch.folded("--thread napper").total(), ran.truth("napper"), 0.15);
+    for allowed in [Allowed::Both, Allowed::OnlyPtrace] {
+        let ran = allowed.tickscope(&scratch, "record --clock wall -- ./waits naps").succeeds();
+        let off_cpu = scratch.folded("--thread napper --metric off-cpu").total();
+        assert_near(&format!("{allowed:?}"), off_cpu, ran.truth("napper"), 0.15);
+    }
 }
 
 #[test]
