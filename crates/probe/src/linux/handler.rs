@@ -6,7 +6,7 @@ use tickscope_wire::Counter;
 use tickscope_wire::event::{self, Sample, Source};
 
 use super::handler_state::HandlerState;
-use super::meter::Reading;
+use super::meter::{BeforeTick, Reading};
 use super::signal::cause::Cause;
 use super::stack::TargetThread;
 use super::thread::Thread;
@@ -58,8 +58,15 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
     let reading = match cause {
         Cause::Timer(_) => {
             let Ok(clocks) = timer::read_clocks(0) else { return };
-            let reading = state.meter.on_tick(clocks, has_not_run_since_perf(state, context, began));
-            perf_switches = check_switches(state, clocks.exact);
+            let switches = count_switches(state, clocks.exact);
+            let after_perf = has_not_run_since_perf(state, context, began);
+            let reading =
+                state.meter.on_tick(clocks, BeforeTick { after_perf, kept_processor: switches == Some(0) });
+            if let Some(switches) = switches {
+                // Only a perf event makes a switch dearer.
+                perf_switches = if state.meter.is_perf_running() { switches } else { 0 };
+                state.meter.set_ignores_perf(state.budget.is_exceeded());
+            }
             // That time went before there was a timer, in the kernel, in libc and in the agent. No stack stands for it.
             if thread.is_catching_up.load(Relaxed) { Reading::default() } else { reading }
         }
@@ -112,16 +119,12 @@ fn has_not_run_since_perf(state: &HandlerState, context: &libc::ucontext_t, now:
         && (!ucontext::is_system_call_return(context) || now.saturating_sub(state.perf_time) < ECHO_NS)
 }
 
-/// Charges the thread's context switches to its budget, and returns how many of them a perf event made dearer.
-fn check_switches(state: &mut HandlerState, cpu_ns: u64) -> u64 {
+/// Charges the thread's context switches since its last tick to its budget, and returns them. Only perf needs that.
+fn count_switches(state: &mut HandlerState, cpu_ns: u64) -> Option<u64> {
     if !sink::uses_perf() {
-        return 0;
+        return None;
     }
-    let Some(total) = sys::context_switches() else { return 0 };
-    let switches = state.budget.on_tick(total, cpu_ns);
-    let had_perf = state.meter.is_perf_running();
-    state.meter.set_ignores_perf(state.budget.is_exceeded());
-    if had_perf { switches } else { 0 }
+    Some(state.budget.on_tick(sys::context_switches()?, cpu_ns))
 }
 
 /// Tells the collector whether the thread wants a perf event, if that has changed.

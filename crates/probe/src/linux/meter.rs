@@ -10,6 +10,8 @@
 //!   samples until the two agree.
 //! - On crowded cores a thread can be switched out before most kernel ticks, too many for steering to make up. Its next
 //!   tick then takes the overdue time at once, which would otherwise go to whatever the thread does later.
+//! - A hypervisor can stall a thread without reporting it, so that the exact clock runs on and each timer gives one late
+//!   signal. The late tick stands for the periods that perf skipped, because its stack is where the thread stood.
 
 use tickscope_wire::event::Source;
 
@@ -35,6 +37,15 @@ pub(crate) struct Reading {
     pub echo: bool,
     /// The sample was skipped to bound the overhead.
     pub throttled: bool,
+}
+
+/// What came before a tick.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BeforeTick {
+    /// The thread has not run since its last perf signal.
+    pub after_perf: bool,
+    /// The thread is known to have kept its processor since its last tick, so it has dodged none.
+    pub kept_processor: bool,
 }
 
 /// All zeros is a valid meter.
@@ -86,15 +97,14 @@ impl Meter {
         self.throttle(weight, Source::Perf)
     }
 
-    /// `after_perf` says that the thread has not run since its last perf signal.
-    pub fn on_tick(&mut self, now: Clocks, after_perf: bool) -> Reading {
+    pub fn on_tick(&mut self, now: Clocks, before: BeforeTick) -> Reading {
         let last = core::mem::replace(&mut self.last, now);
         let total = now.raw_total.saturating_sub(last.raw_total);
         let user = now.raw_user.saturating_sub(last.raw_user).min(total);
         let kernel = total.saturating_sub(user);
         let exact = now.exact.saturating_sub(last.exact);
-        self.perf_excess =
-            self.perf_excess.saturating_add(core::mem::take(&mut self.perf_since_tick)).saturating_sub(exact);
+        let by_perf = core::mem::take(&mut self.perf_since_tick);
+        self.perf_excess = self.perf_excess.saturating_add(by_perf).saturating_sub(exact);
         if user > self.tick.saturating_mul(BLOCKED_TICKS) {
             // This stack is where the signal was let in, not where the time went. If only the timer was silent, perf has covered some.
             let covered = self.drift.saturating_sub(core::mem::replace(&mut self.uncharged, self.drift));
@@ -107,13 +117,17 @@ impl Meter {
         self.user_since_perf = self.user_since_perf.saturating_add(user);
         self.perf_running &= self.user_since_perf <= self.period.max(self.tick).saturating_mul(4);
 
-        let echo = self.perf_running && after_perf && kernel > 0 && kernel <= self.tick;
+        let echo = self.perf_running && before.after_perf && kernel > 0 && kernel <= self.tick;
         let nominal = match (self.perf_running, echo) {
             (false, _) => total,
             (true, false) => kernel,
             (true, true) => 0,
         };
-        let overdue = if self.perf_running { 0 } else { self.take_overdue(nominal) };
+        let overdue = match (self.perf_running, before.kept_processor) {
+            (false, _) => self.take_overdue(nominal),
+            (true, true) => self.take_stall(exact, total.max(by_perf.saturating_add(kernel))),
+            (true, false) => 0,
+        };
         let drift = self.uncharged.saturating_sub_unsigned(nominal);
         let weight = self.steer(nominal, drift, TICK_HORIZON_NS).saturating_add(overdue);
         // Bounded, so that a long stretch which could not be mended does not tilt all that follows.
@@ -121,7 +135,8 @@ impl Meter {
         self.uncharged = self.uncharged.max(limit.saturating_neg()).min(limit);
         self.drift = self.uncharged;
 
-        let source = if self.perf_running || kernel > user { Source::KernelTick } else { Source::UserTick };
+        let is_kernel = if self.perf_running { nominal > 0 } else { kernel > user };
+        let source = if is_kernel { Source::KernelTick } else { Source::UserTick };
         let weight = self.whole_periods(weight);
         Reading { echo, ..self.throttle(weight, source) }
     }
@@ -146,7 +161,15 @@ impl Meter {
     fn take_overdue(&mut self, nominal: u64) -> u64 {
         let steerable = TICK_HORIZON_NS.saturating_add_unsigned(self.tick.saturating_mul(2).max(self.period));
         let beyond = self.uncharged.saturating_sub_unsigned(nominal).saturating_sub(steerable);
-        let overdue = beyond.max(0).unsigned_abs();
+        self.take(beyond.max(0).unsigned_abs())
+    }
+
+    /// Returns the time since the last tick that neither timer has `seen`, less the period of perf's own late signal.
+    fn take_stall(&mut self, exact: u64, seen: u64) -> u64 {
+        self.take(exact.saturating_sub(seen).saturating_sub(self.period))
+    }
+
+    fn take(&mut self, overdue: u64) -> u64 {
         self.uncharged = self.uncharged.saturating_sub_unsigned(overdue);
         if overdue <= MAX_OVERDUE_NS { overdue } else { 0 }
     }
@@ -204,18 +227,20 @@ mod tests {
     struct Thread {
         meter: Meter,
         clocks: Clocks,
+        kept_processor: bool,
     }
 
     impl Thread {
         fn new(period: u64, random: u64) -> Self {
-            Self { meter: Meter::new(period, TICK, Clocks::default(), random), clocks: Clocks::default() }
+            let clocks = Clocks::default();
+            Self { meter: Meter::new(period, TICK, clocks, random), clocks, kept_processor: false }
         }
 
         fn tick(&mut self, user_ticks: u64, kernel_ticks: u64, exact: u64, after_perf: bool) -> Reading {
             self.clocks.raw_user += user_ticks * TICK;
             self.clocks.raw_total += (user_ticks + kernel_ticks) * TICK;
             self.clocks.exact += exact;
-            self.meter.on_tick(self.clocks, after_perf)
+            self.meter.on_tick(self.clocks, BeforeTick { after_perf, kept_processor: self.kept_processor })
         }
     }
 
@@ -307,6 +332,27 @@ mod tests {
             let charged = phase(exact);
             assert!(charged.abs_diff(50 * exact) <= 3 * MS, "{charged} for {exact}");
         }
+    }
+
+    #[test]
+    fn a_stall_goes_to_the_stack_of_the_late_tick_and_not_to_later_work() {
+        let mut thread = Thread { kept_processor: true, ..Thread::new(MS, 0) };
+        let mut tick_after = |perf_signals: u32, exact: u64| {
+            let by_perf: u64 = (0..perf_signals).map(|_| weight(thread.meter.on_perf())).sum();
+            (by_perf, thread.tick(1, 0, exact, false).charge)
+        };
+        assert_eq!(tick_after(4, TICK), (TICK - MS / 2, None));
+        assert_eq!(tick_after(2, 30 * MS), (2 * MS, Some((25 * MS, Source::UserTick))));
+        assert_eq!(tick_after(4, TICK), (TICK, None));
+        // Perf has seen this time, and only the tick was missing.
+        assert_eq!(tick_after(8, 2 * TICK), (2 * TICK, None));
+    }
+
+    #[test]
+    fn time_between_dodged_ticks_is_no_stall() {
+        let mut thread = Thread::new(MS, 0);
+        thread.meter.on_perf();
+        assert_eq!(thread.tick(1, 0, 30 * MS, false).charge, None);
     }
 
     #[test]
