@@ -60,8 +60,7 @@ pub(crate) unsafe fn sample(cause: Cause, context: &mut libc::ucontext_t) {
             let Ok(clocks) = timer::read_clocks(0) else { return };
             let switches = count_switches(state, clocks.exact);
             let after_perf = has_not_run_since_perf(state, context, began);
-            let reading =
-                state.meter.on_tick(clocks, BeforeTick { after_perf, kept_processor: switches == Some(0) });
+            let reading = state.meter.on_tick(clocks, BeforeTick { after_perf, switches });
             if let Some(switches) = switches {
                 // Only a perf event makes a switch dearer.
                 perf_switches = if state.meter.is_perf_running() { switches } else { 0 };

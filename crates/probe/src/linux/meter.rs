@@ -44,8 +44,8 @@ pub(crate) struct Reading {
 pub(crate) struct BeforeTick {
     /// The thread has not run since its last perf signal.
     pub after_perf: bool,
-    /// The thread is known to have kept its processor since its last tick, so it has dodged none.
-    pub kept_processor: bool,
+    /// Its context switches since its last tick, if they are known.
+    pub switches: Option<u64>,
 }
 
 /// All zeros is a valid meter.
@@ -123,10 +123,15 @@ impl Meter {
             (true, false) => kernel,
             (true, true) => 0,
         };
-        let overdue = match (self.perf_running, before.kept_processor) {
+        let overdue = match (self.perf_running, before.switches) {
             (false, _) => self.take_overdue(nominal),
-            (true, true) => self.take_stall(exact, total.max(by_perf.saturating_add(kernel))),
-            (true, false) => 0,
+            (true, Some(switches)) => {
+                // Each switch can have dodged one tick, and perf's late signal has a period of its own.
+                let by_ticks = total.saturating_add(switches.saturating_mul(self.tick));
+                let explained = by_ticks.max(by_perf.saturating_add(kernel)).saturating_add(self.period);
+                self.take(exact.saturating_sub(explained))
+            }
+            (true, None) => 0,
         };
         let drift = self.uncharged.saturating_sub_unsigned(nominal);
         let weight = self.steer(nominal, drift, TICK_HORIZON_NS).saturating_add(overdue);
@@ -164,11 +169,7 @@ impl Meter {
         self.take(beyond.max(0).unsigned_abs())
     }
 
-    /// Returns the time since the last tick that neither timer has `seen`, less the period of perf's own late signal.
-    fn take_stall(&mut self, exact: u64, seen: u64) -> u64 {
-        self.take(exact.saturating_sub(seen).saturating_sub(self.period))
-    }
-
+    /// Takes time out of the drift, and returns it unless it is too long for one stack.
     fn take(&mut self, overdue: u64) -> u64 {
         self.uncharged = self.uncharged.saturating_sub_unsigned(overdue);
         if overdue <= MAX_OVERDUE_NS { overdue } else { 0 }
@@ -227,20 +228,20 @@ mod tests {
     struct Thread {
         meter: Meter,
         clocks: Clocks,
-        kept_processor: bool,
+        switches: Option<u64>,
     }
 
     impl Thread {
         fn new(period: u64, random: u64) -> Self {
             let clocks = Clocks::default();
-            Self { meter: Meter::new(period, TICK, clocks, random), clocks, kept_processor: false }
+            Self { meter: Meter::new(period, TICK, clocks, random), clocks, switches: None }
         }
 
         fn tick(&mut self, user_ticks: u64, kernel_ticks: u64, exact: u64, after_perf: bool) -> Reading {
             self.clocks.raw_user += user_ticks * TICK;
             self.clocks.raw_total += (user_ticks + kernel_ticks) * TICK;
             self.clocks.exact += exact;
-            self.meter.on_tick(self.clocks, BeforeTick { after_perf, kept_processor: self.kept_processor })
+            self.meter.on_tick(self.clocks, BeforeTick { after_perf, switches: self.switches })
         }
     }
 
@@ -336,7 +337,7 @@ mod tests {
 
     #[test]
     fn a_stall_goes_to_the_stack_of_the_late_tick_and_not_to_later_work() {
-        let mut thread = Thread { kept_processor: true, ..Thread::new(MS, 0) };
+        let mut thread = Thread { switches: Some(0), ..Thread::new(MS, 0) };
         let mut tick_after = |perf_signals: u32, exact: u64| {
             let by_perf: u64 = (0..perf_signals).map(|_| weight(thread.meter.on_perf())).sum();
             (by_perf, thread.tick(1, 0, exact, false).charge)
@@ -349,10 +350,12 @@ mod tests {
     }
 
     #[test]
-    fn time_between_dodged_ticks_is_no_stall() {
-        let mut thread = Thread::new(MS, 0);
-        thread.meter.on_perf();
-        assert_eq!(thread.tick(1, 0, 30 * MS, false).charge, None);
+    fn ticks_that_switches_can_have_dodged_are_no_stall() {
+        for (switches, stall) in [(None, 0), (Some(7), 0), (Some(1), 21 * MS)] {
+            let mut thread = Thread { switches, ..Thread::new(MS, 0) };
+            thread.meter.on_perf();
+            assert_eq!(weight(thread.tick(1, 0, 30 * MS, false)), stall, "{switches:?}");
+        }
     }
 
     #[test]
