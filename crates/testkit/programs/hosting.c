@@ -2,6 +2,7 @@
 #include "library.h"
 #include <dirent.h>
 #include <stdatomic.h>
+#include <sys/inotify.h>
 
 static int entries_in(const char *path) {
   DIR *folder = opendir(path);
@@ -181,6 +182,21 @@ static void interference(void) {
   for (int number = 3; number < 1000; number++) CHECK(!is_ours[number] || fcntl(number, F_GETFD) >= 0);
 }
 
+static void *rest(void *unused) { return pause(), unused; }
+
+// The session opens the list of threads only when there is a new one.
+static void steady(void) {
+  TRY(tickscope_session_start(NULL, &(tickscope_session){0}));
+  burn(300 * MS);
+  int watch = inotify_init1(IN_NONBLOCK);
+  char event[4096];
+  CHECK(inotify_add_watch(watch, "/proc/self/task", IN_OPEN) >= 0);
+  burn(300 * MS);
+  CHECK(read(watch, event, sizeof event) < 0 && errno == EAGAIN);
+  pthread_create(&(pthread_t){0}, NULL, rest, NULL);
+  while (read(watch, event, sizeof event) < 0) usleep(1000);
+}
+
 // As a library, it starts and stops sessions while the loader's lock is held.
 #ifdef NAME
 __attribute__((constructor)) static void while_loading(void) {
@@ -222,6 +238,7 @@ int main(int count, char **words) {
   if (!strcmp(words[1], "callbacks")) callbacks();
   if (!strcmp(words[1], "forks")) alarm(300), forks();
   if (!strcmp(words[1], "interference")) interference();
+  if (!strcmp(words[1], "steady")) alarm(60), steady();
   if (!strcmp(words[1], "late-library")) late_library();
   if (!strcmp(words[1], "sleeps")) sleeps();
 }

@@ -230,6 +230,11 @@ fn a_session_regains_its_signal_and_closes_only_its_own_descriptors() {
 }
 
 #[test]
+fn a_session_lists_the_threads_only_when_they_change() {
+    linked("hosting.c", SHARED).command("./hosting").arg("steady").succeeds();
+}
+
+#[test]
 fn a_session_can_run_inside_a_librarys_constructor() {
     let scratch = linked("hosting.c", &format!("{SHARED} -shared -fPIC -DNAME -o libhosting.so"));
     scratch.build("plugins.c", "");

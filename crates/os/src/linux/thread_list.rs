@@ -1,8 +1,12 @@
 //! Finding and arming the threads of this process. The library hooks nothing, and so has to look for them.
+//!
+//! Nothing here opens a file while the threads stay the same. A program that closes all descriptors just as we have one open
+//! would lose the file that it next gets under that number.
 
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 
 use tickscope_probe::{Thread, count, sys};
 use tickscope_wire::Counter;
@@ -111,14 +115,15 @@ impl ThreadList {
 
     /// Arms the threads that have appeared, and forgets those that have ended.
     pub fn scan(&mut self) -> io::Result<()> {
-        let listed = list_threads()?;
-        // The listing can skip a live thread when another exits meanwhile.
         let pid = sys::pid();
-        let lives = |tid: &u32| listed.contains(tid) || sys::thread_exists(pid, *tid);
-        self.ignored.retain(lives);
-        for (_, thread) in self.threads.extract_if(|tid, _| !lives(tid)) {
+        self.ignored.retain(|&tid| sys::thread_exists(pid, tid));
+        for (_, thread) in self.threads.extract_if(|&tid, _| !sys::thread_exists(pid, tid)) {
             // SAFETY: the record is ours, and its thread is gone.
             unsafe { thread.record.release() };
+        }
+        let mut listed: HashSet<u32> = self.threads.keys().chain(&self.ignored).copied().collect();
+        if count_threads() != Some(listed.len()) {
+            listed.extend(list_threads()?);
         }
         for tid in listed {
             let _ = self.arm(tid);
@@ -129,11 +134,13 @@ impl ThreadList {
     /// Whether the main thread has called `pthread_exit`, and no other of the program's is left.
     pub fn only_ours_are_left(&self) -> bool {
         let pid = sys::pid();
-        sys::has_exited(pid)
+        // A main thread that has exited has no working folder.
+        std::fs::read_link("/proc/self/cwd").is_err()
+            && sys::has_exited(pid)
             && list_threads().is_ok_and(|listed| {
                 // The listing can skip a live thread, and the count cannot.
                 listed.iter().all(|tid| *tid == pid || self.ignored.contains(tid))
-                    && sys::thread_count() == Some(listed.len())
+                    && count_threads() == Some(listed.len())
             })
     }
 
@@ -148,6 +155,11 @@ impl ThreadList {
             thread.disarm();
         }
     }
+}
+
+/// A folder has two links, and one for each folder in it.
+fn count_threads() -> Option<usize> {
+    std::fs::metadata("/proc/self/task").ok()?.nlink().checked_sub(2)?.try_into().ok()
 }
 
 fn list_threads() -> io::Result<HashSet<u32>> {
