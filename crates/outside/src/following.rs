@@ -3,7 +3,7 @@
 use std::io;
 
 use tickscope_os::outside::{Access, Answer, Task, TaskMemory, Tracee, why_refused};
-use tickscope_os::process_cpu_ns;
+use tickscope_os::{SchedulerTotals, process_cpu_ns};
 use tickscope_probe::sys;
 
 use crate::exec_guard;
@@ -198,6 +198,8 @@ impl Sampler {
             let thread = self.add_thread(task, now_ns)?;
             let totals = thread.activity.scheduler_totals()?;
             thread.wall.seen_ns = now_ns.min(began_ns + totals.cpu_ns + totals.queued_ns);
+            // Its turns so far say whether it slept for that time, should the round find it awake.
+            thread.wall.unread.last_totals = Some(SchedulerTotals { timeslices: 0, ..totals });
         }
         Some(())
     }

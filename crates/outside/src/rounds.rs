@@ -133,7 +133,7 @@ impl Sampler {
         let (thread, process) = self.parts(tid)?;
         let has_perf = process.has_perf;
         if !is_sampled || (has_perf && !options.wall_clock) {
-            thread.wall.seen_ns = now_ns;
+            (thread.wall.seen_ns, thread.wall.unread.last_totals) = (now_ns, None);
             return None;
         }
         if let Some(Rest { mark, .. }) = thread.wall.rest {
@@ -161,7 +161,7 @@ impl Sampler {
         if options.wall_clock
             && let Some(totals) = totals
         {
-            asleep_ns = thread.wall.unread.visit(now_ns, elapsed_ns, totals, is_awake);
+            asleep_ns = thread.wall.unread.visit(elapsed_ns, totals, is_awake);
         }
         self.write_unread(tid, most_unread_ns);
         let thread = self.threads.get_mut(&tid)?;

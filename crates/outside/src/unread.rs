@@ -4,34 +4,59 @@
 //! therefore goes to a later sleep that has ended by the time its sample is written.
 //!
 //! *The scheduler's totals.* A thread that switches very often mostly waits for another, whose processor the sampler may be
-//! taking. So how often a round finds it asleep says little. What it spent neither on a processor nor waiting for one is
-//! exact, and rounds only draw on that *credit*.
+//! taking, or naps until a timer that the kernel joins with the sampler's. So how often a round finds it asleep says
+//! little. What it spent neither on a processor nor waiting for one is exact, and rounds only draw on that *credit*.
 
 use tickscope_os::SchedulerTotals;
 
 /// A thread switches very often if it gets a turn in this long.
-const MAX_NS_PER_TURN: u64 = 100_000;
+const MAX_NS_PER_TURN: u64 = 500_000;
+/// Whether it does is judged over ever longer windows of its time, up to this.
+const LONGEST_WINDOW_NS: u64 = 128_000_000;
 /// After this many sleeps that went on, any sleep takes the time of failed reads bit by bit.
 const MAX_SLEEPS_PASSED: u32 = 32;
+
+/// Whether a thread switches very often. A running thread's totals lag by up to a kernel tick, which cancels only over
+/// visits in a row. Judging each visit by its own turns would keep one side of that error.
+#[derive(Default)]
+struct SwitchRate {
+    is_high: bool,
+    window_ns: u64,
+    elapsed_ns: u64,
+    turns: u64,
+}
+
+impl SwitchRate {
+    fn add(&mut self, elapsed_ns: u64, turns: u64) {
+        self.elapsed_ns += elapsed_ns;
+        self.turns += turns;
+        if self.elapsed_ns >= self.window_ns {
+            let is_high = self.turns * MAX_NS_PER_TURN >= self.elapsed_ns;
+            let window_ns = LONGEST_WINDOW_NS.min(2 * self.elapsed_ns);
+            *self = Self { is_high, window_ns, ..Self::default() };
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct UnreadSleep {
     failed_ns: u64,
     /// The sleeps that have been read since a read failed, and have not taken all of its time.
     sleeps_passed: u32,
-    /// The time of the last visit, and the totals then.
-    last_visit: Option<(u64, SchedulerTotals)>,
+    /// The totals at the last visit, unless time since then is not to be counted.
+    pub last_totals: Option<SchedulerTotals>,
+    switch_rate: SwitchRate,
     /// Totals are read a little after their round's time, so it can be negative.
     credit_ns: i64,
 }
 
 impl UnreadSleep {
     /// `elapsed_ns` is the time that has not been accounted for. Returns what of it the thread is taken to have slept.
-    pub fn visit(&mut self, now_ns: u64, elapsed_ns: u64, totals: SchedulerTotals, is_awake: bool) -> u64 {
+    pub fn visit(&mut self, elapsed_ns: u64, totals: SchedulerTotals, is_awake: bool) -> u64 {
         let seen_asleep_ns = if is_awake { 0 } else { elapsed_ns };
-        let Some((last_ns, last)) = self.last_visit.replace((now_ns, totals)) else { return seen_asleep_ns };
-        let turns = totals.timeslices.saturating_sub(last.timeslices);
-        if last_ns + elapsed_ns != now_ns || turns * MAX_NS_PER_TURN < elapsed_ns {
+        let Some(last) = self.last_totals.replace(totals) else { return seen_asleep_ns };
+        self.switch_rate.add(elapsed_ns, totals.timeslices.saturating_sub(last.timeslices));
+        if !self.switch_rate.is_high {
             return seen_asleep_ns;
         }
         let busy_ns = (totals.cpu_ns + totals.queued_ns).saturating_sub(last.cpu_ns + last.queued_ns);
@@ -90,8 +115,8 @@ mod tests {
             queued_ns: round * MS / 4,
             timeslices: round * turns_in_round,
         };
-        unread.visit(0, 0, totals(0), true);
-        let asleep_ns = (1..=10).map(|round| unread.visit(round * MS, MS, totals(round), is_awake)).sum();
+        unread.visit(0, totals(0), true);
+        let asleep_ns = (1..=10).map(|round| unread.visit(MS, totals(round), is_awake)).sum();
         (asleep_ns, unread.take_all(1))
     }
 
@@ -100,6 +125,20 @@ mod tests {
         assert_eq!(slept(50, false), (10 * MS / 4, None));
         assert_eq!(slept(50, true), (0, Some(10 * MS / 4)));
         assert_eq!([slept(1, false), slept(1, true)], [(10 * MS, None), (0, None)]);
+    }
+
+    #[test]
+    fn totals_that_lag_make_no_sleep_of_a_thread_whose_turns_come_in_bursts() {
+        let (mut unread, mut totals) =
+            (UnreadSleep::default(), SchedulerTotals { cpu_ns: 0, queued_ns: 0, timeslices: 0 });
+        unread.visit(0, totals, true);
+        // It never sleeps. Half of each burst's round is in its totals only by the next round.
+        for (turns, cpu_ns) in [(20, MS / 2), (0, MS * 3 / 2)].repeat(500) {
+            totals.timeslices += turns;
+            totals.cpu_ns += cpu_ns;
+            unread.visit(MS, totals, true);
+        }
+        assert_eq!(unread.take_all(1), None);
     }
 
     #[test]

@@ -85,7 +85,8 @@ static _Atomic long total[2];
 static void *napper(void *unused) {
   int64_t began = now_ns();
   pthread_setname_np(pthread_self(), "napper");
-  while (now_ns() < began + 30 * MS) nap(MS / 20);
+  // A life of 30 ms would keep step with the search for new threads.
+  while (now_ns() < began + 27 * MS) nap(MS / 20);
   total[0] += now_ns() - began - cpu_ns();
   return unused;
 }
