@@ -15,6 +15,7 @@ const turns = 24_000
 
 var kept [turns]*[1024]byte
 var recent *[1024]byte
+var mark []byte
 
 // This is inlined.
 func block() *[1024]byte {
@@ -33,6 +34,13 @@ func churn() {
 	}
 }
 
+// A reading that has this block was taken after the last collection. It is too large to go unsampled.
+//
+//go:noinline
+func markEnd() {
+	mark = make([]byte, 512<<10)
+}
+
 func main() {
 	time.Sleep(time.Second)
 	if runtime.MemProfileRate == 0 {
@@ -43,6 +51,7 @@ func main() {
 		churn()
 	}
 	runtime.GC()
+	markEnd()
 	fmt.Println("truth leak", turns*1024)
 	io.Copy(io.Discard, os.Stdin)
 	syscall.Kill(os.Getpid(), syscall.SIGKILL)

@@ -168,7 +168,8 @@ fn gos_leak_is_read_from_a_stripped_program_that_begins_asleep_with_its_sampler_
         let is_collected = |report: &Value| {
             number(&report["heap"]["alloc_bytes"]) > 245 << 20
                 && number(&report["heap"]["temporary_bytes"]) > 0
-                && number(&report["heap"]["live_bytes"]) < 28 << 20
+                // The totals can be as high before the last collection is over.
+                && scratch.folded("--metric alloc-bytes").through(&["main.markEnd"]) > 0
         };
         let ran = record_until(
             &scratch,
