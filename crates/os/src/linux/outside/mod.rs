@@ -2,6 +2,7 @@
 
 mod access;
 mod channel;
+mod counts;
 mod events;
 mod memory;
 mod messages;
