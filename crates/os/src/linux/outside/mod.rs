@@ -2,7 +2,6 @@
 
 mod access;
 mod channel;
-mod counts;
 mod events;
 mod memory;
 mod messages;

@@ -135,7 +135,7 @@ fn text_from(record: RawRecord<'_>, first: usize) -> Vec<u8> {
 }
 
 /// `None` for a record that is of no use, such as a sample of a thread that has no 64-bit user registers. Without a
-/// `fixed_weight`, each sample has its own period or its event's count, which lie at the same place.
+/// `fixed_weight`, each sample has its own.
 pub(super) fn decode(record: RawRecord<'_>, cpu: usize, fixed_weight: Option<u64>) -> Option<PerfRecord<'_>> {
     let (mut pid, mut tid) = halves(record.word(1));
     let kind = match record.kind() {

@@ -9,7 +9,6 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use tickscope_probe::{Errno, sys};
 
 use super::access::setting;
-use super::counts::Counts;
 use super::events::PerfEvent;
 use super::records::{self, PerfRecord};
 use super::registers::PERF_MASK;
@@ -40,7 +39,6 @@ const CONTEXT_SWITCH: u64 = 1 << 26;
 // The fields of a sample.
 const TID: u64 = 1 << 1;
 const TIME: u64 = 1 << 2;
-const READ: u64 = 1 << 4;
 const CALL_CHAIN: u64 = 1 << 5;
 const ID: u64 = 1 << 6;
 const PERIOD: u64 = 1 << 8;
@@ -75,8 +73,6 @@ pub struct SamplingEvents {
     rings: Vec<(usize, PerfRing)>,
     events: Vec<OwnedFd>,
     trigger: Trigger,
-    /// Present if samples carry their event's count in place of their period.
-    counts: Option<Counts>,
     /// Whether a thread is sampled only from its next `exec` on.
     waits_for_exec: bool,
     /// Whether samples are also taken while a thread is in the kernel.
@@ -109,12 +105,6 @@ pub fn shortest_period_ns() -> u64 {
     sys::kernel_tick_ns() / per_tick.max(1)
 }
 
-/// Whether an inherited event's samples can carry its count, as they can from Linux 6.12 on.
-fn can_sample_counts() -> bool {
-    let trial = attributes(DUMMY, DISABLED | INHERIT | EXCLUDE_KERNEL);
-    Attributes { sample_type: TID | READ, ..trial }.open(0, Some(0)).is_ok()
-}
-
 /// A ring for each processor that is online. They belong to events on the calling thread, and so outlast any other.
 fn open_rings(processors: usize, bytes: usize) -> io::Result<Vec<(usize, PerfRing)>> {
     let owner = Attributes { wakeup: bytes as u32 / 8, ..attributes(DUMMY, EXCLUDE_KERNEL | WATERMARK) };
@@ -139,8 +129,7 @@ impl SamplingEvents {
             rings = open_rings(processors, bytes);
         }
         let sees_kernel = attributes(DUMMY, 0).open(0, None).is_ok();
-        let counts = (matches!(trigger, Trigger::Rate(..)) && can_sample_counts()).then(Counts::default);
-        Ok(Self { rings: rings?, events: Vec::new(), trigger, counts, waits_for_exec, sees_kernel })
+        Ok(Self { rings: rings?, events: Vec::new(), trigger, waits_for_exec, sees_kernel })
     }
 
     /// Samples a thread from now on, with the threads and processes that it starts.
@@ -164,7 +153,7 @@ impl SamplingEvents {
             Trigger::Count(event, sample_period) => event.apply_to(Attributes { sample_period, ..common }),
             Trigger::Rate(event, hertz) => event.apply_to(Attributes {
                 sample_period: hertz.min(max_rate()),
-                sample_type: common.sample_type | if self.counts.is_some() { READ } else { PERIOD },
+                sample_type: common.sample_type | PERIOD,
                 flags: common.flags | FREQUENCY,
                 ..common
             }),
@@ -213,11 +202,7 @@ impl SamplingEvents {
                 waiting.filter_map(|(index, (_, ring))| Some((records::time_of(ring.peek()?), index)));
             let Some((_, index)) = times.min().filter(|&(time_ns, _)| time_ns <= until_ns) else { return };
             let (cpu, ring) = &mut self.rings[index];
-            let mut record = ring.peek().and_then(|raw| records::decode(raw, *cpu, fixed_weight));
-            if let Some(counts) = &mut self.counts {
-                record = record.and_then(|record| counts.weigh(record));
-            }
-            if let Some(record) = record {
+            if let Some(record) = ring.peek().and_then(|raw| records::decode(raw, *cpu, fixed_weight)) {
                 accept(record);
             }
             ring.skip();
