@@ -245,5 +245,10 @@ fn an_indirect_call_names_its_callees_heaviest_first() {
     let version = &scratch.versions("dispatch")[0];
     let targets = version["instructions"].as_array().unwrap().iter().filter_map(|at| at["target"].as_str());
     let words = Vec::from_iter(targets.flat_map(|target| target.split(' ')));
+    // Both end in a tail call of `fflush`, which a sample can catch.
+    let words = match words[..] {
+        [ref first @ .., "fflush", _] => first,
+        ref all => all,
+    };
     assert!(matches!(words[..], ["often", most, "seldom", _] if most.starts_with('7')), "{words:?}");
 }
