@@ -91,6 +91,12 @@ impl ControlFrame {
         self.runs_bytecode() && self.environment.flags & FINISH_FLAG != 0
     }
 
+    /// Whether the frame below is C's. Such a frame is an entry, but is marked as one only after it has been pushed.
+    pub fn is_called_from_c(&self, vm: &Vm<'_>) -> bool {
+        let caller = Self::read(vm, self.address.wrapping_add(vm.offsets.control_frame_bytes));
+        caller.is_some_and(|caller| !caller.runs_bytecode())
+    }
+
     /// Where YJIT's code goes when the frame returns. It is zero in a frame that the interpreter has run from its start.
     pub fn jit_return(vm: &Vm<'_>, address: u64) -> Option<u64> {
         vm.word(address.checked_add(vm.offsets.control_frame_bytes)?.checked_sub(8)?, 0)

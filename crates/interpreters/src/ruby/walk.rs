@@ -113,7 +113,7 @@ impl Walker<'_> {
                     scope.and_then(|scope| bytecode_key(vm, &frame, &scope, place)).unwrap_or(UNREADABLE),
                 )?;
             }
-            if frame.is_entry() {
+            if frame.is_entry() || (depth == 0 && frame.is_called_from_c(vm)) {
                 frames.place(callees.end);
                 next_run(callees);
             }
