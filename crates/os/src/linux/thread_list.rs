@@ -6,7 +6,6 @@
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 
 use tickscope_probe::{Thread, count, sys};
 use tickscope_wire::Counter;
@@ -121,11 +120,11 @@ impl ThreadList {
             // SAFETY: the record is ours, and its thread is gone.
             unsafe { thread.record.release() };
         }
-        let mut listed: HashSet<u32> = self.threads.keys().chain(&self.ignored).copied().collect();
-        if count_threads() != Some(listed.len()) {
-            listed.extend(list_threads()?);
+        let mut known: HashSet<u32> = self.threads.keys().chain(&self.ignored).copied().collect();
+        if sys::thread_count() != Some(known.len()) {
+            known.extend(list_threads()?);
         }
-        for tid in listed {
+        for tid in known {
             let _ = self.arm(tid);
         }
         Ok(())
@@ -134,13 +133,13 @@ impl ThreadList {
     /// Whether the main thread has called `pthread_exit`, and no other of the program's is left.
     pub fn only_ours_are_left(&self) -> bool {
         let pid = sys::pid();
-        // A main thread that has exited has no working folder.
+        // A main thread that has exited has no working folder. Asking that first spares opening its status file.
         std::fs::read_link("/proc/self/cwd").is_err()
             && sys::has_exited(pid)
             && list_threads().is_ok_and(|listed| {
                 // The listing can skip a live thread, and the count cannot.
                 listed.iter().all(|tid| *tid == pid || self.ignored.contains(tid))
-                    && count_threads() == Some(listed.len())
+                    && sys::thread_count() == Some(listed.len())
             })
     }
 
@@ -155,11 +154,6 @@ impl ThreadList {
             thread.disarm();
         }
     }
-}
-
-/// A folder has two links, and one for each folder in it.
-fn count_threads() -> Option<usize> {
-    std::fs::metadata("/proc/self/task").ok()?.nlink().checked_sub(2)?.try_into().ok()
 }
 
 fn list_threads() -> io::Result<HashSet<u32>> {
@@ -187,5 +181,28 @@ mod tests {
         }
         thread_list.ignore(sys::tid());
         assert_eq!(thread_list.ignored, HashSet::from([sys::tid()]));
+    }
+
+    /// qemu-user, which runs the other processor's tests, has no seccomp.
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    fn a_thread_does_not_count_as_ended_because_a_sandbox_refuses_to_say() {
+        let step = |code: u32, jf: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut filter = [
+            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            step(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_tgkill as u32),
+            step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+            step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let in_sandbox = std::thread::spawn(move || {
+            let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+            // SAFETY: the filter is given with its length, and holds for this thread alone.
+            unsafe {
+                assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+                assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program), 0);
+            }
+            [sys::tid(), 0].map(|tid| sys::thread_exists(sys::pid(), tid))
+        });
+        assert_eq!(in_sandbox.join().unwrap(), [true, false]);
     }
 }

@@ -36,11 +36,11 @@ pub fn tid() -> u32 {
     unsafe { call(libc::SYS_gettid, []) }.unwrap_or(0) as u32
 }
 
-/// Whether `tid` is a thread of process `pid`.
+/// Whether `tid` is a thread of process `pid`. If a sandbox refuses to say, it is taken to be: callers free what an ended
+/// thread had.
 pub fn thread_exists(pid: u32, tid: u32) -> bool {
     // SAFETY: signal 0 sends nothing.
-    let result = unsafe { call(libc::SYS_tgkill, [pid as usize, tid as usize, 0]) };
-    matches!(result, Ok(_) | Err(Errno(libc::EPERM)))
+    tid != 0 && unsafe { call(libc::SYS_tgkill, [pid as usize, tid as usize, 0]) } != Err(Errno(libc::ESRCH))
 }
 
 const NO_TIME: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -137,8 +137,10 @@ pub fn has_exited(tid: u32) -> bool {
     status_field(tid, b"State:\t", |state| Some(state.starts_with('Z'))) == Some(true)
 }
 
+/// How many threads this process has. It opens no file: a folder has two links, and one for each folder in it.
 pub fn thread_count() -> Option<usize> {
-    status_field(tid(), b"Threads:\t", |count| count.parse().ok())
+    let links = file_status(libc::AT_FDCWD, c"/proc/self/task", 0).ok()?.st_nlink;
+    links.checked_sub(2)?.try_into().ok()
 }
 
 /// How many seccomp filters the calling thread has. Before Linux 5.9 that is known only if it has none.
