@@ -75,7 +75,7 @@ impl Sampler {
                 self.pace.switches += 1;
                 self.end_rest(tid);
                 let thread = self.threads.get_mut(&tid)?;
-                thread.steal.last_running_ns = Some(time_ns);
+                thread.steal.note_switched_in(time_ns);
                 let before =
                     std::mem::replace(&mut thread.scheduling, Scheduling::Running { since_ns: time_ns });
                 if let Scheduling::Asleep { since_ns } = before {
@@ -92,7 +92,8 @@ impl Sampler {
                 }
                 let thread = self.threads.get_mut(&tid)?;
                 thread.steal.note_running(time_ns);
-                (thread.stalls.last_sample_ns, thread.steal.last_running_ns) = (None, None);
+                thread.stalls.last_sample_ns = None;
+                thread.steal.note_off_processor();
                 thread.scheduling = if is_preempted {
                     Scheduling::Preempted
                 } else {

@@ -192,7 +192,7 @@ impl Sampler {
         Some(thread)
     }
 
-    /// The time since a new thread began that it has spent neither on a processor nor waiting for one is left for a round.
+    /// Adds a thread that a scan has found. It has slept for what its totals leave of its age, and the next round counts that.
     fn add_found_thread(&mut self, task: Task, began_ns: u64, now_ns: u64) -> Option<()> {
         if !self.threads.contains_key(&task.tid) {
             let thread = self.add_thread(task, now_ns)?;

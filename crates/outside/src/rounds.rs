@@ -75,7 +75,8 @@ impl Sampler {
             self.end_rest(tid);
             self.threads.entry(tid).and_modify(|thread| {
                 thread.scheduling = Scheduling::Unknown;
-                (thread.stalls.last_sample_ns, thread.steal.last_running_ns) = (None, None);
+                thread.stalls.last_sample_ns = None;
+                thread.steal.note_off_processor();
             });
         }
     }

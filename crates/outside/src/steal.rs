@@ -7,11 +7,12 @@
 /// The CPU clock is read once in this much of the thread's time.
 const CHECK_NS: u64 = 8_000_000;
 
-/// Its totals begin at the CPU time that the thread had used before we began, and leave out what has been taken off.
+/// One thread's two totals: its time on a processor, and its samples' weights. Both begin at the CPU time that it had used
+/// before we began. Stolen time is taken off both, so that they can be compared with its CPU clock.
 #[derive(Default)]
 pub struct Steal {
     /// The time of the thread's last record, unless it has left its processor since.
-    pub last_running_ns: Option<u64>,
+    last_running_ns: Option<u64>,
     on_processor_ns: u64,
     weighed_ns: u64,
     next_check_ns: u64,
@@ -23,6 +24,14 @@ pub struct Steal {
 impl Steal {
     pub fn begin_at(&mut self, cpu_ns: u64) {
         (self.on_processor_ns, self.weighed_ns) = (cpu_ns, cpu_ns);
+    }
+
+    pub fn note_switched_in(&mut self, time_ns: u64) {
+        self.last_running_ns = Some(time_ns);
+    }
+
+    pub fn note_off_processor(&mut self) {
+        self.last_running_ns = None;
     }
 
     /// The thread was on a processor at this time.

@@ -16,8 +16,8 @@ const LONGEST_WINDOW_NS: u64 = 128_000_000;
 /// After this many sleeps that went on, any sleep takes the time of failed reads bit by bit.
 const MAX_SLEEPS_PASSED: u32 = 32;
 
-/// Whether a thread switches very often. A running thread's totals lag by up to a kernel tick, which cancels only over
-/// visits in a row. Judging each visit by its own turns would keep one side of that error.
+/// Whether a thread switches very often, judged over windows of many visits. A running thread's totals lag by up to a
+/// kernel tick, and a later visit makes up for that. So both visits must use the totals, or neither.
 #[derive(Default)]
 struct SwitchRate {
     is_high: bool,

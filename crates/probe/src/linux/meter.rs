@@ -40,7 +40,7 @@ pub(crate) struct Reading {
 }
 
 /// What came before a tick.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct BeforeTick {
     /// The thread has not run since its last perf signal.
     pub after_perf: bool,
@@ -129,7 +129,7 @@ impl Meter {
                 // Each switch can have dodged one tick, and perf's late signal has a period of its own.
                 let by_ticks = total.saturating_add(switches.saturating_mul(self.tick));
                 let explained = by_ticks.max(by_perf.saturating_add(kernel)).saturating_add(self.period);
-                self.take(exact.saturating_sub(explained))
+                self.take_from_drift(exact.saturating_sub(explained))
             }
             (true, None) => 0,
         };
@@ -166,11 +166,11 @@ impl Meter {
     fn take_overdue(&mut self, nominal: u64) -> u64 {
         let steerable = TICK_HORIZON_NS.saturating_add_unsigned(self.tick.saturating_mul(2).max(self.period));
         let beyond = self.uncharged.saturating_sub_unsigned(nominal).saturating_sub(steerable);
-        self.take(beyond.max(0).unsigned_abs())
+        self.take_from_drift(beyond.max(0).unsigned_abs())
     }
 
     /// Takes time out of the drift, and returns it unless it is too long for one stack.
-    fn take(&mut self, overdue: u64) -> u64 {
+    fn take_from_drift(&mut self, overdue: u64) -> u64 {
         self.uncharged = self.uncharged.saturating_sub_unsigned(overdue);
         if overdue <= MAX_OVERDUE_NS { overdue } else { 0 }
     }
