@@ -17,7 +17,7 @@ use tickscope_wire::event::ThreadKey;
 
 use super::OwnSleepers;
 use super::intake::{Intake, Target};
-use super::thread_search::{SCAN_INTERVAL, Scanning, ThreadSearch};
+use super::thread_search::{Scanning, ThreadSearch};
 use crate::driver::Engine;
 
 /// The `si_fd` that marks our perf signals. It is out of the program's way, and differs from `tickscope record`'s.
@@ -212,7 +212,7 @@ impl Engine for EmbeddedEngine {
             self.intake
                 .wait()
                 .min(self.sleepers.as_ref().map_or(Duration::MAX, OwnSleepers::wait))
-                .min(SCAN_INTERVAL),
+                .min(self.search.interval),
         )
     }
 

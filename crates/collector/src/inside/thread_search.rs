@@ -8,7 +8,9 @@ use tickscope_os::{ThreadList, own_cpu_ns};
 use tickscope_probe::sys;
 use tickscope_recorder::{ProcessId, Subscriber, Update, lock};
 
-pub(super) const SCAN_INTERVAL: Duration = Duration::from_millis(20);
+/// Programs mostly start their threads just after their session. So the interval begins short, and doubles at each scan.
+const FIRST_INTERVAL: Duration = Duration::from_micros(500);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(20);
 /// With thousands of threads, looking for more still takes no more than one part in this many of a core.
 const REST_FACTOR: u64 = 50;
 /// That share is kept over about this long, so that one slow scan does not put off the next.
@@ -17,6 +19,7 @@ const AVERAGING_NS: u64 = 1_000_000_000;
 pub(super) struct ThreadSearch {
     /// It outlives engines, because threads keep their signal stacks.
     pub threads: Arc<Mutex<ThreadList>>,
+    pub interval: Duration,
     next_scan_ns: u64,
     /// When a new thread is known of, the next scan is as early as this.
     earliest_scan_ns: u64,
@@ -26,7 +29,7 @@ pub(super) struct ThreadSearch {
 
 impl ThreadSearch {
     pub fn new(threads: Arc<Mutex<ThreadList>>) -> Self {
-        Self { threads, next_scan_ns: 0, earliest_scan_ns: 0, has_scanned: false }
+        Self { threads, interval: FIRST_INTERVAL, next_scan_ns: 0, earliest_scan_ns: 0, has_scanned: false }
     }
 
     pub fn is_due(&self) -> bool {
@@ -42,7 +45,8 @@ impl ThreadSearch {
         let cpu_ns = own_cpu_ns().unwrap_or(0).saturating_sub(cpu_before_ns);
         let rest_ns = REST_FACTOR * cpu_ns.min(sys::now_ns() - began_ns);
         self.earliest_scan_ns = self.earliest_scan_ns.max(began_ns.saturating_sub(AVERAGING_NS)) + rest_ns;
-        self.next_scan_ns = self.earliest_scan_ns.max(began_ns + SCAN_INTERVAL.as_nanos() as u64);
+        self.interval = LONGEST_INTERVAL.min(2 * self.interval);
+        self.next_scan_ns = self.earliest_scan_ns.max(began_ns + self.interval.as_nanos() as u64);
         scanned
     }
 }
