@@ -116,6 +116,27 @@ impl Subject {
         }
     }
 
+    /// Checks the files and lines of every thirtieth function after [`Self::check_freed_code`]. Each makes one call, as
+    /// many lines below `first_line` as its serial number leaves when divided by 7.
+    #[track_caller]
+    pub fn check_freed_calls(&self, first_line: u64, file: impl Fn(u64) -> String) {
+        let rows = self.scratch.rows("-n 0");
+        let made = rows.iter().filter_map(|row| Some((row, row["name"].as_str()?.split_once("made_")?.1)));
+        let mut calls_seen = 0;
+        for (row, serial) in made.step_by(30) {
+            let serial: u64 = serial.parse().unwrap();
+            assert_eq!(row["file"], file(serial));
+            let version = self.scratch.versions(row["name"].as_str().unwrap()).remove(0);
+            // A function's only sample can be in its own entry or return.
+            let calls = version["lines"].as_array().unwrap().iter().filter(|line| line["call_ticks"] != 0);
+            if let Some(call) = calls.max_by_key(|line| number(&line["call_ticks"])) {
+                assert_eq!(call["line"], first_line + serial % 7, "{version}");
+                calls_seen += 1;
+            }
+        }
+        assert!(calls_seen > 0, "no call was sampled in {rows:?}");
+    }
+
     /// The case `freed` makes, runs and frees functions whose names end in `made_100` to `made_399`, for about a
     /// millisecond each, and may then kill itself. One that took the name of an earlier one would leave too few names.
     #[track_caller]

@@ -102,15 +102,7 @@ fn callers_have_their_true_times_and_the_hottest_line_is_the_true_one() {
 fn freed_code_keeps_its_name_and_line() {
     for lua in luas() {
         lua.check_freed_code();
-        let rows = lua.scratch.rows("-n 1000");
-        let made = rows.iter().filter(|row| row["name"].as_str().unwrap().starts_with("made_"));
-        for row in made.step_by(30) {
-            assert_eq!(row["file"], "[string \"local run = ......\"]");
-            let name = row["name"].as_str().unwrap();
-            let lines = ticks_by_line(&lua, name);
-            let &(hottest, _) = lines.iter().max_by_key(|(_, ticks)| ticks).unwrap();
-            assert_eq!(hottest, 3 + name["made_".len()..].parse::<u64>().unwrap() % 7, "{name}: {lines:?}");
-        }
+        lua.check_freed_calls(3, |_| "[string \"local run = ......\"]".into());
     }
 }
 

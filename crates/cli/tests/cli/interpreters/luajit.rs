@@ -120,14 +120,7 @@ fn allocations_that_a_trace_makes_through_the_ffi_have_lua_s_frames() {
 fn freed_code_keeps_its_name_and_line() {
     for luajit in luajits() {
         luajit.check_freed_code();
-        let rows = luajit.scratch.rows("-n 1000");
-        let names = rows.iter().map(|row| row["name"].as_str().unwrap());
-        for name in names.filter(|name| name.starts_with("made_")).step_by(60) {
-            let version = luajit.scratch.versions(name).remove(0);
-            let lines = version["lines"].as_array().unwrap();
-            let call = lines.iter().max_by_key(|line| number(&line["call_ticks"])).unwrap();
-            assert_eq!(call["line"], 3 + name["made_".len()..].parse::<u64>().unwrap() % 7, "{version}");
-        }
+        luajit.check_freed_calls(3, |_| "[string \"local run = ......\"]".into());
     }
 }
 

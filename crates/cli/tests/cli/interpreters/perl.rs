@@ -66,18 +66,7 @@ fn a_call_has_its_own_line_where_perl_notes_another() {
 fn freed_code_keeps_its_name_file_and_line_though_the_process_is_killed() {
     for perl in perls() {
         assert_eq!(perl.check_freed_code().status, 128 + libc::SIGKILL);
-        let rows = perl.scratch.rows("-n 1000");
-        let made =
-            rows.iter().filter_map(|row| Some((row, row["name"].as_str()?.strip_prefix("main::made_")?)));
-        let made = Vec::from_iter(made.step_by(30));
-        assert!(!made.is_empty());
-        for (row, serial) in made {
-            assert_eq!(row["file"], format!("made_{serial}.pl"));
-            let version = perl.scratch.versions(&format!("main::made_{serial}")).remove(0);
-            let lines = version["lines"].as_array().unwrap();
-            let call = lines.iter().max_by_key(|line| number(&line["call_ticks"])).unwrap();
-            assert_eq!(call["line"], 2 + serial.parse::<u64>().unwrap() % 7, "{version}");
-        }
+        perl.check_freed_calls(2, |serial| format!("made_{serial}.pl"));
     }
 }
 

@@ -69,16 +69,7 @@ fn callers_have_their_true_times_and_the_hottest_line_is_the_true_one() {
 fn freed_code_keeps_its_name_file_and_line_though_the_process_is_killed() {
     for python in pythons() {
         assert_eq!(python.check_freed_code().status, 128 + libc::SIGKILL);
-        let rows = python.scratch.rows("-n 1000");
-        let made = rows.iter().filter(|row| row["name"].as_str().unwrap().starts_with("made_"));
-        for row in made.step_by(30) {
-            let name = row["name"].as_str().unwrap();
-            assert_eq!(row["file"], format!("{name}.py"));
-            let version = python.scratch.versions(name).remove(0);
-            let lines = version["lines"].as_array().unwrap();
-            let call = lines.iter().max_by_key(|line| number(&line["call_ticks"])).unwrap();
-            assert_eq!(call["line"], 2 + name["made_".len()..].parse::<u64>().unwrap() % 7, "{version}");
-        }
+        python.check_freed_calls(2, |serial| format!("made_{serial}.py"));
     }
 }
 

@@ -69,12 +69,7 @@ fn freed_code_keeps_its_name_file_and_line_though_the_process_is_killed() {
         assert_eq!(ruby.check_freed_code().status, 128 + libc::SIGKILL);
         let rows = ruby.scratch.rows("-n 2000");
         let made = rows.iter().filter(|row| row["name"].as_str().unwrap().starts_with("made_"));
-        for row in made.clone().step_by(30) {
-            let name = row["name"].as_str().unwrap();
-            assert_eq!(row["file"], format!("{name}.rb"));
-            let call = sampled_lines(&ruby, name).into_iter().max_by_key(|&(_, ticks)| ticks).unwrap();
-            assert_eq!(call.0, 2 + name["made_".len()..].parse::<u64>().unwrap() % 7, "{name}");
-        }
+        ruby.check_freed_calls(2, |serial| format!("made_{serial}.rb"));
         // The code around each method has the same name every time, so only its file tells it from the others.
         for method in made {
             let is_around = |row: &serde_json::Value| {
