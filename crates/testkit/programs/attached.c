@@ -53,8 +53,10 @@ static void late(void) {
   CHECK(waitpid(child, NULL, 0) == child);
 }
 
+static long bottom_ms;
+
 static void bottom(void) {
-  at_the_bottom(500);
+  at_the_bottom(bottom_ms);
   NO_TAIL_CALL();
 }
 
@@ -254,7 +256,9 @@ int main(int count, char **arguments) {
   char line[64];
   while (fgets(line, sizeof line, stdin)) {
     if (!strcmp(line, "late\n")) late();
-    if (!strcmp(line, "deep\n")) descend(500, bottom);
+    if (!strcmp(line, "deep\n")) bottom_ms = 500, descend(500, bottom);
+    // Stops for so deep a stack can be 20 ms apart, so a test that compares times needs more of them.
+    if (!strcmp(line, "long-deep\n")) bottom_ms = 2000, descend(500, bottom);
     if (!strcmp(line, "kernel\n")) in_kernel(400), in_user(400);
     if (!strcmp(line, "sleeps\n")) one_long_sleep(), computing(), many_sleeps();
     if (!strcmp(line, "stuck\n")) stuck(12);

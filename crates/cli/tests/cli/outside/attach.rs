@@ -71,7 +71,7 @@ fn a_stack_of_half_a_megabyte_is_whole() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("attached.c").alone();
     for &allowed in Allowed::for_stops() {
-        let (ran, _) = record_case(&scratch, allowed, "", "deep");
+        let (ran, _) = record_case(&scratch, allowed, "", "long-deep");
         let path = [&["main"][..], &["descend"; 500], &["bottom", "at_the_bottom"]].concat();
         assert_near(
             &format!("{allowed:?}"),
@@ -180,7 +180,7 @@ fn the_recording_ends_with_its_process() {
     let scratch = built("attached.c");
     let mut running = Running::attached(&scratch);
     let attached = Attached::to(&running, &scratch, Allowed::Both, "");
-    let ran = running.tell("deep");
+    let ran = running.tell("long-deep");
     running.finish();
     let said = attached.wait();
     assert!(said.contains("has ended"), "{said}");
