@@ -145,14 +145,15 @@ static void *load_plugin(void *unused) {
   return unused;
 }
 
-// The loader itself holds the lock on its list for only a few instructions of a load.
+// The loader itself takes the lock on its list while it adds a library, so a child forked then can hang with no profiler.
+// The agent's pass comes later, among the constructors, when the list is consistent again.
 static void fork_during_load(void) {
   pthread_t thread;
   CHECK(!pthread_create(&thread, NULL, load_plugin, NULL));
   while (!may_leave) {
     if (fork() != 0) continue;
     alarm(20);
-    dl_iterate_phdr(is_plugin, NULL);
+    if (_r_debug.r_state == RT_CONSISTENT) dl_iterate_phdr(is_plugin, NULL);
     _exit(0);
   }
   for (int status; wait(&status) > 0;) CHECK(status == 0);
