@@ -74,7 +74,9 @@ fn page_faults_are_the_metric_of_every_report_and_export() {
 fn at_a_rate_each_sample_has_its_own_weight() {
     let Some(()) = needs_perf() else { return };
     let scratch = built("events.c").alone();
-    let ran = Allowed::Both.tickscope(&scratch, "record --event page-faults -- ./events faults").succeeds();
+    // The total can be off by one sample's weight, which at the default rate can be a tenth of so brief a run.
+    let words = "record --event page-faults --rate 5000 -- ./events faults";
+    let ran = Allowed::Both.tickscope(&scratch, words).succeeds();
     let folded = scratch.folded("");
     assert_near(&ran.stderr, folded.through(&["touch_many"]) + folded.through(&["touch_few"]), 20_000, 0.05);
     let report = scratch.report("");
