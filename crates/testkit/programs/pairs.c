@@ -51,6 +51,8 @@ int main(int count, char **words) {
   CHECK(count == 3 && (rounds = atoi(words[2])) > 0);
   plain_malloc = unhooked("malloc");
   plain_free = unhooked("free");
+  // glibc sets its allocator up at the first call, with no lock. Under another allocator, the threads would race to make it.
+  plain_free(plain_malloc(1));
   int threads = atoi(words[1]);
   pthread_t ids[threads];
   double medians[threads];
