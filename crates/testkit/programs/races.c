@@ -145,6 +145,17 @@ static void *load_plugin(void *unused) {
   return unused;
 }
 
+// A program's `_r_debug` is a copy from its start, so the loader's own state is found as a debugger finds it.
+static int has_loader_added_plugin(void) {
+  ElfW(Dyn) *entry = _DYNAMIC;
+  while (entry->d_tag != DT_DEBUG) entry++;
+  struct r_debug *loader = (struct r_debug *)entry->d_un.d_ptr;
+  for (struct link_map *library = loader->r_map; library; library = library->l_next) {
+    if (strstr(library->l_name, "plugin.so")) return loader->r_state == RT_CONSISTENT;
+  }
+  return 0;
+}
+
 // The loader itself takes the lock on its list while it adds a library, so a child forked then can hang with no profiler.
 // The agent's pass comes later, among the constructors, when the list is consistent again.
 static void fork_during_load(void) {
@@ -153,9 +164,10 @@ static void fork_during_load(void) {
   while (!may_leave) {
     if (fork() != 0) continue;
     alarm(20);
-    if (_r_debug.r_state == RT_CONSISTENT) dl_iterate_phdr(is_plugin, NULL);
+    if (has_loader_added_plugin()) dl_iterate_phdr(is_plugin, NULL);
     _exit(0);
   }
+  CHECK(has_loader_added_plugin());
   for (int status; wait(&status) > 0;) CHECK(status == 0);
 }
 
